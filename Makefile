@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo test lint gpt2 bench clean
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(INSTALLED)-examples: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --editable ".[examples]"
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/python examples/demo.py
+
+test: $(INSTALLED)
+	$(BIN)/lit --succinct --verbose filecheck
+	$(BIN)/pytest -q
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/basedpyright
+
+gpt2: $(INSTALLED)-examples
+	$(BIN)/python examples/gpt2.py --ranks 2
+
+bench: $(INSTALLED)-examples
+	$(BIN)/python benchmarks/gpt2_forward.py
+
+clean:
+	rm -rf .venv build *.egg-info

@@ -1,0 +1,34 @@
+"""Meshwright compiles NumPy programs to native code that runs across a mesh of ranks."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .dialects.errors import CompileError
+    from .dialects.mesh import Mesh
+    from .frontend.annotations import redistribute, shard
+    from .frontend.jit import jit
+    from .runtime.sharded import ShardedArray, distribute
+
+__all__ = ["CompileError", "Mesh", "ShardedArray", "distribute", "jit", "redistribute", "shard"]
+
+_HOMES = {
+    "CompileError": ".dialects.errors",
+    "Mesh": ".dialects.mesh",
+    "ShardedArray": ".runtime.sharded",
+    "distribute": ".runtime.sharded",
+    "jit": ".frontend.jit",
+    "redistribute": ".frontend.annotations",
+    "shard": ".frontend.annotations",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

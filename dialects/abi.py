@@ -1,0 +1,86 @@
+"""The contract between generated code and the runtime.
+
+An entry point is `i32 (ptr context)` and returns a status: zero, or one more than an index into
+`Signature.failures`. `runtime/support.ll` declares the whole context; generated code reads only
+its first words and reaches the rest through the `mw_*` functions there.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from .dtypes import DType
+from .errors import Location
+from .extents import Extent, Shape, evaluate_all, substitute, symbols_of, terms_of
+from .mesh import Mesh, Placement
+
+ALIGNMENT = 64
+"""Of each allocation in the arena, in bytes."""
+
+
+class ContextWord(IntEnum):
+    RANK = 0
+    ARENA = 1
+    BUFFERS = 2
+    """Points to the addresses of the rank's inputs and then outputs, each C-contiguous."""
+    SYMBOLS = 3
+    """Points to the values of `Signature.symbols`."""
+
+
+class TensorSpec(NamedTuple):
+    """An argument or result as the caller sees it, with its global shape."""
+
+    shape: Shape
+    dtype: DType
+    placement: Placement
+
+
+class Failure(NamedTuple):
+    exception: str
+    message: str
+    location: Location | None
+
+
+EXCEPTIONS: dict[str, type[Exception]] = {"IndexError": IndexError, "ValueError": ValueError}
+
+
+@dataclass(frozen=True)
+class Signature:
+    """All that a caller needs to know of an entry point."""
+
+    name: str
+    mesh: Mesh
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    symbols: tuple[str, ...]
+    arena_bytes: Extent = 0
+    failures: tuple[Failure, ...] = ()
+
+    def bind(self, shapes: Sequence[Sequence[int]], given: Mapping[str, int]) -> dict[str, int]:
+        """Solve for the symbols from the inputs' shapes, and check every shape against them."""
+        if len(shapes) != len(self.inputs):
+            raise ValueError(f"@{self.name} takes {len(self.inputs)} inputs, not {len(shapes)}")
+        values = dict(given)
+        for spec, shape in zip(self.inputs, shapes):
+            for extent, size in zip(spec.shape, shape):
+                values |= _solve(substitute(extent, values), size)
+        for number, (spec, shape) in enumerate(zip(self.inputs, shapes)):
+            known = symbols_of(*spec.shape) <= values.keys()
+            expected = evaluate_all(spec.shape, values) if known else spec.shape
+            if expected != tuple(shape):
+                raise ValueError(f"input {number} has shape {tuple(shape)}, not {expected}")
+        if missing := [name for name in self.symbols if name not in values]:
+            raise ValueError(f"the inputs' shapes do not give the value of {', '.join(missing)}")
+        return values
+
+
+def _solve(extent: Extent, size: int) -> dict[str, int]:
+    """Solve `a*symbol + b == size`, if the extent has that form."""
+    terms = dict(terms_of(extent))
+    rest = size - terms.pop((), 0)
+    match list(terms.items()):
+        case [((str(name),), coefficient)] if rest % coefficient == 0 and rest * coefficient >= 0:
+            return {name: rest // coefficient}
+        case _:
+            return {}

@@ -1,0 +1,74 @@
+"""What every dialect's builder shares: an insertion point and a source location."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from xdsl.builder import Builder
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, StringAttr, UnknownLoc
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from .errors import CompileError, Location
+
+OpT = TypeVar("OpT", bound=Operation)
+
+
+def location_attr(location: Location | None) -> LocationAttr:
+    if location is None:
+        return UnknownLoc()
+    return FileLineColLoc(
+        StringAttr(location.file), IntAttr(location.line), IntAttr(location.column)
+    )
+
+
+def unpack_location(place: FileLineColLoc) -> Location:
+    return Location(place.filename.data, place.line.data, place.column.data)
+
+
+def location_of(op: Operation | None) -> Location | None:
+    """The place of the op, or else of the nearest enclosing op that has one."""
+    while op is not None:
+        if isinstance(op.location, FileLineColLoc):
+            return unpack_location(op.location)
+        op = op.parent_op()
+    return None
+
+
+def refuse(op: Operation, message: str) -> CompileError:
+    return CompileError(message, location_of(op))
+
+
+class OpBuilder:
+    """Inserts ops at the end of a block, or through a rewriter, all with one location."""
+
+    def __init__(self, target: Block | Builder, location: LocationAttr | None = None) -> None:
+        self.builder = Builder(InsertPoint.at_end(target)) if isinstance(target, Block) else target
+        self.location = UnknownLoc() if location is None else location
+
+    def insert(self, op: OpT) -> OpT:
+        op.location = self.location
+        return self.builder.insert(op)
+
+    def create(
+        self,
+        op_type: type[OpT],
+        operands: Sequence[SSAValue] = (),
+        result: Attribute | None = None,
+        **properties: Attribute | None,
+    ) -> OpT:
+        return self.insert(
+            op_type.create(
+                operands=operands,
+                result_types=() if result is None else (result,),
+                properties={name: value for name, value in properties.items() if value is not None},
+            )
+        )
+
+    def value(
+        self,
+        op_type: type[Operation],
+        operands: Sequence[SSAValue],
+        result: Attribute,
+        **properties: Attribute | None,
+    ) -> SSAValue:
+        return self.create(op_type, operands, result, **properties).results[0]

@@ -1,0 +1,91 @@
+"""How a module at the `llvm` level describes its entry points, so that its text can be run."""
+
+from typing import TypeVar
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc, ModuleOp, StringAttr
+from xdsl.ir import Attribute, Operation
+
+from .abi import EXCEPTIONS, Failure, Signature, TensorSpec
+from .building import location_attr, refuse, unpack_location
+from .dist import global_signature
+from .mesh import SINGLE, Mesh, Placement
+from .shaped import DistTensorType, shaped
+from .syntax import ExtentAttr, NumbersAttr
+
+PREFIX = "mw."
+"""Starts an entry point's symbol, so that a function named `log` cannot replace the C library's."""
+
+SYMBOLS = "abi.symbols"
+FAILURES = "abi.failures"
+MESH = "abi.mesh"
+ARENA = "abi.arena"
+
+A = TypeVar("A", bound=Attribute)
+
+
+def _table(module: ModuleOp, name: str) -> tuple[Attribute, ...]:
+    table = module.attributes.get(name)
+    return table.data if isinstance(table, ArrayAttr) else ()
+
+
+def _position(module: ModuleOp, name: str, entry: Attribute) -> int:
+    table = _table(module, name)
+    if entry in table:
+        return table.index(entry)
+    module.attributes[name] = ArrayAttr((*table, entry))
+    return len(table)
+
+
+def symbol_position(module: ModuleOp, name: str) -> int:
+    """Where the context holds the symbol's value."""
+    return _position(module, SYMBOLS, StringAttr(name))
+
+
+def failure_status(module: ModuleOp, failure: Failure) -> int:
+    words = (StringAttr(failure.exception), StringAttr(failure.message))
+    return 1 + _position(module, FAILURES, ArrayAttr((*words, location_attr(failure.location))))
+
+
+def _stated(op: Operation, name: str, kind: type[A]) -> A:
+    value = op.attributes.get(name)
+    if not isinstance(value, kind):
+        raise ValueError(f"an entry point needs a #{kind.name} attribute named {name}")
+    return value
+
+
+def _failure(entry: Attribute) -> Failure:
+    match entry:
+        case ArrayAttr(data=(StringAttr(data=kind), StringAttr(data=message), place)) if (
+            kind in EXCEPTIONS
+        ):
+            known = isinstance(place, FileLineColLoc)
+            return Failure(kind, message, unpack_location(place) if known else None)
+        case _:
+            raise ValueError(f"each entry of {FAILURES} is [exception, message, location]")
+
+
+def tensor_spec(type_: Attribute, mesh: Mesh) -> TensorSpec:
+    shape, dtype = shaped(type_)
+    if isinstance(type_, DistTensorType):
+        return TensorSpec(shape, dtype, type_.data.placement.check(mesh, len(shape)))
+    return TensorSpec(shape, dtype, Placement.replicated(mesh))
+
+
+def read_signature(module: ModuleOp, function: llvm.FuncOp) -> Signature:
+    try:
+        types = global_signature(function)
+        if types is None:
+            raise ValueError("an entry point needs a dist.signature")
+        mesh = Mesh(_stated(function, MESH, NumbersAttr).data) if MESH in function.attributes else SINGLE
+        return Signature(
+            function.sym_name.data,
+            mesh,
+            tuple(tensor_spec(type_, mesh) for type_ in types.inputs),
+            tuple(tensor_spec(type_, mesh) for type_ in types.outputs),
+            tuple(s.data for s in _table(module, SYMBOLS) if isinstance(s, StringAttr)),
+            _stated(function, ARENA, ExtentAttr).data,
+            tuple(map(_failure, _table(module, FAILURES))),
+        )
+    except ValueError as error:
+        raise refuse(function, str(error)) from None

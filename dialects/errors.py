@@ -1,0 +1,39 @@
+"""The error that refuses a program, and the place it points at."""
+
+import linecache
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+def describe(message: str, location: Location | None, source_line: str | None = None) -> str:
+    """Format `file:line:column: error: message`, then the source line and a caret."""
+    if location is None:
+        return f"error: {message}"
+    if source_line is None:
+        source_line = linecache.getline(location.file, location.line)
+    text = f"{location}: error: {message}"
+    source_line = source_line.rstrip()
+    if not source_line:
+        return text
+    indent = "".join(c if c == "\t" else " " for c in source_line[: location.column - 1])
+    return f"{text}\n{source_line}\n{indent}^"
+
+
+class CompileError(Exception):
+    """A program that Meshwright refuses, with the place in the user's source."""
+
+    def __init__(self, message: str, location: Location | None = None) -> None:
+        super().__init__(message, location)
+        self.message = message
+        self.location = location
+
+    def __str__(self) -> str:
+        return describe(self.message, self.location)

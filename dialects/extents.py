@@ -1,0 +1,301 @@
+"""Extents and offsets: integers, or polynomials over symbols that are bound at run time.
+
+Symbols are never negative. Two families of names are reserved: `axis0`, `axis1`, ... are the
+running rank's mesh coordinates, and `i0`, `i1`, ... are the loops of the enclosing kernel.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+
+class _Printed:
+    """A term whose text is canonical, so that the text decides equality."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and str(other) == self.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+class Call(_Printed):
+    """One of `FUNCTIONS` applied to extents that are not all constant."""
+
+    __slots__ = ("arguments", "function")
+
+    def __init__(self, function: str, *arguments: Extent) -> None:
+        self.function = function
+        self.arguments = arguments
+        self.text = f"{function}({', '.join(map(str, arguments))})"
+
+
+Atom: TypeAlias = str | Call
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
+class Expr(_Printed):
+    """A polynomial that is not constant. Arithmetic on it gives an `int` whenever it can."""
+
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = dict(sorted(terms.items(), key=lambda term: (not term[0], repr(term[0]))))
+        text = ""
+        for monomial, coefficient in self.terms.items():
+            words = [str(atom) for atom in monomial]
+            if abs(coefficient) != 1 or not words:
+                words.insert(0, str(abs(coefficient)))
+            sign = "-" if coefficient < 0 else "+"
+            text += (f" {sign} " if text else sign.strip("+")) + "*".join(words)
+        self.text = text
+
+    def __add__(self, other: Extent) -> Extent:
+        return _polynomial([*self.terms.items(), *terms_of(other).items()])
+
+    def __mul__(self, other: Extent) -> Extent:
+        return _polynomial(
+            (tuple(sorted(left + right, key=str)), a * b)
+            for left, a in self.terms.items()
+            for right, b in terms_of(other).items()
+        )
+
+    def __neg__(self) -> Extent:
+        return self * -1
+
+    def __sub__(self, other: Extent) -> Extent:
+        return self + -other
+
+    def __rsub__(self, other: Extent) -> Extent:
+        return -self + other
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Extent: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Extent, ...]
+
+
+def terms_of(extent: Extent) -> Mapping[Monomial, int]:
+    return extent.terms if isinstance(extent, Expr) else {(): extent}
+
+
+def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Extent:
+    collected: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        collected[monomial] = collected.get(monomial, 0) + coefficient
+    collected = {monomial: c for monomial, c in collected.items() if c}
+    return Expr(collected) if any(collected) else collected.get((), 0)
+
+
+def symbol(atom: Atom) -> Expr:
+    return Expr({(atom,): 1})
+
+
+def axis_name(axis: int) -> str:
+    return f"axis{axis}"
+
+
+def loop_name(loop: int) -> str:
+    return f"i{loop}"
+
+
+def loop_indices(count: int) -> Shape:
+    return tuple(symbol(loop_name(loop)) for loop in range(count))
+
+
+def axis_number(name: str) -> int | None:
+    return int(name[4:]) if re.fullmatch(r"axis(0|[1-9]\d*)", name) else None
+
+
+def loop_number(name: str) -> int | None:
+    return int(name[1:]) if re.fullmatch(r"i(0|[1-9]\d*)", name) else None
+
+
+def product(extents: Iterable[Extent]) -> Extent:
+    result: Extent = 1
+    for extent in extents:
+        result = result * extent
+    return result
+
+
+def total(extents: Iterable[Extent]) -> Extent:
+    return _polynomial(term for extent in extents for term in terms_of(extent).items())
+
+
+def content(extent: Extent) -> int:
+    """The largest integer known to divide the extent."""
+    return math.gcd(*terms_of(extent).values())
+
+
+def ceildiv(size: Extent, count: Extent) -> Extent:
+    if not isinstance(count, int) or count < 1:
+        raise ValueError(f"an extent can only be divided by a positive constant, not by {count}")
+    if isinstance(size, int):
+        return -(-size // count)
+    if content(size) % count == 0:
+        return _polynomial((monomial, c // count) for monomial, c in size.terms.items())
+    return symbol(Call("ceildiv", size, count))
+
+
+def start(size: Extent, count: Extent, index: Extent) -> Extent:
+    """Where piece `index` begins when `size` is cut into `count` pieces of ceil(size/count)."""
+    step = ceildiv(size, count)
+    if index == 0 or step * count == size:
+        return step * index
+    if isinstance(size, int) and isinstance(index, int):
+        return minimum(step * index, size)
+    return symbol(Call("start", size, count, index))
+
+
+def part(size: Extent, count: Extent, index: Extent) -> Extent:
+    """The length of the piece that begins at `start(size, count, index)`."""
+    step = ceildiv(size, count)
+    if index == 0 or step * count == size:
+        return step
+    if isinstance(size, int) and isinstance(index, int):
+        return start(size, count, index + 1) - start(size, count, index)
+    return symbol(Call("part", size, count, index))
+
+
+def minimum(left: Extent, right: Extent) -> Extent:
+    if is_nonnegative(right - left):
+        return left
+    return right if is_nonnegative(left - right) else _commutative("min", left, right)
+
+
+def maximum(left: Extent, right: Extent) -> Extent:
+    if is_nonnegative(left - right):
+        return left
+    return right if is_nonnegative(right - left) else _commutative("max", left, right)
+
+
+def _commutative(function: str, left: Extent, right: Extent) -> Extent:
+    return symbol(Call(function, *sorted((left, right), key=str)))
+
+
+FUNCTIONS: dict[str, tuple[int, Callable[..., Extent]]] = {
+    "ceildiv": (2, ceildiv),
+    "start": (3, start),
+    "part": (3, part),
+    "min": (2, minimum),
+    "max": (2, maximum),
+}
+
+
+def is_nonnegative(extent: Extent) -> bool:
+    """Whether the extent is provably at least zero. False means that it is not known."""
+    if isinstance(extent, int):
+        return extent >= 0
+    for monomial, coefficient in extent.terms.items():
+        match monomial:
+            case (Call(function="part") as piece,) if coefficient < 0:
+                room = piece.arguments[0] - start(*piece.arguments)
+                return is_nonnegative(extent + coefficient * (room - symbol(piece)))
+            case _:
+                pass
+    return all(
+        coefficient > 0 and all(map(_atom_is_nonnegative, monomial))
+        for monomial, coefficient in extent.terms.items()
+    )
+
+
+def _atom_is_nonnegative(atom: Atom) -> bool:
+    if isinstance(atom, str):
+        return True
+    return (any if atom.function == "max" else all)(map(is_nonnegative, atom.arguments))
+
+
+def unless_empty(slack: Extent, extents: Iterable[Extent]) -> Extent:
+    """An extent that is negative only if `slack` is and none of `extents` is zero."""
+    if is_nonnegative(slack):
+        return 0
+    return slack * product(minimum(extent, 1) for extent in extents)
+
+
+def substitute(extent: Extent, values: Mapping[str, Extent]) -> Extent:
+    """Replace the named symbols, all at once."""
+    if isinstance(extent, int):
+        return extent
+
+    def replaced(atom: Atom) -> Extent:
+        if isinstance(atom, str):
+            return values[atom] if atom in values else symbol(atom)
+        return FUNCTIONS[atom.function][1](*substitute_all(atom.arguments, values))
+
+    return total(c * product(map(replaced, monomial)) for monomial, c in extent.terms.items())
+
+
+def substitute_all(extents: Iterable[Extent], values: Mapping[str, Extent]) -> Shape:
+    return tuple(substitute(extent, values) for extent in extents)
+
+
+def evaluate(extent: Extent, values: Mapping[str, int]) -> int:
+    result = substitute(extent, values)
+    if isinstance(result, Expr):
+        raise ValueError(f"no value for {', '.join(sorted(symbols_of(result)))}")
+    return result
+
+
+def evaluate_all(extents: Iterable[Extent], values: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(evaluate(extent, values) for extent in extents)
+
+
+def estimate(extent: Extent) -> int:
+    """A plausible value, for heuristics only."""
+    names = symbols_of(extent)
+    return evaluate(extent, {name: 128 if axis_number(name) is None else 0 for name in names})
+
+
+def symbols_of(*extents: Extent) -> set[str]:
+    names: set[str] = set()
+    for extent in extents:
+        for monomial in terms_of(extent):
+            for atom in monomial:
+                names |= {atom} if isinstance(atom, str) else symbols_of(*atom.arguments)
+    return names
+
+
+def at_loops(index: Iterable[Extent], loops: Sequence[Extent]) -> Shape:
+    """The index with `loops[k]` in the place of loop `ik`."""
+    return substitute_all(index, {loop_name(k): value for k, value in enumerate(loops)})
+
+
+def linear_form(extent: Extent, loops: int) -> tuple[Extent, Shape]:
+    """Split an index into its offset and its stride along each of the first `loops` loops."""
+    parts: list[list[tuple[Monomial, int]]] = [[] for _ in range(loops + 1)]
+    for monomial, coefficient in terms_of(extent).items():
+        used = [
+            (atom, loop)
+            for atom in monomial
+            for name in ([atom] if isinstance(atom, str) else symbols_of(*atom.arguments))
+            if (loop := loop_number(name)) is not None
+        ]
+        if not used:
+            parts[loops].append((monomial, coefficient))
+            continue
+        atom, loop = used[0]
+        if len(used) > 1 or not isinstance(atom, str):
+            raise ValueError(f"index {extent} is not linear in the loops")
+        if loop >= loops:
+            raise ValueError(f"index {extent} names loop {atom}, but there are {loops} loops")
+        parts[loop].append((tuple(other for other in monomial if other != atom), coefficient))
+    return _polynomial(parts[loops]), tuple(map(_polynomial, parts[:loops]))
+
+
+def row_major_strides(shape: Sequence[Extent]) -> Shape:
+    return tuple(product(shape[dim + 1 :]) for dim in range(len(shape)))
+
+
+def flat_index(index: Iterable[Extent], shape: Sequence[Extent]) -> Extent:
+    return total(i * stride for i, stride in zip(index, row_major_strides(shape), strict=True))

@@ -1,0 +1,81 @@
+"""The values of a constant, kept as text so that NaN and the sign of zero survive comparison."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+
+from .dtypes import DType
+from .extents import Shape, product
+from .syntax import Bare, parse_list
+
+
+@irdl_attr_definition
+class LiteralAttr(Bare[str | tuple[str, ...]]):
+    """One number that fills a tensor, or a list of all its elements in row-major order."""
+
+    name = "trace.literal"
+
+    @staticmethod
+    def of(values: ArrayLike) -> LiteralAttr:
+        array = np.asarray(values)
+        words = tuple(_word(value) for value in array.flat)
+        return LiteralAttr(words if array.ndim else words[0])
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str | tuple[str, ...]:
+        word = _parse_optional_word(parser)
+        if word is not None:
+            return word
+        return parse_list(
+            parser, lambda: parser.expect(lambda: _parse_optional_word(parser), "expected a number")
+        )
+
+    @property
+    def is_splat(self) -> bool:
+        return isinstance(self.data, str)
+
+    def array(self, shape: Shape, dtype: DType) -> NDArray[Any]:
+        """The elements; a splat gives a 0-d array."""
+        if isinstance(self.data, str):
+            return np.asarray(_number(self.data, dtype))
+        if product(shape) != len(self.data):
+            raise ValueError(f"{len(self.data)} elements do not fill shape {shape}")
+        sizes = [extent for extent in shape if isinstance(extent, int)]
+        return np.array([_number(word, dtype) for word in self.data], dtype).reshape(sizes)
+
+
+def _word(value: Any) -> str:
+    if value.dtype.kind != "f":
+        return str(value.item()).lower()
+    if np.isnan(value):
+        return "-nan" if np.signbit(value) else "nan"
+    if value == 0 or 1e-4 <= abs(float(value)) < 1e16:
+        return np.format_float_positional(value, trim="0")
+    return np.format_float_scientific(value, trim="0")
+
+
+def _parse_optional_word(parser: AttrParser) -> str | None:
+    if word := parser.parse_optional_keyword_in(("true", "false")):
+        return word
+    sign = parser.parse_optional_punctuation("-") or ""
+    if word := parser.parse_optional_keyword_in(("inf", "nan")):
+        return sign + word
+    number = parser.parse_optional_number()
+    if number is None:
+        return parser.raise_error("expected a number") if sign else None
+    return sign + (str(number) if isinstance(number, int) else _word(np.float64(number)))
+
+
+def _number(word: str, dtype: DType) -> Any:
+    try:
+        if dtype.kind == "b":
+            return np.bool_(("false", "true").index(word))
+        with np.errstate(over="raise"):
+            return dtype.type(float(word) if dtype.kind == "f" else int(word))
+    except (ValueError, ArithmeticError):
+        raise ValueError(f"{word} is not a value of type {dtype}") from None

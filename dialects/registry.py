@@ -1,0 +1,27 @@
+"""The dialects that Meshwright adds to xDSL's."""
+
+from xdsl.context import Context
+from xdsl.dialects import get_all_dialects
+from xdsl.ir import Dialect
+
+from .chunk import Chunk
+from .coll import Coll
+from .dist import Dist
+from .kernel import LOOP_OPS, IndicesAttr
+from .kernel_tasks import TASK_OPS
+from .shaped import BufferType
+from .simd import Simd
+from .trace import Trace
+
+Kernel = Dialect("kernel", [*LOOP_OPS, *TASK_OPS], [BufferType, IndicesAttr])
+
+DIALECTS = (Trace, Dist, Coll, Kernel, Chunk, Simd)
+
+
+def new_context() -> Context:
+    context = Context()
+    for name, factory in get_all_dialects().items():
+        context.register_dialect(name, factory)
+    for dialect in DIALECTS:
+        context.load_dialect(dialect)
+    return context

@@ -1,0 +1,187 @@
+"""Attributes and directives that give all five dialects one terse syntax."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from xdsl.ir import Data, SpacedOpaqueSyntaxAttribute, SSAValue
+from xdsl.irdl import IRDLOperation, irdl_attr_definition
+from xdsl.irdl.declarative_assembly_format import (
+    CustomDirective,
+    ParsingState,
+    PrintingState,
+    TypeDirective,
+    VariadicOperandVariable,
+    irdl_custom_directive,
+)
+from xdsl.parser import AttrParser, Parser, UnresolvedOperand
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from .extents import FUNCTIONS, Extent, Shape, symbol
+
+T = TypeVar("T")
+
+
+@contextmanager
+def errors_here(parser: AttrParser) -> Iterator[None]:
+    """Report a ValueError at the place where the block started parsing."""
+    position = parser.pos
+    try:
+        yield
+    except ValueError as error:
+        parser.raise_error(str(error), position)
+
+
+@contextmanager
+def verifying() -> Iterator[None]:
+    """Let a verifier use the helpers that raise ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise VerifyException(str(error)) from None
+
+
+def parse_list(parser: AttrParser, parse_item: Callable[[], T]) -> tuple[T, ...]:
+    return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parse_item))
+
+
+def format_list(items: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, items))}]"
+
+
+def parse_int(parser: AttrParser) -> int:
+    return parser.parse_integer(allow_boolean=False)
+
+
+def parse_extent(parser: AttrParser) -> Extent:
+    result = _parse_term(parser)
+    while sign := parser.parse_optional_punctuation("+") or parser.parse_optional_punctuation("-"):
+        term = _parse_term(parser)
+        result = result + term if sign == "+" else result - term
+    return result
+
+
+def _parse_term(parser: AttrParser) -> Extent:
+    result = _parse_factor(parser)
+    while parser.parse_optional_punctuation("*"):
+        result = result * _parse_factor(parser)
+    return result
+
+
+def _parse_factor(parser: AttrParser) -> Extent:
+    if parser.parse_optional_punctuation("-"):
+        return -_parse_factor(parser)
+    if parser.parse_optional_punctuation("("):
+        inner = parse_extent(parser)
+        parser.parse_punctuation(")")
+        return inner
+    with errors_here(parser):
+        if (value := parser.parse_optional_integer(False, False)) is not None:
+            if value >= 2**63:
+                raise ValueError(f"extent {value} does not fit in 64 bits")
+            return value
+        name = parser.expect(parser.parse_optional_identifier, "expected an integer or a symbol")
+        if name not in FUNCTIONS:
+            return symbol(name)
+        arity, function = FUNCTIONS[name]
+        arguments = parser.parse_comma_separated_list(
+            parser.Delimiter.PAREN, lambda: parse_extent(parser)
+        )
+        if len(arguments) != arity:
+            raise ValueError(f"{name} takes {arity} arguments, not {len(arguments)}")
+        return function(*arguments)
+
+
+def parse_extents(parser: AttrParser) -> Shape:
+    return parse_list(parser, lambda: parse_extent(parser))
+
+
+def parse_value(parser: Parser) -> SSAValue:
+    """Parse an operand, whose type is not repeated because its definition has been seen."""
+    return _defined(parser, parser.parse_unresolved_operand())
+
+
+def _defined(parser: Parser, operand: UnresolvedOperand) -> SSAValue:
+    values = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(values):
+        parser.raise_error(f"{operand.span.text} is used before its definition", operand.span)
+    return values[operand.index]
+
+
+@irdl_custom_directive
+class Values(CustomDirective):
+    """`%a, %b`, with the types taken from their definitions."""
+
+    operands: VariadicOperandVariable
+    types: TypeDirective
+
+    def parse(self, parser: Parser, state: ParsingState) -> None:
+        self.operands.parse(parser, state)
+        operands = state.operands[self.operands.index] or ()
+        self.types.set(state, [_defined(parser, operand).type for operand in operands])
+
+    def print(self, printer: Printer, state: PrintingState, op: IRDLOperation) -> None:
+        self.operands.print(printer, state, op)
+
+
+INPUTS = "custom<Values>($inputs, type($inputs))"
+RESULT = "attr-dict `:` type($result)"
+
+
+class Bare(Data[T], SpacedOpaqueSyntaxAttribute):
+    """An attribute that custom syntax shows without its name."""
+
+    def print_parameter(self, printer: Printer) -> None:
+        data = self.data
+        printer.print_string(format_list(data) if type(data) is tuple else str(data))
+
+
+@irdl_attr_definition
+class WordAttr(Bare[str]):
+    name = "trace.word"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str:
+        return parser.parse_identifier()
+
+
+@irdl_attr_definition
+class NumberAttr(Bare[int]):
+    name = "trace.number"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> int:
+        return parse_int(parser)
+
+
+@irdl_attr_definition
+class NumbersAttr(Bare[tuple[int, ...]]):
+    name = "trace.numbers"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[int, ...]:
+        return parse_list(parser, lambda: parse_int(parser))
+
+
+@irdl_attr_definition
+class ExtentAttr(Bare[Extent]):
+    name = "trace.extent"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Extent:
+        return parse_extent(parser)
+
+
+@irdl_attr_definition
+class ExtentsAttr(Bare[Shape]):
+    name = "trace.extents"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Shape:
+        return parse_extents(parser)
+
+
+ATTRIBUTES = (WordAttr, NumberAttr, NumbersAttr, ExtentAttr, ExtentsAttr)

@@ -1,0 +1,484 @@
+"""The `trace` dialect: pure tensor SSA with NumPy's meaning.
+
+The same ops work on whole tensors, on distributed tensors and on one rank's shards.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Dialect, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import Pure
+
+from . import factors
+from .dtypes import BOOL, INT64, REDUCTIONS, DType, neutral
+from .elementwise import FUNCTIONS, Function
+from .extents import Extent, Shape, maximum, product, total, unless_empty
+from .factors import Rule
+from .literal import LiteralAttr
+from .shaped import BufferType, DTypeAttr, SymbolicTensorType, dtype_of, shape_of
+from .syntax import (
+    ATTRIBUTES,
+    INPUTS,
+    RESULT,
+    ExtentAttr,
+    ExtentsAttr,
+    NumberAttr,
+    NumbersAttr,
+    Values,
+    WordAttr,
+    verifying,
+)
+
+if TYPE_CHECKING:
+    from .trace_builder import TraceBuilder
+
+Requirement = tuple[Extent, str]
+"""An extent that must not be negative, and what is wrong if it is."""
+
+
+def check_requirements(requirements: Iterator[Requirement]) -> None:
+    """Refuse what is wrong whatever the symbols are. The rest is checked when the program runs."""
+    for slack, message in requirements:
+        if isinstance(slack, int) and slack < 0:
+            raise ValueError(message)
+
+
+def check_reduction(reduction: str) -> None:
+    if reduction not in REDUCTIONS:
+        raise ValueError(f"'{reduction}' is not one of the reductions {', '.join(REDUCTIONS)}")
+
+
+def _equal(left: Extent, right: Extent, message: str) -> Iterator[Requirement]:
+    yield left - right, message
+    yield right - left, message
+
+
+class TraceOp(IRDLOperation, ABC):
+    ARITY: ClassVar[int | None] = 1
+    """The number of operands, or None for one or more."""
+
+    inputs = var_operand_def()
+    result = result_def()
+    traits = traits_def(Pure())
+    custom_directives = (Values,)
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [shape_of(operand) for operand in self.operands]
+
+    @property
+    def ndim(self) -> int:
+        return len(shape_of(self.operands[0]))
+
+    @abstractmethod
+    def rule(self) -> Rule: ...
+
+    def infer_dtype(self) -> DType | None:
+        """The result's dtype, or None if the op may state any."""
+        dtypes = list(dict.fromkeys(map(dtype_of, self.operands)))
+        if len(dtypes) > 1:
+            raise ValueError(f"operands have dtypes {dtypes[0]} and {dtypes[1]}; use trace.cast")
+        return dtypes[0]
+
+    def requirements(self) -> Iterator[Requirement]:
+        return iter(())
+
+    def verify_(self) -> None:
+        with verifying():
+            count = len(self.operands)
+            if count != (max(count, 1) if self.ARITY is None else self.ARITY):
+                wanted = "one or more" if self.ARITY is None else self.ARITY
+                raise ValueError(f"expected {wanted} operands, found {count}")
+            if any(isinstance(v.type, BufferType) for v in (*self.operands, self.result)):
+                raise ValueError("expected tensors, found a buffer")
+            rule = self.rule()
+            rule.sizes(self.shapes)
+            rule.sizes(self.shapes, shape_of(self.result))
+            expected, found = self.infer_dtype(), dtype_of(self.result)
+            if expected is not None and expected != found:
+                raise ValueError(f"the result has dtype {expected}, not {found}")
+            check_requirements(self.requirements())
+
+
+@irdl_op_definition
+class ConstantOp(TraceOp):
+    """A tensor filled with one number, or given element by element."""
+
+    name = "trace.constant"
+    ARITY: ClassVar[int | None] = 0
+    value = prop_def(LiteralAttr)
+    assembly_format = f"$value {INPUTS} {RESULT}"
+
+    def array(self) -> NDArray[Any]:
+        return self.value.array(shape_of(self.result), dtype_of(self.result))
+
+    def rule(self) -> Rule:
+        ndim = len(shape_of(self.result))
+        return factors.generate(ndim) if self.value.is_splat else Rule((), (None,) * ndim)
+
+    def infer_dtype(self) -> DType:
+        return self.array().dtype
+
+
+@irdl_op_definition
+class IotaOp(TraceOp):
+    """The integers from `start`: as many as the result holds, or with no dimensions just one."""
+
+    name = "trace.iota"
+    ARITY: ClassVar[int | None] = 0
+    start = prop_def(ExtentAttr)
+    assembly_format = f"$start {INPUTS} {RESULT}"
+
+    def rule(self) -> Rule:
+        return factors.generate(min(len(shape_of(self.result)), 1))
+
+    def infer_dtype(self) -> DType:
+        return INT64
+
+
+class ElementwiseOp(TraceOp, ABC):
+    """An op whose operands broadcast against each other."""
+
+    def rule(self) -> Rule:
+        return factors.elementwise(self.shapes)
+
+
+class FunctionOp(ElementwiseOp, ABC):
+    """A row of the elementwise table."""
+
+    FUNCTION: ClassVar[Function]
+
+    def infer_dtype(self) -> DType:
+        dtype = super().infer_dtype()
+        assert dtype is not None
+        if self.FUNCTION.body(dtype.kind) is None:
+            raise ValueError(f"{self.FUNCTION.name} is not defined for {dtype}; use trace.cast")
+        return BOOL if self.FUNCTION.gives_bool else dtype
+
+
+def _define(function: Function) -> type[FunctionOp]:
+    namespace = {
+        "name": f"trace.{function.name}",
+        "assembly_format": f"{INPUTS} {RESULT}",
+        "ARITY": function.arity,
+        "FUNCTION": function,
+        "__annotations__": {"ARITY": ClassVar[int], "FUNCTION": ClassVar[Function]},
+        "__doc__": f"`np.{function.name}` on operands of one dtype.",
+    }
+    class_name = function.name.title().replace("_", "") + "Op"
+    return irdl_op_definition(type(class_name, (FunctionOp,), namespace))
+
+
+FUNCTION_OPS = {name: _define(function) for name, function in FUNCTIONS.items()}
+
+
+@irdl_op_definition
+class CastOp(ElementwiseOp):
+    """`astype` to the result's dtype."""
+
+    name = "trace.cast"
+    assembly_format = f"{INPUTS} {RESULT}"
+
+    def infer_dtype(self) -> None:
+        return None
+
+
+@irdl_op_definition
+class WhereOp(ElementwiseOp):
+    """`np.where(condition, chosen, other)`."""
+
+    name = "trace.where"
+    ARITY: ClassVar[int | None] = 3
+    assembly_format = f"{INPUTS} {RESULT}"
+
+    def infer_dtype(self) -> DType:
+        condition, chosen, other = map(dtype_of, self.operands)
+        if condition != BOOL or chosen != other:
+            raise ValueError("expected an i1 condition and two values of one dtype")
+        return chosen
+
+
+@irdl_op_definition
+class BroadcastOp(TraceOp):
+    """`np.broadcast_to` the result's shape."""
+
+    name = "trace.broadcast"
+    assembly_format = f"{INPUTS} {RESULT}"
+
+    def rule(self) -> Rule:
+        return factors.broadcast(self.shapes[0], shape_of(self.result))
+
+
+@irdl_op_definition
+class ReshapeOp(TraceOp):
+    """The same elements, in row-major order, in the result's shape."""
+
+    name = "trace.reshape"
+    assembly_format = f"{INPUTS} {RESULT}"
+
+    def rule(self) -> Rule:
+        return factors.reshape(self.shapes[0], shape_of(self.result))
+
+    def requirements(self) -> Iterator[Requirement]:
+        old, new = self.shapes[0], shape_of(self.result)
+        return _equal(product(old), product(new), f"cannot reshape {old} to {new}")
+
+
+@irdl_op_definition
+class TransposeOp(TraceOp):
+    """Dimension `d` of the result is dimension `permutation[d]` of the operand."""
+
+    name = "trace.transpose"
+    permutation = prop_def(NumbersAttr)
+    assembly_format = f"{INPUTS} $permutation {RESULT}"
+
+    def rule(self) -> Rule:
+        return factors.transpose(self.permutation.data)
+
+
+@irdl_op_definition
+class SliceOp(TraceOp):
+    """Elements `start, start + step, ...` of each dimension, as many as the result holds."""
+
+    name = "trace.slice"
+    starts = prop_def(ExtentsAttr)
+    steps = opt_prop_def(NumbersAttr)
+    assembly_format = f"{INPUTS} $starts (`step` $steps^)? {RESULT}"
+
+    def dimensions(self) -> list[tuple[Extent, int, Extent, Extent]]:
+        """For each dimension: the start, the step, the count taken, and the operand's extent."""
+        steps = (1,) * self.ndim if self.steps is None else self.steps.data
+        columns = (self.starts.data, steps, shape_of(self.result), self.shapes[0])
+        if any(len(column) != self.ndim for column in columns) or 0 in steps:
+            raise ValueError(f"expected {self.ndim} starts, nonzero steps and result dimensions")
+        return list(zip(*columns))
+
+    def rule(self) -> Rule:
+        cut = [
+            dim
+            for dim, (start, step, count, extent) in enumerate(self.dimensions())
+            if (start, step, count) != (0, 1, extent)
+        ]
+        return factors.along(self.ndim, cut)
+
+    def requirements(self) -> Iterator[Requirement]:
+        for dim, (start, step, count, extent) in enumerate(self.dimensions()):
+            last = start + step * (count - 1)
+            low, high = (start, last) if step > 0 else (last, start)
+            message = f"the slice leaves dimension {dim}, which has {extent} elements"
+            yield unless_empty(low, [count]), message
+            yield unless_empty(extent - 1 - high, [count]), message
+
+
+@irdl_op_definition
+class ConcatenateOp(TraceOp):
+    """`np.concatenate`."""
+
+    name = "trace.concatenate"
+    ARITY: ClassVar[int | None] = None
+    axis = prop_def(NumberAttr)
+    assembly_format = f"{INPUTS} `axis` $axis {RESULT}"
+
+    def rule(self) -> Rule:
+        return factors.along(self.ndim, [self.axis.data], len(self.operands))
+
+    def requirements(self) -> Iterator[Requirement]:
+        joined = total(shape[self.axis.data] for shape in self.shapes)
+        stated = shape_of(self.result)[self.axis.data]
+        return _equal(joined, stated, f"the operands join to {joined} elements, not {stated}")
+
+
+@irdl_op_definition
+class TakeOp(TraceOp):
+    """`np.take(table, indices, axis)`. A bad index raises IndexError.
+
+    With `rows [first, count]` the table is the part from row `first` of one with `count` rows,
+    and a row that lies in another part reads as the neutral element of a sum.
+    """
+
+    name = "trace.take"
+    ARITY: ClassVar[int | None] = 2
+    axis = prop_def(NumberAttr)
+    rows = opt_prop_def(ExtentsAttr)
+    assembly_format = f"{INPUTS} `axis` $axis (`rows` $rows^)? {RESULT}"
+
+    def window(self) -> Shape:
+        return (0, self.shapes[0][self.axis.data]) if self.rows is None else self.rows.data
+
+    def rule(self) -> Rule:
+        if self.rows is not None and len(self.rows.data) != 2:
+            raise ValueError("expected rows [first, count]")
+        return factors.take(self.ndim, self.axis.data, len(self.shapes[1]))
+
+    def infer_dtype(self) -> DType:
+        if dtype_of(self.operands[1]) != INT64:
+            raise ValueError(f"indices are i64, not {dtype_of(self.operands[1])}; use trace.cast")
+        return dtype_of(self.operands[0])
+
+
+@irdl_op_definition
+class ReduceOp(TraceOp):
+    """The sum, prod, max or min over `axes`. Over no elements it is the neutral element."""
+
+    name = "trace.reduce"
+    reduction = prop_def(WordAttr)
+    axes = prop_def(NumbersAttr)
+    assembly_format = f"$reduction {INPUTS} `axes` $axes {RESULT}"
+
+    def rule(self) -> Rule:
+        check_reduction(self.reduction.data)
+        return factors.reduce(self.ndim, self.axes.data, self.reduction.data)
+
+
+@irdl_op_definition
+class MatmulOp(TraceOp):
+    """`left @ right`, or with subscripts any product of two operands that `np.einsum` writes."""
+
+    name = "trace.matmul"
+    ARITY: ClassVar[int | None] = 2
+    subscripts = opt_prop_def(StringAttr)
+    assembly_format = f"{INPUTS} (`as` $subscripts^)? {RESULT}"
+
+    def spelled_out(self) -> str:
+        if self.subscripts is None:
+            return factors.matmul_subscripts(*self.shapes)
+        return self.subscripts.data
+
+    def rule(self) -> Rule:
+        return factors.matmul(self.spelled_out())
+
+
+class CompositeOp(TraceOp, ABC):
+    """An op that works along `axes` and is defined by its decomposition into primitives."""
+
+    axes = prop_def(NumbersAttr)
+
+    @abstractmethod
+    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue: ...
+
+    def rule(self) -> Rule:
+        return factors.reduce(self.ndim, self.axes.data, None)
+
+    def infer_dtype(self) -> DType:
+        dtype = dtype_of(self.operands[0])
+        if dtype.kind != "f":
+            raise ValueError(f"expected a float operand, found {dtype}; use trace.cast")
+        return dtype
+
+    def count(self) -> Extent:
+        return product(self.shapes[0][axis] for axis in self.axes.data)
+
+
+@irdl_op_definition
+class MeanOp(CompositeOp):
+    """`np.mean`."""
+
+    name = "trace.mean"
+    assembly_format = f"{INPUTS} `axes` $axes {RESULT}"
+
+    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue:
+        count = build.extent(self.count(), dtype_of(x))
+        return build.apply("divide", build.reduce("sum", x, self.axes.data), count)
+
+
+@irdl_op_definition
+class VarOp(CompositeOp):
+    """`np.var`."""
+
+    name = "trace.var"
+    ddof = opt_prop_def(NumberAttr)
+    assembly_format = f"{INPUTS} `axes` $axes (`ddof` $ddof^)? {RESULT}"
+
+    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue:
+        axes = self.axes.data
+        mean = build.infer(MeanOp, x, axes=self.axes)
+        centred = build.apply("subtract", x, build.keepdims(mean, axes))
+        squares = build.reduce("sum", build.apply("multiply", centred, centred), axes)
+        freedom = maximum(self.count() - (0 if self.ddof is None else self.ddof.data), 0)
+        return build.apply("divide", squares, build.extent(freedom, dtype_of(x)))
+
+
+@irdl_op_definition
+class SoftmaxOp(CompositeOp):
+    """`exp(x - max(x))`, divided by its sum."""
+
+    name = "trace.softmax"
+    assembly_format = f"{INPUTS} `axes` $axes {RESULT}"
+
+    def rule(self) -> Rule:
+        super().rule()
+        return factors.elementwise(self.shapes)
+
+    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue:
+        axes = self.axes.data
+        peak = build.keepdims(build.reduce("max", x, axes), axes)
+        weights = build.apply("exp", build.apply("subtract", x, peak))
+        return build.apply(
+            "divide", weights, build.keepdims(build.reduce("sum", weights, axes), axes)
+        )
+
+
+@irdl_op_definition
+class ArgReduceOp(CompositeOp):
+    """`np.argmax` or `np.argmin` along one axis: the first extreme, or the first NaN."""
+
+    name = "trace.argreduce"
+    reduction = prop_def(WordAttr)
+    assembly_format = f"$reduction {INPUTS} `axes` $axes {RESULT}"
+
+    def infer_dtype(self) -> DType:
+        if self.reduction.data not in ("max", "min") or len(self.axes.data) != 1:
+            raise ValueError("expected max or min, and one axis")
+        return INT64
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield self.count() - 1, f"attempt to get arg{self.reduction.data} of an empty sequence"
+
+    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue:
+        axes = self.axes.data
+        extreme = build.keepdims(build.reduce(self.reduction.data, x, axes), axes)
+        found = build.apply("equal", x, extreme)
+        if dtype_of(x).kind == "f":
+            found = build.apply("bitwise_or", found, build.apply("not_equal", x, x))
+        positions = build.keepdims(build.iota(self.count()), range(1, self.ndim - axes[0]))
+        candidates = build.infer(WhereOp, found, positions, build.constant(neutral("min", INT64)))
+        return build.reduce("min", candidates, axes)
+
+
+Trace = Dialect(
+    "trace",
+    [
+        ConstantOp,
+        IotaOp,
+        *FUNCTION_OPS.values(),
+        CastOp,
+        WhereOp,
+        BroadcastOp,
+        ReshapeOp,
+        TransposeOp,
+        SliceOp,
+        ConcatenateOp,
+        TakeOp,
+        ReduceOp,
+        MatmulOp,
+        MeanOp,
+        VarOp,
+        SoftmaxOp,
+        ArgReduceOp,
+    ],
+    [SymbolicTensorType, LiteralAttr, DTypeAttr, *ATTRIBUTES],
+)

@@ -1,0 +1,70 @@
+"""Builds `trace` ops, inferring the result types that their factors determine."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from xdsl.ir import Attribute, SSAValue
+
+from . import trace
+from .building import OpBuilder
+from .dtypes import INT64, DType
+from .extents import Extent, Shape
+from .literal import LiteralAttr
+from .mesh import Box
+from .shaped import dtype_of, shape_of, tensor_type
+from .syntax import ExtentAttr, ExtentsAttr, NumbersAttr, WordAttr
+
+
+class TraceBuilder(OpBuilder):
+    def infer(
+        self, op_type: type[trace.TraceOp], *operands: SSAValue, **properties: Attribute
+    ) -> SSAValue:
+        # The rule is a method, so an op without a result stands in until the type is known.
+        draft = op_type.create(operands=operands, properties=properties)
+        shape, dtype = draft.rule().result_shape(draft.shapes), draft.infer_dtype()
+        draft.erase()
+        assert dtype is not None
+        return self.value(op_type, operands, tensor_type(shape, dtype), **properties)
+
+    def apply(self, function: str, *operands: SSAValue) -> SSAValue:
+        return self.infer(trace.FUNCTION_OPS[function], *operands)
+
+    def constant(self, values: ArrayLike) -> SSAValue:
+        array = np.asarray(values)
+        type_ = tensor_type(array.shape, array.dtype)
+        return self.value(trace.ConstantOp, (), type_, value=LiteralAttr.of(array))
+
+    def iota(self, count: Extent) -> SSAValue:
+        return self.value(trace.IotaOp, (), tensor_type((count,), INT64), start=ExtentAttr(0))
+
+    def extent(self, extent: Extent, dtype: DType = INT64) -> SSAValue:
+        """The value of an extent, as a tensor of no dimensions."""
+        if isinstance(extent, int):
+            return self.constant(np.asarray(extent).astype(dtype))
+        value = self.value(trace.IotaOp, (), tensor_type((), INT64), start=ExtentAttr(extent))
+        return self.cast(value, dtype)
+
+    def cast(self, x: SSAValue, dtype: DType) -> SSAValue:
+        if dtype_of(x) == dtype:
+            return x
+        return self.value(trace.CastOp, (x,), tensor_type(shape_of(x), dtype))
+
+    def reshape(self, x: SSAValue, shape: Shape) -> SSAValue:
+        return self.value(trace.ReshapeOp, (x,), tensor_type(shape, dtype_of(x)))
+
+    def keepdims(self, x: SSAValue, axes: Iterable[int]) -> SSAValue:
+        """Insert dimensions of 1 where a reduction over `axes` removed some."""
+        shape = list(shape_of(x))
+        for axis in sorted(axes):
+            shape.insert(axis, 1)
+        return self.reshape(x, tuple(shape))
+
+    def slice(self, x: SSAValue, box: Box) -> SSAValue:
+        type_ = tensor_type(box.shape, dtype_of(x))
+        return self.value(trace.SliceOp, (x,), type_, starts=ExtentsAttr(box.starts))
+
+    def reduce(self, reduction: str, x: SSAValue, axes: Sequence[int]) -> SSAValue:
+        return self.infer(
+            trace.ReduceOp, x, reduction=WordAttr(reduction), axes=NumbersAttr(tuple(axes))
+        )

@@ -1,0 +1,1 @@
+"""Passes, a folder per level, and the named pipelines that chain them."""

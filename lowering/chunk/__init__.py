@@ -1,0 +1,1 @@
+"""Algorithms for collectives, their proof, and their export."""

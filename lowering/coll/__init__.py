@@ -1,0 +1,1 @@
+"""Passes that turn a per-rank program into kernels and chunk programs."""

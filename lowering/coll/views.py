@@ -1,0 +1,83 @@
+"""Tensors as indexed buffers, so that views and constants cost no memory and no kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects.extents import (
+    Extent,
+    Shape,
+    at_loops,
+    flat_index,
+    linear_form,
+    loop_indices,
+    product,
+    row_major_strides,
+)
+from ...dialects.factors import reshape_groups
+from ...dialects.kernel import Access
+from ...dialects.kernel_builder import KernelBuilder
+from ...dialects.shaped import shape_of
+
+
+class View(NamedTuple):
+    """Where a tensor's elements come from. In `at`, loop `ik` stands for its dimension `k`."""
+
+    source: SSAValue | np.generic | None
+    """A buffer, a number that fills the tensor, or None if the elements are the index itself."""
+    at: Shape
+
+    @staticmethod
+    def of(buffer: SSAValue) -> View:
+        return View(buffer, loop_indices(len(shape_of(buffer))))
+
+    def indexed(self, index: Sequence[Extent]) -> View:
+        return View(self.source, at_loops(self.at, index))
+
+    def access(self) -> Access:
+        assert isinstance(self.source, SSAValue)
+        return Access(self.source, self.at)
+
+    def contiguous_buffer(self, shape: Shape) -> SSAValue | None:
+        """The buffer, if it holds just this tensor and in row-major order."""
+        if not isinstance(self.source, SSAValue) or product(shape_of(self.source)) != product(shape):
+            return None
+        offset, strides = self.access().strided(len(shape))
+        steps = zip(shape, strides, row_major_strides(shape))
+        ordered = all(extent == 1 or stride == dense for extent, stride, dense in steps)
+        return self.source if ordered and offset == 0 else None
+
+    def _flat(self) -> Extent:
+        extents = shape_of(self.source) if isinstance(self.source, SSAValue) else (1,)
+        return flat_index(self.at, extents) if self.at else 0
+
+    def can_reshape(self, old: Shape, new: Shape) -> bool:
+        """Whether the dimensions that a reshape merges are evenly spaced, so it needs no copy."""
+        _, strides = linear_form(self._flat(), len(old))
+        merged = (pair for dims, _ in reshape_groups(old, new) for pair in pairwise(dims))
+        return all(strides[major] == strides[minor] * old[minor] for major, minor in merged)
+
+    def reshaped(self, build: KernelBuilder, old: Shape, new: Shape) -> View:
+        groups, loops = reshape_groups(old, new), loop_indices(len(new))
+        index: list[Extent] = [0] * len(old)
+        for dims, parts in groups:
+            if dims:
+                index[dims[-1]] = flat_index([loops[d] for d in parts], [new[d] for d in parts])
+        if not isinstance(self.source, SSAValue) or all(len(dims) < 2 for dims, _ in groups):
+            return self.indexed(index)
+        if self.contiguous_buffer(old) is not None:
+            return View.of(build.view(self.source, new))
+        flat = build.view(self.source, (product(shape_of(self.source)),))
+        return View(flat, (self._flat(),)).indexed(index)
+
+
+def loops_for(extents: Sequence[Extent]) -> tuple[Shape, Shape]:
+    """The loops that run over these extents, and the index of each. An extent of 1 needs none."""
+    loops = tuple(extent for extent in extents if extent != 1)
+    names = iter(loop_indices(len(loops)))
+    return loops, tuple(0 if extent == 1 else next(names) for extent in extents)

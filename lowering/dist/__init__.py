@@ -1,0 +1,1 @@
+"""Passes that place tensors on a mesh and partition the program."""

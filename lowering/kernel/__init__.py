@@ -1,0 +1,1 @@
+"""Passes on kernels: fusion, buffer assignment and vectorisation."""

@@ -1,0 +1,109 @@
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from ...dialects import kernel
+from ...dialects.extents import ceildiv, estimate, product
+from ...dialects.kernel_tasks import GemmOp
+from ...dialects.syntax import NumbersAttr
+from ..rewriting import apply_patterns, entry_functions
+from .code import Code, Number, Values
+from .tasks import Outliner, Size, Sizes, Task
+
+PANEL = 48
+"""Rows or columns in one item: a multiple of the tile sizes of OpenBLAS's kernels."""
+
+
+class _Operand(NamedTuple):
+    offset: Size
+    batch_strides: tuple[Size, ...]
+    panel_stride: Size
+    leading: Size
+    transposed: bool
+
+
+class _Product(NamedTuple):
+    batch: tuple[Size, ...]
+    core: tuple[Size, ...]
+    cut: int
+    """0 if threads share the rows of each product, 1 if the columns."""
+    panels: Size
+    operands: tuple[_Operand, ...]
+
+
+def _emit(product: _Product, task: Task) -> None:
+    """Each task makes one BLAS call for each product that its range of panels touches."""
+    code, number = task.code, task.number
+    panels = number(product.panels)
+
+    def one_product(code: Code, entry: SSAValue, _: Values) -> Values:
+        before = code.multiply(entry, panels)
+        low, high = (code.subtract(item, before) for item in (task.begin, task.end))
+        low = code.multiply(code.compute("maxsi", low, 0), PANEL)
+        core: list[Number] = [number(size) for size in product.core]
+        high = code.compute("minsi", code.multiply(high, PANEL), core[product.cut])
+        core[product.cut] = code.subtract(high, low)
+        coordinates = code.unravel(entry, [number(size) for size in product.batch])
+        operands: list[Number] = []
+        for memory, operand in zip(task.memories, product.operands):
+            offset = number(operand.offset)
+            strides = (*operand.batch_strides, operand.panel_stride)
+            for coordinate, stride in zip((*coordinates, low), strides):
+                offset = code.add(offset, code.multiply(coordinate, number(stride)))
+            operands += [memory, offset, number(operand.leading)]
+        flags = NumbersAttr(tuple(int(operand.transposed) for operand in product.operands[:2]))
+        code.create(GemmOp, [code.index(value) for value in (*operands, *core)], transposed=flags)
+        return ()
+
+    first = code.compute("divui", task.begin, panels)
+    last = code.compute("divui", code.subtract(task.end, 1), panels)
+    code.loop(first, code.add(last, 1), 1, (), one_product)
+
+
+@dataclass
+class OutlineMatmul(RewritePattern):
+    outliner: Outliner
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if not isinstance(op, kernel.MatmulOp):
+            return
+        batch, core, sizes = op.batch.data, op.core.data, Sizes()
+        # Each thread packs the operand that is not cut, so that should be the smaller one.
+        cut = int(estimate(core[1]) >= estimate(core[0]))
+        panels = ceildiv(core[cut], PANEL)
+        operands: list[_Operand] = []
+        for access, matrix in zip(op.accesses, op.matrices()):
+            offset, strides = access.strided(len(op.loops))
+            operands.append(
+                _Operand(
+                    sizes.offset(offset),
+                    tuple(map(sizes.of, strides[:-3])),
+                    sizes.of(strides[len(batch) + cut]),
+                    sizes.of(matrix.leading),
+                    matrix.transposed,
+                )
+            )
+        batch_sizes, core_sizes = (tuple(map(sizes.of, extents)) for extents in (batch, core))
+        key = _Product(batch_sizes, core_sizes, cut, sizes.of(panels), tuple(operands))
+        m, n, k = core
+        work = product(batch) * k * (m * n + 4 * (m + n))
+        items = product(batch) * panels
+        self.outliner.replace(op, rewriter, key, sizes, items, work, partial(_emit, key))
+
+
+@dataclass(frozen=True)
+class OutlineMatmulPass(ModulePass):
+    """Replaces each `kernel.matmul` by a launch whose tasks call single-threaded BLAS."""
+
+    name = "kernel-to-blas"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        pattern = OutlineMatmul(Outliner(op))
+        for function in entry_functions(op):
+            apply_patterns(function, pattern)

@@ -1,0 +1,120 @@
+from collections import defaultdict
+from dataclasses import dataclass
+
+from xdsl.builder import Builder
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import coll, kernel
+from ...dialects.dtypes import BYTE
+from ...dialects.extents import Extent, estimate, maximum
+from ...dialects.kernel import root_of
+from ...dialects.kernel_builder import KernelBuilder
+from ...dialects.shaped import shaped
+from ..rewriting import entry_functions, unexpected
+
+
+def _lifetimes(function: func.FuncOp) -> dict[SSAValue, tuple[Operation, Operation]]:
+    """The first and the last op that touches each intermediate buffer."""
+    spans: dict[SSAValue, tuple[Operation, Operation]] = {}
+    for op in function.body.ops:
+        for root in map(root_of, () if isinstance(op, kernel.ViewOp) else op.operands):
+            if isinstance(root.owner, kernel.AllocOp):
+                spans[root] = (spans.get(root, (op,))[0], op)
+    return {root: span for root, span in spans.items() if not isinstance(span[1], func.ReturnOp)}
+
+
+def _update_in_place(function: func.FuncOp) -> None:
+    """Let an elementwise kernel write over an input that it is the last to read."""
+    spans = _lifetimes(function)
+    for op in list(function.body.ops):
+        if not isinstance(op, kernel.MapOp) or op.core.data:
+            continue
+        for out in op.outs:
+            if out.buffer not in spans or spans[out.buffer][0] is not op:
+                continue
+            views = (use.operation for use in out.buffer.uses)
+            if any(isinstance(view, kernel.ViewOp) and _precedes(view, op) for view in views):
+                continue
+            for old in op.ins:
+                root = root_of(old.buffer)
+                dies = root in spans and spans[root][1] is op
+                alike = old.at == out.at and old.buffer.type == out.buffer.type
+                others = {access for access in op.accesses if root_of(access.buffer) is root}
+                if dies and alike and others == {old} and old not in op.outs:
+                    spans[root] = (spans[root][0], spans.pop(out.buffer)[1])
+                    out.buffer.replace_all_uses_with(old.buffer)
+                    break
+
+
+def _precedes(view: kernel.ViewOp, op: Operation) -> bool:
+    """Whether a view lies between its buffer's allocation and `op`, which is usually next."""
+    earlier = op.prev_op
+    while earlier is not None and earlier is not view and earlier is not view.inputs[0].owner:
+        earlier = earlier.prev_op
+    return earlier is view
+
+
+def _share_slots(function: func.FuncOp) -> None:
+    starts: dict[Operation, list[SSAValue]] = defaultdict(list)
+    ends: dict[Operation, list[SSAValue]] = defaultdict(list)
+    for buffer, (first, last) in _lifetimes(function).items():
+        starts[first].append(buffer)
+        ends[last].append(buffer)
+    sizes: list[Extent] = []
+    free: list[int] = []
+    slots: dict[SSAValue, int] = {}
+    for op in function.body.ops:
+        for buffer in starts[op]:
+            size = shaped(buffer).bytes
+            if not free:
+                free.append(len(sizes))
+                sizes.append(size)
+            # The smallest slot that fits, or else the one that must grow least.
+            spare = {slot: estimate(sizes[slot]) - estimate(size) for slot in free}
+            slot = slots[buffer] = min(free, key=lambda slot: (spare[slot] < 0, abs(spare[slot])))
+            free.remove(slot)
+            sizes[slot] = maximum(sizes[slot], size)
+        free += [slots[buffer] for buffer in ends[op]]
+
+    first = function.body.block.first_op
+    assert first is not None
+    build = KernelBuilder(Builder(InsertPoint.before(first)), function.location)
+    memory = [build.alloc((size,), BYTE) for size in sizes]
+    for value in memory:
+        value.name_hint = "slot"
+    for buffer, slot in slots.items():
+        assert isinstance(alloc := buffer.owner, kernel.AllocOp)
+        view = kernel.ViewOp.create(
+            operands=[memory[slot]], result_types=[buffer.type], location=alloc.location
+        )
+        Rewriter.replace_op(alloc, view)
+
+
+def _drop_unused(function: func.FuncOp) -> None:
+    for op in reversed(list(function.body.ops)):
+        if isinstance(op, kernel.AllocOp | kernel.ViewOp) and op.result.first_use is None:
+            Rewriter.erase_op(op)
+
+
+@dataclass(frozen=True)
+class AssignBuffersPass(ModulePass):
+    """Reuses memory: in place where a kernel allows, else in slots shared over time.
+
+    Afterwards each intermediate is a view of a slot. Results keep allocations of their own.
+    """
+
+    name = "kernel-assign-buffers"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in entry_functions(op):
+            for nested in function.body.ops:
+                if isinstance(nested, coll.CollectiveOp):
+                    raise unexpected(nested, self.name, "lower-to-chunk")
+            _update_in_place(function)
+            _share_slots(function)
+            _drop_unused(function)

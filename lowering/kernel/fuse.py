@@ -1,0 +1,187 @@
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.transforms.common_subexpression_elimination import cse
+
+from ...dialects import kernel
+from ...dialects.extents import Extent, Shape, at_loops, loop_indices, loop_name, symbols_of
+from ...dialects.kernel import Access, MapOp, root_of, written_buffers
+from ...dialects.shaped import shape_of
+from ...dialects.syntax import ExtentAttr
+from ..rewriting import entry_functions
+
+MAX_MEMBERS = 128
+"""Bounds the size of one loop body, and so LLVM's time and the registers it spills."""
+
+
+def is_costly(op: Operation) -> bool:
+    return op.name == "arith.divf" or (op.name.startswith("math.") and op.name != "math.absf")
+
+
+def _moved(access: Access, loops: Shape) -> Access:
+    position = at_loops(access.position, loops)
+    return Access(access.buffer, tuple(None if e is None else p for e, p in zip(access.at, position)))
+
+
+@dataclass(eq=False)
+class _Group:
+    """Kernels that will run as one, in the place of the last of them."""
+
+    position: int
+    batch: Shape
+    core: Shape
+    members: dict[MapOp, Shape]
+    """From last to first, each with its own loops as indices in the group's."""
+    stored: set[MapOp] = field(default_factory=set[MapOp])
+
+    def admit(self, producer: MapOp, index: Shape, needed_later: bool) -> bool:
+        """Take in a producer whose batch loops the members read at `index`, if that pays."""
+        loops = self.batch + self.core
+        names = symbols_of(*index)
+        used = [loop for loop in range(len(loops)) if loop_name(loop) in names]
+        outermost = used == list(range(len(used)))
+        batch, core = self.batch, self.core
+        if producer.core.data:
+            # The loops along which the reduced value is broadcast become the core, if any.
+            batch, core = loops[: len(used)], loops[len(used) :] or producer.core.data
+            if not outermost or core != producer.core.data or (self.core and batch != self.batch):
+                return False
+        elif not outermost and any(map(is_costly, producer.body.ops)):
+            return False
+        if needed_later:
+            extents = dict(zip(loop_indices(len(loops)), loops))
+            visits_all = all(extents.get(i) == n for i, n in zip(index, producer.batch.data))
+            each_once = len(used) == len(index) and len(used) in (len(batch), len(batch + core))
+            if not (visits_all and each_once and outermost):
+                return False
+            self.stored.add(producer)
+        self.batch, self.core = batch, core
+        own_core = loop_indices(len(batch + core))[len(batch) :] if producer.core.data else ()
+        self.members[producer] = index + own_core
+        return True
+
+
+def _loops_from_elements(producer: MapOp, at: Shape) -> Shape | None:
+    """The producer's iteration that writes element `at`, if it writes each element once."""
+    out, batch = producer.outs[0], producer.batch.data
+    loops = loop_indices(len(batch))
+    found: dict[Extent, Extent] = {}
+    for entry, extent, wanted in zip(out.position, shape_of(out.buffer), at):
+        if entry in loops and entry not in found and batch[loops.index(entry)] == extent:
+            found[entry] = wanted
+        elif (entry, extent) != (0, 1):
+            return None
+    return tuple(found.get(loop, 0) for loop in loops)
+
+
+class _Planner:
+    def __init__(self, function: func.FuncOp) -> None:
+        self.positions = {op: position for position, op in enumerate(function.body.ops)}
+        self.groups: dict[Operation, _Group] = {}
+        self.last_writes = {
+            root_of(buffer): position
+            for op, position in self.positions.items()
+            for buffer in written_buffers(op)
+        }
+
+    def plan(self) -> list[_Group]:
+        for op, position in reversed(self.positions.items()):
+            if isinstance(op, MapOp):
+                self.groups[op] = self._join_readers(op) or _Group(
+                    position, op.batch.data, op.core.data, {op: loop_indices(len(op.loops))}, {op}
+                )
+        return list(dict.fromkeys(self.groups.values()))
+
+    def _runs_at(self, op: Operation) -> int:
+        return self.groups[op].position if op in self.groups else self.positions[op]
+
+    def _join_readers(self, producer: MapOp) -> _Group | None:
+        buffer, position = producer.outs[0].buffer, self.positions[producer]
+        readers = {use.operation for use in buffer.uses} - {producer}
+        if len(producer.outs) > 1 or not isinstance(buffer.owner, kernel.AllocOp) or not readers:
+            return None
+        # Running later is safe only if nothing that the producer touches is written after it.
+        if any(self.last_writes.get(root_of(b), -1) > position for b in producer.operands):
+            return None
+        if buffer in producer.operands[:-1] or any(self.positions[r] < position for r in readers):
+            return None
+        group = self.groups.get(min(readers, key=self._runs_at))
+        if group is None or len(group.members) >= MAX_MEMBERS:
+            return None
+        inside = [reader for reader in group.members if reader in readers]
+        reads = {
+            _moved(access, group.members[reader])
+            for reader in inside
+            for access in reader.ins
+            if access.buffer is buffer
+        }
+        read = reads.pop()
+        index = None if reads or None in read.at else _loops_from_elements(producer, read.position)
+        if index is not None and group.admit(producer, index, len(inside) < len(readers)):
+            return group
+        return None
+
+
+def _merge(group: _Group) -> None:
+    block = Block()
+    ins: list[Access] = []
+    outs: list[Access] = []
+    yielded: list[SSAValue] = []
+    elements: dict[Access, SSAValue] = {}
+    produced: dict[SSAValue, SSAValue] = {}
+    for member, loops in reversed(group.members.items()):
+        values: dict[SSAValue, SSAValue] = {}
+        for argument, access in zip(member.body.block.args, member.ins):
+            access = _moved(access, loops)
+            if access.buffer not in produced and access not in elements:
+                ins.append(access)
+                elements[access] = block.insert_arg(argument.type, len(block.args))
+            values[argument] = produced.get(access.buffer) or elements[access]
+        for op in list(member.body.ops)[:-1]:
+            block.add_op(clone := op.clone(values))
+            if isinstance(clone, kernel.IndexOp):
+                clone.index = ExtentAttr(at_loops([clone.index.data], loops)[0])
+        results = [values[value] for value in member.yielded]
+        produced[member.outs[0].buffer] = results[0]
+        if member in group.stored:
+            outs += [_moved(access, loops) for access in member.outs]
+            yielded += results
+    root = next(iter(group.members))
+    block.add_op(kernel.YieldOp.create(operands=yielded, location=root.location))
+    fused = MapOp.of(group.batch, group.core, ins, outs, Region(block))
+    fused.location = root.location
+    Rewriter.insert_op(fused, InsertPoint.before(root))
+    cse(fused)
+    _erase(list(group.members))
+
+
+def _erase(members: Sequence[MapOp]) -> None:
+    buffers = [member.outs[0].buffer for member in members]
+    for member in members:
+        Rewriter.erase_op(member)
+    for buffer in buffers:
+        if isinstance(buffer.owner, kernel.AllocOp) and buffer.first_use is None:
+            Rewriter.erase_op(buffer.owner)
+
+
+@dataclass(frozen=True)
+class FusePass(ModulePass):
+    """Merges each `kernel.map` into the first kernel that reads its output, where that pays.
+
+    A reduction joins readers that broadcast it along the same rows. A value that is also needed
+    later becomes one more output. Costly work is never repeated along a broadcast.
+    """
+
+    name = "kernel-fuse"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in entry_functions(op):
+            for group in _Planner(function).plan():
+                if len(group.members) > 1:
+                    _merge(group)

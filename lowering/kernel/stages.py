@@ -1,0 +1,111 @@
+"""Orders the body of a `kernel.map` into sweeps over its core loops."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import NamedTuple
+
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import kernel
+from .nest import Nest
+
+
+class Level(IntEnum):
+    """The outermost place where a value can be computed."""
+
+    FUNCTION = 0
+    ITEM = 1
+    STRIP = 2
+    """Inside a vectorised batch loop."""
+    SWEEP = 3
+
+
+class Variation(NamedTuple):
+    level: Level
+    is_vector: bool
+    stage: int
+    """How many sweeps must finish first."""
+
+
+class Sweep(NamedTuple):
+    reductions: list[kernel.ReduceOp]
+    checks: list[kernel.CheckOp]
+    outputs: list[int]
+
+
+class Stages:
+    def __init__(self, op: kernel.MapOp, nest: Nest) -> None:
+        self.op, self.nest = op, nest
+        self.ops = list(op.body.ops)[:-1]
+        self.row_level = Level.STRIP if nest.lanes_are_rows else Level.ITEM
+        indices = [o.result for o in self.ops if isinstance(o, kernel.IndexOp)]
+        self.stream_of: dict[SSAValue, int] = {
+            **{argument: number for number, argument in enumerate(op.body.block.args)},
+            **{value: number for number, value in enumerate(indices, len(op.operands))},
+        }
+        self.variations = {value: self.of_stream(n) for value, n in self.stream_of.items()}
+        for nested in self.ops:
+            for result in nested.results:
+                self.variations.setdefault(result, self._of_op(nested))
+        self.sweeps = self._sweeps()
+
+    def of_stream(self, number: int) -> Variation:
+        strides = self.nest.streams[number].strides
+        is_vector = strides[self.nest.lane_loop] != 0
+        if any(stride != 0 for stride in strides[self.nest.batch :]):
+            return Variation(Level.SWEEP, is_vector, 0)
+        return Variation(Level.STRIP if is_vector else Level.ITEM, is_vector, 0)
+
+    def _of_op(self, op: Operation) -> Variation:
+        operands = [Variation(Level.FUNCTION, False, 0), *(self.variations[v] for v in op.operands)]
+        variation = Variation(*map(max, zip(*operands)))
+        if isinstance(op, kernel.ReduceOp):
+            return Variation(self.row_level, self.nest.lanes_are_rows, variation.stage + 1)
+        return variation
+
+    def output_stream(self, output: int) -> int:
+        return self.op.input_count.data + output
+
+    def _sweeps(self) -> list[Sweep]:
+        """One sweep per stage, the last for the outputs, and then what is left for each row."""
+        stages = max((variation.stage for variation in self.variations.values()), default=0)
+        sweeps = [Sweep([], [], []) for _ in range(stages + 2)]
+        for op in self.ops:
+            variation = self.variations[op.operands[0]] if op.operands else None
+            if variation is not None and isinstance(op, kernel.ReduceOp):
+                sweeps[variation.stage].reductions.append(op)
+            elif variation is not None and isinstance(op, kernel.CheckOp):
+                sweeps[variation.stage if variation.level is Level.SWEEP else -1].checks.append(op)
+        for output in range(len(self.op.yielded)):
+            level = self.of_stream(self.output_stream(output)).level
+            sweeps[-2 if level is Level.SWEEP else -1].outputs.append(output)
+        return sweeps
+
+    def wanted(self, sweep: Sweep) -> list[SSAValue]:
+        roots = [op.inputs[0] for op in (*sweep.reductions, *sweep.checks)]
+        return roots + [self.op.yielded[output] for output in sweep.outputs]
+
+    def needs(self, wanted: Iterable[SSAValue], known: Iterable[SSAValue] = ()) -> set[SSAValue]:
+        """What the wanted values are computed from, back to reductions and known values."""
+        needed, stop = set(wanted), set(known)
+        for op in reversed(self.ops):
+            live = any(result in needed and result not in stop for result in op.results)
+            if live and not isinstance(op, kernel.ReduceOp):
+                needed.update(op.operands)
+        return needed
+
+    def stash(self) -> tuple[SSAValue, int, int] | None:
+        """A costly value that two sweeps need, the first of them, and an output to keep it in."""
+        last = self.sweeps[-2]
+        if self.nest.in_place or not last.outputs:
+            return None
+        needs = [self.needs(self.wanted(sweep)) for sweep in self.sweeps[:-1]]
+        for op in reversed(self.ops):
+            if not op.name.startswith("math.") or op.name == "math.absf":
+                continue
+            value = op.results[0]
+            users = [number for number, needed in enumerate(needs) if value in needed]
+            fitting = [n for n in last.outputs if self.op.yielded[n].type == value.type]
+            if len(users) > 1 and fitting and self.variations[value][:2] == (Level.SWEEP, True):
+                return value, users[0], fitting[0]
+        return None

@@ -1,0 +1,87 @@
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from ...dialects import kernel
+from ...dialects.building import refuse
+from ...dialects.dtypes import IR_NAMES
+from ...dialects.errors import CompileError
+from ...dialects.scalar_builder import OPS
+from ..rewriting import apply_patterns, entry_functions
+from .emit import Emitter
+from .host import host_vector_bits
+from .nest import plan_nest
+from .tasks import Outliner, Sizes
+
+_SCALARS = {kernel.scalar_type(dtype) for dtype in IR_NAMES}
+# A zero divisor would end the process, even in a lane beyond the tail.
+_TRAPPING = ("divsi", "divui", "remsi", "remui")
+
+
+def _body_key(op: kernel.MapOp) -> Hashable:
+    """What the body computes. Raises CompileError for an op that cannot be vectorised."""
+    numbers: dict[SSAValue, int] = {arg: n for n, arg in enumerate(op.body.block.args)}
+    steps: list[Hashable] = [op.body.block.arg_types]
+    for nested in op.body.ops:
+        known = nested.name in OPS and not nested.name.endswith(_TRAPPING)
+        if not (known or isinstance(nested, kernel.BodyOp)) or len(nested.results) > 1:
+            raise refuse(nested, f"{nested.name} is not supported in the body of a kernel")
+        if not _SCALARS.issuperset(nested.result_types):
+            raise refuse(nested, f"the body of a kernel cannot use type {nested.result_types[0]}")
+        properties = () if isinstance(nested, kernel.IndexOp) else tuple(nested.properties.items())
+        place = nested.location if isinstance(nested, kernel.CheckOp) else None
+        operands = tuple(numbers[operand] for operand in nested.operands)
+        steps.append((nested.name, operands, properties, nested.result_types, place))
+        numbers |= {result: len(numbers) for result in nested.results}
+    return tuple(steps)
+
+
+@dataclass
+class VectorizeMap(RewritePattern):
+    outliner: Outliner
+    vector_bits: int
+    fastmath: bool
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if not isinstance(op, kernel.MapOp):
+            return
+        if 0 in op.batch.data:
+            rewriter.erase(op)
+            return
+        sizes = Sizes()
+        nest, items, work = plan_nest(op, self.vector_bits, sizes)
+        self.outliner.replace(
+            op,
+            rewriter,
+            (nest, _body_key(op)),
+            sizes,
+            items,
+            work,
+            lambda task: Emitter(op, nest, self.fastmath, task).emit(),
+        )
+
+
+@dataclass(frozen=True)
+class VectorizePass(ModulePass):
+    """Replaces each `kernel.map` by the launch of explicit vector loops with masked tails.
+
+    Equal kernels share one function. Accesses that are not provably in bounds get run-time checks.
+    """
+
+    name = "kernel-vectorize"
+
+    bits: int | None = None
+    """The width of a vector. The default is the host's."""
+    fastmath: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if self.bits not in (None, 128, 256, 512):
+            raise CompileError(f"{self.name} takes bits=128, 256 or 512, not {self.bits}")
+        pattern = VectorizeMap(Outliner(op), self.bits or host_vector_bits(), self.fastmath)
+        for function in entry_functions(op):
+            apply_patterns(function, pattern)

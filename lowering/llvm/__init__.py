@@ -1,0 +1,1 @@
+"""The lowerings to the `llvm` dialect."""

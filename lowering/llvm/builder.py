@@ -1,0 +1,140 @@
+"""Builds `llvm` functions."""
+
+from collections.abc import Iterable, Sequence
+
+from xdsl.builder import Builder
+from xdsl.dialects import builtin, llvm
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ...dialects.building import OpBuilder
+from ...dialects.scalar_builder import number_attr
+from ...dialects.simd import lanes_of
+
+POINTER = llvm.LLVMPointerType()
+STATUS = builtin.i32
+WORD = builtin.i64
+
+
+class Declarations:
+    """The module's `llvm.func` symbols. A function that is called but absent gets declared."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.module = module
+        self.names = {op.sym_name.data for op in module.ops if isinstance(op, llvm.FuncOp)}
+
+    def promise(self, names: Iterable[str]) -> None:
+        """Let these functions be called before they are added."""
+        self.names.update(names)
+
+    def add(self, function: llvm.FuncOp) -> None:
+        self.names.add(function.sym_name.data)
+        self.module.body.block.add_op(function)
+
+    def declare(self, name: str, inputs: Sequence[Attribute], output: Attribute | None) -> None:
+        if name not in self.names:
+            type_ = llvm.LLVMFunctionType(inputs, output)
+            self.add(llvm.FuncOp(name, type_, llvm.LinkageAttr("external")))
+
+
+class FunctionBuilder(OpBuilder):
+    """Appends blocks in an order in which each follows its dominators."""
+
+    def __init__(
+        self,
+        declarations: Declarations,
+        name: str,
+        inputs: Sequence[Attribute],
+        output: Attribute | None,
+        location: LocationAttr,
+        linkage: str = "internal",
+    ) -> None:
+        """The function takes the context before `inputs`."""
+        self.declarations = declarations
+        self.entry = self.block = Block(arg_types=[POINTER, *inputs])
+        super().__init__(self.entry, location)
+        type_ = llvm.LLVMFunctionType(self.entry.arg_types, output)
+        self.function = llvm.FuncOp(name, type_, llvm.LinkageAttr(linkage), body=Region(self.entry))
+        self.function.location = location
+        self.context, *self.arguments = self.entry.args
+        self.context.name_hint = "context"
+        self._constants: dict[tuple[Attribute, Attribute], SSAValue] = {}
+        self._exit: Block | None = None
+        declarations.add(self.function)
+
+    def mark(self, attribute: str) -> None:
+        self.function.attributes[attribute] = builtin.UnitAttr()
+
+    def enter(self, block: Block) -> None:
+        self.function.body.add_block(block)
+        self.block, self.builder = block, Builder(InsertPoint.at_end(block))
+
+    def jump(self, block: Block, arguments: Sequence[SSAValue] = ()) -> None:
+        self.insert(llvm.BrOp(block, *arguments))
+
+    def branch(self, condition: SSAValue, taken: Block, other: Block) -> None:
+        self.insert(llvm.CondBrOp(condition, taken, (), other, ()))
+
+    def return_unless(self, condition: SSAValue, status: SSAValue) -> None:
+        self._exit = self._exit or Block(arg_types=[STATUS])
+        following = Block()
+        self.insert(llvm.CondBrOp(condition, following, (), self._exit, [status]))
+        self.enter(following)
+
+    def return_if_failed(self, status: SSAValue) -> None:
+        self.return_unless(self.compare("eq", status, self.number(0, STATUS)), status)
+
+    def succeed(self) -> None:
+        self.insert(llvm.ReturnOp(self.number(0, STATUS)))
+
+    def finish(self) -> None:
+        if self._exit is not None:
+            self.enter(self._exit)
+            self.insert(llvm.ReturnOp(self._exit.args[0]))
+
+    def attribute(self, value: Attribute, type_: Attribute) -> SSAValue:
+        if (value, type_) not in self._constants:
+            op = llvm.ConstantOp.create(
+                result_types=[type_], properties={"value": value}, location=self.location
+            )
+            self.builder.insert(op, InsertPoint.at_start(self.entry))
+            self._constants[value, type_] = op.result
+        return self._constants[value, type_]
+
+    def number(self, value: float, type_: Attribute = WORD) -> SSAValue:
+        return self.attribute(number_attr(value, type_), type_)
+
+    def binary(self, op: type[Operation], left: SSAValue, right: SSAValue) -> SSAValue:
+        return self.value(op, (left, right), left.type)
+
+    def compare(self, predicate: str, left: SSAValue, right: SSAValue) -> SSAValue:
+        flag = builtin.IntegerAttr(llvm.ICmpPredicateFlag(predicate).to_int(), builtin.i64)
+        return self.insert(llvm.ICmpOp(left, right, flag)).res
+
+    def splat(self, value: SSAValue, type_: Attribute) -> SSAValue:
+        lanes = lanes_of(type_)
+        assert lanes is not None and isinstance(type_, builtin.VectorType)
+        undefined = self.value(llvm.UndefOp, (), type_)
+        first = self.value(llvm.InsertElementOp, (undefined, value, self.number(0)), type_)
+        mask = builtin.DenseArrayBase.from_list(builtin.i32, [0] * lanes)
+        return self.value(llvm.ShuffleVectorOp, (first, undefined), type_, mask=mask)
+
+    def address(self, pointer: SSAValue, offset: SSAValue | int, element: Attribute) -> SSAValue:
+        if isinstance(offset, int):
+            return self.address(pointer, self.number(offset), element) if offset else pointer
+        return self.insert(llvm.GEPOp(pointer, [llvm.GEP_USE_SSA_VAL], element, [offset])).result
+
+    def word(self, pointer: SSAValue, position: int, type_: Attribute = WORD) -> SSAValue:
+        return self.insert(llvm.LoadOp(self.address(pointer, position, WORD), type_)).results[0]
+
+    def intrinsic(self, name: str, arguments: Sequence[SSAValue], *result: Attribute) -> Operation:
+        return self.insert(llvm.CallIntrinsicOp(f"llvm.{name}", arguments, result))
+
+    def call(self, name: str, *arguments: SSAValue, result: Attribute | None = None) -> Operation:
+        self.declarations.declare(name, [argument.type for argument in arguments], result)
+        return self.insert(llvm.CallOp(name, *arguments, return_type=result))
+
+    def call_checked(self, name: str, *arguments: SSAValue) -> None:
+        """Call a function of the context, and return its status if it fails."""
+        self.return_if_failed(self.call(name, self.context, *arguments, result=STATUS).results[0])

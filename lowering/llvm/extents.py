@@ -1,0 +1,68 @@
+"""Computes extents in generated code."""
+
+from functools import reduce
+
+from xdsl.dialects import llvm
+from xdsl.ir import SSAValue
+
+from ...dialects.abi import ContextWord
+from ...dialects.entry_points import symbol_position
+from ...dialects.extents import Atom, Extent, axis_number, ceildiv, product, symbol
+from ...dialects.mesh import Mesh
+from .builder import POINTER, WORD, FunctionBuilder
+
+
+class ExtentValues:
+    """Remembers what it has computed, so it serves one straight path through a function."""
+
+    def __init__(self, build: FunctionBuilder, mesh: Mesh) -> None:
+        self.build, self.mesh = build, mesh
+        self.known: dict[Extent, SSAValue] = {}
+
+    def __call__(self, extent: Extent) -> SSAValue:
+        if isinstance(extent, int):
+            return self.build.number(extent)
+        if extent not in self.known:
+            terms = [self._term(monomial, c) for monomial, c in extent.terms.items()]
+            self.known[extent] = reduce(lambda a, b: self.build.binary(llvm.AddOp, a, b), terms)
+        return self.known[extent]
+
+    def _term(self, monomial: tuple[Atom, ...], coefficient: int) -> SSAValue:
+        values = list(map(self._atom, monomial))
+        if coefficient != 1 or not values:
+            values.append(self(coefficient))
+        return reduce(lambda a, b: self.build.binary(llvm.MulOp, a, b), values)
+
+    def _atom(self, atom: Atom) -> SSAValue:
+        key = symbol(atom)
+        if key not in self.known:
+            named = isinstance(atom, str)
+            self.known[key] = self._symbol(atom) if named else self._call(atom.function, *atom.arguments)
+        return self.known[key]
+
+    def _symbol(self, name: str) -> SSAValue:
+        build, axis = self.build, axis_number(name)
+        if axis is None:
+            table = build.word(build.context, ContextWord.SYMBOLS, POINTER)
+            return build.word(table, symbol_position(build.declarations.module, name))
+        if axis >= len(self.mesh.shape):
+            raise ValueError(f"{name} is not an axis of the mesh {self.mesh.shape}")
+        rank = build.word(build.context, ContextWord.RANK)
+        major = build.binary(llvm.UDivOp, rank, self(product(self.mesh.shape[axis + 1 :])))
+        return build.binary(llvm.URemOp, major, self(self.mesh.shape[axis]))
+
+    def _extreme(self, function: str, left: SSAValue, right: SSAValue) -> SSAValue:
+        return self.build.intrinsic(f"s{function}.i64", (left, right), WORD).results[0]
+
+    def _call(self, function: str, size: Extent, *rest: Extent) -> SSAValue:
+        build = self.build
+        if function in ("min", "max"):
+            return self._extreme(function, self(size), self(rest[0]))
+        if function == "ceildiv":
+            return build.binary(llvm.SDivOp, self(size + rest[0] - 1), self(rest[0]))
+        count, index = rest
+        step = ceildiv(size, count)
+        begin = self._extreme("min", self(step * index), self(size))
+        if function == "start":
+            return begin
+        return self._extreme("min", self(step), build.binary(llvm.SubOp, self(size), begin))

@@ -1,0 +1,98 @@
+"""Named pipelines. Each takes a module at any higher level and lowers it the rest of the way."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass, PassPipeline
+
+from .chunk.legalize import LegalizePass
+from .chunk.prove import ProvePass
+from .coll.to_chunk import ConvertToChunkPass
+from .coll.to_kernel import ConvertToKernelPass
+from .dist.partition import PartitionPass
+from .dist.propagate import PropagatePass
+from .kernel.blas import OutlineMatmulPass
+from .kernel.buffers import AssignBuffersPass
+from .kernel.expand_math import ExpandMathPass
+from .kernel.fuse import FusePass
+from .kernel.vectorize import VectorizePass
+from .llvm.from_chunk import ConvertChunkPass
+from .llvm.from_kernel import ConvertKernelPass
+from .trace.canonicalize import CanonicalizePass
+from .trace.decompose import DecomposePass
+
+LEVELS = ("trace", "dist", "coll", "kernel", "chunk", "llvm")
+
+
+def steps(level: str, fastmath: bool = False) -> tuple[ModulePass, ...]:
+    """The passes that lead to a level from the one before it."""
+    return {
+        "trace": (),
+        "dist": (DecomposePass(), CanonicalizePass(), PropagatePass()),
+        "coll": (PartitionPass(), CanonicalizePass()),
+        "kernel": (ConvertToKernelPass(), FusePass()),
+        "chunk": (ConvertToChunkPass(),),
+        "llvm": (
+            AssignBuffersPass(),
+            OutlineMatmulPass(),
+            VectorizePass(fastmath=fastmath),
+            ExpandMathPass(),
+            ConvertChunkPass(),
+            ConvertKernelPass(),
+        ),
+    }[level]
+
+
+@dataclass(frozen=True)
+class Pipeline(ModulePass):
+    fastmath: bool = False
+
+    def passes(self) -> tuple[ModulePass, ...]:
+        levels = LEVELS[: LEVELS.index(self.name.removeprefix("lower-to-")) + 1]
+        return tuple(step for level in levels for step in steps(level, self.fastmath))
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        PassPipeline(self.passes()).apply(ctx, op)
+
+
+class LowerToDist(Pipeline):
+    """Primitives only, each value with a placement."""
+
+    name = "lower-to-dist"
+
+
+class LowerToColl(Pipeline):
+    """One per-rank program with collectives."""
+
+    name = "lower-to-coll"
+
+
+class LowerToKernel(Pipeline):
+    """Fused kernels on buffers, between the collectives."""
+
+    name = "lower-to-kernel"
+
+
+class LowerToChunk(Pipeline):
+    """Kernels and chunk programs: what `-t plan` reads."""
+
+    name = "lower-to-chunk"
+
+
+class LowerToLLVM(Pipeline):
+    """The `llvm` dialect: what `-t llvm-ir` reads."""
+
+    name = "lower-to-llvm"
+
+
+PASSES: tuple[type[ModulePass], ...] = (
+    *dict.fromkeys(type(step) for step in LowerToLLVM().passes()),
+    ProvePass,
+    LegalizePass,
+    LowerToDist,
+    LowerToColl,
+    LowerToKernel,
+    LowerToChunk,
+    LowerToLLVM,
+)

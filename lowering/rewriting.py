@@ -1,0 +1,69 @@
+"""What the passes share: running patterns, finding functions and naming symbols."""
+
+from collections.abc import Iterable, Iterator
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import (
+    GreedyRewritePatternApplier,
+    PatternRewriter,
+    PatternRewriteWalker,
+    RewritePattern,
+)
+
+from ..dialects.building import refuse
+from ..dialects.shaped import BufferType, is_shaped
+
+
+def apply_patterns(scope: Operation, *patterns: RewritePattern, repeat: bool = False) -> None:
+    """Rewrite the ops inside `scope`, once each or until nothing changes."""
+    applier = GreedyRewritePatternApplier(list(patterns), dce_enabled=repeat)
+    PatternRewriteWalker(applier, apply_recursively=repeat).rewrite_region(scope.regions[0])
+
+
+def replace_with(rewriter: PatternRewriter, op: Operation, value: SSAValue) -> None:
+    rewriter.replace(op, (), (value,))
+
+
+def entry_functions(module: ModuleOp) -> Iterator[func.FuncOp]:
+    """The functions on tensors or buffers, as opposed to the task functions below them."""
+    for op in list(module.ops):
+        if not isinstance(op, func.FuncOp) or op.is_declaration:
+            continue
+        if all(map(is_shaped, (*op.function_type.inputs, *op.function_type.outputs))):
+            if len(op.body.blocks) > 1:
+                raise refuse(op, "a function on tensors or buffers must have one block")
+            yield op
+
+
+def uses_buffers(function: func.FuncOp) -> bool:
+    types = [*function.function_type.inputs, *function.function_type.outputs]
+    types += [type_ for op in function.body.ops for type_ in op.result_types]
+    return any(isinstance(type_, BufferType) for type_ in types)
+
+
+def tensor_functions(module: ModuleOp) -> Iterator[func.FuncOp]:
+    return (function for function in entry_functions(module) if not uses_buffers(function))
+
+
+def unexpected(op: Operation, pass_name: str, remedy: str | None = None) -> Exception:
+    advice = "" if remedy is None else f"; run {remedy} first"
+    return refuse(op, f"{pass_name} cannot handle {op.name}{advice}")
+
+
+class SymbolNames:
+    """Hands out names that no symbol of the module has."""
+
+    def __init__(self, ops: Iterable[Operation]) -> None:
+        names = (op.get_attr_or_prop("sym_name") for op in ops)
+        self.taken = {name.data for name in names if isinstance(name, StringAttr)}
+        self.counts: dict[str, int] = {}
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self.taken:
+            self.counts[stem] = self.counts.get(stem, 0) + 1
+            name = f"{stem}_{self.counts[stem]}"
+        self.taken.add(name)
+        return name

@@ -1,0 +1,155 @@
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.transforms.common_subexpression_elimination import cse
+
+from ...dialects import factors, trace
+from ...dialects.literal import LiteralAttr
+from ...dialects.shaped import DistTensorType, dtype_of, shape_of
+from ...dialects.syntax import NumbersAttr
+from ...dialects.trace_builder import TraceBuilder
+from ..rewriting import apply_patterns, replace_with, tensor_functions
+
+
+def _splat(value: SSAValue) -> NDArray[Any] | None:
+    op = value.owner
+    return op.array() if isinstance(op, trace.ConstantOp) and op.value.is_splat else None
+
+
+def _is_exactly(value: SSAValue, number: float) -> bool:
+    splat = _splat(value)
+    return splat is not None and splat.tobytes() == np.asarray(number).astype(splat.dtype).tobytes()
+
+
+def _is_placed(op: Operation) -> bool:
+    return any(isinstance(t, DistTensorType) for t in (*op.operand_types, *op.result_types))
+
+
+class Simplify(RewritePattern):
+    """A pattern that gives a simpler value for a trace op, or None."""
+
+    def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
+        raise NotImplementedError
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op, trace.TraceOp) and not isinstance(op.result.type, DistTensorType):
+            value = self.simplify(op, TraceBuilder(rewriter, op.location))
+            if value is not None:
+                replace_with(rewriter, op, value)
+
+
+class DropIdentity(Simplify):
+    """An op that gives back its operand, bit for bit."""
+
+    def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
+        same = None
+        match op:
+            case trace.ReshapeOp() | trace.BroadcastOp() | trace.CastOp():
+                same = op.inputs[0]
+            case trace.TransposeOp() | trace.SliceOp():
+                rule = op.rule()
+                same = op.inputs[0] if rule.result == tuple(range(op.ndim)) else None
+            case trace.ConcatenateOp() if len(op.inputs) == 1:
+                same = op.inputs[0]
+            case trace.FunctionOp() if op.FUNCTION.name in _RIGHT_IDENTITIES:
+                identity = _RIGHT_IDENTITIES[op.FUNCTION.name]
+                left, right = op.inputs
+                if _is_exactly(right, identity):
+                    same = left
+                elif op.FUNCTION.name in ("add", "multiply") and _is_exactly(left, identity):
+                    same = right
+            case _:
+                pass
+        return same if same is not None and same.type == op.result.type else None
+
+
+# Adding 0.0 would turn -0.0 into 0.0.
+_RIGHT_IDENTITIES = {"add": -0.0, "subtract": 0.0, "multiply": 1.0, "divide": 1.0, "power": 1.0}
+
+
+class MergeChain(Simplify):
+    """Two reshapes, broadcasts or transposes in a row."""
+
+    def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
+        inner = op.inputs[0].owner if op.inputs else None
+        if not isinstance(inner, type(op)) or isinstance(inner.result.type, DistTensorType):
+            return None
+        if isinstance(op, trace.ReshapeOp | trace.BroadcastOp):
+            return build.value(type(op), inner.inputs, op.result.type)
+        if isinstance(op, trace.TransposeOp) and isinstance(inner, trace.TransposeOp):
+            order = tuple(inner.permutation.data[dim] for dim in op.permutation.data)
+            return build.infer(trace.TransposeOp, *inner.inputs, permutation=NumbersAttr(order))
+        return None
+
+
+class AbsorbBroadcast(Simplify):
+    """A broadcast that the elementwise op after it would do anyway."""
+
+    def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
+        if not isinstance(op, trace.ElementwiseOp):
+            return None
+        for position, operand in enumerate(op.inputs):
+            if isinstance(operand.owner, trace.BroadcastOp) and not _is_placed(operand.owner):
+                operands = [*op.inputs[:position], *operand.owner.inputs, *op.inputs[position + 1 :]]
+                shapes = [shape_of(value) for value in operands]
+                if factors.elementwise(shapes).result_shape(shapes) == shape_of(op.result):
+                    return build.value(type(op), operands, op.result.type)
+        return None
+
+
+class CastConstant(Simplify):
+    def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
+        if not isinstance(op, trace.CastOp) or (splat := _splat(op.inputs[0])) is None:
+            return None
+        with np.errstate(all="ignore"):
+            value = LiteralAttr.of(splat.astype(dtype_of(op.result)))
+        return build.value(trace.ConstantOp, (), op.result.type, value=value)
+
+
+class ReduceStrength(Simplify):
+    """Small whole powers become products, and division by a power of two a multiplication."""
+
+    def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
+        if not isinstance(op, trace.FunctionOp) or op.FUNCTION.name not in ("power", "divide"):
+            return None
+        x, splat = op.inputs[0], _splat(op.inputs[1])
+        if splat is None or shape_of(x) != shape_of(op.result):
+            return None
+        number = float(splat)
+        if op.FUNCTION.name == "divide":
+            mantissa, exponent = math.frexp(number)
+            if abs(mantissa) != 0.5 or abs(exponent) > 100:
+                return None
+            return build.apply("multiply", x, build.constant(splat.dtype.type(1 / number)))
+        if number == -1:
+            return build.apply("divide", build.constant(splat.dtype.type(1)), x)
+        if number not in (2, 3, 4):
+            return None
+        square = build.apply("multiply", x, x)
+        if number == 2:
+            return square
+        return build.apply("multiply", square, x if number == 3 else square)
+
+
+@dataclass(frozen=True)
+class CanonicalizePass(ModulePass):
+    """Simplifies trace ops, shares equal ones and drops unused ones.
+
+    No rewrite changes a NaN, an infinity or the sign of a zero.
+    """
+
+    name = "trace-canonicalize"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        patterns = (DropIdentity(), MergeChain(), AbsorbBroadcast(), CastConstant(), ReduceStrength())
+        for function in tensor_functions(op):
+            apply_patterns(function, *patterns, repeat=True)
+            cse(function)
