@@ -37,3 +37,8 @@ class CompileError(Exception):
 
     def __str__(self) -> str:
         return describe(self.message, self.location)
+
+
+def fault(kind: type[Exception], message: str, location: Location | None) -> Exception:
+    """The exception that NumPy would raise, carrying the place of the op that caused it."""
+    return kind(CompileError(message, location))

@@ -1,0 +1,1 @@
+"""Runs what the targets emit. Only `compiler` imports xDSL."""

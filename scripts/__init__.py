@@ -1,0 +1,1 @@
+"""The commands `mw-opt` and `mw-run`."""

@@ -1,0 +1,1 @@
+"""IR out: LLVM IR, JSON plans and the NumPy interpreter. `shards` does not import xDSL."""

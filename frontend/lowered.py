@@ -1,0 +1,63 @@
+"""A call as IR, at every level."""
+
+from collections.abc import Sequence
+from io import StringIO
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import PassPipeline
+from xdsl.printer import Printer
+
+from ..dialects.mesh import SINGLE
+from ..lowering.coll import cost
+from ..lowering.pipelines import LEVELS, steps
+from ..lowering.rewriting import entry_functions
+from ..targets.llvm_ir import to_llvm_ir
+from ..targets.plan import to_plans
+from .build_ir import build_module
+from .generalize import Pattern, Sample
+from .programs import needed_nodes
+from .segment import Segment, Structure
+
+
+class Lowered:
+    """Made by `f.lower(...)`. Each level is lowered when it is first asked for.
+
+    `@main` takes the array arguments in order, and then any plain arrays that the call captured.
+    """
+
+    def __init__(self, structure: Structure, segment: Segment, arguments: Sequence[int]) -> None:
+        pattern, kept = Pattern.covering([Sample.of(segment)]), needed_nodes(structure)
+        self._mesh, self._fastmath = structure.mesh or SINGLE, structure.fastmath
+        self._modules = [build_module(structure, pattern, kept | {*arguments}, segment.input_names)]
+
+    def _module(self, level: str) -> ModuleOp:
+        if level not in LEVELS:
+            raise ValueError(f"there is no level {level!r}; the levels are {', '.join(LEVELS)}")
+        for following in LEVELS[len(self._modules) : LEVELS.index(level) + 1]:
+            module = self._modules[-1].clone()
+            PassPipeline(steps(following, self._fastmath)).apply(Context(), module)
+            self._modules.append(module)
+        return self._modules[LEVELS.index(level)]
+
+    def ir(self, level: str, *, locations: bool = False) -> str:
+        """Text that `mw-opt` reads: "trace", "dist", "coll", "kernel", "chunk" or "llvm"."""
+        text = StringIO()
+        Printer(text, print_debuginfo=locations).print_op(self._module(level))
+        return text.getvalue() + "\n"
+
+    def llvm_ir(self) -> str:
+        return to_llvm_ir(self._module("llvm"))
+
+    def plans(self) -> list[dict[str, Any]]:
+        """A proved MSCCL++ plan for each distinct collective, ready for `json.dump`."""
+        return to_plans(self._module("chunk"))
+
+    def traffic(self) -> list[int]:
+        """The bytes that each rank receives, under bandwidth-optimal algorithms."""
+        return cost.traffic(next(entry_functions(self._module("coll"))), self._mesh, {})
+
+    def flops(self) -> list[int]:
+        """The matrix-product operations of each rank."""
+        return cost.flops(next(entry_functions(self._module("coll"))), self._mesh, {})

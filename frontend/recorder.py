@@ -1,0 +1,265 @@
+"""Records the array operations of one call, and runs them a segment at a time."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..dialects.dtypes import IR_NAMES, DType
+from ..dialects.errors import CompileError
+from ..dialects.mesh import Mesh, Placement
+from ..runtime.sharded import ShardedArray
+from ..targets.shards import Array
+from .locations import user_location
+from .programs import Programs
+from .segment import Properties, Segment, Structure
+from .traced import Alias, Traced, Unsupported, View, owner_of
+
+MAX_STEPS = 8192
+
+_active = threading.local()
+
+
+def active_recorder() -> Recorder | None:
+    return getattr(_active, "recorder", None)
+
+
+def _same_bits(left: Array, right: Array) -> bool:
+    word = np.dtype(f"u{left.itemsize}")
+    return np.array_equal(left.view(word), right.view(word))
+
+
+def _is_frozen(array: Array) -> bool:
+    owner = owner_of(array)
+    return owner.base is None and not (array.flags.writeable or owner.flags.writeable)
+
+
+class Recorder:
+    def __init__(
+        self,
+        array_type: type[Traced],
+        programs: Programs,
+        mesh: Mesh | None,
+        fastmath: bool,
+        forbids_cuts: str | None,
+    ) -> None:
+        """`forbids_cuts` names the option that needs the call to be one segment, if any does."""
+        self.array_type, self.programs, self.mesh = array_type, programs, mesh
+        self.fastmath, self.forbids_cuts = fastmath, forbids_cuts
+        self.segment = Segment()
+        self._pending: list[weakref.ref[Traced]] = []
+        self._reshapes: list[weakref.ref[Traced]] = []
+        self._snapshots: dict[Any, Traced] = {}
+        # Memory that plain NumPy code can write at any time, unseen.
+        self._exposed: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        _active.recorder = self
+        try:
+            yield
+        finally:
+            _active.recorder = None
+
+    def holding(self, data: Array | ShardedArray, placement: Placement | None = None) -> Traced:
+        value = self.array_type(self, data.shape, data.dtype)
+        value._data, value._placement = data, placement
+        return value
+
+    def constant(self, number: Any, dtype: DType) -> Traced:
+        value = self.holding(np.array(number, dtype))
+        value._is_constant = True
+        return value
+
+    def lift(self, operand: Any) -> Traced:
+        """Any operand as a value of this recorder. Plain arrays are taken as they are now."""
+        if isinstance(operand, Traced):
+            if operand._recorder is self:
+                return operand
+            operand = operand._recorder.look(operand, "a value of another call")
+        if isinstance(operand, ShardedArray) and operand.mesh == self.mesh:
+            return self.holding(operand)
+        if isinstance(operand, bool | int | float | np.generic):
+            return self.constant(operand, np.asarray(operand).dtype)
+        if isinstance(operand, list | tuple | range | ShardedArray) and not _holds_traced(operand):
+            return self.holding(np.array(operand))
+        if type(operand) is not np.ndarray:
+            raise Unsupported
+        return self._snapshot(operand)
+
+    def _snapshot(self, array: Array) -> Traced:
+        if array.dtype not in IR_NAMES:
+            raise Unsupported
+        key = (array.ctypes.data, array.shape, array.strides, array.dtype)
+        known = self._snapshots.get(key)
+        if known is None or not (known._data is array or _same_bits(np.asarray(known._data), array)):
+            known = self._snapshots[key] = self.holding(array if _is_frozen(array) else array.copy())
+        return known
+
+    def record(
+        self, name: str, operands: Sequence[Traced], shape: tuple[int, ...], dtype: DType, **properties: Any
+    ) -> Traced:
+        if dtype not in IR_NAMES:
+            raise Unsupported
+        if len(self.segment.steps) >= MAX_STEPS and self.forbids_cuts is None:
+            self.flush("the longest segment")
+        nodes = tuple([self.node(operand) for operand in operands])
+        settings: Properties = tuple(properties.items())
+        node = self.segment.add(name, nodes, settings, dtype, shape, user_location())
+        return self._pend(self.array_type(self, shape, dtype), node)
+
+    def _pend(self, value: Traced, node: int) -> Traced:
+        value._segment, value._node, value._is_private = self.segment, node, True
+        self._pending.append(weakref.ref(value))
+        return value
+
+    def copy(self, value: Traced) -> Traced:
+        return self._pend(self.array_type(self, value.shape, value.dtype), self.node(value))
+
+    def assign(self, target: Traced, value: Traced) -> None:
+        """Overwrite an array by renaming, which is right only if nothing else shares it."""
+        if not target._is_private or target._live_alias() is not None:
+            raise Unsupported
+        node = self.node(value)
+        target._data = target._placement = None
+        self._pend(target, node)
+
+    def view(
+        self, name: str, parent: Traced, shape: tuple[int, ...], starts: tuple[int, ...] = (), **properties: Any
+    ) -> Traced:
+        alias = parent._live_alias() or Alias()
+        parent._alias = weakref.ref(alias)
+        value = self.array_type(self, shape, parent.dtype)
+        value._view = View(parent, name, tuple(properties.items()), starts, user_location(), alias)
+        if name == "reshape":
+            self._reshapes.append(weakref.ref(value))
+            if self._exposed and self._is_exposed(parent._unwind()[0]):
+                self._in_memory(value)
+        return value
+
+    def _is_exposed(self, value: Traced) -> bool:
+        return type(value._data) is np.ndarray and id(owner_of(value._data)) in self._exposed
+
+    def node(self, value: Traced) -> int:
+        segment = self.segment
+        if value._segment is segment:
+            return value._node
+        root, views = value._unwind(segment)
+        stable = not (self._exposed and self._is_exposed(root))
+        if root._segment is segment:
+            node = root._node
+        elif stable:
+            node = root._node = self._enter(root)
+            root._segment = segment
+        else:
+            node = self.node(self._snapshot(np.asarray(root._data)))
+        for view in views:
+            assert view._view is not None
+            _, name, properties, starts, location, _ = view._view
+            node = segment.add(name, (node,), properties, view.dtype, view.shape, location)
+            segment.numbers += starts
+            if stable:
+                view._segment, view._node = segment, node
+        return node
+
+    def _enter(self, value: Traced) -> int:
+        segment, data = self.segment, value._data
+        assert data is not None
+        if value.dtype not in IR_NAMES:
+            raise Unsupported
+        if value._is_constant:
+            segment.scalars.append(data[()])
+            return segment.add("constant", (), (), value.dtype, (), user_location())
+        held = data._placement if isinstance(data, ShardedArray) else None
+        segment.inputs.append(data)
+        segment.input_names.append(value._name)
+        stated = (("placement", held or value._placement),)
+        node = segment.add("input", (), stated, value.dtype, value.shape, None)
+        if held is not None and value._placement not in (None, held):
+            stated = (("placement", value._placement),)
+            return segment.add("redistribute", (node,), stated, value.dtype, value.shape, user_location())
+        return node
+
+    def structure(self, outputs: Sequence[Traced]) -> Structure:
+        nodes = tuple([self.node(value) for value in outputs])
+        return Structure(tuple(self.segment.steps), nodes, self.mesh, self.fastmath)
+
+    def refuse_cut(self, reason: str) -> None:
+        if self.forbids_cuts is not None and active_recorder() is self:
+            message = f"{reason} cannot be compiled, and {self.forbids_cuts} needs the whole call to be"
+            raise CompileError(message, user_location())
+
+    def flush(self, reason: str | None) -> None:
+        """Compute the values that are still referenced. No reason means the end of the call."""
+        live = {id(value): value for ref in self._pending if (value := ref()) is not None}
+        if live:
+            outputs = list(live.values())
+            results = self.programs.run(self.structure(outputs), self.segment)
+            for value, result in zip(outputs, results):
+                value._data, value._segment = result, None
+            if reason is not None:
+                self.programs.stats._flushes[reason, user_location()] += 1
+        # Values that outlive the segment must not keep its inputs alive.
+        self.segment.inputs.clear()
+        self.segment, self._pending, self._snapshots = Segment(), [], {}
+
+    def look(self, value: Traced, reason: str) -> Array:
+        """The elements, for reading at once. A sharded value stays on its ranks."""
+        self.refuse_cut(reason)
+        root, views = value._unwind()
+        if root._data is None:
+            self.flush(reason)
+        array = np.asarray(root._data)
+        for view in views:
+            assert view._view is not None
+            array = view._view.of(array, view.shape)
+        return array
+
+    def hand_over(self, values: Sequence[Traced], reason: str) -> list[Array]:
+        """The arrays' own memory, for NumPy to read or write."""
+        self.refuse_cut(reason)
+        self.flush(reason)
+        arrays = [self._in_memory(value) for value in values]
+        # Some reshapes are copies, and must be made before a write can come between.
+        reshapes = [value for ref in self._reshapes if (value := ref()) is not None]
+        self._reshapes = []
+        for value in reshapes:
+            if isinstance(value._unwind()[0]._data, ShardedArray):
+                self._reshapes.append(weakref.ref(value))
+            else:
+                self._in_memory(value)
+        return arrays
+
+    def _in_memory(self, value: Traced) -> Array:
+        root, views = value._unwind()
+        if isinstance(sharded := root._data, ShardedArray):
+            root._data, root._placement = np.asarray(sharded), root._placement or sharded._placement
+            # A write to a gathered argument would never reach the caller's shards.
+            root._data.flags.writeable = root._is_private
+        root._is_private = False
+        array = np.asarray(root._data)
+        for view in views:
+            assert view._view is not None
+            array = view._data = view._view.of(array, view.shape)
+        return array
+
+    def expose(self, array: Array) -> None:
+        owner = owner_of(array)
+        self._exposed[id(owner)] = owner
+
+    def result(self, value: Traced) -> Any:
+        """What the caller gets for a value, once the call is over."""
+        if isinstance(value._data, ShardedArray):
+            return value._data
+        array = self._in_memory(value)
+        return array[()] if value._is_scalar else array
+
+
+def _holds_traced(operand: Any) -> bool:
+    nested = isinstance(operand, list | tuple)
+    return any(map(_holds_traced, operand)) if nested else isinstance(operand, Traced)

@@ -1,0 +1,63 @@
+"""What the recorder writes down: light tuples, with the numbers kept apart from the structure."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..dialects.dtypes import DType
+from ..dialects.errors import Location
+from ..dialects.mesh import Mesh
+from ..runtime.sharded import ShardedArray
+from ..targets.shards import Array
+
+Properties = tuple[tuple[str, Any], ...]
+
+
+class Step(NamedTuple):
+    """An op of the `trace` or `dist` dialect, or an `input`."""
+
+    name: str
+    operands: tuple[int, ...]
+    properties: Properties
+    dtype: DType
+    shape: tuple[int | None, ...]
+    """0 and 1 decide broadcasting, so they are structure. None takes the next of `numbers`."""
+    location: Location | None
+
+
+class Structure(NamedTuple):
+    """The cache key: all that calls of different sizes have in common."""
+
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+    mesh: Mesh | None
+    fastmath: bool
+
+
+@dataclass
+class Segment:
+    """The ops between two cuts of a call. A node is a position in `steps`."""
+
+    steps: list[Step] = field(default_factory=list[Step])
+    numbers: list[int] = field(default_factory=list[int])
+    """Each step's extents, and then a slice's starts."""
+    scalars: list[np.generic] = field(default_factory=list[np.generic])
+    """The value of each `constant` step."""
+    inputs: list[Array | ShardedArray] = field(default_factory=list[Array | ShardedArray])
+    """The value of each `input` step."""
+    input_names: list[str | None] = field(default_factory=list[str | None])
+
+    def add(
+        self,
+        name: str,
+        operands: tuple[int, ...],
+        properties: Properties,
+        dtype: DType,
+        shape: tuple[int, ...],
+        location: Location | None,
+    ) -> int:
+        self.numbers += [extent for extent in shape if extent > 1]
+        pattern = tuple([None if extent > 1 else extent for extent in shape])
+        self.steps.append(Step(name, operands, properties, dtype, pattern, location))
+        return len(self.steps) - 1

@@ -1,0 +1,88 @@
+"""Nested dicts, lists and tuples of arguments and results, and placements nested like them."""
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import Any
+
+Leaf = Callable[[Any, Any, str], Any]
+"""Takes a leaf, its placement text or None, and its path."""
+
+
+def _items(node: Any) -> list[tuple[Any, Any]] | None:
+    kind = type(node)
+    if issubclass(kind, dict):
+        return list(node.items())
+    is_sequence = kind in (list, tuple) or (issubclass(kind, tuple) and hasattr(kind, "_make"))
+    return list(enumerate(node)) if is_sequence else None
+
+
+def _rebuilt(node: Any, children: list[Any]) -> Any:
+    if not isinstance(node, dict):
+        return getattr(node, "_make", type(node))(children)
+    result = copy.copy(node)
+    for key, child in zip(node, children):
+        result[key] = child
+    return result
+
+
+def _placements_for(node: Any, keys: list[Any], placements: Any, path: str) -> Iterable[Any]:
+    if placements is None or isinstance(placements, str):
+        return [placements] * len(keys)
+    if isinstance(node, dict) and isinstance(placements, dict):
+        if unknown := [key for key in placements if key not in node]:
+            raise ValueError(f"{path} has no key {unknown[0]!r}, but its placements do")
+        return map(placements.get, keys)
+    if isinstance(node, dict) or not isinstance(placements, list | tuple):
+        raise ValueError(
+            f"{path} is a {type(node).__name__}, but its placements are a {type(placements).__name__}"
+        )
+    if len(placements) != len(keys):
+        raise ValueError(f"{path} has {len(keys)} entries, but {len(placements)} placements")
+    return placements
+
+
+class TreeMap:
+    """Maps leaves. A container whose leaves are all unchanged is passed on as it is."""
+
+    def __init__(self, leaf: Leaf) -> None:
+        self.leaf = leaf
+        self.mutable: dict[int, tuple[Any, Any, list[tuple[Any, Any]]]] = {}
+        """By the id of each mapped list or dict: it, its original, and its items when mapped."""
+
+    def __call__(self, node: Any, placements: Any = None, path: str = "") -> Any:
+        items = _items(node)
+        if items is None:
+            if placements is not None and not isinstance(placements, str):
+                raise ValueError(f"{path} is one value, but its placements are {placements!r}")
+            return self.leaf(node, placements, path)
+        nested = _placements_for(node, [key for key, _ in items], placements, path)
+        children = [self(child, p, f"{path}[{key!r}]") for (key, child), p in zip(items, nested)]
+        same = all(new is old for new, (_, old) in zip(children, items))
+        mapped = node if same else _rebuilt(node, children)
+        if not isinstance(node, tuple):
+            self.mutable[id(mapped)] = (mapped, node, [(k, c) for (k, _), c in zip(items, children)])
+        return mapped
+
+    def write_back(self, restore: Callable[[Any], Any]) -> None:
+        """Repeat on the originals whatever has since been done to the mapped lists and dicts."""
+
+        def restored(node: Any) -> Any:
+            if id(node) in self.mutable:
+                return self.mutable[id(node)][1]
+            items = _items(node)
+            return restore(node) if items is None else _rebuilt(node, [restored(c) for _, c in items])
+
+        for mapped, original, before in self.mutable.values():
+            after = _items(mapped) or []
+            if [(k, id(c)) for k, c in before] == [(k, id(c)) for k, c in after]:
+                continue
+            contents = [(key, restored(child)) for key, child in after]
+            original.clear()
+            if isinstance(original, dict):
+                original.update(dict(contents))
+            else:
+                original.extend(child for _, child in contents)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    return TreeMap(lambda leaf, _, __: function(leaf))(tree)

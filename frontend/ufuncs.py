@@ -1,0 +1,120 @@
+"""Records NumPy's elementwise operations, with its promotion rules."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..dialects import factors
+from ..dialects.dtypes import BOOL, IR_NAMES, DType
+from ..dialects.elementwise import FUNCTIONS
+from .recorder import Recorder
+from .traced import Traced, Unsupported
+
+Shape = tuple[int, ...]
+
+
+@lru_cache(maxsize=4096)
+def inferred(rule: Callable[..., factors.Rule], arguments: tuple[Any, ...], *shapes: Shape) -> Any:
+    """The result shape that an op's factors give."""
+    return rule(*arguments).result_shape(shapes)
+
+
+def scalar_if_0d(value: Traced) -> Traced:
+    value._is_scalar = not value.shape
+    return value
+
+
+def cast(recorder: Recorder, operand: Any, dtype: DType) -> Traced:
+    if dtype not in IR_NAMES:
+        raise Unsupported
+    if type(operand) in (bool, int, float):
+        try:
+            return recorder.constant(operand, dtype)
+        except OverflowError:  # NumPy knows which ops accept a Python integer this large.
+            raise Unsupported from None
+    value = recorder.lift(operand)
+    return value if value.dtype == dtype else recorder.record("cast", [value], value.shape, dtype)
+
+
+def elementwise(recorder: Recorder, name: str, operands: Sequence[Traced], dtype: DType) -> Traced:
+    shapes = tuple([operand.shape for operand in operands])
+    return recorder.record(name, operands, inferred(factors.elementwise, (shapes,), *shapes), dtype)
+
+
+def _primitive(recorder: Recorder, name: str, *operands: Traced) -> Traced:
+    function, dtype = FUNCTIONS.get(name), operands[0].dtype
+    if function is None or function.body(dtype.kind) is None or operands[-1].dtype != dtype:
+        raise Unsupported
+    return elementwise(recorder, name, operands, BOOL if function.gives_bool else dtype)
+
+
+def _logical(name: str) -> Callable[..., Traced]:
+    return lambda r, *operands: _primitive(r, name, *(cast(r, x, BOOL) for x in operands))
+
+
+def _reciprocal(recorder: Recorder, x: Traced) -> Traced:
+    return _primitive(recorder, "divide", recorder.constant(1, x.dtype), x)
+
+
+def _power(recorder: Recorder, x: Traced, exponent: Traced) -> Traced:
+    """NumPy computes these constant powers another way, which differs at -0.0 and -inf."""
+    number = np.asarray(exponent._data).item() if exponent._is_constant else None
+    if number == 0.5:
+        return _primitive(recorder, "sqrt", x)
+    return _primitive(recorder, *(("multiply", x, x) if number == 2 else ("power", x, exponent)))
+
+
+SPELLED_OUT: dict[str, Callable[..., Traced]] = {
+    "square": lambda r, x: _primitive(r, "multiply", x, x),
+    "positive": lambda r, x: r.copy(x),
+    "isnan": lambda r, x: _primitive(r, "not_equal", x, x),
+    "reciprocal": _reciprocal,
+    "power": _power,
+    "logical_and": _logical("bitwise_and"),
+    "logical_or": _logical("bitwise_or"),
+    "logical_xor": _logical("bitwise_xor"),
+    "logical_not": _logical("invert"),
+}
+
+
+@lru_cache(maxsize=1024)
+def _loop(ufunc: np.ufunc, *kinds: Any) -> tuple[DType, ...]:
+    try:
+        return ufunc.resolve_dtypes((*kinds, None))
+    except TypeError:
+        raise Unsupported from None
+
+
+def promoted(recorder: Recorder, ufunc: np.ufunc, operands: Sequence[Any]) -> list[Traced]:
+    """The operands in the dtypes of the loop that NumPy would choose."""
+    values = [x if type(x) in (int, float) else recorder.lift(x) for x in operands]
+    kinds = [x.dtype if isinstance(x, Traced) else type(x) for x in values]
+    return [cast(recorder, x, dtype) for x, dtype in zip(values, _loop(ufunc, *kinds))]
+
+
+def apply_ufunc(recorder: Recorder, ufunc: np.ufunc, *operands: Any) -> Traced:
+    name = ufunc.__name__
+    if (name not in FUNCTIONS and name not in SPELLED_OUT) or getattr(np, name) is not ufunc:
+        raise Unsupported
+    values = promoted(recorder, ufunc, operands)
+    if name in SPELLED_OUT:
+        return scalar_if_0d(SPELLED_OUT[name](recorder, *values))
+    return scalar_if_0d(_primitive(recorder, name, *values))
+
+
+def where(recorder: Recorder, condition: Any, x: Any, y: Any, /) -> Traced:
+    choices = [v if type(v) in (int, float) else recorder.lift(v) for v in (x, y)]
+    dtype = np.result_type(*(v.dtype if isinstance(v, Traced) else v for v in choices))
+    operands = [cast(recorder, condition, BOOL), *(cast(recorder, v, dtype) for v in choices)]
+    return elementwise(recorder, "where", operands, dtype)
+
+
+def astype(recorder: Recorder, x: Any, dtype: Any, /, *, copy: bool = True) -> Traced:
+    value = recorder.lift(x)
+    result = cast(recorder, value, np.dtype(dtype))
+    if result is value and copy:
+        result = recorder.copy(value)
+    result._is_scalar = value._is_scalar
+    return result

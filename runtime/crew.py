@@ -1,0 +1,155 @@
+"""The threads and memory that run a mesh's ranks. The structures mirror `support.ll`."""
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from ctypes import CFUNCTYPE, addressof, c_int32, c_int64, c_void_p
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..dialects.abi import ALIGNMENT
+from ..targets.shards import Array
+from .native import support_addresses
+
+MAX_RANKS = 1024
+
+YIELDS_BEFORE_SLEEP = 1000
+YIELDS_WHEN_CROWDED = 4
+"""With more threads than cores, a waiter that stays awake keeps a core from the one it awaits."""
+
+
+class _Gate(ctypes.Structure):
+    _fields_ = (("sleepers", c_int64), ("yields", c_int64), ("pthread", c_int64 * 32))
+
+
+class _Pool(ctypes.Structure):
+    _fields_ = (("state", c_int64 * 36), ("workers", _Gate), ("submitter", _Gate))
+
+
+class _Context(ctypes.Structure):
+    _fields_ = (
+        ("rank", c_int64),
+        ("arena", c_void_p),
+        ("buffers", c_void_p),
+        ("symbols", c_void_p),
+        ("threads", c_int64),
+        ("pool", c_void_p),
+        ("abort", c_void_p),
+        ("contexts", c_void_p),
+        ("ranks", c_int64),
+        ("counters", c_void_p),
+        ("tickets", c_void_p),
+        ("published", c_void_p * 3),
+        ("entry", c_void_p),
+        ("gate", _Gate),
+    )
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def thread_count() -> int:
+    text = os.environ.get("MESHWRIGHT_NUM_THREADS", "").strip()
+    if not text:
+        return _cores()
+    if not text.isdecimal() or int(text) < 1:
+        raise ValueError(f"MESHWRIGHT_NUM_THREADS must be a positive integer, not {text!r}")
+    return int(text)
+
+
+def _function(name: str, result: Any, arguments: int) -> Any:
+    return CFUNCTYPE(result, *[c_void_p] * arguments)(support_addresses()[name])
+
+
+def _address(array: Array) -> int:
+    return array.ctypes.data
+
+
+def _stop(pools: list[_Pool], threads: list[c_void_p], process: int) -> None:
+    if process != os.getpid():  # A forked child has none of the threads.
+        return
+    for pool in pools:
+        _function("mw_stop", None, 1)(addressof(pool))
+    for thread in threads:
+        ctypes.CDLL(None).pthread_join(thread, None)
+
+
+class Crew:
+    """A thread for each rank, and for each rank a pool with its share of the other threads."""
+
+    def __init__(self, ranks: int, threads: int) -> None:
+        if ranks > MAX_RANKS:
+            raise ValueError(f"at most {MAX_RANKS} ranks can run as threads, not {ranks}")
+        share = max(threads // ranks, 1)
+        self._yields = YIELDS_BEFORE_SLEEP if ranks * share <= _cores() else YIELDS_WHEN_CROWDED
+        self._pools: list[_Pool] = []
+        self._threads: list[c_void_p] = []
+        weakref.finalize(self, _stop, self._pools, self._threads, os.getpid())
+        self._lock = threading.Lock()
+        self._run = _function("mw_run", c_int32, 2)
+        self._abort = c_int64()
+        self._links = np.zeros((2, ranks, ranks + ALIGNMENT // 8), np.int64)
+        self._arenas = [np.empty(0, np.uint8)] * ranks
+        self._contexts = (_Context * ranks)()
+        self._rank_pool = self._start_pool(ranks - 1)
+        for rank, context in enumerate(self._contexts):
+            context.rank, context.ranks, context.contexts = rank, ranks, addressof(self._contexts)
+            context.threads, context.pool = share, self._start_pool(share - 1)
+            context.abort = addressof(self._abort)
+            context.counters, context.tickets = map(_address, self._links[:, rank])
+            self._open(context.gate)
+
+    def _open(self, gate: _Gate) -> None:
+        gate.yields = self._yields
+        _function("mw_init_gate", None, 1)(addressof(gate))
+
+    def _start_pool(self, workers: int) -> int:
+        pool = _Pool()
+        self._open(pool.workers)
+        self._open(pool.submitter)
+        self._pools.append(pool)
+        body = c_void_p(support_addresses()["mw_worker"])
+        for _ in range(workers):
+            thread = c_void_p()
+            create = ctypes.CDLL(None).pthread_create
+            if error := create(ctypes.byref(thread), None, body, ctypes.byref(pool)):
+                raise OSError(error, f"cannot start a thread: {os.strerror(error)}")
+            self._threads.append(thread)
+        return addressof(pool)
+
+    def run(
+        self,
+        entry: int,
+        buffers: Sequence[Sequence[Array]],
+        symbols: Sequence[int],
+        arena_bytes: Sequence[int],
+    ) -> int:
+        """Run the entry point on every rank, without the GIL, and give its status."""
+        tables = [(c_void_p * len(arrays))(*map(_address, arrays)) for arrays in buffers]
+        values = (c_int64 * len(symbols))(*symbols)
+        with self._lock:
+            for rank, context in enumerate(self._contexts):
+                if self._arenas[rank].size < arena_bytes[rank] + ALIGNMENT:
+                    arena = self._arenas[rank] = np.empty(arena_bytes[rank] + ALIGNMENT, np.uint8)
+                    context.arena = _address(arena) + -_address(arena) % ALIGNMENT
+                context.entry, context.symbols = entry, addressof(values)
+                context.buffers = addressof(tables[rank])
+            # A failed call leaves signals that nobody waited for. Clearing them here, not after
+            # it, also covers a KeyboardInterrupt that arrives as that call returns.
+            if self._abort.value:
+                self._links[...] = self._abort.value = 0
+            return self._run(self._rank_pool, addressof(self._contexts))
+
+
+@lru_cache(maxsize=4)
+def _crew(ranks: int, threads: int, process: int) -> Crew:
+    return Crew(ranks, threads)
+
+
+def crew_for(ranks: int) -> Crew:
+    return _crew(ranks, thread_count(), os.getpid())

@@ -1,0 +1,366 @@
+; The runtime's native half: waiting, a thread pool, and the links between ranks.
+; It is LLVM IR because installing needs no C compiler. crew.py mirrors these structures.
+
+%Gate = type {
+  i64,        ; 0 threads asleep
+  i64,        ; 1 times to yield the core before sleeping
+  [16 x i64], ; 2 pthread mutex
+  [16 x i64]  ; 3 pthread condition
+}
+
+%Pool = type {
+  [16 x i64], ; 0 tasks not yet claimed, alone on its cache lines
+  [16 x i64], ; 1 tasks finished, likewise
+  ptr,        ; 2 the job: void (ptr argument, i64 task)
+  ptr,        ; 3 its argument
+  i64,        ; 4 its number of tasks
+  i64,        ; 5 nonzero when the workers should end
+  %Gate,      ; 6 where workers wait
+  %Gate       ; 7 where the submitter waits
+}
+
+%Context = type {
+  i64,       ; 0 rank
+  ptr,       ; 1 arena
+  ptr,       ; 2 addresses of the inputs and outputs
+  ptr,       ; 3 values of the symbols
+  i64,       ; 4 threads of this rank
+  ptr,       ; 5 their pool
+  ptr,       ; 6 the abort flag of all ranks, which holds the first failing status
+  ptr,       ; 7 the contexts of all ranks, as an array
+  i64,       ; 8 their number
+  ptr,       ; 9 signals received, per peer
+  ptr,       ; 10 signals waited for, per peer
+  [3 x ptr], ; 11 input, output and scratch of the collective in progress
+  ptr,       ; 12 the entry point
+  %Gate      ; 13 where this rank waits for signals
+}
+
+; context, task function, its frame, items, tasks
+%Ranges = type { ptr, ptr, ptr, i64, i64 }
+
+@never = internal constant i64 0
+
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)
+declare i32 @sched_yield()
+declare i64 @llvm.smin.i64(i64, i64)
+
+define void @mw_init_gate(ptr %gate) {
+  %mutex = getelementptr %Gate, ptr %gate, i32 0, i32 2
+  %condition = getelementptr %Gate, ptr %gate, i32 0, i32 3
+  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
+  call i32 @pthread_cond_init(ptr %condition, ptr null)
+  ret void
+}
+
+define internal i1 @is_over(ptr %counter, i64 %target, ptr %cancel) {
+  %count = load atomic i64, ptr %counter seq_cst, align 8
+  %flag = load atomic i64, ptr %cancel seq_cst, align 8
+  %reached = icmp sge i64 %count, %target
+  %cancelled = icmp ne i64 %flag, 0
+  %over = or i1 %reached, %cancelled
+  ret i1 %over
+}
+
+; Returns once the counter reaches the target or the flag is set. It polls for a while, giving up
+; the core after every 128 looks, and then sleeps.
+define internal void @await(ptr %gate, ptr %counter, i64 %target, ptr %cancel) {
+entry:
+  %yields.address = getelementptr %Gate, ptr %gate, i32 0, i32 1
+  %yields = load i64, ptr %yields.address
+  %looks = shl i64 %yields, 7
+  %mutex = getelementptr %Gate, ptr %gate, i32 0, i32 2
+  %condition = getelementptr %Gate, ptr %gate, i32 0, i32 3
+  br label %poll
+poll:
+  %look = phi i64 [ 0, %entry ], [ %next, %count ], [ %next, %yield ]
+  %over = call i1 @is_over(ptr %counter, i64 %target, ptr %cancel)
+  br i1 %over, label %done, label %count
+count:
+  %next = add i64 %look, 1
+  %phase = and i64 %next, 127
+  %due = icmp eq i64 %phase, 0
+  br i1 %due, label %yield, label %poll
+yield:
+  call i32 @sched_yield()
+  %patient = icmp slt i64 %next, %looks
+  br i1 %patient, label %poll, label %lock
+lock:
+  ; Counting in before the last look means that a waker sees the sleeper, or the sleeper the count.
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  atomicrmw add ptr %gate, i64 1 seq_cst
+  br label %recheck
+recheck:
+  %over.now = call i1 @is_over(ptr %counter, i64 %target, ptr %cancel)
+  br i1 %over.now, label %unlock, label %sleep
+sleep:
+  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  br label %recheck
+unlock:
+  atomicrmw sub ptr %gate, i64 1 seq_cst
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  br label %done
+done:
+  ret void
+}
+
+define internal void @wake(ptr %gate) {
+  %sleepers = load atomic i64, ptr %gate seq_cst, align 8
+  %any = icmp ne i64 %sleepers, 0
+  br i1 %any, label %broadcast, label %done
+broadcast:
+  %mutex = getelementptr %Gate, ptr %gate, i32 0, i32 2
+  %condition = getelementptr %Gate, ptr %gate, i32 0, i32 3
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call i32 @pthread_cond_broadcast(ptr %condition)
+  br label %done
+done:
+  ret void
+}
+
+; Claims and runs tasks until none is left. The job is read only after a claim, and it cannot be
+; replaced before that task finishes, so a thread that wakes late never runs a stale job.
+define internal void @drain(ptr %pool) {
+entry:
+  %finished.address = getelementptr %Pool, ptr %pool, i32 0, i32 1
+  %job.address = getelementptr %Pool, ptr %pool, i32 0, i32 2
+  %argument.address = getelementptr %Pool, ptr %pool, i32 0, i32 3
+  %tasks.address = getelementptr %Pool, ptr %pool, i32 0, i32 4
+  %submitter = getelementptr %Pool, ptr %pool, i32 0, i32 7
+  br label %look
+look:
+  %left = load atomic i64, ptr %pool seq_cst, align 8
+  %any = icmp sgt i64 %left, 0
+  br i1 %any, label %claim, label %done
+claim:
+  %fewer = sub i64 %left, 1
+  %attempt = cmpxchg ptr %pool, i64 %left, i64 %fewer seq_cst seq_cst
+  %won = extractvalue { i64, i1 } %attempt, 1
+  br i1 %won, label %run, label %look
+run:
+  %job = load ptr, ptr %job.address
+  %argument = load ptr, ptr %argument.address
+  %tasks = load i64, ptr %tasks.address
+  %task = sub i64 %tasks, %left
+  call void %job(ptr %argument, i64 %task)
+  %before = atomicrmw add ptr %finished.address, i64 1 seq_cst
+  %finished = add i64 %before, 1
+  %last = icmp eq i64 %finished, %tasks
+  br i1 %last, label %report, label %look
+report:
+  call void @wake(ptr %submitter)
+  br label %look
+done:
+  ret void
+}
+
+define ptr @mw_worker(ptr %pool) {
+entry:
+  %stop = getelementptr %Pool, ptr %pool, i32 0, i32 5
+  %gate = getelementptr %Pool, ptr %pool, i32 0, i32 6
+  br label %idle
+idle:
+  call void @await(ptr %gate, ptr %pool, i64 1, ptr %stop)
+  call void @drain(ptr %pool)
+  %flag = load atomic i64, ptr %stop seq_cst, align 8
+  %stopped = icmp ne i64 %flag, 0
+  br i1 %stopped, label %done, label %idle
+done:
+  ret ptr null
+}
+
+define void @mw_stop(ptr %pool) {
+  %stop = getelementptr %Pool, ptr %pool, i32 0, i32 5
+  %gate = getelementptr %Pool, ptr %pool, i32 0, i32 6
+  store atomic i64 1, ptr %stop seq_cst, align 8
+  call void @wake(ptr %gate)
+  ret void
+}
+
+define internal void @submit(ptr %pool, ptr %job, ptr %argument, i64 %tasks) {
+  %finished = getelementptr %Pool, ptr %pool, i32 0, i32 1
+  %job.address = getelementptr %Pool, ptr %pool, i32 0, i32 2
+  %argument.address = getelementptr %Pool, ptr %pool, i32 0, i32 3
+  %tasks.address = getelementptr %Pool, ptr %pool, i32 0, i32 4
+  %workers = getelementptr %Pool, ptr %pool, i32 0, i32 6
+  %submitter = getelementptr %Pool, ptr %pool, i32 0, i32 7
+  store ptr %job, ptr %job.address
+  store ptr %argument, ptr %argument.address
+  store i64 %tasks, ptr %tasks.address
+  store atomic i64 0, ptr %finished monotonic, align 8
+  store atomic i64 %tasks, ptr %pool seq_cst, align 8
+  call void @wake(ptr %workers)
+  call void @drain(ptr %pool)
+  call void @await(ptr %submitter, ptr %finished, i64 %tasks, ptr @never)
+  ret void
+}
+
+define internal ptr @abort_flag(ptr %context) {
+  %address = getelementptr %Context, ptr %context, i32 0, i32 6
+  %flag = load ptr, ptr %address
+  ret ptr %flag
+}
+
+define internal i32 @status(ptr %context) {
+  %flag = call ptr @abort_flag(ptr %context)
+  %wide = load atomic i64, ptr %flag seq_cst, align 8
+  %status = trunc i64 %wide to i32
+  ret i32 %status
+}
+
+define internal ptr @peer(ptr %context, i64 %rank) {
+  %address = getelementptr %Context, ptr %context, i32 0, i32 7
+  %contexts = load ptr, ptr %address
+  %peer = getelementptr %Context, ptr %contexts, i64 %rank
+  ret ptr %peer
+}
+
+; Keeps the first failure of a call, and cancels every rank's waits.
+define void @mw_fail(ptr %context, i32 %status) {
+entry:
+  %flag = call ptr @abort_flag(ptr %context)
+  %wide = zext i32 %status to i64
+  %attempt = cmpxchg ptr %flag, i64 0, i64 %wide seq_cst seq_cst
+  %first = extractvalue { i64, i1 } %attempt, 1
+  %ranks.address = getelementptr %Context, ptr %context, i32 0, i32 8
+  %ranks = load i64, ptr %ranks.address
+  br i1 %first, label %each, label %done
+each:
+  %rank = phi i64 [ 0, %entry ], [ %next, %each ]
+  %peer = call ptr @peer(ptr %context, i64 %rank)
+  %gate = getelementptr %Context, ptr %peer, i32 0, i32 13
+  call void @wake(ptr %gate)
+  %next = add i64 %rank, 1
+  %more = icmp slt i64 %next, %ranks
+  br i1 %more, label %each, label %done
+done:
+  ret void
+}
+
+define internal void @run_range(ptr %address, i64 %task) {
+  %ranges = load %Ranges, ptr %address
+  %context = extractvalue %Ranges %ranges, 0
+  %function = extractvalue %Ranges %ranges, 1
+  %frame = extractvalue %Ranges %ranges, 2
+  %items = extractvalue %Ranges %ranges, 3
+  %tasks = extractvalue %Ranges %ranges, 4
+  %scaled.begin = mul i64 %items, %task
+  %scaled.end = add i64 %scaled.begin, %items
+  %begin = udiv i64 %scaled.begin, %tasks
+  %end = udiv i64 %scaled.end, %tasks
+  call void %function(ptr %context, ptr %frame, i64 %begin, i64 %end)
+  ret void
+}
+
+; Runs a task function over [0, items). A task is worth handing over from about 2^18 operations.
+; Each thread gets up to two, so that one which is held up does not hold up the rest as long.
+define i32 @mw_parallel(ptr %context, ptr %function, ptr %frame, i64 %items, i64 %work) {
+entry:
+  %address = alloca %Ranges
+  %threads.address = getelementptr %Context, ptr %context, i32 0, i32 4
+  %threads = load i64, ptr %threads.address
+  %worthwhile = lshr i64 %work, 18
+  %possible = call i64 @llvm.smin.i64(i64 %items, i64 %worthwhile)
+  %any = icmp sgt i64 %items, 0
+  br i1 %any, label %choose, label %done
+choose:
+  %busy = call i64 @llvm.smin.i64(i64 %possible, i64 %threads)
+  %alone = icmp sle i64 %busy, 1
+  br i1 %alone, label %serial, label %shared
+serial:
+  call void %function(ptr %context, ptr %frame, i64 0, i64 %items)
+  br label %done
+shared:
+  %twice = shl i64 %threads, 1
+  %plenty = icmp sge i64 %possible, %twice
+  %tasks = select i1 %plenty, i64 %twice, i64 %busy
+  %with.context = insertvalue %Ranges undef, ptr %context, 0
+  %with.function = insertvalue %Ranges %with.context, ptr %function, 1
+  %with.frame = insertvalue %Ranges %with.function, ptr %frame, 2
+  %with.items = insertvalue %Ranges %with.frame, i64 %items, 3
+  %ranges = insertvalue %Ranges %with.items, i64 %tasks, 4
+  store %Ranges %ranges, ptr %address
+  %pool.address = getelementptr %Context, ptr %context, i32 0, i32 5
+  %pool = load ptr, ptr %pool.address
+  call void @submit(ptr %pool, ptr @run_range, ptr %address, i64 %tasks)
+  br label %done
+done:
+  %status = call i32 @status(ptr %context)
+  ret i32 %status
+}
+
+; A peer reads these only after a signal, which orders the stores.
+define void @mw_publish(ptr %context, ptr %input, ptr %output, ptr %scratch) {
+  %input.address = getelementptr %Context, ptr %context, i32 0, i32 11, i32 0
+  %output.address = getelementptr %Context, ptr %context, i32 0, i32 11, i32 1
+  %scratch.address = getelementptr %Context, ptr %context, i32 0, i32 11, i32 2
+  store ptr %input, ptr %input.address
+  store ptr %output, ptr %output.address
+  store ptr %scratch, ptr %scratch.address
+  ret void
+}
+
+define ptr @mw_peer_buffer(ptr %context, i64 %rank, i64 %which) {
+  %peer = call ptr @peer(ptr %context, i64 %rank)
+  %address = getelementptr %Context, ptr %peer, i32 0, i32 11, i64 %which
+  %buffer = load ptr, ptr %address
+  ret ptr %buffer
+}
+
+define void @mw_signal(ptr %context, i64 %rank) {
+  %own = load i64, ptr %context
+  %peer = call ptr @peer(ptr %context, i64 %rank)
+  %counters.address = getelementptr %Context, ptr %peer, i32 0, i32 9
+  %counters = load ptr, ptr %counters.address
+  %counter = getelementptr i64, ptr %counters, i64 %own
+  atomicrmw add ptr %counter, i64 1 seq_cst
+  %gate = getelementptr %Context, ptr %peer, i32 0, i32 13
+  call void @wake(ptr %gate)
+  ret void
+}
+
+define i32 @mw_wait(ptr %context, i64 %rank) {
+  %counters.address = getelementptr %Context, ptr %context, i32 0, i32 9
+  %counters = load ptr, ptr %counters.address
+  %counter = getelementptr i64, ptr %counters, i64 %rank
+  %tickets.address = getelementptr %Context, ptr %context, i32 0, i32 10
+  %tickets = load ptr, ptr %tickets.address
+  %ticket.address = getelementptr i64, ptr %tickets, i64 %rank
+  %previous = load i64, ptr %ticket.address
+  %ticket = add i64 %previous, 1
+  store i64 %ticket, ptr %ticket.address
+  %gate = getelementptr %Context, ptr %context, i32 0, i32 13
+  %flag = call ptr @abort_flag(ptr %context)
+  call void @await(ptr %gate, ptr %counter, i64 %ticket, ptr %flag)
+  %status = call i32 @status(ptr %context)
+  ret i32 %status
+}
+
+define internal void @run_rank(ptr %first, i64 %rank) {
+  %context = call ptr @peer(ptr %first, i64 %rank)
+  %entry.address = getelementptr %Context, ptr %context, i32 0, i32 12
+  %entry = load ptr, ptr %entry.address
+  %status = call i32 %entry(ptr %context)
+  %failed = icmp ne i32 %status, 0
+  br i1 %failed, label %fail, label %done
+fail:
+  call void @mw_fail(ptr %context, i32 %status)
+  br label %done
+done:
+  ret void
+}
+
+; With the caller, the pool has a thread per rank, so ranks that wait for each other all get one.
+define i32 @mw_run(ptr %pool, ptr %contexts) {
+  %ranks.address = getelementptr %Context, ptr %contexts, i32 0, i32 8
+  %ranks = load i64, ptr %ranks.address
+  call void @submit(ptr %pool, ptr @run_rank, ptr %contexts, i64 %ranks)
+  %status = call i32 @status(ptr %contexts)
+  ret i32 %status
+}

@@ -1,0 +1,143 @@
+"""`mw-run`: compiles IR of any level, runs it, and can compare it with the interpreter."""
+
+import argparse
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from xdsl.dialects import func, llvm
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ..dialects.abi import Signature, TensorSpec
+from ..dialects.building import location_of, refuse
+from ..dialects.entry_points import PREFIX
+from ..dialects.errors import CompileError
+from ..dialects.extents import evaluate_all, symbols_of
+from ..dialects.registry import new_context
+from ..lowering.rewriting import entry_functions
+from ..runtime.compiler import compile_module
+from ..runtime.executable import Executable
+from ..targets.interpreter import can_interpret, interpret
+from ..targets.shards import Array
+from .source import Source, run_command
+
+TOLERANCES = {4: 1e-4, 8: 1e-10}
+"""By the size of a float, relative to the largest finite magnitude in the expected result."""
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, value = text.partition("=")
+    if not name or not value.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, not {text!r}")
+    return name.strip(), int(value)
+
+
+def _arguments() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="mw-run", description="Compile a module and run it.")
+    add = parser.add_argument
+    add("file", help="IR at any level, or - for standard input")
+    listed = {"nargs": "+", "action": "extend", "default": []}
+    add("--input", metavar="A.npy", help="whole arrays, in order (default: random)", **listed)
+    add("--output", metavar="B.npy", help="where to save the results (default: print)", **listed)
+    add("--size", metavar="N=8", type=_size, help="a symbol that no input determines", **listed)
+    add("--function", help="what to run (default: main, or the only function)")
+    add("--check", action="store_true", help="compare with the interpreter")
+    return parser
+
+
+def _select(module: ModuleOp, wanted: str | None) -> tuple[str, Operation]:
+    """Find the function to run, and drop the other entry functions."""
+    entries: dict[str, Operation] = {f.sym_name.data: f for f in entry_functions(module)}
+    for op in module.ops:
+        if isinstance(op, llvm.FuncOp) and op.sym_name.data.startswith(PREFIX):
+            entries[op.sym_name.data.removeprefix(PREFIX)] = op
+    name = wanted or (next(iter(entries)) if len(entries) == 1 else "main")
+    if name not in entries:
+        others = f"; choose one of {', '.join(entries)} with --function" if entries else ""
+        raise refuse(module, f"there is no function @{name} on tensors or buffers{others}")
+    for op in entries.values():
+        if op is not entries[name] and isinstance(op, func.FuncOp):
+            module.body.block.erase_op(op)
+    return name, entries[name]
+
+
+def _load(path: str, spec: TensorSpec) -> Array:
+    try:
+        with open(path, "rb") as file:
+            array = np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise CompileError(f"cannot read {path}: {error.strerror or error}") from None
+    except (ValueError, EOFError, SyntaxError) as error:
+        raise CompileError(f"{path} is not a .npy file of numbers: {error}") from None
+    if array.dtype.newbyteorder("=") != spec.dtype:
+        raise CompileError(f"{path} holds {array.dtype}, but the function takes {spec.dtype} there")
+    return array.astype(spec.dtype, copy=False)
+
+
+def _inputs(paths: Sequence[str], signature: Signature, sizes: dict[str, int]) -> list[Array]:
+    if paths:
+        if len(paths) != len(signature.inputs):
+            raise ValueError(f"the function takes {len(signature.inputs)} inputs, not {len(paths)}")
+        return list(map(_load, paths, signature.inputs))
+    if missing := symbols_of(*(e for spec in signature.inputs for e in spec.shape)) - sizes.keys():
+        raise ValueError(f"give --input, or --size for {', '.join(sorted(missing))}")
+    generator = np.random.default_rng(0)
+    arrays: list[Array] = []
+    for spec in signature.inputs:
+        shape = evaluate_all(spec.shape, sizes)
+        real = spec.dtype.kind == "f"
+        values = generator.standard_normal(shape) if real else generator.integers(0, 2, shape)
+        arrays.append(np.asarray(values, spec.dtype))
+    return arrays
+
+
+def _mismatches(found: Array, expected: Array) -> Array:
+    if expected.dtype.kind != "f":
+        return found != expected
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    tolerance = TOLERANCES[expected.itemsize] * float(scale)
+    return ~np.isclose(found, expected, rtol=0, atol=tolerance, equal_nan=True)
+
+
+def _run(options: argparse.Namespace, source: Source) -> int:
+    module = source.parse(new_context())
+    name, function = _select(module, options.function)
+    if options.check and not can_interpret(function):
+        raise refuse(function, "--check needs trace, dist or coll IR, which the interpreter runs")
+    original, place = module.clone() if options.check else None, location_of(function)
+    executable = Executable(compile_module(module, name))
+    signature = executable.signature
+    try:
+        if options.output and len(options.output) != len(signature.outputs):
+            raise ValueError(f"the function has {len(signature.outputs)} results, not {len(options.output)}")
+        inputs = _inputs(options.input, signature, dict(options.size))
+        sizes = signature.bind([array.shape for array in inputs], dict(options.size))
+        results = executable.run_gathered(inputs, sizes)
+        expected = [] if original is None else interpret(original, inputs, sizes, name)
+    except (ValueError, IndexError) as error:
+        cause = error.args[0] if error.args else None
+        raise cause if isinstance(cause, CompileError) else CompileError(str(error), place) from None
+
+    for number, (found, wanted) in enumerate(zip(results, expected)):
+        if (wrong := np.asarray(_mismatches(found, wanted))).any():
+            at = tuple(np.argwhere(wrong)[0].tolist())
+            raise CompileError(
+                f"result {number} differs from the interpreter's in {wrong.sum()} of {wrong.size} "
+                f"elements; at {at} it is {found[at]}, not {wanted[at]}",
+                place,
+            )
+    for number, result in enumerate(results):
+        if options.output:
+            with open(options.output[number], "wb") as file:
+                np.save(file, result)
+        else:
+            print(f"result {number}: {result.dtype} {result.shape}\n{result}")
+    if options.check:
+        print("check passed: the results match the interpreter's")
+    return 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _arguments().parse_args(arguments)
+    return run_command(options.file, partial(_run, options))

@@ -1,0 +1,123 @@
+"""Reads IR text, and reports every fault in it as `file:line:column: error: ...`."""
+
+import bisect
+import codecs
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
+from xdsl.ir import AttributeInvT, Operation, SSAValue
+from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+
+from ..dialects.building import location_attr
+from ..dialects.errors import CompileError, Location, describe
+from ..dialects.verify import verify_module
+
+
+class Source:
+    """The text of a file or of standard input, however an editor saved it."""
+
+    def __init__(self, path: str | None) -> None:
+        self.name = "<stdin>" if path in (None, "-") else str(path)
+        try:
+            raw = sys.stdin.buffer.read() if path in (None, "-") else Path(self.name).read_bytes()
+        except OSError as error:
+            raise CompileError(f"cannot read {self.name}: {error.strerror}") from None
+        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        # Bytes that are not UTF-8 are harmless in a comment, and an error anywhere else.
+        self.text = re.sub(r"\r\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig", "replace"))
+        self._line_starts = [0, *(match.end() for match in re.finditer("\n", self.text))]
+
+    def locate(self, position: int) -> Location:
+        position = min(position, len(self.text.rstrip("\n")))
+        line = bisect.bisect_right(self._line_starts, position)
+        return Location(self.name, line, position - self._line_starts[line - 1] + 1)
+
+    def pieces(self, split: bool) -> list[tuple[int, int]]:
+        """The ranges between `// -----` lines, or the whole text."""
+        marks = re.finditer(r"(?m)^// -----+ *$", self.text) if split else ()
+        edges = [0, *(edge for mark in marks for edge in mark.span()), len(self.text)]
+        return list(zip(edges[::2], edges[1::2]))
+
+    def parse(self, context: Context, piece: tuple[int, int] | None = None, verify: bool = True) -> ModuleOp:
+        begin, end = piece or (0, len(self.text))
+        parser = _LocatingParser(context, self.text[begin:end], lambda at: self.locate(begin + at))
+        module = parser.parse_whole()
+        if verify:
+            verify_module(module, parser.places.get)
+        return module
+
+    def report(self, error: CompileError) -> str:
+        place = error.location
+        if place is None:
+            return f"{self.name}: error: {error.message}"
+        own = place.file == self.name and 0 < place.line <= len(self._line_starts)
+        line = self.text[self._line_starts[place.line - 1] :].partition("\n")[0] if own else None
+        return describe(error.message, place, line)
+
+
+class _LocatingParser(Parser):
+    """Notes where each op stands, which becomes its location unless it states one."""
+
+    def __init__(self, context: Context, text: str, locate: Callable[[int], Location]) -> None:
+        self.text, self.locate, self.context = text, locate, context
+        self.places: dict[Operation, Location] = {}
+
+    def parse_operation(self) -> Operation:
+        place = self.locate(self.pos)
+        try:
+            op = super().parse_operation()
+        except (ParseError, CompileError, RecursionError):
+            raise
+        except Exception as error:  # xDSL's constructors raise all kinds on malformed text.
+            raise CompileError(str(error) or "malformed operation", place) from None
+        self.places[op] = place
+        if isinstance(op.location, UnknownLoc):
+            op.location = location_attr(place)
+        return op
+
+    def parse_whole(self) -> ModuleOp:
+        try:
+            super().__init__(self.context, self.text)  # This already reads the first token.
+            return self.parse_module() if self.pos < len(self.text) else ModuleOp([])
+        except ParseError as error:
+            raise CompileError(error.msg, self.locate(error.span.start)) from None
+        except RecursionError:
+            raise CompileError("the text nests too deeply", self.locate(self.pos)) from None
+        except (DiagnosticException, ValueError, NotImplementedError) as error:
+            raise CompileError(str(error), self.locate(self.pos)) from None
+
+    def resolve_operand(self, operand: UnresolvedOperand, type: AttributeInvT) -> SSAValue[AttributeInvT]:
+        if operand.operand_name not in self.ssa_values:
+            self.raise_error(f"{operand.span.text} is used before its definition", operand.span)
+        return super().resolve_operand(operand, type)
+
+
+def run_command(path: str | None, command: Callable[[Source], int]) -> int:
+    """Run a command on a source, and turn each failure into a message and exit status 1."""
+    source = None
+    try:
+        source = Source(path)
+        return command(source)
+    except CompileError as error:
+        message = str(error) if source is None else source.report(error)
+    except BrokenPipeError:
+        return 1
+    except Exception as error:
+        if os.environ.get("MESHWRIGHT_TRACEBACK"):
+            raise
+        reason = str(error).strip().partition("\n")[0]
+        known = isinstance(error, DiagnosticException | MemoryError | OSError)
+        message = f"{path or '<stdin>'}: error: " + (
+            reason
+            if known
+            else f"internal fault ({type(error).__name__}: {reason}); "
+            "set MESHWRIGHT_TRACEBACK=1 to see where"
+        )
+    print(message, file=sys.stderr)
+    return 1

@@ -1,0 +1,114 @@
+"""Translates the `llvm` dialect to LLVM IR, adding what xDSL's translation lacks or drops."""
+
+from dataclasses import dataclass
+from typing import IO, Any
+
+from llvmlite import binding, ir
+from xdsl.backend.llvm.convert_op import convert_op, create_constant
+from xdsl.backend.llvm.convert_type import convert_type
+from xdsl.context import Context
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.utils.exceptions import LLVMTranslationException
+from xdsl.utils.target import Target
+
+from ..dialects import simd
+from ..dialects.building import refuse
+from ..dialects.errors import CompileError
+
+_ATTRIBUTES = {"always_inline": "alwaysinline", "no_inline": "noinline"}
+_POINTER = ir.PointerType()
+
+
+class _Freeze(ir.Instruction):
+    def __init__(self, block: Any, value: Any) -> None:
+        super().__init__(block, value.type, "freeze", [value])
+
+
+def _own_instruction(op: Operation, builder: Any, values: dict[SSAValue, Any]) -> Any:
+    match op:
+        case simd.CompareOp() if simd.is_float(op.inputs[0].type):
+            operands = (values[operand] for operand in op.inputs)
+            instruction = ir.FCMPInstr(builder.block, op.predicate.data, *operands)
+        case simd.SelectOp():
+            return builder.select(*(values[operand] for operand in op.inputs))
+        case simd.ConvertOp():
+            operand, type_ = values[op.inputs[0]], convert_type(op.result.type)
+            instruction = ir.CastInstr(builder.block, op.conversion.data, operand, type_)
+            if op.conversion.data.startswith("fpto"):
+                builder._insert(instruction)
+                instruction = _Freeze(builder.block, instruction)
+        case llvm.GEPOp() if list(op.rawConstantIndices.iter_values()) == [llvm.GEP_USE_SSA_VAL]:
+            pointer, offset = (values[operand] for operand in op.operands)
+            element = convert_type(op.elem_type)
+            return builder.gep(pointer, [offset], op.inbounds is not None, source_etype=element)
+        case _:
+            return None
+    builder._insert(instruction)
+    return instruction
+
+
+def _define(op: llvm.FuncOp, function: Any) -> None:
+    blocks = {block: function.append_basic_block() for block in op.body.blocks}
+    values: dict[SSAValue, Any] = dict(zip(op.body.blocks[0].args, function.args))
+    for block in list(blocks)[1:]:
+        for argument in block.args:
+            values[argument] = ir.IRBuilder(blocks[block]).phi(convert_type(argument.type))
+    for block, target in blocks.items():
+        builder: Any = ir.IRBuilder(target)
+        for nested in block.ops:
+            try:
+                if (instruction := _own_instruction(nested, builder, values)) is not None:
+                    values[nested.results[0]] = instruction
+                    continue
+                convert_op(nested, builder, values, blocks)
+            except KeyError:
+                raise refuse(nested, "a value or symbol is used before its definition") from None
+            except (NotImplementedError, LLVMTranslationException, TypeError, ValueError) as error:
+                raise refuse(nested, f"{nested.name} has no LLVM form: {error}") from None
+            # llvmlite still gives some instructions a typed pointer, which no call would accept.
+            for result in nested.results:
+                if isinstance(result.type, llvm.LLVMPointerType):
+                    values[result] = ir.FormattedConstant(_POINTER, values[result].get_reference())
+
+
+def _declare(op: Operation, module: Any) -> None:
+    if isinstance(op, llvm.FuncOp):
+        function = ir.Function(module, convert_type(op.function_type), op.sym_name.data)
+        if op.body.blocks:
+            function.linkage = "" if op.linkage.linkage.data == "external" else op.linkage.linkage.data
+            function.attributes.add("nounwind")
+        for name, attribute in _ATTRIBUTES.items():
+            if op.get_attr_or_prop(name) is not None:
+                function.attributes.add(attribute)
+    elif isinstance(op, llvm.GlobalOp) and op.value is not None:
+        variable: Any = ir.GlobalVariable(module, convert_type(op.global_type), op.sym_name.data)
+        variable.linkage, variable.global_constant = op.linkage.linkage.data, op.constant is not None
+        variable.initializer = create_constant(op.global_type, op.value)
+    else:
+        raise refuse(op, f"{op.name} is not in the llvm dialect; run lower-to-llvm first")
+
+
+def to_llvm_ir(module: ModuleOp) -> str:
+    translated = ir.Module("meshwright")
+    translated.triple = binding.get_process_triple()
+    for op in module.ops:
+        _declare(op, translated)
+    for op in module.ops:
+        if isinstance(op, llvm.FuncOp) and op.body.blocks:
+            _define(op, translated.get_global(op.sym_name.data))
+    return str(translated)
+
+
+@dataclass(frozen=True)
+class LLVMIRTarget(Target):
+    name = "llvm-ir"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        text = to_llvm_ir(module)
+        try:
+            binding.parse_assembly(text).verify()
+        except RuntimeError as error:
+            raise CompileError(f"LLVM refuses the module: {str(error).strip()}") from None
+        print(text, file=output)

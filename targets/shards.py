@@ -1,0 +1,50 @@
+"""Cuts a NumPy array into the shards of a placement, and puts them together again."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..dialects.dtypes import REDUCTIONS, neutral
+from ..dialects.mesh import Mesh, Placement, shard_box
+
+Array = NDArray[Any]
+
+
+@lru_cache(maxsize=1024)
+def _pieces(shape: tuple[int, ...], placement: Placement, mesh: Mesh) -> list[tuple[Any, bool, bool]]:
+    """For each rank: its index, and whether it is first among its replicas, and its partials."""
+    replicas = placement.axes_of(None)
+    partials = () if placement.reduction is None else placement.axes_of(placement.reduction)
+    return [
+        (
+            (*shard_box(shape, placement, mesh, rank).slices(), ...),
+            not any(rank[axis] for axis in replicas),
+            not any(rank[axis] for axis in partials),
+        )
+        for rank in mesh.coordinates()
+    ]
+
+
+def split(array: Array, placement: Placement, mesh: Mesh) -> list[Array]:
+    """Views of the array, one per rank. Of partial shards, all but the first are neutral."""
+    shards: list[Array] = []
+    for index, _, first_partial in _pieces(array.shape, placement, mesh):
+        shard = array[index]
+        if not first_partial and placement.reduction is not None:
+            shard = np.full_like(shard, neutral(placement.reduction, array.dtype))
+        shards.append(shard)
+    return shards
+
+
+def assemble(shards: Sequence[Array], shape: tuple[int, ...], placement: Placement, mesh: Mesh) -> Array:
+    array = np.empty(shape, shards[0].dtype)
+    for shard, (index, first_replica, first_partial) in zip(shards, _pieces(shape, placement, mesh)):
+        if first_replica and (first_partial or placement.reduction is None):
+            array[index] = shard
+        elif first_replica and placement.reduction is not None:
+            with np.errstate(all="ignore"):
+                REDUCTIONS[placement.reduction](array[index], shard, out=array[index])
+    return array
