@@ -106,7 +106,7 @@ def load(model=MODEL):
 
     config = json.loads(Path(path("config.json")).read_text())
     params = from_checkpoint(load_file(path("model.safetensors")), config["n_layer"])
-    return params, config["n_head"], Tokenizer.from_file(path("tokenizer.json"))
+    return params, config["n_head"], Tokenizer.from_file(path("tokenizer.json")).compile()
 
 
 def generate(model, params, tokens, heads, count):
