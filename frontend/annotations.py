@@ -29,6 +29,7 @@ def _parsed(text: str, mesh: Mesh, ndim: int) -> Placement:
 def place(recorder: Recorder, op: str, x: Any, text: str, what: str) -> Traced:
     assert recorder.mesh is not None
     placement = checked_placement(text, recorder.mesh, np.ndim(x), what)
+    recorder.location = user_location()
     try:
         value = recorder.lift(x)
         return recorder.record(op, [value], value.shape, value.dtype, placement=placement)

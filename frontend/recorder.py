@@ -17,7 +17,7 @@ from ..runtime.sharded import ShardedArray
 from ..targets.shards import Array
 from .locations import user_location
 from .programs import Programs
-from .segment import Properties, Segment, Structure
+from .segment import Segment, Structure
 from .traced import Alias, Traced, Unsupported, View, owner_of
 
 MAX_STEPS = 8192
@@ -52,9 +52,11 @@ class Recorder:
         self.array_type, self.programs, self.mesh = array_type, programs, mesh
         self.fastmath, self.forbids_cuts = fastmath, forbids_cuts
         self.segment = Segment()
+        self.location = user_location()
+        """Of the NumPy call that is being recorded."""
         self._pending: list[weakref.ref[Traced]] = []
         self._reshapes: list[weakref.ref[Traced]] = []
-        self._snapshots: dict[Any, Traced] = {}
+        self._snapshots: dict[Any, Array] = {}
         # Memory that plain NumPy code can write at any time, unseen.
         self._exposed: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
@@ -93,13 +95,16 @@ class Recorder:
         return self._snapshot(operand)
 
     def _snapshot(self, array: Array) -> Traced:
+        """Uses share a copy but not a node: the structure must not depend on addresses."""
         if array.dtype not in IR_NAMES:
             raise Unsupported
-        key = (array.ctypes.data, array.shape, array.strides, array.dtype)
+        if _is_frozen(array):
+            return self.holding(array)
+        key = (id(owner_of(array)), array.shape, array.dtype)
         known = self._snapshots.get(key)
-        if known is None or not (known._data is array or _same_bits(np.asarray(known._data), array)):
-            known = self._snapshots[key] = self.holding(array if _is_frozen(array) else array.copy())
-        return known
+        if known is None or not _same_bits(known, array):
+            known = self._snapshots[key] = array.copy()
+        return self.holding(known)
 
     def record(
         self, name: str, operands: Sequence[Traced], shape: tuple[int, ...], dtype: DType, **properties: Any
@@ -108,9 +113,8 @@ class Recorder:
             raise Unsupported
         if len(self.segment.steps) >= MAX_STEPS and self.forbids_cuts is None:
             self.flush("the longest segment")
-        nodes = tuple([self.node(operand) for operand in operands])
-        settings: Properties = tuple(properties.items())
-        node = self.segment.add(name, nodes, settings, dtype, shape, user_location())
+        nodes = tuple(map(self.node, operands))
+        node = self.segment.add(name, nodes, tuple(properties.items()), dtype, shape, self.location)
         return self._pend(self.array_type(self, shape, dtype), node)
 
     def _pend(self, value: Traced, node: int) -> Traced:
@@ -135,7 +139,7 @@ class Recorder:
         alias = parent._live_alias() or Alias()
         parent._alias = weakref.ref(alias)
         value = self.array_type(self, shape, parent.dtype)
-        value._view = View(parent, name, tuple(properties.items()), starts, user_location(), alias)
+        value._view = View(parent, name, tuple(properties.items()), starts, self.location, alias)
         if name == "reshape":
             self._reshapes.append(weakref.ref(value))
             if self._exposed and self._is_exposed(parent._unwind()[0]):
@@ -148,6 +152,9 @@ class Recorder:
     def node(self, value: Traced) -> int:
         segment = self.segment
         if value._segment is segment:
+            return value._node
+        if value._view is None and not self._exposed:
+            value._segment, value._node = segment, self._enter(value)
             return value._node
         root, views = value._unwind(segment)
         stable = not (self._exposed and self._is_exposed(root))
@@ -170,11 +177,11 @@ class Recorder:
     def _enter(self, value: Traced) -> int:
         segment, data = self.segment, value._data
         assert data is not None
-        if value.dtype not in IR_NAMES:
+        if value._dtype not in IR_NAMES:
             raise Unsupported
         if value._is_constant:
             segment.scalars.append(data[()])
-            return segment.add("constant", (), (), value.dtype, (), user_location())
+            return segment.add("constant", (), (), value._dtype, (), self.location)
         held = data._placement if isinstance(data, ShardedArray) else None
         segment.inputs.append(data)
         segment.input_names.append(value._name)
@@ -182,7 +189,7 @@ class Recorder:
         node = segment.add("input", (), stated, value.dtype, value.shape, None)
         if held is not None and value._placement not in (None, held):
             stated = (("placement", value._placement),)
-            return segment.add("redistribute", (node,), stated, value.dtype, value.shape, user_location())
+            return segment.add("redistribute", (node,), stated, value.dtype, value.shape, self.location)
         return node
 
     def structure(self, outputs: Sequence[Traced]) -> Structure:

@@ -3,6 +3,7 @@
 import math
 import string
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..dialects.dtypes import BOOL, INT64, DType
 from .recorder import Recorder
 from .shapes import ravel, reshape
 from .traced import Traced, Unsupported, call_lowering
-from .ufuncs import apply_ufunc, cast, inferred, promoted, scalar_if_0d
+from .ufuncs import Shape, apply_ufunc, cast, inferred, promoted, scalar_if_0d
 
 Lowering = Callable[..., Traced]
 
@@ -100,31 +101,39 @@ def std(recorder: Recorder, *args: Any, **kwargs: Any) -> Traced:
     return apply_ufunc(recorder, np.sqrt, call_lowering(var, recorder, args, kwargs))
 
 
-def _contract(recorder: Recorder, subscripts: str, left: Any, right: Any, spell: bool = True) -> Traced:
-    left, right = promoted(recorder, np.multiply, [recorder.lift(left), recorder.lift(right)])
+def _contract(recorder: Recorder, subscripts: str, left: Traced, right: Traced, spell: bool = True) -> Traced:
+    if left.dtype != right.dtype:
+        left, right = promoted(recorder, np.multiply, [left, right])
     shape = inferred(factors.matmul, (subscripts,), left.shape, right.shape)
     properties = {"subscripts": subscripts} if spell else {}
     return scalar_if_0d(recorder.record("matmul", [left, right], shape, left.dtype, **properties))
 
 
-def _without_stretched(recorder: Recorder, terms: list[str], operands: list[Traced], result: str) -> None:
+@lru_cache(maxsize=1024)
+def _without_stretched(subscripts: str, *shapes: Shape) -> tuple[str, list[Shape]]:
     """Drop each dimension of 1 that is broadcast against the other operand's."""
-    sizes = [dict(zip(term, operand.shape)) for term, operand in zip(terms, operands)]
-    for side, (own, other) in enumerate((sizes, sizes[::-1])):
-        kept = [c for c in terms[side] if own[c] != 1 or other.get(c, 1) == 1 or c not in result]
-        if len(kept) < len(own):
-            terms[side] = "".join(kept)
-            operands[side] = reshape(recorder, operands[side], [own[c] for c in kept])
+    given, _, result = subscripts.partition("->")
+    left, right = (dict(zip(term, shape)) for term, shape in zip(given.split(","), shapes))
+    kept = [
+        {c: n for c, n in own.items() if n != 1 or other.get(c, 1) == 1 or c not in result}
+        for own, other in ((left, right), (right, left))
+    ]
+    return f"{','.join(map(''.join, kept))}->{result}", [tuple(own.values()) for own in kept]
+
+
+def _broadcasting(recorder: Recorder, subscripts: str, left: Traced, right: Traced, usual: bool) -> Traced:
+    spelled, shapes = _without_stretched(subscripts, left.shape, right.shape)
+    if spelled != subscripts:
+        left, right = (reshape(recorder, x, shape) for x, shape in zip((left, right), shapes))
+    return _contract(recorder, spelled, left, right, spell=not usual or spelled != subscripts)
+
+
+_usual_subscripts = lru_cache(maxsize=1024)(factors.matmul_subscripts)
 
 
 def matmul(recorder: Recorder, left: Any, right: Any, /) -> Traced:
-    operands = [recorder.lift(left), recorder.lift(right)]
-    usual = factors.matmul_subscripts(operands[0].shape, operands[1].shape)
-    given, _, result = usual.partition("->")
-    terms = given.split(",")
-    _without_stretched(recorder, terms, operands, result)
-    subscripts = f"{','.join(terms)}->{result}"
-    return _contract(recorder, subscripts, *operands, spell=subscripts != usual)
+    left, right = recorder.lift(left), recorder.lift(right)
+    return _broadcasting(recorder, _usual_subscripts(left.shape, right.shape), left, right, usual=True)
 
 
 def tensordot(recorder: Recorder, a: Any, b: Any, axes: Any = 2) -> Traced:
@@ -174,7 +183,6 @@ def einsum(recorder: Recorder, subscripts: Any, left: Any, right: Any, /, *, opt
     try:
         if given.count(",") != 1 or [len(set(t)) for t in terms] != [x.ndim for x in operands]:
             raise Unsupported
-        _without_stretched(recorder, terms, operands, result)
-        return _contract(recorder, f"{','.join(terms)}->{result}", *operands)
+        return _broadcasting(recorder, f"{','.join(terms)}->{result}", *operands, usual=False)
     except (ValueError, KeyError):  # Diagonals and lone sums are valid, and NumPy words the rest.
         raise Unsupported from None

@@ -1,6 +1,7 @@
 """What the recorder writes down: light tuples, with the numbers kept apart from the structure."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,11 @@ class Structure(NamedTuple):
     fastmath: bool
 
 
+@lru_cache(maxsize=4096)
+def _separated(shape: tuple[int, ...]) -> tuple[tuple[int | None, ...], tuple[int, ...]]:
+    return tuple(None if n > 1 else n for n in shape), tuple(n for n in shape if n > 1)
+
+
 @dataclass
 class Segment:
     """The ops between two cuts of a call. A node is a position in `steps`."""
@@ -57,7 +63,8 @@ class Segment:
         shape: tuple[int, ...],
         location: Location | None,
     ) -> int:
-        self.numbers += [extent for extent in shape if extent > 1]
-        pattern = tuple([None if extent > 1 else extent for extent in shape])
-        self.steps.append(Step(name, operands, properties, dtype, pattern, location))
+        pattern, numbers = _separated(shape)
+        self.numbers += numbers
+        # Faster than Step's own constructor, which is a Python function.
+        self.steps.append(tuple.__new__(Step, (name, operands, properties, dtype, pattern, location)))
         return len(self.steps) - 1

@@ -2,7 +2,8 @@
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -22,13 +23,14 @@ def _own(recorder: Recorder, a: Any) -> Traced:
     return a
 
 
+@lru_cache(maxsize=1024)
 def _stand_in(shape: Shape) -> Any:
     """An array of this shape that takes no memory, for NumPy to work out a result's shape."""
     return np.broadcast_to(False, shape)
 
 
 def _integers(shape: Any) -> Shape:
-    is_sequence = isinstance(shape, Iterable) and np.ndim(shape) > 0
+    is_sequence = type(shape) in (tuple, list) or np.ndim(shape) > 0
     return tuple(map(operator.index, shape if is_sequence else (shape,)))
 
 

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,7 @@ def _dispatch(
     name: str, lowering: Lowering | None, in_numpy: Callable[..., Any], args: Any, kwargs: Any
 ) -> Any:
     if lowering is not None and (recorder := active_recorder()) is not None:
+        recorder.location = user_location()
         try:
             return call_lowering(lowering, recorder, args, kwargs)
         except Unsupported:
@@ -57,24 +58,32 @@ def _dispatch(
         except (ValueError, IndexError) as error:
             if error.args and isinstance(error.args[0], CompileError):
                 raise
-            raise type(error)(describe(f"{name}: {error}", user_location())) from None
+            raise type(error)(describe(f"{name}: {error}", recorder.location)) from None
     return run_in_numpy(name, in_numpy, *args, **kwargs)
 
 
-def _call_ufunc(recorder: Recorder, ufunc: np.ufunc, operands: Any, out: Any = None) -> Traced:
-    if ufunc is np.matmul:
-        result = reductions.matmul(recorder, *operands)
-    else:
-        result = ufuncs.apply_ufunc(recorder, ufunc, *operands)
-    if out is None:
-        return result
-    (target,) = out
+def _assign(recorder: Recorder, target: Any, result: Traced) -> Traced:
     if not isinstance(target, Traced) or target._recorder is not recorder:
         raise Unsupported
     if target.shape != result.shape or not np.can_cast(result.dtype, target.dtype, "same_kind"):
         raise Unsupported
     recorder.assign(target, ufuncs.cast(recorder, result, target.dtype))
     return target
+
+
+@lru_cache(maxsize=256)
+def _ufunc_lowering(ufunc: np.ufunc, method: str) -> tuple[str, Lowering | None]:
+    if method != "__call__":
+        return f"np.{ufunc.__name__}.{method}", _REDUCING_UFUNCS.get(ufunc) if method == "reduce" else None
+
+    def call(recorder: Recorder, *operands: Any, out: Any = None) -> Traced:
+        if ufunc is np.matmul:
+            result = reductions.matmul(recorder, *operands)
+        else:
+            result = ufuncs.apply_ufunc(recorder, ufunc, *operands)
+        return result if out is None else _assign(recorder, out[0], result)
+
+    return f"np.{ufunc.__name__}", call
 
 
 def _method(name: str, lowering: Lowering, packs_shape: bool = False) -> Callable[..., Any]:
@@ -109,17 +118,11 @@ class Tracer(Traced, NDArrayOperatorsMixin):
         return self.dtype.type if self._is_scalar else np.ndarray
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **kwargs: Any) -> Any:
-        def call(recorder: Recorder, *operands: Any, out: Any = None) -> Traced:
-            return _call_ufunc(recorder, ufunc, operands, out)
-
-        lowering, name = call, f"np.{ufunc.__name__}"
-        if method != "__call__":
-            lowering = _REDUCING_UFUNCS.get(ufunc) if method == "reduce" else None
-            kwargs = {"axis": 0, **kwargs} if method == "reduce" else kwargs
-            name += f".{method}"
+        name, lowering = _ufunc_lowering(ufunc, method)
+        if method == "reduce":
+            kwargs.setdefault("axis", 0)
         elif "out" in kwargs:
-            target = kwargs["out"][0]
-            if isinstance(target, Traced) and target._is_scalar:
+            if isinstance(target := kwargs["out"][0], Traced) and target._is_scalar:
                 del kwargs["out"]  # `s += 1` rebinds a scalar.
             else:
                 name += " in place"

@@ -22,7 +22,7 @@ def inferred(rule: Callable[..., factors.Rule], arguments: tuple[Any, ...], *sha
 
 
 def scalar_if_0d(value: Traced) -> Traced:
-    value._is_scalar = not value.shape
+    value._is_scalar = not value._shape
     return value
 
 
@@ -43,11 +43,14 @@ def elementwise(recorder: Recorder, name: str, operands: Sequence[Traced], dtype
     return recorder.record(name, operands, inferred(factors.elementwise, (shapes,), *shapes), dtype)
 
 
-def _primitive(recorder: Recorder, name: str, *operands: Traced) -> Traced:
-    function, dtype = FUNCTIONS.get(name), operands[0].dtype
-    if function is None or function.body(dtype.kind) is None or operands[-1].dtype != dtype:
+def _check_defined(name: str, dtypes: Sequence[DType]) -> None:
+    if len(set(dtypes)) > 1 or FUNCTIONS[name].body(dtypes[0].kind) is None:
         raise Unsupported
-    return elementwise(recorder, name, operands, BOOL if function.gives_bool else dtype)
+
+
+def _primitive(recorder: Recorder, name: str, *operands: Traced) -> Traced:
+    _check_defined(name, [operand.dtype for operand in operands])
+    return elementwise(recorder, name, operands, BOOL if FUNCTIONS[name].gives_bool else operands[0].dtype)
 
 
 def _logical(name: str) -> Callable[..., Traced]:
@@ -94,14 +97,37 @@ def promoted(recorder: Recorder, ufunc: np.ufunc, operands: Sequence[Any]) -> li
     return [cast(recorder, x, dtype) for x, dtype in zip(values, _loop(ufunc, *kinds))]
 
 
-def apply_ufunc(recorder: Recorder, ufunc: np.ufunc, *operands: Any) -> Traced:
+@lru_cache(maxsize=4096)
+def _plan(ufunc: np.ufunc, *operands: Any) -> tuple[str, tuple[DType, ...], Any, DType] | None:
+    """For a row of the table: its name, its operands' dtypes, and its result's shape and dtype."""
     name = ufunc.__name__
     if (name not in FUNCTIONS and name not in SPELLED_OUT) or getattr(np, name) is not ufunc:
         raise Unsupported
-    values = promoted(recorder, ufunc, operands)
     if name in SPELLED_OUT:
-        return scalar_if_0d(SPELLED_OUT[name](recorder, *values))
-    return scalar_if_0d(_primitive(recorder, name, *values))
+        return None
+    kinds, shapes = operands[::2], operands[1::2]
+    *dtypes, result = _loop(ufunc, *kinds)
+    _check_defined(name, dtypes)
+    return name, tuple(dtypes), inferred(factors.elementwise, (shapes,), *shapes), result
+
+
+def apply_ufunc(recorder: Recorder, ufunc: np.ufunc, *operands: Any) -> Traced:
+    values: list[Any] = []
+    key: list[Any] = []
+    for operand in operands:
+        if type(operand) is float or type(operand) is int:
+            key += (type(operand), ())
+        else:
+            operand = recorder.lift(operand)
+            key += (operand._dtype, operand._shape)
+        values.append(operand)
+    if (plan := _plan(ufunc, *key)) is None:
+        return scalar_if_0d(SPELLED_OUT[ufunc.__name__](recorder, *promoted(recorder, ufunc, values)))
+    name, dtypes, shape, result = plan
+    for position, dtype in enumerate(dtypes):
+        if key[2 * position] is not dtype:
+            values[position] = cast(recorder, values[position], dtype)
+    return scalar_if_0d(recorder.record(name, values, shape, result))
 
 
 def where(recorder: Recorder, condition: Any, x: Any, y: Any, /) -> Traced:
