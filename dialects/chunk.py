@@ -30,7 +30,7 @@ from xdsl.traits import HasParent, NoTerminator, SymbolOpInterface, SymbolTable
 from .coll import check_group_axes
 from .dist import find_mesh
 from .extents import Extent, Shape, estimate, product, substitute, total
-from .kernel import check_writable
+from .kernel import check_writable, root_of
 from .mesh import coordinate_values, group_members, own_coordinates
 from .shaped import BufferType, DTypeAttr, dtype_of, shape_of
 from .syntax import (
@@ -128,7 +128,9 @@ class ProgramOp(IRDLOperation):
                 raise ValueError(f"{' and '.join(ROOTED)}, and only they, state a root")
             if self.root is not None and not 0 <= self.root.data < len(ranks):
                 raise ValueError(f"root {self.root.data} is not one of the {len(ranks)} ranks")
-            numbers = [op.number.data if isinstance(op, RankOp) else -1 for op in _contents(self.body)]
+            numbers = [
+                op.number.data if isinstance(op, RankOp) else -1 for op in _contents(self.body)
+            ]
             if not ranks or numbers != list(range(len(ranks))):
                 raise ValueError("expected only chunk.rank ops, numbered in order from 0")
 
@@ -373,6 +375,8 @@ class LaunchOp(IRDLOperation):
                 raise ValueError("expected an input, an output and maybe a scratch buffer")
             if any(dtype_of(buffer) != program.dtype.data for buffer in self.inputs):
                 raise ValueError(f"the program moves {program.dtype.data} elements")
+            if len(set(map(root_of, self.inputs))) < len(self.inputs):
+                raise ValueError("the buffers must be distinct, because the proof assumes so")
             for buffer in self.inputs[1:]:
                 check_writable(buffer)
             sizes = [*(product(shape_of(buffer)) for buffer in self.inputs), 0]

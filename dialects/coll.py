@@ -37,7 +37,7 @@ from .extents import (
     symbols_of,
 )
 from .mesh import Box, Mesh, coordinate_values, group_members, own_coordinates, shard_box
-from .shaped import BufferType, DistTensorType, Distributed, dtype_of, shape_of, shaped
+from .shaped import BufferType, Distributed, DistTensorType, dtype_of, shape_of, shaped
 from .syntax import (
     INPUTS,
     RESULT,

@@ -40,7 +40,11 @@ class MeshOp(IRDLOperation):
     def of(name: str, mesh: Mesh) -> MeshOp:
         names = None if mesh.names is None else ArrayAttr(map(StringAttr, mesh.names))
         return MeshOp(
-            properties={"sym_name": StringAttr(name), "shape": NumbersAttr(mesh.shape), "names": names}
+            properties={
+                "sym_name": StringAttr(name),
+                "shape": NumbersAttr(mesh.shape),
+                "names": names,
+            }
         )
 
     @property

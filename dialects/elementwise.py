@@ -35,7 +35,9 @@ def _op(name: str) -> Body:
 
 
 def _row(name: str, arity: int, **bodies: str | Body) -> Function:
-    return Function(name, arity, {k: _op(b) if isinstance(b, str) else b for k, b in bodies.items()})
+    return Function(
+        name, arity, {k: _op(b) if isinstance(b, str) else b for k, b in bodies.items()}
+    )
 
 
 def _comparison(name: str, floats: str, signed: str, unsigned: str) -> Function:

@@ -77,7 +77,11 @@ def read_signature(module: ModuleOp, function: llvm.FuncOp) -> Signature:
         types = global_signature(function)
         if types is None:
             raise ValueError("an entry point needs a dist.signature")
-        mesh = Mesh(_stated(function, MESH, NumbersAttr).data) if MESH in function.attributes else SINGLE
+        mesh = (
+            Mesh(_stated(function, MESH, NumbersAttr).data)
+            if MESH in function.attributes
+            else SINGLE
+        )
         return Signature(
             function.sym_name.data,
             mesh,

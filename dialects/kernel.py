@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 from xdsl.dialects import builtin, func
-from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, StringAttr
-from xdsl.ir import Attribute, Block, Dialect, Operation, OpResult, Region, SSAValue
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
@@ -25,7 +25,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
-from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure, SymbolTable
+from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
 
 from .dtypes import DType
 from .extents import (
@@ -52,7 +52,6 @@ from .syntax import (
     ExtentAttr,
     ExtentsAttr,
     NumberAttr,
-    NumbersAttr,
     Values,
     WordAttr,
     format_list,
@@ -455,20 +454,19 @@ class BodyOp(IRDLOperation, ABC):
 
 
 @irdl_op_definition
-class IndexOp(BodyOp):
+class IndexOp(IRDLOperation):
     """The value of an index expression at this iteration."""
 
     name = "kernel.index"
     index = prop_def(ExtentAttr)
     result = result_def(builtin.i64)
     traits = traits_def(HasParent(MapOp), Pure())
-    assembly_format = f"$index {INPUTS} attr-dict"
+    assembly_format = "$index attr-dict"
 
     def verify_(self) -> None:
         kernel = self.parent_op()
         assert isinstance(kernel, MapOp)
         with verifying():
-            self.expect_types()
             linear_form(self.index.data, len(kernel.loops))
 
 

@@ -71,7 +71,9 @@ class KernelBuilder(OpBuilder):
                 text = builtin.StringAttr(message)
                 self.create(kernel.RequireOp, slack=ExtentAttr(slack), message=text)
 
-    def map(self, batch: Shape, core: Shape, ins: Sequence[Access], out: Access, body: Body) -> None:
+    def map(
+        self, batch: Shape, core: Shape, ins: Sequence[Access], out: Access, body: Body
+    ) -> None:
         block = Block(arg_types=[access.argument_type() for access in ins])
         emit = BodyBuilder(block, self.location)
         emit.create(kernel.YieldOp, [body(emit, block.args)])

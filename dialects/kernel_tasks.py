@@ -2,65 +2,29 @@
 
 from __future__ import annotations
 
-from abc import ABC
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
-
 from xdsl.dialects import builtin, func
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, StringAttr
-from xdsl.ir import Attribute, Block, Dialect, Operation, OpResult, Region, SSAValue
+from xdsl.ir import Attribute
 from xdsl.irdl import (
     IRDLOperation,
-    irdl_attr_definition,
     irdl_op_definition,
     prop_def,
-    region_def,
-    result_def,
-    traits_def,
     var_operand_def,
 )
-from xdsl.parser import AttrParser, Parser
-from xdsl.printer import Printer
-from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure, SymbolTable
+from xdsl.traits import SymbolTable
 
 from .dtypes import DType
-from .extents import (
-    Extent,
-    Shape,
-    flat_index,
-    is_nonnegative,
-    linear_form,
-    loop_name,
-    loop_number,
-    maximum,
-    minimum,
-    row_major_strides,
-    symbols_of,
-    total,
-    unless_empty,
-)
-from .literal import LiteralAttr
-from .shaped import BufferType, buffer_type, dtype_of, element_type, shape_of, shaped
+from .kernel import scalar_type
+from .shaped import BufferType, dtype_of
 from .syntax import (
     INPUTS,
-    RESULT,
-    Bare,
     ExtentAttr,
     ExtentsAttr,
-    NumberAttr,
     NumbersAttr,
     Values,
-    WordAttr,
     format_list,
-    parse_extent,
-    parse_extents,
-    parse_list,
-    parse_value,
     verifying,
 )
-from .trace import Requirement, check_requirements
-
-from .kernel import scalar_type
 
 
 @irdl_op_definition
@@ -124,7 +88,10 @@ class GemmOp(IRDLOperation):
     def verify_(self) -> None:
         index, types = builtin.IndexType(), list(self.operand_types)
         with verifying():
-            if len(self.transposed.data) != 2 or types != [*types[:1], index, index] * 3 + [index] * 3:
+            if (
+                len(self.transposed.data) != 2
+                or types != [*types[:1], index, index] * 3 + [index] * 3
+            ):
                 raise ValueError("expected three (memref, offset, leading), m, n, k and two flags")
 
 

@@ -105,7 +105,9 @@ class ConvertOp(SimdOp):
 
     def verify_(self) -> None:
         if self.conversion.data not in CONVERSIONS:
-            raise VerifyException(f"'{self.conversion.data}' is not one of {', '.join(CONVERSIONS)}")
+            raise VerifyException(
+                f"'{self.conversion.data}' is not one of {', '.join(CONVERSIONS)}"
+            )
         if len(self.inputs) != 1 or lanes_of(self.inputs[0].type) != lanes_of(self.result.type):
             raise VerifyException("expected one operand with as many lanes as the result")
 

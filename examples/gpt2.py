@@ -59,7 +59,13 @@ def placements(layers):
     columns, rows = {"w": "S[1]", "b": "S[0]"}, {"w": "S[0]", "b": "R"}
     block = {"q": columns, "k": columns, "v": columns, "out": rows, "up": columns, "down": rows}
     block |= {"norm1": "R", "norm2": "R"}
-    return {"tokens": "R", "positions": "R", "blocks": [block] * layers, "norm": "R", "head": "S[0]"}
+    return {
+        "tokens": "R",
+        "positions": "R",
+        "blocks": [block] * layers,
+        "norm": "R",
+        "head": "S[0]",
+    }
 
 
 def distribute(params, mesh, placement=None):
@@ -81,9 +87,17 @@ def from_checkpoint(tensors, layers):
         return {"w": tensors[f"{name}.weight"], "b": tensors[f"{name}.bias"]}
 
     def block(prefix):
-        fused = {key: np.split(value, 3, axis=-1) for key, value in pair(f"{prefix}.attn.c_attn").items()}
+        fused = {
+            key: np.split(value, 3, axis=-1) for key, value in pair(f"{prefix}.attn.c_attn").items()
+        }
         split = {name: {key: fused[key][i].copy() for key in fused} for i, name in enumerate("qkv")}
-        rest = {"norm1": "ln_1", "out": "attn.c_proj", "norm2": "ln_2", "up": "mlp.c_fc", "down": "mlp.c_proj"}
+        rest = {
+            "norm1": "ln_1",
+            "out": "attn.c_proj",
+            "norm2": "ln_2",
+            "up": "mlp.c_fc",
+            "down": "mlp.c_proj",
+        }
         return split | {name: pair(f"{prefix}.{stored}") for name, stored in rest.items()}
 
     return {

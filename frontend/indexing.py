@@ -22,8 +22,8 @@ def take(recorder: Recorder, a: Any, indices: Any, axis: int | None = None) -> T
     table, indices = recorder.lift(a), recorder.lift(indices)
     if indices.dtype.kind not in "iu":
         raise Unsupported
-    if axis is None:
-        table, axis = ravel(recorder, table), 0
+    if axis is None or not table.ndim:
+        table, axis = ravel(recorder, table), axis or 0
     axis = normalize_axis_index(axis, table.ndim)
     extent = table.shape[axis]
     # Indices that are already known are checked now, so that the error can be caught in place.
@@ -51,7 +51,11 @@ def getitem(recorder: Recorder, a: Traced, index: Any) -> Traced:
     indices = recorder.lift(items[arrays[0]]) if arrays else None
     ellipses = [at for at, item in enumerate(items) if item is ...]
     used = sum(item is not None for item in items) - len(ellipses)
-    if len(ellipses) > 1 or a._recorder is not recorder or (indices is not None and indices.dtype.kind not in "iu"):
+    if (
+        len(ellipses) > 1
+        or a._recorder is not recorder
+        or (indices is not None and indices.dtype.kind not in "iu")
+    ):
         raise Unsupported
     if used > a.ndim:
         raise IndexError(

@@ -102,9 +102,15 @@ class Jitted:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def _call_mapped(self, tree: TreeMap, args: Sequence[Any], kwargs: dict[str, Any]) -> Callable[[], Any]:
+    def _call_mapped(
+        self, tree: TreeMap, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Callable[[], Any]:
         placements = self._in_placements
-        if placements is not None and self._signature is not None and (kwargs or len(args) < len(self._names)):
+        if (
+            placements is not None
+            and self._signature is not None
+            and (kwargs or len(args) < len(self._names))
+        ):
             bound = self._signature.bind(*args, **kwargs)
             bound.apply_defaults()
             given, args, kwargs = len(args), bound.args, bound.kwargs
@@ -134,11 +140,17 @@ class Jitted:
         if self._mesh is None:
             return self._function(*args, **kwargs)
         if self._mesh != recorder.mesh:
-            message = f"a function on {self._mesh} is called from one on {recorder.mesh or 'no mesh'}"
+            message = (
+                f"a function on {self._mesh} is called from one on {recorder.mesh or 'no mesh'}"
+            )
             raise ValueError(describe(message, user_location()))
 
         def placed(leaf: Any, text: str | None, path: str) -> Any:
-            return leaf if text is None or not _is_array(leaf) else place(recorder, "annotate", leaf, text, path)
+            return (
+                leaf
+                if text is None or not _is_array(leaf)
+                else place(recorder, "annotate", leaf, text, path)
+            )
 
         return self._results(recorder, self._call_mapped(TreeMap(placed), args, kwargs)())
 
@@ -175,7 +187,9 @@ class Jitted:
                 recorder.node(value)
             inputs = range(len(recorder.segment.steps))
             results = self._results(recorder, call())
-            map_leaves(lambda leaf: outputs.append(leaf) if isinstance(leaf, Traced) else None, results)
+            map_leaves(
+                lambda leaf: outputs.append(leaf) if isinstance(leaf, Traced) else None, results
+            )
             if unsupported := [value.dtype for value in outputs if not _compiles(value)]:
                 recorder.refuse_cut(f"a result of dtype {unsupported[0]}")
         return Lowered(recorder.structure(outputs), recorder.segment, inputs)

@@ -27,5 +27,8 @@ def user_location() -> Location | None:
         if len(_known) >= _MAX_KNOWN:
             _known.clear()
         line, _, column, _ = next(islice(code.co_positions(), frame.f_lasti // 2, None))
-        found = _known[key] = code, Location(code.co_filename, line or frame.f_lineno, (column or 0) + 1)
+        found = _known[key] = (
+            code,
+            Location(code.co_filename, line or frame.f_lineno, (column or 0) + 1),
+        )
     return found[1]

@@ -42,7 +42,9 @@ def needed_nodes(structure: Structure) -> set[int]:
     return needed
 
 
-def _artifact(structure: Structure, pattern: Pattern, needed: set[int], segment: Segment) -> Artifact:
+def _artifact(
+    structure: Structure, pattern: Pattern, needed: set[int], segment: Segment
+) -> Artifact:
     key = repr((structure, pattern))
     if (artifact := cache.load(key)) is None:
         from ..runtime.compiler import compile_module

@@ -36,7 +36,7 @@ def _same_bits(left: Array, right: Array) -> bool:
 
 def _is_frozen(array: Array) -> bool:
     owner = owner_of(array)
-    return owner.base is None and not (array.flags.writeable or owner.flags.writeable)
+    return owner.base is None and not (owner.flags.writeable or array.flags.writeable)
 
 
 class Recorder:
@@ -107,7 +107,12 @@ class Recorder:
         return self.holding(known)
 
     def record(
-        self, name: str, operands: Sequence[Traced], shape: tuple[int, ...], dtype: DType, **properties: Any
+        self,
+        name: str,
+        operands: Sequence[Traced],
+        shape: tuple[int, ...],
+        dtype: DType,
+        **properties: Any,
     ) -> Traced:
         if dtype not in IR_NAMES:
             raise Unsupported
@@ -134,7 +139,12 @@ class Recorder:
         self._pend(target, node)
 
     def view(
-        self, name: str, parent: Traced, shape: tuple[int, ...], starts: tuple[int, ...] = (), **properties: Any
+        self,
+        name: str,
+        parent: Traced,
+        shape: tuple[int, ...],
+        starts: tuple[int, ...] = (),
+        **properties: Any,
     ) -> Traced:
         alias = parent._live_alias() or Alias()
         parent._alias = weakref.ref(alias)
@@ -189,7 +199,9 @@ class Recorder:
         node = segment.add("input", (), stated, value.dtype, value.shape, None)
         if held is not None and value._placement not in (None, held):
             stated = (("placement", value._placement),)
-            return segment.add("redistribute", (node,), stated, value.dtype, value.shape, self.location)
+            return segment.add(
+                "redistribute", (node,), stated, value.dtype, value.shape, self.location
+            )
         return node
 
     def structure(self, outputs: Sequence[Traced]) -> Structure:
@@ -198,7 +210,9 @@ class Recorder:
 
     def refuse_cut(self, reason: str) -> None:
         if self.forbids_cuts is not None and active_recorder() is self:
-            message = f"{reason} cannot be compiled, and {self.forbids_cuts} needs the whole call to be"
+            message = (
+                f"{reason} cannot be compiled, and {self.forbids_cuts} needs the whole call to be"
+            )
             raise CompileError(message, user_location())
 
     def flush(self, reason: str | None) -> None:
@@ -213,6 +227,7 @@ class Recorder:
                 self.programs.stats._flushes[reason, user_location()] += 1
         # Values that outlive the segment must not keep its inputs alive.
         self.segment.inputs.clear()
+        self._reshapes = [ref for ref in self._reshapes if ref() is not None]
         self.segment, self._pending, self._snapshots = Segment(), [], {}
 
     def look(self, value: Traced, reason: str) -> Array:

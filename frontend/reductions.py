@@ -22,7 +22,7 @@ Lowering = Callable[..., Traced]
 def _reduce(
     recorder: Recorder, name: str, x: Traced, axis: Any, out: Any, keepdims: Any, **properties: Any
 ) -> Traced:
-    if out is not None or (axis is not None and not x.ndim):
+    if out is not None or (axis not in (None, ()) and not x.ndim):
         raise Unsupported
     axes = tuple(sorted(range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)))
     if properties.get("reduction") in ("max", "min") and not math.prod(x.shape[a] for a in axes):
@@ -31,13 +31,19 @@ def _reduce(
     dtype = INT64 if name == "argreduce" else x.dtype
     result = recorder.record(name, [x], shape, dtype, axes=axes, **properties)
     if keepdims and x.ndim:
-        return reshape(recorder, result, [1 if d in axes else n for d, n in enumerate(x.shape)])
+        kept = tuple([1 if d in axes else n for d, n in enumerate(x.shape)])
+        return recorder.record("reshape", [result], kept, dtype)
     return scalar_if_0d(result)
 
 
 def _accumulating(reduction: str) -> Lowering:
     def lower(
-        recorder: Recorder, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
+        recorder: Recorder,
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
     ) -> Traced:
         x = recorder.lift(a)
         if x.dtype.kind not in "biuf":
@@ -49,7 +55,9 @@ def _accumulating(reduction: str) -> Lowering:
 
 
 def _selecting(name: str, reduction: str, dtype: DType | None = None) -> Lowering:
-    def lower(recorder: Recorder, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Traced:
+    def lower(
+        recorder: Recorder, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False
+    ) -> Traced:
         x = recorder.lift(a) if dtype is None else cast(recorder, a, dtype)
         if name == "argreduce" and isinstance(axis, tuple | list):
             raise Unsupported
@@ -77,7 +85,12 @@ def _real(recorder: Recorder, a: Any, dtype: Any) -> Traced:
 
 
 def mean(
-    recorder: Recorder, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
+    recorder: Recorder,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
 ) -> Traced:
     return _reduce(recorder, "mean", _real(recorder, a, dtype), axis, out, keepdims)
 
@@ -101,7 +114,9 @@ def std(recorder: Recorder, *args: Any, **kwargs: Any) -> Traced:
     return apply_ufunc(recorder, np.sqrt, call_lowering(var, recorder, args, kwargs))
 
 
-def _contract(recorder: Recorder, subscripts: str, left: Traced, right: Traced, spell: bool = True) -> Traced:
+def _contract(
+    recorder: Recorder, subscripts: str, left: Traced, right: Traced, spell: bool = True
+) -> Traced:
     if left.dtype != right.dtype:
         left, right = promoted(recorder, np.multiply, [left, right])
     shape = inferred(factors.matmul, (subscripts,), left.shape, right.shape)
@@ -121,7 +136,9 @@ def _without_stretched(subscripts: str, *shapes: Shape) -> tuple[str, list[Shape
     return f"{','.join(map(''.join, kept))}->{result}", [tuple(own.values()) for own in kept]
 
 
-def _broadcasting(recorder: Recorder, subscripts: str, left: Traced, right: Traced, usual: bool) -> Traced:
+def _broadcasting(
+    recorder: Recorder, subscripts: str, left: Traced, right: Traced, usual: bool
+) -> Traced:
     spelled, shapes = _without_stretched(subscripts, left.shape, right.shape)
     if spelled != subscripts:
         left, right = (reshape(recorder, x, shape) for x, shape in zip((left, right), shapes))
@@ -133,7 +150,9 @@ _usual_subscripts = lru_cache(maxsize=1024)(factors.matmul_subscripts)
 
 def matmul(recorder: Recorder, left: Any, right: Any, /) -> Traced:
     left, right = recorder.lift(left), recorder.lift(right)
-    return _broadcasting(recorder, _usual_subscripts(left.shape, right.shape), left, right, usual=True)
+    return _broadcasting(
+        recorder, _usual_subscripts(left.shape, right.shape), left, right, usual=True
+    )
 
 
 def tensordot(recorder: Recorder, a: Any, b: Any, axes: Any = 2) -> Traced:
@@ -165,7 +184,9 @@ def outer(recorder: Recorder, a: Any, b: Any) -> Traced:
     return apply_ufunc(recorder, np.multiply, reshape(recorder, a, (*a.shape, 1)), b)
 
 
-def einsum(recorder: Recorder, subscripts: Any, left: Any, right: Any, /, *, optimize: Any = False) -> Traced:
+def einsum(
+    recorder: Recorder, subscripts: Any, left: Any, right: Any, /, *, optimize: Any = False
+) -> Traced:
     if not isinstance(subscripts, str):
         raise Unsupported
     operands = [recorder.lift(left), recorder.lift(right)]

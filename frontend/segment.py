@@ -66,5 +66,7 @@ class Segment:
         pattern, numbers = _separated(shape)
         self.numbers += numbers
         # Faster than Step's own constructor, which is a Python function.
-        self.steps.append(tuple.__new__(Step, (name, operands, properties, dtype, pattern, location)))
+        self.steps.append(
+            tuple.__new__(Step, (name, operands, properties, dtype, pattern, location))
+        )
         return len(self.steps) - 1

@@ -93,7 +93,9 @@ def sliced(recorder: Recorder, a: Traced, slices: Sequence[slice]) -> Traced:
     return recorder.view("slice", a, tuple(map(len, ranges)), starts, **properties)
 
 
-def array_split(recorder: Recorder, ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Traced]:
+def array_split(
+    recorder: Recorder, ary: Any, indices_or_sections: Any, axis: int = 0
+) -> list[Traced]:
     ary, axis = _own(recorder, ary), normalize_axis_index(axis, ary.ndim)
     if np.ndim(indices_or_sections):
         edges = [0, *_integers(indices_or_sections), None]
@@ -139,7 +141,9 @@ def stack(recorder: Recorder, arrays: Any, axis: int = 0) -> Traced:
 
 
 def _at_least(recorder: Recorder, arrays: Any, ndim: int) -> list[Traced]:
-    return [reshape(recorder, v, (1,) * (ndim - v.ndim) + v.shape) for v in _lift_all(recorder, arrays)]
+    return [
+        reshape(recorder, v, (1,) * (ndim - v.ndim) + v.shape) for v in _lift_all(recorder, arrays)
+    ]
 
 
 def hstack(recorder: Recorder, tup: Any) -> Traced:

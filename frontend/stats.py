@@ -33,5 +33,7 @@ class Stats:
             f"{self.flushes} flushes, {self.fallbacks} fallbacks"
         ]
         for kind, causes in (("flush", self._flushes), ("fallback", self._fallbacks)):
-            lines += [f"  {n} x {kind} at {place}: {why}" for (why, place), n in causes.most_common()]
+            lines += [
+                f"  {n} x {kind} at {place}: {why}" for (why, place), n in causes.most_common()
+            ]
         return "\n".join(lines)

@@ -46,7 +46,9 @@ class View(NamedTuple):
         if self.name == "broadcast":
             return np.broadcast_to(array, shape)
         steps = settings.get("steps", (1,) * len(shape))
-        from_start = array[(*(slice(start, None, step) for start, step in zip(self.starts, steps)), ...)]
+        from_start = array[
+            (*(slice(start, None, step) for start, step in zip(self.starts, steps)), ...)
+        ]
         return from_start[(*map(slice, shape), ...)]
 
 

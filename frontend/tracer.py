@@ -27,7 +27,9 @@ def _named(module: Any, names: str) -> dict[Any, Lowering]:
 FUNCTIONS: dict[Any, Lowering] = {
     **_named(ufuncs, "where astype"),
     **_named(indexing, "take"),
-    **_named(shapes, "reshape ravel expand_dims squeeze transpose swapaxes matrix_transpose moveaxis"),
+    **_named(
+        shapes, "reshape ravel expand_dims squeeze transpose swapaxes matrix_transpose moveaxis"
+    ),
     **_named(shapes, "broadcast_to split array_split concatenate stack hstack vstack"),
     **_named(shapes, "copy full_like zeros_like ones_like tril triu"),
     **_named(reductions, "sum_ prod max_ min_ any_ all_ argmax argmin mean var std"),
@@ -49,17 +51,27 @@ _REDUCING_UFUNCS = {
 def _dispatch(
     name: str, lowering: Lowering | None, in_numpy: Callable[..., Any], args: Any, kwargs: Any
 ) -> Any:
-    if lowering is not None and (recorder := active_recorder()) is not None:
-        recorder.location = user_location()
+    if lowering is None or (recorder := active_recorder()) is None:
+        return run_in_numpy(name, in_numpy, *args, **kwargs)
+    place = recorder.location = user_location()
+    try:
+        return call_lowering(lowering, recorder, args, kwargs)
+    except Unsupported:
+        refusal = None
+    except (ValueError, IndexError) as error:
+        if error.args and isinstance(error.args[0], CompileError):
+            raise  # An earlier op of the segment failed.
+        refusal = error
+    # NumPy has the last word on what is an error, unless the call may not be cut to ask it.
+    if refusal is None or recorder.forbids_cuts is None:
+        recorder.hand_over([], name)
         try:
-            return call_lowering(lowering, recorder, args, kwargs)
-        except Unsupported:
-            pass
+            return run_in_numpy(name, in_numpy, *args, **kwargs)
         except (ValueError, IndexError) as error:
-            if error.args and isinstance(error.args[0], CompileError):
+            if refusal is None:
                 raise
-            raise type(error)(describe(f"{name}: {error}", recorder.location)) from None
-    return run_in_numpy(name, in_numpy, *args, **kwargs)
+            refusal = error
+    raise type(refusal)(describe(f"{name}: {refusal}", place)) from None
 
 
 def _assign(recorder: Recorder, target: Any, result: Traced) -> Traced:
@@ -74,7 +86,9 @@ def _assign(recorder: Recorder, target: Any, result: Traced) -> Traced:
 @lru_cache(maxsize=256)
 def _ufunc_lowering(ufunc: np.ufunc, method: str) -> tuple[str, Lowering | None]:
     if method != "__call__":
-        return f"np.{ufunc.__name__}.{method}", _REDUCING_UFUNCS.get(ufunc) if method == "reduce" else None
+        return f"np.{ufunc.__name__}.{method}", _REDUCING_UFUNCS.get(
+            ufunc
+        ) if method == "reduce" else None
 
     def call(recorder: Recorder, *operands: Any, out: Any = None) -> Traced:
         if ufunc is np.matmul:
@@ -130,7 +144,10 @@ class Tracer(Traced, NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in _METADATA:
-            hollow = [np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, Traced) else x for x in args]
+            hollow = [
+                np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, Traced) else x
+                for x in args
+            ]
             return function(*hollow, **kwargs)
         return _dispatch(f"np.{function.__name__}", FUNCTIONS.get(function), function, args, kwargs)
 
@@ -152,7 +169,9 @@ class Tracer(Traced, NDArrayOperatorsMixin):
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.__class__, name):
-            raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
+            raise AttributeError(
+                f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}"
+            )
         reason = f"ndarray.{name}"
         if not callable(getattr(self.__class__, name)):
             return run_in_numpy(reason, getattr, self, name)

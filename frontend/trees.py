@@ -60,7 +60,11 @@ class TreeMap:
         same = all(new is old for new, (_, old) in zip(children, items))
         mapped = node if same else _rebuilt(node, children)
         if not isinstance(node, tuple):
-            self.mutable[id(mapped)] = (mapped, node, [(k, c) for (k, _), c in zip(items, children)])
+            self.mutable[id(mapped)] = (
+                mapped,
+                node,
+                [(k, c) for (k, _), c in zip(items, children)],
+            )
         return mapped
 
     def write_back(self, restore: Callable[[Any], Any]) -> None:
@@ -70,7 +74,9 @@ class TreeMap:
             if id(node) in self.mutable:
                 return self.mutable[id(node)][1]
             items = _items(node)
-            return restore(node) if items is None else _rebuilt(node, [restored(c) for _, c in items])
+            return (
+                restore(node) if items is None else _rebuilt(node, [restored(c) for _, c in items])
+            )
 
         for mapped, original, before in self.mutable.values():
             after = _items(mapped) or []

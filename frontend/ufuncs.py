@@ -50,7 +50,9 @@ def _check_defined(name: str, dtypes: Sequence[DType]) -> None:
 
 def _primitive(recorder: Recorder, name: str, *operands: Traced) -> Traced:
     _check_defined(name, [operand.dtype for operand in operands])
-    return elementwise(recorder, name, operands, BOOL if FUNCTIONS[name].gives_bool else operands[0].dtype)
+    return elementwise(
+        recorder, name, operands, BOOL if FUNCTIONS[name].gives_bool else operands[0].dtype
+    )
 
 
 def _logical(name: str) -> Callable[..., Traced]:
@@ -122,7 +124,9 @@ def apply_ufunc(recorder: Recorder, ufunc: np.ufunc, *operands: Any) -> Traced:
             key += (operand._dtype, operand._shape)
         values.append(operand)
     if (plan := _plan(ufunc, *key)) is None:
-        return scalar_if_0d(SPELLED_OUT[ufunc.__name__](recorder, *promoted(recorder, ufunc, values)))
+        return scalar_if_0d(
+            SPELLED_OUT[ufunc.__name__](recorder, *promoted(recorder, ufunc, values))
+        )
     name, dtypes, shape, result = plan
     for position, dtype in enumerate(dtypes):
         if key[2 * position] is not dtype:

@@ -39,7 +39,9 @@ def _compiler_identity() -> str:
 
 
 def _name(key: str) -> str:
-    return hashlib.sha256((_compiler_identity() + key).encode(errors="replace")).hexdigest() + _SUFFIX
+    return (
+        hashlib.sha256((_compiler_identity() + key).encode(errors="replace")).hexdigest() + _SUFFIX
+    )
 
 
 def load(key: str) -> Artifact | None:

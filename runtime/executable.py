@@ -42,7 +42,10 @@ def _sizes(signature: Signature, bindings: tuple[tuple[str, int], ...]) -> _Size
         [evaluate_all(spec.shape, values) for spec in signature.inputs],
         outputs,
         [
-            [evaluate_all(shard_box(shape, spec.placement, mesh, r).shape, {}) for r in mesh.coordinates()]
+            [
+                evaluate_all(shard_box(shape, spec.placement, mesh, r).shape, {})
+                for r in mesh.coordinates()
+            ]
             for shape, spec in zip(outputs, signature.outputs)
         ],
     )
@@ -69,7 +72,9 @@ class Executable:
         self._library = Library(artifact.code, signature.name)
         self._sizes = lru_cache(maxsize=16)(lambda bindings: _sizes(signature, bindings))
 
-    def run(self, inputs: Sequence[Array | ShardedArray], symbols: Mapping[str, int]) -> list[list[Array]]:
+    def run(
+        self, inputs: Sequence[Array | ShardedArray], symbols: Mapping[str, int]
+    ) -> list[list[Array]]:
         """The shards of each result."""
         signature, mesh = self.signature, self.signature.mesh
         sizes = self._sizes(tuple(symbols.items()))

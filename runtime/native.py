@@ -105,7 +105,9 @@ def _blas_addresses() -> dict[str, int]:
         raise ImportError("matrix products need the package scipy-openblas32")
     library = ctypes.CDLL(str(min(Path(spec.origin).with_name("lib").glob("libscipy_openblas*"))))
     library.scipy_openblas_set_num_threads(1)
-    return {name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _BLAS_FUNCTIONS}
+    return {
+        name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _BLAS_FUNCTIONS
+    }
 
 
 class Library:

@@ -110,14 +110,18 @@ def _run(options: argparse.Namespace, source: Source) -> int:
     signature = executable.signature
     try:
         if options.output and len(options.output) != len(signature.outputs):
-            raise ValueError(f"the function has {len(signature.outputs)} results, not {len(options.output)}")
+            raise ValueError(
+                f"the function has {len(signature.outputs)} results, not {len(options.output)}"
+            )
         inputs = _inputs(options.input, signature, dict(options.size))
         sizes = signature.bind([array.shape for array in inputs], dict(options.size))
         results = executable.run_gathered(inputs, sizes)
         expected = [] if original is None else interpret(original, inputs, sizes, name)
     except (ValueError, IndexError) as error:
         cause = error.args[0] if error.args else None
-        raise cause if isinstance(cause, CompileError) else CompileError(str(error), place) from None
+        raise (
+            cause if isinstance(cause, CompileError) else CompileError(str(error), place)
+        ) from None
 
     for number, (found, wanted) in enumerate(zip(results, expected)):
         if (wrong := np.asarray(_mismatches(found, wanted))).any():

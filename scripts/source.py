@@ -44,7 +44,9 @@ class Source:
         edges = [0, *(edge for mark in marks for edge in mark.span()), len(self.text)]
         return list(zip(edges[::2], edges[1::2]))
 
-    def parse(self, context: Context, piece: tuple[int, int] | None = None, verify: bool = True) -> ModuleOp:
+    def parse(
+        self, context: Context, piece: tuple[int, int] | None = None, verify: bool = True
+    ) -> ModuleOp:
         begin, end = piece or (0, len(self.text))
         parser = _LocatingParser(context, self.text[begin:end], lambda at: self.locate(begin + at))
         module = parser.parse_whole()
@@ -92,7 +94,9 @@ class _LocatingParser(Parser):
         except (DiagnosticException, ValueError, NotImplementedError) as error:
             raise CompileError(str(error), self.locate(self.pos)) from None
 
-    def resolve_operand(self, operand: UnresolvedOperand, type: AttributeInvT) -> SSAValue[AttributeInvT]:
+    def resolve_operand(
+        self, operand: UnresolvedOperand, type: AttributeInvT
+    ) -> SSAValue[AttributeInvT]:
         if operand.operand_name not in self.ssa_values:
             self.raise_error(f"{operand.span.text} is used before its definition", operand.span)
         return super().resolve_operand(operand, type)

@@ -33,7 +33,9 @@ def _take(op: trace.TakeOp, table: Array, indices: Array, values: Values) -> Arr
         raise fault(IndexError, f"an index is out of bounds for axis {axis}", location_of(op))
     held = table.shape[axis]
     rows = np.where(indices < 0, indices + count, indices) - first
-    absent = np.full((*table.shape[:axis], 1, *table.shape[axis + 1 :]), neutral("sum", table.dtype))
+    absent = np.full(
+        (*table.shape[:axis], 1, *table.shape[axis + 1 :]), neutral("sum", table.dtype)
+    )
     rows = np.where((rows >= 0) & (rows < held), rows, held)
     return np.take(np.concatenate([table, absent], axis), rows, axis)
 
@@ -74,7 +76,9 @@ def _evaluate(op: trace.TraceOp, args: Sequence[Array], values: Values) -> Any:
             initial = dtype.type(0) if name == "sum" else neutral(name, dtype)
             return REDUCTIONS[name].reduce(args[0], op.axes.data, dtype, initial=initial)
         case trace.MatmulOp():
-            return np.einsum(op.spelled_out(), *args, optimize=dtype.kind == "f" and args[0].size > 256)
+            return np.einsum(
+                op.spelled_out(), *args, optimize=dtype.kind == "f" and args[0].size > 256
+            )
         case trace.MeanOp():
             return args[0].mean(op.axes.data)
         case trace.VarOp():

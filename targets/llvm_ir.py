@@ -77,14 +77,19 @@ def _declare(op: Operation, module: Any) -> None:
     if isinstance(op, llvm.FuncOp):
         function = ir.Function(module, convert_type(op.function_type), op.sym_name.data)
         if op.body.blocks:
-            function.linkage = "" if op.linkage.linkage.data == "external" else op.linkage.linkage.data
+            function.linkage = (
+                "" if op.linkage.linkage.data == "external" else op.linkage.linkage.data
+            )
             function.attributes.add("nounwind")
         for name, attribute in _ATTRIBUTES.items():
             if op.get_attr_or_prop(name) is not None:
                 function.attributes.add(attribute)
     elif isinstance(op, llvm.GlobalOp) and op.value is not None:
         variable: Any = ir.GlobalVariable(module, convert_type(op.global_type), op.sym_name.data)
-        variable.linkage, variable.global_constant = op.linkage.linkage.data, op.constant is not None
+        variable.linkage, variable.global_constant = (
+            op.linkage.linkage.data,
+            op.constant is not None,
+        )
         variable.initializer = create_constant(op.global_type, op.value)
     else:
         raise refuse(op, f"{op.name} is not in the llvm dialect; run lower-to-llvm first")

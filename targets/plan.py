@@ -39,7 +39,9 @@ def _remote_buffers(steps: Iterable[chunk.StepOp]) -> dict[tuple[int, str], int]
     )
 
 
-def _op(op: chunk.StepOp, peers: dict[int, int], buffers: dict[tuple[int, str], int], blocks: int) -> Json:
+def _op(
+    op: chunk.StepOp, peers: dict[int, int], buffers: dict[tuple[int, str], int], blocks: int
+) -> Json:
     if isinstance(op, chunk.LinkOp):
         name = "signal" if isinstance(op, chunk.SignalOp) else "wait"
         channels = [peers[peer] for peer in op.peers.data]
@@ -50,7 +52,11 @@ def _op(op: chunk.StepOp, peers: dict[int, int], buffers: dict[tuple[int, str], 
         return {"name": "nop"}
 
     def reference(ref: Ref) -> Json:
-        where = {"type": ref.buffer} if ref.peer is None else {"buffer_id": buffers[ref.peer, ref.buffer]}
+        where = (
+            {"type": ref.buffer}
+            if ref.peer is None
+            else {"buffer_id": buffers[ref.peer, ref.buffer]}
+        )
         return {**where, "index": ref.first, "size": ref.size}
 
     sources, targets = op.sources.data, op.targets.data
@@ -70,7 +76,10 @@ def _gpu(rank: chunk.RankOp) -> Json:
     for number, block in enumerate(rank.blocks):
         peers, buffers = _peers(block.steps), _remote_buffers(block.steps)
         channels = {"channel_type": "memory", "channel_ids": [all_peers[peer] for peer in peers]}
-        remote = {"access_channel_type": "memory", "remote_buffer_ids": [all_buffers[b] for b in buffers]}
+        remote = {
+            "access_channel_type": "memory",
+            "remote_buffer_ids": [all_buffers[b] for b in buffers],
+        }
         blocks.append(
             {
                 "id": number,
@@ -84,7 +93,9 @@ def _gpu(rank: chunk.RankOp) -> Json:
         "input_chunks": len(rank.lengths("i")),
         "output_chunks": len(rank.lengths("o")),
         "scratch_chunks": len(rank.lengths("s")),
-        "channels": [{"channel_type": "memory", "connected_to": list(all_peers)}] if all_peers else [],
+        "channels": [{"channel_type": "memory", "connected_to": list(all_peers)}]
+        if all_peers
+        else [],
         "remote_buffers": [
             {"rank": peer, "type": buffer, "access_channel_types": ["memory"]}
             for peer, buffer in all_buffers

@@ -14,7 +14,9 @@ Array = NDArray[Any]
 
 
 @lru_cache(maxsize=1024)
-def _pieces(shape: tuple[int, ...], placement: Placement, mesh: Mesh) -> list[tuple[Any, bool, bool]]:
+def _pieces(
+    shape: tuple[int, ...], placement: Placement, mesh: Mesh
+) -> list[tuple[Any, bool, bool]]:
     """For each rank: its index, and whether it is first among its replicas, and its partials."""
     replicas = placement.axes_of(None)
     partials = () if placement.reduction is None else placement.axes_of(placement.reduction)
@@ -39,9 +41,13 @@ def split(array: Array, placement: Placement, mesh: Mesh) -> list[Array]:
     return shards
 
 
-def assemble(shards: Sequence[Array], shape: tuple[int, ...], placement: Placement, mesh: Mesh) -> Array:
+def assemble(
+    shards: Sequence[Array], shape: tuple[int, ...], placement: Placement, mesh: Mesh
+) -> Array:
     array = np.empty(shape, shards[0].dtype)
-    for shard, (index, first_replica, first_partial) in zip(shards, _pieces(shape, placement, mesh)):
+    for shard, (index, first_replica, first_partial) in zip(
+        shards, _pieces(shape, placement, mesh)
+    ):
         if first_replica and (first_partial or placement.reduction is None):
             array[index] = shard
         elif first_replica and placement.reduction is not None:

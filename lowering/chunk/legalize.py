@@ -8,10 +8,11 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ...dialects import chunk, coll, dist
+from ...dialects import chunk, coll
 from ...dialects.building import refuse
 from ...dialects.chunk_builder import BlockBuilder
 from ...dialects.extents import Extent, ceildiv, maximum
+from ...dialects.shaped import DistTensorType
 from ...dialects.syntax import ExtentsAttr, NumbersAttr
 from ..rewriting import apply_patterns, unexpected
 from .prove import prove
@@ -64,7 +65,9 @@ def _check_reduction(program: chunk.ProgramOp) -> None:
     if program.reduction is None:
         return
     if program.reduction.data != "sum":
-        raise refuse(program, f"MSCCL++ sums in every reduction, so it cannot run {program.reduction.data}")
+        raise refuse(
+            program, f"MSCCL++ sums in every reduction, so it cannot run {program.reduction.data}"
+        )
     if program.dtype.data not in SUMMABLE:
         known = ", ".join(map(str, SUMMABLE))
         raise refuse(program, f"MSCCL++ cannot sum {program.dtype.data}, only {known}")
@@ -87,7 +90,9 @@ def _check_block(block: chunk.BlockOp) -> None:
         sources, targets = op.sources.data, op.targets.data
         if max(len(sources), len(targets)) > MAX_REFS_PER_LIST:
             raise refuse(op, f"MSCCL++ allows {MAX_REFS_PER_LIST} sources and as many targets")
-        if isinstance(op, chunk.GetOp) and any(s.first != t.first for s, t in zip(sources, targets)):
+        if isinstance(op, chunk.GetOp) and any(
+            s.first != t.first for s, t in zip(sources, targets)
+        ):
             raise refuse(op, "MSCCL++ swaps the offsets of a get, so they must be equal")
         if isinstance(op, chunk.ReduceOp) and (
             len({ref.peer is None for ref in sources[1:]}) > 1
@@ -111,7 +116,10 @@ class LegalizePass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for nested in op.walk():
-            if isinstance(nested, coll.CollectiveOp | dist.PlacingOp):
+            types = (*nested.operand_types, *nested.result_types)
+            if isinstance(nested, coll.CollectiveOp) or any(
+                isinstance(t, DistTensorType) for t in types
+            ):
                 raise unexpected(nested, self.name, "lower-to-chunk")
         for program in list(op.ops):
             if not isinstance(program, chunk.ProgramOp):

@@ -162,7 +162,9 @@ class _Proof:
 
     def _check_access(self, block: _Block, op: chunk.StepOp, place: Place, writes: bool) -> None:
         if not any(block.known[other.id] for other in self.blocks[place[0]]):
-            raise refuse(op, f"{block} touches {_show(place)} before that rank is known to have started")
+            raise refuse(
+                op, f"{block} touches {_show(place)} before that rank is known to have started"
+            )
         for earlier in self.accesses[place]:
             if (writes or earlier.writes) and not earlier.precedes(block.known):
                 raise refuse(
@@ -175,7 +177,9 @@ class _Proof:
         for (sender, receiver), unused in self.signals.items():
             if unused:
                 raise refuse(self.program, f"rank {receiver} misses a signal from rank {sender}")
-        ends = [np.maximum.reduce([b.at_next_sync() for b in bs]) if bs else None for bs in self.blocks]
+        ends = [
+            np.maximum.reduce([b.at_next_sync() for b in bs]) if bs else None for bs in self.blocks
+        ]
         for place, accesses in self.accesses.items():
             for access in accesses:
                 if (end := ends[place[0]]) is None or not access.precedes(end):

@@ -36,7 +36,9 @@ def traffic(function: func.FuncOp, mesh: Mesh, sizes: Mapping[str, int]) -> list
     received: list[int] = []
     for rank in mesh.coordinates():
         values = _bindings(rank, sizes)
-        costs = (_elements_received(op, mesh, rank, values) * dtype_of(op.result).itemsize for op in ops)
+        costs = (
+            _elements_received(op, mesh, rank, values) * dtype_of(op.result).itemsize for op in ops
+        )
         received.append(round(sum(costs)))
     return received
 

@@ -83,7 +83,9 @@ class LowerCollective(RewritePattern):
         mesh = find_mesh(op, op.mesh_name())
         collective = _collective(op, mesh)
         if collective not in self.programs:
-            self.programs[collective] = all_pairs(self.names.fresh(op.KIND), collective, op.location)
+            self.programs[collective] = all_pairs(
+                self.names.fresh(op.KIND), collective, op.location
+            )
 
         build = KernelBuilder(rewriter, op.location)
         sent, received = _boxes(op, mesh, own_coordinates(mesh))

@@ -170,7 +170,9 @@ class _Conversion:
             return emit.combine(name, emit.identity(name, value.type), value)
 
         out = self.build.alloc(shape, dtype)
-        self._map(extents[:batch], extents[batch:], operands, Access(out, index[: len(shape)]), body)
+        self._map(
+            extents[:batch], extents[batch:], operands, Access(out, index[: len(shape)]), body
+        )
         return View.of(out)
 
     def _copy(self, view: View, shape: Shape, out: SSAValue, starts: Shape) -> None:
@@ -187,7 +189,9 @@ class _Conversion:
         """A buffer that holds the tensor in row-major order."""
         view, (shape, dtype) = self.views[value], shaped(value)
         buffer = view.contiguous_buffer(shape)
-        return self._copied(view, shape, dtype) if buffer is None else self.build.view(buffer, shape)
+        return (
+            self._copied(view, shape, dtype) if buffer is None else self.build.view(buffer, shape)
+        )
 
     def _reshaped(self, view: View, old: Shape, new: Shape, dtype: DType) -> View:
         if not view.can_reshape(old, new):
@@ -203,7 +207,7 @@ class _Conversion:
         return View.of(out)
 
     def _matmul(self, op: trace.MatmulOp) -> View | None:
-        """The product through BLAS, or None if it is only a batch of dot or outer products."""
+        """The product through BLAS, or None if it is empty or only dot or outer products."""
         rule, dtype = op.rule(), dtype_of(op.result)
         sizes = {factor: size for factor, size in rule.sizes(op.shapes).items() if size != 1}
         left, right = rule.operands
@@ -211,7 +215,7 @@ class _Conversion:
         batch = [factor for factor in kept if factor in left and factor in right]
         m, n = ([factor for factor in kept if factor not in other] for other in (right, left))
         k = [factor for factor in rule.reduced if factor in sizes]
-        if not k or not (m or n):
+        if not k or not (m or n) or 0 in sizes.values():
             return None
 
         def arranged(side: int, *groups: list[int]) -> tuple[View, Shape, Shape]:

@@ -33,7 +33,9 @@ class Code(ScalarBuilder):
         return right if left == 0 else left if right == 0 else self.compute("addi", left, right)
 
     def subtract(self, left: Number, right: Number) -> Number:
-        return self.add(left, -right) if isinstance(right, int) else self.compute("subi", left, right)
+        return (
+            self.add(left, -right) if isinstance(right, int) else self.compute("subi", left, right)
+        )
 
     def multiply(self, left: Number, right: Number) -> Number:
         if isinstance(left, int) and isinstance(right, int):
@@ -72,7 +74,9 @@ class Code(ScalarBuilder):
         bounds = (self.index(low), self.index(high), self.index(step))
         return self.insert(scf.ForOp(*bounds, carried, region)).results
 
-    def when(self, condition: SSAValue, otherwise: Values, body: Callable[[Code], Values]) -> Values:
+    def when(
+        self, condition: SSAValue, otherwise: Values, body: Callable[[Code], Values]
+    ) -> Values:
         taken = self._region((), lambda code, _: body(code))
         skipped = self._region((), lambda _, __: otherwise)
         types = [value.type for value in otherwise]
@@ -117,7 +121,9 @@ class Code(ScalarBuilder):
         type_ = builtin.VectorType(builtin.i64, [lanes])
         steps = builtin.DenseIntOrFPElementsAttr.from_list(type_, range(lanes))
         ramp = self.value(arith.ConstantOp, (), type_, value=steps)
-        return self.apply("arith.addi", spread(first), self.apply("arith.muli", ramp, spread(stride)))
+        return self.apply(
+            "arith.addi", spread(first), self.apply("arith.muli", ramp, spread(stride))
+        )
 
     def _everywhere(self, mask: SSAValue | None, like: SSAValue) -> SSAValue:
         return mask or self.constant(1, with_lanes(builtin.i1, lanes_of(like.type)))
@@ -146,7 +152,12 @@ class Code(ScalarBuilder):
         return self.value(simd.GatherOp, (memory, offsets, mask, fill), type_)
 
     def write(
-        self, value: SSAValue, memory: SSAValue, offset: Number, stride: Number, mask: SSAValue | None
+        self,
+        value: SSAValue,
+        memory: SSAValue,
+        offset: Number,
+        stride: Number,
+        mask: SSAValue | None,
     ) -> None:
         lanes = lanes_of(value.type)
         if lanes is None:
@@ -162,7 +173,9 @@ class Code(ScalarBuilder):
     def across_lanes(self, reduction: str, value: SSAValue) -> SSAValue:
         kinds = _FLOAT_KINDS if simd.is_float(value.type) else _INTEGER_KINDS
         kind = vector.CombiningKindAttr(vector.CombiningKindFlag(kinds[reduction]))
-        return self.value(vector.ReductionOp, (value,), get_element_type_or_self(value.type), kind=kind)
+        return self.value(
+            vector.ReductionOp, (value,), get_element_type_or_self(value.type), kind=kind
+        )
 
 
 _FLOAT_KINDS = {"sum": "add", "prod": "mul", "max": "maximumf", "min": "minimumf"}

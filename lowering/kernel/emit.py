@@ -94,12 +94,16 @@ class Emitter:
         names = [op.reduction.data for op in sweep.reductions]
         types = [with_lanes(op.result.type, nest.lanes) for op in sweep.reductions]
         wide_types = [
-            with_lanes(builtin.f64, nest.lanes) if (n, op.result.type) == ("sum", builtin.f32) else t
+            with_lanes(builtin.f64, nest.lanes)
+            if (n, op.result.type) == ("sum", builtin.f32)
+            else t
             for n, op, t in zip(names, sweep.reductions, types)
         ]
         last = len(nest.extents) - 1
 
-        def innermost(code: Code, outer: dict[int, Number], low: Number, span: int | None) -> Values:
+        def innermost(
+            code: Code, outer: dict[int, Number], low: Number, span: int | None
+        ) -> Values:
             def step(code: Code, i: Number, mask: SSAValue | None, partials: Values) -> Values:
                 self.scopes[Level.SWEEP] = _Scope(code, {**outer, last: i}, mask)
                 return self._step(number, sweep, partials)
@@ -110,7 +114,9 @@ class Emitter:
             high = _block_end(code, low, span, self.task.number(nest.extents[last]))
             return code.loop(low, high, 1, empty, lambda c, i, old: step(c, i, row.mask, old))
 
-        def gather(code: Code, loop: int, step: int, inner: Callable[[Code, Number], Values]) -> Values:
+        def gather(
+            code: Code, loop: int, step: int, inner: Callable[[Code, Number], Values]
+        ) -> Values:
             def add(code: Code, i: SSAValue, totals: Values) -> Values:
                 partials = [_as(code, p, t.type) for p, t in zip(inner(code, i), totals)]
                 return list(map(code.combine, names, totals, partials))
@@ -122,7 +128,10 @@ class Emitter:
             loop = nest.batch + len(outer)
             if loop < last:
                 return gather(code, loop, 1, lambda c, i: descend(c, {**outer, loop: i}))
-            span, extent = SUM_BLOCK * (1 if nest.lanes_are_rows else nest.lanes), nest.extents[last]
+            span, extent = (
+                SUM_BLOCK * (1 if nest.lanes_are_rows else nest.lanes),
+                nest.extents[last],
+            )
             if "sum" not in names or (isinstance(extent, int) and extent <= span):
                 return innermost(code, outer, 0, None)
             return gather(code, loop, span, lambda c, low: innermost(c, outer, low, span))
@@ -205,9 +214,13 @@ class Emitter:
         operands = [self._value(v) if lanes is None else self._vector(v) for v in op.operands]
         match op:
             case arith.CmpfOp():
-                return code.compare(arith.CMPF_COMPARISON_OPERATIONS[op.predicate.value.data], *operands)
+                return code.compare(
+                    arith.CMPF_COMPARISON_OPERATIONS[op.predicate.value.data], *operands
+                )
             case arith.CmpiOp():
-                return code.compare(arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data], *operands)
+                return code.compare(
+                    arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data], *operands
+                )
             case arith.SelectOp():
                 return code.select(*operands)
             case _ if op.name in CONVERSIONS:
@@ -228,7 +241,9 @@ class Emitter:
             scope = self.scopes[Level(level)]
             if number not in scope.offsets:
                 for loop, coordinate in scope.coordinates.items():
-                    distance = scope.code.multiply(coordinate, self.task.number(stream.strides[loop]))
+                    distance = scope.code.multiply(
+                        coordinate, self.task.number(stream.strides[loop])
+                    )
                     offset = scope.code.add(offset, distance)
                 scope.offsets[number] = offset
             offset = scope.offsets[number]
@@ -242,7 +257,9 @@ class Emitter:
         return _from_memory(scope.code, stored, type_)
 
     def _write(self, stream: int, value: SSAValue, scope: _Scope) -> None:
-        emitted = self._vector(value) if self.stages.of_stream(stream).is_vector else self._value(value)
+        emitted = (
+            self._vector(value) if self.stages.of_stream(stream).is_vector else self._value(value)
+        )
         memory, offset = self.task.memories[stream], self._offset(stream)
         stored = _to_memory(scope.code, emitted)
         scope.code.write(stored, memory, offset, self._lane_stride(stream), scope.mask)
@@ -252,7 +269,11 @@ class Emitter:
         column = self.nest.streams[stream].column
         assert column is not None
         length, spacing = map(self.task.number, column)
-        memory, offset, stride = self.task.memories[stream], self._offset(stream), self._lane_stride(stream)
+        memory, offset, stride = (
+            self.task.memories[stream],
+            self._offset(stream),
+            self._lane_stride(stream),
+        )
         index = self._value(op.inputs[1])
         own_lanes = lanes_of(index.type)
         inside = code.compare("ult", index, code.integers(length, 0, own_lanes))
@@ -294,4 +315,6 @@ def _to_memory(code: Code, value: SSAValue) -> SSAValue:
 
 
 def _from_memory(code: Code, stored: SSAValue, type_: Attribute) -> SSAValue:
-    return code.compare("ne", stored, code.constant_like(0, stored)) if type_ == builtin.i1 else stored
+    return (
+        code.compare("ne", stored, code.constant_like(0, stored)) if type_ == builtin.i1 else stored
+    )

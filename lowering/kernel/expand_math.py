@@ -93,7 +93,9 @@ def _tanh(emit: ScalarBuilder, x: SSAValue) -> SSAValue:
     magnitude = _at_most(emit, emit.apply("math.absf", x), 20)
     n, expm1 = _reduce(emit, emit.apply("arith.addf", magnitude, magnitude))
     scale = _power_of_two(emit, n, x)
-    t = emit.apply("math.fma", scale, expm1, emit.apply("arith.subf", scale, emit.constant_like(1, x)))
+    t = emit.apply(
+        "math.fma", scale, expm1, emit.apply("arith.subf", scale, emit.constant_like(1, x))
+    )
     ratio = emit.apply("arith.divf", t, emit.apply("arith.addf", t, emit.constant_like(2, x)))
     return emit.apply("math.copysign", ratio, x)
 

@@ -26,7 +26,9 @@ def is_costly(op: Operation) -> bool:
 
 def _moved(access: Access, loops: Shape) -> Access:
     position = at_loops(access.position, loops)
-    return Access(access.buffer, tuple(None if e is None else p for e, p in zip(access.at, position)))
+    return Access(
+        access.buffer, tuple(None if e is None else p for e, p in zip(access.at, position))
+    )
 
 
 @dataclass(eq=False)

@@ -78,7 +78,9 @@ def plan_nest(op: kernel.MapOp, vector_bits: int, sizes: Sizes) -> tuple[Nest, E
     """The nest, its number of items, and an estimate of its work."""
     count, split = len(op.loops), len(op.batch.data)
     forms = [access.strided(count) for access in op.accesses]
-    forms += [linear_form(o.index.data, count) for o in op.body.ops if isinstance(o, kernel.IndexOp)]
+    forms += [
+        linear_form(o.index.data, count) for o in op.body.ops if isinstance(o, kernel.IndexOp)
+    ]
     loops = [_Loop(n, tuple(strides[k] for _, strides in forms)) for k, n in enumerate(op.loops)]
     once = _Loop(1, (0,) * len(forms))
     batch, core = _merged(loops[:split]), _merged(loops[split:])

@@ -37,7 +37,9 @@ class Sizes:
     def of(self, extent: Extent) -> Size:
         if isinstance(extent, int):
             return extent
-        return Parameter(self.passed.index(extent)) if extent in self.passed else self.offset(extent)
+        return (
+            Parameter(self.passed.index(extent)) if extent in self.passed else self.offset(extent)
+        )
 
     def offset(self, extent: Extent) -> Size:
         """Constant offsets are passed too, so that kernels on different slices are shared."""

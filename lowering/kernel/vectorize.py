@@ -29,7 +29,10 @@ def _body_key(op: kernel.MapOp) -> Hashable:
     steps: list[Hashable] = [op.body.block.arg_types]
     for nested in op.body.ops:
         known = nested.name in OPS and not nested.name.endswith(_TRAPPING)
-        if not (known or isinstance(nested, kernel.BodyOp)) or len(nested.results) > 1:
+        if (
+            not (known or isinstance(nested, kernel.BodyOp | kernel.IndexOp))
+            or len(nested.results) > 1
+        ):
             raise refuse(nested, f"{nested.name} is not supported in the body of a kernel")
         if not _SCALARS.issuperset(nested.result_types):
             raise refuse(nested, f"the body of a kernel cannot use type {nested.result_types[0]}")

@@ -37,7 +37,9 @@ class ExtentValues:
         key = symbol(atom)
         if key not in self.known:
             named = isinstance(atom, str)
-            self.known[key] = self._symbol(atom) if named else self._call(atom.function, *atom.arguments)
+            self.known[key] = (
+                self._symbol(atom) if named else self._call(atom.function, *atom.arguments)
+            )
         return self.known[key]
 
     def _symbol(self, name: str) -> SSAValue:

@@ -25,7 +25,9 @@ from .extents import ExtentValues
 from .functions import convert_function
 
 
-def _reducer(program: chunk.ProgramOp, sources: int, targets: int, declarations: Declarations) -> str:
+def _reducer(
+    program: chunk.ProgramOp, sources: int, targets: int, declarations: Declarations
+) -> str:
     """The name of a vector loop `(context, sources..., targets..., length)`."""
     assert program.reduction is not None
     dtype = program.dtype.data
@@ -57,7 +59,12 @@ class _RankCode:
     """One rank's blocks, interleaved on its one thread."""
 
     def __init__(
-        self, build: FunctionBuilder, program: chunk.ProgramOp, rank: int, mesh: Mesh, axes: Sequence[int]
+        self,
+        build: FunctionBuilder,
+        program: chunk.ProgramOp,
+        rank: int,
+        mesh: Mesh,
+        axes: Sequence[int],
     ) -> None:
         self.build, self.program, self.rank, self.ranks = build, program, rank, program.ranks
         self.extent = ExtentValues(build, mesh)
@@ -92,7 +99,9 @@ class _RankCode:
                 if length != 0:
                     self._move(sources, targets, length)
 
-    def _move(self, sources: Sequence[chunk.Ref], targets: Sequence[chunk.Ref], length: Extent) -> None:
+    def _move(
+        self, sources: Sequence[chunk.Ref], targets: Sequence[chunk.Ref], length: Extent
+    ) -> None:
         build = self.build
         addresses = [self._address(ref) for ref in (*sources, *targets)]
         if len(addresses) == 2:
@@ -107,7 +116,9 @@ class _RankCode:
 def _add_function(name: str, launch: chunk.LaunchOp, declarations: Declarations) -> None:
     program, axes = launch.find_program(), launch.axes.data
     mesh = find_mesh(launch, launch.mesh.string_value())
-    build = FunctionBuilder(declarations, name, [POINTER] * len(launch.inputs), STATUS, program.location)
+    build = FunctionBuilder(
+        declarations, name, [POINTER] * len(launch.inputs), STATUS, program.location
+    )
     build.mark("no_inline")
     scratch = build.arguments[2:] or [build.value(llvm.ZeroOp, (), POINTER)]
     build.call("mw_publish", build.context, *build.arguments[:2], *scratch)
@@ -148,7 +159,9 @@ class ConvertChunkPass(ModulePass):
             if name not in declarations.names:
                 _add_function(name, launch, declarations)
             properties = {"callee": SymbolRefAttr(name)}
-            call = CallOp.create(operands=launch.inputs, properties=properties, location=launch.location)
+            call = CallOp.create(
+                operands=launch.inputs, properties=properties, location=launch.location
+            )
             Rewriter.replace_op(launch, call)
         for program in [nested for nested in op.ops if isinstance(nested, chunk.ProgramOp)]:
             op.body.block.erase_op(program)

@@ -54,7 +54,9 @@ def _add_launcher(task: func.FuncOp, declarations: Declarations) -> None:
 
 
 class _EntryPoint:
-    def __init__(self, function: func.FuncOp, declarations: Declarations, names: SymbolNames) -> None:
+    def __init__(
+        self, function: func.FuncOp, declarations: Declarations, names: SymbolNames
+    ) -> None:
         self.function, self.module, self.names = function, declarations.module, names
         name = entry_points.PREFIX + function.sym_name.data
         self.build = FunctionBuilder(declarations, name, (), STATUS, function.location, "external")
@@ -91,7 +93,11 @@ class _EntryPoint:
                 raise unexpected(root.owner, ConvertKernelPass.name, "lower-to-chunk")
             if not isinstance(root.owner, kernel.AllocOp) or root in roots:
                 raise refuse(terminator, "each result must be a kernel.alloc of its own")
-            self._require(terminator, shaped(result).bytes - shaped(root).bytes, "a result must be its whole allocation")
+            self._require(
+                terminator,
+                shaped(result).bytes - shaped(root).bytes,
+                "a result must be its whole allocation",
+            )
             roots.append(root)
         return roots
 
@@ -138,7 +144,9 @@ class _EntryPoint:
         array = op.value.array(*shaped(op.result))
         word = builtin.IntegerType(8 * array.itemsize)
         bits = array.ravel().view(np.dtype(f"i{array.itemsize}")).tolist() or [0]
-        value = builtin.DenseIntOrFPElementsAttr.from_list(builtin.TensorType(word, [len(bits)]), bits)
+        value = builtin.DenseIntOrFPElementsAttr.from_list(
+            builtin.TensorType(word, [len(bits)]), bits
+        )
         name = self.names.fresh("constant.data")
         type_ = llvm.LLVMArrayType(builtin.IntAttr(len(bits)), word)
         data = llvm.GlobalOp(type_, name, "internal", constant=True, value=value, body=Region())

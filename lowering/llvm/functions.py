@@ -73,7 +73,9 @@ def convert_type(type_: Attribute) -> Attribute:
     return POINTER if isinstance(type_, builtin.MemRefType) else type_
 
 
-def convert_function(function: func.FuncOp, declarations: Declarations, name: str) -> FunctionBuilder:
+def convert_function(
+    function: func.FuncOp, declarations: Declarations, name: str
+) -> FunctionBuilder:
     """Add an `llvm.func` that takes the context and then the function's own arguments."""
     inputs, outputs = function.function_type.inputs.data, function.function_type.outputs.data
     if len(outputs) > 1 or len(function.body.blocks) != 1:
@@ -101,7 +103,9 @@ class _Conversion:
                 return operands
             self.build.location = op.location
             result = self._convert(op, operands)
-            self.values.update(zip(op.results, [result] if isinstance(result, SSAValue) else result))
+            self.values.update(
+                zip(op.results, [result] if isinstance(result, SSAValue) else result)
+            )
         return []
 
     def _convert(self, op: Operation, operands: list[SSAValue]) -> SSAValue | Sequence[SSAValue]:
@@ -144,7 +148,11 @@ class _Conversion:
         match op:
             case _ if op.name in _INSTRUCTIONS:
                 flags = op.properties.get("fastmath")
-                fast = llvm.FastMathAttr(flags.data) if isinstance(flags, arith.FastMathFlagsAttr) else None
+                fast = (
+                    llvm.FastMathAttr(flags.data)
+                    if isinstance(flags, arith.FastMathFlagsAttr)
+                    else None
+                )
                 return build.value(_INSTRUCTIONS[op.name], operands, type_, fastmathFlags=fast)
             case _ if op.name in _INTRINSICS:
                 name = f"{_INTRINSICS[op.name]}.{type_suffix(type_)}"
@@ -160,7 +168,9 @@ class _Conversion:
             case arith.IndexCastOp() if operands[0].type == type_:
                 return operands[0]
             case arith.CmpiOp():
-                return build.compare(arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data], *operands)
+                return build.compare(
+                    arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data], *operands
+                )
             case arith.CmpfOp():
                 predicate = arith.CMPF_COMPARISON_OPERATIONS[op.predicate.value.data]
                 flag = predicate if predicate not in ("false", "true") else f"_{predicate}"
@@ -188,8 +198,12 @@ class _Conversion:
     def _mask(self, count: SSAValue, type_: Attribute) -> SSAValue:
         build, lanes = self.build, lanes_of(type_) or 1
         narrow = builtin.VectorType(builtin.i32, [lanes])
-        ramp = build.attribute(builtin.DenseIntOrFPElementsAttr.from_list(narrow, range(lanes)), narrow)
-        return build.compare("slt", ramp, build.splat(self._cast("trunc", count, builtin.i32), narrow))
+        ramp = build.attribute(
+            builtin.DenseIntOrFPElementsAttr.from_list(narrow, range(lanes)), narrow
+        )
+        return build.compare(
+            "slt", ramp, build.splat(self._cast("trunc", count, builtin.i32), narrow)
+        )
 
     def _reduce(self, kind: str, value: SSAValue, type_: Attribute) -> SSAValue:
         operands = [value]

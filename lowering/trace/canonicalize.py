@@ -98,7 +98,11 @@ class AbsorbBroadcast(Simplify):
             return None
         for position, operand in enumerate(op.inputs):
             if isinstance(operand.owner, trace.BroadcastOp) and not _is_placed(operand.owner):
-                operands = [*op.inputs[:position], *operand.owner.inputs, *op.inputs[position + 1 :]]
+                operands = [
+                    *op.inputs[:position],
+                    *operand.owner.inputs,
+                    *op.inputs[position + 1 :],
+                ]
                 shapes = [shape_of(value) for value in operands]
                 if factors.elementwise(shapes).result_shape(shapes) == shape_of(op.result):
                     return build.value(type(op), operands, op.result.type)
@@ -149,7 +153,13 @@ class CanonicalizePass(ModulePass):
     name = "trace-canonicalize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        patterns = (DropIdentity(), MergeChain(), AbsorbBroadcast(), CastConstant(), ReduceStrength())
+        patterns = (
+            DropIdentity(),
+            MergeChain(),
+            AbsorbBroadcast(),
+            CastConstant(),
+            ReduceStrength(),
+        )
         for function in tensor_functions(op):
             apply_patterns(function, *patterns, repeat=True)
             cse(function)

@@ -1,0 +1,136 @@
+// RUN: REFUSALS
+
+// An access out of bounds
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: index i1 + 1 leaves a dimension of 6 elements
+func.func @f(%x: !kernel.buffer<4x6xf32>) {
+  %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  kernel.map batch [4, 6] ins(%x[i0, i1 + 1]) outs(%y[i0, i1]) {
+  ^bb0(%a: f32):
+    kernel.yield %a
+  }
+  func.return
+}
+
+// -----
+
+// An index that is not linear
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: index i0*i1 is not linear in the loops
+func.func @f(%x: !kernel.buffer<4x6xf32>) {
+  %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  kernel.map batch [2, 2] ins(%x[0, i0*i1]) outs(%y[i0, i1]) {
+  ^bb0(%a: f32):
+    kernel.yield %a
+  }
+  func.return
+}
+
+// -----
+
+// An undeclared loop
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: index i2 names loop i2, but there are 2 loops
+func.func @f(%x: !kernel.buffer<4x6xf32>) {
+  %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  kernel.map batch [4, 6] ins(%x[i0, i2]) outs(%y[i0, i1]) {
+  ^bb0(%a: f32):
+    kernel.yield %a
+  }
+  func.return
+}
+
+// -----
+
+// Iterations that write one element
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: output index [i0, 0] ignores loop i1
+func.func @f(%x: !kernel.buffer<4x6xf32>) {
+  %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  kernel.map batch [4, 6] ins(%x[i0, i1]) outs(%y[i0, 0]) {
+  ^bb0(%a: f32):
+    kernel.yield %a
+  }
+  func.return
+}
+
+// -----
+
+// A row's output that is not reduced
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: output index [i0, 0] must use every core loop
+func.func @f(%x: !kernel.buffer<4x6xf32>) {
+  %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  kernel.map batch [4] core [6] ins(%x[i0, i1]) outs(%y[i0, 0]) {
+  ^bb0(%a: f32):
+    kernel.yield %a
+  }
+  func.return
+}
+
+// -----
+
+// An update in place that reads elsewhere
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: a buffer updated in place must be read where written
+func.func @f(%x: !kernel.buffer<4x6xf32>) {
+  %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  kernel.map batch [4, 6] ins(%y[i0, 5 - i1]) outs(%y[i0, i1]) {
+  ^bb0(%a: f32):
+    kernel.yield %a
+  }
+  func.return
+}
+
+// -----
+
+// A write to an argument
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: arguments and constants are read-only
+func.func @f(%x: !kernel.buffer<4x6xf32>) {
+  %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  kernel.map batch [4, 6] ins(%y[i0, i1]) outs(%x[i0, i1]) {
+  ^bb0(%a: f32):
+    kernel.yield %a
+  }
+  func.return
+}
+
+// -----
+
+// A body of the wrong type
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: the body's arguments must have types [f32]
+func.func @f(%x: !kernel.buffer<4x6xf32>) {
+  %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  kernel.map batch [4, 6] ins(%x[i0, i1]) outs(%y[i0, i1]) {
+  ^bb0(%a: f64):
+    kernel.yield %a
+  }
+  func.return
+}
+
+// -----
+
+// A reduction without a core
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.reduce: the kernel has no core loops
+func.func @f(%x: !kernel.buffer<4x6xf32>) {
+  %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  kernel.map batch [4, 6] ins(%x[i0, i1]) outs(%y[i0, i1]) {
+  ^bb0(%a: f32):
+    %s = kernel.reduce sum %a : f32
+    kernel.yield %s
+  }
+  func.return
+}
+
+// -----
+
+// A view larger than its buffer
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.view: a view of 25xf32 does not fit in 4x6xf32
+func.func @f(%x: !kernel.buffer<4x6xf32>) {
+  %v = kernel.view %x : !kernel.buffer<25xf32>
+  func.return
+}
+
+// -----
+
+// A matrix that BLAS cannot read
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.matmul: index [i0, 2*i2] must use its two core loops only, one with stride 1
+func.func @f(%x: !kernel.buffer<4x6xf32>) {
+  %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  kernel.matmul core [4, 6, 3] ins(%x[i0, 2*i2], %x[i2, i1]) outs(%y[i0, i1])
+  func.return
+}

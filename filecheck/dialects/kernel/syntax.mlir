@@ -1,0 +1,45 @@
+// RUN: ROUNDTRIP
+
+func.func @loops(%x: !kernel.buffer<[n]x6xf32>, %rows: !kernel.buffer<4xi64>) {
+// CHECK: func.func @loops(%x: !kernel.buffer<[n]x6xf32>, %rows: !kernel.buffer<4xi64>) {
+  kernel.require n - 2, "too short"
+  // CHECK: kernel.require n - 2, "too short"
+  %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  // CHECK: %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  %flat = kernel.view %y : !kernel.buffer<24xf32>
+  // CHECK: %flat = kernel.view %y : !kernel.buffer<24xf32>
+  %w = kernel.constant [1.0, 2.0, 3.0, 4.0] : !kernel.buffer<2x2xf32>
+  // CHECK: %w = kernel.constant [1.0, 2.0, 3.0, 4.0] : !kernel.buffer<2x2xf32>
+  kernel.map batch [4] core [6] ins(%x[:, i1], %rows[i0]) outs(%flat[6*i0 + i1]) {
+  // CHECK: kernel.map batch [4] core [6] ins(%x[:, i1], %rows[i0]) outs(%flat[6*i0 + i1]) {
+  ^bb0(%column: !kernel.buffer<[n]xf32>, %row: i64):
+  // CHECK: ^bb0(%column: !kernel.buffer<[n]xf32>, %row: i64):
+    %count = kernel.index n
+    // CHECK: %count = kernel.index n
+    %inside = arith.cmpi ult, %row, %count : i64
+    kernel.check %inside else "no such row"
+    // CHECK: kernel.check %inside else "no such row"
+    %zero = arith.constant 0.0 : f32
+    %element = kernel.load %column, %row, %zero : f32
+    // CHECK: %element = kernel.load %column, %row, %zero : f32
+    %total = kernel.reduce sum %element : f32
+    // CHECK: %total = kernel.reduce sum %element : f32
+    kernel.yield %total
+    // CHECK: kernel.yield %total
+  }
+  kernel.matmul batch [3] core [2, 2, 2] ins(%x[i1, 2*i0 + i3], %w[i2, i3]) outs(%y[i1, 2*i0 + i2])
+  // CHECK: kernel.matmul batch [3] core [2, 2, 2] ins(%x[i1, 2*i0 + i3], %w[i2, i3]) outs(%y[i1, 2*i0 + i2])
+  kernel.launch @task(%y) sizes [n] items ceildiv(n, 8) work 24*n
+  // CHECK: kernel.launch @task(%y) sizes [n] items ceildiv(n, 8) work 24*n
+  kernel.call @exchange(%x, %y)
+  // CHECK: kernel.call @exchange(%x, %y)
+  func.return
+}
+
+func.func private @task(%m: memref<?xf32>, %n: index, %begin: index, %end: index) {
+  kernel.gemm %m, %begin, %n, %m, %begin, %n, %m, %end, %n, %n, %n, %n transposed [0, 1]
+  // CHECK: kernel.gemm %m, %begin, %n, %m, %begin, %n, %m, %end, %n, %n, %n, %n transposed [0, 1]
+  kernel.fail "no such row"
+  // CHECK: kernel.fail "no such row"
+  func.return
+}

@@ -1,0 +1,15 @@
+// RUN: ROUNDTRIP
+
+func.func @f(%m: memref<?xf32>, %v: vector<4xf32>) {
+  %mask = simd.compare olt %v, %v : vector<4xi1>
+  // CHECK: %mask = simd.compare olt %v, %v : vector<4xi1>
+  %chosen = simd.select %mask, %v, %v : vector<4xf32>
+  // CHECK: %chosen = simd.select %mask, %v, %v : vector<4xf32>
+  %offsets = simd.convert fptosi %v : vector<4xi64>
+  // CHECK: %offsets = simd.convert fptosi %v : vector<4xi64>
+  %read = simd.gather %m, %offsets, %mask, %v : vector<4xf32>
+  // CHECK: %read = simd.gather %m, %offsets, %mask, %v : vector<4xf32>
+  simd.scatter %m, %offsets, %mask, %read
+  // CHECK: simd.scatter %m, %offsets, %mask, %read
+  func.return
+}

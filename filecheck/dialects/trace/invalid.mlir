@@ -1,0 +1,126 @@
+// RUN: REFUSALS
+
+// Shapes that do not broadcast
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.add: shapes (4, 6) and (5,) do not match: 6 is not 5
+func.func @f(%x: tensor<4x6xf32>, %y: tensor<5xf32>) {
+  %0 = trace.add %x, %y : tensor<4x6xf32>
+  func.return
+}
+
+// -----
+
+// Two symbols are never assumed equal
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.add: shapes (n,) and (m,) do not match
+func.func @f(%x: !trace.tensor<[n]xf32>, %y: !trace.tensor<[m]xf32>) {
+  %0 = trace.add %x, %y : !trace.tensor<[n]xf32>
+  func.return
+}
+
+// -----
+
+// Mixed dtypes
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.add: operands have dtypes float32 and int32; use trace.cast
+func.func @f(%x: tensor<4x6xf32>, %y: tensor<6xi32>) {
+  %0 = trace.add %x, %y : tensor<4x6xf32>
+  func.return
+}
+
+// -----
+
+// A float function on integers
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.exp: exp is not defined for int32
+func.func @f(%x: tensor<4xi32>) {
+  %0 = trace.exp %x : tensor<4xi32>
+  func.return
+}
+
+// -----
+
+// A missing operand
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.add: expected 2 operands, found 1
+func.func @f(%x: tensor<4x6xf32>) {
+  %0 = trace.add %x : tensor<4x6xf32>
+  func.return
+}
+
+// -----
+
+// A wrong result shape
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.reduce: shapes (4, 6) and (4,) do not match: 6 is not 4
+func.func @f(%x: tensor<4x6xf32>) {
+  %0 = trace.reduce sum %x axes [0] : tensor<4xf32>
+  func.return
+}
+
+// -----
+
+// An axis out of range
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.reduce: axis 2 is out of range for 2 dimensions
+func.func @f(%x: tensor<4x6xf32>) {
+  %0 = trace.reduce sum %x axes [2] : tensor<4xf32>
+  func.return
+}
+
+// -----
+
+// An unknown reduction
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.reduce: 'mean' is not one of the reductions
+func.func @f(%x: tensor<4x6xf32>) {
+  %0 = trace.reduce mean %x axes [1] : tensor<4xf32>
+  func.return
+}
+
+// -----
+
+// A reshape that loses elements
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.reshape: cannot reshape (4, 6) to (5, 4)
+func.func @f(%x: tensor<4x6xf32>) {
+  %0 = trace.reshape %x : tensor<5x4xf32>
+  func.return
+}
+
+// -----
+
+// A slice past the end
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.slice: the slice leaves dimension 1, which has 6 elements
+func.func @f(%x: tensor<4x6xf32>) {
+  %0 = trace.slice %x [0, 4] : tensor<4x3xf32>
+  func.return
+}
+
+// -----
+
+// Inner dimensions that differ
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.matmul: shapes (4, 6) and (4, 6) do not match: 6 is not 4
+func.func @f(%x: tensor<4x6xf32>) {
+  %0 = trace.matmul %x, %x : tensor<4x6xf32>
+  func.return
+}
+
+// -----
+
+// A constant out of range
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.constant: 300 is not a value of type uint8
+func.func @f() {
+  %0 = trace.constant 300 : tensor<ui8>
+  func.return
+}
+
+// -----
+
+// An unnamed dynamic extent
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.exp: a dynamic extent needs a name
+func.func @f(%x: tensor<?xf32>) {
+  %0 = trace.exp %x : tensor<?xf32>
+  func.return
+}
+
+// -----
+
+// Use before definition
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: %1 is used before its definition
+func.func @f(%x: tensor<4x6xf32>) {
+  %0 = trace.exp %1 : tensor<4x6xf32>
+  %1 = trace.exp %x : tensor<4x6xf32>
+  func.return
+}

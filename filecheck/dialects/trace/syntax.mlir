@@ -1,0 +1,66 @@
+// RUN: ROUNDTRIP
+
+func.func @static(%x: tensor<4x6xf32>, %rows: tensor<3xi64>) {
+  %half = trace.constant -0.5 : tensor<f32>
+  // CHECK: %half = trace.constant -0.5 : tensor<f32>
+  %odd = trace.constant [nan, -inf, -0.0, 1.0e-40] : tensor<2x2xf32>
+  // CHECK: %odd = trace.constant [nan, -inf, -0.0, 1.0e-40] : tensor<2x2xf32>
+  %big = trace.constant 18446744073709551615 : tensor<2xui64>
+  // CHECK: %big = trace.constant 18446744073709551615 : tensor<2xui64>
+  %yes = trace.constant true : tensor<i1>
+  // CHECK: %yes = trace.constant true : tensor<i1>
+  %sum = trace.add %x, %half : tensor<4x6xf32>
+  // CHECK: %sum = trace.add %x, %half : tensor<4x6xf32>
+  %exp = trace.exp %sum : tensor<4x6xf32>
+  // CHECK: %exp = trace.exp %sum : tensor<4x6xf32>
+  %less = trace.less %x, %exp : tensor<4x6xi1>
+  // CHECK: %less = trace.less %x, %exp : tensor<4x6xi1>
+  %where = trace.where %less, %x, %half : tensor<4x6xf32>
+  // CHECK: %where = trace.where %less, %x, %half : tensor<4x6xf32>
+  %cast = trace.cast %x : tensor<4x6xui8>
+  // CHECK: %cast = trace.cast %x : tensor<4x6xui8>
+  %wide = trace.broadcast %x : tensor<2x4x6xf32>
+  // CHECK: %wide = trace.broadcast %x : tensor<2x4x6xf32>
+  %flat = trace.reshape %x : tensor<24xf32>
+  // CHECK: %flat = trace.reshape %x : tensor<24xf32>
+  %turned = trace.transpose %x [1, 0] : tensor<6x4xf32>
+  // CHECK: %turned = trace.transpose %x [1, 0] : tensor<6x4xf32>
+  %corner = trace.slice %x [1, 2] : tensor<2x2xf32>
+  // CHECK: %corner = trace.slice %x [1, 2] : tensor<2x2xf32>
+  %back = trace.slice %x [3, 0] step [-1, 2] : tensor<4x3xf32>
+  // CHECK: %back = trace.slice %x [3, 0] step [-1, 2] : tensor<4x3xf32>
+  %both = trace.concatenate %x, %back axis 1 : tensor<4x9xf32>
+  // CHECK: %both = trace.concatenate %x, %back axis 1 : tensor<4x9xf32>
+  %taken = trace.take %x, %rows axis 0 : tensor<3x6xf32>
+  // CHECK: %taken = trace.take %x, %rows axis 0 : tensor<3x6xf32>
+  %some = trace.take %x, %rows axis 0 rows [4, 8] : tensor<3x6xf32>
+  // CHECK: %some = trace.take %x, %rows axis 0 rows [4, 8] : tensor<3x6xf32>
+  %peak = trace.reduce max %x axes [1] : tensor<4xf32>
+  // CHECK: %peak = trace.reduce max %x axes [1] : tensor<4xf32>
+  %gram = trace.matmul %x, %turned : tensor<4x4xf32>
+  // CHECK: %gram = trace.matmul %x, %turned : tensor<4x4xf32>
+  %named = trace.matmul %wide, %x as "bmk,nk->nbm" : tensor<4x2x4xf32>
+  // CHECK: %named = trace.matmul %wide, %x as "bmk,nk->nbm" : tensor<4x2x4xf32>
+  %mean = trace.mean %x axes [0, 1] : tensor<f32>
+  // CHECK: %mean = trace.mean %x axes [0, 1] : tensor<f32>
+  %var = trace.var %x axes [0] ddof 1 : tensor<6xf32>
+  // CHECK: %var = trace.var %x axes [0] ddof 1 : tensor<6xf32>
+  %soft = trace.softmax %x axes [1] : tensor<4x6xf32>
+  // CHECK: %soft = trace.softmax %x axes [1] : tensor<4x6xf32>
+  %best = trace.argreduce min %x axes [1] : tensor<4xi64>
+  // CHECK: %best = trace.argreduce min %x axes [1] : tensor<4xi64>
+  func.return
+}
+
+func.func @symbolic(%x: !trace.tensor<[n]x6xf32>) {
+// CHECK: func.func @symbolic(%x: !trace.tensor<[n]x6xf32>) {
+  %flat = trace.reshape %x : !trace.tensor<[6*n]xf32>
+  // CHECK: %flat = trace.reshape %x : !trace.tensor<[6*n]xf32>
+  %rest = trace.slice %x [at + 1, 0] : !trace.tensor<[max(0, n - 1)]x6xf32>
+  // CHECK: %rest = trace.slice %x [at + 1, 0] : !trace.tensor<[max(0, n - 1)]x6xf32>
+  %count = trace.iota n : tensor<i64>
+  // CHECK: %count = trace.iota n : tensor<i64>
+  %steps = trace.iota 1 : !trace.tensor<[ceildiv(n, 2)]xi64>
+  // CHECK: %steps = trace.iota 1 : !trace.tensor<[ceildiv(n, 2)]xi64>
+  func.return
+}

@@ -1,0 +1,68 @@
+"""Compares Meshwright with NumPy, and each level with the others."""
+
+import copy
+
+import numpy as np
+from xdsl.parser import Parser
+
+import meshwright as mw
+from meshwright.dialects.registry import new_context
+from meshwright.dialects.verify import verify_module
+from meshwright.runtime.compiler import compile_module
+from meshwright.runtime.executable import Executable
+from meshwright.targets.interpreter import interpret
+
+
+def floats(*shape, dtype=np.float32, seed=0):
+    return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape), dtype)
+
+
+def leaves(tree):
+    if isinstance(tree, dict):
+        tree = list(tree.values())
+    if isinstance(tree, list | tuple):
+        return [leaf for child in tree for leaf in leaves(child)]
+    return [tree]
+
+
+def assert_same(found, expected, tolerance=None):
+    assert len(leaves(found)) == len(leaves(expected))
+    for ours, theirs in zip(leaves(found), leaves(expected)):
+        if isinstance(ours, mw.ShardedArray) and ours.placement.replace(", R", "") == "R":
+            for shard in ours.shards:
+                np.testing.assert_array_equal(shard, ours.shards[0], "replicas differ")
+        ours, theirs = np.asarray(ours), np.asarray(theirs)
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        if ours.dtype.kind != "f":
+            np.testing.assert_array_equal(ours, theirs)
+            continue
+        relative = (2e-5 if ours.itemsize <= 4 else 1e-12) if tolerance is None else tolerance
+        scale = float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=relative * scale)
+
+
+def check(function, *args, strict=True, tolerance=None, **options):
+    """Results, and arguments afterwards, must be NumPy's."""
+    ours, theirs = copy.deepcopy(args), copy.deepcopy(args)
+    jitted = mw.jit(function, strict=strict, **options)
+    with np.errstate(all="ignore"):
+        assert_same(jitted(*ours), function(*theirs), tolerance)
+    assert_same(ours, theirs, tolerance)
+    return jitted
+
+
+def parse(text):
+    module = Parser(new_context(), text).parse_module()
+    verify_module(module)
+    return module
+
+
+def run(module, inputs, **sizes):
+    executable = Executable(compile_module(module))
+    sizes = executable.signature.bind([array.shape for array in inputs], sizes)
+    return executable.run_gathered(inputs, sizes)
+
+
+def check_interpreted(lowered, inputs, expected, tolerance=None):
+    for level in ("trace", "dist", "coll"):
+        assert_same(interpret(parse(lowered.ir(level)), inputs), expected, tolerance)

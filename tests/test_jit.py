@@ -1,0 +1,291 @@
+"""The front end: arguments, segments, fallbacks, caching and errors."""
+
+import collections
+import inspect
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from checking import assert_same, check, floats
+
+import meshwright as mw
+from meshwright.frontend import recorder
+
+MESHES = [None, mw.Mesh(2)]
+Pair = collections.namedtuple("Pair", "left right")
+
+
+def test_nested_arguments_and_results():
+    def f(p, scale=2, *, shift):
+        return {"a": [p["w"][0] * scale, Pair(p["w"][1].left + shift, None)], "n": len(p["w"][0])}
+
+    p, shift = {"w": [floats(4), Pair(floats(2), "text")]}, floats(2, seed=1)
+    found = mw.jit(f)(p, shift=shift)
+    assert (found["n"], found["a"][1].right) == (4, None)
+    assert_same([found["a"][0], found["a"][1].left], [p["w"][0] * 2, p["w"][1].left + shift])
+    assert type(found["a"][0]) is np.ndarray
+
+
+def test_decorator_method_keyword_and_nesting():
+    mesh = mw.Mesh(2)
+
+    @mw.jit(mesh=mesh, in_placements=["R", "S[1]"])
+    def project(x, w, scale=2):
+        return x @ w * scale
+
+    class Model:
+        @mw.jit(mesh=mesh)
+        def forward(self, x, w):
+            return np.tanh(project(x, w=w))
+
+    x, w = floats(3, 4), floats(4, 6)
+    assert Model().forward(x, w).placement == "S[1]"
+    assert_same(Model().forward(x, w), np.tanh(x @ w * 2))
+    assert (project.__name__, project.stats.compiles) == ("project", 0)
+
+
+def test_scalars_and_isinstance_behave_as_in_numpy():
+    def f(x):
+        total = alias = x.sum()
+        total += 1
+        return total, alias, np.array([isinstance(x, np.ndarray), isinstance(total, np.floating)])
+
+    found = mw.jit(f)(np.ones(3))
+    assert [type(v) for v in found[:2]] == [np.float64] * 2
+    assert_same(found, f(np.ones(3)))
+
+
+def test_sizes_offsets_and_scalars_become_run_time_values():
+    def f(x, at, rate):
+        window = x[at : at + 4].reshape(-1, x.shape[-1])
+        return np.concatenate([window, x[0]]).mean(0) * rate
+
+    jitted = mw.jit(f, mesh=mw.Mesh(2), in_placements=["S[2]", None, None])
+    for step in range(12):
+        x = floats(20, 3 + step, 5 + step % 3)
+        assert_same(jitted(x, step, 0.1 * step), f(x, step, 0.1 * step))
+    assert jitted.stats.compiles <= 4
+
+
+def test_extents_that_were_equal_by_chance_are_separated():
+    f = mw.jit(lambda a, b: a @ b)
+    for m, k, n in [(2, 2, 2), (3, 3, 3), (4, 8, 4), (5, 3, 7), (1, 3, 1), (6, 0, 2), (9, 2, 5)]:
+        assert_same(f(floats(m, k), floats(k, n)), floats(m, k) @ floats(k, n))
+
+
+def test_the_cache_is_never_stale():
+    state = {"table": np.ones(3), "zero": 0.0}
+    f = mw.jit(lambda x: x * state["table"] * state["zero"])
+    assert not np.signbit(f(np.ones(3))).any()
+    state["zero"] = -0.0
+    assert np.signbit(f(np.ones(3))).all()
+    state["zero"], state["table"][1] = 2, 5
+    assert_same(f(np.ones(3)), np.array([2.0, 10, 2]))
+
+
+def branches(x):
+    y = np.tanh(x) * 3
+    return y + 1 if y.sum() > 0 else y - 1
+
+
+@pytest.mark.parametrize("mesh", MESHES, ids=str)
+def test_a_look_cuts_the_call_into_segments(mesh):
+    options = {"mesh": mesh, "in_placements": ["S[0]"]} if mesh else {}
+    for x in (abs(floats(5)), -abs(floats(5))):
+        f = check(branches, x, strict=False, **options)
+        assert (f.stats.flushes, f.stats.fallbacks, f.stats.compiles) == (1, 0, 2)
+        assert f"test_jit.py:{inspect.getsourcelines(branches)[1] + 2}" in str(f.stats)
+    assert mesh is None or f(x).placement == "S[0]"
+
+
+def test_strict_and_lower_name_the_line_that_cuts():
+    for attempt in (mw.jit(branches, strict=True), mw.jit(branches).lower):
+        with pytest.raises(
+            mw.CompileError, match=r"(?s)test_jit.py:\d+:\d+: error: a branch.*y.sum"
+        ):
+            attempt(floats(5))
+
+
+def test_a_long_call_is_cut_and_its_pieces_are_reused(monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_STEPS", 21)
+
+    def loop(x):
+        for _ in range(200):
+            x = x * 0.5 + 1
+        return x
+
+    stats = check(loop, floats(3), strict=False).stats
+    assert stats.flushes > 30
+    assert stats.compiles <= 3
+
+
+def sorts(x):
+    return np.sort(x * 2, axis=0)[1:] + np.cumsum(x, axis=0)[:-1] + x.clip(0, 1).round(1)[0]
+
+
+def writes_argument(x):
+    before = x * 2
+    x += 1
+    x[0] = 7
+    return before, x * 3
+
+
+def writes_through_views(x):
+    y = x + 1
+    row, flat, copied = y[1], y.reshape(-1), y.T.reshape(-1)
+    early = row * 1
+    y *= 2
+    row[0] = -5
+    return early, row + 0, flat + 0, copied + 0, y
+
+
+def changes_a_plain_array(x):
+    plain = np.ones(3, np.float32)
+    first = x * plain
+    plain[:] = 4
+    return first + x * plain
+
+
+def writes_through_asarray(x):
+    y = x * 2
+    plain = np.asarray(y)
+    view = y[0]
+    first = view + 1
+    plain[0] = 9
+    second = view + 1
+    plain[0] = 3
+    return first, second, y + 1
+
+
+def fills_a_plain_array(x):
+    out = np.zeros((4, 3), np.float32)
+    out[1:] = x[:3] * 2
+    out += x
+    np.multiply(x, out, out=out)
+    return out
+
+
+def views_a_plain_array(x):
+    plain = np.ones(3, np.float32)
+    _, spread = np.broadcast_arrays(x, plain)
+    first = spread * x
+    plain[0] = 5
+    return first, spread * x
+
+
+def other_dtypes(x):
+    return (x.astype(np.float16) * 2).astype(np.float32) + (x * 1j).imag + x[x > 0].sum()
+
+
+@pytest.mark.parametrize("mesh", MESHES, ids=str)
+@pytest.mark.parametrize(
+    "function",
+    [
+        sorts,
+        writes_argument,
+        writes_through_views,
+        changes_a_plain_array,
+        writes_through_asarray,
+        fills_a_plain_array,
+        views_a_plain_array,
+        other_dtypes,
+    ],
+)
+def test_what_does_not_compile_still_gives_numpys_answer(function, mesh):
+    options = {"mesh": mesh, "in_placements": ["S[0]"]} if mesh else {}
+    stats = check(function, floats(4, 3), strict=False, **options).stats
+    assert (stats.fallbacks > 0) == (function is not changes_a_plain_array)
+
+
+def test_updates_of_intermediates_compile():
+    def f(x):
+        y = alias = x * 2
+        y += np.ones(3)
+        y /= 3
+        return alias
+
+    check(f, floats(4, 3))
+
+
+def test_results_alias_as_in_numpy():
+    x = floats(4, 3)
+    view, same, first, second = mw.jit(lambda x: (x[1:], x, x.copy(), x.copy()))(x)
+    assert same is x
+    assert np.shares_memory(view, x)
+    assert not np.shares_memory(first, x) and not np.shares_memory(first, second)
+
+
+def test_changes_to_containers_and_objects_reach_the_caller():
+    class Holder:
+        pass
+
+    def f(state, log, holder):
+        state["x"] = state["x"] * 2
+        log.append(state["x"].sum())
+        holder.value = state["x"] + 1
+
+    state, log, holder = {"x": np.ones(2)}, [], Holder()
+    for _ in range(2):
+        mw.jit(f)(state, log, holder)
+    assert_same([state["x"], *log], [np.full(2, 4.0), np.float64(4), np.float64(8)])
+    assert type(state["x"]) is np.ndarray
+    assert_same(holder.value * 2, np.full(2, 10.0))
+    assert_same(mw.jit(lambda y: y * holder.value)(holder.value), np.full(2, 25.0))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "function"),
+    [
+        (ValueError, lambda x: x + x.T),
+        (ValueError, lambda x: x @ x),
+        (ValueError, lambda x: x.reshape(5, -1)),
+        (ValueError, lambda x: x[:0].max()),
+        (ValueError, lambda x: np.concatenate([x, x.T])),
+        (np.exceptions.AxisError, lambda x: x.sum(axis=2)),
+        (IndexError, lambda x: x[4]),
+        (IndexError, lambda x: x[[0, 9]]),
+        (IndexError, lambda x: x[x.argmax(0) + 4]),
+    ],
+)
+def test_errors_have_numpys_type_and_the_users_line(kind, function, strict):
+    with pytest.raises(kind, match=rf"test_jit.py:{function.__code__.co_firstlineno}:\d+: error"):
+        mw.jit(function, strict=strict)(floats(4, 3))
+
+
+def test_locations_survive_to_the_lowest_level():
+    def f(x, w):
+        return np.exp(x @ w)
+
+    lowered = mw.jit(f, mesh=mw.Mesh(2), in_placements=["S[1]", "S[0]"]).lower(
+        floats(3, 4), floats(4, 5)
+    )
+    for level in ("trace", "dist", "coll", "kernel", "chunk", "llvm"):
+        lines = lowered.ir(level, locations=True).splitlines()
+        ops = [line for line in lines if " = " in line and line.endswith(")")]
+        assert ops
+        assert all(f'test_jit.py":{f.__code__.co_firstlineno + 1}:' in line for line in ops), level
+
+
+SCRIPT = """
+import sys, numpy as np, meshwright as mw
+x = np.arange(6.0).reshape(2, 3)
+print(np.asarray(mw.jit(lambda x: (x @ x.T).sum(), mesh=mw.Mesh(2), in_placements=["S[1]"])(x)))
+print("xdsl" in sys.modules)
+"""
+
+
+def test_a_disk_hit_does_not_import_xdsl_and_a_damaged_entry_is_rebuilt(tmp_path, monkeypatch):
+    monkeypatch.setenv("MESHWRIGHT_CACHE_DIR", str(tmp_path))
+
+    def output():
+        return subprocess.check_output(
+            [sys.executable, "-c", SCRIPT], text=True, cwd=tmp_path
+        ).split()
+
+    assert output() == ["83.0", "True"]
+    assert output() == ["83.0", "False"]
+    (entry,) = tmp_path.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-9])
+    assert output() == ["83.0", "True"]
