@@ -79,9 +79,8 @@ def main():
         ratio = statistics.median(times["NumPy"]) / median
         first = f"{first_call(meshes[name], options.length):.1f} s" if name in meshes else ""
         error = f"{errors[name]:.0e}" if name in meshes else ""
-        print(
-            f"| {name} | {median * 1e3:.0f} ms | {min(taken) * 1e3:.0f} ms | {ratio:.2f}x | {first} | {error} |"
-        )
+        cells = (name, f"{median * 1e3:.0f} ms", f"{min(taken) * 1e3:.0f} ms", f"{ratio:.2f}x")
+        print("|", " | ".join((*cells, first, error)), "|")
 
 
 if __name__ == "__main__":

@@ -5,8 +5,6 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from ..dialects.extents import evaluate_all
 from ..runtime import cache
 from ..runtime.executable import Artifact, Executable
@@ -96,7 +94,7 @@ class Programs:
         variant = self._variant(structure, segment)
         symbols = {name: segment.numbers[at] for name, at in variant.symbols.items()}
         inputs = [segment.inputs[position] for position in variant.inputs]
-        inputs += [np.asarray(segment.scalars[position]) for position in variant.scalars]
+        inputs += [segment.scalars[position] for position in variant.scalars]
         results = variant.executable.run(inputs, symbols)
         if structure.mesh is None:
             return [shards[0] for shards in results]

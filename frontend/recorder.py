@@ -190,7 +190,7 @@ class Recorder:
         if value._dtype not in IR_NAMES:
             raise Unsupported
         if value._is_constant:
-            segment.scalars.append(data[()])
+            segment.scalars.append(np.asarray(data))
             return segment.add("constant", (), (), value._dtype, (), self.location)
         held = data._placement if isinstance(data, ShardedArray) else None
         segment.inputs.append(data)

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..dialects.dtypes import DType
 from ..dialects.errors import Location
 from ..dialects.mesh import Mesh
@@ -48,7 +46,7 @@ class Segment:
     steps: list[Step] = field(default_factory=list[Step])
     numbers: list[int] = field(default_factory=list[int])
     """Each step's extents, and then a slice's starts."""
-    scalars: list[np.generic] = field(default_factory=list[np.generic])
+    scalars: list[Array] = field(default_factory=list[Array])
     """The value of each `constant` step."""
     inputs: list[Array | ShardedArray] = field(default_factory=list[Array | ShardedArray])
     """The value of each `input` step."""

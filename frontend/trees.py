@@ -33,9 +33,8 @@ def _placements_for(node: Any, keys: list[Any], placements: Any, path: str) -> I
             raise ValueError(f"{path} has no key {unknown[0]!r}, but its placements do")
         return map(placements.get, keys)
     if isinstance(node, dict) or not isinstance(placements, list | tuple):
-        raise ValueError(
-            f"{path} is a {type(node).__name__}, but its placements are a {type(placements).__name__}"
-        )
+        own, theirs = type(node).__name__, type(placements).__name__
+        raise ValueError(f"{path} is a {own}, but its placements are a {theirs}")
     if len(placements) != len(keys):
         raise ValueError(f"{path} has {len(keys)} entries, but {len(placements)} placements")
     return placements

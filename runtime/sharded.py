@@ -49,6 +49,16 @@ class ShardedArray(NDArrayOperatorsMixin):
             raise ValueError("gathering a ShardedArray makes a copy")
         return np.asarray(assemble(self.shards, self.shape, self._placement, self.mesh), dtype)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if any(isinstance(out, ShardedArray) for out in kwargs.get("out", ())):
+            raise TypeError("a ShardedArray is immutable")
+        # A traced operand takes this array on its ranks, so it gets to handle the call.
+        handlers = {getattr(type(x), "__array_ufunc__", None) for x in inputs}
+        if handlers - {None, np.ndarray.__array_ufunc__, ShardedArray.__array_ufunc__}:
+            return NotImplemented
+        gathered = (np.asarray(x) if isinstance(x, ShardedArray) else x for x in inputs)
+        return getattr(ufunc, method)(*gathered, **kwargs)
+
     def __len__(self) -> int:
         return len(np.broadcast_to(0, self.shape))
 

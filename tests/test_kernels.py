@@ -121,7 +121,8 @@ def test_accuracy_over_the_whole_range(function, dtype):
 
 
 IN_PLACE = """
-func.func @main(%x: !kernel.buffer<[n]x5xf32>) -> (!kernel.buffer<[n]x5xf32>, !kernel.buffer<[n]xf32>) {
+func.func @main(%x: !kernel.buffer<[n]x5xf32>)
+    -> (!kernel.buffer<[n]x5xf32>, !kernel.buffer<[n]xf32>) {
   %y = kernel.alloc : !kernel.buffer<[n]x5xf32>
   %s = kernel.alloc : !kernel.buffer<[n]xf32>
   kernel.map batch [n, 5] ins(%x[i0, 4 - i1]) outs(%y[i0, i1]) {

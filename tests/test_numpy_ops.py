@@ -81,7 +81,7 @@ def test_promotion_follows_numpy_2():
             f32 * 2.5, f32 * np.float64(2), f32 + i8, i8 + 1, i8 * 0.5, i8 + u8, i8 / i8, u8 - 3,
             flags + flags, flags + 1, f32 > 0, np.where(flags, f32, 0), np.where(flags, 1, 2.0),
             np.sqrt(u8.astype(np.int32)), i8**2, f32**3, f32**-1, abs(f32) ** 0.5, 2**f32,
-            np.logical_and(f32, i8), np.logical_not(f32), np.square(i8), f32 + [1, 2, 3],
+            np.logical_and(f32, i8), np.logical_not(f32), np.square(i8), f32 - [1, 2, 3],
             np.isnan(f32), np.reciprocal(f32), +f32, i8.mean(), np.add.reduce(u8),
         ]  # fmt: skip
 
@@ -90,25 +90,94 @@ def test_promotion_follows_numpy_2():
 
 
 CASES = {
-    "reshape": lambda x: [x.reshape(6, -1), x.reshape((4, 30)), x.T.reshape(-1), x.ravel(), x.flatten()],
+    "reshape": lambda x: [
+        x.reshape(6, -1),
+        x.reshape((4, 30)),
+        x.T.reshape(-1),
+        x.ravel(),
+        x.flatten(),
+    ],
     "axes": lambda x: [x.T + 0, x.mT * 2, np.moveaxis(x, 0, -1) * 2, np.swapaxes(x, 0, 1) * 2],
-    "units": lambda x: [np.expand_dims(x, (0, 2)) * 2, x[:1].squeeze() * 2, np.squeeze(x[:, :1], 1) * 2],
-    "slices": lambda x: [v * 2 for v in (x[1], x[::-1, 1::2], x[..., -1], x[None, 2:, None], x[3:1], x[()])],
+    "units": lambda x: [
+        np.expand_dims(x, (0, 2)) * 2,
+        x[:1].squeeze() * 2,
+        np.squeeze(x[:, :1], 1) * 2,
+    ],
+    "slices": lambda x: [
+        v * 2 for v in (x[1], x[::-1, 1::2], x[..., -1], x[None, 2:, None], x[3:1], x[()])
+    ],
     "element": lambda x: x[1, 2, 3] + x[-1, -1, -1],
-    "lookups": lambda x: [x[[2, 0, -1]], x[:, np.array([[1], [4]])], x[1, range(3)], x.take([7, 100])],
+    "lookups": lambda x: [
+        x[[2, 0, -1]],
+        x[:, np.array([[1], [4]])],
+        x[1, range(3)],
+        x.take([7, 100]),
+    ],
     "lookup by result": lambda x: x[0][x[1].argmax(0) - 2],
-    "joins": lambda x: [np.concatenate([x, x[:1]]), np.stack([x, -x], -1), np.hstack([x, x]), np.vstack([x[0], x[1]])],
-    "splits": lambda x: [v * 2 for v in (*np.split(x, 3, -1), *np.split(x, [1, 3]), *np.array_split(x, 3, 1))],
-    "statistics": lambda x: [x.mean((0, 2)), x.var(-1, ddof=1), np.std(x, axis=0, keepdims=True), x.prod(1), x.sum(())],
-    "fills": lambda x: [np.zeros_like(x), np.ones_like(x, dtype=int), np.full_like(x, 7), np.tril(x), np.triu(x, 1)],
-    "products": lambda x: [x @ x.mT, x @ x[0].T, x[0] @ x.mT, x[:1] @ x.mT, x[0, 0] @ x[0, 1], x @ x[0, 0], x[0, :, 0] @ x],
-    "thin products": lambda x: [x[0, :1] @ x[1].T, x[0].T[:1] @ x[1], x[0].T @ x[1][:, :1], x[0] @ x[1, :1].T],
-    "strided products": lambda x: [x[0, ::-1] @ x[1].T, x[0, :, ::2] @ x[1, :3], x[:, :, 0] @ x[0], x[:, ::2] @ x[0].T],
-    "contractions": lambda x: [np.dot(x, x[0].T), np.dot(x, x.mT), np.tensordot(x, x, ([0, 2], [0, 2])), np.outer(x[0], x[1, 0])],
-    "einsum": lambda x: [np.einsum("bqd,bkd->bqk", x, x), np.einsum("...d,kd", x, x[0]), np.einsum("bqd,bkd->kqb", x, x)],
-    "empty": lambda x: [x[:0].sum(0), x[:, :0].mT @ x[:, :0], x[:0] + 1, x[:, :0].prod((1, 2)), x[:0].max(1)],
+    "joins": lambda x: [
+        np.concatenate([x, x[:1]]),
+        np.stack([x, -x], -1),
+        np.hstack([x, x]),
+        np.vstack([x[0], x[1]]),
+    ],
+    "splits": lambda x: [
+        v * 2 for v in (*np.split(x, 3, -1), *np.split(x, [1, 3]), *np.array_split(x, 3, 1))
+    ],
+    "statistics": lambda x: [
+        x.mean((0, 2)),
+        x.var(-1, ddof=1),
+        np.std(x, axis=0, keepdims=True),
+        x.prod(1),
+        x.sum(()),
+    ],
+    "fills": lambda x: [
+        np.zeros_like(x),
+        np.ones_like(x, dtype=int),
+        np.full_like(x, 7),
+        np.tril(x),
+        np.triu(x, 1),
+    ],
+    "products": lambda x: [
+        x @ x.mT,
+        x @ x[0].T,
+        x[0] @ x.mT,
+        x[:1] @ x.mT,
+        x[0, 0] @ x[0, 1],
+        x @ x[0, 0],
+        x[0, :, 0] @ x,
+    ],
+    "thin products": lambda x: [
+        x[0, :1] @ x[1].T,
+        x[0].T[:1] @ x[1],
+        x[0].T @ x[1][:, :1],
+        x[0] @ x[1, :1].T,
+    ],
+    "strided products": lambda x: [
+        x[0, ::-1] @ x[1].T,
+        x[0, :, ::2] @ x[1, :3],
+        x[:, :, 0] @ x[0],
+        x[:, ::2] @ x[0].T,
+    ],
+    "contractions": lambda x: [
+        np.dot(x, x[0].T),
+        np.dot(x, x.mT),
+        np.tensordot(x, x, ([0, 2], [0, 2])),
+        np.outer(x[0], x[1, 0]),
+    ],
+    "einsum": lambda x: [
+        np.einsum("bqd,bkd->bqk", x, x),
+        np.einsum("...d,kd", x, x[0]),
+        np.einsum("bqd,bkd->kqb", x, x),
+    ],
+    "empty": lambda x: [
+        x[:0].sum(0),
+        x[:, :0].mT @ x[:, :0],
+        x[:0] + 1,
+        x[:, :0].prod((1, 2)),
+        x[:0].max(1),
+    ],
     "empty rows": lambda x: x[:, :0] - x[:, :0].sum((1, 2), keepdims=True),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CASES)

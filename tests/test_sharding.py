@@ -126,18 +126,21 @@ def test_the_per_rank_program_does_not_grow_with_the_mesh():
 
 
 ROOTED = """
+!rows = tensor<2x5xi32>
+!columns = !trace.tensor<2x[part(5, 3, axis0)]xi32>
+!window = !trace.tensor<[part(4, 3, axis0)]xi32>
 dist.mesh @m [3]
-func.func @main(%x: tensor<2x5xi32>, %y: tensor<[part(7, 3, axis0)]xi32>)
-    -> (tensor<2x5xi32>, !trace.tensor<2x[part(5, 3, axis0)]xi32>, !trace.tensor<[part(4, 3, axis0)]xi32>)
+func.func @main(%x: !rows, %y: !trace.tensor<[part(7, 3, axis0)]xi32>) -> (!rows, !columns, !window)
     attributes {dist.signature =
       (!dist.tensor<6x5xi32, @m, "S[0]">, !dist.tensor<7xi32, @m, "S[0]">) ->
-      (!dist.tensor<2x5xi32, @m, "R">, !dist.tensor<2x5xi32, @m, "S[1]">, !dist.tensor<4xi32, @m, "S[0]">)} {
-  %b = coll.broadcast %x over @m [0] root 1 : tensor<2x5xi32>
-  %s = coll.scatter %x over @m [0] root 2 split 1 : !trace.tensor<2x[part(5, 3, axis0)]xi32>
-  %e = coll.exchange %y from <7xi32, @m, "S[0]"> to <4xi32, @m, "S[0]"> at [2] : !trace.tensor<[part(4, 3, axis0)]xi32>
-  func.return %b, %s, %e : tensor<2x5xi32>, !trace.tensor<2x[part(5, 3, axis0)]xi32>, !trace.tensor<[part(4, 3, axis0)]xi32>
+      (!dist.tensor<2x5xi32, @m, "R">, !dist.tensor<2x5xi32, @m, "S[1]">,
+       !dist.tensor<4xi32, @m, "S[0]">)} {
+  %b = coll.broadcast %x over @m [0] root 1 : !rows
+  %s = coll.scatter %x over @m [0] root 2 split 1 : !columns
+  %e = coll.exchange %y from <7xi32, @m, "S[0]"> to <4xi32, @m, "S[0]"> at [2] : !window
+  func.return %b, %s, %e : !rows, !columns, !window
 }
-""".replace("%y: tensor", "%y: !trace.tensor")
+"""
 
 
 def test_broadcast_scatter_and_an_exchange_with_offsets():

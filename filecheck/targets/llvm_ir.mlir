@@ -2,7 +2,7 @@
 // RUN: not mw-opt %s -t llvm-ir 2>&1 | filecheck %s --check-prefix EARLY
 // RUN: mw-run %s --check | filecheck %s --check-prefix RUNS
 
-// CHECK: call void @"scipy_cblas_sgemm"
+// CHECK: call {{.*}}void @"scipy_cblas_sgemm"
 // CHECK: fcmp {{.*}} <{{[0-9]+}} x float>
 // CHECK: fptosi <{{[0-9]+}} x float>
 // CHECK-NEXT: freeze

@@ -210,7 +210,7 @@ def _postcondition(program: chunk.ProgramOp) -> Iterator[tuple[Place, Contents]]
     parts_out = len(ranks) if kind in ("allgather", "alltoall", "exchange") else 1
     per_part = max(len(ranks[0].lengths("o")) // parts_out, 1)
     counts = (parts_in * per_part, parts_out * per_part)
-    for r, rank in enumerate(ranks):
+    for rank in ranks:
         if (len(rank.lengths("i")), len(rank.lengths("o"))) != counts:
             raise refuse(rank, f"{kind} needs {counts[0]} input and {counts[1]} output chunks here")
     for r in everyone:

@@ -98,7 +98,7 @@ class _Conversion:
         views, loops = [self.views[operand] for operand in op.inputs], loop_indices(len(shape))
         match op:
             case trace.ConstantOp() if op.value.is_splat:
-                return View(op.array()[()], ())
+                return View(op.array().flat[0], ())
             case trace.ConstantOp():
                 type_ = buffer_type(shape, dtype)
                 return View.of(self.build.value(kernel.ConstantOp, (), type_, value=op.value))

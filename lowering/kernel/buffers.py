@@ -88,7 +88,8 @@ def _share_slots(function: func.FuncOp) -> None:
     for value in memory:
         value.name_hint = "slot"
     for buffer, slot in slots.items():
-        assert isinstance(alloc := buffer.owner, kernel.AllocOp)
+        alloc = buffer.owner
+        assert isinstance(alloc, kernel.AllocOp)
         view = kernel.ViewOp.create(
             operands=[memory[slot]], result_types=[buffer.type], location=alloc.location
         )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from xdsl.dialects import arith, builtin
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
@@ -24,7 +25,7 @@ SUM_BLOCK = 128
 about as NumPy's pairwise summation does."""
 
 FASTMATH = arith.FastMathFlagsAttr(
-    frozenset(map(arith.FastMathFlag, ("arcp", "contract", "afn", "reassoc", "nsz")))
+    frozenset(map(FastMathFlag, ("arcp", "contract", "afn", "reassoc", "nsz")))
 )
 
 

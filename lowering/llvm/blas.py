@@ -14,8 +14,9 @@ ROW_MAJOR, AS_STORED, TRANSPOSED = 101, 111, 112
 
 def _constant(value: SSAValue) -> int | None:
     op = value.owner
-    known = isinstance(op, arith.ConstantOp) and isinstance(op.value, builtin.IntegerAttr)
-    return op.value.value.data if known else None
+    if isinstance(op, arith.ConstantOp) and isinstance(op.value, builtin.IntegerAttr):
+        return op.value.value.data
+    return None
 
 
 def call_blas(build: FunctionBuilder, op: GemmOp, operands: Sequence[SSAValue]) -> None:
