@@ -21,6 +21,12 @@ Locator = Callable[[Operation], Location | None]
 
 
 def verify_module(module: ModuleOp, locate: Locator = location_of) -> None:
+    names: set[Attribute] = set()
+    for op in module.ops:
+        if (name := op.get_attr_or_prop("sym_name")) in names:
+            raise CompileError(f"a symbol named {name} is already defined", locate(op))
+        if name is not None:
+            names.add(name)
     _verify(module, set(), locate)
 
 

@@ -110,6 +110,13 @@ def _blas_addresses() -> dict[str, int]:
     }
 
 
+def is_linkable(name: str) -> bool:
+    """Whether generated code can call a function of this name."""
+    return (
+        name in _BLAS_FUNCTIONS or name in support_addresses() or hasattr(ctypes.CDLL(None), name)
+    )
+
+
 class Library:
     """Loaded machine code. It is unloaded when this object goes."""
 

@@ -9,14 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp, UnknownLoc
-from xdsl.ir import AttributeInvT, Operation, SSAValue
-from xdsl.parser import Parser, UnresolvedOperand
-from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.utils.exceptions import DiagnosticException
 
-from ..dialects.building import location_attr
 from ..dialects.errors import CompileError, Location, describe
 from ..dialects.verify import verify_module
+from .parser import LocatingParser
 
 
 class Source:
@@ -48,7 +46,7 @@ class Source:
         self, context: Context, piece: tuple[int, int] | None = None, verify: bool = True
     ) -> ModuleOp:
         begin, end = piece or (0, len(self.text))
-        parser = _LocatingParser(context, self.text[begin:end], lambda at: self.locate(begin + at))
+        parser = LocatingParser(context, self.text[begin:end], lambda at: self.locate(begin + at))
         module = parser.parse_whole()
         if verify:
             verify_module(module, parser.places.get)
@@ -61,45 +59,6 @@ class Source:
         own = place.file == self.name and 0 < place.line <= len(self._line_starts)
         line = self.text[self._line_starts[place.line - 1] :].partition("\n")[0] if own else None
         return describe(error.message, place, line)
-
-
-class _LocatingParser(Parser):
-    """Notes where each op stands, which becomes its location unless it states one."""
-
-    def __init__(self, context: Context, text: str, locate: Callable[[int], Location]) -> None:
-        self.text, self.locate, self.context = text, locate, context
-        self.places: dict[Operation, Location] = {}
-
-    def parse_operation(self) -> Operation:
-        place = self.locate(self.pos)
-        try:
-            op = super().parse_operation()
-        except (ParseError, CompileError, RecursionError):
-            raise
-        except Exception as error:  # xDSL's constructors raise all kinds on malformed text.
-            raise CompileError(str(error) or "malformed operation", place) from None
-        self.places[op] = place
-        if isinstance(op.location, UnknownLoc):
-            op.location = location_attr(place)
-        return op
-
-    def parse_whole(self) -> ModuleOp:
-        try:
-            super().__init__(self.context, self.text)  # This already reads the first token.
-            return self.parse_module() if self.pos < len(self.text) else ModuleOp([])
-        except ParseError as error:
-            raise CompileError(error.msg, self.locate(error.span.start)) from None
-        except RecursionError:
-            raise CompileError("the text nests too deeply", self.locate(self.pos)) from None
-        except (DiagnosticException, ValueError, NotImplementedError) as error:
-            raise CompileError(str(error), self.locate(self.pos)) from None
-
-    def resolve_operand(
-        self, operand: UnresolvedOperand, type: AttributeInvT
-    ) -> SSAValue[AttributeInvT]:
-        if operand.operand_name not in self.ssa_values:
-            self.raise_error(f"{operand.span.text} is used before its definition", operand.span)
-        return super().resolve_operand(operand, type)
 
 
 def run_command(path: str | None, command: Callable[[Source], int]) -> int:

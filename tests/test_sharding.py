@@ -123,6 +123,8 @@ def test_the_per_rank_program_does_not_grow_with_the_mesh():
         mw.jit(mlp, mesh=mw.Mesh(n), in_placements=placements).lower(*MLP) for n in (2, 4096)
     )
     assert few.ir("coll").count("\n") == many.ir("coll").count("\n")
+    with pytest.raises(mw.CompileError, match="can span 128 ranks, not 4096"):
+        many.plans()
 
 
 ROOTED = """

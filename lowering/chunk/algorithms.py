@@ -14,6 +14,9 @@ from ...dialects.extents import Shape
 PEERS_PER_BLOCK = 8
 """Keeps every op and every block within the tables of the MSCCL++ executor."""
 
+MAX_RANKS = 128
+"""The blocks' turns make a reduction grow with the cube of the group."""
+
 
 class Collective(NamedTuple):
     """All that a program depends on. `inputs` and `outputs` give each rank's chunk lengths."""

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects import chunk, coll
+from ...dialects.building import refuse
 from ...dialects.dist import find_mesh
 from ...dialects.extents import Extent, Shape, flat_index, part, product, total
 from ...dialects.kernel import Access
@@ -15,7 +17,7 @@ from ...dialects.kernel_builder import KernelBuilder
 from ...dialects.mesh import Box, Mesh, group_members, own_coordinates
 from ...dialects.shaped import BufferType, dtype_of, shape_of
 from ...dialects.syntax import NumbersAttr
-from ..chunk.algorithms import Collective, all_pairs
+from ..chunk.algorithms import MAX_RANKS, Collective, all_pairs
 from ..rewriting import SymbolNames, apply_patterns, replace_with, unexpected
 from .views import loops_for
 
@@ -81,6 +83,8 @@ class LowerCollective(RewritePattern):
         if not isinstance(op.result.type, BufferType):
             raise unexpected(op, ConvertToChunkPass.name, "convert-coll-to-kernel")
         mesh = find_mesh(op, op.mesh_name())
+        if (count := math.prod(mesh.shape[axis] for axis in op.group_axes())) > MAX_RANKS:
+            raise refuse(op, f"a chunk program can span {MAX_RANKS} ranks, not {count}")
         collective = _collective(op, mesh)
         if collective not in self.programs:
             self.programs[collective] = all_pairs(

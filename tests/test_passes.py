@@ -1,0 +1,38 @@
+"""The output of every pass verifies, parses back, and still computes the same result."""
+
+import numpy as np
+import pytest
+from checking import assert_same, floats, parse, run
+from xdsl.context import Context
+
+import meshwright as mw
+from meshwright.lowering.pipelines import LowerToLLVM
+from meshwright.targets.interpreter import can_interpret, interpret
+
+PASSES = LowerToLLVM().passes()
+ARGS = [floats(7, 10), floats(10, 9), np.array([3, -1, 0])]
+
+
+def model(x, w, rows):
+    h = np.tanh(x[rows] @ w) ** 2
+    e = np.exp(h - h.max(-1, keepdims=True))
+    return [mw.shard(e / e.sum(-1, keepdims=True), "S[0], R"), h.var(0), h.argmin(1)]
+
+
+@pytest.fixture(scope="module")
+def texts():
+    f = mw.jit(model, mesh=mw.Mesh((2, 2)), in_placements=["R, S[1]", "S[1], S[0]", None])
+    texts = [f.lower(*ARGS).ir("trace", locations=True)]
+    for step in PASSES:
+        module = parse(texts[-1])
+        step.apply(Context(), module)
+        texts.append(str(module))
+    return texts[1:]
+
+
+@pytest.mark.parametrize("position", range(len(PASSES)), ids=[step.name for step in PASSES])
+def test_result_after_each_pass(texts, position):
+    module = parse(texts[position])
+    if any(map(can_interpret, module.ops)):
+        assert_same(interpret(module, ARGS), model(*ARGS))
+    assert_same(run(module, ARGS), model(*ARGS))
