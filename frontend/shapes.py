@@ -159,6 +159,19 @@ def copy(recorder: Recorder, a: Any) -> Traced:
     return recorder.copy(_own(recorder, a))
 
 
+def repeat(recorder: Recorder, a: Any, repeats: Any, axis: int | None = None) -> Traced:
+    if type(repeats) is not int:
+        raise Unsupported
+    if axis is None:
+        a, axis = ravel(recorder, a), 0
+    axis = normalize_axis_index(axis, a.ndim)
+    before, extent, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
+    spread = broadcast_to(
+        recorder, expand_dims(recorder, a, axis + 1), (*before, extent, repeats, *after)
+    )
+    return recorder.copy(reshape(recorder, spread, (*before, extent * repeats, *after)))
+
+
 def full_like(recorder: Recorder, a: Any, fill_value: Any, dtype: Any = None) -> Traced:
     fill = cast(recorder, fill_value, np.dtype(a.dtype if dtype is None else dtype))
     return recorder.copy(broadcast_to(recorder, fill, a.shape))

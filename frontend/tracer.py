@@ -25,13 +25,13 @@ def _named(module: Any, names: str) -> dict[Any, Lowering]:
 
 
 FUNCTIONS: dict[Any, Lowering] = {
-    **_named(ufuncs, "where astype"),
+    **_named(ufuncs, "where clip astype"),
     **_named(indexing, "take"),
     **_named(
         shapes, "reshape ravel expand_dims squeeze transpose swapaxes matrix_transpose moveaxis"
     ),
     **_named(shapes, "broadcast_to split array_split concatenate stack hstack vstack"),
-    **_named(shapes, "copy full_like zeros_like ones_like tril triu"),
+    **_named(shapes, "copy repeat full_like zeros_like ones_like tril triu"),
     **_named(reductions, "sum_ prod max_ min_ any_ all_ argmax argmin mean var std"),
     **_named(reductions, "dot tensordot outer einsum"),
     np.amax: reductions.max_,
@@ -236,6 +236,8 @@ class Tracer(Traced, NDArrayOperatorsMixin):
     flatten = _method("flatten", lambda r, a: shapes.copy(r, shapes.ravel(r, a)))
     copy = __copy__ = _method("copy", _copy)
     astype = _method("astype", ufuncs.astype)
+    clip = _method("clip", ufuncs.clip)
+    repeat = _method("repeat", shapes.repeat)
     take = _method("take", indexing.take)
     dot = _method("dot", reductions.dot)
     sum = _method("sum", reductions.sum_)

@@ -134,11 +134,25 @@ def apply_ufunc(recorder: Recorder, ufunc: np.ufunc, *operands: Any) -> Traced:
     return scalar_if_0d(recorder.record(name, values, shape, result))
 
 
+def _common_dtype(recorder: Recorder, *operands: Any) -> tuple[list[Any], DType]:
+    values = [x if type(x) in (int, float) else recorder.lift(x) for x in operands]
+    return values, np.result_type(*(x.dtype if isinstance(x, Traced) else x for x in values))
+
+
 def where(recorder: Recorder, condition: Any, x: Any, y: Any, /) -> Traced:
-    choices = [v if type(v) in (int, float) else recorder.lift(v) for v in (x, y)]
-    dtype = np.result_type(*(v.dtype if isinstance(v, Traced) else v for v in choices))
+    choices, dtype = _common_dtype(recorder, x, y)
     operands = [cast(recorder, condition, BOOL), *(cast(recorder, v, dtype) for v in choices)]
     return elementwise(recorder, "where", operands, dtype)
+
+
+def clip(recorder: Recorder, a: Any, a_min: Any = None, a_max: Any = None) -> Traced:
+    bounds = {f: v for f, v in ((np.maximum, a_min), (np.minimum, a_max)) if v is not None}
+    if not bounds:
+        raise Unsupported
+    (result, *limits), dtype = _common_dtype(recorder, recorder.lift(a), *bounds.values())
+    for ufunc, limit in zip(bounds, limits):
+        result = apply_ufunc(recorder, ufunc, *(cast(recorder, v, dtype) for v in (result, limit)))
+    return result
 
 
 def astype(recorder: Recorder, x: Any, dtype: Any, /, *, copy: bool = True) -> Traced:

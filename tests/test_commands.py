@@ -91,9 +91,8 @@ def test_locations_in_files_of_any_name_come_back(capsys):
 
 
 def test_a_call_of_nothing_is_refused_at_its_line(capsys):
-    Path("a.mlir").write_text(
-        "func.func @f(%b: !kernel.buffer<f32>) {\n  kernel.call @absent(%b)\n  func.return\n}"
-    )
+    body = "{\n  kernel.call @absent(%b)\n  func.return\n}"
+    Path("a.mlir").write_text(f"func.func @f(%b: !kernel.buffer<f32>) {body}")
     assert mw_run.main(["a.mlir"]) == 1
     assert capsys.readouterr().err.startswith("a.mlir:2:3: error: @absent is called, but is not")
 

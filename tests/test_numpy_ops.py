@@ -130,6 +130,8 @@ CASES = {
         x.prod(1),
         x.sum(()),
     ],
+    "clip": lambda x: [x.clip(-1, 0.5), np.clip(x, None, x[0]), np.clip(x.astype(int), 0, 0.5)],
+    "repeat": lambda x: [np.repeat(x, 2, axis=0), x.repeat(3), x.T.repeat(1, -1), x.repeat(0, 1)],
     "fills": lambda x: [
         np.zeros_like(x),
         np.ones_like(x, dtype=int),
