@@ -40,8 +40,15 @@ def _is_integer(item: Any) -> bool:
     return issubclass(type(item), int | np.integer) and type(item) is not bool
 
 
+def _is_traced_integer(item: Any) -> bool:
+    return isinstance(item, Traced) and item._is_scalar and item.dtype.kind in "iu"
+
+
 def getitem(recorder: Recorder, a: Traced, index: Any) -> Traced:
     items = list(index) if type(index) is tuple else [index]
+    if a.ndim > 1 or len(items) > 1:
+        # An integer scalar gives a view, which a lookup would not be.
+        items = [operator.index(item) if _is_traced_integer(item) else item for item in items]
     basic = [item is None or item is ... or type(item) is slice for item in items]
     advanced = [at for at, is_basic in enumerate(basic) if not is_basic]
     arrays = [at for at in advanced if not _is_integer(items[at])]

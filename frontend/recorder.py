@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -143,13 +143,15 @@ class Recorder:
         name: str,
         parent: Traced,
         shape: tuple[int, ...],
+        replay: Callable[[Array], Array],
         starts: tuple[int, ...] = (),
         **properties: Any,
     ) -> Traced:
         alias = parent._live_alias() or Alias()
         parent._alias = weakref.ref(alias)
         value = self.array_type(self, shape, parent.dtype)
-        value._view = View(parent, name, tuple(properties.items()), starts, self.location, alias)
+        settings = tuple(properties.items())
+        value._view = View(parent, name, settings, starts, self.location, alias, replay)
         if name == "reshape":
             self._reshapes.append(weakref.ref(value))
             if self._exposed and self._is_exposed(parent._unwind()[0]):
@@ -177,7 +179,7 @@ class Recorder:
             node = self.node(self._snapshot(np.asarray(root._data)))
         for view in views:
             assert view._view is not None
-            _, name, properties, starts, location, _ = view._view
+            _, name, properties, starts, location, _, _ = view._view
             node = segment.add(name, (node,), properties, view.dtype, view.shape, location)
             segment.numbers += starts
             if stable:
@@ -239,7 +241,7 @@ class Recorder:
         array = np.asarray(root._data)
         for view in views:
             assert view._view is not None
-            array = view._view.of(array, view.shape)
+            array = view._view.replay(array)
         return array
 
     def hand_over(self, values: Sequence[Traced], reason: str) -> list[Array]:
@@ -267,7 +269,7 @@ class Recorder:
         array = np.asarray(root._data)
         for view in views:
             assert view._view is not None
-            array = view._data = view._view.of(array, view.shape)
+            array = view._data = view._view.replay(array)
         return array
 
     def expose(self, array: Array) -> None:

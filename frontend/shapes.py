@@ -40,11 +40,12 @@ def reshape(recorder: Recorder, a: Any, /, shape: Any, order: str = "C") -> Trac
     a, shape = _own(recorder, a), _integers(shape)
     if min(shape, default=0) < 0 or math.prod(shape) != math.prod(a.shape):
         shape = _stand_in(a.shape).reshape(shape).shape
-    return recorder.view("reshape", a, shape)
+    return recorder.view("reshape", a, shape, lambda x: x.reshape(shape))
 
 
 def ravel(recorder: Recorder, a: Any) -> Traced:
-    return reshape(recorder, a, math.prod(a.shape))
+    # Unlike a reshape, it copies whatever is not contiguous.
+    return recorder.view("reshape", _own(recorder, a), (math.prod(a.shape),), np.ravel)
 
 
 def expand_dims(recorder: Recorder, a: Any, axis: Any) -> Traced:
@@ -60,7 +61,8 @@ def transpose(recorder: Recorder, a: Any, axes: Any = None) -> Traced:
     order = tuple(reversed(range(a.ndim))) if axes is None else normalize_axis_tuple(axes, a.ndim)
     if len(order) != a.ndim:
         raise ValueError("axes don't match array")
-    return recorder.view("transpose", a, tuple([a.shape[d] for d in order]), permutation=order)
+    shape = tuple([a.shape[dim] for dim in order])
+    return recorder.view("transpose", a, shape, lambda x: x.transpose(order), permutation=order)
 
 
 def swapaxes(recorder: Recorder, a: Any, axis1: int, axis2: int) -> Traced:
@@ -82,7 +84,7 @@ def moveaxis(recorder: Recorder, a: Any, source: Any, destination: Any) -> Trace
 def broadcast_to(recorder: Recorder, array: Any, shape: Any) -> Traced:
     array = _own(recorder, array)
     shape = np.broadcast_to(_stand_in(array.shape), _integers(shape)).shape
-    return recorder.view("broadcast", array, shape)
+    return recorder.view("broadcast", array, shape, lambda x: np.broadcast_to(x, shape))
 
 
 def sliced(recorder: Recorder, a: Traced, slices: Sequence[slice]) -> Traced:
@@ -90,7 +92,12 @@ def sliced(recorder: Recorder, a: Traced, slices: Sequence[slice]) -> Traced:
     starts = tuple([r.start if r else 0 for r in ranges])
     steps = tuple([r.step if len(r) > 1 else 1 for r in ranges])
     properties = {} if set(steps) <= {1} else {"steps": steps}
-    return recorder.view("slice", a, tuple(map(len, ranges)), starts, **properties)
+    # Rebuilt from integers, because a bound may be a traced scalar.
+    index = [
+        slice(r.start, None if r.stop < 0 else r.stop, r.step) if r else slice(0) for r in ranges
+    ]
+    shape = tuple(map(len, ranges))
+    return recorder.view("slice", a, shape, lambda x: x[(*index, ...)], starts, **properties)
 
 
 def array_split(

@@ -36,20 +36,7 @@ class View(NamedTuple):
     starts: tuple[int, ...]
     location: Location | None
     alias: Alias
-
-    def of(self, array: Array, shape: tuple[int, ...]) -> Array:
-        settings = dict(self.properties)
-        if self.name == "transpose":
-            return array.transpose(settings["permutation"])
-        if self.name == "reshape":
-            return array.reshape(shape)
-        if self.name == "broadcast":
-            return np.broadcast_to(array, shape)
-        steps = settings.get("steps", (1,) * len(shape))
-        from_start = array[
-            (*(slice(start, None, step) for start, step in zip(self.starts, steps)), ...)
-        ]
-        return from_start[(*map(slice, shape), ...)]
+    replay: Callable[[Array], Array]
 
 
 class Traced:

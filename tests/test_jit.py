@@ -174,6 +174,18 @@ def views_a_plain_array(x):
     return first, spread * x
 
 
+def writes_through_a_computed_index(x):
+    row = x[x.sum(1).argmax()]
+    row[0] = 9
+    return x[: x[0].argmin() + 1] * 2
+
+
+def writes_to_a_ravel_that_is_a_copy(x):
+    column = x[:, 0].ravel()
+    column[0] = 9
+    return x[::-1, ::-2] + 1, x[3:0:-2], column
+
+
 def other_dtypes(x):
     return (x.astype(np.float16) * 2).astype(np.float32) + (x * 1j).imag + x[x > 0].sum()
 
@@ -189,6 +201,8 @@ def other_dtypes(x):
         writes_through_asarray,
         fills_a_plain_array,
         views_a_plain_array,
+        writes_through_a_computed_index,
+        writes_to_a_ravel_that_is_a_copy,
         other_dtypes,
     ],
 )
