@@ -1,6 +1,6 @@
-// RUN: mw-opt %s -p lower-to-llvm -t llvm-ir | filecheck %s
-// RUN: not mw-opt %s -t llvm-ir 2>&1 | filecheck %s --check-prefix EARLY
-// RUN: mw-run %s --check | filecheck %s --check-prefix RUNS
+// RUN: mw-opt "%s" -p lower-to-llvm -t llvm-ir | filecheck "%s"
+// RUN: not mw-opt "%s" -t llvm-ir 2>&1 | filecheck "%s" --check-prefix EARLY
+// RUN: mw-run "%s" --check | filecheck "%s" --check-prefix RUNS
 
 // CHECK: call {{.*}}void @"scipy_cblas_sgemm"
 // CHECK: fcmp {{.*}} <{{[0-9]+}} x float>

@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -t 'plan{indent=0}' | filecheck %s
+// RUN: mw-opt "%s" -t 'plan{indent=0}' | filecheck "%s"
 
 // CHECK: "name": "allgather_2ranks_{{[0-9a-f]+}}"
 // CHECK: "collective": "allgather"

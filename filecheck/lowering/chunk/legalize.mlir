@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -p chunk-legalize --split-input-file --verify-diagnostics | filecheck %s
+// RUN: mw-opt "%s" -p chunk-legalize --split-input-file --verify-diagnostics | filecheck "%s"
 
 // CHECK: chunk.rank 0 input [8, 8] output [8, 8]
 chunk.program @p allreduce f32 reduce sum {

@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -p chunk-prove --split-input-file --verify-diagnostics | filecheck %s
+// RUN: mw-opt "%s" -p chunk-prove --split-input-file --verify-diagnostics | filecheck "%s"
 
 // CHECK: chunk.program @p allgather
 chunk.program @p allgather f32 {

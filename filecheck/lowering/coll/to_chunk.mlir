@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -p convert-coll-to-chunk,chunk-prove | filecheck %s
+// RUN: mw-opt "%s" -p convert-coll-to-chunk,chunk-prove | filecheck "%s"
 
 dist.mesh @m [2]
 

@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -p convert-coll-to-kernel | filecheck %s
+// RUN: mw-opt "%s" -p convert-coll-to-kernel | filecheck "%s"
 
 // Views and constants need no kernel and no memory.
 // CHECK-LABEL: @views

@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -p dist-partition | filecheck %s
+// RUN: mw-opt "%s" -p dist-partition | filecheck "%s"
 
 dist.mesh @m [2, 3]
 

@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -p dist-partition --split-input-file --verify-diagnostics | filecheck %s
+// RUN: mw-opt "%s" -p dist-partition --split-input-file --verify-diagnostics | filecheck "%s"
 
 dist.mesh @m [2]
 // CHECK: error: trace.reduce cannot give 'R' from 'S[0]' without communication; run dist-propagate first

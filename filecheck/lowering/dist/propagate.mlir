@@ -1,5 +1,5 @@
-// RUN: mw-opt %s -p dist-propagate | filecheck %s
-// RUN: mw-opt %s -p dist-propagate,dist-propagate | filecheck %s
+// RUN: mw-opt "%s" -p dist-propagate | filecheck "%s"
+// RUN: mw-opt "%s" -p dist-propagate,dist-propagate | filecheck "%s"
 
 dist.mesh @m [4]
 

@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -p convert-coll-to-kernel,kernel-assign-buffers | filecheck %s
+// RUN: mw-opt "%s" -p convert-coll-to-kernel,kernel-assign-buffers | filecheck "%s"
 
 // Four intermediates share two slots: one is computed in place, and one reuses a dead slot.
 // CHECK-LABEL: @chain

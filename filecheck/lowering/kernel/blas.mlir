@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -p kernel-to-blas | filecheck %s
+// RUN: mw-opt "%s" -p kernel-to-blas | filecheck "%s"
 
 // Threads share the 100 columns of each of two products, in panels.
 // CHECK: kernel.launch @matmul(%a, %b, %c) sizes [] items 6

@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -p kernel-expand-math | filecheck %s
+// RUN: mw-opt "%s" -p kernel-expand-math | filecheck "%s"
 
 // CHECK-LABEL: @f
 // CHECK-NEXT: func.call @exp_v8f32(%v)

@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -p trace-decompose,convert-coll-to-kernel,kernel-fuse | filecheck %s
+// RUN: mw-opt "%s" -p trace-decompose,convert-coll-to-kernel,kernel-fuse | filecheck "%s"
 
 // CHECK-LABEL: @softmax
 // CHECK-NEXT: kernel.alloc

@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -p 'convert-coll-to-kernel,kernel-vectorize{bits=256}' | filecheck %s
+// RUN: mw-opt "%s" -p 'convert-coll-to-kernel,kernel-vectorize{bits=256}' | filecheck "%s"
 
 // Contiguous loops merge, and equal kernels share a function.
 // CHECK-LABEL: @main

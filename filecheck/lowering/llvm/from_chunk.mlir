@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -p convert-coll-to-chunk,convert-chunk-to-llvm | filecheck %s
+// RUN: mw-opt "%s" -p convert-coll-to-chunk,convert-chunk-to-llvm | filecheck "%s"
 
 dist.mesh @m [2]
 

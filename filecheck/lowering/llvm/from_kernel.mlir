@@ -1,5 +1,5 @@
-// RUN: mw-opt %s -p 'convert-coll-to-kernel,kernel-vectorize{bits=128},convert-kernel-to-llvm' | filecheck %s
-// RUN: not mw-opt %s -p convert-coll-to-kernel,convert-kernel-to-llvm 2>&1 | filecheck %s --check-prefix EARLY
+// RUN: mw-opt "%s" -p 'convert-coll-to-kernel,kernel-vectorize{bits=128},convert-kernel-to-llvm' | filecheck "%s"
+// RUN: not mw-opt "%s" -p convert-coll-to-kernel,convert-kernel-to-llvm 2>&1 | filecheck "%s" --check-prefix EARLY
 
 // CHECK: builtin.module attributes {abi.symbols = ["n"]
 // CHECK: llvm.func internal @map.body

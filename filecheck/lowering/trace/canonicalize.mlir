@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -p trace-canonicalize | filecheck %s
+// RUN: mw-opt "%s" -p trace-canonicalize | filecheck "%s"
 
 // CHECK-LABEL: @identities
 // CHECK-NEXT: func.return %x

@@ -1,4 +1,4 @@
-// RUN: mw-opt %s -p trace-decompose | filecheck %s
+// RUN: mw-opt "%s" -p trace-decompose | filecheck "%s"
 
 // CHECK-LABEL: @softmax
 // CHECK-NEXT: trace.reduce max %x axes [1]
