@@ -42,3 +42,8 @@ class CompileError(Exception):
 def fault(kind: type[Exception], message: str, location: Location | None) -> Exception:
     """The exception that NumPy would raise, carrying the place of the op that caused it."""
     return kind(CompileError(message, location))
+
+
+def located_cause(error: Exception) -> CompileError | None:
+    """What a `fault` carries, or None for any other exception."""
+    return error.args[0] if error.args and isinstance(error.args[0], CompileError) else None

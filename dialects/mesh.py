@@ -8,10 +8,12 @@ import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from .dtypes import REDUCTIONS
 from .extents import Extent, Shape, axis_name, evaluate, part, start, symbol
+
+ExtentT = TypeVar("ExtentT", bound=Extent)
 
 
 @dataclass(frozen=True, init=False)
@@ -141,7 +143,7 @@ def own_coordinates(mesh: Mesh) -> Shape:
     return tuple(symbol(axis_name(a)) if size > 1 else 0 for a, size in enumerate(mesh.shape))
 
 
-def coordinate_values(rank: Sequence[Extent]) -> dict[str, Extent]:
+def coordinate_values(rank: Sequence[ExtentT]) -> dict[str, ExtentT]:
     return {axis_name(axis): coordinate for axis, coordinate in enumerate(rank)}
 
 

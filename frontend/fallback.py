@@ -18,7 +18,7 @@ def run_in_numpy(reason: str, function: Callable[..., Any], *args: Any, **kwargs
     recorder = active_recorder()
     if recorder is not None:
         recorder.hand_over([], reason)
-        recorder.programs.stats._fallbacks[reason, user_location()] += 1
+        recorder.count_fallback(reason)
     given: dict[int, tuple[Any, Any]] = {}
 
     def unwrap(leaf: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..dialects.dtypes import IR_NAMES, DType
 from ..dialects.errors import CompileError
-from ..dialects.mesh import Mesh, Placement
+from ..dialects.mesh import Mesh
 from ..runtime.sharded import ShardedArray
 from ..targets.shards import Array
 from .locations import user_location
@@ -68,9 +68,9 @@ class Recorder:
         finally:
             _active.recorder = None
 
-    def holding(self, data: Array | ShardedArray, placement: Placement | None = None) -> Traced:
+    def holding(self, data: Array | ShardedArray) -> Traced:
         value = self.array_type(self, data.shape, data.dtype)
-        value._data, value._placement = data, placement
+        value._data = data
         return value
 
     def constant(self, number: Any, dtype: DType) -> Traced:
@@ -231,6 +231,9 @@ class Recorder:
         self.segment.inputs.clear()
         self._reshapes = [ref for ref in self._reshapes if ref() is not None]
         self.segment, self._pending, self._snapshots = Segment(), [], {}
+
+    def count_fallback(self, reason: str) -> None:
+        self.programs.stats._fallbacks[reason, user_location()] += 1
 
     def look(self, value: Traced, reason: str) -> Array:
         """The elements, for reading at once. A sharded value stays on its ranks."""

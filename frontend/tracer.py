@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from ..dialects.errors import CompileError, describe
+from ..dialects.errors import describe, located_cause
 from ..targets.shards import Array
 from . import indexing, reductions, shapes, ufuncs
 from .fallback import run_in_numpy
@@ -59,17 +59,17 @@ def _dispatch(
     except Unsupported:
         refusal = None
     except (ValueError, IndexError) as error:
-        if error.args and isinstance(error.args[0], CompileError):
+        if located_cause(error) is not None:
             raise  # An earlier op of the segment failed.
         refusal = error
+    if refusal is None:
+        return run_in_numpy(name, in_numpy, *args, **kwargs)
     # NumPy has the last word on what is an error, unless the call may not be cut to ask it.
-    if refusal is None or recorder.forbids_cuts is None:
-        recorder.hand_over([], name)
+    if recorder.forbids_cuts is None:
+        recorder.flush(name)  # Outside the try: a fault of an earlier op keeps its own place.
         try:
             return run_in_numpy(name, in_numpy, *args, **kwargs)
         except (ValueError, IndexError) as error:
-            if refusal is None:
-                raise
             refusal = error
     raise type(refusal)(describe(f"{name}: {refusal}", place)) from None
 
@@ -86,9 +86,8 @@ def _assign(recorder: Recorder, target: Any, result: Traced) -> Traced:
 @lru_cache(maxsize=256)
 def _ufunc_lowering(ufunc: np.ufunc, method: str) -> tuple[str, Lowering | None]:
     if method != "__call__":
-        return f"np.{ufunc.__name__}.{method}", _REDUCING_UFUNCS.get(
-            ufunc
-        ) if method == "reduce" else None
+        lowering = _REDUCING_UFUNCS.get(ufunc) if method == "reduce" else None
+        return f"np.{ufunc.__name__}.{method}", lowering
 
     def call(recorder: Recorder, *operands: Any, out: Any = None) -> Traced:
         if ufunc is np.matmul:
@@ -155,7 +154,7 @@ class Tracer(Traced, NDArrayOperatorsMixin):
         reason, recorder = "conversion to a plain array", self._recorder
         (array,) = recorder.hand_over([self], reason)
         if active_recorder() is recorder:
-            recorder.programs.stats._fallbacks[reason, user_location()] += 1
+            recorder.count_fallback(reason)
         result = np.array(array, dtype, copy=True if self._is_scalar else copy)
         if result is array:
             recorder.expose(array)

@@ -92,9 +92,14 @@ def _loop(ufunc: np.ufunc, *kinds: Any) -> tuple[DType, ...]:
         raise Unsupported from None
 
 
+def _lift_arrays(recorder: Recorder, operands: Sequence[Any]) -> list[Any]:
+    """Python numbers stay as they are, because they adapt to the other operands' dtypes."""
+    return [x if type(x) in (int, float) else recorder.lift(x) for x in operands]
+
+
 def promoted(recorder: Recorder, ufunc: np.ufunc, operands: Sequence[Any]) -> list[Traced]:
     """The operands in the dtypes of the loop that NumPy would choose."""
-    values = [x if type(x) in (int, float) else recorder.lift(x) for x in operands]
+    values = _lift_arrays(recorder, operands)
     kinds = [x.dtype if isinstance(x, Traced) else type(x) for x in values]
     return [cast(recorder, x, dtype) for x, dtype in zip(values, _loop(ufunc, *kinds))]
 
@@ -135,7 +140,7 @@ def apply_ufunc(recorder: Recorder, ufunc: np.ufunc, *operands: Any) -> Traced:
 
 
 def _common_dtype(recorder: Recorder, *operands: Any) -> tuple[list[Any], DType]:
-    values = [x if type(x) in (int, float) else recorder.lift(x) for x in operands]
+    values = _lift_arrays(recorder, operands)
     return values, np.result_type(*(x.dtype if isinstance(x, Traced) else x for x in values))
 
 

@@ -27,7 +27,6 @@ class _Sizes(NamedTuple):
     symbols: list[int]
     arenas: list[int]
     inputs: list[tuple[int, ...]]
-    outputs: list[tuple[int, ...]]
     shards: list[list[tuple[int, ...]]]
     """For each output, its shape on each rank."""
 
@@ -40,7 +39,6 @@ def _sizes(signature: Signature, bindings: tuple[tuple[str, int], ...]) -> _Size
         [values[name] for name in signature.symbols],
         [evaluate(substitute(arena, coordinate_values(r)), {}) for r in mesh.coordinates()],
         [evaluate_all(spec.shape, values) for spec in signature.inputs],
-        outputs,
         [
             [
                 evaluate_all(shard_box(shape, spec.placement, mesh, r).shape, {})

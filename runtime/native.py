@@ -12,6 +12,8 @@ from typing import Any
 from llvmlite import binding
 
 from ..dialects.errors import CompileError
+from ..lowering.kernel.host import host_features
+from ..targets.llvm_check import verified
 
 _BLAS_FUNCTIONS = [f"scipy_cblas_{p}{name}" for p in "sd" for name in ("gemm", "gemv")]
 _lock = threading.RLock()
@@ -21,11 +23,7 @@ _library_numbers = itertools.count()
 @cache
 def host() -> tuple[str, str, str]:
     """The triple, the CPU and its features."""
-    try:
-        features = binding.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot list them on some systems.
-        features = ""
-    return binding.get_process_triple(), binding.get_host_cpu_name(), features
+    return binding.get_process_triple(), binding.get_host_cpu_name(), host_features().flatten()
 
 
 def _machine() -> Any:
@@ -37,11 +35,7 @@ def _machine() -> Any:
 
 
 def _optimized(llvm_ir: str, machine: Any) -> Any:
-    try:
-        module = binding.parse_assembly(llvm_ir, binding.create_context())
-        module.verify()
-    except RuntimeError as error:
-        raise CompileError(f"LLVM refuses the module: {str(error).strip()}") from None
+    module = verified(llvm_ir)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     # The code is vectorised already.
     tuning: Any = binding.create_pipeline_tuning_options(speed_level=2)

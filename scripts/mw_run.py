@@ -12,7 +12,7 @@ from xdsl.ir import Operation
 from ..dialects.abi import Signature, TensorSpec
 from ..dialects.building import location_of, refuse
 from ..dialects.entry_points import PREFIX
-from ..dialects.errors import CompileError
+from ..dialects.errors import CompileError, located_cause
 from ..dialects.extents import evaluate_all, symbols_of
 from ..dialects.registry import new_context
 from ..lowering.rewriting import entry_functions
@@ -118,10 +118,7 @@ def _run(options: argparse.Namespace, source: Source) -> int:
         results = executable.run_gathered(inputs, sizes)
         expected = [] if original is None else interpret(original, inputs, sizes, name)
     except (ValueError, IndexError) as error:
-        cause = error.args[0] if error.args else None
-        raise (
-            cause if isinstance(cause, CompileError) else CompileError(str(error), place)
-        ) from None
+        raise located_cause(error) or CompileError(str(error), place) from None
 
     for number, (found, wanted) in enumerate(zip(results, expected)):
         if (wrong := np.asarray(_mismatches(found, wanted))).any():

@@ -29,10 +29,11 @@ class Source:
         wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         # Bytes that are not UTF-8 are harmless in a comment, and an error anywhere else.
         self.text = re.sub(r"\r\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig", "replace"))
+        self._end = len(self.text.rstrip("\n"))
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", self.text))]
 
     def locate(self, position: int) -> Location:
-        position = min(position, len(self.text.rstrip("\n")))
+        position = min(position, self._end)
         line = bisect.bisect_right(self._line_starts, position)
         return Location(self.name, line, position - self._line_starts[line - 1] + 1)
 

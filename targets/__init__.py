@@ -1,1 +1,4 @@
-"""IR out: LLVM IR, JSON plans and the NumPy interpreter. `shards` does not import xDSL."""
+"""IR out: LLVM IR, JSON plans and the NumPy interpreter.
+
+`llvm_check` and `shards` do not import xDSL.
+"""

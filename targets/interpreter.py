@@ -18,8 +18,8 @@ from ..dialects.building import location_of, refuse
 from ..dialects.dtypes import REDUCTIONS, neutral
 from ..dialects.entry_points import tensor_spec
 from ..dialects.errors import fault
-from ..dialects.extents import axis_name, evaluate, evaluate_all, symbols_of
-from ..dialects.mesh import SINGLE, Box, Mesh, group_members
+from ..dialects.extents import evaluate, evaluate_all, symbols_of
+from ..dialects.mesh import SINGLE, Box, Mesh, coordinate_values, group_members
 from ..dialects.shaped import BufferType, dtype_of, shape_of, shaped, tensor_type
 from ..dialects.verify import function_mesh
 from .shards import Array, assemble, split
@@ -127,10 +127,7 @@ class _Ranks(InterpreterFunctions):
 
     def __init__(self, mesh: Mesh, sizes: Values) -> None:
         self.mesh = mesh
-        self.ranks = {
-            rank: {**sizes, **{axis_name(axis): at for axis, at in enumerate(rank)}}
-            for rank in mesh.coordinates()
-        }
+        self.ranks = {rank: {**sizes, **coordinate_values(rank)} for rank in mesh.coordinates()}
 
     def run(self, _: Interpreter, op: Operation, operands: PythonValues) -> PythonValues:
         if isinstance(op, dist.PlacingOp):

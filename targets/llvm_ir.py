@@ -15,7 +15,7 @@ from xdsl.utils.target import Target
 
 from ..dialects import simd
 from ..dialects.building import refuse
-from ..dialects.errors import CompileError
+from .llvm_check import verified
 
 _ATTRIBUTES = {"always_inline": "alwaysinline", "no_inline": "noinline"}
 _POINTER = ir.PointerType()
@@ -112,8 +112,5 @@ class LLVMIRTarget(Target):
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         text = to_llvm_ir(module)
-        try:
-            binding.parse_assembly(text).verify()
-        except RuntimeError as error:
-            raise CompileError(f"LLVM refuses the module: {str(error).strip()}") from None
+        verified(text)
         print(text, file=output)

@@ -6,13 +6,9 @@ from fractions import Fraction
 from xdsl.dialects import func
 
 from ...dialects import coll, trace
-from ...dialects.extents import axis_name, evaluate, product, total
-from ...dialects.mesh import Mesh, group_members
+from ...dialects.extents import evaluate, product, total
+from ...dialects.mesh import Mesh, coordinate_values, group_members
 from ...dialects.shaped import dtype_of, shape_of
-
-
-def _bindings(rank: tuple[int, ...], sizes: Mapping[str, int]) -> dict[str, int]:
-    return {**sizes, **{axis_name(axis): coordinate for axis, coordinate in enumerate(rank)}}
 
 
 def _elements_received(
@@ -35,7 +31,7 @@ def traffic(function: func.FuncOp, mesh: Mesh, sizes: Mapping[str, int]) -> list
     ops = [op for op in function.body.ops if isinstance(op, coll.CollectiveOp)]
     received: list[int] = []
     for rank in mesh.coordinates():
-        values = _bindings(rank, sizes)
+        values = {**sizes, **coordinate_values(rank)}
         costs = (
             _elements_received(op, mesh, rank, values) * dtype_of(op.result).itemsize for op in ops
         )
@@ -50,4 +46,4 @@ def flops(function: func.FuncOp, mesh: Mesh, sizes: Mapping[str, int]) -> list[i
         for op in function.body.ops
         if isinstance(op, trace.MatmulOp)
     )
-    return [evaluate(count, _bindings(rank, sizes)) for rank in mesh.coordinates()]
+    return [evaluate(count, {**sizes, **coordinate_values(rank)}) for rank in mesh.coordinates()]
