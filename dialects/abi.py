@@ -56,6 +56,8 @@ class Signature:
     symbols: tuple[str, ...]
     arena_bytes: Extent = 0
     failures: tuple[Failure, ...] = ()
+    in_place: tuple[tuple[int, int], ...] = ()
+    """Pairs of a result and the input whose memory it is."""
 
     def bind(self, shapes: Sequence[Sequence[int]], given: Mapping[str, int]) -> dict[str, int]:
         """Solve for the symbols from the inputs' shapes, and check every shape against them."""

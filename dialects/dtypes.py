@@ -9,15 +9,21 @@ DType = np.dtype[Any]
 BOOL = np.dtype(np.bool_)
 INT64 = np.dtype(np.int64)
 BYTE = np.dtype(np.uint8)
+FLOAT16 = np.dtype(np.float16)
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
 
-IR_NAMES: dict[DType, str] = {
+NUMPY_DTYPES: dict[DType, str] = {
     BOOL: "i1",
     **{np.dtype(f"int{bits}"): f"i{bits}" for bits in (8, 16, 32, 64)},
     **{np.dtype(f"uint{bits}"): f"ui{bits}" for bits in (8, 16, 32, 64)},
-    np.dtype(np.float32): "f32",
-    np.dtype(np.float64): "f64",
+    FLOAT16: "f16",
+    FLOAT32: "f32",
+    FLOAT64: "f64",
+    np.dtype(np.complex64): "complex<f32>",
+    np.dtype(np.complex128): "complex<f64>",
 }
-BY_IR_NAME = {name: dtype for dtype, name in IR_NAMES.items()}
+"""With their names in the IR. bfloat16 compiles too, but is not NumPy's own."""
 
 REDUCTIONS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -27,11 +33,42 @@ REDUCTIONS: dict[str, np.ufunc] = {
 }
 
 
+def bfloat16() -> DType:
+    import ml_dtypes  # Only on demand, as some releases take seconds to import.
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.type.__name__ == "bfloat16" and dtype.isnative
+
+
+def is_half(dtype: DType) -> bool:
+    """Stored in 16 bits, and computed in float32."""
+    return dtype == FLOAT16 or is_bfloat16(dtype)
+
+
+def compiles(dtype: DType) -> bool:
+    return dtype in NUMPY_DTYPES or is_bfloat16(dtype)
+
+
+def kind_of(dtype: DType) -> str:
+    """`dtype.kind`, except that bfloat16 is a float."""
+    return "f" if is_bfloat16(dtype) else dtype.kind
+
+
+def part_dtype(dtype: DType) -> DType:
+    """The dtype of the real part."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
 def neutral(reduction: str, dtype: DType) -> Any:
     """The value that leaves every other unchanged: for a float sum that is -0.0, not 0.0."""
-    if reduction in ("sum", "prod"):
-        return dtype.type(1 if reduction == "prod" else -0.0)
-    if dtype.kind == "f":
+    if reduction == "prod":
+        return dtype.type(1)
+    if reduction == "sum":
+        return dtype.type(complex(-0.0, -0.0) if dtype.kind == "c" else -0.0)
+    if kind_of(dtype) in "fc":
         lowest, highest = -np.inf, np.inf
     elif dtype.kind == "b":
         lowest, highest = False, True

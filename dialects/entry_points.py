@@ -3,12 +3,13 @@
 from typing import TypeVar
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc, FunctionType, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Operation
 
 from .abi import EXCEPTIONS, Failure, Signature, TensorSpec
 from .building import location_attr, refuse, unpack_location
 from .dist import global_signature
+from .in_place import check_in_place, in_place_pairs
 from .mesh import SINGLE, Mesh, Placement
 from .shaped import DistTensorType, shaped
 from .syntax import ExtentAttr, NumbersAttr
@@ -72,6 +73,11 @@ def tensor_spec(type_: Attribute, mesh: Mesh) -> TensorSpec:
     return TensorSpec(shape, dtype, Placement.replicated(mesh))
 
 
+def _checked_pairs(function: llvm.FuncOp, types: FunctionType) -> tuple[tuple[int, int], ...]:
+    check_in_place(function, types, on_mesh=MESH in function.attributes)
+    return tuple(in_place_pairs(function).items())
+
+
 def read_signature(module: ModuleOp, function: llvm.FuncOp) -> Signature:
     try:
         types = global_signature(function)
@@ -90,6 +96,7 @@ def read_signature(module: ModuleOp, function: llvm.FuncOp) -> Signature:
             tuple(s.data for s in _table(module, SYMBOLS) if isinstance(s, StringAttr)),
             _stated(function, ARENA, ExtentAttr).data,
             tuple(map(_failure, _table(module, FAILURES))),
+            _checked_pairs(function, types),
         )
     except ValueError as error:
         raise refuse(function, str(error)) from None

@@ -123,6 +123,12 @@ def take(table_ndim: int, axis: int, index_ndim: int) -> Rule:
     return Rule((table, index), table[:axis] + index + table[axis + 1 :], "sum")
 
 
+def scatter(table_ndim: int, axis: int, index_ndim: int) -> Rule:
+    """The indices are applied in order, so only the table's other dimensions are free."""
+    table, index = along(table_ndim, [axis]).result, (None,) * index_ndim
+    return Rule((table, index, table[:axis] + index + table[axis + 1 :]), table)
+
+
 def matmul(subscripts: str) -> Rule:
     """A product of two operands, written as for `np.einsum` with an explicit result."""
     operands, arrow, result = subscripts.partition("->")

@@ -12,11 +12,12 @@ from typing import NamedTuple, Self
 
 from xdsl.dialects import builtin, func
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
+    opt_prop_def,
     prop_def,
     region_def,
     result_def,
@@ -27,7 +28,8 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
 
-from .dtypes import DType
+from .abi import EXCEPTIONS
+from .dtypes import FLOAT32, FLOAT64, DType, is_half
 from .extents import (
     Extent,
     Shape,
@@ -43,6 +45,7 @@ from .extents import (
     total,
     unless_empty,
 )
+from .in_place import in_place_arguments
 from .literal import LiteralAttr
 from .shaped import BufferType, buffer_type, dtype_of, element_type, shape_of, shaped
 from .syntax import (
@@ -70,8 +73,11 @@ REDUCTIONS = ("sum", "prod", "max", "min", "umax", "umin")
 
 
 def scalar_type(dtype: DType) -> Attribute:
-    """The type of an element inside a body, where integers have no sign."""
-    return builtin.IntegerType(8 * dtype.itemsize) if dtype.kind == "u" else element_type(dtype)
+    """The type of an element inside a body, where integers have no sign and halves are bits."""
+    if dtype.kind == "c":
+        raise ValueError(f"loops cannot use {dtype}; view it as pairs of floats")
+    is_bits = dtype.kind == "u" or is_half(dtype)
+    return builtin.IntegerType(8 * dtype.itemsize) if is_bits else element_type(dtype)
 
 
 def scalar_reduction(reduction: str, dtype: DType) -> str:
@@ -260,11 +266,12 @@ class LoopOp(IRDLOperation, ABC):
                 yield unless_empty(low, running), message
                 yield unless_empty(extent - 1 - high, running), message
 
-    def check_accesses(self) -> None:
+    def check_accesses(self, writes_columns: bool = False) -> None:
         if any(loop_number(name) is not None for name in symbols_of(*self.loops)):
             raise ValueError("a loop's extent cannot depend on a loop")
         for access in self.accesses:
             shape = shape_of(access.buffer)
+            scalar_type(dtype_of(access.buffer))
             if len(access.at) != len(shape) or access.at.count(None) > 1:
                 raise ValueError(
                     f"index {_format_index(access.at)} needs one entry per dimension of "
@@ -274,7 +281,7 @@ class LoopOp(IRDLOperation, ABC):
             raise ValueError("expected one or more outs")
         for out in self.outs:
             check_writable(out.buffer)
-            if None in out.at:
+            if None in out.at and not writes_columns:
                 raise ValueError("an output cannot have a ':' index")
             used = symbols_of(*out.position)
             for loop, extent in enumerate(self.batch.data):
@@ -315,9 +322,15 @@ class LoopOp(IRDLOperation, ABC):
             printer.print_region(region)
 
 
+def is_writable(buffer: SSAValue) -> bool:
+    root = root_of(buffer)
+    if isinstance(root, BlockArgument):
+        return root.index in in_place_arguments(root.block.parent_op())
+    return not isinstance(root.owner, ConstantOp)
+
+
 def check_writable(buffer: SSAValue) -> None:
-    owner = root_of(buffer).owner
-    if isinstance(owner, Block | ConstantOp):
+    if not is_writable(buffer):
         raise ValueError("arguments and constants are read-only; write to a kernel.alloc")
 
 
@@ -435,13 +448,20 @@ class MatmulOp(LoopOp):
             if (len(self.core.data), len(self.ins), len(self.outs)) != (3, 2, 1):
                 raise ValueError("expected core [m, n, k], two ins and one out")
             dtypes = set(map(dtype_of, self.operands))
-            if len(dtypes) != 1 or dtypes.pop().kind != "f":
+            if len(dtypes) != 1 or dtypes.pop() not in (FLOAT32, FLOAT64):
                 raise ValueError("expected buffers that are all f32 or all f64")
             self.check_accesses()
             if self.matrices()[2].transposed:
                 raise ValueError("the output must have stride 1 along n")
             if root_of(self.operands[2]) in map(root_of, self.operands[:2]):
                 raise ValueError("a product cannot be computed in place")
+
+
+def exception_name(stated: WordAttr | None) -> str:
+    name = "IndexError" if stated is None else stated.data
+    if name not in EXCEPTIONS:
+        raise ValueError(f"'{name}' is not one of {', '.join(EXCEPTIONS)}")
+    return name
 
 
 class BodyOp(IRDLOperation, ABC):
@@ -511,15 +531,17 @@ class LoadOp(BodyOp):
 
 @irdl_op_definition
 class CheckOp(BodyOp):
-    """Ends the call with an IndexError, after this kernel, if the operand is ever false."""
+    """Ends the call after this kernel, by default with an IndexError, if the operand is false."""
 
     name = "kernel.check"
     message = prop_def(StringAttr)
+    exception = opt_prop_def(WordAttr)
     traits = traits_def(HasParent(MapOp))
-    assembly_format = f"{INPUTS} `else` $message attr-dict"
+    assembly_format = f"{INPUTS} `else` $message (`as` $exception^)? attr-dict"
 
     def verify_(self) -> None:
         with verifying():
+            exception_name(self.exception)
             self.expect_types(builtin.i1)
 
 

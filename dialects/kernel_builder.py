@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
 from xdsl.dialects import builtin
 from xdsl.ir import Block, Region, SSAValue
 
-from . import kernel
+from . import halves, kernel
 from .building import OpBuilder
-from .dtypes import DType
+from .dtypes import FLOAT32, DType, is_half
 from .extents import Extent, Shape, is_nonnegative
 from .kernel import Access, scalar_reduction, scalar_type
-from .scalar_builder import ScalarBuilder
+from .scalar_builder import ScalarBuilder, bit_width
 from .shaped import buffer_type, dtype_of
 from .syntax import ExtentAttr, WordAttr
 from .trace import Requirement
@@ -22,12 +23,32 @@ class BodyBuilder(ScalarBuilder):
             return self.constant(index, builtin.i64)
         return self.value(kernel.IndexOp, (), builtin.i64, index=ExtentAttr(index))
 
+    def element(self, number: np.generic) -> SSAValue:
+        stored = number.view(np.uint16) if is_half(number.dtype) else number
+        return self.constant(stored.item(), scalar_type(number.dtype))
+
+    def width(self, value: SSAValue) -> int:
+        return bit_width(value.type)
+
+    def low_byte(self, value: SSAValue) -> SSAValue:
+        return value if value.type == builtin.i8 else self.convert("trunc", value, builtin.i8)
+
+    def check(self, condition: SSAValue, message: str, exception: str | None = None) -> None:
+        stated = None if exception is None else WordAttr(exception)
+        text = builtin.StringAttr(message)
+        self.create(kernel.CheckOp, [condition], message=text, exception=stated)
+
     def reduce(self, reduction: str, value: SSAValue, dtype: DType) -> SSAValue:
         name = WordAttr(scalar_reduction(reduction, dtype))
         return self.value(kernel.ReduceOp, (value,), value.type, reduction=name)
 
     def cast(self, value: SSAValue, source: DType, target: DType) -> SSAValue:
         """NumPy's `astype`."""
+        if source != target and is_half(source):
+            return self.cast(halves.widen(self, value, source), FLOAT32, target)
+        if source != target and is_half(target):
+            wide = value if source.kind == "f" else self.cast(value, source, FLOAT32)
+            return halves.narrow(self, wide, target)
         type_ = scalar_type(target)
         if type_ == value.type:
             return value
@@ -60,8 +81,8 @@ class KernelBuilder(OpBuilder):
     def alloc(self, shape: Shape, dtype: DType) -> SSAValue:
         return self.value(kernel.AllocOp, (), buffer_type(shape, dtype))
 
-    def view(self, buffer: SSAValue, shape: Shape) -> SSAValue:
-        type_ = buffer_type(shape, dtype_of(buffer))
+    def view(self, buffer: SSAValue, shape: Shape, dtype: DType | None = None) -> SSAValue:
+        type_ = buffer_type(shape, dtype_of(buffer) if dtype is None else dtype)
         return buffer if type_ == buffer.type else self.value(kernel.ViewOp, (buffer,), type_)
 
     def require(self, requirements: Iterable[Requirement]) -> None:

@@ -8,13 +8,14 @@ from xdsl.ir import Attribute
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
+    opt_prop_def,
     prop_def,
     var_operand_def,
 )
 from xdsl.traits import SymbolTable
 
 from .dtypes import DType
-from .kernel import scalar_type
+from .kernel import exception_name, scalar_type
 from .shaped import BufferType, dtype_of
 from .syntax import (
     INPUTS,
@@ -22,6 +23,7 @@ from .syntax import (
     ExtentsAttr,
     NumbersAttr,
     Values,
+    WordAttr,
     format_list,
     verifying,
 )
@@ -97,11 +99,16 @@ class GemmOp(IRDLOperation):
 
 @irdl_op_definition
 class FailOp(IRDLOperation):
-    """In a task function, makes the launch end the call with an IndexError."""
+    """In a task function, makes the launch end the call as `kernel.check` does."""
 
     name = "kernel.fail"
     message = prop_def(StringAttr)
-    assembly_format = "$message attr-dict"
+    exception = opt_prop_def(WordAttr)
+    assembly_format = "$message (`as` $exception^)? attr-dict"
+
+    def verify_(self) -> None:
+        with verifying():
+            exception_name(self.exception)
 
 
 TASK_OPS = (LaunchOp, CallOp, GemmOp, FailOp)

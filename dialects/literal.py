@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
-from .dtypes import DType
+from .dtypes import DType, is_bfloat16, kind_of
 from .extents import Shape, product
 from .syntax import Bare, parse_list
 
@@ -50,6 +50,8 @@ class LiteralAttr(Bare[str | tuple[str, ...]]):
 
 
 def _word(value: Any) -> str:
+    if is_bfloat16(value.dtype):
+        value = np.float32(value)
     if value.dtype.kind != "f":
         return str(value.item()).lower()
     if np.isnan(value):
@@ -76,6 +78,6 @@ def _number(word: str, dtype: DType) -> Any:
         if dtype.kind == "b":
             return np.bool_(("false", "true").index(word))
         with np.errstate(over="raise"):
-            return dtype.type(float(word) if dtype.kind == "f" else int(word))
+            return dtype.type(float(word) if kind_of(dtype) in "fc" else int(word))
     except (ValueError, ArithmeticError):
         raise ValueError(f"{word} is not a value of type {dtype}") from None

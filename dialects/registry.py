@@ -8,12 +8,13 @@ from .chunk import Chunk
 from .coll import Coll
 from .dist import Dist
 from .kernel import LOOP_OPS, IndicesAttr
+from .kernel_ordered import ORDERED_OPS
 from .kernel_tasks import TASK_OPS
 from .shaped import BufferType
 from .simd import Simd
 from .trace import Trace
 
-Kernel = Dialect("kernel", [*LOOP_OPS, *TASK_OPS], [BufferType, IndicesAttr])
+Kernel = Dialect("kernel", [*LOOP_OPS, *ORDERED_OPS, *TASK_OPS], [BufferType, IndicesAttr])
 
 DIALECTS = (Trace, Dist, Coll, Kernel, Chunk, Simd)
 

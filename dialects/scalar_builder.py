@@ -12,7 +12,7 @@ from .simd import is_float, lanes_of, with_lanes
 from .syntax import WordAttr
 
 INDEX = builtin.IndexType()
-OPS = {op.name: op for dialect in (arith.Arith, math.Math) for op in dialect.operations}
+OPS = {op.name: op for op in (*arith.Arith.operations, *math.Math.operations, *simd.FUNCTION_OPS)}
 
 CONVERSIONS = {
     "arith.trunci": "trunc",

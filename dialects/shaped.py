@@ -11,7 +11,16 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from .dtypes import BY_IR_NAME, IR_NAMES, DType
+from .dtypes import (
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    NUMPY_DTYPES,
+    DType,
+    bfloat16,
+    is_bfloat16,
+    part_dtype,
+)
 from .extents import Extent, Shape, loop_number, product, symbols_of
 from .mesh import Placement
 from .syntax import Bare, errors_here, parse_extent
@@ -23,7 +32,7 @@ class Shaped(NamedTuple):
 
     def __str__(self) -> str:
         dims = (f"{e}x" if isinstance(e, int) else f"[{e}]x" for e in self.shape)
-        return "".join(dims) + IR_NAMES[self.dtype]
+        return "".join(dims) + NUMPY_DTYPES.get(self.dtype, "bf16")
 
     @property
     def bytes(self) -> Extent:
@@ -36,20 +45,30 @@ class Distributed(NamedTuple):
     placement: Placement
 
 
-def element_type(dtype: DType) -> builtin.IntegerType | builtin.AnyFloat:
-    if dtype.kind == "f":
-        return builtin.f32 if dtype.itemsize == 4 else builtin.f64
+_FLOATS = {FLOAT16: builtin.f16, FLOAT32: builtin.f32, FLOAT64: builtin.f64}
+
+
+def element_type(dtype: DType) -> Attribute:
+    if dtype.kind == "c":
+        return builtin.ComplexType(_FLOATS[part_dtype(dtype)])
+    if is_bfloat16(dtype):
+        return builtin.bf16
+    if dtype in _FLOATS:
+        return _FLOATS[dtype]
     if dtype.kind == "u":
         return builtin.IntegerType(8 * dtype.itemsize, builtin.Signedness.UNSIGNED)
     return builtin.IntegerType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
 
 
-_DTYPES: dict[Attribute, DType] = {element_type(dtype): dtype for dtype in IR_NAMES}
+_DTYPES: dict[Attribute, DType] = {element_type(dtype): dtype for dtype in NUMPY_DTYPES}
 
 
 def dtype_of_element(element: Attribute) -> DType:
+    if element == builtin.bf16:
+        return bfloat16()
     if element not in _DTYPES:
-        raise ValueError(f"element type {element} is not one of {', '.join(BY_IR_NAME)}")
+        known = ", ".join([*NUMPY_DTYPES.values(), "bf16"])
+        raise ValueError(f"element type {element} is not one of {known}")
     return _DTYPES[element]
 
 
@@ -67,7 +86,7 @@ class DTypeAttr(Bare[DType]):
         return parse_dtype(parser)
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(IR_NAMES[self.data])
+        printer.print_string(str(element_type(self.data)))
 
 
 def _parse_shaped(parser: AttrParser) -> Shaped:

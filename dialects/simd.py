@@ -1,6 +1,6 @@
 """The `simd` dialect: the vector ops that xDSL's `arith`, `vector` and `llvm` dialects lack.
 
-`compare`, `select` and `convert` are single LLVM instructions and stay until LLVM IR is emitted.
+`compare`, `select`, `convert` and `lane` are single LLVM instructions, and stay to the end.
 """
 
 from abc import ABC
@@ -19,7 +19,7 @@ from xdsl.traits import MemoryReadEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.type import get_element_type_or_self
 
-from .syntax import INPUTS, RESULT, Values, WordAttr
+from .syntax import INPUTS, RESULT, NumberAttr, Values, WordAttr
 
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 FLOAT_PREDICATES = (
@@ -112,6 +112,50 @@ class ConvertOp(SimdOp):
             raise VerifyException("expected one operand with as many lanes as the result")
 
 
+@irdl_op_definition
+class LaneOp(SimdOp):
+    """`extractelement`."""
+
+    name = "simd.lane"
+    position = prop_def(NumberAttr)
+    result = result_def()
+    traits = traits_def(Pure())
+    assembly_format = f"$position `of` {INPUTS} {RESULT}"
+
+    def verify_(self) -> None:
+        lanes = lanes_of(self.inputs[0].type) if len(self.inputs) == 1 else None
+        if lanes is None or self.inputs[0].type != with_lanes(self.result.type, lanes):
+            raise VerifyException("expected one vector of the result's type")
+        if not 0 <= self.position.data < lanes:
+            raise VerifyException(f"there is no lane {self.position.data} among {lanes}")
+
+
+class FunctionOp(SimdOp, ABC):
+    """A function of two scalars or vectors that the `math` dialect lacks."""
+
+    result = result_def()
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        on_floats = self.name != "simd.gcd"
+        if list(self.operand_types) != [self.result.type] * 2:
+            raise VerifyException("expected two operands of the result's type")
+        if is_float(self.result.type) != on_floats:
+            raise VerifyException("expected floats" if on_floats else "expected integers")
+
+
+FUNCTION_OPS = [
+    irdl_op_definition(
+        type(
+            f"{name.title()}Op",
+            (FunctionOp,),
+            {"name": f"simd.{name}", "assembly_format": f"{INPUTS} {RESULT}"},
+        )
+    )
+    for name in ("fmod", "hypot", "nextafter", "gcd")
+]
+
+
 def _check_scattered(op: SimdOp) -> Attribute:
     types = list(op.operand_types)
     if len(types) == 4 and isinstance(types[0], builtin.MemRefType):
@@ -147,4 +191,6 @@ class ScatterOp(SimdOp):
         _check_scattered(self)
 
 
-Simd = Dialect("simd", [CompareOp, SelectOp, ConvertOp, GatherOp, ScatterOp], [])
+Simd = Dialect(
+    "simd", [CompareOp, SelectOp, ConvertOp, LaneOp, GatherOp, ScatterOp, *FUNCTION_OPS], []
+)

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Dialect, SSAValue
@@ -24,7 +25,7 @@ from xdsl.irdl import (
 from xdsl.traits import Pure
 
 from . import factors
-from .dtypes import BOOL, INT64, REDUCTIONS, DType, neutral
+from .dtypes import BOOL, FLOAT32, FLOAT64, INT64, REDUCTIONS, DType, kind_of, neutral, part_dtype
 from .elementwise import FUNCTIONS, Function
 from .extents import Extent, Shape, maximum, product, total, unless_empty
 from .factors import Rule
@@ -50,6 +51,10 @@ Requirement = tuple[Extent, str]
 """An extent that must not be negative, and what is wrong if it is."""
 
 
+OVERWRITE = "set"
+"""In the place of a scatter's reduction."""
+
+
 def check_requirements(requirements: Iterator[Requirement]) -> None:
     """Refuse what is wrong whatever the symbols are. The rest is checked when the program runs."""
     for slack, message in requirements:
@@ -60,6 +65,12 @@ def check_requirements(requirements: Iterator[Requirement]) -> None:
 def check_reduction(reduction: str) -> None:
     if reduction not in REDUCTIONS:
         raise ValueError(f"'{reduction}' is not one of the reductions {', '.join(REDUCTIONS)}")
+
+
+def _check_combines(reduction: str, dtype: DType) -> None:
+    check_reduction(reduction)
+    if dtype.kind == "c" and reduction != "sum":
+        raise ValueError(f"the only reduction of {dtype} is sum")
 
 
 def _equal(left: Extent, right: Extent, message: str) -> Iterator[Requirement]:
@@ -150,6 +161,12 @@ class IotaOp(TraceOp):
         return INT64
 
 
+def splat_of(value: SSAValue) -> NDArray[Any] | None:
+    """The one number that fills a constant."""
+    op = value.owner
+    return op.array() if isinstance(op, ConstantOp) and op.value.is_splat else None
+
+
 class ElementwiseOp(TraceOp, ABC):
     """An op whose operands broadcast against each other."""
 
@@ -165,9 +182,9 @@ class FunctionOp(ElementwiseOp, ABC):
     def infer_dtype(self) -> DType:
         dtype = super().infer_dtype()
         assert dtype is not None
-        if self.FUNCTION.body(dtype.kind) is None:
+        if self.FUNCTION.definition(dtype) is None:
             raise ValueError(f"{self.FUNCTION.name} is not defined for {dtype}; use trace.cast")
-        return BOOL if self.FUNCTION.gives_bool else dtype
+        return self.FUNCTION.result_dtype(dtype)
 
 
 def _define(function: Function) -> type[FunctionOp]:
@@ -195,6 +212,44 @@ class CastOp(ElementwiseOp):
 
     def infer_dtype(self) -> None:
         return None
+
+
+class PartOp(ElementwiseOp, ABC):
+    def infer_dtype(self) -> DType:
+        if (dtype := dtype_of(self.operands[0])).kind != "c":
+            raise ValueError(f"expected a complex operand, found {dtype}")
+        return part_dtype(dtype)
+
+
+@irdl_op_definition
+class RealOp(PartOp):
+    """`np.real` of a complex tensor."""
+
+    name = "trace.real"
+    assembly_format = f"{INPUTS} {RESULT}"
+
+
+@irdl_op_definition
+class ImagOp(PartOp):
+    """`np.imag` of a complex tensor."""
+
+    name = "trace.imag"
+    assembly_format = f"{INPUTS} {RESULT}"
+
+
+@irdl_op_definition
+class ComplexOp(ElementwiseOp):
+    """The complex numbers with these real and imaginary parts."""
+
+    name = "trace.complex"
+    ARITY: ClassVar[int | None] = 2
+    assembly_format = f"{INPUTS} {RESULT}"
+
+    def infer_dtype(self) -> DType:
+        dtype = super().infer_dtype()
+        if dtype is None or dtype not in (FLOAT32, FLOAT64):
+            raise ValueError(f"the parts must be f32 or f64, not {dtype}")
+        return np.dtype(f"c{2 * dtype.itemsize}")
 
 
 @irdl_op_definition
@@ -250,19 +305,22 @@ class TransposeOp(TraceOp):
         return factors.transpose(self.permutation.data)
 
 
-@irdl_op_definition
-class SliceOp(TraceOp):
-    """Elements `start, start + step, ...` of each dimension, as many as the result holds."""
+_WINDOW = f"{INPUTS} $starts (`step` $steps^)? {RESULT}"
 
-    name = "trace.slice"
+
+class WindowOp(TraceOp, ABC):
+    """An op on elements `start, start + step, ...` of each dimension of its first operand."""
+
     starts = prop_def(ExtentsAttr)
     steps = opt_prop_def(NumbersAttr)
-    assembly_format = f"{INPUTS} $starts (`step` $steps^)? {RESULT}"
+
+    @abstractmethod
+    def counts(self) -> Shape: ...
 
     def dimensions(self) -> list[tuple[Extent, int, Extent, Extent]]:
         """For each dimension: the start, the step, the count taken, and the operand's extent."""
         steps = (1,) * self.ndim if self.steps is None else self.steps.data
-        columns = (self.starts.data, steps, shape_of(self.result), self.shapes[0])
+        columns = (self.starts.data, steps, self.counts(), self.shapes[0])
         if any(len(column) != self.ndim for column in columns) or 0 in steps:
             raise ValueError(f"expected {self.ndim} starts, nonzero steps and result dimensions")
         return list(zip(*columns))
@@ -273,7 +331,7 @@ class SliceOp(TraceOp):
             for dim, (start, step, count, extent) in enumerate(self.dimensions())
             if (start, step, count) != (0, 1, extent)
         ]
-        return factors.along(self.ndim, cut)
+        return factors.along(self.ndim, cut, len(self.operands))
 
     def requirements(self) -> Iterator[Requirement]:
         for dim, (start, step, count, extent) in enumerate(self.dimensions()):
@@ -282,6 +340,38 @@ class SliceOp(TraceOp):
             message = f"the slice leaves dimension {dim}, which has {extent} elements"
             yield unless_empty(low, [count]), message
             yield unless_empty(extent - 1 - high, [count]), message
+
+
+@irdl_op_definition
+class SliceOp(WindowOp):
+    """The window that holds as many elements as the result."""
+
+    name = "trace.slice"
+    assembly_format = _WINDOW
+
+    def counts(self) -> Shape:
+        return shape_of(self.result)
+
+
+@irdl_op_definition
+class UpdateOp(WindowOp):
+    """The first operand, with the second in the place of a window of its shape."""
+
+    name = "trace.update"
+    ARITY: ClassVar[int | None] = 2
+    assembly_format = _WINDOW
+
+    def counts(self) -> Shape:
+        return self.shapes[1]
+
+    def rule(self) -> Rule:
+        _check_same_shape(self)
+        return super().rule()
+
+
+def _check_same_shape(op: TraceOp) -> None:
+    if op.results and shape_of(op.result) != op.shapes[0]:
+        raise ValueError(f"the result has shape {op.shapes[0]}, not {shape_of(op.result)}")
 
 
 @irdl_op_definition
@@ -325,9 +415,60 @@ class TakeOp(TraceOp):
         return factors.take(self.ndim, self.axis.data, len(self.shapes[1]))
 
     def infer_dtype(self) -> DType:
-        if dtype_of(self.operands[1]) != INT64:
-            raise ValueError(f"indices are i64, not {dtype_of(self.operands[1])}; use trace.cast")
+        _check_indices(self.operands[1])
         return dtype_of(self.operands[0])
+
+
+def _check_indices(indices: SSAValue) -> None:
+    if dtype_of(indices) != INT64:
+        raise ValueError(f"indices are i64, not {dtype_of(indices)}; use trace.cast")
+
+
+@irdl_op_definition
+class ScatterOp(TraceOp):
+    """`table, indices, values`: the table, changed where `np.take` would read those values.
+
+    With `set`, the last of repeated indices wins. A reduction combines them all with the table's
+    element, in order. A bad index raises IndexError.
+    """
+
+    name = "trace.scatter"
+    ARITY: ClassVar[int | None] = 3
+    reduction = prop_def(WordAttr)
+    axis = prop_def(NumberAttr)
+    assembly_format = f"$reduction {INPUTS} `axis` $axis {RESULT}"
+
+    def rule(self) -> Rule:
+        (table, indices, values), axis = self.shapes, self.axis.data
+        rule = factors.scatter(self.ndim, axis, len(indices))
+        if values != (expected := table[:axis] + indices + table[axis + 1 :]):
+            raise ValueError(f"the values must have shape {expected}, not {values}")
+        _check_same_shape(self)
+        return rule
+
+    def infer_dtype(self) -> DType:
+        table, _, values = map(dtype_of, self.operands)
+        _check_indices(self.operands[1])
+        if self.reduction.data != OVERWRITE:
+            _check_combines(self.reduction.data, table)
+        if table != values:
+            raise ValueError(f"operands have dtypes {table} and {values}; use trace.cast")
+        return table
+
+
+@irdl_op_definition
+class ScanOp(TraceOp):
+    """The running sum, prod, max or min along `axis`."""
+
+    name = "trace.scan"
+    reduction = prop_def(WordAttr)
+    axis = prop_def(NumberAttr)
+    assembly_format = f"$reduction {INPUTS} `axis` $axis {RESULT}"
+
+    def rule(self) -> Rule:
+        _check_combines(self.reduction.data, dtype_of(self.operands[0]))
+        _check_same_shape(self)
+        return factors.along(self.ndim, [self.axis.data])
 
 
 @irdl_op_definition
@@ -340,7 +481,7 @@ class ReduceOp(TraceOp):
     assembly_format = f"$reduction {INPUTS} `axes` $axes {RESULT}"
 
     def rule(self) -> Rule:
-        check_reduction(self.reduction.data)
+        _check_combines(self.reduction.data, dtype_of(self.operands[0]))
         return factors.reduce(self.ndim, self.axes.data, self.reduction.data)
 
 
@@ -375,7 +516,7 @@ class CompositeOp(TraceOp, ABC):
 
     def infer_dtype(self) -> DType:
         dtype = dtype_of(self.operands[0])
-        if dtype.kind != "f":
+        if kind_of(dtype) != "f":
             raise ValueError(f"expected a float operand, found {dtype}; use trace.cast")
         return dtype
 
@@ -443,6 +584,7 @@ class ArgReduceOp(CompositeOp):
     def infer_dtype(self) -> DType:
         if self.reduction.data not in ("max", "min") or len(self.axes.data) != 1:
             raise ValueError("expected max or min, and one axis")
+        _check_combines(self.reduction.data, dtype_of(self.operands[0]))
         return INT64
 
     def requirements(self) -> Iterator[Requirement]:
@@ -452,11 +594,18 @@ class ArgReduceOp(CompositeOp):
         axes = self.axes.data
         extreme = build.keepdims(build.reduce(self.reduction.data, x, axes), axes)
         found = build.apply("equal", x, extreme)
-        if dtype_of(x).kind == "f":
+        if kind_of(dtype_of(x)) == "f":
             found = build.apply("bitwise_or", found, build.apply("not_equal", x, x))
         positions = build.keepdims(build.iota(self.count()), range(1, self.ndim - axes[0]))
         candidates = build.infer(WhereOp, found, positions, build.constant(neutral("min", INT64)))
         return build.reduce("min", candidates, axes)
+
+
+def computes(op: TraceOp) -> bool:
+    """Whether the op does arithmetic on its operands, and does not just move or convert them."""
+    if isinstance(op, ScatterOp):
+        return op.reduction.data != OVERWRITE
+    return isinstance(op, FunctionOp | ReduceOp | ScanOp | MatmulOp | CompositeOp)
 
 
 Trace = Dialect(
@@ -466,13 +615,19 @@ Trace = Dialect(
         IotaOp,
         *FUNCTION_OPS.values(),
         CastOp,
+        RealOp,
+        ImagOp,
+        ComplexOp,
         WhereOp,
         BroadcastOp,
         ReshapeOp,
         TransposeOp,
         SliceOp,
+        UpdateOp,
         ConcatenateOp,
         TakeOp,
+        ScatterOp,
+        ScanOp,
         ReduceOp,
         MatmulOp,
         MeanOp,

@@ -14,6 +14,7 @@ from .coll import CollectiveOp
 from .dist import MeshOp, find_mesh, global_signature, local_shaped
 from .errors import CompileError, Location
 from .extents import axis_number, symbols_of
+from .in_place import check_in_place
 from .mesh import SINGLE, Mesh
 from .shaped import DistTensorType, is_shaped, shaped
 
@@ -85,6 +86,7 @@ def function_mesh(function: Operation) -> tuple[str, Mesh] | None:
 
 def _check_signature(function: func.FuncOp) -> None:
     found = function_mesh(function)
+    check_in_place(function, function.function_type, on_mesh=found is not None)
     signature = global_signature(function)
     if signature is None:
         return

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from ..dialects.dtypes import IR_NAMES
+from ..dialects.dtypes import compiles
 from ..dialects.errors import describe
 from ..dialects.mesh import Mesh
 from ..runtime.sharded import ShardedArray
@@ -32,7 +32,7 @@ def _is_array(leaf: Any) -> bool:
 
 
 def _compiles(leaf: Any) -> bool:
-    return _is_array(leaf) and leaf.dtype in IR_NAMES
+    return _is_array(leaf) and compiles(leaf.dtype)
 
 
 class _Arguments:

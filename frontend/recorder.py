@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dialects.dtypes import IR_NAMES, DType
+from ..dialects.dtypes import DType, compiles
 from ..dialects.errors import CompileError
 from ..dialects.mesh import Mesh
 from ..runtime.sharded import ShardedArray
@@ -96,7 +96,7 @@ class Recorder:
 
     def _snapshot(self, array: Array) -> Traced:
         """Uses share a copy but not a node: the structure must not depend on addresses."""
-        if array.dtype not in IR_NAMES:
+        if not compiles(array.dtype):
             raise Unsupported
         if _is_frozen(array):
             return self.holding(array)
@@ -114,7 +114,7 @@ class Recorder:
         dtype: DType,
         **properties: Any,
     ) -> Traced:
-        if dtype not in IR_NAMES:
+        if not compiles(dtype):
             raise Unsupported
         if len(self.segment.steps) >= MAX_STEPS and self.forbids_cuts is None:
             self.flush("the longest segment")
@@ -189,7 +189,7 @@ class Recorder:
     def _enter(self, value: Traced) -> int:
         segment, data = self.segment, value._data
         assert data is not None
-        if value._dtype not in IR_NAMES:
+        if not compiles(value._dtype):
             raise Unsupported
         if value._is_constant:
             segment.scalars.append(np.asarray(data))

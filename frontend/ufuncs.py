@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..dialects import factors
-from ..dialects.dtypes import BOOL, IR_NAMES, DType
+from ..dialects.dtypes import BOOL, DType, compiles
 from ..dialects.elementwise import FUNCTIONS
 from .recorder import Recorder
 from .traced import Traced, Unsupported
@@ -27,7 +27,7 @@ def scalar_if_0d(value: Traced) -> Traced:
 
 
 def cast(recorder: Recorder, operand: Any, dtype: DType) -> Traced:
-    if dtype not in IR_NAMES:
+    if not compiles(dtype):
         raise Unsupported
     if type(operand) in (bool, int, float):
         try:
@@ -44,15 +44,13 @@ def elementwise(recorder: Recorder, name: str, operands: Sequence[Traced], dtype
 
 
 def _check_defined(name: str, dtypes: Sequence[DType]) -> None:
-    if len(set(dtypes)) > 1 or FUNCTIONS[name].body(dtypes[0].kind) is None:
+    if len(set(dtypes)) > 1 or FUNCTIONS[name].definition(dtypes[0]) is None:
         raise Unsupported
 
 
 def _primitive(recorder: Recorder, name: str, *operands: Traced) -> Traced:
     _check_defined(name, [operand.dtype for operand in operands])
-    return elementwise(
-        recorder, name, operands, BOOL if FUNCTIONS[name].gives_bool else operands[0].dtype
-    )
+    return elementwise(recorder, name, operands, FUNCTIONS[name].result_dtype(operands[0].dtype))
 
 
 def _logical(name: str) -> Callable[..., Traced]:

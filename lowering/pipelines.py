@@ -16,11 +16,13 @@ from .kernel.blas import OutlineMatmulPass
 from .kernel.buffers import AssignBuffersPass
 from .kernel.expand_math import ExpandMathPass
 from .kernel.fuse import FusePass
+from .kernel.ordered import OutlineOrderedPass
 from .kernel.vectorize import VectorizePass
 from .llvm.from_chunk import ConvertChunkPass
 from .llvm.from_kernel import ConvertKernelPass
 from .trace.canonicalize import CanonicalizePass
 from .trace.decompose import DecomposePass
+from .trace.legalize import LegalizeDTypesPass
 
 LEVELS = ("trace", "dist", "coll", "kernel", "chunk", "llvm")
 
@@ -29,13 +31,14 @@ def steps(level: str, fastmath: bool = False) -> tuple[ModulePass, ...]:
     """The passes that lead to a level from the one before it."""
     return {
         "trace": (),
-        "dist": (DecomposePass(), CanonicalizePass(), PropagatePass()),
+        "dist": (LegalizeDTypesPass(), DecomposePass(), CanonicalizePass(), PropagatePass()),
         "coll": (PartitionPass(), CanonicalizePass()),
         "kernel": (ConvertToKernelPass(), FusePass()),
         "chunk": (ConvertToChunkPass(),),
         "llvm": (
             AssignBuffersPass(),
             OutlineMatmulPass(),
+            OutlineOrderedPass(),
             VectorizePass(fastmath=fastmath),
             ExpandMathPass(),
             ConvertChunkPass(),

@@ -68,12 +68,13 @@ class Executable:
     def __init__(self, artifact: Artifact) -> None:
         signature = self.signature = artifact.signature
         self._library = Library(artifact.code, signature.name)
+        self._reused = dict(signature.in_place)
         self._sizes = lru_cache(maxsize=16)(lambda bindings: _sizes(signature, bindings))
 
     def run(
         self, inputs: Sequence[Array | ShardedArray], symbols: Mapping[str, int]
     ) -> list[list[Array]]:
-        """The shards of each result."""
+        """The shards of each result. An in-place result is its input, or a dense copy of that."""
         signature, mesh = self.signature, self.signature.mesh
         sizes = self._sizes(tuple(symbols.items()))
         columns: list[Sequence[Array]] = []
@@ -84,11 +85,12 @@ class Executable:
                     f"not {spec.dtype} of shape {shape}"
                 )
             columns.append(_shards(value, spec, mesh))
+        reused = self._reused
         results = [
-            [np.empty(shape, spec.dtype) for shape in shapes]
-            for shapes, spec in zip(sizes.shards, signature.outputs)
+            [*columns[reused[k]]] if k in reused else [np.empty(s, spec.dtype) for s in shapes]
+            for k, (shapes, spec) in enumerate(zip(sizes.shards, signature.outputs))
         ]
-        buffers = [[column[rank] for column in (*columns, *results)] for rank in range(mesh.size)]
+        buffers = list(zip(*columns, *results)) or [()] * mesh.size
         status = crew_for(mesh.size).run(self._library.entry, buffers, sizes.symbols, sizes.arenas)
         if 0 < status <= len(signature.failures):
             exception, message, location = signature.failures[status - 1]
@@ -98,6 +100,8 @@ class Executable:
         return results
 
     def run_gathered(self, inputs: Sequence[Array], symbols: Mapping[str, int]) -> list[Array]:
+        """Whole results. The inputs stay as they are."""
+        inputs = [x.copy() if n in self._reused.values() else x for n, x in enumerate(inputs)]
         return [
             assemble(shards, evaluate_all(spec.shape, symbols), spec.placement, self.signature.mesh)
             for shards, spec in zip(self.run(inputs, symbols), self.signature.outputs)

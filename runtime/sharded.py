@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..dialects.dtypes import IR_NAMES, DType
+from ..dialects.dtypes import DType, compiles
 from ..dialects.mesh import Mesh, Placement
 from ..targets.shards import Array, assemble, split
 
@@ -87,7 +87,7 @@ def distribute(array: ArrayLike, mesh: Mesh, placement: str) -> ShardedArray:
         raise TypeError(f"expected a Mesh, not {mesh!r}")
     whole = np.asarray(array)
     dtype = whole.dtype.newbyteorder("=")
-    if dtype not in IR_NAMES:
+    if not compiles(dtype):
         raise TypeError(f"an array of {whole.dtype} cannot be distributed")
     parsed = Placement.parse(placement).check(mesh, whole.ndim)
     shards = [np.array(shard, dtype, order="C") for shard in split(whole, parsed, mesh)]

@@ -11,6 +11,11 @@ from xdsl.ir import Operation
 
 from ..dialects.abi import Signature, TensorSpec
 from ..dialects.building import location_of, refuse
+from ..dialects.dtypes import (
+    is_half,
+    kind_of,
+    part_dtype,
+)
 from ..dialects.entry_points import PREFIX
 from ..dialects.errors import CompileError, located_cause
 from ..dialects.extents import evaluate_all, symbols_of
@@ -22,7 +27,7 @@ from ..targets.interpreter import can_interpret, interpret
 from ..targets.shards import Array
 from .source import Source, run_command
 
-TOLERANCES = {4: 1e-4, 8: 1e-10}
+TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-10}
 """By the size of a float, relative to the largest finite magnitude in the expected result."""
 
 
@@ -86,17 +91,23 @@ def _inputs(paths: Sequence[str], signature: Signature, sizes: dict[str, int]) -
     arrays: list[Array] = []
     for spec in signature.inputs:
         shape = evaluate_all(spec.shape, sizes)
-        real = spec.dtype.kind == "f"
-        values = generator.standard_normal(shape) if real else generator.integers(0, 2, shape)
+        kind = kind_of(spec.dtype)
+        values = (
+            generator.standard_normal(shape) if kind in "fc" else generator.integers(0, 2, shape)
+        )
+        if kind == "c":
+            values = values + 1j * generator.standard_normal(shape)
         arrays.append(np.asarray(values, spec.dtype))
     return arrays
 
 
 def _mismatches(found: Array, expected: Array) -> Array:
-    if expected.dtype.kind != "f":
+    if kind_of(expected.dtype) not in "fc":
         return found != expected
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    tolerance = TOLERANCES[expected.itemsize] * float(scale)
+    tolerance = TOLERANCES[part_dtype(expected.dtype).itemsize]
+    if is_half(expected.dtype):
+        found, expected = found.astype(np.float32), expected.astype(np.float32)
+    tolerance *= float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
     return ~np.isclose(found, expected, rtol=0, atol=tolerance, equal_nan=True)
 
 

@@ -1,4 +1,4 @@
-"""Runs `trace`, `dist` and `coll` IR in NumPy. It shares no code with the kernels it checks."""
+"""Runs `trace`, `dist` and `coll` IR in NumPy."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
@@ -9,87 +9,42 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
 from xdsl.interpreters.func import FuncFunctions
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Data, Operation
 from xdsl.traits import SymbolTable
 
 from ..dialects import coll, dist, trace
 from ..dialects.abi import Signature, TensorSpec
 from ..dialects.building import location_of, refuse
-from ..dialects.dtypes import REDUCTIONS, neutral
+from ..dialects.dtypes import REDUCTIONS
 from ..dialects.entry_points import tensor_spec
 from ..dialects.errors import fault
 from ..dialects.extents import evaluate, evaluate_all, symbols_of
 from ..dialects.mesh import SINGLE, Box, Mesh, coordinate_values, group_members
 from ..dialects.shaped import BufferType, dtype_of, shape_of, shaped, tensor_type
+from ..dialects.syntax import ExtentAttr, ExtentsAttr
 from ..dialects.verify import function_mesh
+from .numpy_ops import MEANINGS
 from .shards import Array, assemble, split
 
 Values = Mapping[str, int]
 
 
-def _take(op: trace.TakeOp, table: Array, indices: Array, values: Values) -> Array:
-    axis, (first, count) = op.axis.data, evaluate_all(op.window(), values)
-    if ((indices < -count) | (indices >= count)).any():
-        raise fault(IndexError, f"an index is out of bounds for axis {axis}", location_of(op))
-    held = table.shape[axis]
-    rows = np.where(indices < 0, indices + count, indices) - first
-    absent = np.full(
-        (*table.shape[:axis], 1, *table.shape[axis + 1 :]), neutral("sum", table.dtype)
-    )
-    rows = np.where((rows >= 0) & (rows < held), rows, held)
-    return np.take(np.concatenate([table, absent], axis), rows, axis)
-
-
-def _slice(op: trace.SliceOp, x: Array, values: Values) -> Array:
-    for axis, (start, step, count, _) in enumerate(op.dimensions()):
-        x = np.take(x, evaluate(start, values) + step * np.arange(evaluate(count, values)), axis)
-    return x
+def _setting(attribute: Attribute, op: trace.TraceOp, values: Values) -> Any:
+    if isinstance(op, trace.ConstantOp):
+        return op.array()
+    if isinstance(attribute, ExtentsAttr):
+        return evaluate_all(attribute.data, values)
+    assert isinstance(attribute, Data)
+    return evaluate(attribute.data, values) if isinstance(attribute, ExtentAttr) else attribute.data
 
 
 def _evaluate(op: trace.TraceOp, args: Sequence[Array], values: Values) -> Any:
     shape, dtype = evaluate_all(shape_of(op.result), values), dtype_of(op.result)
-    match op:
-        case trace.FunctionOp():
-            return getattr(np, op.FUNCTION.name)(*args)
-        case trace.ConstantOp():
-            return np.broadcast_to(op.array(), shape)
-        case trace.IotaOp():
-            return evaluate(op.start.data, values) + (np.arange(*shape) if shape else np.int64(0))
-        case trace.CastOp():
-            return args[0].astype(dtype)
-        case trace.WhereOp():
-            return np.where(*args)
-        case trace.BroadcastOp():
-            return np.broadcast_to(args[0], shape)
-        case trace.ReshapeOp():
-            return args[0].reshape(shape)
-        case trace.TransposeOp():
-            return args[0].transpose(op.permutation.data)
-        case trace.SliceOp():
-            return _slice(op, args[0], values)
-        case trace.ConcatenateOp():
-            return np.concatenate(args, op.axis.data)
-        case trace.TakeOp():
-            return _take(op, args[0], args[1], values)
-        case trace.ReduceOp():
-            name = op.reduction.data
-            initial = dtype.type(0) if name == "sum" else neutral(name, dtype)
-            return REDUCTIONS[name].reduce(args[0], op.axes.data, dtype, initial=initial)
-        case trace.MatmulOp():
-            return np.einsum(
-                op.spelled_out(), *args, optimize=dtype.kind == "f" and args[0].size > 256
-            )
-        case trace.MeanOp():
-            return args[0].mean(op.axes.data)
-        case trace.VarOp():
-            return args[0].var(op.axes.data, ddof=0 if op.ddof is None else op.ddof.data)
-        case trace.SoftmaxOp():
-            weights = np.exp(args[0] - args[0].max(op.axes.data, keepdims=True, initial=-np.inf))
-            return weights / weights.sum(op.axes.data, keepdims=True)
-        case trace.ArgReduceOp():
-            return getattr(np, f"arg{op.reduction.data}")(args[0], op.axes.data[0])
-        case _:
-            raise refuse(op, f"the interpreter has no meaning for {op.name}")
+    settings = {name: _setting(stated, op, values) for name, stated in op.properties.items()}
+    try:
+        return MEANINGS[op.name.removeprefix("trace.")](shape, dtype, *args, **settings)
+    except (IndexError, ValueError) as error:
+        raise fault(type(error), str(error), location_of(op)) from None
 
 
 def _slices(box: Box, values: Values) -> tuple[slice, ...]:

@@ -5,7 +5,7 @@ import pytest
 from checking import assert_same, check, check_interpreted, floats
 
 import meshwright as mw
-from meshwright.dialects.dtypes import IR_NAMES
+from meshwright.dialects.dtypes import NUMPY_DTYPES
 from meshwright.dialects.elementwise import FUNCTIONS
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, np.inf, -np.inf, np.nan, 1e-40, 3e38, -2.5]
@@ -31,7 +31,7 @@ def assert_close_bits(found, expected):
         np.testing.assert_array_equal(found, expected)
 
 
-@pytest.mark.parametrize("dtype", IR_NAMES, ids=str)
+@pytest.mark.parametrize("dtype", NUMPY_DTYPES, ids=str)
 def test_every_elementwise_function(dtype):
     rows = [row for row in FUNCTIONS.values() if row.body(dtype.kind)]
     x = samples(dtype)
@@ -50,13 +50,15 @@ def test_every_elementwise_function(dtype):
             )
 
 
-@pytest.mark.parametrize("dtype", IR_NAMES, ids=str)
+@pytest.mark.parametrize("dtype", NUMPY_DTYPES, ids=str)
 def test_casts_and_reductions(dtype):
     x = np.array([0.0, 1.9, -1.9, 100.5, -0.0] * 7) if dtype.kind == "f" else samples(dtype)
     grid = np.stack([x, x[::-1], x]).astype(dtype)
 
     def everything(x):
-        casts = [x.astype(target) for target in IR_NAMES if dtype.kind != "f" or target.kind != "u"]
+        casts = [
+            x.astype(target) for target in NUMPY_DTYPES if dtype.kind != "f" or target.kind != "u"
+        ]
         names = ("sum", "max", "min", "any", "all", "argmax", "argmin")
         return casts + [getattr(np, name)(x, axis) for name in names for axis in (None, 0, 1)]
 

@@ -1,48 +1,51 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from xdsl.context import Context
-from xdsl.dialects import builtin, func
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
-from ...dialects import coll, kernel, trace
+from ...dialects import coll, kernel, kernel_ordered, trace
 from ...dialects.building import refuse
-from ...dialects.dtypes import DType, neutral
-from ...dialects.elementwise import FUNCTIONS
+from ...dialects.dtypes import (
+    INT64,
+    DType,
+    is_half,
+    neutral,
+)
+from ...dialects.elementwise import FUNCTIONS, Formula
 from ...dialects.extents import Extent, Shape, flat_index, loop_indices, product
 from ...dialects.factors import Factors
-from ...dialects.kernel import Access, blas_matrix, root_of, scalar_reduction, scalar_type
-from ...dialects.kernel_builder import Body, BodyBuilder, KernelBuilder
-from ...dialects.shaped import DistTensorType, buffer_type, dtype_of, shaped
+from ...dialects.kernel import Access, blas_matrix, scalar_reduction
+from ...dialects.kernel_builder import Body, BodyBuilder
+from ...dialects.shaped import DistTensorType, buffer_type, dtype_of, shape_of, shaped
 from ..rewriting import tensor_functions, unexpected
+from ..trace.decompose import is_composite
+from .storage import Storage, add_map, as_floats, copied, copy_into
 from .views import View, loops_for
-
-Operand = tuple[View | Access, DType]
 
 
 def _index(factors: Factors, loops: dict[int, Extent]) -> Shape:
     return tuple(0 if factor is None else loops.get(factor, 0) for factor in factors)
 
 
-def _first(_: BodyBuilder, elements: Sequence[SSAValue]) -> SSAValue:
-    return elements[0]
+def _checked_index(emit: BodyBuilder, index: SSAValue, extent: Extent, axis: int) -> SSAValue:
+    count = emit.index(extent)
+    from_end = emit.compare("slt", index, emit.index(0))
+    index = emit.select(from_end, emit.apply("arith.addi", index, count), index)
+    emit.check(emit.compare("ult", index, count), f"an index is out of bounds for axis {axis}")
+    return index
 
 
 def _lookup(op: trace.TakeOp) -> Body:
     def body(emit: BodyBuilder, elements: Sequence[SSAValue]) -> SSAValue:
-        column, index = elements
-        first, count = map(emit.index, op.window())
-        from_end = emit.compare("slt", index, emit.index(0))
-        index = emit.select(from_end, emit.apply("arith.addi", index, count), index)
-        message = builtin.StringAttr(f"an index is out of bounds for axis {op.axis.data}")
-        emit.create(kernel.CheckOp, [emit.compare("ult", index, count)], message=message)
+        (column, index), (first, count) = elements, op.window()
+        index = _checked_index(emit, index, count, op.axis.data)
         if op.rows is not None:
-            index = emit.apply("arith.subi", index, first)
-        dtype = dtype_of(op.result)
-        fill = emit.constant(neutral("sum", dtype), scalar_type(dtype))
+            index = emit.apply("arith.subi", index, emit.index(first))
+        fill = emit.element(neutral("sum", dtype_of(op.result)))
         return emit.value(kernel.LoadOp, (column, index, fill), fill.type)
 
     return body
@@ -53,45 +56,58 @@ def _scalar_body(op: trace.TraceOp) -> Body:
     match op:
         case trace.FunctionOp() | trace.MatmulOp():
             function = op.FUNCTION if isinstance(op, trace.FunctionOp) else FUNCTIONS["multiply"]
-            body = function.body(dtype.kind)
-            assert body is not None
+            body = function.definition(dtype)
+            assert body is not None and not isinstance(body, Formula)
             return lambda emit, elements: body(emit, *elements)
         case trace.CastOp():
             return lambda emit, elements: emit.cast(elements[0], dtype, dtype_of(op.result))
         case trace.WhereOp():
             return lambda emit, elements: emit.select(*elements)
         case _:
-            return _first
+            return lambda _, elements: elements[0]
+
+
+def _has_legal_dtypes(op: Operation) -> bool:
+    dtypes = [dtype_of(value) for value in (*op.operands, *op.results)]
+    if isinstance(op, trace.TraceOp) and trace.computes(op) and is_half(dtypes[0]):
+        return False
+    takes_complex = isinstance(op, trace.PartOp | trace.ComplexOp | func.ReturnOp)
+    return takes_complex or all(dtype.kind != "c" for dtype in dtypes)
+
+
+def _window(op: trace.WindowOp) -> list[Extent]:
+    loops = loop_indices(op.ndim)
+    return [start + step * i for (start, step, _, _), i in zip(op.dimensions(), loops)]
 
 
 class _Conversion:
     def __init__(self, function: func.FuncOp) -> None:
-        self.block = Block(arg_types=[buffer_type(*shaped(arg)) for arg in function.args])
-        self.build = KernelBuilder(self.block)
-        self.views: dict[SSAValue, View] = {}
-        for old, new in zip(function.args, self.block.args):
-            new.name_hint = old.name_hint
-            self.views[old] = View.of(new)
+        self.storage = Storage(function)
+        self.build, self.views = self.storage.build, self.storage.views
 
     def convert(self, op: Operation) -> None:
-        if isinstance(op, trace.CompositeOp):
+        if is_composite(op):
             raise unexpected(op, ConvertToKernelPass.name, "trace-decompose")
         if any(isinstance(t, DistTensorType) for t in (*op.operand_types, *op.result_types)):
             raise refuse(op, f"{op.name} is not yet per rank; run lower-to-coll first")
+        if not isinstance(op, trace.TraceOp | coll.CollectiveOp | func.ReturnOp):
+            raise unexpected(op, ConvertToKernelPass.name)
+        if not _has_legal_dtypes(op):
+            raise unexpected(op, ConvertToKernelPass.name, "trace-legalize-dtypes")
         self.build.location = op.location
         if isinstance(op, trace.TraceOp):
             self.build.require(op.requirements())
-            view = self.views[op.result] = self._trace(op)
+            view = self._trace(op)
             if isinstance(view.source, SSAValue) and view.source.name_hint is None:
                 view.source.name_hint = op.result.name_hint
         elif isinstance(op, coll.CollectiveOp):
-            operand, type_ = self._stored(op.inputs[0]), buffer_type(*shaped(op.result))
-            result = self.build.value(type(op), (operand,), type_, **op.properties)
-            self.views[op.result] = View.of(result)
-        elif isinstance(op, func.ReturnOp):
-            self._return(op)
+            operand, type_ = self.storage.stored(op.inputs[0]), buffer_type(*shaped(op.result))
+            view = View.of(self.build.value(type(op), (operand,), type_, **op.properties))
         else:
-            raise unexpected(op, ConvertToKernelPass.name)
+            self.build.create(func.ReturnOp, self.storage.results(op.operands))
+            return
+        self.storage.define(op.result, view)
+        self.storage.finish(op)
 
     def _trace(self, op: trace.TraceOp) -> View:
         shape, dtype = shaped(op.result)
@@ -105,43 +121,41 @@ class _Conversion:
             case trace.IotaOp():
                 return View(None, (sum(loops, op.start.data),))
             case trace.BroadcastOp() | trace.TransposeOp():
-                rule = op.rule()
-                by_factor = {f: loop for f, loop in zip(rule.result, loops) if f is not None}
-                return views[0].indexed(_index(rule.operands[0], by_factor))
+                return self._aligned(op)[0]
             case trace.SliceOp():
-                steps = zip(op.dimensions(), loops)
-                return views[0].indexed([start + step * i for (start, step, _, _), i in steps])
+                return views[0].indexed(_window(op))
+            case trace.UpdateOp():
+                out = View.of(self.storage.writable(op))
+                value = self.views[op.inputs[1]]
+                copy_into(self.build, value, op.counts(), out.indexed(_window(op)))
+                return out
+            case trace.PartOp():
+                floats = as_floats(self.build, self.storage.stored(op.inputs[0]))
+                return View(floats, (*loops, int(isinstance(op, trace.ImagOp))))
+            case trace.ComplexOp():
+                out = self.build.alloc(shape, dtype)
+                floats = as_floats(self.build, out)
+                for part, view in enumerate(self._aligned(op)):
+                    copy_into(self.build, view, shape, View(floats, (*loops, part)))
+                return View.of(out)
             case trace.ReshapeOp():
                 return self._reshaped(views[0], op.shapes[0], shape, dtype)
             case trace.ConcatenateOp():
                 return self._concatenate(op)
+            case trace.ScanOp():
+                return self._scan(op)
+            case trace.ScatterOp():
+                return self._scatter(op)
             case trace.MatmulOp() if dtype.kind == "f" and (view := self._matmul(op)) is not None:
                 return view
             case _:
                 return self._loop_over_factors(op)
 
-    def _map(
-        self, batch: Shape, core: Shape, operands: Sequence[Operand], out: Access, body: Body
-    ) -> None:
-        ins = [
-            view if isinstance(view, Access) else view.access()
-            for view, _ in operands
-            if isinstance(view[0], SSAValue)
-        ]
-
-        def with_inlined(emit: BodyBuilder, arguments: Sequence[SSAValue]) -> SSAValue:
-            loaded = iter(arguments)
-            elements: list[SSAValue] = []
-            for view, dtype in operands:
-                if isinstance(view, Access) or isinstance(view.source, SSAValue):
-                    elements.append(next(loaded))
-                elif isinstance(view.source, np.generic):
-                    elements.append(emit.constant(view.source.item(), scalar_type(dtype)))
-                else:
-                    elements.append(emit.index(view.at[0]))
-            return body(emit, elements)
-
-        self.build.map(batch, core, ins, out, with_inlined)
+    def _aligned(self, op: trace.TraceOp) -> list[View]:
+        """The operands, indexed by the result's dimensions."""
+        rule = op.rule()
+        loops = {f: i for f, i in zip(rule.result, loop_indices(len(rule.result))) if f is not None}
+        return [self.views[x].indexed(_index(f, loops)) for x, f in zip(op.inputs, rule.operands)]
 
     def _loop_over_factors(self, op: trace.TraceOp) -> View:
         rule, (shape, dtype) = op.rule(), shaped(op.result)
@@ -150,13 +164,13 @@ class _Conversion:
         extents, index = loops_for([*shape, *(sizes[factor] for factor in reduced)])
         batch = len(loops_for(shape)[0])
         loops = {f: i for f, i in zip((*rule.result, *reduced), index) if f is not None}
-        operands: list[Operand] = [
-            (self.views[operand].indexed(_index(factors, loops)), dtype_of(operand))
+        operands: list[View | Access] = [
+            self.views[operand].indexed(_index(factors, loops))
             for operand, factors in zip(op.inputs, rule.operands)
         ]
         if isinstance(op, trace.TakeOp):
             at = tuple(loops.get(factor) for factor in rule.operands[0] if factor is not None)
-            operands[0] = (Access(self._stored(op.inputs[0]), at), dtype)
+            operands[0] = Access(self.storage.stored(op.inputs[0]), at)
 
         def body(emit: BodyBuilder, elements: Sequence[SSAValue]) -> SSAValue:
             if isinstance(op, trace.TakeOp):
@@ -170,40 +184,58 @@ class _Conversion:
             return emit.combine(name, emit.identity(name, value.type), value)
 
         out = self.build.alloc(shape, dtype)
-        self._map(
-            extents[:batch], extents[batch:], operands, Access(out, index[: len(shape)]), body
-        )
+        target = Access(out, index[: len(shape)])
+        add_map(self.build, extents[:batch], extents[batch:], operands, target, body)
         return View.of(out)
-
-    def _copy(self, view: View, shape: Shape, out: SSAValue, starts: Shape) -> None:
-        loops, index = loops_for(shape)
-        target = Access(out, tuple(start + i for start, i in zip(starts, index)))
-        self._map(loops, (), [(view.indexed(index), dtype_of(out))], target, _first)
-
-    def _copied(self, view: View, shape: Shape, dtype: DType) -> SSAValue:
-        out = self.build.alloc(shape, dtype)
-        self._copy(view, shape, out, (0,) * len(shape))
-        return out
-
-    def _stored(self, value: SSAValue) -> SSAValue:
-        """A buffer that holds the tensor in row-major order."""
-        view, (shape, dtype) = self.views[value], shaped(value)
-        buffer = view.contiguous_buffer(shape)
-        return (
-            self._copied(view, shape, dtype) if buffer is None else self.build.view(buffer, shape)
-        )
 
     def _reshaped(self, view: View, old: Shape, new: Shape, dtype: DType) -> View:
         if not view.can_reshape(old, new):
-            view = View.of(self._copied(view, old, dtype))
+            view = View.of(copied(self.build, view, old, dtype))
         return view.reshaped(self.build, old, new)
 
     def _concatenate(self, op: trace.ConcatenateOp) -> View:
-        out = self.build.alloc(*shaped(op.result))
-        starts: list[Extent] = [0] * op.ndim
+        out, at = self.build.alloc(*shaped(op.result)), list(loop_indices(op.ndim))
         for operand, shape in zip(op.inputs, op.shapes):
-            self._copy(self.views[operand], shape, out, tuple(starts))
-            starts[op.axis.data] += shape[op.axis.data]
+            copy_into(self.build, self.views[operand], shape, View(out, tuple(at)))
+            at[op.axis.data] += shape[op.axis.data]
+        return View.of(out)
+
+    def _in_memory(self, value: SSAValue) -> View:
+        view = self.views[value]
+        return view if isinstance(view.source, SSAValue) else View.of(self.storage.stored(value))
+
+    def _scan(self, op: trace.ScanOp) -> View:
+        (shape, dtype), axis = shaped(op.result), op.axis.data
+        source = self._in_memory(op.inputs[0])
+        batch, index = loops_for(shape[:axis] + shape[axis + 1 :])
+        at = (*index[:axis], loop_indices(len(batch) + 1)[-1], *index[axis:])
+        out = self.build.alloc(shape, dtype)
+        ins, outs = [source.indexed(at).access()], [Access(out, at)]
+        scan = kernel_ordered.ScanOp.of(batch, (shape[axis],), ins, outs)
+        self.build.insert(scan.combining(op.reduction.data))
+        return View.of(out)
+
+    def _scatter(self, op: trace.ScatterOp) -> View:
+        """All indices are checked before anything is written."""
+        shape, steps, axis = shape_of(op.result), op.shapes[1], op.axis.data
+        rows, (loops, index) = self.build.alloc(steps, INT64), loops_for(steps)
+        add_map(
+            self.build,
+            loops,
+            (),
+            [self.views[op.inputs[1]].indexed(index)],
+            Access(rows, index),
+            lambda emit, elements: _checked_index(emit, elements[0], shape[axis], axis),
+        )
+        out = self.storage.writable(op)
+        batch, index = loops_for(shape[:axis] + shape[axis + 1 :])
+        core = loop_indices(len(batch) + len(steps))[len(batch) :]
+        values = self._in_memory(op.inputs[2]).indexed((*index[:axis], *core, *index[axis:]))
+        outs = [Access(out, (*index[:axis], None, *index[axis:]))]
+        scatter = kernel_ordered.ScatterOp.of(
+            batch, steps, [Access(rows, core), values.access()], outs
+        )
+        self.build.insert(scatter.combining(op.reduction.data))
         return View.of(out)
 
     def _matmul(self, op: trace.MatmulOp) -> View | None:
@@ -240,7 +272,7 @@ class _Conversion:
             if not isinstance(view.source, SSAValue) or (
                 blas_matrix(new[-2:], view.access().strided(len(new))[1][-2:]) is None
             ):
-                view = View.of(self._copied(view, new, dtype))
+                view = View.of(copied(self.build, view, new, dtype))
             ins.append(view.indexed((*outer, *index)).access())
         extents = tuple(sizes[factor] for factor in batch)
         core = tuple(product(sizes[factor] for factor in group) for group in (m, n, k))
@@ -250,23 +282,14 @@ class _Conversion:
         matrix = (flat_index([dims[f] for f in g], [sizes[f] for f in g]) for g in (m, n))
         return View(out, (*(dims[factor] for factor in batch), *matrix))
 
-    def _return(self, op: func.ReturnOp) -> None:
-        results: list[SSAValue] = []
-        for value in op.operands:
-            buffer = self._stored(value)
-            root = root_of(buffer)
-            if isinstance(root.owner, Block | kernel.ConstantOp) or root in map(root_of, results):
-                buffer = self._copied(View.of(buffer), *shaped(buffer))
-            results.append(buffer)
-        self.build.create(func.ReturnOp, results)
-
 
 @dataclass(frozen=True)
 class ConvertToKernelPass(ModulePass):
     """Moves a per-rank function from tensors to buffers, with one kernel for each computing op.
 
     Views and constants become part of their users' indices and bodies. Collectives stay, on
-    buffers. Every buffer is written once, and every result has a buffer of its own.
+    buffers. Updates and scatters write in place unless the old value is needed later. Every result
+    has a buffer of its own, or else that of its `abi.in_place` argument.
     """
 
     name = "convert-coll-to-kernel"
@@ -277,5 +300,5 @@ class ConvertToKernelPass(ModulePass):
             for nested in function.body.ops:
                 conversion.convert(nested)
             function.detach_region(function.body).erase()
-            function.add_region(Region(conversion.block))
+            function.add_region(Region(conversion.storage.block))
             function.update_function_type()

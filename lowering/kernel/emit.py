@@ -12,7 +12,7 @@ from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects import kernel
 from ...dialects.kernel_tasks import FailOp
-from ...dialects.scalar_builder import CONVERSIONS, INDEX
+from ...dialects.scalar_builder import CONVERSIONS, INDEX, bit_width
 from ...dialects.shaped import BufferType
 from ...dialects.simd import lanes_of, with_lanes
 from .code import Code, Number, Values
@@ -173,7 +173,7 @@ class Emitter:
                 passed = code.across_lanes("umin", passed)
 
             def fail(code: Code, check: kernel.CheckOp = check) -> Values:
-                code.create(FailOp, message=check.message).location = check.location
+                code.create(FailOp, **check.properties).location = check.location
                 return ()
 
             code.when(code.apply("arith.xori", passed, code.constant_like(1, passed)), (), fail)
@@ -224,6 +224,8 @@ class Emitter:
                 )
             case arith.SelectOp():
                 return code.select(*operands)
+            case arith.DivSIOp() | arith.DivUIOp() | arith.RemSIOp() | arith.RemUIOp():
+                return code.apply(op.name, operands[0], _harmless_divisor(code, op.name, *operands))
             case _ if op.name in CONVERSIONS:
                 return code.convert(CONVERSIONS[op.name], operands[0], value.type)
             case _:
@@ -292,6 +294,17 @@ class Emitter:
                 mask = code.apply("arith.andi", mask, scope.mask)
             stored = code.read(memory, offset, lanes, stride, mask, fill)
         return _from_memory(code, stored, op.result.type)
+
+
+def _harmless_divisor(code: Code, name: str, dividend: SSAValue, divisor: SSAValue) -> SSAValue:
+    """1 where the division would end the process, as it can even in a lane beyond the tail."""
+    traps = code.compare("eq", divisor, code.constant_like(0, divisor))
+    if name.endswith("si"):
+        lowest = code.constant_like(1 << (bit_width(dividend.type) - 1), dividend)
+        flips = code.compare("eq", divisor, code.constant_like(-1, divisor))
+        overflows = code.apply("arith.andi", code.compare("eq", dividend, lowest), flips)
+        traps = code.apply("arith.ori", traps, overflows)
+    return code.select(traps, code.constant_like(1, divisor), divisor)
 
 
 def _block_end(code: Code, low: Number, span: int | None, extent: Number) -> Number:

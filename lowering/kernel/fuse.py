@@ -1,3 +1,5 @@
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -20,8 +22,12 @@ MAX_MEMBERS = 128
 """Bounds the size of one loop body, and so LLVM's time and the registers it spills."""
 
 
+_CHEAP_MATH = {f"math.{n}" for n in ("absf", "copysign", "floor", "ceil", "trunc", "roundeven")}
+
+
 def is_costly(op: Operation) -> bool:
-    return op.name == "arith.divf" or (op.name.startswith("math.") and op.name != "math.absf")
+    costly = op.name.startswith(("arith.div", "arith.rem", "math.", "simd."))
+    return costly and op.name not in _CHEAP_MATH
 
 
 def _moved(access: Access, loops: Shape) -> Access:
@@ -62,9 +68,14 @@ class _Group:
             each_once = len(used) == len(index) and len(used) in (len(batch), len(batch + core))
             if not (visits_all and each_once and outermost):
                 return False
+        own_core = loop_indices(len(batch + core))[len(batch) :] if producer.core.data else ()
+        for out in next(iter(self.members)).outs:
+            shared = (a for a in producer.ins if root_of(a.buffer) is root_of(out.buffer))
+            if any(_moved(access, index + own_core) != out for access in shared):
+                return False
+        if needed_later:
             self.stored.add(producer)
         self.batch, self.core = batch, core
-        own_core = loop_indices(len(batch + core))[len(batch) :] if producer.core.data else ()
         self.members[producer] = index + own_core
         return True
 
@@ -86,11 +97,11 @@ class _Planner:
     def __init__(self, function: func.FuncOp) -> None:
         self.positions = {op: position for position, op in enumerate(function.body.ops)}
         self.groups: dict[Operation, _Group] = {}
-        self.last_writes = {
-            root_of(buffer): position
-            for op, position in self.positions.items()
-            for buffer in written_buffers(op)
-        }
+        self.writes: dict[SSAValue, list[int]] = defaultdict(list)
+        for op, position in self.positions.items():
+            for buffer in written_buffers(op):
+                self.writes[root_of(buffer)].append(position)
+        self.written_arguments = [arg for arg in function.args if arg in self.writes]
 
     def plan(self) -> list[_Group]:
         for op, position in reversed(self.positions.items()):
@@ -108,13 +119,12 @@ class _Planner:
         readers = {use.operation for use in buffer.uses} - {producer}
         if len(producer.outs) > 1 or not isinstance(buffer.owner, kernel.AllocOp) or not readers:
             return None
-        # Running later is safe only if nothing that the producer touches is written after it.
-        if any(self.last_writes.get(root_of(b), -1) > position for b in producer.operands):
-            return None
         if buffer in producer.operands[:-1] or any(self.positions[r] < position for r in readers):
             return None
         group = self.groups.get(min(readers, key=self._runs_at))
         if group is None or len(group.members) >= MAX_MEMBERS:
+            return None
+        if self._overtakes_a_write(producer, group):
             return None
         inside = [reader for reader in group.members if reader in readers]
         reads = {
@@ -128,6 +138,20 @@ class _Planner:
         if index is not None and group.admit(producer, index, len(inside) < len(readers)):
             return group
         return None
+
+    def _is_written(self, root: SSAValue, after: int, before: int) -> bool:
+        writes = self.writes.get(root, [])
+        return bisect_right(writes, after) < bisect_left(writes, before)
+
+    def _overtakes_a_write(self, producer: MapOp, group: _Group) -> bool:
+        """The group's own writes may be to the producer's inputs; `admit` sees where."""
+        position, end = self.positions[producer], group.position
+        guarded = [root_of(producer.operands[-1])]
+        if any(isinstance(op, kernel.CheckOp) for op in producer.body.ops):
+            guarded += self.written_arguments  # A call that fails must not have changed them.
+        return any(self._is_written(root, position, end + 1) for root in guarded) or any(
+            self._is_written(root_of(access.buffer), position, end) for access in producer.ins
+        )
 
 
 def _merge(group: _Group) -> None:

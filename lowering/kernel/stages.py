@@ -7,6 +7,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import kernel
+from .fuse import is_costly
 from .nest import Nest
 
 
@@ -101,7 +102,7 @@ class Stages:
             return None
         needs = [self.needs(self.wanted(sweep)) for sweep in self.sweeps[:-1]]
         for op in reversed(self.ops):
-            if not op.name.startswith("math.") or op.name == "math.absf":
+            if not op.name.startswith("math.") or not is_costly(op):
                 continue
             value = op.results[0]
             users = [number for number, needed in enumerate(needs) if value in needed]

@@ -9,7 +9,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects import kernel
 from ...dialects.building import refuse
-from ...dialects.dtypes import IR_NAMES
+from ...dialects.dtypes import NUMPY_DTYPES
 from ...dialects.errors import CompileError
 from ...dialects.scalar_builder import OPS
 from ..rewriting import apply_patterns, entry_functions
@@ -18,9 +18,7 @@ from .host import host_vector_bits
 from .nest import plan_nest
 from .tasks import Outliner, Sizes
 
-_SCALARS = {kernel.scalar_type(dtype) for dtype in IR_NAMES}
-# A zero divisor would end the process, even in a lane beyond the tail.
-_TRAPPING = ("divsi", "divui", "remsi", "remui")
+_SCALARS = {kernel.scalar_type(dtype) for dtype in NUMPY_DTYPES if dtype.kind != "c"}
 
 
 def _body_key(op: kernel.MapOp) -> Hashable:
@@ -28,7 +26,7 @@ def _body_key(op: kernel.MapOp) -> Hashable:
     numbers: dict[SSAValue, int] = {arg: n for n, arg in enumerate(op.body.block.args)}
     steps: list[Hashable] = [op.body.block.arg_types]
     for nested in op.body.ops:
-        known = nested.name in OPS and not nested.name.endswith(_TRAPPING)
+        known = nested.name in OPS
         if (
             not (known or isinstance(nested, kernel.BodyOp | kernel.IndexOp))
             or len(nested.results) > 1

@@ -9,9 +9,10 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 from xdsl.utils.type import get_element_type_or_self
 
-from ...dialects import chunk
+from ...dialects import chunk, halves
 from ...dialects.building import refuse
 from ...dialects.dist import find_mesh
+from ...dialects.dtypes import is_half
 from ...dialects.extents import Extent, flat_index
 from ...dialects.kernel import scalar_reduction
 from ...dialects.kernel_tasks import CallOp, flat_memref
@@ -39,9 +40,12 @@ def _reducer(
     block = Block(arg_types=[*[flat_memref(dtype)] * (sources + targets), INDEX])
 
     def strip(code: Code, i: Number, mask: SSAValue | None, _: Values) -> Values:
-        total, *others = (code.read(memory, i, lanes, 1, mask) for memory in block.args[:sources])
+        values = [code.read(memory, i, lanes, 1, mask) for memory in block.args[:sources]]
+        total, *others = (halves.widen(code, v, dtype) if is_half(dtype) else v for v in values)
         for other in others:
             total = code.combine(reduction, total, other)
+        if is_half(dtype):
+            total = halves.narrow(code, total, dtype)
         for memory in block.args[sources:-1]:
             code.write(total, memory, i, 1, mask)
         return ()

@@ -11,6 +11,7 @@ from ...dialects import chunk, dist, entry_points, kernel
 from ...dialects.abi import ALIGNMENT, ContextWord, Failure
 from ...dialects.building import location_of, refuse
 from ...dialects.extents import Extent, axis_number, ceildiv, is_nonnegative, symbols_of
+from ...dialects.in_place import IN_PLACE, in_place_pairs
 from ...dialects.kernel import root_of
 from ...dialects.kernel_tasks import CallOp, LaunchOp
 from ...dialects.mesh import SINGLE
@@ -25,6 +26,8 @@ from .functions import convert_function
 _REMEDIES = {
     "kernel.map": "kernel-vectorize",
     "kernel.matmul": "kernel-to-blas",
+    "kernel.scan": "kernel-ordered-to-loops",
+    "kernel.scatter": "kernel-ordered-to-loops",
     "chunk.launch": "convert-chunk-to-llvm",
 }
 
@@ -85,13 +88,17 @@ class _EntryPoint:
         terminator = self.function.body.block.last_op
         assert terminator is not None
         roots: list[SSAValue] = []
-        for result in terminator.operands:
+        pairs = in_place_pairs(self.function)
+        for number, result in enumerate(terminator.operands):
             if not isinstance(result.type, BufferType):
                 raise unexpected(terminator, ConvertKernelPass.name, "lower-to-chunk")
             root = root_of(result)
             if isinstance(root.owner, Operation) and root.owner.dialect_name() == "coll":
                 raise unexpected(root.owner, ConvertKernelPass.name, "lower-to-chunk")
-            if not isinstance(root.owner, kernel.AllocOp) or root in roots:
+            if number in pairs:
+                if result is not self.function.args[pairs[number]]:
+                    raise refuse(terminator, f"result {number} must be argument {pairs[number]}")
+            elif not isinstance(root.owner, kernel.AllocOp) or root in roots:
                 raise refuse(terminator, "each result must be a kernel.alloc of its own")
             self._require(
                 terminator,
@@ -168,6 +175,8 @@ class _EntryPoint:
         attributes = self.build.function.attributes
         attributes[dist.SIGNATURE] = signature
         attributes[entry_points.ARENA] = ExtentAttr(self.arena_bytes)
+        if IN_PLACE in self.function.attributes:
+            attributes[IN_PLACE] = self.function.attributes[IN_PLACE]
         if self.mesh is not SINGLE:
             attributes[entry_points.MESH] = NumbersAttr(self.mesh.shape)
 

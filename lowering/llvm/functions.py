@@ -10,10 +10,11 @@ from ...dialects import simd
 from ...dialects.abi import Failure
 from ...dialects.building import location_of, refuse
 from ...dialects.entry_points import failure_status
+from ...dialects.kernel import exception_name
 from ...dialects.kernel_tasks import FailOp, GemmOp
 from ...dialects.scalar_builder import CONVERSIONS, bit_width
 from ...dialects.simd import is_float, lanes_of, type_suffix, with_lanes
-from ...dialects.syntax import WordAttr
+from ...dialects.syntax import NumberAttr, WordAttr
 from .blas import call_blas
 from .builder import POINTER, STATUS, WORD, Declarations, FunctionBuilder
 
@@ -23,6 +24,8 @@ _INSTRUCTIONS: dict[str, type[Operation]] = {
     "arith.muli": llvm.MulOp,
     "arith.divui": llvm.UDivOp,
     "arith.remui": llvm.URemOp,
+    "arith.divsi": llvm.SDivOp,
+    "arith.remsi": llvm.SRemOp,
     "arith.andi": llvm.AndOp,
     "arith.ori": llvm.OrOp,
     "arith.xori": llvm.XOrOp,
@@ -45,6 +48,14 @@ _INTRINSICS = {
     "math.absf": "fabs",
     "math.powf": "pow",
     **{f"math.{name}": name for name in ("sqrt", "fma", "copysign", "log", "sin", "cos")},
+    **{f"math.{name}": name for name in ("floor", "ceil", "trunc", "roundeven", "ctpop")},
+}
+# Functions of one element: the C library's for floats, and the runtime's for integers.
+_SCALAR_FUNCTIONS = {
+    *(f"math.{name}" for name in ("cbrt", "exp2", "expm1", "log2", "log10", "log1p", "ipowi")),
+    *(f"math.{name}" for name in ("tan", "asin", "acos", "atan", "atan2")),
+    *(f"math.{name}" for name in ("sinh", "cosh", "asinh", "acosh", "atanh")),
+    *(op.name for op in simd.FUNCTION_OPS),
 }
 _CASTS: dict[str, type[Operation]] = {
     "trunc": llvm.TruncOp,
@@ -120,7 +131,7 @@ class _Conversion:
                 name = op.callee.string_value()
                 return build.call(name, build.context, *operands, result=result).results
             case FailOp():
-                failure = Failure("IndexError", op.message.data, location_of(op))
+                failure = Failure(exception_name(op.exception), op.message.data, location_of(op))
                 status = failure_status(build.declarations.module, failure)
                 return build.call("mw_fail", build.context, build.number(status, STATUS)).results
             case GemmOp():
@@ -157,6 +168,8 @@ class _Conversion:
             case _ if op.name in _INTRINSICS:
                 name = f"{_INTRINSICS[op.name]}.{type_suffix(type_)}"
                 return build.intrinsic(name, operands, type_).results[0]
+            case _ if op.name in _SCALAR_FUNCTIONS:
+                return self._by_lane(op.name.partition(".")[2], operands, type_)
             case _ if op.name in CONVERSIONS:
                 return self._cast(CONVERSIONS[op.name], operands[0], type_)
             case simd.ConvertOp():
@@ -179,7 +192,7 @@ class _Conversion:
                 return build.value(llvm.SelectOp, operands, type_)
             case simd.CompareOp() if not is_float(operands[0].type):
                 return build.compare(op.predicate.data, *operands)
-            case simd.CompareOp() | simd.SelectOp():
+            case simd.CompareOp() | simd.SelectOp() | simd.LaneOp():
                 return build.value(type(op), operands, type_, **op.properties)
             case vector.BroadcastOp() if lanes_of(operands[0].type) is None:
                 return build.splat(operands[0], type_)
@@ -189,6 +202,24 @@ class _Conversion:
                 return self._reduce(_REDUCTIONS[op.kind.data], operands[0], type_)
             case _:
                 raise _unsupported(op)
+
+    def _by_lane(self, name: str, operands: list[SSAValue], type_: Attribute) -> SSAValue:
+        build, element = self.build, get_element_type_or_self(type_)
+        if (lanes := lanes_of(type_)) is not None:
+            result = build.value(llvm.UndefOp, (), type_)
+            for lane in range(lanes):
+                at = NumberAttr(lane)
+                own = [build.value(simd.LaneOp, (x,), element, position=at) for x in operands]
+                placed = (result, self._by_lane(name, own, element), build.number(lane))
+                result = build.value(llvm.InsertElementOp, placed, type_)
+            return result
+        if is_float(type_):
+            suffix = "f" if type_ == builtin.f32 else ""
+            return build.call(name + suffix, *operands, result=type_).results[0]
+        if type_ == WORD:
+            return build.call(f"mw_{name}", *operands, result=WORD).results[0]
+        words = [self._cast("zext", x, WORD) for x in operands]
+        return self._cast("trunc", self._by_lane(name, words, WORD), type_)
 
     def _cast(self, conversion: str, value: SSAValue, type_: Attribute) -> SSAValue:
         if conversion in _CASTS:

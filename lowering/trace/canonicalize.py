@@ -1,9 +1,9 @@
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -17,16 +17,16 @@ from ...dialects.shaped import DistTensorType, dtype_of, shape_of
 from ...dialects.syntax import NumbersAttr
 from ...dialects.trace_builder import TraceBuilder
 from ..rewriting import apply_patterns, replace_with, tensor_functions
-
-
-def _splat(value: SSAValue) -> NDArray[Any] | None:
-    op = value.owner
-    return op.array() if isinstance(op, trace.ConstantOp) and op.value.is_splat else None
+from .terms import Term
 
 
 def _is_exactly(value: SSAValue, number: float) -> bool:
-    splat = _splat(value)
+    splat = trace.splat_of(value)
     return splat is not None and splat.tobytes() == np.asarray(number).astype(splat.dtype).tobytes()
+
+
+def _is_complex(op: trace.TraceOp) -> bool:
+    return any(dtype_of(value).kind == "c" for value in (*op.inputs, op.result))
 
 
 def _is_placed(op: Operation) -> bool:
@@ -57,9 +57,13 @@ class DropIdentity(Simplify):
             case trace.TransposeOp() | trace.SliceOp():
                 rule = op.rule()
                 same = op.inputs[0] if rule.result == tuple(range(op.ndim)) else None
+            case trace.UpdateOp() if op.rule().result == tuple(range(op.ndim)):
+                same = op.inputs[1]
             case trace.ConcatenateOp() if len(op.inputs) == 1:
                 same = op.inputs[0]
-            case trace.FunctionOp() if op.FUNCTION.name in _RIGHT_IDENTITIES:
+            case trace.FunctionOp() if op.FUNCTION.name in _RIGHT_IDENTITIES and not _is_complex(
+                op
+            ):
                 identity = _RIGHT_IDENTITIES[op.FUNCTION.name]
                 left, right = op.inputs
                 if _is_exactly(right, identity):
@@ -111,21 +115,39 @@ class AbsorbBroadcast(Simplify):
 
 class CastConstant(Simplify):
     def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
-        if not isinstance(op, trace.CastOp) or (splat := _splat(op.inputs[0])) is None:
+        if not isinstance(op, trace.CastOp) or (splat := trace.splat_of(op.inputs[0])) is None:
+            return None
+        if _is_complex(op):
             return None
         with np.errstate(all="ignore"):
             value = LiteralAttr.of(splat.astype(dtype_of(op.result)))
         return build.value(trace.ConstantOp, (), op.result.type, value=value)
 
 
+def _root(x: Any) -> Any:
+    """`pow(x, 0.5)`, which is not `sqrt` at -0.0 and -inf."""
+    return np.sqrt(np.where(x == -np.inf, np.inf, x)) + 0.0
+
+
+# Each divides first where a product could overflow although the power is still above zero.
+_QUOTIENTS_AND_ROOTS: dict[float, Callable[[Any], Any]] = {
+    -1: lambda x: 1 / x,
+    -2: lambda x: 1 / x / x,
+    -3: lambda x: 1 / x / x / x,
+    1.5: lambda x: abs(x) * _root(x),
+    -0.5: lambda x: 1 / _root(x),
+    -1.5: lambda x: 1 / abs(x) / _root(x),
+}
+
+
 class ReduceStrength(Simplify):
-    """Small whole powers become products, and division by a power of two a multiplication."""
+    """Small powers become products, quotients and roots; division by 2**n a multiplication."""
 
     def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
         if not isinstance(op, trace.FunctionOp) or op.FUNCTION.name not in ("power", "divide"):
             return None
-        x, splat = op.inputs[0], _splat(op.inputs[1])
-        if splat is None or shape_of(x) != shape_of(op.result):
+        x, splat = op.inputs[0], trace.splat_of(op.inputs[1])
+        if splat is None or shape_of(x) != shape_of(op.result) or _is_complex(op):
             return None
         number = float(splat)
         if op.FUNCTION.name == "divide":
@@ -133,8 +155,8 @@ class ReduceStrength(Simplify):
             if abs(mantissa) != 0.5 or abs(exponent) > 100:
                 return None
             return build.apply("multiply", x, build.constant(splat.dtype.type(1 / number)))
-        if number == -1:
-            return build.apply("divide", build.constant(splat.dtype.type(1)), x)
+        if splat.dtype.kind == "f" and number in _QUOTIENTS_AND_ROOTS:
+            return _QUOTIENTS_AND_ROOTS[number](Term(build, x)).value
         if number not in (2, 3, 4):
             return None
         square = build.apply("multiply", x, x)

@@ -2,34 +2,55 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects import dist, trace
-from ...dialects.shaped import DistTensorType
+from ...dialects.elementwise import Formula
+from ...dialects.shaped import DistTensorType, dtype_of, shape_of
 from ...dialects.trace_builder import TraceBuilder
 from ..rewriting import apply_patterns, replace_with
+from .terms import Term
+
+
+def replace_placed(rewriter: PatternRewriter, op: trace.TraceOp, value: SSAValue) -> None:
+    """Replace an op, and keep the placement that it states."""
+    if isinstance(op.result.type, DistTensorType):
+        value = TraceBuilder(rewriter, op.location).value(dist.AnnotateOp, (value,), op.result.type)
+    replace_with(rewriter, op, value)
+
+
+def _real_formula(op: Operation) -> Formula | None:
+    if not isinstance(op, trace.FunctionOp) or (dtype := dtype_of(op.inputs[0])).kind == "c":
+        return None
+    definition = op.FUNCTION.definition(dtype)
+    return definition if isinstance(definition, Formula) else None
+
+
+def is_composite(op: Operation) -> bool:
+    return isinstance(op, trace.CompositeOp) or _real_formula(op) is not None
 
 
 class Decompose(RewritePattern):
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, trace.CompositeOp):
+        if not isinstance(op, trace.TraceOp):
             return
         build = TraceBuilder(rewriter, op.location)
-        value = op.decompose(build, op.inputs[0])
-        if isinstance(op.result.type, DistTensorType):
-            value = build.value(dist.AnnotateOp, (value,), op.result.type)
-        replace_with(rewriter, op, value)
+        if isinstance(op, trace.CompositeOp):
+            replace_placed(rewriter, op, op.decompose(build, op.inputs[0]))
+        elif (formula := _real_formula(op)) is not None:
+            result = formula.expand(*(Term(build, x) for x in op.inputs))
+            replace_placed(rewriter, op, result.spread(shape_of(op.result)))
 
 
 @dataclass(frozen=True)
 class DecomposePass(ModulePass):
-    """Replaces every composite op by primitives."""
+    """Replaces every composite op, and every real function that has a formula, by primitives."""
 
     name = "trace-decompose"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         # A decomposition may use other composites.
-        while any(isinstance(nested, trace.CompositeOp) for nested in op.walk()):
+        while any(map(is_composite, op.walk())):
             apply_patterns(op, Decompose())

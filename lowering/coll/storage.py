@@ -1,0 +1,180 @@
+"""Decides where tensors lie while a function moves to buffers, and when one may be overwritten."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from xdsl.builder import Builder
+from xdsl.dialects import func
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ...dialects import kernel
+from ...dialects.dtypes import DType, part_dtype
+from ...dialects.extents import Shape, estimate
+from ...dialects.in_place import in_place_pairs
+from ...dialects.kernel import Access, root_of, written_buffers
+from ...dialects.kernel_builder import Body, BodyBuilder, KernelBuilder
+from ...dialects.shaped import buffer_type, dtype_of, shape_of, shaped
+from .views import View, loops_for
+
+
+def as_floats(build: KernelBuilder, buffer: SSAValue) -> SSAValue:
+    """A complex buffer with a last dimension for its two parts. Any other as it is."""
+    shape, dtype = shaped(buffer)
+    return build.view(buffer, (*shape, 2), part_dtype(dtype)) if dtype.kind == "c" else buffer
+
+
+def add_map(
+    build: KernelBuilder,
+    batch: Shape,
+    core: Shape,
+    operands: Sequence[View | Access],
+    out: Access,
+    body: Body,
+) -> None:
+    """A kernel in which operands that are numbers or indices need no buffer."""
+    ins = [
+        view if isinstance(view, Access) else view.access()
+        for view in operands
+        if isinstance(view[0], SSAValue)
+    ]
+
+    def with_inlined(emit: BodyBuilder, arguments: Sequence[SSAValue]) -> SSAValue:
+        loaded = iter(arguments)
+        elements: list[SSAValue] = []
+        for view in operands:
+            if isinstance(view, Access) or isinstance(view.source, SSAValue):
+                elements.append(next(loaded))
+            elif isinstance(view.source, np.generic):
+                elements.append(emit.element(view.source))
+            else:
+                elements.append(emit.index(view.at[0]))
+        return body(emit, elements)
+
+    build.map(batch, core, ins, out, with_inlined)
+
+
+def copy_into(build: KernelBuilder, view: View, shape: Shape, target: View) -> None:
+    if isinstance(view.source, SSAValue) and dtype_of(view.source).kind == "c":
+        view, target = (View.of(as_floats(build, v.access().buffer)) for v in (view, target))
+        shape = (*shape, 2)
+    loops, index = loops_for(shape)
+    out = target.indexed(index).access()
+    add_map(build, loops, (), [view.indexed(index)], out, lambda _, elements: elements[0])
+
+
+def copied(build: KernelBuilder, view: View, shape: Shape, dtype: DType) -> SSAValue:
+    out = build.alloc(shape, dtype)
+    copy_into(build, view, shape, View.of(out))
+    return out
+
+
+def _root(view: View) -> SSAValue | None:
+    return root_of(view.source) if isinstance(view.source, SSAValue) else None
+
+
+def _bytes(value: SSAValue) -> int:
+    return estimate(shaped(value).bytes)
+
+
+class Storage:
+    def __init__(self, function: func.FuncOp) -> None:
+        self.block = Block(arg_types=[buffer_type(*shaped(arg)) for arg in function.args])
+        self.build = KernelBuilder(self.block)
+        self.views: dict[SSAValue, View] = {}
+        """Of the tensors that are still to be used."""
+        self._last_users = {value: op for op in function.body.ops for value in op.operands}
+        for old, new in zip(function.args, self.block.args):
+            new.name_hint = old.name_hint
+            self.define(old, View.of(new))
+        terminator = function.body.block.last_op
+        assert terminator is not None
+        self._pairs = {k: self.block.args[n] for k, n in in_place_pairs(function).items()}
+        self._owed = {arg: terminator.operands[k] for k, arg in self._pairs.items()}
+        """The tensor that each in-place argument must end up holding."""
+
+    def define(self, value: SSAValue, view: View) -> None:
+        if value in self._last_users:
+            self.views[value] = view
+
+    def finish(self, op: Operation) -> None:
+        """Forget what the op was the last to use, and overwrite arguments as soon as may be.
+
+        An early copy can fuse with the kernel that computes its source.
+        """
+        for value in op.operands:
+            if self._last_users[value] is op:
+                self.views.pop(value, None)
+        for argument, value in self._owed.items():
+            if value in self.views and not self._viewers(argument):
+                copy_into(self.build, self.views[value], shape_of(value), View.of(argument))
+                self.views[value] = View.of(argument)
+
+    def _viewers(self, root: SSAValue) -> list[SSAValue]:
+        return [value for value, view in self.views.items() if _root(view) is root]
+
+    def stored(self, value: SSAValue) -> SSAValue:
+        """A buffer that holds the tensor in row-major order."""
+        view, (shape, dtype) = self.views[value], shaped(value)
+        if (buffer := view.contiguous_buffer(shape)) is None:
+            return copied(self.build, view, shape, dtype)
+        return self.build.view(buffer, shape)
+
+    def _move_out(self, value: SSAValue) -> None:
+        self.views[value] = View.of(copied(self.build, self.views[value], *shaped(value)))
+
+    def writable(self, op: Operation) -> SSAValue:
+        """A buffer that holds the op's first operand, and that nothing else will read."""
+        base, *others = op.operands
+        buffer = self.stored(base)
+        root = root_of(buffer)
+        later = [value for value in self._viewers(root) if self._last_users[value] is not op]
+        are_few = sum(map(_bytes, later)) < _bytes(root)
+        if root in self._owed and self._owed[root] not in later and not are_few:
+            self._preserve(root)
+        elif not (are_few and (root in self._owed or isinstance(root.owner, kernel.AllocOp))):
+            return copied(self.build, View.of(buffer), *shaped(buffer))
+        for value in self._viewers(root):
+            if value in later or value in others:
+                self._move_out(value)
+        return buffer
+
+    def _preserve(self, argument: SSAValue) -> None:
+        """Copy it right after its last write, so that kernels since can fuse into the next."""
+        since: list[Operation] = []
+        op = self.block.last_op
+        while op is not None and argument not in map(root_of, written_buffers(op)):
+            since.append(op)
+            op = op.prev_op
+        point = InsertPoint.before(since[-1]) if since else InsertPoint.at_end(self.block)
+        early = KernelBuilder(Builder(point), self.build.location)
+        copy = copied(early, View.of(argument), *shaped(argument))
+        for op in since:
+            if isinstance(op, kernel.LoopOp):
+                op.operands = [copy if buffer is argument else buffer for buffer in op.operands]
+        for value in self._viewers(argument):
+            view = self.views[value]
+            self.views[value] = View(self.build.view(copy, *shaped(view.access().buffer)), view.at)
+
+    def results(self, values: Sequence[SSAValue]) -> list[SSAValue]:
+        buffers: dict[int, SSAValue] = {}
+        for number, value in enumerate(values):
+            if number not in self._pairs:
+                buffer = self.stored(value)
+                root = root_of(buffer)
+                is_borrowed = isinstance(root.owner, Block | kernel.ConstantOp)
+                if is_borrowed or root in map(root_of, buffers.values()):
+                    buffer = copied(self.build, View.of(buffer), *shaped(buffer))
+                buffers[number] = buffer
+        owed = {
+            argument: value
+            for argument, value in self._owed.items()
+            if self.views[value].contiguous_buffer(shape_of(value)) is None
+            or _root(self.views[value]) is not argument
+        }
+        for value in owed.values():
+            if isinstance(root := _root(self.views[value]), BlockArgument) and root in owed:
+                self._move_out(value)
+        for argument, value in owed.items():
+            copy_into(self.build, self.views[value], shape_of(value), View.of(argument))
+        return [(buffers | self._pairs)[number] for number in range(len(values))]

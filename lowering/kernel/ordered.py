@@ -1,0 +1,169 @@
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from ...dialects.extents import ceildiv, product
+from ...dialects.kernel import scalar_reduction
+from ...dialects.kernel_ordered import OrderedOp, ScanOp
+from ...dialects.scalar_builder import INDEX
+from ...dialects.shaped import dtype_of
+from ...dialects.trace import OVERWRITE
+from ..rewriting import apply_patterns, entry_functions
+from .code import Code, Number, Values
+from .host import host_vector_bits
+from .nest import Stream
+from .tasks import Outliner, Size, Sizes, Task
+
+ROW_ELEMENTS = 512
+"""How much of a contiguous batch loop is one item for the threads."""
+
+
+class _Loops(NamedTuple):
+    is_scan: bool
+    reduction: str
+    extents: tuple[Size, ...]
+    grid: tuple[Size, ...]
+    """How many items lie along each batch loop."""
+    lanes: int | None
+    """Set if the last batch loop is contiguous in the output, and so runs innermost."""
+    streams: tuple[Stream, ...]
+
+
+class _Emitter:
+    def __init__(self, loops: _Loops, task: Task) -> None:
+        self.loops, self.task = loops, task
+        self.batch = len(loops.grid)
+        self.row: tuple[Number, Number] = (0, 1)
+
+    def emit(self) -> None:
+        self.task.code.loop(self.task.begin, self.task.end, 1, (), self._item)
+
+    def _stride(self, stream: int, loop: int) -> Number:
+        return self.task.number(self.loops.streams[stream].strides[loop])
+
+    def _moved(self, code: Code, offsets: list[Number], loop: int, steps: Number) -> list[Number]:
+        return [
+            code.add(offset, code.multiply(steps, self._stride(stream, loop)))
+            for stream, offset in enumerate(offsets)
+        ]
+
+    def _item(self, code: Code, item: SSAValue, _: Values) -> Values:
+        loops, number = self.loops, self.task.number
+        coordinates = code.unravel(item, list(map(number, loops.grid)))
+        if loops.lanes is not None:
+            low = code.multiply(coordinates.pop(), ROW_ELEMENTS)
+            extent = number(loops.extents[self.batch - 1])
+            self.row = (low, code.compute("minsi", code.add(low, ROW_ELEMENTS), extent))
+        offsets = [number(stream.offset) for stream in loops.streams]
+        for loop, coordinate in enumerate(coordinates):
+            offsets = self._moved(code, offsets, loop, coordinate)
+        return (
+            self._scan(code, offsets) if loops.is_scan else self._scatter(code, offsets, self.batch)
+        )
+
+    def _scan(self, code: Code, offsets: list[Number]) -> Values:
+        count = self.task.number(self.loops.extents[-1])
+
+        def step(code: Code, i: SSAValue, _: Values) -> Values:
+            source, target = self._moved(code, offsets, self.batch, i)
+            return self._move(code, source, code.subtract(target, self._stride(1, -1)), target)
+
+        first = code.compute("minsi", count, 1)
+        code.loop(0, first, 1, (), lambda c, _, __: self._move(c, offsets[0], None, offsets[1]))
+        return code.loop(1, count, 1, (), step)
+
+    def _scatter(self, code: Code, offsets: list[Number], loop: int) -> Values:
+        number = self.task.number
+        if loop < len(self.loops.extents):
+
+            def inner(code: Code, i: SSAValue, _: Values) -> Values:
+                return self._scatter(code, self._moved(code, offsets, loop, i), loop + 1)
+
+            return code.loop(0, number(self.loops.extents[loop]), 1, (), inner)
+        column = self.loops.streams[-1].column
+        assert column is not None
+        index = code.cast_index(code.read(self.task.memories[0], offsets[0]), INDEX)
+        target = code.add(offsets[2], code.multiply(index, number(column[1])))
+        earlier = None if self.loops.reduction == OVERWRITE else target
+        inside = code.compare("ult", index, code.index(number(column[0])))
+        return code.when(inside, (), lambda code: self._move(code, offsets[1], earlier, target))
+
+    def _move(self, code: Code, source: Number, earlier: Number | None, target: Number) -> Values:
+        """Write the value at `source`, combined with the output at `earlier` if that is given."""
+        *_, values, out = self.task.memories
+        lanes = self.loops.lanes
+        stride = 0 if lanes is None else self._stride(-2, self.batch - 1)
+
+        def strip(code: Code, i: Number, mask: SSAValue | None, _: Values) -> Values:
+            at = code.add(source, code.multiply(i, stride))
+            value = code.read(values, at, None if stride == 0 else lanes, stride, mask)
+            value = code.splat(value, lanes)
+            if earlier is not None:
+                old = code.read(out, code.add(earlier, i), lanes, 1, mask)
+                value = code.combine(self.loops.reduction, old, value)
+            code.write(value, out, code.add(target, i), 1, mask)
+            return ()
+
+        return (
+            strip(code, 0, None, ()) if lanes is None else code.strips(*self.row, lanes, (), strip)
+        )
+
+
+def _emit(loops: _Loops, task: Task) -> None:
+    _Emitter(loops, task).emit()
+
+
+@dataclass
+class OutlineOrdered(RewritePattern):
+    outliner: Outliner
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if not isinstance(op, OrderedOp):
+            return
+        sizes, grid, dtype = Sizes(), list(op.batch.data), dtype_of(op.operands[-1])
+        forms = [access.strided(len(op.loops)) for access in op.accesses]
+        lanes = None
+        if grid and forms[-1][1][len(grid) - 1] == 1:
+            lanes, grid[-1] = (
+                host_vector_bits() // (8 * dtype.itemsize),
+                ceildiv(grid[-1], ROW_ELEMENTS),
+            )
+        streams = tuple(
+            Stream(
+                sizes.offset(offset),
+                tuple(map(sizes.of, strides)),
+                column and (sizes.of(column[0]), sizes.of(column[1])),
+            )
+            for (offset, strides), column in zip(forms, (a.column() for a in op.accesses))
+        )
+        reduction = op.reduction.data
+        loops = _Loops(
+            isinstance(op, ScanOp),
+            reduction if reduction == OVERWRITE else scalar_reduction(reduction, dtype),
+            tuple(map(sizes.of, op.loops)),
+            tuple(map(sizes.of, grid)),
+            lanes,
+            streams,
+        )
+        work = 16 * product(op.loops)
+        self.outliner.replace(
+            op, rewriter, loops, sizes, product(grid), work, partial(_emit, loops)
+        )
+
+
+@dataclass(frozen=True)
+class OutlineOrderedPass(ModulePass):
+    """Replaces each `kernel.scan` and `kernel.scatter` by a launch over its batch loops."""
+
+    name = "kernel-ordered-to-loops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        pattern = OutlineOrdered(Outliner(op))
+        for function in entry_functions(op):
+            apply_patterns(function, pattern)
