@@ -8,9 +8,20 @@ if TYPE_CHECKING:
     from .dialects.mesh import Mesh
     from .frontend.annotations import redistribute, shard
     from .frontend.jit import jit
+    from .frontend.lazy import lazy, tracing
     from .runtime.sharded import ShardedArray, distribute
 
-__all__ = ["CompileError", "Mesh", "ShardedArray", "distribute", "jit", "redistribute", "shard"]
+__all__ = [
+    "CompileError",
+    "Mesh",
+    "ShardedArray",
+    "distribute",
+    "jit",
+    "lazy",
+    "redistribute",
+    "shard",
+    "tracing",
+]
 
 _HOMES = {
     "CompileError": ".dialects.errors",
@@ -18,8 +29,10 @@ _HOMES = {
     "ShardedArray": ".runtime.sharded",
     "distribute": ".runtime.sharded",
     "jit": ".frontend.jit",
+    "lazy": ".frontend.lazy",
     "redistribute": ".frontend.annotations",
     "shard": ".frontend.annotations",
+    "tracing": ".frontend.lazy",
 }
 
 

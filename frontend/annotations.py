@@ -7,9 +7,12 @@ import numpy as np
 
 from ..dialects.errors import describe
 from ..dialects.mesh import Mesh, Placement
-from .locations import user_location
-from .recorder import Recorder, active_recorder
-from .traced import Traced, Unsupported
+from .arrays.active import state
+from .arrays.values import lift
+from .recording.locations import user_location, user_site
+from .recording.recorder import LOCK, Recorder
+from .recording.segment import Unsupported
+from .recording.traced import Traced
 
 ArrayT = TypeVar("ArrayT")
 
@@ -29,17 +32,20 @@ def _parsed(text: str, mesh: Mesh, ndim: int) -> Placement:
 def place(recorder: Recorder, op: str, x: Any, text: str, what: str) -> Traced:
     assert recorder.mesh is not None
     placement = checked_placement(text, recorder.mesh, np.ndim(x), what)
-    recorder.location = user_location()
-    try:
-        value = recorder.lift(x)
-        return recorder.record(op, [value], value.shape, value.dtype, placement=placement)
-    except Unsupported:
-        kind = getattr(x, "dtype", type(x).__name__)
-        raise TypeError(describe(f"{what}: {kind} cannot be placed", user_location())) from None
+    with LOCK:
+        recorder.site = user_site()
+        try:
+            value = lift(x)
+            return recorder.record(op, [value], value.shape, value.dtype, placement=placement)
+        except Unsupported:
+            kind = getattr(x, "dtype", type(x).__name__)
+            raise TypeError(describe(f"{what}: {kind} cannot be placed", user_location())) from None
+        finally:
+            recorder.site = None
 
 
 def _stated(op: str, x: ArrayT, text: str, what: str) -> ArrayT:
-    recorder = active_recorder()
+    recorder = state.recorder
     if recorder is None or recorder.mesh is None:
         Placement.parse(text)
         return x
@@ -56,7 +62,7 @@ def shard(x: ArrayT, placement: str) -> ArrayT:
 
 def redistribute(x: ArrayT, placement: str, mesh: Mesh | None = None) -> ArrayT:
     """Move `x` into a placement, without influencing how `x` is computed."""
-    recorder = active_recorder()
+    recorder = state.recorder
     if mesh is not None and recorder is not None and mesh != recorder.mesh:
         message = f"redistribute: the function runs on {recorder.mesh} and cannot reach {mesh}"
         raise ValueError(describe(message, user_location()))

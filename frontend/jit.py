@@ -10,62 +10,51 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from ..dialects.dtypes import compiles
 from ..dialects.errors import describe
 from ..dialects.mesh import Mesh
-from ..runtime.sharded import ShardedArray
-from .annotations import checked_placement, place
-from .locations import user_location
-from .programs import Programs
-from .recorder import Recorder, active_recorder
-from .stats import Stats
-from .traced import Traced
-from .tracer import Tracer
-from .trees import TreeMap, map_leaves
+from .annotations import place
+from .arrays.active import state
+from .arrays.tracer import Tracer
+from .capture import calls
+from .capture.guards import loosened
+from .capture.kinds import MISSING, package_of
+from .capture.replay import AsItIs, Replays
+from .capture.watcher import Watcher
+from .recorded_call import RecordedCall, is_array, placed_results
+from .recording import switches
+from .recording.errstate import errstate_token, reports_errors
+from .recording.locations import user_location
+from .recording.programs import Programs
+from .recording.recorder import LOCK, Recorder
+from .recording.stats import Stats
+from .recording.traced import is_traced
+from .trees import TreeMap
 
 if TYPE_CHECKING:
     from .lowered import Lowered
 
-
-def _is_array(leaf: Any) -> bool:
-    return type(leaf) in (np.ndarray, np.memmap) or isinstance(leaf, Traced | ShardedArray)
+MOST_AS_IT_IS = 8
 
 
-def _compiles(leaf: Any) -> bool:
-    return _is_array(leaf) and compiles(leaf.dtype)
+def _home_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    if isinstance(function, MethodType):
+        function = function.__func__
+    if inspect.isfunction(function := inspect.unwrap(function)):
+        return package_of(function)
+    return type(function).__module__.partition(".")[0]
 
 
-class _Arguments:
-    """Wraps the arrays among a call's arguments."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
-        self.values: list[Traced] = []
-        self.tree = TreeMap(self._wrap)
-
-    def _wrap(self, leaf: Any, text: str | None, path: str) -> Any:
-        recorder = self.recorder
-        if isinstance(leaf, Traced):
-            leaf._recorder.flush(None)
-            leaf = leaf._recorder.result(leaf)
-        if not _is_array(leaf):
-            return leaf
-        if isinstance(leaf, ShardedArray):
-            if recorder.mesh is None:
-                recorder.mesh = leaf.mesh
-            elif leaf.mesh.shape != recorder.mesh.shape:
-                message = f"{path} lies on {leaf.mesh}, but the call runs on {recorder.mesh}"
-                raise ValueError(describe(message, user_location()))
-        value = recorder.holding(leaf if isinstance(leaf, ShardedArray) else np.asarray(leaf))
-        value._name = path
-        if text is not None and recorder.mesh is not None:
-            value._placement = checked_placement(text, recorder.mesh, leaf.ndim, path)
-        self.values.append(value)
-        return value
+def _plain(argument: Any) -> Any:
+    """A lazy array, or one that outlived its call, as the memory that it stands for."""
+    if not is_traced(argument):
+        return argument
+    return argument._look("a jitted call") if argument._is_scalar else np.asarray(argument)
 
 
 class Jitted:
-    """A function whose array operations are compiled. Its Python body runs on every call."""
+    """A function whose array operations are compiled."""
 
     def __init__(
         self,
@@ -87,7 +76,9 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._mesh, self._fastmath, self._strict = function, mesh, fastmath, strict
         self._in_placements, self._out_placements = in_placements, out_placements
-        self._programs = Programs()
+        self._programs, self._replays, self._home = Programs(), Replays(), _home_of(function)
+        self._as_it_is: list[AsItIs] = []
+        self._errstate: object = None
         try:
             self._signature: inspect.Signature | None = inspect.signature(function)
         except (TypeError, ValueError):
@@ -102,9 +93,8 @@ class Jitted:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def _call_mapped(
-        self, tree: TreeMap, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> Callable[[], Any]:
+    def _with_defaults(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
+        """The arguments, by position as far as placements need, and a placement for each."""
         placements = self._in_placements
         if (
             placements is not None
@@ -121,24 +111,27 @@ class Jitted:
         if len(placements) != len(args):
             message = f"in_placements has {len(placements)} entries for {len(args)} arguments"
             raise ValueError(describe(message, user_location()))
+        return args, kwargs, placements
+
+    def _body(
+        self, watcher: Watcher, tree: TreeMap | None, args: Any, kwargs: Any
+    ) -> Callable[[], Any]:
+        watcher.guards.include(self._function)
+        if tree is None:
+            return functools.partial(calls.call, watcher, self._function, *args, **kwargs)
+        args, kwargs, placements = self._with_defaults(args, kwargs)
+        for argument in (*args, *kwargs.values()) if self._signature is not None else ():
+            if any(argument is own.default for own in self._signature.parameters.values()):
+                watcher.guards.include(argument)
         names = [*self._names, *(f"arg{n}" for n in range(len(self._names), len(args)))]
         mapped = [tree(*entry) for entry in zip(args, placements, names)]
         named = {name: tree(value, None, name) for name, value in kwargs.items()}
-        return functools.partial(self._function, *mapped, **named)
+        return functools.partial(calls.call, watcher, self._function, *mapped, **named)
 
-    def _results(self, recorder: Recorder, result: Any) -> Any:
-        """Each array of the result as a value of its own, in its stated placement."""
-
-        def own(leaf: Any, text: str | None, path: str) -> Any:
-            if text is not None and (_is_array(leaf) or isinstance(leaf, np.generic)):
-                return place(recorder, "annotate", leaf, text, path)
-            return recorder.copy(recorder.lift(leaf)) if _compiles(leaf) else leaf
-
-        return TreeMap(own)(result, self._out_placements, "the result")
-
-    def _inline(self, recorder: Recorder, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _inline(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        recorder = watcher.recorder
         if self._mesh is None:
-            return self._function(*args, **kwargs)
+            return self._body(watcher, None, args, kwargs)()
         if self._mesh != recorder.mesh:
             message = (
                 f"a function on {self._mesh} is called from one on {recorder.mesh or 'no mesh'}"
@@ -146,53 +139,61 @@ class Jitted:
             raise ValueError(describe(message, user_location()))
 
         def placed(leaf: Any, text: str | None, path: str) -> Any:
-            return (
-                leaf
-                if text is None or not _is_array(leaf)
-                else place(recorder, "annotate", leaf, text, path)
-            )
+            if text is None or not is_array(leaf):
+                return leaf
+            return place(recorder, "annotate", watcher.see(leaf), text, path)
 
-        return self._results(recorder, self._call_mapped(TreeMap(placed), args, kwargs)())
+        result = self._body(watcher, TreeMap(placed), args, kwargs)()
+        return placed_results(watcher, result, self._out_placements)
 
-    def _start(self, forbids_cuts: str | None) -> tuple[Recorder, _Arguments]:
+    def _start(self, forbids_cuts: str | None, arguments: tuple[Any, ...]) -> RecordedCall:
         recorder = Recorder(Tracer, self._programs, self._mesh, self._fastmath, forbids_cuts)
-        return recorder, _Arguments(recorder)
+        return RecordedCall(recorder, arguments, self._home)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if (outer := active_recorder()) is not None:
-            return self._inline(outer, args, kwargs)
-        recorder, arguments = self._start("strict=True" if self._strict else None)
-        call = self._call_mapped(arguments.tree, args, kwargs)
-        with recorder.recording():
-            result = call()
-            if recorder.mesh is not None:
-                result = self._results(recorder, result)
-        recorder.flush(None)
+    def _may_replay(self) -> bool:
+        if (token := errstate_token()) is not self._errstate:
+            if reports_errors():
+                return False
+            self._errstate = token
+        return not switches.current.bisects
 
-        def finished(leaf: Any) -> Any:
-            return leaf._recorder.result(leaf) if isinstance(leaf, Traced) else leaf
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (watcher := state.watcher) is not None:
+            return self._inline(watcher, args, kwargs)
+        if any(map(is_traced, args)) or (kwargs and any(map(is_traced, kwargs.values()))):
+            args, kwargs = tuple(map(_plain, args)), {k: _plain(v) for k, v in kwargs.items()}
+        # The count comes first, so that the guards tell every way of calling apart.
+        arguments = (f"{len(args)}/{len(kwargs)}", *args, *kwargs, *kwargs.values())
+        stats, may_replay = self._programs.stats, self._may_replay()
+        if may_replay and (result := self._replays.attempt(arguments)) is not MISSING:
+            stats.replays += 1
+            return result
+        for known in self._as_it_is if switches.current.engine == "auto" else ():
+            if known.holds_for(arguments):
+                stats._run_as_is[known.cause] += 1
+                return self._function(*args, **kwargs)
+        call = self._start("strict=True" if self._strict else None, arguments)
+        tree = None if call.recorder.mesh is None else call.tree
+        result, replay = call.run(
+            self._body(call.watcher, tree, args, kwargs), self._out_placements
+        )
+        with LOCK:
+            if call.refusal is not None:
+                stats._recorded_again[call.refusal] += 1
+                if call.gains_nothing() and call.recorder.mesh is None and not self._strict:
+                    known = AsItIs(loosened(call.watcher.guards), call.refusal)
+                    self._as_it_is = [known, *self._as_it_is[: MOST_AS_IT_IS - 1]]
+            elif replay is not None and may_replay:
+                self._replays.add(arguments, replay)
+        return result
 
-        arguments.tree.write_back(finished)
-        return map_leaves(finished, result)
-
-    def lower(self, *args: Any, **kwargs: Any) -> Lowered:
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Record a call without running it. The mesh may have any size."""
         from .lowered import Lowered
 
-        recorder, arguments = self._start("lower")
-        call = self._call_mapped(arguments.tree, args, kwargs)
-        outputs: list[Traced] = []
-        with recorder.recording():
-            for value in filter(_compiles, arguments.values):
-                recorder.node(value)
-            inputs = range(len(recorder.segment.steps))
-            results = self._results(recorder, call())
-            map_leaves(
-                lambda leaf: outputs.append(leaf) if isinstance(leaf, Traced) else None, results
-            )
-            if unsupported := [value.dtype for value in outputs if not _compiles(value)]:
-                recorder.refuse_cut(f"a result of dtype {unsupported[0]}")
-        return Lowered(recorder.structure(outputs), recorder.segment, inputs)
+        call = self._start("lower", (*args, *kwargs.values()))
+        body = self._body(call.watcher, call.tree, args, kwargs)
+        return Lowered(*call.lower(body, self._out_placements))
 
 
 @overload

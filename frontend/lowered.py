@@ -15,22 +15,20 @@ from ..lowering.pipelines import LEVELS, steps
 from ..lowering.rewriting import entry_functions
 from ..targets.llvm_ir import to_llvm_ir
 from ..targets.plan import to_plans
-from .build_ir import build_module
-from .generalize import Pattern, Sample
-from .programs import needed_nodes
-from .segment import Segment, Structure
+from .recording.build_ir import module_as_seen
+from .recording.job import Job
 
 
 class Lowered:
     """Made by `f.lower(...)`. Each level is lowered when it is first asked for.
 
     `@main` takes the array arguments in order, and then any plain arrays that the call captured.
+    It returns the array results, and then the arrays that the call wrote to.
     """
 
-    def __init__(self, structure: Structure, segment: Segment, arguments: Sequence[int]) -> None:
-        pattern, kept = Pattern.covering([Sample.of(segment)]), needed_nodes(structure)
-        self._mesh, self._fastmath = structure.mesh or SINGLE, structure.fastmath
-        self._modules = [build_module(structure, pattern, kept | {*arguments}, segment.input_names)]
+    def __init__(self, job: Job, arguments: Sequence[int]) -> None:
+        self._mesh, self._fastmath = job.structure.mesh or SINGLE, job.structure.fastmath
+        self._modules = [module_as_seen(job, arguments)]
 
     def _module(self, level: str) -> ModuleOp:
         if level not in LEVELS:

@@ -58,7 +58,7 @@ class TreeMap:
         children = [self(child, p, f"{path}[{key!r}]") for (key, child), p in zip(items, nested)]
         same = all(new is old for new, (_, old) in zip(children, items))
         mapped = node if same else _rebuilt(node, children)
-        if not isinstance(node, tuple):
+        if mapped is not node and not isinstance(node, tuple):
             self.mutable[id(mapped)] = (
                 mapped,
                 node,
@@ -66,28 +66,39 @@ class TreeMap:
             )
         return mapped
 
-    def write_back(self, restore: Callable[[Any], Any]) -> None:
-        """Repeat on the originals whatever has since been done to the mapped lists and dicts."""
+    def write_back(self) -> list[Any]:
+        """Repeat on the originals what has been done to rebuilt lists and dicts, and give those."""
+        changed: list[Any] = []
 
         def restored(node: Any) -> Any:
             if id(node) in self.mutable:
                 return self.mutable[id(node)][1]
             items = _items(node)
-            return (
-                restore(node) if items is None else _rebuilt(node, [restored(c) for _, c in items])
-            )
+            return node if items is None else _rebuilt(node, [restored(c) for _, c in items])
 
         for mapped, original, before in self.mutable.values():
             after = _items(mapped) or []
             if [(k, id(c)) for k, c in before] == [(k, id(c)) for k, c in after]:
                 continue
             contents = [(key, restored(child)) for key, child in after]
+            changed.append(original)
             original.clear()
             if isinstance(original, dict):
                 original.update(dict(contents))
             else:
                 original.extend(child for _, child in contents)
+        return changed
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    return TreeMap(lambda leaf, _, __: function(leaf))(tree)
+    if (items := _items(tree)) is None:
+        return function(tree)
+    children = [map_leaves(function, child) for _, child in items]
+    is_same = all(new is old for new, (_, old) in zip(children, items))
+    return tree if is_same else _rebuilt(tree, children)
+
+
+def leaves_of(tree: Any) -> list[Any]:
+    if (items := _items(tree)) is None:
+        return [tree]
+    return [leaf for _, child in items for leaf in leaves_of(child)]

@@ -1,7 +1,7 @@
 """A compiled entry point, and how it is called on arrays."""
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -71,12 +71,17 @@ class Executable:
         self._reused = dict(signature.in_place)
         self._sizes = lru_cache(maxsize=16)(lambda bindings: _sizes(signature, bindings))
 
-    def run(
-        self, inputs: Sequence[Array | ShardedArray], symbols: Mapping[str, int]
-    ) -> list[list[Array]]:
-        """The shards of each result. An in-place result is its input, or a dense copy of that."""
-        signature, mesh = self.signature, self.signature.mesh
-        sizes = self._sizes(tuple(symbols.items()))
+    def bind(
+        self, symbols: Mapping[str, int]
+    ) -> Callable[[Sequence[Array | ShardedArray]], list[list[Array]]]:
+        """A function from the inputs to the shards of each result.
+
+        An in-place result is its input, or a dense copy of that.
+        """
+        return partial(self._run, self._sizes(tuple(symbols.items())))
+
+    def _run(self, sizes: _Sizes, inputs: Sequence[Array | ShardedArray]) -> list[list[Array]]:
+        signature, mesh, reused = self.signature, self.signature.mesh, self._reused
         columns: list[Sequence[Array]] = []
         for value, spec, shape in zip(inputs, signature.inputs, sizes.inputs, strict=True):
             if value.shape != shape or value.dtype != spec.dtype:
@@ -85,7 +90,6 @@ class Executable:
                     f"not {spec.dtype} of shape {shape}"
                 )
             columns.append(_shards(value, spec, mesh))
-        reused = self._reused
         results = [
             [*columns[reused[k]]] if k in reused else [np.empty(s, spec.dtype) for s in shapes]
             for k, (shapes, spec) in enumerate(zip(sizes.shards, signature.outputs))
@@ -104,5 +108,5 @@ class Executable:
         inputs = [x.copy() if n in self._reused.values() else x for n, x in enumerate(inputs)]
         return [
             assemble(shards, evaluate_all(spec.shape, symbols), spec.placement, self.signature.mesh)
-            for shards, spec in zip(self.run(inputs, symbols), self.signature.outputs)
+            for shards, spec in zip(self.bind(symbols)(inputs), self.signature.outputs)
         ]

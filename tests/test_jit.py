@@ -10,7 +10,6 @@ import pytest
 from checking import assert_same, check, floats
 
 import meshwright as mw
-from meshwright.frontend import recorder
 
 MESHES = [None, mw.Mesh(2)]
 Pair = collections.namedtuple("Pair", "left right")
@@ -107,15 +106,14 @@ def test_strict_and_lower_name_the_line_that_cuts():
             attempt(floats(5))
 
 
-def test_a_long_call_is_cut_and_its_pieces_are_reused(monkeypatch):
-    monkeypatch.setattr(recorder, "MAX_STEPS", 21)
-
+def test_a_long_call_is_cut_and_its_pieces_are_reused():
     def loop(x):
         for _ in range(200):
             x = x * 0.5 + 1
         return x
 
-    stats = check(loop, floats(3), strict=False).stats
+    with mw.tracing(max_length=21):
+        stats = check(loop, floats(3), strict=False).stats
     assert stats.flushes > 30
     assert stats.compiles <= 3
 

@@ -30,6 +30,10 @@ def is_costly(op: Operation) -> bool:
     return costly and op.name not in _CHEAP_MATH
 
 
+def _checks(op: MapOp) -> bool:
+    return any(isinstance(nested, kernel.CheckOp) for nested in op.body.ops)
+
+
 def _moved(access: Access, loops: Shape) -> Access:
     position = at_loops(access.position, loops)
     return Access(
@@ -62,9 +66,11 @@ class _Group:
                 return False
         elif not outermost and any(map(is_costly, producer.body.ops)):
             return False
+        extents = dict(zip(loop_indices(len(loops)), loops))
+        visits_all = all(extents.get(i) == n for i, n in zip(index, producer.batch.data))
+        if _checks(producer) and (not visits_all or len(used) != len(index) or 0 in loops):
+            return False
         if needed_later:
-            extents = dict(zip(loop_indices(len(loops)), loops))
-            visits_all = all(extents.get(i) == n for i, n in zip(index, producer.batch.data))
             each_once = len(used) == len(index) and len(used) in (len(batch), len(batch + core))
             if not (visits_all and each_once and outermost):
                 return False
@@ -147,7 +153,7 @@ class _Planner:
         """The group's own writes may be to the producer's inputs; `admit` sees where."""
         position, end = self.positions[producer], group.position
         guarded = [root_of(producer.operands[-1])]
-        if any(isinstance(op, kernel.CheckOp) for op in producer.body.ops):
+        if _checks(producer):
             guarded += self.written_arguments  # A call that fails must not have changed them.
         return any(self._is_written(root, position, end + 1) for root in guarded) or any(
             self._is_written(root_of(access.buffer), position, end) for access in producer.ins

@@ -9,17 +9,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..dialects.extents import Extent, symbol
-from .segment import Segment
+from ...dialects.extents import Extent, symbol
 
 
 class Sample(NamedTuple):
     numbers: tuple[int, ...]
+    """The extents of all steps, and then the starts of their windows."""
     scalars: tuple[bytes, ...]
-
-    @staticmethod
-    def of(segment: Segment) -> "Sample":
-        return Sample(tuple(segment.numbers), tuple([s.tobytes() for s in segment.scalars]))
 
 
 class Pattern(NamedTuple):

@@ -1,0 +1,1 @@
+"""NumPy's interface on traced arrays: how each function is recorded."""

@@ -1,0 +1,226 @@
+"""Records indexing by arrays, as one lookup or scatter along one axis."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ...dialects.dtypes import BOOL, INT64
+from ..recording.segment import Shape, Unsupported
+from ..recording.traced import is_traced, permute
+from ..recording.windows import inverse
+from .active import current
+from .catalog import lowers
+from .values import (
+    PLAIN_ARRAYS,
+    Value,
+    as_scalar,
+    cast,
+    converted,
+    copied,
+    deliver,
+    holds_traced,
+    iota,
+    lift,
+    record,
+    reshaped,
+    spread,
+    without_extra_axes,
+    writable,
+)
+
+
+def out_of_bounds(index: int, axis: int, extent: int) -> IndexError:
+    return IndexError(f"index {index} is out of bounds for axis {axis} with size {extent}")
+
+
+def is_range(item: Any) -> bool:
+    """Whether it is one of the indices that make dimensions."""
+    return item is None or item is ... or type(item) is slice
+
+
+def with_every_dimension(items: list[Any], ndim: int, whole: Any) -> list[Any]:
+    """Spell out the `...`, whether it is written or implied."""
+    ellipses = [at for at, item in enumerate(items) if item is ...]
+    if len(ellipses) > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if (used := sum(item is not None for item in items) - len(ellipses)) > ndim:
+        raise IndexError(
+            f"too many indices for array: array is {ndim}-dimensional, but {used} were indexed"
+        )
+    gap = ellipses[0] if ellipses else len(items)
+    return [*items[:gap], *[whole] * (ndim - used), *items[gap + 1 :]]
+
+
+def _as_array(item: Any) -> Any:
+    """A traced array, or a plain one whose value is part of the program."""
+    if holds_traced(item):
+        return lift(item)
+    if type(item) in PLAIN_ARRAYS:
+        found = current().memory.find(item)
+        return np.asarray(item) if found is None else found
+    array = np.asarray(item)
+    return array if array.size else array.astype(INT64)
+
+
+class _Index(NamedTuple):
+    value: Value
+    may_fail: bool
+
+
+def _checked(indices: Any, axis: int, extent: int) -> _Index:
+    """Indices that are already known are checked now, so that the error comes in its place."""
+    recorder = current()
+    if indices.dtype.kind not in "iu":
+        raise Unsupported
+    known = recorder.in_memory(indices) if is_traced(indices) else indices
+    if known is not None and known.size:
+        for index in (int(known.min()), int(known.max())):
+            if not -extent <= index < extent:
+                raise out_of_bounds(index, axis, extent)
+    if not extent and indices.size:
+        raise Unsupported
+    may_change = is_traced(indices) and recorder.tape.refusal is None
+    return _Index(cast(indices, INT64), known is None or may_change)
+
+
+def _take(table: Value, index: _Index, axis: int) -> Value:
+    shape = (*table.shape[:axis], *index.value.shape, *table.shape[axis + 1 :])
+    result = record("take", [table, index.value], shape, table.dtype, axis=axis)
+    if index.may_fail:
+        current().may_fail(result)
+    return result
+
+
+def _linear(indices: Sequence[Any], extents: Shape, axes: Sequence[int]) -> _Index:
+    if len(indices) == 1:
+        return _checked(indices[0], axes[0], extents[0])
+    try:
+        np.broadcast_shapes(*(index.shape for index in indices))
+    except ValueError:
+        raise IndexError(
+            "shape mismatch: indexing arrays could not be broadcast together"
+        ) from None
+    total: Any = None
+    for index, extent, axis in zip(indices, extents, axes):
+        checked = _checked(index, axis, extent)
+        own = checked.value
+        own = (
+            _take(iota(extent), checked, 0)
+            if checked.may_fail
+            else np.where(own < 0, own + extent, own)
+        )
+        total = own if total is None else total * extent + own
+    return _Index(total, False)
+
+
+class _Lookup:
+    """An index as a view, whose dimensions from `axis` on are merged and then looked up."""
+
+    def __init__(self, x: Value, index: Any) -> None:
+        items: list[Any] = []
+        masks: dict[int, int] = {}
+        for item in index if type(index) is tuple else (index,):
+            if not is_range(item) and type(item) is not int:
+                item = _as_array(item)
+                if item.dtype == BOOL:
+                    if is_traced(item) or not item.ndim:
+                        raise Unsupported
+                    positions = [np.array(own) for own in item.nonzero()]
+                    masks.update(zip(map(id, positions), item.shape))
+                    items += positions
+                    continue
+            items.append(item)
+        advanced = [at for at, item in enumerate(items) if not is_range(item)]
+        is_parted = bool(advanced) and advanced[-1] - advanced[0] >= len(advanced)
+        self.is_element = len(advanced) == len(items)
+        items = with_every_dimension(items, x.ndim, slice(None))
+        arrays = [item for item in items if not is_range(item) and type(item) is not int]
+        if not arrays:
+            raise Unsupported
+        is_array = [any(item is array for array in arrays) for item in items]
+        view = x[(*(slice(None) if flag else item for item, flag in zip(items, is_array)), ...)]
+        dims = [
+            at
+            for at, flag in enumerate(f for f, i in zip(is_array, items) if type(i) is not int)
+            if flag
+        ]
+        axes = [
+            at
+            for at, flag in enumerate(f for f, i in zip(is_array, items) if i is not None)
+            if flag
+        ]
+        extents = tuple([view.shape[dim] for dim in dims])
+        if any(masks.get(id(array), extent) != extent for array, extent in zip(arrays, extents)):
+            raise IndexError("a boolean index does not match the indexed array")
+        self.axis = 0 if is_parted else dims[0]
+        others = [dim for dim in range(view.ndim) if dim not in dims]
+        self.order = (*others[: self.axis], *dims, *others[self.axis :])
+        self.view, self.index = view, _linear(arrays, extents, axes)
+        rest = [view.shape[dim] for dim in others]
+        before, after = rest[: self.axis], rest[self.axis :]
+        self.shape = (*before, *self.index.value.shape, *after)
+        self.table = reshaped(permute(view, self.order), (*before, math.prod(extents), *after))
+
+
+def gather(x: Value, index: Any) -> Value:
+    lookup = _Lookup(x, index)
+    result = _take(lookup.table, lookup.index, lookup.axis)
+    return as_scalar(result) if lookup.is_element else result
+
+
+def scatter(x: Value, index: Any, values: Any, reduction: str) -> None:
+    if x._is_scalar or (x.dtype.kind == "c" and reduction not in ("set", "sum")):
+        raise Unsupported
+    lookup = _Lookup(x, index)
+    values = converted(values, x.dtype)
+    if reduction == "set" and lookup.shape:
+        values = without_extra_axes(values, len(lookup.shape))
+    table, view = lookup.table, lookup.view
+    operands = [table, lookup.index.value, spread(values, lookup.shape)]
+    result = record(
+        "scatter", operands, table.shape, x.dtype, reduction=reduction, axis=lookup.axis
+    )
+    if lookup.index.may_fail:
+        current().may_fail(result)
+    result = reshaped(result, [view.shape[dim] for dim in lookup.order])
+    current().write(view, permute(result, inverse(lookup.order)))
+
+
+@lowers(np.take, method="take")
+def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
+    table, indices = lift(a), _as_array(indices)
+    if axis is None or not table.ndim:
+        table, axis = reshaped(table, (table.size,)), axis or 0
+    axis = normalize_axis_index(axis, table.ndim)
+    extent = table.shape[axis]
+    if mode == "raise":
+        index = _checked(indices, axis, extent)
+    elif mode in ("wrap", "clip") and extent and indices.dtype.kind in "iu":
+        wide = cast(indices, INT64)
+        index = _Index(wide % extent if mode == "wrap" else np.clip(wide, 0, extent - 1), False)
+    else:
+        raise Unsupported
+    return deliver(as_scalar(_take(table, index, axis)), out)
+
+
+def _grid(x: Value, indices: Any, axis: int) -> tuple[Any, ...]:
+    axis = normalize_axis_index(axis, x.ndim)
+    if np.ndim(indices) != x.ndim or indices.dtype.kind not in "iu":
+        raise Unsupported
+    lines = np.ogrid[tuple(map(slice, x.shape))]
+    return tuple([indices if dim == axis else line for dim, line in enumerate(lines)])
+
+
+@lowers(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Value:
+    x = lift(arr)
+    return copied(gather(x, _grid(x, indices, axis)))
+
+
+@lowers(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
+    x = writable(arr)
+    scatter(x, _grid(x, indices, axis), values, "set")

@@ -1,0 +1,129 @@
+"""Records `a[index]` and `a[index] = value`. Basic indices give views."""
+
+import operator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ...dialects.dtypes import BOOL
+from ...dialects.errors import located_cause
+from ..recording.recorder import Recorder
+from ..recording.segment import Shape, Unsupported
+from ..recording.traced import Traced, is_traced, pick
+from ..recording.windows import Pick
+from . import gathers, selections
+from .active import current
+from .gathers import out_of_bounds
+from .values import Value, as_scalar, assign, copied, viewable, writable
+
+
+def _bound(bound: Any) -> int | None:
+    return bound if bound is None or type(bound) is int else operator.index(bound)
+
+
+def basic_key(items: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """A basic index in a form that can be hashed, with triples for slices. None for any other."""
+    key: list[Any] = []
+    for item in items:
+        kind = type(item)
+        if kind is slice:
+            key.append((_bound(item.start), _bound(item.stop), _bound(item.step)))
+        elif kind is int or item is None or item is ...:
+            key.append(item)
+        elif issubclass(kind, np.integer):
+            key.append(int(item))
+        else:
+            return None
+    return tuple(key)
+
+
+@lru_cache(maxsize=1 << 13)
+def basic_picks(shape: Shape, key: tuple[Any, ...]) -> tuple[Shape, tuple[Pick, ...]]:
+    items = gathers.with_every_dimension(list(key), len(shape), (None, None, None))
+    offsets: list[int] = []
+    picks: list[Pick] = []
+    for item in items:
+        dim = len(offsets)
+        if item is None:
+            picks.append((None, 1, 1))
+        elif type(item) is tuple:
+            run = range(*slice(*item).indices(shape[dim]))
+            offsets.append(run.start if run else 0)
+            picks.append((dim, run.step, len(run)))
+        elif -shape[dim] <= item < shape[dim]:
+            offsets.append(item % shape[dim])
+        else:
+            raise out_of_bounds(item, dim, shape[dim])
+    return tuple(offsets), tuple(picks)
+
+
+def _is_computed_integer(item: Any) -> bool:
+    return is_traced(item) and item._is_scalar and item.dtype.kind in "iu"
+
+
+def _mask_among(items: tuple[Any, ...], x: Value) -> Any:
+    """The index as a traced mask that broadcasts against `x`, if all the rest of it is whole."""
+    chosen = [
+        item
+        for item in items
+        if item is not ... and not (type(item) is slice and item == slice(None))
+    ]
+    if len(chosen) != 1 or not is_traced(mask := chosen[0]) or mask.dtype != BOOL or not mask.ndim:
+        return None
+    whole = gathers.with_every_dimension(list(items), x.ndim - mask.ndim + 1, slice(None))
+    first = next(at for at, item in enumerate(whole) if item is mask)
+    if x.shape[first : first + mask.ndim] != mask.shape:
+        raise IndexError(f"a boolean index of shape {mask.shape} does not match shape {x.shape}")
+    return mask, first
+
+
+def getitem(a: Any, index: Any) -> Any:
+    items = index if type(index) is tuple else (index,)
+    x = viewable(a)
+    key = basic_key(items)
+    if key is None and any(map(_is_computed_integer, items)):
+        is_basic = basic_key(tuple([i for i in items if not _is_computed_integer(i)])) is not None
+        if is_basic and (len(items) != x.ndim or any(map(gathers.is_range, items))):
+            # It gives a view, which a lookup would not be.
+            key = basic_key(tuple([operator.index(i) if is_traced(i) else i for i in items]))
+    if key is None:
+        masked = _mask_among(items, x)
+        if masked is not None and masked[0].ndim == x.ndim:
+            return selections.selected(x, masked[0])
+        return gathers.gather(x, items)
+    view = pick(x, *basic_picks(x.shape, key))
+    if view._type.shape or ... in key:
+        return view
+    current().segment.element_accesses += 1
+    return as_scalar(copied(view))
+
+
+def setitem(a: Any, index: Any, value: Any) -> None:
+    items = index if type(index) is tuple else (index,)
+    x = writable(a)
+    if (key := basic_key(items)) is not None:
+        view = pick(x, *basic_picks(x.shape, key))
+        if not view._type.shape:
+            if x._is_scalar or (... not in key and np.ndim(value)):
+                raise Unsupported
+            current().segment.element_accesses += 1
+        assign(view, value)
+    elif (masked := _mask_among(items, x)) is not None:
+        selections.assign_where(x, *masked, value)
+    else:
+        gathers.scatter(x, items, value, "set")
+
+
+def quick_view(recorder: Recorder, array: Traced, index: Any) -> Traced | None:
+    """A view records nothing until it is read, so most need none of `dispatch`."""
+    if array._is_scalar or array._root()._recorder is not recorder:
+        return None
+    try:
+        key = basic_key(index if type(index) is tuple else (index,))
+        offsets, picks = ((), ()) if key is None else basic_picks(array._type.shape, key)
+    except (TypeError, ValueError, IndexError) as error:
+        if located_cause(error) is not None:
+            raise
+        return None
+    return pick(array, offsets, picks) if picks else None

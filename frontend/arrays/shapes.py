@@ -1,0 +1,260 @@
+"""Records the functions that give a view or a copy of one array."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ..recording.segment import Shape, Unsupported, type_of
+from ..recording.traced import is_traced, layout_of, permute, pick, view_of
+from ..recording.windows import Part, Window
+from .catalog import lowers
+from .values import (
+    Value,
+    as_scalar,
+    cast,
+    converted,
+    copied,
+    holds_traced,
+    integers,
+    lift,
+    order_of,
+    reshaped,
+    spread,
+    stand_in,
+    stored_in,
+    viewable,
+)
+
+
+def _is_dense(a: Value) -> bool:
+    if a._base is None and type(a._data) is not np.ndarray:
+        return True
+    return layout_of(a).flags.c_contiguous
+
+
+def _like_source(result: Value, source: Any) -> Value:
+    """A scalar's methods give scalars, where they give no dimensions."""
+    is_scalar = is_traced(source) and source._is_scalar and not result.ndim
+    return as_scalar(copied(result)) if is_scalar else result
+
+
+def _with_shape(a: Value, shape: Shape) -> Value:
+    if [n for n in shape if n != 1] == [n for n in a.shape if n != 1]:
+        dims = iter([dim for dim, n in enumerate(a.shape) if n != 1])
+        picks = tuple([(None if n == 1 else next(dims), 1, n) for n in shape])
+        if a._base is not None:
+            return pick(a, (0,) * a.ndim, picks)
+    return view_of(a, Window(a._type, type_of(shape, a.dtype)))
+
+
+@lowers(np.reshape)
+def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Value:
+    x, shape = viewable(a), integers(shape)
+    if min(shape, default=0) < 0 or math.prod(shape) != x.size:
+        shape = stand_in(x.shape).reshape(shape).shape
+    if order == "F":
+        return reshape(x.T, shape[::-1], copy=copy).T
+    if order != "C":
+        raise Unsupported
+    if not copy:
+        try:
+            if not _is_dense(x):
+                layout_of(x).reshape(shape, copy=False)
+            return _like_source(_with_shape(x, shape), a)
+        except ValueError:
+            if copy is not None:
+                raise
+    return copied(reshaped(x, shape))
+
+
+@lowers(method="reshape")
+def _reshape_method(a: Any, first: Any, *rest: Any, **named: Any) -> Value:
+    return reshape(a, (first, *rest) if rest else first, **named)
+
+
+@lowers(np.ravel, method="ravel")
+def ravel(a: Any, order: str = "C") -> Value:
+    x = viewable(a)
+    if order != "C":
+        x = permute(x, order_of(x, order))
+    # Unlike a reshape, it copies whatever is not contiguous.
+    return reshape(x, x.size, copy=not _is_dense(x))
+
+
+@lowers(method="flatten")
+def _flatten(a: Any, order: str = "C") -> Value:
+    return copied(ravel(a, order))
+
+
+@lowers(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Value:
+    x = viewable(a)
+    return _with_shape(x, np.expand_dims(stand_in(x.shape), axis).shape)
+
+
+@lowers(np.squeeze, method="squeeze")
+def squeeze(a: Any, axis: Any = None) -> Value:
+    x = viewable(a)
+    return _like_source(_with_shape(x, stand_in(x.shape).squeeze(axis).shape), a)
+
+
+@lowers(np.transpose)
+def transpose(a: Any, axes: Any = None) -> Value:
+    x = viewable(a)
+    order = tuple(reversed(range(x.ndim))) if axes is None else normalize_axis_tuple(axes, x.ndim)
+    if len(order) != x.ndim:
+        raise ValueError("axes don't match array")
+    return _like_source(permute(x, order), a)
+
+
+@lowers(method="transpose")
+def _transpose_method(a: Any, *axes: Any) -> Value:
+    return transpose(a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@lowers(np.swapaxes, method="swapaxes")
+def swapaxes(a: Any, axis1: int, axis2: int) -> Value:
+    order = list(range(np.ndim(a)))
+    first, second = (normalize_axis_index(axis, len(order)) for axis in (axis1, axis2))
+    order[first], order[second] = second, first
+    return transpose(a, order)
+
+
+@lowers(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: Any, /) -> Value:
+    return swapaxes(x, -1, -2)
+
+
+@lowers(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Value:
+    numbered = stand_in(tuple(range(np.ndim(a))))
+    return transpose(a, np.moveaxis(numbered, source, destination).shape)
+
+
+@lowers(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any) -> Value:
+    x = viewable(array)
+    view = spread(x[...], np.broadcast_to(stand_in(x.shape), integers(shape)).shape)
+    view._is_read_only = True
+    return view
+
+
+@lowers(np.flip)
+def flip(m: Any, axis: Any = None) -> Value:
+    x = viewable(m)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    return x[tuple([slice(None, None, -1 if dim in axes else 1) for dim in range(x.ndim)])]
+
+
+lowers(np.flipud)(lambda m: flip(m, 0))
+lowers(np.fliplr)(lambda m: flip(m, 1))
+
+
+def _at_least(ndim: int, *arrays: Any) -> Any:
+    results: list[Value] = []
+    for x in map(viewable, arrays):
+        shape = x.shape
+        if len(shape) < ndim:
+            leading = (1,) * (min(ndim, 2) - len(shape))
+            shape = (*leading, *shape, 1) if ndim == 3 else (*leading, *shape)
+        results.append(x if shape == x.shape else _with_shape(x, shape))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+for _ndim in (1, 2, 3):
+    lowers(getattr(np, f"atleast_{_ndim}d"))(lambda *arrays, n=_ndim: _at_least(n, *arrays))
+
+
+@lowers(np.real)
+def real(val: Any) -> Value:
+    x = viewable(val)
+    return _like_source(view_of(x, Part(x._type, "real")) if x.dtype.kind == "c" else x, val)
+
+
+@lowers(np.imag)
+def imag(val: Any) -> Value:
+    x = viewable(val)
+    if x.dtype.kind == "c":
+        return _like_source(view_of(x, Part(x._type, "imag")), val)
+    zeros = copied(spread(cast(0, x.dtype), x.shape))
+    zeros._is_read_only = True
+    return _like_source(zeros[...], val)
+
+
+def diagonal_of(x: Value, offset: int, axis1: int, axis2: int) -> Value:
+    """To read. The diagonal is the last dimension."""
+    x = moveaxis(x, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
+    count = min(x.shape[-2:])
+    return reshaped(x[..., :count, :count], (*x.shape[:-2], count * count))[..., :: count + 1]
+
+
+@lowers(np.diagonal, method="diagonal")
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+    x = moveaxis(a, (axis1, axis2), (-2, -1))
+    *batch, rows, columns = x.shape
+    count = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    flat = reshape(x, (*batch, rows * columns), copy=False) if _is_dense(x) else None
+    if flat is None:
+        raise Unsupported
+    view = flat[..., offset if offset > 0 else -offset * columns :: columns + 1][..., :count]
+    view._is_read_only = True
+    return view
+
+
+@lowers(np.copy)
+def copy(a: Any, order: str = "K") -> Value:
+    x = lift(a)
+    return stored_in(copied(x), order_of(x, order))
+
+
+@lowers(method="copy")
+def _copy_method(a: Any, order: str = "C") -> Value:
+    return _like_source(copy(a, order), a)
+
+
+@lowers(method="view")
+def _view(a: Any) -> Value:
+    return _like_source(viewable(a)[...], a)
+
+
+@lowers(np.astype, method="astype")
+def astype(
+    a: Any, /, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
+) -> Value:
+    x = lift(a)
+    if not np.can_cast(x.dtype, dtype := np.dtype(dtype), casting):
+        raise Unsupported
+    if (
+        dtype == x.dtype
+        and not copy
+        and (order == "K" or _is_dense(permute(x, order_of(x, order))))
+    ):
+        return _like_source(viewable(a), a)
+    return _like_source(stored_in(copied(cast(x, dtype)), order_of(x, order)), a)
+
+
+@lowers(np.array)
+def array(
+    object: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K", ndmin: int = 0
+) -> Value:
+    if not holds_traced(object) or copy is False:
+        raise Unsupported
+    if is_traced(object):
+        x = viewable(object)
+    elif dtype is None:
+        x = lift(object)
+    else:
+        x = np.stack([converted(item, np.dtype(dtype)) for item in object])
+    x = astype(x, x.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
+    return x if x.ndim >= ndmin else _with_shape(x, (1,) * (ndmin - x.ndim) + x.shape)
+
+
+@lowers(np.asarray, np.asanyarray)
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None) -> Value:
+    return array(a, dtype, copy=copy, order=order)
+
+
+lowers(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
+lowers(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))

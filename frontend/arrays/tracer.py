@@ -1,0 +1,311 @@
+"""The array that recorded code sees, which meets NumPy through its dispatch protocols."""
+
+import operator
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from ...targets.shards import Array
+from ..recording.recorder import Recorder
+from ..recording.traced import Traced, is_traced, layout_of
+from ..trees import map_leaves
+from . import composites, creation, elements, indexing, rebinding, shapes  # noqa: F401
+from .active import state
+from .catalog import FUNCTIONS, METHODS
+from .dispatch import dispatch
+from .selections import Selection
+from .ufunc_methods import lowering_of
+from .ufuncs import shortcut_for
+from .values import as_scalar
+
+METADATA = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.isscalar)
+"""The functions that need no elements."""
+
+IMPURE_METHODS = ("tofile", "dump", "setflags")
+_IMPURE_FUNCTIONS = ("save", "savez", "savez_compressed", "savetxt")
+
+_shortcut_for = lru_cache(maxsize=1 << 13)(shortcut_for)
+_ARRAY_TYPES: set[type] = set()
+
+
+def _hollow(x: Any) -> Any:
+    if not is_traced(x):
+        return x
+    zero = np.zeros((), x.dtype)
+    return zero[()] if x._is_scalar else np.broadcast_to(zero, x.shape)
+
+
+def call_function(recorder: Recorder | None, function: Any, args: Any, kwargs: Any) -> Any:
+    if function in METADATA:
+        return function(*map_leaves(_hollow, args), **map_leaves(_hollow, kwargs))
+    module = getattr(function, "__module__", None) or "numpy"
+    name = f"{module}.{function.__name__}".replace("numpy", "np", 1)
+    is_pure = module.startswith("numpy") and function.__name__ not in _IMPURE_FUNCTIONS
+    return dispatch(recorder, name, FUNCTIONS.get(function), function, args, kwargs, is_pure)
+
+
+def _defers(other: Any) -> bool:
+    """Whether the other operand wants to handle an operator itself, as sparse matrices do."""
+    kind = type(other)
+    if hasattr(kind, "__array_ufunc__"):
+        return kind.__array_ufunc__ is None
+    return getattr(kind, "__array_priority__", 0) > 0 and not issubclass(kind, np.generic)
+
+
+class Tracer(Traced):
+    """Stands for an `np.ndarray`. One that outlives its call goes on working as one."""
+
+    def __init_subclass__(cls) -> None:
+        if not issubclass(cls, Selection):
+            _register(cls)
+
+    @staticmethod
+    def _recorder_now() -> Recorder | None:
+        return state.recorder
+
+    @property
+    def __class__(self) -> type:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """Code that asks `isinstance` must take the branch that it takes without `jit`."""
+        return self.dtype.type if self._is_scalar else np.ndarray
+
+    def _quickly(self, ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
+        kinds = [x._type if type(x) in _ARRAY_TYPES else type(x) for x in operands]
+        shortcut = _shortcut_for(ufunc, *kinds)
+        recorder = shortcut and (state.recorder or self._recorder_now())
+        return recorder and recorder.take_shortcut(shortcut, operands)  # pyright: ignore[reportArgumentType]
+
+    def _apply(
+        self, ufunc: np.ufunc, in_numpy: Any, operands: Any, method: str = "__call__", **named: Any
+    ) -> Any:
+        name, lowering = lowering_of(ufunc, method)
+        return dispatch(self._recorder_now(), name, lowering, in_numpy, operands, named)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **named: Any) -> Any:
+        if method == "__call__" and not named and ufunc.nout == 1:
+            if (result := self._quickly(ufunc, operands)) is not None:
+                return result
+        return self._apply(ufunc, getattr(ufunc, method), operands, method, **named)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return call_function(self._recorder_now(), function, args, kwargs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        reason, recorder = "conversion to a plain array", self._root()._recorder
+        if copy or self._is_scalar:
+            return np.array(recorder.look(self, reason), dtype)
+        return np.array(recorder.hand_over(self, reason), dtype, copy=copy)
+
+    def __buffer__(self, flags: int) -> memoryview:
+        return memoryview(self.__array__())  # pyright: ignore[reportArgumentType]
+
+    def __getitem__(self, index: Any) -> Any:
+        recorder = state.recorder or self._recorder_now()
+        if recorder is not None:
+            if elements.is_element(self, index):
+                if (memory := elements.memory_for(recorder, self, False)) is not None:
+                    return memory[index]
+            elif (view := indexing.quick_view(recorder, self, index)) is not None:
+                return view
+        return dispatch(recorder, "indexing", indexing.getitem, operator.getitem, (self, index), {})
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        recorder = state.recorder or self._recorder_now()
+        if recorder is not None and not is_traced(value) and elements.is_element(self, index):
+            if (memory := elements.memory_for(recorder, self, True)) is not None:
+                memory[index] = value
+                return
+        assign_item(recorder, self, index, value)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.shape:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(len(self)))
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return operator.index(self._look("use of an array as a Python integer"))
+
+    def __hash__(self) -> int:
+        if not self._is_scalar:
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        return hash(self._look("hash() of a scalar"))
+
+    def _look(self, reason: str) -> Any:
+        array = self._root()._recorder.look(self, reason)
+        return array[()] if self._is_scalar else array
+
+    def __pow__(self, other: Any) -> Any:
+        if type(other) is int and other == 2 and not self._is_scalar:
+            return np.square(self)
+        return _power(self, other)
+
+    def __copy__(self) -> Any:
+        return _METHODS["copy"](self, "K")
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.__copy__()
+
+    shape = property(lambda self: self._type.shape, rebinding.set_shape)  # pyright: ignore
+    resize = rebinding.resize
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.dtype.itemsize)
+    strides = property(lambda self: layout_of(self).strides)
+    T = property(np.transpose)
+    mT = property(np.matrix_transpose)
+    real = property(np.real, lambda self, value: np.real(self).__setitem__(..., value))
+    imag = property(np.imag, lambda self, value: np.imag(self).__setitem__(..., value))
+
+
+def assign_item(recorder: Recorder | None, array: Any, index: Any, value: Any) -> None:
+    dispatch(
+        recorder, "item assignment", indexing.setitem, operator.setitem, (array, index, value), {}
+    )
+
+
+def _register(kind: type[Tracer]) -> None:
+    _ARRAY_TYPES.add(kind)
+    Selection.kinds[kind] = type(kind.__name__, (Selection, kind), {})
+
+
+def _binary(ufunc: np.ufunc, in_python: Callable[..., Any], is_reflected: bool = False) -> Any:
+    def method(self: Tracer, other: Any) -> Any:
+        operands = (other, self) if is_reflected else (self, other)
+        if ufunc.nout == 1 and (result := self._quickly(ufunc, operands)) is not None:
+            return result
+        if _defers(other):
+            return NotImplemented
+        if self._is_scalar and type(other) in (list, tuple, str):  # As in `[0] * n`.
+            return self._apply(ufunc, in_python, operands, "as an operator")
+        return self._apply(ufunc, in_python, operands)
+
+    return method
+
+
+def _in_place(ufunc: np.ufunc, in_python: Callable[..., Any]) -> Any:
+    def method(self: Tracer, other: Any) -> Any:
+        if self._is_scalar:
+            return NotImplemented  # `s += 1` rebinds a scalar.
+        self._apply(ufunc, lambda a, b, out: in_python(a, b), (self, other), out=(self,))
+        return self
+
+    return method
+
+
+def _looking(reason: str, function: Callable[..., Any]) -> Any:
+    return lambda self, *args: function(self._look(reason), *args)
+
+
+@cache
+def _unbound(name: str) -> Any:
+    return lambda array, *args, **kwargs: getattr(array, name)(*args, **kwargs)
+
+
+def call_method(recorder: Recorder | None, name: str, args: Any, kwargs: Any) -> Any:
+    is_pure = name not in IMPURE_METHODS
+    return dispatch(
+        recorder, f"ndarray.{name}", METHODS.get(name), _unbound(name), args, kwargs, is_pure
+    )
+
+
+def to_scalar_type(recorder: Recorder, kind: type, *args: Any) -> Any:
+    """As in `np.float32(x)`."""
+
+    def lowering(x: Any) -> Any:
+        return as_scalar(shapes.array(x, kind))
+
+    return dispatch(recorder, f"np.{kind.__name__}", lowering, kind, args, {})
+
+
+def _method(name: str) -> Any:
+    return lambda self, *args, **kwargs: call_method(
+        self._recorder_now(), name, (self, *args), kwargs
+    )
+
+
+def _attribute(name: str) -> property:
+    def read(self: Tracer) -> Any:
+        return dispatch(
+            self._recorder_now(), f"ndarray.{name}", None, getattr, (self, name), {}, False
+        )
+
+    def write(self: Tracer, value: Any) -> None:
+        if name in ("dtype", "strides"):
+            raise AttributeError(f"the {name} of a traced array cannot be set: make a view instead")
+        dispatch(
+            self._recorder_now(), f"ndarray.{name}", None, setattr, (self, name, value), {}, False
+        )
+
+    return property(read, write)
+
+
+_ARITHMETIC: dict[str, np.ufunc] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+_COMPARISONS: dict[str, np.ufunc] = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+}
+_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+_LOOKS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "__bool__": ("a branch on an array's value", bool),
+    "__int__": ("int() of an array", int),
+    "__float__": ("float() of an array", float),
+    "__complex__": ("complex() of an array", complex),
+    "__round__": ("round() of an array", round),
+    "__trunc__": ("trunc() of an array", lambda a: a.__trunc__()),
+    "__contains__": ("`in` on an array", operator.contains),
+    "__str__": ("printing an array", str),
+    "__repr__": ("printing an array", repr),
+    "__format__": ("printing an array", format),
+    "__reduce_ex__": ("pickling an array", lambda a, protocol: a.copy().__reduce_ex__(protocol)),
+    **{
+        name: (f"ndarray.{name}", lambda a, *args, name=name: getattr(a, name)(*args))
+        for name in ("item", "tolist", "is_integer", "as_integer_ratio", "bit_count")
+    },
+}
+
+_power = _binary(np.power, operator.pow)
+_METHODS: dict[str, Any] = {
+    **{
+        name: _method(name) if callable(getattr(np.ndarray, name, None)) else _attribute(name)
+        for name in (*dir(np.ndarray), "__dlpack__", "__dlpack_device__")
+        if not name.startswith("_") or name.startswith("__dlpack")
+    },
+    **{name: _looking(*look) for name, look in _LOOKS.items()},
+    **{f"__{name}__": lambda self, ufunc=ufunc: ufunc(self) for name, ufunc in _UNARY.items()},
+    "__divmod__": _binary(np.divmod, divmod),
+    "__rdivmod__": _binary(np.divmod, divmod, is_reflected=True),
+}
+for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
+    _METHODS[f"__{_name}__"] = _binary(_ufunc, getattr(operator, f"__{_name}__"))
+    if _name in _ARITHMETIC:
+        _METHODS[f"__r{_name}__"] = _binary(_ufunc, getattr(operator, f"__{_name}__"), True)
+        _METHODS[f"__i{_name}__"] = _in_place(_ufunc, getattr(operator, f"__i{_name}__"))
+for _name, _member in _METHODS.items():
+    if _name not in vars(Tracer) and _name not in vars(Traced):
+        setattr(Tracer, _name, _member)
+_register(Tracer)

@@ -1,0 +1,217 @@
+"""Turns operands into recorded values, and gives results their dtype, layout and home."""
+
+import operator
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ...dialects.dtypes import INT64, DType, compiles
+from ...runtime.sharded import ShardedArray
+from ...targets.shards import Array
+from ..recording.memory import owner_of
+from ..recording.recorder import LOCK, Recorder
+from ..recording.segment import Shape, Unsupported
+from ..recording.traced import Traced, is_traced, layout_of, permute, pick, stride_order
+from ..recording.windows import inverse
+from .active import current
+
+Value = Any
+"""A `Tracer`, with all of an array's operators."""
+
+PLAIN_ARRAYS = (np.ndarray, np.memmap)
+WEAK = (int, float, complex)
+"""The numbers that take their dtype from the other operands."""
+
+
+def holds_traced(operand: Any) -> bool:
+    if type(operand) not in (list, tuple):
+        return is_traced(operand)
+    return not {*map(type, operand)} <= {*WEAK} and any(map(holds_traced, operand))
+
+
+def lift(operand: Any) -> Value:
+    """Any operand as a value to read. A plain array is taken as it is now."""
+    recorder, kind = current(), type(operand)
+    if issubclass(kind, Traced):
+        return recorder.own(operand)
+    if kind in PLAIN_ARRAYS:
+        found = recorder.memory.find(operand)
+        return recorder.snapshot(np.asarray(operand)) if found is None else found
+    if kind is bool or kind in WEAK or issubclass(kind, np.generic):
+        return as_scalar(recorder.constant(operand, np.asarray(operand).dtype))
+    if kind is ShardedArray:
+        return recorder.holding(operand if operand.mesh == recorder.mesh else np.asarray(operand))
+    if kind not in (list, tuple, range):
+        raise Unsupported
+    if holds_traced(operand):
+        return np.stack(list(map(lift, operand)))
+    return recorder.holding(np.array(operand))
+
+
+def lift_unless_weak(operand: Any) -> Any:
+    return operand if type(operand) in WEAK else lift(operand)
+
+
+def viewable(operand: Any) -> Value:
+    """The array itself: a view must see later writes, so it cannot be taken of a snapshot."""
+    if is_traced(operand) and operand._is_scalar:
+        return current().copy(lift(operand))
+    return lift(operand) if type(operand) in (list, tuple) else current().own(operand)
+
+
+def adopted(recorder: Recorder, array: Array) -> Value:
+    """A plain array that a jitted call made, traced from now on with all views of its memory."""
+    with LOCK:
+        if (found := recorder.memory.find(array)) is not None:
+            return found
+        whole = recorder.memory.adopt(owner_of(array))
+        whole._root()._steers = True
+        return whole if whole._original is array else recorder.memory.adopt(array)
+
+
+def writable(operand: Any) -> Value:
+    """Only a jitted call can trace a plain array, because it sees every later use of it."""
+    recorder = current()
+    if type(operand) in PLAIN_ARRAYS and not recorder.is_lazy and compiles(operand.dtype):
+        return adopted(recorder, operand)
+    return recorder.own(operand)
+
+
+def record(
+    name: str, operands: Sequence[Traced], shape: Shape, dtype: DType, **named: Any
+) -> Value:
+    return current().record(name, operands, shape, dtype, **named)
+
+
+def copied(value: Traced) -> Value:
+    return current().copy(value)
+
+
+def as_scalar(value: Value) -> Value:
+    """NumPy gives a scalar in the place of a new 0-d array."""
+    value._is_scalar = not value._type.shape
+    return value
+
+
+def cast(operand: Any, dtype: DType) -> Value:
+    if type(operand) is bool or type(operand) in WEAK:
+        return current().constant(operand, dtype)
+    value = lift(operand)
+    if value.dtype == dtype:
+        return value
+    if value.dtype.kind == "c" and dtype.kind not in "cb":
+        raise Unsupported  # NumPy warns.
+    return record("cast", [value], value.shape, dtype)
+
+
+def common_dtype(operands: Sequence[Any]) -> DType:
+    return np.result_type(*(x.dtype if is_traced(x) else x for x in operands))
+
+
+def reshaped(value: Value, shape: Sequence[int]) -> Value:
+    """To read: it may be the value itself."""
+    shape = tuple(shape)
+    return value if value.shape == shape else record("reshape", [value], shape, value.dtype)
+
+
+def spread(value: Value, shape: Shape) -> Value:
+    """A broadcast view."""
+    if value.shape == shape:
+        return value
+    extra = len(shape) - value.ndim
+    if extra < 0 or any(own not in (1, n) for own, n in zip(value.shape, shape[extra:])):
+        raise ValueError(
+            f"could not broadcast input array from shape {value.shape} into shape {shape}"
+        )
+    picks = [
+        (dim - extra if dim >= extra and value.shape[dim - extra] == n else None, 1, n)
+        for dim, n in enumerate(shape)
+    ]
+    view = pick(value, (0,) * value.ndim, tuple(picks))
+    view._is_read_only = True
+    return view
+
+
+def iota(count: int) -> Value:
+    return record("iota", [], (count,), INT64, start=0)
+
+
+def integers(shape: Any) -> Shape:
+    is_sequence = type(shape) in (tuple, list) or np.ndim(shape) > 0
+    return tuple(map(operator.index, shape if is_sequence else (shape,)))
+
+
+@lru_cache(maxsize=1024)
+def stand_in(shape: Shape) -> Array:
+    """An array of this shape that takes no memory, for NumPy to work out a result's shape."""
+    return np.broadcast_to(False, shape)
+
+
+def stored_in(value: Value, order: Shape) -> Value:
+    """A new value, stored with its dimensions in this order from the slowest to the fastest."""
+    if order == tuple(range(len(order))) or not current().keeps_layouts:
+        return value
+    return permute(copied(permute(value, order)), inverse(order))
+
+
+def order_of(value: Value, order: Any) -> Shape:
+    """What one of NumPy's `order` letters means for a copy of the value."""
+    forward = tuple(range(value.ndim))
+    if order == "C" or (order in ("K", "A", None) and not value._is_permuted):
+        return forward
+    if order in ("K", None):
+        return stride_order(layout_of(value))
+    if order not in ("F", "A"):
+        raise Unsupported
+    return forward[::-1] if order == "F" or layout_of(value).flags.fnc else forward
+
+
+def stored_like(result: Value, operands: Sequence[Any]) -> Value:
+    """Lay out a new elementwise result as NumPy would, which decides if a reshape is a view."""
+    if result.ndim < 2 or not any(is_traced(x) and x._is_permuted for x in operands):
+        return result
+    layouts = [layout_of(x) for x in operands if is_traced(x)]
+    flags = [["readonly"]] * len(layouts) + [["writeonly", "allocate"]]
+    dtypes = [None] * len(layouts) + [np.uint8]
+    made = np.nditer([*layouts, None], ["zerosize_ok"], flags, dtypes).operands[-1]  # pyright: ignore
+    return stored_in(result, stride_order(made))
+
+
+def assign(target: Value, value: Any) -> None:
+    """`target[...] = value`."""
+    value = converted(value, target.dtype)
+    if value._base is not None and value._base is target._base and not target._is_read_only:
+        if value._window is target._window and value._starts == target._starts:
+            return  # The second half of `x[a:b] += y`.
+    current().write(target, spread(without_extra_axes(value, target.ndim), target.shape))
+
+
+def converted(value: Any, dtype: DType) -> Value:
+    """By the rules of assignment, under which a plain number or list that does not fit is an error."""
+    if holds_traced(value) or type(value) in (*PLAIN_ARRAYS, ShardedArray):
+        return cast(value, dtype)
+    plain = np.empty(np.shape(value), dtype)
+    plain[...] = value
+    return current().holding(plain) if plain.ndim else current().constant(plain, dtype)
+
+
+def without_extra_axes(value: Value, ndim: int) -> Value:
+    extra = value.ndim - ndim
+    return (
+        reshaped(value, value.shape[extra:])
+        if extra > 0 and {*value.shape[:extra]} == {1}
+        else value
+    )
+
+
+def deliver(result: Value, out: Any) -> Any:
+    """For the `out` of a function that is no ufunc. Those differ in how they convert to it."""
+    if out is None:
+        return result
+    target = writable(out)
+    if target.shape != result.shape or target.dtype != result.dtype:
+        raise Unsupported
+    current().write(target, result)
+    return target

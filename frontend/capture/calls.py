@@ -1,0 +1,258 @@
+"""Decides how each call in watched code is made.
+
+The user's functions run as instrumented copies, and NumPy's are recorded. Of Python's own, those
+in `standard` are understood. Any other runs on plain arrays, and may have any side effect.
+"""
+
+from __future__ import annotations
+
+import inspect
+from functools import lru_cache, partial
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from ..arrays.creation import CREATORS
+from ..arrays.tracer import IMPURE_METHODS, call_function, call_method, to_scalar_type
+from ..arrays.values import PLAIN_ARRAYS
+from ..recording.locations import NUMPY
+from ..recording.traced import is_traced
+from ..trees import leaves_of
+from . import operators, standard
+from .kinds import MISSING, is_ours, is_users
+from .watcher import Foreign, Watcher
+
+Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
+
+_NUMPY_WITH_STATE = frozenset(
+    ["array2string", "array_repr", "array_str", "asmatrix", "bmat", "broadcast", "flatiter", "from_dlpack", "frombuffer", "fromfile", "fromregex", "genfromtxt", "get_printoptions", "getbufsize", "geterr", "geterrcall", "info", "load", "loadtxt", "matrix", "memmap", "ndenumerate", "nditer", "nested_iters", "printoptions", "save", "savetxt", "savez", "savez_compressed", "set_printoptions", "setbufsize", "seterr", "seterrcall", "show_config", "show_runtime", "vectorize"]
+)
+_PURE_MODULES = (
+    "numpy",
+    "numpy.linalg",
+    "numpy.fft",
+    "numpy.lib.stride_tricks",
+    "numpy.lib.scimath",
+    "numpy.lib.array_utils",
+    "numpy._core.multiarray",
+    "numpy._core._multiarray_umath",
+)
+
+
+def name_of(function: Any) -> str:
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    return name if type(name) is str else type(function).__name__
+
+
+def call(watcher: Watcher, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    function, args, kwargs = resolve(watcher, function, args, kwargs)
+    return function(*args, **kwargs)
+
+
+def _global(namespace: dict[str, Any], name: str) -> Any:
+    return namespace.get(name, MISSING)
+
+
+def _cell(function: FunctionType, position: int) -> Any:
+    cell: CellType = function.__closure__[position]  # pyright: ignore[reportOptionalSubscript]
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def _is_watched(watcher: Watcher, function: FunctionType) -> bool:
+    """A library's decorator is watched for the sake of the user's function inside."""
+    wrapped = function.__dict__.get("__wrapped__")
+    is_wrapper = type(wrapped) is FunctionType and _is_watched(watcher, wrapped)
+    return is_wrapper or is_users(function, watcher.home)
+
+
+def _watched_copy(watcher: Watcher, function: FunctionType) -> FunctionType | None:
+    from .instrument import instrumented
+
+    if (found := instrumented(function.__code__)) is None:
+        return None
+    guards, recorder, namespace = watcher.guards, watcher.recorder, function.__globals__
+    position = guards.positions.get(id(function))
+    if id(found.code) not in watcher.codes or position is not None:
+        watcher.codes[id(found.code)] = found.code
+        for name in found.globals_read:
+            guards.read(guards.constant(namespace), _global, name)
+        for name in found.globals_written:
+            recorder.tape.refuse(f"it assigns the global {name!r}")
+            watcher.escapes.add_key(namespace, name)
+        recorder.checks_at_once |= found.catches and recorder.forbids_cuts is None
+    if position is not None:
+        for name in ("__defaults__", "__kwdefaults__"):
+            guards.read(position, getattr, name)
+        for at, (name, cell) in enumerate(zip(found.code.co_freevars, function.__closure__ or ())):
+            guards.read(position, _cell, at)
+            if name in found.cells_written:
+                recorder.tape.refuse(f"it assigns the nonlocal {name!r}")
+                watcher.escapes.add(cell)
+    copy = FunctionType(
+        found.code, namespace, function.__name__, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
+    if position is not None:
+        watcher.functions[id(function)] = copy
+    return copy
+
+
+@lru_cache(maxsize=2048)
+def _is_pure_numpy(function: Any) -> bool:
+    if isinstance(function, np.ufunc):
+        return any("O" not in loop for loop in function.types)
+    is_defined_there = type(
+        function
+    ) is not FunctionType or function.__code__.co_filename.startswith(NUMPY)
+    is_listed = getattr(function, "__module__", None) in _PURE_MODULES
+    return is_listed and is_defined_there and name_of(function) not in _NUMPY_WITH_STATE
+
+
+_NUMPY_CALLABLES = (np.ufunc, type(np.sum), BuiltinFunctionType, FunctionType, type)
+
+
+def _numpy_call(
+    watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Call:
+    args, kwargs = watcher.prepared(args), watcher.prepared(kwargs) if kwargs else kwargs
+    if type(function) is np.ufunc:
+        return function, args, kwargs
+    if function not in CREATORS and not any(map(is_traced, leaves_of((args, kwargs)))):
+        return function, args, kwargs
+    if isinstance(function, type) and issubclass(function, np.generic):
+        return to_scalar_type, (watcher.recorder, function, *args), kwargs
+    return call_function, (watcher.recorder, function, args, kwargs), {}
+
+
+def _array_method(
+    watcher: Watcher, array: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Call:
+    if name in IMPURE_METHODS:
+        raise Foreign
+    (array, *rest), kwargs = watcher.prepared((array, *args)), watcher.prepared(kwargs)
+    if is_traced(array) or not any(map(is_traced, leaves_of((rest, kwargs)))):
+        return getattr(array, name), tuple(rest), kwargs
+    return call_method, (watcher.recorder, name, (array, *rest), kwargs), {}
+
+
+def _construct(watcher: Watcher, kind: type, /, *args: Any, **kwargs: Any) -> Any:
+    new = watcher.class_attribute(kind, "__new__")
+    if type(new) is staticmethod:
+        made = call(watcher, new.__func__, kind, *args, **kwargs)
+    else:
+        made = object.__new__(kind)
+    initialise = watcher.class_attribute(type(made), "__init__")
+    if isinstance(made, kind) and type(initialise) is FunctionType:
+        call(watcher, initialise, made, *args, **kwargs)
+    return made
+
+
+def _is_constructed_in_python(watcher: Watcher, kind: type) -> bool:
+    new, initialise = (watcher.class_attribute(kind, name) for name in ("__new__", "__init__"))
+    is_plain = watcher.class_attribute(type(kind), "__call__") is vars(type)["__call__"]
+    is_new_known = type(new) is staticmethod or (
+        new is object.__new__ and type(initialise) is FunctionType
+    )
+    return (
+        is_plain
+        and is_new_known
+        and (type(initialise) is FunctionType or initialise is object.__init__)
+        and not inspect.isabstract(kind)
+    )
+
+
+def _understood(
+    watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Call:
+    kind = type(function)
+    if kind is MethodType:
+        if standard.is_harmless(function.__self__):
+            return standard.with_side_effect(watcher, function, args, kwargs)
+        return resolve(watcher, function.__func__, (function.__self__, *args), kwargs)
+    if kind is FunctionType:
+        if (copy := watcher.functions.get(id(function))) is not None:
+            return copy, args, kwargs
+        if is_ours(function):
+            if function.__name__ in ("__enter__", "__exit__"):
+                return function, args, kwargs
+            if function.__name__ in ("shard", "redistribute") or (
+                args
+                and is_traced(args[0])
+                and function.__module__.endswith((".tracer", ".rebinding"))
+            ):
+                return function, watcher.prepared(args), watcher.prepared(kwargs)
+            raise Foreign
+        if (
+            _is_watched(watcher, function)
+            and (copy := _watched_copy(watcher, function)) is not None
+        ):
+            return copy, args, kwargs
+    if kind in (MethodDescriptorType, WrapperDescriptorType) and args:
+        receiver = args[0]._original if is_traced(args[0]) else args[0]
+        if function.__objclass__ is np.ndarray and isinstance(args[0], np.ndarray):
+            return _array_method(watcher, args[0], function.__name__, args[1:], kwargs)
+        return resolve(watcher, function.__get__(receiver), args[1:], kwargs)
+    if kind in _NUMPY_CALLABLES or kind is type(np.dtype):
+        if _is_standard(function):
+            return standard.HANDLERS[function](watcher, function, args, kwargs)
+        receiver = getattr(function, "__self__", None) if kind is BuiltinFunctionType else None
+        if (receiver is None or type(receiver) is ModuleType) and _is_pure_numpy(function):
+            return _numpy_call(watcher, function, args, kwargs)
+    if kind in (BuiltinFunctionType, MethodWrapperType):
+        receiver = function.__self__
+        if type(receiver) in PLAIN_ARRAYS:
+            return _array_method(watcher, receiver, function.__name__, args, kwargs)
+        if type(receiver) is np.ufunc and _is_pure_numpy(receiver):
+            if function.__name__ == "at" and args:
+                args = (operators.for_writing(watcher, args[0], args[1:]), *args[1:])
+            return function, watcher.prepared(args), watcher.prepared(kwargs)
+        return standard.method(watcher, function, args, kwargs)
+    if kind is partial:
+        return resolve(watcher, function.func, (*function.args, *args), function.keywords | kwargs)
+    if isinstance(function, type):
+        if issubclass(function, BaseException) and type(function.__init__) is not FunctionType:
+            return function, args, kwargs
+        if _is_constructed_in_python(watcher, function) and not function.__module__.startswith(
+            ("numpy", "meshwright.")
+        ):
+            return _construct, (watcher, function, *args), kwargs
+    elif kind is not FunctionType and (
+        method := operators.users_method(watcher, function, "__call__")
+    ):
+        return (
+            (function, args, kwargs)
+            if is_ours(method)
+            else resolve(watcher, method, (function, *args), kwargs)
+        )
+    raise Foreign
+
+
+def _is_standard(function: Any) -> bool:
+    try:
+        return function in standard.HANDLERS
+    except TypeError:
+        return False
+
+
+def resolve(watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    """What to call in its place."""
+    try:
+        return _understood(watcher, function, args, kwargs)
+    except Foreign:
+        if standard.reads_its_caller(function, args):
+            watcher.lose_track(f"calls {name_of(function)}")
+            return function, args, kwargs
+        return watcher.opaque, (name_of(function), function, args, kwargs), {}

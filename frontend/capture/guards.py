@@ -1,0 +1,251 @@
+"""All that a call read from outside itself, as a list of reads that can be made again.
+
+Each read starts from the arguments, from a constant, or from an earlier read's object. Whatever
+is not found here was made by the call.
+"""
+
+import marshal
+import operator
+from collections.abc import Callable
+from functools import lru_cache, partial
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...runtime.sharded import ShardedArray
+from ..arrays.values import PLAIN_ARRAYS
+from ..recording.tape import Tape
+from ..recording.traced import Traced
+from .kinds import ATOMS, MISSING, PYTHON_ATOMS, SEQUENCES, is_fixed, is_python_class
+
+MOST_ITEMS = 4096
+MOST_ATOMS = 1 << 16
+
+Reader = Callable[[Any, Any], Any]
+
+
+class Read(NamedTuple):
+    source: int
+    reader: Reader
+    key: Any
+    kind: type
+    summarise: Callable[[Any], Any] | None
+    """None if the object must be the one that an earlier read found, at the position `summary`."""
+    summary: Any
+
+
+def _itself(_: Any, key: Any) -> Any:
+    return key
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _nothing(_: Any) -> None:
+    return None
+
+
+def _array(array: Any) -> Any:
+    return array.shape, array.strides, array.dtype, array.flags.writeable
+
+
+def _sharded(array: ShardedArray) -> Any:
+    return array.shape, array.dtype, array.mesh, array._placement
+
+
+def _bits(scalar: Any) -> Any:
+    return scalar.dtype, scalar.tobytes()
+
+
+def _atoms(container: Any) -> bytes:
+    # Version 2 is the last whose bytes do not depend on reference counts.
+    return marshal.dumps(container, 2)
+
+
+def _function(function: FunctionType) -> Any:
+    return id(function.__code__), id(function.__globals__)
+
+
+def _parts(container: Any, _: Any = None) -> tuple[Any, ...]:
+    """Without running any method that a subclass has overridden."""
+    if isinstance(container, dict):
+        keys = list(container if not is_python_class(type(container)) else dict.keys(container))
+        return (*keys, *(dict.__getitem__(container, key) for key in keys))
+    base = next(kind for kind in (*SEQUENCES, set, frozenset) if isinstance(container, kind))
+    return tuple(base.__iter__(container))  # pyright: ignore[reportArgumentType]
+
+
+_FIELDS: dict[type, tuple[str, ...]] = {
+    slice: ("start", "stop", "step"),
+    MethodType: ("__func__", "__self__"),
+    classmethod: ("__func__",),
+    staticmethod: ("__func__",),
+    property: ("fget", "fset"),
+    partial: ("func", "args", "keywords"),
+}
+
+
+@lru_cache(maxsize=1024)
+def _summariser(kind: type) -> Callable[[Any], Any]:
+    if kind in ATOMS:
+        return (
+            repr
+            if kind in (float, complex, range)
+            else _bits
+            if issubclass(kind, np.generic)
+            else _same
+        )
+    if kind in PLAIN_ARRAYS or kind is ShardedArray:
+        return _sharded if kind is ShardedArray else _array
+    if kind is FunctionType or issubclass(kind, np.dtype):
+        return _function if kind is FunctionType else _same
+    is_container = issubclass(kind, (*SEQUENCES, dict, set, frozenset))
+    if is_container or kind in _FIELDS:
+        return _nothing
+    is_value = issubclass(kind, int | float | complex | str | bytes)
+    is_code = issubclass(kind, type | ModuleType) or kind.__module__.startswith(
+        ("meshwright.", "numpy")
+    )
+    return (
+        id
+        if is_value
+        or is_code
+        or is_fixed(kind)
+        or kind is BuiltinFunctionType
+        or kind.__name__.endswith("descriptor")
+        else _nothing
+    )
+
+
+class Guards:
+    def __init__(self, tape: Tape, arguments: tuple[Any, ...]) -> None:
+        self._tape = tape
+        self.reads: list[Read] = []
+        self.objects: list[Any] = [arguments]
+        """What each read found, after the arguments. They stay alive, and so keep their ids."""
+        self.positions: dict[int, int] = {}
+        self.slots: dict[int, int] = {}
+        """The tape's slot for each array, by its position."""
+        self._done: set[Any] = set()
+        self._constants: dict[int, int] = {}
+        for at in range(len(arguments)):
+            self.read(0, operator.getitem, at)
+
+    def _add(
+        self, source: int, reader: Reader, key: Any, value: Any, summarise: Any, summary: Any
+    ) -> int:
+        self.reads.append(Read(source, reader, key, type(value), summarise, summary))
+        self.objects.append(value)
+        return len(self.reads)
+
+    def constant(self, value: Any) -> int:
+        """The position of a namespace that is always the same object."""
+        if (position := self._constants.get(id(value))) is None:
+            position = self._constants[id(value)] = self._add(
+                0, _itself, value, value, _nothing, None
+            )
+        return position
+
+    def include(self, value: Any) -> None:
+        """An object from outside that is always the same, although what it holds may not be."""
+        if id(value) not in self.positions:
+            self._observe(0, _itself, value, value)
+
+    def read(self, source: int, reader: Reader, key: Any) -> Any:
+        value = reader(self.objects[source], key)
+        if (source, reader, key) not in self._done:
+            self._done.add((source, reader, key))
+            self._observe(source, reader, key, value)
+        return value
+
+    def _observe(self, source: int, reader: Reader, key: Any, value: Any) -> None:
+        waiting = [(source, reader, key, value)]
+        for source, reader, key, value in waiting:
+            kind = type(value)
+            if (known := self.positions.get(id(value))) is not None:
+                self._add(source, reader, key, value, None, known)
+                continue
+            summarise, parts = _summariser(kind), None
+            if issubclass(kind, (*SEQUENCES, dict, set, frozenset)):
+                summarise, parts = self._contents(value)
+            position = self._add(source, reader, key, value, summarise, summarise(value))
+            if kind in ATOMS or value is MISSING or issubclass(kind, np.dtype):
+                continue
+            self.positions[id(value)] = position
+            if summarise is _array or summarise is _sharded:
+                self.slots[position] = self._tape.new_slot()
+                self._tape.given.add(self.slots[position])
+            elif parts is not None:
+                listed = self._add(position, _parts, None, parts, len, len(parts))
+                waiting += [(listed, operator.getitem, at, part) for at, part in enumerate(parts)]
+            elif issubclass(kind, Traced):
+                self._tape.refuse("it uses a lazy array, or a value of another call")
+            waiting += [
+                (position, getattr, name, getattr(value, name)) for name in _FIELDS.get(kind, ())
+            ]
+
+    def _contents(self, container: Any) -> tuple[Callable[[Any], Any], tuple[Any, ...] | None]:
+        """How to summarise a container, and the parts that need reads of their own."""
+        base = next(
+            kind for kind in (*SEQUENCES, dict, set, frozenset) if isinstance(container, kind)
+        )
+        count = base.__len__(container)  # pyright: ignore[reportArgumentType]
+        if count <= (MOST_ATOMS if self._tape.refusal is None else MOST_ITEMS):
+            parts = _parts(container)
+            if type(container) in (list, tuple, dict) and PYTHON_ATOMS.issuperset(map(type, parts)):
+                return _atoms, None
+            if count <= MOST_ITEMS:
+                return _nothing, parts
+        self._tape.refuse(
+            f"it reads a {type(container).__name__} of {count} items, too many to check"
+        )
+        return _nothing, None
+
+
+_ABSENT = (AttributeError, LookupError, TypeError, ValueError)
+
+
+def read_again(reads: list[Read], arguments: tuple[Any, ...]) -> list[Any] | None:
+    """The objects, if each is like the one that was found before."""
+    found: list[Any] = [arguments]
+    try:
+        for source, reader, key, kind, summarise, summary in reads:
+            value = reader(found[source], key)
+            if type(value) is not kind:
+                return None
+            if value is not found[summary] if summarise is None else summarise(value) != summary:
+                return None
+            found.append(value)
+    except _ABSENT:
+        return None
+    return found
+
+
+def _scale(value: Any) -> Any:
+    return value.bit_length() if type(value) is int else value.size.bit_length()
+
+
+def loosened(guards: Guards) -> list[Read]:
+    """Reads that hold while the call's arrays and integers keep their rough sizes."""
+    needed: set[int] = set()
+    for position in reversed(range(1, len(guards.objects))):
+        if position in needed or guards.reads[position - 1].kind in (int, *PLAIN_ARRAYS):
+            needed.update((position, guards.reads[position - 1].source))
+    renumbered = {old: new for new, old in enumerate(sorted(needed | {0}))}
+    reads: list[Read] = []
+    for position in sorted(needed - {0}):
+        source, reader, key, kind, _, _ = guards.reads[position - 1]
+        summarise = _scale if kind in (int, *PLAIN_ARRAYS) else _nothing
+        reads.append(
+            Read(
+                renumbered[source],
+                reader,
+                key,
+                kind,
+                summarise,
+                summarise(guards.objects[position]),
+            )
+        )
+    return reads

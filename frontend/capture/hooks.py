@@ -1,0 +1,228 @@
+"""What instrumented bytecode applies. Outside a jitted call, each does just what Python would."""
+
+import operator
+import sys
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ..arrays.active import state
+from ..arrays.tracer import Tracer
+from ..recording.traced import is_traced
+from . import attributes, calls, operators
+from .kinds import ATOMS, CONTAINERS, MISSING
+from .watcher import Foreign, Watcher
+
+NOTHING: Any = type("Nothing", (), {})()
+"""In the place of the NULL that CPython keeps beside a callable."""
+
+_DIRECT = ATOMS | {Tracer}
+_NESTS_ARGUMENTS = sys.version_info >= (3, 13)
+
+
+class Hook:
+    def __getitem__(self, operands: Any) -> Any:
+        raise NotImplementedError
+
+
+class _Binary(Hook):
+    def __init__(self, name: str, in_place: bool) -> None:
+        self._name, self._in_place = name, in_place
+        self._function = getattr(operator, f"__{'i' * in_place}{name}__")
+
+    def __getitem__(self, operands: Any) -> Any:
+        left, right = operands
+        if (type(left) in _DIRECT and type(right) in _DIRECT) or (watcher := state.watcher) is None:
+            return self._function(left, right)
+        return operators.binary(watcher, self._name, self._in_place, self._function, left, right)
+
+
+binary = cache(_Binary)
+
+
+class Unary(Hook):
+    def __init__(self, name: str) -> None:
+        self._name, self._function = name, getattr(operator, name)
+
+    def __getitem__(self, operands: Any) -> Any:
+        if type(operands) in _DIRECT or (watcher := state.watcher) is None:
+            return self._function(operands)
+        return operators.unary(watcher, self._name, operands)
+
+
+class _Is(Hook):
+    def __init__(self, answer: bool) -> None:
+        self._answer = answer
+
+    def __getitem__(self, operands: Any) -> bool:
+        left, right = (
+            x._original if is_traced(x) and x._original is not None else x for x in operands
+        )
+        return (left is right) is self._answer
+
+
+class _In(_Is):
+    def __getitem__(self, operands: Any) -> bool:
+        item, container = operands
+        watcher = state.watcher
+        found = (
+            item in container if watcher is None else operators.contains(watcher, item, container)
+        )
+        return found is self._answer
+
+
+def _is_plain_index(key: Any) -> bool:
+    if type(key) is tuple:
+        return all(map(_is_plain_index, key))
+    if type(key) is slice:
+        return (
+            type(key.start) in _DIRECT and type(key.stop) in _DIRECT and type(key.step) in _DIRECT
+        )
+    return type(key) in _DIRECT
+
+
+class _GetItem(Hook):
+    def __getitem__(self, operands: Any) -> Any:
+        holder, key = operands
+        if (watcher := state.watcher) is None:
+            return holder[key]
+        watcher.operations += 1
+        if type(holder) is np.ndarray:
+            holder = watcher.see(holder)
+        if type(holder) in (Tracer, list, tuple, dict) and _is_plain_index(key):
+            return holder[key]
+        return operators.get_item(watcher, holder, key)
+
+
+class _SetItem(Hook):
+    def __getitem__(self, operands: Any) -> None:
+        value, holder, key = operands
+        if (watcher := state.watcher) is None:
+            holder[key] = value
+        else:
+            watcher.operations += 1
+            operators.set_item(watcher, holder, key, value)
+
+
+class _DeleteItem(Hook):
+    def __getitem__(self, operands: Any) -> None:
+        if (watcher := state.watcher) is None:
+            del operands[0][operands[1]]
+        else:
+            operators.delete_item(watcher, *operands)
+
+
+class GetAttribute(Hook):
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getitem__(self, operands: Any) -> Any:
+        if type(operands) in _DIRECT or (watcher := state.watcher) is None:
+            return getattr(operands, self._name)
+        return attributes.get_attribute(watcher, operands, self._name)
+
+
+class SetAttribute(GetAttribute):
+    def __getitem__(self, operands: Any) -> None:
+        value, holder = operands
+        if (watcher := state.watcher) is None:
+            setattr(holder, self._name, value)
+        else:
+            attributes.set_attribute(watcher, holder, self._name, value)
+
+
+class ImportFrom(GetAttribute):
+    def __getitem__(self, operands: Any) -> Any:
+        if hasattr(operands, self._name):
+            super().__getitem__(operands)
+        return operands
+
+
+class _Super(Hook):
+    def __getitem__(self, operands: Any) -> Any:
+        return operands[0](*operands[1:])
+
+
+def _resolved(first: Any, second: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if first is NOTHING:
+        first = second
+    elif second is not NOTHING:
+        args = (second, *args)
+    if (watcher := state.watcher) is not None:
+        first, args, kwargs = calls.resolve(watcher, first, args, kwargs)
+    # In the order that puts them on the stack.
+    return ((kwargs, args), first) if _NESTS_ARGUMENTS else (kwargs, args, first)
+
+
+class Call(Hook):
+    def __init__(self, keywords: tuple[str, ...] | None) -> None:
+        """None if the keywords are on the stack."""
+        self._keywords = keywords
+
+    def __getitem__(self, operands: Any) -> Any:
+        keywords = self._keywords
+        if keywords is None:
+            operands, keywords = operands[:-1], operands[-1]
+        end = len(operands) - len(keywords)
+        return _resolved(
+            operands[0], operands[1], operands[2:end], dict(zip(keywords, operands[end:]))
+        )
+
+
+class _CallUnpacked(Hook):
+    def __getitem__(self, operands: Any) -> Any:
+        first, second, args, *rest = operands
+        kwargs = rest[0] if rest and rest[0] is not NOTHING else {}
+        return _resolved(first, second, tuple(ITERABLE[args]), kwargs)
+
+
+class _Filter(Hook):
+    """Gives the object that the next instruction takes in the place of its operand."""
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+
+    def __getitem__(self, operands: Any) -> Any:
+        if type(operands) is bool or (watcher := state.watcher) is None:
+            return operands
+        return self._function(watcher, operands)
+
+
+def _container(watcher: Watcher, value: Any) -> Any:
+    if (
+        type(value) not in _DIRECT
+        and type(value) not in CONTAINERS
+        and not operators.is_container(watcher, value, "__getitem__")
+    ):
+        watcher.lose_track(f"unpacks a {type(value).__name__}")
+    return value
+
+
+def _shown(watcher: Watcher, value: Any) -> Any:
+    try:
+        return watcher.prepared(value)
+    except Foreign:
+        watcher.lose_track(f"formats a {type(value).__name__}")
+        return value
+
+
+def _manager(watcher: Watcher, value: Any) -> Any:
+    if type(value) is np.errstate or watcher.class_attribute(type(value), "__exit__") is MISSING:
+        return value
+    return operators.Manager(watcher, value)
+
+
+def _unwatched(watcher: Watcher, value: Any) -> Any:
+    watcher.lose_track("deletes an attribute or matches a class pattern")
+    return value
+
+
+IS, IS_NOT, IN, NOT_IN = _Is(True), _Is(False), _In(True), _In(False)
+GET_ITEM, SET_ITEM, DELETE_ITEM = _GetItem(), _SetItem(), _DeleteItem()
+SUPER, CALL_UNPACKED = _Super(), _CallUnpacked()
+ITERABLE = _Filter(lambda watcher, value: operators.iterable(watcher, value))
+TRUTH = _Filter(
+    lambda watcher, value: value if type(value) in _DIRECT else operators.truth(watcher, value)
+)
+CONTAINER, SHOWN, MANAGER, UNWATCHED = map(_Filter, (_container, _shown, _manager, _unwatched))

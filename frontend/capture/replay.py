@@ -1,0 +1,234 @@
+"""Does again what a recorded call did, without running its Python."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from types import BuiltinFunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..arrays.values import PLAIN_ARRAYS
+from ..recording.memory import overlap, owner_of
+from ..recording.tape import Place, write_back
+from ..recording.traced import is_traced
+from .guards import Read, read_again
+from .kinds import ATOMS, MISSING, class_attribute, is_fixed
+from .watcher import Watcher
+
+MOST_REPLAYS = 64
+MOST_ALIKE = 8
+"""For calls whose arguments look the same."""
+MOST_CONSTANT_BYTES = 256 * 2**20
+
+Maker = Callable[[list[Any], list[Any], list[Any]], Any]
+"""Takes what the guards found, the tape's slots, and the earlier parts of the result."""
+
+
+class Unrepeatable(Exception):
+    """The result holds an object that cannot be made again."""
+
+
+def _instance(kind: type, names: list[str], parts: list[int]) -> Maker:
+    def make(_: Any, __: Any, made: list[Any]) -> Any:
+        instance = kind() if kind.__name__ == "SimpleNamespace" else object.__new__(kind)
+        vars(instance).update(zip(names, [made[part] for part in parts]))
+        return instance
+
+    return make
+
+
+class _Recipe:
+    """How to make a call's result, part by part."""
+
+    def __init__(self, watcher: Watcher, result: Any) -> None:
+        self.makers: list[Maker] = []
+        self.slots: set[int] = set()
+        self._watcher, self._parts, self._owners = watcher, dict[int, int | None](), set[int]()
+        self._part(result)
+
+    def _part(self, value: Any) -> int:
+        if is_traced(value) and value._original is not None:
+            value = value._original
+        if (part := self._parts.get(id(value), MISSING)) is MISSING:
+            self._parts[id(value)] = None
+            self.makers.append(self._maker(value))
+            part = self._parts[id(value)] = len(self.makers) - 1
+        if part is None:
+            raise Unrepeatable("a result that holds itself")
+        return part
+
+    def _maker(self, value: Any) -> Maker:
+        kind, watcher = type(value), self._watcher
+        if (position := watcher.guards.positions.get(id(value))) is not None:
+            return lambda found, _, __: found[position]
+        if (
+            kind in ATOMS
+            or is_fixed(kind)
+            or (kind is BuiltinFunctionType and type(value.__self__) is ModuleType)
+            or isinstance(value, type | ModuleType)
+        ):
+            return lambda *_: value
+        traced = watcher.recorder.memory.find(value) if kind in PLAIN_ARRAYS else value
+        if is_traced(traced):
+            place = Place.of(traced)
+            self.slots.add(place.slot)
+            return lambda _, slots, __: place.within(slots)
+        if kind is np.ndarray and not value.dtype.hasobject and value.flags.writeable:
+            if id(owner := owner_of(value)) in self._owners:
+                raise Unrepeatable("views of one plain array")
+            self._owners.add(id(owner))
+            watcher.recorder.tape.constant_bytes += value.nbytes
+            constant = value.copy("K")
+            return lambda *_: constant.copy("K")
+        if kind is dict:
+            pairs = [(self._part(key), self._part(item)) for key, item in value.items()]
+            return lambda _, __, made: {made[key]: made[item] for key, item in pairs}
+        if kind is list or (issubclass(kind, tuple) and not hasattr(value, "__dict__")):
+            parts = list(map(self._part, value))
+            if kind is list:
+                return lambda _, __, made: [made[part] for part in parts]
+            return lambda _, __, made: tuple.__new__(kind, [made[part] for part in parts])
+        is_plain = (
+            kind.__name__ == "SimpleNamespace" or class_attribute(kind, "__new__") is object.__new__
+        )
+        if kind in watcher.escapes.classes and is_plain and not hasattr(kind, "__slots__"):
+            return _instance(kind, list(vars(value)), list(map(self._part, vars(value).values())))
+        raise Unrepeatable(f"a {kind.__name__}")
+
+
+class Replay:
+    """Made once the call's last segment has run. It keeps none of the call's arrays."""
+
+    def __init__(self, watcher: Watcher, result: Any) -> None:
+        guards, tape = watcher.guards, watcher.recorder.tape
+        recipe = _Recipe(watcher, result)
+        if tape.peeked & tape.written & tape.given:
+            tape.refuse("it writes a table that steered it")
+        self._reads, self._makers, self._entries = guards.reads, recipe.makers, tape.entries
+        self._given, self._slot_count, self.bytes = (
+            guards.slots,
+            tape.slot_count,
+            tape.constant_bytes,
+        )
+        self._distinct = list(guards.positions.values())
+        # A guard that compares ids holds only while no other object can have them.
+        self._alive = [
+            (value.__code__, value.__globals__) if hasattr(value, "__globals__") else value
+            for value, read in zip(guards.objects[1:], guards.reads)
+            if read.summarise is id or read.kind.__name__ == "function"
+        ]
+        self._tables = {
+            at: guards.objects[at].tobytes()
+            for at, slot in self._given.items()
+            if slot in tape.peeked
+        }
+        self._arrays = [at for at in self._given if type(guards.objects[at]) in PLAIN_ARRAYS]
+        self._written = [at for at in self._arrays if self._given[at] in tape.written]
+        self._constants = tape.constants
+        escaping = {tape.origins.get(slot, slot) for slot in recipe.slots}
+        self._copied = [slot for slot in tape.constants if slot in tape.written or slot in escaping]
+        last = {
+            slot: at
+            for at, entry in enumerate(tape.entries)
+            for slot in (*entry.inputs, *entry.outputs)
+        }
+        self._dying: list[list[int]] = [[] for _ in tape.entries]
+        for slot in last.keys() - recipe.slots:
+            self._dying[last[slot]].append(slot)
+
+    def _holds_for(self, found: list[Any]) -> bool:
+        if len({id(found[at]) for at in self._distinct}) != len(self._distinct):
+            return False
+        if any(found[at].tobytes() != content for at, content in self._tables.items()):
+            return False
+        for at in self._written:
+            array = found[at]
+            for other in (found[own] for own in self._arrays if own != at):
+                if (array.base is not None or other.base is not None) and overlap(array, other):
+                    return False
+        return True
+
+    def __call__(self, arguments: tuple[Any, ...]) -> Any:
+        """The result, or MISSING if the body must run, in which case nothing has been written."""
+        found = read_again(self._reads, arguments)
+        if found is None or not self._holds_for(found):
+            return MISSING
+        slots: list[Any] = [None] * self._slot_count
+        for at, slot in self._given.items():
+            slots[slot] = np.asarray(found[at]) if type(found[at]) is np.memmap else found[at]
+        for slot, constant in self._constants.items():
+            slots[slot] = constant
+        for slot in self._copied:
+            slots[slot] = np.array(slots[slot], order="K")
+        for (run, inputs, outputs, written_back, may_fail), dying in zip(
+            self._entries, self._dying
+        ):
+            try:
+                results = run([slots[slot] for slot in inputs])
+            except Exception:
+                if not may_fail:
+                    raise
+                return MISSING
+            for slot, result in zip(outputs, results):
+                if slot in written_back:
+                    write_back(slots[slot], result)
+                else:
+                    slots[slot] = result
+            for slot in dying:
+                slots[slot] = None
+        made: list[Any] = []
+        for maker in self._makers:
+            made.append(maker(found, slots, made))
+        return made[-1]
+
+
+class AsItIs:
+    """Stands where recording gained nothing, for calls of about the same size."""
+
+    bytes = 0
+
+    def __init__(self, reads: list[Read], cause: Any) -> None:
+        self._reads, self.cause = reads, cause
+
+    def holds_for(self, arguments: tuple[Any, ...]) -> bool:
+        return read_again(self._reads, arguments) is not None
+
+
+def outline(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A quick key that narrows down which replays to try."""
+    return tuple(
+        [
+            x.shape if type(x) is np.ndarray else x if type(x) in (int, float, str) else type(x)
+            for x in arguments
+        ]
+    )
+
+
+class Replays:
+    """The least recently used make room."""
+
+    def __init__(self) -> None:
+        self._by_outline: OrderedDict[Any, list[Replay]] = OrderedDict()
+
+    def attempt(self, arguments: tuple[Any, ...]) -> Any:
+        key = outline(arguments)
+        for replay in self._by_outline.get(key, ()):
+            if (result := replay(arguments)) is not MISSING:
+                if len(self._by_outline) > 1 and (alike := self._by_outline.pop(key, None)):
+                    self._by_outline[key] = alike
+                return result
+        return MISSING
+
+    def add(self, arguments: tuple[Any, ...], replay: Replay) -> None:
+        table, key = self._by_outline, outline(arguments)
+        table[key] = [replay, *table.pop(key, [])[: MOST_ALIKE - 1]]
+        while True:
+            kept = [own for alike in list(table.values()) for own in alike]
+            if len(kept) == 1 or (
+                len(kept) <= MOST_REPLAYS and sum(own.bytes for own in kept) <= MOST_CONSTANT_BYTES
+            ):
+                return
+            oldest = next(iter(table))
+            table[oldest] = table[oldest][:-1]
+            if not table[oldest]:
+                del table[oldest]

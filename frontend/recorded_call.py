@@ -1,0 +1,199 @@
+"""One call of a jitted function whose body runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..dialects.dtypes import compiles
+from ..dialects.errors import CompileError, Location, describe
+from ..runtime.sharded import ShardedArray
+from .annotations import checked_placement, place
+from .arrays.active import state
+from .arrays.values import PLAIN_ARRAYS, lift
+from .capture.replay import Replay, Unrepeatable
+from .capture.watcher import Watcher
+from .recording.flush import abandon, live_roots
+from .recording.job import Job
+from .recording.locations import user_location
+from .recording.recorder import LOCK, Recorder
+from .recording.segment import Structure
+from .recording.traced import Traced, is_traced
+from .trees import TreeMap, leaves_of
+
+MANY_OPERATIONS = 1000
+LEAST_WORK = 200
+"""How many elements an operation must touch, on average, to repay its recording."""
+
+
+def is_array(leaf: Any) -> bool:
+    return type(leaf) in PLAIN_ARRAYS or type(leaf) is ShardedArray or is_traced(leaf)
+
+
+def placed_results(watcher: Watcher, result: Any, placements: Any) -> Any:
+    """Each array of the result as a value of its own, in its stated placement."""
+    recorder = watcher.recorder
+
+    def own(leaf: Any, text: str | None, path: str) -> Any:
+        leaf = watcher.see(leaf)
+        if text is not None and (is_array(leaf) or isinstance(leaf, np.generic)):
+            return place(recorder, "annotate", leaf, text, path)
+        with LOCK:
+            return recorder.copy(lift(leaf)) if is_array(leaf) and compiles(leaf.dtype) else leaf
+
+    return TreeMap(own)(result, placements, "the result")
+
+
+class RecordedCall:
+    def __init__(self, recorder: Recorder, arguments: tuple[Any, ...], home: str) -> None:
+        self.recorder, self.watcher = recorder, Watcher(recorder, arguments, home)
+        self.tree = TreeMap(self._argument)
+        """Gives the arguments' arrays their names and placements."""
+        self.refusal: tuple[str, Location | None] | None = None
+        """Why it cannot be replayed, once it has run."""
+        self._values: list[Traced] = []
+        found = (self.watcher.guards.objects[at] for at in self.watcher.guards.slots)
+        sharded = next((array for array in found if type(array) is ShardedArray), None)
+        if recorder.mesh is None and sharded is not None:
+            recorder.mesh, recorder.keeps_layouts = sharded.mesh, False
+
+    def _argument(self, leaf: Any, text: str | None, path: str) -> Any:
+        recorder, watcher = self.recorder, self.watcher
+        mesh, position = recorder.mesh, watcher.guards.positions.get(id(leaf))
+        if not is_array(leaf):
+            return leaf
+        if type(leaf) is ShardedArray and mesh is not None and leaf.mesh.shape != mesh.shape:
+            message = f"{path} lies on {leaf.mesh}, but the call runs on {mesh}"
+            raise ValueError(describe(message, user_location()))
+        placement = (
+            checked_placement(text, mesh, leaf.ndim, path)
+            if text is not None and mesh is not None
+            else None
+        )
+        if is_traced(leaf):
+            leaf = value = recorder.own(leaf)
+        elif position is None or leaf.dtype.hasobject:
+            value = watcher.see(leaf)
+        else:
+            value = watcher.known_as(leaf)
+            if value is None:
+                value = watcher.given(leaf, position)
+            elif value._placement != placement or recorder.forbids_cuts == "lower":
+                # One array that is given twice is two inputs.
+                leaf = value = watcher.given(leaf, position)
+        if is_traced(value):
+            value._root()._name, value._root()._placement = path, placement
+            self._values.append(value)
+        return leaf
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        outer = state.recorder, state.watcher
+        state.recorder, state.watcher = self.recorder, self.watcher
+        try:
+            yield
+        finally:
+            state.recorder, state.watcher = outer
+
+    def _each_escaping(self, result: Any, change: Callable[[Traced], Any]) -> Any:
+        def own(value: Traced) -> Any:
+            return change(value) if value._root()._recorder is self.recorder else value
+
+        self.watcher.escapes.replace_stored(own)
+        return self.watcher.escapes.replaced(result, own)
+
+    def _plain(self, value: Traced) -> Any:
+        if value._original is not None and not value._is_scalar:
+            return value._original
+        if value._root()._error is not None:
+            return value
+        if isinstance(value._data, ShardedArray):
+            return value._data
+        array = self.recorder.hand_over(value, "the end of the call")
+        return array[()] if value._is_scalar else array
+
+    def _end(self) -> None:
+        self.recorder.forbids_cuts = None
+        self.recorder.tape.refuse("it has ended")
+
+    def run(self, body: Callable[[], Any], out_placements: Any) -> tuple[Any, Replay | None]:
+        recorder, watcher = self.recorder, self.watcher
+        try:
+            with self.running():
+                result = body()
+                for container in self.tree.write_back():
+                    watcher.changes(container, f"changes a {type(container).__name__}")
+                    watcher.escapes.add(container)
+                if recorder.mesh is not None:
+                    result = placed_results(watcher, result, out_placements)
+                # A selection by a mask is computed when it is first asked for its root.
+                self._each_escaping(result, lambda value: value)
+            recorder.flush(None)
+        except BaseException as error:
+            self._fail(error)
+            raise
+        replay = self._replay(result)
+        self.refusal = recorder.tape.refusal
+        self._end()
+        return self._each_escaping(result, self._plain), replay
+
+    def _fail(self, error: BaseException) -> None:
+        """What the call wrote before it failed reaches the caller, as in NumPy."""
+        recorder = self.recorder
+        for container in self.tree.write_back():
+            self.watcher.escapes.add(container)
+        is_refusal = isinstance(error, CompileError)
+        self._end()
+        try:
+            if is_refusal:
+                abandon(recorder, live_roots(recorder.segment), error)
+            recorder.flush(None)
+        finally:
+            self._each_escaping(None, self._plain)
+
+    def _replay(self, result: Any) -> Replay | None:
+        tape = self.recorder.tape
+        try:
+            replay = None if tape.refusal else Replay(self.watcher, result)
+        except Unrepeatable as what:
+            tape.refuse(f"it returns {what}")
+            return None
+        return None if tape.refusal else replay
+
+    def gains_nothing(self) -> bool:
+        """Whether recording a call like this takes longer than compiled code can save."""
+        recorder = self.recorder
+        operations = recorder.effort.steps + self.watcher.operations
+        is_long = recorder.touches_elements or operations >= MANY_OPERATIONS
+        return is_long and recorder.effort.work < LEAST_WORK * operations
+
+    def lower(self, body: Callable[[], Any], out_placements: Any) -> tuple[Job, range]:
+        """The whole call as one job, and the nodes of its arguments. Nothing is computed."""
+        recorder = self.recorder
+        try:
+            with self.running():
+                for value in self._values:
+                    if compiles(value.dtype):
+                        recorder.node(value._root())
+                inputs = range(len(recorder.segment.steps))
+                outputs = list(
+                    filter(
+                        is_traced, leaves_of(placed_results(self.watcher, body(), out_placements))
+                    )
+                )
+                if unsupported := [value.dtype for value in outputs if not compiles(value.dtype)]:
+                    recorder.refuse_cut(f"a result of dtype {unsupported[0]}")
+                outputs += [root for root in live_roots(recorder.segment) if root._is_visible]
+                nodes = tuple(map(recorder.node, outputs))
+            options = (recorder.mesh, recorder.fastmath)
+            structure = Structure(
+                tuple(recorder.segment.steps), nodes, (-1,) * len(nodes), *options
+            )
+            return Job(structure, recorder.segment), inputs
+        finally:
+            error = CompileError("this array was only lowered, and so has no value")
+            abandon(recorder, live_roots(recorder.segment), error)
+            self._end()

@@ -1,0 +1,1 @@
+"""Writes array operations down, and runs them a segment at a time."""

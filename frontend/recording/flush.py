@@ -1,0 +1,127 @@
+"""Runs a recorder's segment, and gives each array that is still referenced its value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ...dialects.errors import located_cause
+from ...runtime.sharded import ShardedArray
+from .interpret import Schedule, StepError, interpret
+from .job import Job
+from .segment import Data, Segment, Structure, plan_of
+from .tape import Entry, write_back
+from .traced import Traced
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+
+def live_roots(segment: Segment) -> list[Traced]:
+    roots = {id(root): root for ref in segment.pending if (root := ref()) is not None}
+    return [
+        root for root in roots.values() if root._segment is segment and root._node != root._entry
+    ]
+
+
+def _may_overwrite(segment: Segment) -> bool:
+    """A segment that fails must leave its inputs whole, for the interpreter to find the fault."""
+    last_check = max(segment.fallible, default=-1)
+    return not segment.has_aliases and all(new >= last_check for *_, new in segment.writes)
+
+
+def structure_for(recorder: Recorder, roots: Sequence[Traced]) -> Structure:
+    """The roots are its first outputs."""
+    segment = recorder.segment
+    outputs = [root._node for root in roots]
+    homes = [-1] * len(roots)
+    in_place = bool(segment.writes) and recorder.mesh is None and _may_overwrite(segment)
+    for position, root in enumerate(roots) if segment.writes else ():
+        if isinstance(root._data, ShardedArray) and root._is_visible:
+            stated = (("placement", root._data._placement),)
+            plan = plan_of("redistribute", root.shape, root.dtype, stated)
+            outputs[position] = segment.add(plan, segment.sites[root._node], root._node)
+        elif in_place and root._data is not None and not root._is_shared:
+            homes[position] = root._entry
+    options = (recorder.mesh, recorder.fastmath)
+    structure = Structure(tuple(segment.steps), tuple(outputs), tuple(homes), *options)
+    if segment.fallible and (unused := sorted(segment.fallible - structure.needed())):
+        # A bad index raises even if nothing uses what it finds.
+        structure = Structure(
+            structure.steps, (*outputs, *unused), (*homes, *[-1] * len(unused)), *options
+        )
+    return structure
+
+
+def _deliver(roots: Sequence[Traced], results: Sequence[Data], recorder: Recorder) -> None:
+    for root, result in zip(roots, results):
+        if root._data is not None and root._is_visible:
+            write_back(root._data, result)
+        else:
+            root._data = result
+        root._segment, root._recorder = None, recorder
+
+
+def run_segment(recorder: Recorder, urgency: str) -> bool:
+    """Whether there was anything to run. The recorder goes on with a new segment."""
+    segment, programs, tape = recorder.segment, recorder.programs, recorder.tape
+    roots = live_roots(segment)
+    if not roots and not segment.fallible:
+        recorder.start_segment()
+        return False
+    family, job = programs.job_for(structure_for(recorder, roots), segment)
+    try:
+        results = programs.run(family, job, segment.inputs, urgency)
+    except (IndexError, ValueError, StepError) as error:
+        if not isinstance(error, StepError) and located_cause(error) is None:
+            raise
+        raise _unwind(recorder, roots) or error from None
+    programs.stats.lengths[len(segment.steps)] += 1
+    recorder.effort.count(job)
+    if tape.refusal is None:
+        for root in roots:
+            root._slot = tape.new_slot() if root._data is None else root._slot
+        written = frozenset([root._slot for root in roots if root._is_visible])
+        run = partial(programs.run, family, job, urgency=urgency)
+        entry = Entry(
+            run,
+            segment.input_slots,
+            [root._slot for root in roots],
+            written,
+            bool(segment.fallible),
+        )
+        tape.add(entry, len(segment.steps))
+    _deliver(roots, results, recorder)
+    recorder.start_segment()
+    return True
+
+
+def _unwind(recorder: Recorder, roots: Sequence[Traced]) -> Exception | None:
+    """Leave every array as it was when the failing op was called, and give NumPy's exception."""
+    segment = recorder.segment
+    recorder.tape.refuse("an op failed")
+
+    def compute(nodes: Sequence[int]) -> Sequence[Data]:
+        structure = Structure(tuple(segment.steps), tuple(nodes), (-1,) * len(nodes), None, False)
+        return interpret(Job(structure, segment), Schedule(structure), segment.inputs)
+
+    try:
+        compute(sorted(segment.fallible))
+        return None
+    except StepError as failure:
+        failed, error = failure.args
+    for position, ref, old, _ in reversed(segment.writes):
+        if position > failed and (root := ref()) is not None and root._segment is segment:
+            root._node = old
+    earlier = [root for root in roots if root._node < failed and root._node != root._entry]
+    _deliver(earlier, compute([root._node for root in earlier]), recorder)
+    abandon(recorder, roots, error)
+    return error
+
+
+def abandon(recorder: Recorder, roots: Sequence[Traced], error: Exception) -> None:
+    """Drop the segment. Its writes never happen, and using its other values raises the error."""
+    for root in roots:
+        root._segment, root._error = None, error if root._data is None else None
+    recorder.start_segment()

@@ -1,0 +1,38 @@
+"""Finds the user's own line from inside a NumPy call."""
+
+import os
+import sys
+from functools import lru_cache
+from itertools import islice
+from types import CodeType, FrameType
+
+import numpy as np
+
+from ...dialects.errors import Location
+
+Site = tuple[CodeType, int] | None
+"""An instruction. Turning it into a line and column is slow, and seldom needed."""
+
+FRONTEND = os.path.dirname(os.path.dirname(__file__)) + os.sep
+NUMPY = os.path.dirname(np.__file__) + os.sep
+
+
+def user_site() -> Site:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith((FRONTEND, NUMPY)):
+        frame = frame.f_back
+    return None if frame is None else (frame.f_code, frame.f_lasti)
+
+
+@lru_cache(maxsize=1 << 14)
+def _position(code: CodeType, offset: int) -> tuple[int, int]:
+    line, _, column, _ = next(islice(code.co_positions(), offset // 2, None))
+    return line or code.co_firstlineno, (column or 0) + 1
+
+
+def locate(site: Site) -> Location | None:
+    return None if site is None else Location(site[0].co_filename, *_position(*site))
+
+
+def user_location() -> Location | None:
+    return locate(user_site())

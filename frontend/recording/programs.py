@@ -1,0 +1,185 @@
+"""Chooses between machine code and the interpreter for a job, and runs it."""
+
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from time import perf_counter
+from typing import Any, NamedTuple, TypeVar
+
+from ...dialects.errors import CompileError
+from ...dialects.extents import evaluate_all
+from ...runtime import cache
+from ...runtime.executable import Artifact, Executable
+from ...runtime.sharded import ShardedArray
+from . import switches
+from .generalize import Pattern, Sample
+from .interpret import Schedule, interpret
+from .job import Job
+from .segment import Data, Segment, Structure
+from .stats import Stats
+
+MAX_STRUCTURES = 256
+MAX_VARIANTS = 8
+MAX_JOBS = 4
+
+# Rough times in nanoseconds, in which an element of work counts as one.
+INTERPRETED_STEP = 3_000
+NATIVE_CALL = 30_000
+WORTH_COMPILING = 2_000_000
+WORTH_COMPILING_A_STEP = 20_000
+HOT_RUNS = 4
+
+K, V = TypeVar("K"), TypeVar("V")
+
+
+def recall(table: OrderedDict[K, V], key: K, make: Callable[[], V], most: int) -> V:
+    """The table's entry, made if need be. The least recently used makes room for it."""
+    if (value := table.pop(key, None)) is None:
+        value = make()
+    table[key] = value
+    if len(table) > most:
+        table.popitem(last=False)
+    return value
+
+
+class _Variant(NamedTuple):
+    pattern: Pattern
+    executable: Executable
+    inputs: list[int]
+    scalars: list[int]
+
+    def bound_to(self, job: Job) -> Callable[[Sequence[Data]], list[Any]]:
+        symbols = {
+            name: job.sample.numbers[at] for name, at in self.pattern.symbol_positions().items()
+        }
+        scalars, positions = [job.scalars[position] for position in self.scalars], self.inputs
+        run, mesh = self.executable.bind(symbols), job.structure.mesh
+        specs = () if mesh is None else self.executable.signature.outputs
+        layouts = [(evaluate_all(spec.shape, symbols), mesh, spec.placement) for spec in specs]
+
+        def call(inputs: Sequence[Data]) -> list[Any]:
+            results = run([inputs[position] for position in positions] + scalars)
+            if mesh is None:
+                return [shards[0] for shards in results]
+            return [ShardedArray(shards, *layout) for shards, layout in zip(results, layouts)]  # pyright: ignore[reportArgumentType]
+
+        return call
+
+
+class Family:
+    """All that is known of one structure."""
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+        self.jobs: OrderedDict[Any, Job] = OrderedDict()
+        self.samples: list[Sample] = []
+        self.variants: list[_Variant] = []
+        self.runs = self.spent = 0
+        self.is_refused = False
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule(self.structure)
+
+    def repays_compiling(self, job: Job) -> bool:
+        steps = len(self.structure.steps)
+        cost = job.work + steps * INTERPRETED_STEP
+        self.runs, self.spent = self.runs + 1, self.spent + cost
+        is_hot = (
+            self.runs >= HOT_RUNS or self.spent > WORTH_COMPILING + steps * WORTH_COMPILING_A_STEP
+        )
+        return is_hot and cost > NATIVE_CALL
+
+    def compile(self, job: Job) -> _Variant:
+        pattern, needed = Pattern.covering([*self.samples, job.sample]), self.structure.needed()
+
+        def used(name: str) -> list[int]:
+            nodes = [node for node, step in enumerate(self.structure.steps) if step[0].name == name]
+            return [position for position, node in enumerate(nodes) if node in needed]
+
+        executable = Executable(_artifact(job, pattern, needed))
+        scalars = [position for position in used("constant") if pattern.scalars[position] is None]
+        self.samples.append(job.sample)
+        self.variants = [*self.variants, _Variant(pattern, executable, used("input"), scalars)]
+        del self.variants[:-MAX_VARIANTS]
+        return self.variants[-1]
+
+
+def _artifact(job: Job, pattern: Pattern, needed: set[int]) -> Artifact:
+    key = repr((job.structure, pattern))
+    if (artifact := cache.load(key)) is None:
+        from ...runtime.compiler import compile_module
+        from .build_ir import build_module
+
+        artifact = compile_module(
+            build_module(job, pattern, needed), fastmath=job.structure.fastmath
+        )
+        cache.store(key, artifact)
+    return artifact
+
+
+def trace_text(job: Job) -> str:
+    from .build_ir import module_as_seen
+
+    return str(module_as_seen(job))
+
+
+class Programs:
+    """The traces of one function, or of all lazy arrays."""
+
+    def __init__(self) -> None:
+        self.stats = Stats()
+        self._families: OrderedDict[Structure, Family] = OrderedDict()
+
+    def job_for(self, structure: Structure, segment: Segment) -> tuple[Family, Job]:
+        family = recall(self._families, structure, lambda: Family(structure), MAX_STRUCTURES)
+        # The zeros are equal but not the same, and NaN is the reverse.
+        scalars = [x if x and x == x and not x.imag else repr(x) for x in segment.scalars]
+        key = (tuple(segment.types), tuple(segment.starts), tuple(scalars))
+        return family, recall(family.jobs, key, lambda: Job(family.structure, segment), MAX_JOBS)
+
+    def run(self, family: Family, job: Job, inputs: Sequence[Data], urgency: str) -> list[Any]:
+        """Machine code is `required`, `wanted` at once, or `optional`."""
+        stats, engine = self.stats, switches.current.engine
+        if switches.current.print_traces:
+            print(trace_text(job), file=sys.stderr)
+        may_compile = engine != "interpreter" or job.structure.mesh is not None
+        if may_compile and job.compiled is not None:
+            stats.hits += 1
+        elif may_compile:
+            self._find_code(family, job, "required" if engine == "compiler" else urgency)
+        started = perf_counter()
+        if may_compile and job.compiled is not None:
+            results = job.compiled(inputs)
+        else:
+            stats.interpreted += 1
+            results = interpret(job, family.schedule, inputs)
+        stats.run_seconds += perf_counter() - started
+        return results
+
+    def _find_code(self, family: Family, job: Job, urgency: str) -> None:
+        variant = next((v for v in family.variants if v.pattern.matches(job.sample)), None)
+        if variant is not None:
+            self.stats.hits += 1
+        elif family.is_refused and urgency != "required":
+            return
+        elif urgency == "optional" and not family.repays_compiling(job):
+            # What has changed so far will change again, so the first code should allow for it.
+            if not family.variants:
+                family.samples = [*family.samples[-HOT_RUNS:], job.sample]
+            return
+        else:
+            started = perf_counter()
+            try:
+                variant = family.compile(job)
+            except CompileError as error:
+                if urgency == "required":
+                    raise
+                family.is_refused = True
+                self.stats._refused[error.message, error.location] += 1
+                return
+            finally:
+                self.stats.compile_seconds += perf_counter() - started
+            self.stats.compiles += 1
+        job.compiled = variant.bound_to(job)

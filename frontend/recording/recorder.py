@@ -1,0 +1,454 @@
+"""Records array operations, for one jitted call or for one thread's lazy arrays."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from weakref import ref
+
+import numpy as np
+
+from ...dialects.dtypes import DType, compiles
+from ...dialects.elementwise import FUNCTIONS
+from ...dialects.errors import CompileError
+from ...dialects.mesh import Mesh
+from ...runtime.sharded import ShardedArray
+from ...targets.shards import Array
+from . import switches
+from .errstate import errstate_token, reports_errors
+from .flush import run_segment
+from .job import Job
+from .locations import Site, user_location, user_site
+from .loops import Cutter
+from .memory import Loan, Memory, owner_of
+from .programs import Programs
+from .segment import Data, Plan, Segment, Shape, Unsupported, plan_of, type_of
+from .tape import Tape
+from .traced import Traced, permute, stride_order
+from .windows import inverse
+
+MAX_COPIED_BYTES = 256 * 2**20
+"""How much a segment may hold in copies of plain arrays before it is cut."""
+
+LOCK = threading.RLock()
+"""Held while any trace grows or runs, because a look may flush another thread's."""
+os.register_at_fork(
+    before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK._at_fork_reinit
+)  # pyright: ignore[reportAttributeAccessIssue]
+
+_new = object.__new__
+
+
+class Operand(NamedTuple):
+    """How an operand of a `Shortcut` gets its dtype."""
+
+    plan: Plan
+    """A cast for an array, and a constant for a number."""
+    bounds: tuple[Any, Any] | None
+    """Of the numbers that convert without more ado."""
+
+
+class Shortcut(NamedTuple):
+    """All that an elementwise op needs, worked out once for its operands' types."""
+
+    plan: Plan
+    operands: tuple[Operand | None, ...]
+
+
+@dataclass
+class Effort:
+    """How much a call has recorded, against how much array work that was."""
+
+    steps: int = 0
+    work: int = 0
+    segments: int = 0
+
+    def count(self, job: Job) -> None:
+        self.steps += len(job.types)
+        self.work += job.work
+        self.segments += 1
+
+
+def _same_bits(left: Array, right: Array) -> bool:
+    if left.dtype.kind == "c":
+        return _same_bits(left.real, right.real) and _same_bits(left.imag, right.imag)
+    word = np.dtype(f"u{left.itemsize}")
+    return np.array_equal(left.view(word), right.view(word))
+
+
+def _is_frozen(array: Array) -> bool:
+    owner = owner_of(array)
+    return owner.base is None and not (owner.flags.writeable or array.flags.writeable)
+
+
+class Recorder:
+    def __init__(
+        self,
+        array_type: type[Traced],
+        programs: Programs,
+        mesh: Mesh | None = None,
+        fastmath: bool = False,
+        forbids_cuts: str | None = None,
+        is_lazy: bool = False,
+    ) -> None:
+        """`forbids_cuts` names the option that needs the call to be one segment, if any does."""
+        self.array_type, self.programs, self.mesh = array_type, programs, mesh
+        self.fastmath, self.forbids_cuts, self.is_lazy = fastmath, forbids_cuts, is_lazy
+        self.memory, self.effort, self._cutter = Memory(self), Effort(), Cutter()
+        self.tape = Tape("it is lazy" if is_lazy else None)
+        self.site: Site = None
+        """Of the NumPy call that is being recorded, if that is not a shortcut."""
+        self.keeps_layouts = mesh is None
+        """Whether an array that NumPy would store transposed is stored so."""
+        self.touches_elements = is_lazy
+        """Whether single elements in memory are read and written at once."""
+        self.checks_at_once = False
+        """Whether the code may catch an exception, which must then not come late."""
+        self._errstate: object = None
+        """The last one seen, if ops may be recorded under it."""
+        self.segment = Segment(0)
+        self.start_segment()
+
+    def start_segment(self) -> None:
+        old, current = self.segment, switches.current
+        for root in old.visible:
+            root._segment = None
+        # Values that outlive the segment must keep nothing of it alive.
+        vars(old).clear()
+        self.segment = Segment(
+            0 if current.bisects else self._cutter.first_limit(current.max_length)
+        )
+        self.memory.prune()
+
+    def begin_op(self, site: Site) -> bool:
+        """Cut here if it is time to. False means that NumPy itself must compute the op."""
+        segment, current = self.segment, switches.current
+        if len(segment.steps) >= segment.limit and self.forbids_cuts is None:
+            if segment.copied_bytes > MAX_COPIED_BYTES:
+                self.flush("many copies of plain arrays")
+            elif current.bisects and current.flushes_before_next_op():
+                self.flush("a switch")
+            elif len(segment.steps) >= self._cutter.first_limit(current.max_length):
+                if reason := self._cutter.reason_to_cut(segment, site, current.max_length):
+                    self._run(reason)
+                elif current.bisects:
+                    segment.limit = 0
+        elif len(segment.steps) >= segment.limit:
+            segment.limit = 2 * len(segment.steps) + 1
+        if (token := errstate_token()) is not self._errstate:
+            if reports_errors() and self.forbids_cuts != "lower":
+                return False
+            self._errstate = token
+        return True
+
+    # Values
+
+    def holding(self, data: Data, slot: int | None = None, may_change: bool = False) -> Traced:
+        """A value in this memory. Without a `slot`, the tape takes it for a constant."""
+        slot = self.tape.constant(data, may_change) if slot is None else slot
+        if type(data) is np.ndarray and self.keeps_layouts and not data.flags.c_contiguous:
+            order = stride_order(data)
+            if order != tuple(range(data.ndim)):
+                root = self.holding(data.transpose(order), self.tape.transposed(slot, order))
+                if may_change and self.tape.refusal is None:
+                    self.tape.kept.append(root)
+                return permute(root, inverse(order))
+        value = _new(self.array_type)
+        value._type, value._recorder = type_of(data.shape, data.dtype), self
+        value._data, value._slot = data, slot
+        if type(data) is np.ndarray and not data.flags.writeable:
+            value._is_read_only = True
+        if may_change and self.tape.refusal is None:
+            self.tape.kept.append(value)
+        return value
+
+    def _pending(self, node: int) -> Traced:
+        value, segment = _new(self.array_type), self.segment
+        value._type, value._recorder = segment.types[node], self
+        value._segment, value._node = segment, node
+        segment.pending.append(ref(value))
+        return value
+
+    def constant(self, number: Any, dtype: DType) -> Traced:
+        plan = plan_of("constant", (), dtype)
+        self.segment.scalars.append(np.array(number, dtype)[()])
+        return self._pending(self.segment.add(plan, self.site))
+
+    def copy(self, value: Traced) -> Traced:
+        return self._pending(self.node(value))
+
+    def own(self, array: Any) -> Traced:
+        """The array itself as a value of this recorder, for a view of it or a write to it."""
+        if not isinstance(array, Traced):
+            found = self.memory.find(array) if type(array) is np.ndarray else None
+            if found is None:
+                raise Unsupported
+            return found
+        root = array._root()
+        other = root._recorder
+        if other is self:
+            return array
+        if self.is_lazy and other.is_lazy:
+            other.flush("a use in another thread")
+            root._recorder = self
+            return array
+        if self.is_lazy:
+            raise Unsupported
+        self.tape.refuse("it uses a lazy array, or a value of another call")
+        value = self.memory.adopt(other.hand_over(array, "a use in a jitted function"))
+        value._is_scalar = array._is_scalar
+        return value
+
+    def snapshot(self, array: Array) -> Traced:
+        """The array as it is now. Uses share a copy but not a node, so no address shapes a trace."""
+        if not compiles(array.dtype):
+            raise Unsupported
+        if _is_frozen(array):
+            return self.holding(array)
+        segment, key = self.segment, (id(owner_of(array)), array.shape, array.strides, array.dtype)
+        known = segment.snapshots.get(key)
+        if known is None or not _same_bits(known, array):
+            known = segment.snapshots[key] = array.copy("K")
+            segment.copied_bytes += known.nbytes
+            if segment.copied_bytes > MAX_COPIED_BYTES:
+                segment.limit = 0
+        return self.holding(known)
+
+    # Steps
+
+    def node(self, value: Traced) -> int:
+        segment = self.segment
+        if value._segment is segment:
+            return value._node
+        if (base := value._base) is None:
+            return self._enter(value)
+        source = base._node if base._segment is segment else self.node(base)
+        if value._read_from != (segment, source):
+            value._node = value._window.read(segment, self.site, source, value._starts)
+            value._read_from = (segment, source)
+        return value._node
+
+    def _enter(self, root: Traced) -> int:
+        segment, data = self.segment, root._data
+        if root._recorder is not self:
+            raise Unsupported
+        if data is None:
+            assert root._error is not None
+            raise root._error
+        if data.shape != root._type.shape or data.dtype != root._type.dtype:
+            raise Unsupported  # Code that was not watched has changed the array itself.
+        if root._is_exposed():
+            return self.node(self.snapshot(np.asarray(data)))
+        held = data._placement if isinstance(data, ShardedArray) else None
+        shape, dtype, wanted = root._type.shape, root._type.dtype, root._placement
+        node = segment.add(
+            plan_of("input", shape, dtype, (("placement", held or wanted),)), self.site
+        )
+        segment.inputs.append(data)
+        segment.input_names.append(root._name)
+        segment.input_slots.append(root._slot)
+        if held is not None and wanted not in (None, held):
+            plan = plan_of("redistribute", shape, dtype, (("placement", wanted),))
+            node = segment.add(plan, self.site, node)
+        if root._is_visible:
+            segment.visible.append(root)
+        root._segment, root._node, root._entry = segment, node, node
+        return node
+
+    def record(
+        self, name: str, operands: Sequence[Traced], shape: Shape, dtype: DType, **properties: Any
+    ) -> Traced:
+        plan = plan_of(name, shape, dtype, tuple(properties.items()))
+        return self._pending(self.segment.add(plan, self.site, *map(self.node, operands)))
+
+    def may_fail(self, result: Traced) -> None:
+        """Note that the op just recorded checks its operands when it runs."""
+        self.segment.fallible.add(result._node)
+
+    def first_equal_node(self, value: Traced) -> int:
+        """The earliest node that applies the same op to the same operands, or equal constants."""
+        node, steps = self.node(value), self.segment.steps
+        if steps[node][0].name not in FUNCTIONS:
+            return node
+        constants = (at for at, step in enumerate(steps) if step[0].name == "constant")
+        numbers = {at: repr(number) for at, number in zip(constants, self.segment.scalars)}
+
+        def key(at: int) -> list[Any]:
+            return [(steps[x][0], numbers[x]) if x in numbers else x for x in steps[at][1:]]
+
+        return next(
+            at
+            for at, step in enumerate(steps)
+            if step[0] is steps[node][0] and key(at) == key(node)
+        )
+
+    def take_shortcut(self, shortcut: Shortcut, operands: tuple[Any, ...]) -> Traced | None:
+        """Record an elementwise op with the least ado, or give None if more is needed."""
+        with LOCK:
+            segment, outer = self.segment, self.site
+            steps = segment.steps
+            if len(steps) >= segment.limit or errstate_token() is not self._errstate:
+                return None
+            site = outer or user_site()
+            (op, type_), conversions = shortcut
+            step: list[Any] = [op]
+            for operand, conversion in zip(operands, conversions):
+                if conversion is not None and (bounds := conversion.bounds) is not None:
+                    if not bounds[0] <= operand <= bounds[1]:
+                        return None
+                    segment.scalars.append(operand)
+                    step.append(segment.add(conversion.plan, site))
+                    continue
+                if operand._segment is segment:
+                    node = operand._node
+                elif operand._is_permuted:
+                    return None
+                else:
+                    self.site = site
+                    try:
+                        node = self.node(operand)
+                    except Unsupported:
+                        return None
+                    finally:
+                        self.site = outer
+                step.append(
+                    node if conversion is None else segment.add(conversion.plan, site, node)
+                )
+            value = _new(self.array_type)
+            value._type, value._recorder = type_, self
+            value._segment, value._node = segment, len(steps)
+            if not type_.shape:
+                value._is_scalar = True
+            steps.append(tuple(step))
+            segment.types.append(type_)
+            segment.sites.append(site)
+            segment.pending.append(ref(value))
+            return value
+
+    def write(self, target: Traced, value: Traced) -> None:
+        """Overwrite an array of this recorder with a value of its shape and dtype."""
+        if target._is_read_only:
+            raise ValueError("assignment destination is read-only")
+        root = target._root()
+        if target._is_scalar or root._is_exposed():
+            raise Unsupported
+        if not target._type.size:
+            return
+        if root._is_visible and not root._is_checked:
+            self.memory.untangle(root)
+            root = target._root()
+        if root._is_shared:
+            self.refuse_cut("a write to overlapping arrays")
+        segment, node, old = self.segment, self.node(value), self.node(root)
+        while (base := target._base) is not None:
+            read_base = lambda base=base: self.node(base)  # noqa: E731
+            node = target._window.write(segment, self.site, read_base, node, target._starts)
+            target = base
+        if old == root._entry:
+            segment.pending.append(ref(root))
+        segment.writes.append((len(segment.steps), ref(root), old, node))
+        root._node = node
+        if root._is_shared:
+            self.flush("a write to overlapping arrays")
+
+    # Cuts
+
+    def refuse_cut(self, reason: str) -> None:
+        if self.forbids_cuts is not None:
+            message = (
+                f"{reason} cannot be compiled, and {self.forbids_cuts} needs the whole call to be"
+            )
+            raise CompileError(message, user_location())
+
+    def flush(self, reason: str | None) -> None:
+        """Compute the values that are still referenced. No reason means the end of the call."""
+        self._cutter.forget()
+        self._run(reason)
+
+    def cut(self, reason: str) -> None:
+        self.refuse_cut(reason)
+        self.flush(reason)
+
+    def _run(self, reason: str | None) -> None:
+        with LOCK:
+            if not self.segment.steps:
+                return
+            urgency = "optional"
+            if self.mesh is not None or self.forbids_cuts is not None:
+                urgency = "required"
+            elif reason is None and not self.effort.segments and not self.effort.steps:
+                urgency = "wanted"  # A function that is jitted is meant to be called again.
+            if run_segment(self, urgency) and reason is not None:
+                self.programs.stats._flushes[reason, user_location()] += 1
+
+    def settle(self, reason: str) -> None:
+        """Finish with the memory that others know, before code runs that is not watched."""
+        if self.segment.visible and self.forbids_cuts is None:
+            self.flush(reason)
+
+    def count_fallback(self, reason: str) -> None:
+        self.programs.stats._fallbacks[reason, user_location()] += 1
+
+    def _memory_of(self, root: Traced, reason: str) -> Array:
+        if not root._is_in_memory():
+            self.flush(reason)
+        if root._error is not None:
+            raise root._error
+        return np.asarray(root._data)
+
+    def in_memory(self, value: Traced) -> Array | None:
+        """The elements, if they need neither computing nor gathering."""
+        root = value._root()
+        is_there = type(root._data) is np.ndarray and root._is_in_memory()
+        return value._within(root._data) if is_there else None  # pyright: ignore[reportArgumentType]
+
+    def peek(self, value: Traced) -> Array | None:
+        """The elements of a small table, as the call found it. A replay must find it the same."""
+        root, tape = value._root(), self.tape
+        slot = tape.origins.get(root._slot, root._slot)
+        if not root._steers or slot in tape.written or (memory := self.in_memory(value)) is None:
+            return None
+        tape.peeked.add(slot)
+        return memory
+
+    def look(self, value: Traced, reason: str) -> Array:
+        """The elements, for reading at once. A sharded value stays on its ranks."""
+        with LOCK:
+            if (memory := self.peek(value)) is not None:
+                return memory
+            self.refuse_cut(reason)
+            self.tape.refuse(f"it depends on values, through {reason}")
+            return value._within(self._memory_of(value._root(), reason))
+
+    def hand_over(self, value: Traced, reason: str) -> Array:
+        """The array's own memory, for NumPy to read, write or keep.
+
+        A jitted call sees what its code does with that later. For lazy arrays it is a loan.
+        """
+        with LOCK:
+            self.refuse_cut(reason)
+            self.tape.refuse(f"it depends on values, through {reason}")
+            root = value._root()
+            self.flush(reason)
+            memory = self._memory_of(root, reason)
+            if isinstance(sharded := root._data, ShardedArray):
+                if root._is_visible:  # A write to the gathered copy would never reach the shards.
+                    memory.flags.writeable = False
+                    return value._within(memory)
+                root._data, root._placement = memory, root._placement or sharded._placement
+            if not (root._is_visible or self.is_lazy):
+                self.memory.publish(root)
+            if self.is_lazy and not memory.dtype.hasobject:
+                loan = (root._exposure and root._exposure()) or Loan(memory)
+                root._is_visible, root._exposure, memory = True, ref(loan), loan.array()
+            elif value._original is not None:
+                return value._original
+            array = value._within(memory)
+            if value._is_read_only and value is not root:
+                array.flags.writeable = False
+            if not self.is_lazy:
+                self.memory.name(value, array)
+            return array

@@ -1,0 +1,134 @@
+"""What the recorder writes down: light tuples, with the numbers kept apart from the structure.
+
+Types and ops are shared, and compared by identity. One that is made again after it left its
+cache only costs a miss.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ...dialects.dtypes import DType, compiles
+from ...dialects.mesh import Mesh
+from ...runtime.sharded import ShardedArray
+from ...targets.shards import Array
+from .locations import Site
+
+if TYPE_CHECKING:
+    from .traced import Traced
+
+Shape = tuple[int, ...]
+Properties = tuple[tuple[str, Any], ...]
+Data = Array | ShardedArray
+
+WINDOW_OPS = ("slice", "update")
+"""The ops that take the next of a segment's `starts`."""
+
+
+class Unsupported(Exception):
+    """This use of an op has no lowering, so NumPy must run it."""
+
+
+class Type:
+    __slots__ = ("dtype", "numbers", "pattern", "shape", "size")
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
+        self.pattern = tuple([None if n > 1 else n for n in shape])
+        """0 and 1 decide broadcasting, so they are structure. None takes the next of `numbers`."""
+        self.numbers = tuple([n for n in shape if n > 1])
+
+
+class Op:
+    """An op of the `trace` or `dist` dialect, or an `input`, without its operands and sizes."""
+
+    __slots__ = ("dtype", "name", "pattern", "properties")
+
+    def __init__(
+        self, name: str, properties: Properties, dtype: DType, pattern: tuple[int | None, ...]
+    ) -> None:
+        self.name, self.properties, self.dtype, self.pattern = name, properties, dtype, pattern
+
+    def __repr__(self) -> str:
+        return repr((self.name, self.properties, self.dtype, self.pattern))
+
+
+_shared_type = lru_cache(maxsize=1 << 14)(Type)
+_shared_op = lru_cache(maxsize=1 << 14)(Op)
+
+
+def type_of(shape: Shape, dtype: DType) -> Type:
+    return _shared_type(shape, dtype) if dtype.metadata is None else Type(shape, dtype)
+
+
+Plan = tuple[Op, Type]
+
+
+@lru_cache(maxsize=1 << 14)
+def plan_of(name: str, shape: Shape, dtype: DType, properties: Properties = ()) -> Plan:
+    if not compiles(dtype):
+        raise Unsupported
+    type_ = type_of(shape, dtype)
+    return _shared_op(name, properties, dtype, type_.pattern), type_
+
+
+Step = tuple[Any, ...]
+"""An op, and then the nodes of its operands. A node is a position among the steps."""
+
+
+class Structure(NamedTuple):
+    """The cache key: all that calls of different sizes have in common."""
+
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+    homes: tuple[int, ...]
+    """For each output, the node of the input that it may overwrite, or -1."""
+    mesh: Mesh | None
+    fastmath: bool
+
+    def needed(self) -> set[int]:
+        needed = {*self.outputs, *self.homes} - {-1}
+        for node in reversed(range(len(self.steps))):
+            if node in needed:
+                needed.update(self.steps[node][1:])
+        return needed
+
+
+class Segment:
+    """The ops between two cuts."""
+
+    def __init__(self, limit: int) -> None:
+        self.steps: list[Step] = []
+        self.types: list[Type] = []
+        self.sites: list[Site] = []
+        self.starts: list[Shape] = []
+        self.scalars: list[Any] = []
+        """The value of each `constant` step."""
+        self.inputs: list[Data] = []
+        """The value of each `input` step, whose name and place on the tape follow."""
+        self.input_names: list[str | None] = []
+        self.input_slots: list[int] = []
+        self.pending: list[weakref.ref[Traced]] = []
+        """The arrays whose values are computed here. One that is gone by the cut is not needed."""
+        self.visible: list[Traced] = []
+        """The inputs in memory that others know of. What is written to them is always needed."""
+        self.writes: list[tuple[int, weakref.ref[Traced], int, int]] = []
+        """How many steps came before each, its array, and that array's old and new node."""
+        self.fallible: set[int] = set()
+        """The steps that check their operands."""
+        self.snapshots: dict[Any, Array] = {}
+        self.has_aliases = False
+        """Two inputs overlap, so that neither may be overwritten."""
+        self.copied_bytes = 0
+        self.element_accesses = 0
+        self.limit = limit
+        """The length from which each op asks whether to cut before it."""
+
+    def add(self, plan: Plan, site: Site, *operands: int) -> int:
+        self.steps.append((plan[0], *operands))
+        self.types.append(plan[1])
+        self.sites.append(site)
+        return len(self.steps) - 1

@@ -1,0 +1,63 @@
+"""What a jitted function, or the lazy arrays, have done so far."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ...dialects.errors import Location
+
+Causes = Counter[tuple[str, Location | None]]
+
+
+@dataclass(repr=False)
+class Stats:
+    compiles: int = 0
+    """Traces that needed new machine code, whether it was built or found on disk."""
+    hits: int = 0
+    """Traces that ran code compiled earlier."""
+    interpreted: int = 0
+    """Traces that ran in the interpreter."""
+    replays: int = 0
+    """Calls that skipped the Python body."""
+    compile_seconds: float = 0
+    run_seconds: float = 0
+    lengths: Counter[int] = field(default_factory=Counter)
+    """How many traces of each number of steps were recorded."""
+    _flushes: Causes = field(default_factory=Counter)
+    _fallbacks: Causes = field(default_factory=Counter)
+    _recorded_again: Causes = field(default_factory=Counter)
+    _run_as_is: Causes = field(default_factory=Counter)
+    _refused: Causes = field(default_factory=Counter)
+
+    @property
+    def flushes(self) -> int:
+        """Traces that were cut before the end of their call."""
+        return self._flushes.total()
+
+    @property
+    def fallbacks(self) -> int:
+        """Operations that ran in NumPy."""
+        return self._fallbacks.total()
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{self.compiles} compiles, {self.hits} hits, {self.interpreted} interpreted, "
+            f"{self.replays} replays, {self.flushes} flushes, {self.fallbacks} fallbacks",
+            f"  {self.compile_seconds:.3f} s compiling, {self.run_seconds:.3f} s running",
+        ]
+        if self.lengths:
+            mean = sum(length * n for length, n in self.lengths.items()) / self.lengths.total()
+            lines[-1] += (
+                f"; traces of {min(self.lengths)} to {max(self.lengths)} steps, mean {mean:.0f}"
+            )
+        for kind, causes in (
+            ("flush", self._flushes),
+            ("fallback", self._fallbacks),
+            ("no replay", self._recorded_again),
+            ("run as it is", self._run_as_is),
+            ("not compiled", self._refused),
+        ):
+            lines += [
+                f"  {n} x {kind}{f' at {place}' if place else ''}: {why}"
+                for (why, place), n in causes.most_common()
+            ]
+        return "\n".join(lines)

@@ -1,0 +1,124 @@
+"""What a call did to memory, in a form that can be done again on other arrays.
+
+The tape's slots hold the arrays: first what the guards read, then constants and results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...dialects.errors import Location
+from ...runtime.sharded import ShardedArray
+from .locations import user_location
+from .segment import Data, Shape
+from .traced import Traced
+from .windows import Window
+
+MAX_CONSTANT_BYTES = 64 * 2**20
+MAX_STEPS = 1 << 18
+
+
+class Entry(NamedTuple):
+    run: Callable[[list[Any]], Sequence[Any]]
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+    written_back: frozenset[int]
+    """The output slots whose present memory must receive the result."""
+    may_fail: bool = False
+
+
+class ReplayMiss(Exception):
+    """A replay has met something other than what was recorded."""
+
+
+class Place:
+    """Where an array lies in one of the slots."""
+
+    def __init__(self, slot: int, windows: list[tuple[Window, Shape]], value: Traced) -> None:
+        self.slot, self._windows, self._is_scalar = slot, windows, value._is_scalar
+        self._is_read_only = value._is_read_only and bool(windows)
+
+    @staticmethod
+    def of(value: Traced) -> Place:
+        slot, windows, view = value._root()._slot, [], value
+        while view._base is not None:
+            windows.insert(0, (view._window, view._starts))
+            view = view._base
+        return Place(slot, windows, value)
+
+    def within(self, slots: Any) -> Any:
+        array = slots[self.slot]
+        for window, starts in self._windows:
+            array = window.apply(array, starts)
+        if self._is_read_only:
+            array.flags.writeable = False
+        return array[()] if self._is_scalar and type(array) is np.ndarray else array
+
+
+def write_back(home: Data, result: Data) -> None:
+    if isinstance(home, ShardedArray):
+        assert isinstance(result, ShardedArray)
+        home.shards = result.shards
+    elif home is not result:
+        home[...] = np.asarray(result)
+
+
+class Tape:
+    def __init__(self, refusal: str | None = None) -> None:
+        self.refusal: tuple[str, Location | None] | None = (
+            None if refusal is None else (refusal, None)
+        )
+        """Why the call cannot be replayed. Nothing is added once there is a reason."""
+        self.entries: list[Entry] = []
+        self.constants: dict[int, Data] = {}
+        self.origins: dict[int, int] = {}
+        """For a slot that holds a transposition, the slot of the array."""
+        self.written: set[int] = set()
+        self.given: set[int] = set()
+        """The slots of the arrays that the call was given or captured."""
+        self.peeked: set[int] = set()
+        """Those of them whose elements steered the call."""
+        self.kept: list[object] = []
+        """Plain arrays must stay traced once they may hold computed values."""
+        self.slot_count = self.constant_bytes = self._steps = 0
+
+    def refuse(self, reason: str, location: Location | None = None) -> None:
+        if self.refusal is None:
+            self.refusal = (reason, location or user_location())
+            self.entries, self.constants, self.kept = [], {}, []
+
+    def new_slot(self) -> int:
+        self.slot_count += 1
+        return self.slot_count - 1
+
+    def constant(self, data: Data, may_change: bool) -> int:
+        slot = self.new_slot()
+        if self.refusal is None:
+            self.constant_bytes += data.size * data.dtype.itemsize
+            if self.constant_bytes > MAX_CONSTANT_BYTES:
+                self.refuse("the plain arrays that it makes are too large to keep")
+            else:
+                self.constants[slot] = np.array(data, order="K") if may_change else data
+        return slot
+
+    def transposed(self, slot: int, order: tuple[int, ...]) -> int:
+        result = self.new_slot()
+        self.origins[result] = slot
+        self.add(Entry(lambda arrays: [arrays[0].transpose(order)], [slot], [result], frozenset()))
+        return result
+
+    def add(self, entry: Entry, steps: int = 1) -> None:
+        """A replay that fails is abandoned for the body, so it must not have written anything."""
+        if self.refusal is not None:
+            return
+        self._steps += steps
+        if entry.may_fail and self.written & self.given:
+            self.refuse("an op that may fail follows a write to one of its arrays")
+        elif self._steps > MAX_STEPS:
+            self.refuse(f"it records more than {MAX_STEPS} steps")
+        else:
+            self.entries.append(entry)
+            self.written.update(self.origins.get(slot, slot) for slot in entry.written_back)

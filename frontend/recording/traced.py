@@ -1,0 +1,151 @@
+"""The state behind a traced array: a root, which is pending or in memory, or a view of a base."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ...dialects.dtypes import DType
+from ...dialects.mesh import Placement
+from ...targets.shards import Array
+from .segment import Data, Segment, Shape, Type
+from .windows import Pick, Strided, Window, narrowed
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+
+class Traced:
+    """The fields start with an underscore so that they hide nothing of `np.ndarray`'s."""
+
+    _type: Type
+    _is_scalar = False
+    """NumPy would have given a scalar, which is immutable, and not a 0-d array."""
+    _is_read_only = False
+    _is_permuted = False
+    """Its dimensions may not be in the order of their strides."""
+    _original: Any = None
+    """The plain array that it stands for, once there is one."""
+    _node = -1
+
+    # A root's. One that is written in a segment has both a node there and memory, which is stale.
+    _recorder: Recorder
+    _segment: Segment | None = None
+    _data: Data | None = None
+    _entry = -1
+    """The node of `_data` in `_segment`."""
+    _is_visible = False
+    """Others know its memory, so writes must reach it."""
+    _is_checked = False
+    _is_shared = False
+    """Another root overlaps it. That is found out at the first write, which sets `_is_checked`."""
+    _exposure: weakref.ref[Any] | None = None
+    """Alive while unwatched code holds its memory, and so can read or write it at any time."""
+    _steers = False
+    """It is a constant, or a small table of integers that was captured, as of shapes or shifts."""
+    _error: Exception | None = None
+    _placement: Placement | None = None
+    _name: str | None = None
+    _slot = -1
+
+    # A view's.
+    _base: Traced | None = None
+    _window: Window
+    _starts: Shape = ()
+    _read_from: tuple[Segment | None, int] = (None, -1)
+    """The node of the base from which `_node` was read."""
+
+    @property
+    def shape(self) -> Shape:
+        return self._type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._type.shape)
+
+    @property
+    def size(self) -> int:
+        return self._type.size
+
+    def _root(self) -> Traced:
+        value = self
+        while value._base is not None:
+            value = value._base
+        return value
+
+    def _is_in_memory(self) -> bool:
+        """Whether a root's memory is up to date."""
+        is_written = self._segment is not None and self._node != self._entry
+        return self._data is not None and not is_written
+
+    def _is_exposed(self) -> bool:
+        return self._exposure is not None and self._exposure() is not None
+
+    def _within(self, memory: Array) -> Array:
+        """This array, given its root's memory."""
+        if self._base is None:
+            return memory
+        return self._window.apply(self._base._within(memory), self._starts)
+
+
+def is_traced(value: object) -> bool:
+    return issubclass(type(value), Traced)
+
+
+def view_of(base: Traced, window: Window, starts: Shape = ()) -> Traced:
+    view = object.__new__(base._root()._recorder.array_type)
+    become_view(view, base, window, starts)
+    return view
+
+
+def become_view(view: Traced, base: Traced, window: Window, starts: Shape) -> None:
+    view._type, view._base, view._window, view._starts = window.view, base, window, starts
+    view._is_read_only = base._is_read_only
+    view._is_permuted = window.is_permuted or base._is_permuted
+
+
+def pick(value: Traced, offsets: Shape, picks: tuple[Pick, ...]) -> Traced:
+    """The view that begins at this element and has these dimensions."""
+    if value._base is not None and type(value._window) is Strided:
+        view = view_of(value._base, *narrowed(value._window, value._starts, offsets, picks))
+    else:
+        view = view_of(value, *narrowed(value._type, (), offsets, picks))
+    view._is_read_only = value._is_read_only
+    return view
+
+
+def permute(value: Traced, order: Sequence[int]) -> Traced:
+    shape = value.shape
+    return pick(value, (0,) * len(shape), tuple([(dim, 1, shape[dim]) for dim in order]))
+
+
+@lru_cache(maxsize=1024)
+def _dense_layout(type_: Type) -> Array:
+    strides = np.cumprod([type_.dtype.itemsize, *type_.shape[:0:-1]])[::-1][: len(type_.shape)]
+    return as_strided(np.empty(1, type_.dtype), type_.shape, strides.tolist())
+
+
+def layout_of(value: Traced) -> Array:
+    """An array with the strides that NumPy's would have. Its elements must never be touched."""
+    root = value._root()
+    return value._within(
+        root._data if type(root._data) is np.ndarray else _dense_layout(root._type)
+    )
+
+
+def stride_order(array: Array) -> Shape:
+    """The dimensions from the slowest to the fastest. Those that never move keep their places."""
+    moving = [
+        d for d, (n, stride) in enumerate(zip(array.shape, array.strides)) if n > 1 and stride
+    ]
+    ranked = iter(sorted(moving, key=lambda dim: -abs(array.strides[dim])))
+    return tuple([next(ranked) if dim in moving else dim for dim in range(array.ndim)])

@@ -1,0 +1,179 @@
+"""How a view lies in its base: the steps that read and write it, and the same view in NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from ...dialects.dtypes import compiles, part_dtype
+from ...targets.numpy_ops import window_index
+from ...targets.shards import Array
+from .locations import Site
+from .segment import Plan, Segment, Shape, Type, plan_of, type_of
+
+Pick = tuple[int | None, int, int]
+"""A dimension of a view: the one that it runs along or None, its step, and its extent."""
+
+
+class Window:
+    """The same elements in another shape. The subclasses choose among the elements."""
+
+    is_permuted = False
+
+    def __init__(self, base: Type, view: Type) -> None:
+        self.base, self.view = base, view
+
+    def read(self, segment: Segment, site: Site, base: int, starts: Shape) -> int:
+        return segment.add(plan_of("reshape", self.view.shape, self.view.dtype), site, base)
+
+    def write(
+        self, segment: Segment, site: Site, base: Callable[[], int], value: int, starts: Shape
+    ) -> int:
+        """The base with the value in the place of this view."""
+        return segment.add(plan_of("reshape", self.base.shape, self.base.dtype), site, value)
+
+    def apply(self, array: Array, starts: Shape) -> Array:
+        return array.reshape(self.view.shape)
+
+
+class Part(Window):
+    """The real or the imaginary parts."""
+
+    def __init__(self, base: Type, name: str) -> None:
+        super().__init__(base, type_of(base.shape, part_dtype(base.dtype)))
+        self.name = name
+
+    def read(self, segment: Segment, site: Site, base: int, starts: Shape) -> int:
+        return segment.add(plan_of(self.name, self.view.shape, self.view.dtype), site, base)
+
+    def write(
+        self, segment: Segment, site: Site, base: Callable[[], int], value: int, starts: Shape
+    ) -> int:
+        parts = [
+            value if name == self.name else Part(self.base, name).read(segment, site, base(), ())
+            for name in ("real", "imag")
+        ]
+        return segment.add(plan_of("complex", self.base.shape, self.base.dtype), site, *parts)
+
+    def apply(self, array: Array, starts: Shape) -> Array:
+        return getattr(array, self.name)
+
+
+class Strided(Window):
+    """Any chain of slices, transposes, new axes and broadcasts, as one."""
+
+    def __init__(self, base: Type, picks: tuple[Pick, ...]) -> None:
+        super().__init__(base, type_of(tuple([extent for _, _, extent in picks]), base.dtype))
+        self.picks = picks
+        along = {dim: (step, extent) for dim, step, extent in picks if dim is not None}
+        dims = range(len(base.shape))
+        self.steps = tuple([along.get(dim, (1, 1))[0] for dim in dims])
+        self.counts = tuple([along.get(dim, (1, 1))[1] for dim in dims])
+        self.stepping = (("steps", self.steps),) if set(self.steps) - {1} else ()
+        self.is_whole = self.counts == base.shape and not self.stepping
+        self.is_permuted = list(along) != sorted(along)
+        self.order = (*along, *(dim for dim in dims if dim not in along))
+        self.permuted = tuple([self.counts[d] for d in (self.order if self.is_permuted else dims)])
+        self.compact = tuple([1 if dim is None else extent for dim, _, extent in picks])
+        self.reads = self._reads() if compiles(base.dtype) else []
+
+    def _reads(self) -> list[Plan]:
+        dtype, plans = self.base.dtype, list[Plan]()
+        if not self.is_whole:
+            plans.append(plan_of("slice", self.counts, dtype, self.stepping))
+        if self.is_permuted:
+            plans.append(plan_of("transpose", self.permuted, dtype, (("permutation", self.order),)))
+        if self.compact != self.permuted:
+            plans.append(plan_of("reshape", self.compact, dtype))
+        if self.view.shape != self.compact:
+            plans.append(plan_of("broadcast", self.view.shape, dtype))
+        return plans
+
+    def read(self, segment: Segment, site: Site, base: int, starts: Shape) -> int:
+        if not self.is_whole:
+            segment.starts.append(starts)
+        for plan in self.reads:
+            base = segment.add(plan, site, base)
+        return base
+
+    def write(
+        self, segment: Segment, site: Site, base: Callable[[], int], value: int, starts: Shape
+    ) -> int:
+        dtype = self.base.dtype
+        if self.compact != self.permuted:
+            value = segment.add(plan_of("reshape", self.permuted, dtype), site, value)
+        if self.is_permuted:
+            back = (("permutation", inverse(self.order)),)
+            value = segment.add(plan_of("transpose", self.counts, dtype, back), site, value)
+        if self.is_whole:
+            return value
+        old = base()
+        segment.starts.append(starts)
+        return segment.add(
+            plan_of("update", self.base.shape, dtype, self.stepping), site, old, value
+        )
+
+    def apply(self, array: Array, starts: Shape) -> Array:
+        array = array[window_index(starts, self.steps, self.counts)]
+        if self.is_permuted:
+            array = array.transpose(self.order)
+        if self.compact != self.permuted:
+            array = array.reshape(self.compact)
+        return array if self.view.shape == self.compact else np.broadcast_to(array, self.view.shape)
+
+
+strided = lru_cache(maxsize=1 << 13)(Strided)
+
+
+def inverse(order: Shape) -> Shape:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+@lru_cache(maxsize=1 << 13)
+def narrowed(
+    source: Strided | Type, starts: Shape, offsets: Shape, picks: tuple[Pick, ...]
+) -> tuple[Strided, Shape]:
+    """The window and starts of a view of `source` that begins at its element `offsets`."""
+    if isinstance(source, Type):
+        whole = tuple([(dim, 1, extent) for dim, extent in enumerate(source.shape)])
+        source, starts = strided(source, whole), (0,) * len(whole)
+    moved = list(starts)
+    for (dim, step, _), offset in zip(source.picks, offsets):
+        if dim is not None:
+            moved[dim] += step * offset
+    composed: list[Pick] = []
+    for along, step, extent in picks:
+        dim, outer, _ = (None, 1, 1) if along is None else source.picks[along]
+        composed.append((dim, step * outer if dim is not None and extent > 1 else 1, extent))
+        if dim is not None and not extent:
+            moved[dim] = 0
+    return strided(source.base, tuple(composed)), tuple(moved)
+
+
+def address_of(array: Array) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def find_in(array: Array, base: Array) -> tuple[Shape, tuple[Pick, ...]] | None:
+    """The offsets and picks that give this array from a C-contiguous one, if any do."""
+    first, misaligned = divmod(address_of(array) - address_of(base), base.itemsize)
+    if misaligned or not 0 <= first < base.size:
+        return None
+    offsets = tuple(map(int, np.unravel_index(first, base.shape)))
+    free = [dim for dim, extent in enumerate(base.shape) if extent > 1]
+    picks: list[Pick] = []
+    for extent, stride in zip(array.shape, array.strides):
+        if extent == 1 or stride == 0:
+            picks.append((None, 1, extent))
+            continue
+        dim = next((d for d in free if stride % base.strides[d] == 0), None)
+        if dim is None:
+            return None
+        step = stride // base.strides[dim]
+        if not 0 <= offsets[dim] + step * (extent - 1) < base.shape[dim]:
+            return None
+        free.remove(dim)
+        picks.append((dim, step, extent))
+    return offsets, tuple(picks)
