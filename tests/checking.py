@@ -6,11 +6,14 @@ import numpy as np
 from xdsl.parser import Parser
 
 import meshwright as mw
+from meshwright.dialects.dtypes import is_half, kind_of, part_dtype
 from meshwright.dialects.registry import new_context
 from meshwright.dialects.verify import verify_module
 from meshwright.runtime.compiler import compile_module
 from meshwright.runtime.executable import Executable
 from meshwright.targets.interpreter import interpret
+
+TOLERANCES = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 2e-5, "float64": 1e-12}
 
 
 def floats(*shape, dtype=np.float32, seed=0):
@@ -33,10 +36,12 @@ def assert_same(found, expected, tolerance=None):
                 np.testing.assert_array_equal(shard, ours.shards[0], "replicas differ")
         ours, theirs = np.asarray(ours), np.asarray(theirs)
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        if ours.dtype.kind != "f":
+        if kind_of(ours.dtype) not in "fc":
             np.testing.assert_array_equal(ours, theirs)
             continue
-        relative = (2e-5 if ours.itemsize <= 4 else 1e-12) if tolerance is None else tolerance
+        relative = TOLERANCES[part_dtype(ours.dtype).name] if tolerance is None else tolerance
+        if is_half(ours.dtype):
+            ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
         scale = float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=relative * scale)
 

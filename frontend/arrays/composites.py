@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ...dialects.dtypes import BOOL, FLOAT64, kind_of
+from ...dialects.dtypes import BOOL, FLOAT64, is_bfloat16
 from ..recording.segment import Unsupported
 from ..recording.traced import is_traced
 from .active import current
@@ -57,6 +57,8 @@ def clip(
         raise Unsupported
     result = lift(a)
     dtype = common_dtype([result, *bounds.values()])
+    if is_bfloat16(dtype):
+        raise Unsupported  # NumPy's result is sometimes float32.
     for ufunc, limit in bounds.items():
         result = ufunc(cast(result, dtype), cast(limit, dtype))
     return deliver(result, out)
@@ -133,9 +135,9 @@ def gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
     x = lift(f)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     spacings = (spacings or (1.0,)) * len(axes) if len(spacings) <= 1 else spacings
-    if x.dtype == BOOL or any(map(np.ndim, spacings)) or min(x.shape[dim] for dim in axes) < 2:
+    if x.dtype.kind in "bV" or any(map(np.ndim, spacings)) or min(x.shape[dim] for dim in axes) < 2:
         raise Unsupported
-    x = x if kind_of(x.dtype) in "fc" else cast(x, FLOAT64)
+    x = x if x.dtype.kind in "fc" else cast(x, FLOAT64)
     results: list[Value] = []
     for dim, spacing in zip(axes, spacings, strict=True):
         first, inner, last = (
@@ -162,7 +164,7 @@ def cross(a: Any, b: Any) -> Value:
 @lowers(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Value:
     x = lift(x)
-    x = x if kind_of(x.dtype) in "fc" else cast(x, FLOAT64)
+    x = x if x.dtype.kind in "fc" else cast(x, FLOAT64)
     count = len(axes_of(x, axis))
     if (ord is None and (axis is None or count in (1, 2))) or (ord, count) in ((2, 1), ("fro", 2)):
         squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x

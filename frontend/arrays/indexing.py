@@ -15,7 +15,7 @@ from ..recording.windows import Pick
 from . import gathers, selections
 from .active import current
 from .gathers import out_of_bounds
-from .values import Value, as_scalar, assign, copied, viewable, writable
+from .values import Value, as_scalar, assign, copied, lift, viewable, writable
 
 
 def _bound(bound: Any) -> int | None:
@@ -62,20 +62,25 @@ def _is_computed_integer(item: Any) -> bool:
     return is_traced(item) and item._is_scalar and item.dtype.kind in "iu"
 
 
-def _mask_among(items: tuple[Any, ...], x: Value) -> Any:
-    """The index as a traced mask that broadcasts against `x`, if all the rest of it is whole."""
-    chosen = [
-        item
-        for item in items
-        if item is not ... and not (type(item) is slice and item == slice(None))
-    ]
-    if len(chosen) != 1 or not is_traced(mask := chosen[0]) or mask.dtype != BOOL or not mask.ndim:
+def _masked(x: Value, items: tuple[Any, ...]) -> tuple[Value, selections.Mask] | None:
+    """For an index that is basic but for one traced mask: the basic part's view, and the mask."""
+    masks = [item for item in items if is_traced(item) and item.dtype == BOOL and item.ndim]
+    if (
+        len(masks) != 1
+        or basic_key(tuple([item for item in items if item is not masks[0]])) is None
+    ):
         return None
+    mask = lift(masks[0])
     whole = gathers.with_every_dimension(list(items), x.ndim - mask.ndim + 1, slice(None))
-    first = next(at for at, item in enumerate(whole) if item is mask)
-    if x.shape[first : first + mask.ndim] != mask.shape:
+    at = next(at for at, item in enumerate(whole) if item is masks[0])
+    first = sum(map(gathers.is_range, whole[:at]))
+    advanced = [at for at, item in enumerate(items) if not gathers.is_range(item)]
+    if first and advanced[-1] - advanced[0] >= len(advanced):
+        raise Unsupported  # NumPy moves the mask's dimension to the front.
+    view = x[(*whole[:at], *[slice(None)] * mask.ndim, *whole[at + 1 :])]
+    if view.shape[first : first + mask.ndim] != mask.shape:
         raise IndexError(f"a boolean index of shape {mask.shape} does not match shape {x.shape}")
-    return mask, first
+    return view, selections.Mask.of(mask, first)
 
 
 def getitem(a: Any, index: Any) -> Any:
@@ -88,10 +93,8 @@ def getitem(a: Any, index: Any) -> Any:
             # It gives a view, which a lookup would not be.
             key = basic_key(tuple([operator.index(i) if is_traced(i) else i for i in items]))
     if key is None:
-        masked = _mask_among(items, x)
-        if masked is not None and masked[0].ndim == x.ndim:
-            return selections.selected(x, masked[0])
-        return gathers.gather(x, items)
+        masked = _masked(x, items)
+        return gathers.gather(x, items) if masked is None else selections.selected(*masked)
     view = pick(x, *basic_picks(x.shape, key))
     if view._type.shape or ... in key:
         return view
@@ -109,8 +112,8 @@ def setitem(a: Any, index: Any, value: Any) -> None:
                 raise Unsupported
             current().segment.element_accesses += 1
         assign(view, value)
-    elif (masked := _mask_among(items, x)) is not None:
-        selections.assign_where(x, *masked, value)
+    elif (masked := _masked(x, items)) is not None:
+        selections.assign_where(*masked, value)
     else:
         gathers.scatter(x, items, value, "set")
 

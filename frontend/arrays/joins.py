@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ...dialects import factors
-from ..recording.segment import Unsupported
-from ..recording.traced import is_traced
+from ..recording.segment import Shape, Unsupported
+from ..recording.traced import is_traced, layout_of
 from .catalog import lowers
 from .ufuncs import broadcast_shape
 from .values import (
@@ -23,10 +23,12 @@ from .values import (
     integers,
     lift,
     lift_unless_weak,
+    order_of,
     record,
     reshaped,
     spread,
     stand_in,
+    stored_in,
     viewable,
 )
 
@@ -39,6 +41,26 @@ def _lift_all(arrays: Any) -> list[Value]:
     if (type(arrays) not in (list, tuple) and not is_traced(arrays)) or not len(arrays):
         raise Unsupported
     return list(map(lift, arrays))
+
+
+def _joint_order(values: list[Value]) -> Shape:
+    """NumPy's choice of layout: a dimension moves outwards only if no operand disagrees."""
+    order = list(range(values[0].ndim))
+    layouts = list(map(layout_of, values)) if any(x._is_permuted for x in values) else []
+    for at in range(1, len(order)) if layouts else ():
+        dim, to = order[at], at
+        for earlier in reversed(range(at)):
+            other = order[earlier]
+            votes = [
+                abs(x.strides[dim]) > abs(x.strides[other])
+                for x in layouts
+                if 1 not in (x.shape[dim], x.shape[other])
+            ]
+            if not all(votes):
+                break
+            to = earlier if votes else to
+        order.insert(to, order.pop(at))
+    return tuple(order)
 
 
 @lowers(np.concatenate)
@@ -57,7 +79,8 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
     if not all(np.can_cast(value.dtype, dtype, "same_kind") for value in values):
         raise Unsupported
     operands = [cast(value, dtype) for value in values]
-    return deliver(record("concatenate", operands, shape, dtype, axis=axis), out)
+    result = record("concatenate", operands, shape, dtype, axis=axis)
+    return deliver(stored_in(result, _joint_order(values)), out)
 
 
 @lowers(np.stack)
@@ -65,8 +88,9 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> 
     values = _lift_all(arrays)
     if len({value.shape for value in values}) > 1:
         raise ValueError("all input arrays must have the same shape")
-    shape = np.expand_dims(stand_in(values[0].shape), operator.index(axis)).shape
-    return concatenate([reshaped(value, shape) for value in values], axis, out, dtype=dtype)
+    return concatenate(
+        [np.expand_dims(value, axis) for value in values], operator.index(axis), out, dtype=dtype
+    )
 
 
 @lowers(np.hstack)
@@ -158,7 +182,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Value:
         if cut := -int(count) % (x.shape[dim] or 1):
             pieces = [along(result, dim, slice(cut, None)), along(result, dim, slice(cut))]
             result = concatenate(pieces, int(dim))
-    return np.astype(result, x.dtype)
+    return stored_in(copied(result), order_of(x, "K"))
 
 
 @lowers(np.pad)
@@ -167,6 +191,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **named: Any) -> Val
     fills = named.pop("constant_values", 0) if mode == "constant" else 0
     if named or widths.dtype.kind != "i" or not x.size or not x.ndim or widths.min() < 0:
         raise Unsupported
+    order = order_of(x, "A")
     pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
     fills = [[fills] * 2] * x.ndim if not np.ndim(fills) else np.broadcast_to(fills, (x.ndim, 2))
     for axis, (before, after) in enumerate(pairs):
@@ -185,7 +210,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **named: Any) -> Val
         else:
             raise Unsupported
         x = concatenate([piece for piece in (ends[0], x, ends[1]) if piece.size], axis)
-    return copied(x)
+    return stored_in(copied(x), order)
 
 
 def _rows(x: Value, axis: int, rows: Any) -> Value:

@@ -24,6 +24,7 @@ from .values import (
     reshaped,
     spread,
     stored_in,
+    stored_like,
 )
 
 _ABSENT: Any = np._NoValue  # pyright: ignore[reportAttributeAccessIssue]
@@ -68,7 +69,9 @@ def fold(
     if where is not True:
         if (mask := lift(where)).dtype != BOOL:
             raise Unsupported
-        x = select(spread(mask, x.shape), x, lift(neutral(reduction, x.dtype)))
+        x = stored_like(
+            select(spread(mask, x.shape), x, lift(neutral(reduction, x.dtype))), [x, mask]
+        )
     result = _along("reduce", x, axis, keepdims, reduction=reduction)
     if initial is _ABSENT:
         return result
@@ -102,7 +105,7 @@ def _accumulated(
     **named: Any,
 ) -> Any:
     if is_selection(a) and axis is None and not (rest or named):
-        named, a = {"where": a.mask}, a.dense
+        named, a = {"where": a.mask.against(a.dense)}, a.dense
     return deliver(fold(reduction, _widened(a, dtype), axis, *rest, **named), out)
 
 

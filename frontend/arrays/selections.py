@@ -1,6 +1,7 @@
 """Records boolean masks whose values are not known yet, and so give no shape."""
 
-from typing import Any
+import operator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +11,31 @@ from ..recording.traced import Traced, is_traced
 from . import ufuncs
 from .active import current
 from .fallback import run_in_numpy
-from .values import Value, cast, converted, copied, lift, reshaped, spread
+from .values import Value, cast, converted, copied, reshaped, spread
 
 _set_class = vars(object)["__class__"].__set__
+
+
+class Mask(NamedTuple):
+    value: Value
+    first: int
+    """The first of the dimensions that it covers."""
+    identity: tuple[object, int, int]
+    """Equal for masks that are one value, or the same function of the same values."""
+
+    @staticmethod
+    def of(value: Value, first: int) -> "Mask":
+        recorder = current()
+        return Mask(
+            copied(value), first, (recorder.segment, recorder.first_equal_node(value), first)
+        )
+
+    def dimensions_after(self, array: Value) -> int:
+        return array.ndim - self.first - self.value.ndim
+
+    def against(self, array: Value) -> Value:
+        """Ready to be broadcast against the array that it indexes."""
+        return reshaped(self.value, self.value.shape + (1,) * self.dimensions_after(array))
 
 
 class Selection(Traced):
@@ -21,13 +44,11 @@ class Selection(Traced):
     kinds: dict[type, type["Selection"]] = {}  # noqa: RUF012
     """The subclass that has the operators of each type of array."""
     dense: Value
-    mask: Value
-    _mask_node: tuple[object, int]
+    mask: Mask
 
     @property
     def _type(self) -> Type:  # pyright: ignore[reportIncompatibleVariableOverride]
-        self._root()
-        return self._type
+        return self._root()._type
 
     @property
     def dtype(self) -> DType:
@@ -35,73 +56,63 @@ class Selection(Traced):
 
     def _root(self) -> Traced:
         recorder = self.dense._recorder
-        made = run_in_numpy(recorder, "indexing by a mask", _compress, (self.dense, self.mask), {})
+        operands = (self.dense, (*[slice(None)] * self.mask.first, self.mask.value))
+        made = run_in_numpy(recorder, "indexing by a mask", operator.getitem, operands, {})
         made = made if is_traced(made) else recorder.holding(made)
         _set_class(self, recorder.array_type)
         vars(self).clear()
         vars(self).update(vars(made))
-        return self
-
-
-def _compress(dense: Any, mask: Any) -> Any:
-    return dense[mask]
+        return self._root()
 
 
 def is_selection(value: Any) -> bool:
     return issubclass(type(value), Selection)
 
 
-def _selection(dense: Value, mask: Value, node: tuple[object, int]) -> Any:
+def selected(dense: Value, mask: Mask) -> Any:
     result = object.__new__(Selection.kinds[current().array_type])
-    result.dense, result.mask, result._mask_node = dense, mask, node
+    result.dense, result.mask = copied(dense), mask
     return result
 
 
-def _identity(mask: Value) -> tuple[object, int]:
-    """Equal for masks that are the same value, or the same function of the same values."""
-    recorder = current()
-    return recorder.segment, recorder.first_equal_node(lift(mask))
-
-
-def selected(x: Value, mask: Value) -> Any:
-    return _selection(copied(x), copied(lift(mask)), _identity(mask))
+def _is_alike(operand: Any, dense: Value, mask: Mask) -> bool:
+    """Whether it lines up with `dense[mask]` however many elements are chosen."""
+    if is_selection(operand):
+        return operand.mask.identity == mask.identity and operand.dense.ndim == dense.ndim
+    return np.ndim(operand) <= mask.dimensions_after(dense)
 
 
 def call(ufunc: np.ufunc, *operands: Any, **named: Any) -> Any:
-    """A ufunc of selections by one mask, and of scalars, is such a selection too."""
-    chosen = [x for x in operands if is_selection(x)]
-    out = named.get("out", (None,))[0]
-    stays = (
-        chosen
-        and ufunc.nout == 1
-        and (not named or (len(named) == 1 and out is chosen[0]))
-        and all(
-            x._mask_node == chosen[0]._mask_node if is_selection(x) else not np.ndim(x)
-            for x in operands
-        )
-        and not (ufunc is np.power and is_traced(operands[1]) and operands[1].dtype.kind == "i")
-    )
-    if not stays:
+    """A ufunc of selections by one mask is such a selection too."""
+    first, out = next(filter(is_selection, operands), None), named.get("out", (None,))[0]
+    if (
+        first is None
+        or ufunc.nout > 1
+        or (named and (len(named) > 1 or out is not first))
+        or not all(_is_alike(x, first.dense, first.mask) for x in operands)
+        # An exponent that was not chosen must not raise.
+        or (ufunc is np.power and is_traced(operands[1]) and operands[1].dtype.kind == "i")
+    ):
         return ufuncs.call(ufunc, *operands, **named)
     dense = [x.dense if is_selection(x) else x for x in operands]
     if out is None:
-        return _selection(ufuncs.call(ufunc, *dense), chosen[0].mask, chosen[0]._mask_node)
+        return selected(ufuncs.call(ufunc, *dense), first.mask)
     ufuncs.call(ufunc, *dense, out=(out.dense,))
     return out
 
 
-def assign_where(x: Value, mask: Value, first: int, value: Any) -> None:
-    """`x[:, ..., mask] = value`, where the mask covers the dimensions from `first` on."""
-    before, after = x.shape[:first], x.shape[first + mask.ndim :]
-    if is_selection(value) and mask.ndim == x.ndim and value._mask_node == _identity(mask):
-        value = cast(value.dense, x.dtype)
+def assign_where(x: Value, mask: Mask, value: Any) -> None:
+    if is_selection(value) and _is_alike(value, x, mask):
+        value = spread(cast(value.dense, x.dtype), x.shape)
     else:
         # Only a value that is the same for every chosen element needs no count of them.
-        value = converted(value, x.dtype)
-        is_uniform = value.ndim <= len(after) or value.shape[-len(after) - 1] == 1
-        if not is_uniform or value.ndim > len(before) + 1 + len(after):
+        value, later = converted(value, x.dtype), mask.dimensions_after(x)
+        before, after = x.shape[: mask.first], x.shape[x.ndim - later :]
+        if value.ndim > len(before) + 1 + later or (
+            value.ndim > later and value.shape[-later - 1] != 1
+        ):
             raise Unsupported
-        value = spread(value, (*before, 1, *after))
-        value = reshaped(value, (*before, *[1] * mask.ndim, *after))
-    condition = reshaped(lift(mask), (*mask.shape, *[1] * len(after)))
-    current().write(x, ufuncs.select(condition, value, x))
+        value = reshaped(
+            spread(value, (*before, 1, *after)), (*before, *[1] * mask.value.ndim, *after)
+        )
+    current().write(x, ufuncs.select(mask.against(x), value, x))

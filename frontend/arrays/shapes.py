@@ -55,7 +55,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
     if min(shape, default=0) < 0 or math.prod(shape) != x.size:
         shape = stand_in(x.shape).reshape(shape).shape
     if order == "F":
-        return reshape(x.T, shape[::-1], copy=copy).T
+        return _like_source(reshape(x.T, shape[::-1], copy=copy).T, a)
     if order != "C":
         raise Unsupported
     if not copy:
@@ -246,7 +246,7 @@ def array(
     elif dtype is None:
         x = lift(object)
     else:
-        x = np.stack([converted(item, np.dtype(dtype)) for item in object])
+        x = copied(np.stack([converted(item, np.dtype(dtype)) for item in object]))
     x = astype(x, x.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
     return x if x.ndim >= ndmin else _with_shape(x, (1,) * (ndmin - x.ndim) + x.shape)
 

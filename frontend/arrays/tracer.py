@@ -51,7 +51,7 @@ def _defers(other: Any) -> bool:
     kind = type(other)
     if hasattr(kind, "__array_ufunc__"):
         return kind.__array_ufunc__ is None
-    return getattr(kind, "__array_priority__", 0) > 0 and not issubclass(kind, np.generic)
+    return getattr(other, "__array_priority__", 0) > 0
 
 
 class Tracer(Traced):
@@ -80,7 +80,8 @@ class Tracer(Traced):
         self, ufunc: np.ufunc, in_numpy: Any, operands: Any, method: str = "__call__", **named: Any
     ) -> Any:
         name, lowering = lowering_of(ufunc, method)
-        return dispatch(self._recorder_now(), name, lowering, in_numpy, operands, named)
+        is_pure = method != "at"  # It writes even to an array that is read-only.
+        return dispatch(self._recorder_now(), name, lowering, in_numpy, operands, named, is_pure)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **named: Any) -> Any:
         if method == "__call__" and not named and ufunc.nout == 1:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...dialects.dtypes import BOOL, REDUCTIONS
 from ..recording.segment import Unsupported
-from . import gathers, products, reductions, selections, ufuncs
+from . import gathers, indexing, products, reductions, selections, ufuncs
 from .catalog import Lowering
 from .values import Value, cast, deliver, lift, reshaped, writable
 
@@ -58,7 +58,14 @@ def _at(ufunc: np.ufunc, a: Any, index: Any, b: Any) -> None:
     values = cast(values, target.dtype)
     if ufunc is np.subtract and target.dtype != BOOL:
         ufunc, values = np.add, -values
-    gathers.scatter(target, index, values, REDUCING[ufunc])
+    items = index if type(index) is tuple else (index,)
+    if indexing.basic_key(items) is not None:
+        view = target[items if any(item is ... for item in items) else (*items, ...)]
+        ufuncs.call(ufunc, view, values, out=(view,), casting="unsafe")
+    elif ufunc in LOGICAL and target.dtype != BOOL:
+        raise Unsupported
+    else:
+        gathers.scatter(target, index, values, REDUCING[ufunc])
 
 
 def _with_core(ufunc: np.ufunc, a: Any, b: Any, out: Any = (None,), **named: Any) -> Any:

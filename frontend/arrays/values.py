@@ -46,7 +46,7 @@ def lift(operand: Any) -> Value:
     if kind not in (list, tuple, range):
         raise Unsupported
     if holds_traced(operand):
-        return np.stack(list(map(lift, operand)))
+        return copied(np.stack(list(map(lift, operand))))
     return recorder.holding(np.array(operand))
 
 

@@ -168,6 +168,8 @@ def get_item(watcher: Watcher, holder: Any, key: Any) -> Any:
             watcher.prepared(key)
         ):
             return holder[key]
+        elif holder is np.s_ or holder is np.index_exp:
+            return holder[key]
         elif method := users_method(watcher, holder, "__getitem__"):
             return calls.call(watcher, method, holder, key)
         elif kind is type and holder.__module__ == "builtins":

@@ -233,7 +233,21 @@ def _operator(name: str, in_place: bool) -> None:
     )
 
 
-for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"]:
+for _name in [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+]:
     _operator(_name, in_place=False)
     _operator(_name, in_place=True)
 for _name in ["lt", "le", "gt", "ge", "eq", "ne"]:
@@ -241,7 +255,24 @@ for _name in ["lt", "le", "gt", "ge", "eq", "ne"]:
 
 _READING = frozenset({"copy", "items", "keys", "values", "get", "index", "count", "__len__"})
 _CHANGING = frozenset(
-    ["append", "appendleft", "insert", "pop", "popleft", "popitem", "clear", "reverse", "setdefault", "extend", "update", "add", "discard", "remove", "sort", "rotate"]
+    [
+        "append",
+        "appendleft",
+        "insert",
+        "pop",
+        "popleft",
+        "popitem",
+        "clear",
+        "reverse",
+        "setdefault",
+        "extend",
+        "update",
+        "add",
+        "discard",
+        "remove",
+        "sort",
+        "rotate",
+    ]
 )
 
 

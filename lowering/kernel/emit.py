@@ -21,8 +21,8 @@ from .stages import Level, Stages, Sweep
 from .tasks import Task
 
 SUM_BLOCK = 128
-"""Float sums restart after this many steps and gather the pieces in f64, which bounds the error
-about as NumPy's pairwise summation does."""
+"""Float sums restart after this many steps, and after this many such blocks, and gather the
+pieces in f64. That bounds the error about as NumPy's pairwise summation does."""
 
 FASTMATH = arith.FastMathFlagsAttr(
     frozenset(map(FastMathFlag, ("arcp", "contract", "afn", "reassoc", "nsz")))
@@ -116,26 +116,39 @@ class Emitter:
             return code.loop(low, high, 1, empty, lambda c, i, old: step(c, i, row.mask, old))
 
         def gather(
-            code: Code, loop: int, step: int, inner: Callable[[Code, Number], Values]
+            code: Code,
+            low: Number,
+            high: Number,
+            step: int,
+            inner: Callable[[Code, Number], Values],
         ) -> Values:
             def add(code: Code, i: SSAValue, totals: Values) -> Values:
                 partials = [_as(code, p, t.type) for p, t in zip(inner(code, i), totals)]
                 return list(map(code.combine, names, totals, partials))
 
             empty = [code.identity(name, type_) for name, type_ in zip(names, wide_types)]
-            return code.loop(0, self.task.number(nest.extents[loop]), step, empty, add)
+            return code.loop(low, high, step, empty, add)
 
         def descend(code: Code, outer: dict[int, Number]) -> Values:
             loop = nest.batch + len(outer)
+            end = self.task.number(nest.extents[loop])
             if loop < last:
-                return gather(code, loop, 1, lambda c, i: descend(c, {**outer, loop: i}))
+                return gather(code, 0, end, 1, lambda c, i: descend(c, {**outer, loop: i}))
             span, extent = (
                 SUM_BLOCK * (1 if nest.lanes_are_rows else nest.lanes),
                 nest.extents[last],
             )
             if "sum" not in names or (isinstance(extent, int) and extent <= span):
                 return innermost(code, outer, 0, None)
-            return gather(code, loop, span, lambda c, low: innermost(c, outer, low, span))
+
+            def blocks(code: Code, low: Number, size: int | None) -> Values:
+                high = _block_end(code, low, size, end)
+                return gather(code, low, high, span, lambda c, at: innermost(c, outer, at, span))
+
+            run = span * SUM_BLOCK
+            if isinstance(extent, int) and extent <= run:
+                return blocks(code, 0, None)
+            return gather(code, 0, end, run, lambda c, low: blocks(c, low, run))
 
         for op, name, total in zip(sweep.reductions, names, descend(row.code, {})):
             if not nest.lanes_are_rows:
