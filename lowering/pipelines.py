@@ -32,7 +32,7 @@ def steps(level: str, fastmath: bool = False) -> tuple[ModulePass, ...]:
     return {
         "trace": (),
         "dist": (LegalizeDTypesPass(), DecomposePass(), CanonicalizePass(), PropagatePass()),
-        "coll": (PartitionPass(), CanonicalizePass()),
+        "coll": (PartitionPass(), LegalizeDTypesPass(), CanonicalizePass()),
         "kernel": (ConvertToKernelPass(), FusePass()),
         "chunk": (ConvertToChunkPass(),),
         "llvm": (

@@ -222,9 +222,10 @@ def _understood(
     if kind is FunctionType:
         if (copy := watcher.functions.get(id(function))) is not None:
             return copy, args, kwargs
-        if is_ours(function):
+        if args and type(args[0]) in (np.errstate, operators.Manager):
             if function.__name__ in ("__enter__", "__exit__"):
                 return function, args, kwargs
+        if is_ours(function):
             if function.__name__ in ("shard", "redistribute") or (
                 args
                 and is_traced(args[0])

@@ -213,8 +213,15 @@ def _manager(watcher: Watcher, value: Any) -> Any:
     return operators.Manager(watcher, value)
 
 
-def _unwatched(watcher: Watcher, value: Any) -> Any:
-    watcher.lose_track("deletes an attribute or matches a class pattern")
+def _matched(watcher: Watcher, value: Any) -> Any:
+    watcher.lose_track("matches a class pattern")
+    return value
+
+
+def _loses_attribute(watcher: Watcher, value: Any) -> Any:
+    if watcher.class_attribute(type(value), "__delattr__") is not object.__delattr__:
+        watcher.lose_track(f"deletes an attribute of a {type(value).__name__}")
+    watcher.changes(value, "deletes an attribute")
     return value
 
 
@@ -225,4 +232,5 @@ ITERABLE = _Filter(lambda watcher, value: operators.iterable(watcher, value))
 TRUTH = _Filter(
     lambda watcher, value: value if type(value) in _DIRECT else operators.truth(watcher, value)
 )
-CONTAINER, SHOWN, MANAGER, UNWATCHED = map(_Filter, (_container, _shown, _manager, _unwatched))
+CONTAINER, SHOWN, MANAGER = map(_Filter, (_container, _shown, _manager))
+MATCHED, LOSES_ATTRIBUTE = map(_Filter, (_matched, _loses_attribute))

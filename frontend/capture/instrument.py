@@ -50,7 +50,7 @@ _FILTERED: dict[str, hooks.Hook] = {
     ),
     **dict.fromkeys(("FORMAT_SIMPLE", "CONVERT_VALUE"), hooks.SHOWN),
     **dict.fromkeys(("BEFORE_WITH", "LOAD_SPECIAL"), hooks.MANAGER),
-    "MATCH_CLASS": hooks.UNWATCHED,
+    "MATCH_CLASS": hooks.MATCHED,
 }
 """The instructions that stay, once a hook has seen the top of the stack."""
 
@@ -113,7 +113,7 @@ _REPLACED: dict[str, Callable[[Any], list[_Op]]] = {
     "LOAD_METHOD": lambda name: _load_attribute((True, name)),
     "LOAD_SUPER_ATTR": lambda arg: _applied(hooks.SUPER, 3) + _load_attribute((arg[0], arg[2])),
     "STORE_ATTR": lambda name: [*_applied(hooks.SetAttribute(name), 2), _DROP],
-    "DELETE_ATTR": lambda name: [*_applied(hooks.UNWATCHED), ("DELETE_ATTR", name)],
+    "DELETE_ATTR": lambda name: [*_applied(hooks.LOSES_ATTRIBUTE), ("DELETE_ATTR", name)],
     "IMPORT_FROM": lambda name: [*_applied(hooks.ImportFrom(name)), ("IMPORT_FROM", name)],
     "BINARY_OP": lambda arg: _binary(BinaryOp(arg).name),
     "COMPARE_OP": lambda arg: _compare(arg.name),

@@ -307,7 +307,7 @@ def method(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
     base = getattr(function, "__objclass__", None)
     if base is object and name == "__setattr__":
         return attributes.set_attribute, (watcher, holder, *args, True), kwargs
-    if (base is object and name == "__init__") or type(holder) is np.errstate:
+    if base is object and name == "__init__":
         return function, args, kwargs
     if isinstance(holder, CONTAINERS):
         return _container_method(watcher, function, args, kwargs)

@@ -9,7 +9,8 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ...dialects import dist, trace
+from ...dialects import coll, dist, trace
+from ...dialects.building import refuse
 from ...dialects.complex_formulas import FORMULAS, Parts, whole_power
 from ...dialects.dtypes import (
     BOOL,
@@ -24,6 +25,8 @@ from ...dialects.trace_builder import TraceBuilder
 from ..rewriting import apply_patterns, tensor_functions
 from .decompose import replace_placed
 from .terms import Term
+
+Splittable = trace.TraceOp | dist.PlacingOp | coll.CollectiveOp
 
 
 def _again(build: TraceBuilder, op: Operation, operands: Sequence[SSAValue], dtype: DType) -> Term:
@@ -68,7 +71,7 @@ def _whole_exponent(value: SSAValue) -> int | None:
 
 class SplitComplex(RewritePattern):
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, trace.TraceOp | dist.PlacingOp) or isinstance(op, trace.ComplexOp):
+        if not isinstance(op, Splittable) or isinstance(op, trace.ComplexOp):
             return
         if all(dtype_of(value).kind != "c" for value in (*op.operands, op.result)):
             return
@@ -87,7 +90,7 @@ class SplitComplex(RewritePattern):
         else:
             replace_placed(rewriter, op, value)
 
-    def _split(self, build: TraceBuilder, op: trace.TraceOp | dist.PlacingOp) -> Any:
+    def _split(self, build: TraceBuilder, op: Splittable) -> Any:
         dtype = part_dtype(dtype_of(op.result))
         operands = [
             _parts(build, x) if dtype_of(x).kind == "c" else Term(build, x) for x in op.operands
@@ -119,6 +122,8 @@ class SplitComplex(RewritePattern):
                     _again(build, op, (x.value, y.value), dtype) for x in a for y in b
                 )
                 return Parts(rr - ii, ri + ir)
+            case _ if getattr(op.properties.get("reduction"), "data", "sum") not in ("sum", "set"):
+                raise refuse(op, "complex numbers can only be reduced by a sum")
             case _:  # Every other op moves or adds elements, so it treats the parts alike.
                 halves = (
                     [(x[part] if isinstance(x, Parts) else x).value for x in operands]
