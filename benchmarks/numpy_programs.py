@@ -19,6 +19,7 @@ import heat
 import nbody
 
 WARM_UPS = 5
+CALLS_PER_TURN = 3
 RECORDED_OPS = 32
 
 
@@ -73,7 +74,9 @@ def seconds(call):
 def compare(name, theirs, ours, rounds):
     for _ in range(WARM_UPS):
         np.testing.assert_allclose(ours(), theirs(), atol=1e-9)
-    times = [(seconds(theirs), seconds(ours)) for _ in range(rounds)]
+    times = []
+    for _ in range(rounds):
+        times += zip(*([seconds(call) for _ in range(CALLS_PER_TURN)] for call in (theirs, ours)))
     numpy, meshwright = map(statistics.median, zip(*times))
     print(
         f"| {name} | {numpy * 1e3:.2f} ms | {meshwright * 1e3:.2f} ms | {numpy / meshwright:.2f}x |"

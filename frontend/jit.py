@@ -118,7 +118,8 @@ class Jitted:
     ) -> Callable[[], Any]:
         watcher.guards.include(self._function)
         if tree is None:
-            return functools.partial(calls.call, watcher, self._function, *args, **kwargs)
+            seen = map(watcher.see, args)
+            return functools.partial(calls.call, watcher, self._function, *seen, **kwargs)
         args, kwargs, placements = self._with_defaults(args, kwargs)
         for argument in (*args, *kwargs.values()) if self._signature is not None else ():
             if any(argument is own.default for own in self._signature.parameters.values()):

@@ -7,9 +7,13 @@ from typing import Any
 Leaf = Callable[[Any, Any, str], Any]
 """Takes a leaf, its placement text or None, and its path."""
 
+_CONTAINERS = (dict, list, tuple)
+
 
 def _items(node: Any) -> list[tuple[Any, Any]] | None:
     kind = type(node)
+    if not issubclass(kind, _CONTAINERS):
+        return None
     if issubclass(kind, dict):
         return list(node.items())
     is_sequence = kind in (list, tuple) or (issubclass(kind, tuple) and hasattr(kind, "_make"))

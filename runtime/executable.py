@@ -13,6 +13,7 @@ from ..dialects.mesh import Mesh, coordinate_values, shard_box
 from ..targets.shards import Array, assemble, split
 from .crew import crew_for
 from .native import Library
+from .results import new_result
 from .sharded import ShardedArray
 
 
@@ -91,7 +92,7 @@ class Executable:
                 )
             columns.append(_shards(value, spec, mesh))
         results = [
-            [*columns[reused[k]]] if k in reused else [np.empty(s, spec.dtype) for s in shapes]
+            [*columns[reused[k]]] if k in reused else [new_result(s, spec.dtype) for s in shapes]
             for k, (shapes, spec) in enumerate(zip(sizes.shards, signature.outputs))
         ]
         buffers = list(zip(*columns, *results)) or [()] * mesh.size

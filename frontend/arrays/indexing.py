@@ -8,18 +8,18 @@ import numpy as np
 
 from ...dialects.dtypes import BOOL
 from ...dialects.errors import located_cause
-from ..recording.recorder import Recorder
+from ..recording.locations import user_site
+from ..recording.recorder import LOCK, Recorder
 from ..recording.segment import Shape, Unsupported
 from ..recording.traced import Traced, is_traced, pick
 from ..recording.windows import Pick
 from . import gathers, selections
 from .active import current
 from .gathers import out_of_bounds
-from .values import Value, as_scalar, assign, copied, lift, viewable, writable
+from .values import Value, as_scalar, assign, copied, is_same_view, lift, viewable, writable
 
 
-def _bound(bound: Any) -> int | None:
-    return bound if bound is None or type(bound) is int else operator.index(bound)
+_BOUNDS = (type(None), int)
 
 
 def basic_key(items: tuple[Any, ...]) -> tuple[Any, ...] | None:
@@ -28,7 +28,13 @@ def basic_key(items: tuple[Any, ...]) -> tuple[Any, ...] | None:
     for item in items:
         kind = type(item)
         if kind is slice:
-            key.append((_bound(item.start), _bound(item.stop), _bound(item.step)))
+            start, stop, step = bounds = item.start, item.stop, item.step
+            is_plain = type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS
+            key.append(
+                bounds
+                if is_plain
+                else tuple([x if x is None else operator.index(x) for x in bounds])
+            )
         elif kind is int or item is None or item is ...:
             key.append(item)
         elif issubclass(kind, np.integer):
@@ -130,3 +136,23 @@ def quick_view(recorder: Recorder, array: Traced, index: Any) -> Traced | None:
             raise
         return None
     return pick(array, offsets, picks) if picks else None
+
+
+def quick_write(recorder: Recorder, target: Traced, value: Traced) -> bool:
+    """Write a value of just the target's type, unless that needs more care."""
+    with LOCK:
+        if value._type is not target._type or target._is_read_only or recorder.site is not None:
+            return False
+        if is_same_view(target, value):
+            return True
+        site = user_site()
+        if not recorder.begin_op(site) or target._root()._recorder is not recorder:
+            return False
+        recorder.site = site
+        try:
+            recorder.write(target, value)
+        except Unsupported:
+            return False
+        finally:
+            recorder.site = None
+        return True

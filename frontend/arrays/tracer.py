@@ -3,11 +3,13 @@
 import operator
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
+from sys import _getframe
 from typing import Any
 
 import numpy as np
 
 from ...targets.shards import Array
+from ..recording.locations import Site, user_site
 from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced, layout_of
 from ..trees import map_leaves
@@ -20,7 +22,7 @@ from .ufunc_methods import lowering_of
 from .ufuncs import shortcut_for
 from .values import as_scalar
 
-METADATA = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.isscalar)
+METADATA = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.isscalar}
 """The functions that need no elements."""
 
 IMPURE_METHODS = ("tofile", "dump", "setflags")
@@ -37,12 +39,17 @@ def _hollow(x: Any) -> Any:
     return zero[()] if x._is_scalar else np.broadcast_to(zero, x.shape)
 
 
+@lru_cache(maxsize=1024)
+def _name_and_purity(function: Any) -> tuple[str, bool]:
+    module = getattr(function, "__module__", None) or "numpy"
+    name = f"{module}.{function.__name__}".replace("numpy", "np", 1)
+    return name, module.startswith("numpy") and function.__name__ not in _IMPURE_FUNCTIONS
+
+
 def call_function(recorder: Recorder | None, function: Any, args: Any, kwargs: Any) -> Any:
     if function in METADATA:
         return function(*map_leaves(_hollow, args), **map_leaves(_hollow, kwargs))
-    module = getattr(function, "__module__", None) or "numpy"
-    name = f"{module}.{function.__name__}".replace("numpy", "np", 1)
-    is_pure = module.startswith("numpy") and function.__name__ not in _IMPURE_FUNCTIONS
+    name, is_pure = _name_and_purity(function)
     return dispatch(recorder, name, FUNCTIONS.get(function), function, args, kwargs, is_pure)
 
 
@@ -70,12 +77,6 @@ class Tracer(Traced):
         """Code that asks `isinstance` must take the branch that it takes without `jit`."""
         return self.dtype.type if self._is_scalar else np.ndarray
 
-    def _quickly(self, ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
-        kinds = [x._type if type(x) in _ARRAY_TYPES else type(x) for x in operands]
-        shortcut = _shortcut_for(ufunc, *kinds)
-        recorder = shortcut and (state.recorder or self._recorder_now())
-        return recorder and recorder.take_shortcut(shortcut, operands)  # pyright: ignore[reportArgumentType]
-
     def _apply(
         self, ufunc: np.ufunc, in_numpy: Any, operands: Any, method: str = "__call__", **named: Any
     ) -> Any:
@@ -84,8 +85,8 @@ class Tracer(Traced):
         return dispatch(self._recorder_now(), name, lowering, in_numpy, operands, named, is_pure)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **named: Any) -> Any:
-        if method == "__call__" and not named and ufunc.nout == 1:
-            if (result := self._quickly(ufunc, operands)) is not None:
+        if method == "__call__" and not named:
+            if (result := quickly(self, ufunc, operands, user_site(_getframe(1)))) is not None:
                 return result
         return self._apply(ufunc, getattr(ufunc, method), operands, method, **named)
 
@@ -116,6 +117,10 @@ class Tracer(Traced):
         if recorder is not None and not is_traced(value) and elements.is_element(self, index):
             if (memory := elements.memory_for(recorder, self, True)) is not None:
                 memory[index] = value
+                return
+        elif recorder is not None and type(value) in _ARRAY_TYPES:
+            view = indexing.quick_view(recorder, self, index)
+            if view is not None and indexing.quick_write(recorder, view, value):
                 return
         assign_item(recorder, self, index, value)
 
@@ -165,6 +170,21 @@ class Tracer(Traced):
     imag = property(np.imag, lambda self, value: np.imag(self).__setitem__(..., value))
 
 
+def quickly(array: Tracer, ufunc: np.ufunc, operands: tuple[Any, ...], site: Site) -> Any:
+    """Record a ufunc of one or two operands by a shortcut, or give None. One of them is `array`."""
+    first, last = operands[0], operands[-1]
+    kind = first._type if type(first) in _ARRAY_TYPES else type(first)
+    if len(operands) == 2:
+        shortcut = _shortcut_for(
+            ufunc, kind, last._type if type(last) in _ARRAY_TYPES else type(last)
+        )
+    else:
+        shortcut = _shortcut_for(ufunc, kind) if len(operands) == 1 else None
+    if shortcut is None or (recorder := state.recorder or array._recorder_now()) is None:
+        return None
+    return recorder.take_shortcut(shortcut, first, last, recorder.site or site)
+
+
 def assign_item(recorder: Recorder | None, array: Any, index: Any, value: Any) -> None:
     dispatch(
         recorder, "item assignment", indexing.setitem, operator.setitem, (array, index, value), {}
@@ -179,7 +199,10 @@ def _register(kind: type[Tracer]) -> None:
 def _binary(ufunc: np.ufunc, in_python: Callable[..., Any], is_reflected: bool = False) -> Any:
     def method(self: Tracer, other: Any) -> Any:
         operands = (other, self) if is_reflected else (self, other)
-        if ufunc.nout == 1 and (result := self._quickly(ufunc, operands)) is not None:
+        if (
+            ufunc.nout == 1
+            and (result := quickly(self, ufunc, operands, user_site(_getframe(1)))) is not None
+        ):
             return result
         if _defers(other):
             return NotImplemented
@@ -194,6 +217,13 @@ def _in_place(ufunc: np.ufunc, in_python: Callable[..., Any]) -> Any:
     def method(self: Tracer, other: Any) -> Any:
         if self._is_scalar:
             return NotImplemented  # `s += 1` rebinds a scalar.
+        recorder = self._recorder_now()
+        if (
+            recorder is not None
+            and (result := quickly(self, ufunc, (self, other), user_site(_getframe(1)))) is not None
+        ):
+            if indexing.quick_write(recorder, self, result):
+                return self
         self._apply(ufunc, lambda a, b, out: in_python(a, b), (self, other), out=(self,))
         return self
 
@@ -247,7 +277,7 @@ def _attribute(name: str) -> property:
     return property(read, write)
 
 
-_ARITHMETIC: dict[str, np.ufunc] = {
+ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -262,7 +292,7 @@ _ARITHMETIC: dict[str, np.ufunc] = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
 }
-_COMPARISONS: dict[str, np.ufunc] = {
+COMPARISONS: dict[str, np.ufunc] = {
     "lt": np.less,
     "le": np.less_equal,
     "gt": np.greater,
@@ -301,9 +331,9 @@ _METHODS: dict[str, Any] = {
     "__divmod__": _binary(np.divmod, divmod),
     "__rdivmod__": _binary(np.divmod, divmod, is_reflected=True),
 }
-for _name, _ufunc in (_ARITHMETIC | _COMPARISONS).items():
+for _name, _ufunc in (ARITHMETIC | COMPARISONS).items():
     _METHODS[f"__{_name}__"] = _binary(_ufunc, getattr(operator, f"__{_name}__"))
-    if _name in _ARITHMETIC:
+    if _name in ARITHMETIC:
         _METHODS[f"__r{_name}__"] = _binary(_ufunc, getattr(operator, f"__{_name}__"), True)
         _METHODS[f"__i{_name}__"] = _in_place(_ufunc, getattr(operator, f"__i{_name}__"))
 for _name, _member in _METHODS.items():

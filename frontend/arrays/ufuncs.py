@@ -209,6 +209,8 @@ def shortcut_for(ufunc: np.ufunc, *operands: Type | type) -> Shortcut | None:
             return None
         kinds.append(x.dtype if isinstance(x, Type) else x if x in WEAK else np.dtype(x))
     try:
+        if ufunc.nout > 1 or ufunc.nin != len(operands):
+            return None
         *dtypes, result = loop_of(ufunc, (*kinds, None))
         name = ufunc.__name__
         if name in SPELLED_OUT or not _is_defined(name, dtypes):
@@ -225,6 +227,8 @@ def shortcut_for(ufunc: np.ufunc, *operands: Type | type) -> Shortcut | None:
             else:
                 return None
         shape = broadcast_shape(*[x.shape for x in operands if isinstance(x, Type)])
-        return Shortcut(plan_of(name, shape, result), tuple(conversions))
+        return Shortcut(
+            *plan_of(name, shape, result), len(operands) == 2, conversions[0], conversions[-1]
+        )
     except (Unsupported, TypeError, ValueError):
         return None

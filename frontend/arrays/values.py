@@ -179,12 +179,18 @@ def stored_like(result: Value, operands: Sequence[Any]) -> Value:
     return stored_in(result, stride_order(made))
 
 
+def is_same_view(left: Value, right: Value) -> bool:
+    """As in the second half of `x[a:b] += y`."""
+    if left._base is None or left._base is not right._base:
+        return False
+    return left._window is right._window and left._starts == right._starts
+
+
 def assign(target: Value, value: Any) -> None:
     """`target[...] = value`."""
     value = converted(value, target.dtype)
-    if value._base is not None and value._base is target._base and not target._is_read_only:
-        if value._window is target._window and value._starts == target._starts:
-            return  # The second half of `x[a:b] += y`.
+    if is_same_view(target, value) and not target._is_read_only:
+        return
     current().write(target, spread(without_extra_axes(value, target.ndim), target.shape))
 
 

@@ -85,7 +85,10 @@ def get_attribute(watcher: Watcher, holder: Any, name: str) -> Any:
                 watcher.lose_track(f"reads {holder.__name__}.{name}")
                 return value
         value = guards.read(guards.constant(holder), _own_attribute, name)
-        return _of_instance(watcher, holder, name) if value is MISSING else value
+        if value is MISSING:
+            return _of_instance(watcher, holder, name)
+        watcher.module_reads.add((holder, name))
+        return value
     if kind in ATOMS or issubclass(kind, Traced) or is_fixed(kind):
         return getattr(holder, name)
     if kind in PLAIN_ARRAYS or kind is ShardedArray:

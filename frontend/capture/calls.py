@@ -167,7 +167,8 @@ def _numpy_call(
     args, kwargs = watcher.prepared(args), watcher.prepared(kwargs) if kwargs else kwargs
     if type(function) is np.ufunc:
         return function, args, kwargs
-    if function not in CREATORS and not any(map(is_traced, leaves_of((args, kwargs)))):
+    is_recorded = function in CREATORS or any(map(is_traced, args))
+    if not is_recorded and not any(map(is_traced, leaves_of((args, kwargs)))):
         return function, args, kwargs
     if isinstance(function, type) and issubclass(function, np.generic):
         return to_scalar_type, (watcher.recorder, function, *args), kwargs
@@ -216,6 +217,8 @@ def _understood(
 ) -> Call:
     kind = type(function)
     if kind is MethodType:
+        if is_traced(function.__self__):
+            return function, watcher.prepared(args), watcher.prepared(kwargs) if kwargs else kwargs
         if standard.is_harmless(function.__self__):
             return standard.with_side_effect(watcher, function, args, kwargs)
         return resolve(watcher, function.__func__, (function.__self__, *args), kwargs)

@@ -2,13 +2,14 @@
 
 import operator
 import sys
-from functools import cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from ..arrays.active import state
-from ..arrays.tracer import Tracer
+from ..arrays.tracer import ARITHMETIC, COMPARISONS, Tracer, quickly
+from ..recording.locations import Site, user_site
 from ..recording.traced import is_traced
 from . import attributes, calls, operators
 from .kinds import ATOMS, CONTAINERS, MISSING
@@ -26,19 +27,39 @@ class Hook:
         raise NotImplementedError
 
 
-class _Binary(Hook):
+class _Placed(Hook):
+    """Serves one instruction, whose place it finds out once."""
+
+    site: Site = None
+
+    def find_site(self) -> Site:
+        self.site = user_site()
+        return self.site
+
+
+class Binary(_Placed):
     def __init__(self, name: str, in_place: bool) -> None:
         self._name, self._in_place = name, in_place
         self._function = getattr(operator, f"__{'i' * in_place}{name}__")
+        self._ufunc = None if in_place or name == "pow" else (ARITHMETIC | COMPARISONS)[name]
 
     def __getitem__(self, operands: Any) -> Any:
         left, right = operands
-        if (type(left) in _DIRECT and type(right) in _DIRECT) or (watcher := state.watcher) is None:
+        if (type(left) in ATOMS and type(right) in ATOMS) or (watcher := state.watcher) is None:
             return self._function(left, right)
-        return operators.binary(watcher, self._name, self._in_place, self._function, left, right)
-
-
-binary = cache(_Binary)
+        if type(left) is np.ndarray or type(right) is np.ndarray:
+            left, right = operands = watcher.see(left), watcher.see(right)
+        if type(left) not in _DIRECT or type(right) not in _DIRECT:
+            return operators.binary(
+                watcher, self._name, self._in_place, self._function, left, right
+            )
+        if self._ufunc is not None:
+            array = left if type(left) is Tracer else right
+            if (
+                result := quickly(array, self._ufunc, operands, self.site or self.find_site())
+            ) is not None:
+                return result
+        return self._function(left, right)
 
 
 class Unary(Hook):
@@ -73,13 +94,17 @@ class _In(_Is):
 
 
 def _is_plain_index(key: Any) -> bool:
-    if type(key) is tuple:
-        return all(map(_is_plain_index, key))
-    if type(key) is slice:
-        return (
-            type(key.start) in _DIRECT and type(key.stop) in _DIRECT and type(key.step) in _DIRECT
-        )
-    return type(key) in _DIRECT
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is not slice:
+            if type(item) not in _DIRECT:
+                return False
+        elif not (
+            type(item.start) in _DIRECT
+            and type(item.stop) in _DIRECT
+            and type(item.step) in _DIRECT
+        ):
+            return False
+    return True
 
 
 class _GetItem(Hook):
@@ -100,8 +125,13 @@ class _SetItem(Hook):
         value, holder, key = operands
         if (watcher := state.watcher) is None:
             holder[key] = value
+            return
+        watcher.operations += 1
+        if type(holder) is np.ndarray:
+            holder = watcher.see(holder)
+        if type(holder) is Tracer and type(value) in _DIRECT and _is_plain_index(key):
+            holder[key] = value
         else:
-            watcher.operations += 1
             operators.set_item(watcher, holder, key, value)
 
 
@@ -119,6 +149,8 @@ class GetAttribute(Hook):
 
     def __getitem__(self, operands: Any) -> Any:
         if type(operands) in _DIRECT or (watcher := state.watcher) is None:
+            return getattr(operands, self._name)
+        if type(operands) is ModuleType and (operands, self._name) in watcher.module_reads:
             return getattr(operands, self._name)
         return attributes.get_attribute(watcher, operands, self._name)
 
@@ -144,6 +176,15 @@ class _Super(Hook):
         return operands[0](*operands[1:])
 
 
+def _itself(result: Any) -> Any:
+    return result
+
+
+def _stacked(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """In the order that puts them on the stack."""
+    return ((kwargs, args), function) if _NESTS_ARGUMENTS else (kwargs, args, function)
+
+
 def _resolved(first: Any, second: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if first is NOTHING:
         first = second
@@ -151,17 +192,34 @@ def _resolved(first: Any, second: Any, args: tuple[Any, ...], kwargs: dict[str, 
         args = (second, *args)
     if (watcher := state.watcher) is not None:
         first, args, kwargs = calls.resolve(watcher, first, args, kwargs)
-    # In the order that puts them on the stack.
-    return ((kwargs, args), first) if _NESTS_ARGUMENTS else (kwargs, args, first)
+    return _stacked(first, args, kwargs)
 
 
-class Call(Hook):
+class Call(_Placed):
     def __init__(self, keywords: tuple[str, ...] | None) -> None:
         """None if the keywords are on the stack."""
         self._keywords = keywords
 
+    def _by_shortcut(self, first: Any, second: Any, *args: Any) -> Any:
+        ufunc = second if first is NOTHING else first if second is NOTHING else None
+        if type(ufunc) is not np.ufunc or (watcher := state.watcher) is None:
+            return None
+        args = tuple(map(watcher.see, args))
+        array = args[0] if type(args[0]) is Tracer else args[-1]
+        return (
+            quickly(array, ufunc, args, self.site or self.find_site())
+            if type(array) is Tracer
+            else None
+        )
+
     def __getitem__(self, operands: Any) -> Any:
         keywords = self._keywords
+        if (
+            keywords == ()
+            and 3 <= len(operands) <= 4
+            and (result := self._by_shortcut(*operands)) is not None
+        ):
+            return _stacked(_itself, (result,), {})
         if keywords is None:
             operands, keywords = operands[:-1], operands[-1]
         end = len(operands) - len(keywords)

@@ -87,11 +87,11 @@ def _binary(name: str) -> list[_Op]:
     if name == "SUBSCR":
         return _applied(hooks.GET_ITEM, 2)
     plain = name.removeprefix("INPLACE_")
-    return _applied(hooks.binary(_OPERATORS.get(plain, plain.lower()), plain != name), 2)
+    return _applied(hooks.Binary(_OPERATORS.get(plain, plain.lower()), plain != name), 2)
 
 
 def _compare(name: str) -> list[_Op]:
-    ops = _applied(hooks.binary(name[:2].lower(), False), 2)
+    ops = _applied(hooks.Binary(name[:2].lower(), False), 2)
     return [*ops, ("TO_BOOL",)] if name.endswith("_CAST") else ops
 
 

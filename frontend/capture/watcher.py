@@ -28,6 +28,7 @@ class Watcher:
         self.escapes = Escapes(self.guards.positions)
         self.operations = 0
         """Roughly how many the hooks have performed."""
+        self.module_reads: set[tuple[ModuleType, str]] = set()
         self.codes: dict[int, CodeType] = {}
         self.functions: dict[int, FunctionType] = {}
         """The instrumented copy of each function from outside."""
@@ -59,12 +60,12 @@ class Watcher:
 
     def see(self, value: Any) -> Any:
         """The traced array that stands for a plain one, if any does. Other objects are kept."""
-        kind = type(value)
-        if kind not in PLAIN_ARRAYS and kind is not ShardedArray:
-            return value
         known = self._given.get(id(value))
         if known is not None and known._type.shape == value.shape:
             return known
+        kind = type(value)
+        if kind not in PLAIN_ARRAYS and kind is not ShardedArray:
+            return value
         recorder, position = self.recorder, self.guards.positions.get(id(value))
         if value.dtype.hasobject or (kind is ShardedArray and value.mesh != recorder.mesh):
             return value

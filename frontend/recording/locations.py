@@ -17,9 +17,13 @@ FRONTEND = os.path.dirname(os.path.dirname(__file__)) + os.sep
 NUMPY = os.path.dirname(np.__file__) + os.sep
 
 
-def user_site() -> Site:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith((FRONTEND, NUMPY)):
+_INTERNAL = (FRONTEND, NUMPY)
+
+
+def user_site(frame: FrameType | None = None) -> Site:
+    """Searching from a given frame saves making objects for those within it."""
+    frame = frame or sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(_INTERNAL):
         frame = frame.f_back
     return None if frame is None else (frame.f_code, frame.f_lasti)
 

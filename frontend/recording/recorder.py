@@ -21,11 +21,11 @@ from . import switches
 from .errstate import errstate_token, reports_errors
 from .flush import run_segment
 from .job import Job
-from .locations import Site, user_location, user_site
+from .locations import Site, user_location
 from .loops import Cutter
 from .memory import Loan, Memory, owner_of
 from .programs import Programs
-from .segment import Data, Plan, Segment, Shape, Unsupported, plan_of, type_of
+from .segment import Data, Op, Plan, Segment, Shape, Type, Unsupported, plan_of, type_of
 from .tape import Tape
 from .traced import Traced, permute, stride_order
 from .windows import inverse
@@ -54,8 +54,11 @@ class Operand(NamedTuple):
 class Shortcut(NamedTuple):
     """All that an elementwise op needs, worked out once for its operands' types."""
 
-    plan: Plan
-    operands: tuple[Operand | None, ...]
+    op: Op
+    type: Type
+    is_binary: bool
+    first: Operand | None
+    last: Operand | None
 
 
 @dataclass
@@ -285,48 +288,58 @@ class Recorder:
             if step[0] is steps[node][0] and key(at) == key(node)
         )
 
-    def take_shortcut(self, shortcut: Shortcut, operands: tuple[Any, ...]) -> Traced | None:
-        """Record an elementwise op with the least ado, or give None if more is needed."""
+    def take_shortcut(self, shortcut: Shortcut, first: Any, last: Any, site: Site) -> Traced | None:
+        """Record an elementwise op of one operand or two, or give None if more is needed."""
         with LOCK:
-            segment, outer = self.segment, self.site
-            steps = segment.steps
-            if len(steps) >= segment.limit or errstate_token() is not self._errstate:
-                return None
-            site = outer or user_site()
-            (op, type_), conversions = shortcut
-            step: list[Any] = [op]
-            for operand, conversion in zip(operands, conversions):
-                if conversion is not None and (bounds := conversion.bounds) is not None:
-                    if not bounds[0] <= operand <= bounds[1]:
-                        return None
-                    segment.scalars.append(operand)
-                    step.append(segment.add(conversion.plan, site))
-                    continue
-                if operand._segment is segment:
-                    node = operand._node
-                elif operand._is_permuted:
+            segment = self.segment
+            if len(segment.steps) >= segment.limit or errstate_token() is not self._errstate:
+                if self.site is None and not self.begin_op(site):
                     return None
-                else:
-                    self.site = site
-                    try:
-                        node = self.node(operand)
-                    except Unsupported:
-                        return None
-                    finally:
-                        self.site = outer
-                step.append(
-                    node if conversion is None else segment.add(conversion.plan, site, node)
-                )
+                segment = self.segment
+            op, type_, is_binary, first_conversion, last_conversion = shortcut
+            if first_conversion is None and first._segment is segment:
+                left = first._node
+            elif (left := self._converted(first, first_conversion, site)) < 0:
+                return None
+            if not is_binary:
+                step = (op, left)
+            elif last_conversion is None and last._segment is segment:
+                step = (op, left, last._node)
+            elif (right := self._converted(last, last_conversion, site)) < 0:
+                return None
+            else:
+                step = (op, left, right)
             value = _new(self.array_type)
-            value._type, value._recorder = type_, self
-            value._segment, value._node = segment, len(steps)
+            value._type = type_
+            value._recorder = self
+            value._segment = segment
+            value._node = len(segment.steps)
             if not type_.shape:
                 value._is_scalar = True
-            steps.append(tuple(step))
+            segment.steps.append(step)
             segment.types.append(type_)
             segment.sites.append(site)
             segment.pending.append(ref(value))
             return value
+
+    def _converted(self, operand: Any, conversion: Operand | None, site: Site) -> int:
+        """The node of a shortcut's operand, or -1."""
+        segment = self.segment
+        if conversion is not None and (bounds := conversion.bounds) is not None:
+            if not bounds[0] <= operand <= bounds[1]:
+                return -1
+            segment.scalars.append(operand)
+            return segment.add(conversion.plan, site)
+        if operand._is_permuted:
+            return -1
+        outer, self.site = self.site, site
+        try:
+            node = self.node(operand)
+        except Unsupported:
+            return -1
+        finally:
+            self.site = outer
+        return node if conversion is None else segment.add(conversion.plan, site, node)
 
     def write(self, target: Traced, value: Traced) -> None:
         """Overwrite an array of this recorder with a value of its shape and dtype."""
