@@ -50,7 +50,11 @@ def _divide(a: Parts, b: Parts) -> Parts:
 
 
 def _magnitude(z: Parts) -> Any:
-    return np.hypot(*z)
+    """Within two roundings of `hypot`, which is computed one element at a time."""
+    x, y = abs(z.real), abs(z.imag)
+    major, minor = np.maximum(x, y), np.minimum(x, y)
+    ratio = np.where(major == 0, 0, minor / major)
+    return np.where(np.isinf(x) | np.isinf(y), np.inf, major * np.sqrt(1 + ratio * ratio))
 
 
 def _sign(z: Parts) -> Parts:

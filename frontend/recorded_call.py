@@ -24,9 +24,10 @@ from .recording.segment import Structure
 from .recording.traced import Traced, is_traced
 from .trees import TreeMap, leaves_of
 
-MANY_OPERATIONS = 1000
-LEAST_WORK = 200
-"""How many elements an operation must touch, on average, to repay its recording."""
+# Rough times in nanoseconds, in which an element of work counts as one.
+RECORDED_OPERATION = 2_000
+RECORDED_SEGMENT = 80_000
+NOTICEABLE = 1_000_000
 
 
 def is_array(leaf: Any) -> bool:
@@ -117,6 +118,8 @@ class RecordedCall:
 
     def _end(self) -> None:
         self.recorder.forbids_cuts = None
+        # Without this cycle, the call's arrays are freed at once and not by the collector.
+        self.tree = TreeMap(lambda leaf, _, __: leaf)
         self.recorder.tape.refuse("it has ended")
 
     def run(self, body: Callable[[], Any], out_placements: Any) -> tuple[Any, Replay | None]:
@@ -166,9 +169,10 @@ class RecordedCall:
     def gains_nothing(self) -> bool:
         """Whether recording a call like this takes longer than compiled code can save."""
         recorder = self.recorder
-        operations = recorder.effort.steps + self.watcher.operations
-        is_long = recorder.touches_elements or operations >= MANY_OPERATIONS
-        return is_long and recorder.effort.work < LEAST_WORK * operations
+        effort = recorder.effort
+        operations = effort.steps + self.watcher.operations
+        cost = operations * RECORDED_OPERATION + effort.segments * RECORDED_SEGMENT
+        return cost > effort.work and (cost > NOTICEABLE or recorder.touches_elements)
 
     def lower(self, body: Callable[[], Any], out_placements: Any) -> tuple[Job, range]:
         """The whole call as one job, and the nodes of its arguments. Nothing is computed."""

@@ -70,21 +70,20 @@ class TreeMap:
             )
         return mapped
 
+    def _restored(self, node: Any) -> Any:
+        if id(node) in self.mutable:
+            return self.mutable[id(node)][1]
+        items = _items(node)
+        return node if items is None else _rebuilt(node, [self._restored(c) for _, c in items])
+
     def write_back(self) -> list[Any]:
         """Repeat on the originals what has been done to rebuilt lists and dicts, and give those."""
         changed: list[Any] = []
-
-        def restored(node: Any) -> Any:
-            if id(node) in self.mutable:
-                return self.mutable[id(node)][1]
-            items = _items(node)
-            return node if items is None else _rebuilt(node, [restored(c) for _, c in items])
-
         for mapped, original, before in self.mutable.values():
             after = _items(mapped) or []
             if [(k, id(c)) for k, c in before] == [(k, id(c)) for k, c in after]:
                 continue
-            contents = [(key, restored(child)) for key, child in after]
+            contents = [(key, self._restored(child)) for key, child in after]
             changed.append(original)
             original.clear()
             if isinstance(original, dict):

@@ -70,6 +70,12 @@ def _address(array: Array) -> int:
     return array.ctypes.data
 
 
+@lru_cache(maxsize=256)
+def _words(count: int) -> Any:
+    """ctypes would make the type anew for each call."""
+    return c_int64 * count
+
+
 def _stop(pools: list[_Pool], threads: list[c_void_p], process: int) -> None:
     if process != os.getpid():  # A forked child has none of the threads.
         return
@@ -130,8 +136,8 @@ class Crew:
         arena_bytes: Sequence[int],
     ) -> int:
         """Run the entry point on every rank, without the GIL, and give its status."""
-        tables = [(c_void_p * len(arrays))(*map(_address, arrays)) for arrays in buffers]
-        values = (c_int64 * len(symbols))(*symbols)
+        tables = [_words(len(arrays))(*map(_address, arrays)) for arrays in buffers]
+        values = _words(len(symbols))(*symbols)
         with self._lock:
             for rank, context in enumerate(self._contexts):
                 if self._arenas[rank].size < arena_bytes[rank] + ALIGNMENT:

@@ -133,6 +133,8 @@ class _Writer:
 
     def index(self):
         rows = f"{self.a}.real.sum(tuple(range(1, {self.x.ndim}))) > 0"
+        columns = f"{self.slice()}, {self.a}.real.sum(0) > 0"
+        rows = self.rng.choice([rows, f"{rows}, {self.basic()}", columns])
         return self.rng.choice(
             [
                 self.basic,
@@ -215,7 +217,7 @@ class _Writer:
                 f"np.{rng.choice(['ptp', 'count_nonzero'])}({a}, {options})",
                 f"np.diff({a}, axis={axis})",
                 f"np.trace({a}, {rng.randint(-1, 1)})",
-                f"{a}[{self.mask()}].sum()",
+                f"{a}[{self.index()}].sum({rng.choice([None, 0])})",
             ]
         )
 
@@ -285,6 +287,7 @@ class _Writer:
                 f"(abs({a}) + 1.0) ** {rng.choice([3, -1, 0.5, -1.5, 1.5, -0.5, -2, 4, 0.3])}",
                 f"{a}.{rng.choice(['mean', 'var', 'std'])}({options})",
                 f"np.linalg.norm({a}, {options})",
+                f"{a}[{self.index()}].mean({rng.choice([None, 0])})",
                 f"np.gradient({a}, 0.3, axis={self.axis()})",
                 f"np.nan_to_num({a} / {b}, posinf=7, neginf=-7)",
             ]

@@ -9,6 +9,7 @@ from ...dialects.errors import describe, located_cause
 from ..recording.locations import locate, user_site
 from ..recording.recorder import LOCK, Recorder
 from ..recording.segment import Unsupported
+from . import templates
 from .active import state
 from .catalog import Lowering
 from .fallback import run_in_numpy
@@ -38,7 +39,7 @@ def dispatch(
         if lowering is not None and recorder.begin_op(site):
             recorder.site, state.recorder = site, recorder
             try:
-                result = lowering(*args, **kwargs)
+                result = templates.lower(recorder, lowering, args, kwargs)
             except (Unsupported, TypeError, ValueError, IndexError, OverflowError) as error:
                 if located_cause(error) is not None:
                     raise  # An earlier op of the segment failed.

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..recording.loops import ELEMENT_RUN, only_elements_lately
 from ..recording.recorder import LOCK, Recorder
-from ..recording.traced import Traced
+from ..recording.traced import Traced, is_traced
 
 _INTEGERS = frozenset({int, np.int64, np.int32, np.uint8})
 
@@ -42,3 +42,13 @@ def memory_for(recorder: Recorder, array: Traced, to_write: bool) -> Any:
         elif not root._is_in_memory():
             return None
         return root._data if array is root else array._within(root._data)
+
+
+def known_scalars(recorder: Recorder, operands: tuple[Any, ...]) -> list[Any] | None:
+    """The operands as NumPy's scalars, if all that are traced are scalars in memory."""
+    if recorder.site is not None:
+        return None
+    for x in filter(is_traced, operands):
+        if not x._is_scalar or type(x._data) is not np.ndarray:
+            return None
+    return [x._data[()] if is_traced(x) else x for x in operands]

@@ -82,8 +82,10 @@ def _checked(indices: Any, axis: int, extent: int) -> _Index:
                 raise out_of_bounds(index, axis, extent)
     if not extent and indices.size:
         raise Unsupported
-    may_change = is_traced(indices) and recorder.tape.refusal is None
-    return _Index(cast(indices, INT64), known is None or may_change)
+    is_sure = known is indices or (
+        known is not None and recorder.tape.checks_first(indices, extent)
+    )
+    return _Index(cast(indices, INT64), not is_sure)
 
 
 def _take(table: Value, index: _Index, axis: int) -> Value:

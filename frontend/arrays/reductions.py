@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ...dialects.dtypes import BOOL, FLOAT64, INT64, REDUCTIONS, DType, kind_of, neutral
+from ...dialects.dtypes import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    REDUCTIONS,
+    DType,
+    is_half,
+    kind_of,
+    neutral,
+    part_dtype,
+)
 from ..recording.segment import Shape, Unsupported
 from .catalog import lowers
 from .selections import is_selection
@@ -104,8 +114,8 @@ def _accumulated(
     *rest: Any,
     **named: Any,
 ) -> Any:
-    if is_selection(a) and axis is None and not (rest or named):
-        named, a = {"where": a.mask.against(a.dense)}, a.dense
+    if is_selection(a) and not (rest or named) and (axes := a.axes_for(axis)) is not None:
+        a, axis, named = a.dense, axes, {"where": a.mask.against(a.dense)}
     return deliver(fold(reduction, _widened(a, dtype), axis, *rest, **named), out)
 
 
@@ -168,6 +178,11 @@ def _inexact(a: Any, dtype: Any) -> Value:
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
 ) -> Any:
+    is_plain = dtype is None and not keepdims and is_selection(a) and not is_half(a.dtype)
+    if is_plain and (axes := a.axes_for(axis)) is not None:
+        x, mask = _inexact(a.dense, None), a.mask.against(a.dense)
+        count = a.mask.value.sum() * (count_of(x, axes) // max(a.mask.value.size, 1))
+        return deliver(fold("sum", x, axes, where=mask) / cast(count, part_dtype(x.dtype)), out)
     x = _inexact(a, dtype)
     if x.dtype.kind == "c":
         return deliver(fold("sum", x, axis, keepdims) / count_of(x, axis), out)

@@ -25,10 +25,8 @@ class Mask(NamedTuple):
 
     @staticmethod
     def of(value: Value, first: int) -> "Mask":
-        recorder = current()
-        return Mask(
-            copied(value), first, (recorder.segment, recorder.first_equal_node(value), first)
-        )
+        value, segment = copied(value), current().segment
+        return Mask(value, first, (segment, segment.first_equal(value._node), first))
 
     def dimensions_after(self, array: Value) -> int:
         return array.ndim - self.first - self.value.ndim
@@ -53,6 +51,14 @@ class Selection(Traced):
     @property
     def dtype(self) -> DType:
         return self.dense.dtype
+
+    def axes_for(self, axis: Any) -> tuple[int, ...] | None:
+        """The axes of `dense` to reduce, for a reduction that takes in all chosen elements."""
+        first = self.mask.first
+        if axis is None:
+            return tuple(range(self.dense.ndim))
+        is_chosen = type(axis) is int and axis == first
+        return tuple(range(first, first + self.mask.value.ndim)) if is_chosen else None
 
     def _root(self) -> Traced:
         recorder = self.dense._recorder

@@ -182,6 +182,9 @@ def quickly(array: Tracer, ufunc: np.ufunc, operands: tuple[Any, ...], site: Sit
         shortcut = _shortcut_for(ufunc, kind) if len(operands) == 1 else None
     if shortcut is None or (recorder := state.recorder or array._recorder_now()) is None:
         return None
+    if recorder.touches_elements and not shortcut.type.shape:
+        if (scalars := elements.known_scalars(recorder, operands)) is not None:
+            return ufunc(*scalars)
     return recorder.take_shortcut(shortcut, first, last, recorder.site or site)
 
 

@@ -1,6 +1,6 @@
 """Records `reduce`, `accumulate`, `outer` and `at` of ufuncs, and the ufuncs with cores."""
 
-from functools import lru_cache, partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,7 @@ def _with_core(ufunc: np.ufunc, a: Any, b: Any, out: Any = (None,), **named: Any
     return deliver(WITH_CORES[ufunc](a, b, **named), out[0])
 
 
-@lru_cache(maxsize=1024)
+@cache
 def lowering_of(ufunc: np.ufunc, method: str) -> tuple[str, Lowering | None]:
     """With the name under which it is reported."""
     name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")

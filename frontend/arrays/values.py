@@ -47,7 +47,7 @@ def lift(operand: Any) -> Value:
         raise Unsupported
     if holds_traced(operand):
         return copied(np.stack(list(map(lift, operand))))
-    return recorder.holding(np.array(operand))
+    return recorder.plain_operand(np.array(operand))
 
 
 def lift_unless_weak(operand: Any) -> Any:
@@ -200,7 +200,7 @@ def converted(value: Any, dtype: DType) -> Value:
         return cast(value, dtype)
     plain = np.empty(np.shape(value), dtype)
     plain[...] = value
-    return current().holding(plain) if plain.ndim else current().constant(plain, dtype)
+    return current().plain_operand(plain) if plain.ndim else current().constant(plain, dtype)
 
 
 def without_extra_axes(value: Value, ndim: int) -> Value:

@@ -124,7 +124,7 @@ class Replay:
         }
         self._arrays = [at for at in self._given if type(guards.objects[at]) in PLAIN_ARRAYS]
         self._written = [at for at in self._arrays if self._given[at] in tape.written]
-        self._constants = tape.constants
+        self._constants, self._indices = tape.constants, list(tape.indices.values())
         escaping = {tape.origins.get(slot, slot) for slot in recipe.slots}
         self._copied = [slot for slot in tape.constants if slot in tape.written or slot in escaping]
         last = {
@@ -156,6 +156,10 @@ class Replay:
         slots: list[Any] = [None] * self._slot_count
         for at, slot in self._given.items():
             slots[slot] = np.asarray(found[at]) if type(found[at]) is np.memmap else found[at]
+        for place, extent in self._indices:
+            indices = place.within(slots)
+            if indices.size and not -extent <= int(indices.min()) <= int(indices.max()) < extent:
+                return MISSING
         for slot, constant in self._constants.items():
             slots[slot] = constant
         for slot in self._copied:

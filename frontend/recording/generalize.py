@@ -7,7 +7,7 @@ numbers, so the compiles for one structure come to an end.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...dialects.extents import Extent, symbol
 
@@ -25,7 +25,11 @@ class Pattern(NamedTuple):
     """None for a scalar that is passed as an input."""
 
     @staticmethod
-    def covering(samples: Sequence[Sample]) -> "Pattern":
+    def covering(samples: Sequence[Sample], groups: Sequence[Any] = ()) -> "Pattern":
+        """The last numbers may each have a group. If one changes, all of its group stand alone.
+
+        That ends the chance equalities between the iterations of a loop at once.
+        """
         histories = list(zip(*(sample.numbers for sample in samples)))
         numbers: list[tuple[int, int | None]] = [(history[0], None) for history in histories]
         changing = [(math.gcd(*h), at) for at, h in enumerate(histories) if len(set(h)) > 1]
@@ -36,6 +40,11 @@ class Pattern(NamedTuple):
             if base is None:
                 known.append(base := (scale, at))
             numbers[at] = (scale // base[0], base[1])
+        grouped = list(enumerate(groups, len(numbers) - len(groups)))
+        moving = {group for at, group in grouped if numbers[at][1] is not None}
+        for at, group in grouped:
+            if group in moving:
+                numbers[at] = (1, at)
         columns = zip(*(sample.scalars for sample in samples))
         return Pattern(tuple(numbers), tuple(c[0] if len(set(c)) == 1 else None for c in columns))
 

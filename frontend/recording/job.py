@@ -8,7 +8,7 @@ import numpy as np
 
 from ...targets.shards import Array
 from .generalize import Sample
-from .segment import Data, Segment, Structure
+from .segment import WINDOW_OPS, Data, Segment, Structure
 
 _MOVES = ("input", "constant", "slice", "reshape", "transpose", "broadcast", "real", "imag")
 
@@ -33,14 +33,32 @@ class Job:
         starts = [number for starts in self.starts for number in starts]
         return Sample((*extents, *starts), tuple([scalar.tobytes() for scalar in self.scalars]))
 
+    def start_groups(self) -> list[Any]:
+        """For each of the windows' starts, its instruction and dimension."""
+        steps = self.structure.steps
+        sites = (site for step, site in zip(steps, self.sites) if step[0].name in WINDOW_OPS)
+        return [
+            (site, dim) for site, starts in zip(sites, self.starts) for dim in range(len(starts))
+        ]
+
     @cached_property
+    def _elements(self) -> tuple[int, int]:
+        """Roughly how many NumPy would go through: outside matrix products, and in them."""
+        counts, sizes = [0, 0], [type_.size for type_ in self.types]
+        for step, size in zip(self.structure.steps, sizes):
+            if (name := step[0].name) in ("update", "scatter"):
+                counts[0] += sizes[step[-1]]
+            elif name not in _MOVES:
+                for operand in step[1 + (name == "take") :]:
+                    size = max(size, sizes[operand])
+                counts[name == "matmul"] += size
+        return counts[0], counts[1]
+
+    @property
     def work(self) -> int:
-        """Roughly how many elements NumPy would go through."""
-        work, types = 0, self.types
-        for (op, *operands), type_ in zip(self.structure.steps, types):
-            if op.name in ("update", "scatter"):
-                work += types[operands[-1]].size
-            elif op.name not in _MOVES:
-                read = [types[x].size for x in operands[op.name == "take" :]]
-                work += max([type_.size, *read])
-        return work
+        return sum(self._elements)
+
+    @property
+    def savings(self) -> int:
+        """Both sides leave matrix products to BLAS, so those count for little."""
+        return self._elements[0] + self._elements[1] // 8

@@ -65,7 +65,7 @@ class Cutter:
         if not period or 2 * length < len(sites):
             return
         # A loop that keeps taking new inputs, as over the layers of a model, soon ends.
-        takes_inputs = any(step[0].name == "input" for step in segment.steps[-period:])
+        takes_inputs = segment.last_array >= len(sites) - period
         if is_urgent or length >= (16 if takes_inputs else 3) * period:
             runs = Counter(site for site, _ in groupby(sites[-2 * period :]))
             first = {site: at for at, site in reversed(list(enumerate(sites)))}

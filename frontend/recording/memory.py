@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from ...targets.shards import Array
 from .segment import type_of
@@ -16,7 +17,6 @@ from .windows import Window, address_of, find_in
 if TYPE_CHECKING:
     from .recorder import Recorder
 
-_UNKNOWN_OWNER = 0
 _MAX_OVERLAP_WORK = 10_000
 
 
@@ -41,9 +41,10 @@ def owner_of(array: Any) -> Any:
     return array
 
 
-def _key(array: Array) -> int:
-    owner = array if array.base is None else owner_of(array)
-    return id(owner) if owner.base is None else _UNKNOWN_OWNER
+def _span(array: Array) -> tuple[int, int]:
+    if array.flags.forc:
+        return (start := address_of(array)), start + array.nbytes
+    return byte_bounds(array)
 
 
 def overlap(left: Array, right: Array) -> bool:
@@ -88,6 +89,8 @@ class Memory:
         self._values: dict[int, weakref.ref[Traced]] = {}
         self._roots: dict[int, list[weakref.ref[Traced]]] = {}
         """By the owner of their memory."""
+        self._spans: dict[int, tuple[int, int]] | None = None
+        """Where each owner's memory lies. Needed once one is not NumPy's, and so may be anywhere."""
         self._pruned_size = 0
 
     def known(self, array: Any) -> Traced | None:
@@ -103,17 +106,20 @@ class Memory:
             return value
         return self.adopt(array) if self._neighbours(array) else None
 
+    def _known_spans(self) -> dict[int, tuple[int, int]]:
+        if self._spans is None:
+            owners = (owner_of(root._data) for key in self._roots for root in self._members(key))
+            self._spans = {id(owner): _span(owner) for owner in owners}
+        return self._spans
+
     def _neighbours(self, array: Array) -> list[Traced]:
-        key = _key(array)
-        if key == _UNKNOWN_OWNER or _UNKNOWN_OWNER in self._roots:
-            groups = self._roots if key == _UNKNOWN_OWNER else (key, _UNKNOWN_OWNER)
-            return [
-                root
-                for group in groups
-                for root in self._members(group)
-                if np.may_share_memory(array, root._data)  # pyright: ignore[reportArgumentType]
-            ]
-        return self._members(key) if key in self._roots else []
+        owner = array if array.base is None else owner_of(array)
+        if self._spans is None and owner.base is None:
+            return self._members(id(owner)) if id(owner) in self._roots else []
+        low, high = _span(owner)
+        spans = self._known_spans().items()
+        keys = [key for key, (start, end) in spans if start < high and low < end]
+        return [root for key in keys for root in self._members(key)]
 
     def _members(self, key: int) -> list[Traced]:
         roots = (ref() for ref in self._roots.get(key, ()))
@@ -126,7 +132,10 @@ class Memory:
     def publish(self, root: Traced) -> None:
         root._is_visible = True
         if type(root._data) is np.ndarray:
-            self._roots.setdefault(_key(root._data), []).append(weakref.ref(root))
+            owner = owner_of(root._data)
+            self._roots.setdefault(id(owner), []).append(weakref.ref(root))
+            if self._spans is not None or owner.base is not None:
+                self._known_spans()[id(owner)] = _span(owner)
 
     def adopt(self, array: Array) -> Traced:
         """A traced array that reads and writes this memory itself."""
@@ -196,4 +205,6 @@ class Memory:
             self._roots = {
                 key: [*map(weakref.ref, roots)] for key, roots in groups.items() if roots
             }
+            if self._spans is not None:
+                self._spans = {key: span for key, span in self._spans.items() if key in self._roots}
             self._pruned_size = len(self._values)

@@ -30,6 +30,12 @@ WORTH_COMPILING = 2_000_000
 WORTH_COMPILING_A_STEP = 20_000
 HOT_RUNS = 4
 
+# Optional compiles are paid for in steps. Each takes about 2 ms, so a millisecond in the
+# interpreter earns one, and compiling cannot take much longer than it might save.
+MOST_CREDIT = 1500
+STEPS_A_COMPILE = 30
+EARNS_A_STEP = 1_000_000
+
 K, V = TypeVar("K"), TypeVar("V")
 
 
@@ -82,9 +88,9 @@ class Family:
     def schedule(self) -> Schedule:
         return Schedule(self.structure)
 
-    def repays_compiling(self, job: Job) -> bool:
+    def repays_compiling(self, cost: int) -> bool:
+        """Asked with the cost of each run in the interpreter."""
         steps = len(self.structure.steps)
-        cost = job.work + steps * INTERPRETED_STEP
         self.runs, self.spent = self.runs + 1, self.spent + cost
         is_hot = (
             self.runs >= HOT_RUNS or self.spent > WORTH_COMPILING + steps * WORTH_COMPILING_A_STEP
@@ -92,7 +98,9 @@ class Family:
         return is_hot and cost > NATIVE_CALL
 
     def compile(self, job: Job) -> _Variant:
-        pattern, needed = Pattern.covering([*self.samples, job.sample]), self.structure.needed()
+        groups = job.start_groups() if len(self.variants) >= 2 else ()
+        pattern = Pattern.covering([*self.samples, job.sample], groups)
+        needed = self.structure.needed()
 
         def used(name: str) -> list[int]:
             nodes = [node for node, step in enumerate(self.structure.steps) if step[0].name == name]
@@ -129,7 +137,7 @@ class Programs:
     """The traces of one function, or of all lazy arrays."""
 
     def __init__(self) -> None:
-        self.stats = Stats()
+        self.stats, self._credit = Stats(), float(MOST_CREDIT)
         self._families: OrderedDict[Structure, Family] = OrderedDict()
 
     def job_for(self, structure: Structure, segment: Segment) -> tuple[Family, Job]:
@@ -158,13 +166,23 @@ class Programs:
         stats.run_seconds += perf_counter() - started
         return results
 
+    def _affords(self, family: Family, job: Job) -> bool:
+        steps = len(family.structure.steps)
+        cost, price = job.work + steps * INTERPRETED_STEP, steps + STEPS_A_COMPILE
+        self._credit = min(self._credit + cost / EARNS_A_STEP, MOST_CREDIT)
+        is_paid = self._credit > 0 or family.spent + cost > price * EARNS_A_STEP
+        if not family.repays_compiling(cost) or not is_paid:
+            return False
+        self._credit = max(self._credit - price, -MOST_CREDIT)
+        return True
+
     def _find_code(self, family: Family, job: Job, urgency: str) -> None:
         variant = next((v for v in family.variants if v.pattern.matches(job.sample)), None)
         if variant is not None:
             self.stats.hits += 1
         elif family.is_refused and urgency != "required":
             return
-        elif urgency == "optional" and not family.repays_compiling(job):
+        elif urgency == "optional" and not self._affords(family, job):
             # What has changed so far will change again, so the first code should allow for it.
             if not family.variants:
                 family.samples = [*family.samples[-HOT_RUNS:], job.sample]

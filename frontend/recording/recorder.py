@@ -12,7 +12,6 @@ from weakref import ref
 import numpy as np
 
 from ...dialects.dtypes import DType, compiles
-from ...dialects.elementwise import FUNCTIONS
 from ...dialects.errors import CompileError
 from ...dialects.mesh import Mesh
 from ...runtime.sharded import ShardedArray
@@ -63,7 +62,7 @@ class Shortcut(NamedTuple):
 
 @dataclass
 class Effort:
-    """How much a call has recorded, against how much array work that was."""
+    """How much a call has recorded, against how much compiling it could save."""
 
     steps: int = 0
     work: int = 0
@@ -71,7 +70,7 @@ class Effort:
 
     def count(self, job: Job) -> None:
         self.steps += len(job.types)
-        self.work += job.work
+        self.work += job.savings
         self.segments += 1
 
 
@@ -110,6 +109,8 @@ class Recorder:
         """Whether single elements in memory are read and written at once."""
         self.checks_at_once = False
         """Whether the code may catch an exception, which must then not come late."""
+        self.looks = 0
+        """How often the elements of a value were asked for."""
         self._errstate: object = None
         """The last one seen, if ops may be recorded under it."""
         self.segment = Segment(0)
@@ -168,7 +169,7 @@ class Recorder:
             self.tape.kept.append(value)
         return value
 
-    def _pending(self, node: int) -> Traced:
+    def pending(self, node: int) -> Traced:
         value, segment = _new(self.array_type), self.segment
         value._type, value._recorder = segment.types[node], self
         value._segment, value._node = segment, node
@@ -178,10 +179,10 @@ class Recorder:
     def constant(self, number: Any, dtype: DType) -> Traced:
         plan = plan_of("constant", (), dtype)
         self.segment.scalars.append(np.array(number, dtype)[()])
-        return self._pending(self.segment.add(plan, self.site))
+        return self.pending(self.segment.add(plan, self.site))
 
     def copy(self, value: Traced) -> Traced:
-        return self._pending(self.node(value))
+        return self.pending(self.node(value))
 
     def own(self, array: Any) -> Traced:
         """The array itself as a value of this recorder, for a view of it or a write to it."""
@@ -210,7 +211,7 @@ class Recorder:
         if not compiles(array.dtype):
             raise Unsupported
         if _is_frozen(array):
-            return self.holding(array)
+            return self.plain_operand(array)
         segment, key = self.segment, (id(owner_of(array)), array.shape, array.strides, array.dtype)
         known = segment.snapshots.get(key)
         if known is None or not _same_bits(known, array):
@@ -218,7 +219,13 @@ class Recorder:
             segment.copied_bytes += known.nbytes
             if segment.copied_bytes > MAX_COPIED_BYTES:
                 segment.limit = 0
-        return self.holding(known)
+        return self.plain_operand(known)
+
+    def plain_operand(self, array: Array) -> Traced:
+        """An array that nothing will change."""
+        value = self.holding(array)
+        value._root()._is_operand = True
+        return value
 
     # Steps
 
@@ -250,6 +257,8 @@ class Recorder:
         node = segment.add(
             plan_of("input", shape, dtype, (("placement", held or wanted),)), self.site
         )
+        if not root._is_operand:
+            segment.last_array = node
         segment.inputs.append(data)
         segment.input_names.append(root._name)
         segment.input_slots.append(root._slot)
@@ -265,28 +274,11 @@ class Recorder:
         self, name: str, operands: Sequence[Traced], shape: Shape, dtype: DType, **properties: Any
     ) -> Traced:
         plan = plan_of(name, shape, dtype, tuple(properties.items()))
-        return self._pending(self.segment.add(plan, self.site, *map(self.node, operands)))
+        return self.pending(self.segment.add(plan, self.site, *map(self.node, operands)))
 
     def may_fail(self, result: Traced) -> None:
         """Note that the op just recorded checks its operands when it runs."""
         self.segment.fallible.add(result._node)
-
-    def first_equal_node(self, value: Traced) -> int:
-        """The earliest node that applies the same op to the same operands, or equal constants."""
-        node, steps = self.node(value), self.segment.steps
-        if steps[node][0].name not in FUNCTIONS:
-            return node
-        constants = (at for at, step in enumerate(steps) if step[0].name == "constant")
-        numbers = {at: repr(number) for at, number in zip(constants, self.segment.scalars)}
-
-        def key(at: int) -> list[Any]:
-            return [(steps[x][0], numbers[x]) if x in numbers else x for x in steps[at][1:]]
-
-        return next(
-            at
-            for at, step in enumerate(steps)
-            if step[0] is steps[node][0] and key(at) == key(node)
-        )
 
     def take_shortcut(self, shortcut: Shortcut, first: Any, last: Any, site: Site) -> Traced | None:
         """Record an elementwise op of one operand or two, or give None if more is needed."""
@@ -406,6 +398,7 @@ class Recorder:
         self.programs.stats._fallbacks[reason, user_location()] += 1
 
     def _memory_of(self, root: Traced, reason: str) -> Array:
+        self.looks += 1
         if not root._is_in_memory():
             self.flush(reason)
         if root._error is not None:
@@ -415,6 +408,7 @@ class Recorder:
     def in_memory(self, value: Traced) -> Array | None:
         """The elements, if they need neither computing nor gathering."""
         root = value._root()
+        self.looks += 1
         is_there = type(root._data) is np.ndarray and root._is_in_memory()
         return value._within(root._data) if is_there else None  # pyright: ignore[reportArgumentType]
 

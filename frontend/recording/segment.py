@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...dialects.dtypes import DType, compiles
+from ...dialects.elementwise import FUNCTIONS
 from ...dialects.mesh import Mesh
 from ...runtime.sharded import ShardedArray
 from ...targets.shards import Array
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 Shape = tuple[int, ...]
 Properties = tuple[tuple[str, Any], ...]
 Data = Array | ShardedArray
+
+_RECENT = 48
 
 WINDOW_OPS = ("slice", "update")
 """The ops that take the next of a segment's `starts`."""
@@ -122,10 +125,31 @@ class Segment:
         self.snapshots: dict[Any, Array] = {}
         self.has_aliases = False
         """Two inputs overlap, so that neither may be overwritten."""
+        self.last_array = -1
+        """The last input that is more than a copy of a plain operand."""
         self.copied_bytes = 0
         self.element_accesses = 0
         self.limit = limit
         """The length from which each op asks whether to cut before it."""
+
+    def first_equal(self, node: int) -> int:
+        """The earliest of the last few nodes with the same op, on the same operands or numbers."""
+        steps, first = self.steps, max(len(self.steps) - _RECENT, 0)
+        if node < first or steps[node][0].name not in FUNCTIONS:
+            return node
+        constants = (
+            at for at in reversed(range(first, len(steps))) if steps[at][0].name == "constant"
+        )
+        numbers = dict(zip(constants, reversed(self.scalars)))
+
+        def key(at: int) -> list[Any]:
+            return [(steps[x][0], repr(numbers[x])) if x in numbers else x for x in steps[at][1:]]
+
+        return next(
+            at
+            for at in range(first, node + 1)
+            if steps[at][0] is steps[node][0] and key(at) == key(node)
+        )
 
     def add(self, plan: Plan, site: Site, *operands: int) -> int:
         self.steps.append((plan[0], *operands))

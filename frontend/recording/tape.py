@@ -81,6 +81,8 @@ class Tape:
         """The slots of the arrays that the call was given or captured."""
         self.peeked: set[int] = set()
         """Those of them whose elements steered the call."""
+        self.indices: dict[Any, tuple[Place, int]] = {}
+        """Arrays of indices, with the extents that they must be within before a replay starts."""
         self.kept: list[object] = []
         """Plain arrays must stay traced once they may hold computed values."""
         self.slot_count = self.constant_bytes = self._steps = 0
@@ -109,6 +111,18 @@ class Tape:
         self.origins[result] = slot
         self.add(Entry(lambda arrays: [arrays[0].transpose(order)], [slot], [result], frozenset()))
         return result
+
+    def checks_first(self, indices: Traced, extent: int) -> bool:
+        """Have a replay check these indices in memory before it starts, if it can."""
+        slot = indices._root()._slot
+        if self.refusal is not None:
+            return True
+        if slot in self.written or not (slot in self.given or slot in self.constants):
+            return False
+        if slot in self.given:
+            key = (slot, extent) if indices._base is None else len(self.indices)
+            self.indices[key] = (Place.of(indices), extent)
+        return True
 
     def add(self, entry: Entry, steps: int = 1) -> None:
         """A replay that fails is abandoned for the body, so it must not have written anything."""

@@ -46,6 +46,8 @@ class Traced:
     """Another root overlaps it. That is found out at the first write, which sets `_is_checked`."""
     _exposure: weakref.ref[Any] | None = None
     """Alive while unwatched code holds its memory, and so can read or write it at any time."""
+    _is_operand = False
+    """It is a copy of a plain operand, and the user never sees it."""
     _steers = False
     """It is a constant, or a small table of integers that was captured, as of shapes or shifts."""
     _error: Exception | None = None

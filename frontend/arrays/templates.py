@@ -1,0 +1,114 @@
+"""Remembers the steps that a lowering recorded, and repeats them for operands of the same types.
+
+Only a call that made one new array, from its operands' values alone, is remembered.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..recording.recorder import Recorder
+from ..recording.segment import Op, Segment, Shape, Type
+from ..recording.traced import Traced, is_traced
+from . import gathers, indexing, products, shapes
+from .catalog import METHODS, Lowering
+from .selections import is_selection
+from .ufunc_methods import lowering_of
+
+MOST_TEMPLATES = 4096
+
+_VIEWING = (shapes.__name__, indexing.__name__, gathers.__name__)
+_COPYING = (shapes.copy, shapes.astype, METHODS["copy"])
+_IGNORES_LAYOUT = (products.matmul, lowering_of(np.matmul, "__call__")[1])
+
+_EXACT = frozenset({int, bool, str, type, type(None), type(...)})
+
+
+class _Template(NamedTuple):
+    steps: list[tuple[Op, list[int]]]
+    """With positions among the operands, which are followed by the steps themselves."""
+    types: list[Type]
+    scalars: list[Any]
+    starts: list[Shape]
+    result: int
+    is_scalar: bool
+
+
+_templates: dict[Any, _Template] = {}
+
+
+def _describe(items: Any, key: list[Any], operands: list[Traced]) -> bool:
+    for item in items:
+        kind = type(item)
+        if kind in _EXACT or issubclass(kind, np.dtype):
+            key += (kind, item)
+        elif issubclass(kind, Traced) and not is_selection(item):
+            key += (item._type, item._is_scalar)
+            operands.append(item)
+        elif kind is float:
+            key += (kind, item.hex())
+        elif (kind is tuple or kind is list) and len(item) <= 16:
+            key += (kind, len(item))
+            if not _describe(item, key, operands):
+                return False
+        else:
+            return False
+    return True
+
+
+def _marks(recorder: Recorder) -> tuple[Any, ...]:
+    segment = recorder.segment
+    return segment, recorder.looks, len(segment.inputs), len(segment.writes), len(segment.fallible)
+
+
+def _template(segment: Segment, nodes: list[int], sizes: Shape, result: Traced) -> _Template | None:
+    first, scalars, starts = sizes
+    positions = {node: at for at, node in enumerate((*nodes, *range(first, len(segment.steps))))}
+    if len(positions) != len(nodes) + len(segment.steps) - first:
+        return None  # An operand was given twice.
+    try:
+        steps = [(op, [positions[x] for x in operands]) for op, *operands in segment.steps[first:]]
+        added = segment.types[first:], segment.scalars[scalars:], segment.starts[starts:]
+        return _Template(steps, *added, positions[result._node], result._is_scalar)
+    except KeyError:  # It read a view of an operand's base.
+        return None
+
+
+def lower(
+    recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    parts: list[Any] = [lowering, *kwargs]
+    operands: list[Traced] = []
+    if (
+        # Their operands' strides may decide between a view and a copy.
+        (lowering.__module__ in _VIEWING and (lowering not in _COPYING or kwargs))
+        or not _describe((*args, *kwargs.values()) if kwargs else args, parts, operands)
+        or (lowering not in _IGNORES_LAYOUT and any([x._is_permuted for x in operands]))
+        or any([x._root()._recorder is not recorder for x in operands])
+    ):
+        return lowering(*args, **kwargs)
+    key, segment = tuple(parts), recorder.segment
+    nodes = list(map(recorder.node, operands))
+    if (template := _templates.get(key)) is not None:
+        for op, positions in template.steps:
+            segment.steps.append((op, *[nodes[at] for at in positions]))
+            nodes.append(len(segment.steps) - 1)
+        segment.types += template.types
+        segment.sites += [recorder.site] * len(template.steps)
+        segment.scalars += template.scalars
+        segment.starts += template.starts
+        value = recorder.pending(nodes[template.result])
+        value._is_scalar = template.is_scalar
+        return value
+    marks, sizes = _marks(recorder), (len(segment.steps), len(segment.scalars), len(segment.starts))
+    result = lowering(*args, **kwargs)
+    is_new = (
+        is_traced(result) and not is_selection(result) and not any(result is x for x in operands)
+    )
+    if is_new and result._base is None and result._data is None and _marks(recorder) == marks:
+        if len(_templates) >= MOST_TEMPLATES:
+            _templates.clear()
+        if (template := _template(segment, nodes, sizes, result)) is not None:
+            _templates[key] = template
+    return result
