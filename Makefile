@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint gpt2 bench clean
+.PHONY: install demo test lint docs gpt2 bench clean
 
 install: $(INSTALLED)
 
@@ -27,10 +27,14 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/basedpyright
 
+docs: $(INSTALLED)
+	$(BIN)/python docs/coverage.py
+
 gpt2: $(INSTALLED)-examples
 	$(BIN)/python examples/gpt2.py --ranks 2
 
 bench: $(INSTALLED)-examples
+	$(BIN)/python benchmarks/numpy_programs.py
 	$(BIN)/python benchmarks/gpt2_forward.py
 
 clean:

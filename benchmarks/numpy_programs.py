@@ -131,9 +131,8 @@ def main():
         if options.only in name:
             compare(name, *make(), options.rounds)
     if options.only in "recording":
-        print(
-            "\n| time per op | NumPy on 3 x 3 | recording, lazy | recording, jit |\n|---|---|---|---|"
-        )
+        print("\n| time per op | NumPy on 3 x 3 | recording, lazy | recording, jit |")
+        print("|---|---|---|---|")
         recording(options.rounds)
 
 

@@ -1,4 +1,4 @@
-"""Results that replace an argument's contents, as `abi.in_place = #trace.numbers<[-1, 0]>` states.
+"""Results that replace an argument's contents, as `abi.in_place = #trace<numbers [-1, 0]>` states.
 
 The attribute has an entry for each result: the argument's number, or -1 for new memory. Tensor
 ops stay pure. From the `kernel` level on, such an argument is writable, and is itself returned.

@@ -10,10 +10,18 @@ from .dist import Dist
 from .kernel import LOOP_OPS, IndicesAttr
 from .kernel_ordered import ORDERED_OPS
 from .kernel_tasks import TASK_OPS
-from .shaped import BufferType
+from .literal import LiteralAttr
+from .shaped import BufferType, DTypeAttr, SymbolicTensorType
 from .simd import Simd
-from .trace import Trace
+from .syntax import ATTRIBUTES
+from .trace import PRIMITIVE_OPS
+from .trace_composites import COMPOSITE_OPS
 
+Trace = Dialect(
+    "trace",
+    [*PRIMITIVE_OPS, *COMPOSITE_OPS],
+    [SymbolicTensorType, LiteralAttr, DTypeAttr, *ATTRIBUTES],
+)
 Kernel = Dialect("kernel", [*LOOP_OPS, *ORDERED_OPS, *TASK_OPS], [BufferType, IndicesAttr])
 
 DIALECTS = (Trace, Dist, Coll, Kernel, Chunk, Simd)

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Dialect, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -25,14 +25,13 @@ from xdsl.irdl import (
 from xdsl.traits import Pure
 
 from . import factors
-from .dtypes import BOOL, FLOAT32, FLOAT64, INT64, REDUCTIONS, DType, kind_of, neutral, part_dtype
+from .dtypes import BOOL, FLOAT32, FLOAT64, INT64, REDUCTIONS, DType, part_dtype
 from .elementwise import FUNCTIONS, Function
-from .extents import Extent, Shape, maximum, product, total, unless_empty
+from .extents import Extent, Shape, product, total, unless_empty
 from .factors import Rule
 from .literal import LiteralAttr
-from .shaped import BufferType, DTypeAttr, SymbolicTensorType, dtype_of, shape_of
+from .shaped import BufferType, dtype_of, shape_of
 from .syntax import (
-    ATTRIBUTES,
     INPUTS,
     RESULT,
     ExtentAttr,
@@ -43,9 +42,6 @@ from .syntax import (
     WordAttr,
     verifying,
 )
-
-if TYPE_CHECKING:
-    from .trace_builder import TraceBuilder
 
 Requirement = tuple[Extent, str]
 """An extent that must not be negative, and what is wrong if it is."""
@@ -67,7 +63,7 @@ def check_reduction(reduction: str) -> None:
         raise ValueError(f"'{reduction}' is not one of the reductions {', '.join(REDUCTIONS)}")
 
 
-def _check_combines(reduction: str, dtype: DType) -> None:
+def check_combines(reduction: str, dtype: DType) -> None:
     check_reduction(reduction)
     if dtype.kind == "c" and reduction != "sum":
         raise ValueError(f"the only reduction of {dtype} is sum")
@@ -450,7 +446,7 @@ class ScatterOp(TraceOp):
         table, _, values = map(dtype_of, self.operands)
         _check_indices(self.operands[1])
         if self.reduction.data != OVERWRITE:
-            _check_combines(self.reduction.data, table)
+            check_combines(self.reduction.data, table)
         if table != values:
             raise ValueError(f"operands have dtypes {table} and {values}; use trace.cast")
         return table
@@ -466,7 +462,7 @@ class ScanOp(TraceOp):
     assembly_format = f"$reduction {INPUTS} `axis` $axis {RESULT}"
 
     def rule(self) -> Rule:
-        _check_combines(self.reduction.data, dtype_of(self.operands[0]))
+        check_combines(self.reduction.data, dtype_of(self.operands[0]))
         _check_same_shape(self)
         return factors.along(self.ndim, [self.axis.data])
 
@@ -481,7 +477,7 @@ class ReduceOp(TraceOp):
     assembly_format = f"$reduction {INPUTS} `axes` $axes {RESULT}"
 
     def rule(self) -> Rule:
-        _check_combines(self.reduction.data, dtype_of(self.operands[0]))
+        check_combines(self.reduction.data, dtype_of(self.operands[0]))
         return factors.reduce(self.ndim, self.axes.data, self.reduction.data)
 
 
@@ -503,137 +499,24 @@ class MatmulOp(TraceOp):
         return factors.matmul(self.spelled_out())
 
 
-class CompositeOp(TraceOp, ABC):
-    """An op that works along `axes` and is defined by its decomposition into primitives."""
-
-    axes = prop_def(NumbersAttr)
-
-    @abstractmethod
-    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue: ...
-
-    def rule(self) -> Rule:
-        return factors.reduce(self.ndim, self.axes.data, None)
-
-    def infer_dtype(self) -> DType:
-        dtype = dtype_of(self.operands[0])
-        if kind_of(dtype) != "f":
-            raise ValueError(f"expected a float operand, found {dtype}; use trace.cast")
-        return dtype
-
-    def count(self) -> Extent:
-        return product(self.shapes[0][axis] for axis in self.axes.data)
-
-
-@irdl_op_definition
-class MeanOp(CompositeOp):
-    """`np.mean`."""
-
-    name = "trace.mean"
-    assembly_format = f"{INPUTS} `axes` $axes {RESULT}"
-
-    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue:
-        count = build.extent(self.count(), dtype_of(x))
-        return build.apply("divide", build.reduce("sum", x, self.axes.data), count)
-
-
-@irdl_op_definition
-class VarOp(CompositeOp):
-    """`np.var`."""
-
-    name = "trace.var"
-    ddof = opt_prop_def(NumberAttr)
-    assembly_format = f"{INPUTS} `axes` $axes (`ddof` $ddof^)? {RESULT}"
-
-    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue:
-        axes = self.axes.data
-        mean = build.infer(MeanOp, x, axes=self.axes)
-        centred = build.apply("subtract", x, build.keepdims(mean, axes))
-        squares = build.reduce("sum", build.apply("multiply", centred, centred), axes)
-        freedom = maximum(self.count() - (0 if self.ddof is None else self.ddof.data), 0)
-        return build.apply("divide", squares, build.extent(freedom, dtype_of(x)))
-
-
-@irdl_op_definition
-class SoftmaxOp(CompositeOp):
-    """`exp(x - max(x))`, divided by its sum."""
-
-    name = "trace.softmax"
-    assembly_format = f"{INPUTS} `axes` $axes {RESULT}"
-
-    def rule(self) -> Rule:
-        super().rule()
-        return factors.elementwise(self.shapes)
-
-    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue:
-        axes = self.axes.data
-        peak = build.keepdims(build.reduce("max", x, axes), axes)
-        weights = build.apply("exp", build.apply("subtract", x, peak))
-        return build.apply(
-            "divide", weights, build.keepdims(build.reduce("sum", weights, axes), axes)
-        )
-
-
-@irdl_op_definition
-class ArgReduceOp(CompositeOp):
-    """`np.argmax` or `np.argmin` along one axis: the first extreme, or the first NaN."""
-
-    name = "trace.argreduce"
-    reduction = prop_def(WordAttr)
-    assembly_format = f"$reduction {INPUTS} `axes` $axes {RESULT}"
-
-    def infer_dtype(self) -> DType:
-        if self.reduction.data not in ("max", "min") or len(self.axes.data) != 1:
-            raise ValueError("expected max or min, and one axis")
-        _check_combines(self.reduction.data, dtype_of(self.operands[0]))
-        return INT64
-
-    def requirements(self) -> Iterator[Requirement]:
-        yield self.count() - 1, f"attempt to get arg{self.reduction.data} of an empty sequence"
-
-    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue:
-        axes = self.axes.data
-        extreme = build.keepdims(build.reduce(self.reduction.data, x, axes), axes)
-        found = build.apply("equal", x, extreme)
-        if kind_of(dtype_of(x)) == "f":
-            found = build.apply("bitwise_or", found, build.apply("not_equal", x, x))
-        positions = build.keepdims(build.iota(self.count()), range(1, self.ndim - axes[0]))
-        candidates = build.infer(WhereOp, found, positions, build.constant(neutral("min", INT64)))
-        return build.reduce("min", candidates, axes)
-
-
-def computes(op: TraceOp) -> bool:
-    """Whether the op does arithmetic on its operands, and does not just move or convert them."""
-    if isinstance(op, ScatterOp):
-        return op.reduction.data != OVERWRITE
-    return isinstance(op, FunctionOp | ReduceOp | ScanOp | MatmulOp | CompositeOp)
-
-
-Trace = Dialect(
-    "trace",
-    [
-        ConstantOp,
-        IotaOp,
-        *FUNCTION_OPS.values(),
-        CastOp,
-        RealOp,
-        ImagOp,
-        ComplexOp,
-        WhereOp,
-        BroadcastOp,
-        ReshapeOp,
-        TransposeOp,
-        SliceOp,
-        UpdateOp,
-        ConcatenateOp,
-        TakeOp,
-        ScatterOp,
-        ScanOp,
-        ReduceOp,
-        MatmulOp,
-        MeanOp,
-        VarOp,
-        SoftmaxOp,
-        ArgReduceOp,
-    ],
-    [SymbolicTensorType, LiteralAttr, DTypeAttr, *ATTRIBUTES],
+PRIMITIVE_OPS = (
+    ConstantOp,
+    IotaOp,
+    *FUNCTION_OPS.values(),
+    CastOp,
+    RealOp,
+    ImagOp,
+    ComplexOp,
+    WhereOp,
+    BroadcastOp,
+    ReshapeOp,
+    TransposeOp,
+    SliceOp,
+    UpdateOp,
+    ConcatenateOp,
+    TakeOp,
+    ScatterOp,
+    ScanOp,
+    ReduceOp,
+    MatmulOp,
 )

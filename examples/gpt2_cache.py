@@ -67,7 +67,7 @@ def main():
     prompt = tokenizer.encode(options.prompt).ids
     if not prompt or options.tokens < 1 or len(prompt) + options.tokens > len(params["positions"]):
         parser.error(f"give a prompt and some tokens, {len(params['positions'])} in all at most")
-    jitted, texts = mw.jit(Decoder(params, heads).feed), []
+    jitted, texts = mw.jit(Decoder(params, heads).feed, strict=True), []
     for name, feed in (("NumPy", Decoder(params, heads).feed), ("Meshwright", jitted)):
         started = time.perf_counter()
         texts.append(tokenizer.decode(prompt + generate(feed, prompt, options.tokens)))

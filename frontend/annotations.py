@@ -10,7 +10,8 @@ from ..dialects.mesh import Mesh, Placement
 from .arrays.active import state
 from .arrays.values import lift
 from .recording.locations import user_location, user_site
-from .recording.recorder import LOCK, Recorder
+from .recording.locking import LOCK
+from .recording.recorder import Recorder
 from .recording.segment import Unsupported
 from .recording.traced import Traced
 

@@ -24,8 +24,9 @@ from .recorded_call import RecordedCall, is_array, placed_results
 from .recording import switches
 from .recording.errstate import errstate_token, reports_errors
 from .recording.locations import user_location
+from .recording.locking import LOCK
 from .recording.programs import Programs
-from .recording.recorder import LOCK, Recorder
+from .recording.recorder import Recorder
 from .recording.stats import Stats
 from .recording.traced import is_traced
 from .trees import TreeMap

@@ -12,8 +12,9 @@ from .arrays.tracer import Tracer
 from .recording import switches
 from .recording.flush import live_roots, structure_for
 from .recording.job import Job
+from .recording.locking import LOCK
 from .recording.programs import Programs, trace_text
-from .recording.recorder import LOCK, Recorder
+from .recording.recorder import Recorder
 from .recording.stats import Stats
 from .recording.traced import is_traced
 

@@ -19,13 +19,14 @@ from .capture.watcher import Watcher
 from .recording.flush import abandon, live_roots
 from .recording.job import Job
 from .recording.locations import user_location
-from .recording.recorder import LOCK, Recorder
+from .recording.locking import LOCK
+from .recording.recorder import Recorder
 from .recording.segment import Structure
 from .recording.traced import Traced, is_traced
 from .trees import TreeMap, leaves_of
 
 # Rough times in nanoseconds, in which an element of work counts as one.
-RECORDED_OPERATION = 2_000
+RECORDED_OPERATION = 3_000
 RECORDED_SEGMENT = 80_000
 NOTICEABLE = 1_000_000
 

@@ -20,6 +20,7 @@ from ..dialects.entry_points import tensor_spec
 from ..dialects.errors import fault
 from ..dialects.extents import evaluate, evaluate_all, symbols_of
 from ..dialects.mesh import SINGLE, Box, Mesh, coordinate_values, group_members
+from ..dialects.registry import Trace
 from ..dialects.shaped import BufferType, dtype_of, shape_of, shaped, tensor_type
 from ..dialects.syntax import ExtentAttr, ExtentsAttr
 from ..dialects.verify import function_mesh
@@ -104,7 +105,7 @@ class _Ranks(InterpreterFunctions):
         return (results,)
 
 
-_OPS = [*trace.Trace.operations, *coll.Coll.operations, dist.AnnotateOp, dist.RedistributeOp]
+_OPS = [*Trace.operations, *coll.Coll.operations, dist.AnnotateOp, dist.RedistributeOp]
 _Functions: Callable[[Mesh, Values], InterpreterFunctions] = register_impls(
     type("NumPyFunctions", (_Ranks,), {op.name: impl(op)(_Ranks.run) for op in _OPS})
 )

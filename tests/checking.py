@@ -1,6 +1,8 @@
 """Compares Meshwright with NumPy, and each level with the others."""
 
 import copy
+import gc
+import tracemalloc
 
 import numpy as np
 from xdsl.parser import Parser
@@ -54,6 +56,25 @@ def check(function, *args, strict=True, tolerance=None, **options):
         assert_same(jitted(*ours), function(*theirs), tolerance)
     assert_same(ours, theirs, tolerance)
     return jitted
+
+
+def peak_bytes(call):
+    """With the collector off, so that garbage in cycles counts."""
+    gc.disable()
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+def kept_array_bytes(call):
+    """The elements that a call allocates and leaves behind."""
+    snapshots = []
+    peak_bytes(lambda: (call(), snapshots.append(tracemalloc.take_snapshot())))
+    return sum(t.size for t in snapshots[0].traces if t.domain == np.lib.tracemalloc_domain)
 
 
 def parse(text):

@@ -10,18 +10,115 @@ from dataclasses import dataclass
 import numpy as np
 from ml_dtypes import bfloat16
 
-DTYPES = """bool int8 uint8 int16 uint16 int32 uint32 int64 int64 uint64 float16 bfloat16 float32
-    float32 float64 float64 float64 complex64 complex128""".split()
+DTYPES = [
+    "bool",
+    "int8",
+    "uint8",
+    "int16",
+    "uint16",
+    "int32",
+    "uint32",
+    "int64",
+    "int64",
+    "uint64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float32",
+    "float64",
+    "float64",
+    "float64",
+    "complex64",
+    "complex128",
+]
 EXTENTS = [0, 1, 1, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6, 6, 8, 19]
-OPERATORS = "+ - * + - * // % & | ^ << >> < <= > >= == !=".split()
-EXACT_1 = """negative positive absolute square sign floor ceil trunc rint invert logical_not isnan
-    isinf isfinite conjugate fabs bitwise_count real imag""".split()
-EXACT_2 = """add subtract multiply maximum minimum fmax fmin floor_divide remainder fmod gcd lcm
-    logical_and logical_or logical_xor heaviside less equal""".split()
-INEXACT_1 = """sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sinh cosh arctan arcsinh
-    cbrt reciprocal degrees radians angle""".split()
-INEXACT_2 = "divide hypot logaddexp power float_power".split()
-FOLDING = "add multiply maximum minimum logical_or logical_and".split()
+OPERATORS = [
+    "+",
+    "-",
+    "*",
+    "+",
+    "-",
+    "*",
+    "//",
+    "%",
+    "&",
+    "|",
+    "^",
+    "<<",
+    ">>",
+    "<",
+    "<=",
+    ">",
+    ">=",
+    "==",
+    "!=",
+]
+EXACT_1 = [
+    "negative",
+    "positive",
+    "absolute",
+    "square",
+    "sign",
+    "floor",
+    "ceil",
+    "trunc",
+    "rint",
+    "invert",
+    "logical_not",
+    "isnan",
+    "isinf",
+    "isfinite",
+    "conjugate",
+    "fabs",
+    "bitwise_count",
+    "real",
+    "imag",
+]
+EXACT_2 = [
+    "add",
+    "subtract",
+    "multiply",
+    "maximum",
+    "minimum",
+    "fmax",
+    "fmin",
+    "floor_divide",
+    "remainder",
+    "fmod",
+    "gcd",
+    "lcm",
+    "logical_and",
+    "logical_or",
+    "logical_xor",
+    "heaviside",
+    "less",
+    "equal",
+]
+INEXACT_1 = [
+    "sqrt",
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "sin",
+    "cos",
+    "tan",
+    "tanh",
+    "sinh",
+    "cosh",
+    "arctan",
+    "arcsinh",
+    "cbrt",
+    "reciprocal",
+    "degrees",
+    "radians",
+    "angle",
+]
+INEXACT_2 = ["divide", "hypot", "logaddexp", "power", "float_power"]
+FOLDING = ["add", "multiply", "maximum", "minimum", "logical_or", "logical_and"]
 
 
 def _dtype(name):
@@ -149,7 +246,8 @@ class _Writer:
 
     def shape_of(self, index):
         try:
-            return np.shape(eval(f"{self.a}[{index}]", NAMES | self.variables))
+            with warnings.catch_warnings(action="error"):
+                return np.shape(eval(f"{self.a}[{index}]", NAMES | self.variables))
         except Exception:
             return ()
 
@@ -205,7 +303,7 @@ class _Writer:
     def reduction(self):
         a, rng, axis = self.a, self.rng, self.axis()
         options = f"axis={self.axes()}, keepdims={rng.random() < 0.3}"
-        name = rng.choice("sum sum prod max min any all argmax argmin".split())
+        name = rng.choice(["sum", "sum", "prod", "max", "min", "any", "all", "argmax", "argmin"])
         return rng.choice(
             [
                 f"np.{name}({a}, {options})",
@@ -298,7 +396,7 @@ class _Writer:
         value, whole = self.operand(self.shape_of(index)), self.operand()
         if self.x.dtype.kind == "u":
             value, whole = f"abs({value})", f"abs({whole})"
-        update, mask = rng.choice("+ - * + - // | <<".split()), self.mask()
+        update, mask = rng.choice(["+", "-", "*", "+", "-", "//", "|", "<<"]), self.mask()
         return rng.choice(
             [
                 *[f"{a}[{index}] = {value}"] * 4,
@@ -321,7 +419,25 @@ class _Writer:
 
 
 NAMES = {"np": np, "bfloat16": bfloat16, "sample": sample}
-KINDS = "view view view elementwise elementwise elementwise reduction product assembly assembly creation inexact write write write write write".split()
+KINDS = [
+    "view",
+    "view",
+    "view",
+    "elementwise",
+    "elementwise",
+    "elementwise",
+    "reduction",
+    "product",
+    "assembly",
+    "assembly",
+    "creation",
+    "inexact",
+    "write",
+    "write",
+    "write",
+    "write",
+    "write",
+]
 
 
 def _is_tame(value):
@@ -330,8 +446,8 @@ def _is_tame(value):
         return False
     if array.dtype.kind in "biu":
         return True
-    quarters = array.astype(complex) * 4
-    return bool((abs(quarters) <= 128).all() and (quarters == quarters.round()).all())
+    array = array.astype(complex)
+    return bool((abs(array) <= 32).all() and (array * 4 == (array * 4).round()).all())
 
 
 @dataclass

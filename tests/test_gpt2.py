@@ -3,9 +3,10 @@
 import re
 
 import gpt2
+import gpt2_cache
 import numpy as np
 import pytest
-from checking import check_interpreted, floats, leaves
+from checking import check_interpreted, floats, kept_array_bytes, leaves
 
 import meshwright as mw
 from meshwright.scripts import mw_opt, mw_run
@@ -16,7 +17,7 @@ TOKENS = np.array([5, 100, 0, 17, 42, 42, 9])
 
 @pytest.fixture(scope="module")
 def params():
-    shapes = {"wte.weight": (VOCABULARY, WIDTH), "wpe.weight": (40, WIDTH)}
+    shapes = {"wte.weight": (VOCABULARY, WIDTH), "wpe.weight": (120, WIDTH)}
     layer = {"attn.c_attn": (1, 3), "attn.c_proj": (1, 1), "mlp.c_fc": (1, 4), "mlp.c_proj": (4, 1)}
     for norm in ["ln_f", *(f"h.{n}.ln_{k}" for n in range(LAYERS) for k in (1, 2))]:
         shapes |= {f"{norm}.weight": (WIDTH,), f"{norm}.bias": (WIDTH,)}
@@ -43,6 +44,19 @@ def test_generation_matches_numpy_and_stops_compiling(params, ranks):
     np.testing.assert_allclose(logits, expected, atol=1e-4)
     # One token, which broadcasts; two tokens; and then any number.
     assert model.stats.compiles == 3
+
+
+def test_decoding_with_a_cache_on_self_stops_compiling_and_keeps_no_garbage(params):
+    ours, theirs = (gpt2_cache.Decoder(params, HEADS) for _ in range(2))
+    feed, tokens = mw.jit(ours.feed, strict=True), []
+    tokens += gpt2_cache.generate(feed, [7, 8, 9], 5)
+    compiles = feed.stats.compiles
+    kept = kept_array_bytes(lambda: tokens.extend(gpt2_cache.generate(feed, [1], 100)))
+    expected = gpt2_cache.generate(theirs.feed, [7, 8, 9], 5)
+    assert tokens == expected + gpt2_cache.generate(theirs.feed, [1], 100)
+    np.testing.assert_allclose(ours.keys, theirs.keys, atol=1e-4)
+    assert feed.stats.compiles == compiles <= 3
+    assert kept < ours.keys[0].nbytes
 
 
 @pytest.mark.parametrize("ranks", [2, 4])

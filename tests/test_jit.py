@@ -4,6 +4,8 @@ import collections
 import inspect
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -92,7 +94,8 @@ def branches(x):
 def test_a_look_cuts_the_call_into_segments(mesh):
     options = {"mesh": mesh, "in_placements": ["S[0]"]} if mesh else {}
     for x in (abs(floats(5)), -abs(floats(5))):
-        f = check(branches, x, strict=False, **options)
+        with mw.tracing(engine="compiler"):
+            f = check(branches, x, strict=False, **options)
         assert (f.stats.flushes, f.stats.fallbacks, f.stats.compiles) == (1, 0, 2)
         assert f"test_jit.py:{inspect.getsourcelines(branches)[1] + 2}" in str(f.stats)
     assert mesh is None or f(x).placement == "S[0]"
@@ -204,10 +207,10 @@ def other_dtypes(x):
         other_dtypes,
     ],
 )
-def test_what_does_not_compile_still_gives_numpys_answer(function, mesh):
+def test_writes_views_and_fallbacks_give_numpys_answer(function, mesh):
     options = {"mesh": mesh, "in_placements": ["S[0]"]} if mesh else {}
     stats = check(function, floats(4, 3), strict=False, **options).stats
-    assert (stats.fallbacks > 0) == (function is not changes_a_plain_array)
+    assert (stats.fallbacks > 0) == (function in (sorts, views_a_plain_array))
 
 
 def test_updates_of_intermediates_compile():
@@ -278,6 +281,142 @@ def test_locations_survive_to_the_lowest_level():
         ops = [line for line in lines if " = " in line and line.endswith(")")]
         assert ops
         assert all(f'test_jit.py":{f.__code__.co_firstlineno + 1}:' in line for line in ops), level
+
+
+def sets_a_shape(x):
+    y = x * 2
+    row = y[1]
+    y.shape = (2, 6)
+    y[0, 3] = 7
+    x.shape = (12,)
+    grown = y[0] + 1
+    grown.resize(8, refcheck=False)
+    return y + 1, row + 1, x + 1, grown + 1
+
+
+def reinterprets(x):
+    bits = x.view(np.int32)
+    before = x + 1
+    bits[0] &= 0x7FFFFFFF
+    x.flat[5] = 3
+    return before, x * 2, bits + 0, x.astype(">f4") + 1
+
+
+def uses_other_arrays(x):
+    masked, objects = np.ma.masked_less(x * 2, 0), np.empty(2, object)
+    objects[0] = x[0] + 1
+    records = np.zeros(4, [("a", "f4"), ("b", "i4")])
+    records["a"] = x[:, 0]
+    return (
+        (masked + x).filled(9),
+        (x * masked).sum(),
+        objects[0],
+        records["a"] * 2,
+        np.asarray(x.astype(str) == "1"),
+    )
+
+
+def asks_what_it_has(x):
+    total = x.sum()
+    answers = [
+        hasattr(total, "__len__"),
+        isinstance(total, collections.abc.Iterable),
+        np.isscalar(total),
+    ]
+    return np.array(
+        [*answers, x.T.flags.f_contiguous, *(x.T + 1).strides, len([0] * (total > 0).astype(int))]
+    )
+
+
+def catches_a_bad_index(x):
+    x[0] = 1
+    try:
+        x[1] = x[x.argmax(0) + 4].sum()
+    except IndexError:
+        x[2] = 2
+    return x * 2
+
+
+def makes_large_arrays_in_a_helper(x):
+    def grid():
+        out = np.ndarray((40, 40))
+        out[...] = np.eye(40) + np.arange(1600).reshape(40, 40)
+        return out
+
+    whole = grid()
+    whole[:4, :3] += x
+    return whole, collections.deque([x, x])[1], np.vstack(collections.deque([x, x + 1]))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        sets_a_shape,
+        reinterprets,
+        uses_other_arrays,
+        asks_what_it_has,
+        catches_a_bad_index,
+        makes_large_arrays_in_a_helper,
+    ],
+)
+def test_unusual_numpy_gives_numpys_answer(function):
+    jitted = check(function, floats(4, 3), strict=False)
+    assert_same(jitted(floats(4, 3, seed=1)), function(floats(4, 3, seed=1)))
+
+
+def test_writes_before_an_exception_reach_the_caller():
+    def f(x):
+        x += 1
+        x[x.astype(int) * 9] = 5
+        x += 1
+
+    def g(x):
+        x += 1
+        raise KeyError
+
+    for function, kind in ((f, IndexError), (g, KeyError)):
+        with pytest.raises(kind):
+            mw.jit(function)(x := np.zeros(3))
+        assert x.tolist() == [1, 1, 1]
+
+
+def test_numpy_stays_as_it_is_for_other_threads_and_afterwards():
+    seen, zeros = [], np.zeros
+
+    def f(x):
+        own = np.zeros(5000)
+        worker = threading.Thread(target=lambda: seen.append((np.zeros, type(np.zeros(5000)))))
+        worker.start()
+        worker.join()
+        return own + x
+
+    assert type(mw.jit(f)(1.0)) is np.ndarray
+    assert seen == [(zeros, np.ndarray)] and np.zeros is zeros
+
+
+def test_threads_share_a_jitted_function():
+    f = mw.jit(lambda x, n: np.sort(x * n) if x.sum() > 0 or n % 2 else x * n)
+    g = mw.jit(lambda x, n: x * n)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda n: g(f(np.ones(9), n), n % 99)[0], range(400)))
+    assert found == [n * (n % 99) for n in range(400)]
+
+
+def test_a_write_to_a_sharded_argument_stays_on_its_ranks():
+    def f(x, row):
+        x[:, 1] = row
+        x *= 2
+
+    x, jitted = mw.distribute(np.ones((4, 3)), mw.Mesh(2), "S[0]"), mw.jit(f, strict=True)
+    for _ in range(2):
+        jitted(x, np.arange(4.0))
+    assert (x.placement, np.asarray(x)[3].tolist()) == ("S[0]", [4, 6, 4])
+
+
+def test_large_results_are_the_callers_own():
+    f, x = mw.jit(lambda x, y: x + y), np.zeros(2**18)
+    kept = [f(x, x + n)[n:] for n in range(4)]
+    assert [float(view[0]) for view in kept] == [0, 1, 2, 3]
 
 
 SCRIPT = """

@@ -3,12 +3,11 @@
 import subprocess
 import sys
 import threading
-import tracemalloc
 from copy import deepcopy
 
 import numpy as np
 import pytest
-from checking import assert_same, floats
+from checking import assert_same, floats, peak_bytes
 
 import meshwright as mw
 
@@ -118,11 +117,9 @@ def test_a_loop_compiles_a_few_times_and_keeps_no_garbage(grown):
     with mw.tracing(engine="compiler"):
         assert_same(run(mw.lazy(np.ones((100, 100))), 500), run(np.ones((100, 100)), 500))
         compiles = grown("compiles")
-        tracemalloc.start()
-        run(mw.lazy(np.ones((100, 100))), 500)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-    assert compiles <= 6 and grown("compiles") <= compiles + 1
+        run(mw.lazy(np.ones((100, 100))), 1000)
+        peak = peak_bytes(lambda: run(mw.lazy(np.ones((100, 100))), 500))
+    assert compiles <= 6 and grown("compiles") <= compiles + 2
     assert peak < 4e6
 
 

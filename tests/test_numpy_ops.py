@@ -3,66 +3,92 @@
 import numpy as np
 import pytest
 from checking import assert_same, check, check_interpreted, floats
+from ml_dtypes import finfo
 
 import meshwright as mw
-from meshwright.dialects.dtypes import NUMPY_DTYPES
+from meshwright.dialects.dtypes import NUMPY_DTYPES, bfloat16, kind_of
 from meshwright.dialects.elementwise import FUNCTIONS
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, np.inf, -np.inf, np.nan, 1e-40, 3e38, -2.5]
 
 
+DTYPES = [*NUMPY_DTYPES, bfloat16()]
+
+
 def samples(dtype):
-    if dtype.kind == "f":
-        return np.array(SPECIAL, dtype)
+    if kind_of(dtype) == "f":
+        with np.errstate(over="ignore"):
+            return np.array(SPECIAL).astype(dtype)
+    if dtype.kind == "c":
+        return np.array([0.5 + 1j, -1 + 0.25j, 2, -0.75j, -3 - 2j, 0.125], dtype)
     if dtype.kind == "b":
         return np.array([False, True, True])
     info = np.iinfo(dtype)
-    return np.array([0, 1, 2, 100, info.max, info.min, info.max - 1, info.min + 7], dtype)
+    edges = [info.max, info.min, info.max - 1, info.min + 7, -1 if info.min else 64]
+    return np.array([0, 1, 2, 100, *edges], dtype)
 
 
-def assert_close_bits(found, expected):
-    assert found.dtype == expected.dtype
-    if expected.dtype.kind == "f":
-        np.testing.assert_array_equal(np.isnan(found), np.isnan(expected))
-        found, expected = found[~np.isnan(expected)], expected[~np.isnan(expected)]
-        np.testing.assert_array_equal(np.isinf(found), np.isinf(expected))
-        np.testing.assert_array_max_ulp(found, expected, 4)
+def assert_close_bits(found, expected, name):
+    assert found.dtype == expected.dtype, name
+    if expected.dtype.kind == "c":
+        tolerance = 20 * np.finfo(expected.dtype).eps
+        np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=name)
+    elif kind_of(expected.dtype) == "f":
+        eps, tiny = (float(getattr(finfo(found.dtype), x)) for x in ("eps", "smallest_subnormal"))
+        found, expected = found.astype(float), expected.astype(float)
+        np.testing.assert_allclose(found, expected, 4 * eps, tiny, err_msg=name)
+        # NumPy itself differs between machines on which of two equal zeros it picks.
+        if name not in ("maximum", "minimum", "fmax", "fmin", "sign"):
+            zeros = (expected == 0) & (found == 0)
+            np.testing.assert_array_equal(
+                np.signbit(found[zeros]), np.signbit(expected[zeros]), name
+            )
     else:
-        np.testing.assert_array_equal(found, expected)
+        np.testing.assert_array_equal(found, expected, name)
 
 
-@pytest.mark.parametrize("dtype", NUMPY_DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_every_elementwise_function(dtype):
-    rows = [row for row in FUNCTIONS.values() if row.body(dtype.kind)]
+    """Division by zero, INT_MIN // -1 and wide shifts are among the samples."""
+    rows = [row for row in FUNCTIONS.values() if row.definition(dtype) is not None]
     x = samples(dtype)
 
     def everything(x, y):
-        return [getattr(np, row.name)(*(x, y)[: row.arity]) for row in rows]
+        natural = np.maximum(y, 0) if dtype.kind == "i" else y
+        return [
+            getattr(np, row.name)(*(x, natural if row.name == "power" else y)[: row.arity])
+            for row in rows
+        ]
 
     with np.errstate(all="ignore"):
         expected = everything(x[:, None], x)
-    for row, found, wanted in zip(rows, mw.jit(everything, strict=True)(x[:, None], x), expected):
-        assert_close_bits(found, wanted)
-        # NumPy itself differs between machines on which of two equal zeros is larger.
-        if wanted.dtype.kind == "f" and row.name not in ("maximum", "minimum"):
-            np.testing.assert_array_equal(
-                np.signbit(found[wanted == 0]), np.signbit(wanted[wanted == 0])
-            )
+        found = mw.jit(everything, strict=True)(x[:, None], x)
+        for row, ours, theirs in zip(rows, found, expected):
+            if not (row.name == "reciprocal" and dtype.kind in "iu"):  # 1 / 0 is the machine's own.
+                assert_close_bits(ours, theirs, row.name)
 
 
-@pytest.mark.parametrize("dtype", NUMPY_DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_casts_and_reductions(dtype):
-    x = np.array([0.0, 1.9, -1.9, 100.5, -0.0] * 7) if dtype.kind == "f" else samples(dtype)
+    is_float = kind_of(dtype) == "f"
+    x = np.array([0.0, 1.75, -1.5, 2.5, -0.0] * 7) if is_float else samples(dtype)
     grid = np.stack([x, x[::-1], x]).astype(dtype)
+    kinds = "bc" if dtype.kind == "c" else "bifcV" if is_float else "biufc"
+    names = ["sum", "cumsum", "any", "all"] + ["max", "min", "argmax", "argmin"] * (
+        dtype.kind != "c"
+    )
 
     def everything(x):
-        casts = [
-            x.astype(target) for target in NUMPY_DTYPES if dtype.kind != "f" or target.kind != "u"
-        ]
-        names = ("sum", "max", "min", "any", "all", "argmax", "argmin")
+        casts = [x.astype(target) for target in DTYPES if target.kind in kinds]
         return casts + [getattr(np, name)(x, axis) for name in names for axis in (None, 0, 1)]
 
     check(everything, grid)
+
+
+def test_a_negative_integer_power_raises_whether_it_is_known_or_computed():
+    for power in (lambda x: x**-1, lambda x: 2 ** (x - 1)):
+        with pytest.raises(ValueError, match="negative integer powers"):
+            mw.jit(power, strict=True)(np.arange(3))
 
 
 def test_floats_wrap_into_unsigned_integers_and_large_ones_fit():

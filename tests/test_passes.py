@@ -16,7 +16,11 @@ ARGS = [floats(7, 10), floats(10, 9), np.array([3, -1, 0])]
 def model(x, w, rows):
     h = np.tanh(x[rows] @ w) ** 2
     e = np.exp(h - h.max(-1, keepdims=True))
-    return [mw.shard(e / e.sum(-1, keepdims=True), "S[0], R"), h.var(0), h.argmin(1)]
+    running = h.cumsum(1)
+    running[1:, ::2] -= h[:-1, ::2] % 0.5
+    np.add.at(running, rows % 3, h)
+    others = [running, (h * (1 + 2j)).sum(0) ** 2, np.sqrt(rows.astype(np.float16) + 2)]
+    return [mw.shard(e / e.sum(-1, keepdims=True), "S[0], R"), h.var(0), h.argmin(1), *others]
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import runpy
 import subprocess
 import sys
 import tomllib
@@ -11,8 +12,8 @@ import demo
 import pytest
 from checking import parse
 
+from meshwright.dialects.elementwise import FUNCTIONS
 from meshwright.dialects.registry import DIALECTS
-from meshwright.frontend import tracer, ufuncs
 from meshwright.lowering.pipelines import PASSES
 
 ROOT = Path(__file__).parents[1]
@@ -63,12 +64,19 @@ def test_the_manuals_examples_work(page):
         assert (page.parent / target).exists()
 
 
-def test_the_manual_names_every_op_pass_and_numpy_function():
-    def words(page):
-        return set(re.findall(r"[\w.-]*\w", (ROOT / "docs" / page).read_text()))
+def words(page):
+    return set(re.findall(r"[\w.-]*\w", (ROOT / "docs" / page).read_text()))
 
-    functions = {*ufuncs.FUNCTIONS, *ufuncs.SPELLED_OUT, *(f.__name__ for f in tracer.FUNCTIONS)}
+
+def test_the_manual_names_every_op_and_pass():
     ops = {op.name for dialect in DIALECTS for op in dialect.operations}
-    assert not functions - words("numpy.md")
-    assert not ops - {f"trace.{name}" for name in ufuncs.FUNCTIONS} - words("ir.md")
+    assert not ops - {f"trace.{name}" for name in FUNCTIONS} - words("ir.md")
     assert not {step.name for step in PASSES} - words("tools.md")
+
+
+def test_the_coverage_page_is_what_the_code_generates():
+    page = runpy.run_path(str(ROOT / "docs" / "coverage.py"))
+    stored = (ROOT / "docs" / "coverage.md").read_text()
+    if page["NUMPY"] not in stored:
+        pytest.skip("the page lists the functions of another release of NumPy")
+    assert page["page"]() == stored, "run `make docs`"

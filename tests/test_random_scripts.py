@@ -44,7 +44,11 @@ def check_lazy(script):
     function = script.function()
     ours, theirs = script.arguments(mw.lazy), script.arguments(lambda x: x.copy("K"))
     with np.errstate(all="ignore"):
-        assert_same(function(*ours), function(*theirs))
+        try:
+            expected = function(*theirs)
+        except (ValueError, IndexError):  # A copy has other strides, so other arrays may alias.
+            return
+        assert_same(function(*ours), expected)
     assert_same(ours, theirs)
 
 

@@ -24,6 +24,8 @@ SCALE = 2.0
 TABLE = np.arange(4.0)
 SHIFTS = np.array([1, -1])
 SETTINGS = {"offset": 1, "weights": [0.5, 0.25]}
+HIDDEN, WEIGHTS = {"gain": 2}, np.ones(4)
+LOOK_UP, DOT = HIDDEN.get, WEIGHTS.dot
 MODULE = sys.modules[__name__]
 
 
@@ -133,6 +135,7 @@ def test_a_pure_function_replays(function):
 
 def everything(x):
     rolled = np.roll(x, SHIFTS[0])
+    rolled = rolled * LOOK_UP("gain") + DOT(x) + Mode.UP.value
     return helper(rolled) + LAYER(x) * SETTINGS["offset"] + sum(generator(x)) + MODULE.SCALE
 
 
@@ -143,6 +146,8 @@ CHANGES = {
     "its elements": lambda m: TABLE.__setitem__(0, TABLE[0] + 1),
     "a table that steers": lambda m: SHIFTS.__setitem__(0, SHIFTS[0] + 1),
     "a key": lambda m: m.setitem(SETTINGS, "offset", 5),
+    "a bound method's dict": lambda m: m.setitem(HIDDEN, "gain", 5),
+    "a bound method's array": lambda m: WEIGHTS.__setitem__(0, WEIGHTS[0] + 1),
     "a list": lambda m: m.setitem(SETTINGS, "weights", [0.5, 0.25, 1]),
     "a helper": lambda m: m.setattr(MODULE, "helper", lambda x: x),
     "its default": lambda m: m.setattr(helper, "__defaults__", (3,)),
@@ -236,6 +241,9 @@ def counts(x):
 def effects():
     log, holder, rng, counter, total = [], Layer(0), np.random.default_rng(0), iter(range(9)), 0
 
+    queue = collections.deque()
+    push = queue.append
+
     def sets(x):
         holder.w = holder.w + x
         return holder.w
@@ -247,6 +255,7 @@ def effects():
 
     return {
         "list.append": lambda x: log.append(x * 2) or x * len(log),
+        "deque.append": lambda x: push(x) or x * len(queue),
         "the attribute 'w'": sets,
         "the nonlocal 'total'": assigns,
         "Generator.normal": lambda x: x + rng.normal(size=3),
@@ -299,9 +308,7 @@ def test_a_loop_over_elements_is_run_as_it_is_unless_there_is_array_work():
             x[i] = 0.5 * (x[i] + x[i - 1])
 
     jitted = mw.jit(smooth)
-    for size, rounds, is_recorded in [(100, 0, True), (100, 0, False), (300_000, 9, True)] + [
-        (300_000, 9, True)
-    ]:
+    for size, rounds, is_recorded in [(100, 0, True), (100, 0, False), *[(300_000, 9, True)] * 2]:
         ours, theirs, before = floats(size), floats(size), jitted.stats.lengths.total()
         jitted(ours, rounds), smooth(theirs, rounds)
         assert_same(ours, theirs, 0)

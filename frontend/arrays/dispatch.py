@@ -7,7 +7,8 @@ import numpy as np
 
 from ...dialects.errors import describe, located_cause
 from ..recording.locations import locate, user_site
-from ..recording.recorder import LOCK, Recorder
+from ..recording.locking import LOCK
+from ..recording.recorder import Recorder
 from ..recording.segment import Unsupported
 from . import templates
 from .active import state

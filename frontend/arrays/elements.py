@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ..recording.locking import LOCK
 from ..recording.loops import ELEMENT_RUN, only_elements_lately
-from ..recording.recorder import LOCK, Recorder
+from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced
 
 _INTEGERS = frozenset({int, np.int64, np.int32, np.uint8})

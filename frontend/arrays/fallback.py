@@ -7,8 +7,9 @@ import numpy as np
 
 from ...dialects.dtypes import compiles
 from ..recording.errstate import reports_errors
+from ..recording.locking import LOCK
 from ..recording.memory import owner_of
-from ..recording.recorder import LOCK, Recorder
+from ..recording.recorder import Recorder
 from ..recording.tape import Entry, Place, ReplayMiss
 from ..recording.traced import is_traced
 from ..trees import leaves_of, map_leaves

@@ -9,7 +9,8 @@ import numpy as np
 from ...dialects.dtypes import BOOL
 from ...dialects.errors import located_cause
 from ..recording.locations import user_site
-from ..recording.recorder import LOCK, Recorder
+from ..recording.locking import LOCK
+from ..recording.recorder import Recorder
 from ..recording.segment import Shape, Unsupported
 from ..recording.traced import Traced, is_traced, pick
 from ..recording.windows import Pick
@@ -17,7 +18,6 @@ from . import gathers, selections
 from .active import current
 from .gathers import out_of_bounds
 from .values import Value, as_scalar, assign, copied, is_same_view, lift, viewable, writable
-
 
 _BOUNDS = (type(None), int)
 
@@ -44,7 +44,7 @@ def basic_key(items: tuple[Any, ...]) -> tuple[Any, ...] | None:
     return tuple(key)
 
 
-@lru_cache(maxsize=1 << 13)
+@lru_cache(maxsize=1024)
 def basic_picks(shape: Shape, key: tuple[Any, ...]) -> tuple[Shape, tuple[Pick, ...]]:
     items = gathers.with_every_dimension(list(key), len(shape), (None, None, None))
     offsets: list[int] = []

@@ -17,7 +17,7 @@ from .ufuncs import loop_of
 from .values import Value, as_scalar, cast, common_dtype, deliver, lift, record, reshaped
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _result_shape(subscripts: str, *shapes: Shape) -> Any:
     return factors.matmul(subscripts).result_shape(shapes)
 

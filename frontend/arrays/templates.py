@@ -16,7 +16,7 @@ from .catalog import METHODS, Lowering
 from .selections import is_selection
 from .ufunc_methods import lowering_of
 
-MOST_TEMPLATES = 4096
+MOST_TEMPLATES = 1024
 
 _VIEWING = (shapes.__name__, indexing.__name__, gathers.__name__)
 _COPYING = (shapes.copy, shapes.astype, METHODS["copy"])
@@ -78,7 +78,7 @@ def _template(segment: Segment, nodes: list[int], sizes: Shape, result: Traced) 
 def lower(
     recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
-    parts: list[Any] = [lowering, *kwargs]
+    parts: list[Any] = [lowering, recorder.keeps_layouts, *kwargs]
     operands: list[Traced] = []
     if (
         # Their operands' strides may decide between a view and a copy.

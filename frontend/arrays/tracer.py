@@ -28,7 +28,7 @@ METADATA = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isre
 IMPURE_METHODS = ("tofile", "dump", "setflags")
 _IMPURE_FUNCTIONS = ("save", "savez", "savez_compressed", "savetxt")
 
-_shortcut_for = lru_cache(maxsize=1 << 13)(shortcut_for)
+_shortcut_for = lru_cache(maxsize=1024)(shortcut_for)
 _ARRAY_TYPES: set[type] = set()
 
 
@@ -249,13 +249,15 @@ def call_method(recorder: Recorder | None, name: str, args: Any, kwargs: Any) ->
     )
 
 
+def _converted_to(kind: type, x: Any) -> Any:
+    return as_scalar(shapes.array(x, kind))
+
+
 def to_scalar_type(recorder: Recorder, kind: type, *args: Any) -> Any:
     """As in `np.float32(x)`."""
-
-    def lowering(x: Any) -> Any:
-        return as_scalar(shapes.array(x, kind))
-
-    return dispatch(recorder, f"np.{kind.__name__}", lowering, kind, args, {})
+    return dispatch(
+        recorder, f"np.{kind.__name__}", _converted_to, operator.call, (kind, *args), {}
+    )
 
 
 def _method(name: str) -> Any:

@@ -28,7 +28,7 @@ from .values import (
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def broadcast_shape(*shapes: Shape) -> Shape:
     try:
         return np.broadcast_shapes(*shapes)
@@ -100,22 +100,8 @@ SPELLED_OUT: dict[str, Callable[..., Any]] = {
 }
 
 
-def _without_minus_infinity(x: Value) -> Value:
-    return select(x == -np.inf, cast(np.inf, x.dtype), x)
-
-
-_FLOAT_POWERS: dict[float, Callable[[Value], Value]] = {
-    # NumPy's own special cases come first. The rest are within two roundings of `pow`.
-    2: np.square,
-    0.5: np.sqrt,
-    -1: np.reciprocal,
-    3: lambda x: x * x * x,
-    4: lambda x: np.square(x * x),
-    -2: lambda x: np.square(1 / x),
-    1.5: lambda x: (y := _without_minus_infinity(x)) * np.sqrt(y),
-    -0.5: lambda x: 1 / np.sqrt(_without_minus_infinity(x) + 0.0),
-    -1.5: lambda x: 1 / (y := _without_minus_infinity(x)) / np.sqrt(y),
-}
+_FLOAT_POWERS: dict[float, np.ufunc] = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+"""NumPy computes these another way than `pow`, which differs at -0.0 and -inf."""
 
 
 def _constant_power(x: Value, exponent: float) -> Value:
@@ -126,7 +112,7 @@ def _constant_power(x: Value, exponent: float) -> Value:
     return primitive("power", x, cast(exponent, x.dtype))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def loop_of(
     ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any = None, casting: Any = "same_kind"
 ) -> tuple[DType, ...]:

@@ -10,8 +10,9 @@ import numpy as np
 from ...dialects.dtypes import INT64, DType, compiles
 from ...runtime.sharded import ShardedArray
 from ...targets.shards import Array
+from ..recording.locking import LOCK
 from ..recording.memory import owner_of
-from ..recording.recorder import LOCK, Recorder
+from ..recording.recorder import Recorder
 from ..recording.segment import Shape, Unsupported
 from ..recording.traced import Traced, is_traced, layout_of, permute, pick, stride_order
 from ..recording.windows import inverse
@@ -195,7 +196,7 @@ def assign(target: Value, value: Any) -> None:
 
 
 def converted(value: Any, dtype: DType) -> Value:
-    """By the rules of assignment, under which a plain number or list that does not fit is an error."""
+    """By the rules of assignment: a plain number or list that does not fit is an error."""
     if holds_traced(value) or type(value) in (*PLAIN_ARRAYS, ShardedArray):
         return cast(value, dtype)
     plain = np.empty(np.shape(value), dtype)

@@ -1,5 +1,6 @@
 """Reads and writes attributes as Python does, with guards, and with the user's code watched."""
 
+import enum
 from types import (
     FunctionType,
     GetSetDescriptorType,
@@ -89,7 +90,10 @@ def get_attribute(watcher: Watcher, holder: Any, name: str) -> Any:
             return _of_instance(watcher, holder, name)
         watcher.module_reads.add((holder, name))
         return value
-    if kind in ATOMS or issubclass(kind, Traced) or is_fixed(kind):
+    if issubclass(kind, enum.Enum):
+        guards.include(holder)
+        name = {"name": "_name_", "value": "_value_"}.get(name, name)
+    elif kind in ATOMS or issubclass(kind, Traced) or is_fixed(kind):
         return getattr(holder, name)
     if kind in PLAIN_ARRAYS or kind is ShardedArray:
         if name in _METADATA:

@@ -6,9 +6,10 @@ is not found here was made by the call.
 
 import marshal
 import operator
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import lru_cache, partial
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from ...runtime.sharded import ShardedArray
 from ..arrays.values import PLAIN_ARRAYS
 from ..recording.tape import Tape
 from ..recording.traced import Traced
-from .kinds import ATOMS, MISSING, PYTHON_ATOMS, SEQUENCES, is_fixed, is_python_class
+from .kinds import ATOMS, CONTAINERS, MISSING, PYTHON_ATOMS, is_fixed
 
 MOST_ITEMS = 4096
 MOST_ATOMS = 1 << 16
@@ -68,18 +69,23 @@ def _function(function: FunctionType) -> Any:
     return id(function.__code__), id(function.__globals__)
 
 
+def _base_of(container: Any) -> Any:
+    return next(kind for kind in CONTAINERS if isinstance(container, kind))
+
+
 def _parts(container: Any, _: Any = None) -> tuple[Any, ...]:
     """Without running any method that a subclass has overridden."""
     if isinstance(container, dict):
-        keys = list(container if not is_python_class(type(container)) else dict.keys(container))
+        keys = list((OrderedDict if isinstance(container, OrderedDict) else dict).keys(container))
         return (*keys, *(dict.__getitem__(container, key) for key in keys))
-    base = next(kind for kind in (*SEQUENCES, set, frozenset) if isinstance(container, kind))
-    return tuple(base.__iter__(container))  # pyright: ignore[reportArgumentType]
+    return tuple(_base_of(container).__iter__(container))
 
 
 _FIELDS: dict[type, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),
     MethodType: ("__func__", "__self__"),
+    BuiltinFunctionType: ("__self__",),
+    MethodWrapperType: ("__self__",),
     classmethod: ("__func__",),
     staticmethod: ("__func__",),
     property: ("fget", "fset"),
@@ -87,36 +93,30 @@ _FIELDS: dict[type, tuple[str, ...]] = {
 }
 
 
+_SUMMARISERS: dict[type, Callable[[Any], Any]] = {
+    **{kind: _bits if issubclass(kind, np.generic) else _same for kind in ATOMS},
+    **dict.fromkeys((float, complex, range), repr),
+    **dict.fromkeys(PLAIN_ARRAYS, _array),
+    **dict.fromkeys((BuiltinFunctionType, MethodWrapperType), operator.attrgetter("__qualname__")),
+    ShardedArray: _sharded,
+    FunctionType: _function,
+}
+
+
 @lru_cache(maxsize=1024)
 def _summariser(kind: type) -> Callable[[Any], Any]:
-    if kind in ATOMS:
-        return (
-            repr
-            if kind in (float, complex, range)
-            else _bits
-            if issubclass(kind, np.generic)
-            else _same
-        )
-    if kind in PLAIN_ARRAYS or kind is ShardedArray:
-        return _sharded if kind is ShardedArray else _array
-    if kind is FunctionType or issubclass(kind, np.dtype):
-        return _function if kind is FunctionType else _same
-    is_container = issubclass(kind, (*SEQUENCES, dict, set, frozenset))
-    if is_container or kind in _FIELDS:
-        return _nothing
-    is_value = issubclass(kind, int | float | complex | str | bytes)
-    is_code = issubclass(kind, type | ModuleType) or kind.__module__.startswith(
-        ("meshwright.", "numpy")
-    )
-    return (
-        id
-        if is_value
-        or is_code
+    """What must stay the same about an object, apart from the reads that start from it."""
+    if kind in _SUMMARISERS:
+        return _SUMMARISERS[kind]
+    if issubclass(kind, np.dtype):
+        return _same
+    is_known_by_identity = (
+        issubclass(kind, int | float | complex | str | bytes | type | ModuleType)
         or is_fixed(kind)
-        or kind is BuiltinFunctionType
+        or kind.__module__.startswith(("meshwright.", "numpy"))
         or kind.__name__.endswith("descriptor")
-        else _nothing
     )
+    return id if is_known_by_identity else _nothing
 
 
 class Guards:
@@ -168,7 +168,7 @@ class Guards:
                 self._add(source, reader, key, value, None, known)
                 continue
             summarise, parts = _summariser(kind), None
-            if issubclass(kind, (*SEQUENCES, dict, set, frozenset)):
+            if issubclass(kind, CONTAINERS):
                 summarise, parts = self._contents(value)
             position = self._add(source, reader, key, value, summarise, summarise(value))
             if kind in ATOMS or value is MISSING or issubclass(kind, np.dtype):
@@ -188,10 +188,7 @@ class Guards:
 
     def _contents(self, container: Any) -> tuple[Callable[[Any], Any], tuple[Any, ...] | None]:
         """How to summarise a container, and the parts that need reads of their own."""
-        base = next(
-            kind for kind in (*SEQUENCES, dict, set, frozenset) if isinstance(container, kind)
-        )
-        count = base.__len__(container)  # pyright: ignore[reportArgumentType]
+        count = _base_of(container).__len__(container)
         if count <= (MOST_ATOMS if self._tape.refusal is None else MOST_ITEMS):
             parts = _parts(container)
             if type(container) in (list, tuple, dict) and PYTHON_ATOMS.issuperset(map(type, parts)):

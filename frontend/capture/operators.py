@@ -1,6 +1,7 @@
 """Performs Python's operators, subscripts and iteration for watched code."""
 
 import operator
+from collections import deque
 from collections.abc import Callable
 from types import FunctionType, GeneratorType
 from typing import Any
@@ -12,7 +13,7 @@ from ..arrays.tracer import assign_item
 from ..arrays.values import PLAIN_ARRAYS, adopted, holds_traced
 from ..recording.traced import Traced, is_traced
 from . import calls
-from .kinds import ATOMS, CONTAINERS, ITERATORS, MISSING, SEQUENCES, is_fixed
+from .kinds import ATOMS, CONTAINERS, ITERATORS, MISSING, PYTHON_ATOMS, SEQUENCES, is_fixed
 from .watcher import Foreign, Watcher
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -51,43 +52,37 @@ def _compares_by_identity(watcher: Watcher, value: Any) -> bool:
     return watcher.class_attribute(type(value), "__eq__") is object.__eq__
 
 
+def _joins_containers(watcher: Watcher, name: str, left: Any, right: Any) -> bool:
+    """As in `[a] + [b]` and `[a] * 3`, which never look at the items."""
+    if type(left) is int and name == "mul":
+        return type(right) in SEQUENCES
+    if name in _MIRRORED or not is_container(watcher, left, f"__{name}__"):
+        return False
+    return type(right) in PYTHON_ATOMS or is_container(watcher, right, f"__r{name}__")
+
+
 def binary(
     watcher: Watcher, name: str, in_place: bool, function: Callable[..., Any], left: Any, right: Any
 ) -> Any:
     watcher.operations += 1
-    is_array = [
-        type(x) in PLAIN_ARRAYS or is_traced(x) or isinstance(x, np.generic) for x in (left, right)
-    ]
-    if name not in _MIRRORED and not is_array[1] and is_container(watcher, left, f"__{name}__"):
-        if type(right) in ATOMS or is_container(watcher, right, f"__r{name}__"):
-            if (
-                in_place
-                and not isinstance(left, tuple | frozenset)
-                and watcher.changes(left, f"changes a {type(left).__name__}")
-            ):
-                watcher.escapes.add(left)
-            return function(left, right)
-    if type(left) is int and name == "mul" and type(right) in SEQUENCES:
+    changes_container = in_place and isinstance(left, list | dict | set | deque)
+    if _joins_containers(watcher, name, left, right):
+        if changes_container and watcher.changes(left, f"changes a {type(left).__name__}"):
+            watcher.escapes.add(left)
         return function(left, right)
     try:
-        if in_place and not is_array[0] and isinstance(left, CONTAINERS):
+        if changes_container:
             raise Foreign
-        operands = watcher.prepared(left), watcher.prepared(right)
+        first, second = watcher.prepared(left), watcher.prepared(right)
     except Foreign:
         if (result := _by_users_methods(watcher, name, in_place, left, right)) is not MISSING:
             return result
-        if name in ("eq", "ne") and all(
-            type(x) in (str, type(None)) or _compares_by_identity(watcher, x) for x in (left, right)
-        ):
+        others = [x for x in (left, right) if type(x) not in ATOMS]
+        if name in ("eq", "ne") and all(_compares_by_identity(watcher, x) for x in others):
             return function(left, right)
-        return watcher.opaque(
-            f"an operator of {type(right if is_array[0] or type(left) in ATOMS else left).__name__}",
-            function,
-            (left, right),
-            {},
-        )
-    left, right = operands
-    return function(for_writing(watcher, left, right) if in_place else left, right)
+        kinds = f"{left.__class__.__name__} and {right.__class__.__name__}"
+        return watcher.opaque(f"an operator on {kinds}", function, (left, right), {})
+    return function(for_writing(watcher, first, second) if in_place else first, second)
 
 
 def for_writing(watcher: Watcher, array: Any, operands: Any) -> Any:
@@ -164,11 +159,14 @@ def get_item(watcher: Watcher, holder: Any, key: Any) -> Any:
                 set,
             ):
                 return holder[key]
-        elif kind.__module__.startswith("numpy.lib._index_tricks") and not holds_traced(
-            watcher.prepared(key)
+        elif (
+            (
+                kind.__module__.startswith("numpy.lib._index_tricks")
+                and not holds_traced(watcher.prepared(key))
+            )
+            or holder is np.s_
+            or holder is np.index_exp
         ):
-            return holder[key]
-        elif holder is np.s_ or holder is np.index_exp:
             return holder[key]
         elif method := users_method(watcher, holder, "__getitem__"):
             return calls.call(watcher, method, holder, key)
@@ -225,6 +223,9 @@ class UnwatchedIterator:
     def __iter__(self) -> "UnwatchedIterator":
         return self
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._iterator, name)
+
     def __next__(self) -> Any:
         watcher = state.watcher
         return (
@@ -232,6 +233,12 @@ class UnwatchedIterator:
             if watcher is None
             else watcher.opaque(self._name, next, (self._iterator,), {})
         )
+
+
+def is_made_here(watcher: Watcher, value: Any) -> bool:
+    """Whether it is an iterator that the call made, which runs only watched code."""
+    is_watched = type(value) is GeneratorType and id(value.gi_code) in watcher.codes
+    return (is_watched or type(value) in ITERATORS) and not watcher.is_external(value)
 
 
 def iterable(watcher: Watcher, value: Any) -> Any:
@@ -245,8 +252,7 @@ def iterable(watcher: Watcher, value: Any) -> Any:
         seen = watcher.see(value)
         # A plain array may become traced while a loop over it runs.
         return seen if is_traced(seen) or not value.ndim else map(_Rows(value), range(len(value)))
-    is_watched = kind is GeneratorType and id(value.gi_code) in watcher.codes
-    if (kind in ITERATORS or is_watched) and not watcher.is_external(value):
+    if is_made_here(watcher, value):
         return value
     if is_container(watcher, value, "__iter__") or (isinstance(value, type) and is_fixed(value)):
         return value
@@ -281,9 +287,8 @@ def truth(watcher: Watcher, value: Any) -> Any:
         or is_container(watcher, value, "__len__")
     ):
         return value
-    if kind in ITERATORS and not watcher.is_external(value):
-        return value
-    if any(watcher.class_attribute(kind, name) is not MISSING for name in ("__bool__", "__len__")):
+    has_test = any(watcher.class_attribute(kind, x) is not MISSING for x in ("__bool__", "__len__"))
+    if has_test and not is_made_here(watcher, value):
         watcher.lose_track(f"tests the truth of a {kind.__name__}")
     return value
 

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
@@ -218,8 +219,8 @@ class Replays:
         key = outline(arguments)
         for replay in self._by_outline.get(key, ()):
             if (result := replay(arguments)) is not MISSING:
-                if len(self._by_outline) > 1 and (alike := self._by_outline.pop(key, None)):
-                    self._by_outline[key] = alike
+                with suppress(KeyError):  # Another thread may have made room.
+                    self._by_outline.move_to_end(key)
                 return result
         return MISSING
 

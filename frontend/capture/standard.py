@@ -18,10 +18,10 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ...dialects.mesh import Mesh
+from ...runtime.sharded import ShardedArray
 from ..arrays.active import state
+from ..arrays.values import PLAIN_ARRAYS
 from ..recording.traced import is_traced
 from ..trees import leaves_of
 from . import attributes, calls, operators
@@ -49,7 +49,7 @@ def _performed_by(function: Any, performer: Callable[..., Any]) -> None:
 
 
 @_handles(
-    *(isinstance, issubclass, callable, slice, super, object, tuple.__new__, object.__new__),
+    *(issubclass, callable, slice, super, object, tuple.__new__, object.__new__),
     *(functools.partial, types.SimpleNamespace, itertools.repeat, itertools.count),
 )
 def _blind(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
@@ -151,30 +151,36 @@ def _consuming(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
     return function, (items,), watcher.prepared(kwargs)
 
 
+def _is_native(watcher: Watcher, value: Any, method: str) -> bool:
+    """Whether Python's own code has the method, and touches nothing that is not guarded."""
+    kind = type(value)
+    if kind in ATOMS or kind in PLAIN_ARRAYS or is_traced(value):
+        return True
+    return operators.is_made_here(watcher, value) or operators.is_container(watcher, value, method)
+
+
 @_handles(dict, collections.OrderedDict, collections.defaultdict, reversed)
 def _copying(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    if function is collections.defaultdict:
-        if len(args) > 1:
-            raise Foreign
-    elif args and not operators.is_container(watcher, args[0], "__iter__"):
-        source = watcher.see(args[0])
-        if operators.iterable(watcher, source) is not source:
-            raise Foreign
-        args = (source, *args[1:])
-    return function, args, kwargs
+    sources = args[function is collections.defaultdict :]
+    if not all(_is_native(watcher, x, "__iter__") for x in sources):
+        raise Foreign
+    return function, tuple(map(watcher.see, args)), kwargs
 
 
 @_handles(len)
 def _length(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    if len(args) == 1 and (own := operators.users_method(watcher, args[0], "__len__")):
-        if type(args[0]).__name__ != "ShardedArray":
-            return calls.resolve(watcher, own, args, kwargs)
-    elif (
-        args
-        and not isinstance(args[0], (*CONTAINERS, np.ndarray, str, range))
-        and operators.iterable(watcher, args[0]) is not args[0]
-    ):
-        raise Foreign
+    if all(type(x) is ShardedArray or _is_native(watcher, x, "__len__") for x in args):
+        return function, args, kwargs
+    if own := operators.users_method(watcher, args[0], "__len__"):
+        return calls.resolve(watcher, own, args, kwargs)
+    raise Foreign
+
+
+@_handles(isinstance)
+def _isinstance(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+    """A traced scalar has an array's methods, which would make it `Sized` or `Iterable`."""
+    if args and is_traced(args[0]) and args[0]._is_scalar:
+        args = (args[0].dtype.type(0), *args[1:])
     return function, args, kwargs
 
 
@@ -207,6 +213,8 @@ def _sum(watcher: Watcher, items: Any, /, start: Any = 0) -> Any:
 
 def _getattr(watcher: Watcher, holder: Any, name: str, default: Any = MISSING, /) -> Any:
     try:
+        if is_traced(holder) and default is not MISSING and not hasattr(holder.__class__, name):
+            return default
         return attributes.get_attribute(watcher, holder, name)
     except AttributeError:
         if default is MISSING:

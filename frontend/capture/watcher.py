@@ -8,7 +8,8 @@ from ...runtime.sharded import ShardedArray
 from ..arrays.active import suspended
 from ..arrays.creation import MOST_PLAIN
 from ..arrays.values import PLAIN_ARRAYS, adopted
-from ..recording.recorder import LOCK, Recorder
+from ..recording.locking import LOCK
+from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced
 from .escapes import Escapes
 from .guards import Guards

@@ -14,6 +14,7 @@ from ...dialects.building import OpBuilder, location_attr
 from ...dialects.dtypes import part_dtype
 from ...dialects.in_place import IN_PLACE
 from ...dialects.literal import LiteralAttr
+from ...dialects.registry import Trace
 from ...dialects.shaped import Shaped, dist_type, tensor_type
 from ...dialects.syntax import ExtentAttr, ExtentsAttr, NumberAttr, NumbersAttr, WordAttr
 from .generalize import Pattern
@@ -25,7 +26,7 @@ MESH_NAME = "mesh"
 
 _OPS: dict[str, type[Operation]] = {
     op.name.partition(".")[2]: op
-    for op in (*trace.Trace.operations, dist.AnnotateOp, dist.RedistributeOp)
+    for op in (*Trace.operations, dist.AnnotateOp, dist.RedistributeOp)
 }
 
 

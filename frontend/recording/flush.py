@@ -71,19 +71,25 @@ def run_segment(recorder: Recorder, urgency: str) -> bool:
         recorder.start_segment()
         return False
     family, job = programs.job_for(structure_for(recorder, roots), segment)
+    runner = programs.runner(family, job, urgency)
     try:
-        results = programs.run(family, job, segment.inputs, urgency)
-    except (IndexError, ValueError, StepError) as error:
-        if not isinstance(error, StepError) and located_cause(error) is None:
-            raise
-        raise _unwind(recorder, roots) or error from None
+        results = programs.timed(runner, segment.inputs)
+    except BaseException as error:
+        if isinstance(error, StepError) or (isinstance(error, Exception) and located_cause(error)):
+            raise _unwind(recorder, roots) or error from None
+        # It may have written in place, so it cannot be run again.
+        if any(home >= 0 for home in job.structure.homes):
+            for root in roots:
+                root._data = root._data if root._is_visible else None
+            abandon(recorder, roots, RuntimeError(f"computing this array ended in {error!r}"))
+        raise
     programs.stats.lengths[len(segment.steps)] += 1
     recorder.effort.count(job)
     if tape.refusal is None:
         for root in roots:
             root._slot = tape.new_slot() if root._data is None else root._slot
         written = frozenset([root._slot for root in roots if root._is_visible])
-        run = partial(programs.run, family, job, urgency=urgency)
+        run = partial(programs.run, family, job, urgency)
         entry = Entry(
             run,
             segment.input_slots,

@@ -10,6 +10,8 @@ from ...targets.shards import Array
 from .generalize import Sample
 from .segment import WINDOW_OPS, Data, Segment, Structure
 
+Runner = Callable[[Sequence[Data]], list[Any]]
+
 _MOVES = ("input", "constant", "slice", "reshape", "transpose", "broadcast", "real", "imag")
 
 
@@ -19,7 +21,7 @@ class Job:
         self.types, self.starts = tuple(segment.types), tuple(segment.starts)
         self.sites, self.input_names = tuple(segment.sites), tuple(segment.input_names)
         self._numbers = tuple(segment.scalars)
-        self.compiled: Callable[[Sequence[Data]], list[Any]] | None = None
+        self.compiled: Runner | None = None
 
     @cached_property
     def scalars(self) -> list[Array]:
@@ -60,5 +62,5 @@ class Job:
 
     @property
     def savings(self) -> int:
-        """Both sides leave matrix products to BLAS, so those count for little."""
-        return self._elements[0] + self._elements[1] // 8
+        """Matrix products do not count, because NumPy too leaves them to BLAS."""
+        return self._elements[0]

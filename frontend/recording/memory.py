@@ -90,7 +90,7 @@ class Memory:
         self._roots: dict[int, list[weakref.ref[Traced]]] = {}
         """By the owner of their memory."""
         self._spans: dict[int, tuple[int, int]] | None = None
-        """Where each owner's memory lies. Needed once one is not NumPy's, and so may be anywhere."""
+        """Where each owner's memory lies, once one is not NumPy's and so may be anywhere."""
         self._pruned_size = 0
 
     def known(self, array: Any) -> Traced | None:

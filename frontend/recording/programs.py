@@ -3,7 +3,7 @@
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +15,8 @@ from ...runtime.sharded import ShardedArray
 from . import switches
 from .generalize import Pattern, Sample
 from .interpret import Schedule, interpret
-from .job import Job
+from .job import Job, Runner
+from .locking import LOCK
 from .segment import Data, Segment, Structure
 from .stats import Stats
 
@@ -55,7 +56,7 @@ class _Variant(NamedTuple):
     inputs: list[int]
     scalars: list[int]
 
-    def bound_to(self, job: Job) -> Callable[[Sequence[Data]], list[Any]]:
+    def bound_to(self, job: Job) -> Runner:
         symbols = {
             name: job.sample.numbers[at] for name, at in self.pattern.symbol_positions().items()
         }
@@ -147,24 +148,30 @@ class Programs:
         key = (tuple(segment.types), tuple(segment.starts), tuple(scalars))
         return family, recall(family.jobs, key, lambda: Job(family.structure, segment), MAX_JOBS)
 
-    def run(self, family: Family, job: Job, inputs: Sequence[Data], urgency: str) -> list[Any]:
+    def runner(self, family: Family, job: Job, urgency: str) -> Runner:
         """Machine code is `required`, `wanted` at once, or `optional`."""
-        stats, engine = self.stats, switches.current.engine
+        engine = switches.current.engine
         if switches.current.print_traces:
             print(trace_text(job), file=sys.stderr)
-        may_compile = engine != "interpreter" or job.structure.mesh is not None
-        if may_compile and job.compiled is not None:
-            stats.hits += 1
-        elif may_compile:
-            self._find_code(family, job, "required" if engine == "compiler" else urgency)
+        if engine != "interpreter" or job.structure.mesh is not None:
+            if job.compiled is not None:
+                self.stats.hits += 1
+                return job.compiled
+            with LOCK:
+                self._find_code(family, job, "required" if engine == "compiler" else urgency)
+            if job.compiled is not None:
+                return job.compiled
+        self.stats.interpreted += 1
+        return partial(interpret, job, family.schedule)
+
+    def timed(self, runner: Runner, inputs: Sequence[Data]) -> list[Any]:
         started = perf_counter()
-        if may_compile and job.compiled is not None:
-            results = job.compiled(inputs)
-        else:
-            stats.interpreted += 1
-            results = interpret(job, family.schedule, inputs)
-        stats.run_seconds += perf_counter() - started
+        results = runner(inputs)
+        self.stats.run_seconds += perf_counter() - started
         return results
+
+    def run(self, family: Family, job: Job, urgency: str, inputs: Sequence[Data]) -> list[Any]:
+        return self.timed(self.runner(family, job, urgency), inputs)
 
     def _affords(self, family: Family, job: Job) -> bool:
         steps = len(family.structure.steps)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,6 +19,7 @@ from .errstate import errstate_token, reports_errors
 from .flush import run_segment
 from .job import Job
 from .locations import Site, user_location
+from .locking import LOCK
 from .loops import Cutter
 from .memory import Loan, Memory, owner_of
 from .programs import Programs
@@ -31,12 +30,6 @@ from .windows import inverse
 
 MAX_COPIED_BYTES = 256 * 2**20
 """How much a segment may hold in copies of plain arrays before it is cut."""
-
-LOCK = threading.RLock()
-"""Held while any trace grows or runs, because a look may flush another thread's."""
-os.register_at_fork(
-    before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK._at_fork_reinit
-)  # pyright: ignore[reportAttributeAccessIssue]
 
 _new = object.__new__
 
@@ -207,7 +200,7 @@ class Recorder:
         return value
 
     def snapshot(self, array: Array) -> Traced:
-        """The array as it is now. Uses share a copy but not a node, so no address shapes a trace."""
+        """The array as it is now. Uses share a copy but no node, so no address shapes a trace."""
         if not compiles(array.dtype):
             raise Unsupported
         if _is_frozen(array):
@@ -391,8 +384,8 @@ class Recorder:
 
     def settle(self, reason: str) -> None:
         """Finish with the memory that others know, before code runs that is not watched."""
-        if self.segment.visible and self.forbids_cuts is None:
-            self.flush(reason)
+        if self.segment.visible and self.forbids_cuts != "lower":
+            self.cut(reason)
 
     def count_fallback(self, reason: str) -> None:
         self.programs.stats._fallbacks[reason, user_location()] += 1

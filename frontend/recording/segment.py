@@ -59,7 +59,7 @@ class Op:
         return repr((self.name, self.properties, self.dtype, self.pattern))
 
 
-_shared_type = lru_cache(maxsize=1 << 14)(Type)
+_shared_type = lru_cache(maxsize=2048)(Type)
 _shared_op = lru_cache(maxsize=1 << 14)(Op)
 
 
@@ -70,7 +70,7 @@ def type_of(shape: Shape, dtype: DType) -> Type:
 Plan = tuple[Op, Type]
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=2048)
 def plan_of(name: str, shape: Shape, dtype: DType, properties: Properties = ()) -> Plan:
     if not compiles(dtype):
         raise Unsupported

@@ -116,6 +116,8 @@ class Strided(Window):
         )
 
     def apply(self, array: Array, starts: Shape) -> Array:
+        if not self.view.size:
+            return np.empty(self.view.shape, array.dtype)
         array = array[window_index(starts, self.steps, self.counts)]
         if self.is_permuted:
             array = array.transpose(self.order)
@@ -124,14 +126,14 @@ class Strided(Window):
         return array if self.view.shape == self.compact else np.broadcast_to(array, self.view.shape)
 
 
-strided = lru_cache(maxsize=1 << 13)(Strided)
+strided = lru_cache(maxsize=1024)(Strided)
 
 
 def inverse(order: Shape) -> Shape:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
-@lru_cache(maxsize=1 << 13)
+@lru_cache(maxsize=1024)
 def narrowed(
     source: Strided | Type, starts: Shape, offsets: Shape, picks: tuple[Pick, ...]
 ) -> tuple[Strided, Shape]:

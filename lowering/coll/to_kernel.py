@@ -21,6 +21,7 @@ from ...dialects.factors import Factors
 from ...dialects.kernel import Access, blas_matrix, scalar_reduction
 from ...dialects.kernel_builder import Body, BodyBuilder
 from ...dialects.shaped import DistTensorType, buffer_type, dtype_of, shape_of, shaped
+from ...dialects.trace_composites import computes
 from ..rewriting import tensor_functions, unexpected
 from ..trace.decompose import is_composite
 from .storage import Storage, add_map, as_floats, copied, copy_into
@@ -69,7 +70,7 @@ def _scalar_body(op: trace.TraceOp) -> Body:
 
 def _has_legal_dtypes(op: Operation) -> bool:
     dtypes = [dtype_of(value) for value in (*op.operands, *op.results)]
-    if isinstance(op, trace.TraceOp) and trace.computes(op) and is_half(dtypes[0]):
+    if isinstance(op, trace.TraceOp) and computes(op) and is_half(dtypes[0]):
         return False
     takes_complex = isinstance(op, trace.PartOp | trace.ComplexOp | func.ReturnOp)
     return takes_complex or all(dtype.kind != "c" for dtype in dtypes)

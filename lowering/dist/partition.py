@@ -11,6 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import dist, trace
 from ...dialects.building import refuse
 from ...dialects.mesh import Box, Mesh, own_coordinates, shard_box
+from ...dialects.trace_composites import CompositeOp
 from ...dialects.shaped import DistTensorType, Distributed, tensor_type
 from ...dialects.syntax import ExtentAttr, ExtentsAttr
 from ...dialects.trace_builder import TraceBuilder
@@ -66,7 +67,7 @@ def _partition(function: func.FuncOp, mesh: Mesh) -> None:
     moves: list[tuple[dist.RedistributeOp, Distributed, Distributed]] = []
     for op in function.body.ops:
         values += op.results
-        if isinstance(op, trace.CompositeOp):
+        if isinstance(op, CompositeOp):
             raise unexpected(op, PartitionPass.name, "trace-decompose")
         if isinstance(op, trace.TraceOp):
             _check_runs_on_shards(op, mesh)

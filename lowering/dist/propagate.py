@@ -13,6 +13,7 @@ from ...dialects import dist, trace
 from ...dialects.building import OpBuilder
 from ...dialects.extents import estimate
 from ...dialects.mesh import Entry, Mesh, Placement
+from ...dialects.trace_composites import CompositeOp
 from ...dialects.shaped import DistTensorType, dist_type, shaped, tensor_type
 from ..rewriting import unexpected
 from .splits import (
@@ -62,7 +63,7 @@ class _Propagation:
 
     def _annotate_stated_results(self) -> None:
         for op in list(self.function.body.ops):
-            if isinstance(op, trace.CompositeOp):
+            if isinstance(op, CompositeOp):
                 raise unexpected(op, PropagatePass.name, "trace-decompose")
             if not isinstance(op, trace.TraceOp | dist.PlacingOp | func.ReturnOp):
                 raise unexpected(op, PropagatePass.name)

@@ -10,6 +10,7 @@ from ...dialects import dist, trace
 from ...dialects.elementwise import Formula
 from ...dialects.shaped import DistTensorType, dtype_of, shape_of
 from ...dialects.trace_builder import TraceBuilder
+from ...dialects.trace_composites import CompositeOp
 from ..rewriting import apply_patterns, replace_with
 from .terms import Term
 
@@ -29,7 +30,7 @@ def _real_formula(op: Operation) -> Formula | None:
 
 
 def is_composite(op: Operation) -> bool:
-    return isinstance(op, trace.CompositeOp) or _real_formula(op) is not None
+    return isinstance(op, CompositeOp) or _real_formula(op) is not None
 
 
 class Decompose(RewritePattern):
@@ -37,7 +38,7 @@ class Decompose(RewritePattern):
         if not isinstance(op, trace.TraceOp):
             return
         build = TraceBuilder(rewriter, op.location)
-        if isinstance(op, trace.CompositeOp):
+        if isinstance(op, CompositeOp):
             replace_placed(rewriter, op, op.decompose(build, op.inputs[0]))
         elif (formula := _real_formula(op)) is not None:
             result = formula.expand(*(Term(build, x) for x in op.inputs))

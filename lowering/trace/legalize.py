@@ -22,6 +22,7 @@ from ...dialects.dtypes import (
 from ...dialects.literal import LiteralAttr
 from ...dialects.shaped import DistTensorType, Shaped, dist_type, dtype_of, shape_of, tensor_type
 from ...dialects.trace_builder import TraceBuilder
+from ...dialects.trace_composites import computes
 from ..rewriting import apply_patterns, tensor_functions
 from .decompose import replace_placed
 from .terms import Term
@@ -42,7 +43,7 @@ class WidenHalves(RewritePattern):
     """NumPy too computes a function of halves in float32, and rounds its result."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, trace.TraceOp) or not trace.computes(op):
+        if not isinstance(op, trace.TraceOp) or not computes(op):
             return
         if not is_half(dtype_of(op.inputs[0])):
             return

@@ -134,3 +134,13 @@ func.func @f(%x: !kernel.buffer<4x6xf32>) {
   kernel.matmul core [4, 6, 3] ins(%x[i0, 2*i2], %x[i2, i1]) outs(%y[i0, i1])
   func.return
 }
+
+// -----
+
+// A scan onto its own input
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.scan: the output cannot be an input too
+func.func @f() {
+  %y = kernel.alloc : !kernel.buffer<4xf32>
+  kernel.scan sum batch [] core [4] ins(%y[i0]) outs(%y[i0])
+  func.return
+}

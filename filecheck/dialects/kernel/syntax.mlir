@@ -6,6 +6,10 @@ func.func @loops(%x: !kernel.buffer<[n]x6xf32>, %rows: !kernel.buffer<4xi64>) {
   // CHECK: kernel.require n - 2, "too short"
   %y = kernel.alloc : !kernel.buffer<4x6xf32>
   // CHECK: %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  kernel.scan sum batch [2] core [6] ins(%x[i0, i1]) outs(%y[i0, i1])
+  // CHECK: kernel.scan sum batch [2] core [6] ins(%x[i0, i1]) outs(%y[i0, i1])
+  kernel.scatter set batch [6] core [4] ins(%rows[i1], %x[0, i0]) outs(%y[:, i0])
+  // CHECK: kernel.scatter set batch [6] core [4] ins(%rows[i1], %x[0, i0]) outs(%y[:, i0])
   %flat = kernel.view %y : !kernel.buffer<24xf32>
   // CHECK: %flat = kernel.view %y : !kernel.buffer<24xf32>
   %w = kernel.constant [1.0, 2.0, 3.0, 4.0] : !kernel.buffer<2x2xf32>

@@ -11,5 +11,15 @@ func.func @f(%m: memref<?xf32>, %v: vector<4xf32>) {
   // CHECK: %read = simd.gather %m, %offsets, %mask, %v : vector<4xf32>
   simd.scatter %m, %offsets, %mask, %read
   // CHECK: simd.scatter %m, %offsets, %mask, %read
+  %third = simd.lane 2 of %v : f32
+  // CHECK: %third = simd.lane 2 of %v : f32
+  %rest = simd.fmod %v, %v : vector<4xf32>
+  // CHECK: %rest = simd.fmod %v, %v : vector<4xf32>
+  %length = simd.hypot %v, %v : vector<4xf32>
+  // CHECK: %length = simd.hypot %v, %v : vector<4xf32>
+  %next = simd.nextafter %v, %v : vector<4xf32>
+  // CHECK: %next = simd.nextafter %v, %v : vector<4xf32>
+  %common = simd.gcd %offsets, %offsets : vector<4xi64>
+  // CHECK: %common = simd.gcd %offsets, %offsets : vector<4xi64>
   func.return
 }

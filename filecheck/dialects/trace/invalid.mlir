@@ -124,3 +124,48 @@ func.func @f(%x: tensor<4x6xf32>) {
   %1 = trace.exp %x : tensor<4x6xf32>
   func.return
 }
+
+// -----
+
+// An update that leaves its operand
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.update: the slice leaves dimension 0, which has 4 elements
+func.func @f(%x: tensor<4xf32>, %v: tensor<2xf32>) {
+  %0 = trace.update %x, %v [3] : tensor<4xf32>
+  func.return
+}
+
+// -----
+
+// A scatter of too few values
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.scatter: the values must have shape (3,), not (2,)
+func.func @f(%x: tensor<4xf32>, %at: tensor<3xi64>, %v: tensor<2xf32>) {
+  %0 = trace.scatter set %x, %at, %v axis 0 : tensor<4xf32>
+  func.return
+}
+
+// -----
+
+// The largest complex number
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.scan: the only reduction of complex64 is sum
+func.func @f(%z: tensor<4xcomplex<f32>>) {
+  %0 = trace.scan max %z axis 0 : tensor<4xcomplex<f32>>
+  func.return
+}
+
+// -----
+
+// The real part of a real number
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.real: expected a complex operand, found float32
+func.func @f(%x: tensor<4xf32>) {
+  %0 = trace.real %x : tensor<4xf32>
+  func.return
+}
+
+// -----
+
+// A result in the place of an argument of another type
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: {{.*}}result 0 does not have the type of argument 0
+func.func @f(%x: tensor<4xf32>) -> tensor<4xf64> attributes {abi.in_place = #trace<numbers [0]>} {
+  %0 = trace.cast %x : tensor<4xf64>
+  func.return %0 : tensor<4xf64>
+}

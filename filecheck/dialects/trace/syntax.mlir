@@ -49,6 +49,20 @@ func.func @static(%x: tensor<4x6xf32>, %rows: tensor<3xi64>) {
   // CHECK: %soft = trace.softmax %x axes [1] : tensor<4x6xf32>
   %best = trace.argreduce min %x axes [1] : tensor<4xi64>
   // CHECK: %best = trace.argreduce min %x axes [1] : tensor<4xi64>
+  %patched = trace.update %x, %corner [2, 0] step [1, 3] : tensor<4x6xf32>
+  // CHECK: %patched = trace.update %x, %corner [2, 0] step [1, 3] : tensor<4x6xf32>
+  %added = trace.scatter sum %x, %rows, %taken axis 0 : tensor<4x6xf32>
+  // CHECK: %added = trace.scatter sum %x, %rows, %taken axis 0 : tensor<4x6xf32>
+  %running = trace.scan prod %x axis 1 : tensor<4x6xf32>
+  // CHECK: %running = trace.scan prod %x axis 1 : tensor<4x6xf32>
+  %z = trace.complex %x, %half : tensor<4x6xcomplex<f32>>
+  // CHECK: %z = trace.complex %x, %half : tensor<4x6xcomplex<f32>>
+  %re = trace.real %z : tensor<4x6xf32>
+  // CHECK: %re = trace.real %z : tensor<4x6xf32>
+  %im = trace.imag %z : tensor<4x6xf32>
+  // CHECK: %im = trace.imag %z : tensor<4x6xf32>
+  %brain = trace.cast %x : tensor<4x6xbf16>
+  // CHECK: %brain = trace.cast %x : tensor<4x6xbf16>
   func.return
 }
 
