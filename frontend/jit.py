@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any, overload
@@ -16,9 +17,8 @@ from .annotations import place
 from .arrays.active import state
 from .arrays.tracer import Tracer
 from .capture import calls
-from .capture.guards import loosened
+from .capture.history import History
 from .capture.kinds import MISSING, package_of
-from .capture.replay import AsItIs, Replays
 from .capture.watcher import Watcher
 from .recorded_call import RecordedCall, is_array, placed_results
 from .recording import switches
@@ -28,13 +28,12 @@ from .recording.locking import LOCK
 from .recording.programs import Programs
 from .recording.recorder import Recorder
 from .recording.stats import Stats
+from .recording.tape import Refusal
 from .recording.traced import is_traced
 from .trees import TreeMap
 
 if TYPE_CHECKING:
     from .lowered import Lowered
-
-MOST_AS_IT_IS = 8
 
 
 def _home_of(function: Any) -> str:
@@ -77,14 +76,14 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._mesh, self._fastmath, self._strict = function, mesh, fastmath, strict
         self._in_placements, self._out_placements = in_placements, out_placements
-        self._programs, self._replays, self._home = Programs(), Replays(), _home_of(function)
-        self._as_it_is: list[AsItIs] = []
+        self._programs, self._history, self._home = Programs(), History(), _home_of(function)
         self._errstate: object = None
         try:
             self._signature: inspect.Signature | None = inspect.signature(function)
         except (TypeError, ValueError):
             self._signature = None
         parameters = () if self._signature is None else self._signature.parameters.values()
+        self._defaults = [p.default for p in parameters]
         self._names = [p.name for p in parameters if p.kind < inspect.Parameter.VAR_POSITIONAL]
 
     @property
@@ -122,8 +121,8 @@ class Jitted:
             seen = map(watcher.see, args)
             return functools.partial(calls.call, watcher, self._function, *seen, **kwargs)
         args, kwargs, placements = self._with_defaults(args, kwargs)
-        for argument in (*args, *kwargs.values()) if self._signature is not None else ():
-            if any(argument is own.default for own in self._signature.parameters.values()):
+        for argument in (*args, *kwargs.values()):
+            if any(argument is default for default in self._defaults):
                 watcher.guards.include(argument)
         names = [*self._names, *(f"arg{n}" for n in range(len(self._names), len(args)))]
         mapped = [tree(*entry) for entry in zip(args, placements, names)]
@@ -148,8 +147,11 @@ class Jitted:
         result = self._body(watcher, TreeMap(placed), args, kwargs)()
         return placed_results(watcher, result, self._out_placements)
 
-    def _start(self, forbids_cuts: str | None, arguments: tuple[Any, ...]) -> RecordedCall:
+    def _start(
+        self, forbids_cuts: str | None, arguments: tuple[Any, ...], refusal: Refusal | None = None
+    ) -> RecordedCall:
         recorder = Recorder(Tracer, self._programs, self._mesh, self._fastmath, forbids_cuts)
+        recorder.tape.refusal = refusal
         return RecordedCall(recorder, arguments, self._home)
 
     def _may_replay(self) -> bool:
@@ -166,28 +168,41 @@ class Jitted:
             args, kwargs = tuple(map(_plain, args)), {k: _plain(v) for k, v in kwargs.items()}
         # The count comes first, so that the guards tell every way of calling apart.
         arguments = (f"{len(args)}/{len(kwargs)}", *args, *kwargs, *kwargs.values())
-        stats, may_replay = self._programs.stats, self._may_replay()
-        if may_replay and (result := self._replays.attempt(arguments)) is not MISSING:
+        stats, history, may_replay = self._programs.stats, self._history, self._may_replay()
+        if may_replay and (result := history.replay(arguments)) is not MISSING:
             stats.replays += 1
             return result
-        for known in self._as_it_is if switches.current.engine == "auto" else ():
-            if known.holds_for(arguments):
-                stats._run_as_is[known.cause] += 1
-                return self._function(*args, **kwargs)
-        call = self._start("strict=True" if self._strict else None, arguments)
-        tree = None if call.recorder.mesh is None else call.tree
-        result, replay = call.run(
-            self._body(call.watcher, tree, args, kwargs), self._out_placements
+        if switches.current.engine == "auto" and (why := history.why_as_it_is(arguments)):
+            stats._run_as_is[why] += 1
+            return self._function(*args, **kwargs)
+        why = history.why_missed(arguments) if may_replay else None
+        call = self._start(
+            "strict=True" if self._strict else None, arguments, history.expected_refusal()
         )
+        body = self._body(
+            call.watcher, None if call.recorder.mesh is None else call.tree, args, kwargs
+        )
+        result, replay = call.run(body, self._out_placements)
         with LOCK:
-            if call.refusal is not None:
-                stats._recorded_again[call.refusal] += 1
-                if call.gains_nothing() and call.recorder.mesh is None and not self._strict:
-                    known = AsItIs(loosened(call.watcher.guards), call.refusal)
-                    self._as_it_is = [known, *self._as_it_is[: MOST_AS_IT_IS - 1]]
-            elif replay is not None and may_replay:
-                self._replays.add(arguments, replay)
+            if replay is not None and may_replay:
+                history.add(arguments, replay)
+            elif call.refusal is not None and call.recorder.mesh is None:
+                history.note_refusal(call.refusal)
+            if (why := call.refusal or why) is not None:
+                stats._recorded_again[why] += 1
+                if call.gains_nothing() and not self._strict:
+                    history.note_no_gain(call.watcher.guards, why)
         return result
+
+    def __reduce__(self) -> Any:
+        """By name, as for a function, if the name leads here. A copy starts with empty caches."""
+        name = getattr(self, "__qualname__", "")
+        found = sys.modules.get(getattr(self, "__module__", ""))
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        placements = (self._in_placements, self._out_placements)
+        settings = (self._function, self._mesh, *placements, self._fastmath, self._strict)
+        return name if found is self else (Jitted, settings)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Record a call without running it. The mesh may have any size."""

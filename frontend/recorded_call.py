@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..dialects.dtypes import compiles
-from ..dialects.errors import CompileError, Location, describe
+from ..dialects.errors import CompileError, describe
 from ..runtime.sharded import ShardedArray
 from .annotations import checked_placement, place
 from .arrays.active import state
@@ -22,6 +22,7 @@ from .recording.locations import user_location
 from .recording.locking import LOCK
 from .recording.recorder import Recorder
 from .recording.segment import Structure
+from .recording.tape import Refusal
 from .recording.traced import Traced, is_traced
 from .trees import TreeMap, leaves_of
 
@@ -54,7 +55,7 @@ class RecordedCall:
         self.recorder, self.watcher = recorder, Watcher(recorder, arguments, home)
         self.tree = TreeMap(self._argument)
         """Gives the arguments' arrays their names and placements."""
-        self.refusal: tuple[str, Location | None] | None = None
+        self.refusal: Refusal | None = None
         """Why it cannot be replayed, once it has run."""
         self._values: list[Traced] = []
         found = (self.watcher.guards.objects[at] for at in self.watcher.guards.slots)
@@ -170,6 +171,8 @@ class RecordedCall:
     def gains_nothing(self) -> bool:
         """Whether recording a call like this takes longer than compiled code can save."""
         recorder = self.recorder
+        if recorder.mesh is not None:
+            return False
         effort = recorder.effort
         operations = effort.steps + self.watcher.operations
         cost = operations * RECORDED_OPERATION + effort.segments * RECORDED_SEGMENT

@@ -14,9 +14,10 @@ from ..targets.shards import Array, assemble, split
 
 
 class ShardedArray(NDArrayOperatorsMixin):
-    """An immutable array on a mesh, made by `distribute` or by a function that has a mesh.
+    """An array on a mesh, made by `distribute` or by a function that has a mesh.
 
     `np.asarray` gathers it into a new array, and so do operators and indexing outside `jit`.
+    Only a jitted function can write to it.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class ShardedArray(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if any(isinstance(out, ShardedArray) for out in kwargs.get("out", ())):
-            raise TypeError("a ShardedArray is immutable")
+            raise TypeError("a ShardedArray is immutable outside jit")
         # A traced operand takes this array on its ranks, so it gets to handle the call.
         handlers = {getattr(type(x), "__array_ufunc__", None) for x in inputs}
         if handlers - {None, np.ndarray.__array_ufunc__, ShardedArray.__array_ufunc__}:

@@ -38,7 +38,7 @@ def update_in_place(x: Array, value: Array, starts: Shape, steps: Shape | None =
 
 def scatter_in_place(x: Array, indices: Array, values: Array, reduction: str, axis: int) -> Array:
     _check_indices(indices, axis, x.shape[axis])
-    index = (*[slice(None)] * axis, indices)
+    index: Any = (*[slice(None)] * axis, indices)
     if reduction in REDUCTIONS:
         REDUCTIONS[reduction].at(x, index, values)
     else:
@@ -83,7 +83,7 @@ def _softmax(_: Shape, dtype: DType, x: Array, axes: Shape) -> Any:
     return weights / weights.sum(axes, keepdims=True)
 
 
-def _cast(_: Shape, dtype: DType, x: Array) -> Any:
+def _cast(_: Shape, dtype: DType, x: Any) -> Any:
     return (x.real if x.dtype.kind == "c" and dtype.kind not in "cb" else x).astype(dtype)
 
 

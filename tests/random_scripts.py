@@ -10,115 +10,27 @@ from dataclasses import dataclass
 import numpy as np
 from ml_dtypes import bfloat16
 
-DTYPES = [
-    "bool",
-    "int8",
-    "uint8",
-    "int16",
-    "uint16",
-    "int32",
-    "uint32",
-    "int64",
-    "int64",
-    "uint64",
-    "float16",
-    "bfloat16",
-    "float32",
-    "float32",
-    "float64",
-    "float64",
-    "float64",
-    "complex64",
-    "complex128",
-]
+DTYPES = """
+    bool int8 uint8 int16 uint16 int32 uint32 int64 int64 uint64 float16 bfloat16 float32 float32
+    float64 float64 float64 complex64 complex128
+""".split()
 EXTENTS = [0, 1, 1, 2, 2, 3, 3, 3, 4, 4, 4, 5, 6, 6, 8, 19]
-OPERATORS = [
-    "+",
-    "-",
-    "*",
-    "+",
-    "-",
-    "*",
-    "//",
-    "%",
-    "&",
-    "|",
-    "^",
-    "<<",
-    ">>",
-    "<",
-    "<=",
-    ">",
-    ">=",
-    "==",
-    "!=",
-]
-EXACT_1 = [
-    "negative",
-    "positive",
-    "absolute",
-    "square",
-    "sign",
-    "floor",
-    "ceil",
-    "trunc",
-    "rint",
-    "invert",
-    "logical_not",
-    "isnan",
-    "isinf",
-    "isfinite",
-    "conjugate",
-    "fabs",
-    "bitwise_count",
-    "real",
-    "imag",
-]
-EXACT_2 = [
-    "add",
-    "subtract",
-    "multiply",
-    "maximum",
-    "minimum",
-    "fmax",
-    "fmin",
-    "floor_divide",
-    "remainder",
-    "fmod",
-    "gcd",
-    "lcm",
-    "logical_and",
-    "logical_or",
-    "logical_xor",
-    "heaviside",
-    "less",
-    "equal",
-]
-INEXACT_1 = [
-    "sqrt",
-    "exp",
-    "exp2",
-    "expm1",
-    "log",
-    "log2",
-    "log10",
-    "log1p",
-    "sin",
-    "cos",
-    "tan",
-    "tanh",
-    "sinh",
-    "cosh",
-    "arctan",
-    "arcsinh",
-    "cbrt",
-    "reciprocal",
-    "degrees",
-    "radians",
-    "angle",
-]
-INEXACT_2 = ["divide", "hypot", "logaddexp", "power", "float_power"]
-FOLDING = ["add", "multiply", "maximum", "minimum", "logical_or", "logical_and"]
+OPERATORS = "+ - * + - * // % & | ^ << >> < <= > >= == !=".split()
+EXACT_1 = """
+    negative positive absolute square sign floor ceil trunc rint invert logical_not isnan isinf
+    isfinite conjugate fabs bitwise_count real imag
+""".split()
+EXACT_2 = """
+    add subtract multiply maximum minimum fmax fmin floor_divide remainder fmod gcd lcm logical_and
+    logical_or logical_xor heaviside less equal
+""".split()
+INEXACT_1 = """
+    sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sinh cosh arctan arcsinh cbrt
+    reciprocal degrees radians angle
+""".split()
+INEXACT_2 = "divide hypot logaddexp power float_power".split()
+STACKING = "hstack vstack dstack column_stack array".split()
+FOLDING = "add multiply maximum minimum logical_or logical_and".split()
 
 
 def _dtype(name):
@@ -179,7 +91,7 @@ class _Writer:
         if choice < 0.25:
             return self.number()
         if choice < 0.35 or not fitting:
-            return f"sample({self.rng.randrange(9)}, {int(np.prod(shape))}, {self.dtype()}).reshape({shape})"
+            return _layout(self.rng, shape, self.dtype())
         return self.rng.choice(fitting) if choice < 0.9 else self.name()
 
     def dtype(self):
@@ -343,7 +255,7 @@ class _Writer:
                 *[f"{a}[{self.index()}]"] * 5,
                 f"np.concatenate([{a}, {b}], {axis})",
                 f"np.stack([{a}, {b}], {axis})",
-                f"np.{rng.choice(['hstack', 'vstack', 'dstack', 'column_stack', 'array'])}([{a}, {b}])",
+                f"np.{rng.choice(STACKING)}([{a}, {b}])",
                 f"np.pad({a}, {rng.choice([1, (0, 2), (3, 1)])}, {mode})",
                 f"np.roll({a}, {rng.randint(-3, 3)}, {self.axes()})",
                 f"np.repeat({a}, {rng.choice([0, 2, [1, 2, 0]])}, {rng.choice([None, axis])})",
@@ -419,25 +331,10 @@ class _Writer:
 
 
 NAMES = {"np": np, "bfloat16": bfloat16, "sample": sample}
-KINDS = [
-    "view",
-    "view",
-    "view",
-    "elementwise",
-    "elementwise",
-    "elementwise",
-    "reduction",
-    "product",
-    "assembly",
-    "assembly",
-    "creation",
-    "inexact",
-    "write",
-    "write",
-    "write",
-    "write",
-    "write",
-]
+KINDS = """
+    view view view elementwise elementwise elementwise reduction product assembly assembly creation
+    inexact write write write write write
+""".split()
 
 
 def _is_tame(value):
@@ -494,10 +391,10 @@ def _variables_after(lines):
 
 def random_script(rng, length=10):
     shape = tuple(rng.choice(EXTENTS) for _ in range(rng.choice([0, 1, 1, 2, 2, 2, 2, 3, 3])))
-    dtype = _dtype(rng.choice(DTYPES))
+    dtype, other = (_dtype(rng.choice(DTYPES)) for _ in range(2))
     setup = [
         f"v0 = {_layout(rng, shape, dtype)}",
-        f"v1 = {_layout(rng, shape[rng.randrange(2) :], rng.choice([dtype, _dtype(rng.choice(DTYPES))]))}",
+        f"v1 = {_layout(rng, shape[rng.randrange(2) :], rng.choice([dtype, other]))}",
     ]
     alias = f"v2 = {_Writer(rng, _variables_after(setup)).view()}"
     if rng.random() < 0.4 and _variables_after([*setup, alias]):

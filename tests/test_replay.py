@@ -9,6 +9,7 @@ import functools
 import gc
 import math
 import operator
+import pickle
 import sys
 import types
 import weakref
@@ -18,7 +19,7 @@ import pytest
 from checking import assert_same, floats
 
 import meshwright as mw
-from meshwright.frontend.capture import replay
+from meshwright.frontend.capture import history, replay
 
 SCALE = 2.0
 TABLE = np.arange(4.0)
@@ -170,6 +171,30 @@ def test_a_replay_is_never_stale(change, monkeypatch):
     change(monkeypatch)
     assert not np.array_equal(everything(x), before)
     assert_same(jitted(x), everything(x))
+    assert jitted.stats.replays == 2 or "no replay" in str(jitted.stats)
+
+
+def test_the_statistics_name_what_changed(monkeypatch):
+    jitted = mw.jit(everything)
+    for change in (lambda _: None, CHANGES["a global"], CHANGES["a list"]):
+        change(monkeypatch)
+        jitted(np.ones(4))
+    assert "'SCALE' has changed" in str(jitted.stats) and "'SETTINGS' has" in str(jitted.stats)
+
+
+def test_a_function_replays_once_its_side_effects_have_stopped():
+    log = []
+    jitted = mw.jit(lambda x: x * 2 if len(log) > 5 else log.append(0))
+    assert [jitted(np.ones(1)) for _ in range(30)][-1] == 2
+    assert jitted.stats.replays > 10
+
+
+def test_a_jitted_function_can_be_copied_and_pickled():
+    jitted = mw.jit(LAYER)
+    expected = jitted(TABLE)
+    for other in (copy.deepcopy(jitted), pickle.loads(pickle.dumps(mw.jit(helper)))):
+        assert other.stats.compiles == 0
+    assert_same(copy.deepcopy(jitted)(TABLE), expected)
 
 
 def test_cells_scalar_types_and_layouts_are_guarded():
@@ -319,10 +344,10 @@ def test_a_loop_over_elements_is_run_as_it_is_unless_there_is_array_work():
 def test_caches_are_bounded_and_keep_no_arguments():
     jitted, x = mw.jit(lambda x, layer, n: layer(x) * n), np.ones(4)
     layer = Layer(np.ones(4))
-    for n in range(3 * replay.MOST_REPLAYS):
+    for n in range(3 * history.MOST_REPLAYS):
         jitted(x, layer, n)
     gone = [weakref.ref(own) for own in (x, layer, layer.w)]
     del x, layer
     gc.collect()
     assert [ref() for ref in gone] == [None] * 3
-    assert sum(type(own) is replay.Replay for own in gc.get_objects()) < 2 * replay.MOST_REPLAYS
+    assert sum(type(own) is replay.Replay for own in gc.get_objects()) < 2 * history.MOST_REPLAYS

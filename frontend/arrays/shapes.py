@@ -246,7 +246,7 @@ def array(
     elif dtype is None:
         x = lift(object)
     else:
-        x = copied(np.stack([converted(item, np.dtype(dtype)) for item in object]))
+        x = lift([converted(item, np.dtype(dtype)) for item in object])
     x = astype(x, x.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
     return x if x.ndim >= ndmin else _with_shape(x, (1,) * (ndmin - x.ndim) + x.shape)
 

@@ -119,7 +119,9 @@ def loop_of(
     """The dtypes of the inputs and then the outputs, given theirs or a Python type or None."""
     if getattr(np, ufunc.__name__, None) is not ufunc:
         raise Unsupported
-    options = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    options: Any = (
+        {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    )
     return ufunc.resolve_dtypes(kinds, casting=casting, **options)
 
 

@@ -86,7 +86,7 @@ def record(
     return current().record(name, operands, shape, dtype, **named)
 
 
-def copied(value: Traced) -> Value:
+def copied(value: Value) -> Value:
     return current().copy(value)
 
 

@@ -1,6 +1,7 @@
 """Reads and writes attributes as Python does, with guards, and with the user's code watched."""
 
 import enum
+import threading
 from types import (
     FunctionType,
     GetSetDescriptorType,
@@ -14,7 +15,7 @@ from ...runtime.sharded import ShardedArray
 from ..arrays.values import PLAIN_ARRAYS, adopted
 from ..recording.traced import Traced, is_traced
 from . import calls
-from .kinds import ATOMS, MISSING, class_attribute, is_fixed, is_python_class
+from .kinds import ATOMS, MISSING, class_attribute, is_fixed, is_ours, is_python_class
 from .watcher import Watcher
 
 _METADATA = frozenset(
@@ -41,18 +42,19 @@ def _after(kind: type, key: tuple[type, str]) -> Any:
 
 
 def _bound(watcher: Watcher, stored: Any, holder: Any, kind: type) -> Any:
-    """Apply the descriptor protocol to a class's attribute. `holder` is MISSING for the class."""
-    own = type(stored)
-    if own is FunctionType:
-        return stored if holder is MISSING else MethodType(stored, holder)
-    if own is property and holder is not MISSING and stored.fget is not None:
-        return calls.call(watcher, stored.fget, holder)
-    if (get := watcher.class_attribute(own, "__get__")) is MISSING:
+    """Apply the descriptor protocol to a class's attribute. `holder` is None for the class."""
+    if type(stored) is FunctionType:
+        return stored if holder is None else MethodType(stored, holder)
+    get = watcher.class_attribute(type(stored), "__get__")
+    if get is MISSING:
         return stored
-    instance = None if holder is MISSING else holder
-    if type(get) is FunctionType and not own.__module__.startswith("meshwright."):
-        return calls.call(watcher, get, stored, instance, kind)
-    return stored.__get__(holder, kind) if instance is not None else stored.__get__(None, kind)
+    if type(stored) is property and holder is not None and stored.fget is not None:
+        return calls.call(watcher, stored.fget, holder)
+    if type(get) is FunctionType and not is_ours(get):
+        return calls.call(watcher, get, stored, holder, kind)
+    if holder is not None and hasattr(type(stored), "__set__"):
+        return watcher.opaque(f"a {type(stored).__name__}", get, (stored, holder, kind), {})
+    return get(stored, holder, kind)
 
 
 def _is_field(stored: Any) -> bool:
@@ -76,56 +78,67 @@ def _of_instance(watcher: Watcher, holder: Any, name: str) -> Any:
     return stored if stored is MISSING else _bound(watcher, stored, holder, kind)
 
 
-def get_attribute(watcher: Watcher, holder: Any, name: str) -> Any:
-    kind, guards = type(holder), watcher.guards
-    if kind is ModuleType:
-        if name not in holder.__dict__:
-            # It is computed, or is a submodule that is imported on demand.
-            value = getattr(holder, name)
-            if name not in holder.__dict__ and not name.startswith("__"):
-                watcher.lose_track(f"reads {holder.__name__}.{name}")
-                return value
-        value = guards.read(guards.constant(holder), _own_attribute, name)
-        if value is MISSING:
-            return _of_instance(watcher, holder, name)
-        watcher.module_reads.add((holder, name))
-        return value
+def _of_module(watcher: Watcher, module: ModuleType, name: str) -> Any:
+    if name not in vars(module):
+        value = getattr(module, name)
+        # Unless it is a submodule that was imported on demand, it is computed.
+        if name not in vars(module):
+            watcher.lose_track(f"reads {module.__name__}.{name}")
+            return value
+    watcher.module_reads.add((module, name))
+    return watcher.guards.read(watcher.guards.constant(module), _own_attribute, name)
+
+
+def _of_array(watcher: Watcher, array: Any, name: str) -> Any:
+    if name in _METADATA:
+        return getattr(array, name)
+    seen = array if name == "shards" else watcher.see(array)
+    if is_traced(seen) or not (type(array) is ShardedArray or array.dtype.hasobject):
+        return getattr(seen, name)
+    return watcher.opaque(f"{type(array).__name__}.{name}", getattr, (array, name), {})
+
+
+def _of_super(watcher: Watcher, proxy: Any, name: str) -> Any:
+    guards, owner, instance = watcher.guards, proxy.__self_class__, proxy.__self__
+    stored = guards.read(guards.constant(owner), _after, (proxy.__thisclass__, name))
+    if stored is MISSING:
+        return MISSING
+    return _bound(watcher, stored, None if instance is owner else instance, owner)
+
+
+def _of_object(watcher: Watcher, holder: Any, name: str) -> Any:
+    """MISSING if only the object's own code can tell."""
+    kind = type(holder)
+    lookup = watcher.class_attribute(kind, "__getattribute__")
+    if type(lookup) is FunctionType or issubclass(kind, threading.local | ModuleType):
+        return MISSING
     if issubclass(kind, enum.Enum):
-        guards.include(holder)
+        watcher.guards.include(holder)
         name = {"name": "_name_", "value": "_value_"}.get(name, name)
-    elif kind in ATOMS or issubclass(kind, Traced) or is_fixed(kind):
-        return getattr(holder, name)
+    stored = watcher.class_attribute(holder, name) if issubclass(kind, type) else MISSING
+    if stored is not MISSING and not _is_field(class_attribute(kind, name)):
+        return _bound(watcher, stored, None, holder)
+    if (value := _of_instance(watcher, holder, name)) is not MISSING:
+        return value
+    if (last_resort := watcher.class_attribute(kind, "__getattr__")) is not MISSING:
+        return calls.call(watcher, last_resort, holder, name)
+    # It raises Python's own error.
+    return getattr(holder, name) if lookup is object.__getattribute__ else MISSING
+
+
+def get_attribute(watcher: Watcher, holder: Any, name: str) -> Any:
+    kind = type(holder)
+    if kind is ModuleType:
+        return _of_module(watcher, holder, name)
     if kind in PLAIN_ARRAYS or kind is ShardedArray:
-        if name in _METADATA:
-            return getattr(holder, name)
-        if kind is ShardedArray and name == "shards":
-            return watcher.opaque("ShardedArray.shards", getattr, (holder, name), {})
-        seen = watcher.see(holder)
-        if is_traced(seen) or not (kind is ShardedArray or holder.dtype.hasobject):
-            return getattr(seen, name)
-        return watcher.opaque(f"{kind.__name__}.{name}", getattr, (holder, name), {})
-    value = MISSING
-    if kind is super:
-        owner, instance = holder.__self_class__, holder.__self__
-        stored = guards.read(guards.constant(owner), _after, (holder.__thisclass__, name))
-        if stored is not MISSING:
-            value = _bound(watcher, stored, MISSING if instance is owner else instance, owner)
-    elif type(watcher.class_attribute(kind, "__getattribute__")) is not FunctionType:
-        stored = watcher.class_attribute(holder, name) if issubclass(kind, type) else MISSING
-        if stored is not MISSING and not _is_field(class_attribute(kind, name)):
-            return _bound(watcher, stored, MISSING, holder)
-        value = _of_instance(watcher, holder, name)
-        if (
-            value is MISSING
-            and (missing := watcher.class_attribute(kind, "__getattr__")) is not MISSING
-        ):
-            return calls.call(watcher, missing, holder, name)
-        if (
-            value is MISSING
-            and class_attribute(kind, "__getattribute__") is object.__getattribute__
-        ):
-            return getattr(holder, name)  # It raises Python's own error.
-    if value is MISSING:
+        return _of_array(watcher, holder, name)
+    if (
+        kind in ATOMS
+        or issubclass(kind, Traced)
+        or (is_fixed(kind) and not issubclass(kind, enum.Enum))
+    ):
+        return getattr(holder, name)
+    if (value := (_of_super if kind is super else _of_object)(watcher, holder, name)) is MISSING:
         return watcher.opaque(f"{kind.__name__}.__getattribute__", getattr, (holder, name), {})
     return value
 

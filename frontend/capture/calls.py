@@ -6,7 +6,6 @@ in `standard` are understood. Any other runs on plain arrays, and may have any s
 
 from __future__ import annotations
 
-import inspect
 from functools import lru_cache, partial
 from types import (
     BuiltinFunctionType,
@@ -34,46 +33,12 @@ from .watcher import Foreign, Watcher
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 
-_NUMPY_WITH_STATE = frozenset(
-    [
-        "array2string",
-        "array_repr",
-        "array_str",
-        "asmatrix",
-        "bmat",
-        "broadcast",
-        "flatiter",
-        "from_dlpack",
-        "frombuffer",
-        "fromfile",
-        "fromregex",
-        "genfromtxt",
-        "get_printoptions",
-        "getbufsize",
-        "geterr",
-        "geterrcall",
-        "info",
-        "load",
-        "loadtxt",
-        "matrix",
-        "memmap",
-        "ndenumerate",
-        "nditer",
-        "nested_iters",
-        "printoptions",
-        "save",
-        "savetxt",
-        "savez",
-        "savez_compressed",
-        "set_printoptions",
-        "setbufsize",
-        "seterr",
-        "seterrcall",
-        "show_config",
-        "show_runtime",
-        "vectorize",
-    ]
-)
+_NUMPY_WITH_STATE = """
+    array2string array_repr array_str asmatrix bmat broadcast flatiter from_dlpack frombuffer
+    fromfile fromregex genfromtxt get_printoptions getbufsize geterr geterrcall info load loadtxt
+    matrix memmap ndenumerate nditer nested_iters printoptions save savetxt savez savez_compressed
+    set_printoptions setbufsize seterr seterrcall show_config show_runtime vectorize
+""".split()
 _PURE_MODULES = (
     "numpy",
     "numpy.linalg",
@@ -147,18 +112,22 @@ def _watched_copy(watcher: Watcher, function: FunctionType) -> FunctionType | No
     return copy
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=256)
+def _has_native_loops(ufunc: np.ufunc) -> bool:
+    """One from `np.frompyfunc` has none."""
+    return any("O" not in loop for loop in ufunc.types)
+
+
 def _is_pure_numpy(function: Any) -> bool:
-    if isinstance(function, np.ufunc):
-        return any("O" not in loop for loop in function.types)
-    is_defined_there = type(
-        function
-    ) is not FunctionType or function.__code__.co_filename.startswith(NUMPY)
+    if type(function) is np.ufunc:
+        return _has_native_loops(function)
+    if type(function) is FunctionType and not function.__code__.co_filename.startswith(NUMPY):
+        return False
     is_listed = getattr(function, "__module__", None) in _PURE_MODULES
-    return is_listed and is_defined_there and name_of(function) not in _NUMPY_WITH_STATE
+    return is_listed and name_of(function) not in _NUMPY_WITH_STATE
 
 
-_NUMPY_CALLABLES = (np.ufunc, type(np.sum), BuiltinFunctionType, FunctionType, type)
+_FUNCTION_KINDS = (np.ufunc, type(np.sum), BuiltinFunctionType, FunctionType, type, type(np.dtype))
 
 
 def _numpy_call(
@@ -198,94 +167,93 @@ def _construct(watcher: Watcher, kind: type, /, *args: Any, **kwargs: Any) -> An
     return made
 
 
-def _is_constructed_in_python(watcher: Watcher, kind: type) -> bool:
+def _class_call(
+    watcher: Watcher, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Call:
     new, initialise = (watcher.class_attribute(kind, name) for name in ("__new__", "__init__"))
-    is_plain = watcher.class_attribute(type(kind), "__call__") is vars(type)["__call__"]
-    is_new_known = type(new) is staticmethod or (
-        new is object.__new__ and type(initialise) is FunctionType
-    )
-    return (
-        is_plain
-        and is_new_known
+    if type(new) is not staticmethod and type(initialise) is not FunctionType:
+        if issubclass(kind, BaseException) or (new, initialise) == (
+            object.__new__,
+            object.__init__,
+        ):
+            return kind, args, kwargs
+    if (
+        watcher.class_attribute(type(kind), "__call__") is vars(type)["__call__"]
+        and (type(new) is staticmethod or new is object.__new__)
         and (type(initialise) is FunctionType or initialise is object.__init__)
-        and not inspect.isabstract(kind)
-    )
+        and not kind.__module__.startswith(("numpy", "meshwright."))
+    ):
+        return _construct, (watcher, kind, *args), kwargs
+    raise Foreign
+
+
+def _python_call(
+    watcher: Watcher, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Call:
+    name = function.__name__
+    if (
+        name in ("__enter__", "__exit__")
+        and args
+        and type(args[0]) in (np.errstate, operators.Manager)
+    ):
+        return function, args, kwargs
+    if is_ours(function):
+        if name in ("shard", "redistribute"):
+            return function, watcher.prepared(args), watcher.prepared(kwargs)
+    elif _is_watched(watcher, function) and (copy := _watched_copy(watcher, function)) is not None:
+        return copy, args, kwargs
+    raise Foreign
+
+
+def _c_call(watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    receiver = function.__self__
+    if type(receiver) in PLAIN_ARRAYS:
+        return _array_method(watcher, receiver, function.__name__, args, kwargs)
+    if type(receiver) is not np.ufunc or not _is_pure_numpy(receiver):
+        return standard.method(watcher, function, args, kwargs)
+    if function.__name__ == "at" and args:
+        args = (operators.for_writing(watcher, args[0], args[1:]), *args[1:])
+    return function, watcher.prepared(args), watcher.prepared(kwargs)
 
 
 def _understood(
     watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Call:
     kind = type(function)
+    if (copy := watcher.functions.get(id(function))) is not None:
+        return copy, args, kwargs
     if kind is MethodType:
         if is_traced(function.__self__):
             return function, watcher.prepared(args), watcher.prepared(kwargs) if kwargs else kwargs
         if standard.is_harmless(function.__self__):
             return standard.with_side_effect(watcher, function, args, kwargs)
         return resolve(watcher, function.__func__, (function.__self__, *args), kwargs)
-    if kind is FunctionType:
-        if (copy := watcher.functions.get(id(function))) is not None:
-            return copy, args, kwargs
-        if args and type(args[0]) in (np.errstate, operators.Manager):
-            if function.__name__ in ("__enter__", "__exit__"):
-                return function, args, kwargs
-        if is_ours(function):
-            if function.__name__ in ("shard", "redistribute") or (
-                args
-                and is_traced(args[0])
-                and function.__module__.endswith((".tracer", ".rebinding"))
-            ):
-                return function, watcher.prepared(args), watcher.prepared(kwargs)
-            raise Foreign
-        if (
-            _is_watched(watcher, function)
-            and (copy := _watched_copy(watcher, function)) is not None
-        ):
-            return copy, args, kwargs
-    if kind in (MethodDescriptorType, WrapperDescriptorType) and args:
-        receiver = args[0]._original if is_traced(args[0]) else args[0]
-        if function.__objclass__ is np.ndarray and isinstance(args[0], np.ndarray):
-            return _array_method(watcher, args[0], function.__name__, args[1:], kwargs)
-        return resolve(watcher, function.__get__(receiver), args[1:], kwargs)
-    if kind in _NUMPY_CALLABLES or kind is type(np.dtype):
-        if _is_standard(function):
+    is_bound = kind is BuiltinFunctionType and not isinstance(
+        function.__self__, ModuleType | type | None
+    )
+    if kind in _FUNCTION_KINDS and not is_bound:
+        if function in standard.HANDLERS:
             return standard.HANDLERS[function](watcher, function, args, kwargs)
-        receiver = getattr(function, "__self__", None) if kind is BuiltinFunctionType else None
-        if (receiver is None or type(receiver) is ModuleType) and _is_pure_numpy(function):
+        if _is_pure_numpy(function):
             return _numpy_call(watcher, function, args, kwargs)
+    if kind is FunctionType:
+        return _python_call(watcher, function, args, kwargs)
     if kind in (BuiltinFunctionType, MethodWrapperType):
-        receiver = function.__self__
-        if type(receiver) in PLAIN_ARRAYS:
-            return _array_method(watcher, receiver, function.__name__, args, kwargs)
-        if type(receiver) is np.ufunc and _is_pure_numpy(receiver):
-            if function.__name__ == "at" and args:
-                args = (operators.for_writing(watcher, args[0], args[1:]), *args[1:])
-            return function, watcher.prepared(args), watcher.prepared(kwargs)
-        return standard.method(watcher, function, args, kwargs)
-    if kind is partial:
+        return _c_call(watcher, function, args, kwargs)
+    if kind in (MethodDescriptorType, WrapperDescriptorType) and args:
+        if function.__objclass__ is np.ndarray and args[0].__class__ is np.ndarray:
+            return _array_method(watcher, args[0], function.__name__, args[1:], kwargs)
+        if issubclass(type(args[0]), function.__objclass__):
+            return resolve(watcher, function.__get__(args[0], type(args[0])), args[1:], kwargs)
+    elif kind is partial:
         return resolve(watcher, function.func, (*function.args, *args), function.keywords | kwargs)
-    if isinstance(function, type):
-        if issubclass(function, BaseException) and type(function.__init__) is not FunctionType:
+    elif issubclass(kind, type):
+        return _class_call(watcher, function, args, kwargs)
+    elif method := operators.users_method(watcher, function, "__call__"):
+        if is_ours(method):  # A jitted function, or `mw.lazy`.
             return function, args, kwargs
-        if _is_constructed_in_python(watcher, function) and not function.__module__.startswith(
-            ("numpy", "meshwright.")
-        ):
-            return _construct, (watcher, function, *args), kwargs
-    elif kind is not FunctionType and (
-        method := operators.users_method(watcher, function, "__call__")
-    ):
-        return (
-            (function, args, kwargs)
-            if is_ours(method)
-            else resolve(watcher, method, (function, *args), kwargs)
-        )
+        return resolve(watcher, method, (function, *args), kwargs)
     raise Foreign
-
-
-def _is_standard(function: Any) -> bool:
-    try:
-        return function in standard.HANDLERS
-    except TypeError:
-        return False
 
 
 def resolve(watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:

@@ -6,6 +6,7 @@ is not found here was made by the call.
 
 import marshal
 import operator
+from bisect import bisect
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -22,6 +23,8 @@ from .kinds import ATOMS, CONTAINERS, MISSING, PYTHON_ATOMS, is_fixed
 
 MOST_ITEMS = 4096
 MOST_ATOMS = 1 << 16
+MOST_UNGUARDED = 256
+"""Once there will be no replay, a container is searched only to find its arrays."""
 
 Reader = Callable[[Any, Any], Any]
 
@@ -76,7 +79,8 @@ def _base_of(container: Any) -> Any:
 def _parts(container: Any, _: Any = None) -> tuple[Any, ...]:
     """Without running any method that a subclass has overridden."""
     if isinstance(container, dict):
-        keys = list((OrderedDict if isinstance(container, OrderedDict) else dict).keys(container))
+        base: Any = OrderedDict if isinstance(container, OrderedDict) else dict
+        keys = list(base.keys(container))
         return (*keys, *(dict.__getitem__(container, key) for key in keys))
     return tuple(_base_of(container).__iter__(container))
 
@@ -189,15 +193,13 @@ class Guards:
     def _contents(self, container: Any) -> tuple[Callable[[Any], Any], tuple[Any, ...] | None]:
         """How to summarise a container, and the parts that need reads of their own."""
         count = _base_of(container).__len__(container)
-        if count <= (MOST_ATOMS if self._tape.refusal is None else MOST_ITEMS):
+        if count <= (MOST_ATOMS if self._tape.refusal is None else MOST_UNGUARDED):
             parts = _parts(container)
             if type(container) in (list, tuple, dict) and PYTHON_ATOMS.issuperset(map(type, parts)):
                 return _atoms, None
             if count <= MOST_ITEMS:
                 return _nothing, parts
-        self._tape.refuse(
-            f"it reads a {type(container).__name__} of {count} items, too many to check"
-        )
+        self._tape.refuse(f"it reads a {type(container).__name__} that is too long to check")
         return _nothing, None
 
 
@@ -218,6 +220,21 @@ def read_again(reads: list[Read], arguments: tuple[Any, ...]) -> list[Any] | Non
     except _ABSENT:
         return None
     return found
+
+
+def what_changed(reads: list[Read], arguments: tuple[Any, ...]) -> str:
+    """Why the reads do not hold, in words."""
+    held = bisect(
+        range(len(reads)), False, key=lambda n: read_again(reads[: n + 1], arguments) is None
+    )
+    if held == len(reads):
+        return "its arrays alias or steer it in another way"
+    read = reads[held]
+    while read.source and (type(read.key) is not str or read.reader is getattr):
+        read = reads[read.source - 1]
+    if read.source:
+        return f"{read.key!r} has changed"
+    return "a function has changed" if read.reader is _itself else "an argument has changed"
 
 
 def _scale(value: Any) -> Any:

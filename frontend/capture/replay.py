@@ -1,9 +1,8 @@
 """Does again what a recorded call did, without running its Python."""
 
-from collections import OrderedDict
 from collections.abc import Callable
-from contextlib import suppress
-from types import BuiltinFunctionType, ModuleType
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,9 @@ from ..arrays.values import PLAIN_ARRAYS
 from ..recording.memory import overlap, owner_of
 from ..recording.tape import Place, write_back
 from ..recording.traced import is_traced
-from .guards import Read, read_again
+from .guards import read_again
 from .kinds import ATOMS, MISSING, class_attribute, is_fixed
 from .watcher import Watcher
-
-MOST_REPLAYS = 64
-MOST_ALIKE = 8
-"""For calls whose arguments look the same."""
-MOST_CONSTANT_BYTES = 256 * 2**20
 
 Maker = Callable[[list[Any], list[Any], list[Any]], Any]
 """Takes what the guards found, the tape's slots, and the earlier parts of the result."""
@@ -59,7 +53,8 @@ class _Recipe:
         return part
 
     def _maker(self, value: Any) -> Maker:
-        kind, watcher = type(value), self._watcher
+        kind: Any = type(value)
+        watcher = self._watcher
         if (position := watcher.guards.positions.get(id(value))) is not None:
             return lambda found, _, __: found[position]
         if (
@@ -69,7 +64,7 @@ class _Recipe:
             or isinstance(value, type | ModuleType)
         ):
             return lambda *_: value
-        traced = watcher.recorder.memory.find(value) if kind in PLAIN_ARRAYS else value
+        traced: Any = watcher.recorder.memory.find(value) if kind in PLAIN_ARRAYS else value
         if is_traced(traced):
             place = Place.of(traced)
             self.slots.add(place.slot)
@@ -86,9 +81,8 @@ class _Recipe:
             return lambda _, __, made: {made[key]: made[item] for key, item in pairs}
         if kind is list or (issubclass(kind, tuple) and not hasattr(value, "__dict__")):
             parts = list(map(self._part, value))
-            if kind is list:
-                return lambda _, __, made: [made[part] for part in parts]
-            return lambda _, __, made: tuple.__new__(kind, [made[part] for part in parts])
+            build = list if kind is list else partial(tuple.__new__, type(value))
+            return lambda _, __, made: build([made[part] for part in parts])
         is_plain = (
             kind.__name__ == "SimpleNamespace" or class_attribute(kind, "__new__") is object.__new__
         )
@@ -105,7 +99,7 @@ class Replay:
         recipe = _Recipe(watcher, result)
         if tape.peeked & tape.written & tape.given:
             tape.refuse("it writes a table that steered it")
-        self._reads, self._makers, self._entries = guards.reads, recipe.makers, tape.entries
+        self.reads, self._makers, self._entries = guards.reads, recipe.makers, tape.entries
         self._given, self._slot_count, self.bytes = (
             guards.slots,
             tape.slot_count,
@@ -113,10 +107,10 @@ class Replay:
         )
         self._distinct = list(guards.positions.values())
         # A guard that compares ids holds only while no other object can have them.
-        self._alive = [
-            (value.__code__, value.__globals__) if hasattr(value, "__globals__") else value
-            for value, read in zip(guards.objects[1:], guards.reads)
-            if read.summarise is id or read.kind.__name__ == "function"
+        pairs = list(zip(guards.objects[1:], guards.reads))
+        self._alive = [value for value, read in pairs if read.summarise is id]
+        self._alive += [
+            (f.__code__, f.__globals__) for f, read in pairs if read.kind is FunctionType
         ]
         self._tables = {
             at: guards.objects[at].tobytes()
@@ -151,7 +145,7 @@ class Replay:
 
     def __call__(self, arguments: tuple[Any, ...]) -> Any:
         """The result, or MISSING if the body must run, in which case nothing has been written."""
-        found = read_again(self._reads, arguments)
+        found = read_again(self.reads, arguments)
         if found is None or not self._holds_for(found):
             return MISSING
         slots: list[Any] = [None] * self._slot_count
@@ -185,55 +179,3 @@ class Replay:
         for maker in self._makers:
             made.append(maker(found, slots, made))
         return made[-1]
-
-
-class AsItIs:
-    """Stands where recording gained nothing, for calls of about the same size."""
-
-    bytes = 0
-
-    def __init__(self, reads: list[Read], cause: Any) -> None:
-        self._reads, self.cause = reads, cause
-
-    def holds_for(self, arguments: tuple[Any, ...]) -> bool:
-        return read_again(self._reads, arguments) is not None
-
-
-def outline(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A quick key that narrows down which replays to try."""
-    return tuple(
-        [
-            x.shape if type(x) is np.ndarray else x if type(x) in (int, float, str) else type(x)
-            for x in arguments
-        ]
-    )
-
-
-class Replays:
-    """The least recently used make room."""
-
-    def __init__(self) -> None:
-        self._by_outline: OrderedDict[Any, list[Replay]] = OrderedDict()
-
-    def attempt(self, arguments: tuple[Any, ...]) -> Any:
-        key = outline(arguments)
-        for replay in self._by_outline.get(key, ()):
-            if (result := replay(arguments)) is not MISSING:
-                with suppress(KeyError):  # Another thread may have made room.
-                    self._by_outline.move_to_end(key)
-                return result
-        return MISSING
-
-    def add(self, arguments: tuple[Any, ...], replay: Replay) -> None:
-        table, key = self._by_outline, outline(arguments)
-        table[key] = [replay, *table.pop(key, [])[: MOST_ALIKE - 1]]
-        while True:
-            kept = [own for alike in list(table.values()) for own in alike]
-            if len(kept) == 1 or (
-                len(kept) <= MOST_REPLAYS and sum(own.bytes for own in kept) <= MOST_CONSTANT_BYTES
-            ):
-                return
-            oldest = next(iter(table))
-            table[oldest] = table[oldest][:-1]
-            if not table[oldest]:
-                del table[oldest]

@@ -262,26 +262,10 @@ for _name in ["lt", "le", "gt", "ge", "eq", "ne"]:
     _operator(_name, in_place=False)
 
 _READING = frozenset({"copy", "items", "keys", "values", "get", "index", "count", "__len__"})
-_CHANGING = frozenset(
-    [
-        "append",
-        "appendleft",
-        "insert",
-        "pop",
-        "popleft",
-        "popitem",
-        "clear",
-        "reverse",
-        "setdefault",
-        "extend",
-        "update",
-        "add",
-        "discard",
-        "remove",
-        "sort",
-        "rotate",
-    ]
-)
+_CHANGING = {
+    *("append", "appendleft", "insert", "extend", "update", "add", "setdefault"),
+    *("pop", "popleft", "popitem", "clear", "discard", "remove", "reverse", "sort", "rotate"),
+}
 
 
 def _container_method(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:

@@ -37,7 +37,8 @@ MOST_CREDIT = 1500
 STEPS_A_COMPILE = 30
 EARNS_A_STEP = 1_000_000
 
-K, V = TypeVar("K"), TypeVar("V")
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 def recall(table: OrderedDict[K, V], key: K, make: Callable[[], V], most: int) -> V:

@@ -67,7 +67,7 @@ class Effort:
         self.segments += 1
 
 
-def _same_bits(left: Array, right: Array) -> bool:
+def _same_bits(left: Any, right: Any) -> bool:
     if left.dtype.kind == "c":
         return _same_bits(left.real, right.real) and _same_bits(left.imag, right.imag)
     word = np.dtype(f"u{left.itemsize}")
@@ -93,7 +93,7 @@ class Recorder:
         self.array_type, self.programs, self.mesh = array_type, programs, mesh
         self.fastmath, self.forbids_cuts, self.is_lazy = fastmath, forbids_cuts, is_lazy
         self.memory, self.effort, self._cutter = Memory(self), Effort(), Cutter()
-        self.tape = Tape("it is lazy" if is_lazy else None)
+        self.tape = Tape(("it is lazy", None) if is_lazy else None)
         self.site: Site = None
         """Of the NumPy call that is being recorded, if that is not a shortcut."""
         self.keeps_layouts = mesh is None

@@ -20,6 +20,9 @@ from .windows import Window
 MAX_CONSTANT_BYTES = 64 * 2**20
 MAX_STEPS = 1 << 18
 
+Refusal = tuple[str, Location | None]
+"""Why a call cannot be replayed."""
+
 
 class Entry(NamedTuple):
     run: Callable[[list[Any]], Sequence[Any]]
@@ -67,11 +70,9 @@ def write_back(home: Data, result: Data) -> None:
 
 
 class Tape:
-    def __init__(self, refusal: str | None = None) -> None:
-        self.refusal: tuple[str, Location | None] | None = (
-            None if refusal is None else (refusal, None)
-        )
-        """Why the call cannot be replayed. Nothing is added once there is a reason."""
+    def __init__(self, refusal: Refusal | None = None) -> None:
+        self.refusal = refusal
+        """Nothing is added once there is one."""
         self.entries: list[Entry] = []
         self.constants: dict[int, Data] = {}
         self.origins: dict[int, int] = {}

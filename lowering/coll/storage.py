@@ -90,7 +90,9 @@ class Storage:
         terminator = function.body.block.last_op
         assert terminator is not None
         self._pairs = {k: self.block.args[n] for k, n in in_place_pairs(function).items()}
-        self._owed = {arg: terminator.operands[k] for k, arg in self._pairs.items()}
+        self._owed: dict[SSAValue, SSAValue] = {
+            arg: terminator.operands[k] for k, arg in self._pairs.items()
+        }
         """The tensor that each in-place argument must end up holding."""
 
     def define(self, value: SSAValue, view: View) -> None:

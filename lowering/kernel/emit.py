@@ -186,7 +186,7 @@ class Emitter:
                 passed = code.across_lanes("umin", passed)
 
             def fail(code: Code, check: kernel.CheckOp = check) -> Values:
-                code.create(FailOp, **check.properties).location = check.location
+                code.create(FailOp, (), None, **check.properties).location = check.location
                 return ()
 
             code.when(code.apply("arith.xori", passed, code.constant_like(1, passed)), (), fail)

@@ -6,7 +6,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ...dialects import dist, trace
+from ...dialects import coll, dist, trace
 from ...dialects.elementwise import Formula
 from ...dialects.shaped import DistTensorType, dtype_of, shape_of
 from ...dialects.trace_builder import TraceBuilder
@@ -15,7 +15,9 @@ from ..rewriting import apply_patterns, replace_with
 from .terms import Term
 
 
-def replace_placed(rewriter: PatternRewriter, op: trace.TraceOp, value: SSAValue) -> None:
+def replace_placed(
+    rewriter: PatternRewriter, op: trace.TraceOp | coll.CollectiveOp, value: SSAValue
+) -> None:
     """Replace an op, and keep the placement that it states."""
     if isinstance(op.result.type, DistTensorType):
         value = TraceBuilder(rewriter, op.location).value(dist.AnnotateOp, (value,), op.result.type)

@@ -109,7 +109,7 @@ class SplitComplex(RewritePattern):
                     trace.ConstantOp,
                     (),
                     tensor_type(shape_of(op.result), dtype),
-                    value=LiteralAttr.of(op.array().real),
+                    value=LiteralAttr.of(np.real(op.array())),
                 )
                 return Parts(Term(build, real), np.full_like(Term(build, real), 0))
             case trace.CastOp(), [Term() as x]:
