@@ -113,8 +113,8 @@ class RecordedCall:
             return value._original
         if value._root()._error is not None:
             return value
-        if isinstance(value._data, ShardedArray):
-            return value._data
+        if isinstance(value._memory, ShardedArray):
+            return value._memory
         array = self.recorder.hand_over(value, "the end of the call")
         return array[()] if value._is_scalar else array
 

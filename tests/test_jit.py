@@ -380,6 +380,16 @@ def test_writes_before_an_exception_reach_the_caller():
         assert x.tolist() == [1, 1, 1]
 
 
+def test_an_array_that_is_made_read_only_refuses_writes():
+    def f(x):
+        y = x + 1
+        y.flags.writeable = False
+        y[0] = 1
+
+    with pytest.raises(ValueError, match="read-only"):
+        mw.jit(f)(np.zeros(3))
+
+
 def test_numpy_stays_as_it_is_for_other_threads_and_afterwards():
     seen, zeros = [], np.zeros
 

@@ -75,6 +75,10 @@ def test_tracing_goes_on_after_a_fallback(grown):
     assert_same(y, np.linalg.inv(plain + 3) * 2)
 
 
+def test_masked_arrays_take_lazy_ones():
+    assert np.ma.masked_greater(mw.lazy(np.arange(5.0)) * 2, 5).mean() == 2
+
+
 def test_each_thread_has_its_own_trace():
     shared, found = mw.lazy(np.ones(50)) * 2, {}
 

@@ -33,7 +33,7 @@ def memory_for(recorder: Recorder, array: Traced, to_write: bool) -> Any:
                 recorder.tape.refuse("it loops over single elements")
                 recorder.touches_elements = True
                 recorder.flush("a loop over single elements")
-        if not recorder.touches_elements or type(root._data) is not np.ndarray:
+        if not recorder.touches_elements or type(root._memory) is not np.ndarray:
             return None
         if to_write:
             is_alone = not root._is_visible or (root._is_checked and not root._is_shared)
@@ -42,7 +42,7 @@ def memory_for(recorder: Recorder, array: Traced, to_write: bool) -> Any:
                 return None
         elif not root._is_in_memory():
             return None
-        return root._data if array is root else array._within(root._data)
+        return root._memory if array is root else array._within(root._memory)
 
 
 def known_scalars(recorder: Recorder, operands: tuple[Any, ...]) -> list[Any] | None:
@@ -50,6 +50,6 @@ def known_scalars(recorder: Recorder, operands: tuple[Any, ...]) -> list[Any] | 
     if recorder.site is not None:
         return None
     for x in filter(is_traced, operands):
-        if not x._is_scalar or type(x._data) is not np.ndarray:
+        if not x._is_scalar or type(x._memory) is not np.ndarray:
             return None
-    return [x._data[()] if is_traced(x) else x for x in operands]
+    return [x._memory[()] if is_traced(x) else x for x in operands]

@@ -60,7 +60,7 @@ def _on_the_tape(recorder: Recorder, reason: str, function: Callable[..., Any], 
     call = map_leaves(traced, call)
     recorder.flush(reason)
     roots = [leaf._root() for leaf in leaves_of(call) if is_traced(leaf)]
-    if tape.refusal is not None or any(root._data is None for root in roots):
+    if tape.refusal is not None or any(root._memory is None for root in roots):
         return NotImplemented
     template = map_leaves(lambda leaf: Place.of(leaf) if is_traced(leaf) else leaf, call)
     slots, modes = [root._slot for root in roots], np.geterr()
@@ -78,7 +78,7 @@ def _on_the_tape(recorder: Recorder, reason: str, function: Callable[..., Any], 
         return result, leaves
 
     try:
-        result, leaves = run([root._data for root in roots])
+        result, leaves = run([root._memory for root in roots])
     except Exception:
         return NotImplemented
     expected = _signature(leaves)

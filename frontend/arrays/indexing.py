@@ -151,7 +151,7 @@ def quick_write(recorder: Recorder, target: Traced, value: Traced) -> bool:
         recorder.site = site
         try:
             recorder.write(target, value)
-        except Unsupported:
+        except (Unsupported, ValueError):
             return False
         finally:
             recorder.site = None

@@ -22,7 +22,7 @@ def _move_aside(array: Traced) -> Traced:
             fields["_base"] = former
     vars(array).clear()
     if former._base is None and former._is_visible:
-        former._data = np.asarray(former._data).view()
+        former._memory = np.asarray(former._memory).view()
         recorder.memory.publish(former)
     return former
 
@@ -47,7 +47,7 @@ def resize(array: Traced, *shape: Any, refcheck: bool = True) -> None:
     resized.resize(*shape, refcheck=False)
     if resized.size == memory.size:
         return set_shape(array, resized.shape)
-    _move_aside(array)._data = memory.copy()
+    _move_aside(array)._memory = memory.copy()
     if is_callers:
         memory.resize(*shape, refcheck=refcheck)
         resized = memory

@@ -41,8 +41,8 @@ class Selection(Traced):
 
     kinds: dict[type, type["Selection"]] = {}  # noqa: RUF012
     """The subclass that has the operators of each type of array."""
-    dense: Value
-    mask: Mask
+    _dense: Value
+    _chooser: Mask
 
     @property
     def _type(self) -> Type:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -50,19 +50,19 @@ class Selection(Traced):
 
     @property
     def dtype(self) -> DType:
-        return self.dense.dtype
+        return self._dense.dtype
 
     def axes_for(self, axis: Any) -> tuple[int, ...] | None:
         """The axes of `dense` to reduce, for a reduction that takes in all chosen elements."""
-        first = self.mask.first
+        first = self._chooser.first
         if axis is None:
-            return tuple(range(self.dense.ndim))
+            return tuple(range(self._dense.ndim))
         is_chosen = type(axis) is int and axis == first
-        return tuple(range(first, first + self.mask.value.ndim)) if is_chosen else None
+        return tuple(range(first, first + self._chooser.value.ndim)) if is_chosen else None
 
     def _root(self) -> Traced:
-        recorder = self.dense._recorder
-        operands = (self.dense, (*[slice(None)] * self.mask.first, self.mask.value))
+        recorder = self._dense._recorder
+        operands = (self._dense, (*[slice(None)] * self._chooser.first, self._chooser.value))
         made = run_in_numpy(recorder, "indexing by a mask", operator.getitem, operands, {})
         made = made if is_traced(made) else recorder.holding(made)
         _set_class(self, recorder.array_type)
@@ -77,14 +77,14 @@ def is_selection(value: Any) -> bool:
 
 def selected(dense: Value, mask: Mask) -> Any:
     result = object.__new__(Selection.kinds[current().array_type])
-    result.dense, result.mask = copied(dense), mask
+    result._dense, result._chooser = copied(dense), mask
     return result
 
 
 def _is_alike(operand: Any, dense: Value, mask: Mask) -> bool:
     """Whether it lines up with `dense[mask]` however many elements are chosen."""
     if is_selection(operand):
-        return operand.mask.identity == mask.identity and operand.dense.ndim == dense.ndim
+        return operand._chooser.identity == mask.identity and operand._dense.ndim == dense.ndim
     return np.ndim(operand) <= mask.dimensions_after(dense)
 
 
@@ -95,21 +95,21 @@ def call(ufunc: np.ufunc, *operands: Any, **named: Any) -> Any:
         first is None
         or ufunc.nout > 1
         or (named and (len(named) > 1 or out is not first))
-        or not all(_is_alike(x, first.dense, first.mask) for x in operands)
+        or not all(_is_alike(x, first._dense, first._chooser) for x in operands)
         # An exponent that was not chosen must not raise.
         or (ufunc is np.power and is_traced(operands[1]) and operands[1].dtype.kind == "i")
     ):
         return ufuncs.call(ufunc, *operands, **named)
-    dense = [x.dense if is_selection(x) else x for x in operands]
+    dense = [x._dense if is_selection(x) else x for x in operands]
     if out is None:
-        return selected(ufuncs.call(ufunc, *dense), first.mask)
-    ufuncs.call(ufunc, *dense, out=(out.dense,))
+        return selected(ufuncs.call(ufunc, *dense), first._chooser)
+    ufuncs.call(ufunc, *dense, out=(out._dense,))
     return out
 
 
 def assign_where(x: Value, mask: Mask, value: Any) -> None:
     if is_selection(value) and _is_alike(value, x, mask):
-        value = spread(cast(value.dense, x.dtype), x.shape)
+        value = spread(cast(value._dense, x.dtype), x.shape)
     else:
         # Only a value that is the same for every chosen element needs no count of them.
         value, later = converted(value, x.dtype), mask.dimensions_after(x)

@@ -29,7 +29,7 @@ from .values import (
 
 
 def _is_dense(a: Value) -> bool:
-    if a._base is None and type(a._data) is not np.ndarray:
+    if a._base is None and type(a._memory) is not np.ndarray:
         return True
     return layout_of(a).flags.c_contiguous
 

@@ -106,7 +106,7 @@ def lower(
     is_new = (
         is_traced(result) and not is_selection(result) and not any(result is x for x in operands)
     )
-    if is_new and result._base is None and result._data is None and _marks(recorder) == marks:
+    if is_new and result._base is None and result._memory is None and _marks(recorder) == marks:
         if len(_templates) >= MOST_TEMPLATES:
             _templates.clear()
         if (template := _template(segment, nodes, sizes, result)) is not None:

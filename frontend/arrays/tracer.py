@@ -99,9 +99,6 @@ class Tracer(Traced):
             return np.array(recorder.look(self, reason), dtype)
         return np.array(recorder.hand_over(self, reason), dtype, copy=copy)
 
-    def __buffer__(self, flags: int) -> memoryview:
-        return memoryview(self.__array__())  # pyright: ignore[reportArgumentType]
-
     def __getitem__(self, index: Any) -> Any:
         recorder = state.recorder or self._recorder_now()
         if recorder is not None:
@@ -123,6 +120,9 @@ class Tracer(Traced):
             if view is not None and indexing.quick_write(recorder, view, value):
                 return
         assign_item(recorder, self, index, value)
+
+    def __delitem__(self, index: Any) -> None:
+        raise ValueError("cannot delete array elements")
 
     def __len__(self) -> int:
         if not self.shape:

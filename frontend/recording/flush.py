@@ -38,11 +38,11 @@ def structure_for(recorder: Recorder, roots: Sequence[Traced]) -> Structure:
     homes = [-1] * len(roots)
     in_place = bool(segment.writes) and recorder.mesh is None and _may_overwrite(segment)
     for position, root in enumerate(roots) if segment.writes else ():
-        if isinstance(root._data, ShardedArray) and root._is_visible:
-            stated = (("placement", root._data._placement),)
+        if isinstance(root._memory, ShardedArray) and root._is_visible:
+            stated = (("placement", root._memory._placement),)
             plan = plan_of("redistribute", root.shape, root.dtype, stated)
             outputs[position] = segment.add(plan, segment.sites[root._node], root._node)
-        elif in_place and root._data is not None and not root._is_shared:
+        elif in_place and root._memory is not None and not root._is_shared:
             homes[position] = root._entry
     options = (recorder.mesh, recorder.fastmath)
     structure = Structure(tuple(segment.steps), tuple(outputs), tuple(homes), *options)
@@ -56,10 +56,10 @@ def structure_for(recorder: Recorder, roots: Sequence[Traced]) -> Structure:
 
 def _deliver(roots: Sequence[Traced], results: Sequence[Data], recorder: Recorder) -> None:
     for root, result in zip(roots, results):
-        if root._data is not None and root._is_visible:
-            write_back(root._data, result)
+        if root._memory is not None and root._is_visible:
+            write_back(root._memory, result)
         else:
-            root._data = result
+            root._memory = result
         root._segment, root._recorder = None, recorder
 
 
@@ -76,18 +76,18 @@ def run_segment(recorder: Recorder, urgency: str) -> bool:
         results = programs.timed(runner, segment.inputs)
     except BaseException as error:
         if isinstance(error, StepError) or (isinstance(error, Exception) and located_cause(error)):
-            raise _unwind(recorder, roots) or error from None
+            raise _unwind(recorder, roots) or _for_the_user(error) from None
         # It may have written in place, so it cannot be run again.
         if any(home >= 0 for home in job.structure.homes):
             for root in roots:
-                root._data = root._data if root._is_visible else None
+                root._memory = root._memory if root._is_visible else None
             abandon(recorder, roots, RuntimeError(f"computing this array ended in {error!r}"))
         raise
     programs.stats.lengths[len(segment.steps)] += 1
     recorder.effort.count(job)
     if tape.refusal is None:
         for root in roots:
-            root._slot = tape.new_slot() if root._data is None else root._slot
+            root._slot = tape.new_slot() if root._memory is None else root._slot
         written = frozenset([root._slot for root in roots if root._is_visible])
         run = partial(programs.run, family, job, urgency)
         entry = Entry(
@@ -101,6 +101,10 @@ def run_segment(recorder: Recorder, urgency: str) -> bool:
     _deliver(roots, results, recorder)
     recorder.start_segment()
     return True
+
+
+def _for_the_user(error: BaseException) -> BaseException:
+    return error.args[1] if isinstance(error, StepError) else error
 
 
 def _unwind(recorder: Recorder, roots: Sequence[Traced]) -> Exception | None:
@@ -129,5 +133,5 @@ def _unwind(recorder: Recorder, roots: Sequence[Traced]) -> Exception | None:
 def abandon(recorder: Recorder, roots: Sequence[Traced], error: Exception) -> None:
     """Drop the segment. Its writes never happen, and using its other values raises the error."""
     for root in roots:
-        root._segment, root._error = None, error if root._data is None else None
+        root._segment, root._error = None, error if root._memory is None else None
     recorder.start_segment()

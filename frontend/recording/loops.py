@@ -76,5 +76,5 @@ class Cutter:
 
 def only_elements_lately(segment: Segment) -> bool:
     recent = zip(segment.steps[-2 * ELEMENT_RUN :], segment.types[-2 * ELEMENT_RUN :])
-    moves = ("input", "update", "broadcast", "reshape", "transpose")
+    moves = ("input", "slice", "update", "broadcast", "reshape", "transpose")
     return all(type_.size <= 1 or step[0].name in moves for step, type_ in recent)

@@ -56,7 +56,7 @@ def overlap(left: Array, right: Array) -> bool:
 
 def _view_for(array: Array, root: Traced) -> Traced | None:
     """The array as a view of a root whose memory holds it."""
-    memory = root._data
+    memory = root._memory
     if type(memory) is not np.ndarray or memory.dtype != array.dtype or not array.size:
         return None
     if not memory.flags.c_contiguous or (root._is_read_only and array.flags.writeable):
@@ -108,7 +108,7 @@ class Memory:
 
     def _known_spans(self) -> dict[int, tuple[int, int]]:
         if self._spans is None:
-            owners = (owner_of(root._data) for key in self._roots for root in self._members(key))
+            owners = (owner_of(root._memory) for key in self._roots for root in self._members(key))
             self._spans = {id(owner): _span(owner) for owner in owners}
         return self._spans
 
@@ -131,8 +131,8 @@ class Memory:
 
     def publish(self, root: Traced) -> None:
         root._is_visible = True
-        if type(root._data) is np.ndarray:
-            owner = owner_of(root._data)
+        if type(root._memory) is np.ndarray:
+            owner = owner_of(root._memory)
             self._roots.setdefault(id(owner), []).append(weakref.ref(root))
             if self._spans is not None or owner.base is not None:
                 self._known_spans()[id(owner)] = _span(owner)
@@ -158,7 +158,7 @@ class Memory:
         if slot is None and neighbours:
             recorder.tape.refuse("two of its arrays overlap")
         for root in neighbours:
-            if root._is_checked and overlap(plain, root._data):  # pyright: ignore[reportArgumentType]
+            if root._is_checked and overlap(plain, root._memory):  # pyright: ignore[reportArgumentType]
                 recorder.tape.refuse("it writes an array that overlaps another")
                 if not root._is_in_memory():
                     recorder.cut("a write to overlapping arrays")
@@ -170,11 +170,11 @@ class Memory:
 
     def untangle(self, root: Traced) -> None:
         """Before the first write to a root, make those that overlap it views of their owner."""
-        root._is_checked, memory = True, root._data
+        root._is_checked, memory = True, root._memory
         if type(memory) is not np.ndarray:
             return
         group = self._neighbours(memory)
-        root._is_shared = any(r is not root and overlap(memory, r._data) for r in group)  # pyright: ignore[reportArgumentType]
+        root._is_shared = any(r is not root and overlap(memory, r._memory) for r in group)  # pyright: ignore[reportArgumentType]
         if not root._is_shared:
             return
         recorder = self._recorder
@@ -183,7 +183,7 @@ class Memory:
         if any(member._is_exposed() for member in group) or not owner.flags.writeable:
             return
         whole = recorder.holding(owner.transpose(stride_order(owner)))
-        views = [_view_for(member._data, whole) for member in group]  # pyright: ignore[reportArgumentType]
+        views = [_view_for(member._memory, whole) for member in group]  # pyright: ignore[reportArgumentType]
         if any(view is None for view in views):
             return
         # Earlier steps may read the members' memory as inputs of their own.
@@ -192,7 +192,7 @@ class Memory:
         for member, view in zip(group, views):
             assert view is not None and view._base is not None
             written = None if member._is_in_memory() else recorder.copy(member)
-            is_read_only, member._segment, member._data = member._is_read_only, None, None
+            is_read_only, member._segment, member._memory = member._is_read_only, None, None
             become_view(member, view._base, view._window, view._starts)
             member._is_read_only = is_read_only
             if written is not None:

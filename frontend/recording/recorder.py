@@ -155,7 +155,7 @@ class Recorder:
                 return permute(root, inverse(order))
         value = _new(self.array_type)
         value._type, value._recorder = type_of(data.shape, data.dtype), self
-        value._data, value._slot = data, slot
+        value._memory, value._slot = data, slot
         if type(data) is np.ndarray and not data.flags.writeable:
             value._is_read_only = True
         if may_change and self.tape.refusal is None:
@@ -235,7 +235,7 @@ class Recorder:
         return value._node
 
     def _enter(self, root: Traced) -> int:
-        segment, data = self.segment, root._data
+        segment, data = self.segment, root._memory
         if root._recorder is not self:
             raise Unsupported
         if data is None:
@@ -328,9 +328,9 @@ class Recorder:
 
     def write(self, target: Traced, value: Traced) -> None:
         """Overwrite an array of this recorder with a value of its shape and dtype."""
-        if target._is_read_only:
-            raise ValueError("assignment destination is read-only")
         root = target._root()
+        if target._is_read_only or root._is_locked():
+            raise ValueError("assignment destination is read-only")
         if target._is_scalar or root._is_exposed():
             raise Unsupported
         if not target._type.size:
@@ -396,14 +396,14 @@ class Recorder:
             self.flush(reason)
         if root._error is not None:
             raise root._error
-        return np.asarray(root._data)
+        return np.asarray(root._memory)
 
     def in_memory(self, value: Traced) -> Array | None:
         """The elements, if they need neither computing nor gathering."""
         root = value._root()
         self.looks += 1
-        is_there = type(root._data) is np.ndarray and root._is_in_memory()
-        return value._within(root._data) if is_there else None  # pyright: ignore[reportArgumentType]
+        is_there = type(root._memory) is np.ndarray and root._is_in_memory()
+        return value._within(root._memory) if is_there else None  # pyright: ignore[reportArgumentType]
 
     def peek(self, value: Traced) -> Array | None:
         """The elements of a small table, as the call found it. A replay must find it the same."""
@@ -434,11 +434,11 @@ class Recorder:
             root = value._root()
             self.flush(reason)
             memory = self._memory_of(root, reason)
-            if isinstance(sharded := root._data, ShardedArray):
+            if isinstance(sharded := root._memory, ShardedArray):
                 if root._is_visible:  # A write to the gathered copy would never reach the shards.
                     memory.flags.writeable = False
                     return value._within(memory)
-                root._data, root._placement = memory, root._placement or sharded._placement
+                root._memory, root._placement = memory, root._placement or sharded._placement
             if not (root._is_visible or self.is_lazy):
                 self.memory.publish(root)
             if self.is_lazy and not memory.dtype.hasobject:

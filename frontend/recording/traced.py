@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 
 class Traced:
-    """The fields start with an underscore so that they hide nothing of `np.ndarray`'s."""
+    """The fields start with an underscore so that they hide nothing of `np.ndarray`'s.
+
+    None may be called `_data` or `_mask`, which `np.ma` looks for on any object.
+    """
 
     _type: Type
     _is_scalar = False
@@ -36,9 +39,9 @@ class Traced:
     # A root's. One that is written in a segment has both a node there and memory, which is stale.
     _recorder: Recorder
     _segment: Segment | None = None
-    _data: Data | None = None
+    _memory: Data | None = None
     _entry = -1
-    """The node of `_data` in `_segment`."""
+    """The node of `_memory` in `_segment`."""
     _is_visible = False
     """Others know its memory, so writes must reach it."""
     _is_checked = False
@@ -87,7 +90,11 @@ class Traced:
     def _is_in_memory(self) -> bool:
         """Whether a root's memory is up to date."""
         is_written = self._segment is not None and self._node != self._entry
-        return self._data is not None and not is_written
+        return self._memory is not None and not is_written
+
+    def _is_locked(self) -> bool:
+        """Whether a root's memory is read-only, as it may have been made since it was traced."""
+        return type(self._memory) is np.ndarray and not self._memory.flags.writeable
 
     def _is_exposed(self) -> bool:
         return self._exposure is not None and self._exposure() is not None
@@ -140,7 +147,7 @@ def layout_of(value: Traced) -> Array:
     """An array with the strides that NumPy's would have. Its elements must never be touched."""
     root = value._root()
     return value._within(
-        root._data if type(root._data) is np.ndarray else _dense_layout(root._type)
+        root._memory if type(root._memory) is np.ndarray else _dense_layout(root._type)
     )
 
 
