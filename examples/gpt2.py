@@ -132,18 +132,23 @@ def generate(model, params, tokens, heads, count):
     return tokens, logits
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--ranks", type=int, default=2, help="0 for no mesh")
+def command_line(parser, tokens):
+    """The options, the model that they name, and its tokens for the prompt."""
     parser.add_argument("--prompt", default="The meaning of life is")
-    parser.add_argument("--tokens", type=int, default=20, help="how many to generate")
+    parser.add_argument("--tokens", type=int, default=tokens, help="how many to generate")
     parser.add_argument("--model", default=MODEL, help="a model on the hub, or a folder")
     options = parser.parse_args()
-
     params, heads, tokenizer = load(options.model)
     prompt = tokenizer.encode(options.prompt).ids
     if not prompt or options.tokens < 1 or len(prompt) + options.tokens > len(params["positions"]):
         parser.error(f"give a prompt and some tokens, {len(params['positions'])} in all at most")
+    return options, (params, heads, tokenizer), prompt
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--ranks", type=int, default=2, help="0 for no mesh")
+    options, (params, heads, tokenizer), prompt = command_line(parser, tokens=20)
     mesh = mw.Mesh((options.ranks,)) if options.ranks else None
     model = mw.jit(gpt2, mesh=mesh, strict=True)
     weights = distribute(params, mesh) if mesh else params

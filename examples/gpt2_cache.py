@@ -10,7 +10,7 @@ import sys
 import time
 
 import numpy as np
-from gpt2 import MODEL, gelu, layer_norm, linear, load, softmax
+from gpt2 import command_line, gelu, layer_norm, linear, softmax
 
 import meshwright as mw
 
@@ -58,15 +58,7 @@ def generate(feed, prompt, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--prompt", default="The meaning of life is")
-    parser.add_argument("--tokens", type=int, default=100, help="how many to generate")
-    parser.add_argument("--model", default=MODEL, help="a model on the hub, or a folder")
-    options = parser.parse_args()
-
-    params, heads, tokenizer = load(options.model)
-    prompt = tokenizer.encode(options.prompt).ids
-    if not prompt or options.tokens < 1 or len(prompt) + options.tokens > len(params["positions"]):
-        parser.error(f"give a prompt and some tokens, {len(params['positions'])} in all at most")
+    options, (params, heads, tokenizer), prompt = command_line(parser, tokens=100)
     jitted, texts = mw.jit(Decoder(params, heads).feed, strict=True), []
     for name, feed in (("NumPy", Decoder(params, heads).feed), ("Meshwright", jitted)):
         started = time.perf_counter()

@@ -169,6 +169,7 @@ class Jitted:
         # The count comes first, so that the guards tell every way of calling apart.
         arguments = (f"{len(args)}/{len(kwargs)}", *args, *kwargs, *kwargs.values())
         stats, history, may_replay = self._programs.stats, self._history, self._may_replay()
+        self._programs.note_call()
         if may_replay and (result := history.replay(arguments)) is not MISSING:
             stats.replays += 1
             return result

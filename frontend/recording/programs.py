@@ -36,6 +36,7 @@ HOT_RUNS = 4
 MOST_CREDIT = 1500
 STEPS_A_COMPILE = 30
 EARNS_A_STEP = 1_000_000
+CALL_EARNS = 500
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -141,6 +142,11 @@ class Programs:
     def __init__(self) -> None:
         self.stats, self._credit = Stats(), float(MOST_CREDIT)
         self._families: OrderedDict[Structure, Family] = OrderedDict()
+
+    def note_call(self) -> None:
+        """A function that is called again is worth more compiling."""
+        if self._credit < MOST_CREDIT:
+            self._credit += CALL_EARNS
 
     def job_for(self, structure: Structure, segment: Segment) -> tuple[Family, Job]:
         family = recall(self._families, structure, lambda: Family(structure), MAX_STRUCTURES)
