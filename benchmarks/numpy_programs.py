@@ -1,11 +1,13 @@
 """Ordinary NumPy programs under `mw.jit` and `mw.lazy`, beside NumPy on the same cores.
 
 Both sides are warmed up and checked against each other. Rounds then alternate between them, so
-that noise falls on both alike, and the medians are compared.
+that noise falls on both alike, and the medians are compared. Each program has a process of its
+own, because what one leaves in `malloc` changes how many page faults NumPy takes in the next.
 """
 
 import argparse
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -15,11 +17,13 @@ import numpy as np
 import meshwright as mw
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+import gpt2
+import gpt2_cache
 import heat
 import nbody
 
 WARM_UPS = 5
-CALLS_PER_TURN = 3
+CALLS_PER_TURN = 5
 RECORDED_OPS = 32
 
 
@@ -52,6 +56,18 @@ def lazy_chain(size):
     x, y = np.random.default_rng(0).random((2, size, size))
     lazy_x, lazy_y = mw.lazy(x), mw.lazy(y)
     return lambda: chain(x, y), lambda: np.asarray(chain(lazy_x, lazy_y))
+
+
+def decoding(strict):
+    params, heads, _ = gpt2.load()
+
+    def run(decoder, feed):
+        decoder.length = 0
+        return gpt2_cache.generate(feed, [464], 16)
+
+    ours, theirs = (gpt2_cache.Decoder(params, heads) for _ in range(2))
+    jitted = mw.jit(ours.feed, strict=strict)
+    return lambda: run(theirs, theirs.feed), lambda: run(ours, jitted)
 
 
 def smooth(x):
@@ -90,11 +106,20 @@ def stencil(u, _):
         total * 0.25
 
 
+def mixed(x, w):
+    """Reductions, a product and a write, which go the general way."""
+    for _ in range(RECORDED_OPS // 8):
+        scores = (x - x.mean(-1, keepdims=True)) @ w
+        weights = np.exp(scores)
+        weights /= weights.sum(-1, keepdims=True)
+        scores[1:] = weights[1:]
+
+
 def recording(rounds):
     """The time of ops that are recorded and then dropped, so that nothing is computed."""
     x, y = np.ones((2, 1000, 1000))
     small = np.ones((3, 3))
-    for function in (chain, stencil):
+    for function in (chain, stencil, mixed):
         numpy, lazy, jit = [], [], []
 
         def timed(x, y, times, function=function):
@@ -117,23 +142,28 @@ PROGRAMS = {
     "n-body step, 1,000 bodies": lambda: bodies(1000),
     "lazy chain of 32 ops, 1000 x 1000": lambda: lazy_chain(1000),
     "loop over 10,000 elements": lambda: element_loop(10_000),
+    "distilgpt2 with a cache, 16 tokens": lambda: decoding(strict=False),
+    "the same with strict=True": lambda: decoding(strict=True),
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--only", default="", help="the programs whose names hold this")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--only", choices=PROGRAMS, help="one program, in this process")
     options = parser.parse_args()
+    if options.only:
+        compare(options.only, *PROGRAMS[options.only](), options.rounds)
+        return
 
-    print("| program | NumPy | Meshwright | speed against NumPy |\n|---|---|---|---|")
-    for name, make in PROGRAMS.items():
-        if options.only in name:
-            compare(name, *make(), options.rounds)
-    if options.only in "recording":
-        print("\n| time per op | NumPy on 3 x 3 | recording, lazy | recording, jit |")
-        print("|---|---|---|---|")
-        recording(options.rounds)
+    print("| program | NumPy | Meshwright | speed against NumPy |\n|---|---|---|---|", flush=True)
+    for name in PROGRAMS:
+        subprocess.check_call(
+            [sys.executable, __file__, f"--rounds={options.rounds}", f"--only={name}"]
+        )
+    print("\n| time per op | NumPy on 3 x 3 | recording, lazy | recording, jit |")
+    print("|---|---|---|---|")
+    recording(options.rounds)
 
 
 if __name__ == "__main__":

@@ -274,3 +274,12 @@ def test_fastmath_sets_flags_only_when_asked():
     x = floats(37)
     assert "reassoc" in check(f, x, fastmath=True).lower(x).llvm_ir()
     assert "reassoc" not in mw.jit(f).lower(x).llvm_ir()
+
+
+def test_a_long_chain_is_exact_in_its_wider_vectors_and_their_tail():
+    def chain(x, y):
+        for _ in range(8):
+            x = (x * y + 0.5) * 0.25 - y
+        return x
+
+    check(chain, floats(5003), floats(5003, seed=1), tolerance=0)

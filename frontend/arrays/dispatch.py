@@ -1,5 +1,6 @@
 """Takes one call of NumPy: records it if it can be, and otherwise has NumPy run it."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,7 +37,7 @@ def dispatch(
             if lowering is None:
                 raise Unsupported
             return lowering(*args, **kwargs)
-        site, outer = user_site() or _UNKNOWN_SITE, state.recorder
+        site, outer = user_site(sys._getframe(2)) or _UNKNOWN_SITE, state.recorder
         if lowering is not None and recorder.begin_op(site):
             recorder.site, state.recorder = site, recorder
             try:

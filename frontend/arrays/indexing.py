@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from ...dialects.dtypes import BOOL
-from ...dialects.errors import located_cause
 from ..recording.locations import user_site
 from ..recording.locking import LOCK
 from ..recording.recorder import Recorder
-from ..recording.segment import Shape, Unsupported
-from ..recording.traced import Traced, is_traced, pick
-from ..recording.windows import Pick
+from ..recording.segment import Shape, Type, Unsupported
+from ..recording.traced import Traced, become_view, is_traced, pick
+from ..recording.windows import Pick, Strided, narrowed
 from . import gathers, selections
 from .active import current
 from .gathers import out_of_bounds
@@ -22,19 +21,19 @@ from .values import Value, as_scalar, assign, copied, is_same_view, lift, viewab
 _BOUNDS = (type(None), int)
 
 
-def basic_key(items: tuple[Any, ...]) -> tuple[Any, ...] | None:
+def basic_key(items: tuple[Any, ...], may_look: bool = True) -> tuple[Any, ...] | None:
     """A basic index in a form that can be hashed, with triples for slices. None for any other."""
     key: list[Any] = []
     for item in items:
         kind = type(item)
         if kind is slice:
             start, stop, step = bounds = item.start, item.stop, item.step
-            is_plain = type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS
-            key.append(
-                bounds
-                if is_plain
-                else tuple([x if x is None else operator.index(x) for x in bounds])
-            )
+            if type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS:
+                key.append(bounds)
+            elif may_look:
+                key.append(tuple([x if x is None else operator.index(x) for x in bounds]))
+            else:
+                return None
         elif kind is int or item is None or item is ...:
             key.append(item)
         elif issubclass(kind, np.integer):
@@ -124,18 +123,25 @@ def setitem(a: Any, index: Any, value: Any) -> None:
         gathers.scatter(x, items, value, "set")
 
 
+@lru_cache(maxsize=1024)
+def _window_of_root(type_: Type, key: tuple[Any, ...]) -> tuple[Strided, Shape]:
+    return narrowed(type_, (), *basic_picks(type_.shape, key))
+
+
 def quick_view(recorder: Recorder, array: Traced, index: Any) -> Traced | None:
-    """A view records nothing until it is read, so most need none of `dispatch`."""
-    if array._is_scalar or array._root()._recorder is not recorder:
+    """A view records nothing until it is read, so one by plain integers needs no `dispatch`."""
+    key = basic_key(index if type(index) is tuple else (index,), may_look=False)
+    if key is None or array._is_scalar or array._root()._recorder is not recorder:
         return None
     try:
-        key = basic_key(index if type(index) is tuple else (index,))
-        offsets, picks = ((), ()) if key is None else basic_picks(array._type.shape, key)
-    except (TypeError, ValueError, IndexError) as error:
-        if located_cause(error) is not None:
-            raise
+        if array._base is not None:
+            view = pick(array, *basic_picks(array._type.shape, key))
+        else:
+            view = object.__new__(recorder.array_type)
+            become_view(view, array, *_window_of_root(array._type, key))
+    except (ValueError, IndexError):
         return None
-    return pick(array, offsets, picks) if picks else None
+    return view if view._type.shape else None
 
 
 def quick_write(recorder: Recorder, target: Traced, value: Traced) -> bool:

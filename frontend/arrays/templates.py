@@ -84,10 +84,13 @@ def lower(
         # Their operands' strides may decide between a view and a copy.
         (lowering.__module__ in _VIEWING and (lowering not in _COPYING or kwargs))
         or not _describe((*args, *kwargs.values()) if kwargs else args, parts, operands)
-        or (lowering not in _IGNORES_LAYOUT and any([x._is_permuted for x in operands]))
-        or any([x._root()._recorder is not recorder for x in operands])
     ):
         return lowering(*args, **kwargs)
+    for x in operands:
+        if x._root()._recorder is not recorder or (
+            x._is_permuted and lowering not in _IGNORES_LAYOUT
+        ):
+            return lowering(*args, **kwargs)
     key, segment = tuple(parts), recorder.segment
     nodes = list(map(recorder.node, operands))
     if (template := _templates.get(key)) is not None:

@@ -15,7 +15,7 @@ from ..recording.traced import Traced, is_traced, layout_of
 from ..trees import map_leaves
 from . import composites, creation, elements, indexing, rebinding, shapes  # noqa: F401
 from .active import state
-from .catalog import FUNCTIONS, METHODS
+from .catalog import FUNCTIONS, METHODS, Lowering
 from .dispatch import dispatch
 from .selections import Selection
 from .ufunc_methods import lowering_of
@@ -238,15 +238,15 @@ def _looking(reason: str, function: Callable[..., Any]) -> Any:
 
 
 @cache
-def _unbound(name: str) -> Any:
-    return lambda array, *args, **kwargs: getattr(array, name)(*args, **kwargs)
+def _method_named(name: str) -> tuple[str, Lowering | None, Callable[..., Any]]:
+    def in_numpy(array: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(array, name)(*args, **kwargs)
+
+    return f"ndarray.{name}", METHODS.get(name), in_numpy
 
 
 def call_method(recorder: Recorder | None, name: str, args: Any, kwargs: Any) -> Any:
-    is_pure = name not in IMPURE_METHODS
-    return dispatch(
-        recorder, f"ndarray.{name}", METHODS.get(name), _unbound(name), args, kwargs, is_pure
-    )
+    return dispatch(recorder, *_method_named(name), args, kwargs, name not in IMPURE_METHODS)
 
 
 def _converted_to(kind: type, x: Any) -> Any:
@@ -261,9 +261,14 @@ def to_scalar_type(recorder: Recorder, kind: type, *args: Any) -> Any:
 
 
 def _method(name: str) -> Any:
-    return lambda self, *args, **kwargs: call_method(
-        self._recorder_now(), name, (self, *args), kwargs
-    )
+    reason, lowering, in_numpy = _method_named(name)
+    is_pure = name not in IMPURE_METHODS
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        recorder = state.recorder or args[0]._recorder_now()
+        return dispatch(recorder, reason, lowering, in_numpy, args, kwargs, is_pure)
+
+    return method
 
 
 def _attribute(name: str) -> property:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays.active import state
+from ..arrays.elements import is_element
+from ..arrays.indexing import quick_view
 from ..arrays.tracer import ARITHMETIC, COMPARISONS, Tracer, quickly
 from ..recording.locations import Site, user_site
 from ..recording.traced import is_traced
@@ -115,6 +117,9 @@ class _GetItem(Hook):
         watcher.operations += 1
         if type(holder) is np.ndarray:
             holder = watcher.see(holder)
+        if type(holder) is Tracer and not is_element(holder, key):
+            if (view := quick_view(watcher.recorder, holder, key)) is not None:
+                return view
         if type(holder) in (Tracer, list, tuple, dict) and _is_plain_index(key):
             return holder[key]
         return operators.get_item(watcher, holder, key)
@@ -222,10 +227,11 @@ class Call(_Placed):
             return _stacked(_itself, (result,), {})
         if keywords is None:
             operands, keywords = operands[:-1], operands[-1]
+        if not keywords:
+            return _resolved(operands[0], operands[1], operands[2:], {})
         end = len(operands) - len(keywords)
-        return _resolved(
-            operands[0], operands[1], operands[2:end], dict(zip(keywords, operands[end:]))
-        )
+        kwargs = dict(zip(keywords, operands[end:]))
+        return _resolved(operands[0], operands[1], operands[2:end], kwargs)
 
 
 class _CallUnpacked(Hook):

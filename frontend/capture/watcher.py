@@ -7,6 +7,7 @@ from typing import Any
 from ...runtime.sharded import ShardedArray
 from ..arrays.active import suspended
 from ..arrays.creation import MOST_PLAIN
+from ..arrays.tracer import Tracer
 from ..arrays.values import PLAIN_ARRAYS, adopted
 from ..recording.locking import LOCK
 from ..recording.recorder import Recorder
@@ -16,6 +17,8 @@ from .guards import Guards
 from .kinds import ATOMS, class_attribute, is_fixed, is_python_class
 
 MOST_STEERING = 64
+
+_READY = ATOMS | {Tracer}
 
 
 class Foreign(Exception):
@@ -87,7 +90,7 @@ class Watcher:
         if kind in ATOMS or issubclass(kind, Traced):
             return value
         if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_make")):
-            if ATOMS.issuperset(map(type, value)):
+            if _READY.issuperset(map(type, value)):
                 return value
             items = list(map(self.prepared, value))
             is_same = all(new is old for new, old in zip(items, value))
@@ -95,6 +98,8 @@ class Watcher:
         if kind is slice:
             return slice(*self.prepared((value.start, value.stop, value.step)))
         if kind is dict:
+            if _READY.issuperset(map(type, (*value, *value.values()))):
+                return value
             self.prepared(list(value))
             items = self.prepared(before := list(value.values()))
             return value if items is before else dict(zip(value, items))

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from xdsl.ir import SSAValue
+
 from ...dialects import kernel
 from ...dialects.extents import Extent, Shape, ceildiv, estimate, linear_form, product
 from ...dialects.kernel import root_of
@@ -17,6 +19,10 @@ ITEM_ELEMENTS = 2048
 
 COLUMN_VECTORS = 4
 """A sweep down columns takes this many vectors side by side, to use whole cache lines."""
+
+LONG_CHAIN = 24
+CHAIN_VECTORS = 4
+"""A long chain of ops takes this many vectors side by side, to hide its latency."""
 
 
 class Stream(NamedTuple):
@@ -74,6 +80,16 @@ def _lanes(op: kernel.MapOp, vector_bits: int) -> int:
     return vector_bits // max(floats or [8 * dtype_of(buffer).itemsize for buffer in op.operands])
 
 
+def _is_long_chain(op: kernel.MapOp) -> bool:
+    """Whether most of the body's ops each wait for the one before."""
+    depths: dict[SSAValue, int] = {}
+    computing = [nested for nested in op.body.ops if nested.operands]
+    for nested in computing:
+        depth = 1 + max(depths.get(operand, 0) for operand in nested.operands)
+        depths.update(dict.fromkeys(nested.results, depth))
+    return max(depths.values(), default=0) >= max(LONG_CHAIN, len(computing) / 2)
+
+
 def plan_nest(op: kernel.MapOp, vector_bits: int, sizes: Sizes) -> tuple[Nest, Extent, Extent]:
     """The nest, its number of items, and an estimate of its work."""
     count, split = len(op.loops), len(op.batch.data)
@@ -100,6 +116,8 @@ def plan_nest(op: kernel.MapOp, vector_bits: int, sizes: Sizes) -> tuple[Nest, E
     span = ITEM_ELEMENTS
     if rows and core:
         span = lanes = lanes * (COLUMN_VECTORS if estimate(best.extent) > lanes else 1)
+    elif rows and estimate(best.extent) >= ITEM_ELEMENTS and _is_long_chain(op):
+        lanes *= CHAIN_VECTORS
     grid = [ceildiv(loop.extent, span) if loop is best else loop.extent for loop in batch]
 
     columns = [access.column() for access in op.accesses] + [None] * (len(forms) - len(op.operands))
