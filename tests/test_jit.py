@@ -4,6 +4,7 @@ import collections
 import inspect
 import subprocess
 import sys
+import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -107,6 +108,20 @@ def test_strict_and_lower_name_the_line_that_cuts():
             mw.CompileError, match=r"(?s)test_jit.py:\d+:\d+: error: a branch.*y.sum"
         ):
             attempt(floats(5))
+
+
+def test_strict_lets_a_library_call_pass_only_if_it_can_miss_nothing():
+    table = np.ones(3)
+
+    def f(x, step):
+        y = x * table
+        step(x)
+        return y * len(textwrap.fill("abc"))
+
+    assert mw.jit(f, strict=True)(np.ones(3), lambda x: None).tolist() == [3, 3, 3]
+    for step in (lambda x: x.fill(2), lambda x: memoryview(table)):
+        with pytest.raises(mw.CompileError, match="strict=True"):
+            mw.jit(f, strict=True)(np.ones(3), step)
 
 
 def test_a_long_call_is_cut_and_its_pieces_are_reused():

@@ -150,6 +150,6 @@ class Watcher:
         args, kwargs = self.escapes.replaced((tuple(args), kwargs), plain_unless_lazy)
         if handed:
             recorder.count_fallback(name)
-        recorder.settle(name)
+        recorder.settle(name, any(type(x) in PLAIN_ARRAYS for x in (*args, *kwargs.values())))
         with suspended():
             return function(*args, **kwargs)

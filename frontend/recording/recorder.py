@@ -382,10 +382,16 @@ class Recorder:
             if run_segment(self, urgency) and reason is not None:
                 self.programs.stats._flushes[reason, user_location()] += 1
 
-    def settle(self, reason: str) -> None:
-        """Finish with the memory that others know, before code runs that is not watched."""
-        if self.segment.visible and self.forbids_cuts != "lower":
-            self.cut(reason)
+    def settle(self, reason: str, is_given_arrays: bool = False) -> None:
+        """Finish with the memory that others know, before code runs that is not watched.
+
+        A call that may not be cut goes on if that code is given no array and can miss no write.
+        """
+        visible = self.segment.visible
+        if visible and self.forbids_cuts is None:
+            self.flush(reason)
+        elif visible and (is_given_arrays or not all(root._is_in_memory() for root in visible)):
+            self.refuse_cut(reason)
 
     def count_fallback(self, reason: str) -> None:
         self.programs.stats._fallbacks[reason, user_location()] += 1
