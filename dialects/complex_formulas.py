@@ -50,11 +50,13 @@ def _divide(a: Parts, b: Parts) -> Parts:
 
 
 def _magnitude(z: Parts) -> Any:
-    """Within two roundings of `hypot`, which is computed one element at a time."""
+    """`hypot` is computed one element at a time. Scaling by a power of two keeps this exact."""
     x, y = abs(z.real), abs(z.imag)
-    major, minor = np.maximum(x, y), np.minimum(x, y)
-    ratio = np.where(major == 0, 0, minor / major)
-    return np.where(np.isinf(x) | np.isinf(y), np.inf, major * np.sqrt(1 + ratio * ratio))
+    edge, shift = (2.0**500, 2.0**600) if x.dtype.itemsize == 8 else (2.0**50, 2.0**90)
+    major, one = np.maximum(x, y), np.full_like(x, 1)
+    scale = np.where(major > edge, 1 / shift, np.where(major < 1 / edge, shift, one))
+    length = np.sqrt(np.square(x * scale) + np.square(y * scale)) / scale
+    return np.where(np.isinf(x) | np.isinf(y), np.inf, length)
 
 
 def _sign(z: Parts) -> Parts:

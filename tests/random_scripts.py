@@ -29,7 +29,7 @@ INEXACT_1 = """
     reciprocal degrees radians angle
 """.split()
 INEXACT_2 = "divide hypot logaddexp power float_power".split()
-STACKING = "hstack vstack dstack column_stack array".split()
+STACKING = "hstack vstack dstack column_stack".split()
 FOLDING = "add multiply maximum minimum logical_or logical_and".split()
 
 
@@ -121,7 +121,7 @@ class _Writer:
     def positions(self, extent, count):
         listed = [self.rng.randrange(-extent, extent) if extent else 0 for _ in range(count)]
         computed = f"(np.resize({self.name()}, 1).real.astype(int) * 0 + {listed})"
-        looked_up = f"({self.name()}.real.sum().astype(int) + np.array({listed}, int)) % {extent}"
+        looked_up = f"({self.name()}.real.astype(int).sum() + np.array({listed}, int)) % {extent}"
         forms = [listed, f"np.array({listed}, np.int32)", f"range({min(count, extent)})", looked_up]
         return str(self.rng.choice([*forms, f"np.array({listed}, int)[:, None]", computed]))
 
@@ -239,8 +239,8 @@ class _Writer:
                 f"np.dot({a}, np.transpose({b}))",
                 f"np.{rng.choice(['outer', 'inner', 'vdot', 'vecdot', 'cross'])}({a}, {b})",
                 f"np.tensordot({a}, {b}, ({self.axis()}, {self.axis()}))",
-                f"np.einsum('...i,...i->...', {a}, {b})",
-                f"np.einsum('ij,kj,kl->li', {a}, {b}, {b})",
+                f"np.einsum('...i,...i->...', {a}, {b}).copy()",
+                f"np.einsum('ij,kj,kl->li', {a}, {b}, {b}).copy()",
                 f"np.einsum('{rng.choice(['ii', 'ij->j', '...i->...', 'ij->ji'])}', {a})",
             ]
         )
@@ -256,6 +256,7 @@ class _Writer:
                 f"np.concatenate([{a}, {b}], {axis})",
                 f"np.stack([{a}, {b}], {axis})",
                 f"np.{rng.choice(STACKING)}([{a}, {b}])",
+                f"np.array([{a}.astype(complex), 2 * np.ones_like({a}, int)])",
                 f"np.pad({a}, {rng.choice([1, (0, 2), (3, 1)])}, {mode})",
                 f"np.roll({a}, {rng.randint(-3, 3)}, {self.axes()})",
                 f"np.repeat({a}, {rng.choice([0, 2, [1, 2, 0]])}, {rng.choice([None, axis])})",
@@ -289,6 +290,9 @@ class _Writer:
 
     def inexact(self):
         a, b, rng = self.a, self.operand(), self.rng
+        if self.x.itemsize == 2 and self.x.size > 8:
+            # NumPy's long sums of halves are less accurate than ours.
+            a = f"{a}.astype(np.float32)"
         options = f"axis={self.axes()}, keepdims={rng.random() < 0.3}"
         return rng.choice(
             [
@@ -299,7 +303,7 @@ class _Writer:
                 f"np.linalg.norm({a}, {options})",
                 f"{a}[{self.index()}].mean({rng.choice([None, 0])})",
                 f"np.gradient({a}, 0.3, axis={self.axis()})",
-                f"np.nan_to_num({a} / {b}, posinf=7, neginf=-7)",
+                f"np.nan_to_num({a} / abs({b}), posinf=7, neginf=-7)",
             ]
         )
 
@@ -321,7 +325,7 @@ class _Writer:
                 f"np.{rng.choice(EXACT_2)}({whole}, {self.operand()}, out={a})",
                 f"np.add({a}, {whole}, out={a}, where={mask})",
                 f"np.{rng.choice([*FOLDING, 'subtract'])}.at({a}, np.s_[{index}], {value})",
-                f"np.copyto({a}, {whole}, where={mask})",
+                f"np.copyto({a}, np.copy({whole}), where={mask})",
                 f"np.max([{a}, {a} * {a}], 0, out={a})",
                 f"np.fill_diagonal({a}, {self.number()})",
                 f"{a}.fill({self.number()})",

@@ -283,3 +283,30 @@ def test_a_long_chain_is_exact_in_its_wider_vectors_and_their_tail():
         return x
 
     check(chain, floats(5003), floats(5003, seed=1), tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_complex_magnitude_is_exact_where_it_can_be_and_never_overflows(dtype):
+    info, magnitude = np.finfo(dtype), mw.jit(np.abs, strict=True)
+    scales = np.array([1, 2.0 ** (info.maxexp - 5), info.smallest_subnormal], info.dtype)
+    assert (magnitude((5 + 12j) * scales) == 13 * scales).all()
+    special = np.array([complex(np.inf, np.nan), complex(np.nan, 1), 0], dtype)
+    np.testing.assert_array_equal(magnitude(special), abs(special))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.T + 1,
+        lambda x: x.T.astype(np.int8).cumsum(1),
+        lambda x: np.clip(x.T, 0, np.ones(4)),
+        lambda x: x[:, [0, 2]],
+        lambda x: x.T[[0, 2]],
+        lambda x: np.concatenate([x.T, x.T]),
+        lambda x: np.add.outer(x.T, x[0, 0]),
+        lambda x: np.roll(x.T, 1, 0).sum(1, keepdims=True),
+    ],
+)
+def test_results_have_numpys_layout_which_decides_if_a_reshape_is_a_view(function):
+    ours, theirs = mw.jit(function, strict=True)(floats(4, 5, 6)), function(floats(4, 5, 6))
+    assert ours.squeeze().strides == theirs.squeeze().strides

@@ -57,7 +57,7 @@ def clip(
         raise Unsupported
     result = lift(a)
     dtype = common_dtype([result, *bounds.values()])
-    if is_bfloat16(dtype):
+    if any(is_traced(x) and is_bfloat16(x.dtype) for x in (result, *bounds.values())):
         raise Unsupported  # NumPy's result is sometimes float32.
     for ufunc, limit in bounds.items():
         result = ufunc(cast(result, dtype), cast(limit, dtype))
@@ -108,8 +108,6 @@ def _conjugate(a: Any) -> Value:
 @lowers(np.round, np.around, method="round")
 def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     x, decimals = lift(a), operator.index(decimals)
-    if x.dtype.kind in "iu" and decimals >= 0:
-        return deliver(as_scalar(copied(x)), out)
     if x.dtype.kind != "f" or abs(decimals) > 22:
         raise Unsupported
     scale = 10.0 ** abs(decimals)

@@ -24,9 +24,11 @@ from .values import (
     holds_traced,
     iota,
     lift,
+    order_of,
     record,
     reshaped,
     spread,
+    stored_in,
     without_extra_axes,
     writable,
 )
@@ -166,11 +168,19 @@ class _Lookup:
         self.shape = (*before, *self.index.value.shape, *after)
         self.table = reshaped(permute(view, self.order), (*before, math.prod(extents), *after))
 
+    def storage_order(self) -> Shape:
+        """NumPy stores the index's dimensions outermost, and then the others as they lay."""
+        axis, count = self.axis, self.index.value.ndim
+        later = len(self.shape) - axis - count
+        others = self.order[:axis] + self.order[len(self.order) - later :]
+        ranked = (others.index(dim) for dim in order_of(self.view, "K") if dim in others)
+        return (*range(axis, axis + count), *(at + count * (at >= axis) for at in ranked))
+
 
 def gather(x: Value, index: Any) -> Value:
     lookup = _Lookup(x, index)
     result = _take(lookup.table, lookup.index, lookup.axis)
-    return as_scalar(result) if lookup.is_element else result
+    return as_scalar(result) if lookup.is_element else stored_in(result, lookup.storage_order())
 
 
 def scatter(x: Value, index: Any, values: Any, reduction: str) -> None:

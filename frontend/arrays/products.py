@@ -112,7 +112,9 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 @lowers(np.inner)
 def inner(a: Any, b: Any, /) -> Value:
     a, b = lift(a), lift(b)
-    return _summed_over(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
+    if not a.ndim or not b.ndim:
+        raise Unsupported
+    return _summed_over(a, b, (-1, -1))
 
 
 @lowers(np.vdot)

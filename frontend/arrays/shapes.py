@@ -178,7 +178,7 @@ def imag(val: Any) -> Value:
     x = viewable(val)
     if x.dtype.kind == "c":
         return _like_source(view_of(x, Part(x._type, "imag")), val)
-    zeros = copied(spread(cast(0, x.dtype), x.shape))
+    zeros = stored_in(copied(spread(cast(0, x.dtype), x.shape)), order_of(x, "A"))
     zeros._is_read_only = True
     return _like_source(zeros[...], val)
 

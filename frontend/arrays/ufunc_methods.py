@@ -9,7 +9,7 @@ from ...dialects.dtypes import BOOL, REDUCTIONS
 from ..recording.segment import Unsupported
 from . import gathers, indexing, products, reductions, selections, ufuncs
 from .catalog import Lowering
-from .values import Value, cast, deliver, lift, reshaped, writable
+from .values import Value, cast, deliver, lift, writable
 
 LOGICAL = {np.logical_or: "sum", np.logical_and: "prod"}
 REDUCING = {ufunc: name for name, ufunc in REDUCTIONS.items()} | LOGICAL
@@ -41,7 +41,7 @@ def _accumulate(
 
 def _outer(ufunc: np.ufunc, a: Any, b: Any, **named: Any) -> Any:
     a, b = lift(a), lift(b)
-    return ufuncs.call(ufunc, reshaped(a, a.shape + (1,) * b.ndim), b, **named)
+    return ufuncs.call(ufunc, a[(..., *[None] * b.ndim)], b, **named)
 
 
 def _at(ufunc: np.ufunc, a: Any, index: Any, b: Any) -> None:

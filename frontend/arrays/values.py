@@ -104,7 +104,8 @@ def cast(operand: Any, dtype: DType) -> Value:
         return value
     if value.dtype.kind == "c" and dtype.kind not in "cb":
         raise Unsupported  # NumPy warns.
-    return record("cast", [value], value.shape, dtype)
+    result = record("cast", [value], value.shape, dtype)
+    return stored_in(result, order_of(value, "K")) if value._is_permuted else result
 
 
 def common_dtype(operands: Sequence[Any]) -> DType:
