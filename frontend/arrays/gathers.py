@@ -180,7 +180,8 @@ class _Lookup:
 def gather(x: Value, index: Any) -> Value:
     lookup = _Lookup(x, index)
     result = _take(lookup.table, lookup.index, lookup.axis)
-    return as_scalar(result) if lookup.is_element else stored_in(result, lookup.storage_order())
+    result = stored_in(result, lookup.storage_order())
+    return as_scalar(result) if lookup.is_element else result
 
 
 def scatter(x: Value, index: Any, values: Any, reduction: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.dtypes import BOOL
-from ..recording.locations import user_site
+from ..recording.locations import Site
 from ..recording.locking import LOCK
 from ..recording.recorder import Recorder
 from ..recording.segment import Shape, Type, Unsupported
@@ -144,14 +144,13 @@ def quick_view(recorder: Recorder, array: Traced, index: Any) -> Traced | None:
     return view if view._type.shape else None
 
 
-def quick_write(recorder: Recorder, target: Traced, value: Traced) -> bool:
+def quick_write(recorder: Recorder, target: Traced, value: Traced, site: Site) -> bool:
     """Write a value of just the target's type, unless that needs more care."""
     with LOCK:
         if value._type is not target._type or target._is_read_only or recorder.site is not None:
             return False
         if is_same_view(target, value):
             return True
-        site = user_site()
         if not recorder.begin_op(site) or target._root()._recorder is not recorder:
             return False
         recorder.site = site

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..recording.locations import Site
+from ..recording.locking import LOCK
 from ..recording.recorder import Recorder
-from ..recording.segment import Op, Segment, Shape, Type
+from ..recording.segment import Op, Segment, Shape, Type, Unsupported
 from ..recording.traced import Traced, is_traced
 from . import gathers, indexing, products, shapes
 from .catalog import METHODS, Lowering
-from .selections import is_selection
+from .selections import Selection, is_selection
 from .ufunc_methods import lowering_of
 
 MOST_TEMPLATES = 1024
@@ -41,11 +43,11 @@ _templates: dict[Any, _Template] = {}
 def _describe(items: Any, key: list[Any], operands: list[Traced]) -> bool:
     for item in items:
         kind = type(item)
-        if kind in _EXACT or issubclass(kind, np.dtype):
-            key += (kind, item)
-        elif issubclass(kind, Traced) and not is_selection(item):
+        if kind in Selection.kinds:  # The types of ordinary traced arrays.
             key += (item._type, item._is_scalar)
             operands.append(item)
+        elif kind in _EXACT or issubclass(kind, np.dtype):
+            key += (kind, item)
         elif kind is float:
             key += (kind, item.hex())
         elif (kind is tuple or kind is list) and len(item) <= 16:
@@ -75,35 +77,70 @@ def _template(segment: Segment, nodes: list[int], sizes: Shape, result: Traced) 
         return None
 
 
+def _key(
+    recorder: Recorder,
+    lowering: Lowering,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    operands: list[Traced],
+) -> Any:
+    """None for a call that can have no template. Its arrays are added to `operands`."""
+    parts: list[Any] = [lowering, recorder.keeps_layouts, *kwargs]
+    # Their operands' strides may decide between a view and a copy.
+    if lowering.__module__ in _VIEWING and (lowering not in _COPYING or kwargs):
+        return None
+    if not _describe((*args, *kwargs.values()) if kwargs else args, parts, operands):
+        return None
+    for x in operands:
+        if (x if x._base is None else x._root())._recorder is not recorder:
+            return None
+        if x._is_permuted and lowering not in _IGNORES_LAYOUT:
+            return None
+    return tuple(parts)
+
+
+def _repeated(recorder: Recorder, template: _Template, operands: list[Traced]) -> Traced:
+    segment, site, nodes = recorder.segment, recorder.site, list(map(recorder.node, operands))
+    steps, at = segment.steps, nodes.__getitem__
+    for op, positions in template.steps:
+        nodes.append(len(steps))
+        steps.append((op, *map(at, positions)))
+        segment.sites.append(site)
+    segment.types += template.types
+    segment.scalars += template.scalars
+    segment.starts += template.starts
+    value = recorder.pending(nodes[template.result])
+    value._is_scalar = template.is_scalar
+    return value
+
+
+def repeat(
+    recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs: dict[str, Any], site: Site
+) -> Traced | None:
+    """Record a call that has a template, with none of `dispatch`. Otherwise None."""
+    operands: list[Traced] = []
+    with LOCK:
+        template = _templates.get(_key(recorder, lowering, args, kwargs, operands))
+        if template is None or recorder.site is not None or not recorder.begin_op(site):
+            return None
+        recorder.site = site
+        try:
+            return _repeated(recorder, template, operands)
+        except Unsupported:
+            return None
+        finally:
+            recorder.site = None
+
+
 def lower(
     recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
-    parts: list[Any] = [lowering, recorder.keeps_layouts, *kwargs]
     operands: list[Traced] = []
-    if (
-        # Their operands' strides may decide between a view and a copy.
-        (lowering.__module__ in _VIEWING and (lowering not in _COPYING or kwargs))
-        or not _describe((*args, *kwargs.values()) if kwargs else args, parts, operands)
-    ):
+    if (key := _key(recorder, lowering, args, kwargs, operands)) is None:
         return lowering(*args, **kwargs)
-    for x in operands:
-        if x._root()._recorder is not recorder or (
-            x._is_permuted and lowering not in _IGNORES_LAYOUT
-        ):
-            return lowering(*args, **kwargs)
-    key, segment = tuple(parts), recorder.segment
-    nodes = list(map(recorder.node, operands))
     if (template := _templates.get(key)) is not None:
-        for op, positions in template.steps:
-            segment.steps.append((op, *[nodes[at] for at in positions]))
-            nodes.append(len(segment.steps) - 1)
-        segment.types += template.types
-        segment.sites += [recorder.site] * len(template.steps)
-        segment.scalars += template.scalars
-        segment.starts += template.starts
-        value = recorder.pending(nodes[template.result])
-        value._is_scalar = template.is_scalar
-        return value
+        return _repeated(recorder, template, operands)
+    segment, nodes = recorder.segment, list(map(recorder.node, operands))
     marks, sizes = _marks(recorder), (len(segment.steps), len(segment.scalars), len(segment.starts))
     result = lowering(*args, **kwargs)
     is_new = (

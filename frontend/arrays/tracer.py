@@ -25,6 +25,8 @@ from .values import as_scalar
 METADATA = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.isscalar}
 """The functions that need no elements."""
 
+LOWERING_OF_METHOD: dict[Any, Lowering] = {}
+
 IMPURE_METHODS = ("tofile", "dump", "setflags")
 _IMPURE_FUNCTIONS = ("save", "savez", "savez_compressed", "savetxt")
 
@@ -117,7 +119,9 @@ class Tracer(Traced):
                 return
         elif recorder is not None and type(value) in _ARRAY_TYPES:
             view = indexing.quick_view(recorder, self, index)
-            if view is not None and indexing.quick_write(recorder, view, value):
+            if view is not None and indexing.quick_write(
+                recorder, view, value, user_site(_getframe(1))
+            ):
                 return
         assign_item(recorder, self, index, value)
 
@@ -220,12 +224,12 @@ def _in_place(ufunc: np.ufunc, in_python: Callable[..., Any]) -> Any:
     def method(self: Tracer, other: Any) -> Any:
         if self._is_scalar:
             return NotImplemented  # `s += 1` rebinds a scalar.
-        recorder = self._recorder_now()
+        recorder, site = self._recorder_now(), user_site(_getframe(1))
         if (
             recorder is not None
-            and (result := quickly(self, ufunc, (self, other), user_site(_getframe(1)))) is not None
+            and (result := quickly(self, ufunc, (self, other), site)) is not None
         ):
-            if indexing.quick_write(recorder, self, result):
+            if indexing.quick_write(recorder, self, result, site):
                 return self
         self._apply(ufunc, lambda a, b, out: in_python(a, b), (self, other), out=(self,))
         return self
@@ -268,6 +272,8 @@ def _method(name: str) -> Any:
         recorder = state.recorder or args[0]._recorder_now()
         return dispatch(recorder, reason, lowering, in_numpy, args, kwargs, is_pure)
 
+    if lowering is not None:
+        LOWERING_OF_METHOD[method] = lowering
     return method
 
 

@@ -2,15 +2,18 @@
 
 import operator
 import sys
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from ..arrays.active import state
+from ..arrays.catalog import FUNCTIONS
 from ..arrays.elements import is_element
-from ..arrays.indexing import quick_view
-from ..arrays.tracer import ARITHMETIC, COMPARISONS, Tracer, quickly
+from ..arrays.indexing import quick_view, quick_write
+from ..arrays.templates import repeat
+from ..arrays.tracer import ARITHMETIC, COMPARISONS, LOWERING_OF_METHOD, Tracer, quickly
+from ..arrays.ufunc_methods import lowering_of
 from ..recording.locations import Site, user_site
 from ..recording.traced import is_traced
 from . import attributes, calls, operators
@@ -21,6 +24,8 @@ NOTHING: Any = type("Nothing", (), {})()
 """In the place of the NULL that CPython keeps beside a callable."""
 
 _DIRECT = ATOMS | {Tracer}
+_NUMPY_FUNCTION = type(np.sum)
+_MATMUL: Any = lowering_of(np.matmul, "__call__")[1]
 _NESTS_ARGUMENTS = sys.version_info >= (3, 13)
 
 
@@ -43,7 +48,7 @@ class Binary(_Placed):
     def __init__(self, name: str, in_place: bool) -> None:
         self._name, self._in_place = name, in_place
         self._function = getattr(operator, f"__{'i' * in_place}{name}__")
-        self._ufunc = None if in_place or name == "pow" else (ARITHMETIC | COMPARISONS)[name]
+        self._ufunc = None if name == "pow" else (ARITHMETIC | COMPARISONS)[name]
 
     def __getitem__(self, operands: Any) -> Any:
         left, right = operands
@@ -55,12 +60,17 @@ class Binary(_Placed):
             return operators.binary(
                 watcher, self._name, self._in_place, self._function, left, right
             )
-        if self._ufunc is not None:
-            array = left if type(left) is Tracer else right
-            if (
-                result := quickly(array, self._ufunc, operands, self.site or self.find_site())
-            ) is not None:
+        site = self.site or self.find_site()
+        array = left if type(left) is Tracer else right
+        if self._ufunc is np.matmul:
+            result = repeat(watcher.recorder, _MATMUL, operands, {}, site)
+        else:
+            result = self._ufunc and quickly(array, self._ufunc, operands, site)
+        if result is not None:
+            if not self._in_place or array is not left or left._is_scalar:
                 return result
+            if quick_write(watcher.recorder, left, result, site):
+                return left
         return self._function(left, right)
 
 
@@ -125,7 +135,7 @@ class _GetItem(Hook):
         return operators.get_item(watcher, holder, key)
 
 
-class _SetItem(Hook):
+class SetItem(_Placed):
     def __getitem__(self, operands: Any) -> None:
         value, holder, key = operands
         if (watcher := state.watcher) is None:
@@ -134,6 +144,12 @@ class _SetItem(Hook):
         watcher.operations += 1
         if type(holder) is np.ndarray:
             holder = watcher.see(holder)
+        if type(holder) is Tracer and type(value) is Tracer and not is_element(holder, key):
+            view = quick_view(watcher.recorder, holder, key)
+            if view is not None and quick_write(
+                watcher.recorder, view, value, self.site or self.find_site()
+            ):
+                return
         if type(holder) is Tracer and type(value) in _DIRECT and _is_plain_index(key):
             holder[key] = value
         else:
@@ -190,14 +206,17 @@ def _stacked(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     return ((kwargs, args), function) if _NESTS_ARGUMENTS else (kwargs, args, function)
 
 
-def _resolved(first: Any, second: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _callee(first: Any, second: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    """Two slots hold a callable and NOTHING, in either order, or else it and its first argument."""
     if first is NOTHING:
-        first = second
-    elif second is not NOTHING:
-        args = (second, *args)
+        return second, args
+    return first, args if second is NOTHING else (second, *args)
+
+
+def _resolved(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if (watcher := state.watcher) is not None:
-        first, args, kwargs = calls.resolve(watcher, first, args, kwargs)
-    return _stacked(first, args, kwargs)
+        function, args, kwargs = calls.resolve(watcher, function, args, kwargs)
+    return _stacked(function, args, kwargs)
 
 
 class Call(_Placed):
@@ -205,40 +224,40 @@ class Call(_Placed):
         """None if the keywords are on the stack."""
         self._keywords = keywords
 
-    def _by_shortcut(self, first: Any, second: Any, *args: Any) -> Any:
-        ufunc = second if first is NOTHING else first if second is NOTHING else None
-        if type(ufunc) is not np.ufunc or (watcher := state.watcher) is None:
-            return None
-        args = tuple(map(watcher.see, args))
-        array = args[0] if type(args[0]) is Tracer else args[-1]
-        return (
-            quickly(array, ufunc, args, self.site or self.find_site())
-            if type(array) is Tracer
-            else None
+    def _recorded_quickly(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The result of a ufunc by its shortcut, or of a function or method by its template."""
+        kind, watcher = type(function), state.watcher
+        if kind is MethodType and type(function.__self__) is Tracer:
+            lowering, args = LOWERING_OF_METHOD.get(function.__func__), (function.__self__, *args)
+        elif kind is np.ufunc and args and not kwargs:
+            args = tuple(map(watcher.see, args))
+            array = args[0] if type(args[0]) is Tracer else args[-1]
+            site = self.site or self.find_site()
+            return quickly(array, function, args, site) if type(array) is Tracer else None
+        else:
+            lowering = FUNCTIONS.get(function) if kind is _NUMPY_FUNCTION else None
+        return lowering and repeat(
+            watcher.recorder, lowering, args, kwargs, self.site or self.find_site()
         )
 
     def __getitem__(self, operands: Any) -> Any:
         keywords = self._keywords
-        if (
-            keywords == ()
-            and 3 <= len(operands) <= 4
-            and (result := self._by_shortcut(*operands)) is not None
-        ):
-            return _stacked(_itself, (result,), {})
         if keywords is None:
             operands, keywords = operands[:-1], operands[-1]
-        if not keywords:
-            return _resolved(operands[0], operands[1], operands[2:], {})
         end = len(operands) - len(keywords)
-        kwargs = dict(zip(keywords, operands[end:]))
-        return _resolved(operands[0], operands[1], operands[2:end], kwargs)
+        kwargs = dict(zip(keywords, operands[end:])) if keywords else {}
+        function, args = _callee(operands[0], operands[1], operands[2:end])
+        if state.watcher is not None:
+            if (result := self._recorded_quickly(function, args, kwargs)) is not None:
+                return _stacked(_itself, (result,), {})
+        return _resolved(function, args, kwargs)
 
 
 class _CallUnpacked(Hook):
     def __getitem__(self, operands: Any) -> Any:
         first, second, args, *rest = operands
         kwargs = rest[0] if rest and rest[0] is not NOTHING else {}
-        return _resolved(first, second, tuple(ITERABLE[args]), kwargs)
+        return _resolved(*_callee(first, second, tuple(ITERABLE[args])), kwargs)
 
 
 class _Filter(Hook):
@@ -290,7 +309,7 @@ def _loses_attribute(watcher: Watcher, value: Any) -> Any:
 
 
 IS, IS_NOT, IN, NOT_IN = _Is(True), _Is(False), _In(True), _In(False)
-GET_ITEM, SET_ITEM, DELETE_ITEM = _GetItem(), _SetItem(), _DeleteItem()
+GET_ITEM, DELETE_ITEM = _GetItem(), _DeleteItem()
 SUPER, CALL_UNPACKED = _Super(), _CallUnpacked()
 ITERABLE = _Filter(lambda watcher, value: operators.iterable(watcher, value))
 TRUTH = _Filter(

@@ -124,8 +124,8 @@ _REPLACED: dict[str, Callable[[Any], list[_Op]]] = {
     "UNARY_INVERT": lambda _: _applied(hooks.Unary("invert")),
     "BINARY_SUBSCR": lambda _: _applied(hooks.GET_ITEM, 2),
     "BINARY_SLICE": lambda _: [("BUILD_SLICE", 2), *_applied(hooks.GET_ITEM, 2)],
-    "STORE_SUBSCR": lambda _: [*_applied(hooks.SET_ITEM, 3), _DROP],
-    "STORE_SLICE": lambda _: [("BUILD_SLICE", 2), *_applied(hooks.SET_ITEM, 3), _DROP],
+    "STORE_SUBSCR": lambda _: [*_applied(hooks.SetItem(), 3), _DROP],
+    "STORE_SLICE": lambda _: [("BUILD_SLICE", 2), *_applied(hooks.SetItem(), 3), _DROP],
     "DELETE_SUBSCR": lambda _: [*_applied(hooks.DELETE_ITEM, 2), _DROP],
     "FORMAT_VALUE": lambda flags: [
         *(_beneath if flags & 4 else _applied)(hooks.SHOWN),
