@@ -24,7 +24,7 @@ import nbody
 
 WARM_UPS = 5
 CALLS_PER_TURN = 5
-RECORDED_OPS = 32
+RECORDED_OPS = 128
 
 
 def solver(size, steps):
@@ -46,8 +46,8 @@ def bodies(count):
     return lambda: run(nbody.step, theirs), lambda: run(jitted, ours)
 
 
-def chain(x, y):
-    for _ in range(RECORDED_OPS // 4):
+def chain(x, y, ops=RECORDED_OPS):
+    for _ in range(ops // 4):
         x = (x * y + 0.5) * 0.25 - y
     return x
 
@@ -55,7 +55,7 @@ def chain(x, y):
 def lazy_chain(size):
     x, y = np.random.default_rng(0).random((2, size, size))
     lazy_x, lazy_y = mw.lazy(x), mw.lazy(y)
-    return lambda: chain(x, y), lambda: np.asarray(chain(lazy_x, lazy_y))
+    return lambda: chain(x, y, 32), lambda: np.asarray(chain(lazy_x, lazy_y, 32))
 
 
 def decoding(strict):
@@ -131,6 +131,7 @@ def recording(rounds):
         for _ in range(20 * rounds):
             timed(small, small, numpy)
             timed(lazy_x, lazy_y, lazy)
+            float(mw.lazy(0) + 1)  # Ends the trace, which would be cut and run once it grew long.
             jitted(x, y, jit)
         cells = (f"{statistics.median(times) * 1e6:.1f} µs" for times in (numpy, lazy, jit))
         print(f"| {function.__name__} |", " | ".join(cells), "|")
