@@ -379,6 +379,20 @@ def test_unusual_numpy_gives_numpys_answer(function):
     assert_same(jitted(floats(4, 3, seed=1)), function(floats(4, 3, seed=1)))
 
 
+@pytest.mark.parametrize("wrap", [mw.jit, lambda f: lambda x: f(mw.lazy(x))])
+@pytest.mark.parametrize("step", [1, 2])
+def test_views_of_views_can_go_on_without_end(wrap, step):
+    def f(x):
+        rest = x
+        for _ in range(700):
+            rest = rest.reshape(-1, 2, 2)[1:].reshape(-1)
+            rest[:9] += 1
+        return x, rest
+
+    with mw.tracing(engine="interpreter"):
+        assert_same(wrap(f)(np.zeros(3000 * step)[::step]), f(np.zeros(3000)))
+
+
 def test_writes_before_an_exception_reach_the_caller():
     def f(x):
         x += 1

@@ -341,6 +341,15 @@ def test_a_loop_over_elements_is_run_as_it_is_unless_there_is_array_work():
     assert "1 x run as it is" in str(jitted.stats)
 
 
+def test_a_loop_that_branches_on_each_element_stops_recording_them():
+    def total(x):
+        return sum(x[i] for i in range(len(x)) if x[i] > 0)
+
+    jitted, x = mw.jit(total), floats(2000)
+    assert jitted(x) == total(x)
+    assert jitted.stats.flushes < 100
+
+
 def test_caches_are_bounded_and_keep_no_arguments():
     jitted, x = mw.jit(lambda x, layer, n: layer(x) * n), np.ones(4)
     layer = Layer(np.ones(4))

@@ -6,8 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ..recording.memory import view_for
 from ..recording.segment import Shape, Unsupported, type_of
-from ..recording.traced import is_traced, layout_of, permute, pick, view_of
+from ..recording.traced import (
+    dense_layout,
+    is_traced,
+    layout_of,
+    permute,
+    pick,
+    view_of,
+    view_within,
+)
 from ..recording.windows import Part, Window
 from .catalog import lowers
 from .values import (
@@ -27,6 +36,8 @@ from .values import (
     viewable,
 )
 
+MOST_VIEWS = 6
+
 
 def _is_dense(a: Value) -> bool:
     if a._base is None and type(a._memory) is not np.ndarray:
@@ -40,13 +51,29 @@ def _like_source(result: Value, source: Any) -> Value:
     return as_scalar(copied(result)) if is_scalar else result
 
 
+def _nearer_its_root(a: Value) -> Value:
+    """A loop that keeps reshaping views must not make an ever longer chain of them."""
+    root, depth = a, 0
+    while root._base is not None:
+        root, depth = root._base, depth + 1
+    if depth < MOST_VIEWS:
+        return a
+    dense = dense_layout(root._type)
+    positions = view_within(a, dense)
+    found = None if positions is None else view_for(positions, root, dense)
+    # The root itself may have gaps, across which a reshape would copy.
+    return a if found is None or view_within(found, layout_of(root)) is None else found
+
+
 def _with_shape(a: Value, shape: Shape) -> Value:
     if [n for n in shape if n != 1] == [n for n in a.shape if n != 1]:
         dims = iter([dim for dim, n in enumerate(a.shape) if n != 1])
         picks = tuple([(None if n == 1 else next(dims), 1, n) for n in shape])
         if a._base is not None:
             return pick(a, (0,) * a.ndim, picks)
-    return view_of(a, Window(a._type, type_of(shape, a.dtype)))
+    view = view_of(_nearer_its_root(a), Window(a._type, type_of(shape, a.dtype)))
+    view._is_read_only = a._is_read_only
+    return view
 
 
 @lowers(np.reshape)

@@ -23,10 +23,9 @@ import numpy as np
 
 from ..arrays.creation import CREATORS
 from ..arrays.tracer import IMPURE_METHODS, call_function, call_method, to_scalar_type
-from ..arrays.values import PLAIN_ARRAYS
+from ..arrays.values import PLAIN_ARRAYS, holds_traced
 from ..recording.locations import NUMPY
 from ..recording.traced import is_traced
-from ..trees import leaves_of
 from . import operators, standard
 from .kinds import MISSING, is_ours, is_users
 from .watcher import Foreign, Watcher
@@ -136,8 +135,7 @@ def _numpy_call(
     args, kwargs = watcher.prepared(args), watcher.prepared(kwargs) if kwargs else kwargs
     if type(function) is np.ufunc:
         return function, args, kwargs
-    is_recorded = function in CREATORS or any(map(is_traced, args))
-    if not is_recorded and not any(map(is_traced, leaves_of((args, kwargs)))):
+    if function not in CREATORS and not holds_traced((*args, *kwargs.values())):
         return function, args, kwargs
     if isinstance(function, type) and issubclass(function, np.generic):
         return to_scalar_type, (watcher.recorder, function, *args), kwargs
@@ -150,7 +148,7 @@ def _array_method(
     if name in IMPURE_METHODS:
         raise Foreign
     (array, *rest), kwargs = watcher.prepared((array, *args)), watcher.prepared(kwargs)
-    if is_traced(array) or not any(map(is_traced, leaves_of((rest, kwargs)))):
+    if is_traced(array) or not holds_traced((*rest, *kwargs.values())):
         return getattr(array, name), tuple(rest), kwargs
     return call_method, (watcher.recorder, name, (array, *rest), kwargs), {}
 

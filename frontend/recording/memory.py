@@ -54,9 +54,9 @@ def overlap(left: Array, right: Array) -> bool:
         return True
 
 
-def _view_for(array: Array, root: Traced) -> Traced | None:
-    """The array as a view of a root whose memory holds it."""
-    memory = root._memory
+def view_for(array: Array, root: Traced, memory: Any = None) -> Traced | None:
+    """The array as a view of a root whose memory, or a stand-in for that, holds it."""
+    memory = root._memory if memory is None else memory
     if type(memory) is not np.ndarray or memory.dtype != array.dtype or not array.size:
         return None
     if not memory.flags.c_contiguous or (root._is_read_only and array.flags.writeable):
@@ -143,7 +143,7 @@ class Memory:
             return value
         plain = np.asarray(array)
         neighbours = self._neighbours(plain)
-        views = (_view_for(plain, root) for root in neighbours)
+        views = (view_for(plain, root) for root in neighbours)
         value = next((view for view in views if view is not None), None)
         if value is None:
             return self.adopt_apart(array)
@@ -183,7 +183,7 @@ class Memory:
         if any(member._is_exposed() for member in group) or not owner.flags.writeable:
             return
         whole = recorder.holding(owner.transpose(stride_order(owner)))
-        views = [_view_for(member._memory, whole) for member in group]  # pyright: ignore[reportArgumentType]
+        views = [view_for(member._memory, whole) for member in group]  # pyright: ignore[reportArgumentType]
         if any(view is None for view in views):
             return
         # Earlier steps may read the members' memory as inputs of their own.

@@ -20,7 +20,7 @@ from .flush import run_segment
 from .job import Job
 from .locations import Site, user_location
 from .locking import LOCK
-from .loops import Cutter
+from .loops import Cutter, only_elements_lately
 from .memory import Loan, Memory, owner_of
 from .programs import Programs
 from .segment import Data, Op, Plan, Segment, Shape, Type, Unsupported, plan_of, type_of
@@ -111,6 +111,8 @@ class Recorder:
 
     def start_segment(self) -> None:
         old, current = self.segment, switches.current
+        # A loop over elements may look at each, and so cut after each.
+        accesses = old.element_accesses and old.element_accesses * only_elements_lately(old)
         for root in old.visible:
             root._segment = None
         # Values that outlive the segment must keep nothing of it alive.
@@ -118,6 +120,7 @@ class Recorder:
         self.segment = Segment(
             0 if current.bisects else self._cutter.first_limit(current.max_length)
         )
+        self.segment.element_accesses = accesses
         self.memory.prune()
 
     def begin_op(self, site: Site) -> bool:

@@ -138,7 +138,7 @@ def permute(value: Traced, order: Sequence[int]) -> Traced:
 
 
 @lru_cache(maxsize=1024)
-def _dense_layout(type_: Type) -> Array:
+def dense_layout(type_: Type) -> Array:
     strides = np.cumprod([type_.dtype.itemsize, *type_.shape[:0:-1]])[::-1][: len(type_.shape)]
     return as_strided(np.empty(1, type_.dtype), type_.shape, strides.tolist())
 
@@ -147,8 +147,22 @@ def layout_of(value: Traced) -> Array:
     """An array with the strides that NumPy's would have. Its elements must never be touched."""
     root = value._root()
     return value._within(
-        root._memory if type(root._memory) is np.ndarray else _dense_layout(root._type)
+        root._memory if type(root._memory) is np.ndarray else dense_layout(root._type)
     )
+
+
+def view_within(value: Traced, layout: Array) -> Array | None:
+    """As `_within`, but None where a root of this layout would need a copy."""
+    if value._base is None:
+        return layout
+    if (base := view_within(value._base, layout)) is None:
+        return None
+    if type(value._window) is not Window:
+        return value._window.apply(base, value._starts)
+    try:
+        return base.reshape(value.shape, copy=False)
+    except ValueError:
+        return None
 
 
 def stride_order(array: Array) -> Shape:
