@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from ..dialects.dtypes import compiles
 from ..dialects.errors import CompileError, describe
 from ..runtime.sharded import ShardedArray
 from .annotations import checked_placement, place
-from .arrays.active import state
+from .arrays.active import Recording
 from .arrays.values import PLAIN_ARRAYS, lift
 from .capture.replay import Replay, Unrepeatable
 from .capture.watcher import Watcher
@@ -61,7 +60,7 @@ class RecordedCall:
         found = (self.watcher.guards.objects[at] for at in self.watcher.guards.slots)
         sharded = next((array for array in found if type(array) is ShardedArray), None)
         if recorder.mesh is None and sharded is not None:
-            recorder.mesh, recorder.keeps_layouts = sharded.mesh, False
+            recorder.mesh = sharded.mesh
 
     def _argument(self, leaf: Any, text: str | None, path: str) -> Any:
         recorder, watcher = self.recorder, self.watcher
@@ -92,15 +91,6 @@ class RecordedCall:
             self._values.append(value)
         return leaf
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        outer = state.recorder, state.watcher
-        state.recorder, state.watcher = self.recorder, self.watcher
-        try:
-            yield
-        finally:
-            state.recorder, state.watcher = outer
-
     def _each_escaping(self, result: Any, change: Callable[[Traced], Any]) -> Any:
         def own(value: Traced) -> Any:
             return change(value) if value._root()._recorder is self.recorder else value
@@ -115,8 +105,7 @@ class RecordedCall:
             return value
         if isinstance(value._memory, ShardedArray):
             return value._memory
-        array = self.recorder.hand_over(value, "the end of the call")
-        return array[()] if value._is_scalar else array
+        return value._as_numpy_gives(self.recorder.hand_over(value, "the end of the call"))
 
     def _end(self) -> None:
         self.recorder.forbids_cuts = None
@@ -127,7 +116,7 @@ class RecordedCall:
     def run(self, body: Callable[[], Any], out_placements: Any) -> tuple[Any, Replay | None]:
         recorder, watcher = self.recorder, self.watcher
         try:
-            with self.running():
+            with Recording(recorder, self.watcher):
                 result = body()
                 for container in self.tree.write_back():
                     watcher.changes(container, f"changes a {type(container).__name__}")
@@ -182,7 +171,7 @@ class RecordedCall:
         """The whole call as one job, and the nodes of its arguments. Nothing is computed."""
         recorder = self.recorder
         try:
-            with self.running():
+            with Recording(recorder, self.watcher):
                 for value in self._values:
                     if compiles(value.dtype):
                         recorder.node(value._root())

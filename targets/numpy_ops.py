@@ -37,7 +37,7 @@ def update_in_place(x: Array, value: Array, starts: Shape, steps: Shape | None =
 
 
 def scatter_in_place(x: Array, indices: Array, values: Array, reduction: str, axis: int) -> Array:
-    _check_indices(indices, axis, x.shape[axis])
+    check_indices(indices, axis, x.shape[axis])
     index: Any = (*[slice(None)] * axis, indices)
     if reduction in REDUCTIONS:
         REDUCTIONS[reduction].at(x, index, values)
@@ -49,16 +49,19 @@ def scatter_in_place(x: Array, indices: Array, values: Array, reduction: str, ax
 IN_PLACE: dict[str, Meaning] = {"update": update_in_place, "scatter": scatter_in_place}
 
 
-def _check_indices(indices: Array, axis: int, count: int) -> None:
+def out_of_bounds(index: int, axis: int, count: int) -> IndexError:
+    return IndexError(f"index {index} is out of bounds for axis {axis} with size {count}")
+
+
+def check_indices(indices: Array, axis: int, count: int) -> None:
     if (wrong := (indices < -count) | (indices >= count)).any():
-        index = np.asarray(indices)[wrong].flat[0]
-        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {count}")
+        raise out_of_bounds(np.asarray(indices)[wrong].flat[0], axis, count)
 
 
 def _take(_: Shape, dtype: DType, table: Array, indices: Array, axis: int, rows: Any = None) -> Any:
     held = table.shape[axis]
     first, count = rows or (0, held)
-    _check_indices(indices, axis, count)
+    check_indices(indices, axis, count)
     if rows is None:
         return np.take(table, indices, axis)
     own = np.where(indices < 0, indices + count, indices) - first

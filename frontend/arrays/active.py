@@ -23,12 +23,14 @@ def current() -> Recorder:
     return recorder
 
 
-class suspended:
-    """Runs its block as if no call were being recorded."""
+class Recording:
+    """Runs its block under this recorder and watcher. With None, as if outside any call."""
 
-    def __enter__(self) -> None:
-        self._saved = state.recorder, state.watcher
-        state.recorder = state.watcher = None
+    def __init__(self, recorder: Recorder | None, watcher: Any = None) -> None:
+        self._other = recorder, watcher
 
-    def __exit__(self, *_: object) -> None:
-        state.recorder, state.watcher = self._saved
+    def _swap(self, *_: object) -> None:
+        outer = state.recorder, state.watcher
+        (state.recorder, state.watcher), self._other = self._other, outer
+
+    __enter__ = __exit__ = _swap

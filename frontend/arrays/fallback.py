@@ -13,7 +13,7 @@ from ..recording.recorder import Recorder
 from ..recording.tape import Entry, Place, ReplayMiss
 from ..recording.traced import is_traced
 from ..trees import leaves_of, map_leaves
-from .active import suspended
+from .active import Recording
 
 _PLAIN_VALUES = (type(None), type(...), bool, int, float, complex, str, range, slice, type)
 
@@ -70,7 +70,7 @@ def _on_the_tape(recorder: Recorder, reason: str, function: Callable[..., Any], 
         args, kwargs = map_leaves(
             lambda x: _read_only(x.within(memory)) if type(x) is Place else x, template
         )
-        with np.errstate(**modes), suspended():
+        with np.errstate(**modes), Recording(None):
             result = function(*args, **kwargs)
         taken, leaves = {id(owner_of(array)) for array in memory.values()}, leaves_of(result)
         if not all(_is_fresh(x, taken) or isinstance(x, np.number | np.bool_) for x in leaves):
@@ -130,10 +130,10 @@ def run_in_numpy(
             array = leaf._root()._recorder.hand_over(leaf, reason) if is_traced(leaf) else leaf
             if isinstance(array, np.ndarray):
                 given[id(array)] = (leaf, array)
-            return array[()] if is_traced(leaf) and leaf._is_scalar else array
+            return leaf._as_numpy_gives(array) if is_traced(leaf) else array
 
         args, kwargs = map_leaves(unwrap, call)
-    with suspended():
+    with Recording(None):
         result = function(*args, **kwargs)
     taken = {id(owner_of(array)) for _, array in given.values()}
     # A callback could have made, and kept, any array that the function gives.

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ...dialects.dtypes import BOOL, INT64
+from ...targets.numpy_ops import check_indices
 from ..recording.segment import Shape, Unsupported
 from ..recording.traced import is_traced, permute
 from ..recording.windows import inverse
@@ -32,10 +33,6 @@ from .values import (
     without_extra_axes,
     writable,
 )
-
-
-def out_of_bounds(index: int, axis: int, extent: int) -> IndexError:
-    return IndexError(f"index {index} is out of bounds for axis {axis} with size {extent}")
 
 
 def is_range(item: Any) -> bool:
@@ -78,10 +75,8 @@ def _checked(indices: Any, axis: int, extent: int) -> _Index:
     if indices.dtype.kind not in "iu":
         raise Unsupported
     known = recorder.in_memory(indices) if is_traced(indices) else indices
-    if known is not None and known.size:
-        for index in (int(known.min()), int(known.max())):
-            if not -extent <= index < extent:
-                raise out_of_bounds(index, axis, extent)
+    if known is not None:
+        check_indices(known, axis, extent)
     if not extent and indices.size:
         raise Unsupported
     is_sure = known is indices or (

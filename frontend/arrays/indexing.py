@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from ...dialects.dtypes import BOOL
+from ...targets.numpy_ops import out_of_bounds
 from ..recording.locations import Site
 from ..recording.locking import LOCK
 from ..recording.recorder import Recorder
 from ..recording.segment import Shape, Type, Unsupported
-from ..recording.traced import Traced, become_view, is_traced, pick
+from ..recording.traced import Traced, is_traced, pick, view_of
 from ..recording.windows import Pick, Strided, narrowed
 from . import gathers, selections
 from .active import current
-from .gathers import out_of_bounds
 from .values import Value, as_scalar, assign, copied, is_same_view, lift, viewable, writable
 
 _BOUNDS = (type(None), int)
@@ -137,8 +137,7 @@ def quick_view(recorder: Recorder, array: Traced, index: Any) -> Traced | None:
         if array._base is not None:
             view = pick(array, *basic_picks(array._type.shape, key))
         else:
-            view = object.__new__(recorder.array_type)
-            become_view(view, array, *_window_of_root(array._type, key))
+            view = view_of(array, *_window_of_root(array._type, key))
     except (ValueError, IndexError):
         return None
     return view if view._type.shape else None

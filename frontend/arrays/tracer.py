@@ -31,7 +31,7 @@ IMPURE_METHODS = ("tofile", "dump", "setflags")
 _IMPURE_FUNCTIONS = ("save", "savez", "savez_compressed", "savetxt")
 
 _shortcut_for = lru_cache(maxsize=1024)(shortcut_for)
-_ARRAY_TYPES: set[type] = set()
+_ARRAY_TYPES = Selection.kinds
 
 
 def _hollow(x: Any) -> Any:
@@ -149,8 +149,7 @@ class Tracer(Traced):
         return hash(self._look("hash() of a scalar"))
 
     def _look(self, reason: str) -> Any:
-        array = self._root()._recorder.look(self, reason)
-        return array[()] if self._is_scalar else array
+        return self._as_numpy_gives(self._root()._recorder.look(self, reason))
 
     def __pow__(self, other: Any) -> Any:
         if type(other) is int and other == 2 and not self._is_scalar:
@@ -199,17 +198,13 @@ def assign_item(recorder: Recorder | None, array: Any, index: Any, value: Any) -
 
 
 def _register(kind: type[Tracer]) -> None:
-    _ARRAY_TYPES.add(kind)
     Selection.kinds[kind] = type(kind.__name__, (Selection, kind), {})
 
 
 def _binary(ufunc: np.ufunc, in_python: Callable[..., Any], is_reflected: bool = False) -> Any:
     def method(self: Tracer, other: Any) -> Any:
         operands = (other, self) if is_reflected else (self, other)
-        if (
-            ufunc.nout == 1
-            and (result := quickly(self, ufunc, operands, user_site(_getframe(1)))) is not None
-        ):
+        if (result := quickly(self, ufunc, operands, user_site(_getframe(1)))) is not None:
             return result
         if _defers(other):
             return NotImplemented

@@ -15,15 +15,14 @@ from ..arrays.templates import repeat
 from ..arrays.tracer import ARITHMETIC, COMPARISONS, LOWERING_OF_METHOD, Tracer, quickly
 from ..arrays.ufunc_methods import lowering_of
 from ..recording.locations import Site, user_site
-from ..recording.traced import is_traced
+from ..recording.traced import original_of
 from . import attributes, calls, operators
 from .kinds import ATOMS, CONTAINERS, MISSING
-from .watcher import Foreign, Watcher
+from .watcher import DIRECT, Watcher
 
 NOTHING: Any = type("Nothing", (), {})()
 """In the place of the NULL that CPython keeps beside a callable."""
 
-_DIRECT = ATOMS | {Tracer}
 _NUMPY_FUNCTION = type(np.sum)
 _MATMUL: Any = lowering_of(np.matmul, "__call__")[1]
 _NESTS_ARGUMENTS = sys.version_info >= (3, 13)
@@ -56,7 +55,7 @@ class Binary(_Placed):
             return self._function(left, right)
         if type(left) is np.ndarray or type(right) is np.ndarray:
             left, right = operands = watcher.see(left), watcher.see(right)
-        if type(left) not in _DIRECT or type(right) not in _DIRECT:
+        if type(left) not in DIRECT or type(right) not in DIRECT:
             return operators.binary(
                 watcher, self._name, self._in_place, self._function, left, right
             )
@@ -79,7 +78,7 @@ class Unary(Hook):
         self._name, self._function = name, getattr(operator, name)
 
     def __getitem__(self, operands: Any) -> Any:
-        if type(operands) in _DIRECT or (watcher := state.watcher) is None:
+        if type(operands) in DIRECT or (watcher := state.watcher) is None:
             return self._function(operands)
         return operators.unary(watcher, self._name, operands)
 
@@ -89,9 +88,7 @@ class _Is(Hook):
         self._answer = answer
 
     def __getitem__(self, operands: Any) -> bool:
-        left, right = (
-            x._original if is_traced(x) and x._original is not None else x for x in operands
-        )
+        left, right = map(original_of, operands)
         return (left is right) is self._answer
 
 
@@ -108,12 +105,10 @@ class _In(_Is):
 def _is_plain_index(key: Any) -> bool:
     for item in key if type(key) is tuple else (key,):
         if type(item) is not slice:
-            if type(item) not in _DIRECT:
+            if type(item) not in DIRECT:
                 return False
         elif not (
-            type(item.start) in _DIRECT
-            and type(item.stop) in _DIRECT
-            and type(item.step) in _DIRECT
+            type(item.start) in DIRECT and type(item.stop) in DIRECT and type(item.step) in DIRECT
         ):
             return False
     return True
@@ -150,7 +145,7 @@ class SetItem(_Placed):
                 watcher.recorder, view, value, self.site or self.find_site()
             ):
                 return
-        if type(holder) is Tracer and type(value) in _DIRECT and _is_plain_index(key):
+        if type(holder) is Tracer and type(value) in DIRECT and _is_plain_index(key):
             holder[key] = value
         else:
             operators.set_item(watcher, holder, key, value)
@@ -169,7 +164,7 @@ class GetAttribute(Hook):
         self._name = name
 
     def __getitem__(self, operands: Any) -> Any:
-        if type(operands) in _DIRECT or (watcher := state.watcher) is None:
+        if type(operands) in DIRECT or (watcher := state.watcher) is None:
             return getattr(operands, self._name)
         if type(operands) is ModuleType and (operands, self._name) in watcher.module_reads:
             return getattr(operands, self._name)
@@ -274,20 +269,12 @@ class _Filter(Hook):
 
 def _container(watcher: Watcher, value: Any) -> Any:
     if (
-        type(value) not in _DIRECT
+        type(value) not in DIRECT
         and type(value) not in CONTAINERS
         and not operators.is_container(watcher, value, "__getitem__")
     ):
         watcher.lose_track(f"unpacks a {type(value).__name__}")
     return value
-
-
-def _shown(watcher: Watcher, value: Any) -> Any:
-    try:
-        return watcher.prepared(value)
-    except Foreign:
-        watcher.lose_track(f"formats a {type(value).__name__}")
-        return value
 
 
 def _manager(watcher: Watcher, value: Any) -> Any:
@@ -313,7 +300,8 @@ GET_ITEM, DELETE_ITEM = _GetItem(), _DeleteItem()
 SUPER, CALL_UNPACKED = _Super(), _CallUnpacked()
 ITERABLE = _Filter(lambda watcher, value: operators.iterable(watcher, value))
 TRUTH = _Filter(
-    lambda watcher, value: value if type(value) in _DIRECT else operators.truth(watcher, value)
+    lambda watcher, value: value if type(value) in DIRECT else operators.truth(watcher, value)
 )
-CONTAINER, SHOWN, MANAGER = map(_Filter, (_container, _shown, _manager))
+SHOWN = _Filter(lambda watcher, value: watcher.readable(value, "formats"))
+CONTAINER, MANAGER = map(_Filter, (_container, _manager))
 MATCHED, LOSES_ATTRIBUTE = map(_Filter, (_matched, _loses_attribute))

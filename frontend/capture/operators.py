@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.sharded import ShardedArray
 from ..arrays.active import state
 from ..arrays.tracer import assign_item
 from ..arrays.values import PLAIN_ARRAYS, adopted, holds_traced
@@ -141,7 +142,7 @@ def get_item(watcher: Watcher, holder: Any, key: Any) -> Any:
             kind in PLAIN_ARRAYS
             or issubclass(kind, Traced)
             or kind in ATOMS
-            or kind.__name__ == "ShardedArray"
+            or kind is ShardedArray
         ):
             holder, key = watcher.prepared(holder), watcher.prepared(key)
             if type(holder) in PLAIN_ARRAYS and holds_traced(key):
@@ -188,7 +189,7 @@ def _note_change(watcher: Watcher, holder: Any, key: Any) -> None:
 def set_item(watcher: Watcher, holder: Any, key: Any, value: Any) -> None:
     kind = type(holder)
     try:
-        if kind in PLAIN_ARRAYS or issubclass(kind, Traced) or kind.__name__ == "ShardedArray":
+        if kind in PLAIN_ARRAYS or issubclass(kind, Traced) or kind is ShardedArray:
             holder, key, value = map(watcher.prepared, (holder, key, value))
             if is_traced(holder) or not holds_traced((key, value)):
                 holder[key] = value

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ...targets.numpy_ops import check_indices
 from ..arrays.values import PLAIN_ARRAYS
 from ..recording.memory import overlap, owner_of
 from ..recording.tape import Place, write_back
-from ..recording.traced import is_traced
+from ..recording.traced import is_traced, original_of
 from .guards import read_again
 from .kinds import ATOMS, MISSING, class_attribute, is_fixed
 from .watcher import Watcher
@@ -42,8 +43,7 @@ class _Recipe:
         self._part(result)
 
     def _part(self, value: Any) -> int:
-        if is_traced(value) and value._original is not None:
-            value = value._original
+        value = original_of(value)
         if (part := self._parts.get(id(value), MISSING)) is MISSING:
             self._parts[id(value)] = None
             self.makers.append(self._maker(value))
@@ -151,10 +151,11 @@ class Replay:
         slots: list[Any] = [None] * self._slot_count
         for at, slot in self._given.items():
             slots[slot] = np.asarray(found[at]) if type(found[at]) is np.memmap else found[at]
-        for place, extent in self._indices:
-            indices = place.within(slots)
-            if indices.size and not -extent <= int(indices.min()) <= int(indices.max()) < extent:
-                return MISSING
+        try:
+            for place, extent in self._indices:
+                check_indices(place.within(slots), 0, extent)
+        except IndexError:
+            return MISSING
         for slot, constant in self._constants.items():
             slots[slot] = constant
         for slot in self._copied:

@@ -21,8 +21,9 @@ from typing import TYPE_CHECKING, Any
 from ...dialects.mesh import Mesh
 from ...runtime.sharded import ShardedArray
 from ..arrays.active import state
+from ..arrays.tracer import ARITHMETIC, COMPARISONS
 from ..arrays.values import PLAIN_ARRAYS
-from ..recording.traced import is_traced
+from ..recording.traced import is_traced, original_of
 from ..trees import leaves_of
 from . import attributes, calls, operators
 from .kinds import ATOMS, CONTAINERS, MISSING, is_fixed
@@ -70,7 +71,7 @@ def _pure(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
 def with_side_effect(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
     """It keeps state or shows something, but touches no array other than its arguments."""
     if function is id:
-        args = tuple([x._original if is_traced(x) and x._original is not None else x for x in args])
+        args = tuple(map(original_of, args))
     else:
         args, kwargs = watcher.prepared(args), watcher.prepared(kwargs)
         if function is not print and any(map(is_traced, leaves_of((args, kwargs)))):
@@ -103,12 +104,7 @@ def _callback(function: Any, reads_result: bool = False) -> Any:
 
 
 def _item(watcher: Watcher, item: Any) -> Any:
-    """Ready to be compared or computed with."""
-    try:
-        return watcher.prepared(item)
-    except Foreign:
-        watcher.lose_track(f"compares or converts a {type(item).__name__}")
-        return item
+    return watcher.readable(item, "compares or converts")
 
 
 @_handles(
@@ -241,25 +237,10 @@ def _operator(name: str, in_place: bool) -> None:
     )
 
 
-for _name in [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]:
+for _name in ARITHMETIC | COMPARISONS:
     _operator(_name, in_place=False)
+for _name in ARITHMETIC:
     _operator(_name, in_place=True)
-for _name in ["lt", "le", "gt", "ge", "eq", "ne"]:
-    _operator(_name, in_place=False)
 
 _READING = frozenset({"copy", "items", "keys", "values", "get", "index", "count", "__len__"})
 _CHANGING = {

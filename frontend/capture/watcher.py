@@ -5,7 +5,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ...runtime.sharded import ShardedArray
-from ..arrays.active import suspended
+from ..arrays.active import Recording
 from ..arrays.creation import MOST_PLAIN
 from ..arrays.tracer import Tracer
 from ..arrays.values import PLAIN_ARRAYS, adopted
@@ -18,7 +18,8 @@ from .kinds import ATOMS, class_attribute, is_fixed, is_python_class
 
 MOST_STEERING = 64
 
-_READY = ATOMS | {Tracer}
+DIRECT = ATOMS | {Tracer}
+"""The types that need no preparing."""
 
 
 class Foreign(Exception):
@@ -90,7 +91,7 @@ class Watcher:
         if kind in ATOMS or issubclass(kind, Traced):
             return value
         if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_make")):
-            if _READY.issuperset(map(type, value)):
+            if DIRECT.issuperset(map(type, value)):
                 return value
             items = list(map(self.prepared, value))
             is_same = all(new is old for new, old in zip(items, value))
@@ -98,7 +99,7 @@ class Watcher:
         if kind is slice:
             return slice(*self.prepared((value.start, value.stop, value.step)))
         if kind is dict:
-            if _READY.issuperset(map(type, (*value, *value.values()))):
+            if DIRECT.issuperset(map(type, (*value, *value.values()))):
                 return value
             self.prepared(list(value))
             items = self.prepared(before := list(value.values()))
@@ -114,6 +115,14 @@ class Watcher:
         ):
             return value
         raise Foreign
+
+    def readable(self, value: Any, verb: str) -> Any:
+        """Prepared if it can be. Otherwise as it is, for code that is not watched."""
+        try:
+            return self.prepared(value)
+        except Foreign:
+            self.lose_track(f"{verb} a {type(value).__name__}")
+            return value
 
     def class_attribute(self, kind: type, name: str) -> Any:
         if not is_python_class(kind):
@@ -139,17 +148,15 @@ class Watcher:
         recorder.tape.refuse(f"it calls {name}, which is not watched")
         handed: list[Traced] = []
 
-        def plain(value: Traced) -> Any:
-            handed.append(value)
-            array = value._root()._recorder.hand_over(value, name)
-            return array[()] if value._is_scalar else array
-
         def plain_unless_lazy(value: Traced) -> Any:
-            return value if value._root()._recorder.is_lazy else plain(value)
+            if (own := value._root()._recorder).is_lazy:
+                return value
+            handed.append(value)
+            return value._as_numpy_gives(own.hand_over(value, name))
 
         args, kwargs = self.escapes.replaced((tuple(args), kwargs), plain_unless_lazy)
         if handed:
             recorder.count_fallback(name)
         recorder.settle(name, any(type(x) in PLAIN_ARRAYS for x in (*args, *kwargs.values())))
-        with suspended():
+        with Recording(None):
             return function(*args, **kwargs)

@@ -96,8 +96,6 @@ class Recorder:
         self.tape = Tape(("it is lazy", None) if is_lazy else None)
         self.site: Site = None
         """Of the NumPy call that is being recorded, if that is not a shortcut."""
-        self.keeps_layouts = mesh is None
-        """Whether an array that NumPy would store transposed is stored so."""
         self.touches_elements = is_lazy
         """Whether single elements in memory are read and written at once."""
         self.checks_at_once = False
@@ -108,6 +106,11 @@ class Recorder:
         """The last one seen, if ops may be recorded under it."""
         self.segment = Segment(0)
         self.start_segment()
+
+    @property
+    def keeps_layouts(self) -> bool:
+        """Whether an array that NumPy would store transposed is stored so."""
+        return self.mesh is None
 
     def start_segment(self) -> None:
         old, current = self.segment, switches.current
@@ -380,7 +383,7 @@ class Recorder:
             urgency = "optional"
             if self.mesh is not None or self.forbids_cuts is not None:
                 urgency = "required"
-            elif reason is None and not self.effort.segments and not self.effort.steps:
+            elif reason is None and not self.effort.segments:
                 urgency = "wanted"  # A function that is jitted is meant to be called again.
             if run_segment(self, urgency) and reason is not None:
                 self.programs.stats._flushes[reason, user_location()] += 1

@@ -99,6 +99,10 @@ class Traced:
     def _is_exposed(self) -> bool:
         return self._exposure is not None and self._exposure() is not None
 
+    def _as_numpy_gives(self, array: Any) -> Any:
+        """Given its elements."""
+        return array[()] if self._is_scalar else array
+
     def _within(self, memory: Array) -> Array:
         """This array, given its root's memory."""
         if self._base is None:
@@ -108,6 +112,11 @@ class Traced:
 
 def is_traced(value: object) -> bool:
     return issubclass(type(value), Traced)
+
+
+def original_of(value: Any) -> Any:
+    """The plain array that it stands for, if it is traced and has one. Otherwise itself."""
+    return value._original if is_traced(value) and value._original is not None else value
 
 
 def view_of(base: Traced, window: Window, starts: Shape = ()) -> Traced:

@@ -1,6 +1,6 @@
 """Chooses the loops of a `kernel.map`: which to merge, which to vectorise, and how widely."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -31,6 +31,19 @@ class Stream(NamedTuple):
     offset: Size
     strides: tuple[Size, ...]
     column: tuple[Size, Size] | None
+
+    @staticmethod
+    def of(
+        sizes: Sizes,
+        offset: Extent,
+        strides: Iterable[Extent],
+        column: tuple[Extent, Extent] | None,
+    ) -> "Stream":
+        return Stream(
+            sizes.offset(offset),
+            tuple(map(sizes.of, strides)),
+            column and (sizes.of(column[0]), sizes.of(column[1])),
+        )
 
 
 class Nest(NamedTuple):
@@ -122,11 +135,7 @@ def plan_nest(op: kernel.MapOp, vector_bits: int, sizes: Sizes) -> tuple[Nest, E
 
     columns = [access.column() for access in op.accesses] + [None] * (len(forms) - len(op.operands))
     streams = tuple(
-        Stream(
-            sizes.offset(offset),
-            tuple(sizes.of(loop.strides[number]) for loop in batch + core),
-            column and (sizes.of(column[0]), sizes.of(column[1])),
-        )
+        Stream.of(sizes, offset, (loop.strides[number] for loop in batch + core), column)
         for number, ((offset, _), column) in enumerate(zip(forms, columns))
     )
     roots = [root_of(buffer) for buffer in op.operands]

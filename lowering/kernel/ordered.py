@@ -135,12 +135,7 @@ class OutlineOrdered(RewritePattern):
                 ceildiv(grid[-1], ROW_ELEMENTS),
             )
         streams = tuple(
-            Stream(
-                sizes.offset(offset),
-                tuple(map(sizes.of, strides)),
-                column and (sizes.of(column[0]), sizes.of(column[1])),
-            )
-            for (offset, strides), column in zip(forms, (a.column() for a in op.accesses))
+            Stream.of(sizes, *form, access.column()) for form, access in zip(forms, op.accesses)
         )
         reduction = op.reduction.data
         loops = _Loops(
