@@ -1,12 +1,11 @@
 """The contract between generated code and the runtime.
 
 An entry point is `i32 (ptr context)` and returns a status: zero, or one more than an index into
-`Signature.failures`. `runtime/support.ll` declares the whole context; generated code reads only
+`Signature.failures`. `runtime/threads.ll` declares the whole context; generated code reads only
 its first words and reaches the rest through the `mw_*` functions there.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -17,6 +16,10 @@ from .mesh import Mesh, Placement
 
 ALIGNMENT = 64
 """Of each allocation in the arena, in bytes."""
+
+
+OUT_OF_MEMORY = -1
+"""The one status that the runtime itself gives."""
 
 
 class ContextWord(IntEnum):
@@ -44,9 +47,11 @@ class Failure(NamedTuple):
 
 EXCEPTIONS: dict[str, type[Exception]] = {"IndexError": IndexError, "ValueError": ValueError}
 
+FROM_CORE, FROM_NUMBA = "core", "numba"
+"""Failures whose detail is what a core returned: a code, or the address of numba's exception."""
 
-@dataclass(frozen=True)
-class Signature:
+
+class Signature(NamedTuple):
     """All that a caller needs to know of an entry point."""
 
     name: str

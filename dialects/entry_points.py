@@ -6,7 +6,7 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc, FunctionType, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Operation
 
-from .abi import EXCEPTIONS, Failure, Signature, TensorSpec
+from .abi import EXCEPTIONS, FROM_CORE, FROM_NUMBA, Failure, Signature, TensorSpec
 from .building import location_attr, refuse, unpack_location
 from .dist import global_signature
 from .in_place import check_in_place, in_place_pairs
@@ -58,7 +58,7 @@ def _stated(op: Operation, name: str, kind: type[A]) -> A:
 def _failure(entry: Attribute) -> Failure:
     match entry:
         case ArrayAttr(data=(StringAttr(data=kind), StringAttr(data=message), place)) if (
-            kind in EXCEPTIONS
+            kind in (*EXCEPTIONS, FROM_CORE, FROM_NUMBA)
         ):
             known = isinstance(place, FileLineColLoc)
             return Failure(kind, message, unpack_location(place) if known else None)

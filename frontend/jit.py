@@ -19,6 +19,7 @@ from .arrays.tracer import Tracer
 from .capture import calls
 from .capture.history import History
 from .capture.kinds import MISSING, package_of
+from .capture.shortcut import no_shortcut
 from .capture.watcher import Watcher
 from .recorded_call import RecordedCall, is_array, placed_results
 from .recording import switches
@@ -78,6 +79,7 @@ class Jitted:
         self._in_placements, self._out_placements = in_placements, out_placements
         self._programs, self._history, self._home = Programs(), History(), _home_of(function)
         self._errstate: object = None
+        self._shortcut: Callable[[Any], Any] = no_shortcut
         try:
             self._signature: inspect.Signature | None = inspect.signature(function)
         except (TypeError, ValueError):
@@ -162,6 +164,11 @@ class Jitted:
         return not switches.current.bisects
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and (result := self._shortcut(args)) is not MISSING:
+            return result
+        return self._call(args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (watcher := state.watcher) is not None:
             return self._inline(watcher, args, kwargs)
         if any(map(is_traced, args)) or (kwargs and any(map(is_traced, kwargs.values()))):
@@ -170,9 +177,11 @@ class Jitted:
         arguments = (f"{len(args)}/{len(kwargs)}", *args, *kwargs, *kwargs.values())
         stats, history, may_replay = self._programs.stats, self._history, self._may_replay()
         self._programs.note_call()
-        if may_replay and (result := history.replay(arguments)) is not MISSING:
-            stats.replays += 1
-            return result
+        if may_replay and (replayed := history.replay(arguments)) is not None:
+            stats._replays += 1
+            if not kwargs:
+                self._shortcut = replayed[0].shortcut(stats)
+            return replayed[1]
         if switches.current.engine == "auto" and (why := history.why_as_it_is(arguments)):
             stats._run_as_is[why] += 1
             return self._function(*args, **kwargs)

@@ -1,77 +1,107 @@
-"""The disk cache of machine code. It is disposable: any fault in it only costs a compile."""
+"""The disk cache of machine code. It is disposable: any fault in it only costs a compile.
 
-import hashlib
+It is on the path of every first call, and so imports little.
+"""
+
 import os
 import pickle
-import tempfile
+import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import version
-from pathlib import Path
+from hashlib import sha256
+from importlib.util import find_spec
+from typing import TypeVar
 
-from .executable import Artifact
+import llvmlite
+import numpy as np
+
 from .native import host
 
 MAX_BYTES = 256 * 2**20
 _SUFFIX = ".mwcode"
 _DIGEST_BYTES = 32
+_FOLDERS = ("dialects", "lowering", "targets", "runtime", "frontend")
+
+T = TypeVar("T")
 
 
-def _directory() -> Path | None:
+def _directory() -> str | None:
     """Entries are code that will run, so a directory that others can write is not used."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    directory = os.environ.get("MESHWRIGHT_CACHE_DIR") or os.path.join(home, "meshwright")
+    if directory.startswith("~"):  # The user has no home.
+        return None
     try:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        directory = Path(os.environ.get("MESHWRIGHT_CACHE_DIR") or home / "meshwright")
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = directory.stat()
-    except (OSError, RuntimeError):
+        os.makedirs(directory, mode=0o700, exist_ok=True)
+        status = os.stat(directory)
+    except OSError:
         return None
     return directory if status.st_uid == os.getuid() and not status.st_mode & 0o022 else None
 
 
+def _xdsl_version() -> object:
+    """Importing xDSL, or its metadata, would take longer than the rest of a first call."""
+    spec = find_spec("xdsl")
+    site = os.path.dirname(os.path.dirname(spec and spec.origin or "."))
+    return sorted(name for name in os.listdir(site or ".") if name.startswith("xdsl-"))
+
+
 @cache
-def _compiler_identity() -> str:
-    root = Path(__file__).parents[1]
-    folders = ("dialects", "lowering", "targets", "runtime", "frontend")
-    files = sorted(p for f in folders for p in (root / f).rglob("*") if p.suffix in (".py", ".ll"))
-    sources = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
-    return repr((sources, version("xdsl"), version("llvmlite"), host()))
+def _compiler_identity() -> bytes:
 
 
-def _name(key: str) -> str:
-    return (
-        hashlib.sha256((_compiler_identity() + key).encode(errors="replace")).hexdigest() + _SUFFIX
-    )
+    versions = (sys.version, np.__version__, llvmlite.__version__, _xdsl_version())
+    digest = sha256(repr((versions, host())).encode())
+    root = os.path.dirname(os.path.dirname(__file__))
+    for folder in _FOLDERS:
+        for parent, children, names in os.walk(os.path.join(root, folder)):
+            children[:] = sorted(set(children) - {"__pycache__"})
+            for name in sorted(name for name in names if name.endswith((".py", ".ll"))):
+                with open(os.path.join(parent, name), "rb", buffering=0) as file:
+                    digest.update(file.read())
+    return digest.digest()
 
 
-def load(key: str) -> Artifact | None:
-    if (directory := _directory()) is None:
-        return None
-    path = directory / _name(key)
+def _load(path: str, name: bytes) -> bytes | None:
+    """The name is part of the digest, so an entry in another's place counts as damaged."""
     try:
-        stored = path.read_bytes()
-        path.touch()
+        with open(path, "rb") as file:
+            digest, payload = file.read(_DIGEST_BYTES), file.read()
     except OSError:
         return None
-    digest, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-    return pickle.loads(payload) if hashlib.sha256(payload).digest() == digest else None
-
-
-def store(key: str, artifact: Artifact) -> None:
-    if (directory := _directory()) is None:
-        return
-    payload = pickle.dumps(artifact)
     with suppress(OSError):
-        with tempfile.NamedTemporaryFile(dir=directory, suffix=_SUFFIX, delete=False) as file:
-            file.write(hashlib.sha256(payload).digest() + payload)
-        os.replace(file.name, directory / _name(key))
-        _evict(directory)
+        os.utime(path)
+    return payload if sha256(name + payload).digest() == digest else None
 
 
-def _evict(directory: Path) -> None:
-    entries = [(path.stat(), path) for path in directory.glob(f"*{_SUFFIX}")]
+def _store(path: str, name: bytes, payload: bytes) -> None:
+    partial = f"{path}.{os.urandom(8).hex()}{_SUFFIX}"
+    with suppress(OSError):
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(sha256(name + payload).digest() + payload)
+        os.replace(partial, path)
+    with suppress(OSError):
+        _evict(os.path.dirname(path))
+
+
+def _evict(directory: str) -> None:
+    entries = [entry for entry in os.scandir(directory) if entry.name.endswith(_SUFFIX)]
     kept = 0
-    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
-        kept += status.st_size
+    for entry in sorted(entries, key=lambda entry: -entry.stat().st_mtime):
+        kept += entry.stat().st_size
         if kept > MAX_BYTES:
-            path.unlink(missing_ok=True)
+            os.unlink(entry)
+
+
+def remembered(key: str, make: Callable[[], T]) -> T:
+    """What `make` gave for this key, with this compiler and on this kind of CPU."""
+    if (directory := _directory()) is None:
+        return make()
+    name = sha256(_compiler_identity() + key.encode(errors="backslashreplace")).digest()
+    path = os.path.join(directory, name.hex() + _SUFFIX)
+    if (payload := _load(path, name)) is not None:
+        return pickle.loads(payload)
+    value = make()
+    _store(path, name, pickle.dumps(value))
+    return value

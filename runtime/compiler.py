@@ -10,7 +10,8 @@ from ..dialects.entry_points import PREFIX, read_signature
 from ..lowering.pipelines import LowerToLLVM
 from ..targets.llvm_ir import to_llvm_ir
 from .executable import Artifact
-from .native import is_linkable, machine_code
+from .native import machine_code
+from .support import is_linkable
 
 
 def _check_calls(module: ModuleOp) -> None:

@@ -1,4 +1,4 @@
-"""The threads and memory that run a mesh's ranks. The structures mirror `support.ll`."""
+"""The threads and memory that run a mesh's ranks. The structures mirror `threads.ll`."""
 
 import ctypes
 import os
@@ -6,14 +6,14 @@ import threading
 import weakref
 from collections.abc import Sequence
 from ctypes import CFUNCTYPE, addressof, c_int32, c_int64, c_void_p
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
 from ..dialects.abi import ALIGNMENT
 from ..targets.shards import Array
-from .native import support_addresses
+from .support import support_addresses
 
 MAX_RANKS = 1024
 
@@ -27,7 +27,7 @@ class _Gate(ctypes.Structure):
 
 
 class _Pool(ctypes.Structure):
-    _fields_ = (("state", c_int64 * 36), ("workers", _Gate), ("submitter", _Gate))
+    _fields_ = (("state", c_int64 * 36), ("workers", _Gate), ("submitter", _Gate), ("used", c_int64))
 
 
 class _Context(ctypes.Structure):
@@ -98,7 +98,7 @@ class Crew:
         weakref.finalize(self, _stop, self._pools, self._threads, os.getpid())
         self._lock = threading.Lock()
         self._run = _function("mw_run", c_int32, 2)
-        self._abort = c_int64()
+        self._abort = _words(2)()
         self._links = np.zeros((2, ranks, ranks + ALIGNMENT // 8), np.int64)
         self._arenas = [np.empty(0, np.uint8)] * ranks
         self._contexts = (_Context * ranks)()
@@ -134,8 +134,8 @@ class Crew:
         buffers: Sequence[Sequence[Array]],
         symbols: Sequence[int],
         arena_bytes: Sequence[int],
-    ) -> int:
-        """Run the entry point on every rank, without the GIL, and give its status."""
+    ) -> tuple[int, int]:
+        """Run the entry point on every rank, without the GIL, and give its status and detail."""
         tables = [_words(len(arrays))(*map(_address, arrays)) for arrays in buffers]
         values = _words(len(symbols))(*symbols)
         with self._lock:
@@ -147,9 +147,15 @@ class Crew:
                 context.buffers = addressof(tables[rank])
             # A failed call leaves signals that nobody waited for. Clearing them here, not after
             # it, also covers a KeyboardInterrupt that arrives as that call returns.
-            if self._abort.value:
-                self._links[...] = self._abort.value = 0
-            return self._run(self._rank_pool, addressof(self._contexts))
+            if self._abort[0]:
+                self._links[...] = self._abort[0] = 0
+            return self._run(self._rank_pool, addressof(self._contexts)), self._abort[1]
+
+    def share(self) -> None:
+        """Let calls on one rank use the first rank's threads."""
+        c_void_p.from_address(support_addresses()["mw_shared_context"]).value = addressof(
+            self._contexts
+        )
 
 
 @lru_cache(maxsize=4)
@@ -159,3 +165,22 @@ def _crew(ranks: int, threads: int, process: int) -> Crew:
 
 def crew_for(ranks: int) -> Crew:
     return _crew(ranks, thread_count(), os.getpid())
+
+
+@cache
+def _lasting_crew(threads: int, process: int) -> Crew:
+    """Native callers hold no reference to it."""
+    return Crew(1, threads)
+
+
+def share_threads() -> None:
+    """Prepare for calls on one rank, which need no crew of their own."""
+    _lasting_crew(thread_count(), os.getpid()).share()
+
+
+def _after_fork() -> None:
+    if _lasting_crew.cache_info().currsize:
+        share_threads()
+
+
+os.register_at_fork(after_in_child=_after_fork)

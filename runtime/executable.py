@@ -1,20 +1,24 @@
 """A compiled entry point, and how it is called on arrays."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ..dialects.abi import EXCEPTIONS, Signature, TensorSpec
+from ..dialects.abi import EXCEPTIONS, FROM_CORE, OUT_OF_MEMORY, Signature, TensorSpec
 from ..dialects.errors import fault
 from ..dialects.extents import evaluate, evaluate_all, substitute
 from ..dialects.mesh import Mesh, coordinate_values, shard_box
 from ..targets.shards import Array, assemble, split
-from .crew import crew_for
-from .native import Library
-from .results import new_result
+from .crew import crew_for, share_threads
+from .objects import ALIGNED, CONTIGUOUS, Tables, new_result
 from .sharded import ShardedArray
+from .support import Library
+
+Inputs = Sequence[Array | ShardedArray]
+Shape = tuple[int, ...]
 
 
 class Artifact(NamedTuple):
@@ -27,8 +31,8 @@ class Artifact(NamedTuple):
 class _Sizes(NamedTuple):
     symbols: list[int]
     arenas: list[int]
-    inputs: list[tuple[int, ...]]
-    shards: list[list[tuple[int, ...]]]
+    inputs: list[Shape]
+    shards: list[list[Shape]]
     """For each output, its shape on each rank."""
 
 
@@ -51,6 +55,7 @@ def _sizes(signature: Signature, bindings: tuple[tuple[str, int], ...]) -> _Size
 
 
 def _dense(array: Array) -> Array:
+    array = np.asarray(array)
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
 
@@ -65,44 +70,100 @@ def _shards(value: Array | ShardedArray, spec: TensorSpec, mesh: Mesh) -> Sequen
     return [_dense(shard) for shard in split(value, spec.placement, mesh)]
 
 
+def _bytes(shape: Shape, spec: TensorSpec) -> int:
+    return math.prod(shape) * spec.dtype.itemsize
+
+
 class Executable:
+    """An in-place result is its input, or a dense copy of that."""
+
     def __init__(self, artifact: Artifact) -> None:
-        signature = self.signature = artifact.signature
-        self._library = Library(artifact.code, signature.name)
+        # A dtype that was stored is only a copy of NumPy's own.
+        inputs, outputs = (
+            tuple(spec._replace(dtype=np.dtype(spec.dtype.type)) for spec in specs)
+            for specs in (artifact.signature.inputs, artifact.signature.outputs)
+        )
+        signature = self.signature = artifact.signature._replace(inputs=inputs, outputs=outputs)
+        self.library = Library(artifact.code, signature.name)
         self._reused = dict(signature.in_place)
         self._sizes = lru_cache(maxsize=16)(lambda bindings: _sizes(signature, bindings))
 
-    def bind(
-        self, symbols: Mapping[str, int]
-    ) -> Callable[[Sequence[Array | ShardedArray]], list[list[Array]]]:
-        """A function from the inputs to the shards of each result.
+    def bind(self, symbols: Mapping[str, int]) -> Callable[[Inputs], list[list[Array]]]:
+        """A function from the inputs to the shards of each result."""
+        if self.signature.mesh.size > 1:
+            return partial(self._run_on_crew, self._sizes(tuple(symbols.items())))
+        call = self.bind_alone(symbols, range(len(self.signature.inputs)))
+        return lambda inputs: [[result] for result in call(inputs)]
 
-        An in-place result is its input, or a dense copy of that.
+    def bind_alone(
+        self, symbols: Mapping[str, int], sources: Sequence[int | Array]
+    ) -> Callable[[Inputs], list[Array]]:
+        """For one rank, a built-in function from a list of arguments to the results.
+
+        Each input's source is a position in that list, or else a dense array of the right type.
         """
-        return partial(self._run, self._sizes(tuple(symbols.items())))
+        share_threads()
+        sizes, tables, buffers = self._sizes(tuple(symbols.items())), Tables(), list[int]()
+        dense = CONTIGUOUS | ALIGNED
+        for source, spec, shape in zip(sources, self.signature.inputs, sizes.inputs, strict=True):
+            found = (source, 0) if isinstance(source, int) else (-1, tables.pointer(source))
+            buffers += (tables.layout(spec.dtype, shape, None, dense, dense), *found, 0)
+        for number, (spec, (shape,)) in enumerate(zip(self.signature.outputs, sizes.shards)):
+            home: Any = sources[self._reused[number]] if number in self._reused else -1
+            buffers += (tables.layout(spec.dtype, shape), home, 0, min(_bytes(shape, spec), 2**62))
+        counts = len(sources), len(sources) + len(sizes.shards)
+        mend = partial(self._run_on_copies, symbols, sources)
+        return tables.function(
+            "mw_call",
+            (
+                *(self.library.entry, min(sizes.arenas[0], 2**62), tables.words(sizes.symbols)),
+                *(*counts, tables.words(buffers), tables.pointer(mend), tables.pointer(self.fail)),
+            ),
+        )
 
-    def _run(self, sizes: _Sizes, inputs: Sequence[Array | ShardedArray]) -> list[list[Array]]:
-        signature, mesh, reused = self.signature, self.signature.mesh, self._reused
+    def _columns(self, sizes: _Sizes, inputs: Inputs) -> list[Sequence[Array]]:
         columns: list[Sequence[Array]] = []
-        for value, spec, shape in zip(inputs, signature.inputs, sizes.inputs, strict=True):
+        for value, spec, shape in zip(inputs, self.signature.inputs, sizes.inputs, strict=True):
             if value.shape != shape or value.dtype != spec.dtype:
                 raise ValueError(
                     f"input {len(columns)} is {value.dtype} of shape {value.shape}, "
                     f"not {spec.dtype} of shape {shape}"
                 )
-            columns.append(_shards(value, spec, mesh))
+            columns.append(_shards(value, spec, self.signature.mesh))
+        return columns
+
+    def _run_on_copies(
+        self, symbols: Mapping[str, int], sources: Sequence[int | Array], arguments: Inputs
+    ) -> list[Array]:
+        inputs = [arguments[source] if isinstance(source, int) else source for source in sources]
+        columns = self._columns(self._sizes(tuple(symbols.items())), inputs)
+        return self.bind_alone(symbols, range(len(inputs)))([_dense(x) for (x,) in columns])
+
+    def _run_on_crew(self, sizes: _Sizes, inputs: Inputs) -> list[list[Array]]:
+        columns, ranks = self._columns(sizes, inputs), self.signature.mesh.size
         results = [
-            [*columns[reused[k]]] if k in reused else [new_result(s, spec.dtype) for s in shapes]
-            for k, (shapes, spec) in enumerate(zip(sizes.shards, signature.outputs))
+            [new_result(shape, spec.dtype, _bytes(shape, spec)) for shape in shapes]
+            for shapes, spec in zip(sizes.shards, self.signature.outputs)
         ]
-        buffers = list(zip(*columns, *results)) or [()] * mesh.size
-        status = crew_for(mesh.size).run(self._library.entry, buffers, sizes.symbols, sizes.arenas)
-        if 0 < status <= len(signature.failures):
-            exception, message, location = signature.failures[status - 1]
-            raise fault(EXCEPTIONS[exception], message, location)
+        buffers = list(zip(*columns, *results)) or [()] * ranks
+        status, detail = crew_for(ranks).run(self.library.entry, buffers, sizes.symbols, sizes.arenas)
         if status:
-            raise ValueError(f"@{signature.name} failed with status {status}")
+            self.fail(status, detail)
         return results
+
+    def fail(self, status: int, detail: int) -> NoReturn:
+        if status == OUT_OF_MEMORY:
+            raise MemoryError("there is no memory for the intermediate arrays")
+        if not 0 < status <= len(self.signature.failures):
+            raise ValueError(f"@{self.signature.name} failed with status {status}")
+        exception, message, location = self.signature.failures[status - 1]
+        if exception in EXCEPTIONS:
+            raise fault(EXCEPTIONS[exception], message, location)
+        if exception == FROM_CORE:
+            raise fault(ValueError, f"{message} with code {detail}", location)
+        from .numba_support import raised_by_core
+
+        raise raised_by_core(detail, message, location)
 
     def run_gathered(self, inputs: Sequence[Array], symbols: Mapping[str, int]) -> list[Array]:
         """Whole results. The inputs stay as they are."""

@@ -1,12 +1,9 @@
-"""Turns LLVM IR into machine code for this CPU, and loads it beside the runtime and BLAS."""
+"""Turns LLVM IR into machine code, and loads that."""
 
-import ctypes
-import importlib.util
 import itertools
-import re
 import threading
+from collections.abc import Iterable, Mapping
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from llvmlite import binding
@@ -15,107 +12,67 @@ from ..dialects.errors import CompileError
 from ..lowering.kernel.host import host_features
 from ..targets.llvm_check import verified
 
-_BLAS_FUNCTIONS = [f"scipy_cblas_{p}{name}" for p in "sd" for name in ("gemm", "gemv")]
-_lock = threading.RLock()
+Machine = tuple[str, str, str]
+"""A triple, a CPU and its features."""
+
+LOCK = threading.RLock()
 _library_numbers = itertools.count()
 
 
 @cache
-def host() -> tuple[str, str, str]:
-    """The triple, the CPU and its features."""
+def host() -> Machine:
     return binding.get_process_triple(), binding.get_host_cpu_name(), host_features().flatten()
 
 
-def _machine() -> Any:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    triple, cpu, features = host()
+def _target(machine: Machine) -> Any:
+    if machine == host():
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+    else:
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
+    triple, cpu, features = machine
     target = binding.Target.from_triple(triple)
     return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
 
 
-def _optimized(llvm_ir: str, machine: Any) -> Any:
+def _optimized(llvm_ir: str, target: Any, has_cores: bool) -> Any:
     module = verified(llvm_ir)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    # The code is vectorised already.
-    tuning: Any = binding.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
-    passes = binding.create_pass_builder(machine, tuning)
+    module.triple, module.data_layout = target.triple, str(target.target_data)
+    # Our own code is vectorised already. A core's loops may gain from their constant extents.
+    tuning: Any = binding.create_pipeline_tuning_options(speed_level=3 if has_cores else 2)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = has_cores
+    passes = binding.create_pass_builder(target, tuning)
     passes.getModulePassManager().run(module, passes)
     return module
 
 
-def machine_code(llvm_ir: str) -> bytes:
-    with _lock:
-        machine = _machine()
-        return machine.emit_object(_optimized(llvm_ir, machine))
+def machine_code(llvm_ir: str, has_cores: bool = False) -> bytes:
+    with LOCK:
+        target = _target(host())
+        return target.emit_object(_optimized(llvm_ir, target, has_cores))
 
 
-def assembly(llvm_ir: str) -> str:
-    with _lock:
-        machine = _machine()
-        return machine.emit_assembly(_optimized(llvm_ir, machine))
+def assembly(llvm_ir: str, machine: Machine | None = None) -> str:
+    with LOCK:
+        target = _target(machine or host())
+        return target.emit_assembly(_optimized(llvm_ir, target, has_cores=False))
 
 
 @cache
 def _engine() -> Any:
-    return binding.create_lljit_compiler(_machine(), suppress_errors=True)
+    return binding.create_lljit_compiler(_target(host()), suppress_errors=True)
 
 
-def _link(code: bytes, imports: dict[str, int], exports: list[str]) -> Any:
+def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:
+    """A table of the exports' addresses. The code is unloaded when it goes."""
     builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name, address in imports.items():
         builder.import_symbol(name, address)
     for name in exports:
         builder.export_symbol(name)
     try:
-        return builder.link(_engine(), f"library{next(_library_numbers)}")
+        with LOCK:
+            return builder.link(_engine(), f"library{next(_library_numbers)}")
     except RuntimeError as error:
         raise CompileError(f"cannot link the module: {str(error).strip()}") from None
-
-
-@cache
-def _support() -> tuple[Any, dict[str, int]]:
-    source = Path(__file__).with_name("support.ll").read_text()
-    names = re.findall(r"^define \w+ @(mw_\w+)", source, re.MULTILINE)
-    library = _link(machine_code(source), {}, names)
-    return library, {name: library[name] for name in names}
-
-
-def support_addresses() -> dict[str, int]:
-    with _lock:
-        return _support()[1]
-
-
-@cache
-def _blas_addresses() -> dict[str, int]:
-    """Our pool supplies the threads, so this OpenBLAS must use none of its own.
-
-    Importing the package would load it globally, in the place of SciPy's copy, and make that
-    single-threaded too.
-    """
-    spec = importlib.util.find_spec("scipy_openblas32")
-    if spec is None or spec.origin is None:
-        raise ImportError("matrix products need the package scipy-openblas32")
-    library = ctypes.CDLL(str(min(Path(spec.origin).with_name("lib").glob("libscipy_openblas*"))))
-    library.scipy_openblas_set_num_threads(1)
-    return {
-        name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _BLAS_FUNCTIONS
-    }
-
-
-def is_linkable(name: str) -> bool:
-    """Whether generated code can call a function of this name."""
-    return (
-        name in _BLAS_FUNCTIONS or name in support_addresses() or hasattr(ctypes.CDLL(None), name)
-    )
-
-
-class Library:
-    """Loaded machine code. It is unloaded when this object goes."""
-
-    def __init__(self, code: bytes, entry: str) -> None:
-        with _lock:
-            imports = support_addresses() | (_blas_addresses() if b"scipy_cblas_" in code else {})
-            self._resources = _link(code, imports, [entry])
-        self.entry: int = self._resources[entry]

@@ -11,6 +11,7 @@ from types import (
 )
 from typing import Any
 
+from ...runtime.reads import dict_entry
 from ...runtime.sharded import ShardedArray
 from ..arrays.values import PLAIN_ARRAYS, adopted
 from ..recording.traced import Traced, is_traced
@@ -86,7 +87,7 @@ def _of_module(watcher: Watcher, module: ModuleType, name: str) -> Any:
             watcher.lose_track(f"reads {module.__name__}.{name}")
             return value
     watcher.module_reads.add((module, name))
-    return watcher.guards.read(watcher.guards.constant(module), _own_attribute, name)
+    return watcher.guards.read(watcher.guards.constant(vars(module)), dict_entry, name)
 
 
 def _of_array(watcher: Watcher, array: Any, name: str) -> Any:

@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.reads import dict_entry
 from ..arrays.creation import CREATORS
 from ..arrays.tracer import IMPURE_METHODS, call_function, call_method, to_scalar_type
 from ..arrays.values import PLAIN_ARRAYS, holds_traced
@@ -60,10 +61,6 @@ def call(watcher: Watcher, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-def _global(namespace: dict[str, Any], name: str) -> Any:
-    return namespace.get(name, MISSING)
-
-
 def _cell(function: FunctionType, position: int) -> Any:
     cell: CellType = function.__closure__[position]  # pyright: ignore[reportOptionalSubscript]
     try:
@@ -89,7 +86,7 @@ def _watched_copy(watcher: Watcher, function: FunctionType) -> FunctionType | No
     if id(found.code) not in watcher.codes or position is not None:
         watcher.codes[id(found.code)] = found.code
         for name in found.globals_read:
-            guards.read(guards.constant(namespace), _global, name)
+            guards.read(guards.constant(namespace), dict_entry, name)
         for name in found.globals_written:
             recorder.tape.refuse(f"it assigns the global {name!r}")
             watcher.escapes.add_key(namespace, name)

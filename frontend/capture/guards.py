@@ -6,15 +6,15 @@ is not found here was made by the call.
 
 import marshal
 import operator
-from bisect import bisect
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import lru_cache, partial
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from ...runtime.reads import SAME, Read, Reader, array_layout, itself, nothing, the_key
 from ...runtime.sharded import ShardedArray
 from ..arrays.values import PLAIN_ARRAYS
 from ..recording.tape import Tape
@@ -25,34 +25,6 @@ MOST_ITEMS = 4096
 MOST_ATOMS = 1 << 16
 MOST_UNGUARDED = 256
 """Once there will be no replay, a container is searched only to find its arrays."""
-
-Reader = Callable[[Any, Any], Any]
-
-
-class Read(NamedTuple):
-    source: int
-    reader: Reader
-    key: Any
-    kind: type
-    summarise: Callable[[Any], Any] | None
-    """None if the object must be the one that an earlier read found, at the position `summary`."""
-    summary: Any
-
-
-def _itself(_: Any, key: Any) -> Any:
-    return key
-
-
-def _same(value: Any) -> Any:
-    return value
-
-
-def _nothing(_: Any) -> None:
-    return None
-
-
-def _array(array: Any) -> Any:
-    return array.shape, array.strides, array.dtype, array.flags.writeable
 
 
 def _sharded(array: ShardedArray) -> Any:
@@ -66,10 +38,6 @@ def _bits(scalar: Any) -> Any:
 def _atoms(container: Any) -> bytes:
     # Version 2 is the last whose bytes do not depend on reference counts.
     return marshal.dumps(container, 2)
-
-
-def _function(function: FunctionType) -> Any:
-    return id(function.__code__), id(function.__globals__)
 
 
 def _base_of(container: Any) -> Any:
@@ -98,12 +66,12 @@ _FIELDS: dict[type, tuple[str, ...]] = {
 
 
 _SUMMARISERS: dict[type, Callable[[Any], Any]] = {
-    **{kind: _bits if issubclass(kind, np.generic) else _same for kind in ATOMS},
+    **{kind: _bits if issubclass(kind, np.generic) else itself for kind in ATOMS},
     **dict.fromkeys((float, complex, range), repr),
-    **dict.fromkeys(PLAIN_ARRAYS, _array),
+    **dict.fromkeys(PLAIN_ARRAYS, array_layout),
     **dict.fromkeys((BuiltinFunctionType, MethodWrapperType), operator.attrgetter("__qualname__")),
     ShardedArray: _sharded,
-    FunctionType: _function,
+    FunctionType: nothing,
 }
 
 
@@ -113,14 +81,14 @@ def _summariser(kind: type) -> Callable[[Any], Any]:
     if kind in _SUMMARISERS:
         return _SUMMARISERS[kind]
     if issubclass(kind, np.dtype):
-        return _same
+        return itself
     is_known_by_identity = (
         issubclass(kind, int | float | complex | str | bytes | type | ModuleType)
         or is_fixed(kind)
         or kind.__module__.startswith(("meshwright.", "numpy"))
         or kind.__name__.endswith("descriptor")
     )
-    return id if is_known_by_identity else _nothing
+    return id if is_known_by_identity else nothing
 
 
 class Guards:
@@ -148,14 +116,14 @@ class Guards:
         """The position of a namespace that is always the same object."""
         if (position := self._constants.get(id(value))) is None:
             position = self._constants[id(value)] = self._add(
-                0, _itself, value, value, _nothing, None
+                0, the_key, value, value, nothing, None
             )
         return position
 
     def include(self, value: Any) -> None:
         """An object from outside that is always the same, although what it holds may not be."""
         if id(value) not in self.positions:
-            self._observe(0, _itself, value, value)
+            self._observe(0, the_key, value, value)
 
     def read(self, source: int, reader: Reader, key: Any) -> Any:
         value = reader(self.objects[source], key)
@@ -169,7 +137,7 @@ class Guards:
         for source, reader, key, value in waiting:
             kind = type(value)
             if (known := self.positions.get(id(value))) is not None:
-                self._add(source, reader, key, value, None, known)
+                self._add(source, reader, key, value, SAME, known)
                 continue
             summarise, parts = _summariser(kind), None
             if issubclass(kind, CONTAINERS):
@@ -178,12 +146,16 @@ class Guards:
             if kind in ATOMS or value is MISSING or issubclass(kind, np.dtype):
                 continue
             self.positions[id(value)] = position
-            if summarise is _array or summarise is _sharded:
+            if summarise is array_layout or summarise is _sharded:
                 self.slots[position] = self._tape.new_slot()
                 self._tape.given.add(self.slots[position])
             elif parts is not None:
                 listed = self._add(position, _parts, None, parts, len, len(parts))
                 waiting += [(listed, operator.getitem, at, part) for at, part in enumerate(parts)]
+            elif kind is FunctionType:
+                for name in ("__code__", "__globals__"):
+                    part = getattr(value, name)
+                    self._add(position, getattr, name, part, id, id(part))
             elif issubclass(kind, Traced):
                 self._tape.refuse("it uses a lazy array, or a value of another call")
             waiting += [
@@ -198,35 +170,13 @@ class Guards:
             if type(container) in (list, tuple, dict) and PYTHON_ATOMS.issuperset(map(type, parts)):
                 return _atoms, None
             if count <= MOST_ITEMS:
-                return _nothing, parts
+                return nothing, parts
         self._tape.refuse(f"it reads a {type(container).__name__} that is too long to check")
-        return _nothing, None
+        return nothing, None
 
 
-_ABSENT = (AttributeError, LookupError, TypeError, ValueError)
-
-
-def read_again(reads: list[Read], arguments: tuple[Any, ...]) -> list[Any] | None:
-    """The objects, if each is like the one that was found before."""
-    found: list[Any] = [arguments]
-    try:
-        for source, reader, key, kind, summarise, summary in reads:
-            value = reader(found[source], key)
-            if type(value) is not kind:
-                return None
-            if value is not found[summary] if summarise is None else summarise(value) != summary:
-                return None
-            found.append(value)
-    except _ABSENT:
-        return None
-    return found
-
-
-def what_changed(reads: list[Read], arguments: tuple[Any, ...]) -> str:
-    """Why the reads do not hold, in words."""
-    held = bisect(
-        range(len(reads)), False, key=lambda n: read_again(reads[: n + 1], arguments) is None
-    )
+def what_changed(reads: list[Read], held: int) -> str:
+    """Why only the first reads hold, in words."""
     if held == len(reads):
         return "its arrays alias or steer it in another way"
     read = reads[held]
@@ -234,7 +184,7 @@ def what_changed(reads: list[Read], arguments: tuple[Any, ...]) -> str:
         read = reads[read.source - 1]
     if read.source:
         return f"{read.key!r} has changed"
-    return "a function has changed" if read.reader is _itself else "an argument has changed"
+    return "a function has changed" if read.reader is the_key else "an argument has changed"
 
 
 def _scale(value: Any) -> Any:
@@ -251,7 +201,7 @@ def loosened(guards: Guards) -> list[Read]:
     reads: list[Read] = []
     for position in sorted(needed - {0}):
         source, reader, key, kind, _, _ = guards.reads[position - 1]
-        summarise = _scale if kind in (int, *PLAIN_ARRAYS) else _nothing
+        summarise = _scale if kind in (int, *PLAIN_ARRAYS) else nothing
         reads.append(
             Read(
                 renumbered[source],

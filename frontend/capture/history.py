@@ -1,13 +1,15 @@
 """What a jitted function has learnt from its calls, about how to make the next."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from ...runtime.reads import rereader
 from ..recording.tape import Refusal
-from .guards import Guards, Read, loosened, read_again, what_changed
+from .guards import Guards, loosened, what_changed
 from .kinds import MISSING
 from .replay import Replay
 
@@ -35,31 +37,32 @@ def _outline(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 class History:
     def __init__(self) -> None:
         self._replays: OrderedDict[Any, list[Replay]] = OrderedDict()
-        self._as_it_is: list[tuple[list[Read], Refusal]] = []
+        self._as_it_is: list[tuple[Callable[[Any], Any], Refusal]] = []
         self._refusal: Refusal | None = None
         self._refusals = self._misses = 0
 
-    def replay(self, arguments: tuple[Any, ...]) -> Any:
-        """The result, or MISSING."""
+    def replay(self, arguments: tuple[Any, ...]) -> tuple[Replay, Any] | None:
+        """The one that holds, and its result."""
         key = _outline(arguments)
         for replay in self._replays.get(key, ()):
             if (result := replay(arguments)) is not MISSING:
                 self._refusals = self._misses = 0
                 with suppress(KeyError):  # Another thread may have made room.
                     self._replays.move_to_end(key)
-                return result
-        return MISSING
+                return replay, result
+        return None
 
     def why_as_it_is(self, arguments: tuple[Any, ...]) -> Refusal | None:
         """If recording gained nothing for a call of about this size."""
-        return next((why for reads, why in self._as_it_is if read_again(reads, arguments)), None)
+        return next((why for read, why in self._as_it_is if type(read(arguments)) is list), None)
 
     def why_missed(self, arguments: tuple[Any, ...]) -> Refusal | None:
         """Asked when no replay was found."""
         alike = self._replays.get(_outline(arguments))
         if alike is None:
             return ("an argument has changed", None) if self._replays else None
-        return what_changed(alike[0].reads, arguments), None
+        held, reads = alike[0].read_again(arguments), alike[0].reads
+        return what_changed(reads, held if isinstance(held, int) else len(reads)), None
 
     def expected_refusal(self) -> Refusal | None:
         """A call that starts with it is spared the preparing of a replay."""
@@ -72,7 +75,7 @@ class History:
     def note_no_gain(self, guards: Guards, why: Refusal) -> None:
         """A call that can be replayed is given some chances to be."""
         if self._refusals or self._misses > SETTLED:
-            self._as_it_is = [(loosened(guards), why), *self._as_it_is[: MOST_AS_IT_IS - 1]]
+            self._as_it_is = [(rereader(loosened(guards)), why), *self._as_it_is[: MOST_AS_IT_IS - 1]]
 
     def add(self, arguments: tuple[Any, ...], replay: Replay) -> None:
         """The least recently used make room."""

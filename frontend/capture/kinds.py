@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.mesh import Mesh
+from ...runtime.reads import MISSING
 from ..recording.locations import FRONTEND
 
 PYTHON_ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes})
@@ -52,9 +53,6 @@ def is_python_class(kind: type) -> bool:
 def is_fixed(kind: type) -> bool:
     """Whether its instances are known by their identity, and their attributes do not change."""
     return issubclass(kind, np.dtype | np.finfo | np.iinfo | np.ufunc | enum.Enum)
-
-
-MISSING: Any = type("Missing", (), {})()
 
 
 def class_attribute(kind: type, name: str, after: type | None = None) -> Any:

@@ -2,18 +2,23 @@
 
 from collections.abc import Callable
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from ...runtime.reads import rereader
 from ...targets.numpy_ops import check_indices
 from ..arrays.values import PLAIN_ARRAYS
+from ..recording import switches
+from ..recording.errstate import errstate_token
+from ..recording.stats import Stats
 from ..recording.memory import overlap, owner_of
 from ..recording.tape import Place, write_back
 from ..recording.traced import is_traced, original_of
-from .guards import read_again
+from .guards import Guards
 from .kinds import ATOMS, MISSING, class_attribute, is_fixed
+from .shortcut import make_shortcut, no_shortcut, outline_of
 from .watcher import Watcher
 
 Maker = Callable[[list[Any], list[Any], list[Any]], Any]
@@ -91,6 +96,18 @@ class _Recipe:
         raise Unrepeatable(f"a {kind.__name__}")
 
 
+def _confusable(guards: Guards) -> list[list[int]]:
+    """The groups of objects that were distinct, and that their own guards do not keep so."""
+    by_kind: dict[type, list[int]] = {}
+    for at in guards.positions.values():
+        by_kind.setdefault(guards.reads[at - 1].kind, []).append(at)
+    return [
+        group
+        for group in by_kind.values()
+        if len(group) > 1 and any(guards.reads[at - 1].summarise is not id for at in group)
+    ]
+
+
 class Replay:
     """Made once the call's last segment has run. It keeps none of the call's arrays."""
 
@@ -105,13 +122,10 @@ class Replay:
             tape.slot_count,
             tape.constant_bytes,
         )
-        self._distinct = list(guards.positions.values())
+        self.read_again, self._distinct = rereader(guards.reads), _confusable(guards)
         # A guard that compares ids holds only while no other object can have them.
         pairs = list(zip(guards.objects[1:], guards.reads))
         self._alive = [value for value, read in pairs if read.summarise is id]
-        self._alive += [
-            (f.__code__, f.__globals__) for f, read in pairs if read.kind is FunctionType
-        ]
         self._tables = {
             at: guards.objects[at].tobytes()
             for at, slot in self._given.items()
@@ -130,9 +144,21 @@ class Replay:
         self._dying: list[list[int]] = [[] for _ in tape.entries]
         for slot in last.keys() - recipe.slots:
             self._dying[last[slot]].append(slot)
+        self._outline = outline_of(watcher, result)
+        self._shortcut: Callable[[Any], Any] = no_shortcut
+        self._shortcut_state: tuple[Any, ...] = ()
+
+    def shortcut(self, stats: Stats) -> Callable[[Any], Any]:
+        """Asked after a call without keywords. See `make_shortcut`."""
+        if self._outline is not None:
+            state = (errstate_token(), switches.current, self._outline.job.bind_to)
+            if state != self._shortcut_state:
+                guards, self._shortcut_state = (self.reads, self._alive), state
+                self._shortcut = make_shortcut(self._outline, *guards, self._distinct, stats)
+        return self._shortcut
 
     def _holds_for(self, found: list[Any]) -> bool:
-        if len({id(found[at]) for at in self._distinct}) != len(self._distinct):
+        if any(len({id(found[at]) for at in group}) != len(group) for group in self._distinct):
             return False
         if any(found[at].tobytes() != content for at, content in self._tables.items()):
             return False
@@ -145,8 +171,8 @@ class Replay:
 
     def __call__(self, arguments: tuple[Any, ...]) -> Any:
         """The result, or MISSING if the body must run, in which case nothing has been written."""
-        found = read_again(self.reads, arguments)
-        if found is None or not self._holds_for(found):
+        found = self.read_again(arguments)
+        if isinstance(found, int) or not self._holds_for(found):
             return MISSING
         slots: list[Any] = [None] * self._slot_count
         for at, slot in self._given.items():
@@ -160,7 +186,7 @@ class Replay:
             slots[slot] = constant
         for slot in self._copied:
             slots[slot] = np.array(slots[slot], order="K")
-        for (run, inputs, outputs, written_back, may_fail), dying in zip(
+        for (run, inputs, outputs, written_back, may_fail, _), dying in zip(
             self._entries, self._dying
         ):
             try:

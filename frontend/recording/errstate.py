@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,13 @@ _variable = getattr(import_module("numpy._core.umath"), "_extobj_contextvar", No
 
 errstate_token: Callable[[], object] = np.geterr if _variable is None else _variable.get
 """Gives the same object only while the state is the same."""
+
+
+def errstate_read() -> tuple[Any, Callable[[Any, Any], Any], Any]:
+    """The token as an object, a function of it and a key, and that key."""
+    if _variable is None:
+        return np, lambda module, _: module.geterr(), None
+    return _variable, type(_variable).get, None
 
 
 def reports_errors() -> bool:

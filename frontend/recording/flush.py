@@ -96,6 +96,7 @@ def run_segment(recorder: Recorder, urgency: str) -> bool:
             [root._slot for root in roots],
             written,
             bool(segment.fallible),
+            job,
         )
         tape.add(entry, len(segment.steps))
     _deliver(roots, results, recorder)

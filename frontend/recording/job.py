@@ -22,6 +22,8 @@ class Job:
         self.sites, self.input_names = tuple(segment.sites), tuple(segment.input_names)
         self._numbers = tuple(segment.scalars)
         self.compiled: Runner | None = None
+        self.bind_to: Callable[[Sequence[Any]], Runner] | None = None
+        """Gives the compiled code for inputs that lie at other positions, or are constants."""
 
     @cached_property
     def scalars(self) -> list[Array]:

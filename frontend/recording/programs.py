@@ -58,22 +58,26 @@ class _Variant(NamedTuple):
     inputs: list[int]
     scalars: list[int]
 
-    def bound_to(self, job: Job) -> Runner:
+    def bound_to(self, job: Job) -> tuple[Runner, Callable[[Sequence[Any]], Runner] | None]:
         symbols = {
             name: job.sample.numbers[at] for name, at in self.pattern.symbol_positions().items()
         }
         scalars, positions = [job.scalars[position] for position in self.scalars], self.inputs
-        run, mesh = self.executable.bind(symbols), job.structure.mesh
-        specs = () if mesh is None else self.executable.signature.outputs
+        if (mesh := job.structure.mesh) is None:
+
+            def bind_to(sources: Sequence[Any]) -> Runner:
+                own = [sources[position] for position in positions]
+                return self.executable.bind_alone(symbols, own + scalars)
+
+            return bind_to(range(len(job.input_names))), bind_to
+        run, specs = self.executable.bind(symbols), self.executable.signature.outputs
         layouts = [(evaluate_all(spec.shape, symbols), mesh, spec.placement) for spec in specs]
 
         def call(inputs: Sequence[Data]) -> list[Any]:
             results = run([inputs[position] for position in positions] + scalars)
-            if mesh is None:
-                return [shards[0] for shards in results]
-            return [ShardedArray(shards, *layout) for shards, layout in zip(results, layouts)]  # pyright: ignore[reportArgumentType]
+            return [ShardedArray(shards, *layout) for shards, layout in zip(results, layouts)]
 
-        return call
+        return call, None
 
 
 class Family:
@@ -118,16 +122,13 @@ class Family:
 
 
 def _artifact(job: Job, pattern: Pattern, needed: set[int]) -> Artifact:
-    key = repr((job.structure, pattern))
-    if (artifact := cache.load(key)) is None:
+    def build() -> Artifact:
         from ...runtime.compiler import compile_module
         from .build_ir import build_module
 
-        artifact = compile_module(
-            build_module(job, pattern, needed), fastmath=job.structure.fastmath
-        )
-        cache.store(key, artifact)
-    return artifact
+        return compile_module(build_module(job, pattern, needed), fastmath=job.structure.fastmath)
+
+    return cache.remembered(repr((job.structure, pattern)), build)
 
 
 def trace_text(job: Job) -> str:
@@ -162,7 +163,7 @@ class Programs:
             print(trace_text(job), file=sys.stderr)
         if engine != "interpreter" or job.structure.mesh is not None:
             if job.compiled is not None:
-                self.stats.hits += 1
+                self.stats._hits += 1
                 return job.compiled
             with LOCK:
                 self._find_code(family, job, "required" if engine == "compiler" else urgency)
@@ -174,7 +175,7 @@ class Programs:
     def timed(self, runner: Runner, inputs: Sequence[Data]) -> list[Any]:
         started = perf_counter()
         results = runner(inputs)
-        self.stats.run_seconds += perf_counter() - started
+        self.stats._run_seconds += perf_counter() - started
         return results
 
     def run(self, family: Family, job: Job, urgency: str, inputs: Sequence[Data]) -> list[Any]:
@@ -193,7 +194,7 @@ class Programs:
     def _find_code(self, family: Family, job: Job, urgency: str) -> None:
         variant = next((v for v in family.variants if v.pattern.matches(job.sample)), None)
         if variant is not None:
-            self.stats.hits += 1
+            self.stats._hits += 1
         elif family.is_refused and urgency != "required":
             return
         elif urgency == "optional" and not self._affords(family, job):
@@ -214,4 +215,4 @@ class Programs:
             finally:
                 self.stats.compile_seconds += perf_counter() - started
             self.stats.compiles += 1
-        job.compiled = variant.bound_to(job)
+        job.compiled, job.bind_to = variant.bound_to(job)

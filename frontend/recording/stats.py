@@ -1,5 +1,6 @@
 """What a jitted function, or the lazy arrays, have done so far."""
 
+from array import array
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -12,21 +13,35 @@ Causes = Counter[tuple[str, Location | None]]
 class Stats:
     compiles: int = 0
     """Traces that needed new machine code, whether it was built or found on disk."""
-    hits: int = 0
-    """Traces that ran code compiled earlier."""
     interpreted: int = 0
     """Traces that ran in the interpreter."""
-    replays: int = 0
-    """Calls that skipped the Python body."""
     compile_seconds: float = 0
-    run_seconds: float = 0
     lengths: Counter[int] = field(default_factory=Counter)
     """How many traces of each number of steps were recorded."""
+    _hits: int = 0
+    _replays: int = 0
+    _run_seconds: float = 0
+    _shortcuts: array = field(default_factory=lambda: array("q", (0, 0)))
+    """The replays that native code has done alone, and their nanoseconds."""
     _flushes: Causes = field(default_factory=Counter)
     _fallbacks: Causes = field(default_factory=Counter)
     _recorded_again: Causes = field(default_factory=Counter)
     _run_as_is: Causes = field(default_factory=Counter)
     _refused: Causes = field(default_factory=Counter)
+
+    @property
+    def hits(self) -> int:
+        """Traces that ran code compiled earlier."""
+        return self._hits + self._shortcuts[0]
+
+    @property
+    def replays(self) -> int:
+        """Calls that skipped the Python body."""
+        return self._replays + self._shortcuts[0]
+
+    @property
+    def run_seconds(self) -> float:
+        return self._run_seconds + self._shortcuts[1] / 1e9
 
     @property
     def flushes(self) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...dialects.errors import Location
 from ...runtime.sharded import ShardedArray
+from .job import Job
 from .locations import user_location
 from .segment import Data, Shape
 from .traced import Traced
@@ -31,6 +32,7 @@ class Entry(NamedTuple):
     written_back: frozenset[int]
     """The output slots whose present memory must receive the result."""
     may_fail: bool = False
+    job: Job | None = None
 
 
 class ReplayMiss(Exception):

@@ -135,6 +135,11 @@ class FunctionBuilder(OpBuilder):
         self.declarations.declare(name, [argument.type for argument in arguments], result)
         return self.insert(llvm.CallOp(name, *arguments, return_type=result))
 
+    def fail(self, status: int, detail: SSAValue | None = None) -> Sequence[SSAValue]:
+        """Have the launch end the call."""
+        arguments = (self.context, self.number(status, STATUS), detail or self.number(0))
+        return self.call("mw_fail", *arguments).results
+
     def call_checked(self, name: str, *arguments: SSAValue) -> None:
         """Call a function of the context, and return its status if it fails."""
         self.return_if_failed(self.call(name, self.context, *arguments, result=STATUS).results[0])

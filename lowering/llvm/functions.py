@@ -16,7 +16,7 @@ from ...dialects.scalar_builder import CONVERSIONS, bit_width
 from ...dialects.simd import is_float, lanes_of, type_suffix, with_lanes
 from ...dialects.syntax import NumberAttr, WordAttr
 from .blas import call_blas
-from .builder import POINTER, STATUS, WORD, Declarations, FunctionBuilder
+from .builder import POINTER, WORD, Declarations, FunctionBuilder
 
 _INSTRUCTIONS: dict[str, type[Operation]] = {
     "arith.addi": llvm.AddOp,
@@ -133,7 +133,7 @@ class _Conversion:
             case FailOp():
                 failure = Failure(exception_name(op.exception), op.message.data, location_of(op))
                 status = failure_status(build.declarations.module, failure)
-                return build.call("mw_fail", build.context, build.number(status, STATUS)).results
+                return build.fail(status)
             case GemmOp():
                 call_blas(build, op, operands)
                 return ()

@@ -1,5 +1,4 @@
-; The runtime's native half: waiting, a thread pool, and the links between ranks.
-; It is LLVM IR because installing needs no C compiler. crew.py mirrors these structures.
+; Waiting, a thread pool, and the links between ranks. crew.py mirrors these structures.
 
 %Gate = type {
   i64,        ; 0 threads asleep
@@ -16,7 +15,8 @@
   i64,        ; 4 its number of tasks
   i64,        ; 5 nonzero when the workers should end
   %Gate,      ; 6 where workers wait
-  %Gate       ; 7 where the submitter waits
+  %Gate,      ; 7 where the submitter waits
+  i64         ; 8 nonzero while a launch has the pool
 }
 
 %Context = type {
@@ -26,7 +26,7 @@
   ptr,       ; 3 values of the symbols
   i64,       ; 4 threads of this rank
   ptr,       ; 5 their pool
-  ptr,       ; 6 the abort flag of all ranks, which holds the first failing status
+  ptr,       ; 6 the abort flag of all ranks, which holds the first failing status and its detail
   ptr,       ; 7 the contexts of all ranks, as an array
   i64,       ; 8 their number
   ptr,       ; 9 signals received, per peer
@@ -69,7 +69,7 @@ define internal i1 @is_over(ptr %counter, i64 %target, ptr %cancel) {
 
 ; Returns once the counter reaches the target or the flag is set. It polls for a while, giving up
 ; the core after every 128 looks, and then sleeps.
-define internal void @await(ptr %gate, ptr %counter, i64 %target, ptr %cancel) {
+define internal void @await(ptr %gate, ptr %counter, i64 %target, ptr %cancel) noinline {
 entry:
   %yields.address = getelementptr %Gate, ptr %gate, i32 0, i32 1
   %yields = load i64, ptr %yields.address
@@ -109,7 +109,7 @@ done:
   ret void
 }
 
-define internal void @wake(ptr %gate) {
+define internal void @wake(ptr %gate) noinline {
   %sleepers = load atomic i64, ptr %gate seq_cst, align 8
   %any = icmp ne i64 %sleepers, 0
   br i1 %any, label %broadcast, label %done
@@ -126,7 +126,7 @@ done:
 
 ; Claims and runs tasks until none is left. The job is read only after a claim, and it cannot be
 ; replaced before that task finishes, so a thread that wakes late never runs a stale job.
-define internal void @drain(ptr %pool) {
+define internal void @drain(ptr %pool) noinline {
 entry:
   %finished.address = getelementptr %Pool, ptr %pool, i32 0, i32 1
   %job.address = getelementptr %Pool, ptr %pool, i32 0, i32 2
@@ -222,17 +222,21 @@ define internal ptr @peer(ptr %context, i64 %rank) {
 }
 
 ; Keeps the first failure of a call, and cancels every rank's waits.
-define void @mw_fail(ptr %context, i32 %status) {
+define void @mw_fail(ptr %context, i32 %status, i64 %detail) {
 entry:
   %flag = call ptr @abort_flag(ptr %context)
-  %wide = zext i32 %status to i64
+  %wide = sext i32 %status to i64
   %attempt = cmpxchg ptr %flag, i64 0, i64 %wide seq_cst seq_cst
   %first = extractvalue { i64, i1 } %attempt, 1
   %ranks.address = getelementptr %Context, ptr %context, i32 0, i32 8
   %ranks = load i64, ptr %ranks.address
-  br i1 %first, label %each, label %done
+  br i1 %first, label %note, label %done
+note:
+  %detail.address = getelementptr i64, ptr %flag, i64 1
+  store i64 %detail, ptr %detail.address
+  br label %each
 each:
-  %rank = phi i64 [ 0, %entry ], [ %next, %each ]
+  %rank = phi i64 [ 0, %note ], [ %next, %each ]
   %peer = call ptr @peer(ptr %context, i64 %rank)
   %gate = getelementptr %Context, ptr %peer, i32 0, i32 13
   call void @wake(ptr %gate)
@@ -259,7 +263,8 @@ define internal void @run_range(ptr %address, i64 %task) {
 }
 
 ; Runs a task function over [0, items). A task is worth handing over from about 2^18 operations.
-; Each thread gets up to two, so that one which is held up does not hold up the rest as long.
+; Much work gives each thread up to eight, so that one which is held up does not hold up the rest.
+; A launch that finds the pool in use runs alone.
 define i32 @mw_parallel(ptr %context, ptr %function, ptr %frame, i64 %items, i64 %work) {
 entry:
   %address = alloca %Ranges
@@ -272,23 +277,33 @@ entry:
 choose:
   %busy = call i64 @llvm.smin.i64(i64 %possible, i64 %threads)
   %alone = icmp sle i64 %busy, 1
-  br i1 %alone, label %serial, label %shared
+  br i1 %alone, label %serial, label %claim
+claim:
+  %pool.address = getelementptr %Context, ptr %context, i32 0, i32 5
+  %pool = load ptr, ptr %pool.address
+  %use = getelementptr %Pool, ptr %pool, i32 0, i32 8
+  %attempt = cmpxchg ptr %use, i64 0, i64 1 acquire monotonic
+  %free = extractvalue { i64, i1 } %attempt, 1
+  br i1 %free, label %shared, label %serial
 serial:
   call void %function(ptr %context, ptr %frame, i64 0, i64 %items)
   br label %done
 shared:
-  %twice = shl i64 %threads, 1
-  %plenty = icmp sge i64 %possible, %twice
-  %tasks = select i1 %plenty, i64 %twice, i64 %busy
+  %long = lshr i64 %work, 23
+  %long.possible = call i64 @llvm.smin.i64(i64 %items, i64 %long)
+  %rounds.possible = udiv i64 %long.possible, %threads
+  %rounds = call i64 @llvm.smin.i64(i64 %rounds.possible, i64 8)
+  %plenty = icmp sgt i64 %rounds, 0
+  %many = mul i64 %rounds, %threads
+  %tasks = select i1 %plenty, i64 %many, i64 %busy
   %with.context = insertvalue %Ranges undef, ptr %context, 0
   %with.function = insertvalue %Ranges %with.context, ptr %function, 1
   %with.frame = insertvalue %Ranges %with.function, ptr %frame, 2
   %with.items = insertvalue %Ranges %with.frame, i64 %items, 3
   %ranges = insertvalue %Ranges %with.items, i64 %tasks, 4
   store %Ranges %ranges, ptr %address
-  %pool.address = getelementptr %Context, ptr %context, i32 0, i32 5
-  %pool = load ptr, ptr %pool.address
   call void @submit(ptr %pool, ptr @run_range, ptr %address, i64 %tasks)
+  store atomic i64 0, ptr %use release, align 8
   br label %done
 done:
   %status = call i32 @status(ptr %context)
@@ -350,7 +365,7 @@ define internal void @run_rank(ptr %first, i64 %rank) {
   %failed = icmp ne i32 %status, 0
   br i1 %failed, label %fail, label %done
 fail:
-  call void @mw_fail(ptr %context, i32 %status)
+  call void @mw_fail(ptr %context, i32 %status, i64 0)
   br label %done
 done:
   ret void
@@ -363,38 +378,4 @@ define i32 @mw_run(ptr %pool, ptr %contexts) {
   call void @submit(ptr %pool, ptr @run_rank, ptr %contexts, i64 %ranks)
   %status = call i32 @status(ptr %contexts)
   ret i32 %status
-}
-
-; Both take their operands as unsigned.
-define i64 @mw_ipowi(i64 %base, i64 %exponent) {
-entry:
-  br label %step
-step:
-  %square = phi i64 [ %base, %entry ], [ %square.next, %step ]
-  %bits = phi i64 [ %exponent, %entry ], [ %bits.next, %step ]
-  %power = phi i64 [ 1, %entry ], [ %power.next, %step ]
-  %odd = trunc i64 %bits to i1
-  %factor = select i1 %odd, i64 %square, i64 1
-  %power.next = mul i64 %power, %factor
-  %square.next = mul i64 %square, %square
-  %bits.next = lshr i64 %bits, 1
-  %over = icmp eq i64 %bits.next, 0
-  br i1 %over, label %done, label %step
-done:
-  ret i64 %power.next
-}
-
-define i64 @mw_gcd(i64 %left, i64 %right) {
-entry:
-  br label %look
-look:
-  %larger = phi i64 [ %left, %entry ], [ %smaller, %step ]
-  %smaller = phi i64 [ %right, %entry ], [ %rest, %step ]
-  %over = icmp eq i64 %smaller, 0
-  br i1 %over, label %done, label %step
-step:
-  %rest = urem i64 %larger, %smaller
-  br label %look
-done:
-  ret i64 %larger
 }
