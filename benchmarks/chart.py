@@ -30,7 +30,9 @@ def draw(results, ours):
         parts += [bar(LEFT + 100 * at, 32, 10, 10, COLOURS[engine])]
         parts += [text(LEFT + 100 * at + 15, 42, engine)]
     for tick in range(most + 1):
-        parts += [bar(LEFT + tick * scale, TOP - 4, 1, bottom - TOP, "#555" if tick == 1 else "#ddd")]
+        parts += [
+            bar(LEFT + tick * scale, TOP - 4, 1, bottom - TOP, "#555" if tick == 1 else "#ddd")
+        ]
         parts += [text(LEFT + tick * scale, bottom + 12, f"{tick}x", "middle")]
     for row, (name, by_engine) in enumerate(speeds.items()):
         y = TOP + row * pitch

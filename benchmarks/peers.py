@@ -131,7 +131,9 @@ def compare(workloads, engines, rounds):
 def main(workloads=WORKLOADS):
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("programs", nargs="*", help=f"of {', '.join(workloads)}")
-    parser.add_argument("--peers", nargs="*", choices=["JAX", "PyTorch"], default=["JAX", "PyTorch"])
+    parser.add_argument(
+        "--peers", nargs="*", choices=["JAX", "PyTorch"], default=["JAX", "PyTorch"]
+    )
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     options = parser.parse_args()

@@ -57,8 +57,10 @@ def _stated(op: Operation, name: str, kind: type[A]) -> A:
 
 def _failure(entry: Attribute) -> Failure:
     match entry:
-        case ArrayAttr(data=(StringAttr(data=kind), StringAttr(data=message), place)) if (
-            kind in (*EXCEPTIONS, FROM_CORE, FROM_NUMBA)
+        case ArrayAttr(data=(StringAttr(data=kind), StringAttr(data=message), place)) if kind in (
+            *EXCEPTIONS,
+            FROM_CORE,
+            FROM_NUMBA,
         ):
             known = isinstance(place, FileLineColLoc)
             return Failure(kind, message, unpack_location(place) if known else None)

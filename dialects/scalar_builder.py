@@ -1,7 +1,5 @@
 """Builds arithmetic that reads the same for scalars and for vectors."""
 
-from collections.abc import Sequence
-
 from xdsl.dialects import arith, builtin, math, vector
 from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.type import get_element_type_or_self
@@ -93,13 +91,6 @@ class ScalarBuilder(OpBuilder):
         half = float("inf") if is_float(type_) else 1 << (bit_width(type_) - 1)
         values = {"sum": 0, "prod": 1, "max": -half, "min": half - 1, "umax": 0, "umin": -1}
         return self.constant(values[reduction], type_)
-
-    def polynomial(self, x: SSAValue, coefficients: Sequence[float]) -> SSAValue:
-        """Horner's rule. The constant term comes first."""
-        result = self.constant_like(coefficients[-1], x)
-        for coefficient in reversed(coefficients[:-1]):
-            result = self.apply("math.fma", result, x, self.constant_like(coefficient, x))
-        return result
 
 
 _INTEGER_STEPS = {

@@ -19,7 +19,7 @@ from xdsl.traits import MemoryReadEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.type import get_element_type_or_self
 
-from .syntax import INPUTS, RESULT, NumberAttr, Values, WordAttr
+from .syntax import INPUTS, RESULT, Values, WordAttr
 
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 FLOAT_PREDICATES = (
@@ -114,20 +114,18 @@ class ConvertOp(SimdOp):
 
 @irdl_op_definition
 class LaneOp(SimdOp):
-    """`extractelement`."""
+    """`%vector, %position`: `extractelement`."""
 
     name = "simd.lane"
-    position = prop_def(NumberAttr)
     result = result_def()
     traits = traits_def(Pure())
-    assembly_format = f"$position `of` {INPUTS} {RESULT}"
+    assembly_format = f"{INPUTS} {RESULT}"
 
     def verify_(self) -> None:
-        lanes = lanes_of(self.inputs[0].type) if len(self.inputs) == 1 else None
-        if lanes is None or self.inputs[0].type != with_lanes(self.result.type, lanes):
-            raise VerifyException("expected one vector of the result's type")
-        if not 0 <= self.position.data < lanes:
-            raise VerifyException(f"there is no lane {self.position.data} among {lanes}")
+        lanes = lanes_of(self.inputs[0].type) if self.inputs else None
+        expected = [with_lanes(self.result.type, lanes), builtin.i64]
+        if lanes is None or list(self.operand_types) != expected:
+            raise VerifyException("expected a vector of the result's type, and an i64")
 
 
 class FunctionOp(SimdOp, ABC):

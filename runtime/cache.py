@@ -43,13 +43,12 @@ def _directory() -> str | None:
 def _xdsl_version() -> object:
     """Importing xDSL, or its metadata, would take longer than the rest of a first call."""
     spec = find_spec("xdsl")
-    site = os.path.dirname(os.path.dirname(spec and spec.origin or "."))
+    site = os.path.dirname(os.path.dirname((spec and spec.origin) or "."))
     return sorted(name for name in os.listdir(site or ".") if name.startswith("xdsl-"))
 
 
 @cache
 def _compiler_identity() -> bytes:
-
 
     versions = (sys.version, np.__version__, llvmlite.__version__, _xdsl_version())
     digest = sha256(repr((versions, host())).encode())

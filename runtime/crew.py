@@ -27,7 +27,12 @@ class _Gate(ctypes.Structure):
 
 
 class _Pool(ctypes.Structure):
-    _fields_ = (("state", c_int64 * 36), ("workers", _Gate), ("submitter", _Gate), ("used", c_int64))
+    _fields_ = (
+        ("state", c_int64 * 36),
+        ("workers", _Gate),
+        ("submitter", _Gate),
+        ("used", c_int64),
+    )
 
 
 class _Context(ctypes.Structure):

@@ -146,7 +146,9 @@ class Executable:
             for shapes, spec in zip(sizes.shards, self.signature.outputs)
         ]
         buffers = list(zip(*columns, *results)) or [()] * ranks
-        status, detail = crew_for(ranks).run(self.library.entry, buffers, sizes.symbols, sizes.arenas)
+        status, detail = crew_for(ranks).run(
+            self.library.entry, buffers, sizes.symbols, sizes.arenas
+        )
         if status:
             self.fail(status, detail)
         return results

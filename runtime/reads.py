@@ -49,7 +49,9 @@ def itself(value: Any) -> Any:
 
 
 # `reads.ll` does the work of these itself, and knows them by their positions. It calls any other.
-_READERS = {f: n for n, f in enumerate((the_key, operator.getitem, getattr, dict_entry, the_source))}
+_READERS = {
+    f: n for n, f in enumerate((the_key, operator.getitem, getattr, dict_entry, the_source))
+}
 _TESTS = {f: n for n, f in enumerate((nothing, id, SAME, array_layout, itself, OTHER))}
 
 _ABSENT = (AttributeError, LookupError, TypeError, ValueError)

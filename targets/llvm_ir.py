@@ -34,7 +34,7 @@ def _own_instruction(op: Operation, builder: Any, values: dict[SSAValue, Any]) -
         case simd.SelectOp():
             return builder.select(*(values[operand] for operand in op.inputs))
         case simd.LaneOp():
-            return builder.extract_element(values[op.inputs[0]], ir.IntType(32)(op.position.data))
+            return builder.extract_element(*(values[operand] for operand in op.inputs))
         case simd.ConvertOp():
             operand, type_ = values[op.inputs[0]], convert_type(op.result.type)
             instruction = ir.CastInstr(builder.block, op.conversion.data, operand, type_)

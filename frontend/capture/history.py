@@ -75,7 +75,10 @@ class History:
     def note_no_gain(self, guards: Guards, why: Refusal) -> None:
         """A call that can be replayed is given some chances to be."""
         if self._refusals or self._misses > SETTLED:
-            self._as_it_is = [(rereader(loosened(guards)), why), *self._as_it_is[: MOST_AS_IT_IS - 1]]
+            self._as_it_is = [
+                (rereader(loosened(guards)), why),
+                *self._as_it_is[: MOST_AS_IT_IS - 1],
+            ]
 
     def add(self, arguments: tuple[Any, ...], replay: Replay) -> None:
         """The least recently used make room."""

@@ -12,8 +12,8 @@ from ...targets.numpy_ops import check_indices
 from ..arrays.values import PLAIN_ARRAYS
 from ..recording import switches
 from ..recording.errstate import errstate_token
-from ..recording.stats import Stats
 from ..recording.memory import overlap, owner_of
+from ..recording.stats import Stats
 from ..recording.tape import Place, write_back
 from ..recording.traced import is_traced, original_of
 from .guards import Guards

@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...runtime.reads import MISSING, OTHER, Read, dict_entry, nothing, shortcut, the_key, the_source
+from ...runtime.reads import (
+    MISSING,
+    OTHER,
+    Read,
+    dict_entry,
+    nothing,
+    shortcut,
+    the_key,
+    the_source,
+)
 from ..arrays.active import state
 from ..recording import switches
 from ..recording.errstate import errstate_read
@@ -68,7 +77,11 @@ def _on_plain_arguments(reads: Sequence[Read]) -> list[Read]:
 
 
 def make_shortcut(
-    outline: Outline, guards: Sequence[Read], guarded: object, distinct: Sequence[Sequence[int]], stats: Stats
+    outline: Outline,
+    guards: Sequence[Read],
+    guarded: object,
+    distinct: Sequence[Sequence[int]],
+    stats: Stats,
 ) -> Callable[[tuple[Any, ...]], Any]:
     """A function from positional arguments to the result, or to MISSING.
 

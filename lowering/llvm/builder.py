@@ -1,6 +1,6 @@
 """Builds `llvm` functions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from xdsl.builder import Builder
 from xdsl.dialects import builtin, llvm
@@ -75,6 +75,26 @@ class FunctionBuilder(OpBuilder):
 
     def branch(self, condition: SSAValue, taken: Block, other: Block) -> None:
         self.insert(llvm.CondBrOp(condition, taken, (), other, ()))
+
+    def loop(
+        self,
+        low: SSAValue,
+        high: SSAValue,
+        step: SSAValue,
+        carried: Sequence[SSAValue],
+        body: Callable[..., Sequence[SSAValue]],
+    ) -> Sequence[SSAValue]:
+        """`body` takes the counter and the carried values, and gives their successors."""
+        header = Block(arg_types=[value.type for value in (low, *carried)])
+        inside, after = Block(), Block()
+        self.jump(header, (low, *carried))
+        self.enter(header)
+        self.branch(self.compare("slt", header.args[0], high), inside, after)
+        self.enter(inside)
+        updated = body(*header.args)
+        self.jump(header, (self.binary(llvm.AddOp, header.args[0], step), *updated))
+        self.enter(after)
+        return header.args[1:]
 
     def return_unless(self, condition: SSAValue, status: SSAValue) -> None:
         self._exit = self._exit or Block(arg_types=[STATUS])

@@ -14,7 +14,8 @@ from ...dialects.kernel import exception_name
 from ...dialects.kernel_tasks import FailOp, GemmOp
 from ...dialects.scalar_builder import CONVERSIONS, bit_width
 from ...dialects.simd import is_float, lanes_of, type_suffix, with_lanes
-from ...dialects.syntax import NumberAttr, WordAttr
+from ...dialects.syntax import WordAttr
+from ..kernel.expand_math import EXPANSIONS
 from .blas import call_blas
 from .builder import POINTER, WORD, Declarations, FunctionBuilder
 
@@ -46,15 +47,13 @@ _INTRINSICS = {
     "arith.maximumf": "maximum",
     "arith.minimumf": "minimum",
     "math.absf": "fabs",
-    "math.powf": "pow",
-    **{f"math.{name}": name for name in ("sqrt", "fma", "copysign", "log", "sin", "cos")},
+    **{f"math.{name}": name for name in ("sqrt", "fma", "copysign")},
     **{f"math.{name}": name for name in ("floor", "ceil", "trunc", "roundeven", "ctpop")},
 }
 # Functions of one element: the C library's for floats, and the runtime's for integers.
 _SCALAR_FUNCTIONS = {
-    *(f"math.{name}" for name in ("cbrt", "exp2", "expm1", "log2", "log10", "log1p", "ipowi")),
-    *(f"math.{name}" for name in ("tan", "asin", "acos", "atan", "atan2")),
-    *(f"math.{name}" for name in ("sinh", "cosh", "asinh", "acosh", "atanh")),
+    *EXPANSIONS,
+    "math.ipowi",
     *(op.name for op in simd.FUNCTION_OPS),
 }
 _CASTS: dict[str, type[Operation]] = {
@@ -123,7 +122,10 @@ class _Conversion:
         build = self.build
         match op:
             case scf.ForOp():
-                return self._loop(op, *operands)
+                low, high, step, *carried = operands
+                return build.loop(
+                    low, high, step, carried, lambda *args: self.block(op.body.block, args)
+                )
             case scf.IfOp():
                 return self._branch(op, operands[0])
             case func.CallOp():
@@ -169,7 +171,7 @@ class _Conversion:
                 name = f"{_INTRINSICS[op.name]}.{type_suffix(type_)}"
                 return build.intrinsic(name, operands, type_).results[0]
             case _ if op.name in _SCALAR_FUNCTIONS:
-                return self._by_lane(op.name.partition(".")[2], operands, type_)
+                return self._by_lane(op.name.partition(".")[2].removesuffix("f"), operands, type_)
             case _ if op.name in CONVERSIONS:
                 return self._cast(CONVERSIONS[op.name], operands[0], type_)
             case simd.ConvertOp():
@@ -206,13 +208,14 @@ class _Conversion:
     def _by_lane(self, name: str, operands: list[SSAValue], type_: Attribute) -> SSAValue:
         build, element = self.build, get_element_type_or_self(type_)
         if (lanes := lanes_of(type_)) is not None:
-            result = build.value(llvm.UndefOp, (), type_)
-            for lane in range(lanes):
-                at = NumberAttr(lane)
-                own = [build.value(simd.LaneOp, (x,), element, position=at) for x in operands]
-                placed = (result, self._by_lane(name, own, element), build.number(lane))
-                result = build.value(llvm.InsertElementOp, placed, type_)
-            return result
+
+            def one_lane(lane: SSAValue, result: SSAValue) -> Sequence[SSAValue]:
+                own = [build.value(simd.LaneOp, (x, lane), element) for x in operands]
+                placed = (result, self._by_lane(name, own, element), lane)
+                return [build.value(llvm.InsertElementOp, placed, type_)]
+
+            bounds = map(build.number, (0, lanes, 1))
+            return build.loop(*bounds, [build.value(llvm.UndefOp, (), type_)], one_lane)[0]
         if is_float(type_):
             suffix = "f" if type_ == builtin.f32 else ""
             return build.call(name + suffix, *operands, result=type_).results[0]
@@ -270,21 +273,6 @@ class _Conversion:
         arguments = (pointer, build.number(alignment, builtin.i32), *operands[2:])
         return build.intrinsic(name, arguments, type_).results[0]
 
-    def _loop(
-        self, op: scf.ForOp, low: SSAValue, high: SSAValue, step: SSAValue, *carried: SSAValue
-    ) -> Sequence[SSAValue]:
-        build = self.build
-        header = Block(arg_types=[value.type for value in (low, *carried)])
-        body, after = Block(), Block()
-        build.jump(header, (low, *carried))
-        build.enter(header)
-        build.branch(build.compare("slt", header.args[0], high), body, after)
-        build.enter(body)
-        updated = self.block(op.body.block, header.args)
-        build.jump(header, (build.binary(llvm.AddOp, header.args[0], step), *updated))
-        build.enter(after)
-        return header.args[1:]
-
     def _branch(self, op: scf.IfOp, condition: SSAValue) -> Sequence[SSAValue]:
         build, arms = self.build, (Block(), Block())
         after = Block(arg_types=[convert_type(type_) for type_ in op.result_types])
@@ -302,5 +290,4 @@ def _pointer_suffix(pointer: SSAValue) -> str:
 
 
 def _unsupported(op: Operation) -> Exception:
-    advice = "; run kernel-expand-math first" if op.name in ("math.exp", "math.tanh") else ""
-    return refuse(op, f"{op.name} cannot be lowered to the llvm dialect{advice}")
+    return refuse(op, f"{op.name} cannot be lowered to the llvm dialect")
