@@ -189,6 +189,20 @@ class ScatterOp(SimdOp):
         _check_scattered(self)
 
 
+@irdl_op_definition
+class PrefetchOp(SimdOp):
+    """`%memref, %offset`: asks for a cache line. The offset need not lie within the memref."""
+
+    name = "simd.prefetch"
+    assembly_format = f"{INPUTS} attr-dict"
+
+    def verify_(self) -> None:
+        if [type(type_) for type_ in self.operand_types] != [builtin.MemRefType, builtin.IndexType]:
+            raise VerifyException("expected a memref and an index")
+
+
 Simd = Dialect(
-    "simd", [CompareOp, SelectOp, ConvertOp, LaneOp, GatherOp, ScatterOp, *FUNCTION_OPS], []
+    "simd",
+    [CompareOp, SelectOp, ConvertOp, LaneOp, GatherOp, ScatterOp, PrefetchOp, *FUNCTION_OPS],
+    [],
 )

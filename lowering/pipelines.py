@@ -14,8 +14,10 @@ from .dist.partition import PartitionPass
 from .dist.propagate import PropagatePass
 from .kernel.blas import OutlineMatmulPass
 from .kernel.buffers import AssignBuffersPass
+from .kernel.cpu import CpuPass
 from .kernel.expand_math import ExpandMathPass
 from .kernel.fuse import FusePass
+from .kernel.matmul import GenerateMatmulPass
 from .kernel.ordered import OutlineOrderedPass
 from .kernel.vectorize import VectorizePass
 from .llvm.from_chunk import ConvertChunkPass
@@ -27,8 +29,8 @@ from .trace.legalize import LegalizeDTypesPass
 LEVELS = ("trace", "dist", "coll", "kernel", "chunk", "llvm")
 
 
-def steps(level: str, fastmath: bool = False) -> tuple[ModulePass, ...]:
-    """The passes that lead to a level from the one before it."""
+def steps(level: str, fastmath: bool = False, **cpu: int | None) -> tuple[ModulePass, ...]:
+    """The passes that lead to a level from the one before it. `cpu` has `CpuPass`'s options."""
     return {
         "trace": (),
         "dist": (LegalizeDTypesPass(), DecomposePass(), CanonicalizePass(), PropagatePass()),
@@ -37,9 +39,10 @@ def steps(level: str, fastmath: bool = False) -> tuple[ModulePass, ...]:
         "chunk": (ConvertToChunkPass(),),
         "llvm": (
             AssignBuffersPass(),
+            GenerateMatmulPass(**cpu),
             OutlineMatmulPass(),
-            OutlineOrderedPass(),
-            VectorizePass(fastmath=fastmath),
+            OutlineOrderedPass(**cpu),
+            VectorizePass(**cpu, fastmath=fastmath),
             ExpandMathPass(),
             ConvertChunkPass(),
             ConvertKernelPass(),
@@ -48,12 +51,13 @@ def steps(level: str, fastmath: bool = False) -> tuple[ModulePass, ...]:
 
 
 @dataclass(frozen=True)
-class Pipeline(ModulePass):
+class Pipeline(CpuPass):
     fastmath: bool = False
 
     def passes(self) -> tuple[ModulePass, ...]:
         levels = LEVELS[: LEVELS.index(self.name.removeprefix("lower-to-")) + 1]
-        return tuple(step for level in levels for step in steps(level, self.fastmath))
+        cpu = {"bits": self.bits, "registers": self.registers, "cores": self.cores}
+        return tuple(step for level in levels for step in steps(level, self.fastmath, **cpu))
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         PassPipeline(self.passes()).apply(ctx, op)

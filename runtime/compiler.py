@@ -24,7 +24,7 @@ def _check_calls(module: ModuleOp) -> None:
 
 def compile_module(module: ModuleOp, name: str = "main", fastmath: bool = False) -> Artifact:
     """Lower the module in place, and compile it with the named function as the entry point."""
-    LowerToLLVM(fastmath).apply(Context(), module)
+    LowerToLLVM(fastmath=fastmath).apply(Context(), module)
     entry = SymbolTable.lookup_symbol(module, PREFIX + name)
     if not isinstance(entry, llvm.FuncOp):
         raise refuse(module, f"@{name} is not a function on tensors or buffers")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..dialects.abi import ALIGNMENT
+from ..lowering.kernel.host import usable_cores
 from ..targets.shards import Array
 from .support import support_addresses
 
@@ -54,14 +55,10 @@ class _Context(ctypes.Structure):
     )
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def thread_count() -> int:
     text = os.environ.get("MESHWRIGHT_NUM_THREADS", "").strip()
     if not text:
-        return _cores()
+        return usable_cores()
     if not text.isdecimal() or int(text) < 1:
         raise ValueError(f"MESHWRIGHT_NUM_THREADS must be a positive integer, not {text!r}")
     return int(text)
@@ -97,7 +94,9 @@ class Crew:
         if ranks > MAX_RANKS:
             raise ValueError(f"at most {MAX_RANKS} ranks can run as threads, not {ranks}")
         share = max(threads // ranks, 1)
-        self._yields = YIELDS_BEFORE_SLEEP if ranks * share <= _cores() else YIELDS_WHEN_CROWDED
+        self._yields = (
+            YIELDS_BEFORE_SLEEP if ranks * share <= usable_cores() else YIELDS_WHEN_CROWDED
+        )
         self._pools: list[_Pool] = []
         self._threads: list[c_void_p] = []
         weakref.finalize(self, _stop, self._pools, self._threads, os.getpid())

@@ -12,6 +12,7 @@
 @most_parked = internal constant i64 536870912
 ; A request that no parked block fits frees them down to this, which bounds the peak.
 @most_parked_after_miss = internal constant i64 67108864
+@most_scratch_kept = internal constant i64 16777216
 @least_for_huge_pages = internal constant i64 4194304
 
 @parked = internal global [32 x ptr] zeroinitializer
@@ -315,6 +316,15 @@ done:
 }
 
 define void @mw_give_back(ptr %block) {
+entry:
+  %capacity = call i64 @capacity(ptr %block)
+  %most = load i64, ptr @most_scratch_kept
+  %huge = icmp ugt i64 %capacity, %most
+  br i1 %huge, label %free, label %push
+free:
+  call void @release(ptr %block)
+  ret void
+push:
   %key = load i64, ptr @scratch_key
   %next = call ptr @pthread_getspecific(i64 %key)
   %link = call ptr @link(ptr %block)

@@ -41,6 +41,11 @@ def _own_instruction(op: Operation, builder: Any, values: dict[SSAValue, Any]) -
             if op.conversion.data.startswith("fpto"):
                 builder._insert(instruction)
                 instruction = _Freeze(builder.block, instruction)
+        case llvm.StoreOp() if op.nontemporal is not None:
+            alignment = None if op.alignment is None else op.alignment.value.data
+            store = builder.store(values[op.value], values[op.ptr], alignment)
+            store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+            return store
         case llvm.GEPOp() if list(op.rawConstantIndices.iter_values()) == [llvm.GEP_USE_SSA_VAL]:
             pointer, offset = (values[operand] for operand in op.operands)
             element = convert_type(op.elem_type)
@@ -62,7 +67,7 @@ def _define(op: llvm.FuncOp, function: Any) -> None:
         for nested in block.ops:
             try:
                 if (instruction := _own_instruction(nested, builder, values)) is not None:
-                    values[nested.results[0]] = instruction
+                    values.update(dict.fromkeys(nested.results, instruction))
                     continue
                 convert_op(nested, builder, values, blocks)
             except KeyError:

@@ -13,7 +13,8 @@ from ...dialects.extents import ceildiv, estimate, product
 from ...dialects.kernel_tasks import GemmOp
 from ...dialects.syntax import NumbersAttr
 from ..rewriting import apply_patterns, entry_functions
-from .code import Code, Number, Values
+from .code import Code
+from .loops import Number, Values
 from .tasks import Outliner, Size, Sizes, Task
 
 PANEL = 48

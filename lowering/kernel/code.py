@@ -1,115 +1,35 @@
-"""Builds the loops and memory accesses of task functions."""
+"""Builds the memory accesses and shuffles of task functions."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 
-from xdsl.dialects import arith, builtin, memref, scf, vector
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.dialects import arith, builtin, memref, vector
+from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects import simd
-from ...dialects.scalar_builder import INDEX, ScalarBuilder
+from ...dialects.scalar_builder import INDEX, bit_width
 from ...dialects.simd import lanes_of, with_lanes
+from .costs import is_gathered
+from .cpu import LINE_BYTES
+from .loops import Loops, Number, Values
 
-Number = int | SSAValue
-"""An index. Integers stay in Python, so that arithmetic on them emits nothing."""
+_REDUCTIONS = {
+    "sum": "add",
+    "prod": "mul",
+    "max": "maxsi",
+    "min": "minsi",
+    "umax": "maxui",
+    "umin": "minui",
+}
 
-Values = Sequence[SSAValue]
+
+def item_bytes(value: SSAValue) -> int:
+    return bit_width(value.type) // 8
 
 
-class Code(ScalarBuilder):
-    """A loop is inserted after its body is built, so the body can hoist ops into this block."""
-
-    def index(self, number: Number) -> SSAValue:
-        return self.constant(number, INDEX) if isinstance(number, int) else number
-
-    def compute(self, name: str, left: Number, right: Number) -> SSAValue:
-        return self.apply(f"arith.{name}", self.index(left), self.index(right))
-
-    def add(self, left: Number, right: Number) -> Number:
-        if isinstance(left, int) and isinstance(right, int):
-            return left + right
-        return right if left == 0 else left if right == 0 else self.compute("addi", left, right)
-
-    def subtract(self, left: Number, right: Number) -> Number:
-        return (
-            self.add(left, -right) if isinstance(right, int) else self.compute("subi", left, right)
-        )
-
-    def multiply(self, left: Number, right: Number) -> Number:
-        if isinstance(left, int) and isinstance(right, int):
-            return left * right
-        if 0 in (left, right):
-            return 0
-        return right if left == 1 else left if right == 1 else self.compute("muli", left, right)
-
-    def unravel(self, item: SSAValue, extents: Sequence[Number]) -> list[Number]:
-        """The coordinates of an item in a row-major grid."""
-        coordinates: list[Number] = []
-        for position, extent in reversed(list(enumerate(extents))):
-            if extent == 1 or all(outer == 1 for outer in extents[:position]):
-                coordinates.append(0 if extent == 1 else item)
-            else:
-                coordinates.append(self.compute("remui", item, extent))
-                item = self.compute("divui", item, extent)
-        return coordinates[::-1]
-
-    def _region(self, types: Sequence[Attribute], body: Callable[[Code, Values], Values]) -> Region:
-        block = Block(arg_types=types)
-        code = Code(block, self.location)
-        code.create(scf.YieldOp, body(code, block.args))
-        return Region(block)
-
-    def loop(
-        self,
-        low: Number,
-        high: Number,
-        step: int,
-        carried: Values,
-        body: Callable[[Code, SSAValue, Values], Values],
-    ) -> Values:
-        types = [INDEX, *(value.type for value in carried)]
-        region = self._region(types, lambda code, args: body(code, args[0], args[1:]))
-        bounds = (self.index(low), self.index(high), self.index(step))
-        return self.insert(scf.ForOp(*bounds, carried, region)).results
-
-    def when(
-        self, condition: SSAValue, otherwise: Values, body: Callable[[Code], Values]
-    ) -> Values:
-        taken = self._region((), lambda code, _: body(code))
-        skipped = self._region((), lambda _, __: otherwise)
-        types = [value.type for value in otherwise]
-        return self.insert(scf.IfOp(condition, types, taken, skipped)).results
-
-    def strips(
-        self,
-        low: Number,
-        high: Number,
-        lanes: int,
-        carried: Values,
-        body: Callable[[Code, Number, SSAValue | None, Values], Values],
-        whole: bool = False,
-    ) -> Values:
-        """Loop over full vectors, then once under a mask for the tail unless there is none."""
-        count = self.subtract(high, low)
-        if whole:
-            rest = 0
-        else:
-            rest = count % lanes if isinstance(count, int) else self.compute("remui", count, lanes)
-        end = self.subtract(high, rest)
-        if end != low:
-            carried = self.loop(low, end, lanes, carried, lambda c, i, old: body(c, i, None, old))
-
-        def tail(code: Code) -> Values:
-            mask_type = with_lanes(builtin.i1, lanes)
-            mask = code.value(vector.CreateMaskOp, [code.index(rest)], mask_type)
-            return body(code, end, mask, carried)
-
-        if isinstance(rest, int):
-            return tail(self) if rest else carried
-        return self.when(self.compare("ne", rest, self.index(0)), carried, tail)
-
+class Code(Loops):
     def integers(self, first: Number, stride: Number, lanes: int | None) -> SSAValue:
         """`first`, `first + stride`, ... as i64: one for each lane, or a scalar."""
 
@@ -128,6 +48,25 @@ class Code(ScalarBuilder):
     def _everywhere(self, mask: SSAValue | None, like: SSAValue) -> SSAValue:
         return mask or self.constant(1, with_lanes(builtin.i1, lanes_of(like.type)))
 
+    def shuffle(self, left: SSAValue, right: SSAValue, picks: Iterable[int]) -> SSAValue:
+        mask = builtin.DenseArrayBase.from_list(builtin.i64, picks := list(picks))
+        type_ = with_lanes(get_element_type_or_self(left.type), len(picks))
+        return self.value(vector.ShuffleOp, (left, right), type_, mask=mask)
+
+    def scratch(self, element: Attribute, count: Number) -> SSAValue:
+        """Memory of this thread's own, until the function returns."""
+        shape, sizes = (
+            ([count], []) if isinstance(count, int) else ([builtin.DYNAMIC_INDEX], [count])
+        )
+        return self.insert(memref.AllocaOp.get(element, None, shape, sizes)).memref
+
+    def address(self, memory: SSAValue) -> SSAValue:
+        return self.value(memref.ExtractAlignedPointerAsIndexOp, (memory,), INDEX)
+
+    def prefetch(self, memory: SSAValue, offset: Number, count: int) -> None:
+        for distance in range(0, count, LINE_BYTES // item_bytes(memory)):
+            self.create(simd.PrefetchOp, (memory, self.index(self.add(offset, distance))))
+
     def read(
         self,
         memory: SSAValue,
@@ -142,8 +81,13 @@ class Code(ScalarBuilder):
         if lanes is None:
             return self.value(memref.LoadOp, (memory, self.index(offset)), type_)
         scattered = isinstance(offset, SSAValue) and lanes_of(offset.type) is not None
-        if mask is None and stride == 1 and not scattered:
-            return self.value(vector.LoadOp, (memory, self.index(offset)), type_)
+        if mask is None and not scattered:
+            if stride == 1:
+                return self.value(vector.LoadOp, (memory, self.index(offset)), type_)
+            if not isinstance(stride, int):
+                return self._read_at_any_stride(memory, offset, lanes, stride)
+            if not is_gathered(stride) and 0 < abs(stride) <= lanes:
+                return self._read_and_pick(memory, offset, lanes, stride)
         fill = fill or self.constant(0, type_)
         mask = self._everywhere(mask, fill)
         if stride == 1 and not scattered:
@@ -151,32 +95,89 @@ class Code(ScalarBuilder):
         offsets = self.index(offset) if scattered else self.integers(offset, stride, lanes)
         return self.value(simd.GatherOp, (memory, offsets, mask, fill), type_)
 
+    def _read_at_any_stride(
+        self, memory: SSAValue, offset: Number, lanes: int, stride: SSAValue
+    ) -> SSAValue:
+        def not_contiguous(code: Code) -> Values:
+            return code.either(
+                code.compare("eq", stride, code.index(0)),
+                lambda c: [c.splat(c.read(memory, offset), lanes)],
+                lambda c: [c.read(memory, c.integers(offset, stride, lanes), lanes)],
+            )
+
+        is_unit = self.compare("eq", stride, self.index(1))
+        return self.either(is_unit, lambda c: [c.read(memory, offset, lanes)], not_contiguous)[0]
+
+    def _read_and_pick(self, memory: SSAValue, offset: Number, lanes: int, stride: int) -> SSAValue:
+        """The last vector overlaps the one before it, so that nothing past the ends is read."""
+        picked = None
+        for start, positions in _pieces(lanes, stride):
+            piece = self.read(memory, self.add(offset, start), lanes)
+            picks = (lanes + positions[n] if n in positions else n for n in range(lanes))
+            picked = self.shuffle(picked or piece, piece, picks)
+        assert picked is not None
+        return picked
+
     def write(
         self,
         value: SSAValue,
         memory: SSAValue,
         offset: Number,
-        stride: Number,
-        mask: SSAValue | None,
+        stride: Number = 1,
+        mask: SSAValue | None = None,
     ) -> None:
         lanes = lanes_of(value.type)
         if lanes is None:
             self.create(memref.StoreOp, (value, memory, self.index(offset)))
-        elif stride != 1:
+        elif stride == 1 and mask is None:
+            self.create(vector.StoreOp, (value, memory, self.index(offset)))
+        elif stride == 1 and mask is not None:
+            self.create(vector.MaskedStoreOp, (memory, self.index(offset), mask, value))
+        elif stride == -1 and mask is None:
+            backwards = self.shuffle(value, value, reversed(range(lanes)))
+            self.write(backwards, memory, self.subtract(offset, lanes - 1))
+        else:
             offsets = self.integers(offset, stride, lanes)
             self.create(simd.ScatterOp, (memory, offsets, self._everywhere(mask, value), value))
-        elif mask is None:
-            self.create(vector.StoreOp, (value, memory, self.index(offset)))
-        else:
-            self.create(vector.MaskedStoreOp, (memory, self.index(offset), mask, value))
+
+    def write_spaced(self, value: SSAValue, memory: SSAValue, offset: Number, stride: int) -> None:
+        """At a small stride, for a CPU whose masked stores are quicker than its scatters."""
+        lanes = lanes_of(value.type) or 1
+        for start, positions in _pieces(lanes, stride):
+            sources = {position: lane for lane, position in positions.items()}
+            spread = self.shuffle(value, value, (sources.get(n, 0) for n in range(lanes)))
+            type_ = builtin.VectorType(builtin.i8, [lanes])
+            flags = builtin.DenseIntOrFPElementsAttr.from_list(
+                type_, [int(n in sources) for n in range(lanes)]
+            )
+            mask = self.convert(
+                "trunc", self.value(arith.ConstantOp, (), type_, value=flags), builtin.i1
+            )
+            self.write(spread, memory, self.add(offset, start), 1, mask)
+
+    def write_past_caches(self, value: SSAValue, memory: SSAValue, offset: Number) -> None:
+        """The address must be a multiple of the vector's size, or of a cache line."""
+        flag = builtin.BoolAttr.from_bool(True)
+        self.create(vector.StoreOp, (value, memory, self.index(offset)), nontemporal=flag)
 
     def across_lanes(self, reduction: str, value: SSAValue) -> SSAValue:
-        kinds = _FLOAT_KINDS if simd.is_float(value.type) else _INTEGER_KINDS
-        kind = vector.CombiningKindAttr(vector.CombiningKindFlag(kinds[reduction]))
-        return self.value(
-            vector.ReductionOp, (value,), get_element_type_or_self(value.type), kind=kind
-        )
+        element, lanes = get_element_type_or_self(value.type), lanes_of(value.type) or 1
+        if not simd.is_float(element):
+            kind = vector.CombiningKindAttr(vector.CombiningKindFlag(_REDUCTIONS[reduction]))
+            return self.value(vector.ReductionOp, (value,), element, kind=kind)
+        # LLVM would add the lanes one after another.
+        while lanes := lanes // 2:
+            halves = (self.shuffle(value, value, range(at, at + lanes)) for at in (0, lanes))
+            value = self.combine(reduction, *halves)
+        return self.value(simd.LaneOp, (value, self.constant(0, builtin.i64)), element)
 
 
-_FLOAT_KINDS = {"sum": "add", "prod": "mul", "max": "maximumf", "min": "minimumf"}
-_INTEGER_KINDS = _FLOAT_KINDS | {"max": "maxsi", "min": "minsi", "umax": "maxui", "umin": "minui"}
+def _pieces(lanes: int, stride: int) -> list[tuple[int, dict[int, int]]]:
+    """The vectors that cover strided elements: where each starts, and where it has which lane."""
+    low, high = sorted((0, stride * (lanes - 1)))
+    pieces: list[tuple[int, dict[int, int]]] = []
+    for first in range(low, high + 1, lanes):
+        start = min(first, high + 1 - lanes)
+        inside = (lane for lane in range(lanes) if first <= lane * stride < first + lanes)
+        pieces.append((start, {lane: lane * stride - start for lane in inside}))
+    return pieces

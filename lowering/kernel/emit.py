@@ -4,29 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import cast
 
-from xdsl.dialects import arith, builtin
-from xdsl.dialects.utils import FastMathFlag
+from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects import kernel
 from ...dialects.kernel_tasks import FailOp
-from ...dialects.scalar_builder import CONVERSIONS, INDEX, bit_width
+from ...dialects.scalar_builder import INDEX
 from ...dialects.shaped import BufferType
 from ...dialects.simd import lanes_of, with_lanes
-from .code import Code, Number, Values
-from .nest import Nest
+from .code import Code
+from .costs import MOST_SHUFFLED_STRIDE
+from .cpu import LINE_BYTES, Cpu
+from .lanewise import from_memory, lanewise, to_memory
+from .loops import Number, Values
+from .nest import BLOCK_SIDE, Nest
 from .stages import Level, Stages, Sweep
 from .tasks import Task
+from .transpose import Plane, Transposer
 
 SUM_BLOCK = 128
 """Float sums restart after this many steps, and after this many such blocks, and gather the
 pieces in f64. That bounds the error about as NumPy's pairwise summation does."""
-
-FASTMATH = arith.FastMathFlagsAttr(
-    frozenset(map(FastMathFlag, ("arcp", "contract", "afn", "reassoc", "nsz")))
-)
 
 
 @dataclass
@@ -43,30 +44,82 @@ class _Scope:
 class Emitter:
     """Each value is emitted on demand in the outermost scope that its level allows."""
 
-    def __init__(self, op: kernel.MapOp, nest: Nest, fastmath: bool, task: Task) -> None:
-        self.op, self.nest, self.fastmath, self.task = op, nest, fastmath, task
-        self.stages = Stages(op, nest)
-        self.stash = self.stages.stash()
-        self.scopes = {Level.FUNCTION: _Scope(task.code, {})}
+    def __init__(self, op: kernel.MapOp, nest: Nest, cpu: Cpu, fastmath: bool, task: Task) -> None:
+        self.op, self.nest, self.cpu, self.fastmath, self.task = op, nest, cpu, fastmath, task
+        self.stages, code = Stages(op, nest), task.code
+        self.scopes = {Level.FUNCTION: _Scope(code, {})}
+        self.stash: dict[SSAValue, tuple[int, SSAValue]] = {}
+        """For each value that is kept between sweeps, the first of them, and its scratch."""
+        for value, first in self.stages.stashed().items():
+            steps = task.number(nest.extents[-1])
+            count = (code.multiply if nest.lanes_are_rows else code.add)(steps, nest.lanes)
+            self.stash[value] = first, code.scratch(value.type, count)
+        self.blocks = {
+            stream: Transposer(
+                code, get_element_type_or_self(task.memories[stream].type), cpu, BLOCK_SIDE**2
+            )
+            for stream in nest.transposed
+        }
+        self.block_row: Number = 0
+        self.bypasses = self._whether_to_bypass()
+
+    def _whether_to_bypass(self) -> SSAValue | None:
+        if (bypass := self.nest.bypass) is None:
+            return None
+        code = self.task.code
+        faults = code.index(code.subtract(1, self.task.number(bypass.wanted)))
+        for stream in bypass.streams:
+            excess = code.compute("andi", code.address(self.task.memories[stream]), LINE_BYTES - 1)
+            faults = code.compute("ori", faults, excess)
+        return code.compare("eq", faults, code.index(0))
 
     def emit(self) -> None:
-        self.task.code.loop(self.task.begin, self.task.end, 1, (), self._item)
+        self.task.code.each(self.task.begin, self.task.end, 1, self._item)
 
-    def _item(self, code: Code, item: SSAValue, _: Values) -> Values:
+    def _item(self, code: Code, item: SSAValue) -> None:
         nest = self.nest
         coordinates = dict(enumerate(code.unravel(item, [self.task.number(n) for n in nest.grid])))
         if not nest.lanes_are_rows:
             self.scopes[Level.ITEM] = _Scope(code, coordinates)
             self.scopes[Level.STRIP] = _Scope(code, {})
-            return self._row()
+            self._row()
+            return
         low = code.multiply(coordinates.pop(nest.lane_loop), nest.span)
+        if nest.block_loop is None:
+            self._span(code, coordinates, low)
+        else:
+            self._block(code, coordinates, low, nest.block_loop)
+
+    def _block(self, code: Code, coordinates: dict[int, Number], low: Number, loop: int) -> None:
+        nest, number = self.nest, self.task.number
+        top = code.multiply(coordinates[loop], BLOCK_SIDE)
+        corner = {**coordinates, loop: top, nest.lane_loop: low}
+        height, width = (
+            code.least(code.subtract(number(nest.extents[own]), corner[own]), BLOCK_SIDE)
+            for own in (loop, nest.lane_loop)
+        )
+        for stream, transposer in self.blocks.items():
+            offset, strides, _ = nest.streams[stream]
+            offset = code.moved(
+                number(offset), corner.values(), (number(strides[k]) for k in corner)
+            )
+            source = Plane(self.task.memories[stream], offset, self._lane_stride(stream))
+            transposer.copy(code, source, width, height, BLOCK_SIDE)
+
+        def row(code: Code, i: SSAValue) -> None:
+            self.block_row = code.subtract(code.multiply(i, BLOCK_SIDE), low)
+            self._span(code, {**coordinates, loop: code.add(top, i)}, low)
+
+        code.each(0, height, 1, row)
+
+    def _span(self, code: Code, coordinates: dict[int, Number], low: Number) -> None:
         self.scopes[Level.ITEM] = _Scope(code, coordinates)
 
         def strip(code: Code, i: Number, mask: SSAValue | None, _: Values) -> Values:
-            self.scopes[Level.STRIP] = _Scope(code, {nest.lane_loop: i}, mask)
+            self.scopes[Level.STRIP] = _Scope(code, {self.nest.lane_loop: i}, mask)
             return self._row()
 
-        return self._strips(code, low, nest.span, (), strip)
+        self._strips(code, low, self.nest.span, (), strip, writes=True)
 
     def _strips(
         self,
@@ -75,11 +128,17 @@ class Emitter:
         span: int | None,
         carried: Values,
         body: Callable[[Code, Number, SSAValue | None, Values], Values],
+        writes: bool,
     ) -> Values:
-        extent = self.task.number(self.nest.extents[self.nest.lane_loop])
-        whole = isinstance(extent, int) and extent % self.nest.lanes == 0
-        high = _block_end(code, low, span, extent)
-        return code.strips(low, high, self.nest.lanes, carried, body, whole)
+        nest = self.nest
+        extent = self.task.number(nest.extents[nest.lane_loop])
+        high = code.block_end(low, span, extent)
+        if writes and nest.bypass is not None and nest.bypass.peel is not None:
+            start = code.add(self._offset(nest.bypass.streams[0], Level.ITEM), low)
+            head = code.compute("andi", code.subtract(0, start), nest.bypass.peel - 1)
+            return code.peeled_strips(low, high, head, nest.lanes, carried, body)
+        whole = isinstance(extent, int) and extent % nest.lanes == 0
+        return code.strips(low, high, nest.lanes, carried, body, whole)
 
     def _row(self) -> Values:
         *sweeps, last = self.stages.sweeps
@@ -111,8 +170,8 @@ class Emitter:
 
             empty = [code.identity(name, type_) for name, type_ in zip(names, types)]
             if not nest.lanes_are_rows:
-                return self._strips(code, low, span, empty, step)
-            high = _block_end(code, low, span, self.task.number(nest.extents[last]))
+                return self._strips(code, low, span, empty, step, bool(sweep.outputs))
+            high = code.block_end(low, span, self.task.number(nest.extents[last]))
             return code.loop(low, high, 1, empty, lambda c, i, old: step(c, i, row.mask, old))
 
         def gather(
@@ -142,7 +201,7 @@ class Emitter:
                 return innermost(code, outer, 0, None)
 
             def blocks(code: Code, low: Number, size: int | None) -> Values:
-                high = _block_end(code, low, size, end)
+                high = code.block_end(low, size, end)
                 return gather(code, low, high, span, lambda c, at: innermost(c, outer, at, span))
 
             run = span * SUM_BLOCK
@@ -157,14 +216,19 @@ class Emitter:
 
     def _step(self, number: int, sweep: Sweep, partials: Values) -> Values:
         scope, wanted = self.scopes[Level.SWEEP], self.stages.wanted(sweep)
-        if self.stash is not None:
-            value, first, output = self.stash
-            stream = self.stages.output_stream(output)
+        if number == self.stages.prefetching:
+            for stream in self.nest.prefetched:
+                row = self.task.number(self.nest.streams[stream].strides[self.nest.batch - 1])
+                ahead = scope.code.add(self._offset(stream), row)
+                scope.code.prefetch(self.task.memories[stream], ahead, self.nest.lanes)
+        for value, (first, memory) in self.stash.items():
+            (step,) = scope.coordinates.values()
+            offset = scope.code.multiply(step, self.nest.lanes if self.nest.lanes_are_rows else 1)
             if number > first:
-                scope.values[value] = self._read(stream, value.type)
+                scope.values[value] = scope.code.read(memory, offset, self.nest.lanes)
             elif number == first:
-                self._evaluate([value])
-                self._write(stream, value, scope)
+                self._evaluate([value], known=scope.values)
+                scope.code.write(self._value(value), memory, offset)
         self._evaluate(wanted, known=scope.values)
         combined: list[SSAValue] = []
         for op, partial in zip(sweep.reductions, partials):
@@ -226,59 +290,53 @@ class Emitter:
         if isinstance(op, kernel.LoadOp):
             return self._look_up(op, scope, lanes)
         operands = [self._value(v) if lanes is None else self._vector(v) for v in op.operands]
-        match op:
-            case arith.CmpfOp():
-                return code.compare(
-                    arith.CMPF_COMPARISON_OPERATIONS[op.predicate.value.data], *operands
-                )
-            case arith.CmpiOp():
-                return code.compare(
-                    arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data], *operands
-                )
-            case arith.SelectOp():
-                return code.select(*operands)
-            case arith.DivSIOp() | arith.DivUIOp() | arith.RemSIOp() | arith.RemUIOp():
-                return code.apply(op.name, operands[0], _harmless_divisor(code, op.name, *operands))
-            case _ if op.name in CONVERSIONS:
-                return code.convert(CONVERSIONS[op.name], operands[0], value.type)
-            case _:
-                properties = dict(op.properties)
-                if self.fastmath and "fastmath" in properties:
-                    properties["fastmath"] = FASTMATH
-                return code.value(type(op), operands, with_lanes(value.type, lanes), **properties)
+        return lanewise(code, op, operands, lanes, self.fastmath)
 
     def _lane_stride(self, stream: int) -> Number:
         return self.task.number(self.nest.streams[stream].strides[self.nest.lane_loop])
 
-    def _offset(self, number: int) -> Number:
+    def _offset(self, number: int, innermost: Level = Level.SWEEP) -> Number:
         stream = self.nest.streams[number]
         offset = self.task.number(stream.offset)
-        for level in range(Level.ITEM, self.stages.of_stream(number).level + 1):
+        for level in range(Level.ITEM, min(self.stages.of_stream(number).level, innermost) + 1):
             scope = self.scopes[Level(level)]
             if number not in scope.offsets:
-                for loop, coordinate in scope.coordinates.items():
-                    distance = scope.code.multiply(
-                        coordinate, self.task.number(stream.strides[loop])
-                    )
-                    offset = scope.code.add(offset, distance)
-                scope.offsets[number] = offset
+                strides = (self.task.number(stream.strides[loop]) for loop in scope.coordinates)
+                scope.offsets[number] = scope.code.moved(
+                    offset, scope.coordinates.values(), strides
+                )
             offset = scope.offsets[number]
         return offset
 
     def _read(self, stream: int, type_: Attribute) -> SSAValue:
         level, is_vector, _ = self.stages.of_stream(stream)
         scope, lanes = self.scopes[level], self.nest.lanes if is_vector else None
+        if stream in self.blocks:
+            offset = scope.code.add(self.block_row, scope.coordinates[self.nest.lane_loop])
+            stored = scope.code.read(self.blocks[stream].target, offset, lanes, 1, scope.mask)
+            return from_memory(scope.code, stored, type_)
         memory, offset = self.task.memories[stream], self._offset(stream)
         stored = scope.code.read(memory, offset, lanes, self._lane_stride(stream), scope.mask)
-        return _from_memory(scope.code, stored, type_)
+        return from_memory(scope.code, stored, type_)
 
     def _write(self, stream: int, value: SSAValue, scope: _Scope) -> None:
         emitted = (
             self._vector(value) if self.stages.of_stream(stream).is_vector else self._value(value)
         )
         memory, offset = self.task.memories[stream], self._offset(stream)
-        stored = _to_memory(scope.code, emitted)
-        scope.code.write(stored, memory, offset, self._lane_stride(stream), scope.mask)
+        code, stride, bypass = scope.code, self._lane_stride(stream), self.nest.bypass
+        stored = to_memory(code, emitted)
+        is_spaced = isinstance(stride, int) and 1 < abs(stride) <= MOST_SHUFFLED_STRIDE
+        if scope.mask is None and self.bypasses and bypass and stream in bypass.streams:
+            code.either(
+                self.bypasses,
+                lambda code: code.write_past_caches(stored, memory, offset) or (),
+                lambda code: code.write(stored, memory, offset) or (),
+            )
+        elif scope.mask is None and is_spaced and self.cpu.bits == 512:
+            code.write_spaced(stored, memory, offset, cast(int, stride))
+        else:
+            code.write(stored, memory, offset, stride, scope.mask)
 
     def _look_up(self, op: kernel.LoadOp, scope: _Scope, lanes: int | None) -> SSAValue:
         code, stream = scope.code, self.stages.stream_of[op.inputs[0]]
@@ -294,11 +352,16 @@ class Emitter:
         own_lanes = lanes_of(index.type)
         inside = code.compare("ult", index, code.integers(length, 0, own_lanes))
         distance = code.apply("arith.muli", index, code.integers(spacing, 0, own_lanes))
-        if own_lanes is None:
+        if (linear := self.stages.stream_of.get(op.inputs[1])) is not None and isinstance(
+            op.inputs[1].owner, kernel.IndexOp
+        ):
+            offset = code.moved(offset, [self._offset(linear)], [spacing])
+            stride = code.moved(stride, [self._lane_stride(linear)], [spacing])
+        elif own_lanes is None:
             offset = code.add(offset, code.cast_index(distance, INDEX))
         else:
             offset = code.apply("arith.addi", code.integers(offset, stride, lanes), distance)
-        fill = code.splat(_to_memory(code, self._value(op.inputs[2])), lanes)
+        fill = code.splat(to_memory(code, self._value(op.inputs[2])), lanes)
         if lanes is None:
             (stored,) = code.when(inside, [fill], lambda code: [code.read(memory, offset)])
         else:
@@ -306,26 +369,7 @@ class Emitter:
             if scope.mask is not None:
                 mask = code.apply("arith.andi", mask, scope.mask)
             stored = code.read(memory, offset, lanes, stride, mask, fill)
-        return _from_memory(code, stored, op.result.type)
-
-
-def _harmless_divisor(code: Code, name: str, dividend: SSAValue, divisor: SSAValue) -> SSAValue:
-    """1 where the division would end the process, as it can even in a lane beyond the tail."""
-    traps = code.compare("eq", divisor, code.constant_like(0, divisor))
-    if name.endswith("si"):
-        lowest = code.constant_like(1 << (bit_width(dividend.type) - 1), dividend)
-        flips = code.compare("eq", divisor, code.constant_like(-1, divisor))
-        overflows = code.apply("arith.andi", code.compare("eq", dividend, lowest), flips)
-        traps = code.apply("arith.ori", traps, overflows)
-    return code.select(traps, code.constant_like(1, divisor), divisor)
-
-
-def _block_end(code: Code, low: Number, span: int | None, extent: Number) -> Number:
-    if span is None:
-        return extent
-    if isinstance(low, int) and isinstance(extent, int):
-        return min(low + span, extent)
-    return code.compute("minsi", code.add(low, span), extent)
+        return from_memory(code, stored, op.result.type)
 
 
 def _as(code: Code, value: SSAValue, type_: Attribute) -> SSAValue:
@@ -334,14 +378,3 @@ def _as(code: Code, value: SSAValue, type_: Attribute) -> SSAValue:
     if get_element_type_or_self(value.type) == element:
         return value
     return code.convert("fpext" if element == builtin.f64 else "fptrunc", value, element)
-
-
-def _to_memory(code: Code, value: SSAValue) -> SSAValue:
-    is_bool = get_element_type_or_self(value.type) == builtin.i1
-    return code.convert("zext", value, builtin.i8) if is_bool else value
-
-
-def _from_memory(code: Code, stored: SSAValue, type_: Attribute) -> SSAValue:
-    return (
-        code.compare("ne", stored, code.constant_like(0, stored)) if type_ == builtin.i1 else stored
-    )

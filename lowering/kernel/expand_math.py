@@ -10,7 +10,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects.simd import is_float, lanes_of, type_suffix
 from ..rewriting import SymbolNames, apply_patterns, entry_functions
-from .code import Code, Values
+from .code import Code
+from .loops import Values
 from .math import exponentials, logarithms, trigonometry
 from .math.real import Format, Partial, Real
 

@@ -17,17 +17,10 @@ from ...dialects.kernel import Access, MapOp, root_of, written_buffers
 from ...dialects.shaped import shape_of
 from ...dialects.syntax import ExtentAttr
 from ..rewriting import entry_functions
+from .costs import is_costly
 
 MAX_MEMBERS = 128
 """Bounds the size of one loop body, and so LLVM's time and the registers it spills."""
-
-
-_CHEAP_MATH = {f"math.{n}" for n in ("absf", "copysign", "floor", "ceil", "trunc", "roundeven")}
-
-
-def is_costly(op: Operation) -> bool:
-    costly = op.name.startswith(("arith.div", "arith.rem", "math.", "simd."))
-    return costly and op.name not in _CHEAP_MATH
 
 
 def _checks(op: MapOp) -> bool:

@@ -1,5 +1,6 @@
 """What this machine's CPU can do. The runtime reads it too, so it does not import xDSL."""
 
+import os
 from functools import cache
 
 from llvmlite import binding
@@ -16,3 +17,11 @@ def host_features() -> binding.FeatureMap:
 def host_vector_bits() -> int:
     features = host_features()
     return 512 if features.get("avx512bw") else 256 if features.get("avx2") else 128
+
+
+def host_is_arm() -> bool:
+    return binding.get_process_triple().startswith(("aarch64", "arm64"))
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

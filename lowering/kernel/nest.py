@@ -1,4 +1,4 @@
-"""Chooses the loops of a `kernel.map`: which to merge, which to vectorise, and how widely."""
+"""Chooses the loops of a `kernel.map`: their order, which to vectorise, and how widely."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -6,23 +6,40 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ...dialects import kernel
-from ...dialects.extents import Extent, Shape, ceildiv, estimate, linear_form, product
+from ...dialects.extents import (
+    Extent,
+    ceildiv,
+    content,
+    estimate,
+    maximum,
+    minimum,
+    product,
+    total,
+)
 from ...dialects.kernel import root_of
-from ...dialects.scalar_builder import bit_width
-from ...dialects.shaped import dtype_of
-from ...dialects.simd import is_float
-from .fuse import is_costly
+from ...dialects.shaped import dtype_of, shaped
+from .costs import (
+    LaneCosts,
+    Loop,
+    cost_of,
+    is_gathered,
+    is_transcendental,
+    loops_of,
+    merged,
+    natural_lanes,
+)
+from .cpu import LINE_BYTES, PRIVATE_CACHE_BYTES, STREAMED_BYTES, Cpu
 from .tasks import Size, Sizes
 
-ITEM_ELEMENTS = 2048
+ITEM_ELEMENTS = 4096
 """How much of a vectorised batch loop is one item for the threads."""
 
-COLUMN_VECTORS = 4
-"""A sweep down columns takes this many vectors side by side, to use whole cache lines."""
+BLOCK_SIDE = 64
+"""Inputs that lie across the lanes are transposed in blocks of this side."""
 
 LONG_CHAIN = 24
-CHAIN_VECTORS = 4
-"""A long chain of ops takes this many vectors side by side, to hide its latency."""
+LEAST_STREAMED_ROW = 512
+MOST_PREFETCHED_ROW = 2**16
 
 
 class Stream(NamedTuple):
@@ -46,12 +63,22 @@ class Stream(NamedTuple):
         )
 
 
+class Bypass(NamedTuple):
+    """Outputs that are written past the caches. They all step through memory alike."""
+
+    streams: tuple[int, ...]
+    wanted: Size
+    """Zero if they turn out to be small."""
+    peel: int | None
+    """If rows may start anywhere, the elements to a boundary of which each is first advanced."""
+
+
 class Nest(NamedTuple):
     extents: tuple[Size, ...]
     batch: int
     """How many of the loops are batch loops."""
     lane_loop: int
-    """The last batch loop or the last core loop."""
+    """A batch loop, or the last core loop."""
     lanes: int
     span: int
     """The iterations of a batch `lane_loop` in one item."""
@@ -59,95 +86,176 @@ class Nest(NamedTuple):
     """How many items lie along each batch loop."""
     streams: tuple[Stream, ...]
     """The ins, the outs, then the `kernel.index` ops."""
-    in_place: bool
+    block_loop: int | None
+    transposed: tuple[int, ...]
+    """The ins that are contiguous along `block_loop`, of which an item takes `BLOCK_SIDE` steps."""
+    bypass: Bypass | None
+    prefetched: tuple[int, ...]
+    """The ins whose next row is fetched while this one is swept again."""
+    has_short_rows: bool
+    """Whether the values along a row fit in the core's own cache."""
 
     @property
     def lanes_are_rows(self) -> bool:
         return self.lane_loop < self.batch
 
 
-class _Loop(NamedTuple):
-    extent: Extent
-    strides: Shape
+def _ordered(loops: Sequence[Loop], streams: slice) -> list[Loop]:
+    """The loop with the largest stride goes outermost."""
+    return merged(
+        sorted(
+            loops,
+            key=lambda loop: -max((abs(estimate(s)) for s in loop.strides[streams]), default=0),
+        )
+    )
 
 
-def _merged(loops: Sequence[_Loop]) -> list[_Loop]:
-    result: list[_Loop] = []
-    for loop in loops:
-        if loop.extent == 1:
-            continue
-        if result and result[-1].strides == tuple(s * loop.extent for s in loop.strides):
-            loop = _Loop(result.pop().extent * loop.extent, loop.strides)
-        result.append(loop)
-    return result
-
-
-def _cost_per_element(loop: _Loop, operands: int, lanes: int) -> float:
-    scattered = sum(stride not in (0, 1) for stride in loop.strides[:operands])
-    return (1 + scattered * lanes / 2) / max(min(estimate(loop.extent), lanes), 1)
-
-
-def _lanes(op: kernel.MapOp, vector_bits: int) -> int:
-    types = [value.type for nested in op.body.ops for value in (*nested.operands, *nested.results)]
-    floats = [bit_width(type_) for type_ in types if is_float(type_)]
-    return vector_bits // max(floats or [8 * dtype_of(buffer).itemsize for buffer in op.operands])
-
-
-def _is_long_chain(op: kernel.MapOp) -> bool:
-    """Whether most of the body's ops each wait for the one before."""
+def _longest_chain(op: kernel.MapOp) -> int:
     depths: dict[SSAValue, int] = {}
-    computing = [nested for nested in op.body.ops if nested.operands]
-    for nested in computing:
-        depth = 1 + max(depths.get(operand, 0) for operand in nested.operands)
-        depths.update(dict.fromkeys(nested.results, depth))
-    return max(depths.values(), default=0) >= max(LONG_CHAIN, len(computing) / 2)
+    for nested in op.body.ops:
+        before = max((depths.get(operand, 0) for operand in nested.operands), default=-1)
+        depths.update(dict.fromkeys(nested.results, before + cost_of([nested])))
+    return max(depths.values(), default=0)
 
 
-def plan_nest(op: kernel.MapOp, vector_bits: int, sizes: Sizes) -> tuple[Nest, Extent, Extent]:
-    """The nest, its number of items, and an estimate of its work."""
-    count, split = len(op.loops), len(op.batch.data)
-    forms = [access.strided(count) for access in op.accesses]
-    forms += [
-        linear_form(o.index.data, count) for o in op.body.ops if isinstance(o, kernel.IndexOp)
+def _vectors(op: kernel.MapOp, steps: int, cpu: Cpu) -> int:
+    """How many go side by side, to hide the latency of a reduction or of a long chain of ops."""
+    functions = sum(map(is_transcendental, op.body.ops))
+    if not op.core.data and (chain := _longest_chain(op)):
+        if chain < max(LONG_CHAIN, cost_of(o for o in op.body.ops if o.operands) / 2):
+            return 1
+    most = 4 if functions == 0 or (functions == 1 and cpu.registers == 32) else 2
+    return next(
+        count for count in (4, 2, 1) if count <= most and (steps >= 2 * count or count == 1)
+    )
+
+
+def _across(
+    op: kernel.MapOp, lane: Loop, batch: Sequence[Loop], lanes: int
+) -> tuple[Loop | None, tuple[int, ...]]:
+    """The loop along which most of the gathered ins are contiguous, and those ins."""
+    gathered = [
+        number
+        for number, access in enumerate(op.ins)
+        if is_gathered(lane.strides[number]) and None not in access.at
     ]
-    loops = [_Loop(n, tuple(strides[k] for _, strides in forms)) for k, n in enumerate(op.loops)]
-    once = _Loop(1, (0,) * len(forms))
-    batch, core = _merged(loops[:split]), _merged(loops[split:])
+    choices = [
+        (loop, tuple(number for number in gathered if loop.strides[number] == 1))
+        for loop in batch
+        if not op.core.data and min(estimate(loop.extent), estimate(lane.extent)) >= min(lanes, 8)
+    ]
+    loop, streams = max(choices, key=lambda choice: len(choice[1]), default=(None, ()))
+    return (loop, streams) if streams else (None, ())
+
+
+def _bypass(
+    op: kernel.MapOp,
+    offsets: Sequence[Extent],
+    loops: Sequence[Loop],
+    lane: Loop,
+    lanes: int,
+    sizes: Sizes,
+) -> Bypass | None:
+    read = {root_of(access.buffer) for access in op.ins}
+    forms = {
+        number: (
+            dtype_of(buffer).itemsize,
+            offsets[number],
+            [loop.strides[number] for loop in loops],
+        )
+        for number, buffer in enumerate(op.operands)
+        if number >= op.input_count.data
+        and lane.strides[number] == 1
+        and root_of(buffer) not in read
+    }
+    if not forms:
+        return None
+    itemsize, offset, strides = form = max(forms.values(), key=lambda form: form[0])
+    streams = tuple(number for number in forms if forms[number] == form)
+    written = total(shaped(op.operands[number]).bytes for number in streams)
+    if op.parent_op().name == "func.func":  # pyright: ignore[reportOptionalMemberAccess]
+        written = product(op.loops) * itemsize * len(streams)
+    wanted = minimum(maximum(written - STREAMED_BYTES + 1, 0), 1)
+    if (
+        wanted == 0
+        or lanes * itemsize < 16
+        or estimate(lane.extent) * itemsize < LEAST_STREAMED_ROW
+    ):
+        return None
+    unit = min(lanes, LINE_BYTES // itemsize)
+    steps = (stride for stride, loop in zip(strides, loops) if loop is not lane)
+    is_aligned = all(content(extent) % unit == 0 for extent in (offset, *steps))
+    return Bypass(streams, sizes.of(wanted), None if is_aligned else unit)
+
+
+def _prefetched(op: kernel.MapOp, batch: Sequence[Loop], lane: Loop) -> tuple[int, ...]:
+    return tuple(
+        number
+        for number, access in enumerate(op.ins)
+        if batch
+        and batch[-1].strides[number] != 0
+        and lane.strides[number] == 1
+        and None not in access.at
+        and estimate(lane.extent) * dtype_of(access.buffer).itemsize <= MOST_PREFETCHED_ROW
+        and not (
+            isinstance(size := shaped(access.buffer).bytes, int) and size <= 2 * PRIVATE_CACHE_BYTES
+        )
+    )
+
+
+def plan_nest(op: kernel.MapOp, cpu: Cpu, sizes: Sizes) -> tuple[Nest, Extent, Extent]:
+    """The nest, its number of items, and an estimate of its work."""
+    (offsets, loops), split, inputs = loops_of(op), len(op.batch.data), op.input_count.data
+    once = Loop(1, (0,) * len(offsets))
+    batch = _ordered(loops[:split], slice(inputs, inputs + 1))
+    core = _ordered(loops[split:], slice(inputs))
     if 0 in op.core.data:
-        core = [_Loop(0, tuple(int(any(s != 0 for s in strides[split:])) for _, strides in forms))]
+        moves = zip(*(loop.strides for loop in loops[split:]))
+        core = [Loop(0, tuple(int(any(s != 0 for s in strides)) for strides in moves))]
     if op.core.data and not core:
         core = [once]
     if not core and not batch:
         batch = [once]
 
-    lanes = _lanes(op, vector_bits)
-    candidates = [*reversed(core), *(() if 0 in op.core.data else reversed(batch))]
-    best = min(candidates, key=lambda loop: _cost_per_element(loop, len(op.operands), lanes))
-    rows = not any(best is loop for loop in core)
-    chosen = batch if rows else core
-    chosen.sort(key=lambda loop: loop is best)
-    span = ITEM_ELEMENTS
-    if rows and core:
-        span = lanes = lanes * (COLUMN_VECTORS if estimate(best.extent) > lanes else 1)
-    elif rows and estimate(best.extent) >= ITEM_ELEMENTS and _is_long_chain(op):
-        lanes *= CHAIN_VECTORS
-    grid = [ceildiv(loop.extent, span) if loop is best else loop.extent for loop in batch]
+    lanes = natural_lanes(op, cpu.bits)
+    costs = LaneCosts(op, lanes)
+    candidates = [(costs.along(loop, True), loop) for loop in reversed(core)]
+    for loop in () if 0 in op.core.data else reversed(batch):
+        candidates.append((costs.along(loop, False, _across(op, loop, batch, lanes)[1]), loop))
+    lane = min(candidates, key=lambda candidate: candidate[0])[1]
+    rows = not any(lane is loop for loop in core)
+    core.sort(key=lambda loop: loop is lane)
+    block, transposed = _across(op, lane, batch, lanes)
+    if block is None:
+        lanes *= _vectors(op, estimate(lane.extent) // lanes * (2 if rows and core else 1), cpu)
+    span = lanes if core else ITEM_ELEMENTS if block is None else BLOCK_SIDE
+    grid = [
+        ceildiv(loop.extent, span) if loop is lane or loop is block else loop.extent
+        for loop in batch
+    ]
 
-    columns = [access.column() for access in op.accesses] + [None] * (len(forms) - len(op.operands))
+    nested = batch + core
+    columns = [access.column() for access in op.accesses] + [None] * len(offsets)
     streams = tuple(
-        Stream.of(sizes, offset, (loop.strides[number] for loop in batch + core), column)
-        for number, ((offset, _), column) in enumerate(zip(forms, columns))
+        Stream.of(sizes, offset, (loop.strides[number] for loop in nested), column)
+        for number, (offset, column) in enumerate(zip(offsets, columns))
     )
-    roots = [root_of(buffer) for buffer in op.operands]
+    sweeps_rows = len(core) == 1 and not rows
+    bypass = _bypass(op, offsets, nested, lane, lanes, sizes) if sweeps_rows or not core else None
     nest = Nest(
-        tuple(sizes.of(loop.extent) for loop in batch + core),
+        tuple(sizes.of(loop.extent) for loop in nested),
         len(batch),
-        len(batch if rows else batch + core) - 1,
+        next(at for at, loop in enumerate(nested) if loop is lane),
         lanes,
         span,
         tuple(map(sizes.of, grid)),
         streams,
-        in_place=any(roots.count(root_of(out.buffer)) > 1 for out in op.outs),
+        next((at for at, loop in enumerate(batch) if loop is block), None),
+        transposed,
+        None if block is not None and bypass is not None and bypass.peel else bypass,
+        _prefetched(op, batch, lane) if sweeps_rows else (),
+        len(core) == 1
+        and 8 * estimate(core[0].extent) * (lanes if rows else 1) <= 4 * PRIVATE_CACHE_BYTES,
     )
-    cost = 4 * len(op.operands) + sum(16 if is_costly(nested) else 1 for nested in op.body.ops)
+    cost = 4 * len(op.operands) + cost_of(op.body.ops)
     return nest, product(grid), product(op.loops) * cost

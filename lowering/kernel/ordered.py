@@ -5,7 +5,6 @@ from typing import NamedTuple
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects.extents import ceildiv, product
@@ -15,8 +14,9 @@ from ...dialects.scalar_builder import INDEX
 from ...dialects.shaped import dtype_of
 from ...dialects.trace import OVERWRITE
 from ..rewriting import apply_patterns, entry_functions
-from .code import Code, Number, Values
-from .host import host_vector_bits
+from .code import Code
+from .cpu import Cpu, CpuPass
+from .loops import Number, Values
 from .nest import Stream
 from .tasks import Outliner, Size, Sizes, Task
 
@@ -122,6 +122,7 @@ def _emit(loops: _Loops, task: Task) -> None:
 @dataclass
 class OutlineOrdered(RewritePattern):
     outliner: Outliner
+    cpu: Cpu
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not isinstance(op, OrderedOp):
@@ -131,7 +132,7 @@ class OutlineOrdered(RewritePattern):
         lanes = None
         if grid and forms[-1][1][len(grid) - 1] == 1:
             lanes, grid[-1] = (
-                host_vector_bits() // (8 * dtype.itemsize),
+                self.cpu.bits // (8 * dtype.itemsize),
                 ceildiv(grid[-1], ROW_ELEMENTS),
             )
         streams = tuple(
@@ -153,12 +154,12 @@ class OutlineOrdered(RewritePattern):
 
 
 @dataclass(frozen=True)
-class OutlineOrderedPass(ModulePass):
+class OutlineOrderedPass(CpuPass):
     """Replaces each `kernel.scan` and `kernel.scatter` by a launch over its batch loops."""
 
     name = "kernel-ordered-to-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        pattern = OutlineOrdered(Outliner(op))
+        pattern = OutlineOrdered(Outliner(op), self.cpu())
         for function in entry_functions(op):
             apply_patterns(function, pattern)

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import kernel
-from .fuse import is_costly
+from .costs import cost_of, is_transcendental
 from .nest import Nest
+
+MOST_STASHED = 4
 
 
 class Level(IntEnum):
@@ -49,6 +51,7 @@ class Stages:
             for result in nested.results:
                 self.variations.setdefault(result, self._of_op(nested))
         self.sweeps = self._sweeps()
+        self.prefetching = self._longest_later_sweep() if nest.prefetched else None
 
     def of_stream(self, number: int) -> Variation:
         strides = self.nest.streams[number].strides
@@ -95,18 +98,31 @@ class Stages:
                 needed.update(op.operands)
         return needed
 
-    def stash(self) -> tuple[SSAValue, int, int] | None:
-        """A costly value that two sweeps need, the first of them, and an output to keep it in."""
-        last = self.sweeps[-2]
-        if self.nest.in_place or not last.outputs:
-            return None
-        needs = [self.needs(self.wanted(sweep)) for sweep in self.sweeps[:-1]]
-        for op in reversed(self.ops):
-            if not op.name.startswith("math.") or not is_costly(op):
-                continue
-            value = op.results[0]
-            users = [number for number, needed in enumerate(needs) if value in needed]
-            fitting = [n for n in last.outputs if self.op.yielded[n].type == value.type]
-            if len(users) > 1 and fitting and self.variations[value][:2] == (Level.SWEEP, True):
-                return value, users[0], fitting[0]
-        return None
+    def stashed(self) -> dict[SSAValue, int]:
+        """The costly values that several sweeps need, each with the first of those."""
+        stashed: dict[SSAValue, int] = {}
+        for op in reversed(self.ops) if self.nest.has_short_rows else ():
+            if is_transcendental(op) and self.variations[op.results[0]][:2] == (Level.SWEEP, True):
+                users = [
+                    number
+                    for number, sweep in enumerate(self.sweeps[:-1])
+                    if op.results[0]
+                    in self.needs(self.wanted(sweep), (v for v in stashed if stashed[v] < number))
+                ]
+                if len(users) > 1:
+                    stashed[op.results[0]] = users[0]
+            if len(stashed) == MOST_STASHED:
+                break
+        return dict(reversed(stashed.items()))
+
+    def _longest_later_sweep(self) -> int | None:
+        """The first sweep waits for memory. The others leave it idle."""
+        costs = {
+            number: cost_of(
+                v.owner for v in self.needs(self.wanted(sweep)) if isinstance(v.owner, Operation)
+            )
+            + sum(map(len, sweep))
+            for number, sweep in enumerate(self.sweeps[:-1])
+            if number and any(sweep)
+        }
+        return max(costs, key=costs.__getitem__, default=None)

@@ -17,7 +17,8 @@ from ...dialects.scalar_builder import INDEX
 from ...dialects.shaped import dtype_of
 from ...dialects.syntax import ExtentAttr, ExtentsAttr
 from ..rewriting import SymbolNames
-from .code import Code, Number
+from .code import Code
+from .loops import Number
 
 
 class Parameter(NamedTuple):

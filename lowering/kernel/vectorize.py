@@ -4,17 +4,15 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects import kernel
 from ...dialects.building import refuse
 from ...dialects.dtypes import NUMPY_DTYPES
-from ...dialects.errors import CompileError
 from ...dialects.scalar_builder import OPS
 from ..rewriting import apply_patterns, entry_functions
+from .cpu import Cpu, CpuPass
 from .emit import Emitter
-from .host import host_vector_bits
 from .nest import plan_nest
 from .tasks import Outliner, Sizes
 
@@ -45,7 +43,7 @@ def _body_key(op: kernel.MapOp) -> Hashable:
 @dataclass
 class VectorizeMap(RewritePattern):
     outliner: Outliner
-    vector_bits: int
+    cpu: Cpu
     fastmath: bool
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
@@ -55,7 +53,7 @@ class VectorizeMap(RewritePattern):
             rewriter.erase(op)
             return
         sizes = Sizes()
-        nest, items, work = plan_nest(op, self.vector_bits, sizes)
+        nest, items, work = plan_nest(op, self.cpu, sizes)
         self.outliner.replace(
             op,
             rewriter,
@@ -63,12 +61,12 @@ class VectorizeMap(RewritePattern):
             sizes,
             items,
             work,
-            lambda task: Emitter(op, nest, self.fastmath, task).emit(),
+            lambda task: Emitter(op, nest, self.cpu, self.fastmath, task).emit(),
         )
 
 
 @dataclass(frozen=True)
-class VectorizePass(ModulePass):
+class VectorizePass(CpuPass):
     """Replaces each `kernel.map` by the launch of explicit vector loops with masked tails.
 
     Equal kernels share one function. Accesses that are not provably in bounds get run-time checks.
@@ -76,13 +74,9 @@ class VectorizePass(ModulePass):
 
     name = "kernel-vectorize"
 
-    bits: int | None = None
-    """The width of a vector. The default is the host's."""
     fastmath: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if self.bits not in (None, 128, 256, 512):
-            raise CompileError(f"{self.name} takes bits=128, 256 or 512, not {self.bits}")
-        pattern = VectorizeMap(Outliner(op), self.bits or host_vector_bits(), self.fastmath)
+        pattern = VectorizeMap(Outliner(op), self.cpu(), self.fastmath)
         for function in entry_functions(op):
             apply_patterns(function, pattern)

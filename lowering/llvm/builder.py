@@ -61,6 +61,7 @@ class FunctionBuilder(OpBuilder):
         self.context.name_hint = "context"
         self._constants: dict[tuple[Attribute, Attribute], SSAValue] = {}
         self._exit: Block | None = None
+        self._borrowed: list[SSAValue] = []
         declarations.add(self.function)
 
     def mark(self, attribute: str) -> None:
@@ -154,6 +155,23 @@ class FunctionBuilder(OpBuilder):
     def call(self, name: str, *arguments: SSAValue, result: Attribute | None = None) -> Operation:
         self.declarations.declare(name, [argument.type for argument in arguments], result)
         return self.insert(llvm.CallOp(name, *arguments, return_type=result))
+
+    def borrow(self, size: SSAValue) -> SSAValue:
+        """The thread's own scratch. Without it the call has failed, and the function returns."""
+        (block,) = self.call("mw_borrow", self.context, size, result=POINTER).results
+        address = self.value(llvm.PtrToIntOp, (block,), WORD)
+        granted, refused = Block(), Block()
+        self.branch(self.compare("ne", address, self.number(0)), granted, refused)
+        self.enter(refused)
+        self.give_back()
+        self.insert(llvm.ReturnOp())
+        self.enter(granted)
+        self._borrowed.append(block)
+        return block
+
+    def give_back(self) -> None:
+        for block in reversed(self._borrowed):
+            self.call("mw_give_back", block)
 
     def fail(self, status: int, detail: SSAValue | None = None) -> Sequence[SSAValue]:
         """Have the launch end the call."""

@@ -7,7 +7,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects import simd
-from ...dialects.abi import Failure
+from ...dialects.abi import ALIGNMENT, Failure
 from ...dialects.building import location_of, refuse
 from ...dialects.entry_points import failure_status
 from ...dialects.kernel import exception_name
@@ -95,6 +95,7 @@ def convert_function(
         declarations, name, [convert_type(type_) for type_ in inputs], output, function.location
     )
     results = _Conversion(build).block(function.body.block, build.arguments)
+    build.give_back()
     build.insert(llvm.ReturnOp(*results))
     return build
 
@@ -143,7 +144,23 @@ class _Conversion:
                 return self._load(op, *operands)
             case memref.StoreOp() | vector.StoreOp():
                 pointer, alignment = self._locate(op, op.operands[1], operands[1], operands[2])
-                return build.insert(llvm.StoreOp(operands[0], pointer, alignment)).results
+                flag = op.properties.get("nontemporal")
+                if bypasses := isinstance(flag, builtin.IntegerAttr) and bool(flag.value.data):
+                    alignment = min(alignment * (lanes_of(operands[0].type) or 1), ALIGNMENT)
+                store = llvm.StoreOp(operands[0], pointer, alignment, nontemporal=bypasses)
+                return build.insert(store).results
+            case simd.PrefetchOp():
+                pointer, _ = self._locate(op, op.operands[0], *operands)
+                # For reading, into the second level, as data.
+                hints = (build.number(hint, builtin.i32) for hint in (0, 2, 1))
+                return build.intrinsic("prefetch.p0", (pointer, *hints)).results
+            case memref.AllocaOp() if isinstance(function := op.parent_op(), func.FuncOp):
+                shape = op.memref.type.get_shape()
+                if len(shape) != 1 or function.function_type.outputs.data:
+                    raise refuse(op, "only a task function can have scratch, of one dimension")
+                count = operands[0] if operands else build.number(shape[0])
+                size = build.number(max(bit_width(op.memref.type) // 8, 1))
+                return build.borrow(build.binary(llvm.MulOp, count, size))
             case vector.MaskedStoreOp() | simd.ScatterOp():
                 pointer, alignment = self._locate(op, op.operands[0], *operands[:2])
                 mask, value = operands[2:]
@@ -198,6 +215,11 @@ class _Conversion:
                 return build.value(type(op), operands, type_, **op.properties)
             case vector.BroadcastOp() if lanes_of(operands[0].type) is None:
                 return build.splat(operands[0], type_)
+            case vector.ShuffleOp() if operands[0].type == operands[1].type:
+                mask = builtin.DenseArrayBase.from_list(builtin.i32, op.mask.get_values())
+                return build.value(llvm.ShuffleVectorOp, operands, type_, mask=mask)
+            case memref.ExtractAlignedPointerAsIndexOp():
+                return build.value(llvm.PtrToIntOp, operands, type_)
             case vector.CreateMaskOp() if len(operands) == 1:
                 return self._mask(operands[0], type_)
             case vector.ReductionOp() if op.acc is None and op.kind.data in _REDUCTIONS:
