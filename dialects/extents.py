@@ -1,7 +1,8 @@
 """Extents and offsets: integers, or polynomials over symbols that are bound at run time.
 
 Symbols are never negative. Two families of names are reserved: `axis0`, `axis1`, ... are the
-running rank's mesh coordinates, and `i0`, `i1`, ... are the loops of the enclosing kernel.
+running rank's mesh coordinates, and `i0`, `i1`, ... are the loops of the enclosing kernel. Inside
+`kernel.tiles`, so are `tile0`, `tile1`, ...
 """
 
 from __future__ import annotations
@@ -202,6 +203,9 @@ def is_nonnegative(extent: Extent) -> bool:
             case (Call(function="part") as piece,) if coefficient < 0:
                 room = piece.arguments[0] - start(*piece.arguments)
                 return is_nonnegative(extent + coefficient * (room - symbol(piece)))
+            case (Call(function="min") as least,) if coefficient < 0:
+                bounds = (extent + coefficient * (x - symbol(least)) for x in least.arguments)
+                return any(map(is_nonnegative, bounds))
             case _:
                 pass
     return all(
@@ -251,10 +255,14 @@ def evaluate_all(extents: Iterable[Extent], values: Mapping[str, int]) -> tuple[
     return tuple(evaluate(extent, values) for extent in extents)
 
 
-def estimate(extent: Extent) -> int:
-    """A plausible value, for heuristics only."""
+def estimate(extent: Extent, typical: int = 128) -> int:
+    """A plausible value, for heuristics only. It takes the first rank and the first tile."""
+    if isinstance(extent, int):
+        return extent
     names = symbols_of(extent)
-    return evaluate(extent, {name: 128 if axis_number(name) is None else 0 for name in names})
+    return evaluate(
+        extent, {n: 0 if re.fullmatch(r"(axis|tile)\d+", n) else typical for n in names}
+    )
 
 
 def symbols_of(*extents: Extent) -> set[str]:

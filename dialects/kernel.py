@@ -29,12 +29,11 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
 
 from .abi import EXCEPTIONS
-from .dtypes import FLOAT32, FLOAT64, DType, is_half
+from .dtypes import DType, is_half
 from .extents import (
     Extent,
     Shape,
     flat_index,
-    is_nonnegative,
     linear_form,
     loop_name,
     loop_number,
@@ -125,7 +124,7 @@ def _parse_index(parser: AttrParser) -> Index:
     )
 
 
-def _format_index(index: Index) -> str:
+def format_index(index: Index) -> str:
     return format_list(":" if entry is None else entry for entry in index)
 
 
@@ -138,7 +137,7 @@ class IndicesAttr(Bare[tuple[Index, ...]]):
         return parse_list(parser, lambda: _parse_index(parser))
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(format_list(map(_format_index, self.data)))
+        printer.print_string(format_list(map(format_index, self.data)))
 
 
 @irdl_op_definition
@@ -274,7 +273,7 @@ class LoopOp(IRDLOperation, ABC):
             scalar_type(dtype_of(access.buffer))
             if len(access.at) != len(shape) or access.at.count(None) > 1:
                 raise ValueError(
-                    f"index {_format_index(access.at)} needs one entry per dimension of "
+                    f"index {format_index(access.at)} needs one entry per dimension of "
                     f"{shape}, at most one of them ':'"
                 )
         if not self.outs:
@@ -286,7 +285,7 @@ class LoopOp(IRDLOperation, ABC):
             used = symbols_of(*out.position)
             for loop, extent in enumerate(self.batch.data):
                 if extent != 1 and loop_name(loop) not in used:
-                    raise ValueError(f"output index {_format_index(out.at)} ignores loop i{loop}")
+                    raise ValueError(f"output index {format_index(out.at)} ignores loop i{loop}")
         check_requirements(self.requirements())
 
     @classmethod
@@ -309,7 +308,7 @@ class LoopOp(IRDLOperation, ABC):
     def print(self, printer: Printer) -> None:
         def print_access(access: Access) -> None:
             printer.print_ssa_value(access.buffer)
-            printer.print_string(_format_index(access.at))
+            printer.print_string(format_index(access.at))
 
         for keyword, extents in (("batch", self.batch.data), ("core", self.core.data)):
             if extents:
@@ -322,10 +321,19 @@ class LoopOp(IRDLOperation, ABC):
             printer.print_region(region)
 
 
+def _input_count(op: Operation | None) -> int | None:
+    """For an op whose operands are `ins` and then `outs`."""
+    count = None if op is None else op.properties.get("input_count")
+    return count.data if isinstance(count, NumberAttr) else None
+
+
 def is_writable(buffer: SSAValue) -> bool:
     root = root_of(buffer)
     if isinstance(root, BlockArgument):
-        return root.index in in_place_arguments(root.block.parent_op())
+        owner = root.block.parent_op()
+        if (count := _input_count(owner)) is not None:
+            return root.index >= count
+        return root.index in in_place_arguments(owner)
     return not isinstance(root.owner, ConstantOp)
 
 
@@ -384,77 +392,12 @@ class MapOp(LoopOp):
                 used = core & symbols_of(*out.position)
                 if used != core and (used or value in varying):
                     raise ValueError(
-                        f"output index {_format_index(out.at)} must use every core loop, "
+                        f"output index {format_index(out.at)} must use every core loop, "
                         "or none and take a reduced value"
                     )
                 for other in self.ins:
                     if root_of(other.buffer) is root_of(out.buffer) and other != out:
                         raise ValueError("a buffer updated in place must be read where written")
-
-
-class Matrix(NamedTuple):
-    """How BLAS reads an operand of a product."""
-
-    transposed: bool
-    leading: Extent
-    slack: Extent
-    """Negative if rows overlap."""
-
-
-def blas_matrix(extents: Sequence[Extent], strides: Sequence[Extent]) -> Matrix | None:
-    """Describe a strided matrix for BLAS, or give None if BLAS cannot read it."""
-    for transposed, outer, inner in ((False, 0, 1), (True, 1, 0)):
-        if extents[inner] != 1 and strides[inner] != 1:
-            continue
-        if extents[outer] == 1:
-            return Matrix(transposed, maximum(extents[inner], 1), 0)
-        gap = strides[outer] - extents[inner]
-        if strides[outer] != 0 and is_nonnegative(strides[outer]) and not is_nonnegative(-gap - 1):
-            leading = maximum(maximum(strides[outer], extents[inner]), 1)
-            return Matrix(transposed, leading, unless_empty(gap, [maximum(extents[outer] - 1, 0)]))
-    return None
-
-
-@irdl_op_definition
-class MatmulOp(LoopOp):
-    """A batch of float matrix products. The three core loops are m, n and k, in that order."""
-
-    name = "kernel.matmul"
-
-    def matrices(self) -> list[Matrix]:
-        """The left operand as m by k, the right as k by n, and the output as m by n."""
-        matrices: list[Matrix] = []
-        core = self.core.data
-        for access, (row, column) in zip(self.accesses, ((0, 2), (2, 1), (0, 1))):
-            strides = access.strided(len(self.loops))[1][-3:]
-            matrix = blas_matrix((core[row], core[column]), (strides[row], strides[column]))
-            if matrix is None or strides[3 - row - column] != 0 or None in access.at:
-                raise ValueError(
-                    f"index {_format_index(access.at)} must use its two core loops only, "
-                    "one with stride 1 and without overlap"
-                )
-            matrices.append(matrix)
-        return matrices
-
-    def requirements(self) -> Iterator[Requirement]:
-        yield from super().requirements()
-        for matrix in self.matrices():
-            yield matrix.slack, "the rows of a matrix overlap"
-        for extent in (*self.core.data, *(matrix.leading for matrix in self.matrices())):
-            yield 2**31 - 1 - extent, "a matrix dimension is too large for 32-bit BLAS"
-
-    def verify_(self) -> None:
-        with verifying():
-            if (len(self.core.data), len(self.ins), len(self.outs)) != (3, 2, 1):
-                raise ValueError("expected core [m, n, k], two ins and one out")
-            dtypes = set(map(dtype_of, self.operands))
-            if len(dtypes) != 1 or dtypes.pop() not in (FLOAT32, FLOAT64):
-                raise ValueError("expected buffers that are all f32 or all f64")
-            self.check_accesses()
-            if self.matrices()[2].transposed:
-                raise ValueError("the output must have stride 1 along n")
-            if root_of(self.operands[2]) in map(root_of, self.operands[:2]):
-                raise ValueError("a product cannot be computed in place")
 
 
 def exception_name(stated: WordAttr | None) -> str:
@@ -556,8 +499,8 @@ class YieldOp(BodyOp):
 
 def written_buffers(op: Operation) -> Sequence[SSAValue]:
     """The operands that an op of an entry function may write."""
-    if isinstance(op, LoopOp):
-        return op.operands[op.input_count.data :]
+    if (count := _input_count(op)) is not None:
+        return op.operands[count:]
     return () if op.has_trait(Pure) or isinstance(op, func.ReturnOp) else op.operands
 
 
@@ -567,7 +510,6 @@ LOOP_OPS = (
     ViewOp,
     RequireOp,
     MapOp,
-    MatmulOp,
     IndexOp,
     ReduceOp,
     LoadOp,

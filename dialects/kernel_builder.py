@@ -9,8 +9,9 @@ from xdsl.ir import Block, Region, SSAValue
 from . import halves, kernel
 from .building import OpBuilder
 from .dtypes import FLOAT32, DType, is_half
-from .extents import Extent, Shape, is_nonnegative
+from .extents import Extent, Shape
 from .kernel import Access, scalar_reduction, scalar_type
+from .kernel_tiles import always_holds
 from .scalar_builder import ScalarBuilder, bit_width
 from .shaped import buffer_type, dtype_of
 from .syntax import ExtentAttr, WordAttr
@@ -88,7 +89,7 @@ class KernelBuilder(OpBuilder):
     def require(self, requirements: Iterable[Requirement]) -> None:
         """Check at run time what cannot be proved now."""
         for slack, message in dict(requirements).items():
-            if not is_nonnegative(slack):
+            if not always_holds(slack, self.builder.insertion_point.block.parent_op()):
                 text = builtin.StringAttr(message)
                 self.create(kernel.RequireOp, slack=ExtentAttr(slack), message=text)
 

@@ -8,8 +8,10 @@ from .chunk import Chunk
 from .coll import Coll
 from .dist import Dist
 from .kernel import LOOP_OPS, IndicesAttr
+from .kernel_matmul import MatmulOp
 from .kernel_ordered import ORDERED_OPS
 from .kernel_tasks import TASK_OPS
+from .kernel_tiles import TilesOp
 from .literal import LiteralAttr
 from .shaped import BufferType, DTypeAttr, SymbolicTensorType
 from .simd import Simd
@@ -22,7 +24,9 @@ Trace = Dialect(
     [*PRIMITIVE_OPS, *COMPOSITE_OPS],
     [SymbolicTensorType, LiteralAttr, DTypeAttr, *ATTRIBUTES],
 )
-Kernel = Dialect("kernel", [*LOOP_OPS, *ORDERED_OPS, *TASK_OPS], [BufferType, IndicesAttr])
+Kernel = Dialect(
+    "kernel", [*LOOP_OPS, MatmulOp, *ORDERED_OPS, TilesOp, *TASK_OPS], [BufferType, IndicesAttr]
+)
 
 DIALECTS = (Trace, Dist, Coll, Kernel, Chunk, Simd)
 

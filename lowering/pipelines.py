@@ -12,6 +12,7 @@ from .coll.to_chunk import ConvertToChunkPass
 from .coll.to_kernel import ConvertToKernelPass
 from .dist.partition import PartitionPass
 from .dist.propagate import PropagatePass
+from .kernel.arrange import ArrangePass
 from .kernel.blas import OutlineMatmulPass
 from .kernel.buffers import AssignBuffersPass
 from .kernel.cpu import CpuPass
@@ -19,6 +20,8 @@ from .kernel.expand_math import ExpandMathPass
 from .kernel.fuse import FusePass
 from .kernel.matmul import GenerateMatmulPass
 from .kernel.ordered import OutlineOrderedPass
+from .kernel.split import SplitReductionsPass
+from .kernel.tile import TilePass
 from .kernel.vectorize import VectorizePass
 from .llvm.from_chunk import ConvertChunkPass
 from .llvm.from_kernel import ConvertKernelPass
@@ -38,6 +41,9 @@ def steps(level: str, fastmath: bool = False, **cpu: int | None) -> tuple[Module
         "kernel": (ConvertToKernelPass(), FusePass()),
         "chunk": (ConvertToChunkPass(),),
         "llvm": (
+            ArrangePass(**cpu),
+            SplitReductionsPass(),
+            TilePass(**cpu),
             AssignBuffersPass(),
             GenerateMatmulPass(**cpu),
             OutlineMatmulPass(),

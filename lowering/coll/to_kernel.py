@@ -18,12 +18,14 @@ from ...dialects.dtypes import (
 from ...dialects.elementwise import FUNCTIONS, Formula
 from ...dialects.extents import Extent, Shape, flat_index, loop_indices, product
 from ...dialects.factors import Factors
-from ...dialects.kernel import Access, blas_matrix, scalar_reduction
+from ...dialects.kernel import Access, scalar_reduction
 from ...dialects.kernel_builder import Body, BodyBuilder
+from ...dialects.kernel_matmul import MatmulOp, blas_matrix
 from ...dialects.shaped import DistTensorType, buffer_type, dtype_of, shape_of, shaped
 from ...dialects.trace_composites import computes
 from ..rewriting import tensor_functions, unexpected
 from ..trace.decompose import is_composite
+from .joins import is_worth_picking, picked
 from .storage import Storage, add_map, as_floats, copied, copy_into
 from .views import View, loops_for
 
@@ -141,6 +143,8 @@ class _Conversion:
                 return View.of(out)
             case trace.ReshapeOp():
                 return self._reshaped(views[0], op.shapes[0], shape, dtype)
+            case trace.ConcatenateOp() if is_worth_picking(op, views):
+                return picked(self.build, op, views)
             case trace.ConcatenateOp():
                 return self._concatenate(op)
             case trace.ScanOp():
@@ -278,7 +282,7 @@ class _Conversion:
         extents = tuple(sizes[factor] for factor in batch)
         core = tuple(product(sizes[factor] for factor in group) for group in (m, n, k))
         out = self.build.alloc(extents + core[:2], dtype)
-        self.build.insert(kernel.MatmulOp.of(extents, core, ins, [Access(out, loops[:-1])]))
+        self.build.insert(MatmulOp.of(extents, core, ins, [Access(out, loops[:-1])]))
         dims = dict(zip(rule.result, loop_indices(len(rule.result))))
         matrix = (flat_index([dims[f] for f in g], [sizes[f] for f in g]) for g in (m, n))
         return View(out, (*(dims[factor] for factor in batch), *matrix))

@@ -8,8 +8,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ...dialects import kernel
 from ...dialects.extents import ceildiv, estimate, product
+from ...dialects.kernel_matmul import MatmulOp
 from ...dialects.kernel_tasks import GemmOp
 from ...dialects.syntax import NumbersAttr
 from ..rewriting import apply_patterns, entry_functions
@@ -72,7 +72,7 @@ class OutlineMatmul(RewritePattern):
     outliner: Outliner
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, kernel.MatmulOp):
+        if not isinstance(op, MatmulOp):
             return
         batch, core, sizes = op.batch.data, op.core.data, Sizes()
         # Each thread packs the operand that is not cut, so that should be the smaller one.

@@ -14,25 +14,28 @@ from ...dialects.dtypes import BYTE
 from ...dialects.extents import Extent, estimate, maximum
 from ...dialects.kernel import root_of
 from ...dialects.kernel_builder import KernelBuilder
+from ...dialects.kernel_tiles import TilesOp
 from ...dialects.shaped import shaped
 from ..rewriting import entry_functions, unexpected
 
+Scope = func.FuncOp | TilesOp
 
-def _lifetimes(function: func.FuncOp) -> dict[SSAValue, tuple[Operation, Operation]]:
+
+def _lifetimes(scope: Scope) -> dict[SSAValue, tuple[Operation, Operation]]:
     """The first and the last op that touches each intermediate buffer."""
     spans: dict[SSAValue, tuple[Operation, Operation]] = {}
-    for op in function.body.ops:
+    for op in scope.body.ops:
         for root in map(root_of, () if isinstance(op, kernel.ViewOp) else op.operands):
             if isinstance(root.owner, kernel.AllocOp):
                 spans[root] = (spans.get(root, (op,))[0], op)
     return {root: span for root, span in spans.items() if not isinstance(span[1], func.ReturnOp)}
 
 
-def _update_in_place(function: func.FuncOp) -> None:
-    """Let an elementwise kernel write over an input that it is the last to read."""
-    spans = _lifetimes(function)
-    for op in list(function.body.ops):
-        if not isinstance(op, kernel.MapOp) or op.core.data:
+def _update_in_place(scope: Scope) -> None:
+    """Let a kernel write over an input that it is the last to read."""
+    spans = _lifetimes(scope)
+    for op in list(scope.body.ops):
+        if not isinstance(op, kernel.MapOp):
             continue
         for out in op.outs:
             if out.buffer not in spans or spans[out.buffer][0] is not op:
@@ -59,16 +62,16 @@ def _precedes(view: kernel.ViewOp, op: Operation) -> bool:
     return earlier is view
 
 
-def _share_slots(function: func.FuncOp) -> None:
+def _share_slots(scope: Scope) -> None:
     starts: dict[Operation, list[SSAValue]] = defaultdict(list)
     ends: dict[Operation, list[SSAValue]] = defaultdict(list)
-    for buffer, (first, last) in _lifetimes(function).items():
+    for buffer, (first, last) in _lifetimes(scope).items():
         starts[first].append(buffer)
         ends[last].append(buffer)
     sizes: list[Extent] = []
     free: list[int] = []
     slots: dict[SSAValue, int] = {}
-    for op in function.body.ops:
+    for op in scope.body.ops:
         for buffer in starts[op]:
             size = shaped(buffer).bytes
             if not free:
@@ -81,9 +84,9 @@ def _share_slots(function: func.FuncOp) -> None:
             sizes[slot] = maximum(sizes[slot], size)
         free += [slots[buffer] for buffer in ends[op]]
 
-    first = function.body.block.first_op
-    assert first is not None
-    build = KernelBuilder(Builder(InsertPoint.before(first)), function.location)
+    if (first := scope.body.block.first_op) is None:
+        return
+    build = KernelBuilder(Builder(InsertPoint.before(first)), scope.location)
     memory = [build.alloc((size,), BYTE) for size in sizes]
     for value in memory:
         value.name_hint = "slot"
@@ -96,8 +99,8 @@ def _share_slots(function: func.FuncOp) -> None:
         Rewriter.replace_op(alloc, view)
 
 
-def _drop_unused(function: func.FuncOp) -> None:
-    for op in reversed(list(function.body.ops)):
+def _drop_unused(scope: Scope) -> None:
+    for op in reversed(list(scope.body.ops)):
         if isinstance(op, kernel.AllocOp | kernel.ViewOp) and op.result.first_use is None:
             Rewriter.erase_op(op)
 
@@ -116,6 +119,7 @@ class AssignBuffersPass(ModulePass):
             for nested in function.body.ops:
                 if isinstance(nested, coll.CollectiveOp):
                     raise unexpected(nested, self.name, "lower-to-chunk")
-            _update_in_place(function)
-            _share_slots(function)
-            _drop_unused(function)
+            for scope in (function, *(o for o in function.body.ops if isinstance(o, TilesOp))):
+                _update_in_place(scope)
+                _share_slots(scope)
+                _drop_unused(scope)

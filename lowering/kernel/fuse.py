@@ -1,4 +1,3 @@
-from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,26 +11,19 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.common_subexpression_elimination import cse
 
 from ...dialects import kernel
-from ...dialects.extents import Extent, Shape, at_loops, loop_indices, loop_name, symbols_of
-from ...dialects.kernel import Access, MapOp, root_of, written_buffers
+from ...dialects.extents import Extent, Shape, loop_indices, loop_name, symbols_of
+from ...dialects.kernel import Access, MapOp, root_of
 from ...dialects.shaped import shape_of
-from ...dialects.syntax import ExtentAttr
 from ..rewriting import entry_functions
 from .costs import is_costly
+from .order import Order, has_checks
+from .parts import moved, reindex
 
 MAX_MEMBERS = 128
 """Bounds the size of one loop body, and so LLVM's time and the registers it spills."""
 
-
-def _checks(op: MapOp) -> bool:
-    return any(isinstance(nested, kernel.CheckOp) for nested in op.body.ops)
-
-
-def _moved(access: Access, loops: Shape) -> Access:
-    position = at_loops(access.position, loops)
-    return Access(
-        access.buffer, tuple(None if e is None else p for e, p in zip(access.at, position))
-    )
+MOST_OUTPUTS = 8
+NEAREST_SIBLINGS = 4
 
 
 @dataclass(eq=False)
@@ -44,6 +36,10 @@ class _Group:
     members: dict[MapOp, Shape]
     """From last to first, each with its own loops as indices in the group's."""
     stored: set[MapOp] = field(default_factory=set[MapOp])
+
+    def writes_any(self, accesses: Sequence[Access]) -> bool:
+        written = {root_of(out.buffer) for out in next(iter(self.members)).outs}
+        return any(root_of(access.buffer) in written for access in accesses)
 
     def admit(self, producer: MapOp, index: Shape, needed_later: bool) -> bool:
         """Take in a producer whose batch loops the members read at `index`, if that pays."""
@@ -61,7 +57,7 @@ class _Group:
             return False
         extents = dict(zip(loop_indices(len(loops)), loops))
         visits_all = all(extents.get(i) == n for i, n in zip(index, producer.batch.data))
-        if _checks(producer) and (not visits_all or len(used) != len(index) or 0 in loops):
+        if has_checks(producer) and (not visits_all or len(used) != len(index) or 0 in loops):
             return False
         if needed_later:
             each_once = len(used) == len(index) and len(used) in (len(batch), len(batch + core))
@@ -70,7 +66,7 @@ class _Group:
         own_core = loop_indices(len(batch + core))[len(batch) :] if producer.core.data else ()
         for out in next(iter(self.members)).outs:
             shared = (a for a in producer.ins if root_of(a.buffer) is root_of(out.buffer))
-            if any(_moved(access, index + own_core) != out for access in shared):
+            if any(moved(access, index + own_core) != out for access in shared):
                 return False
         if needed_later:
             self.stored.add(producer)
@@ -94,20 +90,21 @@ def _loops_from_elements(producer: MapOp, at: Shape) -> Shape | None:
 
 class _Planner:
     def __init__(self, function: func.FuncOp) -> None:
-        self.positions = {op: position for position, op in enumerate(function.body.ops)}
-        self.groups: dict[Operation, _Group] = {}
-        self.writes: dict[SSAValue, list[int]] = defaultdict(list)
-        for op, position in self.positions.items():
-            for buffer in written_buffers(op):
-                self.writes[root_of(buffer)].append(position)
-        self.written_arguments = [arg for arg in function.args if arg in self.writes]
+        self.order, self.groups = Order(function), dict[Operation, _Group]()
+        self.positions = self.order.positions
+        self.written_arguments = [arg for arg in function.args if arg in self.order.writes]
+        self.readers: dict[SSAValue, list[_Group]] = defaultdict(list)
+        """The groups that read each buffer, from last to first."""
 
     def plan(self) -> list[_Group]:
         for op, position in reversed(self.positions.items()):
             if isinstance(op, MapOp):
-                self.groups[op] = self._join_readers(op) or _Group(
+                group = self._join_readers(op) or self._join_sibling(op)
+                self.groups[op] = group or _Group(
                     position, op.batch.data, op.core.data, {op: loop_indices(len(op.loops))}, {op}
                 )
+                for access in op.ins:
+                    self.readers[access.buffer].append(self.groups[op])
         return list(dict.fromkeys(self.groups.values()))
 
     def _runs_at(self, op: Operation) -> int:
@@ -127,7 +124,7 @@ class _Planner:
             return None
         inside = [reader for reader in group.members if reader in readers]
         reads = {
-            _moved(access, group.members[reader])
+            moved(access, group.members[reader])
             for reader in inside
             for access in reader.ins
             if access.buffer is buffer
@@ -138,18 +135,42 @@ class _Planner:
             return group
         return None
 
-    def _is_written(self, root: SSAValue, after: int, before: int) -> bool:
-        writes = self.writes.get(root, [])
-        return bisect_right(writes, after) < bisect_left(writes, before)
+    def _join_sibling(self, op: MapOp) -> _Group | None:
+        """A later group with the same loops that reads the same elements, before any reads ours."""
+        buffer, own = op.outs[0].buffer, loop_indices(len(op.loops))
+        if len(op.outs) > 1 or not isinstance(buffer.owner, kernel.AllocOp) or has_checks(op):
+            return None
+        users = [use.operation for use in buffer.uses if use.operation is not op]
+        if buffer in op.operands[:-1] or not users:
+            return None
+        deadline = min(map(self._runs_at, users))
+        for access in op.ins:
+            if len(symbols_of(*access.position) & {*map(str, own)}) < len(own):
+                continue
+            for group in self.readers[access.buffer][: -NEAREST_SIBLINGS - 1 : -1]:
+                members = group.members
+                if (
+                    (group.batch, group.core) == (op.batch.data, op.core.data)
+                    and group.position < deadline
+                    and len(members) < MAX_MEMBERS
+                    and len(group.stored) < MOST_OUTPUTS
+                    and not self._overtakes_a_write(op, group)
+                    and not group.writes_any(op.ins)
+                    and any(access == moved(a, at) for m, at in members.items() for a in m.ins)
+                ):
+                    members[op] = own
+                    group.stored.add(op)
+                    return group
+        return None
 
     def _overtakes_a_write(self, producer: MapOp, group: _Group) -> bool:
         """The group's own writes may be to the producer's inputs; `admit` sees where."""
         position, end = self.positions[producer], group.position
         guarded = [root_of(producer.operands[-1])]
-        if _checks(producer):
+        if has_checks(producer):
             guarded += self.written_arguments  # A call that fails must not have changed them.
-        return any(self._is_written(root, position, end + 1) for root in guarded) or any(
-            self._is_written(root_of(access.buffer), position, end) for access in producer.ins
+        return any(self.order.is_written(root, position, end + 1) for root in guarded) or any(
+            self.order.is_written(root_of(access.buffer), position, end) for access in producer.ins
         )
 
 
@@ -163,19 +184,18 @@ def _merge(group: _Group) -> None:
     for member, loops in reversed(group.members.items()):
         values: dict[SSAValue, SSAValue] = {}
         for argument, access in zip(member.body.block.args, member.ins):
-            access = _moved(access, loops)
+            access = moved(access, loops)
             if access.buffer not in produced and access not in elements:
                 ins.append(access)
                 elements[access] = block.insert_arg(argument.type, len(block.args))
             values[argument] = produced.get(access.buffer) or elements[access]
         for op in list(member.body.ops)[:-1]:
             block.add_op(clone := op.clone(values))
-            if isinstance(clone, kernel.IndexOp):
-                clone.index = ExtentAttr(at_loops([clone.index.data], loops)[0])
+            reindex(clone, loops)
         results = [values[value] for value in member.yielded]
         produced[member.outs[0].buffer] = results[0]
         if member in group.stored:
-            outs += [_moved(access, loops) for access in member.outs]
+            outs += [moved(access, loops) for access in member.outs]
             yielded += results
     root = next(iter(group.members))
     block.add_op(kernel.YieldOp.create(operands=yielded, location=root.location))
@@ -200,7 +220,8 @@ class FusePass(ModulePass):
     """Merges each `kernel.map` into the first kernel that reads its output, where that pays.
 
     A reduction joins readers that broadcast it along the same rows. A value that is also needed
-    later becomes one more output. Costly work is never repeated along a broadcast.
+    later becomes one more output, as does that of a kernel that sweeps the same input alike.
+    Costly work is never repeated along a broadcast.
     """
 
     name = "kernel-fuse"

@@ -14,8 +14,9 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.utils.type import get_element_type_or_self
 
-from ...dialects import kernel
 from ...dialects.extents import Extent, ceildiv, estimate, maximum, product
+from ...dialects.kernel_matmul import MatmulOp
+from ...dialects.kernel_tiles import is_in_tiles
 from ...dialects.shaped import dtype_of
 from ...dialects.simd import with_lanes
 from ..rewriting import apply_patterns, entry_functions
@@ -36,7 +37,7 @@ PREFETCH_PERIOD = int(os.environ.get("PP", 32))
 """How many steps of a tile pass for each row of the next panel that is fetched."""
 
 
-def register_tile(op: kernel.MatmulOp, cpu: Cpu) -> tuple[int, int]:
+def register_tile(op: MatmulOp, cpu: Cpu) -> tuple[int, int]:
     """The rows and columns whose sums fill three quarters of the registers."""
     m, n, _ = op.core.data
     lanes = cpu.bits // (8 * dtype_of(op.operands[0]).itemsize)
@@ -53,7 +54,7 @@ def register_tile(op: kernel.MatmulOp, cpu: Cpu) -> tuple[int, int]:
     return rows, vectors * lanes
 
 
-def is_generated(op: kernel.MatmulOp) -> bool:
+def is_generated(op: MatmulOp) -> bool:
     """BLAS is better where a matrix is used once, and so is not worth packing."""
     m, n, _ = op.core.data
     return m != 1 and n != 1
@@ -216,17 +217,20 @@ class GenerateMatmul(RewritePattern):
     cpu: Cpu
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, kernel.MatmulOp) or not is_generated(op):
+        if not isinstance(op, MatmulOp) or not is_generated(op):
             return
         batch, (m, n, k), sizes = op.batch.data, op.core.data, Sizes()
         tile = register_tile(op, self.cpu)
         panels, cores = (
             ceildiv(n, tile[1]),
-            self.cpu.cores if op.parent_op().name == "func.func" else 1,
+            1 if is_in_tiles(op) else self.cpu.cores,
         )
         grid = (*batch, _row_blocks(m, product(batch) * panels, cores), panels)
         depth = -(-k // -(-k // MOST_DEPTH)) if isinstance(k, int) and k else MOST_DEPTH
-        is_cached = isinstance(size := n * k, int) and size * 8 <= PRIVATE_CACHE_BYTES
+        is_cached = (
+            isinstance(size := op.matrices()[1].leading * k, int)
+            and size * 8 <= PRIVATE_CACHE_BYTES
+        )
         plan = _Product(
             tuple(map(sizes.of, grid)),
             tuple(map(sizes.of, op.core.data)),

@@ -17,6 +17,7 @@ from ...dialects.extents import (
     total,
 )
 from ...dialects.kernel import root_of
+from ...dialects.kernel_tiles import is_in_tiles
 from ...dialects.shaped import dtype_of, shaped
 from .costs import (
     LaneCosts,
@@ -173,7 +174,7 @@ def _bypass(
     itemsize, offset, strides = form = max(forms.values(), key=lambda form: form[0])
     streams = tuple(number for number in forms if forms[number] == form)
     written = total(shaped(op.operands[number]).bytes for number in streams)
-    if op.parent_op().name == "func.func":  # pyright: ignore[reportOptionalMemberAccess]
+    if not is_in_tiles(op):
         written = product(op.loops) * itemsize * len(streams)
     wanted = minimum(maximum(written - STREAMED_BYTES + 1, 0), 1)
     if (

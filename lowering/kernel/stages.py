@@ -71,7 +71,7 @@ class Stages:
         return self.op.input_count.data + output
 
     def _sweeps(self) -> list[Sweep]:
-        """One sweep per stage, the last for the outputs, and then what is left for each row."""
+        """One sweep per stage, and then what is left for each row."""
         stages = max((variation.stage for variation in self.variations.values()), default=0)
         sweeps = [Sweep([], [], []) for _ in range(stages + 2)]
         for op in self.ops:
@@ -80,9 +80,15 @@ class Stages:
                 sweeps[variation.stage].reductions.append(op)
             elif variation is not None and isinstance(op, kernel.CheckOp):
                 sweeps[variation.stage if variation.level is Level.SWEEP else -1].checks.append(op)
-        for output in range(len(self.op.yielded)):
-            level = self.of_stream(self.output_stream(output)).level
-            sweeps[-2 if level is Level.SWEEP else -1].outputs.append(output)
+        swept: dict[int, int] = {}
+        for output, value in enumerate(self.op.yielded):
+            if self.of_stream(self.output_stream(output)).level is Level.SWEEP:
+                swept[output] = self.variations[value].stage
+            else:
+                sweeps[-1].outputs.append(output)
+        # Outputs wait for the last sweep, so that one which is an input too stays whole until then.
+        last = max([*swept.values(), *(n for n, sweep in enumerate(sweeps[:-1]) if any(sweep)), 0])
+        sweeps[last].outputs.extend(swept)
         return sweeps
 
     def wanted(self, sweep: Sweep) -> list[SSAValue]:

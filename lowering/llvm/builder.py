@@ -173,10 +173,17 @@ class FunctionBuilder(OpBuilder):
         for block in reversed(self._borrowed):
             self.call("mw_give_back", block)
 
-    def fail(self, status: int, detail: SSAValue | None = None) -> Sequence[SSAValue]:
+    def fail(self, status: SSAValue, detail: SSAValue | None = None) -> Sequence[SSAValue]:
         """Have the launch end the call."""
-        arguments = (self.context, self.number(status, STATUS), detail or self.number(0))
-        return self.call("mw_fail", *arguments).results
+        return self.call("mw_fail", self.context, status, detail or self.number(0)).results
+
+    def fail_unless_zero(self, status: SSAValue) -> None:
+        failed, after = Block(), Block()
+        self.branch(self.compare("ne", status, self.number(0, STATUS)), failed, after)
+        self.enter(failed)
+        self.fail(status)
+        self.jump(after)
+        self.enter(after)
 
     def call_checked(self, name: str, *arguments: SSAValue) -> None:
         """Call a function of the context, and return its status if it fails."""

@@ -17,7 +17,7 @@ from ...dialects.simd import is_float, lanes_of, type_suffix, with_lanes
 from ...dialects.syntax import WordAttr
 from ..kernel.expand_math import EXPANSIONS
 from .blas import call_blas
-from .builder import POINTER, WORD, Declarations, FunctionBuilder
+from .builder import POINTER, STATUS, WORD, Declarations, FunctionBuilder
 
 _INSTRUCTIONS: dict[str, type[Operation]] = {
     "arith.addi": llvm.AddOp,
@@ -136,7 +136,7 @@ class _Conversion:
             case FailOp():
                 failure = Failure(exception_name(op.exception), op.message.data, location_of(op))
                 status = failure_status(build.declarations.module, failure)
-                return build.fail(status)
+                return build.fail(build.number(status, STATUS))
             case GemmOp():
                 call_blas(build, op, operands)
                 return ()

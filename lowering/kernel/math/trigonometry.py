@@ -24,7 +24,7 @@ def _arctangent_term(k: int) -> Fraction:
 
 
 def _quarter_turns(x: Real) -> tuple[Real, Real, Real, Real]:
-    """For `|x| = n*pi/2 + r`: `n` in the low bits, `sin(r)`, `cos(r)`, and where `x` is too large."""
+    """For `|x| = n*pi/2 + r`: `n` in the low bits, `sin(r)`, `cos(r)`, and whether `x` is huge."""
     format_ = x.format
     r = magnitude = abs(x)
     n, bits = magnitude.nearest_multiple(float(2 / PI))

@@ -1,0 +1,33 @@
+"""Where the ops of a function stand, and which of them write each buffer."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+
+from xdsl.dialects import func
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import kernel
+from ...dialects.kernel import root_of, written_buffers
+
+
+def has_checks(op: Operation) -> bool:
+    return any(isinstance(nested, kernel.CheckOp) for nested in op.walk())
+
+
+class Order:
+    def __init__(self, function: func.FuncOp) -> None:
+        self.ops = list(function.body.ops)
+        self.positions = {op: position for position, op in enumerate(self.ops)}
+        self.writes: dict[SSAValue, list[int]] = defaultdict(list)
+        for op, position in self.positions.items():
+            for buffer in written_buffers(op):
+                self.writes[root_of(buffer)].append(position)
+
+    def is_written(self, root: SSAValue, after: int, before: int) -> bool:
+        writes = self.writes.get(root, [])
+        return bisect_right(writes, after) < bisect_left(writes, before)
+
+    def only_writer(self, buffer: SSAValue) -> kernel.LoopOp | None:
+        writes = self.writes.get(buffer, [])
+        op = self.ops[writes[0]] if len(writes) == 1 else None
+        return op if isinstance(op, kernel.LoopOp) and buffer in op.operands else None

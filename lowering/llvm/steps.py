@@ -1,0 +1,143 @@
+"""Converts the ops of an entry function, or of a tile, which run one after another."""
+
+import numpy as np
+from xdsl.dialects import builtin, func, llvm
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from ...dialects import entry_points, kernel
+from ...dialects.abi import ALIGNMENT, Failure
+from ...dialects.building import location_of, refuse
+from ...dialects.extents import Extent, ceildiv, is_nonnegative, product, substitute, symbol, total
+from ...dialects.kernel_tasks import CallOp, LaunchOp
+from ...dialects.kernel_tiles import TilesOp, tile_name
+from ...dialects.mesh import Mesh
+from ...dialects.shaped import shaped
+from ..rewriting import SymbolNames, unexpected
+from .builder import POINTER, STATUS, WORD, FunctionBuilder
+from .extents import ExtentValues
+from .launchers import add_launcher
+
+PASS_NAME = "convert-kernel-to-llvm"
+
+_REMEDIES = {
+    "kernel.map": "kernel-vectorize",
+    "kernel.matmul": "kernel-to-blas",
+    "kernel.scan": "kernel-ordered-to-loops",
+    "kernel.scatter": "kernel-ordered-to-loops",
+    "chunk.launch": "convert-chunk-to-llvm",
+}
+
+
+class Steps:
+    def __init__(
+        self, build: FunctionBuilder, mesh: Mesh, names: SymbolNames, arena: SSAValue
+    ) -> None:
+        self.build, self.mesh, self.names, self.arena = build, mesh, names, arena
+        self.module, self.extent = build.declarations.module, ExtentValues(build, mesh)
+        self.arena_bytes: Extent = 0
+        self.pointers: dict[SSAValue, SSAValue] = {}
+
+    def convert(self, block: Block) -> None:
+        for op in block.ops:
+            self.build.location = op.location
+            try:
+                self._convert(op)
+            except ValueError as error:
+                raise refuse(op, str(error)) from None
+        self.build.succeed()
+        self.build.finish()
+
+    def require(self, op: Operation, slack: Extent, message: str) -> None:
+        if not is_nonnegative(slack):
+            failure = Failure("ValueError", message, location_of(op))
+            status = self.build.number(entry_points.failure_status(self.module, failure), STATUS)
+            holds = self.build.compare("sge", self.extent(slack), self.build.number(0))
+            self.build.return_unless(holds, status)
+
+    def _convert(self, op: Operation) -> None:
+        build = self.build
+        match op:
+            case kernel.AllocOp() if op.result not in self.pointers:
+                size = shaped(op.result).bytes
+                self.require(op, size, "a buffer's size is negative")
+                offset = self.extent(self.arena_bytes)
+                self.pointers[op.result] = build.address(self.arena, offset, builtin.i8)
+                self.arena_bytes += ALIGNMENT * ceildiv(size, ALIGNMENT)
+            case kernel.AllocOp():
+                pass
+            case kernel.ViewOp():
+                for slack, message in op.requirements():
+                    self.require(op, slack, message)
+                self.pointers[op.result] = self.pointers[op.inputs[0]]
+            case kernel.ConstantOp():
+                self.pointers[op.result] = self._constant(op)
+            case kernel.RequireOp():
+                self.require(op, op.slack.data, op.message.data)
+            case LaunchOp():
+                # The tiles have the threads already.
+                work = 0 if isinstance(op.parent_op(), TilesOp) else op.work.data
+                sizes = map(self.extent, (*op.sizes.data, op.items.data, work))
+                buffers = (self.pointers[buffer] for buffer in op.inputs)
+                build.call_checked(f"{op.callee.string_value()}.launch", *buffers, *sizes)
+            case CallOp() if not isinstance(op.parent_op(), TilesOp):
+                build.call_checked(op.callee.string_value(), *(self.pointers[b] for b in op.inputs))
+            case func.ReturnOp():
+                pass
+            case TilesOp():
+                self._tiles(op)
+            case _:
+                ours = op.dialect_name() in ("trace", "dist", "coll")
+                remedy = "lower-to-chunk" if ours else _REMEDIES.get(op.name)
+                raise unexpected(op, PASS_NAME, remedy)
+
+    def _constant(self, op: kernel.ConstantOp) -> SSAValue:
+        array = op.value.array(*shaped(op.result))
+        word = builtin.IntegerType(8 * array.itemsize)
+        bits = array.ravel().view(np.dtype(f"i{array.itemsize}")).tolist() or [0]
+        value = builtin.DenseIntOrFPElementsAttr.from_list(
+            builtin.TensorType(word, [len(bits)]), bits
+        )
+        name = self.names.fresh("constant.data")
+        type_ = llvm.LLVMArrayType(builtin.IntAttr(len(bits)), word)
+        data = llvm.GlobalOp(type_, name, "internal", constant=True, value=value, body=Region())
+        data.location = op.location
+        self.module.body.block.add_op(data)
+        return self.build.insert(llvm.AddressOfOp(name, POINTER)).result
+
+    def _tiles(self, op: TilesOp) -> None:
+        """One function does a tile, and another a range of them in the thread's scratch."""
+        declarations, name, grid = self.build.declarations, self.names.fresh("tiles"), op.grid.data
+        pointers, axes = [POINTER] * len(op.operands), list(map(tile_name, range(len(grid))))
+        types = [POINTER, *pointers, *[WORD] * len(grid)]
+        one = FunctionBuilder(declarations, f"{name}.one", types, STATUS, op.location)
+        steps = Steps(one, self.mesh, self.names, one.arguments[0])
+        steps.pointers.update(zip(op.body.block.args, one.arguments[1:]))
+        steps.extent.known.update(zip(map(symbol, axes), one.arguments[1 + len(pointers) :]))
+        steps.convert(op.body.block)
+
+        body = FunctionBuilder(
+            declarations, f"{name}.body", [*pointers, WORD, WORD], None, op.location
+        )
+        (*buffers, begin, end), extent = body.arguments, ExtentValues(body, self.mesh)
+        scratch, counts = body.borrow(extent(steps.arena_bytes)), list(map(extent, grid))
+
+        def tile(item: SSAValue) -> list[SSAValue]:
+            point: list[SSAValue] = []
+            for count in reversed(counts):
+                point.insert(0, body.binary(llvm.URemOp, item, count))
+                item = body.binary(llvm.UDivOp, item, count)
+            call = body.call(f"{name}.one", body.context, scratch, *buffers, *point, result=STATUS)
+            body.fail_unless_zero(call.results[0])
+            return []
+
+        body.loop(begin, end, body.number(1), (), tile)
+        body.give_back()
+        body.insert(llvm.ReturnOp())
+        add_launcher(name, body)
+
+        for count in grid:
+            self.require(op, count, "the number of tiles is negative")
+        work = total(nested.work.data for nested in op.body.ops if isinstance(nested, LaunchOp))
+        sizes = (product(grid), product(grid) * substitute(work, dict.fromkeys(axes, 0)))
+        buffers = (self.pointers[buffer] for buffer in op.operands)
+        self.build.call_checked(f"{name}.launch", *buffers, *map(self.extent, sizes))
