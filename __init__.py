@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .frontend.annotations import redistribute, shard
     from .frontend.jit import jit
     from .frontend.lazy import lazy, tracing
+    from .frontend.vectorize import vectorize
     from .runtime.sharded import ShardedArray, distribute
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "redistribute",
     "shard",
     "tracing",
+    "vectorize",
 ]
 
 _HOMES = {
@@ -33,6 +35,7 @@ _HOMES = {
     "redistribute": ".frontend.annotations",
     "shard": ".frontend.annotations",
     "tracing": ".frontend.lazy",
+    "vectorize": ".frontend.vectorize",
 }
 
 

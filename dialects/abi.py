@@ -49,6 +49,8 @@ EXCEPTIONS: dict[str, type[Exception]] = {"IndexError": IndexError, "ValueError"
 
 FROM_CORE, FROM_NUMBA = "core", "numba"
 """Failures whose detail is what a core returned: a code, or the address of numba's exception."""
+UNRECORDED = 1
+"""In the place of that address, if numba has no record of the exception."""
 
 
 class Signature(NamedTuple):

@@ -45,5 +45,6 @@ def fault(kind: type[Exception], message: str, location: Location | None) -> Exc
 
 
 def located_cause(error: Exception) -> CompileError | None:
-    """What a `fault` carries, or None for any other exception."""
-    return error.args[0] if error.args and isinstance(error.args[0], CompileError) else None
+    """What a `fault` or a core's exception carries, or None for any other exception."""
+    causes = (*error.args[:1], error.__cause__)
+    return next((cause for cause in causes if isinstance(cause, CompileError)), None)

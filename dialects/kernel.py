@@ -265,17 +265,20 @@ class LoopOp(IRDLOperation, ABC):
                 yield unless_empty(low, running), message
                 yield unless_empty(extent - 1 - high, running), message
 
+    def check_access(self, number: int) -> None:
+        buffer, at = self.operands[number], self.indices.data[number]
+        scalar_type(dtype_of(buffer))
+        if len(at) != len(shape_of(buffer)) or at.count(None) > 1:
+            raise ValueError(
+                f"index {format_index(at)} needs one entry per dimension of "
+                f"{shape_of(buffer)}, at most one of them ':'"
+            )
+
     def check_accesses(self, writes_columns: bool = False) -> None:
         if any(loop_number(name) is not None for name in symbols_of(*self.loops)):
             raise ValueError("a loop's extent cannot depend on a loop")
-        for access in self.accesses:
-            shape = shape_of(access.buffer)
-            scalar_type(dtype_of(access.buffer))
-            if len(access.at) != len(shape) or access.at.count(None) > 1:
-                raise ValueError(
-                    f"index {format_index(access.at)} needs one entry per dimension of "
-                    f"{shape}, at most one of them ':'"
-                )
+        for number in range(len(self.operands)):
+            self.check_access(number)
         if not self.outs:
             raise ValueError("expected one or more outs")
         for out in self.outs:

@@ -16,7 +16,7 @@ from xdsl.traits import SymbolTable
 
 from .dtypes import DType
 from .kernel import exception_name, scalar_type
-from .shaped import BufferType, dtype_of
+from .shaped import BufferType, dtype_of, element_type
 from .syntax import (
     INPUTS,
     ExtentAttr,
@@ -27,6 +27,8 @@ from .syntax import (
     format_list,
     verifying,
 )
+
+NOALIAS = "llvm.noalias"
 
 
 @irdl_op_definition
@@ -58,7 +60,11 @@ class LaunchOp(IRDLOperation):
 
 
 def flat_memref(dtype: DType) -> Attribute:
-    element = builtin.i8 if dtype.kind == "b" else scalar_type(dtype)
+    element = (
+        builtin.i8
+        if dtype.kind == "b"
+        else (element_type if dtype.kind == "c" else scalar_type)(dtype)
+    )
     return builtin.MemRefType(element, [builtin.DYNAMIC_INDEX])
 
 

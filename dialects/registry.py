@@ -8,6 +8,7 @@ from .chunk import Chunk
 from .coll import Coll
 from .dist import Dist
 from .kernel import LOOP_OPS, IndicesAttr
+from .kernel_apply import ApplyOp, InvokeOp
 from .kernel_matmul import MatmulOp
 from .kernel_ordered import ORDERED_OPS
 from .kernel_tasks import TASK_OPS
@@ -18,14 +19,17 @@ from .simd import Simd
 from .syntax import ATTRIBUTES
 from .trace import PRIMITIVE_OPS
 from .trace_composites import COMPOSITE_OPS
+from .trace_vectorize import VectorizeOp
 
 Trace = Dialect(
     "trace",
-    [*PRIMITIVE_OPS, *COMPOSITE_OPS],
+    [*PRIMITIVE_OPS, *COMPOSITE_OPS, VectorizeOp],
     [SymbolicTensorType, LiteralAttr, DTypeAttr, *ATTRIBUTES],
 )
 Kernel = Dialect(
-    "kernel", [*LOOP_OPS, MatmulOp, *ORDERED_OPS, TilesOp, *TASK_OPS], [BufferType, IndicesAttr]
+    "kernel",
+    [*LOOP_OPS, MatmulOp, *ORDERED_OPS, ApplyOp, TilesOp, *TASK_OPS, InvokeOp],
+    [BufferType, IndicesAttr],
 )
 
 DIALECTS = (Trace, Dist, Coll, Kernel, Chunk, Simd)

@@ -149,6 +149,15 @@ class WordAttr(Bare[str]):
 
 
 @irdl_attr_definition
+class WordsAttr(Bare[tuple[str, ...]]):
+    name = "trace.words"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[str, ...]:
+        return parse_list(parser, parser.parse_identifier)
+
+
+@irdl_attr_definition
 class NumberAttr(Bare[int]):
     name = "trace.number"
 
@@ -184,4 +193,4 @@ class ExtentsAttr(Bare[Shape]):
         return parse_extents(parser)
 
 
-ATTRIBUTES = (WordAttr, NumberAttr, NumbersAttr, ExtentAttr, ExtentsAttr)
+ATTRIBUTES = (WordAttr, WordsAttr, NumberAttr, NumbersAttr, ExtentAttr, ExtentsAttr)

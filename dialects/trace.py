@@ -69,19 +69,31 @@ def check_combines(reduction: str, dtype: DType) -> None:
         raise ValueError(f"the only reduction of {dtype} is sum")
 
 
-def _equal(left: Extent, right: Extent, message: str) -> Iterator[Requirement]:
+def equal(left: Extent, right: Extent, message: str) -> Iterator[Requirement]:
     yield left - right, message
     yield right - left, message
 
 
-class TraceOp(IRDLOperation, ABC):
+class FactoredOp(IRDLOperation, ABC):
+    """An op whose factors say how it runs on shards."""
+
+    inputs = var_operand_def()
+    custom_directives = (Values,)
+
+    @abstractmethod
+    def rules(self) -> list[Rule]:
+        """One for each result. They agree about the operands."""
+
+    def requirements(self) -> Iterator[Requirement]:
+        return iter(())
+
+
+class TraceOp(FactoredOp, ABC):
     ARITY: ClassVar[int | None] = 1
     """The number of operands, or None for one or more."""
 
-    inputs = var_operand_def()
     result = result_def()
     traits = traits_def(Pure())
-    custom_directives = (Values,)
 
     @property
     def shapes(self) -> list[Shape]:
@@ -94,15 +106,15 @@ class TraceOp(IRDLOperation, ABC):
     @abstractmethod
     def rule(self) -> Rule: ...
 
+    def rules(self) -> list[Rule]:
+        return [self.rule()]
+
     def infer_dtype(self) -> DType | None:
         """The result's dtype, or None if the op may state any."""
         dtypes = list(dict.fromkeys(map(dtype_of, self.operands)))
         if len(dtypes) > 1:
             raise ValueError(f"operands have dtypes {dtypes[0]} and {dtypes[1]}; use trace.cast")
         return dtypes[0]
-
-    def requirements(self) -> Iterator[Requirement]:
-        return iter(())
 
     def verify_(self) -> None:
         with verifying():
@@ -286,7 +298,7 @@ class ReshapeOp(TraceOp):
 
     def requirements(self) -> Iterator[Requirement]:
         old, new = self.shapes[0], shape_of(self.result)
-        return _equal(product(old), product(new), f"cannot reshape {old} to {new}")
+        return equal(product(old), product(new), f"cannot reshape {old} to {new}")
 
 
 @irdl_op_definition
@@ -365,6 +377,25 @@ class UpdateOp(WindowOp):
         return super().rule()
 
 
+@irdl_op_definition
+class StridedOp(TraceOp):
+    """The operand's first dimension, seen as several with these strides, as by `as_strided`."""
+
+    name = "trace.strided"
+    strides = prop_def(ExtentsAttr)
+    assembly_format = f"{INPUTS} $strides {RESULT}"
+
+    def rule(self) -> Rule:
+        (rest,) = factors.along(self.ndim, [0]).operands
+        return Rule((rest,), (None,) * len(self.strides.data) + rest[1:])
+
+    def requirements(self) -> Iterator[Requirement]:
+        counts, rows = shape_of(self.result)[: len(self.strides.data)], self.shapes[0][0]
+        last = total(stride * (count - 1) for stride, count in zip(self.strides.data, counts))
+        for slack in (*self.strides.data, rows - 1 - last):
+            yield unless_empty(slack, counts), f"the strides leave the {rows} rows of the operand"
+
+
 def _check_same_shape(op: TraceOp) -> None:
     if op.results and shape_of(op.result) != op.shapes[0]:
         raise ValueError(f"the result has shape {op.shapes[0]}, not {shape_of(op.result)}")
@@ -385,7 +416,7 @@ class ConcatenateOp(TraceOp):
     def requirements(self) -> Iterator[Requirement]:
         joined = total(shape[self.axis.data] for shape in self.shapes)
         stated = shape_of(self.result)[self.axis.data]
-        return _equal(joined, stated, f"the operands join to {joined} elements, not {stated}")
+        return equal(joined, stated, f"the operands join to {joined} elements, not {stated}")
 
 
 @irdl_op_definition
@@ -512,6 +543,7 @@ PRIMITIVE_OPS = (
     ReshapeOp,
     TransposeOp,
     SliceOp,
+    StridedOp,
     UpdateOp,
     ConcatenateOp,
     TakeOp,

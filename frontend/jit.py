@@ -54,6 +54,14 @@ def _plain(argument: Any) -> Any:
     return argument._look("a jitted call") if argument._is_scalar else np.asarray(argument)
 
 
+def name_leading_to(function: object) -> str | None:
+    name = getattr(function, "__qualname__", "")
+    found = sys.modules.get(getattr(function, "__module__", ""))
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return name if found is function else None
+
+
 class Jitted:
     """A function whose array operations are compiled."""
 
@@ -206,13 +214,9 @@ class Jitted:
 
     def __reduce__(self) -> Any:
         """By name, as for a function, if the name leads here. A copy starts with empty caches."""
-        name = getattr(self, "__qualname__", "")
-        found = sys.modules.get(getattr(self, "__module__", ""))
-        for part in name.split("."):
-            found = getattr(found, part, None)
         placements = (self._in_placements, self._out_placements)
         settings = (self._function, self._mesh, *placements, self._fastmath, self._strict)
-        return name if found is self else (Jitted, settings)
+        return name_leading_to(self) or (Jitted, settings)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Record a call without running it. The mesh may have any size."""

@@ -12,6 +12,7 @@ from .coll.to_chunk import ConvertToChunkPass
 from .coll.to_kernel import ConvertToKernelPass
 from .dist.partition import PartitionPass
 from .dist.propagate import PropagatePass
+from .kernel.apply import OutlineApplyPass
 from .kernel.arrange import ArrangePass
 from .kernel.blas import OutlineMatmulPass
 from .kernel.buffers import AssignBuffersPass
@@ -27,6 +28,7 @@ from .llvm.from_chunk import ConvertChunkPass
 from .llvm.from_kernel import ConvertKernelPass
 from .trace.canonicalize import CanonicalizePass
 from .trace.decompose import DecomposePass
+from .trace.import_cores import ImportCoresPass
 from .trace.legalize import LegalizeDTypesPass
 
 LEVELS = ("trace", "dist", "coll", "kernel", "chunk", "llvm")
@@ -38,7 +40,7 @@ def steps(level: str, fastmath: bool = False, **cpu: int | None) -> tuple[Module
         "trace": (),
         "dist": (LegalizeDTypesPass(), DecomposePass(), CanonicalizePass(), PropagatePass()),
         "coll": (PartitionPass(), LegalizeDTypesPass(), CanonicalizePass()),
-        "kernel": (ConvertToKernelPass(), FusePass()),
+        "kernel": (ImportCoresPass(), ConvertToKernelPass(), FusePass()),
         "chunk": (ConvertToChunkPass(),),
         "llvm": (
             ArrangePass(**cpu),
@@ -48,6 +50,7 @@ def steps(level: str, fastmath: bool = False, **cpu: int | None) -> tuple[Module
             GenerateMatmulPass(**cpu),
             OutlineMatmulPass(),
             OutlineOrderedPass(**cpu),
+            OutlineApplyPass(),
             VectorizePass(**cpu, fastmath=fastmath),
             ExpandMathPass(),
             ConvertChunkPass(),

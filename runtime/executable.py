@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ..dialects.abi import EXCEPTIONS, FROM_CORE, OUT_OF_MEMORY, Signature, TensorSpec
+from ..dialects.abi import EXCEPTIONS, FROM_CORE, OUT_OF_MEMORY, UNRECORDED, Signature, TensorSpec
 from ..dialects.errors import fault
 from ..dialects.extents import evaluate, evaluate_all, substitute
 from ..dialects.mesh import Mesh, coordinate_values, shard_box
@@ -26,6 +26,7 @@ class Artifact(NamedTuple):
 
     signature: Signature
     code: bytes
+    numba_imports: tuple[str, ...] = ()
 
 
 class _Sizes(NamedTuple):
@@ -84,7 +85,7 @@ class Executable:
             for specs in (artifact.signature.inputs, artifact.signature.outputs)
         )
         signature = self.signature = artifact.signature._replace(inputs=inputs, outputs=outputs)
-        self.library = Library(artifact.code, signature.name)
+        self.library = Library(artifact.code, signature.name, artifact.numba_imports)
         self._reused = dict(signature.in_place)
         self._sizes = lru_cache(maxsize=16)(lambda bindings: _sizes(signature, bindings))
 
@@ -161,7 +162,7 @@ class Executable:
         exception, message, location = self.signature.failures[status - 1]
         if exception in EXCEPTIONS:
             raise fault(EXCEPTIONS[exception], message, location)
-        if exception == FROM_CORE:
+        if exception == FROM_CORE or detail == UNRECORDED:
             raise fault(ValueError, f"{message} with code {detail}", location)
         from .numba_support import raised_by_core
 

@@ -1,6 +1,7 @@
 """Turns LLVM IR into machine code, and loads that."""
 
 import itertools
+import re
 import threading
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -10,7 +11,7 @@ from llvmlite import binding
 
 from ..dialects.errors import CompileError
 from ..lowering.kernel.host import host_features
-from ..targets.llvm_check import verified
+from ..lowering.llvm.modules import isolated_core, verified
 
 Machine = tuple[str, str, str]
 """A triple, a CPU and its features."""
@@ -51,6 +52,15 @@ def machine_code(llvm_ir: str, has_cores: bool = False) -> bytes:
     with LOCK:
         target = _target(host())
         return target.emit_object(_optimized(llvm_ir, target, has_cores))
+
+
+def simplified_core(llvm_ir: str) -> str:
+    """The module of a core, with only what `@core` needs."""
+    with LOCK:
+        module = verified(llvm_ir)
+        isolated_core(module)
+        text = str(_optimized(str(module), _target(host()), has_cores=False))
+    return re.sub(r"^(;|source_filename).*\n", "", text, flags=re.MULTILINE)
 
 
 def assembly(llvm_ir: str, machine: Machine | None = None) -> str:

@@ -20,9 +20,10 @@ from ..dialects.entry_points import tensor_spec
 from ..dialects.errors import fault
 from ..dialects.extents import evaluate, evaluate_all, symbols_of
 from ..dialects.mesh import SINGLE, Box, Mesh, coordinate_values, group_members
-from ..dialects.registry import Trace
 from ..dialects.shaped import BufferType, dtype_of, shape_of, shaped, tensor_type
 from ..dialects.syntax import ExtentAttr, ExtentsAttr
+from ..dialects.trace import PRIMITIVE_OPS
+from ..dialects.trace_composites import COMPOSITE_OPS
 from ..dialects.verify import function_mesh
 from .numpy_ops import MEANINGS
 from .shards import Array, assemble, split
@@ -105,7 +106,7 @@ class _Ranks(InterpreterFunctions):
         return (results,)
 
 
-_OPS = [*Trace.operations, *coll.Coll.operations, dist.AnnotateOp, dist.RedistributeOp]
+_OPS = [*PRIMITIVE_OPS, *COMPOSITE_OPS, *coll.Coll.operations, dist.AnnotateOp, dist.RedistributeOp]
 _Functions: Callable[[Mesh, Values], InterpreterFunctions] = register_impls(
     type("NumPyFunctions", (_Ranks,), {op.name: impl(op)(_Ranks.run) for op in _OPS})
 )

@@ -8,14 +8,17 @@ from xdsl.backend.llvm.convert_op import convert_op, create_constant
 from xdsl.backend.llvm.convert_type import convert_type
 from xdsl.context import Context
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import LLVMTranslationException
 from xdsl.utils.target import Target
 
 from ..dialects import simd
 from ..dialects.building import refuse
-from .llvm_check import verified
+from ..dialects.cores import SOURCE
+from ..dialects.errors import CompileError
+from ..dialects.kernel_tasks import NOALIAS
+from ..lowering.llvm.modules import isolated_core, verified
 
 _ATTRIBUTES = {"always_inline": "alwaysinline", "no_inline": "noinline"}
 _POINTER = ir.PointerType()
@@ -88,6 +91,9 @@ def _declare(op: Operation, module: Any) -> None:
                 "" if op.linkage.linkage.data == "external" else op.linkage.linkage.data
             )
             function.attributes.add("nounwind")
+        for argument, marks in zip(function.args, op.arg_attrs or ()):
+            if NOALIAS in marks.data and isinstance(argument.type, ir.PointerType):
+                argument.add_attribute("noalias")
         for name, attribute in _ATTRIBUTES.items():
             if op.get_attr_or_prop(name) is not None:
                 function.attributes.add(attribute)
@@ -102,6 +108,31 @@ def _declare(op: Operation, module: Any) -> None:
         raise refuse(op, f"{op.name} is not in the llvm dialect; run lower-to-llvm first")
 
 
+def cores_of(module: ModuleOp) -> list[llvm.FuncOp]:
+    return [op for op in module.ops if isinstance(op, llvm.FuncOp) and SOURCE in op.attributes]
+
+
+def _linked(text: str, cores: list[llvm.FuncOp]) -> str:
+    """Each core is inlined where it is called, and nothing else of its module is visible."""
+    context = binding.create_context()
+    whole = verified(text, context)
+    for op in cores:
+        name, source = op.sym_name.data, op.attributes[SOURCE]
+        try:
+            own = verified(source.data if isinstance(source, StringAttr) else "", context)
+            core = isolated_core(own)
+        except CompileError as error:
+            raise refuse(op, error.message) from None
+        if core.global_value_type != (expected := whole.get_function(name).global_value_type):
+            raise refuse(op, f"@core has type {core.global_value_type}, not {expected}")
+        core.name, own.triple, own.data_layout = name, whole.triple, whole.data_layout
+        if b"noinline" not in b" ".join(core.attributes):
+            core.add_function_attribute("alwaysinline")
+        whole.link_in(own)
+        whole.get_function(name).linkage = "internal"
+    return str(whole)
+
+
 def to_llvm_ir(module: ModuleOp) -> str:
     translated = ir.Module("meshwright")
     translated.triple = binding.get_process_triple()
@@ -110,7 +141,8 @@ def to_llvm_ir(module: ModuleOp) -> str:
     for op in module.ops:
         if isinstance(op, llvm.FuncOp) and op.body.blocks:
             _define(op, translated.get_global(op.sym_name.data))
-    return str(translated)
+    cores = cores_of(module)
+    return _linked(str(translated), cores) if cores else str(translated)
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,11 @@ def _matmul(_: Shape, dtype: DType, left: Array, right: Array, subscripts: Any =
     return np.einsum(subscripts, left, right, optimize=dtype.kind in "fc" and left.size > 256)
 
 
+def _strided(shape: Shape, _: DType, x: Array, strides: Shape) -> Any:
+    grids = np.indices(shape[: len(strides)], sparse=True)
+    return x[sum((stride * grid for stride, grid in zip(strides, grids)), 0), ...]
+
+
 def _softmax(_: Shape, dtype: DType, x: Array, axes: Shape) -> Any:
     weights = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))
     return weights / weights.sum(axes, keepdims=True)
@@ -128,6 +133,7 @@ MEANINGS: dict[str, Meaning] = {
     "reshape": lambda shape, _, x: x.reshape(shape),
     "transpose": lambda _, __, x, permutation: x.transpose(permutation),
     "slice": lambda shape, _, x, starts, steps=None: x[window_index(starts, steps, shape)],
+    "strided": _strided,
     "concatenate": lambda _, __, *operands, axis: np.concatenate(operands, axis),
     "take": _take,
     "scan": _widened(

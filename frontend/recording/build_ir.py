@@ -17,6 +17,7 @@ from ...dialects.literal import LiteralAttr
 from ...dialects.registry import Trace
 from ...dialects.shaped import Shaped, dist_type, tensor_type
 from ...dialects.syntax import ExtentAttr, ExtentsAttr, NumberAttr, NumbersAttr, WordAttr
+from ..vectorizing.core_ir import CoreCalls
 from .generalize import Pattern
 from .job import Job
 from .locations import locate
@@ -60,18 +61,31 @@ def build_module(job: Job, pattern: Pattern, kept: Collection[int]) -> ModuleOp:
     scalars, names = iter(pattern.scalars), iter(job.input_names)
     values: dict[int, SSAValue] = {}
     arguments: dict[int, int] = {}
+    calling: Any = None
+    cores, result_types = CoreCalls(), list[Attribute]()
     for node, (op, *operands) in enumerate(structure.steps):
         shape = tuple(next(extents) if extent is None else extent for extent in op.pattern)
         settings = dict(op.properties)
-        placement = settings.pop("placement", None)
+        placement, core = settings.pop("placement", None), settings.pop("core", None)
         properties = {name: _attribute(name, value) for name, value in settings.items()}
         if op.name in WINDOW_OPS:
             properties["starts"] = ExtentsAttr(tuple(next(starts) for _ in shape))
         scalar = next(scalars) if op.name == "constant" else None
         name = next(names) if op.name == "input" else None
-        if node not in kept:
-            continue
         type_ = tensor_type(shape, op.dtype)
+        if op.name == "vectorize":
+            calling, result_types = core, []
+        elif op.name == "result" and operands[0] in kept:
+            # The steps of all results follow their call.
+            result_types.append(type_)
+            if len(result_types) == len(calling.dtypes):
+                build.location = location_attr(locate(job.sites[node]))
+                inputs = [values[operand] for operand in structure.steps[operands[0]][1:]]
+                values.update(
+                    enumerate(cores.call(build, calling, inputs, result_types), operands[0] + 1)
+                )
+        if node not in kept or op.name in ("vectorize", "result"):
+            continue
         if placement is not None:
             type_ = dist_type(Shaped(shape, op.dtype), MESH_NAME, placement)
         build.location = location_attr(locate(job.sites[node]))
@@ -95,7 +109,7 @@ def build_module(job: Job, pattern: Pattern, kept: Collection[int]) -> ModuleOp:
             tuple(arguments.get(n, -1) for n in structure.homes)
         )
     mesh = [] if structure.mesh is None else [dist.MeshOp.of(MESH_NAME, structure.mesh)]
-    return ModuleOp([*mesh, function])
+    return ModuleOp([*mesh, *cores.declarations.values(), function])
 
 
 def module_as_seen(job: Job, also: Collection[int] = ()) -> ModuleOp:

@@ -28,7 +28,7 @@ def live_roots(segment: Segment) -> list[Traced]:
 def _may_overwrite(segment: Segment) -> bool:
     """A segment that fails must leave its inputs whole, for the interpreter to find the fault."""
     last_check = max(segment.fallible, default=-1)
-    return not segment.has_aliases and all(new >= last_check for *_, new in segment.writes)
+    return not segment.keeps_inputs and all(new >= last_check for *_, new in segment.writes)
 
 
 def structure_for(recorder: Recorder, roots: Sequence[Traced]) -> Structure:
@@ -76,7 +76,8 @@ def run_segment(recorder: Recorder, urgency: str) -> bool:
         results = programs.timed(runner, segment.inputs)
     except BaseException as error:
         if isinstance(error, StepError) or (isinstance(error, Exception) and located_cause(error)):
-            raise _unwind(recorder, roots) or _for_the_user(error) from None
+            failure = _unwind(recorder, roots) or _for_the_user(error)
+            raise failure from failure.__cause__
         # It may have written in place, so it cannot be run again.
         if any(home >= 0 for home in job.structure.homes):
             for root in roots:

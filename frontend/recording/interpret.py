@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.errors import fault
+from ...dialects.errors import Location, fault, located_cause
 from ...targets.numpy_ops import IN_PLACE, MEANINGS
 from ...targets.shards import Array
 from .job import Job
@@ -54,6 +54,14 @@ class Schedule:
         """Views that outlive their base's value, and so are copied."""
 
 
+def _failure(error: Exception, node: int, name: str, location: Location | None) -> Exception:
+    if name == "vectorize" and (cause := located_cause(error)) is not None:
+        cause.location = location
+        return StepError(node, error)
+    is_the_users = isinstance(error, IndexError | ValueError)
+    return StepError(node, fault(type(error), str(error), location)) if is_the_users else error
+
+
 def interpret(job: Job, schedule: Schedule, inputs: Sequence[Data]) -> list[Array]:
     structure, values = job.structure, dict[int, Any]()
     given, scalars, starts = iter(inputs), iter(job.scalars), iter(job.starts)
@@ -75,15 +83,20 @@ def interpret(job: Job, schedule: Schedule, inputs: Sequence[Data]) -> list[Arra
             try:
                 if node in schedule.in_place:
                     value = IN_PLACE[name](*args, **settings)
+                elif name == "vectorize":
+                    types = job.types[node + 1 : node + 1 + len(settings["core"].dtypes)]
+                    value = settings["core"].evaluate(args, [own.shape for own in types])
+                elif name == "result":
+                    value = args[0][settings["number"]]
                 elif "placement" in settings:
                     value = args[0]
                 else:
                     value = MEANINGS[name](type_.shape, type_.dtype, *args, **settings)
-            except (IndexError, ValueError) as error:
-                raise StepError(
-                    node, fault(type(error), str(error), locate(job.sites[node]))
-                ) from None
-            values[node] = np.array(value) if node in schedule.detached else np.asarray(value)
+            except Exception as error:
+                raise _failure(error, node, name, locate(job.sites[node])) from None
+            if name != "vectorize":
+                value = np.array(value) if node in schedule.detached else np.asarray(value)
+            values[node] = value
             del args, value
             for dead in schedule.dying.get(node, ()):
                 del values[dead]

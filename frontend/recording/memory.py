@@ -187,7 +187,7 @@ class Memory:
         if any(view is None for view in views):
             return
         # Earlier steps may read the members' memory as inputs of their own.
-        whole._is_checked, recorder.segment.has_aliases = True, True
+        whole._is_checked, recorder.segment.keeps_inputs = True, True
         self.publish(whole)
         for member, view in zip(group, views):
             assert view is not None and view._base is not None

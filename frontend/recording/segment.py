@@ -46,7 +46,7 @@ class Type:
 
 
 class Op:
-    """An op of the `trace` or `dist` dialect, or an `input`, without its operands and sizes."""
+    """An op of `trace` or `dist`, an `input` or a `result`, without its operands and sizes."""
 
     __slots__ = ("dtype", "name", "pattern", "properties")
 
@@ -123,8 +123,8 @@ class Segment:
         self.fallible: set[int] = set()
         """The steps that check their operands."""
         self.snapshots: dict[Any, Array] = {}
-        self.has_aliases = False
-        """Two inputs overlap, so that neither may be overwritten."""
+        self.keeps_inputs = False
+        """No input may be overwritten: two overlap, or a core could fail halfway through one."""
         self.last_array = -1
         """The last input that is more than a copy of a plain operand."""
         self.copied_bytes = 0

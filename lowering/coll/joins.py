@@ -36,7 +36,7 @@ def _lookup_dimension(view: View, axis: int) -> int | None:
 
 def is_worth_picking(op: trace.ConcatenateOp, views: Sequence[View]) -> bool:
     axis, (shape, _) = op.axis.data, shaped(op.result)
-    fusing = trace.ElementwiseOp | trace.ReduceOp | trace.SliceOp
+    fusing = trace.ElementwiseOp | trace.ReduceOp | trace.SliceOp | trace.ConcatenateOp
     return (
         len(views) <= MOST_PIECES
         and estimate(shape[axis]) >= LEAST_LENGTH

@@ -125,9 +125,10 @@ class Storage:
     def _move_out(self, value: SSAValue) -> None:
         self.views[value] = View.of(copied(self.build, self.views[value], *shaped(value)))
 
-    def writable(self, op: Operation) -> SSAValue:
-        """A buffer that holds the op's first operand, and that nothing else will read."""
-        base, *others = op.operands
+    def writable(self, op: Operation, number: int = 0) -> SSAValue:
+        """A buffer that holds this operand of the op, and that nothing else will read."""
+        others = list(op.operands)
+        base = others.pop(number)
         buffer = self.stored(base)
         root = root_of(buffer)
         later = [value for value in self._viewers(root) if self._last_users[value] is not op]

@@ -16,15 +16,17 @@ from ...dialects.dtypes import (
     neutral,
 )
 from ...dialects.elementwise import FUNCTIONS, Formula
-from ...dialects.extents import Extent, Shape, flat_index, loop_indices, product
+from ...dialects.extents import Extent, Shape, flat_index, loop_indices, product, total
 from ...dialects.factors import Factors
 from ...dialects.kernel import Access, scalar_reduction
 from ...dialects.kernel_builder import Body, BodyBuilder
 from ...dialects.kernel_matmul import MatmulOp, blas_matrix
 from ...dialects.shaped import DistTensorType, buffer_type, dtype_of, shape_of, shaped
 from ...dialects.trace_composites import computes
+from ...dialects.trace_vectorize import VectorizeOp
 from ..rewriting import tensor_functions, unexpected
 from ..trace.decompose import is_composite
+from .cores import erase_inlined_cores, vectorized
 from .joins import is_worth_picking, picked
 from .storage import Storage, add_map, as_floats, copied, copy_into
 from .views import View, loops_for
@@ -74,7 +76,7 @@ def _has_legal_dtypes(op: Operation) -> bool:
     dtypes = [dtype_of(value) for value in (*op.operands, *op.results)]
     if isinstance(op, trace.TraceOp) and computes(op) and is_half(dtypes[0]):
         return False
-    takes_complex = isinstance(op, trace.PartOp | trace.ComplexOp | func.ReturnOp)
+    takes_complex = isinstance(op, trace.PartOp | trace.ComplexOp | VectorizeOp | func.ReturnOp)
     return takes_complex or all(dtype.kind != "c" for dtype in dtypes)
 
 
@@ -93,11 +95,17 @@ class _Conversion:
             raise unexpected(op, ConvertToKernelPass.name, "trace-decompose")
         if any(isinstance(t, DistTensorType) for t in (*op.operand_types, *op.result_types)):
             raise refuse(op, f"{op.name} is not yet per rank; run lower-to-coll first")
-        if not isinstance(op, trace.TraceOp | coll.CollectiveOp | func.ReturnOp):
+        if not isinstance(op, trace.FactoredOp | coll.CollectiveOp | func.ReturnOp):
             raise unexpected(op, ConvertToKernelPass.name)
         if not _has_legal_dtypes(op):
             raise unexpected(op, ConvertToKernelPass.name, "trace-legalize-dtypes")
         self.build.location = op.location
+        if isinstance(op, VectorizeOp):
+            self.build.require(op.requirements())
+            for result, view in zip(op.results, vectorized(self.storage, op)):
+                self.storage.define(result, view)
+            self.storage.finish(op)
+            return
         if isinstance(op, trace.TraceOp):
             self.build.require(op.requirements())
             view = self._trace(op)
@@ -127,6 +135,10 @@ class _Conversion:
                 return self._aligned(op)[0]
             case trace.SliceOp():
                 return views[0].indexed(_window(op))
+            case trace.StridedOp():
+                count = len(op.strides.data)
+                row = total(stride * i for stride, i in zip(op.strides.data, loops))
+                return views[0].indexed((row, *loops[count:]))
             case trace.UpdateOp():
                 out = View.of(self.storage.writable(op))
                 value = self.views[op.inputs[1]]
@@ -300,6 +312,7 @@ class ConvertToKernelPass(ModulePass):
     name = "convert-coll-to-kernel"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        cores = {o.callee.string_value() for o in op.walk() if isinstance(o, VectorizeOp)}
         for function in tensor_functions(op):
             conversion = _Conversion(function)
             for nested in function.body.ops:
@@ -307,3 +320,4 @@ class ConvertToKernelPass(ModulePass):
             function.detach_region(function.body).erase()
             function.add_region(Region(conversion.storage.block))
             function.update_function_type()
+        erase_inlined_cores(op, cores)

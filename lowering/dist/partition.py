@@ -10,6 +10,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import dist, trace
 from ...dialects.building import refuse
+from ...dialects.factors import Rule
 from ...dialects.mesh import Box, Mesh, own_coordinates, shard_box
 from ...dialects.trace_composites import CompositeOp
 from ...dialects.shaped import DistTensorType, Distributed, tensor_type
@@ -31,9 +32,8 @@ def _own_box(op: Operation, value: SSAValue, mesh: Mesh) -> Box:
     return shard_box(tensor.shape, placement, mesh, own_coordinates(mesh))
 
 
-def _check_runs_on_shards(op: trace.TraceOp, mesh: Mesh) -> None:
-    rule = op.rule()
-    placements = [_distributed(op, value).placement for value in (*op.operands, op.result)]
+def _check_runs_on_shards(op: trace.FactoredOp, result: SSAValue, rule: Rule, mesh: Mesh) -> None:
+    placements = [_distributed(op, value).placement for value in (*op.operands, result)]
     split: list[int | None] = []
     for entries in zip(*(placement.entries for placement in placements)):
         factors = map(split_factor, (*rule.operands, rule.result), entries)
@@ -49,7 +49,7 @@ def _check_runs_on_shards(op: trace.TraceOp, mesh: Mesh) -> None:
         )
 
 
-def _localize_offsets(op: trace.TraceOp, mesh: Mesh) -> None:
+def _localize_offsets(op: trace.FactoredOp, mesh: Mesh) -> None:
     """Ops that know global positions learn where this rank's shard starts."""
     if isinstance(op, trace.IotaOp):
         op.start = ExtentAttr(sum(_own_box(op, op.result, mesh).starts, op.start.data))
@@ -69,8 +69,9 @@ def _partition(function: func.FuncOp, mesh: Mesh) -> None:
         values += op.results
         if isinstance(op, CompositeOp):
             raise unexpected(op, PartitionPass.name, "trace-decompose")
-        if isinstance(op, trace.TraceOp):
-            _check_runs_on_shards(op, mesh)
+        if isinstance(op, trace.FactoredOp):
+            for result, rule in zip(op.results, op.rules()):
+                _check_runs_on_shards(op, result, rule, mesh)
             _localize_offsets(op, mesh)
         elif isinstance(op, dist.RedistributeOp):
             moves.append((op, _distributed(op, op.inputs[0]), op.result.type.data))

@@ -51,7 +51,7 @@ class _Propagation:
         self.axes = range(len(mesh.shape))
         self._annotate_stated_results()
         self.ops = list(function.body.ops)
-        self.rules = {op: op.rule() for op in self.ops if isinstance(op, trace.TraceOp)}
+        self.rules = {op: op.rules() for op in self.ops if isinstance(op, trace.FactoredOp)}
         self.splits: dict[Operation, list[int | None]] = {}
         self.placements = {arg: _stated(arg) or Placement.replicated(mesh) for arg in self._args()}
         self.hints: dict[tuple[SSAValue, int], int] = {}
@@ -65,14 +65,15 @@ class _Propagation:
         for op in list(self.function.body.ops):
             if isinstance(op, CompositeOp):
                 raise unexpected(op, PropagatePass.name, "trace-decompose")
-            if not isinstance(op, trace.TraceOp | dist.PlacingOp | func.ReturnOp):
+            if not isinstance(op, trace.FactoredOp | dist.PlacingOp | func.ReturnOp):
                 raise unexpected(op, PropagatePass.name)
-            if isinstance(op, trace.TraceOp) and _stated(op.result) is not None:
-                build = OpBuilder(Builder(InsertPoint.after(op)), op.location)
-                annotation = build.create(dist.AnnotateOp, (), op.result.type)
-                op.result.replace_all_uses_with(annotation.result)
-                plain = Rewriter.replace_value_with_new_type(op.result, tensor_type(*shaped(op.result)))
-                annotation.operands = [plain]
+            for result in op.results if isinstance(op, trace.FactoredOp) else ():
+                if _stated(result) is not None:
+                    build = OpBuilder(Builder(InsertPoint.after(op)), op.location)
+                    annotation = build.create(dist.AnnotateOp, (), result.type)
+                    result.replace_all_uses_with(annotation.result)
+                    plain = tensor_type(*shaped(result))
+                    annotation.operands = [Rewriter.replace_value_with_new_type(result, plain)]
 
     def gather_hints(self) -> None:
         """Backwards: the splits that later annotations would like, to settle conflicts."""
@@ -81,9 +82,9 @@ class _Propagation:
                 if isinstance(op, dist.AnnotateOp):
                     entry = op.result.type.data.placement.entries[axis]
                     wished = [entry]
-                elif isinstance(op, trace.TraceOp):
-                    rule = self.rules[op]
-                    factor = split_factor(rule.result, self.hints.get((op.result, axis)))
+                elif isinstance(op, trace.FactoredOp):
+                    rule = self.rules[op][0]
+                    factor = split_factor(rule.result, self.hints.get((op.results[0], axis)))
                     wished = [operand_entry(factors, factor) for factors in rule.operands]
                 else:
                     continue
@@ -96,14 +97,18 @@ class _Propagation:
         for op in self.ops:
             if isinstance(op, dist.PlacingOp):
                 self.placements[op.result] = op.result.type.data.placement
-            elif isinstance(op, trace.TraceOp):
+            elif isinstance(op, trace.FactoredOp):
                 split = self.splits[op] = [None for _ in self.axes]
                 for axis in self.axes:
                     split[axis] = self._cheapest(op, axis)
-                self.placements[op.result] = result_placement(self.rules[op], split)
+                self._place_results(op)
 
-    def _cheapest(self, op: trace.TraceOp, axis: int) -> int | None:
-        rule, ranks = self.rules[op], self.mesh.shape[axis]
+    def _place_results(self, op: Operation) -> None:
+        for result, rule in zip(op.results, self.rules[op]):
+            self.placements[result] = result_placement(rule, self.splits[op])
+
+    def _cheapest(self, op: trace.FactoredOp, axis: int) -> int | None:
+        rule, ranks = self.rules[op][0], self.mesh.shape[axis]
         entries = [_reduced(self.placements[operand]).entries[axis] for operand in op.operands]
         candidates = [
             factor
@@ -118,16 +123,18 @@ class _Propagation:
                 _traffic(operand, entry, operand_entry(factors, factor), ranks)
                 for operand, entry, factors in zip(op.operands, entries, rule.operands)
             )
-            entry = result_entry(rule, factor)
-            wanted = self.hints.get((op.result, axis), entry if isinstance(entry, int) else None)
-            return moves + _traffic(op.result, entry, wanted, ranks)
+            for result, own in zip(op.results, self.rules[op]):
+                entry = result_entry(own, factor)
+                wanted = self.hints.get((result, axis), entry if isinstance(entry, int) else None)
+                moves += _traffic(result, entry, wanted, ranks)
+            return moves
 
         return min(candidates, key=cost)
 
     def backward(self) -> None:
         """Split replicated work whose users all want one same split. This never adds traffic."""
         for op in reversed(self.ops):
-            if isinstance(op, trace.TraceOp):
+            if isinstance(op, trace.FactoredOp):
                 self._narrow(op)
             elif isinstance(op, dist.RedistributeOp):
                 self.sealed.add(op.inputs[0])
@@ -138,15 +145,18 @@ class _Propagation:
                 dim = self._agreed_split(arg, axis)
                 self.placements[arg] = self.placements[arg].with_entry([axis], dim)
 
-    def _narrow(self, op: trace.TraceOp) -> None:
-        rule, split = self.rules[op], self.splits[op]
+    def _narrow(self, op: trace.FactoredOp) -> None:
+        rules, split = self.rules[op], self.splits[op]
         for axis in self.axes:
             if any(isinstance(self.placements[v].entries[axis], int) for v in op.operands):
                 continue
-            factor = split_factor(rule.result, self._agreed_split(op.result, axis))
-            if factor is not None and allows(rule, split, axis, factor, self.mesh):
+            factor, *others = {
+                split_factor(rule.result, self._agreed_split(result, axis))
+                for result, rule in zip(op.results, rules)
+            }
+            if factor is not None and not others and allows(rules[0], split, axis, factor, self.mesh):
                 split[axis] = factor
-                self.placements[op.result] = result_placement(rule, split)
+                self._place_results(op)
 
     def _agreed_split(self, value: SSAValue, axis: int) -> int | None:
         uses = self.uses[value]
@@ -158,8 +168,8 @@ class _Propagation:
         return dim if all(use.axes_of(dim)[: len(axes)] == axes for use in uses) else None
 
     def _wanted(self, op: Operation) -> list[Placement]:
-        if isinstance(op, trace.TraceOp):
-            return operand_placements(self.rules[op], self.splits[op])
+        if isinstance(op, trace.FactoredOp):
+            return operand_placements(self.rules[op][0], self.splits[op])
         if isinstance(op, dist.PlacingOp):
             return [op.result.type.data.placement]
         return [_stated(value) or _reduced(self.placements[value]) for value in op.operands]
@@ -193,8 +203,9 @@ class _Propagation:
             if isinstance(op, dist.PlacingOp):
                 copies[op.result] = {placements[0]: op.operands[0]}
                 Rewriter.replace_op(op, (), op.operands)
-            elif isinstance(op, trace.TraceOp):
-                place(op.result)
+            elif isinstance(op, trace.FactoredOp):
+                for result in list(op.results):
+                    place(result)
         self.function.update_function_type()
 
 

@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 from ...dialects import kernel
 from ...dialects.extents import Extent, Shape, linear_form, loop_indices, total
 from ...dialects.kernel import Access, LoopOp, MapOp, root_of
+from ...dialects.kernel_apply import ApplyOp
 from ...dialects.kernel_matmul import MatmulOp
 from ...dialects.shaped import shape_of
 from .order import Order, has_checks
@@ -99,7 +100,8 @@ def _member(
 
 
 def can_tile(op: object) -> bool:
-    return isinstance(op, MapOp | MatmulOp) and parallel_loops(op) > 0 and 0 not in op.loops
+    is_free = isinstance(op, MapOp | MatmulOp) or (isinstance(op, ApplyOp) and not op.core.data)
+    return isinstance(op, LoopOp) and is_free and parallel_loops(op) > 0 and 0 not in op.loops
 
 
 def footprints(root: LoopOp, order: Order, taken: set[LoopOp]) -> list[Member]:

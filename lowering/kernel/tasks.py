@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, SymbolRefAttr, UnitAttr
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from ...dialects.extents import Extent
 from ...dialects.kernel import LoopOp
 from ...dialects.kernel_builder import KernelBuilder
-from ...dialects.kernel_tasks import LaunchOp, flat_memref
+from ...dialects.kernel_tasks import NOALIAS, LaunchOp, flat_memref
 from ...dialects.scalar_builder import INDEX
 from ...dialects.shaped import dtype_of
 from ...dialects.syntax import ExtentAttr, ExtentsAttr
@@ -78,10 +78,14 @@ class Outliner:
         items: Extent,
         work: Extent,
         emit: Callable[[Task], None],
+        unaliased: Sequence[bool] = (),
     ) -> None:
-        """Launch the function that `key` describes, and `emit` it if it is new."""
+        """Launch the function that `key` describes, and `emit` it if it is new.
+
+        `unaliased` says of each buffer that no other is written where it is read, or the reverse.
+        """
         memrefs = tuple(flat_memref(dtype_of(buffer)) for buffer in op.operands)
-        key = (key, memrefs, len(sizes.passed))
+        key = (key, memrefs, tuple(unaliased), len(sizes.passed))
         if key not in self.functions:
             block = Block(arg_types=[*memrefs, *[INDEX] * (len(sizes.passed) + 2)])
             code, (*args, begin, end) = Code(block, op.location), block.args
@@ -91,6 +95,10 @@ class Outliner:
             name = self.functions[key] = self.names.fresh(op.name.removeprefix("kernel."))
             function = func.FuncOp(name, (block.arg_types, ()), Region(block), "private")
             function.location = op.location
+            if any(unaliased):
+                flags = [*unaliased, *[False] * (len(block.args) - len(unaliased))]
+                marks = (DictionaryAttr({NOALIAS: UnitAttr()} if flag else {}) for flag in flags)
+                function.arg_attrs = ArrayAttr(marks)
             self.module.body.block.add_op(function)
         build = KernelBuilder(rewriter, op.location)
         build.require(op.requirements())

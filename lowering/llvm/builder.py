@@ -156,16 +156,21 @@ class FunctionBuilder(OpBuilder):
         self.declarations.declare(name, [argument.type for argument in arguments], result)
         return self.insert(llvm.CallOp(name, *arguments, return_type=result))
 
+    def leave_unless(self, condition: SSAValue, last_words: Callable[[], object]) -> None:
+        """In a function without a result."""
+        onward, leaving = Block(), Block()
+        self.branch(condition, onward, leaving)
+        self.enter(leaving)
+        last_words()
+        self.give_back()
+        self.insert(llvm.ReturnOp())
+        self.enter(onward)
+
     def borrow(self, size: SSAValue) -> SSAValue:
         """The thread's own scratch. Without it the call has failed, and the function returns."""
         (block,) = self.call("mw_borrow", self.context, size, result=POINTER).results
         address = self.value(llvm.PtrToIntOp, (block,), WORD)
-        granted, refused = Block(), Block()
-        self.branch(self.compare("ne", address, self.number(0)), granted, refused)
-        self.enter(refused)
-        self.give_back()
-        self.insert(llvm.ReturnOp())
-        self.enter(granted)
+        self.leave_unless(self.compare("ne", address, self.number(0)), lambda: None)
         self._borrowed.append(block)
         return block
 

@@ -9,6 +9,7 @@ from xdsl.passes import ModulePass
 from ...dialects import chunk, dist, entry_points, kernel
 from ...dialects.abi import ContextWord
 from ...dialects.building import refuse
+from ...dialects.cores import SOURCE
 from ...dialects.extents import axis_number, symbols_of
 from ...dialects.in_place import IN_PLACE, in_place_pairs
 from ...dialects.kernel import root_of
@@ -19,7 +20,7 @@ from ...dialects.syntax import ExtentAttr, NumbersAttr
 from ...dialects.verify import function_mesh
 from ..rewriting import SymbolNames, entry_functions, unexpected
 from .builder import POINTER, STATUS, Declarations, FunctionBuilder
-from .functions import convert_function
+from .functions import convert_function, declare_core
 from .launchers import add_launcher
 from .steps import PASS_NAME, Steps
 
@@ -103,6 +104,10 @@ class ConvertKernelPass(ModulePass):
         entries = list(entry_functions(op))
         launched = {o.callee.string_value() for o in op.walk() if isinstance(o, LaunchOp)}
         helpers = [o for o in sources if isinstance(o, func.FuncOp) and o not in entries]
+        for helper in helpers:
+            if helper.is_declaration and SOURCE in helper.attributes:
+                declare_core(helper, declarations)
+        helpers = [helper for helper in helpers if not helper.is_declaration]
         declarations.promise(helper.sym_name.data for helper in helpers)
         for helper in helpers:
             if helper.sym_name.data in launched:

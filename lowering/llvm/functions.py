@@ -7,10 +7,12 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects import simd
-from ...dialects.abi import ALIGNMENT, Failure
+from ...dialects.abi import ALIGNMENT, FROM_CORE, FROM_NUMBA, Failure
 from ...dialects.building import location_of, refuse
+from ...dialects.cores import FROM_NUMBA_MARK, SOURCE
 from ...dialects.entry_points import failure_status
 from ...dialects.kernel import exception_name
+from ...dialects.kernel_apply import InvokeOp, find_core
 from ...dialects.kernel_tasks import FailOp, GemmOp
 from ...dialects.scalar_builder import CONVERSIONS, bit_width
 from ...dialects.simd import is_float, lanes_of, type_suffix, with_lanes
@@ -83,6 +85,18 @@ def convert_type(type_: Attribute) -> Attribute:
     return POINTER if isinstance(type_, builtin.MemRefType) else type_
 
 
+def core_symbol(core: func.FuncOp) -> str:
+    """A core that comes with its source must not replace a function of the C library."""
+    return core.sym_name.data + (".core" if SOURCE in core.attributes else "")
+
+
+def declare_core(core: func.FuncOp, declarations: Declarations) -> None:
+    type_ = llvm.LLVMFunctionType([convert_type(t) for t in core.function_type.inputs], WORD)
+    declared = llvm.FuncOp(core_symbol(core), type_, llvm.LinkageAttr("external"))
+    declared.location, declared.attributes[SOURCE] = core.location, core.attributes[SOURCE]
+    declarations.add(declared)
+
+
 def convert_function(
     function: func.FuncOp, declarations: Declarations, name: str
 ) -> FunctionBuilder:
@@ -94,6 +108,10 @@ def convert_function(
     build = FunctionBuilder(
         declarations, name, [convert_type(type_) for type_ in inputs], output, function.location
     )
+    if function.arg_attrs is not None:
+        build.function.arg_attrs = builtin.ArrayAttr(
+            [builtin.DictionaryAttr({}), *function.arg_attrs]
+        )
     results = _Conversion(build).block(function.body.block, build.arguments)
     build.give_back()
     build.insert(llvm.ReturnOp(*results))
@@ -137,6 +155,8 @@ class _Conversion:
                 failure = Failure(exception_name(op.exception), op.message.data, location_of(op))
                 status = failure_status(build.declarations.module, failure)
                 return build.fail(build.number(status, STATUS))
+            case InvokeOp():
+                return self._invoke(op, operands)
             case GemmOp():
                 call_blas(build, op, operands)
                 return ()
@@ -172,6 +192,23 @@ class _Conversion:
                 return self._pure(op, operands, convert_type(op.results[0].type))
             case _:
                 raise _unsupported(op)
+
+    def _invoke(self, op: InvokeOp, operands: list[SSAValue]) -> Sequence[SSAValue]:
+        build, core, given = self.build, find_core(op, op.callee), iter(operands)
+        arguments = [] if core.is_declaration else [build.context]
+        for type_ in core.function_type.inputs:
+            arguments.append(next(given))
+            if isinstance(type_, builtin.MemRefType):
+                arguments[-1] = build.address(arguments[-1], next(given), type_.element_type)
+        name = core_symbol(core)
+        (code,) = build.call(name, *arguments, result=WORD).results
+        kind = FROM_NUMBA if FROM_NUMBA_MARK in core.attributes else FROM_CORE
+        failure = Failure(kind, f"the core {op.callee} failed", location_of(op))
+        status = build.number(failure_status(build.declarations.module, failure), STATUS)
+        build.leave_unless(
+            build.compare("eq", code, build.number(0)), lambda: build.fail(status, code)
+        )
+        return ()
 
     def _pure(self, op: Operation, operands: list[SSAValue], type_: Attribute) -> SSAValue:
         build = self.build

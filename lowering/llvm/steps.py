@@ -22,6 +22,7 @@ PASS_NAME = "convert-kernel-to-llvm"
 _REMEDIES = {
     "kernel.map": "kernel-vectorize",
     "kernel.matmul": "kernel-to-blas",
+    "kernel.apply": "kernel-apply-to-loops",
     "kernel.scan": "kernel-ordered-to-loops",
     "kernel.scatter": "kernel-ordered-to-loops",
     "chunk.launch": "convert-chunk-to-llvm",

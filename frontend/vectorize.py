@@ -1,0 +1,257 @@
+"""`mw.vectorize`."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from ..runtime.sharded import ShardedArray
+from .arrays.active import current, state
+from .arrays.dispatch import dispatch
+from .arrays.values import as_scalar, assign, integers, lift, spread, writable
+from .capture.kinds import MISSING
+from .jit import Jitted, name_leading_to
+from .recording.segment import Unsupported, plan_of
+from .recording.traced import is_traced
+from .vectorizing import program
+from .vectorizing.core import GENERATOR_FIELDS, Core, Kind
+from .vectorizing.options import Options, checked_options
+from .vectorizing.shapes import InPython, Solution, solve
+
+
+def _is_generator(value: Any) -> bool:
+    # Naming the class would import `numpy.random`.
+    return type(value).__module__.startswith("numpy.random") and hasattr(value, "bit_generator")
+
+
+def _words(generator: Any) -> np.ndarray:
+    parts = (getattr(generator.bit_generator.ctypes, name) for name in GENERATOR_FIELDS)
+    return np.array([ctypes.cast(part, ctypes.c_void_p).value for part in parts], np.uint64)
+
+
+def _native(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+class _Calls:
+    """The two ways to make a call: recorded, or at once."""
+
+    def __init__(self, function: Any, options: Options) -> None:
+        self.function, self.options = function, options
+        self._cores: dict[tuple[Kind, ...], Core] = {}
+        self._dispatcher: Any = None
+
+    def core_for(self, kinds: tuple[Kind, ...]) -> Core:
+        if kinds not in self._cores:
+            from .vectorizing.compiling import compile_core, dispatcher_for
+
+            self._dispatcher = self._dispatcher or dispatcher_for(self.function)
+            self._cores[kinds] = compile_core(self._dispatcher, self.options, kinds)
+        return self._cores[kinds]
+
+    def _plan(
+        self, arrays: Sequence[Any], originals: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[Core, Solution]:
+        kinds = tuple(
+            Kind(
+                x.dtype,
+                x.ndim if n in self.options.whole or _is_generator(y) else None,
+                _is_generator(y),
+            )
+            for n, (x, y) in enumerate(zip(arrays, originals))
+        )
+        core, size = self.core_for(kinds), named.get("size")
+        given = {name: operator.index(named[name]) for name in self.options.open_dims}
+        stated = None if size is None else integers(size)
+        return core, solve(core, [x.shape for x in arrays], stated, given, InPython())
+
+    def _homes(self, core: Core, solution: Solution, args: Sequence[Any], out: Any) -> list[Any]:
+        """For each result, the array that receives it, or None."""
+        homes = (
+            list(out)
+            if type(out) is tuple
+            else [out]
+            if out is not None
+            else [None] * len(core.dtypes)
+        )
+        if len(homes) != len(core.dtypes):
+            raise ValueError(f"out has {len(homes)} entries for {len(core.dtypes)} outputs")
+        for output, source in self.options.in_place:
+            if homes[output] is not None:
+                raise ValueError(f"output {output} overwrites input {source}, and cannot be in out")
+            homes[output] = args[source]
+        for number, (home, shape, dtype) in enumerate(zip(homes, solution.results, core.dtypes)):
+            if home is None:
+                continue
+            if not isinstance(home, np.ndarray | ShardedArray) or not np.can_cast(
+                dtype, home.dtype, "same_kind"
+            ):
+                raise TypeError(
+                    f"output {number} must be written to an array that can hold {dtype}"
+                )
+            if home.shape != shape:
+                raise ValueError(f"output {number} has shape {shape}, not {home.shape}")
+        return homes
+
+    def at_once(self, *args: Any, **named: Any) -> Any:
+        arrays = [_words(x) if _is_generator(x) else _native(x) for x in args]
+        core, solution = self._plan(arrays, args, named)
+        homes = self._homes(core, solution, args, named.get("out"))
+        with ExitStack() as held:
+            generators = {id(x.bit_generator): x.bit_generator for x in args if _is_generator(x)}
+            for _, generator in sorted(generators.items()):
+                held.enter_context(generator.lock)
+            results = program.run(core, arrays, solution.batch, solution.dims)
+        for home, result in zip(homes, results):
+            if home is not None:
+                home[...] = result
+        results = [
+            x[()] if home is None and not x.ndim else x if home is None else home
+            for home, x in zip(homes, results)
+        ]
+        return tuple(results) if core.gives_tuple else results[0]
+
+    def recorded(self, *args: Any, **named: Any) -> Any:
+        if any(map(_is_generator, args)):
+            raise Unsupported  # Its draws must keep their order among the program's others.
+        recorder, values = current(), list(map(lift, args))
+        core, solution = self._plan(values, args, named)
+        homes = [
+            None if x is None else writable(x)
+            for x in self._homes(core, solution, args, named.get("out"))
+        ]
+        if not _carries_batch(core, values, solution):
+            values = _with_batch(core, values, solution)
+        plans = [plan_of("vectorize", (), core.dtypes[0], (("core", core),))]
+        for number, type_ in enumerate(zip(solution.results, core.dtypes)):
+            plans.append(plan_of("result", *type_, (("number", number),)))
+        call = recorder.segment.add(plans[0], recorder.site, *map(recorder.node, values))
+        results = [
+            recorder.pending(recorder.segment.add(p, recorder.site, call)) for p in plans[1:]
+        ]
+        if core.may_fail:
+            recorder.may_fail(results[0])
+            recorder.segment.keeps_inputs |= any(home is not None for home in homes)
+        for home, result in zip(homes, results):
+            if home is not None:
+                assign(home, result)
+        results = [as_scalar(x) if home is None else home for home, x in zip(homes, results)]
+        return tuple(results) if core.gives_tuple else results[0]
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        if (watcher := state.watcher) is not None:
+            args = tuple(x if _is_generator(x) else watcher.readable(x, "vectorises") for x in args)
+            named = {name: watcher.readable(x, "vectorises") for name, x in named.items()}
+        traced = next(filter(is_traced, args), None)
+        recorder = state.recorder or (None if traced is None else traced._recorder_now())
+        if recorder is not None and any(map(_is_generator, args)):
+            recorder.refuse_cut(f"{self.options.name}, which draws random numbers,")
+            recorder.tape.refuse(f"it calls {self.options.name} with a Generator")
+        return dispatch(
+            recorder, self.options.name, self.recorded, self.at_once, args, named, is_pure=False
+        )
+
+
+def _carries_batch(core: Core, values: Sequence[Any], solution: Solution) -> bool:
+    """Whether each of the batch's lengths is that of some operand or result."""
+    shapes = zip([*(x.shape for x in values), *solution.results], core.signature.operands)
+    batches = (shape[: len(shape) - len(dims)] for shape, dims in shapes)
+    return np.broadcast_shapes(*batches) == solution.batch
+
+
+def _with_batch(core: Core, values: Sequence[Any], solution: Solution) -> list[Any]:
+    if not values:
+        raise ValueError("a function of no inputs cannot accumulate all its outputs")
+    first, rank = values[0], len(core.signature.inputs[0])
+    return [spread(first, solution.batch + first.shape[first.ndim - rank :]), *values[1:]]
+
+
+class Vectorized:
+    """A generalised ufunc."""
+
+    def __init__(self, function: Callable[..., Any], settings: dict[str, Any]) -> None:
+        source = getattr(function, "py_func", function)
+        if not inspect.isfunction(source):
+            raise TypeError(f"vectorize takes a Python function, not {function!r}")
+        functools.update_wrapper(self, source, updated=())
+        self._settings, self._options = settings, checked_options(source, **settings)
+        self._calls = _Calls(function, self._options)
+        self._alone = Jitted(self._calls, None, None, None, fastmath=False, strict=False)
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        if not named and (result := self._alone._shortcut(args)) is not MISSING:
+            return result
+        options = self._options
+        if len(args) != options.arity:
+            raise TypeError(f"{options.name} takes {options.arity} inputs, not {len(args)}")
+        if unknown := named.keys() - {"size", "out", *options.open_dims}:
+            raise TypeError(f"{options.name} got an unexpected keyword {min(unknown)!r}")
+        if absent := [name for name in options.open_dims if name not in named]:
+            raise TypeError(
+                f"{options.name} needs the length of its outputs' {absent[0]}, as in {absent[0]}=3"
+            )
+        if state.recorder is not None or any(map(is_traced, args)):
+            return self._calls(*args, **named)
+        if any(map(_is_generator, args)):
+            return self._calls.at_once(*args, **named)
+        # As arrays, numbers can change from call to call without a new recording.
+        overwritten = {source for _, source in options.in_place}
+        arrays = (
+            x if n in overwritten or type(x) is ShardedArray else _native(x)
+            for n, x in enumerate(args)
+        )
+        return self._alone(*arrays, **named)
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        from .vectorizing.in_numba import numba_type
+
+        return numba_type(self._options, self._calls.core_for)
+
+    def __reduce__(self) -> Any:
+        """By name, as for a function, if the name leads here."""
+        return name_leading_to(self) or (Vectorized, (self._calls.function, self._settings))
+
+
+def vectorize(
+    fn: Callable[..., Any] | None = None,
+    *,
+    signature: str | None = None,
+    otypes: Sequence[Any] | None = None,
+    whole: Sequence[int] = (),
+    in_broadcast: Sequence[Sequence[bool] | None] | None = None,
+    out_broadcast: Sequence[Sequence[bool] | None] | None = None,
+    reduce: Sequence[str] | str = "sum",
+    in_place: Mapping[int, int] | None = None,
+) -> Any:
+    """Make a generalised ufunc of a function that numba can compile, as a call or as a decorator.
+
+    The function takes scalars, or arrays of the core dimensions in `signature`. It returns its
+    outputs, or takes them as further parameters and fills them. `otypes` are their dtypes.
+    The inputs at the positions `whole` go to every call as they are, and are not in the signature.
+    `in_broadcast` and `out_broadcast` state for each operand which batch axes have length 1; along
+    those an output accumulates, by `reduce`. `in_place` maps outputs to the inputs they overwrite.
+
+    A call may give the batch's shape as `size`, arrays for the results as `out`, and must give by
+    name each core dimension that only outputs have.
+    """
+    settings = {
+        "signature": signature,
+        "otypes": otypes,
+        "whole": whole,
+        "in_broadcast": in_broadcast,
+        "out_broadcast": out_broadcast,
+        "reduce": reduce,
+        "in_place": in_place,
+    }
+    return (
+        functools.partial(Vectorized, settings=settings) if fn is None else Vectorized(fn, settings)
+    )

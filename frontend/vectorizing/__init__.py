@@ -1,0 +1,1 @@
+"""`mw.vectorize`: generalised ufuncs whose cores numba compiles."""
