@@ -66,18 +66,19 @@ def picked(build: KernelBuilder, op: trace.ConcatenateOp, views: Sequence[View])
             positions.append(at[dim or 0])
 
     def body(emit: BodyBuilder, columns: Sequence[SSAValue]) -> SSAValue:
-        lookups, result = zip(columns, positions), None
-        zero, here = emit.element(dtype_of(op.result).type(0)), emit.index(loops[axis])
+        lookups, result = zip(columns, positions), emit.element(dtype_of(op.result).type(0))
         for view, start in zip(views, starts):
             if isinstance(view.source, np.generic):
-                value = emit.element(view.source)
+                value, is_cut_off = emit.element(view.source), False
             else:
                 column, position = next(lookups)
-                value = emit.value(kernel.LoadOp, (column, emit.index(position), zero), zero.type)
-            if result is not None:
-                value = emit.select(emit.compare("slt", here, emit.index(start)), result, value)
+                value = emit.value(kernel.LoadOp, (column, emit.index(position), result), result.type)
+                # Before a piece that starts its buffer, the lookup finds nothing by itself.
+                is_cut_off = position == loops[axis] - start
+            if start != 0 and not is_cut_off:
+                is_before = emit.compare("slt", emit.index(loops[axis]), emit.index(start))
+                value = emit.select(is_before, result, value)
             result = value
-        assert result is not None
         return result
 
     out = build.alloc(shape, dtype)

@@ -19,6 +19,7 @@ from .code import Code
 from .costs import MOST_SHUFFLED_STRIDE
 from .cpu import LINE_BYTES, Cpu
 from .lanewise import from_memory, lanewise, to_memory
+from .lookups import Lookup
 from .loops import Number, Values
 from .nest import BLOCK_SIDE, Nest
 from .stages import Level, Stages, Sweep
@@ -339,37 +340,18 @@ class Emitter:
             code.write(stored, memory, offset, stride, scope.mask)
 
     def _look_up(self, op: kernel.LoadOp, scope: _Scope, lanes: int | None) -> SSAValue:
-        code, stream = scope.code, self.stages.stream_of[op.inputs[0]]
+        stream, position = self.stages.stream_of[op.inputs[0]], op.inputs[1]
         column = self.nest.streams[stream].column
         assert column is not None
-        length, spacing = map(self.task.number, column)
-        memory, offset, stride = (
-            self.task.memories[stream],
-            self._offset(stream),
-            self._lane_stride(stream),
-        )
-        index = self._value(op.inputs[1])
-        own_lanes = lanes_of(index.type)
-        inside = code.compare("ult", index, code.integers(length, 0, own_lanes))
-        distance = code.apply("arith.muli", index, code.integers(spacing, 0, own_lanes))
-        if (linear := self.stages.stream_of.get(op.inputs[1])) is not None and isinstance(
-            op.inputs[1].owner, kernel.IndexOp
-        ):
-            offset = code.moved(offset, [self._offset(linear)], [spacing])
-            stride = code.moved(stride, [self._lane_stride(linear)], [spacing])
-        elif own_lanes is None:
-            offset = code.add(offset, code.cast_index(distance, INDEX))
+        place = self.task.memories[stream], self._offset(stream), self._lane_stride(stream)
+        lookup = Lookup(*place, *map(self.task.number, column), lanes, scope.mask)
+        fill = scope.code.splat(to_memory(scope.code, self._value(op.inputs[2])), lanes)
+        if isinstance(position.owner, kernel.IndexOp):
+            linear = self.stages.stream_of[position]
+            stored = lookup.along(scope.code, self._offset(linear), self._lane_stride(linear), fill)
         else:
-            offset = code.apply("arith.addi", code.integers(offset, stride, lanes), distance)
-        fill = code.splat(to_memory(code, self._value(op.inputs[2])), lanes)
-        if lanes is None:
-            (stored,) = code.when(inside, [fill], lambda code: [code.read(memory, offset)])
-        else:
-            mask = code.splat(inside, lanes)
-            if scope.mask is not None:
-                mask = code.apply("arith.andi", mask, scope.mask)
-            stored = code.read(memory, offset, lanes, stride, mask, fill)
-        return from_memory(code, stored, op.result.type)
+            stored = lookup.at(scope.code, self._value(position), fill)
+        return from_memory(scope.code, stored, op.result.type)
 
 
 def _as(code: Code, value: SSAValue, type_: Attribute) -> SSAValue:

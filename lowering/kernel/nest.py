@@ -186,6 +186,8 @@ def _bypass(
     unit = min(lanes, LINE_BYTES // itemsize)
     steps = (stride for stride, loop in zip(strides, loops) if loop is not lane)
     is_aligned = all(content(extent) % unit == 0 for extent in (offset, *steps))
+    import os
+    if not is_aligned and estimate(lane.extent) * itemsize < int(os.environ.get('PEEL',0)): return None
     return Bypass(streams, sizes.of(wanted), None if is_aligned else unit)
 
 
