@@ -72,7 +72,9 @@ def picked(build: KernelBuilder, op: trace.ConcatenateOp, views: Sequence[View])
                 value, is_cut_off = emit.element(view.source), False
             else:
                 column, position = next(lookups)
-                value = emit.value(kernel.LoadOp, (column, emit.index(position), result), result.type)
+                value = emit.value(
+                    kernel.LoadOp, (column, emit.index(position), result), result.type
+                )
                 # Before a piece that starts its buffer, the lookup finds nothing by itself.
                 is_cut_off = position == loops[axis] - start
             if start != 0 and not is_cut_off:

@@ -155,10 +155,30 @@ class Code(Loops):
             )
             self.write(spread, memory, self.add(offset, start), 1, mask)
 
-    def write_past_caches(self, value: SSAValue, memory: SSAValue, offset: Number) -> None:
-        """The address must be a multiple of the vector's size, or of a cache line."""
+    def write_past_caches(
+        self,
+        value: SSAValue,
+        memory: SSAValue,
+        offset: Number,
+        mask: SSAValue | None,
+        spare: SSAValue,
+    ) -> None:
+        """Without a mask, the address must be a multiple of the vector's size or of a cache line.
+
+        With one, the lanes go singly by way of `spare`: mixing both kinds of store is slow.
+        """
         flag = builtin.BoolAttr.from_bool(True)
-        self.create(vector.StoreOp, (value, memory, self.index(offset)), nontemporal=flag)
+        if mask is None:
+            self.create(vector.StoreOp, (value, memory, self.index(offset)), nontemporal=flag)
+            return
+        assert isinstance(mask.owner, vector.CreateMaskOp)
+        self.write(value, spare, 0)
+
+        def one(code: Code, i: SSAValue) -> None:
+            operands = (code.read(spare, i), memory, code.index(code.add(offset, i)))
+            code.create(memref.StoreOp, operands, nontemporal=flag)
+
+        self.each(0, mask.owner.operands[0], 1, one)
 
     def across_lanes(self, reduction: str, value: SSAValue) -> SSAValue:
         element, lanes = get_element_type_or_self(value.type), lanes_of(value.type) or 1

@@ -12,10 +12,9 @@ from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects import kernel
 from ...dialects.kernel_tasks import FailOp
-from ...dialects.scalar_builder import INDEX
 from ...dialects.shaped import BufferType
 from ...dialects.simd import lanes_of, with_lanes
-from .code import Code
+from .code import Code, item_bytes
 from .costs import MOST_SHUFFLED_STRIDE
 from .cpu import LINE_BYTES, Cpu
 from .lanewise import from_memory, lanewise, to_memory
@@ -29,6 +28,8 @@ from .transpose import Plane, Transposer
 SUM_BLOCK = 128
 """Float sums restart after this many steps, and after this many such blocks, and gather the
 pieces in f64. That bounds the error about as NumPy's pairwise summation does."""
+
+PREFETCH_BYTES = 8192
 
 
 @dataclass
@@ -61,8 +62,19 @@ class Emitter:
             )
             for stream in nest.transposed
         }
+        self.columns = {
+            stream: code.scratch(
+                get_element_type_or_self(task.memories[stream].type),
+                self._row_length() * nest.lanes,
+            )
+            for stream in nest.interleaved
+        }
         self.block_row: Number = 0
         self.bypasses = self._whether_to_bypass()
+        if nest.bypass:
+            self.spare = code.scratch(
+                get_element_type_or_self(task.memories[nest.bypass.streams[0]].type), nest.lanes
+            )
 
     def _whether_to_bypass(self) -> SSAValue | None:
         if (bypass := self.nest.bypass) is None:
@@ -118,9 +130,45 @@ class Emitter:
 
         def strip(code: Code, i: Number, mask: SSAValue | None, _: Values) -> Values:
             self.scopes[Level.STRIP] = _Scope(code, {self.nest.lane_loop: i}, mask)
-            return self._row()
+            if len(self.nest.extents) == self.nest.batch:
+                self._prefetch(self.scopes[Level.STRIP], 0)
+            staged = list(self.columns) if mask is None else []
+            inputs = self.op.input_count.data
+            for stream in (stream for stream in staged if stream < inputs):
+                self._regroup(code, stream, is_input=True)
+            self._row()
+            for stream in (stream for stream in staged if stream >= inputs):
+                self._regroup(code, stream, is_input=False)
+            return ()
 
         self._strips(code, low, self.nest.span, (), strip, writes=True)
+
+    def _row_length(self) -> int:
+        return cast(int, self.nest.extents[-1])
+
+    def _regroup(self, code: Code, stream: int, is_input: bool) -> None:
+        """Move a strip's short rows between memory and scratch, where each column is a vector."""
+        places = [
+            (self.task.memories[stream], self._offset(stream, Level.STRIP)),
+            (self.columns[stream], 0),
+        ]
+        sides = [self.nest.lanes, self._row_length()]
+        (source, target), (rows, columns) = (x if is_input else x[::-1] for x in (places, sides))
+        block = code.read(*source, rows * columns)
+        picks = (row * columns + column for column in range(columns) for row in range(rows))
+        code.write(code.shuffle(block, block, picks), *target)
+
+    def _staged(self, stream: int, scope: _Scope) -> tuple[SSAValue, Number] | None:
+        """Where scratch holds the stream's vector, if it does."""
+        if stream in self.blocks:
+            return self.blocks[stream].target, scope.code.add(
+                self.block_row, scope.coordinates[self.nest.lane_loop]
+            )
+        if stream in self.columns and scope.mask is None:
+            return self.columns[stream], scope.code.multiply(
+                *scope.coordinates.values(), self.nest.lanes
+            )
+        return None
 
     def _strips(
         self,
@@ -217,11 +265,7 @@ class Emitter:
 
     def _step(self, number: int, sweep: Sweep, partials: Values) -> Values:
         scope, wanted = self.scopes[Level.SWEEP], self.stages.wanted(sweep)
-        if number == self.stages.prefetching:
-            for stream in self.nest.prefetched:
-                row = self.task.number(self.nest.streams[stream].strides[self.nest.batch - 1])
-                ahead = scope.code.add(self._offset(stream), row)
-                scope.code.prefetch(self.task.memories[stream], ahead, self.nest.lanes)
+        self._prefetch(scope, number)
         for value, (first, memory) in self.stash.items():
             (step,) = scope.coordinates.values()
             offset = scope.code.multiply(step, self.nest.lanes if self.nest.lanes_are_rows else 1)
@@ -239,6 +283,19 @@ class Emitter:
             combined.append(updated)
         self._finish(sweep, Level.SWEEP)
         return combined
+
+    def _prefetch(self, scope: _Scope, sweep: int) -> None:
+        """The first sweep looks a little ahead, unless a costly one can fetch the next row."""
+        nest = self.nest
+        fetches_rows = self.stages.costly_sweep is not None and nest.batch and nest.has_short_rows
+        if scope.mask is not None or sweep != (self.stages.costly_sweep if fetches_rows else 0):
+            return
+        for stream in nest.prefetched:
+            memory = self.task.memories[stream]
+            ahead = PREFETCH_BYTES // item_bytes(memory)
+            if fetches_rows:
+                ahead = self.task.number(nest.streams[stream].strides[nest.batch - 1])
+            scope.code.prefetch(memory, scope.code.add(self._offset(stream), ahead), nest.lanes)
 
     def _finish(self, sweep: Sweep, level: Level) -> None:
         """Stores come after all loads, which is what makes an update in place safe."""
@@ -312,10 +369,8 @@ class Emitter:
     def _read(self, stream: int, type_: Attribute) -> SSAValue:
         level, is_vector, _ = self.stages.of_stream(stream)
         scope, lanes = self.scopes[level], self.nest.lanes if is_vector else None
-        if stream in self.blocks:
-            offset = scope.code.add(self.block_row, scope.coordinates[self.nest.lane_loop])
-            stored = scope.code.read(self.blocks[stream].target, offset, lanes, 1, scope.mask)
-            return from_memory(scope.code, stored, type_)
+        if (place := self._staged(stream, scope)) is not None:
+            return from_memory(scope.code, scope.code.read(*place, lanes, 1, scope.mask), type_)
         memory, offset = self.task.memories[stream], self._offset(stream)
         stored = scope.code.read(memory, offset, lanes, self._lane_stride(stream), scope.mask)
         return from_memory(scope.code, stored, type_)
@@ -327,12 +382,16 @@ class Emitter:
         memory, offset = self.task.memories[stream], self._offset(stream)
         code, stride, bypass = scope.code, self._lane_stride(stream), self.nest.bypass
         stored = to_memory(code, emitted)
+        if (place := self._staged(stream, scope)) is not None:
+            return code.write(stored, *place)
         is_spaced = isinstance(stride, int) and 1 < abs(stride) <= MOST_SHUFFLED_STRIDE
-        if scope.mask is None and self.bypasses and bypass and stream in bypass.streams:
+        if self.bypasses and bypass and stream in bypass.streams:
             code.either(
                 self.bypasses,
-                lambda code: code.write_past_caches(stored, memory, offset) or (),
-                lambda code: code.write(stored, memory, offset) or (),
+                lambda code: (
+                    code.write_past_caches(stored, memory, offset, scope.mask, self.spare) or ()
+                ),
+                lambda code: code.write(stored, memory, offset, 1, scope.mask) or (),
             )
         elif scope.mask is None and is_spaced and self.cpu.bits == 512:
             code.write_spaced(stored, memory, offset, cast(int, stride))

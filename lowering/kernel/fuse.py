@@ -96,10 +96,10 @@ class _Planner:
         self.readers: dict[SSAValue, list[_Group]] = defaultdict(list)
         """The groups that read each buffer, from last to first."""
 
-    def plan(self) -> list[_Group]:
+    def plan(self, joins_readers: bool) -> list[_Group]:
         for op, position in reversed(self.positions.items()):
             if isinstance(op, MapOp):
-                group = self._join_readers(op) or self._join_sibling(op)
+                group = (joins_readers and self._join_readers(op)) or self._join_sibling(op)
                 self.groups[op] = group or _Group(
                     position, op.batch.data, op.core.data, {op: loop_indices(len(op.loops))}, {op}
                 )
@@ -137,11 +137,12 @@ class _Planner:
 
     def _join_sibling(self, op: MapOp) -> _Group | None:
         """A later group with the same loops that reads the same elements, before any reads ours."""
-        buffer, own = op.outs[0].buffer, loop_indices(len(op.loops))
-        if len(op.outs) > 1 or not isinstance(buffer.owner, kernel.AllocOp) or has_checks(op):
-            return None
-        users = [use.operation for use in buffer.uses if use.operation is not op]
-        if buffer in op.operands[:-1] or not users:
+        buffers, own = [out.buffer for out in op.outs], loop_indices(len(op.loops))
+        users = [use.operation for x in buffers for use in x.uses if use.operation is not op]
+        are_new = all(
+            isinstance(x.owner, kernel.AllocOp) and op.operands.count(x) == 1 for x in buffers
+        )
+        if not are_new or not users or has_checks(op):
             return None
         deadline = min(map(self._runs_at, users))
         for access in op.ins:
@@ -152,8 +153,8 @@ class _Planner:
                 if (
                     (group.batch, group.core) == (op.batch.data, op.core.data)
                     and group.position < deadline
-                    and len(members) < MAX_MEMBERS
-                    and len(group.stored) < MOST_OUTPUTS
+                    and sum(len(m.body.ops) for m in (op, *members)) < 2 * MAX_MEMBERS
+                    and sum(len(m.outs) for m in (op, *group.stored)) <= MOST_OUTPUTS
                     and not self._overtakes_a_write(op, group)
                     and not group.writes_any(op.ins)
                     and any(access == moved(a, at) for m, at in members.items() for a in m.ins)
@@ -166,7 +167,7 @@ class _Planner:
     def _overtakes_a_write(self, producer: MapOp, group: _Group) -> bool:
         """The group's own writes may be to the producer's inputs; `admit` sees where."""
         position, end = self.positions[producer], group.position
-        guarded = [root_of(producer.operands[-1])]
+        guarded = [root_of(out.buffer) for out in producer.outs]
         if has_checks(producer):
             guarded += self.written_arguments  # A call that fails must not have changed them.
         return any(self.order.is_written(root, position, end + 1) for root in guarded) or any(
@@ -228,6 +229,8 @@ class FusePass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in entry_functions(op):
-            for group in _Planner(function).plan():
-                if len(group.members) > 1:
-                    _merge(group)
+            # Some kernels get the same loops only once they have absorbed their producers.
+            for joins_readers in (True, False):
+                for group in _Planner(function).plan(joins_readers):
+                    if len(group.members) > 1:
+                        _merge(group)

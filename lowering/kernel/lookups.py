@@ -21,7 +21,9 @@ class Lookup(NamedTuple):
     lanes: int | None
     mask: SSAValue | None
 
-    def _read(self, code: Code, offset: Number, stride: Number, index: SSAValue, fill: SSAValue) -> SSAValue:
+    def _read(
+        self, code: Code, offset: Number, stride: Number, index: SSAValue, fill: SSAValue
+    ) -> SSAValue:
         inside = code.compare("ult", index, code.integers(self.length, 0, lanes_of(index.type)))
         if self.lanes is None:
             return code.when(inside, [fill], lambda code: [code.read(self.memory, offset)])[0]
@@ -36,7 +38,9 @@ class Lookup(NamedTuple):
         if lanes is None:
             offset = code.add(self.offset, code.cast_index(distance, INDEX))
         else:
-            offset = code.apply("arith.addi", code.integers(self.offset, self.stride, lanes), distance)
+            offset = code.apply(
+                "arith.addi", code.integers(self.offset, self.stride, lanes), distance
+            )
         return self._read(code, offset, self.stride, index, fill)
 
     def along(self, code: Code, first: Number, step: Number, fill: SSAValue) -> SSAValue:
@@ -56,10 +60,19 @@ class Lookup(NamedTuple):
         def not_inside(code: Code) -> Values:
             low, high = code.compute("minsi", *ends), code.compute("maxsi", *ends)
             reach = code.compare("slt", low, length), code.compare("sge", high, code.index(0))
-            return [fill] if step == 0 else code.when(code.apply("arith.andi", *reach), [fill], straddling)
+            return (
+                [fill]
+                if step == 0
+                else code.when(code.apply("arith.andi", *reach), [fill], straddling)
+            )
 
         def inside(code: Code) -> Values:
-            return [code.splat(code.read(self.memory, offset, None if stride == 0 else self.lanes, stride), self.lanes)]
+            return [
+                code.splat(
+                    code.read(self.memory, offset, None if stride == 0 else self.lanes, stride),
+                    self.lanes,
+                )
+            ]
 
         is_inside = code.compare("ult", code.compute("maxui", *ends), length)
         return code.either(is_inside, inside, not_inside)[0]

@@ -153,15 +153,15 @@ class Loops(ScalarBuilder):
         start = self.least(self.add(low, head), high)
         rest = self.compute("remui", self.subtract(high, start), lanes)
         end, head = self.subtract(high, rest), self.subtract(start, low)
-        carried = self.loop(start, end, lanes, carried, lambda c, i, old: body(c, i, None, old))
 
-        def edge(code: Self, side: SSAValue, old: Values) -> Values:
+        def half(code: Self, side: SSAValue, old: Values) -> Values:
+            """The head and the full vectors, or else the tail. One masked body serves both ends."""
             is_head = code.compare("eq", side, code.index(0))
             first = code.select(is_head, code.index(low), code.index(end))
             count = code.select(is_head, code.index(head), rest)
             exists = code.compare("ne", count, code.index(0))
-            return code.when(
-                exists, old, lambda c: body(c, first, c.first_lanes(count, lanes), old)
-            )
+            old = code.when(exists, old, lambda c: body(c, first, c.first_lanes(count, lanes), old))
+            begin = code.select(is_head, code.index(start), code.index(end))
+            return code.loop(begin, end, lanes, old, lambda c, i, old: body(c, i, None, old))
 
-        return self.loop(0, 2, 1, carried, edge)
+        return self.loop(0, 2, 1, carried, half)

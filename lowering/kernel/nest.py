@@ -38,9 +38,10 @@ ITEM_ELEMENTS = 4096
 BLOCK_SIDE = 64
 """Inputs that lie across the lanes are transposed in blocks of this side."""
 
+MOST_INTERLEAVED = 16
 LONG_CHAIN = 24
 LEAST_STREAMED_ROW = 512
-MOST_PREFETCHED_ROW = 2**16
+LEAST_PREFETCHED_BYTES = 8 * 2**20
 
 
 class Stream(NamedTuple):
@@ -90,9 +91,11 @@ class Nest(NamedTuple):
     block_loop: int | None
     transposed: tuple[int, ...]
     """The ins that are contiguous along `block_loop`, of which an item takes `BLOCK_SIDE` steps."""
+    interleaved: tuple[int, ...]
+    """The operands whose short rows follow each other, while the lanes are rows."""
     bypass: Bypass | None
     prefetched: tuple[int, ...]
-    """The ins whose next row is fetched while this one is swept again."""
+    """The ins that are fetched ahead of their use."""
     has_short_rows: bool
     """Whether the values along a row fit in the core's own cache."""
 
@@ -143,10 +146,24 @@ def _across(
     choices = [
         (loop, tuple(number for number in gathered if loop.strides[number] == 1))
         for loop in batch
-        if not op.core.data and min(estimate(loop.extent), estimate(lane.extent)) >= min(lanes, 8)
+        if min(estimate(loop.extent), estimate(lane.extent)) >= min(lanes, 8)
     ]
     loop, streams = max(choices, key=lambda choice: len(choice[1]), default=(None, ()))
     return (loop, streams) if streams else (None, ())
+
+
+def _interleaved(op: kernel.MapOp, lane: Loop, core: Sequence[Loop]) -> tuple[int, ...]:
+    if len(core) != 1 or not _is_short(row := core[0]):
+        return ()
+    return tuple(
+        number
+        for number, access in enumerate(op.accesses)
+        if (row.strides[number], lane.strides[number]) == (1, row.extent) and None not in access.at
+    )
+
+
+def _is_short(loop: Loop) -> bool:
+    return isinstance(loop.extent, int) and 1 < loop.extent <= MOST_INTERLEAVED
 
 
 def _bypass(
@@ -186,24 +203,24 @@ def _bypass(
     unit = min(lanes, LINE_BYTES // itemsize)
     steps = (stride for stride, loop in zip(strides, loops) if loop is not lane)
     is_aligned = all(content(extent) % unit == 0 for extent in (offset, *steps))
-    import os
-    if not is_aligned and estimate(lane.extent) * itemsize < int(os.environ.get('PEEL',0)): return None
+    if not is_aligned and itemsize < 4:  # No store of one such element bypasses the caches.
+        return None
     return Bypass(streams, sizes.of(wanted), None if is_aligned else unit)
 
 
-def _prefetched(op: kernel.MapOp, batch: Sequence[Loop], lane: Loop) -> tuple[int, ...]:
-    return tuple(
-        number
-        for number, access in enumerate(op.ins)
-        if batch
-        and batch[-1].strides[number] != 0
-        and lane.strides[number] == 1
-        and None not in access.at
-        and estimate(lane.extent) * dtype_of(access.buffer).itemsize <= MOST_PREFETCHED_ROW
-        and not (
-            isinstance(size := shaped(access.buffer).bytes, int) and size <= 2 * PRIVATE_CACHE_BYTES
-        )
-    )
+def _prefetched(
+    op: kernel.MapOp, offsets: Sequence[Extent], lane: Loop, outer: Sequence[Loop]
+) -> tuple[int, ...]:
+    """For each large buffer that is read through once, the input that is furthest ahead in it."""
+    leaders: dict[SSAValue, int] = {}
+    for number, (buffer, at) in sorted(
+        enumerate(op.ins), key=lambda pair: estimate(offsets[pair[0]])
+    ):
+        size, is_repeated = shaped(buffer).bytes, any(loop.strides[number] == 0 for loop in outer)
+        is_small = isinstance(size, int) and size < LEAST_PREFETCHED_BYTES
+        if lane.strides[number] == 1 and not (is_small or is_repeated or None in at):
+            leaders[buffer] = number
+    return tuple(leaders.values())
 
 
 def plan_nest(op: kernel.MapOp, cpu: Cpu, sizes: Sizes) -> tuple[Nest, Extent, Extent]:
@@ -221,15 +238,21 @@ def plan_nest(op: kernel.MapOp, cpu: Cpu, sizes: Sizes) -> tuple[Nest, Extent, E
         batch = [once]
 
     lanes = natural_lanes(op, cpu.bits)
+    if not core and len(batch) > 1 and _is_short(batch[-1]) and estimate(batch[-1].extent) < lanes:
+        if op.input_count.data in _interleaved(op, batch[-2], batch[-1:]):
+            core = [batch.pop()]  # An item then writes whole rows.
     costs = LaneCosts(op, lanes)
     candidates = [(costs.along(loop, True), loop) for loop in reversed(core)]
     for loop in () if 0 in op.core.data else reversed(batch):
-        candidates.append((costs.along(loop, False, _across(op, loop, batch, lanes)[1]), loop))
+        staged = _interleaved(op, loop, core) if core else _across(op, loop, batch, lanes)[1]
+        shuffles = len(staged) * estimate(core[0].extent) / 2 / lanes if core else 0
+        candidates.append((costs.along(loop, False, staged) + shuffles, loop))
     lane = min(candidates, key=lambda candidate: candidate[0])[1]
     rows = not any(lane is loop for loop in core)
     core.sort(key=lambda loop: loop is lane)
-    block, transposed = _across(op, lane, batch, lanes)
-    if block is None:
+    block, transposed = (None, ()) if core else _across(op, lane, batch, lanes)
+    interleaved = _interleaved(op, lane, core) if rows else ()
+    if block is None and not interleaved:
         lanes *= _vectors(op, estimate(lane.extent) // lanes * (2 if rows and core else 1), cpu)
     span = lanes if core else ITEM_ELEMENTS if block is None else BLOCK_SIDE
     grid = [
@@ -255,8 +278,11 @@ def plan_nest(op: kernel.MapOp, cpu: Cpu, sizes: Sizes) -> tuple[Nest, Extent, E
         streams,
         next((at for at, loop in enumerate(batch) if loop is block), None),
         transposed,
+        interleaved,
         None if block is not None and bypass is not None and bypass.peel else bypass,
-        _prefetched(op, batch, lane) if sweeps_rows else (),
+        _prefetched(op, offsets, lane, [loop for loop in batch if loop is not lane])
+        if sweeps_rows or not core
+        else (),
         len(core) == 1
         and 8 * estimate(core[0].extent) * (lanes if rows else 1) <= 4 * PRIVATE_CACHE_BYTES,
     )

@@ -23,12 +23,14 @@ from ...dialects.extents import (
 )
 from ...dialects.kernel import Access, MapOp, root_of
 from ...dialects.kernel_builder import KernelBuilder
+from ...dialects.kernel_matmul import MatmulOp
 from ...dialects.kernel_tiles import is_in_tiles, tile_name
 from ...dialects.scalar_builder import bit_width
+from ...dialects.shaped import dtype_of
 from ...dialects.simd import is_float
 from ..rewriting import apply_patterns, entry_functions
 from .costs import loops_of
-from .parts import cut, extracted, in_tiles, narrow
+from .parts import cut, extracted, in_tiles, narrow, set_accesses
 
 PIECE = 2**15
 """Elements of one tile. It depends on no property of the machine, and so neither does the sum."""
@@ -38,6 +40,10 @@ MOST_COLUMNS = 128
 LONG_COLUMN = 2**14
 """A strip of columns that is longer leaves the caches between one sweep and the next."""
 TYPICAL_EXTENT = 1024
+
+MOST_RESULT = 2**16
+LEAST_DEPTH = 1024
+LEAST_PIECES = 8
 
 
 def _dtype(value: SSAValue) -> DType:
@@ -176,9 +182,38 @@ class SplitReduction(RewritePattern):
             rewriter.erase(op)
 
 
+class SplitProduct(RewritePattern):
+    """Where the result is small, every panel of it would read both operands from memory again."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if not isinstance(op, MatmulOp) or is_in_tiles(op) or op.batch.data:
+            return
+        (m, n, k), (out,) = op.core.data, op.outs
+        if not isinstance(m, int) or not isinstance(n, int) or not 0 < m * n <= MOST_RESULT:
+            return
+        # The partial results take at most an eighth of the operands' memory.
+        depth = LEAST_DEPTH * -(-8 * m * n // ((m + n) * LEAST_DEPTH))
+        if not isinstance(k, int) or k < LEAST_PIECES * depth:
+            return
+        build, (grid, starts, lengths) = (
+            KernelBuilder(rewriter, op.location),
+            cut(op.loops, [None, None, depth]),
+        )
+        build.require(op.requirements())
+        row, column, piece = loop_indices(3)
+        partial = build.alloc((*grid, m, n), dtype := dtype_of(out.buffer))
+        part = op.clone()
+        set_accesses(part, [*op.ins, Access(partial, (symbol(tile_name(0)), row, column))])
+        narrow(part, starts, lengths)
+        build.insert(in_tiles(grid, [part], op.location))
+        pieces = [Access(partial, (piece, row, column))]
+        build.map((m, n), grid, pieces, out, lambda emit, x: emit.reduce("sum", x[0], dtype))
+        rewriter.erase(op)
+
+
 @dataclass(frozen=True)
 class SplitReductionsPass(ModulePass):
-    """Cuts the core loops of a kernel that has few rows into tiles, whose results are combined.
+    """Cuts the summed loops of a kernel or a product with few results into tiles, and adds those.
 
     The cuts depend only on the shapes, so a result is the same on any number of threads.
     """
@@ -187,4 +222,4 @@ class SplitReductionsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in entry_functions(op):
-            apply_patterns(function, SplitReduction())
+            apply_patterns(function, SplitReduction(), SplitProduct())

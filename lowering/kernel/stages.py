@@ -7,7 +7,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import kernel
-from .costs import cost_of, is_transcendental
+from .costs import is_transcendental
 from .nest import Nest
 
 MOST_STASHED = 4
@@ -51,7 +51,7 @@ class Stages:
             for result in nested.results:
                 self.variations.setdefault(result, self._of_op(nested))
         self.sweeps = self._sweeps()
-        self.prefetching = self._longest_later_sweep() if nest.prefetched else None
+        self.costly_sweep = self._costly_sweep()
 
     def of_stream(self, number: int) -> Variation:
         strides = self.nest.streams[number].strides
@@ -121,14 +121,7 @@ class Stages:
                 break
         return dict(reversed(stashed.items()))
 
-    def _longest_later_sweep(self) -> int | None:
-        """The first sweep waits for memory. The others leave it idle."""
-        costs = {
-            number: cost_of(
-                v.owner for v in self.needs(self.wanted(sweep)) if isinstance(v.owner, Operation)
-            )
-            + sum(map(len, sweep))
-            for number, sweep in enumerate(self.sweeps[:-1])
-            if number and any(sweep)
-        }
-        return max(costs, key=costs.__getitem__, default=None)
+    def _costly_sweep(self) -> int | None:
+        """One after the first that leaves the memory idle for long."""
+        stages = (self.variations[op.results[0]] for op in self.ops if is_transcendental(op))
+        return next((own.stage for own in stages if own.stage and own.level is Level.SWEEP), None)
