@@ -42,7 +42,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+    from .runtime.collector import collector_paused
+
+    with collector_paused():
+        value = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
     return value
 
 

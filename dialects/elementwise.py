@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -39,8 +38,7 @@ class Formula(NamedTuple):
     expand: Callable[..., Any]
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(NamedTuple):
     name: str
     """The name in NumPy and, after `trace.`, in the IR."""
     definitions: Mapping[str, Body | Formula]

@@ -6,22 +6,22 @@ A factor is an index variable of an op. A matrix product has three: `[m, k], [k,
 import math
 import string
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import NamedTuple
 
 from .extents import Extent, Shape, content, product
 
 Factors = tuple[int | None, ...]
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """The factor of each dimension. A dimension with None shares its index with no other."""
 
     operands: tuple[Factors, ...]
     result: Factors
     reduction: str | None = None
     """How values combine along the factors that the result lacks."""
-    leading: Mapping[int, int] = field(default_factory=dict[int, int])
+    leading: Mapping[int, int] = MappingProxyType({})
     """The sizes of factors that are only the major part of their dimensions, as in a reshape."""
 
     def sizes(self, shapes: Sequence[Shape], result: Shape | None = None) -> dict[int, Extent]:

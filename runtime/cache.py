@@ -16,6 +16,7 @@ from typing import TypeVar
 import llvmlite
 import numpy as np
 
+from .collector import collector_paused
 from .native import host
 
 MAX_BYTES = 256 * 2**20
@@ -93,14 +94,19 @@ def _evict(directory: str) -> None:
             os.unlink(entry)
 
 
+def _made(make: Callable[[], T]) -> T:
+    with collector_paused():
+        return make()
+
+
 def remembered(key: str, make: Callable[[], T]) -> T:
     """What `make` gave for this key, with this compiler and on this kind of CPU."""
     if (directory := _directory()) is None:
-        return make()
+        return _made(make)
     name = sha256(_compiler_identity() + key.encode(errors="backslashreplace")).digest()
     path = os.path.join(directory, name.hex() + _SUFFIX)
     if (payload := _load(path, name)) is not None:
         return pickle.loads(payload)
-    value = make()
+    value = _made(make)
     _store(path, name, pickle.dumps(value))
     return value

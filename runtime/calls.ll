@@ -137,7 +137,7 @@ done:
   ret i1 %over
 }
 
-define internal i1 @has_layout(ptr %object, ptr %address) noinline {
+define internal i1 @has_layout(ptr %object, ptr %address) {
 entry:
   %body = call ptr @body(ptr %object)
   %array = load %Array, ptr %body
@@ -183,7 +183,7 @@ no:
 }
 
 ; An uninitialised array, or null with an exception set.
-define ptr @mw_new_array(ptr %address, i64 %bytes) noinline {
+define ptr @mw_new_array(ptr %address, i64 %bytes) {
 entry:
   %error = alloca [3 x ptr]
   %layout = load %Layout, ptr %address

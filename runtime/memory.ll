@@ -46,7 +46,7 @@ define internal void @release(ptr %block) {
   ret void
 }
 
-define internal ptr @fresh(i64 %bytes) noinline {
+define internal ptr @fresh(i64 %bytes) {
 entry:
   %address = alloca ptr
   %whole = add i64 %bytes, 64
@@ -75,7 +75,7 @@ done:
 }
 
 ; Puts a block, or null, into a slot, and gives what was there.
-define internal ptr @swap(i64 %slot, ptr %block) noinline {
+define internal ptr @swap(i64 %slot, ptr %block) {
 entry:
   %address = getelementptr ptr, ptr @parked, i64 %slot
   %brings = icmp ne ptr %block, null
@@ -122,7 +122,7 @@ define internal i64 @next_victim() {
   ret i64 %slot
 }
 
-define internal void @trim(i64 %most) noinline {
+define internal void @trim(i64 %most) {
 entry:
   br label %look
 look:
@@ -142,7 +142,7 @@ done:
 }
 
 ; A block aligned to 64 bytes, or null. A parked one may be larger by up to an eighth.
-define internal ptr @take(i64 %bytes) noinline {
+define internal ptr @take(i64 %bytes) {
 entry:
   %least = load i64, ptr @least_parked
   %small = icmp ult i64 %bytes, %least
@@ -179,7 +179,7 @@ allocate:
   ret ptr %new
 }
 
-define internal void @give(ptr %block) noinline {
+define internal void @give(ptr %block) {
 entry:
   %any = icmp ne ptr %block, null
   br i1 %any, label %measure, label %done

@@ -25,7 +25,7 @@ def host() -> Machine:
     return binding.get_process_triple(), binding.get_host_cpu_name(), host_features().flatten()
 
 
-def _target(machine: Machine) -> Any:
+def _target(machine: Machine, effort: int = 2) -> Any:
     if machine == host():
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
@@ -34,7 +34,7 @@ def _target(machine: Machine) -> Any:
         binding.initialize_all_asmprinters()
     triple, cpu, features = machine
     target = binding.Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+    return target.create_target_machine(cpu, features, opt=effort, reloc="pic", codemodel="small")
 
 
 def _optimized(llvm_ir: str, target: Any, has_cores: bool) -> Any:
@@ -52,6 +52,14 @@ def machine_code(llvm_ir: str, has_cores: bool = False) -> bytes:
     with LOCK:
         target = _target(host())
         return target.emit_object(_optimized(llvm_ir, target, has_cores))
+
+
+def quick_machine_code(llvm_ir: str) -> bytes:
+    """Unoptimised, in an eighth of the time."""
+    with LOCK:
+        target, module = _target(host(), effort=0), verified(llvm_ir)
+        module.triple, module.data_layout = target.triple, str(target.target_data)
+        return target.emit_object(module)
 
 
 def simplified_core(llvm_ir: str) -> str:

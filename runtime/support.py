@@ -9,10 +9,9 @@ import importlib.util
 import os
 import re
 from functools import cache
-from glob import glob
 
 from . import cache as disk
-from .native import LOCK, link, machine_code
+from .native import LOCK, link, quick_machine_code
 
 _SOURCES = ("threads", "memory", "calls", "reads", "integers")
 _BLAS_FUNCTIONS = [f"scipy_cblas_{p}{name}" for p in "sd" for name in ("gemm", "gemv")]
@@ -23,7 +22,9 @@ def _compile_support() -> tuple[bytes, list[str]]:
     for name in _SOURCES:
         with open(os.path.join(os.path.dirname(__file__), f"{name}.ll")) as file:
             source += file.read()
-    return machine_code(source), re.findall(r"^(?:define \w+ )?@(mw_\w+)", source, re.MULTILINE)
+    return quick_machine_code(source), re.findall(
+        r"^(?:define \w+ )?@(mw_\w+)", source, re.MULTILINE
+    )
 
 
 def keep_for_ever(value: object) -> None:
@@ -55,7 +56,8 @@ def _blas_addresses() -> dict[str, int]:
     if spec is None or spec.origin is None:
         raise ImportError("matrix products need the package scipy-openblas32")
     folder = os.path.join(os.path.dirname(spec.origin), "lib")
-    library = ctypes.CDLL(os.path.join(folder, min(glob("libscipy_openblas*", root_dir=folder))))
+    name = min(name for name in os.listdir(folder) if name.startswith("libscipy_openblas"))
+    library = ctypes.CDLL(os.path.join(folder, name))
     library.scipy_openblas_set_num_threads(1)
     return {
         name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _BLAS_FUNCTIONS

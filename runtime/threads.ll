@@ -69,7 +69,7 @@ define internal i1 @is_over(ptr %counter, i64 %target, ptr %cancel) {
 
 ; Returns once the counter reaches the target or the flag is set. It polls for a while, giving up
 ; the core after every 128 looks, and then sleeps.
-define internal void @await(ptr %gate, ptr %counter, i64 %target, ptr %cancel) noinline {
+define internal void @await(ptr %gate, ptr %counter, i64 %target, ptr %cancel) {
 entry:
   %yields.address = getelementptr %Gate, ptr %gate, i32 0, i32 1
   %yields = load i64, ptr %yields.address
@@ -109,7 +109,7 @@ done:
   ret void
 }
 
-define internal void @wake(ptr %gate) noinline {
+define internal void @wake(ptr %gate) {
   %sleepers = load atomic i64, ptr %gate seq_cst, align 8
   %any = icmp ne i64 %sleepers, 0
   br i1 %any, label %broadcast, label %done
@@ -126,7 +126,7 @@ done:
 
 ; Claims and runs tasks until none is left. The job is read only after a claim, and it cannot be
 ; replaced before that task finishes, so a thread that wakes late never runs a stale job.
-define internal void @drain(ptr %pool) noinline {
+define internal void @drain(ptr %pool) {
 entry:
   %finished.address = getelementptr %Pool, ptr %pool, i32 0, i32 1
   %job.address = getelementptr %Pool, ptr %pool, i32 0, i32 2

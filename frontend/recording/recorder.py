@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -53,7 +52,6 @@ class Shortcut(NamedTuple):
     last: Operand | None
 
 
-@dataclass
 class Effort:
     """How much a call has recorded, against how much compiling it could save."""
 
