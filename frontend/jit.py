@@ -18,8 +18,7 @@ from .arrays.active import state
 from .arrays.tracer import Tracer
 from .capture import calls
 from .capture.history import History
-from .capture.kinds import MISSING, package_of
-from .capture.shortcut import no_shortcut
+from .capture.kinds import Callee, package_of
 from .capture.watcher import Watcher
 from .recorded_call import RecordedCall, is_array, placed_results
 from .recording import switches
@@ -62,7 +61,7 @@ def name_leading_to(function: object) -> str | None:
     return name if found is function else None
 
 
-class Jitted:
+class Jitted(Callee):
     """A function whose array operations are compiled."""
 
     def __init__(
@@ -87,7 +86,8 @@ class Jitted:
         self._in_placements, self._out_placements = in_placements, out_placements
         self._programs, self._history, self._home = Programs(), History(), _home_of(function)
         self._errstate: object = None
-        self._shortcut: Callable[[Any], Any] = no_shortcut
+        self._callees: list[Callee] = []
+        """Others that pass their calls on to this."""
         try:
             self._signature: inspect.Signature | None = inspect.signature(function)
         except (TypeError, ValueError):
@@ -171,12 +171,7 @@ class Jitted:
             self._errstate = token
         return not switches.current.bisects
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs and (result := self._shortcut(args)) is not MISSING:
-            return result
-        return self._call(args, kwargs)
-
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _entry(self, /, *args: Any, **kwargs: Any) -> Any:
         if (watcher := state.watcher) is not None:
             return self._inline(watcher, args, kwargs)
         if any(map(is_traced, args)) or (kwargs and any(map(is_traced, kwargs.values()))):
@@ -188,7 +183,7 @@ class Jitted:
         if may_replay and (replayed := history.replay(arguments)) is not None:
             stats._replays += 1
             if not kwargs:
-                self._shortcut = replayed[0].shortcut(stats)
+                replayed[0].install([self, *self._callees], stats)
             return replayed[1]
         if switches.current.engine == "auto" and (why := history.why_as_it_is(arguments)):
             stats._run_as_is[why] += 1

@@ -16,7 +16,7 @@ from ..runtime.sharded import ShardedArray
 from .arrays.active import current, state
 from .arrays.dispatch import dispatch
 from .arrays.values import as_scalar, assign, integers, lift, spread, writable
-from .capture.kinds import MISSING
+from .capture.kinds import Callee
 from .jit import Jitted, name_leading_to
 from .recording.segment import Unsupported, plan_of
 from .recording.traced import is_traced
@@ -41,7 +41,7 @@ def _native(value: Any) -> np.ndarray:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
-class _Calls:
+class _Calls(Callee):
     """The two ways to make a call: recorded, or at once."""
 
     def __init__(self, function: Any, options: Options) -> None:
@@ -146,7 +146,7 @@ class _Calls:
         results = [as_scalar(x) if home is None else home for home, x in zip(homes, results)]
         return tuple(results) if core.gives_tuple else results[0]
 
-    def __call__(self, *args: Any, **named: Any) -> Any:
+    def _entry(self, /, *args: Any, **named: Any) -> Any:
         if (watcher := state.watcher) is not None:
             args = tuple(x if _is_generator(x) else watcher.readable(x, "vectorises") for x in args)
             named = {name: watcher.readable(x, "vectorises") for name, x in named.items()}
@@ -174,7 +174,7 @@ def _with_batch(core: Core, values: Sequence[Any], solution: Solution) -> list[A
     return [spread(first, solution.batch + first.shape[first.ndim - rank :]), *values[1:]]
 
 
-class Vectorized:
+class Vectorized(Callee):
     """A generalised ufunc."""
 
     def __init__(self, function: Callable[..., Any], settings: dict[str, Any]) -> None:
@@ -185,10 +185,9 @@ class Vectorized:
         self._settings, self._options = settings, checked_options(source, **settings)
         self._calls = _Calls(function, self._options)
         self._alone = Jitted(self._calls, None, None, None, fastmath=False, strict=False)
+        self._alone._callees.append(self)
 
-    def __call__(self, /, *args: Any, **named: Any) -> Any:
-        if not named and (result := self._alone._shortcut(args)) is not MISSING:
-            return result
+    def _entry(self, /, *args: Any, **named: Any) -> Any:
         options = self._options
         if len(args) != options.arity:
             raise TypeError(f"{options.name} takes {options.arity} inputs, not {len(args)}")

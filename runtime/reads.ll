@@ -166,7 +166,7 @@ raise:
 %Shortcut = type {
   ptr, ; 0 the `self` of mw_read_again
   ptr, ; 1 the `self` of mw_call, whose arguments are what the reads found
-  ptr, ; 2 what to give if a read does not hold
+  ptr, ; 2 what to call if there are keywords, or a read does not hold
   ptr, ; 3 two counters: calls, and their nanoseconds
   i64, ; 4 the length of the tuple to give, or 0 for one result alone
   ptr  ; 5 for each result, its position among the program's, and null or a key to index it with
@@ -175,6 +175,8 @@ raise:
 @PyList_Type = external global i8
 
 declare i32 @clock_gettime(i32, ptr)
+declare ptr @PyObject_Call(ptr, ptr, ptr)
+declare i64 @PyDict_Size(ptr)
 declare ptr @PyTuple_New(i64)
 declare i32 @PyTuple_SetItem(ptr, i64, ptr)
 
@@ -207,10 +209,17 @@ index:
 }
 
 ; A Python function that makes the reads, calls the program if they hold, and gives its results.
-define ptr @mw_shortcut(ptr %self, ptr %arguments) {
+define ptr @mw_shortcut(ptr %self, ptr %arguments, ptr %keywords) {
 entry:
   %address = call ptr @table_of(ptr %self)
   %table = load %Shortcut, ptr %address
+  %plain = icmp eq ptr %keywords, null
+  br i1 %plain, label %read, label %count_keywords
+count_keywords:
+  %named = call i64 @PyDict_Size(ptr %keywords)
+  %none = icmp eq i64 %named, 0
+  br i1 %none, label %read, label %general
+read:
   %reads = extractvalue %Shortcut %table, 0
   %found = call ptr @mw_read_again(ptr %reads, ptr %arguments)
   %raised = icmp eq ptr %found, null
@@ -221,9 +230,11 @@ judge:
   br i1 %held, label %call, label %miss
 miss:
   call void @Py_DecRef(ptr %found)
-  %missing = extractvalue %Shortcut %table, 2
-  call void @Py_IncRef(ptr %missing)
-  ret ptr %missing
+  br label %general
+general:
+  %fallback = extractvalue %Shortcut %table, 2
+  %answer = call ptr @PyObject_Call(ptr %fallback, ptr %arguments, ptr %keywords)
+  ret ptr %answer
 call:
   %program = extractvalue %Shortcut %table, 1
   %started = call i64 @nanoseconds()

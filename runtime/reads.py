@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .objects import WRITEABLE, Tables
+from .objects import ANY_ARGUMENTS, WRITEABLE, Tables
 
 MISSING: Any = type("Missing", (), {})()
 
@@ -84,8 +84,9 @@ def shortcut(
     is_tuple: bool,
     counters: array,
     alive: object,
-) -> Callable[[Any], Any]:
-    """A function that gives MISSING, or if the reads hold, the program's results on what they find.
+    fallback: Callable[..., Any],
+) -> Callable[..., Any]:
+    """A function that runs the program on what the reads find in its arguments, or else `fallback`.
 
     Each pick is a result's position, and whether to make a scalar of it. `counters` counts the
     calls and their nanoseconds.
@@ -94,5 +95,10 @@ def shortcut(
     tables.pointer((counters, alive))
     selves = [tables.pointer(function.__self__) for function in (reread, program)]  # pyright: ignore[reportFunctionMemberAccess]
     keys = [word for at, is_scalar in picks for word in (at, id(()) * is_scalar)]
-    rest = (id(MISSING), counters.buffer_info()[0], len(picks) * is_tuple, tables.words(keys))
-    return tables.function("mw_shortcut", (*selves, *rest))
+    rest = (
+        tables.pointer(fallback),
+        counters.buffer_info()[0],
+        len(picks) * is_tuple,
+        tables.words(keys),
+    )
+    return tables.function("mw_shortcut", (*selves, *rest), ANY_ARGUMENTS)

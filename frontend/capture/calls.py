@@ -28,7 +28,7 @@ from ..arrays.values import PLAIN_ARRAYS, holds_traced
 from ..recording.locations import NUMPY
 from ..recording.traced import is_traced
 from . import operators, standard
-from .kinds import MISSING, is_ours, is_users
+from .kinds import MISSING, Callee, is_ours, is_users
 from .watcher import Foreign, Watcher
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
@@ -217,6 +217,8 @@ def _understood(
     kind = type(function)
     if (copy := watcher.functions.get(id(function))) is not None:
         return copy, args, kwargs
+    if issubclass(kind, Callee):
+        return function, args, kwargs
     if kind is MethodType:
         if is_traced(function.__self__):
             return function, watcher.prepared(args), watcher.prepared(kwargs) if kwargs else kwargs
@@ -245,7 +247,7 @@ def _understood(
     elif issubclass(kind, type):
         return _class_call(watcher, function, args, kwargs)
     elif method := operators.users_method(watcher, function, "__call__"):
-        if is_ours(method):  # A jitted function, or `mw.lazy`.
+        if is_ours(method):  # `mw.lazy`
             return function, args, kwargs
         return resolve(watcher, method, (function, *args), kwargs)
     raise Foreign

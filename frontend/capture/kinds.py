@@ -3,6 +3,7 @@
 import collections
 import enum
 import itertools
+import operator
 import os
 import site
 import sysconfig
@@ -78,6 +79,19 @@ _PLAIN_PYTHON = frozenset({"collections", "contextlib", "dataclasses", "typing"}
 
 def package_of(function: types.FunctionType) -> str:
     return str(function.__globals__.get("__name__", "")).partition(".")[0]
+
+
+class Callee:
+    """An object of ours that watched code calls as it is.
+
+    A call goes straight to `_entry`, which an instance may replace by a built-in function: a
+    method in Python would take as long as a small program.
+    """
+
+    __call__: Any = property(operator.attrgetter("_entry"))
+
+    def _entry(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
 
 
 def is_ours(function: types.FunctionType) -> bool:

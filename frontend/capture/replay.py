@@ -1,6 +1,6 @@
 """Does again what a recorded call did, without running its Python."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
@@ -17,8 +17,8 @@ from ..recording.stats import Stats
 from ..recording.tape import Place, write_back
 from ..recording.traced import is_traced, original_of
 from .guards import Guards
-from .kinds import ATOMS, MISSING, class_attribute, is_fixed
-from .shortcut import make_shortcut, no_shortcut, outline_of
+from .kinds import ATOMS, MISSING, Callee, class_attribute, is_fixed
+from .shortcut import make_shortcut, outline_of
 from .watcher import Watcher
 
 Maker = Callable[[list[Any], list[Any], list[Any]], Any]
@@ -145,17 +145,23 @@ class Replay:
         for slot in last.keys() - recipe.slots:
             self._dying[last[slot]].append(slot)
         self._outline = outline_of(watcher, result)
-        self._shortcut: Callable[[Any], Any] = no_shortcut
         self._shortcut_state: tuple[Any, ...] = ()
+        self._shortcuts: list[Callable[..., Any]] = []
 
-    def shortcut(self, stats: Stats) -> Callable[[Any], Any]:
-        """Asked after a call without keywords. See `make_shortcut`."""
-        if self._outline is not None:
-            state = (errstate_token(), switches.current, self._outline.job.bind_to)
-            if state != self._shortcut_state:
-                guards, self._shortcut_state = (self.reads, self._alive), state
-                self._shortcut = make_shortcut(self._outline, *guards, self._distinct, stats)
-        return self._shortcut
+    def install(self, callees: Sequence[Callee], stats: Stats) -> None:
+        """After a call without keywords, let these make the next such call natively."""
+        if self._outline is None:
+            return
+        state = (errstate_token(), switches.current, self._outline.job.bind_to)
+        if state != self._shortcut_state:
+            guards = (self.reads, self._alive)
+            self._shortcut_state, made = (
+                state,
+                make_shortcut(self._outline, *guards, self._distinct, stats),
+            )
+            self._shortcuts = [made(partial(type(c)._entry, c)) for c in callees] if made else []
+        for callee, shortcut in zip(callees, self._shortcuts):
+            vars(callee)["_entry"] = shortcut
 
     def _holds_for(self, found: list[Any]) -> bool:
         if any(len({id(found[at]) for at in group}) != len(group) for group in self._distinct):

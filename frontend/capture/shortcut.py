@@ -5,13 +5,13 @@ Each step in Python would take as long as the whole of a small program.
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...runtime.reads import (
-    MISSING,
     OTHER,
     Read,
     dict_entry,
@@ -30,9 +30,8 @@ from .watcher import Watcher
 
 MOST_PAIRS = 1024
 
-
-def no_shortcut(_: tuple[Any, ...]) -> Any:
-    return MISSING
+Shortcut = Callable[[Callable[..., Any]], Callable[..., Any]]
+"""Gives the native function, for the function that takes all other calls."""
 
 
 class Outline(NamedTuple):
@@ -82,18 +81,15 @@ def make_shortcut(
     guarded: object,
     distinct: Sequence[Sequence[int]],
     stats: Stats,
-) -> Callable[[tuple[Any, ...]], Any]:
-    """A function from positional arguments to the result, or to MISSING.
-
-    It also requires the thread's state to be what it is now. It keeps `guarded` alive.
-    """
+) -> Shortcut | None:
+    """It also requires the thread's state to be what it is now. It keeps `guarded` alive."""
     current = switches.current
     if (bind := outline.job.bind_to) is None:
-        return no_shortcut
+        return None
     if current.engine == "interpreter" or current.print_traces:
-        return no_shortcut
+        return None
     if sum(len(group) ** 2 for group in distinct) > 2 * MOST_PAIRS:
-        return no_shortcut
+        return None
     reads = _on_plain_arguments(guards)
     for group in distinct:
         for first, second in combinations(group, 2):
@@ -109,4 +105,6 @@ def make_shortcut(
         reads.append(Read(0, the_key, holder, type(holder), nothing, None))
         reads.append(Read(len(reads), reader, key, type(value), id, id(value)))
     program = bind(outline.sources)
-    return shortcut(reads, program, outline.picks, outline.is_tuple, stats._shortcuts, alive)
+    return partial(
+        shortcut, reads, program, outline.picks, outline.is_tuple, stats._shortcuts, alive
+    )

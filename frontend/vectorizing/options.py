@@ -29,14 +29,8 @@ class Options(NamedTuple):
     reduce: tuple[str, ...] | str
     in_place: tuple[tuple[int, int], ...]
     """Pairs of an output and an input."""
-
-    @property
-    def open_dims(self) -> list[str]:
-        """The core dimensions that only outputs have, which a call must give."""
-        if self.signature is None:
-            return []
-        known = CoreSignature(self.signature.inputs, ()).names
-        return [name for name in self.signature.names if name not in known]
+    open_dims: tuple[str, ...]
+    """The core dimensions that only outputs have, which a call must give."""
 
     def per_output(self, count: int) -> list[tuple[Pattern | None, str]]:
         """The broadcast pattern and the reduction of each."""
@@ -119,9 +113,11 @@ def checked_options(
         raise TypeError("otypes is a list with one dtype for each output")
     dtypes = None if otypes is None else tuple(map(np.dtype, otypes))
     outputs = _patterns("out_broadcast", out_broadcast)
-    options = Options(
-        name, arity, parsed, count > arity, dtypes, positions, inputs, outputs, reductions, pairs
+    open_dims = (
+        () if parsed is None else parsed.names[len(CoreSignature(parsed.inputs, ()).names) :]
     )
+    stated = (dtypes, positions, inputs, outputs, reductions, pairs)
+    options = Options(name, arity, parsed, count > arity, *stated, tuple(open_dims))
     if taken := [dim for dim in options.open_dims if dim in RESERVED]:
         raise ValueError(f"an output's core dimension cannot be named {taken[0]}")
     if parsed is not None:
