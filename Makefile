@@ -11,8 +11,8 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
 
-$(INSTALLED)-examples: $(INSTALLED)
-	$(BIN)/python -m pip install --quiet --editable ".[examples]"
+$(INSTALLED)-%: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
 demo: $(INSTALLED)
@@ -20,7 +20,7 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/lit --succinct --verbose filecheck
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -33,7 +33,11 @@ docs: $(INSTALLED)
 gpt2: $(INSTALLED)-examples
 	$(BIN)/python examples/gpt2.py --ranks 2
 
-bench: $(INSTALLED)-examples
+bench: $(INSTALLED)-bench $(INSTALLED)-examples
+	$(BIN)/python benchmarks/peers.py --chart docs/speed.svg
+	$(BIN)/python benchmarks/first_calls.py
+	$(BIN)/python benchmarks/gufuncs.py
+	$(BIN)/python benchmarks/variants.py --peers JAX
 	$(BIN)/python benchmarks/numpy_programs.py
 	$(BIN)/python benchmarks/gpt2_forward.py
 

@@ -9,7 +9,7 @@ from llvmlite import binding
 from numba.core import callconv, types
 from numba.core.environment import Environment
 from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 from numba.extending import intrinsic
 
 from ..dialects.errors import CompileError, Location
@@ -26,18 +26,19 @@ def offer_environment(name: str, environment: object | None) -> None:
 
 
 @cache
-def _initialise() -> None:
-    cpu_target.target_context.refresh()
-    rtsys.initialize(cpu_target.target_context)
+def _initialised() -> Any:
+    context: Any = cpu_target.target_context
+    context.refresh()
+    rtsys.initialize(context)
+    return context
 
 
 def numba_address(name: str) -> int:
     """Zero if numba does not define the symbol."""
-    _initialise()
+    engine = _initialised().codegen()._engine
     if name.startswith(ENVIRONMENT):
         # A core from a file has lost its own. An empty one serves for exceptions with numbers.
         return ctypes.addressof(_environments.setdefault(name, ctypes.py_object(Environment({}))))
-    engine = cpu_target.target_context.codegen()._engine
     return binding.address_of_symbol(name) or engine.get_function_address(name) or 0
 
 

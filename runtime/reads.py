@@ -67,8 +67,8 @@ def rereader(reads: Sequence[Read]) -> Callable[[Any], list[Any] | int]:
     tables.pointer(reads := tuple(reads))
     for source, reader, key, kind, summarise, summary in reads:
         if summarise is array_layout:
-            *layout, is_writeable = summary
-            expected = tables.layout(*layout, WRITEABLE, WRITEABLE * is_writeable)
+            dtype, shape, strides, is_writeable = summary
+            expected = tables.layout(dtype, shape, strides, WRITEABLE, WRITEABLE * is_writeable)
         else:
             expected = summary if summarise in (id, SAME, OTHER) else id(summary)
         how, helper = _READERS.get(reader, -1), MISSING if reader is dict_entry else reader

@@ -17,7 +17,7 @@ from ..dialects.dtypes import (
     part_dtype,
 )
 from ..dialects.entry_points import PREFIX
-from ..dialects.errors import CompileError, located_cause
+from ..dialects.errors import CompileError, Location, located_cause
 from ..dialects.extents import evaluate_all, symbols_of
 from ..dialects.registry import new_context
 from ..lowering.rewriting import entry_functions
@@ -111,6 +111,12 @@ def _mismatches(found: Array, expected: Array) -> Array:
     return ~np.isclose(found, expected, rtol=0, atol=tolerance, equal_nan=True)
 
 
+def _reported(error: Exception, place: Location | None) -> CompileError:
+    if isinstance(cause := error.__cause__, CompileError):  # A core has raised it.
+        return CompileError(f"{cause.message}: {error!r}", cause.location)
+    return located_cause(error) or CompileError(str(error), place)
+
+
 def _run(options: argparse.Namespace, source: Source) -> int:
     module = source.parse(new_context())
     name, function = _select(module, options.function)
@@ -128,8 +134,10 @@ def _run(options: argparse.Namespace, source: Source) -> int:
         sizes = signature.bind([array.shape for array in inputs], dict(options.size))
         results = executable.run_gathered(inputs, sizes)
         expected = [] if original is None else interpret(original, inputs, sizes, name)
-    except (ValueError, IndexError) as error:
-        raise located_cause(error) or CompileError(str(error), place) from None
+    except (ValueError, IndexError, MemoryError) as error:
+        raise _reported(error, place) from None
+    except Exception as error:
+        raise _reported(error, place) if located_cause(error) else error from None
 
     for number, (found, wanted) in enumerate(zip(results, expected)):
         if (wrong := np.asarray(_mismatches(found, wanted))).any():

@@ -82,8 +82,9 @@ def _matmul(_: Shape, dtype: DType, left: Array, right: Array, subscripts: Any =
 
 
 def _strided(shape: Shape, _: DType, x: Array, strides: Shape) -> Any:
-    grids = np.indices(shape[: len(strides)], sparse=True)
-    return x[sum((stride * grid for stride, grid in zip(strides, grids)), 0), ...]
+    steps = (*(stride * x.strides[0] for stride in strides), *x.strides[1:])
+    elements = x.view(f"V{x.itemsize}")  # `as_strided` would lose the dtype of bfloat16.
+    return np.lib.stride_tricks.as_strided(elements, shape, steps, writeable=False).view(x.dtype)
 
 
 def _softmax(_: Shape, dtype: DType, x: Array, axes: Shape) -> Any:

@@ -476,6 +476,6 @@ def test_a_disk_hit_does_not_import_xdsl_and_a_damaged_entry_is_rebuilt(tmp_path
 
     assert output() == ["83.0", "True"]
     assert output() == ["83.0", "False"]
-    entry = min(tmp_path.iterdir(), key=lambda path: path.stat().st_size)
-    entry.write_bytes(entry.read_bytes()[:-9])
+    for entry in tmp_path.iterdir():
+        entry.write_bytes(entry.read_bytes()[:-9])
     assert output() == ["83.0", "True"]

@@ -10,6 +10,7 @@ import pytest
 from checking import assert_same, floats
 
 import meshwright as mw
+from meshwright.runtime import cache
 
 
 def centred(x):
@@ -71,3 +72,45 @@ print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
         subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, timeout=120)
         == b"18\n"
     )
+
+
+def test_sums_are_the_same_on_any_number_of_threads(monkeypatch):
+    def sums(x):
+        return x.sum(), x.var(0), x.T @ x
+
+    x, results = floats(40_001, 24), []
+    for threads in ("1", "2", "5"):
+        monkeypatch.setenv("MESHWRIGHT_NUM_THREADS", threads)
+        f = mw.jit(sums)
+        results += [f(x) for _ in range(5)]
+    assert_same(results[0], [own.astype(np.float32) for own in sums(x.astype(float))])
+    assert_same(results, results[:1] * len(results), tolerance=0)
+
+
+def test_calls_without_a_mesh_from_several_python_threads():
+    def program(x):
+        return np.tanh(x @ x) - x.mean()
+
+    f, inputs = mw.jit(program), [floats(400, 400, seed=seed) / 20 for seed in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        assert_same(list(pool.map(f, inputs * 10)), list(map(program, inputs)) * 10)
+
+
+def test_the_disk_cache_is_private_and_bounded(tmp_path, monkeypatch):
+    monkeypatch.setenv("MESHWRIGHT_CACHE_DIR", str(folder := tmp_path / "cache"))
+    monkeypatch.setattr(cache, "MAX_BYTES", 5000)
+    for number in range(10):
+        assert cache.remembered(f"key {number}", lambda: bytes(1000)) == bytes(1000)
+    assert 0 < sum(path.stat().st_size for path in folder.iterdir()) <= 5000
+    assert not any(path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir()))
+    folder.chmod(0o777)
+    assert [cache.remembered("shared", lambda n=n: n) for n in (1, 2)] == [1, 2]
+
+
+def test_an_entry_in_anothers_place_is_rebuilt(tmp_path, monkeypatch):
+    monkeypatch.setenv("MESHWRIGHT_CACHE_DIR", str(tmp_path))
+    for key in "ab":
+        cache.remembered(key, lambda key=key: key)
+    first, second = tmp_path.iterdir()
+    second.write_bytes(first.read_bytes())
+    assert [cache.remembered(key, lambda key=key: key) for key in "ab"] == ["a", "b"]

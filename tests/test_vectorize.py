@@ -9,6 +9,8 @@ import pytest
 from checking import assert_same, check, floats, parse, peak_bytes, run
 
 import meshwright as mw
+from meshwright.runtime.compiler import compile_module
+from meshwright.runtime.executable import Executable
 
 
 @mw.vectorize
@@ -338,3 +340,56 @@ def test_a_core_may_call_another_vectorised_function():
 
 def test_it_pickles_by_name():
     assert pickle.loads(pickle.dumps(soft)) is soft
+
+
+TEXT = """
+func.func private @dot(%x: memref<?xf64>, %y: memref<?xf64>, %out: memref<?xf64>, %n: index)
+    -> i64 {
+  %zero = arith.constant 0 : index
+  %one = arith.constant 1 : index
+  %none = arith.constant 0.0 : f64
+  %sum = scf.for %i = %zero to %n step %one iter_args(%old = %none) -> (f64) {
+    %a = memref.load %x[%i] : memref<?xf64>
+    %b = memref.load %y[%i] : memref<?xf64>
+    %product = arith.mulf %a, %b : f64
+    %new = arith.addf %old, %product : f64
+    scf.yield %new : f64
+  }
+  memref.store %sum, %out[%zero] : memref<?xf64>
+  %is_nan = arith.cmpf uno, %sum, %sum : f64
+  %status = arith.extui %is_nan : i1 to i64
+  func.return %status : i64
+}
+
+func.func @main(%x: !trace.tensor<[b]x[n]xf64>, %y: !trace.tensor<[c]x[m]xf64>,
+    %rows: !trace.tensor<[r]x[n]xf64>)
+    -> (!trace.tensor<[b]xf64>, !trace.tensor<2x[b]xf64>) {
+  %0 = trace.vectorize @dot(%x, %y) as "(n),(n)->()" : !trace.tensor<[b]xf64>
+  %1 = trace.strided %rows [1, step] : !trace.tensor<2x[b]x[n]xf64>
+  %2 = trace.vectorize @dot(%1, %x) as "(n),(n)->()" : !trace.tensor<2x[b]xf64>
+  func.return %0, %2 : !trace.tensor<[b]xf64>, !trace.tensor<2x[b]xf64>
+}
+"""
+
+
+def test_a_core_in_text_with_extents_and_strides_given_at_run_time():
+    executable = Executable(compile_module(parse(TEXT)))
+
+    def call(x, y, rows, step):
+        sizes = executable.signature.bind([x.shape, y.shape, rows.shape], {"step": step})
+        return executable.run_gathered([x, y, rows], sizes)
+
+    x, y, rows = doubles(4, 5), doubles(4, 5, seed=1), doubles(11, 5)
+    for step in (0, 3):
+        picked = rows[np.arange(2)[:, None] + step * np.arange(4)]
+        assert_same(call(x, y, rows, step), [(x * y).sum(1), (picked * x).sum(2)])
+    for arguments, message in [
+        ((x, y[:3], rows, 1), "input 1 has length c along axis 0, but the batch has b"),
+        ((x, y[:1], rows, 1), "input 1 has length 1 along axis 0, which was not declared broad"),
+        ((x[:1], y, rows, 1), "input 0 has length 1 along axis 0, which was not declared broad"),
+        ((x, y[:, 1:], rows, 1), "input 1 has length m along axis -1, but core dimension n is n"),
+        ((x, y, rows, 4), "the strides leave the r rows"),
+        ((x, y * np.nan, rows, 1), "the core @dot failed with code 1"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call(*arguments)

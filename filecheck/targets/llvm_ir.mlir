@@ -2,7 +2,7 @@
 // RUN: not mw-opt "%s" -t llvm-ir 2>&1 | filecheck "%s" --check-prefix EARLY
 // RUN: mw-run "%s" --check | filecheck "%s" --check-prefix RUNS
 
-// CHECK: call {{.*}}void @"scipy_cblas_sgemm"
+// CHECK: call {{.*}} @"llvm.fma.v{{[0-9]+}}f32"
 // CHECK: fcmp {{.*}} <{{[0-9]+}} x float>
 // CHECK: fptosi <{{[0-9]+}} x float>
 // CHECK-NEXT: freeze
@@ -15,7 +15,7 @@
 // RUNS-NEXT: 0 12]
 // RUNS: check passed
 
-// The function has the name of one that it calls in the C library.
+// The function has the name of one in the C library.
 func.func @log() -> tensor<2x2xi32> {
   %w = trace.constant [2.0, -0.0, 0.0, 3.5] : tensor<2x2xf32>
   %one = trace.constant 1.0 : tensor<f32>

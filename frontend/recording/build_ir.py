@@ -69,7 +69,7 @@ def build_module(job: Job, pattern: Pattern, kept: Collection[int]) -> ModuleOp:
         placement, core = settings.pop("placement", None), settings.pop("core", None)
         properties = {name: _attribute(name, value) for name, value in settings.items()}
         if op.name in WINDOW_OPS:
-            properties["starts"] = ExtentsAttr(tuple(next(starts) for _ in shape))
+            properties[WINDOW_OPS[op.name]] = ExtentsAttr(tuple(next(starts) for _ in shape))
         scalar = next(scalars) if op.name == "constant" else None
         name = next(names) if op.name == "input" else None
         type_ = tensor_type(shape, op.dtype)

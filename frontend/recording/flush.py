@@ -43,7 +43,8 @@ def structure_for(recorder: Recorder, roots: Sequence[Traced]) -> Structure:
             plan = plan_of("redistribute", root.shape, root.dtype, stated)
             outputs[position] = segment.add(plan, segment.sites[root._node], root._node)
         elif in_place and root._memory is not None and not root._is_shared:
-            homes[position] = root._entry
+            is_input = segment.steps[root._entry][0].name == "input"
+            homes[position] = root._entry if is_input else -1
     options = (recorder.mesh, recorder.fastmath)
     structure = Structure(tuple(segment.steps), tuple(outputs), tuple(homes), *options)
     if segment.fallible and (unused := sorted(segment.fallible - structure.needed())):

@@ -12,7 +12,17 @@ from .job import Job
 from .locations import locate
 from .segment import WINDOW_OPS, Data, Structure
 
-_VIEWS = {"slice", "reshape", "transpose", "broadcast", "real", "imag", "annotate", "redistribute"}
+_VIEWS = {
+    "slice",
+    "strided",
+    "reshape",
+    "transpose",
+    "broadcast",
+    "real",
+    "imag",
+    "annotate",
+    "redistribute",
+}
 
 
 class StepError(Exception):
@@ -76,7 +86,7 @@ def interpret(job: Job, schedule: Schedule, inputs: Sequence[Data]) -> list[Arra
                 values[node] = next(scalars)
                 continue
             if name in WINDOW_OPS:
-                settings["starts"] = next(starts)
+                settings[WINDOW_OPS[name]] = next(starts)
             if node not in schedule.needed:
                 continue
             args = [values[operand] for operand in operands]

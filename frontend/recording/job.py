@@ -12,7 +12,17 @@ from .segment import WINDOW_OPS, Data, Segment, Structure
 
 Runner = Callable[[Sequence[Data]], list[Any]]
 
-_MOVES = ("input", "constant", "slice", "reshape", "transpose", "broadcast", "real", "imag")
+_MOVES = (
+    "input",
+    "constant",
+    "slice",
+    "strided",
+    "reshape",
+    "transpose",
+    "broadcast",
+    "real",
+    "imag",
+)
 
 
 class Job:

@@ -23,6 +23,7 @@ from .loops import Cutter, only_elements_lately
 from .memory import Loan, Memory, owner_of
 from .programs import Programs
 from .segment import Data, Op, Plan, Segment, Shape, Type, Unsupported, plan_of, type_of
+from .spans import element_strides, span_of
 from .tape import Tape
 from .traced import Traced, permute, stride_order
 from .windows import inverse
@@ -251,14 +252,20 @@ class Recorder:
             return self.node(self.snapshot(np.asarray(data)))
         held = data._placement if isinstance(data, ShardedArray) else None
         shape, dtype, wanted = root._type.shape, root._type.dtype, root._placement
-        node = segment.add(
-            plan_of("input", shape, dtype, (("placement", held or wanted),)), self.site
-        )
+        slot, strides = root._slot, None
+        if self.mesh is None and self.forbids_cuts != "lower" and self.tape.keeps_strides(slot):
+            if (strides := element_strides(data)) is not None:
+                slot, data = self.tape.derived(slot, span_of), span_of(data)
+        stated = (("placement", held or wanted),)
+        node = segment.add(plan_of("input", data.shape, dtype, stated), self.site)
         if not root._is_operand:
             segment.last_array = node
         segment.inputs.append(data)
         segment.input_names.append(root._name)
-        segment.input_slots.append(root._slot)
+        segment.input_slots.append(slot)
+        if strides is not None:
+            segment.starts.append(strides)
+            node = segment.add(plan_of("strided", shape, dtype), self.site, node)
         if held is not None and wanted not in (None, held):
             plan = plan_of("redistribute", shape, dtype, (("placement", wanted),))
             node = segment.add(plan, self.site, node)

@@ -27,8 +27,8 @@ Data = Array | ShardedArray
 
 _RECENT = 48
 
-WINDOW_OPS = ("slice", "update")
-"""The ops that take the next of a segment's `starts`."""
+WINDOW_OPS = {"slice": "starts", "update": "starts", "strided": "strides"}
+"""The ops that take the next of a segment's `starts`, and as which property."""
 
 
 class Unsupported(Exception):

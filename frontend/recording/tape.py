@@ -115,6 +115,16 @@ class Tape:
         self.add(Entry(lambda arrays: [arrays[0].transpose(order)], [slot], [result], frozenset()))
         return result
 
+    def derived(self, slot: int, view: Callable[[Any], Any]) -> int:
+        """The slot of a view that is only read."""
+        result = self.new_slot()
+        self.add(Entry(lambda arrays: [view(arrays[0])], [slot], [result], frozenset()))
+        return result
+
+    def keeps_strides(self, slot: int) -> bool:
+        """Whether a replay will find the slot's array laid out as it is now."""
+        return self.refusal is not None or self.origins.get(slot, slot) in self.given
+
     def checks_first(self, indices: Traced, extent: int) -> bool:
         """Have a replay check these indices in memory before it starts, if it can."""
         slot = indices._root()._slot

@@ -19,7 +19,7 @@ from .options import Options
 from .source import portable
 
 WORD = ir.IntType(64)
-_INTERNAL = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def dispatcher_for(function: Any) -> Any:
@@ -42,6 +42,17 @@ def _store_array(target: Any, value: Any) -> None:
 @numba.njit(**_INTERNAL)
 def _store_copy(target: Any, value: Any) -> None:
     _store_array(target, value.copy())
+
+
+def parts_of(type_: Any) -> list[Any]:
+    """The types in a tuple, or any other type alone."""
+    is_tuple = issubclass(type(type_), types.BaseTuple)
+    return list(type_) if is_tuple else [type_]
+
+
+def unpacked(builder: Any, type_: Any, value: Any) -> list[tuple[Any, Any]]:
+    is_tuple = isinstance(type_, types.BaseTuple)
+    return list(zip(parts_of(type_), cgutils.unpack_tuple(builder, value) if is_tuple else [value]))
 
 
 def _check_dtype(dtype: DType, what: str) -> DType:
@@ -91,19 +102,20 @@ def _compiled(dispatcher: Any, arguments: Sequence[Any]) -> Any:
 
 def _returned(options: Options, returned: Any) -> tuple[tuple[Dims, ...], list[DType]]:
     """The outputs' core dimensions and dtypes, from the type of what the core returns."""
-    parts = list(returned) if isinstance(returned, types.BaseTuple) else [returned]
+    parts: list[Any] = parts_of(returned)
     outputs = ((),) * len(parts) if options.signature is None else options.signature.outputs
     if len(parts) != len(outputs) or not parts:
         raise TypeError(f"{options.name} returns {len(parts)} values for {len(outputs)} outputs")
     dtypes: list[DType] = []
-    for number, (part, dims) in enumerate(zip(map(types.unliteral, parts), outputs)):
+    for number, (literal, dims) in enumerate(zip(parts, outputs)):
+        part: Any = types.unliteral(literal)
         is_array = isinstance(part, types.Array) and part.ndim == len(dims) > 0
         if not is_array and (dims or not isinstance(part, types.Number | types.Boolean)):
             wanted = f"an array of {len(dims)} dimensions" if dims else "a number"
             raise TypeError(
                 f"{options.name} returns {part} for output {number}, which must be {wanted}"
             )
-        dtypes.append(numpy_support.as_dtype(part.dtype if is_array else part))
+        dtypes.append(numpy_support.as_dtype(getattr(part, "dtype", part)))
     return outputs, dtypes
 
 
@@ -160,7 +172,7 @@ class _Adapter:
         if not isinstance(type_, types.Array):
             return context.unpack_value(builder, type_, self._element_pointer(number, type_))
         shape = [WORD(dim) if isinstance(dim, int) else self.extents[dim] for dim in dims or (1,)]
-        strides = [WORD(context.get_abi_sizeof(context.get_data_type(type_.dtype)))]
+        strides: list[Any] = [WORD(context.get_abi_sizeof(context.get_data_type(type_.dtype)))]
         for extent in reversed(shape[1:]):
             strides.insert(0, builder.mul(strides[0], extent))
         array, data = (
@@ -192,9 +204,7 @@ class _Adapter:
 
     def store(self, core: Core, result: Any) -> None:
         context, builder, returned = self.context, self.builder, self.compiled.signature.return_type
-        parts = [(returned, result)]
-        if isinstance(returned, types.BaseTuple):
-            parts = list(zip(returned, cgutils.unpack_tuple(builder, result)))
+        parts = unpacked(builder, returned, result)
         for output, ((type_, value), dtype, dims) in enumerate(
             zip(parts, core.dtypes, core.signature.outputs)
         ):

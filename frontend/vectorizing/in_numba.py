@@ -18,7 +18,7 @@ from ...runtime.crew import share_threads
 from ...runtime.executable import Executable
 from ...runtime.numba_support import propagate
 from ...runtime.support import support_addresses
-from .compiling import WORD, generator_field
+from .compiling import WORD, generator_field, parts_of, unpacked
 from .core import GENERATOR_FIELDS, Core, Kind
 from .options import Options
 from .program import batch_ranks, general_program, symbols_for
@@ -82,7 +82,14 @@ class _Call:
         for owned in self.owned:
             self.context.nrt.decref(self.builder, *owned)
 
-    def refuse(self, condition: Any, message: str, *_: Length, kind: type = ValueError) -> None:
+    def refuse(
+        self,
+        condition: Any,
+        message: str,
+        found: Length = None,
+        expected: Length = None,
+        kind: type = ValueError,
+    ) -> None:
         flag = condition.value if isinstance(condition, _Word) else ir.IntType(1)(int(condition))
         with self.builder.if_then(flag, likely=False):
             self._release()
@@ -92,10 +99,7 @@ class _Call:
         """Of an integer or a tuple of them."""
         if isinstance(type_, types.NoneType | types.Omitted):
             return None
-        is_tuple = isinstance(type_, types.BaseTuple)
-        parts = (
-            zip(type_, cgutils.unpack_tuple(self.builder, value)) if is_tuple else [(type_, value)]
-        )
+        parts = unpacked(self.builder, type_, value)
         return tuple(
             _Word(self.builder, self.context.cast(self.builder, v, t, types.int64))
             for t, v in parts
@@ -258,9 +262,7 @@ def _kind(options: Options, number: int, type_: Any) -> Kind:
 
 def _typed(options: Options, core_for: CoreFor, arguments: Sequence[Any]) -> tuple[Any, Any]:
     inputs, (size, *dims) = arguments[: options.arity], arguments[options.arity :]
-    sizes = (
-        [] if size == types.none else list(size) if isinstance(size, types.BaseTuple) else [size]
-    )
+    sizes = [] if size == types.none else parts_of(size)
     if not all(isinstance(type_, types.Integer) for type_ in (*sizes, *dims)):
         raise errors.TypingError(f"size and the core dimensions of {options.name} must be integers")
     try:
@@ -326,5 +328,6 @@ def numba_type(options: Options, core_for: CoreFor) -> Any:
 
     call.__signature__, call.__name__ = signature, options.name  # pyright: ignore[reportFunctionMemberAccess]
     function = intrinsic(call)
-    cpu_target.typing_context.refresh()
-    return cpu_target.typing_context.resolve_value_type(function)
+    context: Any = cpu_target.typing_context
+    context.refresh()
+    return context.resolve_value_type(function)

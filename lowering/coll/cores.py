@@ -1,21 +1,28 @@
 """Turns `trace.vectorize` into kernels: a body for a scalar core, and calls for any other."""
 
+import math
 from collections.abc import Collection, Sequence
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from ...dialects.building import refuse
-from ...dialects.extents import Extent, Shape, loop_indices, product
+from ...dialects.extents import Extent, Shape, estimate, loop_indices, symbol
 from ...dialects.kernel import Access
 from ...dialects.kernel_apply import ApplyOp, find_core
 from ...dialects.kernel_builder import BodyBuilder, KernelBuilder
+from ...dialects.kernel_tiles import tile_name
 from ...dialects.shaped import dtype_of, shape_of, shaped
 from ...dialects.trace_vectorize import VectorizeOp, is_scalar_core
+from ..kernel.parts import cut, in_tiles
+from ..rewriting import entry_functions
 from .storage import Storage, add_map, as_floats
 from .views import View, loops_for
+
+LEAST_CUT_LENGTH = 64
+TYPICAL_LENGTH = 2**16
 
 
 def _within(shape: Shape, index: Sequence[Extent]) -> Shape:
@@ -27,8 +34,12 @@ def _kept_then_accumulated(batch: Shape, axes: Sequence[int]) -> tuple[Shape, Sh
     """The batch loops, the core loops, and the index of each axis."""
     order = sorted(range(len(batch)), key=lambda axis: axis in axes)
     loops, index = loops_for([batch[axis] for axis in order])
-    split = len(loops) - len(axes)
-    return loops[:split], loops[split:], tuple(index[order.index(a)] for a in range(len(batch)))
+    split = len(loops) - sum(batch[axis] != 1 for axis in axes)
+    return (
+        loops[:split],
+        loops[split:] or (1,) * bool(axes),
+        tuple(index[order.index(a)] for a in range(len(batch))),
+    )
 
 
 def _inlined(storage: Storage, op: VectorizeOp, core: func.FuncOp, number: int) -> View:
@@ -75,52 +86,99 @@ def _dense_cores(storage: Storage, value: SSAValue, rank: int) -> View:
 
 
 def _accumulate(
-    build: KernelBuilder, whole: SSAValue, result: SSAValue, axes: list[int], name: str
-) -> SSAValue:
-    out = build.alloc(*shaped(result))
-    source, target = as_floats(build, whole), as_floats(build, out)
-    batch, core, index = _kept_then_accumulated(shape_of(source), axes)
+    build: KernelBuilder,
+    source: SSAValue,
+    lengths: Shape,
+    target: View,
+    axes: Sequence[int],
+    name: str,
+) -> None:
+    """Reduce the first `lengths` of the source along these axes."""
+    if dtype_of(source).kind == "c":
+        target = View(
+            as_floats(build, target.access().buffer),
+            (*target.at, loop_indices(len(lengths) + 1)[-1]),
+        )
+        source, lengths = as_floats(build, source), (*lengths, 2)
+    batch, core, index = _kept_then_accumulated(lengths, axes)
+    out = target.indexed([0 if axis in axes else i for axis, i in enumerate(index)]).access()
     build.map(
         batch,
         core,
         [Access(source, index)],
-        Access(target, _within(shape_of(target), index)),
-        lambda emit, elements: emit.reduce(name, elements[0], dtype_of(source)),
+        out,
+        lambda emit, x: emit.reduce(name, x[0], dtype_of(source)),
     )
-    return out
+
+
+def _piece_lengths(op: VectorizeOp) -> list[int | None]:
+    """How to cut the batch, so that what accumulates is never stored for all of it."""
+    batch = op.batch()
+    sizes: list[int | None] = [None] * len(batch)
+    summed = {k: {*axes} for k in range(len(op.results)) if (axes := op.accumulated(k))}
+    if (
+        not summed
+        or op.ordered is not None
+        or any(dtype_of(op.results[k]).kind == "c" for k in summed)
+    ):
+        return sizes
+    for axis in sorted(set.intersection(*summed.values())):
+        if (length := estimate(batch[axis], TYPICAL_LENGTH)) >= LEAST_CUT_LENGTH:
+            sizes[axis] = math.isqrt(length)  # As many pieces as one has elements.
+            break
+    return sizes
 
 
 def _applied(storage: Storage, op: VectorizeOp) -> list[View]:
-    build, batch, signature = storage.build, op.batch(), op.core_signature()
-    (batches, cores), (loops, index) = op.split_shapes(), loops_for(batch)
-    reused = {
-        n: storage.writable(op, n) for n in map(op.initial, range(len(op.results))) if n is not None
-    }
-    views = [
-        View.of(reused[n]) if n in reused else _dense_cores(storage, value, len(cores[n]))
-        for n, value in enumerate(op.operands)
-    ]
-    for number, (result, core) in enumerate(zip(op.results, cores[len(op.operands) :])):
-        source = op.initial(number)
-        whole = build.alloc(batch + core, dtype_of(result)) if source is None else reused[source]
-        views.append(View.of(whole))
-    accesses: list[Access] = []
-    for view, shape, core in zip(
-        views, batches[: len(op.operands)] + [batch] * len(op.results), cores
-    ):
-        buffer, at = view.indexed((*_within(shape, index), *[0] * len(core))).access()
-        accesses.append(Access(buffer, (*at[: len(at) - len(core)], *[None] * len(core))))
-    ins, outs = accesses[: len(op.operands)], accesses[len(op.operands) :]
-    extents = (loops, ()) if op.ordered is None else ((), loops or (product(loops),))
-    build.insert(ApplyOp.of(*extents, ins, outs).calling(op.callee, StringAttr(str(signature))))
-    return [
-        View.of(
-            _accumulate(build, out.buffer, result, axes, op.reduction(number))
-            if (axes := op.accumulated(number))
-            else out.buffer
+    build, batch, inputs = storage.build, op.batch(), len(op.operands)
+    (batches, cores), sizes = op.split_shapes(), _piece_lengths(op)
+    (grid, starts, lengths), (_, index) = cut(batch, sizes), loops_for(batch)
+    here = tuple(start + i for start, i in zip(starts, index))
+    block = Block()
+    inner = KernelBuilder(block, op.location) if grid else build
+
+    def access(view: View, at: Shape, core: Shape) -> Access:
+        buffer, own = view.indexed((*at, *[0] * len(core))).access()
+        return Access(buffer, (*own[: len(own) - len(core)], *[None] * len(core)))
+
+    sources = map(op.initial, range(len(op.results)))
+    reused = {number: storage.writable(op, number) for number in sources if number is not None}
+    ins: list[Access] = []
+    for number, (value, shape, core) in enumerate(zip(op.operands, batches, cores)):
+        view = (
+            View.of(reused[number]) if number in reused else _dense_cores(storage, value, len(core))
         )
-        for number, (out, result) in enumerate(zip(outs, op.results))
+        ins.append(access(view, _within(shape, here), core))
+    results = [
+        build.alloc(*shaped(result)) if (source := op.initial(number)) is None else reused[source]
+        for number, result in enumerate(op.results)
     ]
+    outs: list[Access] = []
+    for number, (result, core) in enumerate(zip(results, cores[inputs:])):
+        if op.accumulated(number):
+            piece = tuple(size or length for size, length in zip(sizes, batch))
+            outs.append(access(View.of(inner.alloc(piece + core, dtype_of(result))), index, core))
+        else:
+            outs.append(access(View.of(result), here, core))
+    loops = tuple(length for length, extent in zip(lengths, batch) if extent != 1)
+    extents = (loops, ()) if op.ordered is None else ((), loops or (1,))
+    signature = StringAttr(str(op.core_signature()))
+    inner.insert(ApplyOp.of(*extents, ins, outs).calling(op.callee, signature))
+
+    partials: dict[int, SSAValue] = {}
+    for number, (out, result, core) in enumerate(zip(outs, results, cores[inputs:])):
+        if axes := op.accumulated(number):
+            target = View.of(result)
+            if grid:
+                partials[number] = build.alloc(grid + shape_of(result), dtype_of(result))
+                target = View(partials[number], (symbol(tile_name(0)), *target.at))
+            _accumulate(inner, out.buffer, lengths + core, target, axes, op.reduction(number))
+    if grid:
+        build.insert(in_tiles(grid, [block.detach_op(own) for own in list(block.ops)], op.location))
+    for number, partial in partials.items():
+        target = View(results[number], loop_indices(len(shape_of(partial)))[1:])
+        _accumulate(build, partial, shape_of(partial), target, [0], op.reduction(number))
+    return list(map(View.of, results))
 
 
 def vectorized(storage: Storage, op: VectorizeOp) -> list[View]:
@@ -130,16 +188,17 @@ def vectorized(storage: Storage, op: VectorizeOp) -> list[View]:
     return _applied(storage, op)
 
 
-def erase_inlined_cores(module: ModuleOp, names: Collection[str]) -> None:
-    called = (
-        {op.callee.string_value() for op in module.walk() if isinstance(op, func.CallOp)}
-        if names
-        else ()
-    )
-    for op in list(module.ops):
-        if (
-            isinstance(op, func.FuncOp)
-            and op.sym_name.data in {*names} - {*called}
-            and is_scalar_core(op)
-        ):
-            Rewriter.erase_op(op)
+def erase_scalar_cores(module: ModuleOp, inlined: Collection[str]) -> None:
+    """Those that have been inlined, and those that, with several results, could only be."""
+    entries = set(entry_functions(module))
+    cores = [
+        op
+        for op in module.ops
+        if isinstance(op, func.FuncOp) and is_scalar_core(op) and op not in entries
+        if op.sym_name.data in inlined or len(op.function_type.outputs) > 1
+    ]
+    calls = (op for op in (module.walk() if cores else ()) if isinstance(op, func.CallOp))
+    called = {op.callee.string_value() for op in calls}
+    for core in cores:
+        if core.sym_name.data not in called:
+            Rewriter.erase_op(core)

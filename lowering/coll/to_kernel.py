@@ -26,7 +26,7 @@ from ...dialects.trace_composites import computes
 from ...dialects.trace_vectorize import VectorizeOp
 from ..rewriting import tensor_functions, unexpected
 from ..trace.decompose import is_composite
-from .cores import erase_inlined_cores, vectorized
+from .cores import erase_scalar_cores, vectorized
 from .joins import is_worth_picking, picked
 from .storage import Storage, add_map, as_floats, copied, copy_into
 from .views import View, loops_for
@@ -320,4 +320,4 @@ class ConvertToKernelPass(ModulePass):
             function.detach_region(function.body).erase()
             function.add_region(Region(conversion.storage.block))
             function.update_function_type()
-        erase_inlined_cores(op, cores)
+        erase_scalar_cores(op, cores)

@@ -103,7 +103,7 @@ class _Propagation:
                     split[axis] = self._cheapest(op, axis)
                 self._place_results(op)
 
-    def _place_results(self, op: Operation) -> None:
+    def _place_results(self, op: trace.FactoredOp) -> None:
         for result, rule in zip(op.results, self.rules[op]):
             self.placements[result] = result_placement(rule, self.splits[op])
 

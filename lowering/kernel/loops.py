@@ -107,7 +107,7 @@ class Loops(ScalarBuilder):
         arms = [self._region((), lambda code, _, arm=arm: arm(code)) for arm in (first, second)]
         yielded = arms[0].block.last_op
         assert yielded is not None
-        return self.insert(scf.IfOp(condition, yielded.operand_types, *arms)).results
+        return self.insert(scf.IfOp(condition, yielded.operand_types, arms[0], arms[1])).results
 
     def when(
         self, condition: SSAValue, otherwise: Values, body: Callable[[Self], Values]

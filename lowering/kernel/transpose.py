@@ -5,9 +5,10 @@ from typing import NamedTuple
 from xdsl.ir import Attribute, SSAValue
 
 from ...dialects.scalar_builder import bit_width
+from ...dialects.simd import lanes_of
 from .code import Code
 from .cpu import Cpu
-from .loops import Number
+from .loops import Number, Values
 
 MOST_SIDE = 16
 
@@ -18,6 +19,13 @@ class Plane(NamedTuple):
     memory: SSAValue
     offset: Number
     stride: Number
+
+
+def _interleave_halves(code: Code, _: SSAValue, carried: Values) -> Values:
+    """That rotates the bits of each element's position by one."""
+    half = (lanes_of(carried[0].type) or 0) // 2
+    picks = (at for first in range(half) for at in (first, half + first))
+    return [code.shuffle(carried[0], carried[0], picks)]
 
 
 class Transposer:
@@ -50,12 +58,9 @@ class Transposer:
                 code.write(elements, target, code.moved(top, [code.add(left, i)], [stride]))
 
             code.each(0, side, 1, take_row)
-            elements, half = code.read(target, square, side**2), side**2 // 2
-            # Interleaving the halves rotates the bits of each element's position by one.
-            for _ in range(side.bit_length() - 1):
-                picks = (at for first in range(half) for at in (first, half + first))
-                elements = code.shuffle(elements, elements, picks)
-            code.write(elements, target, square)
+            # As a loop, since LLVM would merge the steps into one shuffle that it lowers badly.
+            steps, whole = side.bit_length() - 1, [code.read(target, square, side**2)]
+            code.write(code.loop(0, steps, 1, whole, _interleave_halves)[0], target, square)
             code.each(0, side, 1, put_row)
 
         def strip(code: Code, top: SSAValue) -> None:

@@ -167,7 +167,11 @@ class _Conversion:
                 flag = op.properties.get("nontemporal")
                 if bypasses := isinstance(flag, builtin.IntegerAttr) and bool(flag.value.data):
                     alignment = min(alignment * (lanes_of(operands[0].type) or 1), ALIGNMENT)
-                store = llvm.StoreOp(operands[0], pointer, alignment, nontemporal=bypasses)
+                value = operands[0]
+                if bypasses and lanes_of(value.type) is None and is_float(value.type):
+                    # Intel's CPUs have such a store only for integers.
+                    value = self._cast("bitcast", value, builtin.IntegerType(bit_width(value.type)))
+                store = llvm.StoreOp(value, pointer, alignment, nontemporal=bypasses)
                 return build.insert(store).results
             case simd.PrefetchOp():
                 pointer, _ = self._locate(op, op.operands[0], *operands)
@@ -195,7 +199,7 @@ class _Conversion:
 
     def _invoke(self, op: InvokeOp, operands: list[SSAValue]) -> Sequence[SSAValue]:
         build, core, given = self.build, find_core(op, op.callee), iter(operands)
-        arguments = [] if core.is_declaration else [build.context]
+        arguments: list[SSAValue] = [] if core.is_declaration else [build.context]
         for type_ in core.function_type.inputs:
             arguments.append(next(given))
             if isinstance(type_, builtin.MemRefType):
@@ -273,8 +277,8 @@ class _Conversion:
                 placed = (result, self._by_lane(name, own, element), lane)
                 return [build.value(llvm.InsertElementOp, placed, type_)]
 
-            bounds = map(build.number, (0, lanes, 1))
-            return build.loop(*bounds, [build.value(llvm.UndefOp, (), type_)], one_lane)[0]
+            low, high, step = map(build.number, (0, lanes, 1))
+            return build.loop(low, high, step, [build.value(llvm.UndefOp, (), type_)], one_lane)[0]
         if is_float(type_):
             suffix = "f" if type_ == builtin.f32 else ""
             return build.call(name + suffix, *operands, result=type_).results[0]

@@ -144,3 +144,41 @@ func.func @f() {
   kernel.scan sum batch [] core [4] ins(%y[i0]) outs(%y[i0])
   func.return
 }
+
+// -----
+
+// A tile that writes to one of its ins
+// CHECK: error: kernel.map: arguments and constants are read-only
+func.func @f() {
+  %y = kernel.alloc : !kernel.buffer<4xf32>
+  kernel.tiles [4] ins(%y) outs() {
+  ^bb0(%a: !kernel.buffer<4xf32>):
+    kernel.map ins(%a[tile0]) outs(%a[tile0]) {
+    ^bb0(%e: f32):
+      kernel.yield %e
+    }
+  }
+  func.return
+}
+
+// -----
+
+// Scratch whose size depends on the tile
+// CHECK: error: kernel.tiles: the grid and the buffers' shapes cannot depend on the tile
+func.func @f() {
+  kernel.tiles [4] ins() outs() {
+    %s = kernel.alloc : !kernel.buffer<[tile0]xf32>
+  }
+  func.return
+}
+
+// -----
+
+// Core dimensions that do not come last
+// CHECK: error: kernel.apply: operand 0 needs an entry per dimension, ':' for the last 1
+func.func private @core(memref<?xf32>, memref<?xf32>, index) -> i64
+func.func @f(%x: !kernel.buffer<4x4xf32>) {
+  %y = kernel.alloc : !kernel.buffer<4xf32>
+  kernel.apply @core as "(n)->()" batch [4] ins(%x[:, i0]) outs(%y[i0])
+  func.return
+}

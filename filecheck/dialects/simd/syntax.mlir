@@ -1,6 +1,6 @@
 // RUN: ROUNDTRIP
 
-func.func @f(%m: memref<?xf32>, %v: vector<4xf32>) {
+func.func @f(%m: memref<?xf32>, %v: vector<4xf32>, %lane: i64, %offset: index) {
   %mask = simd.compare olt %v, %v : vector<4xi1>
   // CHECK: %mask = simd.compare olt %v, %v : vector<4xi1>
   %chosen = simd.select %mask, %v, %v : vector<4xf32>
@@ -11,8 +11,10 @@ func.func @f(%m: memref<?xf32>, %v: vector<4xf32>) {
   // CHECK: %read = simd.gather %m, %offsets, %mask, %v : vector<4xf32>
   simd.scatter %m, %offsets, %mask, %read
   // CHECK: simd.scatter %m, %offsets, %mask, %read
-  %third = simd.lane 2 of %v : f32
-  // CHECK: %third = simd.lane 2 of %v : f32
+  simd.prefetch %m, %offset
+  // CHECK: simd.prefetch %m, %offset
+  %one = simd.lane %v, %lane : f32
+  // CHECK: %one = simd.lane %v, %lane : f32
   %rest = simd.fmod %v, %v : vector<4xf32>
   // CHECK: %rest = simd.fmod %v, %v : vector<4xf32>
   %length = simd.hypot %v, %v : vector<4xf32>

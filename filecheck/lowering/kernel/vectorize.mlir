@@ -2,7 +2,7 @@
 
 // Contiguous loops merge, and equal kernels share a function.
 // CHECK-LABEL: @main
-// CHECK: kernel.launch @map(%x, %a) sizes [3*n, ceildiv(3*n, 2048)] items ceildiv(3*n, 2048)
+// CHECK: kernel.launch @map(%x, %a) sizes [{{.*}}3*n, ceildiv(3*n, 4096)] items ceildiv(3*n, 4096)
 // CHECK: kernel.launch @map(%a, %b)
 // CHECK: kernel.launch @map_1(%rows, %s) sizes [] items 4
 // CHECK: kernel.launch @map_2(%rows, %t)
@@ -24,11 +24,14 @@ func.func @main(%x: !trace.tensor<[n]x3xf32>, %rows: tensor<4x16xf64>) -> (!trac
 // CHECK: vector.maskedload
 // CHECK: vector.maskedstore
 
-// Sixteen is a whole number of vectors, so there is no tail.
+// Two vectors go side by side, and sixteen is a whole number of those, so there is no tail.
 // CHECK-LABEL: func.func private @map_1(
-// CHECK: iter_args({{.*}}) -> (vector<4xf64>)
+// CHECK: iter_args({{.*}}) -> (vector<8xf64>)
 // CHECK-NOT: mask
-// CHECK: vector.reduction <add>
+// CHECK: vector.shuffle
+// CHECK: simd.lane
 
+// A transposition goes through squares of four by four in registers.
 // CHECK-LABEL: func.func private @map_2(
-// CHECK: simd.gather
+// CHECK-NOT: simd.gather
+// CHECK: vector.shuffle {{.*}} vector<16xf64>
