@@ -1,5 +1,6 @@
 """A segment with all its numbers, but without the arrays that it runs on."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,9 @@ from .generalize import Sample
 from .segment import WINDOW_OPS, Data, Segment, Structure
 
 Runner = Callable[[Sequence[Data]], list[Any]]
+
+TERMS_AN_ELEMENT = 256
+"""For this many multiplications in a matrix product, generated code saves about an element."""
 
 _MOVES = (
     "input",
@@ -57,22 +61,29 @@ class Job:
 
     @cached_property
     def _elements(self) -> tuple[int, int]:
-        """Roughly how many NumPy would go through: outside matrix products, and in them."""
-        counts, sizes = [0, 0], [type_.size for type_ in self.types]
+        """Roughly how many NumPy would go through, and how many of those compiled code saves."""
+        work = saved = 0
+        sizes = [type_.size for type_ in self.types]
         for step, size in zip(self.structure.steps, sizes):
             if (name := step[0].name) in ("update", "scatter"):
-                counts[0] += sizes[step[-1]]
-            elif name not in _MOVES:
-                for operand in step[1 + (name == "take") :]:
-                    size = max(size, sizes[operand])
-                counts[name == "matmul"] += size
-        return counts[0], counts[1]
+                own = sizes[step[-1]]
+            elif name in _MOVES:
+                continue
+            else:
+                own = max([size, *(sizes[operand] for operand in step[1 + (name == "take") :])])
+            if name == "matmul":
+                # A product with a vector takes as long as in NumPy, which has the same BLAS.
+                terms = math.isqrt(size * sizes[step[1]] * sizes[step[2]])
+                gain = terms // TERMS_AN_ELEMENT if terms > 2 * own else 0
+                work, saved = work + own + gain, saved + gain
+            else:
+                work, saved = work + own, saved + own
+        return work, saved
 
     @property
     def work(self) -> int:
-        return sum(self._elements)
+        return self._elements[0]
 
     @property
     def savings(self) -> int:
-        """Matrix products do not count, because NumPy too leaves them to BLAS."""
-        return self._elements[0]
+        return self._elements[1]
