@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation
 
 from ...dialects import kernel
-from ...dialects.extents import Extent, Shape, estimate, linear_form, product
+from ...dialects.extents import Extent, Shape, estimate, linear_form, loop_name, product
 from ...dialects.scalar_builder import bit_width
 from ...dialects.shaped import dtype_of
 from ...dialects.simd import is_float
@@ -19,6 +19,8 @@ _CHEAP_MATH = {
     f"math.{n}" for n in ("absf", "copysign", "floor", "ceil", "trunc", "roundeven", "fma")
 }
 _ACROSS_LANES = 10
+SHORT_ROW = 32
+"""What a row of unknown length is taken to have: short ones suffer most from a bad guess."""
 
 
 def is_costly(op: Operation) -> bool:
@@ -79,9 +81,14 @@ class LaneCosts:
 
     def __init__(self, op: kernel.MapOp, lanes: int) -> None:
         self.lanes, self.inputs, self.operands = lanes, op.input_count.data, len(op.operands)
-        self.body = min(cost_of(nested for nested in op.body.ops if nested.operands), 64)
-        reductions = sum(isinstance(nested, kernel.ReduceOp) for nested in op.body.ops)
-        self.row = _ACROSS_LANES * (reductions + 1) / max(estimate(product(op.core.data)), 1)
+        ops = [nested for nested in op.body.ops if nested.operands and nested.results]
+        core = {loop_name(loop) for loop in range(len(op.batch.data), len(op.loops))}
+        varying = op.varying(core, through_reductions=False)
+        per_row = [nested for nested in ops if core and nested.results[0] not in varying]
+        reductions = sum(isinstance(nested, kernel.ReduceOp) for nested in per_row)
+        self.body = min(cost_of(ops) - cost_of(per_row) + reductions, 64)
+        ending = _ACROSS_LANES * (reductions + 1) + cost_of(per_row) / 4
+        self.row = ending / max(estimate(product(op.core.data), SHORT_ROW), 1)
 
     def _access(self, number: int, stride: Extent) -> float:
         if stride in (0, 1):

@@ -23,6 +23,7 @@ MOST_ROWS = 960
 """Of an item, so that its rows stay in the shared cache for the next panel."""
 LEAST_ROWS = 48
 ITEMS_PER_CORE = 4
+TYPICAL_EXTENT = 1024
 
 
 def register_tile(op: MatmulOp, cpu: Cpu) -> tuple[int, int]:
@@ -49,7 +50,9 @@ def is_generated(op: MatmulOp) -> bool:
 
 
 def _row_blocks(m: Extent, others: Extent, cores: int) -> Extent:
-    wanted = -(-ITEMS_PER_CORE * cores // max(estimate(others), 1)) if cores > 1 else 1
+    wanted = (
+        -(-ITEMS_PER_CORE * cores // max(estimate(others, TYPICAL_EXTENT), 1)) if cores > 1 else 1
+    )
     if isinstance(m, int):
         return max(min(wanted, m // LEAST_ROWS), -(-m // MOST_ROWS))
     return maximum(ceildiv(m, LEAST_ROWS * 4) if wanted > 1 else 0, ceildiv(m, MOST_ROWS))

@@ -20,6 +20,7 @@ from ...dialects.kernel import root_of
 from ...dialects.kernel_tiles import is_in_tiles
 from ...dialects.shaped import dtype_of, shaped
 from .costs import (
+    SHORT_ROW,
     LaneCosts,
     Loop,
     cost_of,
@@ -253,7 +254,8 @@ def plan_nest(op: kernel.MapOp, cpu: Cpu, sizes: Sizes) -> tuple[Nest, Extent, E
     block, transposed = (None, ()) if core else _across(op, lane, batch, lanes)
     interleaved = _interleaved(op, lane, core) if rows else ()
     if block is None and not interleaved:
-        lanes *= _vectors(op, estimate(lane.extent) // lanes * (2 if rows and core else 1), cpu)
+        steps = estimate(lane.extent) if rows else estimate(lane.extent, 2 * SHORT_ROW)
+        lanes *= _vectors(op, steps // lanes * (2 if rows and core else 1), cpu)
     span = lanes if core else ITEM_ELEMENTS if block is None else BLOCK_SIDE
     grid = [
         ceildiv(loop.extent, span) if loop is lane or loop is block else loop.extent

@@ -193,7 +193,8 @@ class SplitProduct(RewritePattern):
             return
         # The partial results take at most an eighth of the operands' memory.
         depth = LEAST_DEPTH * -(-8 * m * n // ((m + n) * LEAST_DEPTH))
-        if not isinstance(k, int) or k < LEAST_PIECES * depth:
+        # A sum down the rows of both operands is usually over a batch, which is long.
+        if not (k >= LEAST_PIECES * depth if isinstance(k, int) else op.matrices()[0].transposed):
             return
         build, (grid, starts, lengths) = (
             KernelBuilder(rewriter, op.location),
