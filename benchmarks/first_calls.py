@@ -1,4 +1,4 @@
-"""The time of a first call: compiled, from the disk cache, and for ever deeper models.
+"""A first call's time, compiled or from the disk cache, and its memory; then ever deeper models.
 
 Each is taken in a new process, several times, and the median is given. Python's bytecode is cached,
 as it is in an installed package.
@@ -43,6 +43,17 @@ mw.jit(function)(*arguments)
 print(numpy_seconds, time.perf_counter() - started)
 assert "xdsl" not in sys.modules or {fills}
 """
+# The peak of resident memory, against the arguments and results. The runtime is loaded beforehand.
+PEAK = """
+import meshwright as mw
+def resident(field):
+    return 1024 * int(open("/proc/self/status").read().split(field)[1].split()[0])
+mw.jit(workloads.tiny)(numpy.ones(4), numpy.ones(4))
+before, given = resident("VmRSS:"), sum(x.nbytes for x in arguments)
+results = mw.jit(function)(*arguments)
+made = sum(x.nbytes for x in (results if type(results) is tuple else [results]))
+print((given + resident("VmHWM:") - before) / (given + made))
+"""
 DEEP = """
 x, *weights = arguments
 arguments = x[:32], [[w + layer for w in weights] for layer in numpy.zeros({layers}, "f")]
@@ -75,19 +86,19 @@ def cached(name, bytecode):
     with tempfile.TemporaryDirectory() as cache:
         run(name, CACHED.format(fills=True), cache, bytecode)
         runs = [run(name, CACHED.format(fills=False), cache, bytecode) for _ in range(REPEATS)]
-    return statistics.median(map(sum, runs)), statistics.median(times[0] for times in runs)
+        (peak,) = [run(name, PEAK, cache, bytecode) for _ in range(2)][-1]
+    return statistics.median(map(sum, runs)), statistics.median(t[0] for t in runs), peak
 
 
 def main():
     with tempfile.TemporaryDirectory() as bytecode:
         cached("block", bytecode)
-        print(
-            "| Program | Compiled | From the cache, with all imports | Of that, importing NumPy |"
-        )
-        print("|---|---|---|---|")
+        print("| Program | Compiled | From the cache, with imports | NumPy's import | Memory |")
+        print("|---|---|---|---|---|")
         for name in sys.argv[1:] or WORKLOADS:
-            times = (compiled(name, "", bytecode), *cached(name, bytecode))
-            print(f"| `{name}` |", " | ".join(f"{t:.3f} s" for t in times), "|", flush=True)
+            *times, peak = compiled(name, "", bytecode), *cached(name, bytecode)
+            cells = [f"`{name}`", *(f"{t:.3f} s" for t in times), f"{peak:.2f}x" * (name != "tiny")]
+            print("|", " | ".join(cells), "|", flush=True)
         print("\n| Layers of `block` | Compiled | Per layer |\n|---|---|---|")
         for layers in () if sys.argv[1:] else LAYERS:
             seconds = compiled("block", DEEP.format(layers=layers), bytecode)

@@ -8,6 +8,7 @@ import ctypes
 import importlib.util
 import os
 import re
+from contextlib import nullcontext
 from functools import cache
 
 from . import cache as disk
@@ -41,7 +42,8 @@ def _support() -> dict[str, int]:
 
 
 def support_addresses() -> dict[str, int]:
-    with LOCK:
+    # A forked child asks too, and may have inherited the lock from a thread that it lacks.
+    with nullcontext() if _support.cache_info().currsize else LOCK:
         return _support()
 
 

@@ -2,7 +2,7 @@
 // RUN: not mw-opt "%s" -t llvm-ir 2>&1 | filecheck "%s" --check-prefix EARLY
 // RUN: mw-run "%s" --check | filecheck "%s" --check-prefix RUNS
 
-// CHECK: call {{.*}} @"llvm.fma.v{{[0-9]+}}f32"
+// CHECK: fmul contract <{{[0-9]+}} x float>
 // CHECK: fcmp {{.*}} <{{[0-9]+}} x float>
 // CHECK: fptosi <{{[0-9]+}} x float>
 // CHECK-NEXT: freeze

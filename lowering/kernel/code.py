@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from xdsl.dialects import arith, builtin, memref, vector
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
@@ -52,6 +53,12 @@ class Code(Loops):
         mask = builtin.DenseArrayBase.from_list(builtin.i64, picks := list(picks))
         type_ = with_lanes(get_element_type_or_self(left.type), len(picks))
         return self.value(vector.ShuffleOp, (left, right), type_, mask=mask)
+
+    def multiply_add(self, left: SSAValue, right: SSAValue, addend: SSAValue) -> SSAValue:
+        """Fused if the CPU can do that. `math.fma` would be emulated if it cannot."""
+        flags = arith.FastMathFlagsAttr([FastMathFlag.ALLOW_CONTRACT])
+        product = self.apply("arith.mulf", left, right, fastmath=flags)
+        return self.apply("arith.addf", product, addend, fastmath=flags)
 
     def scratch(self, element: Attribute, count: Number) -> SSAValue:
         """Memory of this thread's own, until the function returns."""

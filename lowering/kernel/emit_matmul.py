@@ -129,7 +129,7 @@ class ProductEmitter:
             right = code.read(self.panel, code.multiply(i, self.width), self.width)
             distance = code.multiply(i, self.strides[0][-1])
             lefts = (code.splat(code.read(a, code.add(at, distance)), self.width) for at in starts)
-            return [code.apply("math.fma", left, right, old) for left, old in zip(lefts, sums)]
+            return [code.multiply_add(left, right, old) for left, old in zip(lefts, sums)]
 
         def period(code: Code, low: SSAValue, carried: Values) -> Values:
             *sums, count = carried

@@ -11,6 +11,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from ...dialects.simd import is_float, lanes_of, type_suffix
 from ..rewriting import SymbolNames, apply_patterns, entry_functions
 from .code import Code
+from .host import host_has_fma
 from .loops import Values
 from .math import exponentials, logarithms, trigonometry
 from .math.real import Format, Partial, Real
@@ -76,12 +77,15 @@ class CallExpansion(RewritePattern):
 class ExpandMathPass(ModulePass):
     """Replaces the transcendental functions in task functions by calls of vector code.
 
-    There is one function for each type. Some leave extreme arguments to the C library.
+    There is one function for each type. Some leave extreme arguments to the C library. On a CPU
+    without fused multiply-add, which the formulas rely on, all arguments go there.
     """
 
     name = "kernel-expand-math"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not host_has_fma():
+            return
         pattern, entries = CallExpansion(SymbolNames(op.ops)), set(entry_functions(op))
         for function in list(op.ops):
             if isinstance(function, func.FuncOp) and function not in entries:

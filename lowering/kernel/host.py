@@ -23,5 +23,9 @@ def host_is_arm() -> bool:
     return binding.get_process_triple().startswith(("aarch64", "arm64"))
 
 
+def host_has_fma() -> bool:
+    return host_is_arm() or bool(host_features().get("fma"))
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

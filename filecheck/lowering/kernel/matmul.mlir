@@ -9,8 +9,8 @@
 // Six rows of two vectors fill twelve registers. The panel of the right operand is packed.
 // CHECK: func.func private @matmul(
 // CHECK: memref.alloca() : memref<512xf32>
-// CHECK-COUNT-6: math.fma {{.*}} : vector<16xf32>
-// CHECK-NOT: math.fma
+// CHECK-COUNT-6: arith.mulf {{.*}} fastmath<contract> : vector<16xf32>
+// CHECK-NOT: arith.mulf
 
 // More cores get more blocks of rows.
 // WIDE: kernel.launch @matmul(%a, %b, %c) sizes [] items 16
