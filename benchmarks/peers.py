@@ -85,7 +85,7 @@ def serve(engine, workload, pipe):
 def check(engine, found, expected):
     for ours, theirs in zip(found, expected, strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), engine
-        allowed = TOLERANCES[theirs.dtype.name] * np.abs(theirs).max()
+        allowed = TOLERANCES.get(theirs.dtype.name, 0) * np.abs(theirs).max()
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=allowed, err_msg=engine)
 
 
