@@ -37,6 +37,7 @@ class TensorSpec(NamedTuple):
     shape: Shape
     dtype: DType
     placement: Placement
+    mesh: Mesh
 
 
 class Failure(NamedTuple):
@@ -58,6 +59,7 @@ class Signature(NamedTuple):
 
     name: str
     mesh: Mesh
+    """All the ranks that run it."""
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     symbols: tuple[str, ...]

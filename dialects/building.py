@@ -4,9 +4,18 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from xdsl.builder import Builder
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, StringAttr, UnknownLoc
+from xdsl.dialects import func
+from xdsl.dialects.builtin import (
+    FileLineColLoc,
+    IntAttr,
+    LocationAttr,
+    StringAttr,
+    SymbolRefAttr,
+    UnknownLoc,
+)
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
+from xdsl.traits import SymbolTable
 
 from .errors import CompileError, Location
 
@@ -32,6 +41,13 @@ def location_of(op: Operation | None) -> Location | None:
             return unpack_location(op.location)
         op = op.parent_op()
     return None
+
+
+def find_function(op: Operation, name: SymbolRefAttr) -> func.FuncOp:
+    function = SymbolTable.lookup_symbol(op, name)
+    if not isinstance(function, func.FuncOp):
+        raise ValueError(f"there is no function {name}")
+    return function
 
 
 def refuse(op: Operation, message: str) -> CompileError:

@@ -27,8 +27,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.traits import HasParent, NoTerminator, SymbolOpInterface, SymbolTable
 
-from .coll import check_group_axes
-from .dist import find_mesh
+from .dist import check_group_axes, find_mesh
 from .extents import Extent, Shape, estimate, product, substitute, total
 from .kernel import check_writable, root_of
 from .mesh import coordinate_values, group_members, own_coordinates

@@ -8,56 +8,58 @@ from __future__ import annotations
 
 from abc import ABC
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
-from xdsl.dialects.builtin import FlatSymbolRefAttrConstr
-from xdsl.ir import Dialect
+from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, SymbolRefAttr
+from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
-    irdl_attr_definition,
     irdl_op_definition,
     prop_def,
     result_def,
     traits_def,
     var_operand_def,
+    var_result_def,
 )
-from xdsl.parser import AttrParser
-from xdsl.printer import Printer
 from xdsl.traits import Pure
 
-from .dist import find_mesh, local_shaped
+from .building import find_function
+from .dist import (
+    RANKS,
+    SIGNATURE,
+    check_group_axes,
+    find_mesh,
+    global_signature,
+    local_shaped,
+    mesh_name,
+    spanned_mesh,
+)
 from .extents import (
-    Extent,
     Shape,
     axis_name,
-    is_nonnegative,
-    maximum,
-    minimum,
     substitute_all,
     symbols_of,
 )
-from .mesh import Box, Mesh, coordinate_values, group_members, own_coordinates, shard_box
-from .shaped import BufferType, Distributed, DistTensorType, dtype_of, shape_of, shaped
+from .layouts import Rank
+from .mesh import Box, Mesh, coordinate_values, group_size, own_coordinates
+from .shaped import BufferType, DistTensorType, dtype_of, shape_of, shaped
 from .syntax import (
     INPUTS,
     RESULT,
-    Bare,
     NumberAttr,
     NumbersAttr,
     Values,
     WordAttr,
     format_list,
-    parse_extents,
     verifying,
 )
 from .trace import check_reduction
-
-Rank = Sequence[Extent]
 
 
 class CollectiveOp(IRDLOperation, ABC):
     KIND: ClassVar[str]
     """The postcondition, as `chunk.program` names it."""
+    MOST_OPERANDS: ClassVar[int] = 1
 
     inputs = var_operand_def()
     result = result_def()
@@ -68,10 +70,6 @@ class CollectiveOp(IRDLOperation, ABC):
         raise NotImplementedError
 
     def group_axes(self) -> tuple[int, ...]:
-        raise NotImplementedError
-
-    def transfer(self, mesh: Mesh, sender: Rank, receiver: Rank) -> tuple[Box, Box]:
-        """The part of the sender's operand that goes to the receiver, and where it lands."""
         raise NotImplementedError
 
     def check(self, mesh: Mesh) -> None:
@@ -88,21 +86,17 @@ class CollectiveOp(IRDLOperation, ABC):
 
     def verify_(self) -> None:
         with verifying():
-            if len(self.inputs) != 1:
-                raise ValueError(f"expected one operand, found {len(self.inputs)}")
-            types = (self.inputs[0].type, self.result.type)
+            if not 1 <= len(self.inputs) <= self.MOST_OPERANDS:
+                wanted = "one operand" if self.MOST_OPERANDS == 1 else "one or two operands"
+                raise ValueError(f"expected {wanted}, found {len(self.inputs)}")
+            types = (*self.operand_types, self.result.type)
             if any(isinstance(type_, DistTensorType) for type_ in types):
                 raise ValueError("a collective works on local shapes, not on !dist.tensor")
-            if isinstance(types[0], BufferType) != isinstance(types[1], BufferType):
+            if len({isinstance(type_, BufferType) for type_ in types}) > 1:
                 raise ValueError("the operand and the result must both be tensors or both buffers")
-            if dtype_of(types[0]) != dtype_of(types[1]):
+            if len(set(map(dtype_of, types))) > 1:
                 raise ValueError("the operand and the result must have one dtype")
             self.check(find_mesh(self, self.mesh_name()))
-
-
-def check_group_axes(axes: Sequence[int], mesh: Mesh) -> None:
-    if not axes or list(axes) != sorted(set(axes) & set(range(len(mesh.shape)))):
-        raise ValueError(f"axes {list(axes)} are not increasing axes of the mesh {mesh.shape}")
 
 
 class GroupOp(CollectiveOp, ABC):
@@ -122,6 +116,7 @@ class GroupOp(CollectiveOp, ABC):
         return box if dim is None else box.cut(dim, self.axes.data, mesh, rank)
 
     def transfer(self, mesh: Mesh, sender: Rank, receiver: Rank) -> tuple[Box, Box]:
+        """The part of the sender's operand that goes to the receiver, and where it lands."""
         operand = substitute_all(shape_of(self.inputs[0]), coordinate_values(sender))
         result = substitute_all(shape_of(self.result), coordinate_values(receiver))
         return (
@@ -135,7 +130,7 @@ class GroupOp(CollectiveOp, ABC):
             check_reduction(reduction)
         own = own_coordinates(mesh)
         root = self.optional("root")
-        if root is not None and not 0 <= root < len(group_members(mesh, self.axes.data, own)):
+        if root is not None and not 0 <= root < group_size(mesh, self.axes.data):
             raise ValueError(f"root {root} is not a member of the group")
         operand, result = shape_of(self.inputs[0]), shape_of(self.result)
         split, join = self.optional("split"), self.optional("join")
@@ -220,94 +215,44 @@ class ScatterOp(GroupOp):
     assembly_format = f"{_GROUP} `root` $root `split` $split {RESULT}"
 
 
-class Layout(NamedTuple):
-    """A distributed tensor, and where its first element lies in an index space."""
-
-    tensor: Distributed
-    offsets: Shape
-
-    def box(self, mesh: Mesh, rank: Rank) -> Box:
-        box = shard_box(self.tensor.tensor.shape, self.tensor.placement, mesh, rank)
-        return Box(tuple(a + b for a, b in zip(box.starts, self.offsets)), box.shape)
-
-
-@irdl_attr_definition
-class LayoutAttr(Bare[Layout]):
-    """`<8x8xf32, @mesh, "S[0]"> at [0, 0]`. Offsets of zero may be left out."""
-
-    name = "coll.layout"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> Layout:
-        tensor = DistTensorType.parse_parameter(parser)
-        if parser.parse_optional_keyword("at"):
-            return Layout(tensor, parse_extents(parser))
-        return Layout(tensor, (0,) * len(tensor.tensor.shape))
-
-    def print_parameter(self, printer: Printer) -> None:
-        DistTensorType(self.data.tensor).print_parameter(printer)
-        if any(offset != 0 for offset in self.data.offsets):
-            printer.print_string(f" at {format_list(self.data.offsets)}")
-
-
 @irdl_op_definition
-class ExchangeOp(CollectiveOp):
-    """Point-to-point copies that turn shards of the `source` layout into shards of the `target`.
+class RunOp(IRDLOperation):
+    """In a function that spans meshes, has the ranks of one of them call a per-rank function."""
 
-    The target lies within the source. A rank receives only what it lacks.
-    """
+    name = "coll.run"
+    inputs = var_operand_def()
+    outputs = var_result_def()
+    callee = prop_def(FlatSymbolRefAttrConstr)
+    mesh = prop_def(FlatSymbolRefAttrConstr)
+    traits = traits_def(Pure())
+    custom_directives = (Values,)
+    assembly_format = f"$callee `(` {INPUTS} `)` `on` $mesh attr-dict `:` type($outputs)"
 
-    name = "coll.exchange"
-    KIND: ClassVar[str] = "exchange"
-    source = prop_def(LayoutAttr)
-    target = prop_def(LayoutAttr)
-    assembly_format = f"{INPUTS} `from` $source `to` $target {RESULT}"
-
-    def mesh_name(self) -> str:
-        return self.source.data.tensor.mesh
-
-    def group_axes(self) -> tuple[int, ...]:
-        entries = self.source.data.tensor.placement.entries
-        return tuple(axis for axis, entry in enumerate(entries) if isinstance(entry, int))
-
-    def transfer(self, mesh: Mesh, sender: Rank, receiver: Rank) -> tuple[Box, Box]:
-        held, wanted = self.source.data.box(mesh, sender), self.target.data.box(mesh, receiver)
-        starts = tuple(map(maximum, held.starts, wanted.starts))
-        shape = tuple(
-            maximum(minimum(a + m, b + n) - first, 0)
-            for first, a, m, b, n in zip(starts, *held, *wanted)
-        )
-        sent, received = (
-            Box(tuple(first - origin for first, origin in zip(starts, box.starts)), shape)
-            for box in (held, wanted)
-        )
-        return sent, received
-
-    def check(self, mesh: Mesh) -> None:
-        source, target = self.source.data, self.target.data
-        if target.tensor.mesh != source.tensor.mesh:
-            raise ValueError("both layouts must be on one mesh")
-        if not self.group_axes():
-            raise ValueError("the source is not split, so every rank can slice its own copy")
-        ndim = len(source.tensor.tensor.shape)
-        for layout, value in ((source, self.inputs[0]), (target, self.result)):
-            tensor, _, placement = layout.tensor
-            if len(tensor.shape) != ndim or len(layout.offsets) != ndim:
-                raise ValueError(f"both layouts need {ndim} dimensions and as many offsets")
-            if placement.check(mesh, ndim).reduction is not None:
-                raise ValueError("an exchange cannot move a tensor that awaits a reduction")
-            expected = local_shaped(DistTensorType(layout.tensor), mesh)
-            if shaped(value) != expected:
-                raise ValueError(f"a shard of '{placement}' is {expected}, not {shaped(value)}")
-        for a, m, b, n in zip(
-            source.offsets, source.tensor.tensor.shape, target.offsets, target.tensor.tensor.shape
-        ):
-            if not (is_nonnegative(b - a) and is_nonnegative(a + m - b - n)):
-                raise ValueError("the target must lie within the source")
+    def verify_(self) -> None:
+        with verifying():
+            check_stage(
+                self, self.callee, self.mesh, (*self.operands, *self.results), len(self.operands)
+            )
 
 
-Coll = Dialect(
-    "coll",
-    [AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp, BroadcastOp, ScatterOp, ExchangeOp],
-    [LayoutAttr],
-)
+def check_stage(
+    op: Operation,
+    callee: SymbolRefAttr,
+    mesh: SymbolRefAttr,
+    values: Sequence[SSAValue],
+    count: int,
+) -> None:
+    """`values` are `count` arguments and then the results."""
+    stage, ranks = find_function(op, callee), spanned_mesh(op)
+    types = global_signature(stage)
+    if ranks is None or types is None or spanned_mesh(stage) is not None:
+        raise ValueError(f"only a function with {RANKS} runs others, which need a {SIGNATURE}")
+    stated, name = [*types.inputs, *types.outputs], mesh_name(op, mesh.string_value())
+    if any(not isinstance(t, DistTensorType) or mesh_name(op, t.data.mesh) != name for t in stated):
+        raise ValueError(f"all arguments and results of {callee} must lie on {mesh}")
+    expected = [local_shaped(type_, op, find_mesh(op, ranks)) for type_ in stated]
+    if list(map(shaped, values)) != expected or count != len(types.inputs):
+        raise ValueError(f"the arguments and results must be {format_list(expected)}")
+
+
+GROUP_OPS = (AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp, BroadcastOp, ScatterOp)

@@ -33,6 +33,10 @@ REDUCTIONS: dict[str, np.ufunc] = {
 }
 
 
+COMBINERS = {name: ufunc.__name__ for name, ufunc in REDUCTIONS.items()}
+"""The elementwise function of each reduction."""
+
+
 def bfloat16() -> DType:
     import ml_dtypes  # Only on demand, as some releases take seconds to import.
 

@@ -3,16 +3,23 @@
 from typing import TypeVar
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc, FunctionType, ModuleOp, StringAttr
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    FileLineColLoc,
+    FunctionType,
+    ModuleOp,
+    StringAttr,
+    SymbolRefAttr,
+)
 from xdsl.ir import Attribute, Operation
 
 from .abi import EXCEPTIONS, FROM_CORE, FROM_NUMBA, Failure, Signature, TensorSpec
 from .building import location_attr, refuse, unpack_location
-from .dist import global_signature
+from .dist import find_mesh, global_signature
 from .in_place import check_in_place, in_place_pairs
-from .mesh import SINGLE, Mesh, Placement
+from .mesh import SINGLE, Mesh, Placement, coordinates_in, same_grid
 from .shaped import DistTensorType, shaped
-from .syntax import ExtentAttr, NumbersAttr
+from .syntax import ExtentAttr
 
 PREFIX = "mw."
 """Starts an entry point's symbol, so that a function named `log` cannot replace the C library's."""
@@ -68,11 +75,14 @@ def _failure(entry: Attribute) -> Failure:
             raise ValueError(f"each entry of {FAILURES} is [exception, message, location]")
 
 
-def tensor_spec(type_: Attribute, mesh: Mesh) -> TensorSpec:
+def tensor_spec(type_: Attribute, op: Operation, ranks: Mesh) -> TensorSpec:
     shape, dtype = shaped(type_)
-    if isinstance(type_, DistTensorType):
-        return TensorSpec(shape, dtype, type_.data.placement.check(mesh, len(shape)))
-    return TensorSpec(shape, dtype, Placement.replicated(mesh))
+    if not isinstance(type_, DistTensorType):
+        return TensorSpec(shape, dtype, Placement.replicated(ranks), ranks)
+    mesh = find_mesh(op, type_.data.mesh)
+    if not same_grid(mesh, ranks):
+        coordinates_in(mesh, ranks)
+    return TensorSpec(shape, dtype, type_.data.placement.check(mesh, len(shape)), mesh)
 
 
 def _checked_pairs(function: llvm.FuncOp, types: FunctionType) -> tuple[tuple[int, int], ...]:
@@ -86,15 +96,15 @@ def read_signature(module: ModuleOp, function: llvm.FuncOp) -> Signature:
         if types is None:
             raise ValueError("an entry point needs a dist.signature")
         mesh = (
-            Mesh(_stated(function, MESH, NumbersAttr).data)
+            find_mesh(function, _stated(function, MESH, SymbolRefAttr).string_value())
             if MESH in function.attributes
             else SINGLE
         )
         return Signature(
             function.sym_name.data,
             mesh,
-            tuple(tensor_spec(type_, mesh) for type_ in types.inputs),
-            tuple(tensor_spec(type_, mesh) for type_ in types.outputs),
+            tuple(tensor_spec(type_, function, mesh) for type_ in types.inputs),
+            tuple(tensor_spec(type_, function, mesh) for type_ in types.outputs),
             tuple(s.data for s in _table(module, SYMBOLS) if isinstance(s, StringAttr)),
             _stated(function, ARENA, ExtentAttr).data,
             tuple(map(_failure, _table(module, FAILURES))),

@@ -39,6 +39,10 @@ class CompileError(Exception):
         return describe(self.message, self.location)
 
 
+class MeshError(CompileError, ValueError):
+    """Operands that lie on different meshes. Like a wrong placement, it is a ValueError."""
+
+
 def fault(kind: type[Exception], message: str, location: Location | None) -> Exception:
     """The exception that NumPy would raise, carrying the place of the op that caused it."""
     return kind(CompileError(message, location))

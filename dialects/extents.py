@@ -170,12 +170,16 @@ def part(size: Extent, count: Extent, index: Extent) -> Extent:
 
 
 def minimum(left: Extent, right: Extent) -> Extent:
+    if isinstance(left, int) and isinstance(right, int):
+        return min(left, right)
     if is_nonnegative(right - left):
         return left
     return right if is_nonnegative(left - right) else _commutative("min", left, right)
 
 
 def maximum(left: Extent, right: Extent) -> Extent:
+    if isinstance(left, int) and isinstance(right, int):
+        return max(left, right)
     if is_nonnegative(left - right):
         return left
     return right if is_nonnegative(right - left) else _commutative("max", left, right)
@@ -185,7 +189,17 @@ def _commutative(function: str, left: Extent, right: Extent) -> Extent:
     return symbol(Call(function, *sorted((left, right), key=str)))
 
 
-FUNCTIONS: dict[str, tuple[int, Callable[..., Extent]]] = {
+def pick(index: Extent, *choices: Extent) -> Extent:
+    """Choice number `index`, or the last if there is no such."""
+    if not choices:
+        raise ValueError("pick takes an index and one or more choices")
+    if isinstance(index, int):
+        return choices[index if 0 <= index < len(choices) else -1]
+    return choices[0] if len(set(choices)) == 1 else symbol(Call("pick", index, *choices))
+
+
+FUNCTIONS: dict[str, tuple[int | None, Callable[..., Extent]]] = {
+    "pick": (None, pick),
     "ceildiv": (2, ceildiv),
     "start": (3, start),
     "part": (3, part),

@@ -3,13 +3,11 @@
 A factor is an index variable of an op. A matrix product has three: `[m, k], [k, n] -> [m, n]`.
 """
 
-import math
 import string
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from .extents import Extent, Shape, content, product
+from .extents import Extent, Shape, product
 
 Factors = tuple[int | None, ...]
 
@@ -21,20 +19,22 @@ class Rule(NamedTuple):
     result: Factors
     reduction: str | None = None
     """How values combine along the factors that the result lacks."""
-    leading: Mapping[int, int] = MappingProxyType({})
-    """The sizes of factors that are only the major part of their dimensions, as in a reshape."""
+    coupled: frozenset[int] = frozenset()
+    """Factors along which an element comes from other positions, so that shards must talk."""
+    seeds: tuple[int, ...] = ()
+    """Operands that the reduction counts once, although they lack its factors."""
 
     def sizes(self, shapes: Sequence[Shape], result: Shape | None = None) -> dict[int, Extent]:
         """The extent of each factor. Raises ValueError where two dimensions disagree."""
         tensors = list(zip(self.operands, shapes, strict=True))
         if result is not None:
             tensors.append((self.result, result))
-        sizes: dict[int, Extent] = dict(self.leading)
+        sizes: dict[int, Extent] = {}
         for factors, shape in tensors:
             if len(factors) != len(shape):
                 raise ValueError(f"expected {len(factors)} dimensions, found {show(shape)}")
             for factor, extent in zip(factors, shape):
-                if factor is None or factor in self.leading:
+                if factor is None or factor in self.coupled:
                     continue
                 if sizes.setdefault(factor, extent) != extent:
                     listed = " and ".join(show(shape) for _, shape in tensors)
@@ -47,9 +47,6 @@ class Rule(NamedTuple):
         """For ops whose operands determine every dimension of the result."""
         sizes = self.sizes(shapes)
         return tuple(1 if factor is None else sizes[factor] for factor in self.result)
-
-    def can_split(self, factor: int, pieces: int) -> bool:
-        return self.leading.get(factor, pieces) % pieces == 0
 
     @property
     def reduced(self) -> list[int]:
@@ -111,8 +108,8 @@ def reduce(ndim: int, axes: Sequence[int], reduction: str | None) -> Rule:
 def along(ndim: int, axes: Sequence[int], operands: int = 1) -> Rule:
     """An op that works along `axes` and passes the other dimensions through."""
     _check_axes(axes, ndim)
-    factors = tuple(None if dim in axes else dim for dim in range(ndim))
-    return Rule((factors,) * operands, factors)
+    factors = tuple(range(ndim))
+    return Rule((factors,) * operands, factors, coupled=frozenset(axes))
 
 
 def take(table_ndim: int, axis: int, index_ndim: int) -> Rule:
@@ -123,10 +120,13 @@ def take(table_ndim: int, axis: int, index_ndim: int) -> Rule:
     return Rule((table, index), table[:axis] + index + table[axis + 1 :], "sum")
 
 
-def scatter(table_ndim: int, axis: int, index_ndim: int) -> Rule:
-    """The indices are applied in order, so only the table's other dimensions are free."""
-    table, index = along(table_ndim, [axis]).result, (None,) * index_ndim
-    return Rule((table, index, table[:axis] + index + table[axis + 1 :]), table)
+def scatter(table_ndim: int, axis: int, index_ndim: int, reduction: str | None) -> Rule:
+    """Without a reduction the last of equal indices wins, so they must stay in one order."""
+    _check_axes([axis], table_ndim)
+    table = tuple(range(table_ndim))
+    index = tuple(table_ndim + dim if reduction else None for dim in range(index_ndim))
+    values = table[:axis] + index + table[axis + 1 :]
+    return Rule((table, index, values), table, reduction, seeds=(0,))
 
 
 def matmul(subscripts: str) -> Rule:
@@ -179,13 +179,11 @@ def _shortest_equal(old: list[Extent], new: list[Extent]) -> tuple[int, int] | N
 def reshape(shape: Shape, result: Shape) -> Rule:
     operand: list[int | None] = [None] * len(shape)
     out: list[int | None] = [None] * len(result)
-    leading: dict[int, int] = {}
+    coupled: set[int] = set()
     for factor, (old, new) in enumerate(reshape_groups(shape, result)):
         if 0 in shape or not old or not new:
             continue
-        if product(shape[d] for d in old) != product(result[d] for d in new):
-            continue
         operand[old[0]] = out[new[0]] = factor
-        if len(old) > 1 or len(new) > 1:
-            leading[factor] = math.gcd(content(shape[old[0]]), content(result[new[0]]))
-    return Rule((tuple(operand),), tuple(out), leading=leading)
+        if len(old) > 1 or len(new) > 1 or shape[old[0]] != result[new[0]]:
+            coupled.add(factor)
+    return Rule((tuple(operand),), tuple(out), coupled=frozenset(coupled))

@@ -197,6 +197,9 @@ class RequireOp(IRDLOperation):
     message = prop_def(StringAttr)
     assembly_format = "$slack `,` $message attr-dict"
 
+    def requirements(self) -> Iterator[Requirement]:
+        yield self.slack.data, self.message.data
+
 
 class LoopOp(IRDLOperation, ABC):
     """Independent `batch` loops around `core` loops, reading `ins` and writing `outs`."""

@@ -11,34 +11,24 @@ from typing import Self
 
 from xdsl.dialects import arith, builtin, func
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, StringAttr, SymbolRefAttr
-from xdsl.ir import Attribute, Operation
-from xdsl.irdl import IRDLOperation, irdl_op_definition, prop_def, var_operand_def
+from xdsl.ir import Attribute
+from xdsl.irdl import IRDLOperation, irdl_op_definition, opt_prop_def, prop_def, var_operand_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import SymbolTable
 
+from .building import find_function
 from .cores import SOURCE, CoreSignature, parse_signature, source_may_fail
 from .dtypes import DType
 from .extents import Extent, Shape
 from .kernel import LoopOp, root_of
 from .kernel_tasks import flat_memref
 from .shaped import dtype_of, shape_of
-from .syntax import INPUTS, Values, format_list, verifying
+from .syntax import INPUTS, ExtentsAttr, Values, format_list, parse_extents, verifying
 from .trace import Requirement, equal
 
 
-def find_core(op: Operation, name: SymbolRefAttr) -> func.FuncOp:
-    core = SymbolTable.lookup_symbol(op, name)
-    if not isinstance(core, func.FuncOp):
-        raise ValueError(f"there is no function {name}")
-    return core
-
-
-def core_type(dtypes: Sequence[DType], signature: CoreSignature) -> builtin.FunctionType:
-    inputs: list[Attribute] = [
-        *map(flat_memref, dtypes),
-        *[builtin.IndexType()] * len(signature.names),
-    ]
+def core_type(dtypes: Sequence[DType], numbers: int) -> builtin.FunctionType:
+    inputs: list[Attribute] = [*map(flat_memref, dtypes), *[builtin.IndexType()] * numbers]
     return builtin.FunctionType.from_lists(inputs, [builtin.i64])
 
 
@@ -75,25 +65,40 @@ class ApplyOp(LoopOp):
     """Calls a core at each iteration, on the `:` dimensions of the operands, which come last.
 
     Core loops run in order, on one thread. An output that is an input too starts with its values.
+    The core's numbers are `sizes`, or else the extents of the signature's names.
     """
 
     name = "kernel.apply"
     callee = prop_def(FlatSymbolRefAttrConstr)
     signature = prop_def(StringAttr)
+    sizes = opt_prop_def(ExtentsAttr)
 
-    def calling(self, callee: SymbolRefAttr, signature: StringAttr) -> Self:
+    def calling(
+        self, callee: SymbolRefAttr, signature: StringAttr, sizes: Shape | None = None
+    ) -> Self:
         self.callee, self.signature = callee, signature
+        self.sizes = None if sizes is None else ExtentsAttr(sizes)
         return self
+
+    def numbers(self) -> Shape:
+        if self.sizes is not None:
+            return self.sizes.data
+        return tuple(
+            core_extents(parse_signature(self.signature.data), self.core_shapes()).values()
+        )
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         callee = SymbolRefAttr(parser.parse_symbol_name())
         parser.parse_keyword("as")
         signature = StringAttr(parser.parse_str_literal())
-        return super().parse(parser).calling(callee, signature)
+        sizes = parse_extents(parser) if parser.parse_optional_keyword("sizes") else None
+        return super().parse(parser).calling(callee, signature, sizes)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.callee} as {self.signature}")
+        if self.sizes is not None:
+            printer.print_string(f" sizes {format_list(self.sizes.data)}")
         super().print(printer)
 
     def core_shapes(self) -> list[Shape]:
@@ -122,8 +127,8 @@ class ApplyOp(LoopOp):
             if (len(self.ins), len(self.outs)) != tuple(map(len, signature)):
                 raise ValueError(f"the ins and outs do not match the signature {signature}")
             self.check_accesses(writes_columns=True)
-            expected = core_type(list(map(dtype_of, self.operands)), signature)
-            if find_core(self, self.callee).function_type != expected:
+            expected = core_type(list(map(dtype_of, self.operands)), len(self.numbers()))
+            if find_function(self, self.callee).function_type != expected:
                 raise ValueError(f"{self.callee} must have type {expected}")
             for out in self.outs:
                 if any(
@@ -147,7 +152,7 @@ class InvokeOp(IRDLOperation):
 
     def verify_(self) -> None:
         with verifying():
-            type_, index = find_core(self, self.callee).function_type, builtin.IndexType()
+            type_, index = find_function(self, self.callee).function_type, builtin.IndexType()
             expected = [own for t in type_.inputs for own in ([t] if t == index else [t, index])]
             if list(self.operand_types) != expected or type_.outputs.data != (builtin.i64,):
                 raise ValueError(f"expected a core, and operands of types {format_list(expected)}")

@@ -6,24 +6,67 @@ import itertools
 import math
 import operator
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
 
 from .dtypes import REDUCTIONS
-from .extents import Extent, Shape, axis_name, evaluate, part, start, symbol
+from .extents import (
+    Extent,
+    Shape,
+    axis_name,
+    evaluate,
+    flat_index,
+    maximum,
+    minimum,
+    part,
+    pick,
+    start,
+    symbol,
+)
 
 ExtentT = TypeVar("ExtentT", bound=Extent)
 
 
+def _device_ids(devices: Iterable[Any] | None, sizes: tuple[int, ...]) -> Sequence[int]:
+    count = math.prod(sizes)
+    if devices is None or (isinstance(devices, range) and devices == range(count)):
+        return range(count)
+    try:
+        ids = tuple(map(operator.index, np.array(list(devices), object).ravel()))
+    except (TypeError, ValueError):
+        raise TypeError(f"device ids are integers, as in range({count}), not {devices!r}") from None
+    if len(ids) != count:
+        raise ValueError(f"a mesh of shape {sizes} needs {count} device ids, not {len(ids)}")
+    if min(ids) < 0:
+        raise ValueError(f"device id {min(ids)} is negative; ids count from 0")
+    (repeated, times), *_ = Counter(ids).most_common(1)
+    if times > 1:
+        raise ValueError(f"duplicate device id {repeated}; each may appear only once in a mesh")
+    run = range(ids[0], ids[0] + count)
+    return run if ids == tuple(run) else ids
+
+
 @dataclass(frozen=True, init=False)
 class Mesh:
-    """A grid of ranks, numbered in row-major order. Ranks are threads of this process."""
+    """A grid of ranks, numbered in row-major order. Ranks are threads of this process.
+
+    `devices` gives each rank's device id, which tells where two meshes share memory.
+    """
 
     shape: tuple[int, ...]
     names: tuple[str, ...] | None
+    devices: Sequence[int]
 
-    def __init__(self, shape: int | Iterable[int], names: Iterable[str] | None = None) -> None:
+    def __init__(
+        self,
+        shape: int | Iterable[int],
+        names: Iterable[str] | None = None,
+        devices: Iterable[Any] | None = None,
+    ) -> None:
         sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
         if not sizes or min(sizes) < 1:
             raise ValueError(f"a mesh needs one or more axes of size 1 or more, not {sizes}")
@@ -33,6 +76,7 @@ class Mesh:
                 raise ValueError(f"a mesh of shape {sizes} needs one distinct name per axis")
         object.__setattr__(self, "shape", sizes)
         object.__setattr__(self, "names", names)
+        object.__setattr__(self, "devices", _device_ids(devices, sizes))
 
     @property
     def size(self) -> int:
@@ -43,7 +87,37 @@ class Mesh:
         return itertools.product(*map(range, self.shape))
 
     def __repr__(self) -> str:
-        return f"Mesh({self.shape}" + (f", names={self.names})" if self.names else ")")
+        names = f", names={self.names}" if self.names else ""
+        devices = "" if self.devices == range(self.size) else f", devices={self.devices}"
+        return f"Mesh({self.shape}{names}{devices})"
+
+
+def same_grid(first: Mesh, second: Mesh) -> bool:
+    return (first.shape, first.devices) == (second.shape, second.devices)
+
+
+def joint_mesh(meshes: Iterable[Mesh]) -> Mesh:
+    """All their devices in one line."""
+    devices = sorted({device for mesh in meshes for device in mesh.devices})
+    return Mesh(len(devices), devices=devices)
+
+
+def coordinates_in(mesh: Mesh, ranks: Mesh) -> list[tuple[int, ...] | None]:
+    """For each of `ranks`, the coordinates of its device in `mesh`, if it lies there."""
+    found = dict(zip(mesh.devices, mesh.coordinates()))
+    if missing := found.keys() - set(ranks.devices):
+        raise ValueError(f"device {min(missing)} of {mesh} is not part of {ranks}")
+    return [found.get(device) for device in ranks.devices]
+
+
+def axis_numbers(mesh: Mesh, axes: int | str | Iterable[int | str] | None) -> tuple[int, ...]:
+    """Mesh axes given by name or number, in order. None means all of them."""
+    count, names = len(mesh.shape), mesh.names or ()
+    known = {**{n: n for n in range(count)}, **dict(zip(names, range(count)))}
+    given = list(range(count) if axes is None else [axes] if isinstance(axes, int | str) else axes)
+    if unknown := [axis for axis in given if axis not in known]:
+        raise ValueError(f"{mesh} has no axis {unknown[0]!r}; its axes are {list(known)}")
+    return tuple(sorted({known[axis] for axis in given}))
 
 
 SINGLE = Mesh(1)
@@ -91,12 +165,14 @@ class Placement(NamedTuple):
         if len(self.entries) != len(mesh.shape):
             raise ValueError(
                 f"placement '{self}' needs one entry per axis of the mesh {mesh.shape}: "
-                f"{len(mesh.shape)}, not {len(self.entries)}"
+                f"{len(mesh.shape)}, not {len(self.entries)}, as in '{Placement.replicated(mesh)}'"
             )
         for entry in self.entries:
             if isinstance(entry, int) and entry >= ndim:
+                fitting = {0: "R", 1: "R or S[0]"}.get(ndim, f"R, or S[0] to S[{ndim - 1}]")
                 raise ValueError(
-                    f"placement '{self}' splits dimension {entry} of a {ndim}-dimensional tensor"
+                    f"placement '{self}' splits dimension {entry} of a {ndim}-dimensional tensor; "
+                    f"use {fitting}"
                 )
         return self
 
@@ -111,6 +187,21 @@ class Placement(NamedTuple):
     @property
     def reduction(self) -> str | None:
         return next((entry for entry in self.entries if isinstance(entry, str)), None)
+
+    @property
+    def partial_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis, entry in enumerate(self.entries) if isinstance(entry, str))
+
+    @property
+    def split_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis, entry in enumerate(self.entries) if isinstance(entry, int))
+
+    def reduced(self) -> Placement:
+        return self.with_entry(self.partial_axes, None)
+
+    def effective(self, mesh: Mesh) -> Placement:
+        """On an axis of one rank, every entry means the same."""
+        return self.with_entry((axis for axis, size in enumerate(mesh.shape) if size == 1), None)
 
 
 class Box(NamedTuple):
@@ -130,6 +221,16 @@ class Box(NamedTuple):
             starts[dim] += start(shape[dim], mesh.shape[axis], rank[axis])
             shape[dim] = part(shape[dim], mesh.shape[axis], rank[axis])
         return Box(tuple(starts), tuple(shape))
+
+    def with_range(self, dim: int, first: Extent, count: Extent) -> Box:
+        starts, shape = list(self.starts), list(self.shape)
+        starts[dim], shape[dim] = first, count
+        return Box(tuple(starts), tuple(shape))
+
+    def intersection(self, other: Box) -> Box:
+        starts = tuple(map(maximum, self.starts, other.starts))
+        ends = (minimum(a + m, b + n) for a, m, b, n in zip(*self, *other))
+        return Box(starts, tuple(maximum(end - first, 0) for first, end in zip(starts, ends)))
 
     def slices(self) -> tuple[slice, ...]:
         return tuple(
@@ -155,7 +256,31 @@ def shard_box(shape: Shape, placement: Placement, mesh: Mesh, rank: Sequence[Ext
     return box
 
 
-def group_members(mesh: Mesh, axes: Sequence[int], rank: Sequence[Extent]) -> list[Shape]:
+def position_in_group(mesh: Mesh, axes: Sequence[int]) -> Extent:
+    """Of the running rank, among those that differ from it only along `axes`."""
+    own = own_coordinates(mesh)
+    return flat_index([own[axis] for axis in axes], [mesh.shape[axis] for axis in axes])
+
+
+def held_shape(shape: Shape, placement: Placement, mesh: Mesh, ranks: Mesh) -> Shape:
+    """The running rank's shard of a tensor on `mesh`, in a function that runs on `ranks`."""
+    if same_grid(mesh, ranks):
+        return shard_box(shape, placement, mesh, own_coordinates(mesh)).shape
+    shapes = [
+        (0,) * len(shape) if rank is None else shard_box(shape, placement, mesh, rank).shape
+        for rank in coordinates_in(mesh, ranks)
+    ]
+    position = position_in_group(ranks, range(len(ranks.shape)))
+    return tuple(pick(position, *extents) for extents in zip(*shapes))
+
+
+def group_size(mesh: Mesh, axes: Iterable[int]) -> int:
+    return math.prod(mesh.shape[axis] for axis in axes)
+
+
+def group_members(
+    mesh: Mesh, axes: Sequence[int], rank: Sequence[ExtentT]
+) -> list[tuple[ExtentT | int, ...]]:
     """The ranks that differ from `rank` only along `axes`, in row-major order."""
     choices = [range(size) if a in axes else [rank[a]] for a, size in enumerate(mesh.shape)]
     return list(itertools.product(*choices))

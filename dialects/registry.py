@@ -5,16 +5,19 @@ from xdsl.dialects import get_all_dialects
 from xdsl.ir import Dialect
 
 from .chunk import Chunk
-from .coll import Coll
-from .dist import Dist
+from .coll import GROUP_OPS, RunOp
+from .coll_exchange import ExchangeOp, LayoutAttr
+from .dist import PLACING_OPS, MeshOp
+from .dist_calls import CallLocalOp, CallOp
 from .kernel import LOOP_OPS, IndicesAttr
 from .kernel_apply import ApplyOp, InvokeOp
+from .kernel_functions import EnterOp, KernelFuncOp
 from .kernel_matmul import MatmulOp
 from .kernel_ordered import ORDERED_OPS
 from .kernel_tasks import TASK_OPS
 from .kernel_tiles import TilesOp
 from .literal import LiteralAttr
-from .shaped import BufferType, DTypeAttr, SymbolicTensorType
+from .shaped import BufferType, DistTensorType, DTypeAttr, SymbolicTensorType
 from .simd import Simd
 from .syntax import ATTRIBUTES
 from .trace import PRIMITIVE_OPS
@@ -26,9 +29,21 @@ Trace = Dialect(
     [*PRIMITIVE_OPS, *COMPOSITE_OPS, VectorizeOp],
     [SymbolicTensorType, LiteralAttr, DTypeAttr, *ATTRIBUTES],
 )
+Dist = Dialect("dist", [MeshOp, *PLACING_OPS, CallOp, CallLocalOp], [DistTensorType])
+Coll = Dialect("coll", [*GROUP_OPS, ExchangeOp, RunOp], [LayoutAttr])
 Kernel = Dialect(
     "kernel",
-    [*LOOP_OPS, MatmulOp, *ORDERED_OPS, ApplyOp, TilesOp, *TASK_OPS, InvokeOp],
+    [
+        *LOOP_OPS,
+        MatmulOp,
+        *ORDERED_OPS,
+        ApplyOp,
+        TilesOp,
+        *TASK_OPS,
+        InvokeOp,
+        KernelFuncOp,
+        EnterOp,
+    ],
     [BufferType, IndicesAttr],
 )
 

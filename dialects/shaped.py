@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from .dtypes import (
 )
 from .extents import Extent, Shape, loop_number, product, symbols_of
 from .mesh import Placement
-from .syntax import Bare, errors_here, parse_extent
+from .syntax import Bare, errors_here, parse_extent, parse_int
 
 
 class Shaped(NamedTuple):
@@ -132,6 +133,13 @@ class BufferType(_ShapedType):
     name = "kernel.buffer"
 
 
+def _parse_mesh(parser: AttrParser) -> str:
+    if not parser.parse_optional_keyword("mesh"):
+        return parser.parse_symbol_name().data
+    with parser.in_square_brackets():
+        return f"mesh[{parse_int(parser)}]"
+
+
 @irdl_attr_definition
 class DistTensorType(Data[Distributed], TypeAttribute):
     """A tensor of this global shape on a mesh: `!dist.tensor<8x4xf32, @mesh, "S[0], R">`."""
@@ -143,14 +151,17 @@ class DistTensorType(Data[Distributed], TypeAttribute):
         with parser.in_angle_brackets():
             tensor = _parse_shaped(parser)
             parser.parse_punctuation(",")
-            mesh = parser.parse_symbol_name().data
+            mesh = _parse_mesh(parser)
             parser.parse_punctuation(",")
             with errors_here(parser):
                 return Distributed(tensor, mesh, Placement.parse(parser.parse_str_literal()))
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{self.data.tensor}, ")
-        printer.print_symbol_name(self.data.mesh)
+        if re.fullmatch(r"mesh\[[0-9]+\]", self.data.mesh):
+            printer.print_string(self.data.mesh)
+        else:
+            printer.print_symbol_name(self.data.mesh)
         printer.print_string(f', "{self.data.placement}">')
 
 
@@ -195,3 +206,13 @@ def shape_of(value: SSAValue | Attribute) -> Shape:
 
 def dtype_of(value: SSAValue | Attribute) -> DType:
     return shaped(value).dtype
+
+
+def held_as(value: SSAValue) -> Distributed:
+    """Of a value that is known to be distributed."""
+    assert isinstance(value.type, DistTensorType)
+    return value.type.data
+
+
+def placement_of(value: SSAValue) -> Placement:
+    return held_as(value).placement

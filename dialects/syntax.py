@@ -90,8 +90,8 @@ def _parse_factor(parser: AttrParser) -> Extent:
         arguments = parser.parse_comma_separated_list(
             parser.Delimiter.PAREN, lambda: parse_extent(parser)
         )
-        if len(arguments) != arity:
-            raise ValueError(f"{name} takes {arity} arguments, not {len(arguments)}")
+        if len(arguments) != (arity or max(len(arguments), 2)):
+            raise ValueError(f"{name} takes {arity or '2 or more'} arguments, not {len(arguments)}")
         return function(*arguments)
 
 

@@ -386,8 +386,8 @@ class StridedOp(TraceOp):
     assembly_format = f"{INPUTS} $strides {RESULT}"
 
     def rule(self) -> Rule:
-        (rest,) = factors.along(self.ndim, [0]).operands
-        return Rule((rest,), (None,) * len(self.strides.data) + rest[1:])
+        rest = factors.along(self.ndim, [0]).result[1:]
+        return Rule(((None, *rest),), (None,) * len(self.strides.data) + rest)
 
     def requirements(self) -> Iterator[Requirement]:
         counts, rows = shape_of(self.result)[: len(self.strides.data)], self.shapes[0][0]
@@ -419,63 +419,65 @@ class ConcatenateOp(TraceOp):
         return equal(joined, stated, f"the operands join to {joined} elements, not {stated}")
 
 
-@irdl_op_definition
-class TakeOp(TraceOp):
-    """`np.take(table, indices, axis)`. A bad index raises IndexError.
+_ROWS = f"{INPUTS} `axis` $axis (`rows` $rows^)? {RESULT}"
 
-    With `rows [first, count]` the table is the part from row `first` of one with `count` rows,
-    and a row that lies in another part reads as the neutral element of a sum.
+
+class TableOp(TraceOp, ABC):
+    """An op on a table and indices into its `axis`. A bad index raises IndexError.
+
+    With `rows [first, count]` the table is the part from row `first` of one with `count` rows.
     """
 
-    name = "trace.take"
-    ARITY: ClassVar[int | None] = 2
     axis = prop_def(NumberAttr)
     rows = opt_prop_def(ExtentsAttr)
-    assembly_format = f"{INPUTS} `axis` $axis (`rows` $rows^)? {RESULT}"
 
     def window(self) -> Shape:
         return (0, self.shapes[0][self.axis.data]) if self.rows is None else self.rows.data
 
-    def rule(self) -> Rule:
+    def infer_dtype(self) -> DType:
         if self.rows is not None and len(self.rows.data) != 2:
             raise ValueError("expected rows [first, count]")
-        return factors.take(self.ndim, self.axis.data, len(self.shapes[1]))
-
-    def infer_dtype(self) -> DType:
-        _check_indices(self.operands[1])
+        if (dtype := dtype_of(self.operands[1])) != INT64:
+            raise ValueError(f"indices are i64, not {dtype}; use trace.cast")
         return dtype_of(self.operands[0])
 
 
-def _check_indices(indices: SSAValue) -> None:
-    if dtype_of(indices) != INT64:
-        raise ValueError(f"indices are i64, not {dtype_of(indices)}; use trace.cast")
+@irdl_op_definition
+class TakeOp(TableOp):
+    """`np.take(table, indices, axis)`. A row of another part reads as a sum's neutral element."""
+
+    name = "trace.take"
+    ARITY: ClassVar[int | None] = 2
+    assembly_format = _ROWS
+
+    def rule(self) -> Rule:
+        return factors.take(self.ndim, self.axis.data, len(self.shapes[1]))
 
 
 @irdl_op_definition
-class ScatterOp(TraceOp):
+class ScatterOp(TableOp):
     """`table, indices, values`: the table, changed where `np.take` would read those values.
 
     With `set`, the last of repeated indices wins. A reduction combines them all with the table's
-    element, in order. A bad index raises IndexError.
+    element, in order. A row of another part is skipped.
     """
 
     name = "trace.scatter"
     ARITY: ClassVar[int | None] = 3
     reduction = prop_def(WordAttr)
-    axis = prop_def(NumberAttr)
-    assembly_format = f"$reduction {INPUTS} `axis` $axis {RESULT}"
+    assembly_format = f"$reduction {_ROWS}"
 
     def rule(self) -> Rule:
         (table, indices, values), axis = self.shapes, self.axis.data
-        rule = factors.scatter(self.ndim, axis, len(indices))
+        reduction = None if self.reduction.data == OVERWRITE else self.reduction.data
+        rule = factors.scatter(self.ndim, axis, len(indices), reduction)
         if values != (expected := table[:axis] + indices + table[axis + 1 :]):
             raise ValueError(f"the values must have shape {expected}, not {values}")
         _check_same_shape(self)
         return rule
 
     def infer_dtype(self) -> DType:
-        table, _, values = map(dtype_of, self.operands)
-        _check_indices(self.operands[1])
+        table, values = super().infer_dtype(), dtype_of(self.operands[2])
         if self.reduction.data != OVERWRITE:
             check_combines(self.reduction.data, table)
         if table != values:

@@ -9,11 +9,16 @@ from xdsl.ir import Attribute, SSAValue
 from . import trace
 from .building import OpBuilder
 from .dtypes import INT64, DType
-from .extents import Extent, Shape
+from .extents import Extent, Shape, total
 from .literal import LiteralAttr
 from .mesh import Box
 from .shaped import dtype_of, shape_of, tensor_type
-from .syntax import ExtentAttr, ExtentsAttr, NumbersAttr, WordAttr
+from .syntax import ExtentAttr, ExtentsAttr, NumberAttr, NumbersAttr, WordAttr
+
+
+def _window(starts: Shape, steps: Sequence[int]) -> dict[str, Attribute | None]:
+    stepping = NumbersAttr(tuple(steps)) if set(steps) - {1} else None
+    return {"starts": ExtentsAttr(starts), "steps": stepping}
 
 
 class TraceBuilder(OpBuilder):
@@ -60,9 +65,23 @@ class TraceBuilder(OpBuilder):
             shape.insert(axis, 1)
         return self.reshape(x, tuple(shape))
 
-    def slice(self, x: SSAValue, box: Box) -> SSAValue:
+    def broadcast(self, x: SSAValue, shape: Shape) -> SSAValue:
+        return self.value(trace.BroadcastOp, (x,), tensor_type(shape, dtype_of(x)))
+
+    def slice(self, x: SSAValue, box: Box, steps: Sequence[int] = ()) -> SSAValue:
         type_ = tensor_type(box.shape, dtype_of(x))
-        return self.value(trace.SliceOp, (x,), type_, starts=ExtentsAttr(box.starts))
+        return self.value(trace.SliceOp, (x,), type_, **_window(box.starts, steps))
+
+    def update(
+        self, x: SSAValue, part: SSAValue, starts: Shape, steps: Sequence[int] = ()
+    ) -> SSAValue:
+        return self.value(trace.UpdateOp, (x, part), x.type, **_window(starts, steps))
+
+    def concatenate(self, parts: Sequence[SSAValue], axis: int) -> SSAValue:
+        length = total(shape_of(part)[axis] for part in parts)
+        shape = Box.whole(shape_of(parts[0])).with_range(axis, 0, length).shape
+        type_ = tensor_type(shape, dtype_of(parts[0]))
+        return self.value(trace.ConcatenateOp, parts, type_, axis=NumberAttr(axis))
 
     def reduce(self, reduction: str, x: SSAValue, axes: Sequence[int]) -> SSAValue:
         return self.infer(

@@ -8,12 +8,13 @@ from xdsl.dialects import builtin, func
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, StringAttr, UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_result_def
 
+from .building import find_function
 from .cores import CoreSignature, parse_signature, undeclared_one
 from .dtypes import is_half
 from .extents import Extent, Shape, maximum, minimum
 from .factors import Factors, Rule
 from .kernel import scalar_type
-from .kernel_apply import core_requirements, core_type, find_core, operand_name
+from .kernel_apply import core_requirements, core_type, operand_name
 from .shaped import BufferType, dtype_of, shape_of
 from .syntax import INPUTS, NumbersAttr, WordsAttr, verifying
 from .trace import FactoredOp, Requirement, check_combines, check_requirements, equal
@@ -133,11 +134,11 @@ class VectorizeOp(FactoredOp):
         yield from core_requirements(signature, cores)
 
     def _check_core(self) -> None:
-        core, signature = find_core(self, self.callee), self.core_signature()
+        core, signature = find_function(self, self.callee), self.core_signature()
         dtypes = list(map(dtype_of, (*self.operands, *self.results)))
         if any(map(is_half, dtypes)):
             raise ValueError("a core cannot take halves; use trace.cast")
-        expected = core_type(dtypes, signature)
+        expected = core_type(dtypes, len(signature.names))
         if is_scalar_core(core) and not any(signature.operands):
             scalars, count = list(map(scalar_type, dtypes)), len(self.operands)
             expected = builtin.FunctionType.from_lists(scalars[:count], scalars[count:])

@@ -11,7 +11,16 @@ from xdsl.utils.exceptions import VerifyException
 from .building import location_of
 from .chunk import LaunchOp
 from .coll import CollectiveOp
-from .dist import MeshOp, find_mesh, global_signature, local_shaped
+from .dist import (
+    RANKS,
+    ReplicaToShardOp,
+    declared_meshes,
+    find_mesh,
+    global_signature,
+    local_shaped,
+    mesh_name,
+    spanned_mesh,
+)
 from .errors import CompileError, Location
 from .extents import axis_number, symbols_of
 from .in_place import check_in_place
@@ -49,6 +58,7 @@ def _verify(op: Operation, visible: set[SSAValue], locate: Locator) -> None:
                 if block.last_op is None and isinstance(op, func.FuncOp):
                     raise ValueError("the body must end with func.return")
         op.verify(verify_nested_ops=False)
+        _check_one_mesh(op)
         if isinstance(op, func.FuncOp):
             _check_signature(op)
     except (VerifyException, ValueError) as error:
@@ -64,24 +74,55 @@ def _check_type(op: Operation, type_: Attribute) -> None:
             raise ValueError("a global shape cannot depend on a rank's coordinates")
 
 
-def function_mesh(function: Operation) -> tuple[str, Mesh] | None:
-    """The mesh that a function runs on: the one it names, or else the module's only one."""
+def _check_one_mesh(op: Operation) -> None:
+    names = {type_.data.mesh for type_ in op.operand_types if isinstance(type_, DistTensorType)}
+    if len(names) > 1 and not isinstance(op, func.ReturnOp):
+        first, *others = sorted({mesh_name(op, name) for name in names})
+        if others:
+            raise ValueError(on_different_meshes(f"@{first}", f"@{others[0]}"))
+
+
+def on_different_meshes(first: object, second: object) -> str:
+    return (
+        f"operands lie on different meshes, {first} and {second}; "
+        "redistribute one of them to the other's mesh"
+    )
+
+
+def function_meshes(function: Operation) -> list[str]:
+    """The meshes that a function names, or else the module's only one."""
     signature = global_signature(function)
     types = [] if signature is None else [*signature.inputs, *signature.outputs]
     types += [arg.type for block in function.regions[0].blocks for arg in block.args]
-    names: set[str] = set()
+    names: dict[str, None] = {}
     for op in function.walk():
         types += op.result_types
         if isinstance(op, CollectiveOp):
-            names.add(op.mesh_name())
-        elif isinstance(op, LaunchOp):
-            names.add(op.mesh.string_value())
-    names |= {type_.data.mesh for type_ in types if isinstance(type_, DistTensorType)}
-    if len(names) > 1:
-        raise ValueError(f"a function runs on one mesh, but this one uses {sorted(names)}")
-    if not names and function.parent is not None:
-        names = {op.sym_name.data for op in function.parent.ops if isinstance(op, MeshOp)}
-    return next(((name, find_mesh(function, name)) for name in names if len(names) == 1), None)
+            names[op.mesh_name()] = None
+        elif isinstance(op, LaunchOp | ReplicaToShardOp):
+            names[op.mesh.string_value()] = None
+    names |= {type_.data.mesh: None for type_ in types if isinstance(type_, DistTensorType)}
+    used = {mesh_name(function, name) for name in names}
+    declared = [op.sym_name.data for op in declared_meshes(function)]
+    return [name for name in declared if name in used or len(declared) == 1]
+
+
+def is_per_rank(function: func.FuncOp) -> bool:
+    """Whether its tensors are one rank's own, and not whole ones."""
+    return global_signature(function) is not None or any(
+        isinstance(op, CollectiveOp | LaunchOp)
+        or (isinstance(op, ReplicaToShardOp) and not isinstance(op.result.type, DistTensorType))
+        for op in function.body.ops
+    )
+
+
+def function_mesh(function: func.FuncOp) -> tuple[str, Mesh] | None:
+    """The mesh that a per-rank function runs on, or the first of those that another one uses."""
+    spanned = spanned_mesh(function)
+    names = function_meshes(function) if spanned is None else [spanned]
+    if len(names) > 1 and is_per_rank(function):
+        raise ValueError(f"a per-rank function on the meshes {names} needs {RANKS}")
+    return (names[0], find_mesh(function, names[0])) if names else None
 
 
 def _check_signature(function: func.FuncOp) -> None:
@@ -97,10 +138,9 @@ def _check_signature(function: func.FuncOp) -> None:
             raise ValueError(f"dist.signature must list one tensor for each {what}")
         for number, (whole, held) in enumerate(zip(stated, local)):
             _check_type(function, whole)
-            if local_shaped(whole, mesh) != shaped(held):
+            if (shard := local_shaped(whole, function, mesh)) != shaped(held):
                 raise ValueError(
-                    f"{what} {number} is {shaped(held)}, but a shard of {whole} "
-                    f"is {local_shaped(whole, mesh)}"
+                    f"{what} {number} is {shaped(held)}, but a shard of {whole} is {shard}"
                 )
 
     check("argument", signature.inputs.data, function.function_type.inputs.data)

@@ -8,6 +8,8 @@ from xdsl.passes import ModulePass, PassPipeline
 
 from .chunk.legalize import LegalizePass
 from .chunk.prove import ProvePass
+from .coll.merge import MergePass
+from .coll.simplify import SimplifyPass
 from .coll.to_chunk import ConvertToChunkPass
 from .coll.to_kernel import ConvertToKernelPass
 from .dist.partition import PartitionPass
@@ -38,8 +40,19 @@ def steps(level: str, fastmath: bool = False, **cpu: int | None) -> tuple[Module
     """The passes that lead to a level from the one before it. `cpu` has `CpuPass`'s options."""
     return {
         "trace": (),
-        "dist": (LegalizeDTypesPass(), DecomposePass(), CanonicalizePass(), PropagatePass()),
-        "coll": (PartitionPass(), LegalizeDTypesPass(), CanonicalizePass()),
+        "dist": (
+            LegalizeDTypesPass(),
+            DecomposePass(),
+            CanonicalizePass(),
+            PropagatePass(fastmath),
+        ),
+        "coll": (
+            PartitionPass(),
+            LegalizeDTypesPass(),
+            CanonicalizePass(),
+            SimplifyPass(),
+            MergePass(),
+        ),
         "kernel": (ImportCoresPass(), ConvertToKernelPass(), FusePass()),
         "chunk": (ConvertToChunkPass(),),
         "llvm": (

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.pattern_rewriter import (
     GreedyRewritePatternApplier,
     PatternRewriter,
@@ -24,6 +24,15 @@ def apply_patterns(scope: Operation, *patterns: RewritePattern, repeat: bool = F
 
 def replace_with(rewriter: PatternRewriter, op: Operation, value: SSAValue) -> None:
     rewriter.replace(op, (), (value,))
+
+
+def replace_body(function: func.FuncOp, block: Block) -> None:
+    """The arguments keep their names, and the function's type follows the block's."""
+    for old, new in zip(function.args, block.args):
+        new.name_hint = old.name_hint
+    function.detach_region(function.body).erase()
+    function.add_region(Region(block))
+    function.update_function_type()
 
 
 def entry_functions(module: ModuleOp) -> Iterator[func.FuncOp]:

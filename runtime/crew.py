@@ -52,6 +52,9 @@ class _Context(ctypes.Structure):
         ("published", c_void_p * 3),
         ("entry", c_void_p),
         ("gate", _Gate),
+        ("position", c_int64),
+        ("members", c_void_p),
+        ("moved", c_void_p),
     )
 
 
@@ -104,13 +107,15 @@ class Crew:
         self._run = _function("mw_run", c_int32, 2)
         self._abort = _words(2)()
         self._links = np.zeros((2, ranks, ranks + ALIGNMENT // 8), np.int64)
+        self._moved = np.zeros((ranks, ranks + ALIGNMENT // 8, 2), np.int64)
         self._arenas = [np.empty(0, np.uint8)] * ranks
         self._contexts = (_Context * ranks)()
         self._rank_pool = self._start_pool(ranks - 1)
         for rank, context in enumerate(self._contexts):
             context.rank, context.ranks, context.contexts = rank, ranks, addressof(self._contexts)
             context.threads, context.pool = share, self._start_pool(share - 1)
-            context.abort = addressof(self._abort)
+            context.abort, context.position = addressof(self._abort), rank
+            context.moved = _address(self._moved[rank])
             context.counters, context.tickets = map(_address, self._links[:, rank])
             self._open(context.gate)
 
@@ -154,6 +159,11 @@ class Crew:
             if self._abort[0]:
                 self._links[...] = self._abort[0] = 0
             return self._run(self._rank_pool, addressof(self._contexts)), self._abort[1]
+
+    def bytes_received(self) -> Array:
+        """By each rank from the others, in all calls so far."""
+        read, written = self._moved[:, : len(self._contexts)].transpose(2, 0, 1)
+        return read.sum(1) + written.sum(0)
 
     def share(self) -> None:
         """Let calls on one rank use the first rank's threads."""

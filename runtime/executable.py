@@ -10,8 +10,8 @@ import numpy as np
 from ..dialects.abi import EXCEPTIONS, FROM_CORE, OUT_OF_MEMORY, UNRECORDED, Signature, TensorSpec
 from ..dialects.errors import fault
 from ..dialects.extents import evaluate, evaluate_all, substitute
-from ..dialects.mesh import Mesh, coordinate_values, shard_box
-from ..targets.shards import Array, assemble, split
+from ..dialects.mesh import coordinate_values, coordinates_in, same_grid, shard_box
+from ..targets.shards import Array, among, assemble, held_by, split
 from .crew import crew_for, share_threads
 from .objects import ALIGNED, CONTIGUOUS, Tables, new_result
 from .sharded import ShardedArray
@@ -47,8 +47,10 @@ def _sizes(signature: Signature, bindings: tuple[tuple[str, int], ...]) -> _Size
         [evaluate_all(spec.shape, values) for spec in signature.inputs],
         [
             [
-                evaluate_all(shard_box(shape, spec.placement, mesh, r).shape, {})
-                for r in mesh.coordinates()
+                (0,) * len(shape)
+                if rank is None
+                else evaluate_all(shard_box(shape, spec.placement, spec.mesh, rank).shape, {})
+                for rank in coordinates_in(spec.mesh, mesh)
             ]
             for shape, spec in zip(outputs, signature.outputs)
         ],
@@ -60,9 +62,10 @@ def _dense(array: Array) -> Array:
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
 
-def _shards(value: Array | ShardedArray, spec: TensorSpec, mesh: Mesh) -> Sequence[Array]:
+def _shards(value: Array | ShardedArray, spec: TensorSpec) -> Sequence[Array]:
+    mesh = spec.mesh
     if isinstance(value, ShardedArray):
-        if value.mesh.shape == mesh.shape and value._placement == spec.placement:
+        if same_grid(value.mesh, mesh) and value._placement == spec.placement:
             return value.shards
         value = np.asarray(value)
     # Inputs are only read, so a rank may use its part of the caller's array where it lies.
@@ -130,7 +133,7 @@ class Executable:
                     f"input {len(columns)} is {value.dtype} of shape {value.shape}, "
                     f"not {spec.dtype} of shape {shape}"
                 )
-            columns.append(_shards(value, spec, self.signature.mesh))
+            columns.append(among(_shards(value, spec), spec.mesh, self.signature.mesh))
         return columns
 
     def _run_on_copies(
@@ -152,7 +155,8 @@ class Executable:
         )
         if status:
             self.fail(status, detail)
-        return results
+        mesh, specs = self.signature.mesh, self.signature.outputs
+        return [list(held_by(shards, spec.mesh, mesh)) for shards, spec in zip(results, specs)]
 
     def fail(self, status: int, detail: int) -> NoReturn:
         if status == OUT_OF_MEMORY:
@@ -172,6 +176,6 @@ class Executable:
         """Whole results. The inputs stay as they are."""
         inputs = [x.copy() if n in self._reused.values() else x for n, x in enumerate(inputs)]
         return [
-            assemble(shards, evaluate_all(spec.shape, symbols), spec.placement, self.signature.mesh)
+            assemble(shards, evaluate_all(spec.shape, symbols), spec.placement, spec.mesh)
             for shards, spec in zip(self.bind(symbols)(inputs), self.signature.outputs)
         ]

@@ -20,7 +20,7 @@
 }
 
 %Context = type {
-  i64,       ; 0 rank
+  i64,       ; 0 rank, within the mesh of the function that is running
   ptr,       ; 1 arena
   ptr,       ; 2 addresses of the inputs and outputs
   ptr,       ; 3 values of the symbols
@@ -33,7 +33,10 @@
   ptr,       ; 10 signals waited for, per peer
   [3 x ptr], ; 11 input, output and scratch of the collective in progress
   ptr,       ; 12 the entry point
-  %Gate      ; 13 where this rank waits for signals
+  %Gate,     ; 13 where this rank waits for signals
+  i64,       ; 14 its position among all ranks
+  ptr,       ; 15 the position of each rank of the running function's mesh, or null if it is all
+  ptr        ; 16 for each peer, the bytes that this rank has read from it and written to it
 }
 
 ; context, task function, its frame, items, tasks
@@ -321,16 +324,76 @@ define void @mw_publish(ptr %context, ptr %input, ptr %output, ptr %scratch) {
   ret void
 }
 
-define ptr @mw_peer_buffer(ptr %context, i64 %rank, i64 %which) {
-  %peer = call ptr @peer(ptr %context, i64 %rank)
+define internal i64 @position(ptr %context, i64 %rank) {
+entry:
+  %members.address = getelementptr %Context, ptr %context, i32 0, i32 15
+  %members = load ptr, ptr %members.address
+  %all = icmp eq ptr %members, null
+  br i1 %all, label %same, label %listed
+same:
+  ret i64 %rank
+listed:
+  %address = getelementptr i64, ptr %members, i64 %rank
+  %position = load i64, ptr %address
+  ret i64 %position
+}
+
+; Runs an entry point as a rank of a smaller mesh, if this rank is one of its members.
+define i32 @mw_enter(ptr %context, ptr %stage, ptr %members, i64 %count, ptr %buffers, ptr %arena) {
+entry:
+  %own.address = getelementptr %Context, ptr %context, i32 0, i32 14
+  %own = load i64, ptr %own.address
+  %arena.address = getelementptr %Context, ptr %context, i32 0, i32 1
+  %buffers.address = getelementptr %Context, ptr %context, i32 0, i32 2
+  %members.address = getelementptr %Context, ptr %context, i32 0, i32 15
+  br label %look
+look:
+  %rank = phi i64 [ 0, %entry ], [ %next, %onward ]
+  %address = getelementptr i64, ptr %members, i64 %rank
+  %member = load i64, ptr %address
+  %found = icmp eq i64 %member, %own
+  br i1 %found, label %run, label %onward
+onward:
+  %next = add i64 %rank, 1
+  %more = icmp slt i64 %next, %count
+  br i1 %more, label %look, label %absent
+absent:
+  ret i32 0
+run:
+  %outer.arena = load ptr, ptr %arena.address
+  %outer.buffers = load ptr, ptr %buffers.address
+  store i64 %rank, ptr %context
+  store ptr %arena, ptr %arena.address
+  store ptr %buffers, ptr %buffers.address
+  store ptr %members, ptr %members.address
+  %status = call i32 %stage(ptr %context)
+  store i64 %own, ptr %context
+  store ptr %outer.arena, ptr %arena.address
+  store ptr %outer.buffers, ptr %buffers.address
+  store ptr null, ptr %members.address
+  ret i32 %status
+}
+
+; For one access of this many bytes, which is counted.
+define ptr @mw_peer_buffer(ptr %context, i64 %rank, i64 %which, i64 %bytes, i64 %writes) {
+  %position = call i64 @position(ptr %context, i64 %rank)
+  %moved.address = getelementptr %Context, ptr %context, i32 0, i32 16
+  %moved = load ptr, ptr %moved.address
+  %tally = getelementptr [2 x i64], ptr %moved, i64 %position, i64 %writes
+  %before = load i64, ptr %tally
+  %after = add i64 %before, %bytes
+  store i64 %after, ptr %tally
+  %peer = call ptr @peer(ptr %context, i64 %position)
   %address = getelementptr %Context, ptr %peer, i32 0, i32 11, i64 %which
   %buffer = load ptr, ptr %address
   ret ptr %buffer
 }
 
 define void @mw_signal(ptr %context, i64 %rank) {
-  %own = load i64, ptr %context
-  %peer = call ptr @peer(ptr %context, i64 %rank)
+  %own.address = getelementptr %Context, ptr %context, i32 0, i32 14
+  %own = load i64, ptr %own.address
+  %position = call i64 @position(ptr %context, i64 %rank)
+  %peer = call ptr @peer(ptr %context, i64 %position)
   %counters.address = getelementptr %Context, ptr %peer, i32 0, i32 9
   %counters = load ptr, ptr %counters.address
   %counter = getelementptr i64, ptr %counters, i64 %own
@@ -341,12 +404,13 @@ define void @mw_signal(ptr %context, i64 %rank) {
 }
 
 define i32 @mw_wait(ptr %context, i64 %rank) {
+  %position = call i64 @position(ptr %context, i64 %rank)
   %counters.address = getelementptr %Context, ptr %context, i32 0, i32 9
   %counters = load ptr, ptr %counters.address
-  %counter = getelementptr i64, ptr %counters, i64 %rank
+  %counter = getelementptr i64, ptr %counters, i64 %position
   %tickets.address = getelementptr %Context, ptr %context, i32 0, i32 10
   %tickets = load ptr, ptr %tickets.address
-  %ticket.address = getelementptr i64, ptr %tickets, i64 %rank
+  %ticket.address = getelementptr i64, ptr %tickets, i64 %position
   %previous = load i64, ptr %ticket.address
   %ticket = add i64 %previous, 1
   store i64 %ticket, ptr %ticket.address

@@ -1,12 +1,14 @@
 """`mw-run`: compiles IR of any level, runs it, and can compare it with the interpreter."""
 
 import argparse
+import ctypes
+import os
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from xdsl.dialects import func, llvm
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Operation
 
 from ..dialects.abi import Signature, TensorSpec
@@ -46,6 +48,7 @@ def _arguments() -> argparse.ArgumentParser:
     add("--input", metavar="A.npy", help="whole arrays, in order (default: random)", **listed)
     add("--output", metavar="B.npy", help="where to save the results (default: print)", **listed)
     add("--size", metavar="N=8", type=_size, help="a symbol that no input determines", **listed)
+    add("--library", metavar="LIB.so", help="where external kernels are defined", **listed)
     add("--function", help="what to run (default: main, or the only function)")
     add("--check", action="store_true", help="compare with the interpreter")
     return parser
@@ -53,7 +56,14 @@ def _arguments() -> argparse.ArgumentParser:
 
 def _select(module: ModuleOp, wanted: str | None) -> tuple[str, Operation]:
     """Find the function to run, and drop the other entry functions."""
-    entries: dict[str, Operation] = {f.sym_name.data: f for f in entry_functions(module)}
+    called = {
+        own.string_value()
+        for op in module.walk()
+        if isinstance(own := op.properties.get("callee"), SymbolRefAttr)
+    }
+    entries: dict[str, Operation] = {
+        f.sym_name.data: f for f in entry_functions(module) if f.sym_name.data not in called
+    }
     for op in module.ops:
         if isinstance(op, llvm.FuncOp) and op.sym_name.data.startswith(PREFIX):
             entries[op.sym_name.data.removeprefix(PREFIX)] = op
@@ -61,8 +71,9 @@ def _select(module: ModuleOp, wanted: str | None) -> tuple[str, Operation]:
     if name not in entries:
         others = f"; choose one of {', '.join(entries)} with --function" if entries else ""
         raise refuse(module, f"there is no function @{name} on tensors or buffers{others}")
-    for op in entries.values():
-        if op is not entries[name] and isinstance(op, func.FuncOp):
+    used = {op.properties.get("callee") for op in entries[name].walk()}
+    for op in list(entry_functions(module)):
+        if op is not entries[name] and SymbolRefAttr(op.sym_name) not in used:
             module.body.block.erase_op(op)
     return name, entries[name]
 
@@ -118,6 +129,11 @@ def _reported(error: Exception, place: Location | None) -> CompileError:
 
 
 def _run(options: argparse.Namespace, source: Source) -> int:
+    for path in options.library:
+        try:
+            ctypes.CDLL(os.path.abspath(path), ctypes.RTLD_GLOBAL)
+        except OSError as error:
+            raise CompileError(f"cannot load a library: {error}") from None
     module = source.parse(new_context())
     name, function = _select(module, options.function)
     if options.check and not can_interpret(function):

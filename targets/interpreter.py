@@ -14,19 +14,36 @@ from xdsl.traits import SymbolTable
 
 from ..dialects import coll, dist, trace
 from ..dialects.abi import Signature, TensorSpec
-from ..dialects.building import location_of, refuse
+from ..dialects.building import find_function, location_of, refuse
+from ..dialects.coll_exchange import ExchangeOp
+from ..dialects.dist_calls import CallLocalOp, CallOp, bindings, find_callee, is_per_shard, sizes_of
 from ..dialects.dtypes import REDUCTIONS
 from ..dialects.entry_points import tensor_spec
 from ..dialects.errors import fault
 from ..dialects.extents import evaluate, evaluate_all, symbols_of
+from ..dialects.kernel import RequireOp
+from ..dialects.kernel_functions import KernelFuncOp
 from ..dialects.mesh import SINGLE, Box, Mesh, coordinate_values, group_members
-from ..dialects.shaped import BufferType, dtype_of, shape_of, shaped, tensor_type
+from ..dialects.registry import Coll
+from ..dialects.shaped import (
+    BufferType,
+    DistTensorType,
+    Shaped,
+    dtype_of,
+    held_as,
+    is_shaped,
+    shape_of,
+    shaped,
+    tensor_type,
+)
 from ..dialects.syntax import ExtentAttr, ExtentsAttr
 from ..dialects.trace import PRIMITIVE_OPS
 from ..dialects.trace_composites import COMPOSITE_OPS
-from ..dialects.verify import function_mesh
+from ..dialects.verify import function_mesh, is_per_rank
+from .numpy_exchange import evaluated_box, exchanged
+from .numpy_kernels import can_run_kernels, require, run_kernels
 from .numpy_ops import MEANINGS
-from .shards import Array, assemble, split
+from .shards import Array, among, assemble, held_by, split
 
 Values = Mapping[str, int]
 
@@ -49,25 +66,8 @@ def _evaluate(op: trace.TraceOp, args: Sequence[Array], values: Values) -> Any:
         raise fault(type(error), str(error), location_of(op)) from None
 
 
-def _slices(box: Box, values: Values) -> tuple[slice, ...]:
-    return Box(evaluate_all(box.starts, values), evaluate_all(box.shape, values)).slices()
-
-
-def _receive(
-    op: coll.CollectiveOp, operands: list[Array], mesh: Mesh, rank: tuple[int, ...], values: Values
-) -> Array:
+def _receive(op: coll.GroupOp, operands: list[Array], mesh: Mesh, rank: tuple[int, ...]) -> Array:
     """What one rank gets from the operands of its group."""
-    if isinstance(op, coll.ExchangeOp):
-        source, target = op.source.data, op.target.data
-        whole = np.empty(evaluate_all(source.tensor.tensor.shape, values), operands[0].dtype)
-        origin = tuple(-offset for offset in source.offsets)
-
-        def within_source(box: Box) -> tuple[slice, ...]:
-            return _slices(Box(tuple(a + b for a, b in zip(box.starts, origin)), box.shape), values)
-
-        for member, operand in zip(group_members(mesh, op.group_axes(), rank), operands):
-            whole[within_source(source.box(mesh, member))] = operand
-        return whole[within_source(target.box(mesh, rank))]
     if (reduction := op.reduction_name()) is not None:
         whole = reduce(REDUCTIONS[reduction], operands)
     elif (root := op.optional("root")) is not None:
@@ -83,55 +83,113 @@ class _Ranks(InterpreterFunctions):
     """Every value is a list with one array per rank, and the ranks move in step."""
 
     def __init__(self, mesh: Mesh, sizes: Values) -> None:
-        self.mesh = mesh
+        self.mesh, self.sizes = mesh, sizes
         self.ranks = {rank: {**sizes, **coordinate_values(rank)} for rank in mesh.coordinates()}
 
     def run(self, _: Interpreter, op: Operation, operands: PythonValues) -> PythonValues:
-        if isinstance(op, dist.PlacingOp):
-            return operands
-        results: list[Array] = []
-        held = dict(zip(self.ranks, operands[0])) if operands else {}
-        for number, (rank, values) in enumerate(self.ranks.items()):
-            if isinstance(op, coll.CollectiveOp):
-                members = group_members(self.mesh, op.group_axes(), rank)
-                group = [held[evaluate_all(member, {})] for member in members]
-                result = _receive(op, group, self.mesh, rank, values)
-            else:
-                assert isinstance(op, trace.TraceOp)
-                for slack, message in op.requirements():
-                    if evaluate(slack, values) < 0:
-                        raise fault(ValueError, message, location_of(op))
-                result = _evaluate(op, [operand[number] for operand in operands], values)
-            results.append(np.asarray(result))
-        return (results,)
+        match op:
+            case dist.ReplicaToShardOp() if not isinstance(op.result.type, DistTensorType):
+                boxes = (evaluated_box(op.piece(), values) for values in self.ranks.values())
+                return ([x[box.slices()] for x, box in zip(operands[0], boxes)],)
+            case dist.PlacingOp() | dist.ReplicaToShardOp():
+                return operands
+            case coll.GroupOp():
+                held, axes = dict(zip(self.ranks, operands[0])), op.group_axes()
+                groups = {r: [held[m] for m in group_members(self.mesh, axes, r)] for r in held}
+                return ([np.asarray(_receive(op, groups[r], self.mesh, r)) for r in held],)
+            case ExchangeOp():
+                return (exchanged(op, operands, self.mesh, self.sizes),)
+            case coll.RunOp():
+                return self._run_stage(op, operands)
+            case CallLocalOp():
+                return self._call_local(op, operands)
+            case _:
+                columns = enumerate(self.ranks.values())
+                done = [_on_one_rank(op, [x[n] for x in operands], values) for n, values in columns]
+                return tuple(map(list, zip(*done)))
+
+    def _run_stage(self, op: coll.RunOp, operands: PythonValues) -> PythonValues:
+        mesh = dist.find_mesh(op, op.mesh.string_value())
+        positions = list(map(self.mesh.devices.index, mesh.devices))
+        own = [[operand[position] for position in positions] for operand in operands]
+        results = _call(find_function(op, op.callee), own, mesh, self.sizes)
+        return tuple(among(shards, mesh, self.mesh) for shards in results)
+
+    def _call_local(self, op: CallLocalOp, operands: PythonValues) -> PythonValues:
+        """In global view, where each value is one whole array."""
+        mesh, callee = dist.find_mesh(op, held_as(op.results[0]).mesh), find_callee(op)
+        specs = [tensor_spec(value.type, op, mesh) for value in (*op.operands, *op.results)]
+        shards = [split(whole, spec.placement, mesh) for (whole,), spec in zip(operands, specs)]
+        if is_per_shard(callee):
+            results = _call(callee, shards, mesh, self.sizes)
+        else:
+            given = [dist.local_shaped(x.type, op, mesh) for x in (*op.operands, *op.results)]
+            ranks = enumerate(_Ranks(mesh, self.sizes).ranks.values())
+            done = [_call_kernel(op, given, [x[n] for x in shards], values) for n, values in ranks]
+            results = list(zip(*done))
+        return tuple(
+            [assemble(own, evaluate_all(spec.shape, self.sizes), spec.placement, mesh)]
+            for own, spec in zip(results, specs[len(operands) :])
+        )
 
 
-_OPS = [*PRIMITIVE_OPS, *COMPOSITE_OPS, *coll.Coll.operations, dist.AnnotateOp, dist.RedistributeOp]
+def _call_kernel(
+    op: CallOp | CallLocalOp, given: Sequence[Shaped], args: Sequence[Array], values: Values
+) -> list[Array]:
+    callee = find_callee(op)
+    assert isinstance(callee, KernelFuncOp)
+    own = {name: evaluate(n, values) for name, n in bindings(callee, given, sizes_of(op)).items()}
+    return run_kernels(callee, args, {**values, **own})
+
+
+def _on_one_rank(op: Operation, args: Sequence[Array], values: Values) -> list[Array]:
+    if isinstance(op, CallOp):
+        return _call_kernel(op, list(map(shaped, (*op.operands, *op.results))), args, values)
+    assert isinstance(op, trace.TraceOp | RequireOp)
+    require(op, values)
+    return [np.asarray(_evaluate(op, args, values))] if isinstance(op, trace.TraceOp) else []
+
+
+_OPS = [*PRIMITIVE_OPS, *COMPOSITE_OPS, *Coll.operations, *dist.PLACING_OPS]
+_OPS += [CallOp, CallLocalOp, RequireOp]
 _Functions: Callable[[Mesh, Values], InterpreterFunctions] = register_impls(
     type("NumPyFunctions", (_Ranks,), {op.name: impl(op)(_Ranks.run) for op in _OPS})
 )
 
 
+def _call(function: Operation, shards: Sequence[Any], mesh: Mesh, sizes: Values) -> PythonValues:
+    module = function.parent_op()
+    assert isinstance(module, ModuleOp)
+    interpreter = Interpreter(module)
+    interpreter.register_implementations(FuncFunctions())
+    interpreter.register_implementations(_Functions(mesh, sizes))
+    return interpreter.call_op(function, tuple(shards))
+
+
 def can_interpret(function: Operation) -> bool:
+    if isinstance(function, KernelFuncOp):
+        return can_run_kernels(function)
+    if not isinstance(function, func.FuncOp) or function.is_declaration:
+        return False
+    ops = list(function.body.ops)
+    callees = [find_callee(op) for op in ops if isinstance(op, CallOp | CallLocalOp)]
+    callees += [find_function(op, op.callee) for op in ops if isinstance(op, coll.RunOp)]
     return (
-        isinstance(function, func.FuncOp)
-        and not function.is_declaration
-        and all(isinstance(op, (*_OPS, func.ReturnOp)) for op in function.body.ops)
-        and not any(isinstance(arg.type, BufferType) for arg in function.args)
+        all(isinstance(op, (*_OPS, func.ReturnOp)) for op in ops)
+        and all(is_shaped(x.type) and not isinstance(x.type, BufferType) for x in function.args)
+        and all(map(can_interpret, callees))
     )
 
 
 def signature_of(function: func.FuncOp) -> Signature:
     """In global view the function runs once, on whole tensors; otherwise once for each rank."""
-    types = dist.global_signature(function)
-    ops, found = list(function.body.ops), function_mesh(function)
-    per_rank = types is not None or any(isinstance(op, coll.CollectiveOp) for op in ops)
+    found, per_rank = function_mesh(function), is_per_rank(function)
     mesh = found[1] if found is not None and per_rank else SINGLE
-    types = function.function_type if types is None else types
+    types = dist.global_signature(function) or function.function_type
 
     def specs(listed: Sequence[Attribute]) -> tuple[TensorSpec, ...]:
         whole = [tensor_type(*shaped(t)) if not per_rank else t for t in listed]
-        return tuple(tensor_spec(type_, mesh) for type_ in whole)
+        return tuple(tensor_spec(type_, function, mesh) for type_ in whole)
 
     inputs, outputs = specs(types.inputs.data), specs(types.outputs.data)
     names = symbols_of(*(extent for spec in (*inputs, *outputs) for extent in spec.shape))
@@ -147,13 +205,18 @@ def interpret(
         raise refuse(function or module, f"@{name} is not a function of trace, dist and coll ops")
     signature = signature_of(function)
     mesh, sizes = signature.mesh, signature.bind([array.shape for array in inputs], sizes or {})
-    interpreter = Interpreter(module)
-    interpreter.register_implementations(FuncFunctions())
-    interpreter.register_implementations(_Functions(mesh, sizes))
-    shards = [split(array, spec.placement, mesh) for array, spec in zip(inputs, signature.inputs)]
+    shards = [
+        among(split(array, spec.placement, spec.mesh), spec.mesh, mesh)
+        for array, spec in zip(inputs, signature.inputs)
+    ]
     with np.errstate(all="ignore"):
-        results = interpreter.call_op(function, tuple(shards))
+        results = _call(function, shards, mesh, sizes)
     return [
-        assemble(result, evaluate_all(spec.shape, sizes), spec.placement, mesh)
-        for result, spec in zip(results, signature.outputs)
+        assemble(
+            held_by(own, spec.mesh, mesh),
+            evaluate_all(spec.shape, sizes),
+            spec.placement,
+            spec.mesh,
+        )
+        for own, spec in zip(results, signature.outputs)
     ]

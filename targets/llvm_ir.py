@@ -16,6 +16,7 @@ from xdsl.utils.target import Target
 from ..dialects import simd
 from ..dialects.building import refuse
 from ..dialects.cores import SOURCE
+from ..dialects.dist import MeshOp
 from ..dialects.errors import CompileError
 from ..dialects.kernel_tasks import NOALIAS
 from ..lowering.llvm.modules import isolated_core, verified
@@ -104,7 +105,7 @@ def _declare(op: Operation, module: Any) -> None:
             op.constant is not None,
         )
         variable.initializer = create_constant(op.global_type, op.value)
-    else:
+    elif not isinstance(op, MeshOp):
         raise refuse(op, f"{op.name} is not in the llvm dialect; run lower-to-llvm first")
 
 

@@ -36,8 +36,15 @@ def update_in_place(x: Array, value: Array, starts: Shape, steps: Shape | None =
     return x
 
 
-def scatter_in_place(x: Array, indices: Array, values: Array, reduction: str, axis: int) -> Array:
-    check_indices(indices, axis, x.shape[axis])
+def scatter_in_place(
+    x: Array, indices: Array, values: Array, reduction: str, axis: int, rows: Any = None
+) -> Array:
+    first, count = rows or (0, x.shape[axis])
+    check_indices(indices, axis, count)
+    if rows is not None:
+        own = np.where(indices < 0, indices + count, indices) - first
+        is_held = (own >= 0) & (own < x.shape[axis])
+        indices, values = np.asarray(own)[is_held], values[(*[slice(None)] * axis, is_held)]
     index: Any = (*[slice(None)] * axis, indices)
     if reduction in REDUCTIONS:
         REDUCTIONS[reduction].at(x, index, values)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..dialects.dtypes import REDUCTIONS, neutral
-from ..dialects.mesh import Mesh, Placement, shard_box
+from ..dialects.mesh import Mesh, Placement, same_grid, shard_box
 
 Array = NDArray[Any]
 
@@ -54,3 +54,18 @@ def assemble(
             with np.errstate(all="ignore"):
                 REDUCTIONS[placement.reduction](array[index], shard, out=array[index])
     return array
+
+
+def among(shards: Sequence[Array], mesh: Mesh, ranks: Mesh) -> Sequence[Array]:
+    """The shards of `mesh` in the order of `ranks`, whose other devices get an empty one."""
+    if same_grid(mesh, ranks):
+        return shards
+    held, absent = dict(zip(mesh.devices, shards)), np.zeros((0,) * shards[0].ndim, shards[0].dtype)
+    return [held.get(device, absent) for device in ranks.devices]
+
+
+def held_by(shards: Sequence[Array], mesh: Mesh, ranks: Mesh) -> Sequence[Array]:
+    """The reverse of `among`."""
+    if same_grid(mesh, ranks):
+        return shards
+    return list(map(dict(zip(ranks.devices, shards)).__getitem__, mesh.devices))

@@ -63,7 +63,7 @@ class _Variant(NamedTuple):
             name: job.sample.numbers[at] for name, at in self.pattern.symbol_positions().items()
         }
         scalars, positions = [job.scalars[position] for position in self.scalars], self.inputs
-        if (mesh := job.structure.mesh) is None:
+        if job.structure.mesh is None:
 
             def bind_to(sources: Sequence[Any]) -> Runner:
                 own = [sources[position] for position in positions]
@@ -71,7 +71,7 @@ class _Variant(NamedTuple):
 
             return bind_to(range(len(job.input_names))), bind_to
         run, specs = self.executable.bind(symbols), self.executable.signature.outputs
-        layouts = [(evaluate_all(spec.shape, symbols), mesh, spec.placement) for spec in specs]
+        layouts = [(evaluate_all(spec.shape, symbols), spec.mesh, spec.placement) for spec in specs]
 
         def call(inputs: Sequence[Data]) -> list[Any]:
             results = run([inputs[position] for position in positions] + scalars)

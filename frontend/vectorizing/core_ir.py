@@ -26,7 +26,9 @@ class CoreCalls:
     def _name(self, core: Core, build: OpBuilder) -> SymbolRefAttr:
         if core not in self.declarations:
             stem = "".join(c if c.isascii() and c.isalnum() else "_" for c in core.options.name)
-            type_ = core_type([*(kind.dtype for kind in core.kinds), *core.dtypes], core.signature)
+            type_ = core_type(
+                [*(kind.dtype for kind in core.kinds), *core.dtypes], len(core.signature.names)
+            )
             declaration = func.FuncOp(
                 f"{stem}.{len(self.declarations)}", type_, Region(), "private"
             )

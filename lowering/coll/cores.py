@@ -8,10 +8,10 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
-from ...dialects.building import refuse
+from ...dialects.building import find_function, refuse
 from ...dialects.extents import Extent, Shape, estimate, loop_indices, symbol
 from ...dialects.kernel import Access
-from ...dialects.kernel_apply import ApplyOp, find_core
+from ...dialects.kernel_apply import ApplyOp
 from ...dialects.kernel_builder import BodyBuilder, KernelBuilder
 from ...dialects.kernel_tiles import tile_name
 from ...dialects.shaped import dtype_of, shape_of, shaped
@@ -182,7 +182,7 @@ def _applied(storage: Storage, op: VectorizeOp) -> list[View]:
 
 
 def vectorized(storage: Storage, op: VectorizeOp) -> list[View]:
-    core = find_core(op, op.callee)
+    core = find_function(op, op.callee)
     if is_scalar_core(core):
         return [_inlined(storage, op, core, number) for number in range(len(op.results))]
     return _applied(storage, op)

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, Region, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import coll, kernel, kernel_ordered, trace
 from ...dialects.building import refuse
+from ...dialects.dist_calls import CallOp
 from ...dialects.dtypes import (
     INT64,
     DType,
@@ -24,8 +25,9 @@ from ...dialects.kernel_matmul import MatmulOp, blas_matrix
 from ...dialects.shaped import DistTensorType, buffer_type, dtype_of, shape_of, shaped
 from ...dialects.trace_composites import computes
 from ...dialects.trace_vectorize import VectorizeOp
-from ..rewriting import tensor_functions, unexpected
+from ..rewriting import replace_body, tensor_functions, unexpected
 from ..trace.decompose import is_composite
+from .calls import called, erase_kernel_functions
 from .cores import erase_scalar_cores, vectorized
 from .joins import is_worth_picking, picked
 from .storage import Storage, add_map, as_floats, copied, copy_into
@@ -36,20 +38,18 @@ def _index(factors: Factors, loops: dict[int, Extent]) -> Shape:
     return tuple(0 if factor is None else loops.get(factor, 0) for factor in factors)
 
 
-def _checked_index(emit: BodyBuilder, index: SSAValue, extent: Extent, axis: int) -> SSAValue:
+def _checked_row(emit: BodyBuilder, index: SSAValue, op: trace.TableOp) -> SSAValue:
+    (first, extent), axis = op.window(), op.axis.data
     count = emit.index(extent)
     from_end = emit.compare("slt", index, emit.index(0))
     index = emit.select(from_end, emit.apply("arith.addi", index, count), index)
     emit.check(emit.compare("ult", index, count), f"an index is out of bounds for axis {axis}")
-    return index
+    return index if op.rows is None else emit.apply("arith.subi", index, emit.index(first))
 
 
 def _lookup(op: trace.TakeOp) -> Body:
     def body(emit: BodyBuilder, elements: Sequence[SSAValue]) -> SSAValue:
-        (column, index), (first, count) = elements, op.window()
-        index = _checked_index(emit, index, count, op.axis.data)
-        if op.rows is not None:
-            index = emit.apply("arith.subi", index, emit.index(first))
+        column, index = elements[0], _checked_row(emit, elements[1], op)
         fill = emit.element(neutral("sum", dtype_of(op.result)))
         return emit.value(kernel.LoadOp, (column, index, fill), fill.type)
 
@@ -76,7 +76,9 @@ def _has_legal_dtypes(op: Operation) -> bool:
     dtypes = [dtype_of(value) for value in (*op.operands, *op.results)]
     if isinstance(op, trace.TraceOp) and computes(op) and is_half(dtypes[0]):
         return False
-    takes_complex = isinstance(op, trace.PartOp | trace.ComplexOp | VectorizeOp | func.ReturnOp)
+    takes_complex = isinstance(
+        op, trace.PartOp | trace.ComplexOp | VectorizeOp | CallOp | coll.RunOp | func.ReturnOp
+    )
     return takes_complex or all(dtype.kind != "c" for dtype in dtypes)
 
 
@@ -95,30 +97,40 @@ class _Conversion:
             raise unexpected(op, ConvertToKernelPass.name, "trace-decompose")
         if any(isinstance(t, DistTensorType) for t in (*op.operand_types, *op.result_types)):
             raise refuse(op, f"{op.name} is not yet per rank; run lower-to-coll first")
-        if not isinstance(op, trace.FactoredOp | coll.CollectiveOp | func.ReturnOp):
+        if not isinstance(
+            op, trace.FactoredOp | coll.CollectiveOp | coll.RunOp | kernel.RequireOp | func.ReturnOp
+        ):
             raise unexpected(op, ConvertToKernelPass.name)
         if not _has_legal_dtypes(op):
             raise unexpected(op, ConvertToKernelPass.name, "trace-legalize-dtypes")
         self.build.location = op.location
-        if isinstance(op, VectorizeOp):
+        if isinstance(op, trace.FactoredOp):
             self.build.require(op.requirements())
-            for result, view in zip(op.results, vectorized(self.storage, op)):
-                self.storage.define(result, view)
+        for result, view in zip(op.results, self._views_of(op)):
+            self.storage.define(result, view)
+        if op.results:
             self.storage.finish(op)
-            return
-        if isinstance(op, trace.TraceOp):
-            self.build.require(op.requirements())
-            view = self._trace(op)
-            if isinstance(view.source, SSAValue) and view.source.name_hint is None:
-                view.source.name_hint = op.result.name_hint
-        elif isinstance(op, coll.CollectiveOp):
-            operand, type_ = self.storage.stored(op.inputs[0]), buffer_type(*shaped(op.result))
-            view = View.of(self.build.value(type(op), (operand,), type_, **op.properties))
-        else:
-            self.build.create(func.ReturnOp, self.storage.results(op.operands))
-            return
-        self.storage.define(op.result, view)
-        self.storage.finish(op)
+
+    def _views_of(self, op: Operation) -> list[View]:
+        match op:
+            case VectorizeOp():
+                return vectorized(self.storage, op)
+            case CallOp() | coll.RunOp():
+                return list(map(View.of, called(self.storage, op)))
+            case trace.TraceOp():
+                view = self._trace(op)
+                if isinstance(view.source, SSAValue) and view.source.name_hint is None:
+                    view.source.name_hint = op.result.name_hint
+                return [view]
+            case coll.CollectiveOp():
+                operands = list(map(self.storage.stored, op.inputs))
+                type_ = buffer_type(*shaped(op.result))
+                return [View.of(self.build.value(type(op), operands, type_, **op.properties))]
+            case kernel.RequireOp():
+                self.build.insert(op.clone())
+            case _:
+                self.build.create(func.ReturnOp, self.storage.results(op.operands))
+        return []
 
     def _trace(self, op: trace.TraceOp) -> View:
         shape, dtype = shaped(op.result)
@@ -242,7 +254,7 @@ class _Conversion:
             (),
             [self.views[op.inputs[1]].indexed(index)],
             Access(rows, index),
-            lambda emit, elements: _checked_index(emit, elements[0], shape[axis], axis),
+            lambda emit, elements: _checked_row(emit, elements[0], op),
         )
         out = self.storage.writable(op)
         batch, index = loops_for(shape[:axis] + shape[axis + 1 :])
@@ -317,7 +329,6 @@ class ConvertToKernelPass(ModulePass):
             conversion = _Conversion(function)
             for nested in function.body.ops:
                 conversion.convert(nested)
-            function.detach_region(function.body).erase()
-            function.add_region(Region(conversion.storage.block))
-            function.update_function_type()
+            replace_body(function, conversion.storage.block)
+        erase_kernel_functions(op)
         erase_scalar_cores(op, cores)

@@ -1,4 +1,4 @@
-from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.builder import Builder
@@ -11,199 +11,184 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import dist, trace
 from ...dialects.building import OpBuilder
-from ...dialects.extents import estimate
-from ...dialects.mesh import Entry, Mesh, Placement
+from ...dialects.dist_calls import CallLocalOp
+from ...dialects.dtypes import INT64
+from ...dialects.mesh import Mesh, Placement
+from ...dialects.shaped import DistTensorType, dist_type, shape_of, shaped, tensor_type
+from ...dialects.syntax import NumberAttr
+from ...dialects.trace_builder import TraceBuilder
 from ...dialects.trace_composites import CompositeOp
-from ...dialects.shaped import DistTensorType, dist_type, shaped, tensor_type
 from ..rewriting import unexpected
-from .splits import (
-    allows,
-    global_functions,
-    operand_entry,
-    operand_placements,
-    result_entry,
-    result_placement,
-    split_factor,
-)
+from .meshes import assign_meshes, global_functions
+from .routes import route
+from .search import Search
+from .sites import Computing, OpenArgument, OpenResult, Site, Stated
+
+_Moving = dist.PlacingOp | dist.ReplicaToShardOp
 
 
 def _stated(value: SSAValue) -> Placement | None:
     return value.type.data.placement if isinstance(value.type, DistTensorType) else None
 
 
-def _reduced(placement: Placement) -> Placement:
-    return Placement(tuple(e if isinstance(e, int) else None for e in placement.entries))
+def _annotate_stated_results(op: trace.FactoredOp) -> None:
+    for result in op.results:
+        if _stated(result) is not None:
+            build = OpBuilder(Builder(InsertPoint.after(op)), op.location)
+            annotation = build.create(dist.AnnotateOp, (), result.type)
+            result.replace_all_uses_with(annotation.result)
+            plain = tensor_type(*shaped(result))
+            annotation.operands = [Rewriter.replace_value_with_new_type(result, plain)]
 
 
-def _traffic(value: SSAValue, old: Entry, new: Entry, ranks: int) -> float:
-    """Roughly the bytes that a rank receives when one axis changes its entry."""
-    if old == new or old is None:
-        return 0
-    size = estimate(shaped(value).bytes)
-    if isinstance(old, str):
-        return size if isinstance(new, int) else 2 * size
-    return size / ranks if isinstance(new, int) else size
+def _look_up_strides(op: trace.StridedOp) -> None:
+    """As a lookup, it can be split along any dimension."""
+    build = TraceBuilder(Builder(InsertPoint.before(op)), op.location)
+    rows, strides = build.extent(0), op.strides.data
+    for dim, (stride, count) in enumerate(zip(strides, shape_of(op.result))):
+        line = build.keepdims(build.iota(count), range(1, len(strides) - dim))
+        rows = build.apply("add", rows, build.apply("multiply", line, build.extent(stride, INT64)))
+    taken = build.infer(trace.TakeOp, op.inputs[0], rows, axis=NumberAttr(0))
+    Rewriter.replace_op(op, (), (taken,))
+
+
+def _prepare(function: func.FuncOp) -> None:
+    for op in list(function.body.ops):
+        if isinstance(op, CompositeOp):
+            raise unexpected(op, PropagatePass.name, "trace-decompose")
+        if not isinstance(op, trace.FactoredOp | _Moving | CallLocalOp | func.ReturnOp):
+            raise unexpected(op, PropagatePass.name)
+        if isinstance(op, dist.ReplicaToShardOp) and _stated(op.result) is None:
+            raise unexpected(op, PropagatePass.name)
+        if isinstance(op, trace.FactoredOp):
+            _annotate_stated_results(op)
+        if isinstance(op, trace.StridedOp):
+            _look_up_strides(op)
 
 
 class _Propagation:
-    def __init__(self, function: func.FuncOp, mesh_name: str, mesh: Mesh) -> None:
-        self.function, self.mesh_name, self.mesh = function, mesh_name, mesh
-        self.axes = range(len(mesh.shape))
-        self._annotate_stated_results()
-        self.ops = list(function.body.ops)
-        self.rules = {op: op.rules() for op in self.ops if isinstance(op, trace.FactoredOp)}
-        self.splits: dict[Operation, list[int | None]] = {}
-        self.placements = {arg: _stated(arg) or Placement.replicated(mesh) for arg in self._args()}
-        self.hints: dict[tuple[SSAValue, int], int] = {}
-        self.uses: dict[SSAValue, list[Placement]] = defaultdict(list)
-        self.sealed: set[SSAValue] = set()
+    def __init__(self, function: func.FuncOp, names: list[str], fastmath: bool) -> None:
+        self.function, self.fastmath = function, fastmath
+        self.meshes = {name: dist.find_mesh(function, name) for name in names}
+        self.homes = assign_meshes(function, names)
+        if len(names) > 1:
+            self._bridge_arguments()
+        self.sites: dict[str, list[Site]] = {name: [] for name in names}
+        self.takers: dict[Operation, list[tuple[Site, int]]] = {}
+        """For each operand of an op, the site that takes it and as which of its own."""
+        for argument in function.args:
+            self._add(self._argument(argument))
+        for op in function.body.ops:
+            sites = list(map(self._add, self._sites_of(op)))
+            self.takers[op] = [(site, n) for site in sites for n in range(len(site.operands))]
+        self.shared: dict[SSAValue, Placement] = {}
 
-    def _args(self) -> list[SSAValue]:
-        return list(self.function.args)
-
-    def _annotate_stated_results(self) -> None:
-        for op in list(self.function.body.ops):
-            if isinstance(op, CompositeOp):
-                raise unexpected(op, PropagatePass.name, "trace-decompose")
-            if not isinstance(op, trace.FactoredOp | dist.PlacingOp | func.ReturnOp):
-                raise unexpected(op, PropagatePass.name)
-            for result in op.results if isinstance(op, trace.FactoredOp) else ():
-                if _stated(result) is not None:
-                    build = OpBuilder(Builder(InsertPoint.after(op)), op.location)
-                    annotation = build.create(dist.AnnotateOp, (), result.type)
-                    result.replace_all_uses_with(annotation.result)
-                    plain = tensor_type(*shaped(result))
-                    annotation.operands = [Rewriter.replace_value_with_new_type(result, plain)]
-
-    def gather_hints(self) -> None:
-        """Backwards: the splits that later annotations would like, to settle conflicts."""
-        for op in reversed(self.ops):
-            for axis in self.axes:
-                if isinstance(op, dist.AnnotateOp):
-                    entry = op.result.type.data.placement.entries[axis]
-                    wished = [entry]
-                elif isinstance(op, trace.FactoredOp):
-                    rule = self.rules[op][0]
-                    factor = split_factor(rule.result, self.hints.get((op.results[0], axis)))
-                    wished = [operand_entry(factors, factor) for factors in rule.operands]
-                else:
+    def _bridge_arguments(self) -> None:
+        """An open argument that several meshes use is sent from the first to the others."""
+        for argument in self.function.args:
+            copies: dict[str, SSAValue] = {self.homes[argument]: argument}
+            for use in list(argument.uses) if _stated(argument) is None else ():
+                if isinstance(use.operation, dist.PlacingOp | func.ReturnOp):
                     continue
-                for operand, entry in zip(op.operands, wished):
-                    if isinstance(entry, int):
-                        self.hints.setdefault((operand, axis), entry)
+                if (name := self.homes[use.operation.results[0]]) not in copies:
+                    build = OpBuilder(Builder(InsertPoint.at_start(self.function.body.block)))
+                    build.location = use.operation.location
+                    type_ = dist_type(shaped(argument), name, Placement.replicated(self.meshes[name]))
+                    copies[name] = build.value(dist.RedistributeOp, (argument,), type_)
+                    self.homes[copies[name]] = name
+                use.operation.operands[use.index] = copies[name]
 
-    def forward(self) -> None:
-        """Each op follows the split of an operand, the cheapest one if they disagree."""
-        for op in self.ops:
-            if isinstance(op, dist.PlacingOp):
-                self.placements[op.result] = op.result.type.data.placement
-            elif isinstance(op, trace.FactoredOp):
-                split = self.splits[op] = [None for _ in self.axes]
-                for axis in self.axes:
-                    split[axis] = self._cheapest(op, axis)
-                self._place_results(op)
+    def _mesh_of(self, value: SSAValue) -> Mesh:
+        return self.meshes[self.homes[value]]
 
-    def _place_results(self, op: trace.FactoredOp) -> None:
-        for result, rule in zip(op.results, self.rules[op]):
-            self.placements[result] = result_placement(rule, self.splits[op])
+    def _add(self, site: Site) -> Site:
+        self.sites[self.homes[(*site.operands, *site.results)[0]]].append(site)
+        return site
 
-    def _cheapest(self, op: trace.FactoredOp, axis: int) -> int | None:
-        rule, ranks = self.rules[op][0], self.mesh.shape[axis]
-        entries = [_reduced(self.placements[operand]).entries[axis] for operand in op.operands]
-        candidates = [
-            factor
-            for factor in dict.fromkeys(map(split_factor, rule.operands, entries))
-            if factor is not None and allows(rule, self.splits[op], axis, factor, self.mesh)
-        ]
-        if len(candidates) < 2:
-            return next(iter(candidates), None)
+    def _required(self, value: SSAValue) -> tuple[SSAValue, Placement]:
+        return value, _stated(value) or Placement.replicated(self._mesh_of(value))
 
-        def cost(factor: int) -> float:
-            moves = sum(
-                _traffic(operand, entry, operand_entry(factors, factor), ranks)
-                for operand, entry, factors in zip(op.operands, entries, rule.operands)
-            )
-            for result, own in zip(op.results, self.rules[op]):
-                entry = result_entry(own, factor)
-                wanted = self.hints.get((result, axis), entry if isinstance(entry, int) else None)
-                moves += _traffic(result, entry, wanted, ranks)
-            return moves
+    def _argument(self, value: SSAValue) -> Site:
+        if _stated(value) is None:
+            return OpenArgument((), [value], self._mesh_of(value))
+        return Stated((), [self._required(value)], self._mesh_of(value))
 
-        return min(candidates, key=cost)
+    def _result(self, value: SSAValue) -> Site:
+        if _stated(value) is None:
+            return OpenResult([value], (), self._mesh_of(value))
+        return Stated([self._required(value)], (), self._mesh_of(value))
 
-    def backward(self) -> None:
-        """Split replicated work whose users all want one same split. This never adds traffic."""
-        for op in reversed(self.ops):
-            if isinstance(op, trace.FactoredOp):
-                self._narrow(op)
-            elif isinstance(op, dist.RedistributeOp):
-                self.sealed.add(op.inputs[0])
-            for operand, placement in zip(op.operands, self._wanted(op)):
-                self.uses[operand].append(placement)
-        for arg in self._args():
-            for axis in self.axes if _stated(arg) is None else ():
-                dim = self._agreed_split(arg, axis)
-                self.placements[arg] = self.placements[arg].with_entry([axis], dim)
-
-    def _narrow(self, op: trace.FactoredOp) -> None:
-        rules, split = self.rules[op], self.splits[op]
-        for axis in self.axes:
-            if any(isinstance(self.placements[v].entries[axis], int) for v in op.operands):
-                continue
-            factor, *others = {
-                split_factor(rule.result, self._agreed_split(result, axis))
-                for result, rule in zip(op.results, rules)
-            }
-            if factor is not None and not others and allows(rules[0], split, axis, factor, self.mesh):
-                split[axis] = factor
-                self._place_results(op)
-
-    def _agreed_split(self, value: SSAValue, axis: int) -> int | None:
-        uses = self.uses[value]
-        dim = uses[0].entries[axis] if uses and value not in self.sealed else None
-        if not isinstance(dim, int):
-            return None
-        # The split must cut the present shard further, and be a step towards every use.
-        axes = (*self.placements[value].axes_of(dim), axis)
-        return dim if all(use.axes_of(dim)[: len(axes)] == axes for use in uses) else None
-
-    def _wanted(self, op: Operation) -> list[Placement]:
+    def _sites_of(self, op: Operation) -> Iterator[Site]:
+        if isinstance(op, func.ReturnOp):
+            yield from map(self._result, op.operands)
+            return
+        mesh, results = self._mesh_of(op.results[0]), list(map(self._required, op.results))
         if isinstance(op, trace.FactoredOp):
-            return operand_placements(self.rules[op][0], self.splits[op])
-        if isinstance(op, dist.PlacingOp):
-            return [op.result.type.data.placement]
-        return [_stated(value) or _reduced(self.placements[value]) for value in op.operands]
+            yield Computing(op, mesh, self.fastmath)
+        elif isinstance(op, CallLocalOp):
+            yield Stated(list(map(self._required, op.operands)), results, mesh)
+        elif self._crosses(op):
+            yield OpenResult(op.operands, (), self._mesh_of(op.operands[0]))
+            yield Stated((), results, mesh)
+        else:
+            needed = op.replicated() if isinstance(op, dist.ReplicaToShardOp) else results[0][1]
+            spreads = not isinstance(op, dist.RedistributeOp)
+            yield Stated([(op.operands[0], needed)], results, mesh, spreads)
+
+    def _crosses(self, op: Operation) -> bool:
+        return self.homes[op.operands[0]] != self.homes[op.results[0]]
+
+    def choose(self) -> None:
+        for name, sites in self.sites.items():
+            search = Search(sites, self.meshes[name])
+            search.run()
+            self.shared |= search.shared
 
     def rewrite(self) -> None:
         """State every placement in a type, and every move in a `dist.redistribute`."""
-        plan = [(op, list(op.operands), self._wanted(op)) for op in self.ops]
+        placements = {
+            value: site.gives(number)
+            for sites in self.sites.values()
+            for site in sites
+            for number, value in enumerate(site.results)
+        }
         copies: dict[SSAValue, dict[Placement, SSAValue]] = {}
 
+        def placed_type(value: SSAValue, placement: Placement) -> DistTensorType:
+            return dist_type(shaped(value), self.homes[value], placement)
+
         def place(value: SSAValue) -> None:
-            placement = self.placements[value]
-            type_ = dist_type(shaped(value), self.mesh_name, placement)
-            copies[value] = {placement: Rewriter.replace_value_with_new_type(value, type_)}
+            type_ = placed_type(value, placements[value])
+            copies[value] = {placements[value]: Rewriter.replace_value_with_new_type(value, type_)}
 
-        def moved(value: SSAValue, target: Placement, build: OpBuilder) -> SSAValue:
-            if target not in copies[value]:
-                source = self.placements[value]
-                shared = _reduced(source)
-                if len(set(self.uses[value])) > 1 and target not in (shared, source):
-                    source = shared  # Reduce once for all uses.
-                type_ = dist_type(shaped(value), self.mesh_name, target)
-                operand = moved(value, source, build)
-                copies[value][target] = build.value(dist.RedistributeOp, (operand,), type_)
-            return copies[value][target]
+        def moved(value: SSAValue, old: Placement, new: Placement, build: OpBuilder) -> SSAValue:
+            if new not in copies[value]:
+                operand = moved(value, placements[value], old, build)
+                type_ = placed_type(value, new)
+                copies[value][new] = build.value(dist.RedistributeOp, (operand,), type_)
+            return copies[value][new]
 
-        for arg in self._args():
-            place(arg)
-        for op, operands, placements in plan:
+        def taken(site: Site, number: int, build: OpBuilder) -> SSAValue:
+            value, needed = site.operands[number], site.needs(number)
+            cargo = site.cargoes[number]
+            result = needed if cargo.movement is None else site.gives(0)
+            origins = dict.fromkeys((*copies[value], self.shared.get(value, placements[value])))
+            routes = {origin: route(cargo, origin, needed, result) for origin in origins}
+            origin = min(routes, key=lambda origin: routes[origin][0])
+            return moved(value, origin, routes[origin][1], build)
+
+        for argument in self.function.args:
+            place(argument)
+        for op, takers in self.takers.items():
             build = OpBuilder(Builder(InsertPoint.before(op)), op.location)
-            op.operands = [moved(v, p, build) for v, p in zip(operands, placements)]
-            if isinstance(op, dist.PlacingOp):
-                copies[op.result] = {placements[0]: op.operands[0]}
-                Rewriter.replace_op(op, (), op.operands)
-            elif isinstance(op, trace.FactoredOp):
+            op.operands = [taken(site, number, build) for site, number in takers]
+            if isinstance(op, _Moving):
+                value, type_ = op.operands[0], placed_type(op.result, placements[op.result])
+                if value.type != type_:
+                    value = build.value(dist.RedistributeOp, (value,), type_)
+                copies[op.result] = {placements[op.result]: value}
+                Rewriter.replace_op(op, (), (value,))
+            else:
                 for result in list(op.results):
                     place(result)
         self.function.update_function_type()
@@ -211,18 +196,19 @@ class _Propagation:
 
 @dataclass(frozen=True)
 class PropagatePass(ModulePass):
-    """Gives every value of a function on a mesh a placement, working in both directions.
+    """Gives every value of a function on meshes a placement, so that few bytes are moved.
 
-    Stated placements are kept. Afterwards each trace op can run on its operands' shards as they
-    are, and all movement is in `dist.redistribute` ops. Composites must be decomposed.
+    Stated placements are kept, and no matrix product that a split comes down to is repeated on
+    every rank. Afterwards `dist.redistribute` ops hold all changes of placement but those that a
+    slice, update, concatenation or reshape makes as it fetches. Composites must be decomposed.
     """
 
     name = "dist-propagate"
+    fastmath: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function, mesh_name, mesh in global_functions(op):
-            propagation = _Propagation(function, mesh_name, mesh)
-            propagation.gather_hints()
-            propagation.forward()
-            propagation.backward()
+        for function, names in global_functions(op):
+            _prepare(function)
+            propagation = _Propagation(function, names, self.fastmath)
+            propagation.choose()
             propagation.rewrite()

@@ -8,10 +8,9 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ...dialects.cores import parse_signature
 from ...dialects.extents import ceildiv, estimate, product, total
 from ...dialects.kernel import root_of
-from ...dialects.kernel_apply import ApplyOp, InvokeOp, core_extents
+from ...dialects.kernel_apply import ApplyOp, InvokeOp
 from ..rewriting import apply_patterns, entry_functions
 from .code import Code
 from .costs import Loop, merged
@@ -82,7 +81,7 @@ class OutlineApply(RewritePattern):
                 Stream.of(sizes, offset, (loop.strides[number] for loop in loops), None)
                 for number, (offset, _) in enumerate(forms)
             ),
-            tuple(map(sizes.of, core_extents(parse_signature(op.signature.data), shapes).values())),
+            tuple(map(sizes.of, op.numbers())),
         )
         roots, written = list(map(root_of, op.operands)), {root_of(out.buffer) for out in op.outs}
         unaliased = [root not in written or roots.count(root) == 1 for root in roots]

@@ -7,14 +7,15 @@ from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import kernel
+from ...dialects.building import find_function
 from ...dialects.kernel import root_of, written_buffers
-from ...dialects.kernel_apply import ApplyOp, core_may_fail, find_core
+from ...dialects.kernel_apply import ApplyOp, core_may_fail
 
 
 def has_checks(op: Operation) -> bool:
     """Whether the op may end the call."""
     if isinstance(op, ApplyOp):
-        return core_may_fail(find_core(op, op.callee))
+        return core_may_fail(find_function(op, op.callee))
     return any(isinstance(nested, kernel.CheckOp) for nested in op.walk())
 
 

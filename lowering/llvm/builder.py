@@ -11,6 +11,7 @@ from xdsl.rewriter import InsertPoint
 from ...dialects.building import OpBuilder
 from ...dialects.scalar_builder import number_attr
 from ...dialects.simd import lanes_of
+from ..rewriting import SymbolNames
 
 POINTER = llvm.LLVMPointerType()
 STATUS = builtin.i32
@@ -23,6 +24,8 @@ class Declarations:
     def __init__(self, module: ModuleOp) -> None:
         self.module = module
         self.names = {op.sym_name.data for op in module.ops if isinstance(op, llvm.FuncOp)}
+        self.fresh = SymbolNames(module.ops).fresh
+        self.tables: dict[tuple[tuple[int, ...], Attribute], str] = {}
 
     def promise(self, names: Iterable[str]) -> None:
         """Let these functions be called before they are added."""
@@ -146,7 +149,23 @@ class FunctionBuilder(OpBuilder):
             return self.address(pointer, self.number(offset), element) if offset else pointer
         return self.insert(llvm.GEPOp(pointer, [llvm.GEP_USE_SSA_VAL], element, [offset])).result
 
-    def word(self, pointer: SSAValue, position: int, type_: Attribute = WORD) -> SSAValue:
+    def table(self, numbers: tuple[int, ...], word: builtin.IntegerType) -> SSAValue:
+        """The address of read-only data."""
+        tables, count = self.declarations.tables, len(numbers)
+        if (numbers, word) not in tables:
+            name = tables[numbers, word] = self.declarations.fresh("constant.data")
+            value = builtin.DenseIntOrFPElementsAttr.from_list(
+                builtin.TensorType(word, [count]), numbers
+            )
+            type_ = llvm.LLVMArrayType(builtin.IntAttr(count), word)
+            data = llvm.GlobalOp(type_, name, "internal", constant=True, value=value, body=Region())
+            data.location = self.location
+            self.declarations.module.body.block.add_op(data)
+        return self.insert(llvm.AddressOfOp(tables[numbers, word], POINTER)).result
+
+    def word(
+        self, pointer: SSAValue, position: SSAValue | int, type_: Attribute = WORD
+    ) -> SSAValue:
         return self.insert(llvm.LoadOp(self.address(pointer, position, WORD), type_)).results[0]
 
     def intrinsic(self, name: str, arguments: Sequence[SSAValue], *result: Attribute) -> Operation:

@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects.abi import ContextWord
 from ...dialects.entry_points import symbol_position
-from ...dialects.extents import Atom, Extent, axis_number, ceildiv, product, symbol
+from ...dialects.extents import Atom, Extent, Shape, axis_number, ceildiv, product, symbol
 from ...dialects.mesh import Mesh
 from .builder import POINTER, WORD, FunctionBuilder
 
@@ -56,12 +56,32 @@ class ExtentValues:
     def _extreme(self, function: str, left: SSAValue, right: SSAValue) -> SSAValue:
         return self.build.intrinsic(f"s{function}.i64", (left, right), WORD).results[0]
 
+    def _pick(self, index: SSAValue, choices: Shape) -> SSAValue:
+        build = self.build
+        numbers = tuple(choice for choice in choices if isinstance(choice, int))
+        if len(numbers) == len(choices):
+            last = self(len(choices) - 1)
+            (position,) = build.intrinsic("umin.i64", (index, last), WORD).results
+            return build.word(build.table(numbers, WORD), position)
+        value = self(choices[-1])
+        for number, choice in enumerate(choices):
+            if choice != choices[-1]:
+                is_it = build.compare("eq", index, self(number))
+                value = build.value(llvm.SelectOp, (is_it, self(choice), value), WORD)
+        return value
+
     def _call(self, function: str, size: Extent, *rest: Extent) -> SSAValue:
         build = self.build
         if function in ("min", "max"):
             return self._extreme(function, self(size), self(rest[0]))
         if function == "ceildiv":
-            return build.binary(llvm.SDivOp, self(size + rest[0] - 1), self(rest[0]))
+            # Division rounds towards zero, which for a negative size is upwards already.
+            is_negative = build.compare("slt", self(size), self(0))
+            choices = (is_negative, self(size), self(size + rest[0] - 1))
+            rounded = build.value(llvm.SelectOp, choices, WORD)
+            return build.binary(llvm.SDivOp, rounded, self(rest[0]))
+        if function == "pick":
+            return self._pick(self(size), rest)
         count, index = rest
         step = ceildiv(size, count)
         begin = self._extreme("min", self(step * index), self(size))

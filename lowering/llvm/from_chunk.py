@@ -16,7 +16,7 @@ from ...dialects.dtypes import is_half
 from ...dialects.extents import Extent, flat_index
 from ...dialects.kernel import scalar_reduction
 from ...dialects.kernel_tasks import CallOp, flat_memref
-from ...dialects.mesh import Mesh, group_members, own_coordinates
+from ...dialects.mesh import Mesh, group_members, own_coordinates, position_in_group
 from ...dialects.scalar_builder import INDEX
 from ..chunk.prove import prove
 from ..kernel.code import Code, Number, Values
@@ -75,13 +75,16 @@ class _RankCode:
         members = group_members(mesh, axes, own_coordinates(mesh))
         self.mesh_ranks = [flat_index(member, mesh.shape) for member in members]
 
-    def _address(self, ref: chunk.Ref) -> SSAValue:
+    def _address(self, ref: chunk.Ref, size: SSAValue, is_written: bool) -> SSAValue:
         build, which = self.build, chunk.BUFFERS.index(ref.buffer)
         if ref.peer is None:
             base = build.arguments[which]
         else:
-            arguments = (build.context, self.extent(self.mesh_ranks[ref.peer]), build.number(which))
-            base = build.call("mw_peer_buffer", *arguments, result=POINTER).results[0]
+            peer = self.extent(self.mesh_ranks[ref.peer])
+            arguments = (peer, build.number(which), size, build.number(int(is_written)))
+            base = build.call("mw_peer_buffer", build.context, *arguments, result=POINTER).results[
+                0
+            ]
         offset, _ = self.ranks[ref.owner(self.rank)].elements(ref)
         element = get_element_type_or_self(flat_memref(self.program.dtype.data))
         return build.address(base, self.extent(offset), element)
@@ -106,10 +109,10 @@ class _RankCode:
     def _move(
         self, sources: Sequence[chunk.Ref], targets: Sequence[chunk.Ref], length: Extent
     ) -> None:
-        build = self.build
-        addresses = [self._address(ref) for ref in (*sources, *targets)]
+        build, size = self.build, self.extent(length * self.program.dtype.data.itemsize)
+        addresses = [self._address(ref, size, False) for ref in sources]
+        addresses += [self._address(ref, size, True) for ref in targets]
         if len(addresses) == 2:
-            size = self.extent(length * self.program.dtype.data.itemsize)
             arguments = (*reversed(addresses), size, build.number(0, builtin.i1))
             build.intrinsic("memmove.p0.p0.i64", arguments)
         else:
@@ -126,9 +129,7 @@ def _add_function(name: str, launch: chunk.LaunchOp, declarations: Declarations)
     build.mark("no_inline")
     scratch = build.arguments[2:] or [build.value(llvm.ZeroOp, (), POINTER)]
     build.call("mw_publish", build.context, *build.arguments[:2], *scratch)
-    own = own_coordinates(mesh)
-    position = flat_index([own[axis] for axis in axes], [mesh.shape[axis] for axis in axes])
-    member = ExtentValues(build, mesh)(position)
+    member = ExtentValues(build, mesh)(position_in_group(mesh, axes))
     for rank, order in enumerate(prove(program)):
         mine, others = Block(), Block()
         build.branch(build.compare("eq", member, build.number(rank)), mine, others)

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import FunctionType, ModuleOp
+from xdsl.dialects.builtin import FunctionType, ModuleOp, SymbolRefAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
@@ -16,7 +16,7 @@ from ...dialects.kernel import root_of
 from ...dialects.kernel_tasks import LaunchOp
 from ...dialects.mesh import SINGLE
 from ...dialects.shaped import BufferType, shape_of, shaped, tensor_type
-from ...dialects.syntax import ExtentAttr, NumbersAttr
+from ...dialects.syntax import ExtentAttr
 from ...dialects.verify import function_mesh
 from ..rewriting import SymbolNames, entry_functions, unexpected
 from .builder import POINTER, STATUS, Declarations, FunctionBuilder
@@ -32,8 +32,7 @@ class _EntryPoint:
         self.function, self.module = function, declarations.module
         name = entry_points.PREFIX + function.sym_name.data
         self.build = FunctionBuilder(declarations, name, (), STATUS, function.location, "external")
-        found = function_mesh(function)
-        self.mesh = SINGLE if found is None else found[1]
+        self.mesh_name, self.mesh = function_mesh(function) or (None, SINGLE)
         arena = self.build.word(self.build.context, ContextWord.ARENA, POINTER)
         self.steps = Steps(self.build, self.mesh, names, arena)
 
@@ -84,8 +83,8 @@ class _EntryPoint:
         attributes[entry_points.ARENA] = ExtentAttr(self.steps.arena_bytes)
         if IN_PLACE in self.function.attributes:
             attributes[IN_PLACE] = self.function.attributes[IN_PLACE]
-        if self.mesh is not SINGLE:
-            attributes[entry_points.MESH] = NumbersAttr(self.mesh.shape)
+        if self.mesh_name is not None:
+            attributes[entry_points.MESH] = SymbolRefAttr(self.mesh_name)
 
 
 @dataclass(frozen=True)
@@ -115,11 +114,12 @@ class ConvertKernelPass(ModulePass):
                 add_launcher(name, convert_function(helper, declarations, f"{name}.body"))
             else:
                 convert_function(helper, declarations, helper.sym_name.data).mark("always_inline")
-        for entry in entries:
+        # A function that runs others must know the size of their arenas.
+        for entry in sorted(entries, key=lambda entry: dist.RANKS in entry.attributes):
             _EntryPoint(entry, declarations, names).convert()
         for source in sources:
-            if isinstance(source, func.FuncOp | dist.MeshOp):
+            if isinstance(source, func.FuncOp):
                 op.body.block.erase_op(source)
-            elif source.dialect_name() != "llvm":
+            elif source.dialect_name() != "llvm" and not isinstance(source, dist.MeshOp):
                 remedy = "convert-chunk-to-llvm" if isinstance(source, chunk.ProgramOp) else None
                 raise unexpected(source, self.name, remedy)

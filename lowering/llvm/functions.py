@@ -8,11 +8,11 @@ from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects import simd
 from ...dialects.abi import ALIGNMENT, FROM_CORE, FROM_NUMBA, Failure
-from ...dialects.building import location_of, refuse
+from ...dialects.building import find_function, location_of, refuse
 from ...dialects.cores import FROM_NUMBA_MARK, SOURCE
 from ...dialects.entry_points import failure_status
 from ...dialects.kernel import exception_name
-from ...dialects.kernel_apply import InvokeOp, find_core
+from ...dialects.kernel_apply import InvokeOp
 from ...dialects.kernel_tasks import FailOp, GemmOp
 from ...dialects.scalar_builder import CONVERSIONS, bit_width
 from ...dialects.simd import is_float, lanes_of, type_suffix, with_lanes
@@ -198,7 +198,7 @@ class _Conversion:
                 raise _unsupported(op)
 
     def _invoke(self, op: InvokeOp, operands: list[SSAValue]) -> Sequence[SSAValue]:
-        build, core, given = self.build, find_core(op, op.callee), iter(operands)
+        build, core, given = self.build, find_function(op, op.callee), iter(operands)
         arguments: list[SSAValue] = [] if core.is_declaration else [build.context]
         for type_ in core.function_type.inputs:
             arguments.append(next(given))

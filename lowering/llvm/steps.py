@@ -2,15 +2,28 @@
 
 import numpy as np
 from xdsl.dialects import builtin, func, llvm
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import SymbolTable
 
 from ...dialects import entry_points, kernel
 from ...dialects.abi import ALIGNMENT, Failure
 from ...dialects.building import location_of, refuse
-from ...dialects.extents import Extent, ceildiv, is_nonnegative, product, substitute, symbol, total
+from ...dialects.dist import find_mesh
+from ...dialects.extents import (
+    Extent,
+    ceildiv,
+    is_nonnegative,
+    maximum,
+    pick,
+    product,
+    substitute,
+    symbol,
+    total,
+)
+from ...dialects.kernel_functions import EnterOp
 from ...dialects.kernel_tasks import CallOp, LaunchOp
 from ...dialects.kernel_tiles import TilesOp, tile_name
-from ...dialects.mesh import Mesh
+from ...dialects.mesh import Mesh, coordinate_values, coordinates_in, position_in_group
 from ...dialects.shaped import shaped
 from ..rewriting import SymbolNames, unexpected
 from .builder import POINTER, STATUS, WORD, FunctionBuilder
@@ -35,8 +48,13 @@ class Steps:
     ) -> None:
         self.build, self.mesh, self.names, self.arena = build, mesh, names, arena
         self.module, self.extent = build.declarations.module, ExtentValues(build, mesh)
-        self.arena_bytes: Extent = 0
+        self._allocated: Extent = 0
+        self._peak: Extent = 0
         self.pointers: dict[SSAValue, SSAValue] = {}
+
+    @property
+    def arena_bytes(self) -> Extent:
+        return self._allocated if self._peak == 0 else maximum(self._allocated, self._peak)
 
     def convert(self, block: Block) -> None:
         for op in block.ops:
@@ -61,9 +79,9 @@ class Steps:
             case kernel.AllocOp() if op.result not in self.pointers:
                 size = shaped(op.result).bytes
                 self.require(op, size, "a buffer's size is negative")
-                offset = self.extent(self.arena_bytes)
+                offset = self.extent(self._allocated)
                 self.pointers[op.result] = build.address(self.arena, offset, builtin.i8)
-                self.arena_bytes += ALIGNMENT * ceildiv(size, ALIGNMENT)
+                self._allocated += ALIGNMENT * ceildiv(size, ALIGNMENT)
             case kernel.AllocOp():
                 pass
             case kernel.ViewOp():
@@ -82,6 +100,8 @@ class Steps:
                 build.call_checked(f"{op.callee.string_value()}.launch", *buffers, *sizes)
             case CallOp() if not isinstance(op.parent_op(), TilesOp):
                 build.call_checked(op.callee.string_value(), *(self.pointers[b] for b in op.inputs))
+            case EnterOp() if not isinstance(op.parent_op(), TilesOp):
+                self._enter(op)
             case func.ReturnOp():
                 pass
             case TilesOp():
@@ -93,17 +113,32 @@ class Steps:
 
     def _constant(self, op: kernel.ConstantOp) -> SSAValue:
         array = op.value.array(*shaped(op.result))
-        word = builtin.IntegerType(8 * array.itemsize)
         bits = array.ravel().view(np.dtype(f"i{array.itemsize}")).tolist() or [0]
-        value = builtin.DenseIntOrFPElementsAttr.from_list(
-            builtin.TensorType(word, [len(bits)]), bits
+        return self.build.table(tuple(bits), builtin.IntegerType(8 * array.itemsize))
+
+    def _enter(self, op: EnterOp) -> None:
+        """The stage's arena is the rest of this one, and is free again afterwards."""
+        build, name = self.build, entry_points.PREFIX + op.callee.string_value()
+        mesh, stage = find_mesh(op, op.mesh.string_value()), SymbolTable.lookup_symbol(op, name)
+        assert isinstance(stage, llvm.FuncOp)
+        needed = entry_points.read_signature(self.module, stage).arena_bytes
+        sizes = (
+            0 if rank is None else substitute(needed, coordinate_values(rank))
+            for rank in coordinates_in(mesh, self.mesh)
         )
-        name = self.names.fresh("constant.data")
-        type_ = llvm.LLVMArrayType(builtin.IntAttr(len(bits)), word)
-        data = llvm.GlobalOp(type_, name, "internal", constant=True, value=value, body=Region())
-        data.location = op.location
-        self.module.body.block.add_op(data)
-        return self.build.insert(llvm.AddressOfOp(name, POINTER)).result
+        own = pick(position_in_group(self.mesh, range(len(self.mesh.shape))), *sizes)
+        self._peak = maximum(self._peak, self._allocated + own)
+        table = build.insert(llvm.AllocaOp(build.number(len(op.operands)), POINTER)).res
+        for number, buffer in enumerate(op.operands):
+            build.insert(llvm.StoreOp(self.pointers[buffer], build.address(table, number, WORD)))
+        build.call_checked(
+            "mw_enter",
+            build.insert(llvm.AddressOfOp(name, POINTER)).result,
+            build.table(tuple(map(self.mesh.devices.index, mesh.devices)), WORD),
+            build.number(mesh.size),
+            table,
+            build.address(self.arena, self.extent(self._allocated), builtin.i8),
+        )
 
     def _tiles(self, op: TilesOp) -> None:
         """One function does a tile, and another a range of them in the thread's scratch."""

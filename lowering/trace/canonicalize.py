@@ -56,8 +56,9 @@ class DropIdentity(Simplify):
                 same = op.inputs[0]
             case trace.TransposeOp() | trace.SliceOp():
                 rule = op.rule()
-                same = op.inputs[0] if rule.result == tuple(range(op.ndim)) else None
-            case trace.UpdateOp() if op.rule().result == tuple(range(op.ndim)):
+                is_same = rule.result == tuple(range(op.ndim)) and not rule.coupled
+                same = op.inputs[0] if is_same else None
+            case trace.UpdateOp() if not op.rule().coupled:
                 same = op.inputs[1]
             case trace.ConcatenateOp() if len(op.inputs) == 1:
                 same = op.inputs[0]

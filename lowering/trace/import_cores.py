@@ -13,10 +13,10 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...dialects.building import find_function
 from ...dialects.cores import SOURCE, source_may_fail
 from ...dialects.errors import CompileError
 from ...dialects.kernel import scalar_type
-from ...dialects.kernel_apply import find_core
 from ...dialects.scalar_builder import CONVERSIONS, ScalarBuilder
 from ...dialects.shaped import dtype_of
 from ...dialects.trace_vectorize import VectorizeOp
@@ -222,7 +222,7 @@ class ImportCoresPass(ModulePass):
         names, scalar = SymbolNames(op.ops), dict[Any, SymbolRefAttr]()
         for user in users:
             core, key = (
-                find_core(user, user.callee),
+                find_function(user, user.callee),
                 (user.callee, user.in_place, tuple(map(dtype_of, (*user.operands, *user.results)))),
             )
             if key not in scalar and (block := _imported(user, core)) is not None:
@@ -237,4 +237,4 @@ class ImportCoresPass(ModulePass):
             user.callee = scalar.get(key, user.callee)
         used = {o.properties.get("callee") for o in op.walk()} if scalar else ()
         for callee in {key[0] for key in scalar} - {*used}:
-            Rewriter.erase_op(find_core(op, callee))
+            Rewriter.erase_op(find_function(op, callee))

@@ -1,0 +1,103 @@
+"""Expands an exchange: which elements each pair of ranks passes, and the kernels that copy them."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from ...dialects.coll_exchange import ExchangeOp
+from ...dialects.extents import Extent, Shape, estimate, pick, product, row_major_strides, total
+from ...dialects.kernel import Access
+from ...dialects.kernel_builder import KernelBuilder
+from ...dialects.layouts import Piece
+from ...dialects.mesh import Mesh, position_in_group
+from ...dialects.reshapes import Run
+from ...dialects.shaped import shape_of
+from .views import loops_for
+
+
+class Copies(NamedTuple):
+    """For each member of the group, its pieces."""
+
+    pieces: list[list[Piece]]
+    position: Extent
+
+    def emit(self, build: KernelBuilder, source: SSAValue, target: SSAValue) -> None:
+        """All members run the same kernels, each with its own numbers from a table."""
+        ordered = [sorted(own, key=_shape_of_work, reverse=True) for own in self.pieces]
+        flat = [build.view(buffer, (product(shape_of(buffer)),)) for buffer in (source, target)]
+        for turn in range(max(map(len, ordered))):
+            idle = _emptied(next(own[turn] for own in ordered if turn < len(own)))
+            counts, *runs = zip(*(own[turn] if turn < len(own) else idle for own in ordered))
+            loops, index = loops_for(self._picked(counts))
+            accesses = []
+            for buffer, side in zip(flat, runs):
+                strides = self._picked([run.strides for run in side])
+                offset = pick(self.position, *(run.offset for run in side))
+                accesses.append(
+                    Access(buffer, (offset + total(map(product, zip(strides, index))),))
+                )
+            build.copy(loops, *accesses)
+
+    def _picked(self, rows: Sequence[Shape]) -> Shape:
+        return tuple(pick(self.position, *column) for column in zip(*rows))
+
+
+def _shape_of_work(piece: Piece) -> list[int]:
+    return [estimate(count) for count in reversed(piece.counts)]
+
+
+def _emptied(piece: Piece) -> Piece:
+    return piece._replace(counts=(0, *piece.counts[1:]))
+
+
+def _with_a_loop(piece: Piece) -> Piece:
+    """So that even one element can be absent."""
+    return piece if piece.counts else Piece((1,), *(Run(run.offset, (0,)) for run in piece[1:]))
+
+
+def _densely(pieces: Sequence[Piece]) -> list[Run]:
+    runs, offset = list[Run](), 0
+    for piece in pieces:
+        runs.append(Run(offset, row_major_strides(piece.counts)))
+        offset += product(piece.counts)
+    return runs
+
+
+class Expansion:
+    """What a rank has already goes straight to its place. The rest is packed for each peer."""
+
+    def __init__(self, op: ExchangeOp, mesh: Mesh) -> None:
+        geometry, members = op.geometry(), op.members(mesh)
+        self.position = position_in_group(mesh, op.group_axes())
+        passed = [
+            [
+                []
+                if sender.source is None
+                or receiver.target is None
+                or sender.replica != receiver.replica
+                else list(map(_with_a_loop, geometry.pieces(sender.source, receiver.target)))
+                for receiver in members
+            ]
+            for sender in members
+        ]
+        kept = [row[number] for number, row in enumerate(passed)]
+        for number, row in enumerate(passed):
+            row[number] = []
+        sizes = [[total(product(piece.counts) for piece in own) for own in row] for row in passed]
+        self.sent, self.received = tuple(map(tuple, sizes)), tuple(zip(*sizes))
+        """For each member, the length of its chunk for, or from, each other."""
+        packs, unpacks = ([[*chain(*own)] for own in table] for table in (passed, zip(*passed)))
+        self.keeping = Copies(kept, self.position)
+        self.packing = Copies(
+            [[p._replace(received=run) for p, run in zip(own, _densely(own))] for own in packs],
+            self.position,
+        )
+        self.unpacking = Copies(
+            [[p._replace(sent=run) for p, run in zip(own, _densely(own))] for own in unpacks],
+            self.position,
+        )
+
+    def buffer_length(self, chunks: Sequence[Shape]) -> Extent:
+        return pick(self.position, *map(total, chunks))

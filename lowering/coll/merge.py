@@ -1,0 +1,148 @@
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+from xdsl.builder import Builder
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import coll
+from ...dialects.dist import find_mesh
+from ...dialects.extents import Shape, estimate, product
+from ...dialects.mesh import Box, group_size
+from ...dialects.shaped import dtype_of, shape_of, shaped, tensor_type
+from ...dialects.syntax import NumberAttr, NumbersAttr
+from ...dialects.trace import TransposeOp
+from ...dialects.trace_builder import TraceBuilder
+from ..rewriting import tensor_functions
+
+MOST_MEMBERS = 32
+MOST_WAITING = 256
+"""Ops that are held back keep their operands alive."""
+
+_SWAP = NumbersAttr((1, 0, 2))
+
+Mergeable = coll.AllReduceOp | coll.AllGatherOp | coll.ReduceScatterOp
+
+
+def _count(op: Mergeable) -> int:
+    return group_size(find_mesh(op, op.mesh_name()), op.axes.data)
+
+
+def _key(op: Operation, small: int) -> Hashable | None:
+    """Equal for collectives that can be one. Pieces must be even, so that they can be stacked."""
+    if not isinstance(op, Mergeable):
+        return None
+    sizes = [shaped(value).bytes for value in (op.inputs[0], op.result)]
+    if not all(isinstance(size, int) and 0 < size <= small for size in sizes):
+        return None
+    if not isinstance(op, coll.AllReduceOp) and max(sizes, key=estimate) != _count(op) * min(
+        sizes, key=estimate
+    ):
+        return None
+    return op.name, op.mesh, op.axes, op.reduction_name(), dtype_of(op.result)
+
+
+def _as_rows(build: TraceBuilder, x: SSAValue, dim: int | None, count: int) -> SSAValue:
+    """A row for each piece along `dim`, or else one for everything."""
+    shape = shape_of(x)
+    if dim is None:
+        return build.reshape(x, (1, product(shape)))
+    outer, inner = product(shape[:dim]), estimate(product(shape[dim:])) // count
+    pieces = build.infer(TransposeOp, build.reshape(x, (outer, count, inner)), permutation=_SWAP)
+    return build.reshape(pieces, (count, outer * inner))
+
+
+def _from_rows(build: TraceBuilder, rows: SSAValue, dim: int | None, shape: Shape) -> SSAValue:
+    if dim is not None:
+        count, outer = estimate(shape_of(rows)[0]), product(shape[:dim])
+        pieces = build.reshape(rows, (count, outer, estimate(product(shape[dim:])) // count))
+        rows = build.infer(TransposeOp, pieces, permutation=_SWAP)
+    return build.reshape(rows, shape)
+
+
+def _merge(members: Sequence[Mergeable], before: Operation) -> None:
+    first, count = members[0], _count(members[0])
+    build = TraceBuilder(Builder(InsertPoint.before(before)), first.location)
+    rows = [_as_rows(build, op.inputs[0], op.optional("split"), count) for op in members]
+    joined = build.concatenate(rows, 1)
+    properties = {
+        name: NumberAttr(0) if name in ("split", "join") else own
+        for name, own in first.properties.items()
+    }
+    height = count if isinstance(first, coll.AllGatherOp) else 1
+    type_ = tensor_type((height, shape_of(joined)[1]), dtype_of(joined))
+    merged, offset = build.value(type(first), [joined], type_, **properties), 0
+    for op, own in zip(members, rows):
+        build.location, width = op.location, shape_of(own)[1]
+        part = build.slice(merged, Box((0, offset), (height, width)))
+        Rewriter.replace_op(
+            op, (), (_from_rows(build, part, op.optional("join"), shape_of(op.result)),)
+        )
+        offset += width
+
+
+@dataclass
+class _Batch:
+    """Collectives that wait for others to join them, and the ops that therefore wait too."""
+
+    groups: dict[Hashable, list[Mergeable]] = field(default_factory=dict[Hashable, list[Mergeable]])
+    waiting: dict[Operation, None] = field(default_factory=dict[Operation, None])
+
+    def is_needed_by(self, op: Operation) -> bool:
+        return any(operand.owner in self.waiting for operand in op.operands)
+
+    def close(self) -> None:
+        for members in self.groups.values():
+            if members[1:]:
+                self._join(members)
+        self.groups, self.waiting = {}, {}
+
+    def _join(self, members: list[Mergeable]) -> None:
+        """The merged collective takes the place of the last member, and all users move after it."""
+        last, late = members[-1], dict[Operation, None]((op, None) for op in members)
+        op, after = members[0].next_op, last.next_op
+        assert after is not None
+        while op is not None and op is not last:
+            if any(operand.owner in late for operand in op.operands):
+                late[op] = None
+            op = op.next_op
+        for user in list(late)[len(members) :]:
+            user.detach()
+            Rewriter.insert_op(user, InsertPoint.before(after))
+        _merge(members, last)
+
+
+def _merge_in(function: func.FuncOp, small: int) -> None:
+    batch = _Batch()
+    for op in list(function.body.ops):
+        is_late = batch.is_needed_by(op)
+        if (is_late and isinstance(op, coll.CollectiveOp)) or len(batch.waiting) > MOST_WAITING:
+            batch.close()
+            is_late = False
+        if (key := _key(op, small)) is not None and isinstance(op, Mergeable):
+            if len(batch.groups.get(key, ())) == MOST_MEMBERS:
+                batch.close()
+            batch.groups.setdefault(key, []).append(op)
+        if is_late or key is not None:
+            batch.waiting[op] = None
+    batch.close()
+
+
+@dataclass(frozen=True)
+class MergePass(ModulePass):
+    """Makes one collective of independent ones of a kind that have at most `small` bytes each.
+
+    The bytes that a rank receives stay the same, but it waits for its peers less often.
+    """
+
+    name = "coll-merge"
+    small: int = 1 << 15
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in tensor_functions(op):
+            if any(isinstance(own, Mergeable) for own in function.body.ops):
+                _merge_in(function, self.small)

@@ -1,0 +1,119 @@
+"""Rewrites of single collectives, after which each rank receives less."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.rewriter import InsertPoint
+from xdsl.transforms.common_subexpression_elimination import cse
+
+from ...dialects import coll, trace
+from ...dialects.dist import find_mesh
+from ...dialects.extents import axis_name, symbols_of
+from ...dialects.mesh import Box, own_coordinates
+from ...dialects.shaped import dtype_of, shape_of, tensor_type
+from ...dialects.syntax import NumberAttr, NumbersAttr
+from ...dialects.trace_builder import TraceBuilder
+from ..rewriting import apply_patterns, replace_with, tensor_functions
+
+GroupT = TypeVar("GroupT", bound=coll.GroupOp)
+
+
+def _own_piece(op: coll.GroupOp, whole: SSAValue, dim: int, axes: tuple[int, ...]) -> Box:
+    mesh = find_mesh(op, op.mesh_name())
+    return Box.whole(shape_of(whole)).cut(dim, axes, mesh, own_coordinates(mesh))
+
+
+class FormReduceScatter(RewritePattern):
+    """An all-reduce of which each rank keeps only its own piece of one dimension."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        whole = op.operands[0].owner if isinstance(op, trace.SliceOp) else None
+        if not isinstance(op, trace.SliceOp) or not isinstance(whole, coll.AllReduceOp):
+            return
+        if whole.result.has_more_than_one_use() or op.steps is not None:
+            return
+        kept, axes = Box(op.starts.data, op.counts()), whole.axes.data
+        for dim, (first, count) in enumerate(zip(*kept)):
+            used = symbols_of(first, count)
+            cutting = tuple(axis for axis in axes if axis_name(axis) in used)
+            piece = _own_piece(whole, whole.result, dim, cutting)
+            if cutting and (piece.starts[dim], piece.shape[dim]) == (first, count):
+                build, dtype = TraceBuilder(rewriter, whole.location), dtype_of(op.result)
+                common = {"mesh": whole.mesh, "reduction": whole.reduction}
+                type_ = tensor_type(piece.shape, dtype)
+                value = build.value(
+                    coll.ReduceScatterOp,
+                    whole.inputs,
+                    type_,
+                    axes=NumbersAttr(cutting),
+                    split=NumberAttr(dim),
+                    **common,
+                )
+                if rest := tuple(axis for axis in axes if axis not in cutting):
+                    value = build.value(
+                        coll.AllReduceOp, [value], type_, axes=NumbersAttr(rest), **common
+                    )
+                if kept != piece:
+                    value = build.slice(value, kept.with_range(dim, 0, count))
+                replace_with(rewriter, op, value)
+                return
+
+
+def _siblings(op: coll.GroupOp, kind: type[GroupT]) -> Iterator[GroupT]:
+    """Collectives of this kind that do the same to the same operand, but for a split."""
+    for use in op.inputs[0].uses:
+        if isinstance(other := use.operation, kind) and other.result.first_use is not None:
+            if all(op.properties.get(name) == own for name, own in other.properties.items()):
+                yield other
+
+
+class CutFromWhole(RewritePattern):
+    """A reduce-scatter beside an all-reduce, or an all-to-all beside an all-gather, is a slice."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if not isinstance(op, coll.ReduceScatterOp | coll.AllToAllOp):
+            return
+        kind = coll.AllReduceOp if isinstance(op, coll.ReduceScatterOp) else coll.AllGatherOp
+        if (whole := next(_siblings(op, kind), None)) is None:
+            return
+        if op.is_before_in_block(whole):
+            whole = rewriter.insert(whole.clone(), InsertPoint.before(op))
+        piece = _own_piece(op, whole.result, op.split.data, op.axes.data)
+        replace_with(rewriter, op, TraceBuilder(rewriter, op.location).slice(whole.result, piece))
+
+
+class FormAllReduce(RewritePattern):
+    """A reduce-scatter whose pieces are only gathered again."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        piece = op.operands[0].owner if isinstance(op, coll.AllGatherOp) else None
+        if not isinstance(op, coll.AllGatherOp) or not isinstance(piece, coll.ReduceScatterOp):
+            return
+        is_inverse = (op.mesh, op.axes, op.join) == (piece.mesh, piece.axes, piece.split)
+        if is_inverse and not piece.result.has_more_than_one_use():
+            common = {"mesh": op.mesh, "axes": op.axes, "reduction": piece.reduction}
+            build = TraceBuilder(rewriter, piece.location)
+            replace_with(
+                rewriter, op, build.value(coll.AllReduceOp, piece.inputs, op.result.type, **common)
+            )
+
+
+@dataclass(frozen=True)
+class SimplifyPass(ModulePass):
+    """Shares repeated collectives, and makes a reduce-scatter of an all-reduce that is sliced."""
+
+    name = "coll-simplify"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in tensor_functions(op):
+            if any(isinstance(own, coll.CollectiveOp) for own in function.body.ops):
+                cse(function)
+                patterns = (FormReduceScatter(), CutFromWhole(), FormAllReduce())
+                apply_patterns(function, *patterns, repeat=True)
+                cse(function)

@@ -1,0 +1,94 @@
+"""Minimises a sum of small tables over discrete variables, by eliminating one after another.
+
+That is exact while the tables that it makes stay small, as they do for programs whose values
+form chains and ladders. Past a limit, a variable's tables are eliminated in groups, each on its
+own (Dechter's mini-buckets), and the answer may miss the minimum.
+"""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+MOST_CELLS = 1 << 13
+
+
+class Table(NamedTuple):
+    variables: tuple[int, ...]
+    """In increasing order, one for each dimension."""
+    costs: NDArray[np.float64]
+
+    def at(self, choices: Sequence[int]) -> float:
+        return self.costs.item(*[choices[variable] for variable in self.variables])
+
+
+def _groups(tables: list[Table], sizes: Sequence[int]) -> Iterator[tuple[list[int], list[Table]]]:
+    groups: list[tuple[set[int], list[Table]]] = []
+    for table in sorted(tables, key=lambda table: -table.costs.size):
+        for variables, members in groups:
+            if math.prod([sizes[v] for v in variables.union(table.variables)]) <= MOST_CELLS:
+                variables.update(table.variables)
+                members.append(table)
+                break
+        else:
+            groups.append((set(table.variables), [table]))
+    return ((sorted(variables), members) for variables, members in groups)
+
+
+def _summed(variables: list[int], tables: list[Table], sizes: Sequence[int]) -> Table:
+    spread = (
+        costs.reshape([sizes[v] if v in own else 1 for v in variables]) for own, costs in tables
+    )
+    return Table(tuple(variables), sum(spread, next(spread)))
+
+
+def minimize(sizes: Sequence[int], tables: Iterable[Table]) -> list[int]:
+    """A choice for each variable, which has `sizes[variable]` values."""
+    buckets: list[dict[int, Table]] = [{} for _ in sizes]
+
+    def add(table: Table) -> None:
+        for variable in table.variables:
+            buckets[variable][id(table)] = table
+
+    def weight(variable: int) -> int:
+        if len(buckets[variable]) > 16:  # Counting its neighbours each time would be quadratic.
+            return MOST_CELLS * len(buckets[variable])
+        near = {other for table in buckets[variable].values() for other in table.variables}
+        return math.prod([sizes[other] for other in near])
+
+    for variables, costs in tables:
+        if free := tuple([variable for variable in variables if sizes[variable] > 1]):
+            add(Table(free, costs.reshape([sizes[variable] for variable in free])))
+    weights = {variable: weight(variable) for variable, own in enumerate(buckets) if own}
+    queue = sorted((own, variable) for variable, own in weights.items())
+    eliminated: list[tuple[int, list[Table]]] = []
+    while queue:
+        own, variable = heapq.heappop(queue)
+        if weights.get(variable) != own:
+            continue
+        del weights[variable]
+        taken = list(buckets[variable].values())
+        for table in taken:
+            for other in table.variables:
+                del buckets[other][id(table)]
+        sums = [_summed(*group, sizes) for group in _groups(taken, sizes)]
+        eliminated.append((variable, sums))
+        for variables, costs in sums:
+            least = costs.min(variables.index(variable))
+            # Without the constant part, small differences survive beside large ones.
+            add(Table(tuple([v for v in variables if v != variable]), least - least.min()))
+        for other in {other for table in sums for other in table.variables} - {variable}:
+            weights[other] = weight(other)
+            heapq.heappush(queue, (weights[other], other))
+
+    choices = [0] * len(sizes)
+    for variable, sums in reversed(eliminated):
+        lines = [
+            costs[tuple([slice(None) if v == variable else choices[v] for v in variables])]
+            for variables, costs in sums
+        ]
+        choices[variable] = int(sum(lines[1:], lines[0]).argmin())
+    return choices

@@ -1,0 +1,79 @@
+"""Finds the functions in global view, and the mesh on which each of their values lies."""
+
+from collections.abc import Iterator
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import dist
+from ...dialects.building import location_of
+from ...dialects.dist_calls import CallLocalOp
+from ...dialects.errors import MeshError
+from ...dialects.shaped import DistTensorType
+from ...dialects.verify import function_meshes, is_per_rank, on_different_meshes
+from ..rewriting import tensor_functions
+
+
+def locally_called(module: ModuleOp) -> set[str]:
+    ops = (op for function in tensor_functions(module) for op in function.body.ops)
+    return {op.callee.string_value() for op in ops if isinstance(op, CallLocalOp)}
+
+
+def global_functions(module: ModuleOp) -> Iterator[tuple[func.FuncOp, list[str]]]:
+    """The functions on meshes that are not yet per-rank programs, with those meshes."""
+    if not dist.declared_meshes(module):
+        return
+    per_shard = locally_called(module)
+    for function in tensor_functions(module):
+        values = (*function.args, *(value for op in function.body.ops for value in op.results))
+        is_placed = any(isinstance(value.type, DistTensorType) for value in values)
+        if is_placed or not (is_per_rank(function) or function.sym_name.data in per_shard):
+            if names := function_meshes(function):
+                yield function, names
+
+
+def assign_meshes(function: func.FuncOp, names: list[str]) -> dict[SSAValue, str]:
+    """A value lies where it is stated to, else with its operands, else with its users.
+
+    An op that no placement comes down to is repeated on each mesh that uses it.
+    """
+    ops = list(function.body.ops)
+    values = [*function.args, *(value for op in ops for value in op.results)]
+    if len(names) == 1:
+        return dict.fromkeys(values, names[0])
+    homes: dict[SSAValue, str] = {
+        value: dist.mesh_name(function, value.type.data.mesh)
+        for value in values
+        if isinstance(value.type, DistTensorType)
+    }
+    free: list[Operation] = []
+    for op in ops[:-1]:
+        used = list(dict.fromkeys(homes[x] for x in op.operands if x in homes))
+        if used[1:]:
+            meshes = (dist.find_mesh(op, name) for name in used[:2])
+            raise MeshError(f"{op.name}: {on_different_meshes(*meshes)}", location_of(op))
+        if op.results[0] not in homes and not used:
+            free.append(op)
+        elif op.results[0] not in homes:
+            homes |= dict.fromkeys(op.results, used[0])
+
+    def wanted(value: SSAValue) -> list[str]:
+        users = (use.operation for use in value.uses)
+        found = {homes[user.results[0]] for user in users if user.results}
+        return [name for name in names if name in found]
+
+    for op in reversed(free):
+        first, *others = dict.fromkeys(name for x in op.results for name in wanted(x)) or names[:1]
+        homes |= dict.fromkeys(op.results, first)
+        for name in others:
+            Rewriter.insert_op(copy := op.clone(), InsertPoint.before(op))
+            homes |= dict.fromkeys(copy.results, name)
+            for old, new in zip(op.results, copy.results):
+                for use in list(old.uses):
+                    if use.operation.results and homes[use.operation.results[0]] == name:
+                        use.operation.operands[use.index] = new
+    for argument in function.args:
+        homes.setdefault(argument, (wanted(argument) or names)[0])
+    return homes

@@ -1,0 +1,136 @@
+"""Plans how a tensor gets from one placement to another, and what that costs.
+
+Apart from reductions, a plan has each rank receive exactly what it lacks.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from ...dialects.extents import estimate, product
+from ...dialects.layouts import Exchange, Layout
+from ...dialects.mesh import Mesh, Placement, group_size, shard_box
+
+LOCAL = ("slice", "embed", "keep_first")
+"""The kinds of move that are no collective."""
+
+
+class Move(NamedTuple):
+    kind: str
+    """A collective's name, or one of `LOCAL`. The last two of those make a value partial."""
+    axes: tuple[int, ...]
+    after: Placement
+
+
+Plan = tuple[Move, ...]
+
+
+def _end(start: Placement, moves: Sequence[Move]) -> Placement:
+    return moves[-1].after if moves else start
+
+
+def _narrowing(held: Placement, goal: Placement, reduces: bool) -> list[Move]:
+    """The slices, and maybe reduce-scatters, that cut a shard further towards the goal."""
+    moves: list[Move] = []
+    for axis, (entry, dim) in enumerate(zip(held.entries, goal.entries)):
+        axes = (*held.axes_of(dim), axis)
+        may_cut = entry is None or (reduces and isinstance(entry, str))
+        if may_cut and isinstance(dim, int) and goal.axes_of(dim)[: len(axes)] == axes:
+            held = held.with_entry([axis], dim)
+            move = Move("slice" if entry is None else "reduce_scatter", (axis,), held)
+            if moves and moves[-1].kind == move.kind and moves[-1].axes[-1] in axes:
+                move = move._replace(axes=(*moves.pop().axes, axis))
+            moves.append(move)
+    return moves
+
+
+def _spreading(start: Placement, goal: Placement) -> list[Move]:
+    """Standard collectives if they receive nothing that is dropped later, and else an exchange."""
+    moves = _narrowing(start, goal, reduces=False)
+    held = _end(start, moves)
+    # Per dimension, the minor axes that stop splitting it and those that start.
+    dropped: dict[int, tuple[int, ...]] = {}
+    added: dict[int, tuple[int, ...]] = {}
+    for dim in sorted({e for e in (*held.entries, *goal.entries) if isinstance(e, int)}):
+        old, new = held.axes_of(dim), goal.axes_of(dim)
+        kept = max(n for n in range(min(len(old), len(new)) + 1) if old[:n] == new[:n])
+        for changes, axes in ((dropped, old[kept:]), (added, new[kept:])):
+            if axes:
+                changes[dim] = axes
+    for split, axes in added.items():
+        join = next((dim for dim, own in dropped.items() if own[-len(axes) :] == axes), None)
+        if join is None or split in dropped or len(added) > 1:
+            return [Move("exchange", (), goal)]
+        held, dropped[join] = held.with_entry(axes, split), dropped[join][: -len(axes)]
+        moves.append(Move("all_to_all", axes, held))
+    for axes in filter(None, dropped.values()):
+        held = held.with_entry(axes, None)
+        moves.append(Move("all_gather", axes, held))
+    return moves
+
+
+def _reducing(start: Placement, goal: Placement, ndim: int) -> Iterator[list[Move]]:
+    """The ways to do the reductions that the goal no longer awaits."""
+    moves: list[Move] = []
+    # Slices come first, because they leave less to reduce.
+    for reduces in (False, True) if start.partial_axes != goal.partial_axes else ():
+        moves += _narrowing(_end(start, moves), goal, reduces)
+    held = _end(start, moves)
+    axes = tuple(axis for axis in held.partial_axes if axis not in goal.partial_axes)
+    if not axes:
+        yield moves
+        return
+    yield [*moves, Move("all_reduce", axes, held.with_entry(axes, None))]
+    if set(axes) & set(goal.split_axes):
+        for dim in range(ndim):
+            if all(axis < axes[0] for axis in held.axes_of(dim)):
+                yield [*moves, Move("reduce_scatter", axes, held.with_entry(axes, dim))]
+
+
+@lru_cache(maxsize=1 << 14)
+def plan(shape: tuple[int, ...], mesh: Mesh, old: Placement, new: Placement) -> Plan:
+    """It starts from `old.effective(mesh)`. It is right for any shape, and cheapest for this."""
+    old, new = old.effective(mesh), new.effective(mesh)
+    arriving = [axis for axis in new.partial_axes if old.entries[axis] != new.reduction]
+    goal = new.with_entry(arriving, None)
+    # A split that becomes partial stays, as each rank can put its shard among neutral elements.
+    for axis in arriving:
+        axes = (*goal.axes_of(dim := old.entries[axis]), axis)
+        if isinstance(dim, int) and old.axes_of(dim)[: len(axes)] == axes:
+            goal = goal.with_entry([axis], dim)
+    plans = [
+        [*moves, *_spreading(_end(old, moves), goal)] for moves in _reducing(old, goal, len(shape))
+    ]
+    moves = min(plans, key=lambda own: traffic(shape, mesh, old, own)) if plans[1:] else plans[0]
+    for kind, is_split in (("keep_first", False), ("embed", True)):
+        if axes := tuple(axis for axis in arriving if (axis in goal.split_axes) == is_split):
+            moves.append(Move(kind, axes, _end(old, moves).with_entry(axes, new.reduction)))
+    return tuple(moves)
+
+
+@lru_cache(maxsize=16)
+def telling_ranks(mesh: Mesh) -> list[tuple[int, ...]]:
+    """Those at the ends of each axis, and one inside. Their number does not grow with the mesh."""
+    return list(itertools.product(*(sorted({0, min(1, n - 1), n - 1}) for n in mesh.shape)))
+
+
+def burden(received: Sequence[float]) -> float:
+    """What the busiest rank receives, and a little for what the others do."""
+    return max(received) + sum(received) / len(received) / 16
+
+
+def traffic(shape: tuple[int, ...], mesh: Mesh, start: Placement, moves: Sequence[Move]) -> float:
+    """In elements."""
+    ranks = telling_ranks(mesh)
+    received = [0.0] * len(ranks)
+    for held, (kind, axes, after) in zip((start, *(move.after for move in moves)), moves):
+        others = group_size(mesh, axes) - 1
+        exchange = Exchange(Layout.of(shape, held, mesh), Layout.of(shape, after, mesh))
+        for number, rank in enumerate(ranks if kind not in LOCAL else ()):
+            if "reduce" in kind:
+                size = estimate(product(shard_box(shape, after, mesh, rank).shape))
+                received[number] += size * others * (2 / (others + 1) if kind == "all_reduce" else 1)
+            else:
+                received[number] += estimate(exchange.lacking(rank, rank))
+    return burden(received)

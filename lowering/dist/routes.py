@@ -1,0 +1,83 @@
+"""What it costs to bring an operand to an op: bytes, and fractions of one that break ties."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from ...dialects.extents import Shape, estimate, product
+from ...dialects.layouts import Exchange, Layout, is_local
+from ...dialects.mesh import Mesh, Placement
+from . import moves
+
+IMPOSSIBLE = 1e30
+COLLECTIVE = 0.25
+EXCHANGE = 0.3
+REPEATED_OP = 1e-3
+_LOCAL_MOVES = {"slice": REPEATED_OP / 8, "keep_first": REPEATED_OP, "embed": REPEATED_OP}
+
+
+class Cargo(NamedTuple):
+    """An operand, with typical numbers for its symbols."""
+
+    shape: tuple[int, ...]
+    itemsize: int
+    mesh: Mesh
+    movement: Exchange | None = None
+    """If the op fetches from it."""
+
+
+def is_mixed(placement: Placement) -> bool:
+    return len({entry for entry in placement.entries if isinstance(entry, str)}) > 1
+
+
+@lru_cache(maxsize=1 << 14)
+def resharding_cost(cargo: Cargo, old: Placement, new: Placement) -> float:
+    if is_mixed(old) or is_mixed(new):
+        return IMPOSSIBLE
+    if old == new:
+        return 0
+    shape, itemsize, mesh, _ = cargo
+    plan = moves.plan(shape, mesh, old, new)
+    ties = (EXCHANGE if m.kind == "exchange" else _LOCAL_MOVES.get(m.kind, COLLECTIVE) for m in plan)
+    received = moves.traffic(shape, mesh, old.effective(mesh), plan)
+    return received * itemsize + max(sum(ties), _LOCAL_MOVES["slice"])
+
+
+def _typical(layout: Layout) -> Layout:
+    def numbers(extents: Shape, typical: int) -> Shape:
+        return tuple(estimate(extent, typical) for extent in extents)
+
+    return layout._replace(shape=numbers(layout.shape, 128), offsets=numbers(layout.offsets, 1))
+
+
+def _fetching_cost(cargo: Cargo, held: Placement, result: Placement) -> float:
+    assert cargo.movement is not None
+    exchange = cargo.movement.placed(held, result)
+    if is_local(exchange):
+        return 0 if held == result or exchange.reshapes else _LOCAL_MOVES["slice"] / 2
+    if not exchange.is_possible:
+        return IMPOSSIBLE
+    typical = Exchange(_typical(exchange.source), _typical(exchange.target), exchange.reshapes)
+    # Unrelated symbols may give shapes of different sizes. Then a rank is taken to hold nothing.
+    is_sound = not exchange.reshapes or (
+        product(typical.source.shape) == product(typical.target.shape) and typical.is_possible
+    )
+    ranks = moves.telling_ranks(cargo.mesh)
+    lacking = [estimate(typical.lacking(rank, rank if is_sound else None)) for rank in ranks]
+    return moves.burden(lacking) * cargo.itemsize + EXCHANGE
+
+
+@lru_cache(maxsize=1 << 14)
+def route(cargo: Cargo, held: Placement, needed: Placement, result: Placement) -> tuple[float, Placement]:
+    """The cost, and the placement in which the op then takes the operand."""
+    plain = cargo._replace(movement=None)
+    if cargo.movement is None:
+        return resharding_cost(plain, held, needed), needed
+    pairs = zip(held.entries, needed.entries)
+    kept = Placement(tuple(b if isinstance(a, str) or isinstance(b, str) else a for a, b in pairs))
+    last_resort = needed.with_entry(needed.split_axes, None)
+    costs = {
+        taken: resharding_cost(plain, held, taken) + _fetching_cost(cargo, taken, result)
+        for taken in dict.fromkeys((needed, kept, last_resort))
+    }
+    taken = min(costs, key=costs.__getitem__)
+    return costs[taken], taken

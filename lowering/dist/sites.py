@@ -1,0 +1,177 @@
+"""The places of a function where a placement is chosen, and the choices worth trying at each.
+
+A choice is worth trying if it continues a split that the user stated, forwards or backwards.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from ...dialects import trace
+from ...dialects.extents import estimate
+from ...dialects.factors import reshape_groups
+from ...dialects.mesh import Entry, Mesh, Placement
+from ...dialects.shaped import shape_of, shaped
+from .routes import Cargo
+from .ways import Way, movements, partial_ways, split_ways
+
+Entries = dict[SSAValue, set[Entry]]
+
+
+class Site:
+    """Takes operands and gives results, each in the placement that its ways make up."""
+
+    def __init__(self, operands: Sequence[SSAValue], results: Sequence[SSAValue], mesh: Mesh) -> None:
+        self.operands, self.results, self.mesh = list(operands), list(results), mesh
+        self.idle = Way((None,) * len(self.operands), (None,) * len(self.results))
+        """Every rank along the axis does the same."""
+        self.ways = [self.idle] * len(mesh.shape)
+        """The present choice for each mesh axis."""
+        self.cargoes = list(map(self._cargo, self.operands))
+
+    def _cargo(self, value: SSAValue) -> Cargo:
+        shape, dtype = shaped(value)
+        return Cargo(tuple(map(estimate, shape)), dtype.itemsize, self.mesh)
+
+    def needs(self, number: int) -> Placement:
+        return Placement(tuple([way.operands[number] for way in self.ways]))
+
+    def gives(self, number: int) -> Placement:
+        return Placement(tuple([way.results[number] for way in self.ways]))
+
+    def following(self, axis: int, reached: Entries) -> list[Way]:
+        """The ways that continue what reaches the operands."""
+        return []
+
+    def leading(self, axis: int, wished: Entries) -> list[Way]:
+        """The ways that give what users wish of the results."""
+        return []
+
+    def options(self, continuing: Iterable[Way]) -> list[Way]:
+        return list(dict.fromkeys((self.idle, *continuing)))
+
+    def wishes(self, way: Way) -> Iterable[tuple[SSAValue, Entry]]:
+        return ((x, entry) for x, entry in zip(self.operands, way.operands) if isinstance(entry, int))
+
+
+class Stated(Site):
+    """The user has chosen."""
+
+    def __init__(
+        self,
+        operands: Sequence[tuple[SSAValue, Placement]],
+        results: Sequence[tuple[SSAValue, Placement]],
+        mesh: Mesh,
+        spreads: bool = True,
+    ) -> None:
+        super().__init__([x for x, _ in operands], [x for x, _ in results], mesh)
+        self._sides, self._spreads = (operands, results), spreads
+
+    def following(self, axis: int, reached: Entries) -> list[Way]:
+        return [Way(*(tuple(p.entries[axis] for _, p in side) for side in self._sides))]
+
+    def options(self, continuing: Iterable[Way]) -> list[Way]:
+        return list(continuing)
+
+    def wishes(self, way: Way) -> Iterable[tuple[SSAValue, Entry]]:
+        return zip(self.operands, way.operands) if self._spreads else ()
+
+
+class OpenArgument(Site):
+    def leading(self, axis: int, wished: Entries) -> list[Way]:
+        return [Way((), (dim,)) for dim in sorted(_dimensions(wished[self.results[0]]))]
+
+
+class OpenResult(Site):
+    """It is reduced, and split only in a way that its value might be anyway."""
+
+    def settle(self, entries: Iterable[Entry]) -> list[Way]:
+        return self.options(Way((dim,), ()) for dim in sorted(_dimensions(entries)))
+
+
+def _dimensions(entries: Iterable[Entry]) -> set[int]:
+    return {entry for entry in entries if isinstance(entry, int)}
+
+
+class Computing(Site):
+    def __init__(self, op: trace.FactoredOp, mesh: Mesh, fastmath: bool) -> None:
+        super().__init__(op.operands, op.results, mesh)
+        self.op, self._fastmath = op, fastmath
+        self._rules = op.rules()
+        self._splits = list(split_ways(op, self._rules))
+        for number, movement in movements(op, mesh).items():
+            self.cargoes[number] = self.cargoes[number]._replace(movement=movement)
+
+    def following(self, axis: int, reached: Entries) -> list[Way]:
+        arriving = [reached[operand] for operand in self.operands]
+        if not any(arriving):
+            return []
+        if self._loses(arriving):
+            return self._splits
+        awaited = sorted({e for entries in arriving for e in entries if isinstance(e, str)})
+        return [
+            way
+            for way in (*self._splits, *partial_ways(self.op, awaited, self._fastmath))
+            if any(entry in entries for entry, entries in zip(way.operands, arriving))
+            and self._is_natural(way.results[0], axis, of_result=True)
+        ]
+
+    def leading(self, axis: int, wished: Entries) -> list[Way]:
+        wanted = [wished[result] for result in self.results]
+        return [
+            way
+            for way in (self._splits if any(wanted) else ())
+            if any(entry in entries for entry, entries in zip(way.results, wanted))
+            and self._is_natural(way.operands[0] if way.operands else None, axis, of_result=False)
+        ]
+
+    def _loses(self, arriving: Sequence[set[Entry]]) -> bool:
+        """Whether a split dimension cannot be one here, so that any other may take its place."""
+        return not isinstance(self.op, trace.ReshapeOp) and any(
+            factors[dim] is None and shape_of(operand)[dim] != 1
+            for operand, factors, entries in zip(self.operands, self._rules[0].operands, arriving)
+            for dim in _dimensions(entries)
+        )
+
+    def _is_natural(self, entry: Entry, axis: int, of_result: bool) -> bool:
+        """In a reshape, a split moves to a minor dimension only if the major cannot be cut evenly."""
+        if not isinstance(self.op, trace.ReshapeOp) or not isinstance(entry, int):
+            return True
+        shapes = (self.op.shapes[0], shape_of(self.op.result))
+        major = next(g[of_result][0] for g in reshape_groups(*shapes) if entry in g[of_result])
+        extent = shapes[of_result][major]
+        return entry == major or (isinstance(extent, int) and extent % self.mesh.shape[axis] != 0)
+
+
+class Options(NamedTuple):
+    ways: list[Way]
+    is_reached: bool
+    """Whether a stated split comes down to the site."""
+
+
+def options_along(sites: Sequence[Site], axis: int) -> list[Options]:
+    """For each site. They are in the order of the program."""
+    reached: Entries = defaultdict(set)
+    wished: Entries = defaultdict(set)
+    following: list[list[Way]] = []
+    for site in sites:
+        following.append(site.following(axis, reached))
+        for way in following[-1]:
+            for result, entry in zip(site.results, way.results):
+                reached[result] |= {entry} - {None}
+    options: dict[Site, Options] = {}
+    for site, own in zip(reversed(sites), reversed(following)):
+        ways = site.options([*own, *site.leading(axis, wished)])
+        for way in ways:
+            for operand, entry in site.wishes(way):
+                wished[operand] |= {entry} - {None}
+        options[site] = Options(ways, any(_dimensions(way.operands) for way in own))
+    for site in sites:
+        if isinstance(site, OpenResult):
+            entries = reached[site.operands[0]] | wished[site.operands[0]]
+            options[site] = Options(site.settle(entries), False)
+    return [options[site] for site in sites]
