@@ -4,21 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .dialects.dist_builder import DistBuilder
     from .dialects.errors import CompileError
     from .dialects.mesh import Mesh
     from .frontend.annotations import redistribute, shard
     from .frontend.jit import jit
     from .frontend.lazy import lazy, tracing
+    from .frontend.per_shard import per_shard
     from .frontend.vectorize import vectorize
     from .runtime.sharded import ShardedArray, distribute
 
 __all__ = [
     "CompileError",
+    "DistBuilder",
     "Mesh",
     "ShardedArray",
     "distribute",
     "jit",
     "lazy",
+    "per_shard",
     "redistribute",
     "shard",
     "tracing",
@@ -27,11 +31,13 @@ __all__ = [
 
 _HOMES = {
     "CompileError": ".dialects.errors",
+    "DistBuilder": ".dialects.dist_builder",
     "Mesh": ".dialects.mesh",
     "ShardedArray": ".runtime.sharded",
     "distribute": ".runtime.sharded",
     "jit": ".frontend.jit",
     "lazy": ".frontend.lazy",
+    "per_shard": ".frontend.per_shard",
     "redistribute": ".frontend.annotations",
     "shard": ".frontend.annotations",
     "tracing": ".frontend.lazy",

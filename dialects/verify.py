@@ -57,13 +57,21 @@ def _verify(op: Operation, visible: set[SSAValue], locate: Locator) -> None:
                     _verify(nested, inner, locate)
                 if block.last_op is None and isinstance(op, func.FuncOp):
                     raise ValueError("the body must end with func.return")
-        op.verify(verify_nested_ops=False)
-        _check_one_mesh(op)
-        if isinstance(op, func.FuncOp):
-            _check_signature(op)
-    except (VerifyException, ValueError) as error:
+        verify_op(op)
+    except ValueError as error:
         raise CompileError(f"{op.name}: {error}", locate(op)) from None
     visible.update(op.results)
+
+
+def verify_op(op: Operation) -> None:
+    """Without the ops inside it. Raises ValueError."""
+    try:
+        op.verify(verify_nested_ops=False)
+    except VerifyException as error:
+        raise ValueError(str(error)) from None
+    _check_one_mesh(op)
+    if isinstance(op, func.FuncOp):
+        _check_signature(op)
 
 
 def _check_type(op: Operation, type_: Attribute) -> None:

@@ -3,8 +3,6 @@
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
-import numpy as np
-
 from ..dialects.errors import describe
 from ..dialects.mesh import Mesh, Placement
 from .arrays.active import state
@@ -16,6 +14,8 @@ from .recording.segment import Unsupported
 from .recording.traced import Traced
 
 ArrayT = TypeVar("ArrayT")
+
+PER_SHARD = "a per-shard function"
 
 
 def checked_placement(text: str, mesh: Mesh, ndim: int, what: str) -> Placement:
@@ -30,27 +30,52 @@ def _parsed(text: str, mesh: Mesh, ndim: int) -> Placement:
     return Placement.parse(text).check(mesh, ndim)
 
 
-def place(recorder: Recorder, op: str, x: Any, text: str, what: str) -> Traced:
-    assert recorder.mesh is not None
-    placement = checked_placement(text, recorder.mesh, np.ndim(x), what)
-    with LOCK:
-        recorder.site = user_site()
-        try:
-            value = lift(x)
-            return recorder.record(op, [value], value.shape, value.dtype, placement=placement)
-        except Unsupported:
-            kind = getattr(x, "dtype", type(x).__name__)
-            raise TypeError(describe(f"{what}: {kind} cannot be placed", user_location())) from None
-        finally:
-            recorder.site = None
+class Stepping:
+    """For recording steps that have no NumPy to fall back to."""
+
+    def __init__(self, recorder: Recorder, what: str) -> None:
+        self._recorder, self._what = recorder, what
+
+    def __enter__(self) -> None:
+        LOCK.acquire()
+        self._recorder.site = user_site()
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        self._recorder.site = None
+        LOCK.release()
+        if kind is Unsupported:
+            message = f"{self._what}: only arrays of numbers can be placed"
+            raise TypeError(describe(message, user_location())) from None
 
 
-def _stated(op: str, x: ArrayT, text: str, what: str) -> ArrayT:
+def place(
+    recorder: Recorder,
+    op: str,
+    x: Any,
+    text: str,
+    what: str,
+    mesh: Mesh | None = None,
+    is_result: bool = False,
+) -> Traced:
+    """By default on the mesh where `x` lies. A result has no line but the one that computes it."""
+    with Stepping(recorder, what):
+        value = lift(x)
+        if is_result:
+            node = recorder.node(value)
+            recorder.site = recorder.segment.sites[node] or recorder.site
+        mesh = mesh or recorder.mesh_of(value)
+        stated = recorder.stating(checked_placement(text, mesh, value.ndim, what), mesh)
+        return recorder.record(op, [value], value.shape, value.dtype, **dict(stated))
+
+
+def _stated(op: str, x: ArrayT, text: str, what: str, mesh: Mesh | None = None) -> ArrayT:
     recorder = state.recorder
     if recorder is None or recorder.mesh is None:
         Placement.parse(text)
         return x
-    return cast(ArrayT, place(recorder, op, x, text, what))
+    if recorder.forbids_cuts == PER_SHARD:
+        raise ValueError(describe(f"{what}: {PER_SHARD} has no placements", user_location()))
+    return cast(ArrayT, place(recorder, op, x, text, what, mesh))
 
 
 def shard(x: ArrayT, placement: str) -> ArrayT:
@@ -62,9 +87,10 @@ def shard(x: ArrayT, placement: str) -> ArrayT:
 
 
 def redistribute(x: ArrayT, placement: str, mesh: Mesh | None = None) -> ArrayT:
-    """Move `x` into a placement, without influencing how `x` is computed."""
-    recorder = state.recorder
-    if mesh is not None and recorder is not None and mesh != recorder.mesh:
-        message = f"redistribute: the function runs on {recorder.mesh} and cannot reach {mesh}"
+    """Move `x` into a placement, on its own mesh or another. Nothing is split because of it."""
+    if mesh is not None and not isinstance(mesh, Mesh):
+        raise TypeError(f"mesh must be a Mesh, not {mesh!r}")
+    if mesh is not None and state.recorder is not None and state.recorder.mesh is None:
+        message = f"redistribute: the function has no mesh, and so cannot reach {mesh}"
         raise ValueError(describe(message, user_location()))
-    return _stated("redistribute", x, placement, "redistribute")
+    return _stated("redistribute", x, placement, "redistribute", mesh)

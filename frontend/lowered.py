@@ -5,16 +5,19 @@ from io import StringIO
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.passes import PassPipeline
 from xdsl.printer import Printer
 
-from ..dialects.mesh import SINGLE
+from ..dialects.building import find_function
+from ..dialects.mesh import SINGLE, Mesh
+from ..dialects.verify import function_mesh
 from ..lowering.coll import cost
 from ..lowering.pipelines import LEVELS, steps
-from ..lowering.rewriting import entry_functions
 from ..targets.llvm_ir import to_llvm_ir
 from ..targets.plan import to_plans
+from ..targets.report import to_report
 from .recording.build_ir import module_as_seen
 from .recording.job import Job
 
@@ -27,7 +30,7 @@ class Lowered:
     """
 
     def __init__(self, job: Job, arguments: Sequence[int]) -> None:
-        self._mesh, self._fastmath = job.structure.mesh or SINGLE, job.structure.fastmath
+        self._fastmath = job.structure.fastmath
         self._modules = [module_as_seen(job, arguments)]
 
     def _module(self, level: str) -> ModuleOp:
@@ -52,10 +55,21 @@ class Lowered:
         """A proved MSCCL++ plan for each distinct collective, ready for `json.dump`."""
         return to_plans(self._module("chunk"))
 
+    def _per_rank(self) -> tuple[func.FuncOp, Mesh]:
+        function = find_function(self._module("coll"), SymbolRefAttr("main"))
+        return function, (function_mesh(function) or (None, SINGLE))[1]
+
     def traffic(self) -> list[int]:
-        """The bytes that each rank receives, under bandwidth-optimal algorithms."""
-        return cost.traffic(next(entry_functions(self._module("coll"))), self._mesh, {})
+        """The bytes that each rank receives, under bandwidth-optimal algorithms.
+
+        With several meshes there is an entry for each of their devices, in the order of the ids.
+        """
+        return cost.traffic(*self._per_rank(), {})
 
     def flops(self) -> list[int]:
         """The matrix-product operations of each rank."""
-        return cost.flops(next(entry_functions(self._module("coll"))), self._mesh, {})
+        return cost.flops(*self._per_rank(), {})
+
+    def report(self) -> str:
+        """Collectives and their lines, memory per rank, and how each value lies on the mesh."""
+        return to_report(self._module("dist"))

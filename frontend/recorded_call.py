@@ -9,6 +9,7 @@ import numpy as np
 
 from ..dialects.dtypes import compiles
 from ..dialects.errors import CompileError, describe
+from ..dialects.mesh import same_grid
 from ..runtime.sharded import ShardedArray
 from .annotations import checked_placement, place
 from .arrays.active import Recording
@@ -42,7 +43,7 @@ def placed_results(watcher: Watcher, result: Any, placements: Any) -> Any:
     def own(leaf: Any, text: str | None, path: str) -> Any:
         leaf = watcher.see(leaf)
         if text is not None and (is_array(leaf) or isinstance(leaf, np.generic)):
-            return place(recorder, "annotate", leaf, text, path)
+            return place(recorder, "annotate", leaf, text, path, is_result=True)
         with LOCK:
             return recorder.copy(lift(leaf)) if is_array(leaf) and compiles(leaf.dtype) else leaf
 
@@ -57,6 +58,7 @@ class RecordedCall:
         self.refusal: Refusal | None = None
         """Why it cannot be replayed, once it has run."""
         self._values: list[Traced] = []
+        self._mesh = recorder.mesh
         found = (self.watcher.guards.objects[at] for at in self.watcher.guards.slots)
         sharded = next((array for array in found if type(array) is ShardedArray), None)
         if recorder.mesh is None and sharded is not None:
@@ -67,8 +69,11 @@ class RecordedCall:
         mesh, position = recorder.mesh, watcher.guards.positions.get(id(leaf))
         if not is_array(leaf):
             return leaf
-        if type(leaf) is ShardedArray and mesh is not None and leaf.mesh.shape != mesh.shape:
-            message = f"{path} lies on {leaf.mesh}, but the call runs on {mesh}"
+        if type(leaf) is ShardedArray and self._mesh and not same_grid(leaf.mesh, self._mesh):
+            message = (
+                f"{path} lies on {leaf.mesh}, but the call runs on {mesh}; "
+                "move it with mw.distribute, or leave out mesh= to let arguments bring their own"
+            )
             raise ValueError(describe(message, user_location()))
         placement = (
             checked_placement(text, mesh, leaf.ndim, path)

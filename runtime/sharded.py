@@ -1,16 +1,20 @@
 """Arrays that stay on their ranks between calls."""
 
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..dialects.dtypes import DType, compiles
-from ..dialects.mesh import Mesh, Placement
-from ..targets.shards import Array, assemble, split
+from ..dialects.dtypes import DType, compiles, neutral
+from ..dialects.mesh import Box, Mesh, Placement, shard_box
+from ..targets.shards import Array, assemble
+
+Shape = tuple[int, ...]
+Index = tuple[slice, ...]
 
 
 class ShardedArray(NDArrayOperatorsMixin):
@@ -50,6 +54,16 @@ class ShardedArray(NDArrayOperatorsMixin):
             raise ValueError("gathering a ShardedArray makes a copy")
         return np.asarray(assemble(self.shards, self.shape, self._placement, self.mesh), dtype)
 
+    def _part(self, index: Index) -> Array:
+        """Gathers only these ranges."""
+        return assemble(self.shards, self.shape, self._placement, self.mesh, index)
+
+    def picture(self) -> str:
+        """A drawing of the shards, with their indices and the devices that hold them."""
+        from ..targets.picture import picture
+
+        return picture(self.shape, self._placement, self.mesh)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if any(isinstance(out, ShardedArray) for out in kwargs.get("out", ())):
             raise TypeError("a ShardedArray is immutable outside jit")
@@ -82,14 +96,60 @@ class ShardedArray(NDArrayOperatorsMixin):
         return f"ShardedArray({self.shape}, {self.dtype}, {self.mesh}, '{self.placement}')"
 
 
-def distribute(array: ArrayLike, mesh: Mesh, placement: str) -> ShardedArray:
-    """Copy an array onto the ranks of a mesh, so that calls need not cut it up again."""
+def _reader(source: Any, shape: Iterable[int] | None) -> tuple[Callable[[Index], Any], Shape]:
+    if callable(source):
+        if shape is None:
+            raise TypeError("distributing a callback needs the whole array's shape=")
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+        if min(sizes, default=0) < 0:
+            raise ValueError(f"negative dimensions are not allowed: {sizes}")
+        return source, sizes
+    if isinstance(source, ShardedArray):
+        whole, read = source, source._part
+    else:
+        # What can be sliced without being loaded, like a data set in a file, stays where it is.
+        is_lazy = hasattr(source, "chunks") and isinstance(getattr(source, "dtype", None), np.dtype)
+        whole = source if is_lazy else np.asarray(source)
+        read = lambda index: whole[index]  # noqa: E731
+    if shape is not None and tuple(shape) != tuple(whole.shape):
+        raise ValueError(f"the array has shape {whole.shape}, not {tuple(shape)}")
+    return read, tuple(whole.shape)
+
+
+def distribute(
+    array: ArrayLike | Callable[[Index], ArrayLike],
+    mesh: Mesh,
+    placement: str,
+    *,
+    shape: Iterable[int] | None = None,
+    dtype: DTypeLike | None = None,
+) -> ShardedArray:
+    """Copy an array onto the ranks of a mesh, so that calls need not cut it up again.
+
+    It is read shard by shard, so a memory-mapped file is never whole in memory. In its place may
+    be a callback, with `shape`, that gives the elements at a tuple of slices. It is called once
+    for each distinct shard. `dtype` is by default that of the first.
+    """
     if not isinstance(mesh, Mesh):
         raise TypeError(f"expected a Mesh, not {mesh!r}")
-    whole = np.asarray(array)
-    dtype = whole.dtype.newbyteorder("=")
-    if not compiles(dtype):
-        raise TypeError(f"an array of {whole.dtype} cannot be distributed")
-    parsed = Placement.parse(placement).check(mesh, whole.ndim)
-    shards = [np.array(shard, dtype, order="C") for shard in split(whole, parsed, mesh)]
-    return ShardedArray(shards, whole.shape, mesh, parsed)
+    read, sizes = _reader(array, shape)
+    parsed = Placement.parse(placement).check(mesh, len(sizes))
+    made: dict[Box, Array] = {}
+    shards: list[Array] = []
+    for rank in mesh.coordinates():
+        if (box := shard_box(sizes, parsed, mesh, rank)) not in made:
+            part = np.asarray(read(box.slices()))
+            dtype = np.dtype(part.dtype if dtype is None else dtype).newbyteorder("=")
+            if not compiles(dtype):
+                raise TypeError(f"an array of {dtype} cannot be distributed")
+            if part.shape != box.shape:
+                raise ValueError(
+                    f"the shard at {box.slices()} has shape {box.shape}, not {part.shape}"
+                )
+            made[box] = np.array(part, dtype, order="C")
+            del part
+        shard = made[box]
+        if parsed.reduction is not None and any(rank[axis] for axis in parsed.partial_axes):
+            shard = np.full_like(shard, neutral(parsed.reduction, shard.dtype))
+        shards.append(shard)
+    return ShardedArray(shards, sizes, mesh, parsed)

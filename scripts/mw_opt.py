@@ -18,6 +18,7 @@ from ..dialects.verify import verify_module
 from ..lowering.pipelines import PASSES, Pipeline
 from ..targets.llvm_ir import LLVMIRTarget
 from ..targets.plan import PlanTarget
+from ..targets.report import ReportTarget
 from .source import Source, run_command
 
 
@@ -36,6 +37,7 @@ class MeshwrightOpt(xDSLOptMain):
         super().register_all_targets()
         self.available_targets[LLVMIRTarget.name] = lambda: LLVMIRTarget
         self.available_targets[PlanTarget.name] = lambda: PlanTarget
+        self.available_targets[ReportTarget.name] = lambda: ReportTarget
 
     def setup_pipeline(self) -> None:
         self.passes: list[ModulePass] = []

@@ -39,7 +39,7 @@ def _paste(whole: Array, result: Array, op: ExchangeOp, rank: Sequence[int], siz
             found &= _within(target, dim, own, sizes)
         picks.append(index[found])
         places.append(np.flatnonzero(found))
-        in_halo = (own < shard.starts[dim]) | (own >= shard.starts[dim] + shard.shape[dim])
+        in_halo = ~_within(target._replace(window=shard), dim, own, sizes)
         outside += in_halo.reshape(-1, *[1] * (whole.ndim - dim - 1))
     at, most = np.ix_(*places), whole.ndim if target.halo and target.halo.corners else 1
     if 0 not in shard.shape:

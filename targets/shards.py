@@ -41,13 +41,29 @@ def split(array: Array, placement: Placement, mesh: Mesh) -> list[Array]:
     return shards
 
 
+def _common(first: Sequence[slice], second: Sequence[slice]) -> tuple[Any, ...]:
+    """Where the second box meets the first, as an index into the first."""
+    ends = (
+        (max(b.start - a.start, 0), min(a.stop, b.stop) - a.start) for a, b in zip(first, second)
+    )
+    return (*(slice(low, max(low, high)) for low, high in ends), ...)
+
+
 def assemble(
-    shards: Sequence[Array], shape: tuple[int, ...], placement: Placement, mesh: Mesh
+    shards: Sequence[Array],
+    shape: tuple[int, ...],
+    placement: Placement,
+    mesh: Mesh,
+    ranges: Sequence[slice] | None = None,
 ) -> Array:
-    array = np.empty(shape, shards[0].dtype)
+    """The whole array, or just these ranges of it."""
+    sizes = shape if ranges is None else tuple(own.stop - own.start for own in ranges)
+    array = np.empty(sizes, shards[0].dtype)
     for shard, (index, first_replica, first_partial) in zip(
         shards, _pieces(shape, placement, mesh)
     ):
+        if ranges is not None:
+            shard, index = shard[_common(index[:-1], ranges)], _common(ranges, index[:-1])
         if first_replica and (first_partial or placement.reduction is None):
             array[index] = shard
         elif first_replica and placement.reduction is not None:

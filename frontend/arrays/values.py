@@ -43,7 +43,7 @@ def lift(operand: Any) -> Value:
     if kind is bool or kind in WEAK or issubclass(kind, np.generic):
         return as_scalar(recorder.constant(operand, np.asarray(operand).dtype))
     if kind is ShardedArray:
-        return recorder.holding(operand if operand.mesh == recorder.mesh else np.asarray(operand))
+        return recorder.holding(np.asarray(operand) if recorder.mesh is None else operand)
     if kind not in (list, tuple, range):
         raise Unsupported
     if holds_traced(operand):

@@ -28,7 +28,7 @@ from ..arrays.values import PLAIN_ARRAYS, holds_traced
 from ..recording.locations import NUMPY
 from ..recording.traced import is_traced
 from . import operators, standard
-from .kinds import MISSING, Callee, is_ours, is_users
+from .kinds import MISSING, Callee, Handle, is_ours, is_users
 from .watcher import Foreign, Watcher
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
@@ -195,6 +195,8 @@ def _python_call(
     if is_ours(function):
         if name in ("shard", "redistribute"):
             return function, watcher.prepared(args), watcher.prepared(kwargs)
+        if name in ("per_shard", "per_shard_of"):
+            return function, args, kwargs
     elif _is_watched(watcher, function) and (copy := _watched_copy(watcher, function)) is not None:
         return copy, args, kwargs
     raise Foreign
@@ -220,7 +222,7 @@ def _understood(
     if issubclass(kind, Callee):
         return function, args, kwargs
     if kind is MethodType:
-        if is_traced(function.__self__):
+        if is_traced(function.__self__) or isinstance(function.__self__, Handle):
             return function, watcher.prepared(args), watcher.prepared(kwargs) if kwargs else kwargs
         if standard.is_harmless(function.__self__):
             return standard.with_side_effect(watcher, function, args, kwargs)

@@ -94,6 +94,10 @@ class Callee:
         raise NotImplementedError
 
 
+class Handle:
+    """An object of ours whose methods record steps, and that watched code calls as they are."""
+
+
 def is_ours(function: types.FunctionType) -> bool:
     return function.__code__.co_filename.startswith(FRONTEND)
 

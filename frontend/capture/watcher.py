@@ -72,7 +72,7 @@ class Watcher:
         if kind not in PLAIN_ARRAYS and kind is not ShardedArray:
             return value
         recorder, position = self.recorder, self.guards.positions.get(id(value))
-        if value.dtype.hasobject or (kind is ShardedArray and value.mesh != recorder.mesh):
+        if value.dtype.hasobject or (kind is ShardedArray and recorder.mesh is None):
             return value
         if kind is ShardedArray:
             return recorder.holding(value) if position is None else self.given(value, position)

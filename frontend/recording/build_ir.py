@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from ...dialects import dist, trace
+from ...dialects import coll, dist, trace
 from ...dialects.building import OpBuilder, location_attr
 from ...dialects.dtypes import part_dtype
 from ...dialects.in_place import IN_PLACE
 from ...dialects.literal import LiteralAttr
+from ...dialects.mesh import Mesh, same_grid
 from ...dialects.registry import Trace
 from ...dialects.shaped import Shaped, dist_type, tensor_type
 from ...dialects.syntax import ExtentAttr, ExtentsAttr, NumberAttr, NumbersAttr, WordAttr
@@ -22,16 +23,20 @@ from .generalize import Pattern
 from .job import Job
 from .locations import locate
 from .segment import WINDOW_OPS
+from .shard_ir import ShardFunctions
 
 MESH_NAME = "mesh"
 
 _OPS: dict[str, type[Operation]] = {
     op.name.partition(".")[2]: op
     for op in (*Trace.operations, dist.AnnotateOp, dist.RedistributeOp)
-}
+} | {"position": trace.IotaOp, **{op.name: op for op in coll.GROUP_OPS}}
+_OF_A_RANK = ("position", "coll.shift", *(op.name for op in coll.GROUP_OPS))
 
 
 def _attribute(name: str, value: Any) -> Attribute:
+    if isinstance(value, Attribute):
+        return value
     if name == "start":
         return ExtentAttr(value)
     if isinstance(value, str):
@@ -53,41 +58,78 @@ def _constant(build: OpBuilder, number: Any) -> SSAValue:
     return build.value(trace.ComplexOp, parts, type_)
 
 
+class _Meshes:
+    """Names each grid as it comes."""
+
+    def __init__(self, first: Mesh | None) -> None:
+        self.declarations = [] if first is None else [dist.MeshOp.of(MESH_NAME, first)]
+        self._known = [] if first is None else [first]
+
+    def name_of(self, mesh: Mesh | None) -> str:
+        """None is the call's own."""
+        found = (n for n, own in enumerate(self._known) if mesh is None or same_grid(own, mesh))
+        if (number := next(found, None)) is None and mesh is not None:
+            self.declarations.append(dist.MeshOp.of(f"{MESH_NAME}{len(self._known)}", mesh))
+            self._known.append(mesh)
+        return self.declarations[-1 if number is None else number].sym_name.data
+
+
+class _Main:
+    def __init__(self, job: Job) -> None:
+        self.block, self.meshes, self.cores = Block(), _Meshes(job.structure.mesh), CoreCalls()
+        self.build = OpBuilder(self.block)
+        self.shards = ShardFunctions(self.build, self.meshes.name_of)
+        self.values: dict[int, Any] = {}
+        """Of a step with several results, all of them."""
+
+    def placed(self, name: str, operands: list[SSAValue]) -> tuple[OpBuilder, list[SSAValue]]:
+        """Where an op goes, and its operands there."""
+        if name in _OF_A_RANK or any([self.shards.holds(operand) for operand in operands]):
+            return self.shards.builder(), list(map(self.shards.inside, operands))
+        return self.build, operands
+
+    def computed(
+        self, name: str, operands: list[Any], type_: Attribute, settings: dict[str, Any]
+    ) -> Any:
+        mesh, shards = settings.pop("mesh", None), self.shards
+        if name in ("result", "whole"):
+            return operands[0][settings["number"]]
+        if name == "enter":
+            return shards.entered(operands[0], type_)
+        if name == "leave":
+            return shards.call(operands, settings["types"], mesh)
+        build, operands = self.placed(name, operands)
+        if name == "coll.shift":
+            return shards.shifted(operands[0], mesh, **settings)
+        properties = {key: _attribute(key, value) for key, value in settings.items()}
+        if name in _OF_A_RANK and operands:
+            properties["mesh"] = SymbolRefAttr(self.meshes.name_of(mesh))
+        return build.value(_OPS[name], operands, type_, **properties)
+
+
 def build_module(job: Job, pattern: Pattern, kept: Collection[int]) -> ModuleOp:
     """`@main` takes the `kept` inputs, and then the scalars that the pattern leaves open."""
-    structure, block = job.structure, Block()
-    build, numbers = OpBuilder(block), pattern.extents()
+    structure, main, numbers = job.structure, _Main(job), pattern.extents()
+    block, build, values = main.block, main.build, main.values
     extents, starts = iter(numbers), iter(numbers[len(numbers) - sum(map(len, job.starts)) :])
+    shapes = [
+        tuple(next(extents) if extent is None else extent for extent in op.pattern)
+        for op, *_ in structure.steps
+    ]
     scalars, names = iter(pattern.scalars), iter(job.input_names)
-    values: dict[int, SSAValue] = {}
     arguments: dict[int, int] = {}
-    calling: Any = None
-    cores, result_types = CoreCalls(), list[Attribute]()
-    for node, (op, *operands) in enumerate(structure.steps):
-        shape = tuple(next(extents) if extent is None else extent for extent in op.pattern)
+    for node, ((op, *operands), shape) in enumerate(zip(structure.steps, shapes)):
         settings = dict(op.properties)
-        placement, core = settings.pop("placement", None), settings.pop("core", None)
-        properties = {name: _attribute(name, value) for name, value in settings.items()}
         if op.name in WINDOW_OPS:
-            properties[WINDOW_OPS[op.name]] = ExtentsAttr(tuple(next(starts) for _ in shape))
+            settings[WINDOW_OPS[op.name]] = ExtentsAttr(tuple(next(starts) for _ in shape))
         scalar = next(scalars) if op.name == "constant" else None
         name = next(names) if op.name == "input" else None
-        type_ = tensor_type(shape, op.dtype)
-        if op.name == "vectorize":
-            calling, result_types = core, []
-        elif op.name == "result" and operands[0] in kept:
-            # The steps of all results follow their call.
-            result_types.append(type_)
-            if len(result_types) == len(calling.dtypes):
-                build.location = location_attr(locate(job.sites[node]))
-                inputs = [values[operand] for operand in structure.steps[operands[0]][1:]]
-                values.update(
-                    enumerate(cores.call(build, calling, inputs, result_types), operands[0] + 1)
-                )
-        if node not in kept or op.name in ("vectorize", "result"):
+        if node not in kept:
             continue
-        if placement is not None:
-            type_ = dist_type(Shaped(shape, op.dtype), MESH_NAME, placement)
+        type_, inputs = tensor_type(shape, op.dtype), [values[operand] for operand in operands]
+        if (placement := settings.pop("placement", None)) is not None:
+            home = main.meshes.name_of(settings.pop("mesh", None))
+            type_ = dist_type(Shaped(shape, op.dtype), home, placement)
         build.location = location_attr(locate(job.sites[node]))
         if op.name == "input":
             arguments[node] = len(arguments)
@@ -97,10 +139,17 @@ def build_module(job: Job, pattern: Pattern, kept: Collection[int]) -> ModuleOp:
             values[node] = _constant(build, np.frombuffer(scalar, op.dtype)[0])
         elif op.name == "constant":
             values[node] = block.insert_arg(type_, len(block.args))
+        elif op.name == "vectorize":
+            # The steps of all results follow their call.
+            core, (builder, inputs) = settings["core"], main.placed(op.name, inputs)
+            types = list(
+                map(tensor_type, shapes[node + 1 : node + 1 + len(core.dtypes)], core.dtypes)
+            )
+            values[node] = main.cores.call(builder, core, inputs, types)
         else:
-            inputs = [values[operand] for operand in operands]
-            values[node] = build.value(_OPS[op.name], inputs, type_, **properties)
+            values[node] = main.computed(op.name, inputs, type_, settings)
     results = [values[node] for node in structure.outputs]
+    main.shards.refuse_any(results)
     build.create(func.ReturnOp, results)
     function = func.FuncOp("main", (block.arg_types, [v.type for v in results]), Region(block))
     function.location = next((op.location for op in block.ops), build.location)
@@ -108,8 +157,8 @@ def build_module(job: Job, pattern: Pattern, kept: Collection[int]) -> ModuleOp:
         function.attributes[IN_PLACE] = NumbersAttr(
             tuple(arguments.get(n, -1) for n in structure.homes)
         )
-    mesh = [] if structure.mesh is None else [dist.MeshOp.of(MESH_NAME, structure.mesh)]
-    return ModuleOp([*mesh, *cores.declarations.values(), function])
+    helpers = [*main.cores.declarations.values(), *main.shards.functions]
+    return ModuleOp([*main.meshes.declarations, *helpers, function])
 
 
 def module_as_seen(job: Job, also: Collection[int] = ()) -> ModuleOp:

@@ -39,7 +39,7 @@ def structure_for(recorder: Recorder, roots: Sequence[Traced]) -> Structure:
     in_place = bool(segment.writes) and recorder.mesh is None and _may_overwrite(segment)
     for position, root in enumerate(roots) if segment.writes else ():
         if isinstance(root._memory, ShardedArray) and root._is_visible:
-            stated = (("placement", root._memory._placement),)
+            stated = recorder.stating(root._memory._placement, root._memory.mesh)
             plan = plan_of("redistribute", root.shape, root.dtype, stated)
             outputs[position] = segment.add(plan, segment.sites[root._node], root._node)
         elif in_place and root._memory is not None and not root._is_shared:
@@ -77,7 +77,11 @@ def run_segment(recorder: Recorder, urgency: str) -> bool:
         results = programs.timed(runner, segment.inputs)
     except BaseException as error:
         if isinstance(error, StepError) or (isinstance(error, Exception) and located_cause(error)):
-            failure = _unwind(recorder, roots) or _for_the_user(error)
+            failure = _for_the_user(error)
+            if any(step[0].name == "leave" for step in segment.steps):
+                abandon(recorder, roots, failure)  # NumPy cannot repeat what each rank did.
+            else:
+                failure = _unwind(recorder, roots) or failure
             raise failure from failure.__cause__
         # It may have written in place, so it cannot be run again.
         if any(home >= 0 for home in job.structure.homes):
@@ -106,7 +110,7 @@ def run_segment(recorder: Recorder, urgency: str) -> bool:
     return True
 
 
-def _for_the_user(error: BaseException) -> BaseException:
+def _for_the_user(error: Exception) -> Exception:
     return error.args[1] if isinstance(error, StepError) else error
 
 

@@ -10,19 +10,9 @@ from ...targets.numpy_ops import IN_PLACE, MEANINGS
 from ...targets.shards import Array
 from .job import Job
 from .locations import locate
-from .segment import WINDOW_OPS, Data, Structure
+from .segment import VIEW_OPS, WINDOW_OPS, Data, Structure
 
-_VIEWS = {
-    "slice",
-    "strided",
-    "reshape",
-    "transpose",
-    "broadcast",
-    "real",
-    "imag",
-    "annotate",
-    "redistribute",
-}
+_VIEWS = {*VIEW_OPS, "annotate", "redistribute"}
 
 
 class StepError(Exception):

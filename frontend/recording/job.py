@@ -9,24 +9,14 @@ import numpy as np
 
 from ...targets.shards import Array
 from .generalize import Sample
-from .segment import WINDOW_OPS, Data, Segment, Structure
+from .segment import VIEW_OPS, WINDOW_OPS, Data, Segment, Structure
 
 Runner = Callable[[Sequence[Data]], list[Any]]
 
 TERMS_AN_ELEMENT = 256
 """For this many multiplications in a matrix product, generated code saves about an element."""
 
-_MOVES = (
-    "input",
-    "constant",
-    "slice",
-    "strided",
-    "reshape",
-    "transpose",
-    "broadcast",
-    "real",
-    "imag",
-)
+_MOVES = ("input", "constant", *VIEW_OPS)
 
 
 class Job:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...dialects.dtypes import DType, compiles
 from ...dialects.errors import CompileError
-from ...dialects.mesh import Mesh
+from ...dialects.mesh import Mesh, Placement, same_grid
 from ...runtime.sharded import ShardedArray
 from ...targets.shards import Array
 from . import switches
@@ -22,7 +22,7 @@ from .locking import LOCK
 from .loops import Cutter, only_elements_lately
 from .memory import Loan, Memory, owner_of
 from .programs import Programs
-from .segment import Data, Op, Plan, Segment, Shape, Type, Unsupported, plan_of, type_of
+from .segment import Data, Op, Plan, Properties, Segment, Shape, Type, Unsupported, plan_of, type_of
 from .spans import element_strides, span_of
 from .tape import Tape
 from .traced import Traced, permute, stride_order
@@ -99,6 +99,7 @@ class Recorder:
         """Whether single elements in memory are read and written at once."""
         self.checks_at_once = False
         """Whether the code may catch an exception, which must then not come late."""
+        self._has_other_meshes = False
         self.looks = 0
         """How often the elements of a value were asked for."""
         self._errstate: object = None
@@ -250,13 +251,15 @@ class Recorder:
             raise Unsupported  # Code that was not watched has changed the array itself.
         if root._is_exposed():
             return self.node(self.snapshot(np.asarray(data)))
-        held = data._placement if isinstance(data, ShardedArray) else None
+        held, mesh = (
+            (data._placement, data.mesh) if isinstance(data, ShardedArray) else (None, None)
+        )
         shape, dtype, wanted = root._type.shape, root._type.dtype, root._placement
         slot, strides = root._slot, None
         if self.mesh is None and self.forbids_cuts != "lower" and self.tape.keeps_strides(slot):
             if (strides := element_strides(data)) is not None:
                 slot, data = self.tape.derived(slot, span_of), span_of(data)
-        stated = (("placement", held or wanted),)
+        stated = self.stating(held or wanted, mesh)
         node = segment.add(plan_of("input", data.shape, dtype, stated), self.site)
         if not root._is_operand:
             segment.last_array = node
@@ -279,6 +282,27 @@ class Recorder:
     ) -> Traced:
         plan = plan_of(name, shape, dtype, tuple(properties.items()))
         return self.pending(self.segment.add(plan, self.site, *map(self.node, operands)))
+
+    def stating(self, placement: Placement | None, mesh: Mesh | None) -> Properties:
+        """Of a step that lies so. Only a mesh other than the call's own is named."""
+        if mesh is None or self.mesh is None or same_grid(mesh, self.mesh):
+            return (("placement", placement),)
+        self._has_other_meshes = True
+        return ("placement", placement), ("mesh", mesh)
+
+    def mesh_of(self, *values: Traced) -> Mesh:
+        """That of the nearest placement before them, or else the call's own."""
+        assert self.mesh is not None
+        nodes = [self.node(self.own(value)) for value in values]
+        seen = set(nodes)
+        for node in nodes if self._has_other_meshes else ():
+            op, *operands = self.segment.steps[node]
+            stated = dict(op.properties)
+            if stated.get("placement") or "mesh" in stated:
+                return stated.get("mesh", self.mesh)
+            nodes += (operand for operand in operands if operand not in seen)
+            seen.update(operands)
+        return self.mesh
 
     def may_fail(self, result: Traced) -> None:
         """Note that the op just recorded checks its operands when it runs."""
@@ -455,7 +479,9 @@ class Recorder:
                 if root._is_visible:  # A write to the gathered copy would never reach the shards.
                     memory.flags.writeable = False
                     return value._within(memory)
-                root._memory, root._placement = memory, root._placement or sharded._placement
+                root._memory = memory
+                if self.mesh is not None and same_grid(sharded.mesh, self.mesh):
+                    root._placement = root._placement or sharded._placement
             if not (root._is_visible or self.is_lazy):
                 self.memory.publish(root)
             if self.is_lazy and not memory.dtype.hasobject:

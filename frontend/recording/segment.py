@@ -31,6 +31,10 @@ WINDOW_OPS = {"slice": "starts", "update": "starts", "strided": "strides"}
 """The ops that take the next of a segment's `starts`, and as which property."""
 
 
+VIEW_OPS = ("slice", "strided", "reshape", "transpose", "broadcast", "real", "imag")
+"""The ops whose results NumPy can give without a copy."""
+
+
 class Unsupported(Exception):
     """This use of an op has no lowering, so NumPy must run it."""
 

@@ -20,7 +20,7 @@ def _filling(value: SSAValue) -> SSAValue | None:
         op = value.owner
         if not shape_of(value) or trace.splat_of(value) is not None:
             return value
-        if not isinstance(op, trace.BroadcastOp | dist.RedistributeOp):
+        if not isinstance(op, trace.BroadcastOp | trace.ReshapeOp | dist.RedistributeOp):
             return None
         old, new = placement_of(op.inputs[0]), placement_of(value)
         if (old.partial_axes, old.reduction) != (new.partial_axes, new.reduction):

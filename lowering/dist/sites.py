@@ -75,7 +75,7 @@ class Stated(Site):
         return [Way(*(tuple(p.entries[axis] for _, p in side) for side in self._sides))]
 
     def options(self, continuing: Iterable[Way]) -> list[Way]:
-        return list(continuing)
+        return list(dict.fromkeys(continuing))
 
     def wishes(self, way: Way) -> Iterable[tuple[SSAValue, Entry]]:
         return zip(self.operands, way.operands) if self._spreads else ()
@@ -88,9 +88,6 @@ class OpenArgument(Site):
 
 class OpenResult(Site):
     """It is reduced, and split only in a way that its value might be anyway."""
-
-    def settle(self, entries: Iterable[Entry]) -> list[Way]:
-        return self.options(Way((dim,), ()) for dim in sorted(_dimensions(entries)))
 
 
 def _dimensions(entries: Iterable[Entry]) -> set[int]:
@@ -153,25 +150,36 @@ class Options(NamedTuple):
     """Whether a stated split comes down to the site."""
 
 
+def _note(entries: Entries, pairs: Iterable[tuple[SSAValue, Entry]]) -> None:
+    for value, entry in pairs:
+        if entry is not None:
+            entries[value].add(entry)
+
+
+def _forwards(ways: dict[Site, list[Way]], axis: int) -> Entries:
+    """Add the ways that continue those before them, and give what reaches each value."""
+    reached: Entries = defaultdict(set)
+    for site, own in ways.items():
+        own += site.following(axis, reached)
+        _note(reached, (pair for way in own for pair in zip(site.results, way.results)))
+    return reached
+
+
 def options_along(sites: Sequence[Site], axis: int) -> list[Options]:
     """For each site. They are in the order of the program."""
-    reached: Entries = defaultdict(set)
-    wished: Entries = defaultdict(set)
-    following: list[list[Way]] = []
-    for site in sites:
-        following.append(site.following(axis, reached))
-        for way in following[-1]:
-            for result, entry in zip(site.results, way.results):
-                reached[result] |= {entry} - {None}
-    options: dict[Site, Options] = {}
-    for site, own in zip(reversed(sites), reversed(following)):
-        ways = site.options([*own, *site.leading(axis, wished)])
-        for way in ways:
-            for operand, entry in site.wishes(way):
-                wished[operand] |= {entry} - {None}
-        options[site] = Options(ways, any(_dimensions(way.operands) for way in own))
-    for site in sites:
+    ways: dict[Site, list[Way]] = {site: [] for site in sites}
+    reached, wished = _forwards(ways, axis), defaultdict[SSAValue, set[Entry]](set)
+    is_reached = [any(_dimensions(way.operands) for way in own) for own in ways.values()]
+    has_grown = False
+    for site, own in reversed(ways.items()):
+        added = [way for way in site.leading(axis, wished) if way not in own]
+        own += added
+        has_grown |= bool(added)
+        _note(wished, (pair for way in own for pair in site.wishes(way)))
+    if has_grown:  # A value that is split for one user may stay so for the others.
+        _forwards(ways, axis)
+    for site, own in ways.items():
         if isinstance(site, OpenResult):
             entries = reached[site.operands[0]] | wished[site.operands[0]]
-            options[site] = Options(site.settle(entries), False)
-    return [options[site] for site in sites]
+            own += (Way((dim,), ()) for dim in sorted(_dimensions(entries)))
+    return [Options(site.options(own), flag) for (site, own), flag in zip(ways.items(), is_reached)]

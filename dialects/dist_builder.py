@@ -1,0 +1,212 @@
+"""`mw.DistBuilder`: writes a module at the `dist` level from Python."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.parser import Parser
+from xdsl.rewriter import Rewriter
+from xdsl.utils.exceptions import ParseError
+
+from . import dist, trace
+from .building import location_attr
+from .dist_calls import CallLocalOp, CallOp
+from .dtypes import compiles
+from .errors import Location, describe
+from .extents import Shape, symbol
+from .literal import LiteralAttr
+from .mesh import Mesh, Placement, axis_numbers
+from .registry import new_context
+from .shaped import DistTensorType, Shaped, dist_type, held_as, shaped, tensor_type
+from .syntax import ExtentsAttr, NumberAttr, NumbersAttr
+from .trace_builder import TraceBuilder
+from .verify import verify_module, verify_op
+
+Extents = Iterable[int | str]
+"""A string is a symbol."""
+
+
+def _caller() -> Location:
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename == __file__:
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno, 1)
+
+
+def _extents(listed: Extents) -> Shape:
+    return tuple(symbol(own) if isinstance(own, str) else int(own) for own in listed)
+
+
+class DistBuilder:
+    """Builds one function. A mesh is given by its name, as "mesh[0]", or as a `Mesh`.
+
+    A wrong step raises ValueError with the caller's line, and leaves the module as it was.
+    """
+
+    def __init__(self, name: str = "main") -> None:
+        self._block = Block()
+        self._function = func.FuncOp(name, ((), ()), Region(self._block))
+        self._module = ModuleOp([self._function])
+
+    def _add(self, step: Any) -> Any:
+        """Run a step with a builder, and keep its ops only if they are right."""
+        last, place = self._block.last_op, _caller()
+
+        def added() -> list[Operation]:
+            ops = list(self._block.ops)
+            return ops if last is None else ops[ops.index(last) + 1 :]
+
+        try:
+            result = step(TraceBuilder(self._block, location_attr(place)))
+            op = self._block.first_op if last is None else last.next_op
+            while op is not None:
+                verify_op(op)
+                op = op.next_op
+        except ValueError as error:
+            for op in reversed(added()):
+                Rewriter.erase_op(op)
+            raise ValueError(describe(str(error), place)) from None
+        return result
+
+    def mesh(self, name: str, mesh: Mesh) -> str:
+        """Declare a mesh, and give its name."""
+        if any(op.get_attr_or_prop("sym_name") == StringAttr(name) for op in self._module.ops):
+            raise ValueError(describe(f"a symbol named {name!r} is already defined", _caller()))
+        self._module.body.block.insert_op_before(dist.MeshOp.of(name, mesh), self._function)
+        return name
+
+    def _name_of(self, mesh: Mesh | str) -> str:
+        if isinstance(mesh, str):
+            return dist.mesh_name(self._module, mesh)
+        declared = dist.declared_meshes(self._module)
+        known = next((op.sym_name.data for op in declared if op.mesh == mesh), None)
+        return known or self.mesh(f"mesh{len(declared)}", mesh)
+
+    def _placed(self, tensor: Shaped, mesh: Mesh | str, placement: str) -> DistTensorType:
+        name, parsed = self._name_of(mesh), Placement.parse(placement)
+        parsed.check(dist.find_mesh(self._module, name), len(tensor.shape))
+        return dist_type(tensor, name, parsed)
+
+    def type(
+        self, shape: Extents, dtype: DTypeLike, mesh: Mesh | str | None = None, placement: str = ""
+    ) -> Attribute:
+        """A tensor of this global shape. Without a mesh, its placement is left open."""
+        tensor = Shaped(_extents(shape), np.dtype(dtype))
+        if not compiles(tensor.dtype):
+            raise TypeError(f"a tensor cannot hold {tensor.dtype}")
+        if mesh is None:
+            return tensor_type(*tensor)
+        return self._add(lambda _: self._placed(tensor, mesh, placement))
+
+    def argument(self, type_: Attribute, name: str | None = None) -> SSAValue:
+        value = self._block.insert_arg(type_, len(self._block.args))
+        value.name_hint = name
+        return value
+
+    def constant(self, value: Any, type_: Attribute) -> SSAValue:
+        """A number that fills the tensor, or a list or array of its shape, cast to its dtype."""
+        if not isinstance(type_, DistTensorType):
+            raise TypeError(f"a distributed constant needs a type with a mesh, not {type_}")
+
+        def step(build: TraceBuilder) -> SSAValue:
+            (shape, dtype), given = shaped(type_), np.asarray(value)
+            if not compiles(given.dtype.newbyteorder("=")):
+                raise ValueError(f"a constant is a number, a list or an array, not {value!r}")
+            if given.ndim and given.shape != shape:
+                raise ValueError(f"a constant of shape {shape} cannot be given as {given.shape}")
+            array = given.astype(dtype)
+            if dtype.kind != "c":
+                return build.value(trace.ConstantOp, (), type_, value=LiteralAttr.of(array))
+            parts = (
+                build.broadcast(build.constant(own), shape)
+                for own in (np.real(array), np.imag(array))
+            )
+            return build.value(trace.ComplexOp, list(parts), type_)
+
+        return self._add(step)
+
+    def _placing(self, op: Any, x: SSAValue, mesh: Mesh | str, placement: str) -> SSAValue:
+        return self._add(
+            lambda build: build.value(op, [x], self._placed(shaped(x), mesh, placement))
+        )
+
+    def annotate_sharding(self, x: SSAValue, mesh: Mesh | str, placement: str) -> SSAValue:
+        return self._placing(dist.AnnotateOp, x, mesh, placement)
+
+    def redistribute(self, x: SSAValue, mesh: Mesh | str, placement: str) -> SSAValue:
+        return self._placing(dist.RedistributeOp, x, mesh, placement)
+
+    def redistribute_replica_to_shard(
+        self, x: SSAValue, dim: int, axis: Any = None, mesh: Mesh | str = "mesh[0]"
+    ) -> SSAValue:
+        """Split `dim` along these mesh axes, by default all. `mesh` is for an `x` that has none."""
+
+        def step(build: TraceBuilder) -> SSAValue:
+            is_placed = isinstance(x.type, DistTensorType)
+            name = self._name_of(held_as(x).mesh if is_placed else mesh)
+            own = dist.find_mesh(self._module, name)
+            axes = axis_numbers(own, axis)
+            before = held_as(x).placement if is_placed else Placement.replicated(own)
+            return build.value(
+                dist.ReplicaToShardOp,
+                [x],
+                dist_type(shaped(x), name, before.with_entry(axes, dim)),
+                mesh=SymbolRefAttr(name),
+                axes=NumbersAttr(axes),
+                split=NumberAttr(dim),
+            )
+
+        return self._add(step)
+
+    def apply(self, function: str, *operands: SSAValue) -> SSAValue:
+        """An elementwise function by NumPy's name, or "matmul"."""
+        op = trace.MatmulOp if function == "matmul" else trace.FUNCTION_OPS.get(function)
+        if op is None:
+            raise ValueError(describe(f"there is no function {function!r}", _caller()))
+        return self._add(lambda build: build.infer(op, *operands))
+
+    def reduce(self, reduction: str, x: SSAValue, axes: Sequence[int]) -> SSAValue:
+        return self._add(lambda build: build.reduce(reduction, x, axes))
+
+    def define(self, text: str) -> None:
+        """Add kernels and functions, as IR, for `call` and `call_local`."""
+        try:
+            parsed = Parser(new_context(), text, "<define>").parse_module()
+        except ParseError as error:
+            raise ValueError(describe(str(error), _caller())) from None
+        for op in list(parsed.ops):
+            op.detach()
+            self._module.body.block.insert_op_before(op, self._function)
+
+    def _call(self, op: Any, callee: str, operands: Any, results: Any, sizes: Extents) -> Any:
+        numbers = _extents(sizes)
+        call = op.create(
+            operands=[operands] if isinstance(operands, SSAValue) else operands,
+            result_types=[results] if isinstance(results, Attribute) else results,
+            properties={"callee": SymbolRefAttr(callee)}
+            | ({"sizes": ExtentsAttr(numbers)} if numbers else {}),
+        )
+        self._add(lambda build: build.insert(call))
+        return call.results[0] if isinstance(results, Attribute) else tuple(call.results)
+
+    def call(self, callee: str, operands: Any, results: Any, sizes: Extents = ()) -> Any:
+        """In global view. `results` is one type or several, and so is what this gives."""
+        return self._call(CallOp, callee, operands, results, sizes)
+
+    def call_local(self, callee: str, operands: Any, results: Any, sizes: Extents = ()) -> Any:
+        """Like `call`, but the callee is written for one rank's shards."""
+        return self._call(CallLocalOp, callee, operands, results, sizes)
+
+    def finish(self, *results: SSAValue) -> ModuleOp:
+        """The module. Its text is what `mw-opt` and `mw-run` read."""
+        self._block.add_op(func.ReturnOp(*results))
+        self._function.update_function_type()
+        verify_module(self._module)
+        return self._module

@@ -1,0 +1,227 @@
+"""`mw.per_shard`: functions that see one rank's shards, and call collectives themselves."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..dialects.dtypes import INT64, REDUCTIONS
+from ..dialects.errors import describe
+from ..dialects.mesh import SINGLE, Mesh, Placement, axis_numbers, group_size, position_in_group
+from .annotations import PER_SHARD, Stepping, checked_placement, place
+from .arrays.active import state
+from .arrays.values import as_scalar, lift
+from .capture import calls
+from .capture.kinds import Callee, Handle
+from .capture.watcher import Watcher
+from .jit import Jitted
+from .recorded_call import is_array
+from .recording.locations import user_location
+from .recording.recorder import Recorder
+from .recording.segment import Shape
+from .recording.traced import Traced, is_traced
+from .trees import TreeMap, leaves_of, map_leaves
+
+Axes = int | str | Iterable[int | str] | None
+
+
+def _refusal(message: str) -> ValueError:
+    return ValueError(describe(message, user_location()))
+
+
+def _cut(shape: Shape, dim: int, count: int, what: str) -> Shape:
+    if shape[dim] % count:
+        raise _refusal(
+            f"{what}: {shape[dim]} elements along dimension {dim} cannot be shared evenly by "
+            f"{count} ranks, and {PER_SHARD} sees one shape on all"
+        )
+    return (*shape[:dim], shape[dim] // count, *shape[dim + 1 :])
+
+
+def _joined(shape: Shape, dim: int, count: int) -> Shape:
+    return (*shape[:dim], shape[dim] * count, *shape[dim + 1 :])
+
+
+class Rank(Handle):
+    """The running rank. `axis` names mesh axes, by name or number; the default is all of them.
+
+    A collective acts among the ranks that differ only along those.
+    """
+
+    def __init__(self, recorder: Recorder | None, mesh: Mesh) -> None:
+        self._recorder, self._mesh = recorder, mesh
+
+    def _axes(self, axis: Axes) -> tuple[int, ...]:
+        try:
+            axes = axis_numbers(self._mesh, axis) if self._recorder is not None else ()
+        except ValueError as error:
+            raise _refusal(str(error)) from None
+        return tuple(own for own in axes if self._mesh.shape[own] > 1)
+
+    def size(self, axis: Axes = None) -> int:
+        """How many ranks the group has."""
+        return group_size(self._mesh, self._axes(axis))
+
+    def index(self, axis: Axes = None) -> Any:
+        """This rank's position in the group."""
+        if self._recorder is None:
+            return np.int64(0)
+        with Stepping(self._recorder, "index"):
+            start = position_in_group(self._mesh, self._axes(axis))
+            return as_scalar(self._recorder.record("position", [], (), INT64, start=start))
+
+    def _collective(self, name: str, x: Any, axis: Axes, **settings: Any) -> Any:
+        axes, shape = self._axes(axis), np.shape(x)
+        count = group_size(self._mesh, axes)
+        if (reduction := settings.get("reduction", "sum")) not in REDUCTIONS:
+            raise _refusal(f"{name}: {reduction!r} is not one of {', '.join(REDUCTIONS)}")
+        for key in sorted({"split", "join"} & settings.keys(), reverse=True):
+            dim = settings[key] = normalize_axis_index(settings[key], len(shape), name)
+            shape = _cut(shape, dim, count, name) if key == "split" else _joined(shape, dim, count)
+        if "split" in settings and settings["split"] == settings.get("join"):
+            raise _refusal(f"{name}: split and join must be different dimensions")
+        if self._recorder is None or not axes:
+            return np.copy(x)
+        with Stepping(self._recorder, name):
+            value = lift(x)
+            return self._recorder.record(
+                f"coll.{name}", [value], shape, value.dtype, axes=axes, mesh=self._mesh, **settings
+            )
+
+    def all_reduce(self, x: Any, reduction: str = "sum", axis: Axes = None) -> Any:
+        return self._collective("all_reduce", x, axis, reduction=reduction)
+
+    def all_gather(self, x: Any, dim: int = 0, axis: Axes = None) -> Any:
+        return self._collective("all_gather", x, axis, join=dim)
+
+    def reduce_scatter(
+        self, x: Any, dim: int = 0, reduction: str = "sum", axis: Axes = None
+    ) -> Any:
+        return self._collective("reduce_scatter", x, axis, split=dim, reduction=reduction)
+
+    def all_to_all(self, x: Any, split: int, join: int, axis: Axes = None) -> Any:
+        return self._collective("all_to_all", x, axis, split=split, join=join)
+
+    def broadcast(self, x: Any, root: int = 0, axis: Axes = None) -> Any:
+        if not 0 <= operator.index(root) < self.size(axis):
+            raise _refusal(f"broadcast: root {root} is not one of {self.size(axis)} ranks")
+        return self._collective("broadcast", x, axis, root=operator.index(root))
+
+    def shift(self, x: Any, by: int = 1, axis: Axes = None) -> Any:
+        """The `x` of the rank that comes `by` places earlier, around the ring."""
+        by = operator.index(by) % self.size(axis)
+        return self._collective("shift", x, axis if by else (), by=by)
+
+
+def _entered(recorder: Recorder, x: Any, text: str | None, path: str, mesh: Mesh) -> Traced:
+    stated = str(Placement.replicated(mesh)) if text is None else text
+    whole = place(recorder, "annotate", x, stated, path, mesh)
+    shape = whole.shape
+    for count, entry in zip(mesh.shape, Placement.parse(stated).entries):
+        shape = _cut(shape, entry, count, path) if isinstance(entry, int) else shape
+    with Stepping(recorder, path):
+        # With the shape among the properties, no later call turns it into symbols.
+        shard = recorder.record("enter", [whole], shape, whole.dtype, whole=whole.shape)
+    shard._is_read_only = True
+    return shard
+
+
+def _left(recorder: Recorder, result: Any, placements: Any, mesh: Mesh) -> Any:
+    shards, types = list[Traced](), list[tuple[Shape, Any, Placement]]()
+
+    def note(leaf: Any, text: str | None, path: str) -> Any:
+        if not (is_array(leaf) or isinstance(leaf, np.generic)):
+            return leaf
+        if text is None:
+            raise _refusal(f"{path} of {PER_SHARD} needs a placement")
+        with Stepping(recorder, path):
+            shards.append(shard := recorder.copy(lift(leaf)))
+        shape, placement = shard.shape, checked_placement(text, mesh, shard.ndim, path)
+        for count, entry in zip(mesh.shape, placement.entries):
+            shape = _joined(shape, entry, count) if isinstance(entry, int) else shape
+        types.append((shape, shard.dtype, placement))
+        return shard
+
+    result = TreeMap(note)(result, placements, "the result")
+    if not shards:
+        return result
+    with Stepping(recorder, "the result"):
+        call = recorder.record("leave", shards, (), INT64, types=tuple(types), mesh=mesh)
+        wholes = {
+            id(shard): recorder.record("whole", [call], shape, dtype, number=number, mesh=mesh)
+            for number, (shard, (shape, dtype, _)) in enumerate(zip(shards, types))
+        }
+    return map_leaves(lambda leaf: wholes.get(id(leaf), leaf), result)
+
+
+class PerShard(Callee):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        in_placements: Any,
+        out_placements: Any,
+        mesh: Mesh | None,
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"per_shard takes a function, not {function!r}")
+        if not isinstance(in_placements, list | tuple | str):
+            raise TypeError("in_placements is a list with one entry per argument after the rank")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._mesh, self._maker = function, mesh, state.watcher
+        self._in_placements, self._out_placements = in_placements, out_placements
+        self._alone: Jitted | None = None
+
+    def _entry(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (watcher := state.watcher) is None:
+            self._alone = self._alone or Jitted(self, self._mesh, None, None, False, False)
+            return self._alone(*args, **kwargs)
+        if self._maker is not watcher:
+            watcher.guards.include(self._function)
+        recorder = watcher.recorder
+        if recorder.forbids_cuts == PER_SHARD:
+            raise _refusal(f"{PER_SHARD} cannot call another")
+        if recorder.mesh is None and self._mesh is not None:
+            raise _refusal(f"a function on {self._mesh} is called from one on no mesh")
+        if recorder.mesh is None:
+            return calls.call(watcher, self._function, Rank(None, SINGLE), *args, **kwargs)
+        return self._recorded(watcher, map_leaves(watcher.see, args), kwargs)
+
+    def _recorded(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        recorder = watcher.recorder
+        mesh = self._mesh or recorder.mesh_of(*filter(is_traced, leaves_of(args)))
+        outer, recorder.forbids_cuts = recorder.forbids_cuts, PER_SHARD
+        checks_at_once, recorder.checks_at_once = recorder.checks_at_once, False
+        try:
+            entering = TreeMap(
+                lambda x, text, path: _entered(recorder, x, text, path, mesh) if is_array(x) else x
+            )
+            shards = entering(tuple(args), self._in_placements, "the argument list")
+            result = calls.call(watcher, self._function, Rank(recorder, mesh), *shards, **kwargs)
+            return _left(recorder, map_leaves(watcher.see, result), self._out_placements, mesh)
+        finally:
+            recorder.forbids_cuts, recorder.checks_at_once = outer, checks_at_once
+
+
+def per_shard(
+    fn: Callable[..., Any] | None = None,
+    *,
+    in_placements: Any,
+    out_placements: Any,
+    mesh: Mesh | None = None,
+) -> Any:
+    """Make a function of whole arrays from one of each rank's shards, as a call or a decorator.
+
+    The function takes the rank and then the shards, and all of it must compile. The rank has
+    `index`, `size`, `all_reduce`, `all_gather`, `reduce_scatter`, `all_to_all`, `broadcast` and
+    `shift`. The placements are nested as for `jit`; `out_placements` says what the results are.
+    """
+
+    def per_shard_of(function: Callable[..., Any]) -> PerShard:
+        return PerShard(function, in_placements, out_placements, mesh)
+
+    return per_shard_of if fn is None else per_shard_of(fn)

@@ -1,0 +1,65 @@
+"""How much memory each rank needs for a function on buffers."""
+
+from collections import Counter
+from itertools import accumulate
+from typing import NamedTuple
+
+from xdsl.dialects import func
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import kernel
+from ...dialects.building import find_function
+from ...dialects.dist import find_mesh
+from ...dialects.extents import Extent, total
+from ...dialects.kernel import root_of
+from ...dialects.kernel_functions import EnterOp
+from ...dialects.mesh import Mesh
+from ...dialects.shaped import shaped
+from .cost import Sizes, on_each_rank
+
+
+class Memory(NamedTuple):
+    """In bytes."""
+
+    arguments: int
+    results: int
+    intermediates: int
+    """The most that are alive at once."""
+
+
+def _alive(ops: list[Operation], results: set[SSAValue]) -> list[Extent]:
+    """The bytes of intermediates while each op runs."""
+    spans: dict[SSAValue, tuple[int, int]] = {}
+    for position, op in enumerate(ops):
+        touched = (
+            () if isinstance(op, kernel.AllocOp | kernel.ViewOp) else (*op.operands, *op.results)
+        )
+        for root in map(root_of, touched):
+            if isinstance(root.owner, Operation) and root not in results:
+                spans[root] = (spans.get(root, (position,))[0], position)
+    changes: list[Extent] = [0] * (len(ops) + 1)
+    for root, (first, last) in spans.items():
+        changes[first] += shaped(root).bytes
+        changes[last + 1] -= shaped(root).bytes
+    return list(accumulate(changes[:-1]))
+
+
+def memory(function: func.FuncOp, mesh: Mesh, sizes: Sizes) -> list[Memory]:
+    ops = list(function.body.ops)
+    results = set(map(root_of, ops[-1].operands)) - set(function.args)
+    alive = _alive(ops, results)
+    moments = [on_each_rank(extent, mesh, sizes) for extent in set(alive)]
+    for op, extent in zip(ops, alive):
+        if isinstance(op, EnterOp):
+            own = find_mesh(op, op.mesh.string_value())
+            stage = memory(find_function(op, op.callee), own, sizes)
+            inner = Counter(
+                {device: used.intermediates for device, used in zip(own.devices, stage)}
+            )
+            outer = on_each_rank(extent, mesh, sizes)
+            moments.append([used + inner[device] for used, device in zip(outer, mesh.devices)])
+    kept = (
+        on_each_rank(total(shaped(buffer).bytes for buffer in buffers), mesh, sizes)
+        for buffers in (function.args, results)
+    )
+    return list(map(Memory, *kept, map(max, zip(*moments))))
