@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
+from xdsl.builder import Builder
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.parser import Parser
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.exceptions import ParseError
 
 from . import dist, trace
 from .building import location_attr
 from .dist_calls import CallLocalOp, CallOp
 from .dtypes import compiles
-from .errors import Location, describe
+from .errors import CompileError, Location, describe
 from .extents import Shape, symbol
 from .literal import LiteralAttr
 from .mesh import Mesh, Placement, axis_numbers
@@ -28,6 +29,8 @@ from .shaped import DistTensorType, Shaped, dist_type, held_as, shaped, tensor_t
 from .syntax import ExtentsAttr, NumberAttr, NumbersAttr
 from .trace_builder import TraceBuilder
 from .verify import verify_module, verify_op
+
+T = TypeVar("T")
 
 Extents = Iterable[int | str]
 """A string is a symbol."""
@@ -51,26 +54,21 @@ class DistBuilder:
     """
 
     def __init__(self, name: str = "main") -> None:
-        self._block = Block()
+        self._end = func.ReturnOp()
+        self._block = Block([self._end])
         self._function = func.FuncOp(name, ((), ()), Region(self._block))
         self._module = ModuleOp([self._function])
 
-    def _add(self, step: Any) -> Any:
+    def _add(self, step: Callable[[TraceBuilder], T]) -> T:
         """Run a step with a builder, and keep its ops only if they are right."""
-        last, place = self._block.last_op, _caller()
-
-        def added() -> list[Operation]:
-            ops = list(self._block.ops)
-            return ops if last is None else ops[ops.index(last) + 1 :]
-
+        added, place = list[Operation](), _caller()
+        builder = Builder(InsertPoint.before(self._end), operation_insertion_handler=[added.append])
         try:
-            result = step(TraceBuilder(self._block, location_attr(place)))
-            op = self._block.first_op if last is None else last.next_op
-            while op is not None:
+            result = step(TraceBuilder(builder, location_attr(place)))
+            for op in added:
                 verify_op(op)
-                op = op.next_op
         except ValueError as error:
-            for op in reversed(added()):
+            for op in reversed(added):
                 Rewriter.erase_op(op)
             raise ValueError(describe(str(error), place)) from None
         return result
@@ -177,13 +175,19 @@ class DistBuilder:
 
     def define(self, text: str) -> None:
         """Add kernels and functions, as IR, for `call` and `call_local`."""
+        added: list[Operation] = []
         try:
-            parsed = Parser(new_context(), text, "<define>").parse_module()
-        except ParseError as error:
-            raise ValueError(describe(str(error), _caller())) from None
-        for op in list(parsed.ops):
-            op.detach()
-            self._module.body.block.insert_op_before(op, self._function)
+            added += Parser(new_context(), text, "<text>").parse_module().ops
+            for op in added:
+                op.detach()
+                self._module.body.block.insert_op_before(op, self._function)
+            self._function.update_function_type()
+            verify_module(self._module)
+        except (ParseError, CompileError) as error:
+            for op in added:
+                Rewriter.erase_op(op)
+            reason = error.message if isinstance(error, CompileError) else str(error)
+            raise ValueError(describe(reason, _caller())) from None
 
     def _call(self, op: Any, callee: str, operands: Any, results: Any, sizes: Extents) -> Any:
         numbers = _extents(sizes)
@@ -206,7 +210,7 @@ class DistBuilder:
 
     def finish(self, *results: SSAValue) -> ModuleOp:
         """The module. Its text is what `mw-opt` and `mw-run` read."""
-        self._block.add_op(func.ReturnOp(*results))
+        self._end.operands = results
         self._function.update_function_type()
         verify_module(self._module)
         return self._module

@@ -18,15 +18,16 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure, SymbolTable
 
+from . import kernel_matmul
 from .dist import find_mesh, global_signature, local_shaped, mesh_name
-from .extents import Extent, Shape, substitute_all, symbol, symbols_of
+from .extents import Extent, Shape, product, substitute_all, symbol, symbols_of, total
 from .factors import Rule
 from .kernel_apply import core_type
 from .kernel_factors import KernelFactors
 from .kernel_functions import KernelFuncOp
 from .shaped import BufferType, DistTensorType, Shaped, is_shaped, shape_of, shaped
 from .syntax import INPUTS, ExtentsAttr, Values, format_list, verifying
-from .trace import FactoredOp
+from .trace import FactoredOp, MatmulOp
 
 _CALL = f"$callee `(` {INPUTS} `)` (`sizes` $sizes^)? attr-dict `:` type($outputs)"
 
@@ -162,3 +163,12 @@ class CallLocalOp(IRDLOperation):
                 raise ValueError("the operands, the results and the callee must share one mesh")
             mesh = find_mesh(self, used[0])
             _check_call(self, [local_shaped(type_, self, mesh) for type_ in types])
+
+
+def multiply_adds(op: Operation) -> Extent:
+    """Of the matrix products that an op is, or calls."""
+    if isinstance(op, MatmulOp):
+        return product(op.rule().sizes(op.shapes).values())
+    kernel = op.bound_kernel("kernel") if isinstance(op, CallOp) else None
+    ops = () if kernel is None else kernel.body.ops
+    return total(product(own.loops) for own in ops if isinstance(own, kernel_matmul.MatmulOp))

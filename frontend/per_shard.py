@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..dialects.dtypes import INT64, REDUCTIONS
-from ..dialects.errors import describe
+from ..dialects.errors import CompileError, describe
 from ..dialects.mesh import SINGLE, Mesh, Placement, axis_numbers, group_size, position_in_group
 from .annotations import PER_SHARD, Stepping, checked_placement, place
 from .arrays.active import state
@@ -21,9 +21,10 @@ from .capture.kinds import Callee, Handle
 from .capture.watcher import Watcher
 from .jit import Jitted
 from .recorded_call import is_array
+from .recording.flush import live_roots
 from .recording.locations import user_location
 from .recording.recorder import Recorder
-from .recording.segment import Shape
+from .recording.segment import OF_A_RANK, Segment, Shape
 from .recording.traced import Traced, is_traced
 from .trees import TreeMap, leaves_of, map_leaves
 
@@ -159,6 +160,24 @@ def _left(recorder: Recorder, result: Any, placements: Any, mesh: Mesh) -> Any:
     return map_leaves(lambda leaf: wholes.get(id(leaf), leaf), result)
 
 
+def _retire(segment: Segment, first: int) -> bool:
+    """Make the ranks' own values unusable, and say whether one was written to an outer array."""
+    own: set[int] = set()
+    for node, (op, *operands) in enumerate(segment.steps[first:], first):
+        if op.name.startswith(OF_A_RANK) or (op.name != "whole" and not own.isdisjoint(operands)):
+            own.add(node)
+    if not own.isdisjoint(segment.fallible):
+        last = len(segment.steps) - 1
+        segment.fallible = (segment.fallible | {last}) - own
+    message = f"this is a value of {PER_SHARD}, and is used outside it; return it instead"
+    error, has_written = CompileError(message, user_location()), False
+    for root in live_roots(segment):
+        if root._node in own:
+            has_written |= root._memory is not None
+            root._segment, root._error = None, error if root._memory is None else None
+    return has_written
+
+
 class PerShard(Callee):
     def __init__(
         self,
@@ -196,15 +215,20 @@ class PerShard(Callee):
         mesh = self._mesh or recorder.mesh_of(*filter(is_traced, leaves_of(args)))
         outer, recorder.forbids_cuts = recorder.forbids_cuts, PER_SHARD
         checks_at_once, recorder.checks_at_once = recorder.checks_at_once, False
+        segment, first = recorder.segment, len(recorder.segment.steps)
         try:
             entering = TreeMap(
                 lambda x, text, path: _entered(recorder, x, text, path, mesh) if is_array(x) else x
             )
             shards = entering(tuple(args), self._in_placements, "the argument list")
             result = calls.call(watcher, self._function, Rank(recorder, mesh), *shards, **kwargs)
-            return _left(recorder, map_leaves(watcher.see, result), self._out_placements, mesh)
+            result = _left(recorder, map_leaves(watcher.see, result), self._out_placements, mesh)
         finally:
             recorder.forbids_cuts, recorder.checks_at_once = outer, checks_at_once
+            has_written = _retire(segment, first)
+        if has_written:
+            raise _refusal(f"{PER_SHARD} has written to an array from outside; return the value")
+        return result
 
 
 def per_shard(

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import re
 import tracemalloc
 
 import numpy as np
@@ -12,6 +13,7 @@ from meshwright.dialects.dtypes import is_half, kind_of, part_dtype
 from meshwright.dialects.registry import new_context
 from meshwright.dialects.verify import verify_module
 from meshwright.runtime.compiler import compile_module
+from meshwright.runtime.crew import crew_for
 from meshwright.runtime.executable import Executable
 from meshwright.targets.interpreter import interpret
 
@@ -75,6 +77,18 @@ def kept_array_bytes(call):
     snapshots = []
     peak_bytes(lambda: (call(), snapshots.append(tracemalloc.take_snapshot())))
     return sum(t.size for t in snapshots[0].traces if t.domain == np.lib.tracemalloc_domain)
+
+
+def collectives(lowered):
+    """Of a lowered call or its text, in order."""
+    return re.findall(r"= coll\.(\w+)", lowered if type(lowered) is str else lowered.ir("coll"))
+
+
+def received_by(ranks, function, *args):
+    """The result, and the bytes that each rank took from the others while it ran."""
+    before = crew_for(ranks).bytes_received()
+    result = function(*args)
+    return result, (crew_for(ranks).bytes_received() - before).tolist()
 
 
 def parse(text):

@@ -22,7 +22,7 @@ from ..vectorizing.core_ir import CoreCalls
 from .generalize import Pattern
 from .job import Job
 from .locations import locate
-from .segment import WINDOW_OPS
+from .segment import OF_A_RANK, WINDOW_OPS
 from .shard_ir import ShardFunctions
 
 MESH_NAME = "mesh"
@@ -31,7 +31,6 @@ _OPS: dict[str, type[Operation]] = {
     op.name.partition(".")[2]: op
     for op in (*Trace.operations, dist.AnnotateOp, dist.RedistributeOp)
 } | {"position": trace.IotaOp, **{op.name: op for op in coll.GROUP_OPS}}
-_OF_A_RANK = ("position", "coll.shift", *(op.name for op in coll.GROUP_OPS))
 
 
 def _attribute(name: str, value: Any) -> Attribute:
@@ -84,7 +83,7 @@ class _Main:
 
     def placed(self, name: str, operands: list[SSAValue]) -> tuple[OpBuilder, list[SSAValue]]:
         """Where an op goes, and its operands there."""
-        if name in _OF_A_RANK or any([self.shards.holds(operand) for operand in operands]):
+        if name.startswith(OF_A_RANK) or any(map(self.shards.holds, operands)):
             return self.shards.builder(), list(map(self.shards.inside, operands))
         return self.build, operands
 
@@ -102,7 +101,7 @@ class _Main:
         if name == "coll.shift":
             return shards.shifted(operands[0], mesh, **settings)
         properties = {key: _attribute(key, value) for key, value in settings.items()}
-        if name in _OF_A_RANK and operands:
+        if name.startswith("coll."):
             properties["mesh"] = SymbolRefAttr(self.meshes.name_of(mesh))
         return build.value(_OPS[name], operands, type_, **properties)
 
@@ -149,7 +148,6 @@ def build_module(job: Job, pattern: Pattern, kept: Collection[int]) -> ModuleOp:
         else:
             values[node] = main.computed(op.name, inputs, type_, settings)
     results = [values[node] for node in structure.outputs]
-    main.shards.refuse_any(results)
     build.create(func.ReturnOp, results)
     function = func.FuncOp("main", (block.arg_types, [v.type for v in results]), Region(block))
     function.location = next((op.location for op in block.ops), build.location)

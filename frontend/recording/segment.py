@@ -31,6 +31,9 @@ WINDOW_OPS = {"slice": "starts", "update": "starts", "strided": "strides"}
 """The ops that take the next of a segment's `starts`, and as which property."""
 
 
+OF_A_RANK = ("enter", "position", "coll.")
+"""How the names of the steps begin that make each rank's own values in a per-shard function."""
+
 VIEW_OPS = ("slice", "strided", "reshape", "transpose", "broadcast", "real", "imag")
 """The ops whose results NumPy can give without a copy."""
 

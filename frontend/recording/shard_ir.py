@@ -5,13 +5,12 @@ from typing import Any
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import SymbolRefAttr
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Region, SSAValue
 
 from ...dialects import dist
-from ...dialects.building import OpBuilder, location_of
+from ...dialects.building import OpBuilder
 from ...dialects.coll_exchange import ExchangeOp, LayoutAttr
 from ...dialects.dist_calls import CallLocalOp
-from ...dialects.errors import CompileError
 from ...dialects.layouts import Layout
 from ...dialects.mesh import Mesh, Placement, group_size
 from ...dialects.shaped import Distributed, DistTensorType, Shaped, dist_type, shaped, tensor_type
@@ -31,19 +30,9 @@ class ShardFunctions:
         """Each argument's global value, and whether the function sees just a shard of it."""
 
     def holds(self, value: SSAValue) -> bool:
-        if (value.owner if isinstance(value.owner, Block) else value.owner.parent) is self._block:
-            return True
-        self.refuse_any([value])
-        return False
-
-    def refuse_any(self, values: Sequence[SSAValue]) -> None:
-        """The values are used outside all per-shard functions, or in a later one."""
-        main = self._outer.builder.insertion_point.block
-        for owner in (value.owner for value in values):
-            if (block := owner if isinstance(owner, Block) else owner.parent) is not main:
-                message = "a value of a per-shard function is used outside it; return it instead"
-                op = owner if isinstance(owner, Operation) else block and block.last_op
-                raise CompileError(message, location_of(op))
+        return (
+            value.owner if isinstance(value.owner, Block) else value.owner.parent
+        ) is self._block
 
     def builder(self) -> TraceBuilder:
         return TraceBuilder(self._block, self._outer.location)

@@ -8,13 +8,12 @@ from functools import lru_cache
 from xdsl.dialects import func
 from xdsl.ir import Operation
 
-from ...dialects import coll, trace
+from ...dialects import coll
 from ...dialects.building import find_function
 from ...dialects.coll_exchange import ExchangeOp
 from ...dialects.dist import find_mesh
-from ...dialects.dist_calls import CallOp
+from ...dialects.dist_calls import multiply_adds
 from ...dialects.extents import Extent, evaluate, product, total
-from ...dialects.kernel_matmul import MatmulOp
 from ...dialects.mesh import Mesh, coordinate_values, group_size, own_coordinates, position_in_group
 from ...dialects.shaped import dtype_of, shape_of
 
@@ -93,19 +92,11 @@ def traffic(function: func.FuncOp, mesh: Mesh, sizes: Sizes) -> list[int]:
     ]
 
 
-def _multiply_adds(op: Operation) -> Extent:
-    if isinstance(op, trace.MatmulOp):
-        return product(op.rule().sizes(op.shapes).values())
-    if isinstance(op, CallOp) and (kernel := op.bound_kernel("kernel")) is not None:
-        return total(product(own.loops) for own in kernel.body.ops if isinstance(own, MatmulOp))
-    return 0
-
-
 def flops(function: func.FuncOp, mesh: Mesh, sizes: Sizes) -> list[int]:
     """Each rank's matrix-product operations, two for a multiply-add."""
     counts: dict[Mesh, list[Extent]] = {}
     for op, own in ops_run_by(function, mesh):
-        counts.setdefault(own, []).append(2 * _multiply_adds(op))
+        counts.setdefault(own, []).append(2 * multiply_adds(op))
     done = Counter[int]()
     for own, listed in counts.items():
         done.update(dict(zip(own.devices, on_each_rank(total(listed), own, sizes))))

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 
 from ...dialects import trace
+from ...dialects.dist_calls import multiply_adds
 from ...dialects.mesh import Entry, Mesh, Placement, group_size
 from .elimination import Table, minimize
 from .routes import COLLECTIVE, IMPOSSIBLE, REPEATED_OP, Cargo, is_mixed, route
@@ -52,7 +53,7 @@ def _own_cost(site: Site, way: Way, axis: int, is_reached: bool) -> float:
         if any(map(is_mixed, placements)):
             return IMPOSSIBLE
     if not is_split:
-        if is_reached and isinstance(op, trace.MatmulOp):
+        if is_reached and op is not None and multiply_adds(op) != 0:
             return REPEATED_PRODUCT
         return REPEATED_OP * (1 if way == site.idle else 2)
     ranks = site.mesh.shape[axis]
