@@ -26,8 +26,10 @@ def with_numpy_as(function, module):
     namespace = {**function.__globals__, "np": module}
     for name, value in function.__globals__.items():
         if isinstance(value, types.FunctionType):
-            namespace[name] = types.FunctionType(value.__code__, namespace)
-    return types.FunctionType(function.__code__, namespace)
+            namespace[name] = types.FunctionType(
+                value.__code__, namespace, name, value.__defaults__
+            )
+    return types.FunctionType(function.__code__, namespace, None, function.__defaults__)
 
 
 def in_meshwright(function, arguments):
