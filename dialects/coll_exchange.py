@@ -14,7 +14,7 @@ from .coll import CollectiveOp
 from .dist import RANKS, find_mesh, local_shaped, spanned_mesh
 from .extents import Shape, axis_number, is_nonnegative, product, symbols_of
 from .layouts import Exchange, Halo, Layout
-from .mesh import Box, Mesh, coordinates_in, group_members, own_coordinates, same_grid
+from .mesh import Box, Mesh, coordinates_in, group_members, group_size, own_coordinates, same_grid
 from .shaped import Distributed, DistTensorType, Shaped, dtype_of, shaped
 from .syntax import INPUTS, RESULT, Bare, format_list, parse_extents, parse_int, parse_list
 
@@ -132,6 +132,26 @@ class ExchangeOp(CollectiveOp):
             home = held or replicas[number % len(replicas)]
             members.append(Member(held, wanted, tuple(home[axis] for axis in copies)))
         return members
+
+    def open_pairs(self) -> int:
+        """How many pairs of ranks may or may not meet, depending on symbols."""
+        source, target, reshapes = self.geometry()
+        dims = {
+            e for side in (source, target) for e in side.placement.entries if isinstance(e, int)
+        }
+        if reshapes:
+            cut = (side.shape[min(dims, default=0) :] for side in (source, target))
+            extents = [extent for shape in cut for extent in shape]
+        else:
+            lines = (side.along(dim) for side in (source, target) for dim in dims)
+            extents = [
+                e
+                for line in lines
+                for own in (line.shape, line.offsets, *(line.window or ()))
+                for e in own
+            ]
+        count = group_size(find_mesh(self, self.mesh_name()), self.group_axes())
+        return count * count if symbols_of(*extents) else 0
 
     def check(self, mesh: Mesh) -> None:
         source, target, reshapes = self.geometry()

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 
@@ -32,11 +33,12 @@ class _Printed:
 class Call(_Printed):
     """One of `FUNCTIONS` applied to extents that are not all constant."""
 
-    __slots__ = ("arguments", "function")
+    __slots__ = ("arguments", "function", "symbols")
 
     def __init__(self, function: str, *arguments: Extent) -> None:
         self.function = function
         self.arguments = arguments
+        self.symbols = symbols_of(*arguments)
         self.text = f"{function}({', '.join(map(str, arguments))})"
 
 
@@ -131,7 +133,13 @@ def product(extents: Iterable[Extent]) -> Extent:
 
 
 def total(extents: Iterable[Extent]) -> Extent:
-    return _polynomial(term for extent in extents for term in terms_of(extent).items())
+    constant, terms = 0, list[tuple[Monomial, int]]()
+    for extent in extents:
+        if isinstance(extent, Expr):
+            terms += extent.terms.items()
+        else:
+            constant += extent
+    return _polynomial([*terms, ((), constant)]) if terms else constant
 
 
 def content(extent: Extent) -> int:
@@ -210,8 +218,11 @@ FUNCTIONS: dict[str, tuple[int | None, Callable[..., Extent]]] = {
 
 def is_nonnegative(extent: Extent) -> bool:
     """Whether the extent is provably at least zero. False means that it is not known."""
-    if isinstance(extent, int):
-        return extent >= 0
+    return extent >= 0 if isinstance(extent, int) else _is_nonnegative(extent)
+
+
+@lru_cache(maxsize=1 << 12)
+def _is_nonnegative(extent: Expr) -> bool:
     for monomial, coefficient in extent.terms.items():
         match monomial:
             case (Call(function="part") as piece,) if coefficient < 0:
@@ -243,19 +254,27 @@ def unless_empty(slack: Extent, extents: Iterable[Extent]) -> Extent:
 
 def substitute(extent: Extent, values: Mapping[str, Extent]) -> Extent:
     """Replace the named symbols, all at once."""
+    return extent if isinstance(extent, int) else _substituted(extent, values, {})
+
+
+def _substituted(extent: Extent, values: Mapping[str, Extent], done: dict[Call, Extent]) -> Extent:
     if isinstance(extent, int):
         return extent
 
     def replaced(atom: Atom) -> Extent:
         if isinstance(atom, str):
             return values[atom] if atom in values else symbol(atom)
-        return FUNCTIONS[atom.function][1](*substitute_all(atom.arguments, values))
+        if atom not in done:
+            arguments = (_substituted(own, values, done) for own in atom.arguments)
+            done[atom] = FUNCTIONS[atom.function][1](*arguments)
+        return done[atom]
 
-    return total(c * product(map(replaced, monomial)) for monomial, c in extent.terms.items())
+    return total([c * product(map(replaced, monomial)) for monomial, c in extent.terms.items()])
 
 
 def substitute_all(extents: Iterable[Extent], values: Mapping[str, Extent]) -> Shape:
-    return tuple(substitute(extent, values) for extent in extents)
+    done: dict[Call, Extent] = {}
+    return tuple([_substituted(extent, values, done) for extent in extents])
 
 
 def evaluate(extent: Extent, values: Mapping[str, int]) -> int:
@@ -284,7 +303,7 @@ def symbols_of(*extents: Extent) -> set[str]:
     for extent in extents:
         for monomial in terms_of(extent):
             for atom in monomial:
-                names |= {atom} if isinstance(atom, str) else symbols_of(*atom.arguments)
+                names |= {atom} if isinstance(atom, str) else atom.symbols
     return names
 
 
@@ -300,7 +319,7 @@ def linear_form(extent: Extent, loops: int) -> tuple[Extent, Shape]:
         used = [
             (atom, loop)
             for atom in monomial
-            for name in ([atom] if isinstance(atom, str) else symbols_of(*atom.arguments))
+            for name in ([atom] if isinstance(atom, str) else atom.symbols)
             if (loop := loop_number(name)) is not None
         ]
         if not used:

@@ -113,7 +113,8 @@ class Jitted(Callee):
         ):
             bound = self._signature.bind(*args, **kwargs)
             bound.apply_defaults()
-            given, args, kwargs = len(args), bound.args, bound.kwargs
+            given, args = len(args), bound.args
+            kwargs = {name: own for name, own in bound.kwargs.items() if name in kwargs}
             if not isinstance(placements, str) and given <= len(placements) < len(args):
                 placements = [*placements, *[None] * (len(args) - len(placements))]
         if placements is None or isinstance(placements, str):

@@ -6,10 +6,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.traits import SymbolTable
 
 from ..dialects.building import refuse
+from ..dialects.coll_exchange import ExchangeOp
 from ..dialects.cores import SOURCE
 from ..dialects.entry_points import PREFIX, read_signature
 from ..lowering.llvm.modules import verified
-from ..lowering.pipelines import LowerToLLVM
+from ..lowering.pipelines import LowerToColl, LowerToLLVM
 from ..targets.llvm_ir import cores_of, to_llvm_ir
 from .executable import Artifact
 from .native import machine_code
@@ -38,6 +39,12 @@ def _numba_imports(llvm_ir: str, core: llvm.FuncOp) -> tuple[str, ...]:
         if unknown := [name for name in names if not numba_address(name)]:
             raise refuse(core, f"a core uses @{unknown[0]}, which is not defined anywhere")
     return names
+
+
+def open_pairs(module: ModuleOp, fastmath: bool) -> int:
+    """Lower it to `coll`, and count the pairs of ranks that must be ready to exchange anything."""
+    LowerToColl(fastmath=fastmath).apply(Context(), module)
+    return sum(op.open_pairs() for op in module.walk() if isinstance(op, ExchangeOp))
 
 
 def compile_module(module: ModuleOp, name: str = "main", fastmath: bool = False) -> Artifact:

@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from ..dialects.extents import Extent, Shape
+from ..dialects.extents import Shape
 from ..dialects.mesh import Mesh, Placement, shard_box
 
 MOST_PIECES = 8
 """Along a side. Of more, the middle ones are left out."""
 _GAP = "..."
 
-Range = tuple[Extent, Extent]
 
-
-def _listed(devices: Sequence[int]) -> str:
+def listed_devices(devices: Sequence[int]) -> str:
     runs = [[d for _, d in run] for _, run in groupby(enumerate(devices), lambda x: x[1] - x[0])]
     words = [f"{run[0]}-{run[-1]}" if run[2:] else ",".join(map(str, run)) for run in runs]
     return ",".join(words if len(words) <= 4 else (*words[:2], _GAP, words[-1]))
@@ -48,7 +46,10 @@ def picture(shape: Shape, placement: Placement, mesh: Mesh) -> str:
         places[row] = [tuple(rank[axis] for axis in placement.axes_of(dim)) for dim in down]
     rows = _shortened(sorted(places, key=places.__getitem__))
     columns = _shortened([column for _, column in holders])
-    cells = [[_listed(holders[r, c]) if (r, c) in holders else _GAP for c in columns] for r in rows]
+    cells = [
+        [listed_devices(holders[r, c]) if (r, c) in holders else _GAP for c in columns]
+        for r in rows
+    ]
     widths = [max(map(len, texts)) + 2 for texts in zip(columns, *cells)]
     margin = max(map(len, rows), default=0)
 
@@ -61,7 +62,7 @@ def picture(shape: Shape, placement: Placement, mesh: Mesh) -> str:
     for label, texts in zip(rows, cells):
         lines += [line(label, texts, "|"), rule]
     if empty:
-        lines.append(f"empty on {_listed(empty)}")
+        lines.append(f"empty on {listed_devices(empty)}")
     if placement.reduction is not None:
         lines.append(
             f"awaits a {placement.reduction} along mesh axes {list(placement.partial_axes)}"

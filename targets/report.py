@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from io import StringIO
-from itertools import groupby
 from linecache import getline
 from os.path import basename
 from textwrap import indent
@@ -26,12 +25,12 @@ from ..dialects.shaped import DistTensorType, held_as, placement_of, shape_of
 from ..dialects.syntax import ExtentsAttr
 from ..dialects.verify import function_mesh
 from ..lowering.coll import cost
-from ..lowering.coll.memory import memory
+from ..lowering.coll.memory import Memory, memory
 from ..lowering.coll.merge import MergePass
 from ..lowering.dist.meshes import global_functions
 from ..lowering.pipelines import steps
 from ..lowering.rewriting import entry_functions
-from .picture import picture
+from .picture import listed_devices, picture
 
 TYPICAL = 128
 """The value that stands for a symbol."""
@@ -135,12 +134,13 @@ def _ranks(per_rank: func.FuncOp, on_buffers: func.FuncOp, mesh: Mesh, sizes: co
         cost.flops(per_rank, mesh, sizes),
         memory(on_buffers, mesh, sizes),
     )
-    rows: list[tuple[Any, ...]] = []
-    for (received, flops, used), run in groupby(zip(figures, mesh.devices), lambda own: own[0]):
-        devices = [device for _, device in run]
-        is_range = devices[2:] and devices == list(range(devices[0], devices[-1] + 1))
-        label = f"{devices[0]}-{devices[-1]}" if is_range else ",".join(map(str, devices))
-        rows.append((label, *used, sum(used), received, flops))
+    alike: dict[tuple[int, int, Memory], list[int]] = {}
+    for own, device in zip(figures, mesh.devices):
+        alike.setdefault(own, []).append(device)
+    rows: list[tuple[Any, ...]] = [
+        (listed_devices(devices), *used, sum(used), received, flops)
+        for (received, flops, used), devices in alike.items()
+    ]
     if len(rows) > MOST_GROUPS:
         most = (max(column) for column in list(zip(*rows))[1:])
         rows[MOST_GROUPS - 1 :] = [("at most", *most)]

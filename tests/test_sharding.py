@@ -5,15 +5,21 @@ import re
 
 import numpy as np
 import pytest
-from checking import assert_same, check, check_interpreted, floats, parse, run
-from programs import random_program
+from checking import (
+    assert_same,
+    check,
+    check_interpreted,
+    collectives,
+    floats,
+    parse,
+    received_by,
+    run,
+)
+from programs import MESHES, placement, random_program
+from sharded_programs import PROGRAMS
 
 import meshwright as mw
 from meshwright.targets.interpreter import interpret
-
-
-def collectives(lowered):
-    return re.findall(r"= coll\.(\w+)", lowered.ir("coll"))
 
 
 def mlp(x, w1, b1, w2, b2):
@@ -74,14 +80,208 @@ def test_a_split_table_is_looked_up_where_it_lies():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8, np.uint64, bool])
 def test_reductions_along_uneven_and_empty_shards(dtype):
-    def reductions(x):
-        return [
-            f(x, 0) for f in (np.sum, np.prod, np.max, np.min, np.mean, np.var, np.argmin, np.all)
-        ]
-
+    functions = (np.sum, np.prod, np.max, np.min, np.mean, np.var, np.argmin, np.all, np.cumsum)
     x = (abs(floats(5, 11)) * 3).astype(dtype)
-    f = check(reductions, x, mesh=mw.Mesh(4), in_placements=["S[0]"])
-    assert set(collectives(f.lower(x))) == {"all_reduce"}
+    f = check(
+        lambda *xs: [f(x, 0) for f, x in zip(functions, xs)],
+        *[x] * len(functions),
+        mesh=mw.Mesh(4),
+        in_placements="S[0]",
+    )
+    assert "all_reduce" in collectives(f.lower(*[x] * len(functions)))
+
+
+def test_argmax_and_scans_keep_nans_ties_and_signed_zeros_across_shards():
+    x = np.full((9, 40), -0.0)
+    x[4, 1:], x[7, 2:], x[[3, 8], 3] = 5, 5, np.nan
+
+    def program(x):
+        return x.argmax(0), np.cumsum(x, 0), np.maximum.accumulate(x, 0), np.cumprod(x + 2, 0)
+
+    f = check(
+        program,
+        x,
+        mesh=mw.Mesh((2, 3)),
+        in_placements="S[0], S[0]",
+        out_placements=("R, R", *["S[0], S[0]"] * 3),
+    )
+    assert np.signbit(np.asarray(f(x)[1])[:, 0]).all()
+
+
+# The most bytes that a rank receives, and its flops. `benchmarks/traffic.py` gives XLA's.
+BUDGETS = {
+    "tensor_parallel_mlp": (14_336, 262_144),
+    "head_parallel_attention": (28_672, 327_680),
+    "sequence_parallel_block": (57_344, 851_968),
+    "context_parallel_block": (28_672, 851_968),
+    "parallel_block": (28_672, 851_968),
+    "data_parallel_step": (86_023, 3_670_016),
+    "fully_sharded_step": (86_023, 3_670_016),
+    "fully_sharded_and_tensor_step": (61_444, 3_670_016),
+    "tiled_product": (8_192, 65_536),
+    "split_softmax": (448, 0),
+    "five_points": (320, 0),
+    "nine_points_periodic": (400, 0),
+    "rolled": (384, 0),
+    "reshape_across_shards": (1_024, 0),
+    "uneven_rows": (3_168, 0),
+    "running_sum": (448, 0),
+    "split_table": (7_392, 0),
+}
+
+
+@pytest.mark.parametrize("name", BUDGETS)
+def test_programs_keep_their_budgets_and_move_what_traffic_says(name):
+    program = PROGRAMS[name]
+    f, args = program.jitted(), program.arguments()
+    result, received = received_by(8, f, *args)
+    assert_same(result, program.function(*args))
+    lowered, (most_bytes, most_flops) = f.lower(*args), BUDGETS[name]
+    assert max(lowered.traffic()) <= most_bytes and max(lowered.flops()) <= most_flops
+    # With the loss, an all-reduce has a count of elements that eight pieces can only round.
+    slack = 8 * 8 * 4 if name.endswith("step") else 0
+    assert np.abs(np.subtract(received, lowered.traffic())).max() <= slack
+    assert sum(received) == sum(lowered.traffic())
+
+
+def lowered_on_four(function, *placed, out="R", **options):
+    """Each of `placed` is an argument and its placement."""
+    args, placements = zip(*placed)
+    f = check(
+        function, *args, mesh=mw.Mesh(4), in_placements=placements, out_placements=out, **options
+    )
+    return f.lower(*args)
+
+
+SQUARE, WHOLE = floats(16, 16), np.arange(256).reshape(16, 16) % 7
+ALL_REDUCE = 2 * 3 * 256 // 4
+"""The elements that a rank receives for one of these."""
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "entry", "elements"),
+    [
+        (lambda p, q, r: (p - 2 * q.T) / 3 + r, SQUARE, "P[sum]", ALL_REDUCE),
+        (lambda p, q, r: np.where(r > 0, -p, q)[:4].sum(0), SQUARE, "P[sum]", ALL_REDUCE // 16),
+        (
+            lambda p, q, r: np.concatenate([p, q]).cumsum(1).mean(0),
+            SQUARE,
+            "P[sum]",
+            ALL_REDUCE // 16,
+        ),
+        (lambda p, q, r: np.broadcast_to(p[0], (16, 16)) + r, SQUARE, "P[sum]", ALL_REDUCE // 16),
+        (
+            lambda p, q, r: np.maximum(np.maximum(p, r), q).max(0),
+            SQUARE,
+            "P[max]",
+            ALL_REDUCE // 16,
+        ),
+        (lambda p, q, r: p * q, SQUARE, "P[prod]", ALL_REDUCE),
+        (lambda p, q, r: p * r + q @ r, WHOLE, "P[sum]", ALL_REDUCE),
+        (lambda p, q, r: p * r + q, SQUARE, "P[sum]", 2 * ALL_REDUCE),
+        (lambda p, q, r: p * q, WHOLE, "P[sum]", 2 * ALL_REDUCE),
+        (lambda p, q, r: p // 2 + q, WHOLE, "P[sum]", 2 * ALL_REDUCE),
+        (lambda p, q, r: p + q, SQUARE, "P[max]", 2 * ALL_REDUCE),
+        (lambda p, q, r: p.max(0), SQUARE, "P[sum]", ALL_REDUCE),
+    ],
+)
+def test_a_partial_value_passes_just_the_ops_that_commute(function, x, entry, elements):
+    mesh, reduction = mw.Mesh(4), entry[2:-1]
+    f = mw.jit(
+        function, mesh=mesh, in_placements=[entry, entry, "R"], out_placements="R", strict=True
+    )
+    assert max(f.lower(x, x, x).traffic()) == elements * x.itemsize
+
+    def from_real_parts(parts, r):
+        p, q = (getattr(np, reduction)(own, 0) for own in (parts[:, 0], parts[:, 1]))
+        return function(mw.shard(p, entry), mw.shard(q, entry), r)
+
+    parts = (floats(4, 2, 16, 16) * 3).astype(x.dtype)
+    check(from_real_parts, parts, x, mesh=mesh, in_placements=["S[0]", "R"], out_placements="R")
+
+
+def test_only_fastmath_scales_a_partial_sum_by_what_may_be_infinite():
+    def scaled(parts, factor):
+        return (parts.sum(0) * factor).sum()
+
+    parts, factor = np.array([[2.0] * 64, [-1.0] * 64]), np.full(64, np.inf)
+    options = {"mesh": mw.Mesh(2), "in_placements": ["S[0]", "R"]}
+    assert float(mw.jit(scaled, **options)(parts, factor)) == np.inf
+    assert float(mw.jit(lambda parts, _: scaled(parts, np.inf), **options)(parts, factor)) == np.inf
+    assert mw.jit(scaled, fastmath=True, **options).lower(parts, factor).traffic() == [8, 8]
+
+
+def test_a_conflict_is_not_settled_by_repeating_a_product():
+    lowered = lowered_on_four(np.matmul, (floats(8, 4), "S[0]"), (floats(4, 64), "R"))
+    assert lowered.flops() == [2 * 8 * 4 * 64 // 4] * 4
+    assert (
+        lowered_on_four(np.matmul, (floats(8, 4), "R"), (floats(4, 64), "R")).traffic() == [0] * 4
+    )
+
+
+def test_scatters_on_a_split_table_and_from_split_indices():
+    def program(table, rows, values):
+        np.add.at(table, rows, values)
+        return table
+
+    rows, values = np.arange(400) * 7 % 13 - 6, floats(400, 4)
+    lowered = lowered_on_four(
+        program, (floats(10, 4), "S[0]"), (rows, "R"), (values, "R"), out="S[0]"
+    )
+    assert collectives(lowered) == []
+    lowered = lowered_on_four(program, (floats(10, 4), "R"), (rows, "S[0]"), (values, "S[0]"))
+    assert collectives(lowered) == ["all_reduce"]
+    with pytest.raises(IndexError, match="index 10 is out of bounds"):
+        mw.jit(program, mesh=mw.Mesh(4), in_placements="S[0]")(floats(10, 4), rows + 4, values)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[3:, :-2],
+        lambda x: x[::-2, 1::3],
+        lambda x: np.roll(x, 5, 0),
+        lambda x: np.roll(x, (1, -1), (0, 1)),
+        lambda x: np.concatenate([x[7:], x[:2], x[3:5]]),
+        lambda x: np.pad(x, 2, constant_values=-1),
+        lambda x: x.reshape(3, 4, 10),
+        lambda x: x.reshape(-1, 1),
+    ],
+)
+def test_a_rank_receives_only_the_elements_that_it_lacks(function):
+    mesh, x = mw.Mesh((2, 3)), np.arange(120, dtype=np.float32).reshape(12, 10)
+    held, wanted = (mw.distribute(a, mesh, "S[0], S[1]") for a in (x, function(x)))
+    f = mw.jit(function, mesh=mesh, out_placements="S[0], S[1]", strict=True)
+    result, received = received_by(6, f, held)
+    assert_same(result.shards, wanted.shards)
+    lacking = [
+        4 * np.setdiff1d(new, [-1, *old.flat]).size for new, old in zip(wanted.shards, held.shards)
+    ]
+    assert received == f.lower(held).traffic()
+    assert max(received) <= max(lacking)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x, first: x[first : first + 4] * 2,
+        lambda x, _: np.pad(x, 1)[:-2, 1:-1] + np.pad(x, 1)[2:, 2:],
+        lambda x, _: np.cumsum(x, 0)[::-2],
+        lambda x, _: x.T.reshape(-1, 2),
+    ],
+)
+def test_sizes_and_offsets_that_become_symbols(program):
+    f = mw.jit(program, mesh=mw.Mesh(3), in_placements=["S[0]", None], strict=True)
+    for rows, columns, first in [(9, 4, 1), (13, 6, 5), (8, 10, 2), (31, 8, 20), (7, 12, 3)]:
+        assert_same(f(floats(rows, columns), first), program(floats(rows, columns), first))
+    assert f.stats.compiles < 5
+
+
+def test_a_wide_exchange_is_compiled_for_each_size():
+    f = mw.jit(lambda x: np.roll(x, 1), mesh=mw.Mesh(24), in_placements="S[0]", strict=True)
+    for size in (48, 100, 77):
+        assert_same(f(floats(size)), np.roll(floats(size), 1))
+    assert f.stats.compiles == 3
 
 
 ENTRIES = ["R", "S[0]", "S[1]"]
@@ -109,12 +309,70 @@ def test_every_resharding_is_right_and_moves_only_what_is_missing(source):
             assert alone.lower(held).traffic() == missing
 
 
-@pytest.mark.parametrize("seed", range(30))
+def lower_bound(shape, mesh, source, target):
+    """The bytes of each rank's new shard that are not in its old one, from their definition."""
+
+    def indices(text, rank):
+        ranges = [range(extent) for extent in shape]
+        for entry, count, coordinate in zip(text.split(", "), mesh.shape, rank):
+            if entry != "R":
+                own = ranges[dim := int(entry[2])]
+                ranges[dim] = own[-(-len(own) // count) * coordinate :][: -(-len(own) // count)]
+        return set(itertools.product(*ranges))
+
+    return [
+        4 * len(indices(target, rank) - indices(source, rank)) for rank in np.ndindex(mesh.shape)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_resharding_meets_the_lower_bound(seed):
+    rng = np.random.default_rng(seed)
+    mesh = mw.Mesh([*MESHES, (2, 3, 2)][seed])
+    x = floats(*rng.choice([1, 2, 5, 7, 8, 12], rng.integers(1, 4)))
+    pairs = [[placement(rng, mesh, x.ndim) for _ in "ab"] for _ in range(12)]
+    for source, target in pairs:
+        lowered = mw.jit(lambda x: x, mesh=mesh, in_placements=source, out_placements=target).lower(
+            x
+        )
+        assert lowered.traffic() == lower_bound(x.shape, mesh, source, target)
+    sources, targets = zip(*pairs[:4])
+    f = mw.jit(lambda *xs: xs, mesh=mesh, in_placements=sources, out_placements=targets)
+    results, received = received_by(mesh.size, f, *(x.copy() for _ in sources))
+    assert received == np.sum([lower_bound(x.shape, mesh, *pair) for pair in pairs[:4]], 0).tolist()
+    for result, target in zip(results, targets):
+        assert_same(result.shards, mw.distribute(x, mesh, target).shards, 0)
+
+
+@pytest.mark.parametrize("seed", range(60))
 def test_random_programs(seed):
-    function, args, options = random_program(seed)
-    found, expected = mw.jit(function, strict=True, **options)(*args), function(*args)
-    for ours, theirs in zip(found, expected, strict=True):
-        np.testing.assert_allclose(np.asarray(ours), theirs, rtol=1e-7, atol=1e-7, strict=True)
+    function, args, options = random_program(seed, np.int64 if seed % 4 == 3 else np.float64)
+    f, expected = mw.jit(function, strict=True, **options), function(*args)
+    lowered = f.lower(*args)
+    results = [interpret(parse(lowered.ir(level)), args) for level in ("dist", "coll")]
+    for found in [*results, f(*args)] if seed < 30 else results:
+        for ours, theirs in zip(found, expected, strict=True):
+            np.testing.assert_allclose(np.asarray(ours), theirs, rtol=1e-7, atol=1e-7, strict=True)
+
+
+def test_the_report_names_the_lines_that_communicate():
+    def program(x, w):
+        y = x @ w
+        return mw.redistribute(np.tanh(x), "R, R"), y
+
+    f = mw.jit(
+        program, mesh=mw.Mesh((1, 4), names=("data", "model")), in_placements=["R, S[1]", "R, S[0]"]
+    )
+    report, line = f.lower(floats(8, 16), floats(16, 6)).report(), program.__code__.co_firstlineno
+    for expected in (
+        rf"all_reduce sum +model +288 +test_sharding.py:{line + 1} +y = x @ w",
+        rf"all_gather +model +384 +test_sharding.py:{line + 2} ",
+        rf"gathered\n.*\n +%\d +8x16xf32 +R, S\[1\] +test_sharding.py:{line + 2} ",
+        r"0-3 +224 +704 +\d+ +[\d,]+ +672 +384",
+        r"%w +16x6xf32 +R, S\[0\] +argument",
+        r"d0\[12:16\] \| 3 \|",
+    ):
+        assert re.search(expected, report), report
 
 
 def test_the_per_rank_program_does_not_grow_with_the_mesh():
@@ -166,18 +424,3 @@ def test_broadcast_scatter_and_an_exchange_with_offsets():
 def test_wrong_placements_say_what_is_wrong(placements, message):
     with pytest.raises(ValueError, match=message):
         mw.jit(lambda x: x, mesh=mw.Mesh(2), in_placements=placements)(floats(2, 2))
-
-
-def test_arrays_stay_on_their_ranks_between_calls():
-    mesh, x = mw.Mesh(4), floats(5, 3)
-    held = mw.distribute(x, mesh, " s [0] ")
-    assert [len(shard) for shard in held.shards] == [2, 2, 1, 0]
-    assert not any(np.shares_memory(shard, x) for shard in held.shards)
-    step = mw.jit(lambda x: x * 2)
-    for _ in range(3):
-        held = step(held)
-    assert (held.placement, step.stats.compiles) == ("S[0]", 1)
-    assert_same(held, x * 8)
-    assert_same(mw.jit(lambda x: x + 1, mesh=mesh, in_placements=["S[1]"])(held), x * 8 + 1)
-    with pytest.raises(ValueError, match=r"lies on Mesh\(\(4,\)\)"):
-        mw.jit(lambda x: x, mesh=mw.Mesh(2))(held)

@@ -23,6 +23,9 @@ from .stats import Stats
 MAX_STRUCTURES = 256
 MAX_VARIANTS = 8
 MAX_JOBS = 4
+PAIRS_A_COMPILE = 16
+"""An exchange of unknown sizes among this many pairs of ranks takes as long as one compile."""
+MOST_PAIRS = 256
 
 # Rough times in nanoseconds, in which an element of work counts as one.
 INTERPRETED_STEP = 3_000
@@ -113,7 +116,11 @@ class Family:
             nodes = [node for node, step in enumerate(self.structure.steps) if step[0].name == name]
             return [position for position, node in enumerate(nodes) if node in needed]
 
-        executable = Executable(_artifact(job, pattern, needed))
+        # Until many sizes have come, compiling for each is quicker than a wide exchange for all.
+        most_pairs = min(PAIRS_A_COMPILE * len(self.samples), MOST_PAIRS)
+        while (artifact := _artifact(job, pattern, needed, most_pairs)) is None:
+            pattern = pattern._replace(numbers=Pattern.covering([job.sample]).numbers)
+        executable = Executable(artifact)
         scalars = [position for position in used("constant") if pattern.scalars[position] is None]
         self.samples.append(job.sample)
         self.variants = [*self.variants, _Variant(pattern, executable, used("input"), scalars)]
@@ -121,14 +128,20 @@ class Family:
         return self.variants[-1]
 
 
-def _artifact(job: Job, pattern: Pattern, needed: set[int]) -> Artifact:
-    def build() -> Artifact:
-        from ...runtime.compiler import compile_module
+def _artifact(job: Job, pattern: Pattern, needed: set[int], most_pairs: int) -> Artifact | None:
+    """None if symbols would leave it open for too many pairs of ranks what they exchange."""
+    is_open = job.structure.mesh is not None and bool(pattern.symbol_positions())
+
+    def build() -> Artifact | None:
+        from ...runtime.compiler import compile_module, open_pairs
         from .build_ir import build_module
 
-        return compile_module(build_module(job, pattern, needed), fastmath=job.structure.fastmath)
+        module, fastmath = build_module(job, pattern, needed), job.structure.fastmath
+        if is_open and open_pairs(module, fastmath) > most_pairs:
+            return None
+        return compile_module(module, fastmath=fastmath)
 
-    return cache.remembered(repr((job.structure, pattern)), build)
+    return cache.remembered(repr((job.structure, pattern, is_open and most_pairs)), build)
 
 
 def trace_text(job: Job) -> str:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ...dialects.coll_exchange import ExchangeOp
+from ...dialects.coll_exchange import Coordinates, ExchangeOp, Member
 from ...dialects.extents import Extent, Shape, estimate, pick, product, row_major_strides, total
 from ...dialects.kernel import Access
 from ...dialects.kernel_builder import KernelBuilder
-from ...dialects.layouts import Piece
+from ...dialects.layouts import Piece, Rank
 from ...dialects.mesh import Mesh, position_in_group
 from ...dialects.reshapes import Run
 from ...dialects.shaped import shape_of
@@ -18,7 +18,7 @@ from .views import loops_for
 
 
 class Copies(NamedTuple):
-    """For each member of the group, its pieces."""
+    """For each member of the group its pieces, or one list for all."""
 
     pieces: list[list[Piece]]
     position: Extent
@@ -39,6 +39,11 @@ class Copies(NamedTuple):
                     Access(buffer, (offset + total(map(product, zip(strides, index))),))
                 )
             build.copy(loops, *accesses)
+
+    @property
+    def size(self) -> Extent:
+        sizes = (total(product(piece.counts) for piece in own) for own in self.pieces)
+        return pick(self.position, *sizes)
 
     def _picked(self, rows: Sequence[Shape]) -> Shape:
         return tuple(pick(self.position, *column) for column in zip(*rows))
@@ -65,22 +70,22 @@ def _densely(pieces: Sequence[Piece]) -> list[Run]:
     return runs
 
 
+def _is_sent(sender: Member, receiver: Member) -> bool:
+    return None not in (sender.source, receiver.target) and sender.replica == receiver.replica
+
+
 class Expansion:
     """What a rank has already goes straight to its place. The rest is packed for each peer."""
 
     def __init__(self, op: ExchangeOp, mesh: Mesh) -> None:
-        geometry, members = op.geometry(), op.members(mesh)
-        self.position = position_in_group(mesh, op.group_axes())
+        self._geometry, self._members = op.geometry(), op.members(mesh)
+        self._position, members = position_in_group(mesh, op.group_axes()), self._members
         passed = [
             [
-                []
-                if sender.source is None
-                or receiver.target is None
-                or sender.replica != receiver.replica
-                else list(map(_with_a_loop, geometry.pieces(sender.source, receiver.target)))
-                for receiver in members
+                self._pieces(a.source or (), b.target or ()) if _is_sent(a, b) else []
+                for b in members
             ]
-            for sender in members
+            for a in members
         ]
         kept = [row[number] for number, row in enumerate(passed)]
         for number, row in enumerate(passed):
@@ -89,15 +94,42 @@ class Expansion:
         self.sent, self.received = tuple(map(tuple, sizes)), tuple(zip(*sizes))
         """For each member, the length of its chunk for, or from, each other."""
         packs, unpacks = ([[*chain(*own)] for own in table] for table in (passed, zip(*passed)))
-        self.keeping = Copies(kept, self.position)
+        if op.open_pairs():
+            kept, packs, unpacks = ([own] for own in self._for_any_member())
+        self.keeping = Copies(kept, self._position)
         self.packing = Copies(
             [[p._replace(received=run) for p, run in zip(own, _densely(own))] for own in packs],
-            self.position,
+            self._position,
         )
         self.unpacking = Copies(
             [[p._replace(sent=run) for p, run in zip(own, _densely(own))] for own in unpacks],
-            self.position,
+            self._position,
         )
 
-    def buffer_length(self, chunks: Sequence[Shape]) -> Extent:
-        return pick(self.position, *map(total, chunks))
+    def _pieces(self, sender: Rank, receiver: Rank) -> list[Piece]:
+        return list(map(_with_a_loop, self._geometry.pieces(sender, receiver)))
+
+    def _for_any_member(self) -> tuple[list[Piece], list[Piece], list[Piece]]:
+        """With symbols any two ranks may meet, and a table for all pairs would be too much code."""
+        members, (source, target, _) = self._members, self._geometry
+
+        def own(places: list[Coordinates | None], mesh: Mesh) -> Shape:
+            rows = (place or (0,) * len(mesh.shape) for place in places)
+            return tuple(pick(self._position, *column) for column in zip(*rows))
+
+        def only(flags: list[bool], sender: Rank | None, receiver: Rank | None) -> list[Piece]:
+            if sender is None or receiver is None or not any(flags):
+                return []
+            present = pick(self._position, *map(int, flags))
+            pieces = self._pieces(sender, receiver)
+            return [p._replace(counts=(p.counts[0] * present, *p.counts[1:])) for p in pieces]
+
+        held = own([member.source for member in members], source.mesh)
+        wanted = own([member.target for member in members], target.mesh)
+        packs, unpacks = list[Piece](), list[Piece]()
+        for peer in members:
+            packs += only([m is not peer and _is_sent(m, peer) for m in members], held, peer.target)
+            unpacks += only(
+                [m is not peer and _is_sent(peer, m) for m in members], peer.source, wanted
+            )
+        return only([_is_sent(m, m) for m in members], held, wanted), packs, unpacks

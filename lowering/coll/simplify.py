@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
-from xdsl.rewriter import InsertPoint
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.common_subexpression_elimination import cse
 
 from ...dialects import coll, trace
@@ -83,7 +83,8 @@ class CutFromWhole(RewritePattern):
         if (whole := next(_siblings(op, kind), None)) is None:
             return
         if op.is_before_in_block(whole):
-            whole = rewriter.insert(whole.clone(), InsertPoint.before(op))
+            whole.detach()
+            Rewriter.insert_op(whole, InsertPoint.before(op))
         piece = _own_piece(op, whole.result, op.split.data, op.axes.data)
         replace_with(rewriter, op, TraceBuilder(rewriter, op.location).slice(whole.result, piece))
 

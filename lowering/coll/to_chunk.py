@@ -149,7 +149,9 @@ class LowerCollective(RewritePattern):
         expansion = Expansion(op, mesh)
         chunks = (expansion.sent, expansion.received)
         if any(length != 0 for lengths in expansion.sent for length in lengths):
-            source, target = (build.alloc((expansion.buffer_length(own),), dtype) for own in chunks)
+            source, target = (
+                build.alloc((own.size,), dtype) for own in (expansion.packing, expansion.unpacking)
+            )
             expansion.packing.emit(build, operand, source)
             self._launch(build, op, Collective(op.KIND, dtype, None, None, *chunks), source, target)
             expansion.unpacking.emit(build, target, result)

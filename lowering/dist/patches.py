@@ -53,6 +53,16 @@ def _is_only_fetched(value: SSAValue) -> bool:
     )
 
 
+def is_passed_over(op: object) -> bool:
+    """Whether it is a slice that only becomes part of a concatenation or of a dense update."""
+    if not isinstance(op, trace.SliceOp) or not _is_only_fetched(op.result):
+        return False
+    user = op.result.get_user_of_unique_use()
+    return isinstance(user, trace.ConcatenateOp) or (
+        isinstance(user, trace.UpdateOp) and user.steps is None
+    )
+
+
 def _span(offsets: Shape, steps: Sequence[int], box: Box) -> Box:
     """The smallest box that holds the places of the box's elements."""
     starts, shape = list[Extent](), list[Extent]()
@@ -66,9 +76,9 @@ def _whole_with_halo(layout: Layout) -> Box:
     return layout._replace(placement=Placement.replicated(layout.mesh)).held(())
 
 
-def _through(patch: Patch, inner: Patch) -> Patch | None:
-    """The part of a patch that its value has from one of its own, if there may be any."""
-    (outer, target, _), (source, middle, _) = patch.exchange, inner.exchange
+def composed(second: Exchange, first: Exchange) -> Exchange | None:
+    """One exchange for the elements that pass through both, if there may be any."""
+    (outer, target, _), (source, middle, _) = second, first
     window = outer.window or Box.whole(outer.shape)
     window = _span(middle.offsets, middle.steps, window)
     window = window._replace(starts=tuple(a - b for a, b in zip(window.starts, source.offsets)))
@@ -83,7 +93,7 @@ def _through(patch: Patch, inner: Patch) -> Patch | None:
         return None
     clip = None if found == wanted else window.intersection(whole)
     source = source._replace(offsets=whole.starts, window=clip)
-    return Patch(inner.value, Exchange(source, target))
+    return Exchange(source, target)
 
 
 def _clusters(slices: list[trace.SliceOp], mesh: Mesh) -> Iterator[list[trace.SliceOp]]:
@@ -157,8 +167,8 @@ class Planner:
         for patch in patches:
             op = patch.value.owner
             if depth and isinstance(op, Operation) and self._is_worth_skipping(op, patch.exchange):
-                inner = filter(None, (_through(patch, own) for own in self._own[op]))
-                found += self._traced(list(inner), depth - 1)
+                inner = ((x, composed(patch.exchange, own)) for x, own in self._own[op])
+                found += self._traced([Patch(x, own) for x, own in inner if own], depth - 1)
             else:
                 found.append(patch)
         return found

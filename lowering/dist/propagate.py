@@ -153,6 +153,7 @@ class _Propagation:
             for number, value in enumerate(site.results)
         }
         copies: dict[SSAValue, dict[Placement, SSAValue]] = {}
+        places = {value: op.location for op in self.takers for value in op.results}
 
         def placed_type(value: SSAValue, placement: Placement) -> DistTensorType:
             return dist_type(shaped(value), self.homes[value], placement)
@@ -163,7 +164,8 @@ class _Propagation:
 
         def moved(value: SSAValue, old: Placement, new: Placement, build: OpBuilder) -> SSAValue:
             if new not in copies[value]:
-                operand = moved(value, placements[value], old, build)
+                first = placements[value]
+                operand = moved(value, first, first if old == new else old, build)
                 type_ = placed_type(value, new)
                 copies[value][new] = build.value(dist.RedistributeOp, (operand,), type_)
             return copies[value][new]
@@ -174,6 +176,9 @@ class _Propagation:
             result = needed if cargo.movement is None else site.gives(0)
             origins = dict.fromkeys((*copies[value], self.shared.get(value, placements[value])))
             routes = {origin: route(cargo, origin, needed, result) for origin in origins}
+            # A reduction is owed to the op that began it, and a return is no cause of anything.
+            if (placements[value].reduction or not site.results) and value in places:
+                build = OpBuilder(build.builder, places[value])
             origin = min(routes, key=lambda origin: routes[origin][0])
             return moved(value, origin, routes[origin][1], build)
 

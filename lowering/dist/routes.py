@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...dialects.extents import Shape, estimate, product
 from ...dialects.layouts import Exchange, Layout, is_local
-from ...dialects.mesh import Mesh, Placement
+from ...dialects.mesh import Box, Mesh, Placement
 from . import moves
 
 IMPOSSIBLE = 1e30
@@ -23,6 +23,10 @@ class Cargo(NamedTuple):
     mesh: Mesh
     movement: Exchange | None = None
     """If the op fetches from it."""
+    stays: bool = False
+    """Whether its splits must be taken as they are."""
+    is_one_of_many: bool = False
+    """Whether it fills only a part of the result, so that other ranks fetch other operands."""
 
 
 def is_mixed(placement: Placement) -> bool:
@@ -35,7 +39,7 @@ def resharding_cost(cargo: Cargo, old: Placement, new: Placement) -> float:
         return IMPOSSIBLE
     if old == new:
         return 0
-    shape, itemsize, mesh, _ = cargo
+    shape, itemsize, mesh, *_ = cargo
     plan = moves.plan(shape, mesh, old, new)
     ties = (EXCHANGE if m.kind == "exchange" else _LOCAL_MOVES.get(m.kind, COLLECTIVE) for m in plan)
     received = moves.traffic(shape, mesh, old.effective(mesh), plan)
@@ -46,7 +50,8 @@ def _typical(layout: Layout) -> Layout:
     def numbers(extents: Shape, typical: int) -> Shape:
         return tuple(estimate(extent, typical) for extent in extents)
 
-    return layout._replace(shape=numbers(layout.shape, 128), offsets=numbers(layout.offsets, 1))
+    window = layout.window and Box(numbers(layout.window.starts, 1), numbers(layout.window.shape, 128))
+    return layout._replace(shape=numbers(layout.shape, 128), offsets=numbers(layout.offsets, 1), window=window)
 
 
 def _fetching_cost(cargo: Cargo, held: Placement, result: Placement) -> float:
@@ -63,13 +68,15 @@ def _fetching_cost(cargo: Cargo, held: Placement, result: Placement) -> float:
     )
     ranks = moves.telling_ranks(cargo.mesh)
     lacking = [estimate(typical.lacking(rank, rank if is_sound else None)) for rank in ranks]
+    if cargo.is_one_of_many:
+        lacking = [sum(lacking) / len(lacking)]
     return moves.burden(lacking) * cargo.itemsize + EXCHANGE
 
 
 @lru_cache(maxsize=1 << 14)
 def route(cargo: Cargo, held: Placement, needed: Placement, result: Placement) -> tuple[float, Placement]:
     """The cost, and the placement in which the op then takes the operand."""
-    plain = cargo._replace(movement=None)
+    plain = Cargo(*cargo[:3])
     if cargo.movement is None:
         return resharding_cost(plain, held, needed), needed
     pairs = zip(held.entries, needed.entries)
@@ -77,7 +84,7 @@ def route(cargo: Cargo, held: Placement, needed: Placement, result: Placement) -
     last_resort = needed.with_entry(needed.split_axes, None)
     costs = {
         taken: resharding_cost(plain, held, taken) + _fetching_cost(cargo, taken, result)
-        for taken in dict.fromkeys((needed, kept, last_resort))
+        for taken in ([kept] if cargo.stays else dict.fromkeys((needed, kept, last_resort)))
     }
     taken = min(costs, key=costs.__getitem__)
     return costs[taken], taken

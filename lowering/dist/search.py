@@ -45,7 +45,7 @@ def _shared_costs(cargo: Cargo, held: Choices, shared: Choices, *user: Choices) 
     return np.minimum(direct[:, None], through)
 
 
-def _own_cost(site: Site, way: Way, axis: int, is_reached: bool) -> float:
+def _own_cost(site: Site, way: Way, axis: int, is_due: bool) -> float:
     is_split = any(isinstance(entry, int) for entry in (*way.operands, *way.results))
     op = site.op if isinstance(site, Computing) else None
     if any(isinstance(entry, str) for entry in way.results):
@@ -53,12 +53,12 @@ def _own_cost(site: Site, way: Way, axis: int, is_reached: bool) -> float:
         if any(map(is_mixed, placements)):
             return IMPOSSIBLE
     if not is_split:
-        if is_reached and op is not None and multiply_adds(op) != 0:
+        if is_due and op is not None and multiply_adds(op) != 0:
             return REPEATED_PRODUCT
         return REPEATED_OP * (1 if way == site.idle else 2)
     ranks = site.mesh.shape[axis]
     if isinstance(op, trace.ScanOp) and way.results[0] == op.axis.data and ranks > 1:
-        (shape, itemsize, mesh, _), held = site.cargoes[0], site.gives(0)
+        (shape, itemsize, mesh, *_), held = site.cargoes[0], site.gives(0)
         across = (a for a in held.split_axes if a != axis and held.entries[a] != op.axis.data)
         row = np.prod(shape) / max(shape[op.axis.data], 1) / group_size(mesh, across)
         return float((ranks - 1) * row * itemsize + COLLECTIVE)
@@ -145,9 +145,9 @@ class Search:
             ]
             for site, (ways, _) in zip(self.sites, options)
         ]
-        for position, (site, (ways, is_reached)) in enumerate(zip(self.sites, options)):
+        for position, (site, (ways, is_due)) in enumerate(zip(self.sites, options)):
             if ways[1:]:
-                own = [_own_cost(site, way, axis, is_reached) for way in ways]
+                own = [_own_cost(site, way, axis, is_due) for way in ways]
                 yield Table((position,), np.array(own))
             for value, held in zip(site.results, given[position]):
                 shared = _varied(self.shared[value], axis, hubs[value]) if value in hubs else ()
@@ -159,7 +159,7 @@ class Search:
                         yield Table((position, at), _route_costs(cargo, held, needed, results))
                         continue
                     if not count:
-                        plain = cargo._replace(movement=None)
+                        plain = Cargo(*cargo[:3])
                         costs = _route_costs(plain, held, shared, shared)
                         yield Table((position, numbers[value]), costs)
                     costs = _shared_costs(cargo, held, shared, needed, results)

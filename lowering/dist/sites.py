@@ -15,7 +15,9 @@ from ...dialects import trace
 from ...dialects.extents import estimate
 from ...dialects.factors import reshape_groups
 from ...dialects.mesh import Entry, Mesh, Placement
+from ...dialects.reshapes import keeps_shards
 from ...dialects.shaped import shape_of, shaped
+from .patches import composed, is_passed_over
 from .routes import Cargo
 from .ways import Way, movements, partial_ways, split_ways
 
@@ -43,8 +45,11 @@ class Site:
     def gives(self, number: int) -> Placement:
         return Placement(tuple([way.results[number] for way in self.ways]))
 
-    def following(self, axis: int, reached: Entries) -> list[Way]:
-        """The ways that continue what reaches the operands."""
+    def following(self, axis: int, reached: Entries, is_bold: bool) -> list[Way]:
+        """The ways that continue what reaches the operands.
+
+        If it `is_bold`, a split that would make shards talk may move to any other dimension.
+        """
         return []
 
     def leading(self, axis: int, wished: Entries) -> list[Way]:
@@ -71,7 +76,7 @@ class Stated(Site):
         super().__init__([x for x, _ in operands], [x for x, _ in results], mesh)
         self._sides, self._spreads = (operands, results), spreads
 
-    def following(self, axis: int, reached: Entries) -> list[Way]:
+    def following(self, axis: int, reached: Entries, is_bold: bool) -> list[Way]:
         return [Way(*(tuple(p.entries[axis] for _, p in side) for side in self._sides))]
 
     def options(self, continuing: Iterable[Way]) -> list[Way]:
@@ -100,17 +105,23 @@ class Computing(Site):
         self.op, self._fastmath = op, fastmath
         self._rules = op.rules()
         self._splits = list(split_ways(op, self._rules))
-        for number, movement in movements(op, mesh).items():
-            self.cargoes[number] = self.cargoes[number]._replace(movement=movement)
+        for number, movement in () if is_passed_over(op) else movements(op, mesh).items():
+            source, is_joined = op.operands[number].owner, isinstance(op, trace.ConcatenateOp)
+            cargo = self.cargoes[number]._replace(is_one_of_many=is_joined)
+            if is_passed_over(source):
+                # The slice lies as its operand does, and the elements will come straight from there.
+                direct = composed(movement, movements(source, mesh)[0])
+                self.cargoes[number] = cargo._replace(movement=direct or movement, stays=True)
+            else:
+                self.cargoes[number] = cargo._replace(movement=movement)
 
-    def following(self, axis: int, reached: Entries) -> list[Way]:
+    def following(self, axis: int, reached: Entries, is_bold: bool) -> list[Way]:
         arriving = [reached[operand] for operand in self.operands]
         if not any(arriving):
             return []
-        if self._loses(arriving):
-            return self._splits
         awaited = sorted({e for entries in arriving for e in entries if isinstance(e, str)})
-        return [
+        others = self._splits if self._loses(arriving, axis, is_bold) else []
+        return others + [
             way
             for way in (*self._splits, *partial_ways(self.op, awaited, self._fastmath))
             if any(entry in entries for entry, entries in zip(way.operands, arriving))
@@ -126,11 +137,24 @@ class Computing(Site):
             and self._is_natural(way.operands[0] if way.operands else None, axis, of_result=False)
         ]
 
-    def _loses(self, arriving: Sequence[set[Entry]]) -> bool:
-        """Whether a split dimension cannot be one here, so that any other may take its place."""
-        return not isinstance(self.op, trace.ReshapeOp) and any(
-            factors[dim] is None and shape_of(operand)[dim] != 1
-            for operand, factors, entries in zip(self.operands, self._rules[0].operands, arriving)
+    def _loses(self, arriving: Sequence[set[Entry]], axis: int, is_bold: bool) -> bool:
+        """Whether a split dimension cannot stay one here, so that any other may take its place."""
+        rule = self._rules[0]
+        if isinstance(self.op, trace.ReshapeOp):
+            if not is_bold or not rule.coupled:
+                return False
+            (old,), new, whole = self.op.shapes, shape_of(self.op.result), Placement.replicated(self.mesh)
+            splits = (way for way in self._splits if way.operands[0] in arriving[0])
+            kept = {
+                a
+                for (a,), (b,) in splits
+                if keeps_shards(old, whole.with_entry([axis], a), new, whole.with_entry([axis], b), self.mesh)
+            }
+            return any(old[dim] != 1 for dim in _dimensions(arriving[0]) - kept)
+        return any(
+            (factors[dim] is None or (is_bold and factors[dim] in rule.coupled))
+            and shape_of(operand)[dim] != 1
+            for operand, factors, entries in zip(self.operands, rule.operands, arriving)
             for dim in _dimensions(entries)
         )
 
@@ -139,15 +163,16 @@ class Computing(Site):
         if not isinstance(self.op, trace.ReshapeOp) or not isinstance(entry, int):
             return True
         shapes = (self.op.shapes[0], shape_of(self.op.result))
-        major = next(g[of_result][0] for g in reshape_groups(*shapes) if entry in g[of_result])
+        groups = (pair[of_result] for pair in reshape_groups(*shapes))
+        major = next((dims[0] for dims in groups if entry in dims), entry)
         extent = shapes[of_result][major]
         return entry == major or (isinstance(extent, int) and extent % self.mesh.shape[axis] != 0)
 
 
 class Options(NamedTuple):
     ways: list[Way]
-    is_reached: bool
-    """Whether a stated split comes down to the site."""
+    is_due: bool
+    """Whether a stated split comes down to the site, or all uses of its results lead to one."""
 
 
 def _note(entries: Entries, pairs: Iterable[tuple[SSAValue, Entry]]) -> None:
@@ -156,30 +181,39 @@ def _note(entries: Entries, pairs: Iterable[tuple[SSAValue, Entry]]) -> None:
             entries[value].add(entry)
 
 
-def _forwards(ways: dict[Site, list[Way]], axis: int) -> Entries:
+def _forwards(ways: dict[Site, list[Way]], axis: int, is_bold: bool) -> Entries:
     """Add the ways that continue those before them, and give what reaches each value."""
     reached: Entries = defaultdict(set)
     for site, own in ways.items():
-        own += site.following(axis, reached)
+        own += site.following(axis, reached, is_bold)
         _note(reached, (pair for way in own for pair in zip(site.results, way.results)))
     return reached
+
+
+def _backwards(ways: dict[Site, list[Way]], axis: int) -> tuple[Entries, set[Site]]:
+    """Add the ways that lead to those after them. Give what is wished, and the sites that are due."""
+    wished, due, needed_whole = defaultdict[SSAValue, set[Entry]](set), set[Site](), set[SSAValue]()
+    for site, own in reversed(ways.items()):
+        is_reached = any(_dimensions(way.operands) for way in own)
+        own += site.leading(axis, wished)
+        _note(wished, (pair for way in own for pair in site.wishes(way)))
+        if is_reached or all(wished[x] and x not in needed_whole for x in site.results):
+            due.add(site)
+        for operand, *entries in zip(site.operands, *(way.operands for way in own)):
+            if site not in due or not _dimensions(entries):
+                needed_whole.add(operand)
+    return wished, due
 
 
 def options_along(sites: Sequence[Site], axis: int) -> list[Options]:
     """For each site. They are in the order of the program."""
     ways: dict[Site, list[Way]] = {site: [] for site in sites}
-    reached, wished = _forwards(ways, axis), defaultdict[SSAValue, set[Entry]](set)
-    is_reached = [any(_dimensions(way.operands) for way in own) for own in ways.values()]
-    has_grown = False
-    for site, own in reversed(ways.items()):
-        added = [way for way in site.leading(axis, wished) if way not in own]
-        own += added
-        has_grown |= bool(added)
-        _note(wished, (pair for way in own for pair in site.wishes(way)))
-    if has_grown:  # A value that is split for one user may stay so for the others.
-        _forwards(ways, axis)
+    reached = _forwards(ways, axis, is_bold=False)
+    wished, due = _backwards(ways, axis)
+    # A value that is split for one user may stay so for the others.
+    _forwards(ways, axis, is_bold=True)
     for site, own in ways.items():
         if isinstance(site, OpenResult):
             entries = reached[site.operands[0]] | wished[site.operands[0]]
             own += (Way((dim,), ()) for dim in sorted(_dimensions(entries)))
-    return [Options(site.options(own), flag) for (site, own), flag in zip(ways.items(), is_reached)]
+    return [Options(site.options(own), site in due) for site, own in ways.items()]

@@ -81,8 +81,11 @@ class _Stages:
         if op.results and not _crosses(op):
             self.waiting.setdefault(_home(op.results[0], op), []).append(op)
             return
-        for mesh in list(self.waiting):
-            self._outline(mesh, self.waiting.pop(mesh))
+        # Other meshes work meanwhile, unless all that they have so far is constants.
+        for mesh, ops in list(self.waiting.items()):
+            is_needed = any(x.owner in ops for x in op.operands)
+            if is_needed or any(x in self.values for own in ops for x in own.operands):
+                self._outline(mesh, self.waiting.pop(mesh))
         operands, self.build.location = [self.values[x] for x in op.operands], op.location
         if not op.results:
             self.build.create(func.ReturnOp, operands)

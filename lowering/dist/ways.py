@@ -27,6 +27,7 @@ def split_ways(op: trace.FactoredOp, rules: list[Rule]) -> Iterator[Way]:
         old, new = op.shapes[0], shape_of(op.result)
         for first, second in reshape_groups(old, new):
             yield from (Way((a,), (b,)) for a in first for b in second)
+        yield from (Way((None,), (dim,)) for dim, extent in enumerate(new) if extent == 1)
         return
     first = rules[0]
     tensors = (*first.operands, *(rule.result for rule in rules))

@@ -12,7 +12,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.transforms.common_subexpression_elimination import cse
 
 from ...dialects import factors, trace
+from ...dialects.extents import is_nonnegative
 from ...dialects.literal import LiteralAttr
+from ...dialects.mesh import Box
 from ...dialects.shaped import DistTensorType, dtype_of, shape_of
 from ...dialects.syntax import NumbersAttr
 from ...dialects.trace_builder import TraceBuilder
@@ -114,6 +116,28 @@ class AbsorbBroadcast(Simplify):
         return None
 
 
+class SliceOnePiece(Simplify):
+    """The only slice of a concatenation, if it lies within one of the operands."""
+
+    def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
+        if not isinstance(op, trace.SliceOp):
+            return None
+        joined = op.inputs[0].owner
+        if not isinstance(joined, trace.ConcatenateOp) or _is_placed(joined):
+            return None
+        if joined.result.has_more_than_one_use():  # Slices of one tensor can share a halo.
+            return None
+        axis, window = joined.axis.data, Box(op.starts.data, op.counts())
+        first, step, count, _ = op.dimensions()[axis]
+        for piece, shape in zip(joined.inputs, joined.shapes):
+            ends = (first, first + step * (count - 1))
+            if all(is_nonnegative(n) for end in ends for n in (end, shape[axis] - 1 - end)):
+                steps = () if op.steps is None else op.steps.data
+                return build.slice(piece, window.with_range(axis, first, count), steps)
+            first -= shape[axis]
+        return None
+
+
 class CastConstant(Simplify):
     def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
         if not isinstance(op, trace.CastOp) or (splat := trace.splat_of(op.inputs[0])) is None:
@@ -180,6 +204,7 @@ class CanonicalizePass(ModulePass):
             DropIdentity(),
             MergeChain(),
             AbsorbBroadcast(),
+            SliceOnePiece(),
             CastConstant(),
             ReduceStrength(),
         )

@@ -60,10 +60,41 @@ func.func @f(%x: tensor<4x6xf32>) {
 
 // -----
 
-// A target beyond the source
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: coll.exchange: the target must lie within the source
+// A result without room for its halo
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: coll.exchange: a shard of 'S[0], R' is 6x6xf32, not 4x6xf32
 dist.mesh @m [2, 3]
 func.func @f(%x: tensor<4x6xf32>) {
-  %0 = coll.exchange %x from <8x6xf32, @m, "S[0], R"> to <8x6xf32, @m, "S[0], R"> at [1, 0] : tensor<4x6xf32>
+  %0 = coll.exchange %x from <8x6xf32, @m, "S[0], R"> to <8x6xf32, @m, "S[0], R"> halo [1, 0] [1, 0] : tensor<4x6xf32>
+  func.return
+}
+
+// -----
+
+// Steps on both sides
+// CHECK: error: coll.exchange: in each dimension, one of the layouts needs a step of 1
+dist.mesh @m [2]
+func.func @f(%x: tensor<4xf32>) {
+  %0 = coll.exchange %x from <8xf32, @m, "S[0]"> step [2] to <8xf32, @m, "S[0]"> step [3] : tensor<4xf32>
+  func.return
+}
+
+// -----
+
+// A reshape whose shards are interleaved
+// CHECK: error: coll.exchange: these shards do not meet in boxes
+dist.mesh @m [2]
+func.func @f(%x: tensor<4x3xf32>) {
+  %0 = coll.exchange %x from <4x6xf32, @m, "S[1]"> to <6x4xf32, @m, "S[1]"> reshape : tensor<6x2xf32>
+  func.return
+}
+
+// -----
+
+// Another mesh, from a function that runs on one
+// CHECK: error: coll.exchange: only a function with dist.ranks can reach another mesh
+dist.mesh @m [2]
+dist.mesh @n [2] devices [2, 3]
+func.func @f(%x: tensor<4xf32>) {
+  %0 = coll.exchange %x from <8xf32, @m, "S[0]"> to <8xf32, @n, "S[0]"> : tensor<4xf32>
   func.return
 }

@@ -67,11 +67,111 @@ dist.mesh @none [0]
 
 // -----
 
-// Two meshes in one function
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: func.func: a function runs on one mesh, but this one uses ['m', 'n']
+// Operands on different meshes
+// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.add: operands lie on different meshes, @m and @n; redistribute one of them
 dist.mesh @m [2, 4]
 dist.mesh @n [2]
-func.func @f(%x: !dist.tensor<8xf32, @m, "R, R">, %y: !dist.tensor<8xf32, @n, "R">) {
+func.func @f(%x: !dist.tensor<8xf32, @m, "R, R">, %y: !dist.tensor<8xf32, mesh[1], "R">) {
+  %0 = trace.add %x, %y : tensor<8xf32>
+  func.return
+}
+
+// -----
+
+// A position past the last mesh
+// CHECK: error: func.func: mesh[1] is not a mesh of this module; use @m or mesh[0], or declare it
+dist.mesh @m [2]
+func.func @f(%x: !dist.tensor<8xf32, mesh[1], "R">) {
+  func.return
+}
+
+// -----
+
+// Duplicate device ids
+// CHECK: error: dist.mesh: duplicate device id 3; each may appear only once in a mesh
+dist.mesh @m [3] devices [3, 1, 3]
+
+// -----
+
+// Too few device ids
+// CHECK: error: dist.mesh: a mesh of shape (2, 2) needs 4 device ids, not 2
+dist.mesh @m [2, 2] devices [0, 1]
+
+// -----
+
+// Collectives of two meshes in one function
+// CHECK: error: func.func: a per-rank function on the meshes ['m', 'n'] needs dist.ranks
+dist.mesh @m [2]
+dist.mesh @n [3]
+func.func @f(%x: tensor<8xf32>) {
+  %0 = coll.all_reduce sum %x over @m [0] : tensor<8xf32>
+  %1 = coll.all_reduce sum %x over @n [0] : tensor<8xf32>
+  func.return
+}
+
+// -----
+
+// A shard of what is no replica
+// CHECK: error: dist.redistribute_replica_to_shard: the operand must be 'R', not 'S[1]'; use dist.redistribute
+dist.mesh @m [2]
+func.func @f(%x: !dist.tensor<8x8xf32, @m, "S[1]">) {
+  %0 = dist.redistribute_replica_to_shard %x over @m [0] split 0 : !dist.tensor<8x8xf32, @m, "S[0]">
+  func.return
+}
+
+// -----
+
+// A plain piece of the wrong size
+// CHECK: error: dist.redistribute_replica_to_shard: a piece of 8xf32 is 4xf32, not 8xf32
+dist.mesh @m [2]
+func.func @f(%x: tensor<8xf32>) {
+  %0 = dist.redistribute_replica_to_shard %x over @m [0] split 0 : tensor<8xf32>
+  func.return
+}
+
+// -----
+
+// A result that the kernel does not give
+// CHECK: error: dist.call: the kernel takes [8xf32, 8xf32], not [8xf32, 4xf32]
+kernel.func @k ins(%x: !kernel.buffer<[n]xf32>) outs(%y: !kernel.buffer<[n]xf32>) {
+}
+func.func @f(%x: tensor<8xf32>) {
+  %0 = dist.call @k(%x) : tensor<4xf32>
+  func.return
+}
+
+// -----
+
+// A missing integer
+// CHECK: error: dist.call: expected sizes for [k]
+kernel.func @k ins() outs(%y: !kernel.buffer<4xf32>) sizes [k] {
+}
+func.func @f() {
+  %0 = dist.call @k() : tensor<4xf32>
+  func.return
+}
+
+// -----
+
+// A kernel that writes to its input
+// CHECK: error: kernel.map: arguments and constants are read-only
+kernel.func @k ins(%x: !kernel.buffer<4xf32>) outs(%y: !kernel.buffer<4xf32>) {
+  kernel.map batch [4] ins(%y[i0]) outs(%x[i0]) {
+  ^bb0(%a: f32):
+    kernel.yield %a
+  }
+}
+
+// -----
+
+// A per-shard function written for the whole
+// CHECK: error: dist.call_local: @g must take [4xf32] and give [4xf32]
+dist.mesh @m [2]
+func.func private @g(%x: tensor<8xf32>) -> tensor<8xf32> {
+  func.return %x : tensor<8xf32>
+}
+func.func @f(%x: !dist.tensor<8xf32, @m, "S[0]">) {
+  %0 = dist.call_local @g(%x) : !dist.tensor<8xf32, @m, "S[0]">
   func.return
 }
 

@@ -10,9 +10,9 @@ dist.mesh @m [2, 3]
 // CHECK-NEXT: coll.all_to_all %s over @m [0] split 1 join 0 : tensor<6x3xf32>
 // CHECK-NEXT: trace.slice %s [0, 2*axis1] : tensor<3x2xf32>
 // CHECK-NEXT: coll.exchange %t from <6x6xf32, @m, "S[0], S[1]"> to <6x6xf32, @m, "S[1], S[0]"> : tensor<2x3xf32>
+// CHECK-NEXT: trace.constant -inf
 // CHECK-NEXT: trace.iota axis1 : tensor<i64>
-// CHECK: trace.constant -inf
-// CHECK-NEXT: trace.where
+// CHECK: trace.where
 func.func @collectives(%p: !dist.tensor<6x6xf32, @m, "P[sum], R">, %s: !dist.tensor<6x6xf32, @m, "S[0], R">,
                        %t: !dist.tensor<6x6xf32, @m, "S[0], S[1]">) {
   %0 = dist.redistribute %p : !dist.tensor<6x6xf32, @m, "R, R">
@@ -22,6 +22,25 @@ func.func @collectives(%p: !dist.tensor<6x6xf32, @m, "P[sum], R">, %s: !dist.ten
   %4 = dist.redistribute %s : !dist.tensor<6x6xf32, @m, "S[0], S[1]">
   %5 = dist.redistribute %t : !dist.tensor<6x6xf32, @m, "S[1], S[0]">
   %6 = dist.redistribute %s : !dist.tensor<6x6xf32, @m, "S[0], P[max]">
+  func.return
+}
+
+// Standard collectives serve wherever nothing that they bring is dropped again.
+// CHECK-LABEL: @plans
+// CHECK-NEXT: trace.slice %s [0, 2*axis1] : tensor<3x2xf32>
+// CHECK-NEXT: coll.all_gather {{.*}} over @m [0] join 0 : tensor<6x2xf32>
+// CHECK-NEXT: trace.slice %p [0, 2*axis1] : tensor<6x2xf32>
+// CHECK-NEXT: coll.all_reduce sum {{.*}} over @m [0] : tensor<6x2xf32>
+// CHECK-NEXT: coll.reduce_scatter sum %q over @m [0, 1] split 0 : tensor<1x6xf32>
+// CHECK-NEXT: trace.constant -0.0
+// CHECK-NEXT: trace.broadcast
+// CHECK-NEXT: trace.update {{.*}}, %s [3*axis0, 0] : tensor<6x6xf32>
+func.func @plans(%s: !dist.tensor<6x6xf32, @m, "S[0], R">, %p: !dist.tensor<6x6xf32, @m, "P[sum], R">,
+                 %q: !dist.tensor<6x6xf32, @m, "P[sum], P[sum]">) {
+  %0 = dist.redistribute %s : !dist.tensor<6x6xf32, @m, "R, S[1]">
+  %1 = dist.redistribute %p : !dist.tensor<6x6xf32, @m, "R, S[1]">
+  %2 = dist.redistribute %q : !dist.tensor<6x6xf32, @m, "S[0], S[0]">
+  %3 = dist.redistribute %s : !dist.tensor<6x6xf32, @m, "P[sum], R">
   func.return
 }
 

@@ -52,16 +52,40 @@ func.func @conflict(%x: !dist.tensor<512x8xf32, @m, "S[0]">, %w: !dist.tensor<8x
 // CHECK-NEXT: trace.reduce sum %x axes [0] : !dist.tensor<8xf32, @m, "P[sum]">
 // CHECK-NEXT: %[[WHOLE:.*]] = dist.redistribute {{.*}} "R">
 // CHECK-NEXT: dist.redistribute %[[WHOLE]] : !dist.tensor<8xf32, @m, "S[0]">
-func.func @reduced_once(%x: !dist.tensor<8x8xf32, @m, "S[0]">, %y: !dist.tensor<8xf32, @m, "S[0]">) -> (tensor<8xf32>, tensor<8xf32>) {
+func.func @reduced_once(%x: !dist.tensor<8x8xf32, @m, "S[0]">, %y: !dist.tensor<8xf32, @m, "S[0]">) -> (tensor<8xf32>, !dist.tensor<8xf32, @m, "R">) {
   %0 = trace.reduce sum %x axes [0] : tensor<8xf32>
-  %1 = trace.add %0, %y : tensor<8xf32>
-  func.return %0, %1 : tensor<8xf32>, tensor<8xf32>
+  %1 = trace.multiply %0, %y : tensor<8xf32>
+  %2 = dist.annotate %0 : !dist.tensor<8xf32, @m, "R">
+  func.return %1, %2 : tensor<8xf32>, !dist.tensor<8xf32, @m, "R">
 }
 
-// Two heads cannot be split four ways.
+// Two heads cannot be split four ways, but their elements can.
 // CHECK-LABEL: @indivisible
-// CHECK-NEXT: dist.redistribute %x : !dist.tensor<8xf32, @m, "R">
-func.func @indivisible(%x: !dist.tensor<8xf32, @m, "S[0]">) -> tensor<2x4xf32> {
-  %0 = trace.reshape %x : tensor<2x4xf32>
-  func.return %0 : tensor<2x4xf32>
+// CHECK-NEXT: trace.reshape %x : !dist.tensor<2x64xf32, @m, "S[1]">
+func.func @indivisible(%x: !dist.tensor<128xf32, @m, "S[0]">) -> tensor<2x64xf32> {
+  %0 = trace.reshape %x : tensor<2x64xf32>
+  func.return %0 : tensor<2x64xf32>
+}
+
+// Partial sums pass what is linear, and are reduced where they are smallest.
+// CHECK-LABEL: @carried
+// CHECK: trace.subtract {{.*}} : !dist.tensor<8x8xf32, @m, "P[sum]">
+// CHECK-NEXT: trace.reduce sum {{.*}} : !dist.tensor<8xf32, @m, "P[sum]">
+// CHECK-NEXT: dist.redistribute {{.*}} : !dist.tensor<8xf32, @m, "R">
+// CHECK-NEXT: trace.exp
+func.func @carried(%p: !dist.tensor<8x8xf32, @m, "P[sum]">, %q: !dist.tensor<8x8xf32, @m, "P[sum]">) -> tensor<8xf32> {
+  %two = trace.constant 2.0 : tensor<f32>
+  %0 = trace.multiply %two, %q : tensor<8x8xf32>
+  %1 = trace.subtract %p, %0 : tensor<8x8xf32>
+  %2 = trace.reduce sum %1 axes [0] : tensor<8xf32>
+  %3 = trace.exp %2 : tensor<8xf32>
+  func.return %3 : tensor<8xf32>
+}
+
+// Gathering %x would move fewer bytes, but every rank would then do the whole product.
+// CHECK-LABEL: @not_repeated
+// CHECK-NEXT: trace.matmul %x, %w : !dist.tensor<8x64xf32, @m, "S[0]">
+func.func @not_repeated(%x: !dist.tensor<8x2xf32, @m, "S[0]">, %w: !dist.tensor<2x64xf32, @m, "R">) -> !dist.tensor<8x64xf32, @m, "R"> {
+  %0 = trace.matmul %x, %w : !dist.tensor<8x64xf32, @m, "R">
+  func.return %0 : !dist.tensor<8x64xf32, @m, "R">
 }

@@ -54,3 +54,12 @@ func.func @broadcast(%x: tensor<4x6xf32>, %b: tensor<6xf32>) -> tensor<4x6xf32> 
   %1 = trace.add %x, %0 : tensor<4x6xf32>
   func.return %1 : tensor<4x6xf32>
 }
+
+// CHECK-LABEL: @one_piece
+// CHECK-NEXT: trace.slice %y [2] step [-1] : tensor<3xf32>
+// CHECK-NEXT: func.return
+func.func @one_piece(%x: tensor<4xf32>, %y: tensor<4xf32>) -> tensor<3xf32> {
+  %0 = trace.concatenate %x, %y axis 0 : tensor<8xf32>
+  %1 = trace.slice %0 [6] step [-1] : tensor<3xf32>
+  func.return %1 : tensor<3xf32>
+}
