@@ -40,6 +40,8 @@ bench: $(INSTALLED)-bench $(INSTALLED)-examples
 	$(BIN)/python benchmarks/variants.py --peers JAX
 	$(BIN)/python benchmarks/numpy_programs.py
 	$(BIN)/python benchmarks/gpt2_forward.py
+	$(BIN)/python benchmarks/traffic.py
+	$(BIN)/python benchmarks/partition.py
 
 clean:
 	rm -rf .venv build *.egg-info

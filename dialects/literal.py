@@ -31,9 +31,10 @@ class LiteralAttr(Bare[str | tuple[str, ...]]):
         word = _parse_optional_word(parser)
         if word is not None:
             return word
-        return parse_list(
-            parser, lambda: parser.expect(lambda: _parse_optional_word(parser), "expected a number")
-        )
+        nested = parse_list(parser, lambda: cls.parse_parameter(parser))
+        if len({0 if isinstance(own, str) else -1 - len(own) for own in nested}) > 1:
+            parser.raise_error("the rows of a constant must be equally long")
+        return tuple(word for own in nested for word in ([own] if isinstance(own, str) else own))
 
     @property
     def is_splat(self) -> bool:

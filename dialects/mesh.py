@@ -127,6 +127,8 @@ Entry: TypeAlias = int | str | None
 """For one mesh axis: the dimension it splits, the reduction it awaits, or None to replicate."""
 
 _ENTRY = re.compile(r"s\[([0-9]+)\]|p\[(\w+)\]|r")
+_BETWEEN_ENTRIES = re.compile(r",|(?<=[]r])\s+(?=r\s*(?:$|[,rsp])|[sp]\s*\[)", re.IGNORECASE)
+"""A comma, or just a space."""
 
 
 class Placement(NamedTuple):
@@ -143,7 +145,7 @@ class Placement(NamedTuple):
         if not isinstance(text, str):
             raise TypeError(f"a placement is text such as 'S[0], R', not {text!r}")
         entries: list[Entry] = []
-        for word in text.split(","):
+        for word in _BETWEEN_ENTRIES.split(text):
             match = _ENTRY.fullmatch("".join(word.split()).lower())
             if match is None or match[2] not in (None, *REDUCTIONS):
                 raise ValueError(

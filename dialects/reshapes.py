@@ -111,7 +111,7 @@ def _within_group(side: Side, dims: Sequence[int], cuts: list[int]) -> tuple[lis
         strides += [step * local[segment[-1]] for step in own]
         offset -= low * local[segment[-1]]
     if not dims:
-        return [((0, 1),) * len(cuts)], Run(0, (0,) * len(cuts))
+        return [((0, 1),) * len(cuts)], Run(0, (1,) * len(cuts))
     return [sum(boxes, ()) for boxes in itertools.product(*choices)], Run(offset, tuple(strides))
 
 
@@ -142,7 +142,7 @@ def reshaped_overlaps(source: Side, target: Side) -> Iterator[Overlap]:
         sent, received = (
             Run(
                 total(run.offset for run in runs),
-                (0, *(stride for run in runs for stride in run.strides)),
+                (1, *(stride for run in runs for stride in run.strides)),
             )
             for runs in ([part[1] for part in parts], [part[2] for part in parts])
         )

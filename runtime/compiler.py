@@ -1,16 +1,22 @@
 """From a module at any level to machine code."""
 
+from typing import NamedTuple
+
 from xdsl.context import Context
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import PassPipeline
 from xdsl.traits import SymbolTable
 
-from ..dialects.building import refuse
+from ..dialects.building import location_of, refuse
 from ..dialects.coll_exchange import ExchangeOp
 from ..dialects.cores import SOURCE
 from ..dialects.entry_points import PREFIX, read_signature
+from ..dialects.errors import Location
+from ..dialects.shaped import placement_of
+from ..lowering.dist.meshes import global_functions, whole_gathers
 from ..lowering.llvm.modules import verified
-from ..lowering.pipelines import LowerToColl, LowerToLLVM
+from ..lowering.pipelines import LEVELS, steps
 from ..targets.llvm_ir import cores_of, to_llvm_ir
 from .executable import Artifact
 from .native import machine_code
@@ -41,15 +47,35 @@ def _numba_imports(llvm_ir: str, core: llvm.FuncOp) -> tuple[str, ...]:
     return names
 
 
-def open_pairs(module: ModuleOp, fastmath: bool) -> int:
-    """Lower it to `coll`, and count the pairs of ranks that must be ready to exchange anything."""
-    LowerToColl(fastmath=fastmath).apply(Context(), module)
-    return sum(op.open_pairs() for op in module.walk() if isinstance(op, ExchangeOp))
+class Communication(NamedTuple):
+    gathers: list[tuple[Location | None, str]]
+    """Where a whole tensor is gathered, and from which placement."""
+    open_pairs: int
+    """The pairs of ranks that must be ready to exchange anything, because of symbols."""
 
 
-def compile_module(module: ModuleOp, name: str = "main", fastmath: bool = False) -> Artifact:
-    """Lower the module in place, and compile it with the named function as the entry point."""
-    LowerToLLVM(fastmath=fastmath).apply(Context(), module)
+def partition(module: ModuleOp, fastmath: bool) -> Communication:
+    """Lower the module in place, down to `coll`."""
+    PassPipeline(steps("dist", fastmath)).apply(Context(), module)
+    gathers = [
+        (location_of(op), str(placement_of(op.inputs[0])))
+        for function, _ in global_functions(module)
+        for op in whole_gathers(function)
+    ]
+    PassPipeline(steps("coll", fastmath)).apply(Context(), module)
+    exchanges = (op for op in module.walk() if isinstance(op, ExchangeOp))
+    return Communication(gathers, sum(op.open_pairs() for op in exchanges))
+
+
+def compile_module(
+    module: ModuleOp, name: str = "main", fastmath: bool = False, level: str = LEVELS[0]
+) -> Artifact:
+    """Lower the module in place, and compile it with the named function as the entry point.
+
+    The passes that lead to `level` are skipped.
+    """
+    for following in LEVELS[LEVELS.index(level) + 1 :]:
+        PassPipeline(steps(following, fastmath)).apply(Context(), module)
     entry = SymbolTable.lookup_symbol(module, PREFIX + name)
     if not isinstance(entry, llvm.FuncOp):
         raise refuse(module, f"@{name} is not a function on tensors or buffers")

@@ -21,13 +21,13 @@ from ..dialects.building import location_of
 from ..dialects.coll_exchange import ExchangeOp
 from ..dialects.extents import estimate, symbols_of
 from ..dialects.mesh import Mesh
-from ..dialects.shaped import DistTensorType, held_as, placement_of, shape_of
+from ..dialects.shaped import DistTensorType, held_as, shape_of
 from ..dialects.syntax import ExtentsAttr
 from ..dialects.verify import function_mesh
 from ..lowering.coll import cost
 from ..lowering.coll.memory import Memory, memory
 from ..lowering.coll.merge import MergePass
-from ..lowering.dist.meshes import global_functions
+from ..lowering.dist.meshes import global_functions, whole_gathers
 from ..lowering.pipelines import steps
 from ..lowering.rewriting import entry_functions
 from .picture import listed_devices, picture
@@ -75,17 +75,7 @@ def _placements(function: func.FuncOp, meshes: Sequence[str]) -> Iterator[str]:
     rows += [(*described(x), op.name, _line(op, False)) for op in ops for x in op.results]
     yield _table("Placements", ("value", "type", "placement", "op", "line"), rows)
 
-    def is_whole(value: SSAValue) -> bool:
-        mesh = dist.find_mesh(function, held_as(value).mesh)
-        return not placement_of(value).effective(mesh).split_axes
-
-    gathers = [
-        (*described(op.inputs[0]), _line(op))
-        for op in ops
-        if isinstance(op, dist.RedistributeOp)
-        and is_whole(op.result)
-        and not is_whole(op.inputs[0])
-    ]
+    gathers = [(*described(op.inputs[0]), _line(op)) for op in whole_gathers(function)]
     yield _table("Whole tensors that are gathered", ("value", "type", "from", "line"), gathers)
 
 

@@ -13,6 +13,7 @@ import meshwright as mw
 from meshwright.dialects.verify import verify_module
 from meshwright.frontend.recording.build_ir import build_module
 from meshwright.frontend.recording.generalize import Pattern
+from meshwright.frontend.recording.programs import _Built
 from meshwright.lowering.pipelines import LowerToLLVM
 from meshwright.runtime.compiler import compile_module
 
@@ -32,19 +33,19 @@ def check_seed(seed):
     program, arguments = random_program(rng)
     expected = program(*(changed := copy.deepcopy(arguments)))
 
-    def compile_for_another_cpu(job, pattern, needed):
+    def compile_for_another_cpu(job, pattern, needed, _):
         module = build_module(job, pattern, needed)
         for step in LowerToLLVM(*rng.choice(CPUS), cores=rng.choice([1, 2, 5])).passes()[:-1]:
             step.apply(Context(), module)
             verify_module(module)
-        return compile_module(module)
+        return _Built(compile_module(module), [])
 
     with pytest.MonkeyPatch.context() as patch:
         for name, value in SMALL_LIMITS.items() if seed % 4 else ():
             patch.setattr(f"meshwright.lowering.kernel.{name}", value)
         if seed % 3 == 0:
             patch.setattr(Pattern, "covering", with_open_extents)
-        patch.setattr("meshwright.frontend.recording.programs._artifact", compile_for_another_cpu)
+        patch.setattr("meshwright.frontend.recording.programs._built", compile_for_another_cpu)
         found = mw.jit(program, strict=True)(*arguments)
     assert_same(
         [found, arguments], [expected, changed], 100 * np.finfo(arguments[0].dtype).resolution

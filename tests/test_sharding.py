@@ -363,7 +363,9 @@ def test_the_report_names_the_lines_that_communicate():
     f = mw.jit(
         program, mesh=mw.Mesh((1, 4), names=("data", "model")), in_placements=["R, S[1]", "R, S[0]"]
     )
+    f(floats(8, 16), floats(16, 6))
     report, line = f.lower(floats(8, 16), floats(16, 6)).report(), program.__code__.co_firstlineno
+    assert re.search(rf"gather of a whole tensor at .*:{line + 2}:.*'R, S\[1\]'", repr(f.stats))
     for expected in (
         rf"all_reduce sum +model +288 +test_sharding.py:{line + 1} +y = x @ w",
         rf"all_gather +model +384 +test_sharding.py:{line + 2} ",
@@ -408,6 +410,11 @@ def test_broadcast_scatter_and_an_exchange_with_offsets():
     expected = [x[2:4], x[4:], y[2:6]]
     assert_same(interpret(parse(ROOTED), [x, y]), expected)
     assert_same(run(parse(ROOTED), [x, y]), expected)
+
+
+@pytest.mark.parametrize("text", ["s[1],r,p[SUM]", " S [ 1 ] , R , P [ sum ] ", "S[1] R P[sum]"])
+def test_spaces_and_letter_case_do_not_matter(text):
+    assert mw.distribute(floats(2, 2), mw.Mesh((2, 1, 2)), text).placement == "S[1], R, P[sum]"
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,13 @@
 """Chooses between machine code and the interpreter for a job, and runs it."""
 
 import sys
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
-from ...dialects.errors import CompileError
+from ...dialects.errors import CompileError, Location
 from ...dialects.extents import evaluate_all
 from ...runtime import cache
 from ...runtime.executable import Artifact, Executable
@@ -16,6 +16,7 @@ from . import switches
 from .generalize import Pattern, Sample
 from .interpret import Schedule, interpret
 from .job import Job, Runner
+from .locations import locate
 from .locking import LOCK
 from .segment import Data, Segment, Structure
 from .stats import Stats
@@ -53,6 +54,12 @@ def recall(table: OrderedDict[K, V], key: K, make: Callable[[], V], most: int) -
     if len(table) > most:
         table.popitem(last=False)
     return value
+
+
+class _Built(NamedTuple):
+    artifact: Artifact
+    gathers: list[tuple[int, str]]
+    """The steps at which a whole tensor is gathered, and from which placement."""
 
 
 class _Variant(NamedTuple):
@@ -93,6 +100,7 @@ class Family:
         self.variants: list[_Variant] = []
         self.runs = self.spent = 0
         self.is_refused = False
+        self.gathers: list[tuple[str, Location | None]] = []
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -118,9 +126,10 @@ class Family:
 
         # Until many sizes have come, compiling for each is quicker than a wide exchange for all.
         most_pairs = min(PAIRS_A_COMPILE * len(self.samples), MOST_PAIRS)
-        while (artifact := _artifact(job, pattern, needed, most_pairs)) is None:
+        while (built := _built(job, pattern, needed, most_pairs)) is None:
             pattern = pattern._replace(numbers=Pattern.covering([job.sample]).numbers)
-        executable = Executable(artifact)
+        executable = Executable(built.artifact)
+        self.gathers = [(held, locate(job.sites[node])) for node, held in built.gathers]
         scalars = [position for position in used("constant") if pattern.scalars[position] is None]
         self.samples.append(job.sample)
         self.variants = [*self.variants, _Variant(pattern, executable, used("input"), scalars)]
@@ -128,20 +137,25 @@ class Family:
         return self.variants[-1]
 
 
-def _artifact(job: Job, pattern: Pattern, needed: set[int], most_pairs: int) -> Artifact | None:
+def _built(job: Job, pattern: Pattern, needed: set[int], most_pairs: int) -> _Built | None:
     """None if symbols would leave it open for too many pairs of ranks what they exchange."""
-    is_open = job.structure.mesh is not None and bool(pattern.symbol_positions())
+    mesh, fastmath = job.structure.mesh, job.structure.fastmath
 
-    def build() -> Artifact | None:
-        from ...runtime.compiler import compile_module, open_pairs
+    def build() -> _Built | None:
+        from ...runtime.compiler import compile_module, partition
         from .build_ir import build_module
 
-        module, fastmath = build_module(job, pattern, needed), job.structure.fastmath
-        if is_open and open_pairs(module, fastmath) > most_pairs:
+        module = build_module(job, pattern, needed)
+        gathers, open_pairs = partition(module, fastmath)
+        if open_pairs > most_pairs:
             return None
-        return compile_module(module, fastmath=fastmath)
+        # The same trace may come from other lines another time, so steps stand for them.
+        nodes = {locate(site): node for node, site in enumerate(job.sites if gathers else ())}
+        artifact = compile_module(module, fastmath=fastmath, level="coll")
+        return _Built(artifact, [(nodes.get(place, 0), held) for place, held in gathers])
 
-    return cache.remembered(repr((job.structure, pattern, is_open and most_pairs)), build)
+    limit = most_pairs if mesh is not None and pattern.symbol_positions() else None
+    return cache.remembered(repr((job.structure, pattern, limit)), build)
 
 
 def trace_text(job: Job) -> str:
@@ -228,4 +242,5 @@ class Programs:
             finally:
                 self.stats.compile_seconds += perf_counter() - started
             self.stats.compiles += 1
+            self.stats._gathers |= Counter((f"from '{held}'", at) for held, at in family.gathers)
         job.compiled, job.bind_to = variant.bound_to(job)

@@ -28,6 +28,7 @@ class Stats:
     _recorded_again: Causes = field(default_factory=Counter)
     _run_as_is: Causes = field(default_factory=Counter)
     _refused: Causes = field(default_factory=Counter)
+    _gathers: Causes = field(default_factory=Counter)
 
     @property
     def hits(self) -> int:
@@ -70,6 +71,7 @@ class Stats:
             ("no replay", self._recorded_again),
             ("run as it is", self._run_as_is),
             ("not compiled", self._refused),
+            ("gather of a whole tensor", self._gathers),
         ):
             lines += [
                 f"  {n} x {kind}{f' at {place}' if place else ''}: {why}"

@@ -59,7 +59,7 @@ def _emptied(piece: Piece) -> Piece:
 
 def _with_a_loop(piece: Piece) -> Piece:
     """So that even one element can be absent."""
-    return piece if piece.counts else Piece((1,), *(Run(run.offset, (0,)) for run in piece[1:]))
+    return piece if piece.counts else Piece((1,), *(Run(run.offset, (1,)) for run in piece[1:]))
 
 
 def _densely(pieces: Sequence[Piece]) -> list[Run]:

@@ -11,7 +11,7 @@ from ...dialects import dist
 from ...dialects.building import location_of
 from ...dialects.dist_calls import CallLocalOp
 from ...dialects.errors import MeshError
-from ...dialects.shaped import DistTensorType
+from ...dialects.shaped import DistTensorType, held_as
 from ...dialects.verify import function_meshes, is_per_rank, on_different_meshes
 from ..rewriting import tensor_functions
 
@@ -32,6 +32,18 @@ def global_functions(module: ModuleOp) -> Iterator[tuple[func.FuncOp, list[str]]
         if is_placed or not (is_per_rank(function) or function.sym_name.data in per_shard):
             if names := function_meshes(function):
                 yield function, names
+
+
+def whole_gathers(function: func.FuncOp) -> Iterator[dist.RedistributeOp]:
+    """Of a placed function, the moves after which every rank has all of a split tensor."""
+
+    def is_split(value: SSAValue) -> bool:
+        _, name, placement = held_as(value)
+        return bool(placement.effective(dist.find_mesh(function, name)).split_axes)
+
+    for op in function.body.ops:
+        if isinstance(op, dist.RedistributeOp) and is_split(op.inputs[0]) and not is_split(op.result):
+            yield op
 
 
 def assign_meshes(function: func.FuncOp, names: list[str]) -> dict[SSAValue, str]:

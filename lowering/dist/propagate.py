@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 
 from xdsl.builder import Builder
 from xdsl.context import Context
@@ -153,7 +154,7 @@ class _Propagation:
             for number, value in enumerate(site.results)
         }
         copies: dict[SSAValue, dict[Placement, SSAValue]] = {}
-        places = {value: op.location for op in self.takers for value in op.results}
+        places = {cast(SSAValue, x): op.location for op in self.takers for x in op.results}
 
         def placed_type(value: SSAValue, placement: Placement) -> DistTensorType:
             return dist_type(shaped(value), self.homes[value], placement)

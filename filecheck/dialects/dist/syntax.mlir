@@ -28,8 +28,8 @@ func.func @f(%x: !dist.tensor<[n]x8xf32, @grid, "S[0], R">, %y: tensor<8xf32>) {
   // CHECK: %away = dist.redistribute %sum : !dist.tensor<8xf32, mesh[2], "R">
   %own = dist.redistribute_replica_to_shard %away over @far [0] split 0 : !dist.tensor<8xf32, @far, "S[0]">
   // CHECK: %own = dist.redistribute_replica_to_shard %away over @far [0] split 0 : !dist.tensor<8xf32, @far, "S[0]">
-  %listed = trace.constant [1, 2, 3] : !dist.tensor<3xf32, @line, "S[0]">
-  // CHECK: %listed = trace.constant [1, 2, 3] : !dist.tensor<3xf32, @line, "S[0]">
+  %listed = trace.constant [[1, 2], [3, 4]] : !dist.tensor<2x2xf32, @line, "S[0]">
+  // CHECK: %listed = trace.constant [1, 2, 3, 4] : !dist.tensor<2x2xf32, @line, "S[0]">
   %whole = dist.call @fill(%own) sizes [n + 1] : tensor<8xi64>
   // CHECK: %whole = dist.call @fill(%own) sizes [n + 1] : tensor<8xi64>
   %local = dist.call_local @fill(%own) sizes [axis0] : !dist.tensor<8xi64, @far, "S[0]">
