@@ -12,6 +12,7 @@ from .coll.merge import MergePass
 from .coll.simplify import SimplifyPass
 from .coll.to_chunk import ConvertToChunkPass
 from .coll.to_kernel import ConvertToKernelPass
+from .dist.align import AlignPass
 from .dist.partition import PartitionPass
 from .dist.propagate import PropagatePass
 from .kernel.apply import OutlineApplyPass
@@ -47,6 +48,7 @@ def steps(level: str, fastmath: bool = False, **cpu: int | None) -> tuple[Module
             PropagatePass(fastmath),
         ),
         "coll": (
+            AlignPass(),
             PartitionPass(),
             LegalizeDTypesPass(),
             CanonicalizePass(),

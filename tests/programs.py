@@ -45,6 +45,11 @@ def _stencil(x, shifts, width, mode):
     return sum(padded[window] * (n + 1) for n, window in enumerate(windows))
 
 
+def _relaxed(x, y, shifts, pads):
+    inside = np.tanh(_stencil(x, np.minimum(shifts, 2), 1, None)) * y.mean()
+    return np.pad(inside, 1) if pads else _updated(y, (slice(1, -1),) * x.ndim, inside)
+
+
 def _any_shape(rng, size):
     shape = []
     for _ in range(rng.integers(3)):
@@ -84,6 +89,7 @@ def _step(rng, values, mesh, table):
         lambda v: np.roll(v[i], shift, axis),
         lambda v: np.pad(v[i], width, mode or "symmetric"),
         lambda v: _stencil(v[i], shifts, width, mode),
+        lambda v: _relaxed(v[i], v[j], shifts, keep),
         lambda v: np.diff(v[i], axis=axis),
         lambda v: np.concatenate(
             [_at(v[j], axis, slice(1, 3)), v[i], _at(v[i], axis, slice(-1, None))], axis

@@ -277,6 +277,18 @@ def test_sizes_and_offsets_that_become_symbols(program):
     assert f.stats.compiles < 5
 
 
+@pytest.mark.parametrize("rows", [24, 26, 33, 600])
+def test_the_inside_of_a_stencil_needs_only_its_neighbours_rows(rows):
+    def sweep(u, source):
+        v = u.copy()
+        v[1:-1, 1:-1] += 0.1 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, 2:]) - source[1:-1, 1:-1]
+        return v
+
+    args = floats(rows, 256), floats(rows, 256, seed=1)
+    lowered = lowered_on_four(sweep, *((x, "S[0]") for x in args), out="S[0]")
+    assert lowered.traffic() == [254 * 4 * sides for sides in (1, 2, 2, 1)]
+
+
 def test_a_wide_exchange_is_compiled_for_each_size():
     f = mw.jit(lambda x: np.roll(x, 1), mesh=mw.Mesh(24), in_placements="S[0]", strict=True)
     for size in (48, 100, 77):

@@ -8,7 +8,7 @@ from xdsl.dialects import func
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from ...dialects import kernel
+from ...dialects import coll, kernel
 from ...dialects.dtypes import DType, part_dtype
 from ...dialects.extents import Shape, estimate
 from ...dialects.in_place import in_place_pairs
@@ -16,6 +16,9 @@ from ...dialects.kernel import Access, root_of, written_buffers
 from ...dialects.kernel_builder import Body, BodyBuilder, KernelBuilder
 from ...dialects.shaped import buffer_type, dtype_of, shape_of, shaped
 from .views import View, loops_for
+
+_OWNERS = kernel.AllocOp | coll.CollectiveOp
+"""The ops whose buffers belong to the function."""
 
 
 def as_floats(build: KernelBuilder, buffer: SSAValue) -> SSAValue:
@@ -135,7 +138,7 @@ class Storage:
         are_few = sum(map(_bytes, later)) < _bytes(root)
         if root in self._owed and self._owed[root] not in later and not are_few:
             self._preserve(root)
-        elif not (are_few and (root in self._owed or isinstance(root.owner, kernel.AllocOp))):
+        elif not (are_few and (root in self._owed or isinstance(root.owner, _OWNERS))):
             return copied(self.build, View.of(buffer), *shaped(buffer))
         for value in self._viewers(root):
             if value in later or value in others:

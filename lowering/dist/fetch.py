@@ -5,13 +5,17 @@ from collections.abc import Mapping
 from xdsl.ir import SSAValue
 
 from ...dialects import dist, trace
-from ...dialects.extents import Shape
+from ...dialects.extents import Shape, estimate, product
 from ...dialects.layouts import Exchange, is_local
 from ...dialects.mesh import Box, own_coordinates
 from ...dialects.shaped import Distributed, dtype_of, held_as, placement_of, shape_of, tensor_type
 from ...dialects.trace_builder import TraceBuilder
 from .patches import Fetch, Patch
 from .reshard import exchanged
+
+
+MOST_FILLED = 1 << 15
+"""Up to this many elements, an array is first filled with its border's value, in one kernel."""
 
 
 def _filling(value: SSAValue) -> SSAValue | None:
@@ -74,7 +78,8 @@ class Fetcher:
         build, patches, held = self.build, fetch.patches, held_as(like)
         shape = fetch.target.held(own_coordinates(fetch.target.mesh)).shape
         fillings = [_filling(patch.value) for patch in patches]
-        if into is None and (filling := next(filter(None, fillings), None)) is not None:
+        filling = next(filter(None, fillings), None)
+        if into is None and filling is not None and estimate(product(shape)) <= MOST_FILLED:
             into = build.broadcast(self._element(filling), shape)
             patches = [patch for patch, own in zip(patches, fillings) if own is not filling]
         # An exchange can make the array, which saves clearing it first.
