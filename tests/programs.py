@@ -47,7 +47,9 @@ def _stencil(x, shifts, width, mode):
 
 def _relaxed(x, y, shifts, pads):
     inside = np.tanh(_stencil(x, np.minimum(shifts, 2), 1, None)) * y.mean()
-    return np.pad(inside, 1) if pads and inside.size else _updated(y, (slice(1, -1),) * x.ndim, inside)
+    return (
+        np.pad(inside, 1) if pads and inside.size else _updated(y, (slice(1, -1),) * x.ndim, inside)
+    )
 
 
 def _any_shape(rng, size):

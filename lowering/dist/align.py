@@ -14,7 +14,15 @@ from ...dialects.extents import Shape
 from ...dialects.layouts import Exchange, is_local
 from ...dialects.literal import LiteralAttr
 from ...dialects.mesh import Box
-from ...dialects.shaped import DistTensorType, Shaped, dist_type, dtype_of, held_as, placement_of, shape_of
+from ...dialects.shaped import (
+    DistTensorType,
+    Shaped,
+    dist_type,
+    dtype_of,
+    held_as,
+    placement_of,
+    shape_of,
+)
 from ...dialects.syntax import ExtentsAttr, NumberAttr
 from ..rewriting import apply_patterns
 from .meshes import global_functions
@@ -56,15 +64,19 @@ def _formula(root: SSAValue, margins: Margins) -> list[trace.TraceOp] | None:
     while waiting:
         value = waiting.pop()
         op, own = value.owner, shape_of(value)
-        if op in found or all(dim < len(shape) - len(own) or own[dim - len(shape)] == 1 for dim in margins):
+        if op in found or all(
+            dim < len(shape) - len(own) or own[dim - len(shape)] == 1 for dim in margins
+        ):
             continue
         if own != shape or placement_of(value) != placement_of(root):
             return None
         if isinstance(op, trace.ElementwiseOp) and kind_of(dtype_of(value)) in "fb":
             waiting += op.operands
-        elif not isinstance(op, trace.SliceOp) or op.steps is not None:
-            return None
-        elif not all(isinstance(extent, int) for extent in (*op.starts.data, *op.shapes[0])):
+        elif (
+            not isinstance(op, trace.SliceOp)
+            or op.steps is not None
+            or not all(isinstance(extent, int) for extent in (*op.starts.data, *op.shapes[0]))
+        ):
             return None
         found.add(op)
     inner = (op for op in found - {root.owner} if isinstance(op, trace.ElementwiseOp))
@@ -86,7 +98,9 @@ def _padded(build: OpBuilder, value: SSAValue, margins: Margins) -> SSAValue:
         types = (_reshaped(value, box.with_range(dim, 0, width).shape) for width in widths)
         before, after = (build.value(trace.ConstantOp, (), type_, value=zero) for type_ in types)
         type_ = _reshaped(value, _widened(box.shape, {dim: widths}))
-        value = build.value(trace.ConcatenateOp, (before, value, after), type_, axis=NumberAttr(dim))
+        value = build.value(
+            trace.ConcatenateOp, (before, value, after), type_, axis=NumberAttr(dim)
+        )
     return value
 
 
@@ -133,6 +147,9 @@ class AlignPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function, _ in global_functions(op):
-            values = (*function.args, *(value for own in function.body.ops for value in own.results))
+            values = (
+                *function.args,
+                *(value for own in function.body.ops for value in own.results),
+            )
             if all(isinstance(value.type, DistTensorType) for value in values):
                 apply_patterns(function, AlignWithTarget())

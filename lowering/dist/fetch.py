@@ -13,7 +13,6 @@ from ...dialects.trace_builder import TraceBuilder
 from .patches import Fetch, Patch
 from .reshard import exchanged
 
-
 MOST_FILLED = 1 << 15
 """Up to this many elements, an array is first filled with its border's value, in one kernel."""
 

@@ -42,7 +42,11 @@ def whole_gathers(function: func.FuncOp) -> Iterator[dist.RedistributeOp]:
         return bool(placement.effective(dist.find_mesh(function, name)).split_axes)
 
     for op in function.body.ops:
-        if isinstance(op, dist.RedistributeOp) and is_split(op.inputs[0]) and not is_split(op.result):
+        if (
+            isinstance(op, dist.RedistributeOp)
+            and is_split(op.inputs[0])
+            and not is_split(op.result)
+        ):
             yield op
 
 

@@ -130,7 +130,9 @@ def traffic(shape: tuple[int, ...], mesh: Mesh, start: Placement, moves: Sequenc
         for number, rank in enumerate(ranks if kind not in LOCAL else ()):
             if "reduce" in kind:
                 size = estimate(product(shard_box(shape, after, mesh, rank).shape))
-                received[number] += size * others * (2 / (others + 1) if kind == "all_reduce" else 1)
+                received[number] += (
+                    size * others * (2 / (others + 1) if kind == "all_reduce" else 1)
+                )
             else:
                 received[number] += estimate(exchange.lacking(rank, rank))
     return burden(received)

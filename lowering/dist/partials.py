@@ -34,7 +34,9 @@ def _scales_safely(factor: SSAValue, divides: bool, fastmath: bool) -> bool:
 
 def _of_sum(op: Operation, fastmath: bool) -> list[Awaiting]:
     name = op.FUNCTION.name if isinstance(op, trace.FunctionOp) else None
-    if name in ("subtract", "negative", "positive") or isinstance(op, trace.PartOp | trace.ComplexOp):
+    if name in ("subtract", "negative", "positive") or isinstance(
+        op, trace.PartOp | trace.ComplexOp
+    ):
         return [(True,) * len(op.operands)]
     if name in ("multiply", "divide") or isinstance(op, trace.MatmulOp):
         sides = (1,) if name == "divide" else (1, 0)

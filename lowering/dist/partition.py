@@ -42,15 +42,17 @@ def _check_placed(function: func.FuncOp) -> None:
 
 
 def _runs_on_shards(op: trace.FactoredOp, mesh: Mesh) -> bool:
-    operands, results = ([placement_of(x).entries for x in own] for own in (op.operands, op.results))
+    operands, results = (
+        [placement_of(x).entries for x in own] for own in (op.operands, op.results)
+    )
     awaited = {entry for entries in results for entry in entries if isinstance(entry, str)}
     idle = Way((None,) * len(operands), (None,) * len(results))
     ways = [idle, *partial_ways(op, awaited, fastmath=True)]
     if not isinstance(op, Mover):
         ways += split_ways(op, op.rules())
-    elif not all(patch.exchange.is_possible for patch in own_patches(op, mesh)):
-        return False
-    elif isinstance(op, trace.UpdateOp) and operands[0] != results[0]:
+    elif not all(patch.exchange.is_possible for patch in own_patches(op, mesh)) or (
+        isinstance(op, trace.UpdateOp) and operands[0] != results[0]
+    ):
         return False
     else:
         operands, results = (
@@ -111,14 +113,18 @@ class _Partition:
         match op:
             case dist.RedistributeOp():
                 (value,), wanted = op.inputs, placement_of(op.result)
-                return [resharded(self.build, self.shards[value], held_as(value), wanted, self.mesh)]
+                return [
+                    resharded(self.build, self.shards[value], held_as(value), wanted, self.mesh)
+                ]
             case _ if isinstance(op, Mover):
                 KernelBuilder(self.block, op.location).require(op.requirements())
                 return self._fetched(op, planner)
             case trace.IotaOp():
                 first = sum(self._own_box(op.result).starts, op.start.data)
                 return self._on_shards(op, start=ExtentAttr(first))
-            case trace.TableOp() if (start := self._own_box(op.inputs[0]).starts[op.axis.data]) != 0:
+            case trace.TableOp() if (
+                start := self._own_box(op.inputs[0]).starts[op.axis.data]
+            ) != 0:
                 first, count = op.window()
                 return self._on_shards(op, rows=ExtentsAttr((first + start, count)))
             case trace.ScanOp():

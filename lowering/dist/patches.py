@@ -131,7 +131,9 @@ def _with_halo(cluster: Sequence[trace.SliceOp], mesh: Mesh) -> tuple[Patch, lis
 class Planner:
     def __init__(self, ops: Sequence[Operation], mesh: Mesh) -> None:
         self.mesh = mesh
-        self._own: dict[Operation, list[Patch]] = {op: own_patches(op, mesh) for op in ops if isinstance(op, Patched)}
+        self._own: dict[Operation, list[Patch]] = {
+            op: own_patches(op, mesh) for op in ops if isinstance(op, Patched)
+        }
         self.in_halo: dict[Operation, tuple[Fetch, Shape]] = {}
         """The slices that are cut from a shared array, and where."""
         self._share_halos()
@@ -174,7 +176,9 @@ class Planner:
         return found
 
     def _is_worth_skipping(self, op: Operation, exchange: Exchange) -> bool:
-        if not isinstance(op, trace.SliceOp | trace.ConcatenateOp) or set(exchange.source.steps) - {1}:
+        if not isinstance(op, trace.SliceOp | trace.ConcatenateOp) or set(exchange.source.steps) - {
+            1
+        }:
             return False
         inner = [patch.exchange for patch in self._own[op]]
         if not _is_only_fetched(op.result) or all(map(is_local, (exchange, *inner))):
@@ -185,5 +189,7 @@ class Planner:
         # Several users would each repeat what the op itself moves.
         kept = placement_of(op.result).reduced().effective(self.mesh).entries
         return isinstance(op, trace.ConcatenateOp) and all(
-            entry in (None, own) for e in inner for entry, own in zip(e.source.placement.entries, kept)
+            entry in (None, own)
+            for e in inner
+            for entry, own in zip(e.source.placement.entries, kept)
         )

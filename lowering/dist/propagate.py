@@ -94,7 +94,9 @@ class _Propagation:
                 if (name := self.homes[use.operation.results[0]]) not in copies:
                     build = OpBuilder(Builder(InsertPoint.at_start(self.function.body.block)))
                     build.location = use.operation.location
-                    type_ = dist_type(shaped(argument), name, Placement.replicated(self.meshes[name]))
+                    type_ = dist_type(
+                        shaped(argument), name, Placement.replicated(self.meshes[name])
+                    )
                     copies[name] = build.value(dist.RedistributeOp, (argument,), type_)
                     self.homes[copies[name]] = name
                 use.operation.operands[use.index] = copies[name]

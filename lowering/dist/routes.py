@@ -41,7 +41,9 @@ def resharding_cost(cargo: Cargo, old: Placement, new: Placement) -> float:
         return 0
     shape, itemsize, mesh, *_ = cargo
     plan = moves.plan(shape, mesh, old, new)
-    ties = (EXCHANGE if m.kind == "exchange" else _LOCAL_MOVES.get(m.kind, COLLECTIVE) for m in plan)
+    ties = (
+        EXCHANGE if m.kind == "exchange" else _LOCAL_MOVES.get(m.kind, COLLECTIVE) for m in plan
+    )
     received = moves.traffic(shape, mesh, old.effective(mesh), plan)
     return received * itemsize + max(sum(ties), _LOCAL_MOVES["slice"])
 
@@ -50,8 +52,12 @@ def _typical(layout: Layout) -> Layout:
     def numbers(extents: Shape, typical: int) -> Shape:
         return tuple(estimate(extent, typical) for extent in extents)
 
-    window = layout.window and Box(numbers(layout.window.starts, 1), numbers(layout.window.shape, 128))
-    return layout._replace(shape=numbers(layout.shape, 128), offsets=numbers(layout.offsets, 1), window=window)
+    window = layout.window and Box(
+        numbers(layout.window.starts, 1), numbers(layout.window.shape, 128)
+    )
+    return layout._replace(
+        shape=numbers(layout.shape, 128), offsets=numbers(layout.offsets, 1), window=window
+    )
 
 
 def _fetching_cost(cargo: Cargo, held: Placement, result: Placement) -> float:
@@ -74,7 +80,9 @@ def _fetching_cost(cargo: Cargo, held: Placement, result: Placement) -> float:
 
 
 @lru_cache(maxsize=1 << 14)
-def route(cargo: Cargo, held: Placement, needed: Placement, result: Placement) -> tuple[float, Placement]:
+def route(
+    cargo: Cargo, held: Placement, needed: Placement, result: Placement
+) -> tuple[float, Placement]:
     """The cost, and the placement in which the op then takes the operand."""
     plain = Cargo(*cargo[:3])
     if cargo.movement is None:

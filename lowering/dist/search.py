@@ -36,7 +36,9 @@ def _varied(placement: Placement, axis: int, entries: Sequence[Entry]) -> Choice
 
 @lru_cache(maxsize=4096)
 def _route_costs(cargo: Cargo, held: Choices, needed: Choices, results: Choices) -> Costs:
-    return np.array([[route(cargo, own, *user)[0] for user in zip(needed, results)] for own in held])
+    return np.array(
+        [[route(cargo, own, *user)[0] for user in zip(needed, results)] for own in held]
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -79,7 +81,9 @@ class Search:
 
     def run(self) -> None:
         axes = range(len(self.mesh.shape))
-        orders = [axes, axes[::-1]] if len(axes) > 1 and len(self.sites) <= SMALL_PROGRAM else [axes]
+        orders = (
+            [axes, axes[::-1]] if len(axes) > 1 and len(self.sites) <= SMALL_PROGRAM else [axes]
+        )
         _, ways, self.shared = min(map(self._descend, orders), key=lambda outcome: outcome[0])
         for site, own in zip(self.sites, ways):
             site.ways = own

@@ -27,7 +27,9 @@ Entries = dict[SSAValue, set[Entry]]
 class Site:
     """Takes operands and gives results, each in the placement that its ways make up."""
 
-    def __init__(self, operands: Sequence[SSAValue], results: Sequence[SSAValue], mesh: Mesh) -> None:
+    def __init__(
+        self, operands: Sequence[SSAValue], results: Sequence[SSAValue], mesh: Mesh
+    ) -> None:
         self.operands, self.results, self.mesh = list(operands), list(results), mesh
         self.idle = Way((None,) * len(self.operands), (None,) * len(self.results))
         """Every rank along the axis does the same."""
@@ -60,7 +62,9 @@ class Site:
         return list(dict.fromkeys((self.idle, *continuing)))
 
     def wishes(self, way: Way) -> Iterable[tuple[SSAValue, Entry]]:
-        return ((x, entry) for x, entry in zip(self.operands, way.operands) if isinstance(entry, int))
+        return (
+            (x, entry) for x, entry in zip(self.operands, way.operands) if isinstance(entry, int)
+        )
 
 
 class Stated(Site):
@@ -109,7 +113,7 @@ class Computing(Site):
             source, is_joined = op.operands[number].owner, isinstance(op, trace.ConcatenateOp)
             cargo = self.cargoes[number]._replace(is_one_of_many=is_joined)
             if is_passed_over(source):
-                # The slice lies as its operand does, and the elements will come straight from there.
+                # The slice lies as its operand does, and the elements come straight from there.
                 direct = composed(movement, movements(source, mesh)[0])
                 self.cargoes[number] = cargo._replace(movement=direct or movement, stays=True)
             else:
@@ -143,12 +147,18 @@ class Computing(Site):
         if isinstance(self.op, trace.ReshapeOp):
             if not is_bold or not rule.coupled:
                 return False
-            (old,), new, whole = self.op.shapes, shape_of(self.op.result), Placement.replicated(self.mesh)
+            (old,), new, whole = (
+                self.op.shapes,
+                shape_of(self.op.result),
+                Placement.replicated(self.mesh),
+            )
             splits = (way for way in self._splits if way.operands[0] in arriving[0])
             kept = {
                 a
                 for (a,), (b,) in splits
-                if keeps_shards(old, whole.with_entry([axis], a), new, whole.with_entry([axis], b), self.mesh)
+                if keeps_shards(
+                    old, whole.with_entry([axis], a), new, whole.with_entry([axis], b), self.mesh
+                )
             }
             return any(old[dim] != 1 for dim in _dimensions(arriving[0]) - kept)
         return any(
@@ -159,7 +169,7 @@ class Computing(Site):
         )
 
     def _is_natural(self, entry: Entry, axis: int, of_result: bool) -> bool:
-        """In a reshape, a split moves to a minor dimension only if the major cannot be cut evenly."""
+        """In a reshape, a split moves to a minor dimension only if the major is cut unevenly."""
         if not isinstance(self.op, trace.ReshapeOp) or not isinstance(entry, int):
             return True
         shapes = (self.op.shapes[0], shape_of(self.op.result))
@@ -191,7 +201,7 @@ def _forwards(ways: dict[Site, list[Way]], axis: int, is_bold: bool) -> Entries:
 
 
 def _backwards(ways: dict[Site, list[Way]], axis: int) -> tuple[Entries, set[Site]]:
-    """Add the ways that lead to those after them. Give what is wished, and the sites that are due."""
+    """Add the ways that lead to those after them. Give what is wished, and the due sites."""
     wished, due, needed_whole = defaultdict[SSAValue, set[Entry]](set), set[Site](), set[SSAValue]()
     for site, own in reversed(ways.items()):
         is_reached = any(_dimensions(way.operands) for way in own)

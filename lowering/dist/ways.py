@@ -67,7 +67,10 @@ def movements(op: object, mesh: Mesh) -> dict[int, Exchange]:
             found[number] = Exchange(layout(shape)._replace(offsets=tuple(offsets)), result)
             offsets[op.axis.data] = total([offsets[op.axis.data], shape[op.axis.data]])
         return found
-    window = {"offsets": op.starts.data, "steps": result.steps if op.steps is None else op.steps.data}
+    window = {
+        "offsets": op.starts.data,
+        "steps": result.steps if op.steps is None else op.steps.data,
+    }
     if isinstance(op, trace.SliceOp):
         return {0: Exchange(layout(shapes[0]), result._replace(**window))}
     return {1: Exchange(layout(shapes[1])._replace(**window), result)}
