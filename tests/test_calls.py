@@ -1,6 +1,9 @@
 """Kernels in global and local view, per-shard functions, and the builder."""
 
 import ctypes
+import shutil
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from xdsl.context import Context
 
 import meshwright as mw
 from meshwright.lowering.pipelines import LowerToColl
+from meshwright.scripts import mw_run
 from meshwright.targets.interpreter import interpret
 
 KERNELS = """
@@ -262,3 +266,30 @@ def test_a_shard_cannot_leave_its_function():
 
     with pytest.raises(mw.CompileError, match="is used outside it; return it instead"):
         mw.jit(leaky, mesh=mw.Mesh(2))(floats(6))
+
+
+EXTERNAL = """
+dist.mesh @m [3]
+func.func private @offset_by(memref<?xi64>, memref<?xi64>, index, index) -> i64
+func.func @main(%x: !dist.tensor<7xi64, @m, "S[0]">) -> !dist.tensor<7xi64, @m, "S[0]"> {
+  %0 = dist.call_local @offset_by(%x) sizes [part(7, 3, axis0), axis0]
+      : !dist.tensor<7xi64, @m, "S[0]">
+  func.return %0 : !dist.tensor<7xi64, @m, "S[0]">
+}
+"""
+
+
+@pytest.mark.skipif(shutil.which("cc") is None, reason="it needs a C compiler")
+def test_a_kernel_from_a_shared_library(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("k.c").write_text(
+        "long offset_by(long *x, long *y, long n, long k){ while (n--) y[n] = x[n] + k; return 0; }"
+    )
+    subprocess.run(["cc", "-shared", "-fPIC", "k.c", "-o", "k.so"], check=True)
+    Path("call.mlir").write_text(EXTERNAL)
+    np.save("x.npy", np.full(7, 10))
+    command = ["call.mlir", "--input", "x.npy", "--output", "y.npy"]
+    assert mw_run.main(command) == 1
+    assert "@offset_by is called, but is not defined" in capsys.readouterr().err
+    assert mw_run.main([*command, "--library", "k.so"]) == 0
+    assert np.load("y.npy").tolist() == [10, 10, 10, 11, 11, 11, 12]

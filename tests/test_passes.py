@@ -1,13 +1,18 @@
 """The output of every pass verifies, parses back, and still computes the same result."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from checking import assert_same, floats, parse, run
 from xdsl.context import Context
 
 import meshwright as mw
+from meshwright.dialects.shaped import shape_of
+from meshwright.lowering.coll.merge import MergePass
+from meshwright.lowering.coll.simplify import SimplifyPass
 from meshwright.lowering.pipelines import LowerToLLVM
-from meshwright.targets.interpreter import can_interpret, interpret
+from meshwright.targets.interpreter import _call, can_interpret, interpret
 
 PASSES = LowerToLLVM().passes()
 ARGS = [floats(7, 10), floats(10, 9), np.array([3, -1, 0])]
@@ -40,3 +45,14 @@ def test_result_after_each_pass(texts, position):
     if any(map(can_interpret, module.ops)):
         assert_same(interpret(module, ARGS), model(*ARGS))
     assert_same(run(module, ARGS), model(*ARGS))
+
+
+@pytest.mark.parametrize("step", [SimplifyPass(), MergePass(small=100)], ids=lambda step: step.name)
+def test_collectives_give_every_rank_the_same_after(step):
+    path = Path(__file__).parents[1] / "filecheck/lowering/coll" / f"{step.name[5:]}.mlir"
+    before, after = parse(path.read_text()), parse(path.read_text())
+    step.apply(Context(), after)
+    mesh = before.ops.first.mesh
+    for old, new in list(zip(before.ops, after.ops))[1:]:
+        shards = [[floats(*shape_of(x), seed=n) for n in range(mesh.size)] for x in old.args]
+        assert_same(_call(new, shards, mesh, {}), _call(old, shards, mesh, {}))
