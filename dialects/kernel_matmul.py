@@ -60,7 +60,7 @@ class MatmulOp(LoopOp):
     def requirements(self) -> Iterator[Requirement]:
         yield from super().requirements()
         for matrix in self.matrices():
-            yield matrix.slack, "the rows of a matrix overlap"
+            yield unless_empty(matrix.slack, self.loops), "the rows of a matrix overlap"
         for extent in (*self.core.data, *(matrix.leading for matrix in self.matrices())):
             yield 2**31 - 1 - extent, "a matrix dimension is too large for 32-bit BLAS"
 

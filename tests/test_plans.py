@@ -49,7 +49,7 @@ def test_an_exchange_exports_only_the_transfers_it_needs():
     (plan,) = lowered("S[0], S[1]", "S[1], S[0]", (2, 2), floats(4, 4)).plans()
     outputs = execute(plan, np.arange(16.0).reshape(4, 4, 1), seed=0)
     assert plan["collective"] == "custom"
-    assert np.argwhere(~np.isnan(outputs[..., 0])).tolist() == [[0, 0], [1, 2], [2, 1], [3, 3]]
+    assert np.argwhere(~np.isnan(outputs[..., 0])).tolist() == [[1, 2], [2, 1]]
 
 
 @pytest.mark.parametrize("collective", MOVES)
