@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from xdsl.dialects import func
 from xdsl.dialects.builtin import (
     ArrayAttr,
+    DictionaryAttr,
     FlatSymbolRefAttrConstr,
     FunctionType,
+    IntegerAttr,
     StringAttr,
     SymbolNameConstraint,
     SymbolRefAttr,
@@ -36,6 +38,9 @@ SIGNATURE = "dist.signature"
 
 RANKS = "dist.ranks"
 """On a per-rank function that spans several meshes: a mesh of all their devices."""
+
+TYPICAL = "dist.typical"
+"""On a function: the values of its symbols that costs should be weighed for, as in `{n = 4096}`."""
 
 
 @irdl_op_definition
@@ -113,6 +118,16 @@ def spanned_mesh(op: Operation | None) -> str | None:
     if stated is not None and not isinstance(stated, SymbolRefAttr):
         raise ValueError(f"{RANKS} must name a mesh")
     return None if stated is None else stated.string_value()
+
+
+def typical_sizes(function: Operation) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    stated = function.attributes.get(TYPICAL, DictionaryAttr({}))
+    for name, size in stated.data.items() if isinstance(stated, DictionaryAttr) else [("", stated)]:
+        if not name or not isinstance(size, IntegerAttr) or size.value.data < 0:
+            raise ValueError(f"{TYPICAL} gives symbols their sizes, as in {{n = 4096}}")
+        sizes[name] = size.value.data
+    return sizes
 
 
 def local_shaped(type_: Attribute, op: Operation, ranks: Mesh) -> Shaped:

@@ -20,6 +20,7 @@ from .dist import (
     local_shaped,
     mesh_name,
     spanned_mesh,
+    typical_sizes,
 )
 from .errors import CompileError, Location
 from .extents import axis_number, symbols_of
@@ -135,6 +136,7 @@ def function_mesh(function: func.FuncOp) -> tuple[str, Mesh] | None:
 
 def _check_signature(function: func.FuncOp) -> None:
     found = function_mesh(function)
+    typical_sizes(function)
     check_in_place(function, function.function_type, on_mesh=found is not None)
     signature = global_signature(function)
     if signature is None:

@@ -19,7 +19,7 @@ from xdsl.utils.target import Target
 from ..dialects import coll, dist
 from ..dialects.building import location_of
 from ..dialects.coll_exchange import ExchangeOp
-from ..dialects.extents import estimate, symbols_of
+from ..dialects.extents import evaluate_all, symbols_of
 from ..dialects.mesh import Mesh
 from ..dialects.shaped import DistTensorType, held_as, shape_of
 from ..dialects.syntax import ExtentsAttr
@@ -33,7 +33,7 @@ from ..lowering.rewriting import entry_functions
 from .picture import listed_devices, picture
 
 TYPICAL = 128
-"""The value that stands for a symbol."""
+"""The value that stands for a symbol, unless the function states one."""
 MOST_GROUPS = 16
 MOST_SOURCE = 72
 
@@ -79,7 +79,7 @@ def _placements(function: func.FuncOp, meshes: Sequence[str]) -> Iterator[str]:
     yield _table("Whole tensors that are gathered", ("value", "type", "from", "line"), gathers)
 
 
-def _pictures(function: func.FuncOp) -> Iterator[str]:
+def _pictures(function: func.FuncOp, sizes: cost.Sizes) -> Iterator[str]:
     """One for all arguments and results of a type."""
     names, terminator = _names(function), function.body.block.last_op
     assert terminator is not None
@@ -92,7 +92,7 @@ def _pictures(function: func.FuncOp) -> Iterator[str]:
         if placement.split_axes:
             who = ", ".join(listed[:4]) + f" and {len(listed) - 4} more" * (len(listed) > 4)
             drawn = picture(
-                tuple(map(estimate, tensor.shape)), placement, dist.find_mesh(function, mesh)
+                evaluate_all(tensor.shape, sizes), placement, dist.find_mesh(function, mesh)
             )
             yield f"{who}: {tensor}, {placement}\n{indent(drawn, '  ')}"
 
@@ -159,16 +159,16 @@ def to_report(module: ModuleOp) -> str:
         stated = [own for op in function.body.ops for own in op.properties.values()]
         extents = [e for own in stated if isinstance(own, ExtentsAttr) for e in own.data]
         symbols = sorted(symbols_of(*extents, *(e for x in values for e in shape_of(x))))
-        sizes = dict.fromkeys(symbols, TYPICAL)
+        sizes = dict.fromkeys(symbols, TYPICAL) | dist.typical_sizes(function)
         listed = " and ".join(f"@{own} = {dist.find_mesh(module, own)}" for own in meshes)
         parts.append(
-            f"@{name} on {listed}" + "".join(f", with {own} = {TYPICAL}" for own in symbols)
+            f"@{name} on {listed}" + "".join(f", with {own} = {sizes[own]}" for own in symbols)
         )
         assert found is not None
         placements, gathers = _placements(function, meshes)
         parts += [_collectives(levels[0][name], found[1], sizes), gathers]
         parts += [_ranks(levels[0][name], levels[1][name], found[1], sizes)]
-        parts += [*_pictures(function), placements]
+        parts += [*_pictures(function, sizes), placements]
     return "\n\n".join(parts or ["No function is in global view on a mesh."]) + "\n"
 
 

@@ -289,6 +289,12 @@ def test_the_inside_of_a_stencil_needs_only_its_neighbours_rows(rows):
     assert lowered.traffic() == [254 * 4 * sides for sides in (1, 2, 2, 1)]
 
 
+def test_a_size_that_becomes_a_symbol_still_decides_what_moves():
+    f, w = mw.jit(np.matmul, mesh=mw.Mesh(2), in_placements=["S[0]", "S[1]"]), floats(200, 200)
+    for rows in (1000, 1200):
+        assert received_by(2, f, floats(rows, 200), w)[1] == [w.nbytes // 2] * 2
+
+
 def test_a_wide_exchange_is_compiled_for_each_size():
     f = mw.jit(lambda x: np.roll(x, 1), mesh=mw.Mesh(24), in_placements="S[0]", strict=True)
     for size in (48, 100, 77):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import DictionaryAttr, IntegerAttr, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import coll, dist, trace
@@ -155,6 +155,9 @@ def build_module(job: Job, pattern: Pattern, kept: Collection[int]) -> ModuleOp:
         function.attributes[IN_PLACE] = NumbersAttr(
             tuple(arguments.get(n, -1) for n in structure.homes)
         )
+    if structure.mesh is not None and (positions := pattern.symbol_positions()):
+        sizes = {name: IntegerAttr(job.sample.numbers[at], 64) for name, at in positions.items()}
+        function.attributes[dist.TYPICAL] = DictionaryAttr(sizes)
     helpers = [*main.cores.declarations.values(), *main.shards.functions]
     return ModuleOp([*main.meshes.declarations, *helpers, function])
 

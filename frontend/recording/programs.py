@@ -154,8 +154,10 @@ def _built(job: Job, pattern: Pattern, needed: set[int], most_pairs: int) -> _Bu
         artifact = compile_module(module, fastmath=fastmath, level="coll")
         return _Built(artifact, [(nodes.get(place, 0), held) for place, held in gathers])
 
-    limit = most_pairs if mesh is not None and pattern.symbol_positions() else None
-    return cache.remembered(repr((job.structure, pattern, limit)), build)
+    # On a mesh, the rough sizes of the symbols decide the placements.
+    positions = () if mesh is None else pattern.symbol_positions().values()
+    scales = [job.sample.numbers[at].bit_length() for at in positions]
+    return cache.remembered(repr((job.structure, pattern, scales and (scales, most_pairs))), build)
 
 
 def trace_text(job: Job) -> str:

@@ -71,6 +71,7 @@ class _Propagation:
     def __init__(self, function: func.FuncOp, names: list[str], fastmath: bool) -> None:
         self.function, self.fastmath = function, fastmath
         self.meshes = {name: dist.find_mesh(function, name) for name in names}
+        self.typical = dist.typical_sizes(function)
         self.homes = assign_meshes(function, names)
         if len(names) > 1:
             self._bridge_arguments()
@@ -105,6 +106,7 @@ class _Propagation:
         return self.meshes[self.homes[value]]
 
     def _add(self, site: Site) -> Site:
+        site.assume(self.typical)
         self.sites[self.homes[(*site.operands, *site.results)[0]]].append(site)
         return site
 

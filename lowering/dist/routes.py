@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...dialects.extents import Shape, estimate, product
+from ...dialects.extents import Shape, estimate, product, substitute_all
 from ...dialects.layouts import Exchange, Layout, is_local
 from ...dialects.mesh import Box, Mesh, Placement
 from . import moves
@@ -25,6 +25,8 @@ class Cargo(NamedTuple):
     """If the op fetches from it."""
     stays: bool = False
     """Whether its splits must be taken as they are."""
+    typical: tuple[tuple[str, int], ...] = ()
+    """The stated values of the movement's symbols."""
     is_one_of_many: bool = False
     """Whether it fills only a part of the result, so that other ranks fetch other operands."""
 
@@ -48,9 +50,11 @@ def resharding_cost(cargo: Cargo, old: Placement, new: Placement) -> float:
     return received * itemsize + max(sum(ties), _LOCAL_MOVES["slice"])
 
 
-def _typical(layout: Layout) -> Layout:
-    def numbers(extents: Shape, typical: int) -> Shape:
-        return tuple(estimate(extent, typical) for extent in extents)
+def _typical(layout: Layout, cargo: Cargo) -> Layout:
+    def numbers(extents: Shape, otherwise: int) -> Shape:
+        return tuple(
+            estimate(own, otherwise) for own in substitute_all(extents, dict(cargo.typical))
+        )
 
     window = layout.window and Box(
         numbers(layout.window.starts, 1), numbers(layout.window.shape, 128)
@@ -67,7 +71,9 @@ def _fetching_cost(cargo: Cargo, held: Placement, result: Placement) -> float:
         return 0 if held == result or exchange.reshapes else _LOCAL_MOVES["slice"] / 2
     if not exchange.is_possible:
         return IMPOSSIBLE
-    typical = Exchange(_typical(exchange.source), _typical(exchange.target), exchange.reshapes)
+    typical = Exchange(
+        _typical(exchange.source, cargo), _typical(exchange.target, cargo), exchange.reshapes
+    )
     # Unrelated symbols may give shapes of different sizes. Then a rank is taken to hold nothing.
     is_sound = not exchange.reshapes or (
         product(typical.source.shape) == product(typical.target.shape) and typical.is_possible

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ...dialects import trace
-from ...dialects.extents import estimate
+from ...dialects.extents import estimate, substitute_all
 from ...dialects.factors import reshape_groups
 from ...dialects.mesh import Entry, Mesh, Placement
 from ...dialects.reshapes import keeps_shards
@@ -40,6 +40,14 @@ class Site:
     def _cargo(self, value: SSAValue) -> Cargo:
         shape, dtype = shaped(value)
         return Cargo(tuple(map(estimate, shape)), dtype.itemsize, self.mesh)
+
+    def assume(self, sizes: dict[str, int]) -> None:
+        """Weigh the operands for these values of the symbols."""
+        for number, operand in enumerate(self.operands if sizes else ()):
+            shape = tuple(map(estimate, substitute_all(shape_of(operand), sizes)))
+            self.cargoes[number] = self.cargoes[number]._replace(
+                shape=shape, typical=tuple(sizes.items())
+            )
 
     def needs(self, number: int) -> Placement:
         return Placement(tuple([way.operands[number] for way in self.ways]))

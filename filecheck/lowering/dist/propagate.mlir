@@ -89,3 +89,12 @@ func.func @not_repeated(%x: !dist.tensor<8x2xf32, @m, "S[0]">, %w: !dist.tensor<
   %0 = trace.matmul %x, %w : !dist.tensor<8x64xf32, @m, "R">
   func.return %0 : !dist.tensor<8x64xf32, @m, "R">
 }
+
+// With few rows it would be cheaper to gather %x.
+// CHECK-LABEL: @typical
+// CHECK-NEXT: dist.redistribute %w : !dist.tensor<512x512xf32, @m, "R">
+func.func @typical(%x: !dist.tensor<[n]x512xf32, @m, "S[0]">, %w: !dist.tensor<512x512xf32, @m, "S[1]">) -> !trace.tensor<[n]x512xf32>
+    attributes {dist.typical = {n = 4096}} {
+  %0 = trace.matmul %x, %w : !trace.tensor<[n]x512xf32>
+  func.return %0 : !trace.tensor<[n]x512xf32>
+}
