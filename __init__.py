@@ -8,9 +8,11 @@ if TYPE_CHECKING:
     from .dialects.errors import CompileError
     from .dialects.mesh import Mesh
     from .frontend.annotations import redistribute, shard
+    from .frontend.grad import custom_vjp, grad, recompute, stop_gradient, value_and_grad, vjp
     from .frontend.jit import jit
     from .frontend.lazy import lazy, tracing
     from .frontend.per_shard import per_shard
+    from .frontend.strategies import data_parallel, fsdp, tensor_parallel
     from .frontend.vectorize import vectorize
     from .runtime.sharded import ShardedArray, distribute
 
@@ -19,14 +21,23 @@ __all__ = [
     "DistBuilder",
     "Mesh",
     "ShardedArray",
+    "custom_vjp",
+    "data_parallel",
     "distribute",
+    "fsdp",
+    "grad",
     "jit",
     "lazy",
     "per_shard",
+    "recompute",
     "redistribute",
     "shard",
+    "stop_gradient",
+    "tensor_parallel",
     "tracing",
+    "value_and_grad",
     "vectorize",
+    "vjp",
 ]
 
 _HOMES = {
@@ -35,6 +46,15 @@ _HOMES = {
     "Mesh": ".dialects.mesh",
     "ShardedArray": ".runtime.sharded",
     "distribute": ".runtime.sharded",
+    "grad": ".frontend.grad",
+    "value_and_grad": ".frontend.grad",
+    "vjp": ".frontend.grad",
+    "custom_vjp": ".frontend.grad",
+    "recompute": ".frontend.grad",
+    "stop_gradient": ".frontend.grad",
+    "data_parallel": ".frontend.strategies",
+    "fsdp": ".frontend.strategies",
+    "tensor_parallel": ".frontend.strategies",
     "jit": ".frontend.jit",
     "lazy": ".frontend.lazy",
     "per_shard": ".frontend.per_shard",

@@ -61,6 +61,11 @@ def kind_of(dtype: DType) -> str:
     return "f" if is_bfloat16(dtype) else dtype.kind
 
 
+def is_inexact(dtype: DType) -> bool:
+    """Whether its values can have gradients."""
+    return kind_of(dtype) in "fc"
+
+
 def part_dtype(dtype: DType) -> DType:
     """The dtype of the real part."""
     return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype

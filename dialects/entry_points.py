@@ -86,7 +86,7 @@ def tensor_spec(type_: Attribute, op: Operation, ranks: Mesh) -> TensorSpec:
 
 
 def _checked_pairs(function: llvm.FuncOp, types: FunctionType) -> tuple[tuple[int, int], ...]:
-    check_in_place(function, types, on_mesh=MESH in function.attributes)
+    check_in_place(function, types)
     return tuple(in_place_pairs(function).items())
 
 

@@ -22,13 +22,12 @@ def in_place_pairs(function: Operation) -> dict[int, int]:
     return {result: arg for result, arg in enumerate(in_place_arguments(function)) if arg >= 0}
 
 
-def check_in_place(function: Operation, types: FunctionType, on_mesh: bool) -> None:
+def check_in_place(function: Operation, types: FunctionType) -> None:
+    """Of a per-rank function, `types` are the global ones."""
     if IN_PLACE not in function.attributes:
         return
     inputs, outputs = types.inputs.data, types.outputs.data
     pairs = in_place_pairs(function)
-    if on_mesh:
-        raise ValueError(f"a function on a mesh cannot have {IN_PLACE}")
     if len(in_place_arguments(function)) != len(outputs) or len({*pairs.values()}) < len(pairs):
         raise ValueError(f"{IN_PLACE} lists, for each result, -1 or an argument of its own")
     for result, argument in pairs.items():

@@ -22,11 +22,12 @@ from .simd import Simd
 from .syntax import ATTRIBUTES
 from .trace import PRIMITIVE_OPS
 from .trace_composites import COMPOSITE_OPS
+from .trace_gradients import GRADIENT_OPS
 from .trace_vectorize import VectorizeOp
 
 Trace = Dialect(
     "trace",
-    [*PRIMITIVE_OPS, *COMPOSITE_OPS, VectorizeOp],
+    [*PRIMITIVE_OPS, *COMPOSITE_OPS, VectorizeOp, *GRADIENT_OPS],
     [SymbolicTensorType, LiteralAttr, DTypeAttr, *ATTRIBUTES],
 )
 Dist = Dialect("dist", [MeshOp, *PLACING_OPS, CallOp, CallLocalOp], [DistTensorType])

@@ -222,6 +222,14 @@ class CastOp(ElementwiseOp):
         return None
 
 
+@irdl_op_definition
+class AgainOp(ElementwiseOp):
+    """Its operand. What is computed from it is computed anew, and not kept from before."""
+
+    name = "trace.again"
+    assembly_format = f"{INPUTS} {RESULT}"
+
+
 class PartOp(ElementwiseOp, ABC):
     def infer_dtype(self) -> DType:
         if (dtype := dtype_of(self.operands[0])).kind != "c":
@@ -537,6 +545,7 @@ PRIMITIVE_OPS = (
     IotaOp,
     *FUNCTION_OPS.values(),
     CastOp,
+    AgainOp,
     RealOp,
     ImagOp,
     ComplexOp,

@@ -4,15 +4,16 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
+from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, SSAValue
 
 from . import trace
 from .building import OpBuilder
-from .dtypes import INT64, DType
-from .extents import Extent, Shape, total
+from .dtypes import INT64, DType, part_dtype
+from .extents import Extent, Shape, maximum, total
 from .literal import LiteralAttr
 from .mesh import Box
-from .shaped import dtype_of, shape_of, tensor_type
+from .shaped import dtype_of, shape_of, shaped, tensor_type
 from .syntax import ExtentAttr, ExtentsAttr, NumberAttr, NumbersAttr, WordAttr
 
 
@@ -37,8 +38,14 @@ class TraceBuilder(OpBuilder):
 
     def constant(self, values: ArrayLike) -> SSAValue:
         array = np.asarray(values)
+        if array.dtype.kind == "c":
+            return self.infer(trace.ComplexOp, self.constant(array.real), self.constant(array.imag))
         type_ = tensor_type(array.shape, array.dtype)
         return self.value(trace.ConstantOp, (), type_, value=LiteralAttr.of(array))
+
+    def full(self, shape: Shape, dtype: DType, number: float) -> SSAValue:
+        value = LiteralAttr.of(part_dtype(dtype).type(number))
+        return self.value(trace.ConstantOp, (), tensor_type(shape, dtype), value=value)
 
     def iota(self, count: Extent) -> SSAValue:
         return self.value(trace.IotaOp, (), tensor_type((count,), INT64), start=ExtentAttr(0))
@@ -68,6 +75,14 @@ class TraceBuilder(OpBuilder):
     def broadcast(self, x: SSAValue, shape: Shape) -> SSAValue:
         return self.value(trace.BroadcastOp, (x,), tensor_type(shape, dtype_of(x)))
 
+    def transpose(self, x: SSAValue, order: Sequence[int]) -> SSAValue:
+        return self.infer(trace.TransposeOp, x, permutation=NumbersAttr(tuple(order)))
+
+    def flip(self, x: SSAValue, axis: int) -> SSAValue:
+        shape = shape_of(x)
+        box = Box.whole(shape).with_range(axis, maximum(shape[axis] - 1, 0), shape[axis])
+        return self.slice(x, box, [-1 if dim == axis else 1 for dim in range(len(shape))])
+
     def slice(self, x: SSAValue, box: Box, steps: Sequence[int] = ()) -> SSAValue:
         type_ = tensor_type(box.shape, dtype_of(x))
         return self.value(trace.SliceOp, (x,), type_, **_window(box.starts, steps))
@@ -75,7 +90,9 @@ class TraceBuilder(OpBuilder):
     def update(
         self, x: SSAValue, part: SSAValue, starts: Shape, steps: Sequence[int] = ()
     ) -> SSAValue:
-        return self.value(trace.UpdateOp, (x, part), x.type, **_window(starts, steps))
+        return self.value(
+            trace.UpdateOp, (x, part), tensor_type(*shaped(x)), **_window(starts, steps)
+        )
 
     def concatenate(self, parts: Sequence[SSAValue], axis: int) -> SSAValue:
         length = total(shape_of(part)[axis] for part in parts)
@@ -87,3 +104,25 @@ class TraceBuilder(OpBuilder):
         return self.infer(
             trace.ReduceOp, x, reduction=WordAttr(reduction), axes=NumbersAttr(tuple(axes))
         )
+
+    def scan(self, reduction: str, x: SSAValue, axis: int) -> SSAValue:
+        properties = {"reduction": WordAttr(reduction), "axis": NumberAttr(axis)}
+        return self.value(trace.ScanOp, (x,), tensor_type(*shaped(x)), **properties)
+
+    def matmul(self, left: SSAValue, right: SSAValue, subscripts: str) -> SSAValue:
+        return self.infer(trace.MatmulOp, left, right, subscripts=StringAttr(subscripts))
+
+    def take(self, table: SSAValue, rows: SSAValue) -> SSAValue:
+        return self.infer(trace.TakeOp, table, rows, axis=NumberAttr(0))
+
+    def scatter(self, reduction: str, table: SSAValue, rows: SSAValue, new: SSAValue) -> SSAValue:
+        properties = {"reduction": WordAttr(reduction), "axis": NumberAttr(0)}
+        return self.infer(trace.ScatterOp, table, rows, new, **properties)
+
+    def strided_rows(self, op: trace.StridedOp) -> SSAValue:
+        """The indices with which a lookup reads what the op does."""
+        rows, strides = self.extent(0), op.strides.data
+        for dim, (stride, count) in enumerate(zip(strides, shape_of(op.result))):
+            line = self.keepdims(self.iota(count), range(1, len(strides) - dim))
+            rows = self.apply("add", rows, self.apply("multiply", line, self.extent(stride)))
+        return rows

@@ -24,7 +24,7 @@ from .dist import (
 )
 from .errors import CompileError, Location
 from .extents import axis_number, symbols_of
-from .in_place import check_in_place
+from .in_place import IN_PLACE, check_in_place, in_place_pairs
 from .mesh import SINGLE, Mesh
 from .shaped import DistTensorType, is_shaped, shaped
 
@@ -137,8 +137,14 @@ def function_mesh(function: func.FuncOp) -> tuple[str, Mesh] | None:
 def _check_signature(function: func.FuncOp) -> None:
     found = function_mesh(function)
     typical_sizes(function)
-    check_in_place(function, function.function_type, on_mesh=found is not None)
     signature = global_signature(function)
+    check_in_place(function, signature or function.function_type)
+    if found is not None and IN_PLACE in function.attributes:
+        if RANKS in function.attributes or function_meshes(function)[1:]:
+            raise ValueError(f"a function on several meshes cannot have {IN_PLACE}")
+        replaced = (function.args[number].type for number in in_place_pairs(function).values())
+        if not is_per_rank(function) and not all(isinstance(t, DistTensorType) for t in replaced):
+            raise ValueError(f"on a mesh, an argument of {IN_PLACE} must state its placement")
     if signature is None:
         return
     mesh = SINGLE if found is None else found[1]

@@ -9,13 +9,11 @@ from .arrays.active import state
 from .arrays.values import lift
 from .recording.locations import user_location, user_site
 from .recording.locking import LOCK
-from .recording.recorder import Recorder
+from .recording.recorder import PER_SHARD, Recorder
 from .recording.segment import Unsupported
 from .recording.traced import Traced
 
 ArrayT = TypeVar("ArrayT")
-
-PER_SHARD = "a per-shard function"
 
 
 def checked_placement(text: str, mesh: Mesh, ndim: int, what: str) -> Placement:

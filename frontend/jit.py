@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import sys
 from collections.abc import Callable, Sequence
 from types import MethodType
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 import numpy as np
 
 from ..dialects.errors import describe
 from ..dialects.mesh import Mesh
-from .annotations import place
+from ..runtime.sharded import distribute
+from .annotations import checked_placement, place
 from .arrays.active import state
 from .arrays.tracer import Tracer
 from .capture import calls
 from .capture.history import History
 from .capture.kinds import Callee, package_of
 from .capture.watcher import Watcher
-from .recorded_call import RecordedCall, is_array, placed_results
+from .recorded_call import Body, RecordedCall, is_array, placed_results
 from .recording import switches
 from .recording.errstate import errstate_token, reports_errors
 from .recording.locations import user_location
@@ -30,6 +32,7 @@ from .recording.recorder import Recorder
 from .recording.stats import Stats
 from .recording.tape import Refusal
 from .recording.traced import is_traced
+from .strategies import Placer, like_the_state
 from .trees import TreeMap
 
 if TYPE_CHECKING:
@@ -67,17 +70,18 @@ class Jitted(Callee):
     def __init__(
         self,
         function: Callable[..., Any],
-        mesh: Mesh | None,
-        in_placements: Any,
-        out_placements: Any,
-        fastmath: bool,
-        strict: bool,
+        mesh: Mesh | None = None,
+        in_placements: Any = None,
+        out_placements: Any = None,
+        fastmath: bool = False,
+        strict: bool = False,
+        strategy: Any = None,
     ) -> None:
         if not callable(function):
             raise TypeError(f"jit takes a function, not {function!r}")
         if mesh is not None and not isinstance(mesh, Mesh):
             raise TypeError(f"mesh must be a Mesh, not {mesh!r}")
-        if mesh is None and (in_placements is not None or out_placements is not None):
+        if mesh is None and any(x is not None for x in (in_placements, out_placements, strategy)):
             raise ValueError("placements need a mesh: pass mesh=mw.Mesh(...)")
         if not isinstance(in_placements, list | tuple | str | None):
             raise TypeError("in_placements is a list with one entry per argument")
@@ -95,6 +99,10 @@ class Jitted(Callee):
         parameters = () if self._signature is None else self._signature.parameters.values()
         self._defaults = [p.default for p in parameters]
         self._names = [p.name for p in parameters if p.kind < inspect.Parameter.VAR_POSITIONAL]
+        self._strategy = strategy
+        self._placer = (
+            None if mesh is None or strategy is None else Placer(strategy, mesh, self._names)
+        )
 
     @property
     def stats(self) -> Stats:
@@ -107,7 +115,7 @@ class Jitted(Callee):
         """The arguments, by position as far as placements need, and a placement for each."""
         placements = self._in_placements
         if (
-            placements is not None
+            (placements is not None or self._placer is not None)
             and self._signature is not None
             and (kwargs or len(args) < len(self._names))
         ):
@@ -115,7 +123,7 @@ class Jitted(Callee):
             bound.apply_defaults()
             given, args = len(args), bound.args
             kwargs = {name: own for name, own in bound.kwargs.items() if name in kwargs}
-            if not isinstance(placements, str) and given <= len(placements) < len(args):
+            if isinstance(placements, list | tuple) and given <= len(placements) < len(args):
                 placements = [*placements, *[None] * (len(args) - len(placements))]
         if placements is None or isinstance(placements, str):
             placements = [placements] * len(args)
@@ -124,26 +132,54 @@ class Jitted(Callee):
             raise ValueError(describe(message, user_location()))
         return args, kwargs, placements
 
-    def _body(
-        self, watcher: Watcher, tree: TreeMap | None, args: Any, kwargs: Any
-    ) -> Callable[[], Any]:
+    def _body(self, watcher: Watcher, tree: TreeMap | None, args: Any, kwargs: Any) -> Body:
         watcher.guards.include(self._function)
+        call, key = functools.partial(calls.call, watcher, self._function), dict[Any, Any]()
+
+        def of_results(result: Any) -> Any:
+            stated = self._out_placements
+            return stated if self._placer is None else like_the_state(key, result, stated)
+
         if tree is None:
-            seen = map(watcher.see, args)
-            return functools.partial(calls.call, watcher, self._function, *seen, **kwargs)
+            return Body(functools.partial(call, *map(watcher.see, args), **kwargs), of_results)
         args, kwargs, placements = self._with_defaults(args, kwargs)
         for argument in (*args, *kwargs.values()):
             if any(argument is default for default in self._defaults):
                 watcher.guards.include(argument)
-        names = [*self._names, *(f"arg{n}" for n in range(len(self._names), len(args)))]
+        names = self._names_for(args)
+        if self._placer is not None:
+            placements, key = self._placer.arguments(args, names, placements, is_whole=True)
         mapped = [tree(*entry) for entry in zip(args, placements, names)]
         named = {name: tree(value, None, name) for name, value in kwargs.items()}
-        return functools.partial(calls.call, watcher, self._function, *mapped, **named)
+        return Body(functools.partial(call, *mapped, **named), of_results)
+
+    def _names_for(self, args: Sequence[Any]) -> list[str]:
+        return [*self._names, *(f"arg{n}" for n in range(len(self._names), len(args)))]
+
+    def distribute(self, *args: Any) -> tuple[Any, ...]:
+        """The first arguments, with each array that has a placement as a `ShardedArray` in it."""
+        if (mesh := self._mesh) is None:
+            return args
+        names, stated = self._names_for(args), self._in_placements
+        if not isinstance(stated, list | tuple):
+            stated = [stated] * len(args)
+        placements = [*stated, *[None] * len(args)]
+        if self._placer is not None:
+            placements = self._placer.arguments(args, names, placements, is_whole=False)[0]
+
+        def placed(leaf: Any, text: str | None, path: str) -> Any:
+            if text is None or not is_array(leaf):
+                return leaf
+            checked_placement(text, mesh, leaf.ndim, path)
+            array = distribute(leaf, mesh, text)
+            return array if array._is_private else copy.copy(array)
+
+        return tuple(map(TreeMap(placed), args, placements, names))
 
     def _inline(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recorder = watcher.recorder
         if self._mesh is None:
-            return self._body(watcher, None, args, kwargs)()
+            return self._body(watcher, None, args, kwargs).call()
         if self._mesh != recorder.mesh:
             message = (
                 f"a function on {self._mesh} is called from one on {recorder.mesh or 'no mesh'}"
@@ -155,8 +191,8 @@ class Jitted(Callee):
                 return leaf
             return place(recorder, "annotate", watcher.see(leaf), text, path)
 
-        result = self._body(watcher, TreeMap(placed), args, kwargs)()
-        return placed_results(watcher, result, self._out_placements)
+        body = self._body(watcher, TreeMap(placed), args, kwargs)
+        return placed_results(watcher, body.call(), body.placements)
 
     def _start(
         self, forbids_cuts: str | None, arguments: tuple[Any, ...], refusal: Refusal | None = None
@@ -196,7 +232,7 @@ class Jitted(Callee):
         body = self._body(
             call.watcher, None if call.recorder.mesh is None else call.tree, args, kwargs
         )
-        result, replay = call.run(body, self._out_placements)
+        result, replay = call.run(body)
         with LOCK:
             if replay is not None and may_replay:
                 history.add(arguments, replay)
@@ -211,7 +247,14 @@ class Jitted(Callee):
     def __reduce__(self) -> Any:
         """By name, as for a function, if the name leads here. A copy starts with empty caches."""
         placements = (self._in_placements, self._out_placements)
-        settings = (self._function, self._mesh, *placements, self._fastmath, self._strict)
+        settings = (
+            self._function,
+            self._mesh,
+            *placements,
+            self._fastmath,
+            self._strict,
+            self._strategy,
+        )
         return name_leading_to(self) or (Jitted, settings)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
@@ -220,33 +263,27 @@ class Jitted(Callee):
 
         call = self._start("lower", (*args, *kwargs.values()))
         body = self._body(call.watcher, call.tree, args, kwargs)
-        return Lowered(*call.lower(body, self._out_placements))
+        return Lowered(*call.lower(body))
+
+
+class _Options(TypedDict, total=False):
+    mesh: Mesh | None
+    in_placements: Any
+    out_placements: Any
+    fastmath: bool
+    strict: bool
+    strategy: Any
 
 
 @overload
-def jit(
-    fn: Callable[..., Any],
-    *,
-    mesh: Mesh | None = ...,
-    in_placements: Any = ...,
-    out_placements: Any = ...,
-    fastmath: bool = ...,
-    strict: bool = ...,
-) -> Jitted: ...
+def jit(fn: Callable[..., Any], **options: Unpack[_Options]) -> Jitted: ...
 
 
 @overload
-def jit(
-    *,
-    mesh: Mesh | None = ...,
-    in_placements: Any = ...,
-    out_placements: Any = ...,
-    fastmath: bool = ...,
-    strict: bool = ...,
-) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(**options: Unpack[_Options]) -> Callable[[Callable[..., Any]], Jitted]: ...
 
 
-def jit(
+def jit(  # pyright: ignore[reportInconsistentOverload]
     fn: Callable[..., Any] | None = None,
     *,
     mesh: Mesh | None = None,
@@ -254,6 +291,7 @@ def jit(
     out_placements: Any = None,
     fastmath: bool = False,
     strict: bool = False,
+    strategy: Any = None,
 ) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
     """Compile a NumPy function, as a call or as a decorator.
 
@@ -264,6 +302,6 @@ def jit(
     """
 
     def decorate(function: Callable[..., Any]) -> Jitted:
-        return Jitted(function, mesh, in_placements, out_placements, fastmath, strict)
+        return Jitted(function, mesh, in_placements, out_placements, fastmath, strict, strategy)
 
     return decorate if fn is None else decorate(fn)

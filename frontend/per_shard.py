@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -13,20 +12,19 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..dialects.dtypes import INT64, REDUCTIONS
 from ..dialects.errors import CompileError, describe
 from ..dialects.mesh import SINGLE, Mesh, Placement, axis_numbers, group_size, position_in_group
-from .annotations import PER_SHARD, Stepping, checked_placement, place
-from .arrays.active import state
+from .annotations import Stepping, checked_placement, place
 from .arrays.values import as_scalar, lift
 from .capture import calls
-from .capture.kinds import Callee, Handle
+from .capture.kinds import Handle
 from .capture.watcher import Watcher
-from .jit import Jitted
 from .recorded_call import is_array
 from .recording.flush import live_roots
 from .recording.locations import user_location
-from .recording.recorder import Recorder
+from .recording.recorder import PER_SHARD, Recorder
 from .recording.segment import OF_A_RANK, Segment, Shape
 from .recording.traced import Traced, is_traced
 from .trees import TreeMap, leaves_of, map_leaves
+from .wrapper import Wrapper
 
 Axes = int | str | Iterable[int | str] | None
 
@@ -178,7 +176,7 @@ def _retire(segment: Segment, first: int) -> bool:
     return has_written
 
 
-class PerShard(Callee):
+class PerShard(Wrapper):
     def __init__(
         self,
         function: Callable[..., Any],
@@ -186,21 +184,12 @@ class PerShard(Callee):
         out_placements: Any,
         mesh: Mesh | None,
     ) -> None:
-        if not callable(function):
-            raise TypeError(f"per_shard takes a function, not {function!r}")
+        super().__init__(function, "per_shard", mesh)
         if not isinstance(in_placements, list | tuple | str):
             raise TypeError("in_placements is a list with one entry per argument after the rank")
-        functools.update_wrapper(self, function, updated=())
-        self._function, self._mesh, self._maker = function, mesh, state.watcher
         self._in_placements, self._out_placements = in_placements, out_placements
-        self._alone: Jitted | None = None
 
-    def _entry(self, /, *args: Any, **kwargs: Any) -> Any:
-        if (watcher := state.watcher) is None:
-            self._alone = self._alone or Jitted(self, self._mesh, None, None, False, False)
-            return self._alone(*args, **kwargs)
-        if self._maker is not watcher:
-            watcher.guards.include(self._function)
+    def _within(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recorder = watcher.recorder
         if recorder.forbids_cuts == PER_SHARD:
             raise _refusal(f"{PER_SHARD} cannot call another")

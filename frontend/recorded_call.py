@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,13 @@ def is_array(leaf: Any) -> bool:
     return type(leaf) in PLAIN_ARRAYS or type(leaf) is ShardedArray or is_traced(leaf)
 
 
-def placed_results(watcher: Watcher, result: Any, placements: Any) -> Any:
+class Body(NamedTuple):
+    call: Callable[[], Any]
+    placements: Callable[[Any], Any]
+    """Those of a result."""
+
+
+def placed_results(watcher: Watcher, result: Any, placements: Callable[[Any], Any]) -> Any:
     """Each array of the result as a value of its own, in its stated placement."""
     recorder = watcher.recorder
 
@@ -47,7 +53,7 @@ def placed_results(watcher: Watcher, result: Any, placements: Any) -> Any:
         with LOCK:
             return recorder.copy(lift(leaf)) if is_array(leaf) and compiles(leaf.dtype) else leaf
 
-    return TreeMap(own)(result, placements, "the result")
+    return TreeMap(own)(result, placements(result), "the result")
 
 
 class RecordedCall:
@@ -118,16 +124,16 @@ class RecordedCall:
         self.tree = TreeMap(lambda leaf, _, __: leaf)
         self.recorder.tape.refuse("it has ended")
 
-    def run(self, body: Callable[[], Any], out_placements: Any) -> tuple[Any, Replay | None]:
+    def run(self, body: Body) -> tuple[Any, Replay | None]:
         recorder, watcher = self.recorder, self.watcher
         try:
             with Recording(recorder, self.watcher):
-                result = body()
+                result = body.call()
                 for container in self.tree.write_back():
                     watcher.changes(container, f"changes a {type(container).__name__}")
                     watcher.escapes.add(container)
                 if recorder.mesh is not None:
-                    result = placed_results(watcher, result, out_placements)
+                    result = placed_results(watcher, result, body.placements)
                 # A selection by a mask is computed when it is first asked for its root.
                 self._each_escaping(result, lambda value: value)
             recorder.flush(None)
@@ -172,7 +178,7 @@ class RecordedCall:
         cost = operations * RECORDED_OPERATION + effort.segments * RECORDED_SEGMENT
         return cost > effort.work and (cost > NOTICEABLE or recorder.touches_elements)
 
-    def lower(self, body: Callable[[], Any], out_placements: Any) -> tuple[Job, range]:
+    def lower(self, body: Body) -> tuple[Job, range]:
         """The whole call as one job, and the nodes of its arguments. Nothing is computed."""
         recorder = self.recorder
         try:
@@ -183,7 +189,8 @@ class RecordedCall:
                 inputs = range(len(recorder.segment.steps))
                 outputs = list(
                     filter(
-                        is_traced, leaves_of(placed_results(self.watcher, body(), out_placements))
+                        is_traced,
+                        leaves_of(placed_results(self.watcher, body.call(), body.placements)),
                     )
                 )
                 if unsupported := [value.dtype for value in outputs if not compiles(value.dtype)]:

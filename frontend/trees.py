@@ -1,7 +1,7 @@
 """Nested dicts, lists and tuples of arguments and results, and placements nested like them."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 Leaf = Callable[[Any, Any, str], Any]
@@ -105,3 +105,16 @@ def leaves_of(tree: Any) -> list[Any]:
     if (items := _items(tree)) is None:
         return [tree]
     return [leaf for _, child in items for leaf in leaves_of(child)]
+
+
+def leaves_along(tree: Any, other: Any, path: str) -> Iterator[tuple[Any, Any, str]]:
+    """Each leaf, what another tree has in its place, and its path. None covers a container."""
+    if (items := _items(tree)) is None or other is None:
+        yield from ((leaf, other, path) for leaf in leaves_of(tree))
+        return
+    theirs = dict(_items(other) or ())
+    if _items(other) is None or theirs.keys() != dict(items).keys():
+        wanted = f"the keys {list(tree)}" if isinstance(tree, dict) else f"{len(items)} entries"
+        raise ValueError(f"{path} must be a {type(tree).__name__} with {wanted}")
+    for key, child in items:
+        yield from leaves_along(child, theirs[key], f"{path}[{key!r}]")

@@ -184,7 +184,7 @@ class Vectorized(Callee):
         functools.update_wrapper(self, source, updated=())
         self._settings, self._options = settings, checked_options(source, **settings)
         self._calls = _Calls(function, self._options)
-        self._alone = Jitted(self._calls, None, None, None, fastmath=False, strict=False)
+        self._alone = Jitted(self._calls)
         self._alone._callees.append(self)
 
     def _entry(self, /, *args: Any, **named: Any) -> Any:

@@ -15,6 +15,8 @@ from .coll.to_kernel import ConvertToKernelPass
 from .dist.align import AlignPass
 from .dist.partition import PartitionPass
 from .dist.propagate import PropagatePass
+from .grad.differentiate import DifferentiatePass
+from .grad.vjp import VjpPass
 from .kernel.apply import OutlineApplyPass
 from .kernel.arrange import ArrangePass
 from .kernel.blas import OutlineMatmulPass
@@ -42,6 +44,7 @@ def steps(level: str, fastmath: bool = False, **cpu: int | None) -> tuple[Module
     return {
         "trace": (),
         "dist": (
+            DifferentiatePass(),
             LegalizeDTypesPass(),
             DecomposePass(),
             CanonicalizePass(),
@@ -119,6 +122,7 @@ class LowerToLLVM(Pipeline):
 
 PASSES: tuple[type[ModulePass], ...] = (
     *dict.fromkeys(type(step) for step in LowerToLLVM().passes()),
+    VjpPass,
     ProvePass,
     LegalizePass,
     LowerToDist,

@@ -1,6 +1,8 @@
 """A compiled entry point, and how it is called on arrays."""
 
+import copy
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, NoReturn
@@ -14,7 +16,7 @@ from ..dialects.mesh import coordinate_values, coordinates_in, same_grid, shard_
 from ..targets.shards import Array, among, assemble, held_by, split
 from .crew import crew_for, share_threads
 from .objects import ALIGNED, CONTIGUOUS, Tables, new_result
-from .sharded import ShardedArray
+from .sharded import ShardedArray, distribute
 from .support import Library
 
 Inputs = Sequence[Array | ShardedArray]
@@ -97,7 +99,20 @@ class Executable:
         if self.signature.mesh.size > 1:
             return partial(self._run_on_crew, self._sizes(tuple(symbols.items())))
         call = self.bind_alone(symbols, range(len(self.signature.inputs)))
-        return lambda inputs: [[result] for result in call(inputs)]
+        return lambda inputs: [[result] for result in call(self._overwritable(inputs))]
+
+    def _overwritable(self, inputs: Inputs) -> Inputs:
+        """Shards that another rank, input or array may read are copied before they are written."""
+        if not self._reused:
+            return inputs
+        uses, own = Counter(map(id, inputs)), list(inputs)
+        for number in self._reused.values():
+            value, spec = own[number], self.signature.inputs[number]
+            if not isinstance(value, ShardedArray) and spec.mesh.size > 1:
+                own[number] = value = distribute(value, spec.mesh, str(spec.placement))
+            if isinstance(value, ShardedArray) and (not value._is_private or uses[id(value)] > 1):
+                own[number] = copy.copy(value)
+        return own
 
     def bind_alone(
         self, symbols: Mapping[str, int], sources: Sequence[int | Array]
@@ -144,10 +159,12 @@ class Executable:
         return self.bind_alone(symbols, range(len(inputs)))([_dense(x) for (x,) in columns])
 
     def _run_on_crew(self, sizes: _Sizes, inputs: Inputs) -> list[list[Array]]:
-        columns, ranks = self._columns(sizes, inputs), self.signature.mesh.size
+        columns, ranks = self._columns(sizes, self._overwritable(inputs)), self.signature.mesh.size
         results = [
-            [new_result(shape, spec.dtype, _bytes(shape, spec)) for shape in shapes]
-            for shapes, spec in zip(sizes.shards, self.signature.outputs)
+            columns[self._reused[number]]
+            if number in self._reused
+            else [new_result(shape, spec.dtype, _bytes(shape, spec)) for shape in shapes]
+            for number, (shapes, spec) in enumerate(zip(sizes.shards, self.signature.outputs))
         ]
         buffers = list(zip(*columns, *results)) or [()] * ranks
         status, detail = crew_for(ranks).run(

@@ -24,6 +24,9 @@ class ShardedArray(NDArrayOperatorsMixin):
     Only a jitted function can write to it.
     """
 
+    _is_private = False
+    """Each shard is memory that no other rank or array has, and so may be overwritten."""
+
     def __init__(
         self, shards: Sequence[Array], shape: tuple[int, ...], mesh: Mesh, placement: Placement
     ) -> None:
@@ -74,6 +77,13 @@ class ShardedArray(NDArrayOperatorsMixin):
         gathered = (np.asarray(x) if isinstance(x, ShardedArray) else x for x in inputs)
         return getattr(ufunc, method)(*gathered, **kwargs)
 
+    def __copy__(self) -> "ShardedArray":
+        shards = [shard.copy() for shard in self.shards]
+        return with_own_shards(shards, self.shape, self.mesh, self._placement)
+
+    def __reduce__(self) -> Any:
+        return ShardedArray, (self.shards, self.shape, self.mesh, self._placement)
+
     def __len__(self) -> int:
         return len(np.broadcast_to(0, self.shape))
 
@@ -94,6 +104,14 @@ class ShardedArray(NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"ShardedArray({self.shape}, {self.dtype}, {self.mesh}, '{self.placement}')"
+
+
+def with_own_shards(
+    shards: Sequence[Array], shape: Shape, mesh: Mesh, placement: Placement
+) -> ShardedArray:
+    array = ShardedArray(shards, shape, mesh, placement)
+    array._is_private = len(set(map(id, shards))) == len(shards)
+    return array
 
 
 def _reader(source: Any, shape: Iterable[int] | None) -> tuple[Callable[[Index], Any], Shape]:
@@ -152,4 +170,4 @@ def distribute(
         if parsed.reduction is not None and any(rank[axis] for axis in parsed.partial_axes):
             shard = np.full_like(shard, neutral(parsed.reduction, shard.dtype))
         shards.append(shard)
-    return ShardedArray(shards, sizes, mesh, parsed)
+    return with_own_shards(shards, sizes, mesh, parsed)

@@ -22,6 +22,9 @@ from .shards import Array
 Shape = tuple[int, ...]
 Meaning = Callable[..., Any]
 
+SAME_VALUE = ("again", "variable", "detach")
+"""The ops that give their first operand."""
+
 
 def window_index(starts: Sequence[int], steps: Sequence[int] | None, counts: Shape) -> Any:
     slices: list[slice] = []
@@ -135,6 +138,7 @@ MEANINGS: dict[str, Meaning] = {
     **{name: _on_a_copy(change) for name, change in IN_PLACE.items()},
     "constant": lambda shape, _, value: np.broadcast_to(value, shape),
     "iota": lambda shape, _, start: start + (np.arange(*shape) if shape else np.int64(0)),
+    **dict.fromkeys(SAME_VALUE, lambda _, __, x, *like: x),
     "cast": _cast,
     "complex": _complex,
     "broadcast": lambda shape, _, x: np.broadcast_to(x, shape),

@@ -9,7 +9,7 @@ from ...dialects.dtypes import compiles
 from ..recording.errstate import reports_errors
 from ..recording.locking import LOCK
 from ..recording.memory import owner_of
-from ..recording.recorder import Recorder
+from ..recording.recorder import Recorder, no_gradient
 from ..recording.tape import Entry, Place, ReplayMiss
 from ..recording.traced import is_traced
 from ..trees import leaves_of, map_leaves
@@ -110,6 +110,23 @@ def run_in_numpy(
 ) -> Any:
     """`is_pure` says that the function keeps no state, although it may write to its operands."""
     call = (tuple(args), kwargs)
+    varies = recorder is not None and bool(recorder.ledgers) and recorder.varies(leaves_of(call))
+    result = _run(recorder, reason, function, call, is_pure)
+    if varies and not all(map(_is_discrete, leaves_of(result))):
+        raise no_gradient(reason)
+    return result
+
+
+def _is_discrete(leaf: Any) -> bool:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind in "biuUS"
+    return isinstance(leaf, int | str)
+
+
+def _run(
+    recorder: Recorder | None, reason: str, function: Callable[..., Any], call: Any, is_pure: bool
+) -> Any:
+    args, kwargs = call
     leaves = leaves_of(call)
     if not any(map(is_traced, leaves)):
         # One may lie in a container that is not known, and NumPy would dispatch on it again.

@@ -125,6 +125,8 @@ class _Lookup:
             if not is_range(item) and type(item) is not int:
                 item = _as_array(item)
                 if item.dtype == BOOL:
+                    if is_traced(item) and current().ledgers:  # NumPy would lose the gradient.
+                        item = np.array(item._look("indexing by a mask"))
                     if is_traced(item) or not item.ndim:
                         raise Unsupported
                     positions = [np.array(own) for own in item.nonzero()]

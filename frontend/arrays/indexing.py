@@ -1,6 +1,7 @@
 """Records `a[index]` and `a[index] = value`. Basic indices give views."""
 
 import operator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -117,10 +118,11 @@ def setitem(a: Any, index: Any, value: Any) -> None:
                 raise Unsupported
             current().segment.element_accesses += 1
         assign(view, value)
-    elif (masked := _masked(x, items)) is not None:
-        selections.assign_where(*masked, value)
-    else:
-        gathers.scatter(x, items, value, "set")
+        return
+    if (masked := _masked(x, items)) is not None:
+        with suppress(Unsupported):
+            return selections.assign_where(*masked, value)
+    gathers.scatter(x, items, value, "set")
 
 
 @lru_cache(maxsize=1024)

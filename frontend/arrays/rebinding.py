@@ -42,6 +42,7 @@ def resize(array: Traced, *shape: Any, refcheck: bool = True) -> None:
     if array._base is not None:
         raise ValueError("cannot resize this array: it does not own its data")
     recorder, is_callers = array._recorder, array._name is not None
+    recorder.refuse_loss("ndarray.resize", [array])
     memory = recorder.hand_over(array, "ndarray.resize")
     resized = memory.copy()
     resized.resize(*shape, refcheck=False)

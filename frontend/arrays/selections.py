@@ -2,6 +2,7 @@
 
 import operator
 from typing import Any, NamedTuple
+from weakref import ref
 
 import numpy as np
 
@@ -63,11 +64,17 @@ class Selection(Traced):
     def _root(self) -> Traced:
         recorder = self._dense._recorder
         operands = (self._dense, (*[slice(None)] * self._chooser.first, self._chooser.value))
-        made = run_in_numpy(recorder, "indexing by a mask", operator.getitem, operands, {})
+        if recorder.varies([self._dense]):
+            mask = np.array(self._chooser.value._look("indexing by a mask"))
+            made = self._dense[(*operands[1][:-1], mask)]
+        else:
+            made = run_in_numpy(recorder, "indexing by a mask", operator.getitem, operands, {})
         made = made if is_traced(made) else recorder.holding(made)
         _set_class(self, recorder.array_type)
         vars(self).clear()
         vars(self).update(vars(made))
+        if self._segment is not None:
+            self._segment.pending.append(ref(self))
         return self._root()
 
 

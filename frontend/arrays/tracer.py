@@ -97,6 +97,7 @@ class Tracer(Traced):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         reason, recorder = "conversion to a plain array", self._root()._recorder
+        recorder.refuse_loss(reason, [self])
         if copy or self._is_scalar:
             return np.array(recorder.look(self, reason), dtype)
         return np.array(recorder.hand_over(self, reason), dtype, copy=copy)
@@ -232,8 +233,13 @@ def _in_place(ufunc: np.ufunc, in_python: Callable[..., Any]) -> Any:
     return method
 
 
-def _looking(reason: str, function: Callable[..., Any]) -> Any:
-    return lambda self, *args: function(self._look(reason), *args)
+def _looking(name: str, reason: str, function: Callable[..., Any]) -> Any:
+    def method(self: Tracer, *args: Any) -> Any:
+        if name in _GIVING_THE_VALUE:
+            self._root()._recorder.refuse_loss(reason, [self])
+        return function(self._look(reason), *args)
+
+    return method
 
 
 @cache
@@ -329,6 +335,8 @@ _LOOKS: dict[str, tuple[str, Callable[..., Any]]] = {
         for name in ("item", "tolist", "is_integer", "as_integer_ratio", "bit_count")
     },
 }
+_GIVING_THE_VALUE = "__float__ __complex__ __reduce_ex__ item tolist as_integer_ratio".split()
+"""The others give text, or numbers that do not change when the value does by a little."""
 
 _power = _binary(np.power, operator.pow)
 _METHODS: dict[str, Any] = {
@@ -337,7 +345,7 @@ _METHODS: dict[str, Any] = {
         for name in (*dir(np.ndarray), "__dlpack__", "__dlpack_device__")
         if not name.startswith("_") or name.startswith("__dlpack")
     },
-    **{name: _looking(*look) for name, look in _LOOKS.items()},
+    **{name: _looking(name, *look) for name, look in _LOOKS.items()},
     **{f"__{name}__": lambda self, ufunc=ufunc: ufunc(self) for name, ufunc in _UNARY.items()},
     "__divmod__": _binary(np.divmod, divmod),
     "__rdivmod__": _binary(np.divmod, divmod, is_reflected=True),

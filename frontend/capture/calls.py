@@ -49,6 +49,10 @@ _PURE_MODULES = (
     "numpy._core.multiarray",
     "numpy._core._multiarray_umath",
 )
+_TAKING_ANYTHING = """
+    per_shard per_shard_of grad value_and_grad vjp custom_vjp recompute stop_gradient
+""".split()
+"""Our functions that find the arrays among their arguments themselves."""
 
 
 def name_of(function: Any) -> str:
@@ -195,7 +199,7 @@ def _python_call(
     if is_ours(function):
         if name in ("shard", "redistribute"):
             return function, watcher.prepared(args), watcher.prepared(kwargs)
-        if name in ("per_shard", "per_shard_of"):
+        if name in _TAKING_ANYTHING:
             return function, args, kwargs
     elif _is_watched(watcher, function) and (copy := _watched_copy(watcher, function)) is not None:
         return copy, args, kwargs

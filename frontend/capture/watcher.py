@@ -12,6 +12,7 @@ from ..arrays.values import PLAIN_ARRAYS, adopted
 from ..recording.locking import LOCK
 from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced
+from ..trees import leaves_of
 from .escapes import Escapes
 from .guards import Guards
 from .kinds import ATOMS, class_attribute, is_fixed, is_python_class
@@ -146,11 +147,14 @@ class Watcher:
         """Run it on plain arrays, exactly as without `jit`."""
         recorder = self.recorder
         recorder.tape.refuse(f"it calls {name}, which is not watched")
+        if recorder.ledgers:
+            recorder.refuse_loss(f"{name}, which is not watched,", leaves_of((args, kwargs)))
         handed: list[Traced] = []
 
         def plain_unless_lazy(value: Traced) -> Any:
             if (own := value._root()._recorder).is_lazy:
                 return value
+            recorder.refuse_loss(f"{name}, which is not watched,", [value])
             handed.append(value)
             return value._as_numpy_gives(own.hand_over(value, name))
 

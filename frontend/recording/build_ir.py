@@ -11,18 +11,18 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import coll, dist, trace
 from ...dialects.building import OpBuilder, location_attr
-from ...dialects.dtypes import part_dtype
 from ...dialects.in_place import IN_PLACE
-from ...dialects.literal import LiteralAttr
 from ...dialects.mesh import Mesh, same_grid
 from ...dialects.registry import Trace
 from ...dialects.shaped import Shaped, dist_type, tensor_type
 from ...dialects.syntax import ExtentAttr, ExtentsAttr, NumberAttr, NumbersAttr, WordAttr
+from ...dialects.trace_builder import TraceBuilder
+from ...dialects.trace_gradients import PullbackOp, VariableOp
 from ..vectorizing.core_ir import CoreCalls
 from .generalize import Pattern
 from .job import Job
 from .locations import locate
-from .segment import OF_A_RANK, WINDOW_OPS
+from .segment import OF_A_RANK, RESULT_OPS, WINDOW_OPS
 from .shard_ir import ShardFunctions
 
 MESH_NAME = "mesh"
@@ -30,7 +30,7 @@ MESH_NAME = "mesh"
 _OPS: dict[str, type[Operation]] = {
     op.name.partition(".")[2]: op
     for op in (*Trace.operations, dist.AnnotateOp, dist.RedistributeOp)
-} | {"position": trace.IotaOp, **{op.name: op for op in coll.GROUP_OPS}}
+} | {"position": trace.IotaOp, "own": VariableOp, **{op.name: op for op in coll.GROUP_OPS}}
 
 
 def _attribute(name: str, value: Any) -> Attribute:
@@ -47,14 +47,6 @@ def _name_hint(path: str | None) -> str | None:
     """`p['blocks'][0]['w']` becomes `p.blocks.0.w`."""
     hint = ".".join(re.findall(r"\w+", path or "", re.ASCII))
     return hint if SSAValue.is_valid_name(hint) else None
-
-
-def _constant(build: OpBuilder, number: Any) -> SSAValue:
-    type_ = tensor_type((), number.dtype)
-    if part_dtype(number.dtype) == number.dtype:
-        return build.value(trace.ConstantOp, (), type_, value=LiteralAttr.of(number))
-    parts = [_constant(build, part) for part in (number.real, number.imag)]
-    return build.value(trace.ComplexOp, parts, type_)
 
 
 class _Meshes:
@@ -76,7 +68,7 @@ class _Meshes:
 class _Main:
     def __init__(self, job: Job) -> None:
         self.block, self.meshes, self.cores = Block(), _Meshes(job.structure.mesh), CoreCalls()
-        self.build = OpBuilder(self.block)
+        self.build = TraceBuilder(self.block)
         self.shards = ShardFunctions(self.build, self.meshes.name_of)
         self.values: dict[int, Any] = {}
         """Of a step with several results, all of them."""
@@ -91,13 +83,18 @@ class _Main:
         self, name: str, operands: list[Any], type_: Attribute, settings: dict[str, Any]
     ) -> Any:
         mesh, shards = settings.pop("mesh", None), self.shards
-        if name in ("result", "whole"):
+        if name in RESULT_OPS:
             return operands[0][settings["number"]]
         if name == "enter":
             return shards.entered(operands[0], type_)
         if name == "leave":
             return shards.call(operands, settings["types"], mesh)
         build, operands = self.placed(name, operands)
+        if name == "pullback":
+            count = settings["count"]
+            lists = [operands[:count], operands[count : 2 * count], operands[2 * count :]]
+            types = [variable.type for variable in lists[2]]
+            return build.insert(PullbackOp.build(operands=lists, result_types=[types])).results
         if name == "coll.shift":
             return shards.shifted(operands[0], mesh, **settings)
         properties = {key: _attribute(key, value) for key, value in settings.items()}
@@ -135,7 +132,7 @@ def build_module(job: Job, pattern: Pattern, kept: Collection[int]) -> ModuleOp:
             values[node] = block.insert_arg(type_, arguments[node])
             values[node].name_hint = _name_hint(name)
         elif scalar is not None:
-            values[node] = _constant(build, np.frombuffer(scalar, op.dtype)[0])
+            values[node] = build.constant(np.frombuffer(scalar, op.dtype)[0])
         elif op.name == "constant":
             values[node] = block.insert_arg(type_, len(block.args))
         elif op.name == "vectorize":

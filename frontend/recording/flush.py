@@ -25,8 +25,11 @@ def live_roots(segment: Segment) -> list[Traced]:
     ]
 
 
-def _may_overwrite(segment: Segment) -> bool:
+def _may_overwrite(recorder: Recorder) -> bool:
     """A segment that fails must leave its inputs whole, for the interpreter to find the fault."""
+    segment = recorder.segment
+    if recorder.mesh is not None and (segment.fallible or recorder.has_other_meshes):
+        return False  # One rank may be writing while another fails.
     last_check = max(segment.fallible, default=-1)
     return not segment.keeps_inputs and all(new >= last_check for *_, new in segment.writes)
 
@@ -36,13 +39,15 @@ def structure_for(recorder: Recorder, roots: Sequence[Traced]) -> Structure:
     segment = recorder.segment
     outputs = [root._node for root in roots]
     homes = [-1] * len(roots)
-    in_place = bool(segment.writes) and recorder.mesh is None and _may_overwrite(segment)
+    in_place = bool(segment.writes) and _may_overwrite(recorder)
     for position, root in enumerate(roots) if segment.writes else ():
         if isinstance(root._memory, ShardedArray) and root._is_visible:
             stated = recorder.stating(root._memory._placement, root._memory.mesh)
             plan = plan_of("redistribute", root.shape, root.dtype, stated)
             outputs[position] = segment.add(plan, segment.sites[root._node], root._node)
-        elif in_place and root._memory is not None and not root._is_shared:
+        elif recorder.mesh is not None:
+            continue
+        if in_place and root._memory is not None and not root._is_shared:
             is_input = segment.steps[root._entry][0].name == "input"
             homes[position] = root._entry if is_input else -1
     options = (recorder.mesh, recorder.fastmath)
@@ -67,7 +72,11 @@ def _deliver(roots: Sequence[Traced], results: Sequence[Data], recorder: Recorde
 def run_segment(recorder: Recorder, urgency: str) -> bool:
     """Whether there was anything to run. The recorder goes on with a new segment."""
     segment, programs, tape = recorder.segment, recorder.programs, recorder.tape
+    for ledger in recorder.ledgers:
+        ledger.end_piece()
     roots = live_roots(segment)
+    for ledger in recorder.ledgers:
+        ledger.carry(roots)
     if not roots and not segment.fallible:
         recorder.start_segment()
         return False
@@ -78,8 +87,8 @@ def run_segment(recorder: Recorder, urgency: str) -> bool:
     except BaseException as error:
         if isinstance(error, StepError) or (isinstance(error, Exception) and located_cause(error)):
             failure = _for_the_user(error)
-            if any(step[0].name == "leave" for step in segment.steps):
-                abandon(recorder, roots, failure)  # NumPy cannot repeat what each rank did.
+            if not job.structure.has_meaning():
+                abandon(recorder, roots, failure)  # NumPy cannot repeat what was done.
             else:
                 failure = _unwind(recorder, roots) or failure
             raise failure from failure.__cause__

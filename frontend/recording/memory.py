@@ -41,6 +41,15 @@ def owner_of(array: Any) -> Any:
     return array
 
 
+def same_bits(left: Any, right: Any) -> bool:
+    if type(left) is not np.ndarray or type(right) is not np.ndarray:
+        return False
+    if left.dtype.kind == "c":
+        return same_bits(left.real, right.real) and same_bits(left.imag, right.imag)
+    word = np.dtype(f"u{left.itemsize}")
+    return np.array_equal(left.view(word), right.view(word))
+
+
 def _span(array: Array) -> tuple[int, int]:
     if array.flags.forc:
         return (start := address_of(array)), start + array.nbytes
@@ -191,7 +200,8 @@ class Memory:
         self.publish(whole)
         for member, view in zip(group, views):
             assert view is not None and view._base is not None
-            written = None if member._is_in_memory() else recorder.copy(member)
+            is_plain = member._is_in_memory() and not member._origins
+            written = None if is_plain else recorder.copy(member)
             is_read_only, member._segment, member._memory = member._is_read_only, None, None
             become_view(member, view._base, view._window, view._starts)
             member._is_read_only = is_read_only

@@ -11,7 +11,7 @@ from ...dialects.errors import CompileError, Location
 from ...dialects.extents import evaluate_all
 from ...runtime import cache
 from ...runtime.executable import Artifact, Executable
-from ...runtime.sharded import ShardedArray
+from ...runtime.sharded import with_own_shards
 from . import switches
 from .generalize import Pattern, Sample
 from .interpret import Schedule, interpret
@@ -85,7 +85,7 @@ class _Variant(NamedTuple):
 
         def call(inputs: Sequence[Data]) -> list[Any]:
             results = run([inputs[position] for position in positions] + scalars)
-            return [ShardedArray(shards, *layout) for shards, layout in zip(results, layouts)]
+            return [with_own_shards(shards, *layout) for shards, layout in zip(results, layouts)]
 
         return call, None
 
@@ -100,6 +100,7 @@ class Family:
         self.variants: list[_Variant] = []
         self.runs = self.spent = 0
         self.is_refused = False
+        self.needs_code = structure.mesh is not None or not structure.has_meaning()
         self.gathers: list[tuple[str, Location | None]] = []
 
     @cached_property
@@ -171,6 +172,7 @@ class Programs:
 
     def __init__(self) -> None:
         self.stats, self._credit = Stats(), float(MOST_CREDIT)
+        self.is_altered = False
         self._families: OrderedDict[Structure, Family] = OrderedDict()
 
     def note_call(self) -> None:
@@ -190,12 +192,15 @@ class Programs:
         engine = switches.current.engine
         if switches.current.print_traces:
             print(trace_text(job), file=sys.stderr)
-        if engine != "interpreter" or job.structure.mesh is not None:
+        needs_code = family.needs_code or self.is_altered
+        if engine != "interpreter" or needs_code:
             if job.compiled is not None:
                 self.stats._hits += 1
                 return job.compiled
             with LOCK:
-                self._find_code(family, job, "required" if engine == "compiler" else urgency)
+                self._find_code(
+                    family, job, "required" if engine == "compiler" or needs_code else urgency
+                )
             if job.compiled is not None:
                 return job.compiled
         self.stats.interpreted += 1

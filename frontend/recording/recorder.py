@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -17,19 +18,23 @@ from . import switches
 from .errstate import errstate_token, reports_errors
 from .flush import run_segment
 from .job import Job
+from .ledger import Ledger
 from .locations import Site, user_location
 from .locking import LOCK
 from .loops import Cutter, only_elements_lately
-from .memory import Loan, Memory, owner_of
+from .memory import Loan, Memory, owner_of, same_bits
 from .programs import Programs
 from .segment import Data, Op, Plan, Properties, Segment, Shape, Type, Unsupported, plan_of, type_of
 from .spans import element_strides, span_of
 from .tape import Tape
-from .traced import Traced, permute, stride_order
+from .traced import Traced, is_traced, permute, stride_order
 from .windows import inverse
 
 MAX_COPIED_BYTES = 256 * 2**20
 """How much a segment may hold in copies of plain arrays before it is cut."""
+
+PER_SHARD = "a per-shard function"
+"""One of the things that forbid cuts."""
 
 _new = object.__new__
 
@@ -57,7 +62,7 @@ class Effort:
     """How much a call has recorded, against how much compiling it could save."""
 
     steps: int = 0
-    work: int = 0
+    work: float = 0
     segments: int = 0
 
     def count(self, job: Job) -> None:
@@ -65,12 +70,14 @@ class Effort:
         self.work += job.savings
         self.segments += 1
 
+    def needs_recording(self) -> None:
+        """Plain NumPy would not do the same."""
+        self.work = math.inf
 
-def _same_bits(left: Any, right: Any) -> bool:
-    if left.dtype.kind == "c":
-        return _same_bits(left.real, right.real) and _same_bits(left.imag, right.imag)
-    word = np.dtype(f"u{left.itemsize}")
-    return np.array_equal(left.view(word), right.view(word))
+
+def no_gradient(reason: str) -> CompileError:
+    advice = "give the function around it one with mw.custom_vjp, or use mw.stop_gradient"
+    return CompileError(f"{reason} has no gradient; {advice}", user_location())
 
 
 def _is_frozen(array: Array) -> bool:
@@ -99,7 +106,9 @@ class Recorder:
         """Whether single elements in memory are read and written at once."""
         self.checks_at_once = False
         """Whether the code may catch an exception, which must then not come late."""
-        self._has_other_meshes = False
+        self.ledgers: list[Ledger] = []
+        """Of the functions that are being differentiated, from the outermost."""
+        self.has_other_meshes = False
         self.looks = 0
         """How often the elements of a value were asked for."""
         self._errstate: object = None
@@ -143,7 +152,7 @@ class Recorder:
             segment.limit = 2 * len(segment.steps) + 1
         if (token := errstate_token()) is not self._errstate:
             if reports_errors() and self.forbids_cuts != "lower":
-                return False
+                return bool(self.ledgers) or self.programs.is_altered
             self._errstate = token
         return True
 
@@ -213,7 +222,7 @@ class Recorder:
             return self.plain_operand(array)
         segment, key = self.segment, (id(owner_of(array)), array.shape, array.strides, array.dtype)
         known = segment.snapshots.get(key)
-        if known is None or not _same_bits(known, array):
+        if known is None or not same_bits(known, array):
             known = segment.snapshots[key] = array.copy("K")
             segment.copied_bytes += known.nbytes
             if segment.copied_bytes > MAX_COPIED_BYTES:
@@ -275,6 +284,8 @@ class Recorder:
         if root._is_visible:
             segment.visible.append(root)
         root._segment, root._node, root._entry = segment, node, node
+        for ledger in self.ledgers:
+            ledger.entered(root, node)
         return node
 
     def record(
@@ -287,7 +298,7 @@ class Recorder:
         """Of a step that lies so. Only a mesh other than the call's own is named."""
         if mesh is None or self.mesh is None or same_grid(mesh, self.mesh):
             return (("placement", placement),)
-        self._has_other_meshes = True
+        self.has_other_meshes = True
         return ("placement", placement), ("mesh", mesh)
 
     def mesh_of(self, *values: Traced) -> Mesh:
@@ -295,7 +306,7 @@ class Recorder:
         assert self.mesh is not None
         nodes = [self.node(self.own(value)) for value in values]
         seen = set(nodes)
-        for node in nodes if self._has_other_meshes else ():
+        for node in nodes if self.has_other_meshes else ():
             op, *operands = self.segment.steps[node]
             stated = dict(op.properties)
             if stated.get("placement") or "mesh" in stated:
@@ -375,6 +386,7 @@ class Recorder:
             root = target._root()
         if root._is_shared:
             self.refuse_cut("a write to overlapping arrays")
+            self.refuse_loss("a write to overlapping arrays", [value])
         segment, node, old = self.segment, self.node(value), self.node(root)
         while (base := target._base) is not None:
             read_base = lambda base=base: self.node(base)  # noqa: E731
@@ -395,6 +407,19 @@ class Recorder:
                 f"{reason} cannot be compiled, and {self.forbids_cuts} needs the whole call to be"
             )
             raise CompileError(message, user_location())
+
+    def varies(self, values: Iterable[Any]) -> bool:
+        """Whether a gradient could pass through one of them."""
+        for value in values if self.ledgers else ():
+            value = self.memory.find(value) if type(value) is np.ndarray else value
+            if is_traced(value) and any(own.origin(value) is not None for own in self.ledgers):
+                return True
+        return False
+
+    def refuse_loss(self, reason: str, values: Iterable[Any]) -> None:
+        """They are about to be used in a way that is not recorded."""
+        if self.varies(values):
+            raise no_gradient(reason)
 
     def flush(self, reason: str | None) -> None:
         """Compute the values that are still referenced. No reason means the end of the call."""

@@ -15,6 +15,7 @@ from ...dialects.dtypes import DType, compiles
 from ...dialects.elementwise import FUNCTIONS
 from ...dialects.mesh import Mesh
 from ...runtime.sharded import ShardedArray
+from ...targets.numpy_ops import SAME_VALUE
 from ...targets.shards import Array
 from .locations import Site
 
@@ -31,10 +32,13 @@ WINDOW_OPS = {"slice": "starts", "update": "starts", "strided": "strides"}
 """The ops that take the next of a segment's `starts`, and as which property."""
 
 
-OF_A_RANK = ("enter", "position", "coll.")
+RESULT_OPS = ("result", "whole")
+"""The steps that each pick one result of the step before them."""
+
+OF_A_RANK = ("enter", "own", "position", "coll.")
 """How the names of the steps begin that make each rank's own values in a per-shard function."""
 
-VIEW_OPS = ("slice", "strided", "reshape", "transpose", "broadcast", "real", "imag")
+VIEW_OPS = ("slice", "strided", "reshape", "transpose", "broadcast", "real", "imag", *SAME_VALUE)
 """The ops whose results NumPy can give without a copy."""
 
 
@@ -98,6 +102,10 @@ class Structure(NamedTuple):
     """For each output, the node of the input that it may overwrite, or -1."""
     mesh: Mesh | None
     fastmath: bool
+
+    def has_meaning(self) -> bool:
+        """Whether the interpreter knows all of its steps."""
+        return not any(step[0].name in ("leave", "pullback") for step in self.steps)
 
     def needed(self) -> set[int]:
         needed = {*self.outputs, *self.homes} - {-1}

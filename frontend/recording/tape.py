@@ -66,7 +66,7 @@ class Place:
 def write_back(home: Data, result: Data) -> None:
     if isinstance(home, ShardedArray):
         assert isinstance(result, ShardedArray)
-        home.shards = result.shards
+        home.shards, home._is_private = result.shards, result._is_private
     elif home is not result:
         home[...] = np.asarray(result)
 

@@ -57,6 +57,8 @@ class Traced:
     _placement: Placement | None = None
     _name: str | None = None
     _slot = -1
+    _origins: dict[object, Any] | None = None
+    """Where its memory's contents come from, for each ledger in which they vary."""
 
     # A view's.
     _base: Traced | None = None

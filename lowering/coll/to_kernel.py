@@ -143,7 +143,7 @@ class _Conversion:
                 return View.of(self.build.value(kernel.ConstantOp, (), type_, value=op.value))
             case trace.IotaOp():
                 return View(None, (sum(loops, op.start.data),))
-            case trace.BroadcastOp() | trace.TransposeOp():
+            case trace.BroadcastOp() | trace.TransposeOp() | trace.AgainOp():
                 return self._aligned(op)[0]
             case trace.SliceOp():
                 return views[0].indexed(_window(op))

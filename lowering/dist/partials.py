@@ -11,7 +11,8 @@ Awaiting = tuple[bool, ...]
 """For each operand, whether it is partial. The others are replicated."""
 
 _MOVING = (
-    trace.BroadcastOp
+    trace.AgainOp
+    | trace.BroadcastOp
     | trace.ReshapeOp
     | trace.TransposeOp
     | trace.WindowOp

@@ -13,10 +13,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import dist, trace
 from ...dialects.building import OpBuilder
 from ...dialects.dist_calls import CallLocalOp
-from ...dialects.dtypes import INT64
 from ...dialects.mesh import Mesh, Placement
-from ...dialects.shaped import DistTensorType, dist_type, shape_of, shaped, tensor_type
-from ...dialects.syntax import NumberAttr
+from ...dialects.shaped import DistTensorType, dist_type, shaped, tensor_type
 from ...dialects.trace_builder import TraceBuilder
 from ...dialects.trace_composites import CompositeOp
 from ..rewriting import unexpected
@@ -45,12 +43,7 @@ def _annotate_stated_results(op: trace.FactoredOp) -> None:
 def _look_up_strides(op: trace.StridedOp) -> None:
     """As a lookup, it can be split along any dimension."""
     build = TraceBuilder(Builder(InsertPoint.before(op)), op.location)
-    rows, strides = build.extent(0), op.strides.data
-    for dim, (stride, count) in enumerate(zip(strides, shape_of(op.result))):
-        line = build.keepdims(build.iota(count), range(1, len(strides) - dim))
-        rows = build.apply("add", rows, build.apply("multiply", line, build.extent(stride, INT64)))
-    taken = build.infer(trace.TakeOp, op.inputs[0], rows, axis=NumberAttr(0))
-    Rewriter.replace_op(op, (), (taken,))
+    Rewriter.replace_op(op, (), (build.take(op.inputs[0], build.strided_rows(op)),))
 
 
 def _prepare(function: func.FuncOp) -> None:

@@ -20,6 +20,10 @@ from ..rewriting import entry_functions, unexpected
 
 Scope = func.FuncOp | TilesOp
 
+MOST_WASTE = 8
+"""A much smaller buffer could keep a large slot from its next use for long."""
+NEGLIGIBLE_BYTES = 4096
+
 
 def _lifetimes(scope: Scope) -> dict[SSAValue, tuple[Operation, Operation]]:
     """The first and the last op that touches each intermediate buffer."""
@@ -74,12 +78,14 @@ def _share_slots(scope: Scope) -> None:
     for op in scope.body.ops:
         for buffer in starts[op]:
             size = shaped(buffer).bytes
-            if not free:
+            most = MOST_WASTE * estimate(size) + NEGLIGIBLE_BYTES
+            if not (fitting := [slot for slot in free if estimate(sizes[slot]) <= most]):
+                fitting = [len(sizes)]
                 free.append(len(sizes))
                 sizes.append(size)
             # The smallest slot that fits, or else the one that must grow least.
-            spare = {slot: estimate(sizes[slot]) - estimate(size) for slot in free}
-            slot = slots[buffer] = min(free, key=lambda slot: (spare[slot] < 0, abs(spare[slot])))
+            spare = {slot: estimate(sizes[slot]) - estimate(size) for slot in fitting}
+            slot = slots[buffer] = min(spare, key=lambda slot: (spare[slot] < 0, abs(spare[slot])))
             free.remove(slot)
             sizes[slot] = maximum(sizes[slot], size)
         free += [slots[buffer] for buffer in ends[op]]

@@ -12,7 +12,7 @@ from xdsl.ir import SSAValue
 from ...dialects import trace
 from ...dialects.dtypes import DType
 from ...dialects.extents import Shape
-from ...dialects.shaped import dtype_of, shape_of, tensor_type
+from ...dialects.shaped import dtype_of, shape_of
 from ...dialects.trace_builder import TraceBuilder
 
 
@@ -30,9 +30,8 @@ class Term(NDArrayOperatorsMixin):
         return Term(self.build, self.build.cast(self.value, np.dtype(dtype)))
 
     def spread(self, shape: Shape) -> SSAValue:
-        if shape_of(self.value) == shape:
-            return self.value
-        return self.build.value(trace.BroadcastOp, (self.value,), tensor_type(shape, self.dtype))
+        is_whole = shape_of(self.value) == shape
+        return self.value if is_whole else self.build.broadcast(self.value, shape)
 
     def _values(self, operands: Sequence[Any]) -> list[SSAValue]:
         dtype = next(x.dtype for x in operands if isinstance(x, Term))

@@ -1,0 +1,1 @@
+"""Users' own transforms and executors, written with NumPy functions."""

@@ -1,0 +1,41 @@
+"""What the functions share that record a user's function in a way of their own."""
+
+import functools
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import Any
+
+from ..dialects.mesh import Mesh
+from .arrays.active import state
+from .capture.kinds import Callee
+from .capture.watcher import Watcher
+from .jit import Jitted
+
+
+class Wrapper(Callee):
+    """Within a jitted call it is part of that. Called alone, it is jitted by itself."""
+
+    def __init__(self, function: Callable[..., Any], name: str, mesh: Mesh | None = None) -> None:
+        if not callable(function):
+            raise TypeError(f"{name} takes a function, not {function!r}")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._maker = function, state.watcher
+        self._mesh = mesh or (function._mesh if isinstance(function, Wrapper | Jitted) else None)
+        self._jitted: Jitted | None = None
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def _entry(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (watcher := state.watcher) is None:
+            return self._alone(args, kwargs)
+        if self._maker is not watcher:
+            watcher.guards.include(self._function)
+        return self._within(watcher, args, kwargs)
+
+    def _alone(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        self._jitted = self._jitted or Jitted(self, self._mesh)
+        return self._jitted(*args, **kwargs)
+
+    def _within(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError

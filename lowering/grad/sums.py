@@ -1,0 +1,52 @@
+"""Adds up the shares that a value gets from its users."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import SSAValue
+
+from ...dialects.extents import Extent, Shape, estimate
+from ...dialects.mesh import Box
+from ...dialects.shaped import shape_of, shaped
+from ...dialects.trace_builder import TraceBuilder
+from .shares import Rows, Window, scattered
+
+
+def _joined(build: TraceBuilder, windows: Sequence[Window], shape: Shape) -> SSAValue | None:
+    """Windows that lie side by side and fill the tensor, as those of `np.split` do."""
+    first = shape_of(windows[0].value)
+    cut = [dim for dim, extent in enumerate(shape) if first[dim] != extent]
+    if len(cut) != 1 or any(window.steps for window in windows):
+        return None
+    ordered = sorted(windows, key=lambda window: estimate(window.starts[cut[0]]))
+    end: Extent = 0
+    for value, starts, _ in ordered:
+        count = shape_of(value)[cut[0]]
+        if Box(starts, shape_of(value)) != Box.whole(shape).with_range(cut[0], end, count):
+            return None
+        end += count
+    if end != shape[cut[0]]:
+        return None
+    return build.concatenate([window.value for window in ordered], cut[0])
+
+
+def completed(
+    build: TraceBuilder, like: SSAValue, dense: SSAValue | None, sparse: Sequence[Window | Rows]
+) -> SSAValue:
+    """Sparse shares are added where they lie, so many small ones cost no more than their size."""
+    shape, dtype = shaped(like)
+    windows = [share for share in sparse if isinstance(share, Window)]
+    if windows and (joined := _joined(build, windows, shape)) is not None:
+        dense, windows = joined if dense is None else build.apply("add", dense, joined), []
+    for value, starts, steps in windows:
+        if dense is None:
+            dense = build.full(shape, dtype, 0)
+        else:
+            earlier = build.slice(dense, Box(starts, shape_of(value)), steps)
+            value = build.apply("add", earlier, value)
+        dense = build.update(dense, value, starts, steps)
+    if dense is None:
+        dense = build.full(shape, dtype, 0)
+    for share in sparse:
+        if isinstance(share, Rows):
+            dense = scattered(build, share.lookup, "sum", dense, share.value)
+    return dense
