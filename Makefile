@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint docs gpt2 bench clean
+.PHONY: install demo test lint docs gpt2 train bench clean
 
 install: $(INSTALLED)
 
@@ -33,6 +33,9 @@ docs: $(INSTALLED)
 gpt2: $(INSTALLED)-examples
 	$(BIN)/python examples/gpt2.py --ranks 2
 
+train: $(INSTALLED)
+	$(BIN)/python examples/train_gpt.py --strategy fsdp
+
 bench: $(INSTALLED)-bench $(INSTALLED)-examples
 	$(BIN)/python benchmarks/peers.py --chart docs/speed.svg
 	$(BIN)/python benchmarks/first_calls.py
@@ -40,6 +43,7 @@ bench: $(INSTALLED)-bench $(INSTALLED)-examples
 	$(BIN)/python benchmarks/variants.py --peers JAX
 	$(BIN)/python benchmarks/numpy_programs.py
 	$(BIN)/python benchmarks/gpt2_forward.py
+	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/traffic.py
 	$(BIN)/python benchmarks/partition.py
 

@@ -13,17 +13,24 @@ if TYPE_CHECKING:
     from .frontend.lazy import lazy, tracing
     from .frontend.per_shard import per_shard
     from .frontend.strategies import data_parallel, fsdp, tensor_parallel
+    from .frontend.transforms.executors import Executor
+    from .frontend.transforms.substitution import Substitution
+    from .frontend.transforms.traces import Trace, find_nan
     from .frontend.vectorize import vectorize
     from .runtime.sharded import ShardedArray, distribute
 
 __all__ = [
     "CompileError",
     "DistBuilder",
+    "Executor",
     "Mesh",
     "ShardedArray",
+    "Substitution",
+    "Trace",
     "custom_vjp",
     "data_parallel",
     "distribute",
+    "find_nan",
     "fsdp",
     "grad",
     "jit",
@@ -55,6 +62,10 @@ _HOMES = {
     "data_parallel": ".frontend.strategies",
     "fsdp": ".frontend.strategies",
     "tensor_parallel": ".frontend.strategies",
+    "Trace": ".frontend.transforms.traces",
+    "find_nan": ".frontend.transforms.traces",
+    "Substitution": ".frontend.transforms.substitution",
+    "Executor": ".frontend.transforms.executors",
     "jit": ".frontend.jit",
     "lazy": ".frontend.lazy",
     "per_shard": ".frontend.per_shard",

@@ -1,9 +1,12 @@
 """The `kernel` op for matrix products."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from xdsl.irdl import irdl_op_definition
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.irdl import irdl_op_definition, opt_prop_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
 
 from .dtypes import FLOAT32, FLOAT64
 from .extents import Extent, is_nonnegative, maximum, unless_empty
@@ -38,9 +41,24 @@ def blas_matrix(extents: Sequence[Extent], strides: Sequence[Extent]) -> Matrix 
 
 @irdl_op_definition
 class MatmulOp(LoopOp):
-    """A batch of float matrix products. The three core loops are m, n and k, in that order."""
+    """A batch of float matrix products. The three core loops are m, n and k, in that order.
+
+    With `blas`, no code is generated for it.
+    """
 
     name = "kernel.matmul"
+    blas = opt_prop_def(UnitAttr)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        blas = UnitAttr() if parser.parse_optional_keyword("blas") else None
+        op = super().parse(parser)
+        op.blas = blas
+        return op
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string("" if self.blas is None else " blas")
+        super().print(printer)
 
     def matrices(self) -> list[Matrix]:
         """The left operand as m by k, the right as k by n, and the output as m by n."""

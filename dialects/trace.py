@@ -50,6 +50,10 @@ Requirement = tuple[Extent, str]
 OVERWRITE = "set"
 """In the place of a scatter's reduction."""
 
+EXECUTOR = "executor"
+"""An attribute that names who runs the op."""
+BLAS = "blas"
+
 
 def check_requirements(requirements: Iterator[Requirement]) -> None:
     """Refuse what is wrong whatever the symbols are. The rest is checked when the program runs."""

@@ -39,7 +39,9 @@ class TraceBuilder(OpBuilder):
     def constant(self, values: ArrayLike) -> SSAValue:
         array = np.asarray(values)
         if array.dtype.kind == "c":
-            return self.infer(trace.ComplexOp, self.constant(array.real), self.constant(array.imag))
+            return self.infer(
+                trace.ComplexOp, *(self.constant(part(array)) for part in (np.real, np.imag))
+            )
         type_ = tensor_type(array.shape, array.dtype)
         return self.value(trace.ConstantOp, (), type_, value=LiteralAttr.of(array))
 

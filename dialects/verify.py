@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.irdl import IRDLOperation
 from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import VerifyException
 
@@ -41,6 +42,13 @@ def verify_module(module: ModuleOp, locate: Locator = location_of) -> None:
     _verify(module, set(), locate)
 
 
+def verify_after(step: str, module: ModuleOp) -> None:
+    try:
+        verify_module(module)
+    except CompileError as error:
+        raise CompileError(f"{error.message} (after {step})", error.location) from None
+
+
 def _verify(op: Operation, visible: set[SSAValue], locate: Locator) -> None:
     try:
         if any(operand not in visible for operand in op.operands):
@@ -62,6 +70,14 @@ def _verify(op: Operation, visible: set[SSAValue], locate: Locator) -> None:
     except ValueError as error:
         raise CompileError(f"{op.name}: {error}", locate(op)) from None
     visible.update(op.results)
+
+
+def verify_alone(op: IRDLOperation) -> None:
+    """Without regard to its block, which may be unfinished. Raises ValueError."""
+    try:
+        op.verify_()
+    except VerifyException as error:
+        raise ValueError(str(error)) from None
 
 
 def verify_op(op: Operation) -> None:

@@ -17,7 +17,7 @@ import meshwright as mw
 
 MANUAL = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
 HEAD = 32
-RATE, FIRST_DECAY, SECOND_DECAY = 2e-3, 0.9, 0.99
+RATE, FIRST_DECAY, SECOND_DECAY = 1e-3, 0.9, 0.99
 
 BATCH = ("tokens", "targets")
 HEADS_AND_HIDDEN = {"columns": ["query", "key", "value", "up", "up_bias"], "rows": ["out", "down"]}

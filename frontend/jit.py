@@ -22,7 +22,7 @@ from .capture import calls
 from .capture.history import History
 from .capture.kinds import Callee, package_of
 from .capture.watcher import Watcher
-from .recorded_call import Body, RecordedCall, is_array, placed_results
+from .recorded_call import Body, Lowering, RecordedCall, is_array, placed_results
 from .recording import switches
 from .recording.errstate import errstate_token, reports_errors
 from .recording.locations import user_location
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from .lowered import Lowered
 
 
-def _home_of(function: Any) -> str:
+def home_of(function: Any) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     if isinstance(function, MethodType):
@@ -76,6 +76,8 @@ class Jitted(Callee):
         fastmath: bool = False,
         strict: bool = False,
         strategy: Any = None,
+        transforms: Sequence[Any] = (),
+        executors: Sequence[Any] = (),
     ) -> None:
         if not callable(function):
             raise TypeError(f"jit takes a function, not {function!r}")
@@ -88,7 +90,12 @@ class Jitted(Callee):
         functools.update_wrapper(self, function, updated=())
         self._function, self._mesh, self._fastmath, self._strict = function, mesh, fastmath, strict
         self._in_placements, self._out_placements = in_placements, out_placements
-        self._programs, self._history, self._home = Programs(), History(), _home_of(function)
+        self._programs, self._history, self._home = Programs(), History(), home_of(function)
+        self._alterations = (transforms, executors)
+        if transforms != () or executors != ():
+            from .transforms.altering import alteration
+
+            self._programs.alter = alteration(transforms, executors)
         self._errstate: object = None
         self._callees: list[Callee] = []
         """Others that pass their calls on to this."""
@@ -178,6 +185,12 @@ class Jitted(Callee):
 
     def _inline(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recorder = watcher.recorder
+        if self._programs.is_altered and recorder.programs is not self._programs:
+            message = (
+                "a function with transforms or executors is called from another that is traced; "
+                "give them to the outermost mw.jit"
+            )
+            raise ValueError(describe(message, user_location()))
         if self._mesh is None:
             return self._body(watcher, None, args, kwargs).call()
         if self._mesh != recorder.mesh:
@@ -199,6 +212,8 @@ class Jitted(Callee):
     ) -> RecordedCall:
         recorder = Recorder(Tracer, self._programs, self._mesh, self._fastmath, forbids_cuts)
         recorder.tape.refusal = refusal
+        if self._programs.is_altered:
+            recorder.effort.needs_recording()
         return RecordedCall(recorder, arguments, self._home)
 
     def _may_replay(self) -> bool:
@@ -255,15 +270,24 @@ class Jitted(Callee):
             self._strict,
             self._strategy,
         )
-        return name_leading_to(self) or (Jitted, settings)
+        return name_leading_to(self) or (Jitted, (*settings, *self._alterations))
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Record a call without running it. The mesh may have any size."""
         from .lowered import Lowered
 
+        return Lowered(self._lowering(args, kwargs), self._programs.alter)
+
+    def _lowering(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Lowering:
         call = self._start("lower", (*args, *kwargs.values()))
-        body = self._body(call.watcher, call.tree, args, kwargs)
-        return Lowered(*call.lower(body))
+        return call.lower(self._body(call.watcher, call.tree, args, kwargs))
+
+    def passes(self) -> list[tuple[str, str]]:
+        """Of the last compile: the recorded IR, and then each pass's name and the IR after it."""
+        from .lowered import after_each_pass
+
+        last = self._programs.last_compile
+        return [] if last is None else after_each_pass(last)
 
 
 class _Options(TypedDict, total=False):
@@ -273,6 +297,8 @@ class _Options(TypedDict, total=False):
     fastmath: bool
     strict: bool
     strategy: Any
+    transforms: Sequence[Any]
+    executors: Sequence[Any]
 
 
 @overload
@@ -292,6 +318,8 @@ def jit(  # pyright: ignore[reportInconsistentOverload]
     fastmath: bool = False,
     strict: bool = False,
     strategy: Any = None,
+    transforms: Sequence[Any] = (),
+    executors: Sequence[Any] = (),
 ) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
     """Compile a NumPy function, as a call or as a decorator.
 
@@ -299,9 +327,13 @@ def jit(  # pyright: ignore[reportInconsistentOverload]
     entry per argument and `out_placements` is nested like the result; one string covers a whole
     container, and None leaves the choice to the compiler. `fastmath` allows reassociation and
     contraction. `strict` raises CompileError rather than cut the call or fall back to NumPy.
+
+    `strategy` places a training step's arguments and results. `transforms` are passes that each
+    trace goes through first, and `executors` then claim its ops, in order.
     """
 
     def decorate(function: Callable[..., Any]) -> Jitted:
-        return Jitted(function, mesh, in_placements, out_placements, fastmath, strict, strategy)
+        placements, alterations = (in_placements, out_placements), (transforms, executors)
+        return Jitted(function, mesh, *placements, fastmath, strict, strategy, *alterations)
 
     return decorate if fn is None else decorate(fn)

@@ -1,6 +1,5 @@
 """A call as IR, at every level."""
 
-from collections.abc import Sequence
 from io import StringIO
 from typing import Any
 
@@ -18,8 +17,23 @@ from ..lowering.pipelines import LEVELS, steps
 from ..targets.llvm_ir import to_llvm_ir
 from ..targets.plan import to_plans
 from ..targets.report import to_report
-from .recording.build_ir import module_as_seen
-from .recording.job import Job
+from .recorded_call import Lowering
+from .recording.build_ir import build_module, module_as_seen
+from .recording.programs import RECORDED, Alter, Compile
+
+
+def after_each_pass(last: Compile) -> list[tuple[str, str]]:
+    """Our own passes are run again, which saves every compile from keeping their IR."""
+    if last.altered is None:
+        module = build_module(last.job, last.pattern, last.job.structure.needed())
+        history = [(RECORDED, str(module))]
+    else:
+        module, history = last.altered.module.clone(), list(last.altered.history)
+    for level in LEVELS:
+        for step in steps(level, last.job.structure.fastmath):
+            step.apply(Context(), module)
+            history.append((step.name, str(module)))
+    return history
 
 
 class Lowered:
@@ -29,9 +43,11 @@ class Lowered:
     It returns the array results, and then the arrays that the call wrote to.
     """
 
-    def __init__(self, job: Job, arguments: Sequence[int]) -> None:
-        self._fastmath = job.structure.fastmath
-        self._modules = [module_as_seen(job, arguments)]
+    def __init__(self, lowering: Lowering, alter: Alter | None) -> None:
+        self._fastmath = lowering.job.structure.fastmath
+        self._modules = [module_as_seen(lowering.job, lowering.arguments)]
+        if alter is not None:
+            alter(self._modules[0])
 
     def _module(self, level: str) -> ModuleOp:
         if level not in LEVELS:

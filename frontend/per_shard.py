@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -187,6 +190,8 @@ class PerShard(Wrapper):
         super().__init__(function, "per_shard", mesh)
         if not isinstance(in_placements, list | tuple | str):
             raise TypeError("in_placements is a list with one entry per argument after the rank")
+        with suppress(TypeError, ValueError):  # Callers do not pass the rank.
+            self.__signature__ = inspect.signature(functools.partial(function, None))
         self._in_placements, self._out_placements = in_placements, out_placements
 
     def _within(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -42,6 +42,18 @@ class Body(NamedTuple):
     """Those of a result."""
 
 
+class Lowering(NamedTuple):
+    job: Job
+    arguments: range
+    """Their nodes."""
+    inputs: list[Any]
+    """The array arguments, and then the arrays that were captured."""
+    result: Any
+    """Its traced leaves are the job's first outputs."""
+    written: list[int]
+    """For each further output, the input that it replaces, or -1."""
+
+
 def placed_results(watcher: Watcher, result: Any, placements: Callable[[Any], Any]) -> Any:
     """Each array of the result as a value of its own, in its stated placement."""
     recorder = watcher.recorder
@@ -178,30 +190,28 @@ class RecordedCall:
         cost = operations * RECORDED_OPERATION + effort.segments * RECORDED_SEGMENT
         return cost > effort.work and (cost > NOTICEABLE or recorder.touches_elements)
 
-    def lower(self, body: Body) -> tuple[Job, range]:
-        """The whole call as one job, and the nodes of its arguments. Nothing is computed."""
-        recorder = self.recorder
+    def lower(self, body: Body) -> Lowering:
+        """The whole call as one job. Nothing is computed."""
+        recorder, segment = self.recorder, self.recorder.segment
         try:
             with Recording(recorder, self.watcher):
                 for value in self._values:
                     if compiles(value.dtype):
                         recorder.node(value._root())
-                inputs = range(len(recorder.segment.steps))
-                outputs = list(
-                    filter(
-                        is_traced,
-                        leaves_of(placed_results(self.watcher, body.call(), body.placements)),
-                    )
-                )
+                arguments = range(len(segment.steps))
+                result = placed_results(self.watcher, body.call(), body.placements)
+                outputs = list(filter(is_traced, leaves_of(result)))
                 if unsupported := [value.dtype for value in outputs if not compiles(value.dtype)]:
                     recorder.refuse_cut(f"a result of dtype {unsupported[0]}")
-                outputs += [root for root in live_roots(recorder.segment) if root._is_visible]
-                nodes = tuple(map(recorder.node, outputs))
+                written = [root for root in live_roots(segment) if root._is_visible]
+                nodes = tuple(map(recorder.node, (*outputs, *written)))
             options = (recorder.mesh, recorder.fastmath)
-            structure = Structure(
-                tuple(recorder.segment.steps), nodes, (-1,) * len(nodes), *options
-            )
-            return Job(structure, recorder.segment), inputs
+            structure = Structure(tuple(segment.steps), nodes, (-1,) * len(nodes), *options)
+            kept = structure.needed() | {*arguments}
+            entries = (node for node, step in enumerate(segment.steps) if step[0].name == "input")
+            inputs = {node: data for node, data in zip(entries, segment.inputs) if node in kept}
+            homes = [list(inputs).index(r._entry) if r._entry in inputs else -1 for r in written]
+            return Lowering(Job(structure, segment), arguments, [*inputs.values()], result, homes)
         finally:
             error = CompileError("this array was only lowered, and so has no value")
             abandon(recorder, live_roots(recorder.segment), error)

@@ -38,6 +38,20 @@ from .trace.legalize import LegalizeDTypesPass
 
 LEVELS = ("trace", "dist", "coll", "kernel", "chunk", "llvm")
 
+OPTIMISATIONS = (
+    SimplifyPass,
+    MergePass,
+    ImportCoresPass,
+    FusePass,
+    ArrangePass,
+    SplitReductionsPass,
+    TilePass,
+    AssignBuffersPass,
+    GenerateMatmulPass,
+    AlignPass,
+)
+"""The passes without which a module still compiles."""
+
 
 def steps(level: str, fastmath: bool = False, **cpu: int | None) -> tuple[ModulePass, ...]:
     """The passes that lead to a level from the one before it. `cpu` has `CpuPass`'s options."""

@@ -1,5 +1,6 @@
 """From a module at any level to machine code."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -23,13 +24,14 @@ from .native import machine_code
 from .support import is_linkable
 
 
-def _check_calls(module: ModuleOp) -> None:
+def _check_calls(module: ModuleOp, externals: Collection[str]) -> None:
     declared = [
         op
         for op in module.ops
         if isinstance(op, llvm.FuncOp) and not op.body.blocks and SOURCE not in op.attributes
     ]
-    if missing := {op.sym_name.data for op in declared if not is_linkable(op.sym_name.data)}:
+    names = {op.sym_name.data for op in declared}.difference(externals)
+    if missing := {name for name in names if not is_linkable(name)}:
         for op in module.walk():
             if isinstance(op, llvm.CallOp) and op.callee and op.callee.string_value() in missing:
                 raise refuse(op, f"{op.callee} is called, but is not defined anywhere")
@@ -68,18 +70,22 @@ def partition(module: ModuleOp, fastmath: bool) -> Communication:
 
 
 def compile_module(
-    module: ModuleOp, name: str = "main", fastmath: bool = False, level: str = LEVELS[0]
+    module: ModuleOp,
+    name: str = "main",
+    fastmath: bool = False,
+    level: str = LEVELS[0],
+    externals: Collection[str] = (),
 ) -> Artifact:
     """Lower the module in place, and compile it with the named function as the entry point.
 
-    The passes that lead to `level` are skipped.
+    The passes that lead to `level` are skipped. `externals` will be defined when it is loaded.
     """
     for following in LEVELS[LEVELS.index(level) + 1 :]:
         PassPipeline(steps(following, fastmath)).apply(Context(), module)
     entry = SymbolTable.lookup_symbol(module, PREFIX + name)
     if not isinstance(entry, llvm.FuncOp):
         raise refuse(module, f"@{name} is not a function on tensors or buffers")
-    _check_calls(module)
+    _check_calls(module, externals)
     text, cores = to_llvm_ir(module), cores_of(module)
     imports = _numba_imports(text, cores[0]) if cores else ()
     return Artifact(read_signature(module, entry), machine_code(text, bool(cores)), imports)

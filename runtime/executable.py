@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ..dialects.abi import EXCEPTIONS, FROM_CORE, OUT_OF_MEMORY, UNRECORDED, Signature, TensorSpec
-from ..dialects.errors import fault
+from ..dialects.errors import CompileError, fault
 from ..dialects.extents import evaluate, evaluate_all, substitute
 from ..dialects.mesh import coordinate_values, coordinates_in, same_grid, shard_box
 from ..targets.shards import Array, among, assemble, held_by, split
+from .callbacks import Callbacks
 from .crew import crew_for, share_threads
 from .objects import ALIGNED, CONTIGUOUS, Tables, new_result
 from .sharded import ShardedArray, distribute
@@ -83,14 +84,16 @@ def _bytes(shape: Shape, spec: TensorSpec) -> int:
 class Executable:
     """An in-place result is its input, or a dense copy of that."""
 
-    def __init__(self, artifact: Artifact) -> None:
+    def __init__(self, artifact: Artifact, callbacks: Callbacks | None = None) -> None:
         # A dtype that was stored is only a copy of NumPy's own.
         inputs, outputs = (
             tuple(spec._replace(dtype=np.dtype(spec.dtype.type)) for spec in specs)
             for specs in (artifact.signature.inputs, artifact.signature.outputs)
         )
         signature = self.signature = artifact.signature._replace(inputs=inputs, outputs=outputs)
-        self.library = Library(artifact.code, signature.name, artifact.numba_imports)
+        self._callbacks = callbacks = callbacks or Callbacks()
+        imports = (artifact.numba_imports, callbacks.addresses)
+        self.library = Library(artifact.code, signature.name, *imports)
         self._reused = dict(signature.in_place)
         self._sizes = lru_cache(maxsize=16)(lambda bindings: _sizes(signature, bindings))
 
@@ -183,6 +186,8 @@ class Executable:
         exception, message, location = self.signature.failures[status - 1]
         if exception in EXCEPTIONS:
             raise fault(EXCEPTIONS[exception], message, location)
+        if exception == FROM_CORE and (raised := self._callbacks.raised(detail)) is not None:
+            raise raised from CompileError(message, location)
         if exception == FROM_CORE or detail == UNRECORDED:
             raise fault(ValueError, f"{message} with code {detail}", location)
         from .numba_support import raised_by_core

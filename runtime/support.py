@@ -76,12 +76,14 @@ def is_linkable(name: str) -> bool:
 class Library:
     """Loaded machine code. It is unloaded when this object goes."""
 
-    def __init__(self, code: bytes, entry: str, numba_imports: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, code: bytes, entry: str, numba_imports: tuple[str, ...], externals: dict[str, int]
+    ) -> None:
         with LOCK:
             imports = support_addresses() | (_blas_addresses() if b"scipy_cblas_" in code else {})
         if numba_imports:
             from .numba_support import numba_address
 
             imports |= {name: numba_address(name) for name in numba_imports}
-        self._resources = link(code, imports, [entry])
+        self._resources = link(code, imports | externals, [entry])
         self.entry: int = self._resources[entry]

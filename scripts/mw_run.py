@@ -7,37 +7,21 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Operation
 
 from ..dialects.abi import Signature, TensorSpec
 from ..dialects.building import location_of, refuse
-from ..dialects.dtypes import (
-    is_half,
-    kind_of,
-    part_dtype,
-)
-from ..dialects.entry_points import PREFIX
 from ..dialects.errors import CompileError, Location, located_cause
-from ..dialects.extents import evaluate_all, symbols_of
+from ..dialects.extents import symbols_of
 from ..dialects.registry import new_context
 from ..lowering.rewriting import entry_functions
 from ..runtime.compiler import compile_module
 from ..runtime.executable import Executable
 from ..targets.interpreter import can_interpret, interpret
 from ..targets.shards import Array
+from .checks import difference, entries_of, seeded_inputs, size
 from .source import Source, run_command
-
-TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-10}
-"""By the size of a float, relative to the largest finite magnitude in the expected result."""
-
-
-def _size(text: str) -> tuple[str, int]:
-    name, _, value = text.partition("=")
-    if not name or not value.strip().isdecimal():
-        raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, not {text!r}")
-    return name.strip(), int(value)
 
 
 def _arguments() -> argparse.ArgumentParser:
@@ -47,7 +31,7 @@ def _arguments() -> argparse.ArgumentParser:
     listed = {"nargs": "+", "action": "extend", "default": []}
     add("--input", metavar="A.npy", help="whole arrays, in order (default: random)", **listed)
     add("--output", metavar="B.npy", help="where to save the results (default: print)", **listed)
-    add("--size", metavar="N=8", type=_size, help="a symbol that no input determines", **listed)
+    add("--size", metavar="N=8", type=size, help="a symbol that no input determines", **listed)
     add("--library", metavar="LIB.so", help="where external kernels are defined", **listed)
     add("--function", help="what to run (default: main, or the only function)")
     add("--check", action="store_true", help="compare with the interpreter")
@@ -56,17 +40,7 @@ def _arguments() -> argparse.ArgumentParser:
 
 def _select(module: ModuleOp, wanted: str | None) -> tuple[str, Operation]:
     """Find the function to run, and drop the other entry functions."""
-    called = {
-        own.string_value()
-        for op in module.walk()
-        if isinstance(own := op.properties.get("callee"), SymbolRefAttr)
-    }
-    entries: dict[str, Operation] = {
-        f.sym_name.data: f for f in entry_functions(module) if f.sym_name.data not in called
-    }
-    for op in module.ops:
-        if isinstance(op, llvm.FuncOp) and op.sym_name.data.startswith(PREFIX):
-            entries[op.sym_name.data.removeprefix(PREFIX)] = op
+    entries = entries_of(module)
     name = wanted or (next(iter(entries)) if len(entries) == 1 else "main")
     if name not in entries:
         others = f"; choose one of {', '.join(entries)} with --function" if entries else ""
@@ -98,28 +72,7 @@ def _inputs(paths: Sequence[str], signature: Signature, sizes: dict[str, int]) -
         return list(map(_load, paths, signature.inputs))
     if missing := symbols_of(*(e for spec in signature.inputs for e in spec.shape)) - sizes.keys():
         raise ValueError(f"give --input, or --size for {', '.join(sorted(missing))}")
-    generator = np.random.default_rng(0)
-    arrays: list[Array] = []
-    for spec in signature.inputs:
-        shape = evaluate_all(spec.shape, sizes)
-        kind = kind_of(spec.dtype)
-        values = (
-            generator.standard_normal(shape) if kind in "fc" else generator.integers(0, 2, shape)
-        )
-        if kind == "c":
-            values = values + 1j * generator.standard_normal(shape)
-        arrays.append(np.asarray(values, spec.dtype))
-    return arrays
-
-
-def _mismatches(found: Array, expected: Array) -> Array:
-    if kind_of(expected.dtype) not in "fc":
-        return found != expected
-    tolerance = TOLERANCES[part_dtype(expected.dtype).itemsize]
-    if is_half(expected.dtype):
-        found, expected = found.astype(np.float32), expected.astype(np.float32)
-    tolerance *= float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-    return ~np.isclose(found, expected, rtol=0, atol=tolerance, equal_nan=True)
+    return seeded_inputs(signature, sizes)
 
 
 def _reported(error: Exception, place: Location | None) -> CompileError:
@@ -155,14 +108,8 @@ def _run(options: argparse.Namespace, source: Source) -> int:
     except Exception as error:
         raise _reported(error, place) if located_cause(error) else error from None
 
-    for number, (found, wanted) in enumerate(zip(results, expected)):
-        if (wrong := np.asarray(_mismatches(found, wanted))).any():
-            at = tuple(np.argwhere(wrong)[0].tolist())
-            raise CompileError(
-                f"result {number} differs from the interpreter's in {wrong.sum()} of {wrong.size} "
-                f"elements; at {at} it is {found[at]}, not {wanted[at]}",
-                place,
-            )
+    if options.check and (problem := difference(results, expected, "the interpreter's")):
+        raise CompileError(problem, place)
     for number, result in enumerate(results):
         if options.output:
             with open(options.output[number], "wb") as file:

@@ -13,8 +13,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.exceptions import DiagnosticException
 
 from ..dialects.errors import CompileError, Location, describe
+from ..dialects.parser import LocatingParser
 from ..dialects.verify import verify_module
-from .parser import LocatingParser
 
 
 class Source:

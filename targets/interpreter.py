@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
@@ -39,7 +40,9 @@ from ..dialects.shaped import (
 from ..dialects.syntax import ExtentAttr, ExtentsAttr
 from ..dialects.trace import PRIMITIVE_OPS
 from ..dialects.trace_composites import COMPOSITE_OPS
+from ..dialects.trace_gradients import GRADIENT_OPS
 from ..dialects.verify import function_mesh, is_per_rank
+from ..lowering.grad.differentiate import DifferentiatePass
 from .numpy_exchange import evaluated_box, exchanged
 from .numpy_kernels import can_run_kernels, require, run_kernels
 from .numpy_ops import MEANINGS
@@ -86,7 +89,7 @@ class _Ranks(InterpreterFunctions):
         self.mesh, self.sizes = mesh, sizes
         self.ranks = {rank: {**sizes, **coordinate_values(rank)} for rank in mesh.coordinates()}
 
-    def run(self, _: Interpreter, op: Operation, operands: PythonValues) -> PythonValues:
+    def run(self, _: Interpreter | None, op: Operation, operands: PythonValues) -> PythonValues:
         match op:
             case dist.ReplicaToShardOp() if not isinstance(op.result.type, DistTensorType):
                 boxes = (evaluated_box(op.piece(), values) for values in self.ranks.values())
@@ -158,12 +161,46 @@ _Functions: Callable[[Mesh, Values], InterpreterFunctions] = register_impls(
 
 
 def _call(function: Operation, shards: Sequence[Any], mesh: Mesh, sizes: Values) -> PythonValues:
+    return _interpreted(function, shards, _Functions(mesh, sizes))
+
+
+def _interpreted(
+    function: Operation, inputs: Sequence[Any], meanings: InterpreterFunctions
+) -> PythonValues:
     module = function.parent_op()
     assert isinstance(module, ModuleOp)
     interpreter = Interpreter(module)
     interpreter.register_implementations(FuncFunctions())
-    interpreter.register_implementations(_Functions(mesh, sizes))
-    return interpreter.call_op(function, tuple(shards))
+    interpreter.register_implementations(meanings)
+    return interpreter.call_op(function, tuple(inputs))
+
+
+def can_run(op: Operation) -> bool:
+    if isinstance(op, CallOp | CallLocalOp):
+        return can_interpret(find_callee(op))
+    if isinstance(op, coll.RunOp):
+        return can_interpret(find_function(op, op.callee))
+    return isinstance(op, (*_OPS, *GRADIENT_OPS, func.ReturnOp))
+
+
+def run_op(op: Operation, arrays: Sequence[Array], sizes: Values) -> list[Array]:
+    """One op of a function in global view."""
+    with np.errstate(all="ignore"):
+        results = _Ranks(SINGLE, sizes).run(None, op, tuple([array] for array in arrays))
+    return [result for (result,) in results]
+
+
+def step_through(
+    function: func.FuncOp, inputs: Sequence[Any], step: Callable[[Operation, Any], Sequence[Any]]
+) -> PythonValues:
+    """Run a function, with `step` in the place of every op's meaning."""
+
+    def run(_: Any, __: Interpreter, op: Operation, operands: PythonValues) -> PythonValues:
+        return tuple(step(op, operands))
+
+    kinds = {type(op) for op in function.body.ops} - {func.ReturnOp}
+    steps = type("Steps", (InterpreterFunctions,), {op.name: impl(op)(run) for op in kinds})
+    return _interpreted(function, inputs, register_impls(steps)())
 
 
 def can_interpret(function: Operation) -> bool:
@@ -171,13 +208,8 @@ def can_interpret(function: Operation) -> bool:
         return can_run_kernels(function)
     if not isinstance(function, func.FuncOp) or function.is_declaration:
         return False
-    ops = list(function.body.ops)
-    callees = [find_callee(op) for op in ops if isinstance(op, CallOp | CallLocalOp)]
-    callees += [find_function(op, op.callee) for op in ops if isinstance(op, coll.RunOp)]
-    return (
-        all(isinstance(op, (*_OPS, func.ReturnOp)) for op in ops)
-        and all(is_shaped(x.type) and not isinstance(x.type, BufferType) for x in function.args)
-        and all(map(can_interpret, callees))
+    return all(map(can_run, function.body.ops)) and all(
+        is_shaped(x.type) and not isinstance(x.type, BufferType) for x in function.args
     )
 
 
@@ -200,6 +232,8 @@ def interpret(
     module: ModuleOp, inputs: Sequence[Array], sizes: Values | None = None, name: str = "main"
 ) -> list[Array]:
     """Run a function on whole arrays, and give its results as whole arrays."""
+    if any(isinstance(op, GRADIENT_OPS) for op in module.walk()):
+        DifferentiatePass().apply(Context(), module := module.clone())
     function = SymbolTable.lookup_symbol(module, name)
     if not isinstance(function, func.FuncOp) or not can_interpret(function):
         raise refuse(function or module, f"@{name} is not a function of trace, dist and coll ops")

@@ -14,6 +14,7 @@ def weighted(function):
     def total(*args):
         terms = []
         for number, result in enumerate(leaves(function(*args))):
+            result = np.asarray(result) if type(result) is mw.ShardedArray else result
             weights = np.cos(np.arange(result.size) + number).reshape(result.shape) + 0.3
             terms.append((np.real(result) * weights).sum())
             if result.dtype.kind == "c":
@@ -57,4 +58,4 @@ def check_gradient(function, *args, reference=None, strict=True, **options):
 def check_second_order(function, *args, strict=True, **options):
     argnums = [n for n, x in enumerate(args) if x.dtype.kind in "fc"]
     gradient = mw.grad(weighted(function), argnums)
-    check_gradient(gradient, *args, strict=strict, **options)
+    check_gradient(gradient, *args, reference=mw.jit(gradient, **options), strict=strict, **options)

@@ -166,6 +166,9 @@ def set_attribute(
         return watcher.opaque(
             f"the setter of {kind.__name__}.{name}", store, (holder, name, value), {}
         )
+    if is_traced(value) and value._original is not None and not isinstance(holder, type):
+        if stored is MISSING and _of_instance(watcher, holder, name) is value._original:
+            return None  # As after `holder.name += x`.
     watcher.escapes.classes.add(kind)
     if watcher.changes(holder, f"sets the attribute {name!r}"):
         if isinstance(holder, type) or type(stored) is MemberDescriptorType:

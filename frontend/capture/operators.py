@@ -12,7 +12,7 @@ from ...runtime.sharded import ShardedArray
 from ..arrays.active import state
 from ..arrays.tracer import assign_item
 from ..arrays.values import PLAIN_ARRAYS, adopted, holds_traced
-from ..recording.traced import Traced, is_traced
+from ..recording.traced import Traced, is_traced, original_of
 from . import calls
 from .kinds import ATOMS, CONTAINERS, ITERATORS, MISSING, PYTHON_ATOMS, SEQUENCES, is_fixed
 from .watcher import Foreign, Watcher
@@ -186,6 +186,13 @@ def _note_change(watcher: Watcher, holder: Any, key: Any) -> None:
             watcher.escapes.add(holder)
 
 
+def _holds(holder: Any, key: Any, value: Any) -> bool:
+    if isinstance(holder, dict):
+        return dict.get(holder, key) is value
+    is_inside = type(holder) is list and type(key) is int and -len(holder) <= key < len(holder)
+    return is_inside and holder[key] is value
+
+
 def set_item(watcher: Watcher, holder: Any, key: Any, value: Any) -> None:
     kind = type(holder)
     try:
@@ -198,6 +205,8 @@ def set_item(watcher: Watcher, holder: Any, key: Any, value: Any) -> None:
             return None
         if is_container(watcher, holder, "__setitem__"):
             key = key_for(watcher, key)
+            if is_traced(value) and _holds(holder, key, original_of(value)):
+                return None  # As after `holder[key] += x`.
             _note_change(watcher, holder, key)
             holder[key] = iterable(watcher, value) if type(key) is slice else value
             return None

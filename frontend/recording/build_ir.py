@@ -66,8 +66,8 @@ class _Meshes:
 
 
 class _Main:
-    def __init__(self, job: Job) -> None:
-        self.block, self.meshes, self.cores = Block(), _Meshes(job.structure.mesh), CoreCalls()
+    def __init__(self, job: Job, cores: CoreCalls) -> None:
+        self.block, self.meshes, self.cores = Block(), _Meshes(job.structure.mesh), cores
         self.build = TraceBuilder(self.block)
         self.shards = ShardFunctions(self.build, self.meshes.name_of)
         self.values: dict[int, Any] = {}
@@ -90,6 +90,8 @@ class _Main:
         if name == "leave":
             return shards.call(operands, settings["types"], mesh)
         build, operands = self.placed(name, operands)
+        if name == "op":
+            return settings["op"]._built(build, operands).results
         if name == "pullback":
             count = settings["count"]
             lists = [operands[:count], operands[count : 2 * count], operands[2 * count :]]
@@ -103,9 +105,11 @@ class _Main:
         return build.value(_OPS[name], operands, type_, **properties)
 
 
-def build_module(job: Job, pattern: Pattern, kept: Collection[int]) -> ModuleOp:
+def build_module(
+    job: Job, pattern: Pattern, kept: Collection[int], cores: CoreCalls | None = None
+) -> ModuleOp:
     """`@main` takes the `kept` inputs, and then the scalars that the pattern leaves open."""
-    structure, main, numbers = job.structure, _Main(job), pattern.extents()
+    structure, main, numbers = job.structure, _Main(job, cores or CoreCalls()), pattern.extents()
     block, build, values = main.block, main.build, main.values
     extents, starts = iter(numbers), iter(numbers[len(numbers) - sum(map(len, job.starts)) :])
     shapes = [
@@ -159,6 +163,10 @@ def build_module(job: Job, pattern: Pattern, kept: Collection[int]) -> ModuleOp:
     return ModuleOp([*main.meshes.declarations, *helpers, function])
 
 
-def module_as_seen(job: Job, also: Collection[int] = ()) -> ModuleOp:
+def module_as_seen(
+    job: Job, also: Collection[int] = (), cores: CoreCalls | None = None
+) -> ModuleOp:
     """With every number compiled in. `also` lists inputs to keep although nothing needs them."""
-    return build_module(job, Pattern.covering([job.sample]), job.structure.needed() | {*also})
+    return build_module(
+        job, Pattern.covering([job.sample]), job.structure.needed() | {*also}, cores
+    )

@@ -18,7 +18,7 @@ from .traced import Traced
 if TYPE_CHECKING:
     from .recorder import Recorder
 
-_WITH_RESULTS = ("vectorize", "leave", "pullback")
+_WITH_RESULTS = ("vectorize", "leave", "pullback", "op")
 
 
 class Origin(NamedTuple):

@@ -45,7 +45,7 @@ def same_bits(left: Any, right: Any) -> bool:
     if type(left) is not np.ndarray or type(right) is not np.ndarray:
         return False
     if left.dtype.kind == "c":
-        return same_bits(left.real, right.real) and same_bits(left.imag, right.imag)
+        return all(same_bits(part(left), part(right)) for part in (np.real, np.imag))
     word = np.dtype(f"u{left.itemsize}")
     return np.array_equal(left.view(word), right.view(word))
 

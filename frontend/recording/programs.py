@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 from ...dialects.errors import CompileError, Location
 from ...dialects.extents import evaluate_all
 from ...runtime import cache
+from ...runtime.callbacks import Callbacks
+from ...runtime.collector import collector_paused
 from ...runtime.executable import Artifact, Executable
 from ...runtime.sharded import with_own_shards
 from . import switches
@@ -54,6 +56,28 @@ def recall(table: OrderedDict[K, V], key: K, make: Callable[[], V], most: int) -
     if len(table) > most:
         table.popitem(last=False)
     return value
+
+
+RECORDED = "recorded"
+"""In the place of a pass's name, for the IR before all of them."""
+
+
+class Altered(NamedTuple):
+    """What a user's transforms and executors have made of a trace."""
+
+    module: Any
+    history: list[tuple[str, str]]
+    callbacks: Callbacks
+
+
+Alter = Callable[[Any], Altered]
+"""Changes a module in place."""
+
+
+class Compile(NamedTuple):
+    job: Job
+    pattern: Pattern
+    altered: Altered | None
 
 
 class _Built(NamedTuple):
@@ -116,10 +140,10 @@ class Family:
         )
         return is_hot and cost > NATIVE_CALL
 
-    def compile(self, job: Job) -> _Variant:
+    def compile(self, job: Job, alter: Alter | None) -> tuple[_Variant, Compile]:
         groups = job.start_groups() if len(self.variants) >= 2 else ()
         pattern = Pattern.covering([*self.samples, job.sample], groups)
-        needed = self.structure.needed()
+        needed, as_seen = self.structure.needed(), Pattern.covering([job.sample]).numbers
 
         def used(name: str) -> list[int]:
             nodes = [node for node, step in enumerate(self.structure.steps) if step[0].name == name]
@@ -127,36 +151,57 @@ class Family:
 
         # Until many sizes have come, compiling for each is quicker than a wide exchange for all.
         most_pairs = min(PAIRS_A_COMPILE * len(self.samples), MOST_PAIRS)
-        while (built := _built(job, pattern, needed, most_pairs)) is None:
-            pattern = pattern._replace(numbers=Pattern.covering([job.sample]).numbers)
-        executable = Executable(built.artifact)
+        if alter is None:
+            altered = None
+            while (built := _built(job, pattern, needed, most_pairs)) is None:
+                pattern = pattern._replace(numbers=as_seen)
+        else:
+            # NumPy code needs shapes, and there is no key for what Python code will do.
+            pattern = pattern._replace(numbers=as_seen)
+            altered, built = _built_altered(job, pattern, needed, alter)
+        executable = Executable(built.artifact, altered and altered.callbacks)
         self.gathers = [(held, locate(job.sites[node])) for node, held in built.gathers]
         scalars = [position for position in used("constant") if pattern.scalars[position] is None]
         self.samples.append(job.sample)
         self.variants = [*self.variants, _Variant(pattern, executable, used("input"), scalars)]
         del self.variants[:-MAX_VARIANTS]
-        return self.variants[-1]
+        return self.variants[-1], Compile(job, pattern, altered)
+
+
+def _compiled(job: Job, module: Any, most_pairs: int, externals: Collection[str]) -> _Built | None:
+    """None if symbols would leave it open for too many pairs of ranks what they exchange."""
+    from ...runtime.compiler import compile_module, partition
+
+    fastmath = job.structure.fastmath
+    gathers, open_pairs = partition(module, fastmath)
+    if open_pairs > most_pairs:
+        return None
+    # The same trace may come from other lines another time, so steps stand for them.
+    nodes = {locate(site): node for node, site in enumerate(job.sites if gathers else ())}
+    artifact = compile_module(module, fastmath=fastmath, level="coll", externals=externals)
+    return _Built(artifact, [(nodes.get(place, 0), held) for place, held in gathers])
+
+
+def _built_altered(
+    job: Job, pattern: Pattern, needed: set[int], alter: Alter
+) -> tuple[Altered, _Built]:
+    from .build_ir import build_module
+
+    altered = alter(build_module(job, pattern, needed))
+    with collector_paused():
+        built = _compiled(job, altered.module.clone(), MOST_PAIRS, altered.callbacks.addresses)
+    assert built is not None
+    return altered, built
 
 
 def _built(job: Job, pattern: Pattern, needed: set[int], most_pairs: int) -> _Built | None:
-    """None if symbols would leave it open for too many pairs of ranks what they exchange."""
-    mesh, fastmath = job.structure.mesh, job.structure.fastmath
-
     def build() -> _Built | None:
-        from ...runtime.compiler import compile_module, partition
         from .build_ir import build_module
 
-        module = build_module(job, pattern, needed)
-        gathers, open_pairs = partition(module, fastmath)
-        if open_pairs > most_pairs:
-            return None
-        # The same trace may come from other lines another time, so steps stand for them.
-        nodes = {locate(site): node for node, site in enumerate(job.sites if gathers else ())}
-        artifact = compile_module(module, fastmath=fastmath, level="coll")
-        return _Built(artifact, [(nodes.get(place, 0), held) for place, held in gathers])
+        return _compiled(job, build_module(job, pattern, needed), most_pairs, ())
 
     # On a mesh, the rough sizes of the symbols decide the placements.
-    positions = () if mesh is None else pattern.symbol_positions().values()
+    positions = () if job.structure.mesh is None else pattern.symbol_positions().values()
     scales = [job.sample.numbers[at].bit_length() for at in positions]
     return cache.remembered(repr((job.structure, pattern, scales and (scales, most_pairs))), build)
 
@@ -172,8 +217,13 @@ class Programs:
 
     def __init__(self) -> None:
         self.stats, self._credit = Stats(), float(MOST_CREDIT)
-        self.is_altered = False
+        self.alter: Alter | None = None
+        self.last_compile: Compile | None = None
         self._families: OrderedDict[Structure, Family] = OrderedDict()
+
+    @property
+    def is_altered(self) -> bool:
+        return self.alter is not None
 
     def note_call(self) -> None:
         """A function that is called again is worth more compiling."""
@@ -192,7 +242,7 @@ class Programs:
         engine = switches.current.engine
         if switches.current.print_traces:
             print(trace_text(job), file=sys.stderr)
-        needs_code = family.needs_code or self.is_altered
+        needs_code = family.needs_code or self.alter is not None
         if engine != "interpreter" or needs_code:
             if job.compiled is not None:
                 self.stats._hits += 1
@@ -239,7 +289,7 @@ class Programs:
         else:
             started = perf_counter()
             try:
-                variant = family.compile(job)
+                variant, self.last_compile = family.compile(job, self.alter)
             except CompileError as error:
                 if urgency == "required":
                     raise

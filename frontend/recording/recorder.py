@@ -34,7 +34,9 @@ MAX_COPIED_BYTES = 256 * 2**20
 """How much a segment may hold in copies of plain arrays before it is cut."""
 
 PER_SHARD = "a per-shard function"
-"""One of the things that forbid cuts."""
+A_TRANSFORM = "a transform"
+"""Two of the things that forbid cuts."""
+_ONLY_LOWERING = ("lower", A_TRANSFORM)
 
 _new = object.__new__
 
@@ -151,7 +153,7 @@ class Recorder:
         elif len(segment.steps) >= segment.limit:
             segment.limit = 2 * len(segment.steps) + 1
         if (token := errstate_token()) is not self._errstate:
-            if reports_errors() and self.forbids_cuts != "lower":
+            if reports_errors() and self.forbids_cuts not in _ONLY_LOWERING:
                 return bool(self.ledgers) or self.programs.is_altered
             self._errstate = token
         return True
@@ -265,7 +267,8 @@ class Recorder:
         )
         shape, dtype, wanted = root._type.shape, root._type.dtype, root._placement
         slot, strides = root._slot, None
-        if self.mesh is None and self.forbids_cuts != "lower" and self.tape.keeps_strides(slot):
+        is_run = self.forbids_cuts not in _ONLY_LOWERING
+        if self.mesh is None and is_run and self.tape.keeps_strides(slot):
             if (strides := element_strides(data)) is not None:
                 slot, data = self.tape.derived(slot, span_of), span_of(data)
         stated = self.stating(held or wanted, mesh)
@@ -411,7 +414,7 @@ class Recorder:
     def varies(self, values: Iterable[Any]) -> bool:
         """Whether a gradient could pass through one of them."""
         for value in values if self.ledgers else ():
-            value = self.memory.find(value) if type(value) is np.ndarray else value
+            value: Any = self.memory.find(value) if type(value) is np.ndarray else value
             if is_traced(value) and any(own.origin(value) is not None for own in self.ledgers):
                 return True
         return False

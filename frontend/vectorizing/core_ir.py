@@ -1,6 +1,6 @@
 """Builds the IR of a core and of its calls."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr, UnitAttr
@@ -20,7 +20,8 @@ from .core import Core
 class CoreCalls:
     """The cores that a module's functions call."""
 
-    def __init__(self) -> None:
+    def __init__(self, fresh: Callable[[str], str] = str) -> None:
+        self._fresh = fresh
         self.declarations: dict[Core, func.FuncOp] = {}
 
     def _name(self, core: Core, build: OpBuilder) -> SymbolRefAttr:
@@ -30,7 +31,7 @@ class CoreCalls:
                 [*(kind.dtype for kind in core.kinds), *core.dtypes], len(core.signature.names)
             )
             declaration = func.FuncOp(
-                f"{stem}.{len(self.declarations)}", type_, Region(), "private"
+                self._fresh(f"{stem}.{len(self.declarations)}"), type_, Region(), "private"
             )
             declaration.attributes |= {SOURCE: StringAttr(core.source), FROM_NUMBA_MARK: UnitAttr()}
             declaration.location, self.declarations[core] = build.location, declaration

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
@@ -306,7 +306,9 @@ class _Conversion:
         extents = tuple(sizes[factor] for factor in batch)
         core = tuple(product(sizes[factor] for factor in group) for group in (m, n, k))
         out = self.build.alloc(extents + core[:2], dtype)
-        self.build.insert(MatmulOp.of(extents, core, ins, [Access(out, loops[:-1])]))
+        made = self.build.insert(MatmulOp.of(extents, core, ins, [Access(out, loops[:-1])]))
+        if op.attributes.get(trace.EXECUTOR) == StringAttr(trace.BLAS):
+            made.blas = UnitAttr()
         dims = dict(zip(rule.result, loop_indices(len(rule.result))))
         matrix = (flat_index([dims[f] for f in g], [sizes[f] for f in g]) for g in (m, n))
         return View(out, (*(dims[factor] for factor in batch), *matrix))

@@ -62,7 +62,7 @@ def _of_function(build: TraceBuilder, op: trace.FunctionOp, g: SSAValue, number:
         raise no_rule(op)
     share = row[number]
     if (name, number) == ("power", 0) and (exponent := trace.splat_of(op.inputs[1])) is not None:
-        share = power_by(float(exponent.real))
+        share = power_by(float(np.real(exponent)))
     return share and share(*(Term(build, x) for x in (g, op.result, *op.inputs))).value
 
 
@@ -87,6 +87,11 @@ def of_reduction(
         np.where(count - flag > 1, 0, whole / factor * np.where(count == flag, 1, small - zero))
         for (count, whole, small), flag, factor, zero in zip(groups, flags, factors, zeros)
     ]
+
+
+def _term(build: TraceBuilder, x: SSAValue) -> Any:
+    """NumPy's annotations do not know that it is an array."""
+    return Term(build, x)
 
 
 def _kept(build: TraceBuilder, x: SSAValue, axes: Sequence[int]) -> Any:
@@ -126,7 +131,7 @@ def _positions(build: TraceBuilder, shape: Shape) -> SSAValue:
 
 def _of_scan(build: TraceBuilder, op: trace.ScanOp, cotangent: SSAValue) -> SSAValue:
     axis, (shape, dtype) = op.axis.data, shaped(op.result)
-    g, x, y = (Term(build, own) for own in (cotangent, op.inputs[0], op.result))
+    g, x, y = (_term(build, own) for own in (cotangent, op.inputs[0], op.result))
 
     def running(reduction: str, term: Any) -> Any:
         return Term(build, build.scan(reduction, term.spread(shape), axis))
@@ -145,7 +150,7 @@ def _of_scan(build: TraceBuilder, op: trace.ScanOp, cotangent: SSAValue) -> SSAV
             others = running("prod", np.where(here, 1, x))
             share = np.where(here, sums_from_the_end(g * others), share)
         return share.value  # pyright: ignore[reportAttributeAccessIssue]
-    positions = Term(build, _positions(build, shape))
+    positions = _term(build, _positions(build, shape))
     sources = running("max", np.where((x == y) | (x != x), positions, 0))
     flat = build.full((product(shape),), dtype, 0)
     return build.reshape(build.scatter("sum", flat, sources.value, cotangent), shape)
@@ -168,7 +173,7 @@ def _of_scatter(build: TraceBuilder, op: trace.ScatterOp, g: SSAValue, number: i
     (table, indices, values), reduction, axis = op.inputs, op.reduction.data, op.axis.data
     if reduction == trace.OVERWRITE and number == 0:
         return scattered(build, op, reduction, g, build.full(*shaped(values), 0))
-    own = Term(build, g) if number == 0 else _taken(build, op, g)
+    own = _term(build, g) if number == 0 else _taken(build, op, g)
     if reduction == "sum":
         return own.value
     if reduction == trace.OVERWRITE:

@@ -46,7 +46,7 @@ def register_tile(op: MatmulOp, cpu: Cpu) -> tuple[int, int]:
 def is_generated(op: MatmulOp) -> bool:
     """A product with a vector uses the matrix once, and BLAS does not pack it."""
     m, n, _ = op.core.data
-    return m != 1 and n != 1
+    return m != 1 and n != 1 and op.blas is None
 
 
 def _row_blocks(m: Extent, others: Extent, cores: int) -> Extent:

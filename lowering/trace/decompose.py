@@ -35,16 +35,18 @@ def is_composite(op: Operation) -> bool:
     return isinstance(op, CompositeOp) or _real_formula(op) is not None
 
 
+def decomposed(build: TraceBuilder, op: trace.TraceOp) -> SSAValue:
+    if isinstance(op, CompositeOp):
+        return op.decompose(build, op.inputs[0])
+    formula = _real_formula(op)
+    assert formula is not None
+    return formula.expand(*(Term(build, x) for x in op.inputs)).spread(shape_of(op.result))
+
+
 class Decompose(RewritePattern):
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, trace.TraceOp):
-            return
-        build = TraceBuilder(rewriter, op.location)
-        if isinstance(op, CompositeOp):
-            replace_placed(rewriter, op, op.decompose(build, op.inputs[0]))
-        elif (formula := _real_formula(op)) is not None:
-            result = formula.expand(*(Term(build, x) for x in op.inputs))
-            replace_placed(rewriter, op, result.spread(shape_of(op.result)))
+        if isinstance(op, trace.TraceOp) and is_composite(op):
+            replace_placed(rewriter, op, decomposed(TraceBuilder(rewriter, op.location), op))
 
 
 @dataclass(frozen=True)

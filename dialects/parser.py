@@ -12,8 +12,8 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Input, Position, Token
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
-from ..dialects.building import location_attr
-from ..dialects.errors import CompileError, Location
+from .building import location_attr
+from .errors import CompileError, Location
 
 
 class _Lexer(MLIRLexer):

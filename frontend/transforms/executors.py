@@ -1,0 +1,158 @@
+"""`mw.Executor`, and the pass in which executors claim ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.ir import Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects import trace
+from ...dialects.dist_calls import CallOp
+from ...dialects.dtypes import FLOAT32, FLOAT64
+from ...dialects.kernel_apply import core_type
+from ...dialects.shaped import Shaped, shaped, tensor_type
+from ...lowering.grad.differentiate import DifferentiatePass
+from ...lowering.rewriting import SymbolNames, tensor_functions
+from ...runtime.callbacks import Callbacks
+from ...targets.shards import Array
+from ..arrays.active import Recording
+from ..vectorize import Vectorized
+from .inlining import constant_shape, results_of
+from .ops import Op
+from .substitution import Rewrite, dashed, substitute_in
+
+COMPILED: Any = object()
+"""The claim of an executor that is part of the compiler."""
+
+
+class Executor:
+    """Runs the ops that it claims. `name` marks them in the IR."""
+
+    name = "executor"
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = dashed(cls.__name__)
+
+    def claim(self, op: Op) -> Callable[..., Any] | None:
+        """A function of the op's inputs that gives its result, or None to leave it to others.
+
+        One from `mw.vectorize` is compiled in. Any other is called with arrays on each run.
+        """
+        raise NotImplementedError
+
+
+class Blas(Executor):
+    name = trace.BLAS
+
+    def claim(self, op: Op) -> Any:
+        is_product = isinstance(op.ir, trace.MatmulOp) and op.dtype in (FLOAT32, FLOAT64)
+        return COMPILED if is_product else None
+
+
+class Llvm(Executor):
+    def claim(self, op: Any) -> Any:
+        return None if op.is_composite else COMPILED
+
+
+class Numpy(Executor):
+    def claim(self, op: Any) -> Any:
+        return None if op.is_composite or not op.inputs else op
+
+
+_BUILT_IN = {kind.name: kind() for kind in (Blas, Llvm, Numpy)}
+
+
+def checked_executors(given: Sequence[Any]) -> list[Executor]:
+    """The compiler comes last, and takes what is left."""
+    executors: list[Executor] = []
+    for own in (*given, Llvm.name):
+        own = own() if isinstance(own, type) and issubclass(own, Executor) else own
+        if not isinstance(found := _BUILT_IN.get(own) if type(own) is str else own, Executor):
+            known = ", ".join(map(repr, _BUILT_IN))
+            raise ValueError(f"an executor is an mw.Executor or one of {known}, not {own!r}")
+        executors.append(found)
+    return executors
+
+
+def _check_type(op: Op, executor: Executor, found: Shaped) -> None:
+    if found != (wanted := Shaped(op.shape, op.dtype)):
+        raise op._refusal(f"the executor {executor.name} gives {found}, not {wanted}")
+
+
+class Claims:
+    def __init__(self, executors: Sequence[Executor], module: ModuleOp) -> None:
+        self.callbacks, self._executors, self._module = Callbacks(), executors, module
+        self._names = SymbolNames(module.ops)
+        for function in tensor_functions(module):
+            substitute_in(function, self._offer)
+
+    def _offer(self, op: Rewrite) -> Any:
+        if not isinstance(op.ir, trace.TraceOp) or trace.EXECUTOR in op.ir.attributes:
+            return None
+        for executor in self._executors:
+            if (function := executor.claim(op)) is not None:
+                return self._given_to(executor, op, function)
+        return op.decompose()
+
+    def _given_to(self, executor: Executor, op: Rewrite, function: Any) -> SSAValue | None:
+        mark, last = StringAttr(executor.name), op.ir.prev_op
+        if function is COMPILED:
+            op.ir.attributes[trace.EXECUTOR] = mark
+            return None
+        if not callable(function):
+            raise op._refusal(f"{executor.name} claims it with {function!r}, not a function")
+        if isinstance(function, Vectorized):
+            op._check_count(results := results_of(op.trace(function)))
+            _check_type(op, executor, shaped(result := results[0]))
+        else:
+            result = self._called_back(executor, op, function)
+        made: Operation | None = op.ir.prev_op
+        while made is not None and made is not last:
+            made.attributes[trace.EXECUTOR], made = mark, made.prev_op
+        return result
+
+    def _called_back(self, executor: Executor, op: Rewrite, function: Any) -> SSAValue:
+        def checked(arrays: list[Array]) -> list[Array]:
+            with Recording(None):
+                op._check_count(results := [*map(np.asarray, results_of(function(*arrays)))])
+            _check_type(op, executor, Shaped(results[0].shape, results[0].dtype))
+            return results
+
+        try:
+            types = [(constant_shape(x), shaped(x).dtype) for x in (*op.inputs, *op.ir.results)]
+        except ValueError as error:
+            raise op._refusal(error) from None
+        stem = "".join(c if c.isascii() and c.isalnum() else "_" for c in executor.name)
+        name = self._names.fresh(f"{stem}.{op.name.partition('.')[2]}")
+        self.callbacks.add(name, checked, types[:-1], types[-1:])
+        core = func.FuncOp(name, core_type([dtype for _, dtype in types], 0), Region(), "private")
+        Rewriter.insert_op(core, InsertPoint.at_start(self._module.body.block))
+        type_ = tensor_type(op.shape, op.dtype)
+        return op.build.value(CallOp, op.inputs, type_, callee=SymbolRefAttr(name))
+
+
+@dataclass(frozen=True)
+class AssignExecutorsPass(ModulePass):
+    """Marks each `trace` op with the first of the executors that claims it.
+
+    A composite that none claims is decomposed, and its parts are offered.
+    """
+
+    name = "trace-assign-executors"
+    executors: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        checked_executors(self.executors)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        DifferentiatePass().apply(ctx, op)
+        Claims(checked_executors(self.executors), op)

@@ -1,0 +1,70 @@
+"""Traces a NumPy function on values of the IR, and puts its ops among theirs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects.shaped import shaped
+from ...dialects.trace_builder import TraceBuilder
+from ...lowering.rewriting import SymbolNames
+from ..arrays.tracer import Tracer
+from ..backward import is_number, own_value
+from ..capture import calls
+from ..jit import home_of
+from ..recorded_call import Body, RecordedCall
+from ..recording.build_ir import module_as_seen
+from ..recording.programs import Programs
+from ..recording.recorder import A_TRANSFORM, Recorder
+from ..recording.segment import plan_of
+from ..vectorizing.core_ir import CoreCalls
+
+
+def results_of(returned: Any) -> list[Any]:
+    return list(returned) if type(returned) in (tuple, list) else [returned]
+
+
+def constant_shape(value: SSAValue) -> tuple[int, ...]:
+    shape = shaped(value).shape
+    if not all(isinstance(extent, int) for extent in shape):
+        raise ValueError(f"NumPy code needs constant extents, but one shape is {shape}")
+    return shape  # pyright: ignore[reportReturnType]
+
+
+def inlined(
+    build: TraceBuilder, module: ModuleOp, function: Callable[..., Any], values: Sequence[SSAValue]
+) -> list[SSAValue]:
+    """The function's results. Arrays that it captures become constants. Raises ValueError."""
+    recorder = Recorder(Tracer, Programs(), forbids_cuts=A_TRANSFORM)
+    call, segment = RecordedCall(recorder, (function,), home_of(function)), recorder.segment
+    arguments: list[Any] = []
+    for value in values:
+        plan = plan_of("input", constant_shape(value), shaped(value).dtype)
+        arguments.append(recorder.pending(segment.add(plan, None)))
+        segment.inputs.append(np.empty(0))
+        segment.input_names.append(None)
+
+    def run() -> list[Any]:
+        results = results_of(calls.call(call.watcher, function, *arguments))
+        for result in results:
+            if not is_number(result) and type(result) not in (int, bool):
+                raise ValueError(f"its replacement gives a {type(result).__name__}, not an array")
+        return [own_value(call.watcher, result) for result in results]
+
+    lowering = call.lower(Body(run, lambda _: None))
+    cores = CoreCalls(SymbolNames(module.ops).fresh)
+    *declarations, main = module_as_seen(lowering.job, lowering.arguments, cores).ops
+    assert isinstance(main, func.FuncOp)
+    for core in declarations:
+        core.detach()
+        Rewriter.insert_op(core, InsertPoint.at_start(module.body.block))
+    captured = map(build.constant, lowering.inputs[len(values) :])
+    known = dict[SSAValue, SSAValue](zip(main.args, (*values, *captured)))
+    *ops, returned = main.body.ops
+    for op in ops:
+        build.insert(op.clone(known))
+    return [known[value] for value in returned.operands[: len(lowering.result)]]

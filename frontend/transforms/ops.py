@@ -1,0 +1,131 @@
+"""An op as a mapper, a substitution or an executor sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Data, Operation, Region, SSAValue
+
+from ...dialects import trace
+from ...dialects.building import location_of
+from ...dialects.dtypes import DType, compiles
+from ...dialects.errors import CompileError, Location
+from ...dialects.extents import Shape, evaluate_all
+from ...dialects.shaped import Shaped, dtype_of, shape_of, shaped, tensor_type
+from ...dialects.trace_builder import TraceBuilder
+from ...dialects.trace_retyping import retyped
+from ...lowering.rewriting import SymbolNames, entry_functions
+from ...runtime.compiler import compile_module
+from ...runtime.executable import Executable
+from ...targets.interpreter import can_run, run_op
+from ...targets.shards import Array
+from ..annotations import Stepping
+from ..arrays.active import state
+from ..backward import own_value
+from ..capture.kinds import Callee
+from ..capture.watcher import Watcher
+from ..recording.segment import plan_of
+from .inlining import constant_shape
+
+
+def module_of(op: Operation) -> ModuleOp:
+    module = op.get_toplevel_object()
+    assert isinstance(module, ModuleOp)
+    return module
+
+
+class Op(Callee):
+    """Calling it does what the op does, on arrays or in traced code, with any types that fit."""
+
+    def __init__(self, op: Operation, sizes: Mapping[str, int] | None = None) -> None:
+        self.ir, self.name = op, op.name
+        self.location: Location | None = location_of(op)
+        self.inputs: list[SSAValue] = list(op.operands)
+        self.shapes: list[Shape] = list(map(shape_of, op.operands))
+        self.dtypes: list[DType] = list(map(dtype_of, op.operands))
+        """Both of the inputs. `shape` and `dtype` are the first result's."""
+        self.shape, self.dtype = shaped(op.results[0])
+        self.results = [result.name_hint for result in op.results]
+        """Their names."""
+        self.settings = {k: own.data for k, own in op.properties.items() if isinstance(own, Data)}
+        if isinstance(op, trace.ConstantOp):
+            self.settings["value"] = op.array()
+        self._sizes, self._module = sizes or {}, module_of(op)
+
+    def __repr__(self) -> str:
+        return f"{self.name} at {self.location}" if self.location else self.name
+
+    def _refusal(self, problem: object) -> CompileError:
+        return CompileError(f"{self.name}: {problem}", self.location)
+
+    def _check_count(self, results: Sequence[Any]) -> None:
+        if len(results) != len(self.results):
+            wanted = f"{len(self.results)} result{'s' * (len(self.results) > 1)}"
+            raise self._refusal(f"it has {wanted}, but its replacement gives {len(results)}")
+
+    def _built(self, build: TraceBuilder, operands: Sequence[SSAValue]) -> Operation:
+        try:
+            return retyped(build, self.ir, list(map(Shaped, self.shapes, self.dtypes)), operands)
+        except (ValueError, TypeError) as error:
+            raise self._refusal(error) from None
+
+    def _alone(self, types: Sequence[Shaped]) -> Block:
+        block = Block(arg_types=[tensor_type(*own) for own in types])
+        self._built(TraceBuilder(block, self.ir.location), block.args)
+        return block
+
+    def _entry(self, /, *operands: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        if (watcher := state.watcher) is None:
+            results = self._computed([np.asarray(operand) for operand in operands])
+        else:
+            results = self._recorded(watcher, operands)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _recorded(self, watcher: Watcher, operands: Sequence[Any]) -> list[Any]:
+        recorder, values = watcher.recorder, [own_value(watcher, x) for x in operands]
+        made = self._alone([Shaped(x.shape, x.dtype) for x in values]).last_op
+        assert made is not None
+        with Stepping(recorder, self.name):
+            call = recorder.record("op", values, (), self.dtype, op=self)._node
+            plans = (
+                plan_of("result", constant_shape(result), dtype_of(result), (("number", number),))
+                for number, result in enumerate(made.results)
+            )
+            return [recorder.pending(recorder.segment.add(p, recorder.site, call)) for p in plans]
+
+    def _computed(self, arrays: list[Array]) -> list[Array]:
+        if unknown := [array.dtype for array in arrays if not compiles(array.dtype)]:
+            raise self._refusal(f"it cannot take an array of {unknown[0]}")
+        types = [Shaped(array.shape, array.dtype) for array in arrays]
+        stated = [Shaped(evaluate_all(s, self._sizes), d) for s, d in zip(self.shapes, self.dtypes)]
+        if "callee" in self.ir.properties:
+            if types == stated and self.ir.parent is not None and can_run(self.ir):
+                return run_op(self.ir, arrays, self._sizes)
+            return self._compiled(arrays, types == stated)
+        if types == stated:
+            return run_op(self.ir, arrays, self._sizes)
+        block = self._alone(types)
+        known: dict[SSAValue, Array] = dict(zip(block.args, arrays))
+        for op in block.ops:
+            results = run_op(op, [known[operand] for operand in op.operands], self._sizes)
+            known |= zip(op.results, results)
+        return results  # pyright: ignore[reportPossiblyUnboundVariable]
+
+    def _compiled(self, arrays: list[Array], has_its_types: bool) -> list[Array]:
+        """A core has no meaning but its code."""
+        module = self._module.clone()
+        for function in list(entry_functions(module)):
+            if function.sym_name.data != self.ir.properties["callee"].string_value():  # pyright: ignore[reportAttributeAccessIssue]
+                module.body.block.erase_op(function)
+        types = [tensor_type(array.shape, array.dtype) for array in arrays]
+        block = Block(arg_types=[x.type for x in self.inputs] if has_its_types else types)
+        build = TraceBuilder(block, self.ir.location)
+        results = self._built(build, block.args).results
+        build.create(func.ReturnOp, results)
+        name, signature = SymbolNames(module.ops).fresh("op"), [x.type for x in results]
+        module.body.block.add_op(func.FuncOp(name, (block.arg_types, signature), Region(block)))
+        return Executable(compile_module(module, name)).run_gathered(arrays, self._sizes)

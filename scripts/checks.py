@@ -1,0 +1,173 @@
+"""Runs modules on seeded inputs, and compares their results."""
+
+import argparse
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ..dialects.abi import Signature
+from ..dialects.building import location_of, refuse
+from ..dialects.dtypes import is_half, is_inexact, kind_of, part_dtype
+from ..dialects.entry_points import PREFIX
+from ..dialects.errors import CompileError, located_cause
+from ..dialects.extents import evaluate_all
+from ..lowering.pipelines import LEVELS, OPTIMISATIONS, LowerToLLVM
+from ..lowering.rewriting import entry_functions
+from ..runtime.compiler import compile_module
+from ..runtime.executable import Executable
+from ..targets.interpreter import can_interpret, interpret, signature_of
+from ..targets.shards import Array
+
+TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-10}
+"""By the size of a float, relative to the largest finite magnitude in the expected result."""
+
+SOME_SIZES = (13, 7, 10, 5)
+"""For symbols that are given no value."""
+
+
+def size(text: str) -> tuple[str, int]:
+    name, _, value = text.partition("=")
+    if not name or not value.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, not {text!r}")
+    return name.strip(), int(value)
+
+
+def entries_of(module: ModuleOp) -> dict[str, Operation]:
+    """The functions that can be run, at any level, and that no other calls."""
+    called = {
+        own.string_value()
+        for op in module.walk()
+        if isinstance(own := op.properties.get("callee"), SymbolRefAttr)
+    }
+    entries: dict[str, Operation] = {
+        f.sym_name.data: f for f in entry_functions(module) if f.sym_name.data not in called
+    }
+    for op in module.ops:
+        if isinstance(op, llvm.FuncOp) and op.sym_name.data.startswith(PREFIX):
+            entries[op.sym_name.data.removeprefix(PREFIX)] = op
+    return entries
+
+
+def seeded_inputs(signature: Signature, sizes: Mapping[str, int]) -> list[Array]:
+    generator = np.random.default_rng(0)
+    arrays: list[Array] = []
+    for spec in signature.inputs:
+        shape = evaluate_all(spec.shape, sizes)
+        kind = kind_of(spec.dtype)
+        values = (
+            generator.standard_normal(shape) if kind in "fc" else generator.integers(0, 2, shape)
+        )
+        if kind == "c":
+            values = values + 1j * generator.standard_normal(shape)
+        arrays.append(np.asarray(values, spec.dtype))
+    return arrays
+
+
+def _mismatches(found: Array, expected: Array) -> Array:
+    if not is_inexact(expected.dtype):
+        return found != expected
+    tolerance = TOLERANCES[part_dtype(expected.dtype).itemsize]
+    if is_half(expected.dtype):
+        found, expected = found.astype(np.float32), expected.astype(np.float32)
+    tolerance *= float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    return ~np.isclose(found, expected, rtol=0, atol=tolerance, equal_nan=True)
+
+
+def difference(results: Sequence[Array], expected: Sequence[Array], whose: str) -> str | None:
+    """The first, in words."""
+    if len(results) != len(expected):
+        return f"there are {len(results)} results, not {len(expected)}"
+    for number, (found, wanted) in enumerate(zip(results, expected)):
+        if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
+            kinds = [f"{own.dtype} of shape {own.shape}" for own in (found, wanted)]
+            return f"result {number} is {kinds[0]}, not {kinds[1]}"
+        if (wrong := np.asarray(_mismatches(found, wanted))).any():
+            at = tuple(np.argwhere(wrong)[0].tolist())
+            return (
+                f"result {number} differs from {whose} in {wrong.sum()} of {wrong.size} "
+                f"elements; at {at} it is {found[at]}, not {wanted[at]}"
+            )
+    return None
+
+
+class _Run(NamedTuple):
+    inputs: list[Array]
+    sizes: dict[str, int]
+    outcome: list[Array] | Exception
+    helpers: list[str]
+    """The passes that changed the module on its way to machine code, unless it was interpreted."""
+
+
+def _compiled(module: ModuleOp, name: str) -> tuple[Executable, list[str]]:
+    """With no optimisation, so that a fault in one is not blamed on an earlier pass."""
+    module, helpers = module.clone(), list[str]()
+    before = str(module)
+    for step in LowerToLLVM().passes():
+        if not isinstance(step, OPTIMISATIONS):
+            step.apply(Context(), module)
+            helpers += [step.name] * (before != (before := str(module)))
+    return Executable(compile_module(module, name, level=LEVELS[-1])), helpers
+
+
+class EachPass:
+    """Checks that every function gives, after each pass, what it gave when it first appeared."""
+
+    def __init__(self, module: ModuleOp, sizes: Mapping[str, int]) -> None:
+        self._sizes, self._text = sizes, str(module)
+        self._first = {name: self._run(module, name) for name in entries_of(module)}
+        self._helpers = {name: run.helpers for name, run in self._first.items()}
+        if not self._first:
+            raise refuse(module, "--check-each needs a function on tensors or buffers")
+        for name, run in self._first.items():
+            if isinstance(run.outcome, Exception):
+                cause = located_cause(run.outcome)
+                problem = cause.message if cause else run.outcome
+                message = f"--check-each cannot run @{name} on seeded inputs: {problem}"
+                place = cause and cause.location
+                raise CompileError(message, place or location_of(entries_of(module)[name]))
+
+    def _run(self, module: ModuleOp, name: str, first: _Run | None = None) -> _Run:
+        function, executable, helpers = entries_of(module)[name], None, []
+        if can_interpret(function):
+            signature = signature_of(function)  # pyright: ignore[reportArgumentType]
+        else:
+            executable, helpers = _compiled(module, name)
+            signature = executable.signature
+        sizes = dict(zip(signature.symbols, itertools.cycle(SOME_SIZES)))
+        sizes = {**sizes, **self._sizes} if first is None else sizes | first.sizes
+        inputs = seeded_inputs(signature, sizes) if first is None else first.inputs
+        try:
+            if executable is None:
+                return _Run(inputs, sizes, interpret(module, inputs, sizes, name), helpers)
+            return _Run(inputs, sizes, executable.run_gathered(inputs, sizes), helpers)
+        except (ValueError, IndexError) as error:
+            return _Run(inputs, sizes, error, helpers)
+
+    def after(self, step: ModulePass, module: ModuleOp) -> None:
+        if self._text == (text := str(module)):
+            return
+        self._text = text
+        for name, function in entries_of(module).items():
+            first = self._first.get(name)
+            run = self._run(module, name, first)
+            before, self._helpers[name] = self._helpers.get(name), run.helpers
+            if first is None or isinstance(first.outcome, Exception):
+                self._first[name] = run
+                continue
+            if isinstance(run.outcome, Exception):
+                cause = located_cause(run.outcome)
+                problem = f"it fails with: {cause.message if cause else run.outcome}"
+            elif (problem := difference(run.outcome, first.outcome, "the first run's")) is None:
+                continue
+            message = f"{step.name} changes the result of @{name}: {problem}"
+            if untried := [own for own in run.helpers if own not in (before or ())]:
+                message += f"\nnote: its output was compiled by {', '.join(untried)}, "
+                message += "which may be at fault instead"
+            raise refuse(function, message)

@@ -1,0 +1,29 @@
+"""Our dialects, passes and targets, which stock `xdsl-opt` finds through an entry point."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from xdsl.universe import Universe
+
+from ..dialects.registry import DIALECTS
+from ..lowering.pipelines import PASSES
+from ..targets.llvm_ir import LLVMIRTarget
+from ..targets.plan import PlanTarget
+from ..targets.report import ReportTarget
+
+
+def _by_name(things: Iterable[Any]) -> dict[str, Callable[[], Any]]:
+    return {thing.name: lambda thing=thing: thing for thing in things}
+
+
+def _executors_pass() -> Any:
+    from ..frontend.transforms.executors import AssignExecutorsPass  # It needs the whole front end.
+
+    return AssignExecutorsPass
+
+
+UNIVERSE = Universe(
+    all_dialects=_by_name(DIALECTS),
+    all_passes=_by_name(PASSES) | {"trace-assign-executors": _executors_pass},
+    all_targets=_by_name((LLVMIRTarget, PlanTarget, ReportTarget)),
+)
