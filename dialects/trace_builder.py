@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, SSAValue
 from . import trace
 from .building import OpBuilder
 from .dtypes import INT64, DType, part_dtype
-from .extents import Extent, Shape, maximum, total
+from .extents import Extent, Shape, is_nonnegative, maximum, total
 from .literal import LiteralAttr
 from .mesh import Box
 from .shaped import dtype_of, shape_of, shaped, tensor_type
@@ -127,4 +127,8 @@ class TraceBuilder(OpBuilder):
         for dim, (stride, count) in enumerate(zip(strides, shape_of(op.result))):
             line = self.keepdims(self.iota(count), range(1, len(strides) - dim))
             rows = self.apply("add", rows, self.apply("multiply", line, self.extent(stride)))
-        return rows
+        if all(map(is_nonnegative, strides)):
+            return rows
+        # A negative index would count from the end, where it must be an error.
+        is_before = self.apply("less", rows, self.extent(0))
+        return self.infer(trace.WhereOp, is_before, self.extent(op.shapes[0][0]), rows)

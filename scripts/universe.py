@@ -13,7 +13,10 @@ from ..targets.report import ReportTarget
 
 
 def _by_name(things: Iterable[Any]) -> dict[str, Callable[[], Any]]:
-    return {thing.name: lambda thing=thing: thing for thing in things}
+    def factory(thing: Any) -> Callable[[], Any]:
+        return lambda: thing  # xDSL tells a factory from a target by its lack of parameters.
+
+    return {thing.name: factory(thing) for thing in things}
 
 
 def _executors_pass() -> Any:

@@ -8,8 +8,16 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues, impl, register_impls
-from xdsl.interpreters.func import FuncFunctions
+from xdsl.interpreter import (
+    Interpreter,
+    InterpreterFunctions,
+    PythonValues,
+    ReturnedValues,
+    impl,
+    impl_callable,
+    impl_terminator,
+    register_impls,
+)
 from xdsl.ir import Attribute, Data, Operation
 from xdsl.traits import SymbolTable
 
@@ -80,6 +88,19 @@ def _receive(op: coll.GroupOp, operands: list[Array], mesh: Mesh, rank: tuple[in
     if (dim := op.optional("split")) is None:
         return whole
     return whole[Box.whole(whole.shape).cut(dim, op.group_axes(), mesh, rank).slices()]
+
+
+@register_impls
+class _Calls(InterpreterFunctions):
+    """Importing xDSL's own would load the interpreters of all its dialects."""
+
+    @impl_terminator(func.ReturnOp)
+    def give(self, _: Interpreter, op: func.ReturnOp, values: PythonValues) -> Any:
+        return ReturnedValues(values), ()
+
+    @impl_callable(func.FuncOp)
+    def enter(self, interpreter: Interpreter, op: func.FuncOp, values: PythonValues) -> Any:
+        return interpreter.run_ssacfg_region(op.body, values, op.sym_name.data)
 
 
 class _Ranks(InterpreterFunctions):
@@ -170,7 +191,7 @@ def _interpreted(
     module = function.parent_op()
     assert isinstance(module, ModuleOp)
     interpreter = Interpreter(module)
-    interpreter.register_implementations(FuncFunctions())
+    interpreter.register_implementations(_Calls())
     interpreter.register_implementations(meanings)
     return interpreter.call_op(function, tuple(inputs))
 

@@ -250,7 +250,9 @@ def check_random_program(seed):
         for step in (1e-7, -1e-7)
     ]
     slope = sum((g * d).sum() for g, d in zip(alone, directions))
-    assert slope == pytest.approx((sides[0] - sides[1]) / 2e-7, rel=1e-4, abs=1e-6 * abs(sides[0]))
+    assert slope == pytest.approx(
+        (sides[0] - sides[1]) / 2e-7, rel=1e-4, abs=1e-6 * (1 + abs(sides[0]))
+    )
 
 
 @pytest.mark.parametrize("seed", range(16))

@@ -171,7 +171,7 @@ def test_every_op_can_be_traced_in_its_own_place(seed):
     assert_same([traced(*args), again(*args)], [function(*args)] * 2)
     singles = [args[0], *(x.astype(np.float32) for x in args[1:])]
     found = traced.retrace(*singles)(*singles)  # Casts to float64 stay as they were.
-    assert_same([x.astype(np.float32) for x in found], function(*singles), 1e-4)
+    assert_same(*([np.float32(x) for x in own] for own in (found, function(*singles))), 1e-4)
 
 
 def test_the_first_nan_is_found_with_its_line():

@@ -73,6 +73,8 @@ def fold(
 ) -> Value:
     if initial is None or (x.dtype.kind == "c" and reduction != "sum"):
         raise Unsupported
+    if not x.ndim and type(axis) is int and axis in (0, -1):
+        axis = None  # NumPy allows it.
     if reduction in ("max", "min") and initial is _ABSENT:
         if where is not True or not count_of(x, axis):
             raise ValueError(f"a zero-size axis, or a mask, needs an initial {reduction}imum")

@@ -1,6 +1,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -13,6 +14,7 @@ from xdsl.transforms.common_subexpression_elimination import cse
 from ...dialects import kernel
 from ...dialects.extents import Extent, Shape, loop_indices, loop_name, symbols_of
 from ...dialects.kernel import Access, MapOp, root_of
+from ...dialects.kernel_matmul import MatmulOp
 from ...dialects.shaped import shape_of
 from ..rewriting import entry_functions
 from .costs import is_costly
@@ -92,6 +94,8 @@ class _Planner:
     def __init__(self, function: func.FuncOp) -> None:
         self.order, self.groups = Order(function), dict[Operation, _Group]()
         self.positions = self.order.positions
+        self._products = list(accumulate(int(isinstance(op, MatmulOp)) for op in self.positions))
+        """How many there are up to each position."""
         self.written_arguments = [arg for arg in function.args if arg in self.order.writes]
         self.readers: dict[SSAValue, list[_Group]] = defaultdict(list)
         """The groups that read each buffer, from last to first."""
@@ -120,7 +124,7 @@ class _Planner:
         group = self.groups.get(min(readers, key=self._runs_at))
         if group is None or len(group.members) >= MAX_MEMBERS:
             return None
-        if self._overtakes_a_write(producer, group):
+        if self._overtakes_a_write(producer, group) or self._lingers(producer, group):
             return None
         inside = [reader for reader in group.members if reader in readers]
         reads = {
@@ -163,6 +167,11 @@ class _Planner:
                     group.stored.add(op)
                     return group
         return None
+
+    def _lingers(self, producer: MapOp, group: _Group) -> bool:
+        """A reduction that waited for a distant reader would keep its large inputs alive."""
+        products = self._products[group.position] - self._products[self.positions[producer]]
+        return bool(producer.core.data) and products > 0
 
     def _overtakes_a_write(self, producer: MapOp, group: _Group) -> bool:
         """The group's own writes may be to the producer's inputs; `admit` sees where."""
@@ -222,7 +231,7 @@ class FusePass(ModulePass):
 
     A reduction joins readers that broadcast it along the same rows. A value that is also needed
     later becomes one more output, as does that of a kernel that sweeps the same input alike.
-    Costly work is never repeated along a broadcast.
+    Costly work is never repeated along a broadcast, and no reduction is put off past a product.
     """
 
     name = "kernel-fuse"

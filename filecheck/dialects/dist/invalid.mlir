@@ -183,3 +183,11 @@ dist.mesh @m [2, 4]
 func.func @f(%x: tensor<8xf32>) attributes {dist.signature = (!dist.tensor<8xf32, @m, "S[0], R">) -> ()} {
   func.return
 }
+
+// -----
+
+// CHECK: error: func.func: on a mesh, an argument of abi.in_place must state its placement
+dist.mesh @mesh [2]
+func.func @open_argument(%x: tensor<4xf32>) -> tensor<4xf32> attributes {abi.in_place = #trace<numbers [0]>} {
+  func.return %x : tensor<4xf32>
+}

@@ -78,3 +78,16 @@ func.func @symbolic(%x: !trace.tensor<[n]x6xf32>) {
   // CHECK: %steps = trace.iota 1 : !trace.tensor<[ceildiv(n, 2)]xi64>
   func.return
 }
+
+// CHECK-LABEL: @gradients
+// CHECK-NEXT: %v = trace.variable %x : tensor<4xf32>
+// CHECK-NEXT: %a = trace.again %v : tensor<4xf32>
+// CHECK-NEXT: %d = trace.detach %x, %a : tensor<4xf32>
+// CHECK-NEXT: %dv, %dx = trace.pullback(%d) with(%x) to(%v, %x) : tensor<4xf32>, tensor<4xf32>
+func.func @gradients(%x: tensor<4xf32>) {
+  %v = trace.variable %x : tensor<4xf32>
+  %a = trace.again %v : tensor<4xf32>
+  %d = trace.detach %x, %a : tensor<4xf32>
+  %dv, %dx = trace.pullback(%d) with(%x) to(%v, %x) : tensor<4xf32>, tensor<4xf32>
+  func.return
+}

@@ -1,0 +1,62 @@
+// RUN: mw-opt "%s" -p trace-differentiate --split-input-file --verify-diagnostics | filecheck "%s"
+
+// Only the variable gets a gradient, and a broadcast is summed away.
+// CHECK-LABEL: @layer
+// CHECK-NEXT: %[[H:.*]] = trace.matmul %x, %w
+// CHECK-NEXT: %[[S:.*]] = trace.add %[[H]], %b
+// CHECK-NEXT: %y = trace.exp
+// CHECK-NEXT: %[[G:.*]] = trace.multiply %g, %y
+// CHECK-NEXT: %db = trace.reduce sum %[[G]] axes [0]
+// CHECK-NEXT: %dw = trace.matmul %x, %[[G]] as "mk,mn->kn"
+// CHECK-NEXT: func.return %dw, %db
+func.func @layer(%x: tensor<2x3xf32>, %w: tensor<3x4xf32>, %b: tensor<4xf32>, %g: tensor<2x4xf32>) -> (tensor<3x4xf32>, tensor<4xf32>) {
+  %v = trace.variable %w : tensor<3x4xf32>
+  %0 = trace.matmul %x, %v : tensor<2x4xf32>
+  %1 = trace.add %0, %b : tensor<2x4xf32>
+  %y = trace.exp %1 : tensor<2x4xf32>
+  %dw, %db = trace.pullback(%y) with(%g) to(%v, %b) : tensor<3x4xf32>, tensor<4xf32>
+  func.return %dw, %db : tensor<3x4xf32>, tensor<4xf32>
+}
+
+// -----
+
+// Slices that fill their tensor are joined. A detached use adds nothing.
+// CHECK-LABEL: @halves
+// CHECK: %dx = trace.concatenate %g, %h axis 0 : !trace.tensor<[n + 2]xf32>
+// CHECK-NEXT: func.return %dx
+func.func @halves(%x: !trace.tensor<[n + 2]xf32>, %g: tensor<2xf32>, %h: !trace.tensor<[n]xf32>) -> !trace.tensor<[n + 2]xf32> {
+  %0 = trace.slice %x [0] : tensor<2xf32>
+  %1 = trace.slice %x [2] : !trace.tensor<[n]xf32>
+  %2 = trace.detach %x : !trace.tensor<[n + 2]xf32>
+  %dx = trace.pullback(%1, %0, %2) with(%h, %g, %x) to(%x) : !trace.tensor<[n + 2]xf32>
+  func.return %dx : !trace.tensor<[n + 2]xf32>
+}
+
+// -----
+
+// The cotangent of a copy is a term of a sum, and an all-gather turns into a reduce-scatter.
+// CHECK-LABEL: @gather.pullback
+// CHECK: coll.reduce_scatter sum {{.*}} over @mesh [0] split 0
+// CHECK-LABEL: @main
+// CHECK: %[[G:.*]] = dist.redistribute %g : !dist.tensor<4xf32, @mesh, "P[sum]">
+// CHECK: dist.call_local @gather.pullback(%x, %[[G]]) : !dist.tensor<4xf32, @mesh, "S[0]">
+dist.mesh @mesh [2]
+func.func private @gather(%x: tensor<2xf32>) -> tensor<4xf32> {
+  %0 = coll.all_gather %x over @mesh [0] join 0 : tensor<4xf32>
+  func.return %0 : tensor<4xf32>
+}
+func.func @main(%x: !dist.tensor<4xf32, @mesh, "S[0]">, %g: tensor<4xf32>) -> tensor<4xf32> {
+  %y = dist.call_local @gather(%x) : !dist.tensor<4xf32, @mesh, "R">
+  %dx = trace.pullback(%y) with(%g) to(%x) : tensor<4xf32>
+  func.return %dx : tensor<4xf32>
+}
+
+// -----
+
+// CHECK: differentiate.mlir:{{[0-9]+}}:3: error: dist.call @core has no gradient
+func.func private @core(memref<?xf32>, memref<?xf32>) -> i64
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = dist.call @core(%x) : tensor<4xf32>
+  %dx = trace.pullback(%y) with(%x) to(%x) : tensor<4xf32>
+  func.return %dx : tensor<4xf32>
+}
