@@ -201,6 +201,9 @@ class Placement(NamedTuple):
     def reduced(self) -> Placement:
         return self.with_entry(self.partial_axes, None)
 
+    def gathered(self) -> Placement:
+        return self.with_entry(self.split_axes, None)
+
     def effective(self, mesh: Mesh) -> Placement:
         """On an axis of one rank, every entry means the same."""
         return self.with_entry((axis for axis, size in enumerate(mesh.shape) if size == 1), None)

@@ -69,7 +69,7 @@ class Fetcher:
         (source, target, _), filling = patch.exchange, _filling(patch.value)
         if filling is None or not source.shape:
             return self.shards[patch.value], patch.exchange
-        whole = source.placed(source.placement.with_entry(source.placement.split_axes, None))
+        whole = source.placed(source.placement.gathered())
         return self.build.broadcast(self._element(filling), source.shape), Exchange(whole, target)
 
     def fetched(self, fetch: Fetch, like: SSAValue, into: SSAValue | None = None) -> SSAValue:

@@ -56,8 +56,7 @@ def _runs_on_shards(op: trace.FactoredOp, mesh: Mesh) -> bool:
         return False
     else:
         operands, results = (
-            [placement_of(x).with_entry(placement_of(x).split_axes, None).entries for x in own]
-            for own in (op.operands, op.results)
+            [placement_of(x).gathered().entries for x in own] for own in (op.operands, op.results)
         )
     return all(
         Way(tuple(own[axis] for own in operands), tuple(own[axis] for own in results)) in ways

@@ -95,7 +95,7 @@ def route(
         return resharding_cost(plain, held, needed), needed
     pairs = zip(held.entries, needed.entries)
     kept = Placement(tuple(b if isinstance(a, str) or isinstance(b, str) else a for a, b in pairs))
-    last_resort = needed.with_entry(needed.split_axes, None)
+    last_resort = needed.gathered()
     costs = {
         taken: resharding_cost(plain, held, taken) + _fetching_cost(cargo, taken, result)
         for taken in ([kept] if cargo.stays else dict.fromkeys((needed, kept, last_resort)))
