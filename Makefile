@@ -46,6 +46,7 @@ bench: $(INSTALLED)-bench $(INSTALLED)-examples
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/traffic.py
 	$(BIN)/python benchmarks/partition.py
+	$(BIN)/python benchmarks/plans.py
 
 clean:
 	rm -rf .venv build *.egg-info

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from .frontend.jit import jit
     from .frontend.lazy import lazy, tracing
     from .frontend.per_shard import per_shard
+    from .frontend.plans.language import ChunkProgram
+    from .frontend.plans.plan import Plan
     from .frontend.strategies import data_parallel, fsdp, tensor_parallel
     from .frontend.transforms.executors import Executor
     from .frontend.transforms.substitution import Substitution
@@ -20,10 +22,12 @@ if TYPE_CHECKING:
     from .runtime.sharded import ShardedArray, distribute
 
 __all__ = [
+    "ChunkProgram",
     "CompileError",
     "DistBuilder",
     "Executor",
     "Mesh",
+    "Plan",
     "ShardedArray",
     "Substitution",
     "Trace",
@@ -66,6 +70,8 @@ _HOMES = {
     "find_nan": ".frontend.transforms.traces",
     "Substitution": ".frontend.transforms.substitution",
     "Executor": ".frontend.transforms.executors",
+    "ChunkProgram": ".frontend.plans.language",
+    "Plan": ".frontend.plans.plan",
     "jit": ".frontend.jit",
     "lazy": ".frontend.lazy",
     "per_shard": ".frontend.per_shard",

@@ -8,14 +8,12 @@ of a block are unordered until a `chunk.sync` or `chunk.barrier` separates them.
 from __future__ import annotations
 
 from abc import ABC
-from collections.abc import Iterator
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
-from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, SymbolNameConstraint
-from xdsl.ir import Dialect, Operation, Region
+from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, SymbolNameConstraint, UnitAttr
+from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.irdl import (
     IRDLOperation,
-    irdl_attr_definition,
     irdl_op_definition,
     opt_prop_def,
     prop_def,
@@ -23,10 +21,9 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.parser import AttrParser
-from xdsl.printer import Printer
 from xdsl.traits import HasParent, NoTerminator, SymbolOpInterface, SymbolTable
 
+from .chunk_refs import BUFFERS, Ref, RefsAttr
 from .dist import check_group_axes, find_mesh
 from .extents import Extent, Shape, estimate, product, substitute, total
 from .kernel import check_writable, root_of
@@ -34,68 +31,72 @@ from .mesh import coordinate_values, group_members, own_coordinates
 from .shaped import BufferType, DTypeAttr, dtype_of, shape_of
 from .syntax import (
     INPUTS,
-    Bare,
     ExtentsAttr,
     NumberAttr,
     NumbersAttr,
     Values,
     WordAttr,
-    parse_int,
     verifying,
 )
 from .trace import check_reduction
 
-BUFFERS = ("i", "o", "s")
 REDUCING = ("allreduce", "reducescatter")
 ROOTED = ("broadcast", "scatter")
-COLLECTIVES = (*REDUCING, "allgather", "alltoall", *ROOTED, "exchange")
+COLLECTIVES = (*REDUCING, "allgather", "alltoall", *ROOTED, "exchange", "sendrecv", "custom")
+
+MOST_RANKS = 1024
+
+BUFFER_NAMES = {"i": "input", "o": "output", "s": "scratch"}
+
+ORDER = "order"
+"""On an op: its place in the sequence that `chunk-synchronize` is to keep."""
+LABEL = "label"
+"""On a custom program: what its plan calls the collective."""
+PREFERRED = "preferred"
+"""On a program that the compiler is to use for the collectives that it fits."""
 
 
-class Ref(NamedTuple):
-    """Chunks of a buffer: `i[0]`, `o[2:4]`, or a peer's, `i[0] on 3`."""
-
-    buffer: str
-    first: int
-    size: int = 1
-    peer: int | None = None
-
-    def __str__(self) -> str:
-        chunks = self.first if self.size == 1 else f"{self.first}:{self.first + self.size}"
-        return f"{self.buffer}[{chunks}]" + ("" if self.peer is None else f" on {self.peer}")
-
-    def owner(self, rank: int) -> int:
-        return rank if self.peer is None else self.peer
+def parts_of(collective: str, ranks: int) -> tuple[int, int]:
+    """Of the input and of the output. All parts have the same number of chunks."""
+    splits = collective in ("reducescatter", "alltoall", "exchange", "scatter")
+    return ranks if splits else 1, ranks if collective in (
+        "allgather",
+        "alltoall",
+        "exchange",
+    ) else 1
 
 
-@irdl_attr_definition
-class RefsAttr(Bare[tuple[Ref, ...]]):
-    name = "chunk.refs"
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> tuple[Ref, ...]:
-        def parse_ref() -> Ref:
-            buffer = parser.expect(
-                lambda: parser.parse_optional_keyword_in(BUFFERS), "expected buffer i, o or s"
-            )
-            with parser.in_square_brackets():
-                first = parse_int(parser)
-                end = parse_int(parser) if parser.parse_optional_punctuation(":") else first + 1
-            peer = parse_int(parser) if parser.parse_optional_keyword("on") else None
-            return Ref(buffer, first, end - first, peer)
-
-        return tuple(parser.parse_comma_separated_list(parser.Delimiter.NONE, parse_ref))
-
-    def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(", ".join(map(str, self.data)))
+def alias(inputs: int, outputs: int, rank: int) -> tuple[str, str, int]:
+    """In place: the buffer that lies inside the other, that one, and from which of its chunks."""
+    if inputs < outputs:
+        return "i", "o", rank * inputs
+    return "o", "i", 0 if inputs == outputs else rank * outputs
 
 
 def _contents(region: Region) -> Iterator[Operation]:
+    if region.first_block is not region.last_block:
+        raise ValueError("a region of a chunk program has no labels")
     return (op for block in region.blocks for op in block.ops)
+
+
+def _block_of(holder: Operation) -> Block:
+    """An empty region is parsed without one."""
+    if not holder.regions[0].blocks:
+        holder.regions[0].add_block(Block())
+    return holder.regions[0].block
+
+
+def steps_of(holder: Operation) -> list[StepOp]:
+    return [op for op in _contents(holder.regions[0]) if isinstance(op, StepOp)]
 
 
 @irdl_op_definition
 class ProgramOp(IRDLOperation):
-    """The programs of all ranks of one collective, which names the postcondition."""
+    """The programs of all ranks of one collective, which names the postcondition.
+
+    `nodes` has each rank's machine. The other settings are those of an MSCCL++ plan: `packets` is
+    the protocol LL, and `sizes` are the least and the most bytes of a message.
+    """
 
     name = "chunk.program"
     sym_name = prop_def(SymbolNameConstraint())
@@ -103,24 +104,84 @@ class ProgramOp(IRDLOperation):
     dtype = prop_def(DTypeAttr)
     reduction = opt_prop_def(WordAttr)
     root = opt_prop_def(NumberAttr)
+    in_place = opt_prop_def(UnitAttr)
+    packets = opt_prop_def(UnitAttr)
+    double_scratch = opt_prop_def(UnitAttr)
+    reuse = opt_prop_def(UnitAttr)
+    threads = opt_prop_def(NumberAttr)
+    alignment = opt_prop_def(NumberAttr)
+    sizes = opt_prop_def(NumbersAttr)
+    nodes = opt_prop_def(NumbersAttr)
     body = region_def()
     traits = traits_def(SymbolOpInterface(), NoTerminator())
-    assembly_format = (
-        "$sym_name $collective $dtype (`reduce` $reduction^)? (`root` $root^)? "
-        "attr-dict-with-keyword $body"
+    assembly_format = " ".join(
+        [
+            "$sym_name $collective $dtype (`reduce` $reduction^)? (`root` $root^)?",
+            *(
+                f"(`{name}` ${name}^)?"
+                for name in "in_place packets double_scratch reuse threads alignment sizes".split()
+            ),
+            "(`nodes` $nodes^)? attr-dict-with-keyword $body",
+        ]
     )
 
     @property
     def ranks(self) -> list[RankOp]:
         return [op for op in _contents(self.body) if isinstance(op, RankOp)]
 
+    @property
+    def all_lengths(self) -> dict[Extent, None]:
+        return {n: None for rank in self.ranks for buffer in BUFFERS for n in rank.lengths(buffer)}
+
+    @property
+    def unit(self) -> int:
+        """A chunk is a whole number of these, in bytes."""
+        return 16 if self.alignment is None else self.alignment.data
+
+    @property
+    def message_chunks(self) -> int:
+        """Those that make up the size of a message."""
+        buffer = "o" if self.collective.data == "allgather" else "i"
+        return max(len(self.ranks[0].lengths(buffer)), 1)
+
+    def lengths_of(self, ref: Ref, rank: int, ranks: Sequence[RankOp]) -> Shape:
+        """Raises ValueError unless these chunks exist, and are alike on all their owners."""
+        owners, found = ref.owners(rank), set[Shape]()
+        is_group = isinstance(ref.peer, tuple)
+        if is_group and (rank not in owners or len(set(owners)) < len(owners)):
+            raise ValueError(f"the group of {ref} must have rank {rank}, and no rank twice")
+        for owner in owners:
+            if ref.peer == rank or not 0 <= owner < len(ranks):
+                raise ValueError(f"rank {rank} of {len(ranks)} has no peer {owner}")
+            stated = ranks[owner].lengths(ref.memory)
+            if not 0 <= ref.first < ref.first + ref.size <= len(stated):
+                raise ValueError(f"{ref} is out of bounds: the buffer has {len(stated)} chunks")
+            found.add(stated[ref.first : ref.first + ref.size])
+        if len(found) > 1:
+            raise ValueError(f"the chunks of {ref} differ in length")
+        return found.pop()
+
+    def _check_settings(self, ranks: Sequence[RankOp]) -> None:
+        if self.unit < 1 or (self.threads is not None and self.threads.data < 1):
+            raise ValueError("the alignment and the threads must be positive")
+        if self.sizes is not None and (
+            len(self.sizes.data) != 2 or not 0 <= self.sizes.data[0] <= self.sizes.data[1]
+        ):
+            raise ValueError("expected sizes [least, most]")
+        if self.nodes is not None and len(self.nodes.data) != len(ranks):
+            raise ValueError(f"nodes needs an entry for each of the {len(ranks)} ranks")
+        for rank in ranks if self.in_place is not None else ():
+            few, many = sorted(len(rank.lengths(buffer)) for buffer in "io")
+            if many not in (few, few * len(ranks)):
+                raise ValueError("in place, one buffer must be the other, or one part of it")
+
     def verify_(self) -> None:
         collective, ranks = self.collective.data, self.ranks
         with verifying():
             if collective not in COLLECTIVES:
                 raise ValueError(f"'{collective}' is not one of {', '.join(COLLECTIVES)}")
-            if (self.reduction is None) == (collective in REDUCING):
-                raise ValueError(f"{' and '.join(REDUCING)}, and only they, state a reduction")
+            if self.reduction is None and collective in REDUCING:
+                raise ValueError(f"{collective} states its reduction, as in `reduce sum`")
             if self.reduction is not None:
                 check_reduction(self.reduction.data)
             if (self.root is None) == (collective in ROOTED):
@@ -132,31 +193,58 @@ class ProgramOp(IRDLOperation):
             ]
             if not ranks or numbers != list(range(len(ranks))):
                 raise ValueError("expected only chunk.rank ops, numbered in order from 0")
+            self._check_settings(ranks)
 
 
 @irdl_op_definition
 class RankOp(IRDLOperation):
-    """One rank: the length in elements of each of its chunks, and its thread blocks."""
+    """One rank: its chunks' lengths in elements, its semaphores' first values, and its blocks."""
 
     name = "chunk.rank"
     number = prop_def(NumberAttr)
     input = prop_def(ExtentsAttr)
     output = prop_def(ExtentsAttr)
     scratch = opt_prop_def(ExtentsAttr)
+    semaphores = opt_prop_def(NumbersAttr)
     body = region_def()
     traits = traits_def(HasParent(ProgramOp), NoTerminator())
     assembly_format = (
         "$number `input` $input `output` $output (`scratch` $scratch^)? "
-        "attr-dict-with-keyword $body"
+        "(`semaphores` $semaphores^)? attr-dict-with-keyword $body"
     )
 
     @property
     def blocks(self) -> list[BlockOp]:
         return [op for op in _contents(self.body) if isinstance(op, BlockOp)]
 
+    @property
+    def expectations(self) -> list[ExpectOp]:
+        return [op for op in _contents(self.body) if isinstance(op, ExpectOp)]
+
+    @property
+    def initial_values(self) -> tuple[int, ...]:
+        return () if self.semaphores is None else self.semaphores.data
+
     def lengths(self, buffer: str) -> Shape:
-        stated = {"i": self.input, "o": self.output, "s": self.scratch}[buffer]
-        return () if stated is None else stated.data
+        stated = self.properties.get(BUFFER_NAMES[buffer])
+        return stated.data if isinstance(stated, ExtentsAttr) else ()
+
+    def set_lengths(self, buffer: str, lengths: Iterable[Extent]) -> None:
+        self.properties[BUFFER_NAMES[buffer]] = ExtentsAttr(tuple(lengths))
+        if buffer == "s" and not self.lengths(buffer):
+            self.scratch = None
+
+    def add_semaphore(self, initial: int = 0) -> int:
+        self.semaphores = NumbersAttr((*self.initial_values, initial))
+        return len(self.initial_values) - 1
+
+    def add_block(self) -> BlockOp:
+        block = BlockOp.create(regions=[Region(Block())], location=self.location)
+        _block_of(self).add_op(block)
+        return block
+
+    def add_expectation(self, op: ExpectOp) -> None:
+        _block_of(self).add_op(op)
 
     def elements(self, ref: Ref) -> tuple[Extent, Extent]:
         """The offset and the length, in elements, of chunks of this rank."""
@@ -165,10 +253,49 @@ class RankOp(IRDLOperation):
 
     def verify_(self) -> None:
         with verifying():
-            if not all(isinstance(op, BlockOp) for op in _contents(self.body)):
-                raise ValueError("expected only chunk.block ops")
+            if not all(isinstance(op, BlockOp | ExpectOp) for op in _contents(self.body)):
+                raise ValueError("expected only chunk.block and chunk.expect ops")
             if any(isinstance(n, int) and n < 0 for b in BUFFERS for n in self.lengths(b)):
                 raise ValueError("a chunk's length cannot be negative")
+            if min(self.initial_values, default=0) < 0:
+                raise ValueError("a semaphore cannot start below zero")
+
+
+@irdl_op_definition
+class ExpectOp(IRDLOperation):
+    """A postcondition: these output chunks end as the reduction of those input chunks.
+
+    A custom program has no other. In an exchange, they take the place of the usual one.
+    """
+
+    name = "chunk.expect"
+    target = prop_def(RefsAttr)
+    sources = prop_def(RefsAttr)
+    traits = traits_def(HasParent(RankOp))
+    assembly_format = "$target `=` $sources attr-dict"
+
+    @staticmethod
+    def of(target: Ref, sources: Iterable[Ref]) -> ExpectOp:
+        refs = {"target": RefsAttr((target,)), "sources": RefsAttr(tuple(sources))}
+        return ExpectOp.create(properties=dict[str, Attribute](refs))
+
+    def verify_(self) -> None:
+        rank = self.parent_op()
+        program = rank and rank.parent_op()
+        if not isinstance(rank, RankOp) or not isinstance(program, ProgramOp):
+            return
+        (target, *others), sources = self.target.data, self.sources.data
+        with verifying():
+            if program.collective.data not in ("custom", "exchange"):
+                raise ValueError(f"{program.collective.data} has its own postcondition")
+            if others or target[::3] != ("o", None) or {ref.buffer for ref in sources} != {"i"}:
+                raise ValueError("expected chunks of this rank's o, and then chunks of any i")
+            ranks = program.ranks
+            if (
+                len({program.lengths_of(r, rank.number.data, ranks) for r in (target, *sources)})
+                > 1
+            ):
+                raise ValueError("all its chunks must have the same lengths")
 
 
 @irdl_op_definition
@@ -182,7 +309,7 @@ class BlockOp(IRDLOperation):
 
     @property
     def steps(self) -> list[StepOp]:
-        return [op for op in _contents(self.body) if isinstance(op, StepOp)]
+        return steps_of(self)
 
     def verify_(self) -> None:
         with verifying():
@@ -191,171 +318,48 @@ class BlockOp(IRDLOperation):
 
 
 class StepOp(IRDLOperation, ABC):
-    traits = traits_def(HasParent(BlockOp))
-
     def check(self, program: ProgramOp, rank: int) -> None:
         pass
 
     def verify_(self) -> None:
         block = self.parent_op()
-        rank = None if block is None else block.parent_op()
-        program = None if rank is None else rank.parent_op()
-        if isinstance(rank, RankOp) and isinstance(program, ProgramOp):
-            with verifying():
+        block = block.parent_op() if isinstance(block, StepOp) else block
+        with verifying():
+            if not isinstance(block, BlockOp):
+                raise ValueError("it belongs in a chunk.block")
+            rank = block.parent_op()
+            if isinstance(rank, RankOp) and isinstance(program := rank.parent_op(), ProgramOp):
                 self.check(program, rank.number.data)
 
 
-def _check_peer(peer: int, rank: int, count: int) -> None:
-    if peer == rank or not 0 <= peer < count:
-        raise ValueError(f"rank {rank} of {count} has no peer {peer}")
-
-
-class DataOp(StepOp, ABC):
-    REMOTE: ClassVar[tuple[bool, bool]]
-    """Whether the sources, and whether the targets, lie on peers."""
-
-    sources = prop_def(RefsAttr)
-    targets = prop_def(RefsAttr)
-
-    def moves(self) -> list[tuple[tuple[Ref, ...], tuple[Ref, ...]]]:
-        """Each move combines its sources and stores the result to all its targets."""
-        return [((s,), (t,)) for s, t in zip(self.sources.data, self.targets.data)]
-
-    def check_sides(self) -> None:
-        if len(self.sources.data) != len(self.targets.data):
-            raise ValueError("expected as many targets as sources")
-        for refs, remote in zip((self.sources.data, self.targets.data), self.REMOTE):
-            for ref in refs:
-                if (ref.peer is not None) != remote:
-                    raise ValueError(f"{ref} must lie on {'a peer' if remote else 'this rank'}")
-
-    def check(self, program: ProgramOp, rank: int) -> None:
-        self.check_sides()
-        ranks = program.ranks
-
-        def lengths(ref: Ref) -> Shape:
-            if ref.peer is not None:
-                _check_peer(ref.peer, rank, len(ranks))
-            stated = ranks[ref.owner(rank)].lengths(ref.buffer)
-            if not 0 <= ref.first < ref.first + ref.size <= len(stated):
-                raise ValueError(f"{ref} is not within the buffer's {len(stated)} chunks")
-            return stated[ref.first : ref.first + ref.size]
-
-        for sources, targets in self.moves():
-            for ref in (*sources, *targets):
-                if lengths(ref) != lengths(sources[0]):
-                    raise ValueError(
-                        f"{sources[0]} has lengths {list(lengths(sources[0]))} "
-                        f"but {ref} has {list(lengths(ref))}"
-                    )
-            if any(target.buffer == "i" for target in targets):
-                raise ValueError("the input buffer is read-only")
-
-
-_DATA = "$sources `->` $targets attr-dict"
-
-
-@irdl_op_definition
-class CopyOp(DataOp):
-    """Copies each source to its target, within this rank."""
-
-    name = "chunk.copy"
-    REMOTE: ClassVar[tuple[bool, bool]] = (False, False)
-    assembly_format = _DATA
-
-
-@irdl_op_definition
-class PutOp(DataOp):
-    """Copies each source to its target on a peer."""
-
-    name = "chunk.put"
-    REMOTE: ClassVar[tuple[bool, bool]] = (False, True)
-    assembly_format = _DATA
-
-
-@irdl_op_definition
-class GetOp(DataOp):
-    """Copies each source on a peer to its target."""
-
-    name = "chunk.get"
-    REMOTE: ClassVar[tuple[bool, bool]] = (True, False)
-    assembly_format = _DATA
-
-
-@irdl_op_definition
-class ReduceOp(DataOp):
-    """Reduces all sources, from left to right, and stores the result to every target."""
-
-    name = "chunk.reduce"
-    assembly_format = _DATA
-
-    def moves(self) -> list[tuple[tuple[Ref, ...], tuple[Ref, ...]]]:
-        return [(self.sources.data, self.targets.data)]
-
-    def check_sides(self) -> None:
-        if self.sources.data[0].peer is not None or self.targets.data[0].peer is not None:
-            raise ValueError("the first source and the first target must lie on this rank")
-
-    def check(self, program: ProgramOp, rank: int) -> None:
-        if program.reduction is None:
-            raise ValueError(f"a program for {program.collective.data} has no reduction")
-        super().check(program, rank)
-
-
-class LinkOp(StepOp, ABC):
-    peers = prop_def(NumbersAttr)
-
-    def check(self, program: ProgramOp, rank: int) -> None:
-        if not self.peers.data or len(set(self.peers.data)) != len(self.peers.data):
-            raise ValueError("expected one or more distinct peers")
-        count = len(program.ranks)
-        for peer in self.peers.data:
-            _check_peer(peer, rank, count)
-
-
-@irdl_op_definition
-class SignalOp(LinkOp):
-    """Tells each peer that everything before this block's last sync is done. Never blocks."""
-
-    name = "chunk.signal"
-    assembly_format = "$peers attr-dict"
-
-
-@irdl_op_definition
-class WaitOp(LinkOp):
-    """Blocks until each peer's next signal. What it publishes is visible after the next sync."""
-
-    name = "chunk.wait"
-    assembly_format = "$peers attr-dict"
-
-
-@irdl_op_definition
-class SyncOp(StepOp):
-    """Orders all earlier ops of this block before all later ones."""
-
-    name = "chunk.sync"
-    assembly_format = "attr-dict"
-
-
-@irdl_op_definition
-class BarrierOp(StepOp):
-    """A sync among all blocks of this rank."""
-
-    name = "chunk.barrier"
-    assembly_format = "attr-dict"
+def set_steps(holder: Operation, ops: Iterable[Operation]) -> None:
+    """Of a block or a pipeline. The ops may be among those that it has."""
+    block, ops = _block_of(holder), list(ops)
+    for op in list(block.ops):
+        block.detach_op(op)
+    block.add_ops(ops)
 
 
 @irdl_op_definition
 class LaunchOp(IRDLOperation):
-    """Runs a program on an input, an output and maybe scratch, in each group along `axes`."""
+    """Runs a program on an input, an output and maybe scratch, in each group along `axes`.
+
+    The input stays as it is, even if the program works in place. If the buffers are padded,
+    `holds [a, b] -> [c]` has the elements that count in each of their equally long parts.
+    """
 
     name = "chunk.launch"
     inputs = var_operand_def(BufferType)
     program = prop_def(FlatSymbolRefAttrConstr)
     mesh = prop_def(FlatSymbolRefAttrConstr)
     axes = prop_def(NumbersAttr)
+    sent = opt_prop_def(ExtentsAttr)
+    received = opt_prop_def(ExtentsAttr)
     custom_directives = (Values,)
-    assembly_format = f"$program `(` {INPUTS} `)` `over` $mesh $axes attr-dict"
+    assembly_format = (
+        f"$program `(` {INPUTS} `)` `over` $mesh $axes "
+        "(`holds` $sent^)? (`->` $received^)? attr-dict"
+    )
 
     def find_program(self) -> ProgramOp:
         program = SymbolTable.lookup_symbol(self, self.program)
@@ -370,6 +374,8 @@ class LaunchOp(IRDLOperation):
             members = group_members(mesh, self.axes.data, own_coordinates(mesh))
             if len(members) != len(program.ranks):
                 raise ValueError(f"the group has {len(members)} ranks, not {len(program.ranks)}")
+            if (self.sent is None) != (self.received is None):
+                raise ValueError("expected `holds [...] -> [...]`, or neither")
             if len(self.inputs) not in (2, 3):
                 raise ValueError("expected an input, an output and maybe a scratch buffer")
             if any(dtype_of(buffer) != program.dtype.data for buffer in self.inputs):
@@ -386,28 +392,13 @@ class LaunchOp(IRDLOperation):
                         estimate(substitute(extent, coordinate_values(member)))
                         for extent in (total(rank.lengths(name)), size)
                     )
-                    if held != needed:
+                    if held < needed or (held > needed and name != "s"):
                         raise ValueError(
                             f"rank {rank.number.data} needs {needed} elements in '{name}', "
                             f"not {held}"
                         )
 
 
-Chunk = Dialect(
-    "chunk",
-    [
-        ProgramOp,
-        RankOp,
-        BlockOp,
-        CopyOp,
-        PutOp,
-        GetOp,
-        ReduceOp,
-        SignalOp,
-        WaitOp,
-        SyncOp,
-        BarrierOp,
-        LaunchOp,
-    ],
-    [RefsAttr],
-)
+def launches_of(module: Operation) -> list[LaunchOp]:
+    functions = (op for op in _contents(module.regions[0]) if not isinstance(op, ProgramOp))
+    return [op for function in functions for op in function.walk() if isinstance(op, LaunchOp)]

@@ -1,75 +1,62 @@
-"""Builds `chunk` programs."""
+"""Builds the ops that hold a `chunk` program."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from xdsl.dialects.builtin import LocationAttr, StringAttr
-from xdsl.ir import Attribute, Block, Region
+from xdsl.dialects.builtin import LocationAttr, StringAttr, UnitAttr, UnknownLoc
+from xdsl.ir import Attribute, Block, Operation, Region
 
-from . import chunk
-from .building import OpBuilder
-from .chunk import Ref, RefsAttr
+from .chunk import ProgramOp, RankOp, set_steps
+from .chunk_steps import PipelineOp
 from .dtypes import DType
-from .extents import Shape
+from .extents import Shape, symbol
 from .shaped import DTypeAttr
-from .syntax import ExtentsAttr, NumberAttr, NumbersAttr, WordAttr
+from .syntax import NumberAttr, NumbersAttr, WordAttr
+
+ANY_LENGTH = symbol("n")
+"""Of every chunk of a plan that is not made for one message."""
+
+LARGEST_MESSAGE = 2**64 - 1
 
 
-class BlockBuilder(OpBuilder):
-    def move(self, op: type[chunk.DataOp], sources: Sequence[Ref], targets: Sequence[Ref]) -> None:
-        """Add a data op, unless it has nothing to move."""
-        if sources:
-            self.create(op, sources=RefsAttr(tuple(sources)), targets=RefsAttr(tuple(targets)))
-
-    def sync(self) -> None:
-        self.create(chunk.SyncOp)
-
-    def barrier(self) -> None:
-        self.create(chunk.BarrierOp)
-
-    def handshake(self, peers: Sequence[int]) -> None:
-        """Signal the peers and wait for their signals."""
-        for op in (chunk.SignalOp, chunk.WaitOp) if peers else ():
-            self.create(op, peers=NumbersAttr(tuple(peers)))
+def _setting(value: Any) -> Attribute:
+    if value is True:
+        return UnitAttr()
+    if isinstance(value, str):
+        return WordAttr(value)
+    return NumberAttr(value) if isinstance(value, int) else NumbersAttr(tuple(value))
 
 
-class RankBuilder(OpBuilder):
-    def block(self) -> BlockBuilder:
-        body = Block()
-        self.insert(chunk.BlockOp.create(regions=[Region(body)]))
-        return BlockBuilder(body, self.location)
+def new_program(
+    name: str, collective: str, dtype: DType, location: LocationAttr | None, **settings: Any
+) -> ProgramOp:
+    """`settings` are its optional properties, as plain values. None and False leave one out."""
+    properties = {k: _setting(v) for k, v in settings.items() if v is not None and v is not False}
+    properties |= {
+        "sym_name": StringAttr(name),
+        "collective": WordAttr(collective),
+        "dtype": DTypeAttr(dtype),
+    }
+    return ProgramOp.create(
+        properties=properties, regions=[Region(Block())], location=location or UnknownLoc()
+    )
 
 
-class ProgramBuilder(OpBuilder):
-    def __init__(
-        self,
-        name: str,
-        collective: str,
-        dtype: DType,
-        reduction: str | None = None,
-        root: int | None = None,
-        location: LocationAttr | None = None,
-    ) -> None:
-        body = Block()
-        super().__init__(body, location)
-        self.program = chunk.ProgramOp(
-            properties={
-                "sym_name": StringAttr(name),
-                "collective": WordAttr(collective),
-                "dtype": DTypeAttr(dtype),
-                "reduction": None if reduction is None else WordAttr(reduction),
-                "root": None if root is None else NumberAttr(root),
-            },
-            regions=[Region(body)],
-        )
-        self.program.location = self.location
+def add_rank(program: ProgramOp, inputs: Shape, outputs: Shape, scratch: Shape = ()) -> RankOp:
+    """The next, with the lengths of its chunks."""
+    last = program.body.block.last_op
+    number = NumberAttr(last.number.data + 1 if isinstance(last, RankOp) else 0)
+    rank = RankOp.create(
+        properties={"number": number}, regions=[Region(Block())], location=program.location
+    )
+    for buffer, lengths in zip("ios", (inputs, outputs, scratch)):
+        rank.set_lengths(buffer, lengths)
+    program.body.block.add_op(rank)
+    return rank
 
-    def rank(self, inputs: Shape, outputs: Shape) -> RankBuilder:
-        """Add the next rank, with the lengths of its input and output chunks."""
-        body = Block()
-        properties: dict[str, Attribute] = {
-            "number": NumberAttr(len(self.program.ranks)),
-            "input": ExtentsAttr(inputs),
-            "output": ExtentsAttr(outputs),
-        }
-        self.insert(chunk.RankOp.create(properties=properties, regions=[Region(body)]))
-        return RankBuilder(body, self.location)
+
+def new_pipeline(unit: int, chunks: int, ops: Sequence[Operation]) -> PipelineOp:
+    properties: dict[str, Attribute] = {"unit": NumberAttr(unit), "chunks": NumberAttr(chunks)}
+    pipeline = PipelineOp.create(properties=properties, regions=[Region(Block())])
+    set_steps(pipeline, ops)
+    return pipeline

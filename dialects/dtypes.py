@@ -43,6 +43,13 @@ def bfloat16() -> DType:
     return np.dtype(ml_dtypes.bfloat16)
 
 
+def dtype_named(name: str) -> DType:
+    known = {dtype.name: dtype for dtype in NUMPY_DTYPES}
+    if name != "bfloat16" and name not in known:
+        raise ValueError(f"{name!r} is not one of the dtypes {', '.join(known)}, bfloat16")
+    return known[name] if name in known else bfloat16()
+
+
 def is_bfloat16(dtype: DType) -> bool:
     return dtype.type.__name__ == "bfloat16" and dtype.isnative
 

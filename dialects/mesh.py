@@ -289,3 +289,14 @@ def group_members(
     """The ranks that differ from `rank` only along `axes`, in row-major order."""
     choices = [range(size) if a in axes else [rank[a]] for a, size in enumerate(mesh.shape)]
     return list(itertools.product(*choices))
+
+
+def rank_groups(mesh: Mesh, axes: Sequence[int]) -> list[list[tuple[int, ...]]]:
+    """The members of every group along `axes`."""
+    firsts = (rank for rank in mesh.coordinates() if not any(rank[axis] for axis in axes))
+    return [group_members(mesh, axes, rank) for rank in firsts]
+
+
+def device_groups(mesh: Mesh, axes: Sequence[int]) -> list[list[int]]:
+    devices = dict(zip(mesh.coordinates(), mesh.devices))
+    return [[devices[member] for member in group] for group in rank_groups(mesh, axes)]

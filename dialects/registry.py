@@ -4,7 +4,7 @@ from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 from xdsl.ir import Dialect
 
-from .chunk import Chunk
+from .chunk_steps import Chunk
 from .coll import GROUP_OPS, RunOp
 from .coll_exchange import ExchangeOp, LayoutAttr
 from .dist import PLACING_OPS, MeshOp

@@ -42,6 +42,11 @@ def verify_module(module: ModuleOp, locate: Locator = location_of) -> None:
     _verify(module, set(), locate)
 
 
+def verify_tree(op: Operation) -> None:
+    """An op that needs no module around it."""
+    _verify(op, set(), location_of)
+
+
 def verify_after(step: str, module: ModuleOp) -> None:
     try:
         verify_module(module)

@@ -22,6 +22,7 @@ from .capture import calls
 from .capture.history import History
 from .capture.kinds import Callee, package_of
 from .capture.watcher import Watcher
+from .plans.planning import Given, Planning
 from .recorded_call import Body, Lowering, RecordedCall, is_array, placed_results
 from .recording import switches
 from .recording.errstate import errstate_token, reports_errors
@@ -78,6 +79,7 @@ class Jitted(Callee):
         strategy: Any = None,
         transforms: Sequence[Any] = (),
         executors: Sequence[Any] = (),
+        planning: Planning | None = None,
     ) -> None:
         if not callable(function):
             raise TypeError(f"jit takes a function, not {function!r}")
@@ -92,6 +94,7 @@ class Jitted(Callee):
         self._in_placements, self._out_placements = in_placements, out_placements
         self._programs, self._history, self._home = Programs(), History(), home_of(function)
         self._alterations = (transforms, executors)
+        self._programs.planning = planning
         if transforms != () or executors != ():
             from .transforms.altering import alteration
 
@@ -191,6 +194,13 @@ class Jitted(Callee):
                 "give them to the outermost mw.jit"
             )
             raise ValueError(describe(message, user_location()))
+        own, outer = self._programs.planning, recorder.programs.planning
+        if own is not None and (outer is None or own.key != outer.key):
+            message = (
+                "a function with a topology or plans is called from another that is traced; "
+                "give them to the outermost mw.jit"
+            )
+            raise ValueError(describe(message, user_location()))
         if self._mesh is None:
             return self._body(watcher, None, args, kwargs).call()
         if self._mesh != recorder.mesh:
@@ -270,13 +280,16 @@ class Jitted(Callee):
             self._strict,
             self._strategy,
         )
-        return name_leading_to(self) or (Jitted, (*settings, *self._alterations))
+        return name_leading_to(self) or (
+            Jitted,
+            (*settings, *self._alterations, self._programs.planning),
+        )
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Record a call without running it. The mesh may have any size."""
         from .lowered import Lowered
 
-        return Lowered(self._lowering(args, kwargs), self._programs.alter)
+        return Lowered(self._lowering(args, kwargs), self._programs.alter, self._programs.planning)
 
     def _lowering(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Lowering:
         call = self._start("lower", (*args, *kwargs.values()))
@@ -287,7 +300,7 @@ class Jitted(Callee):
         from .lowered import after_each_pass
 
         last = self._programs.last_compile
-        return [] if last is None else after_each_pass(last)
+        return [] if last is None else after_each_pass(last, self._programs.planning)
 
 
 class _Options(TypedDict, total=False):
@@ -299,6 +312,8 @@ class _Options(TypedDict, total=False):
     strategy: Any
     transforms: Sequence[Any]
     executors: Sequence[Any]
+    topology: Given | None
+    plans: Sequence[Any]
 
 
 @overload
@@ -320,6 +335,8 @@ def jit(  # pyright: ignore[reportInconsistentOverload]
     strategy: Any = None,
     transforms: Sequence[Any] = (),
     executors: Sequence[Any] = (),
+    topology: Given | None = None,
+    plans: Sequence[Any] = (),
 ) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
     """Compile a NumPy function, as a call or as a decorator.
 
@@ -330,10 +347,17 @@ def jit(  # pyright: ignore[reportInconsistentOverload]
 
     `strategy` places a training step's arguments and results. `transforms` are passes that each
     trace goes through first, and `executors` then claim its ops, in order.
+
+    A collective takes the first of `plans` that fits it, or else the fastest on the `topology`.
     """
+    planning = None if topology is None and plans in ((), []) else Planning(topology, plans)
+    if planning is not None and mesh is None:
+        raise ValueError("a topology and plans need a mesh: pass mesh=mw.Mesh(...)")
 
     def decorate(function: Callable[..., Any]) -> Jitted:
         placements, alterations = (in_placements, out_placements), (transforms, executors)
-        return Jitted(function, mesh, *placements, fastmath, strict, strategy, *alterations)
+        return Jitted(
+            function, mesh, *placements, fastmath, strict, strategy, *alterations, planning
+        )
 
     return decorate if fn is None else decorate(fn)

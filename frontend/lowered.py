@@ -15,20 +15,24 @@ from ..dialects.verify import function_mesh
 from ..lowering.coll import cost
 from ..lowering.pipelines import LEVELS, steps
 from ..targets.llvm_ir import to_llvm_ir
+from ..targets.manifest import to_manifest
 from ..targets.plan import to_plans
 from ..targets.report import to_report
+from .plans.planning import Planning
 from .recorded_call import Lowering
 from .recording.build_ir import build_module, module_as_seen
 from .recording.programs import RECORDED, Alter, Compile
 
 
-def after_each_pass(last: Compile) -> list[tuple[str, str]]:
+def after_each_pass(last: Compile, planning: Planning | None) -> list[tuple[str, str]]:
     """Our own passes are run again, which saves every compile from keeping their IR."""
     if last.altered is None:
         module = build_module(last.job, last.pattern, last.job.structure.needed())
         history = [(RECORDED, str(module))]
     else:
         module, history = last.altered.module.clone(), list(last.altered.history)
+    if planning is not None:
+        planning.add_to(module)
     for level in LEVELS:
         for step in steps(level, last.job.structure.fastmath):
             step.apply(Context(), module)
@@ -43,11 +47,13 @@ class Lowered:
     It returns the array results, and then the arrays that the call wrote to.
     """
 
-    def __init__(self, lowering: Lowering, alter: Alter | None) -> None:
+    def __init__(self, lowering: Lowering, alter: Alter | None, planning: Planning | None) -> None:
         self._fastmath = lowering.job.structure.fastmath
         self._modules = [module_as_seen(lowering.job, lowering.arguments)]
         if alter is not None:
             alter(self._modules[0])
+        if planning is not None:
+            planning.add_to(self._modules[0])
 
     def _module(self, level: str) -> ModuleOp:
         if level not in LEVELS:
@@ -70,6 +76,10 @@ class Lowered:
     def plans(self) -> list[dict[str, Any]]:
         """A proved MSCCL++ plan for each distinct collective, ready for `json.dump`."""
         return to_plans(self._module("chunk"))
+
+    def manifest(self) -> dict[str, Any]:
+        """Each launch of those plans in order, with its groups of ranks, sizes and padding."""
+        return to_manifest(self._module("chunk"))
 
     def _per_rank(self) -> tuple[func.FuncOp, Mesh]:
         function = find_function(self._module("coll"), SymbolRefAttr("main"))

@@ -6,8 +6,13 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
 
+from .chunk.flatten import FlattenPass
+from .chunk.fuse import FusePlanPass
 from .chunk.legalize import LegalizePass
 from .chunk.prove import ProvePass
+from .chunk.prune import PrunePass
+from .chunk.replicate import ReplicatePass
+from .chunk.synchronize import SynchronizePass
 from .coll.merge import MergePass
 from .coll.simplify import SimplifyPass
 from .coll.to_chunk import ConvertToChunkPass
@@ -75,6 +80,7 @@ def steps(level: str, fastmath: bool = False, **cpu: int | None) -> tuple[Module
         "kernel": (ImportCoresPass(), ConvertToKernelPass(), FusePass()),
         "chunk": (ConvertToChunkPass(),),
         "llvm": (
+            FlattenPass(),
             ArrangePass(**cpu),
             SplitReductionsPass(),
             TilePass(**cpu),
@@ -138,6 +144,10 @@ PASSES: tuple[type[ModulePass], ...] = (
     *dict.fromkeys(type(step) for step in LowerToLLVM().passes()),
     VjpPass,
     ProvePass,
+    SynchronizePass,
+    FusePlanPass,
+    PrunePass,
+    ReplicatePass,
     LegalizePass,
     LowerToDist,
     LowerToColl,

@@ -8,7 +8,6 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -17,7 +16,9 @@ from xdsl.utils.exceptions import ArgSpecParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ..dialects.errors import CompileError
+from ..dialects.text_files import write_text
 from ..dialects.verify import verify_after
+from ..frontend.plans.planning import Planning
 from ..lowering.pipelines import Pipeline
 from .checks import EachPass, size
 from .source import Source, run_command
@@ -74,6 +75,18 @@ class MeshwrightOpt(xDSLOptMain):
             default=[],
             help="The value of a symbol, for --check-each",
         )
+        arg_parser.add_argument(
+            "--topology",
+            metavar="FILE",
+            help="Choose each collective's algorithm for these machines",
+        )
+        arg_parser.add_argument(
+            "--plan",
+            metavar="PLAN.json",
+            action="append",
+            default=[],
+            help="Use this plan for the collectives that it fits",
+        )
 
     def setup_pipeline(self) -> None:
         self.passes: list[ModulePass] = []
@@ -102,10 +115,11 @@ class MeshwrightOpt(xDSLOptMain):
 
     def process(self, source: Source) -> int:
         """With `--verify-diagnostics`, an error is the output of its piece and not a failure."""
-        outputs: list[str] = []
+        outputs, planning = list[str](), Planning(self.args.topology, self.args.plan)
         for piece in source.pieces(self.args.split_input_file):
             try:
                 module = source.parse(self.ctx, piece, not self.args.disable_verify)
+                planning.add_to(module)
                 self.apply_passes(module)
                 outputs.append(self.output_resulting_program(module))
             except CompileError as error:
@@ -117,7 +131,7 @@ class MeshwrightOpt(xDSLOptMain):
         if self.args.output_file in (None, "-"):
             sys.stdout.write(text)
         else:
-            Path(self.args.output_file).write_text(text, encoding="utf-8")
+            write_text(self.args.output_file, text)
         return 0
 
 

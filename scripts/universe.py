@@ -8,6 +8,7 @@ from xdsl.universe import Universe
 from ..dialects.registry import DIALECTS
 from ..lowering.pipelines import PASSES
 from ..targets.llvm_ir import LLVMIRTarget
+from ..targets.manifest import ManifestTarget
 from ..targets.plan import PlanTarget
 from ..targets.report import ReportTarget
 
@@ -28,5 +29,5 @@ def _executors_pass() -> Any:
 UNIVERSE = Universe(
     all_dialects=_by_name(DIALECTS),
     all_passes=_by_name(PASSES) | {"trace-assign-executors": _executors_pass},
-    all_targets=_by_name((LLVMIRTarget, PlanTarget, ReportTarget)),
+    all_targets=_by_name((LLVMIRTarget, PlanTarget, ManifestTarget, ReportTarget)),
 )

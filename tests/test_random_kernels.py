@@ -33,7 +33,7 @@ def check_seed(seed):
     program, arguments = random_program(rng)
     expected = program(*(changed := copy.deepcopy(arguments)))
 
-    def compile_for_another_cpu(job, pattern, needed, _):
+    def compile_for_another_cpu(job, pattern, needed, *_):
         module = build_module(job, pattern, needed)
         for step in LowerToLLVM(*rng.choice(CPUS), cores=rng.choice([1, 2, 5])).passes()[:-1]:
             step.apply(Context(), module)

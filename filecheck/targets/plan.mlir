@@ -1,6 +1,10 @@
-// RUN: mw-opt "%s" -t 'plan{indent=0}' | filecheck "%s"
+// RUN: mw-opt "%s" -t plan | filecheck "%s"
+// RUN: mw-opt "%s" -t plan | mw-opt | filecheck "%s" --check-prefix=READ
 
-// CHECK: "name": "allgather_2ranks_{{[0-9a-f]+}}"
+// READ: chunk.program @p allgather f32 sizes
+// READ: chunk.put i[0] -> o[1] on 0
+
+// CHECK: "name": "p"
 // CHECK: "collective": "allgather"
 // CHECK: "protocol": "Simple"
 // CHECK: "inplace": false
@@ -12,9 +16,7 @@
 // CHECK: "name": "signal"
 // CHECK: "name": "wait"
 // CHECK: "name": "nop"
-// CHECK: "name": "put"
-// CHECK: "channel_type": "memory"
-// CHECK: "buffer_id": 0
+// CHECK: "name": "put", {{.*}}"buffer_id": 0{{.*}}"channel_type": "memory"
 // CHECK: "name": "copy"
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {

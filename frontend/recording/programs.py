@@ -14,6 +14,7 @@ from ...runtime.callbacks import Callbacks
 from ...runtime.collector import collector_paused
 from ...runtime.executable import Artifact, Executable
 from ...runtime.sharded import with_own_shards
+from ..plans.planning import Planning
 from . import switches
 from .generalize import Pattern, Sample
 from .interpret import Schedule, interpret
@@ -140,7 +141,9 @@ class Family:
         )
         return is_hot and cost > NATIVE_CALL
 
-    def compile(self, job: Job, alter: Alter | None) -> tuple[_Variant, Compile]:
+    def compile(
+        self, job: Job, alter: Alter | None, planning: Planning | None
+    ) -> tuple[_Variant, Compile]:
         groups = job.start_groups() if len(self.variants) >= 2 else ()
         pattern = Pattern.covering([*self.samples, job.sample], groups)
         needed, as_seen = self.structure.needed(), Pattern.covering([job.sample]).numbers
@@ -153,12 +156,12 @@ class Family:
         most_pairs = min(PAIRS_A_COMPILE * len(self.samples), MOST_PAIRS)
         if alter is None:
             altered = None
-            while (built := _built(job, pattern, needed, most_pairs)) is None:
+            while (built := _built(job, pattern, needed, most_pairs, planning)) is None:
                 pattern = pattern._replace(numbers=as_seen)
         else:
             # NumPy code needs shapes, and there is no key for what Python code will do.
             pattern = pattern._replace(numbers=as_seen)
-            altered, built = _built_altered(job, pattern, needed, alter)
+            altered, built = _built_altered(job, pattern, needed, alter, planning)
         executable = Executable(built.artifact, altered and altered.callbacks)
         self.gathers = [(held, locate(job.sites[node])) for node, held in built.gathers]
         scalars = [position for position in used("constant") if pattern.scalars[position] is None]
@@ -168,7 +171,9 @@ class Family:
         return self.variants[-1], Compile(job, pattern, altered)
 
 
-def _compiled(job: Job, module: Any, most_pairs: int, externals: Collection[str]) -> _Built | None:
+def _compiled(
+    job: Job, module: Any, most_pairs: int, externals: Collection[str], planning: Planning | None
+) -> _Built | None:
     """None if symbols would leave it open for too many pairs of ranks what they exchange."""
     from ...runtime.compiler import compile_module, partition
 
@@ -176,6 +181,8 @@ def _compiled(job: Job, module: Any, most_pairs: int, externals: Collection[str]
     gathers, open_pairs = partition(module, fastmath)
     if open_pairs > most_pairs:
         return None
+    if planning is not None:
+        planning.add_to(module)
     # The same trace may come from other lines another time, so steps stand for them.
     nodes = {locate(site): node for node, site in enumerate(job.sites if gathers else ())}
     artifact = compile_module(module, fastmath=fastmath, level="coll", externals=externals)
@@ -183,27 +190,31 @@ def _compiled(job: Job, module: Any, most_pairs: int, externals: Collection[str]
 
 
 def _built_altered(
-    job: Job, pattern: Pattern, needed: set[int], alter: Alter
+    job: Job, pattern: Pattern, needed: set[int], alter: Alter, planning: Planning | None
 ) -> tuple[Altered, _Built]:
     from .build_ir import build_module
 
     altered = alter(build_module(job, pattern, needed))
     with collector_paused():
-        built = _compiled(job, altered.module.clone(), MOST_PAIRS, altered.callbacks.addresses)
+        module, externals = altered.module.clone(), altered.callbacks.addresses
+        built = _compiled(job, module, MOST_PAIRS, externals, planning)
     assert built is not None
     return altered, built
 
 
-def _built(job: Job, pattern: Pattern, needed: set[int], most_pairs: int) -> _Built | None:
+def _built(
+    job: Job, pattern: Pattern, needed: set[int], most_pairs: int, planning: Planning | None
+) -> _Built | None:
     def build() -> _Built | None:
         from .build_ir import build_module
 
-        return _compiled(job, build_module(job, pattern, needed), most_pairs, ())
+        return _compiled(job, build_module(job, pattern, needed), most_pairs, (), planning)
 
     # On a mesh, the rough sizes of the symbols decide the placements.
     positions = () if job.structure.mesh is None else pattern.symbol_positions().values()
     scales = [job.sample.numbers[at].bit_length() for at in positions]
-    return cache.remembered(repr((job.structure, pattern, scales and (scales, most_pairs))), build)
+    key = (job.structure, pattern, scales and (scales, most_pairs), planning and planning.key)
+    return cache.remembered(repr(key), build)
 
 
 def trace_text(job: Job) -> str:
@@ -218,6 +229,7 @@ class Programs:
     def __init__(self) -> None:
         self.stats, self._credit = Stats(), float(MOST_CREDIT)
         self.alter: Alter | None = None
+        self.planning: Planning | None = None
         self.last_compile: Compile | None = None
         self._families: OrderedDict[Structure, Family] = OrderedDict()
 
@@ -289,7 +301,7 @@ class Programs:
         else:
             started = perf_counter()
             try:
-                variant, self.last_compile = family.compile(job, self.alter)
+                variant, self.last_compile = family.compile(job, self.alter, self.planning)
             except CompileError as error:
                 if urgency == "required":
                     raise

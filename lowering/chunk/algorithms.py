@@ -1,87 +1,314 @@
-"""The all-pairs algorithm: every rank talks directly to every other, in one or two shots."""
+"""The algorithms, in the chunk language. Each says only what moves, and in which order.
 
-from collections.abc import Sequence
+A part is one chunk, and an all-reduce has a chunk for each rank. Every sum is formed on one rank
+and then copied, so that all get the same bits; only `one-shot` forms it on each.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import LocationAttr
-
-from ...dialects import chunk
-from ...dialects.chunk import Ref
-from ...dialects.chunk_builder import BlockBuilder, ProgramBuilder
-from ...dialects.dtypes import DType
-from ...dialects.extents import Shape
+from ...dialects.chunk import REDUCING, ROOTED, parts_of
+from ...dialects.chunk_language import Buffer, ChunkBuilder, Chunks, Rank
 
 PEERS_PER_BLOCK = 8
 """Keeps every op and every block within the tables of the MSCCL++ executor."""
 
-MAX_RANKS = 128
-"""The blocks' turns make a reduction grow with the cube of the group."""
+
+def _sent(rank: Rank, receiver: int) -> Chunks:
+    """The part of its input that is for that rank."""
+    program = rank.program
+    splits = program.collective == "allreduce" or parts_of(program.collective, 2)[0] > 1
+    return rank.input[receiver if splits else 0]
 
 
-class Collective(NamedTuple):
-    """All that a program depends on. `inputs` and `outputs` give each rank's chunk lengths."""
-
-    kind: str
-    dtype: DType
-    reduction: str | None
-    root: int | None
-    inputs: tuple[Shape, ...]
-    outputs: tuple[Shape, ...]
-
-    def sends(self, sender: int, receiver: int) -> bool:
-        if self.kind == "exchange":
-            return self.inputs[sender][receiver] != 0
-        return self.root in (None, sender)
+def _received(rank: Rank, sender: int) -> Chunks:
+    """The part of its output that comes from that rank."""
+    program = rank.program
+    joins = program.collective == "allreduce" or parts_of(program.collective, 2)[1] > 1
+    return rank.output[sender if joins else 0]
 
 
-def all_pairs(name: str, collective: Collective, location: LocationAttr) -> chunk.ProgramOp:
-    kind, dtype, reduction, root, inputs, outputs = collective
-    build, count = ProgramBuilder(name, kind, dtype, reduction, root, location), len(inputs)
-    for rank in range(count):
-        # Starting from the next rank spreads the first accesses over all peers.
-        peers = [(rank + step) % count for step in range(1, count)]
-        peers = [p for p in peers if collective.sends(rank, p) or collective.sends(p, rank)]
-        starts = range(0, max(len(peers), 1), PEERS_PER_BLOCK)
-        shares = [peers[start : start + PEERS_PER_BLOCK] for start in starts]
-        ranks = build.rank(inputs[rank], outputs[rank])
-        for number, share in enumerate(shares):
-            block = ranks.block()
-            # Buffers are touched only between the peer's start and its end.
-            block.handshake(share)
-            block.sync()
-            if reduction is None:
-                _send(block, collective, rank, share, keeps_own=number == 0)
-            else:
-                _reduce(block, kind == "allreduce", rank, shares, number)
-            block.sync()
-            block.handshake(share)
-    return build.program
+def _workspace(rank: Rank) -> Buffer:
+    """Where it keeps its partial sums."""
+    if rank.program.collective == "allreduce":
+        return rank.output
+    return rank.input if rank.program.in_place else rank.scratch()
 
 
-def _send(
-    block: BlockBuilder, collective: Collective, rank: int, peers: Sequence[int], keeps_own: bool
-) -> None:
-    splits = collective.kind in ("alltoall", "exchange", "scatter")
-    slot = rank if collective.root is None else 0
-    peers = [peer for peer in peers if collective.sends(rank, peer)]
-    sources = [Ref("i", peer if splits else 0) for peer in peers]
-    block.move(chunk.PutOp, sources, [Ref("o", slot, peer=peer) for peer in peers])
-    if keeps_own and collective.sends(rank, rank):
-        block.move(chunk.CopyOp, [Ref("i", rank if splits else 0)], [Ref("o", slot)])
+def _partial(rank: Rank, first: int, end: int) -> Chunks:
+    """For a sum of these chunks. That of its own chunk alone goes straight to the output."""
+    is_own = (first, end) == (rank.number, rank.number + 1)
+    return _received(rank, first) if is_own else _workspace(rank)[first:end]
 
 
-def _reduce(
-    block: BlockBuilder, to_all: bool, rank: int, shares: Sequence[Sequence[int]], number: int
-) -> None:
-    """Rank r alone reduces chunk r, so all ranks get the same bits. Its blocks take turns."""
-    own = Ref("o", rank if to_all else 0)
-    remote = [Ref("i", rank, peer=peer) for peer in shares[number]]
-    copies = [Ref("o", rank, peer=peer) for peer in shares[number]] if to_all else []
-    if len(shares) == 1:
-        block.move(chunk.ReduceOp, [Ref("i", rank), *remote], [own, *copies])
+def _peers(rank: Rank) -> list[Rank]:
+    """Starting from the next rank spreads the first accesses over all peers."""
+    ranks = rank.program.ranks
+    return [*ranks[rank.number + 1 :], *ranks[: rank.number]]
+
+
+def _block_for(rank: Rank, peer: Rank) -> int:
+    return (peer.number - rank.number - 1) % len(rank.program.ranks) // PEERS_PER_BLOCK
+
+
+def _shares(items: Sequence[Chunks]) -> list[Sequence[Chunks]]:
+    starts = range(0, max(len(items), 1), PEERS_PER_BLOCK)
+    return [items[first : first + PEERS_PER_BLOCK] for first in starts]
+
+
+def _pairs(program: ChunkBuilder) -> Iterator[tuple[Rank, Rank]]:
+    """Senders and receivers. In an exchange, those with an empty chunk have nothing to send."""
+    senders = [program.ranks[program.root]] if program.collective in ROOTED else program.ranks
+    for rank in senders:
+        for peer in (*_peers(rank), rank):
+            if program.collective != "exchange" or rank._lengths[0][peer.number] != 0:
+                yield rank, peer
+
+
+def _send(source: Chunks, target: Chunks, block: int = 0) -> Chunks:
+    return (source.copy if source.rank == target.rank else source.put)(target, block)
+
+
+def _gather_sums(
+    program: ChunkBuilder, chunks: Callable[[Rank, int], Chunks]
+) -> list[list[Chunks]]:
+    """For each rank, its peers' chunks. Those on other nodes all set out before any sum begins."""
+    return [
+        [
+            chunks(p, rank.number)._within_reach(rank.number, _block_for(p, rank))
+            for p in _peers(rank)
+        ]
+        for rank in program.ranks
+    ]
+
+
+def _add_up(first: Chunks, others: Sequence[Chunks], out: Chunks, also: Sequence[Chunks]) -> None:
+    """The rank's blocks take turns."""
+    for block, share in enumerate(_shares(others)):
+        if share:
+            first = first.reduce(*share, out=out, also=also, block=block)
+        else:
+            first.copy(out)
+
+
+def all_pairs(program: ChunkBuilder) -> None:
+    """Every rank talks directly to every other. An all-reduce takes two shots."""
+    if program.collective not in REDUCING:
+        _direct(program)
         return
-    for turn in range(len(shares)):
-        if turn == number:
-            block.move(chunk.ReduceOp, [own if turn else Ref("i", rank), *remote], [own])
-        block.barrier()
-    block.move(chunk.PutOp, [own] * len(copies), copies)
+    is_shared = program.collective == "allreduce"
+    is_small = len(program.ranks) <= PEERS_PER_BLOCK + 1 and len(set(program.nodes)) == 1
+    for rank, others in zip(program.ranks, _gather_sums(program, _sent)):
+        also = [_received(p, rank.number) for p in _peers(rank) if is_shared and is_small]
+        _add_up(_sent(rank, rank.number), others, _received(rank, rank.number), also)
+    for rank in program.ranks if is_shared and not is_small else ():
+        for peer in _peers(rank):
+            own = _received(rank, rank.number)
+            own.put(_received(peer, rank.number), _block_for(rank, peer))
+
+
+def _direct(program: ChunkBuilder) -> None:
+    """In place, what would overwrite a part that has yet to leave waits in scratch."""
+    parks = program.in_place and program.collective in ("alltoall", "exchange")
+    parked: list[tuple[Chunks, Chunks, int]] = []
+    for rank, peer in _pairs(program):
+        target = _received(peer, rank.number)
+        if parks and peer is not rank:
+            parked.append((peer.scratch()[rank.number], target, _block_for(peer, rank)))
+            target = parked[-1][0]
+        _send(_sent(rank, peer.number), target, 0 if peer is rank else _block_for(rank, peer))
+    for source, target, block in parked:
+        source.copy(target, block)
+
+
+def one_shot(program: ChunkBuilder) -> None:
+    """Each rank reads all inputs whole, each in an order of its own."""
+    gathered = _gather_sums(program, lambda rank, _: rank.input[:])
+    count, parks = len(program.ranks), program.in_place
+    sums = [rank.scratch()[:count] if parks else rank.output[:] for rank in program.ranks]
+    for rank, others, out in zip(program.ranks, gathered, sums):
+        _add_up(rank.input[:], others, out, ())
+    for rank, out in zip(program.ranks, sums):
+        out.copy(rank.output[:])
+
+
+def _keep_own(program: ChunkBuilder) -> None:
+    """What a rank's output has from its own input, before anything is passed on."""
+    is_rooted = program.collective in ROOTED
+    if program.collective not in REDUCING or len(program.ranks) == 1:
+        for rank in [program.ranks[program.root]] if is_rooted else program.ranks:
+            _sent(rank, rank.number).copy(_received(rank, rank.number))
+
+
+def ring(program: ChunkBuilder) -> None:
+    """Every rank talks only to its neighbours."""
+    ranks, count, collective = program.ranks, len(program.ranks), program.collective
+    if collective == "sendrecv":
+        for rank in ranks:
+            _send(rank.input[0], ranks[(rank.number + 1) % count].output[0])
+        return
+    _keep_own(program)
+    sums = [
+        ranks[(chunk + 1) % count].input[chunk] for chunk in range(count * (collective in REDUCING))
+    ]
+    for step in range(2, count + 1 if sums else 0):
+        adders = [ranks[(chunk + step) % count] for chunk in range(count)]
+        sums = [own._within_reach(rank.number, 0) for own, rank in zip(sums, adders)]
+        sums = [r.input[c].reduce(sums[c], out=_partial(r, c, c + 1)) for c, r in enumerate(adders)]
+    starts = [program.root] if collective == "broadcast" else range(count)
+    for step in range(count - 1 if collective != "reducescatter" else 0):
+        for first in starts:
+            rank, following = (ranks[(first + step + n) % count] for n in (0, 1))
+            _received(rank, first).put(_received(following, first))
+
+
+Half = tuple[int, int]
+
+
+def _halvings(count: int) -> list[list[tuple[Half, Half]]]:
+    """For each round, the ranges of ranks that part ways. A range keeps its own ranks' chunks."""
+    rounds, ranges = list[list[tuple[Half, Half]]](), [(0, count)]
+    while cuts := [((a, (a + b) // 2), ((a + b) // 2, b)) for a, b in ranges if b - a > 1]:
+        rounds.append(cuts)
+        ranges = [half for cut in cuts for half in cut]
+    return rounds
+
+
+def _partners(cut: tuple[Half, Half]) -> Iterator[tuple[int, int, Half]]:
+    """A rank, its partner in the other half, and that half. An odd rank shares a partner."""
+    for own, other in (cut, cut[::-1]):
+        for rank in range(*own):
+            yield rank, min(other[0] + rank - own[0], other[1] - 1), other
+
+
+def halving_doubling(program: ChunkBuilder) -> None:
+    """Partners swap half of what they sum, and then twice as much of what they have."""
+    ranks, rounds = program.ranks, _halvings(len(program.ranks))
+    _keep_own(program)
+    sums = [rank.input for rank in ranks]
+    for cuts in rounds if program.collective in REDUCING else ():
+        arriving: dict[tuple[int, Half], list[Chunks]] = defaultdict(list)
+        for rank, partner, half in (own for cut in cuts for own in _partners(cut)):
+            arriving[partner, half].append(sums[rank][slice(*half)]._within_reach(partner, 0))
+        for (rank, half), others in arriving.items():
+            sums[rank][slice(*half)].reduce(*others, out=_partial(ranks[rank], *half))
+            sums[rank] = _workspace(ranks[rank])
+    for cuts in reversed(rounds if program.collective != "reducescatter" else []):
+        for rank, partner, half in (own for cut in cuts for own in _partners(cut)):
+            ranks[partner].output[slice(*half)].put(ranks[rank].output[slice(*half)])
+
+
+def _tree(order: Sequence[Rank], span: slice, block: int) -> None:
+    """The children of entry k are entries 2k + 1 and 2k + 2."""
+    children = [order[2 * k + 1 : 2 * k + 3] for k in range(len(order))]
+    sums = {rank: rank.input[span] for rank in order}
+    for rank, own in reversed(list(zip(order, children))):
+        if own and rank.program.collective == "allreduce":
+            others = (sums[child] for child in own)
+            sums[rank] = sums[rank].reduce(*others, out=rank.output[span], block=block)
+    sums[order[0]].copy(order[0].output[span], block)
+    for rank, own in zip(order, children):
+        for child in own:
+            rank.output[span].put(child.output[span], block)
+
+
+def tree(program: ChunkBuilder) -> None:
+    """An all-reduce has two binary trees for half the data each, with few inner ranks in common."""
+    ranks, middle = program.ranks, len(program.ranks) // 2
+    if program.collective == "broadcast":
+        _tree([ranks[program.root], *_peers(ranks[program.root])], slice(0, 1), 0)
+        return
+    _tree(ranks, slice(middle, len(ranks)), 0)
+    if middle:
+        _tree(ranks[::-1], slice(0, middle), 1)
+
+
+def packet(program: ChunkBuilder) -> None:
+    """All pairs, with flags in the data and so no signals: twice the bytes, but the least wait."""
+    pairs = [(rank, peer) for rank, peer in _pairs(program) if peer is not rank]
+    inbox = "first"
+    for rank, peer in pairs:
+        _sent(rank, peer.number).put(peer.packets(inbox)[rank.number], _block_for(rank, peer))
+    _keep_own(program)
+    if program.collective in REDUCING:
+        for rank in program.ranks if pairs else ():
+            others = (rank.packets(inbox)[peer.number] for peer in _peers(rank))
+            _sent(rank, rank.number).reduce(*others, out=_received(rank, rank.number))
+        if program.collective == "reducescatter":
+            return
+        inbox = "second"
+        for rank, peer in pairs:
+            own = _received(rank, rank.number)
+            own.put(peer.packets(inbox)[rank.number], _block_for(rank, peer))
+    for rank, peer in pairs:
+        peer.packets(inbox)[rank.number].copy(_received(peer, rank.number), _block_for(peer, rank))
+
+
+def switch(program: ChunkBuilder) -> None:
+    """The switch adds and copies, so that each rank moves its own part once."""
+    for rank in [program.ranks[program.root]] if program.collective in ROOTED else program.ranks:
+        own, target = _sent(rank, rank.number), _received(rank, rank.number)
+        if len(program.ranks) == 1:
+            own.copy(target)
+        elif program.collective == "allreduce":
+            own.group_load_reduce(target).group_store()
+        else:
+            own.group_store(target)
+
+
+def two_level(program: ChunkBuilder) -> None:
+    """Each chunk has a keeper on every node, and only keepers talk across nodes."""
+    nodes: dict[int, list[Rank]] = defaultdict(list)
+    for rank in program.ranks:
+        nodes[program.nodes[rank.number]].append(rank)
+    groups = list(nodes.values())
+    # A block serves the chunks whose owners share a node.
+    chunks = [
+        (owner, block, [(node[place % len(node)], node) for node in groups])
+        for block, home in enumerate(groups)
+        for place, owner in enumerate(home)
+        if program.collective != "broadcast" or owner.number == program.root
+    ]
+    _keep_own(program)
+    if program.collective in REDUCING:
+        sums: dict[Rank, list[Chunks]] = defaultdict(list)
+        for owner, block, keepers in chunks:
+            for keeper, node in keepers:
+                at, own = owner.number, keeper.input[owner.number]
+                if others := [rank.input[at] for rank in node if rank is not keeper]:
+                    own = own.reduce(*others, out=_partial(keeper, at, at + 1), block=block)
+                arrived = own._within_reach(at, block)
+                sums[owner].insert(0 if keeper is owner else len(sums[owner]), arrived)
+        for owner, block, _ in chunks:
+            first, *others = sums[owner]
+            if others:
+                first.reduce(*others, out=_received(owner, owner.number), block=block)
+    if program.collective == "reducescatter":
+        return
+    for owner, block, keepers in chunks:
+        for keeper, _ in keepers:
+            _send(_received(owner, owner.number), _received(keeper, owner.number), block)
+    for owner, block, keepers in chunks:
+        for keeper, node in keepers:
+            for rank in node:
+                _send(_received(keeper, owner.number), _received(rank, owner.number), block)
+
+
+class Algorithm(NamedTuple):
+    write: Callable[[ChunkBuilder], None]
+    collectives: tuple[str, ...]
+
+
+_PARTED = (*REDUCING, "allgather")
+
+ALGORITHMS = {
+    "all-pairs": Algorithm(all_pairs, (*_PARTED, "alltoall", *ROOTED, "exchange")),
+    "one-shot": Algorithm(one_shot, ("allreduce",)),
+    "ring": Algorithm(ring, (*_PARTED, "broadcast", "sendrecv")),
+    "halving-doubling": Algorithm(halving_doubling, _PARTED),
+    "tree": Algorithm(tree, ("allreduce", "broadcast")),
+    "packet": Algorithm(packet, (*_PARTED, "alltoall", "broadcast")),
+    "switch": Algorithm(switch, ("allreduce", "allgather", "broadcast")),
+    "two-level": Algorithm(two_level, (*_PARTED, "broadcast")),
+}

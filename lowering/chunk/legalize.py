@@ -1,134 +1,182 @@
+"""Makes a chunk program one that MSCCL++ runs as it is meant, or refuses it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
-import numpy as np
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ...dialects import chunk, coll
-from ...dialects.building import refuse
-from ...dialects.chunk_builder import BlockBuilder
-from ...dialects.extents import Extent, ceildiv, maximum
+from ...dialects import chunk_steps as steps
+from ...dialects import coll
+from ...dialects.chunk import ExpectOp, ProgramOp, StepOp, alias, set_steps
+from ...dialects.chunk_builder import ANY_LENGTH
+from ...dialects.chunk_refs import BUFFERS, Ref
+from ...dialects.extents import ceildiv, maximum
 from ...dialects.shaped import DistTensorType
-from ...dialects.syntax import ExtentsAttr, NumbersAttr
-from ..rewriting import apply_patterns, unexpected
-from .prove import prove
-
-CHUNK_ALIGNMENT = 16
-MAX_CHANNELS_PER_OP = 8
-MAX_REFS_PER_LIST = 10
-MAX_OPS_PER_BLOCK = 64
-MAX_TABLE_ENTRIES = 16
-SUMMABLE = tuple(map(np.dtype, ("float32", "int32", "uint32", "uint8")))
+from ...dialects.syntax import NumbersAttr
+from ..rewriting import unexpected
+from . import portable
+from .findings import Finding, raise_first
+from .postcondition import expected_chunks, miscounted
+from .prove import Proof, examine, programs_of
+from .split_blocks import split_blocks
 
 
-class SplitLinkOp(RewritePattern):
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, chunk.LinkOp) and len(peers := op.peers.data) > MAX_CHANNELS_PER_OP:
-            build = BlockBuilder(rewriter, op.location)
-            for first in range(0, len(peers), MAX_CHANNELS_PER_OP):
-                build.create(type(op), peers=NumbersAttr(peers[first:][:MAX_CHANNELS_PER_OP]))
-            rewriter.erase(op)
-
-
-class SplitTransfer(RewritePattern):
-    """The executor copies one pair per op, and reads all sources of a put from one buffer."""
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, chunk.CopyOp | chunk.PutOp | chunk.GetOp):
-            return
-        limit = 1 if isinstance(op, chunk.CopyOp) else MAX_REFS_PER_LIST
-        sources, targets = op.sources.data, op.targets.data
-        if len(sources) > limit or len({(ref.buffer, ref.size) for ref in sources}) > 1:
-            for source, target in zip(sources, targets):
-                BlockBuilder(rewriter, op.location).move(type(op), [source], [target])
-            rewriter.erase(op)
-
-
-def _pad(program: chunk.ProgramOp) -> None:
-    lengths = {n: None for rank in program.ranks for b in chunk.BUFFERS for n in rank.lengths(b)}
-    unit = CHUNK_ALIGNMENT // program.dtype.data.itemsize
-    padded = unit * ceildiv(reduce(maximum, lengths, 1), unit)
-    # An exchange has no ops for its empty chunks, so they must not come to hold anything.
-    keeps_empty = program.collective.data == "exchange"
-    for rank in program.ranks:
-        for name in ("input", "output", "scratch"):
-            if isinstance(stated := rank.properties.get(name), ExtentsAttr):
-                sizes: list[Extent] = [0 if n == 0 and keeps_empty else padded for n in stated.data]
-                rank.properties[name] = ExtentsAttr(tuple(sizes))
-
-
-def _check_reduction(program: chunk.ProgramOp) -> None:
-    if program.reduction is None:
+def _pad(program: ProgramOp) -> None:
+    lengths = list(program.all_lengths)
+    if lengths in ([], [ANY_LENGTH]):
         return
-    if program.reduction.data != "sum":
-        raise refuse(
-            program, f"MSCCL++ sums in every reduction, so it cannot run {program.reduction.data}"
-        )
-    if program.dtype.data not in SUMMABLE:
-        known = ", ".join(map(str, SUMMABLE))
-        raise refuse(program, f"MSCCL++ cannot sum {program.dtype.data}, only {known}")
+    # An exchange has no ops for its empty chunks, so nothing is expected of them once padded.
+    if program.collective.data == "exchange" and miscounted(program) is None:
+        ranks = program.ranks
+        stated = any(rank.expectations for rank in ranks)
+        for rank, index, sources in () if stated else list(expected_chunks(program)):
+            refs = [Ref("i", n, peer=None if owner == rank else owner) for owner, n in sources]
+            ranks[rank].add_expectation(ExpectOp.of(Ref("o", index), refs))
+    unit = max(program.unit // program.dtype.data.itemsize, 1)
+    padded = unit * ceildiv(reduce(maximum, lengths, 1), unit)
+    for rank in program.ranks:
+        for buffer in BUFFERS:
+            rank.set_lengths(buffer, (padded,) * len(rank.lengths(buffer)))
 
 
-def _check_block(block: chunk.BlockOp) -> None:
-    steps = block.steps
-    moves = [op for op in steps if isinstance(op, chunk.DataOp)]
-    refs = [ref for op in moves for ref in (*op.sources.data, *op.targets.data)]
-    peers = {peer for op in steps if isinstance(op, chunk.LinkOp) for peer in op.peers.data}
-    buffers = {(ref.peer, ref.buffer) for ref in refs if ref.peer is not None}
-    for what, count, limit in (
-        ("ops", len(steps), MAX_OPS_PER_BLOCK),
-        ("channels", len(peers), MAX_TABLE_ENTRIES),
-        ("remote buffers", len(buffers), MAX_TABLE_ENTRIES),
-    ):
-        if count > limit:
-            raise refuse(block, f"the block has {count} {what}, but MSCCL++ allows {limit}")
-    for op in moves:
-        sources, targets = op.sources.data, op.targets.data
-        if max(len(sources), len(targets)) > MAX_REFS_PER_LIST:
-            raise refuse(op, f"MSCCL++ allows {MAX_REFS_PER_LIST} sources and as many targets")
-        if isinstance(op, chunk.GetOp) and any(
-            s.first != t.first for s, t in zip(sources, targets)
-        ):
-            raise refuse(op, "MSCCL++ swaps the offsets of a get, so they must be equal")
-        if isinstance(op, chunk.ReduceOp) and (
-            len({ref.peer is None for ref in sources[1:]}) > 1
-            or any(ref.peer is None for ref in targets[1:])
-        ):
-            raise refuse(
-                op,
-                "after the first, MSCCL++ needs the sources all local or all remote, "
-                "and the targets all remote",
-            )
+def _home(ref: Ref, rank: int, counts: list[tuple[int, int]] | None) -> Ref:
+    """In place, where the ranks have these counts, it is named by the enclosing buffer."""
+    owner, *others = ref.owners(rank)
+    if counts is None or others:
+        return ref
+    inner, outer, offset = alias(*counts[owner], owner)
+    return ref._replace(buffer=outer, first=ref.first + offset) if ref.buffer == inner else ref
+
+
+def _findable(op: steps.DataOp, home: Callable[[Ref], Ref]) -> steps.DataOp:
+    shared = portable.shared_refs(op)
+    sources, targets = (
+        tuple(home(ref) if ref in shared else ref for ref in refs.data)
+        for refs in (op.sources, op.targets)
+    )
+    return op if sources + targets == op.refs else op.changed(sources, targets)
+
+
+def _slices(count: int, most: int) -> Iterator[slice]:
+    return (slice(first, first + most) for first in range(0, count, most))
+
+
+def _split_pairs(op: steps.DataOp) -> Iterator[StepOp]:
+    alike: dict[object, list[int]] = defaultdict(list)
+    for n, (source, target) in enumerate(zip(op.sources.data, op.targets.data)):
+        alike[source if source.is_packed else source.buffer, target.is_packed].append(n)
+    most = {steps.PutOp: portable.MOST_REFS, steps.GetOp: portable.MOST_REFS}.get(type(op), 1)
+    for pairs in alike.values():
+        own = portable.MOST_LINKS if isinstance(op, steps.PostOp) else most
+        yield from (op.only(pairs[some]) for some in _slices(len(pairs), own))
+
+
+def _split_reduction(op: steps.ReduceOp, home: Callable[[Ref], Ref]) -> Iterator[StepOp]:
+    """Sources of one kind at a time are added to the first target, which is then copied."""
+    result, *copies = op.targets.data
+    # The target's old value must be read before the first sum overwrites it.
+    first, *sources = sorted(op.sources.data, key=lambda ref: home(ref) != home(result))
+    kinds: dict[object, list[Ref]] = defaultdict(list)
+    for ref in sources:
+        kinds[ref.peer is None, ref.is_packed].append(ref)
+    most = portable.MOST_REFS - 1
+    *early, last = [own[s] for own in kinds.values() for s in _slices(len(own), most)] or [[]]
+    for some in early:
+        yield from (op.changed([first, *some], [result]), steps.SyncOp.create())
+        first = result
+    whole = op.changed([first, *last], [result, *copies])
+    if portable.fits_one_op(whole):
+        yield whole
+        return
+    yield from (op.changed([first, *last], [result]), steps.SyncOp.create())
+    for kind, is_local in ((steps.CopyOp, True), (steps.PutOp, False)):
+        if targets := [ref for ref in copies if (ref.peer is None) == is_local]:
+            yield from _split_pairs(kind.of([result] * len(targets), targets, part=op.part))
+
+
+def _split(op: StepOp, home: Callable[[Ref], Ref]) -> Iterator[StepOp]:
+    """Entries that shared an op did not share a thread, so syncs keep what relied on that."""
+    if isinstance(op, steps.ReduceOp):
+        yield from _split_reduction(op, home)
+        return
+    by_thread = isinstance(op, steps.LinkOp | steps.SemaphoreOp | steps.PostOp)
+    yield from [steps.SyncOp.create()] * by_thread
+    if isinstance(op, steps.DataOp):
+        yield from _split_pairs(op)
+    elif isinstance(op, steps.LinkOp):
+        for some in _slices(len(op.links.data), portable.MOST_LINKS):
+            yield op.of(op.links.data[some], op.relaxed is not None)
+    elif isinstance(op, steps.SemaphoreOp):
+        numbers = op.semaphores.data
+        yield from (op.of(numbers[s]) for s in _slices(len(numbers), portable.MOST_SEMAPHORES))
+    yield from [steps.SyncOp.create()] * by_thread
+
+
+def _replace_ops(program: ProgramOp, replace: Callable[[StepOp, int], list[StepOp]]) -> None:
+    for number, rank in enumerate(program.ranks):
+        for holder in steps.step_lists(rank):
+            old, ops = holder.steps, list[StepOp]()
+            for op in old:
+                ops += (made := replace(op, number))
+                for own in made:
+                    own.location = op.location
+            if ops != old:
+                set_steps(holder, ops)
+
+
+def legalize(program: ProgramOp) -> Proof:
+    """Gives the proof of the result. What cannot be mended is left for `unportable` to find."""
+    counts = [(len(rank.lengths("i")), len(rank.lengths("o"))) for rank in program.ranks]
+    is_nested = any(portable.inner_buffer(program, rank) for rank in program.ranks)
+    # With no postcondition, only a comparison shows that nothing has changed.
+    before = examine(program) if program.collective.data == "custom" else None
+    if before is not None and not before.holds:
+        return before
+
+    def legal(op: StepOp, rank: int) -> list[StepOp]:
+        home = partial(_home, rank=rank, counts=None if program.in_place is None else counts)
+        if isinstance(op, steps.DataOp):
+            if is_nested:
+                op = _findable(op, home)
+            if any(ref.is_packed for ref in op.refs):
+                program.packets = UnitAttr()
+            op.properties.pop("raw", None)
+        return [op] if portable.fits_one_op(op) else list(_split(op, home))
+
+    _pad(program)
+    _replace_ops(program, legal)
+    split_blocks(program)
+    if program.sizes is None:
+        program.sizes = NumbersAttr((0, portable.largest_message(program)))
+    proof = examine(program)
+    if before is not None and proof.holds and proof.outcome != before.outcome:
+        message = "splitting its long ops to fit MSCCL++ would change its result; shorten them"
+        proof.findings.insert(0, Finding("limit", message, [program]))
+    return proof
 
 
 @dataclass(frozen=True)
 class LegalizePass(ModulePass):
     """Keeps only the chunk programs, and makes each one that MSCCL++ can run, or refuses it.
 
-    Chunks are padded to one aligned length and long ops are split. The result is proved again.
+    Chunks are padded to one aligned length, and long ops and blocks are split. The result is
+    proved again.
     """
 
     name = "chunk-legalize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for nested in op.walk():
-            types = (*nested.operand_types, *nested.result_types)
-            if isinstance(nested, coll.CollectiveOp) or any(
-                isinstance(t, DistTensorType) for t in types
-            ):
-                raise unexpected(nested, self.name, "lower-to-chunk")
-        for program in list(op.ops):
-            if not isinstance(program, chunk.ProgramOp):
-                op.body.block.erase_op(program)
-                continue
-            _check_reduction(program)
-            _pad(program)
-            apply_patterns(program, SplitLinkOp(), SplitTransfer())
-            for rank in program.ranks:
-                for block in rank.blocks:
-                    _check_block(block)
-            prove(program)
+        for other in [own for own in op.ops if not isinstance(own, ProgramOp)]:
+            for nested in other.walk():
+                types = (*nested.operand_types, *nested.result_types)
+                if isinstance(nested, coll.CollectiveOp) or any(
+                    isinstance(t, DistTensorType) for t in types
+                ):
+                    raise unexpected(nested, self.name, "lower-to-chunk")
+            op.body.block.erase_op(other)
+        for program in programs_of(op):
+            raise_first([*legalize(program).findings, *portable.unportable(program)])

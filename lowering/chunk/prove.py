@@ -1,237 +1,193 @@
-"""Proves a chunk program for all interleavings and all sizes.
+"""Proves a chunk program for all interleavings.
 
-Each end of a link belongs to one block, so the n-th wait always meets the n-th signal. Then one
-run decides deadlock and happens-before for every schedule. If that run has no race, every
-schedule computes what it does, and the chunks' contents can be followed symbolically.
+The waits on each counter must be ordered, so the n-th always meets the n-th signal. Then one run
+decides deadlock and happens-before for every schedule. If that run has no race, every schedule
+computes what it does, and the chunks' contents can be followed symbolically.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...dialects import chunk
-from ...dialects.building import refuse
-
-Clock = NDArray[np.int64]
-"""For each block, the first stretch between its syncs that is not known to be over."""
-
-Place = tuple[int, str, int]
-"""A rank, a buffer and a chunk."""
-
-Contents = tuple[tuple[int, int], ...]
-"""The input chunks, as rank and index, that were reduced into a chunk."""
+from ...dialects import chunk_steps as steps
+from ...dialects.chunk import ProgramOp
+from ...dialects.chunk_refs import Counter
+from .accesses import Accesses
+from .clocks import Ambiguous, Clocks
+from .findings import Finding, distinct, raise_first
+from .postcondition import Contents, Values
+from .schedule import Event, Place, Schedule, Transfer, show_counter
+from .sizes import Cuts, telling_sizes
 
 
-@dataclass(eq=False)
-class _Block:
-    id: int
-    rank: int
-    number: int
-    steps: deque[chunk.StepOp]
-    known: Clock
-    """What precedes the block's next op."""
-    acquired: Clock
-    """What will precede it after the next sync."""
+class Proof(NamedTuple):
+    findings: list[Finding]
+    schedule: Schedule
+    """At the first size that was tried, or else at the one that fails."""
+    is_enclosed: bool = True
+    """Whether no rank's scratch is touched before it starts or after it ends."""
+    values: Values | None = None
 
-    def __str__(self) -> str:
-        return f"block {self.number} of rank {self.rank}"
+    @property
+    def holds(self) -> bool:
+        return not any(finding.is_error for finding in self.findings)
 
-    def at_next_sync(self) -> Clock:
-        clock = np.maximum(self.known, self.acquired)
-        clock[self.id] += 1
-        return clock
-
-
-class _Access(NamedTuple):
-    block: _Block
-    stretch: int
-    op: chunk.StepOp
-    writes: bool
-
-    def precedes(self, clock: Clock) -> bool:
-        return bool(clock[self.block.id] > self.stretch)
+    @property
+    def outcome(self) -> dict[Place, Contents]:
+        """What the inputs and outputs end with. A custom program may state nothing else."""
+        held = self.values.held if self.values else {}
+        return {place: contents for place, contents in held.items() if place[1] in "io"}
 
 
-def _show(place: Place) -> str:
-    return f"{place[1]}[{place[2]}] of rank {place[0]}"
-
-
-def _show_contents(contents: Contents | None) -> str:
-    return " + ".join(_show((rank, "i", index)) for rank, index in contents or ()) or "nothing"
-
-
-@dataclass
-class _Proof:
-    program: chunk.ProgramOp
-    blocks: list[list[_Block]] = field(default_factory=list)
-    signals: dict[tuple[int, int], deque[Clock]] = field(default_factory=lambda: defaultdict(deque))
-    link_owners: dict[tuple[str, int, int], _Block] = field(default_factory=dict)
-    accesses: dict[Place, list[_Access]] = field(default_factory=lambda: defaultdict(list))
-    contents: dict[Place, Contents] = field(default_factory=dict)
-    order: dict[int, list[chunk.StepOp]] = field(default_factory=lambda: defaultdict(list))
-
-    def run(self) -> None:
-        ranks = self.program.ranks
-        starts = np.eye(sum(len(rank.blocks) for rank in ranks), dtype=np.int64)
-        ids = iter(range(len(starts)))
-        for r, rank in enumerate(ranks):
-            self.contents |= {(r, "i", i): ((r, i),) for i in range(len(rank.lengths("i")))}
-            self.blocks.append(
-                [
-                    _Block(id_, r, number, deque(block.steps), starts[id_], starts[id_])
-                    for (number, block), id_ in zip(enumerate(rank.blocks), ids)
-                ]
+def _unbalanced(schedule: Schedule) -> Iterator[Finding]:
+    for counter in {**schedule.given, **schedule.taken}:
+        given, taken = schedule.given[counter], schedule.taken[counter]
+        if len(given) != len(taken):
+            last = given[-1][0] if len(given) > len(taken) else taken[-1]
+            message = (
+                f"{show_counter(counter)} is counted up {len(given)} times and awaited "
+                f"{len(taken)} times, which the next launch inherits\n  the last is {last}"
             )
-        running = [block for blocks in self.blocks for block in blocks]
-        while running := [block for block in running if block.steps]:
-            if not sum(map(self._advance, running)):
-                stuck = "; ".join(f"{block} {self._waits_for(block)}" for block in running[:8])
-                raise refuse(running[0].steps[0], f"deadlock: {stuck}")
-
-    def _missing_signals(self, block: _Block, op: chunk.WaitOp) -> list[int]:
-        return [peer for peer in op.peers.data if not self.signals[peer, block.rank]]
-
-    def _waits_for(self, block: _Block) -> str:
-        if isinstance(op := block.steps[0], chunk.WaitOp):
-            return f"waits for rank {self._missing_signals(block, op)[0]}"
-        return "waits at a barrier"
-
-    def _advance(self, block: _Block) -> int:
-        done = 0
-        while block.steps and self._try(block, block.steps[0]):
-            self.order[block.rank].append(block.steps.popleft())
-            done += 1
-        return done
-
-    def _try(self, block: _Block, op: chunk.StepOp) -> bool:
-        if isinstance(op, chunk.LinkOp):
-            for peer in op.peers.data:
-                owner = self.link_owners.setdefault((op.name, block.rank, peer), block)
-                if owner is not block:
-                    raise refuse(op, f"{owner} and {block} share their link to rank {peer}")
-        match op:
-            case chunk.SignalOp():
-                for peer in op.peers.data:
-                    self.signals[block.rank, peer].append(block.known)
-            case chunk.WaitOp():
-                if self._missing_signals(block, op):
-                    return False
-                for peer in op.peers.data:
-                    published = self.signals[peer, block.rank].popleft()
-                    block.acquired = np.maximum(block.acquired, published)
-            case chunk.BarrierOp():
-                blocks = self.blocks[block.rank]
-                if not all(b.steps and isinstance(b.steps[0], chunk.BarrierOp) for b in blocks):
-                    return False
-                clock = np.maximum.reduce([other.at_next_sync() for other in blocks])
-                for other in blocks:
-                    other.known = clock
-                    if other is not block:
-                        other.steps.popleft()
-            case chunk.DataOp():
-                self._move(block, op)
-            case _:
-                block.known = block.at_next_sync()
-        return True
-
-    def _move(self, block: _Block, op: chunk.DataOp) -> None:
-        for sources, targets in op.moves():
-            for offset in range(sources[0].size):
-                reads, writes = (
-                    [(ref.owner(block.rank), ref.buffer, ref.first + offset) for ref in refs]
-                    for refs in (sources, targets)
-                )
-                here = [(place, False) for place in reads] + [(place, True) for place in writes]
-                for place, is_write in here:
-                    self._check_access(block, op, place, is_write)
-                if unwritten := [place for place in reads if place not in self.contents]:
-                    raise refuse(op, f"{block} reads {_show(unwritten[0])}, which is not written")
-                value = tuple(sorted(part for place in reads for part in self.contents[place]))
-                self.contents |= dict.fromkeys(writes, value)
-                # Noted last, because a move may write exactly the chunk that it reads.
-                for place, is_write in here:
-                    stretch = int(block.known[block.id])
-                    self.accesses[place].append(_Access(block, stretch, op, is_write))
-
-    def _check_access(self, block: _Block, op: chunk.StepOp, place: Place, writes: bool) -> None:
-        if not any(block.known[other.id] for other in self.blocks[place[0]]):
-            raise refuse(
-                op, f"{block} touches {_show(place)} before that rank is known to have started"
-            )
-        for earlier in self.accesses[place]:
-            if (writes or earlier.writes) and not earlier.precedes(block.known):
-                raise refuse(
-                    op,
-                    f"race on {_show(place)}: {op.name} in {block} is not ordered with "
-                    f"{earlier.op.name} in {earlier.block}",
-                )
-
-    def check_ending(self) -> None:
-        for (sender, receiver), unused in self.signals.items():
-            if unused:
-                raise refuse(self.program, f"rank {receiver} misses a signal from rank {sender}")
-        ends = [
-            np.maximum.reduce([b.at_next_sync() for b in bs]) if bs else None for bs in self.blocks
-        ]
-        for place, accesses in self.accesses.items():
-            for access in accesses:
-                if (end := ends[place[0]]) is None or not access.precedes(end):
-                    raise refuse(
-                        access.op,
-                        f"{access.block} may touch {_show(place)} after that rank has finished",
-                    )
-
-    def check_postcondition(self) -> None:
-        ranks = self.program.ranks
-        for place, expected in _postcondition(self.program):
-            length = ranks[place[0]].lengths("o")[place[2]]
-            found = self.contents.get(place)
-            lengths = {ranks[rank].lengths("i")[index] for rank, index in expected}
-            if found != expected and {length, *lengths} != {0}:
-                raise refuse(
-                    ranks[place[0]],
-                    f"{_show(place)} ends with {_show_contents(found)}, "
-                    f"not {_show_contents(expected)}",
-                )
+            yield Finding("unbalanced", message, [last.op])
 
 
-def _postcondition(program: chunk.ProgramOp) -> Iterator[tuple[Place, Contents]]:
-    kind, ranks = program.collective.data, program.ranks
-    everyone, root = range(len(ranks)), 0 if program.root is None else program.root.data
-    # How many parts each buffer has. Every part has the same number of chunks.
-    parts_in = len(ranks) if kind in ("reducescatter", "alltoall", "exchange", "scatter") else 1
-    parts_out = len(ranks) if kind in ("allgather", "alltoall", "exchange") else 1
-    per_part = max(len(ranks[0].lengths("o")) // parts_out, 1)
-    counts = (parts_in * per_part, parts_out * per_part)
-    for rank in ranks:
-        if (len(rank.lengths("i")), len(rank.lengths("o"))) != counts:
-            raise refuse(rank, f"{kind} needs {counts[0]} input and {counts[1]} output chunks here")
-    for r in everyone:
-        for index in range(counts[1]):
-            part, offset = divmod(index, per_part)
-            senders = everyone if kind in chunk.REDUCING else [part if parts_out > 1 else root]
-            source = offset + (r * per_part if parts_in > 1 else 0)
-            yield (r, "o", index), tuple((sender, source) for sender in senders)
+def _crowded_barriers(schedule: Schedule) -> Iterator[Finding]:
+    users: dict[Hashable, dict[tuple[int, int], Event]] = defaultdict(dict)
+    for event in (own for events in schedule.events for own in events):
+        if isinstance(event.op, steps.BarrierOp):
+            key, count = schedule.barrier_of(event)
+            users[key].setdefault((event.agent.id, count), event)
+    for uses in users.values():
+        if len(uses) > min(count for _, count in uses) or len({count for _, count in uses}) > 1:
+            *_, last = uses.values()
+            message = f"{last} is a barrier whose count is not that of the blocks using it"
+            yield Finding("contended", message, [event.op for event in uses.values()])
 
 
-def prove(program: chunk.ProgramOp) -> list[list[chunk.StepOp]]:
-    """Raise CompileError, or give for each rank an order of its blocks' ops that cannot hang.
+def _mixed_scratch(schedule: Schedule) -> Iterator[Finding]:
+    users: dict[tuple[int, int, bool], Event] = {}
+    for event in schedule.order:
+        for ref in event.op.refs if isinstance(event.op, steps.DataOp) else ():
+            for owner in ref.owners(event.agent.rank) if ref.memory == "s" else ():
+                for index in range(ref.first, ref.first + ref.size):
+                    users[owner, index if ref.is_packed else index // 2, ref.is_packed] = event
+    for (rank, index, is_packed), event in users.items():
+        if is_packed and (plain := users.get((rank, index, False))) is not None:
+            message = f"the packets in p[{index}] of rank {rank} lie where plain data does:"
+            yield Finding("overlap", f"{message}\n  {event}\n  {plain}", [event.op, plain.op])
 
-    The orders come from one finished run, so the earliest op of that run which has not been
-    executed is always next on its rank and ready, however the ranks' speeds differ.
-    """
-    proof = _Proof(program)
-    proof.run()
-    proof.check_ending()
-    proof.check_postcondition()
-    return [proof.order[rank] for rank in range(len(proof.blocks))]
+
+def _post(event: Event, op: steps.PostOp, clocks: Clocks, accesses: Accesses) -> None:
+    agent = event.agent.id
+    if event.awaited:
+        for transfer in event.transfers:
+            _move(event, transfer._replace(targets=[]), clocks, accesses)
+        clocks.sync([agent])
+    for thread, (link, transfer) in enumerate(zip(op.links.data, event.transfers)):
+        queue = link.outwards(event.agent.rank)
+        accesses.move(event, transfer, clocks.queues[queue], clocks.enqueue(event, thread, queue))
+        clocks.finish_copy(queue)
+        if op.ending is not None:
+            clocks.give(event, thread, queue)
+        if op.ending == "flush":
+            clocks.flush(event, thread, queue)
+
+
+def _move(event: Event, transfer: Transfer, clocks: Clocks, accesses: Accesses) -> None:
+    agent = event.agent.id
+    if (learnt := accesses.move(event, transfer, agent, clocks.known[agent])) is not None:
+        clocks.acquire(agent, learnt)
+
+
+def _launch(clocks: Clocks, accesses: Accesses) -> None:
+    clocks.begin_launch()
+    accesses.begin_launch()
+    for event in clocks.schedule.order:
+        op = event.op
+        if isinstance(op, steps.SyncOp):
+            clocks.sync([event.agent.id])
+        elif isinstance(op, steps.PostOp):
+            _post(event, op, clocks, accesses)
+        elif isinstance(op, steps.FlushOp):
+            for thread, link in enumerate(op.links.data):
+                clocks.flush(event, thread, link.outwards(event.agent.rank))
+        elif isinstance(op, steps.BarrierOp):
+            if event is event.awaited[0]:
+                clocks.sync(own.agent.id for own in event.awaited)
+        elif event.takes:
+            clocks.take(event)
+        else:
+            for transfer in event.transfers:
+                _move(event, transfer, clocks, accesses)
+            for thread, counter in enumerate(event.gives):
+                clocks.give(event, thread, counter)
+    clocks.end_launch()
+    accesses.end_launch()
+
+
+def _ordered(schedule: Schedule, pooled: set[Counter]) -> Proof:
+    accesses = Accesses(clocks := Clocks(schedule, pooled))
+    _launch(clocks, accesses)
+    values = accesses.values
+    findings = [*clocks.findings, *accesses.found.values()]
+    if "race" in accesses.found or clocks.findings:  # The values are then those of just one order.
+        findings = [finding for finding in findings if finding.name != "uninit"]
+    else:
+        findings += values.findings()
+    if not accesses.is_enclosed:
+        for _ in range(1 if schedule.program.double_scratch is None else 2):
+            _launch(clocks, accesses)
+        findings += (own for own in accesses.found.values() if own.name != "uninit")
+    return Proof(findings, schedule, accesses.is_enclosed, values)
+
+
+def _at_size(program: ProgramOp, cuts: Cuts) -> Proof:
+    schedule, pooled = Schedule(program, cuts), set[Counter]()
+    if (deadlock := schedule.deadlock()) is not None:
+        return Proof([deadlock], schedule)
+    while True:
+        try:
+            proof = _ordered(schedule, pooled)
+            break
+        except Ambiguous as error:
+            pooled.add(error.args[0])
+    others = [*_unbalanced(schedule), *_crowded_barriers(schedule), *_mixed_scratch(schedule)]
+    return proof._replace(findings=[*proof.findings, *others])
+
+
+def examine(program: ProgramOp) -> Proof:
+    """All that is wrong with what the program means, whatever runs it."""
+    (sizes, is_exhaustive), proofs = telling_sizes(program), list[Proof]()
+    for cuts in sizes:
+        proofs.append(proof := _at_size(program, cuts))
+        if not proof.holds:
+            size = f"\n  with chunks of {cuts.size * program.unit} bytes" if sizes[1:] else ""
+            sized = [own._replace(message=own.message + size) for own in proof.findings]
+            return proof._replace(findings=distinct(sized))
+    findings = [finding for own in proofs for finding in own.findings]
+    if not is_exhaustive:
+        message = f"its block groups overlap in too many ways, and only {len(sizes)} are proved"
+        findings.append(Finding("sampled", message, [program]))
+    return proofs[0]._replace(
+        findings=distinct(findings),
+        is_enclosed=all(own.is_enclosed for own in proofs),
+    )
+
+
+def prove(program: ProgramOp) -> Proof:
+    """Raises CompileError unless it holds."""
+    proof = examine(program)
+    raise_first(proof.findings)
+    return proof
+
+
+def programs_of(module: ModuleOp) -> list[ProgramOp]:
+    return [op for op in module.ops if isinstance(op, ProgramOp)]
 
 
 @dataclass(frozen=True)
@@ -241,6 +197,5 @@ class ProvePass(ModulePass):
     name = "chunk-prove"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for program in op.ops:
-            if isinstance(program, chunk.ProgramOp):
-                prove(program)
+        for program in programs_of(op):
+            prove(program)

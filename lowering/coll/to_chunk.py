@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
@@ -16,9 +16,11 @@ from ...dialects.kernel import Access, root_of
 from ...dialects.kernel_builder import KernelBuilder
 from ...dialects.mesh import Box, Mesh, group_members, group_size, own_coordinates
 from ...dialects.shaped import BufferType, dtype_of, shape_of, shaped
-from ...dialects.syntax import NumbersAttr
-from ..chunk.algorithms import MAX_RANKS, Collective, all_pairs
-from ..rewriting import SymbolNames, apply_patterns, entry_functions, replace_with, unexpected
+from ...dialects.syntax import ExtentsAttr, NumbersAttr
+from ..chunk.choice import Chooser, Collective
+from ..chunk.flatten import give_scratch
+from ..chunk.library import MOST_BUILT_RANKS
+from ..rewriting import apply_patterns, entry_functions, replace_with, unexpected
 from .exchanges import Expansion
 from .storage import copied
 from .views import View, loops_for
@@ -50,27 +52,45 @@ def _collective(op: coll.GroupOp, mesh: Mesh) -> Collective:
     return Collective(op.KIND, dtype, op.reduction_name(), op.optional("root"), inputs, outputs)
 
 
-def _lies_in_order(op: coll.CollectiveOp, buffer: SSAValue, dimension: str) -> bool:
-    """Whether the chunks are consecutive ranges of the buffer, and so need no packing."""
-    outer = shape_of(buffer)[: op.optional(dimension) or 0]
-    return all(extent == 1 for extent in outer)
+class _Parts:
+    """How a rank's buffer lies in a program's: densely, or with a `stride` from part to part."""
+
+    def __init__(
+        self, buffer: SSAValue, boxes: Sequence[Box], dimension: int | None, stride: Extent | None
+    ) -> None:
+        self.buffer, self.boxes, self.stride = buffer, boxes, stride
+        self.lengths = tuple(product(box.shape) for box in boxes)
+        is_in_order = all(extent == 1 for extent in shape_of(buffer)[: dimension or 0])
+        self.is_padded = stride is not None and any(n != stride for n in self.lengths)
+        self.needs_copy = self.is_padded or not is_in_order
+
+    def allocate(self, build: KernelBuilder) -> SSAValue:
+        size = total(self.lengths) if self.stride is None else self.stride * len(self.boxes)
+        return build.alloc((size,), dtype_of(self.buffer)) if self.needs_copy else self.buffer
+
+    def copy(self, build: KernelBuilder, packed: SSAValue, pack: bool) -> None:
+        offset: Extent = 0
+        for box, length in zip(self.boxes, self.lengths) if self.needs_copy else ():
+            loops, index = loops_for(box.shape)
+            spread = Access(self.buffer, tuple(start + i for start, i in zip(box.starts, index)))
+            dense = Access(packed, (offset + flat_index(index, box.shape),))
+            if 0 not in box.shape:
+                build.copy(loops, *((spread, dense) if pack else (dense, spread)))
+            offset += length if self.stride is None else self.stride
 
 
-def _packed(build: KernelBuilder, buffer: SSAValue, boxes: Sequence[Box]) -> SSAValue:
-    return build.alloc((total(product(box.shape) for box in boxes),), dtype_of(buffer))
-
-
-def _copy_boxes(
-    build: KernelBuilder, buffer: SSAValue, packed: SSAValue, boxes: Sequence[Box], pack: bool
-) -> None:
-    offset: Extent = 0
-    for box in boxes:
-        loops, index = loops_for(box.shape)
-        spread = Access(buffer, tuple(start + i for start, i in zip(box.starts, index)))
-        dense = Access(packed, (offset + flat_index(index, box.shape),))
-        if 0 not in box.shape:
-            build.copy(loops, *((spread, dense) if pack else (dense, spread)))
-        offset += product(box.shape)
+def _launch(
+    build: KernelBuilder, op: coll.CollectiveOp, program: chunk.ProgramOp, *buffers: SSAValue
+) -> chunk.LaunchOp:
+    launch = build.create(
+        chunk.LaunchOp,
+        buffers,
+        program=SymbolRefAttr(program.sym_name),
+        mesh=SymbolRefAttr(op.mesh_name()),
+        axes=NumbersAttr(op.group_axes()),
+    )
+    give_scratch(launch, program)
+    return launch
 
 
 def _is_free_after(buffer: SSAValue, op: Operation, positions: dict[Operation, int]) -> bool:
@@ -89,10 +109,9 @@ def _is_free_after(buffer: SSAValue, op: Operation, positions: dict[Operation, i
 
 @dataclass
 class LowerCollective(RewritePattern):
-    names: SymbolNames
+    chooser: Chooser
     positions: dict[Operation, int]
     """Of the ops as they were. Those that are added come before the next collective."""
-    programs: dict[Collective, chunk.ProgramOp] = field(default_factory=dict)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not isinstance(op, coll.CollectiveOp):
@@ -100,44 +119,25 @@ class LowerCollective(RewritePattern):
         if not isinstance(op.result.type, BufferType):
             raise unexpected(op, ConvertToChunkPass.name, "convert-coll-to-kernel")
         mesh = find_mesh(op, op.mesh_name())
-        if (count := group_size(mesh, op.group_axes())) > MAX_RANKS:
-            raise refuse(op, f"a chunk program can span {MAX_RANKS} ranks, not {count}")
+        if (count := group_size(mesh, op.group_axes())) > MOST_BUILT_RANKS:
+            raise refuse(op, f"a chunk program can span {MOST_BUILT_RANKS} ranks, not {count}")
         build = KernelBuilder(rewriter, op.location)
         if isinstance(op, ExchangeOp):
             replace_with(rewriter, op, self._exchange(build, op, mesh))
         elif isinstance(op, coll.GroupOp):
             replace_with(rewriter, op, self._standard(build, op, mesh))
 
-    def _launch(
-        self,
-        build: KernelBuilder,
-        op: coll.CollectiveOp,
-        collective: Collective,
-        *buffers: SSAValue,
-    ) -> None:
-        if collective not in self.programs:
-            name = self.names.fresh(op.KIND)
-            self.programs[collective] = all_pairs(name, collective, op.location)
-        build.create(
-            chunk.LaunchOp,
-            buffers,
-            program=SymbolRefAttr(self.programs[collective].sym_name),
-            mesh=SymbolRefAttr(op.mesh_name()),
-            axes=NumbersAttr(op.group_axes()),
-        )
-
     def _standard(self, build: KernelBuilder, op: coll.GroupOp, mesh: Mesh) -> SSAValue:
-        sent, received = _boxes(op, mesh, own_coordinates(mesh))
-        source = operand = op.inputs[0]
-        if not _lies_in_order(op, operand, "split"):
-            source = _packed(build, operand, sent)
-            _copy_boxes(build, operand, source, sent, pack=True)
-        target = result = build.alloc(*shaped(op.result))
-        if not _lies_in_order(op, result, "join"):
-            target = _packed(build, result, received)
-        self._launch(build, op, _collective(op, mesh), source, target)
-        if target is not result:
-            _copy_boxes(build, result, target, received, pack=False)
+        program, stride = self.chooser.choose(op, mesh, _collective(op, mesh))
+        boxes = _boxes(op, mesh, own_coordinates(mesh))
+        sent = _Parts(op.inputs[0], boxes[0], op.optional("split"), stride)
+        sent.copy(build, source := sent.allocate(build), pack=True)
+        result = build.alloc(*shaped(op.result))
+        received = _Parts(result, boxes[1], op.optional("join"), stride)
+        launch = _launch(build, op, program, source, target := received.allocate(build))
+        if sent.is_padded or received.is_padded:
+            launch.sent, launch.received = ExtentsAttr(sent.lengths), ExtentsAttr(received.lengths)
+        received.copy(build, target, pack=False)
         return result
 
     def _exchange(self, build: KernelBuilder, op: ExchangeOp, mesh: Mesh) -> SSAValue:
@@ -153,7 +153,8 @@ class LowerCollective(RewritePattern):
                 build.alloc((own.size,), dtype) for own in (expansion.packing, expansion.unpacking)
             )
             expansion.packing.emit(build, operand, source)
-            self._launch(build, op, Collective(op.KIND, dtype, None, None, *chunks), source, target)
+            collective = Collective(op.KIND, dtype, None, None, *chunks)
+            _launch(build, op, self.chooser.choose(op, mesh, collective)[0], source, target)
             expansion.unpacking.emit(build, target, result)
         expansion.keeping.emit(build, operand, result)
         return result
@@ -163,15 +164,16 @@ class LowerCollective(RewritePattern):
 class ConvertToChunkPass(ModulePass):
     """Replaces each collective on buffers by the launch of a chunk program.
 
-    Equal collectives share one program. Kernels pack and unpack chunks that are not contiguous.
+    Equal collectives share one program: a `preferred` one that fits, or the fastest on the module's
+    `chunk.topology`, or else all-pairs. Kernels pack and pad the chunks where that is needed.
     """
 
     name = "convert-coll-to-chunk"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         pattern = LowerCollective(
-            SymbolNames(op.ops),
+            chooser := Chooser(op),
             {own: n for f in entry_functions(op) for n, own in enumerate(f.body.ops)},
         )
         apply_patterns(op, pattern)
-        op.body.block.add_ops(pattern.programs.values())
+        chooser.finish()

@@ -10,7 +10,10 @@ from xdsl.rewriter import Rewriter
 from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects import chunk, halves
+from ...dialects import chunk_steps as steps
 from ...dialects.building import refuse
+from ...dialects.chunk_refs import BUFFERS, Ref
+from ...dialects.chunk_topology import TopologyOp
 from ...dialects.dist import find_mesh
 from ...dialects.dtypes import is_half
 from ...dialects.extents import Extent, flat_index
@@ -18,9 +21,11 @@ from ...dialects.kernel import scalar_reduction
 from ...dialects.kernel_tasks import CallOp, flat_memref
 from ...dialects.mesh import Mesh, group_members, own_coordinates, position_in_group
 from ...dialects.scalar_builder import INDEX
+from ..chunk.flatten import is_flat
 from ..chunk.prove import prove
 from ..kernel.code import Code, Number, Values
 from ..kernel.host import host_vector_bits
+from ..rewriting import unexpected
 from .builder import POINTER, STATUS, Declarations, FunctionBuilder
 from .extents import ExtentValues
 from .functions import convert_function
@@ -60,7 +65,7 @@ def _reducer(
 
 
 class _RankCode:
-    """One rank's blocks, interleaved on its one thread."""
+    """One rank's block."""
 
     def __init__(
         self,
@@ -75,46 +80,45 @@ class _RankCode:
         members = group_members(mesh, axes, own_coordinates(mesh))
         self.mesh_ranks = [flat_index(member, mesh.shape) for member in members]
 
-    def _address(self, ref: chunk.Ref, size: SSAValue, is_written: bool) -> SSAValue:
-        build, which = self.build, chunk.BUFFERS.index(ref.buffer)
+    def _address(self, ref: Ref, size: SSAValue, is_written: bool) -> SSAValue:
+        build, which = self.build, BUFFERS.index(ref.buffer)
         if ref.peer is None:
             base = build.arguments[which]
         else:
-            peer = self.extent(self.mesh_ranks[ref.peer])
+            peer = self.extent(self.mesh_ranks[ref.owners(self.rank)[0]])
             arguments = (peer, build.number(which), size, build.number(int(is_written)))
             base = build.call("mw_peer_buffer", build.context, *arguments, result=POINTER).results[
                 0
             ]
-        offset, _ = self.ranks[ref.owner(self.rank)].elements(ref)
+        offset, _ = self.ranks[ref.owners(self.rank)[0]].elements(ref)
         element = get_element_type_or_self(flat_memref(self.program.dtype.data))
         return build.address(base, self.extent(offset), element)
 
     def emit(self, op: chunk.StepOp) -> None:
-        """Syncs and barriers need no code: one thread runs the ops in order."""
+        """Syncs need no code: one thread runs the ops in order."""
         build = self.build
         build.location = op.location
-        if isinstance(op, chunk.LinkOp):
-            for peer in op.peers.data:
+        if isinstance(op, steps.LinkOp):
+            for peer, *_ in op.links.data:
                 other = self.extent(self.mesh_ranks[peer])
-                if isinstance(op, chunk.SignalOp):
+                if isinstance(op, steps.SignalOp):
                     build.call("mw_signal", build.context, other)
                 else:
                     build.call_checked("mw_wait", other)
-        elif isinstance(op, chunk.DataOp):
+        elif isinstance(op, steps.DataOp):
             for sources, targets in op.moves():
-                _, length = self.ranks[sources[0].owner(self.rank)].elements(sources[0])
+                _, length = self.ranks[sources[0].owners(self.rank)[0]].elements(sources[0])
                 if length != 0:
                     self._move(sources, targets, length)
 
-    def _move(
-        self, sources: Sequence[chunk.Ref], targets: Sequence[chunk.Ref], length: Extent
-    ) -> None:
+    def _move(self, sources: Sequence[Ref], targets: Sequence[Ref], length: Extent) -> None:
         build, size = self.build, self.extent(length * self.program.dtype.data.itemsize)
         addresses = [self._address(ref, size, False) for ref in sources]
         addresses += [self._address(ref, size, True) for ref in targets]
-        if len(addresses) == 2:
-            arguments = (*reversed(addresses), size, build.number(0, builtin.i1))
-            build.intrinsic("memmove.p0.p0.i64", arguments)
+        if len(sources) == 1:
+            for target in addresses[1:]:
+                arguments = (target, addresses[0], size, build.number(0, builtin.i1))
+                build.intrinsic("memmove.p0.p0.i64", arguments)
         else:
             name = _reducer(self.program, len(sources), len(targets), build.declarations)
             build.call(name, build.context, *addresses, self.extent(length))
@@ -122,6 +126,8 @@ class _RankCode:
 
 def _add_function(name: str, launch: chunk.LaunchOp, declarations: Declarations) -> None:
     program, axes = launch.find_program(), launch.axes.data
+    if not (prove(program).is_enclosed and is_flat(program)):
+        raise unexpected(program, ConvertChunkPass.name, "chunk-flatten")
     mesh = find_mesh(launch, launch.mesh.string_value())
     build = FunctionBuilder(
         declarations, name, [POINTER] * len(launch.inputs), STATUS, program.location
@@ -130,12 +136,12 @@ def _add_function(name: str, launch: chunk.LaunchOp, declarations: Declarations)
     scratch = build.arguments[2:] or [build.value(llvm.ZeroOp, (), POINTER)]
     build.call("mw_publish", build.context, *build.arguments[:2], *scratch)
     member = ExtentValues(build, mesh)(position_in_group(mesh, axes))
-    for rank, order in enumerate(prove(program)):
+    for rank, own in enumerate(program.ranks):
         mine, others = Block(), Block()
         build.branch(build.compare("eq", member, build.number(rank)), mine, others)
         build.enter(mine)
         code = _RankCode(build, program, rank, mesh, axes)
-        for op in order:
+        for op in steps.all_steps(own):
             try:
                 code.emit(op)
             except ValueError as error:
@@ -148,16 +154,13 @@ def _add_function(name: str, launch: chunk.LaunchOp, declarations: Declarations)
 
 @dataclass(frozen=True)
 class ConvertChunkPass(ModulePass):
-    """Proves each launched chunk program and compiles it for ranks that share memory.
-
-    A rank's thread blocks share one thread, interleaved in the order that the proof found.
-    """
+    """Proves each launched chunk program, which must be flat, and compiles it for threads."""
 
     name = "convert-chunk-to-llvm"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         declarations = Declarations(op)
-        for launch in [nested for nested in op.walk() if isinstance(nested, chunk.LaunchOp)]:
+        for launch in chunk.launches_of(op):
             axes = "_".join(map(str, launch.axes.data))
             name = f"{launch.program.string_value()}.{launch.mesh.string_value()}.{axes}"
             name += ".scratch" * (len(launch.inputs) == 3)
@@ -168,5 +171,5 @@ class ConvertChunkPass(ModulePass):
                 operands=launch.inputs, properties=properties, location=launch.location
             )
             Rewriter.replace_op(launch, call)
-        for program in [nested for nested in op.ops if isinstance(nested, chunk.ProgramOp)]:
-            op.body.block.erase_op(program)
+        for done in [own for own in op.ops if isinstance(own, chunk.ProgramOp | TopologyOp)]:
+            op.body.block.erase_op(done)

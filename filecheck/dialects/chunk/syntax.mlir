@@ -50,3 +50,45 @@ func.func @f(%x: !kernel.buffer<3xui8>) {
   // CHECK: chunk.launch @spread(%x, %y) over @m [0]
   func.return
 }
+
+chunk.topology ranks_per_node 8 local [100, 1000000] memory [1000, 250000] port [5000, 40000] switch [900, 250000]
+// CHECK: chunk.topology ranks_per_node 8 local [100, 1000000] memory [1000, 250000] port [5000, 40000] switch [900, 250000]
+chunk.program @all custom f32 reduce sum in_place packets double_scratch reuse threads 512 alignment 32 sizes [0, 4096] nodes [0, 1] {
+// CHECK: chunk.program @all custom f32 reduce sum in_place packets double_scratch reuse threads 512 alignment 32 sizes [0, 4096] nodes [0, 1] {
+  chunk.rank 0 input [n] output [n] scratch [n, n] semaphores [0, 2] {
+  // CHECK: chunk.rank 0 input [n] output [n] scratch [n, n] semaphores [0, 2] {
+    chunk.expect o[0] = i[0], i[0] on 1
+    // CHECK: chunk.expect o[0] = i[0], i[0] on 1
+    chunk.block {
+    // CHECK: chunk.block {
+      chunk.copy i[0] -> p[0] part [0, 2]
+      // CHECK: chunk.copy i[0] -> p[0] part [0, 2]
+      chunk.put p[0] -> p[1] on 1
+      // CHECK: chunk.put p[0] -> p[1] on 1
+      chunk.post i[0] -> s[0] on 1 via [port 1 link 2] then flush
+      // CHECK: chunk.post i[0] -> s[0] on 1 via [port 1 link 2] then flush
+      chunk.post p[0] -> p[0] on 1 via [port 1] raw
+      // CHECK: chunk.post p[0] -> p[0] on 1 via [port 1] raw
+      chunk.flush [port 1]
+      // CHECK: chunk.flush [port 1]
+      chunk.signal [1 link 1] relaxed
+      // CHECK: chunk.signal [1 link 1] relaxed
+      chunk.barrier among [3, 1]
+      // CHECK: chunk.barrier among [3, 1]
+      chunk.pipeline unit 64 chunks 1 {
+      // CHECK: chunk.pipeline unit 64 chunks 1 {
+        chunk.acquire [1]
+        // CHECK: chunk.acquire [1]
+        chunk.group_reduce i[0] on [0, 1] -> o[0]
+        // CHECK: chunk.group_reduce i[0] on [0, 1] -> o[0]
+        chunk.group_store o[0] -> o[0] on [0, 1]
+        // CHECK: chunk.group_store o[0] -> o[0] on [0, 1]
+        chunk.release [0, 1]
+        // CHECK: chunk.release [0, 1]
+      }
+    }
+  }
+  chunk.rank 1 input [n] output [n] scratch [n, n] {
+  // CHECK: chunk.rank 1 input [n] output [n] scratch [n, n] {
+  }
+}

@@ -59,7 +59,7 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: MSCCL++ sums in every reduction, so it cannot run min
+// CHECK: error: reduce_op: MSCCL++ sums in every reduction, so it cannot run min
 chunk.program @p allreduce f32 reduce min {
   chunk.rank 0 input [4, 4] output [4, 4] {
     chunk.block {
@@ -87,7 +87,7 @@ chunk.program @p allreduce f32 reduce min {
 
 // -----
 
-// CHECK: error: MSCCL++ swaps the offsets of a get, so they must be equal
+// CHECK: error: Q1: `get i[0] on 1 -> o[1]` on rank 0 has unequal indices
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
@@ -111,6 +111,26 @@ chunk.program @p allgather f32 {
       chunk.sync
       chunk.signal [0]
       chunk.wait [0]
+    }
+  }
+}
+
+// -----
+
+// The executor has no op that reads both plain chunks and packets, or that stores twice locally.
+// The old value of the target is read first, whatever its name.
+// CHECK: chunk.program @p custom f32 reduce sum in_place packets sizes [0, {{[0-9]+}}]
+// CHECK: chunk.reduce i[0], i[1] -> o[0]
+// CHECK-NEXT: chunk.sync
+// CHECK-NEXT: chunk.reduce o[0], p[0] -> o[0]
+// CHECK-NEXT: chunk.sync
+// CHECK-NEXT: chunk.copy o[0] -> o[1]
+chunk.program @p custom f32 reduce sum in_place {
+  chunk.rank 0 input [n, n] output [n, n] scratch [n] {
+    chunk.block {
+      chunk.copy i[1] -> p[0]
+      chunk.sync
+      chunk.reduce i[1], p[0], i[0] -> o[0], o[1]
     }
   }
 }

@@ -30,7 +30,9 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: deadlock: block 0 of rank 0 waits for rank 1; block 0 of rank 1 waits for rank 0
+// CHECK: error: deadlock: each of these needs the next, and the last the first:
+// CHECK-NEXT: block 0 of rank 0, op 0 (wait [1]) waits for link 0 from rank 1 to rank 0
+// CHECK-NEXT: block 0 of rank 1, op 0 (wait [0]) waits for link 0 from rank 0 to rank 1
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
@@ -48,7 +50,7 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: block 0 of rank 0 touches o[0] of rank 1 before that rank is known to have started
+// CHECK: error: edge: block 0 of rank 0, op 2 (put i[0] -> o[0] on 1) may touch o[0] of rank 1 before that rank is known to have started
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
@@ -77,7 +79,7 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: block 0 of rank 0 may touch o[0] of rank 1 after that rank has finished
+// CHECK: error: edge: block 0 of rank 0, op 3 (put i[0] -> o[0] on 1) may touch o[0] of rank 1 after that rank has finished
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
@@ -106,7 +108,9 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: race on o[1] of rank 0
+// CHECK: error: race: on o[1] of rank 0, nothing orders these:
+// CHECK-NEXT: block 0 of rank 1, op 3 (put i[0] -> o[1] on 0) writes it
+// CHECK-NEXT: block 0 of rank 0, op 5 (copy i[0] -> o[1]) writes it
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
@@ -137,11 +141,11 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: block 0 of rank 0 reads o[1] of rank 0, which is not written
+// CHECK: error: uninit: block 0 of rank 0, op 0 (copy s[0] -> o[0]) reads s[0] of rank 0, which is not written
 chunk.program @p allgather f32 {
-  chunk.rank 0 input [4] output [4, 4] {
+  chunk.rank 0 input [4] output [4, 4] scratch [4] {
     chunk.block {
-      chunk.copy o[1] -> o[0]
+      chunk.copy s[0] -> o[0]
       chunk.signal [1]
       chunk.wait [1]
       chunk.sync
@@ -168,7 +172,7 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: o[0] of rank 0 ends with nothing, not i[0] of rank 0
+// CHECK: error: wrong: o[0] of rank 0 ends with nothing, not i[0] of rank 0
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
@@ -197,7 +201,7 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: rank 1 misses a signal from rank 0
+// CHECK: error: unbalanced: link 0 from rank 0 to rank 1 is counted up 3 times and awaited 2 times
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
@@ -228,7 +232,7 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: block 0 of rank 0 and block 1 of rank 0 share their link to rank 1
+// CHECK: error: edge: block 0 of rank 1, op 3 (put i[0] -> o[1] on 0) may touch o[1] of rank 0 before
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {

@@ -1,0 +1,1 @@
+"""Collective plans from Python: writing, checking, running and choosing them."""

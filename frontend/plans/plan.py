@@ -1,0 +1,240 @@
+"""`mw.Plan`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import StringAttr
+
+from ...dialects import chunk_steps as steps
+from ...dialects.chunk import COLLECTIVES, MOST_RANKS, ROOTED, ProgramOp
+from ...dialects.chunk_builder import ANY_LENGTH, LARGEST_MESSAGE
+from ...dialects.dtypes import REDUCTIONS, DType, compiles, dtype_named
+from ...dialects.errors import CompileError, Location
+from ...dialects.extents import Shape
+from ...dialects.parser import LocatingParser
+from ...dialects.registry import new_context
+from ...dialects.text_files import locator, write_text
+from ...dialects.verify import verify_module
+from ...lowering.chunk import library
+from ...lowering.chunk.findings import Finding, distinct, raise_first
+from ...lowering.chunk.legalize import legalize
+from ...lowering.chunk.portable import unportable
+from ...lowering.chunk.prove import Proof, examine, programs_of
+from ...lowering.chunk.replicate import replicate
+from ...lowering.chunk.timing import timing
+from ...runtime.collector import collector_paused
+from ...targets.plan import plan_of, plan_text, with_own_name
+from ...targets.plan_picture import to_picture
+from ...targets.plan_reader import MISREADINGS, read_plans
+from ...targets.shards import Array
+from .planning import Given, load_topology, text_and_name
+
+USUAL_MESSAGE = 1 << 20
+
+
+def checked_settings(
+    collective: str,
+    ranks: int,
+    root: int | None,
+    dtype: Any,
+    reduction: str,
+    threads: int,
+    sizes: tuple[int, int] | None,
+) -> tuple[DType, dict[str, Any]]:
+    """What the language and the library both take. Raises ValueError."""
+    if collective not in COLLECTIVES:
+        raise ValueError(f"{collective!r} is not one of {', '.join(COLLECTIVES)}")
+    if not 1 <= ranks <= MOST_RANKS:
+        raise ValueError(f"a plan can have 1 to {MOST_RANKS} ranks, not {ranks}")
+    if root is not None and (collective not in ROOTED or not 0 <= root < ranks):
+        raise ValueError(f"only {' and '.join(ROOTED)} have a root, which is one of the ranks")
+    if reduction not in REDUCTIONS:
+        raise ValueError(f"{reduction!r} is not one of {', '.join(REDUCTIONS)}")
+    if threads < 1:
+        raise ValueError(f"a block needs one or more threads, not {threads}")
+    if sizes is not None and not (len(sizes) == 2 and 0 <= sizes[0] <= sizes[1] <= LARGEST_MESSAGE):
+        raise ValueError(f"the sizes are the least and the most bytes of a message, not {sizes}")
+    if not compiles(dtype := dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype)):
+        raise ValueError(f"a plan cannot move {dtype}")
+    stated = None if threads == 1024 else threads
+    return dtype, {"reduction": reduction, "threads": stated, "sizes": sizes}
+
+
+def _exchange(ranks: int, pairs: Iterable[tuple[int, int]]) -> list[tuple[Shape, Shape]]:
+    sent = np.zeros((ranks, ranks), bool)
+    for sender, receiver in pairs:
+        if not (0 <= sender < ranks and 0 <= receiver < ranks):
+            raise ValueError(f"{sender} and {receiver} are not both among the {ranks} ranks")
+        sent[sender, receiver] = True
+    if not sent.any():
+        raise ValueError("an exchange needs one or more pairs")
+    rows = [[tuple(ANY_LENGTH if x else 0 for x in row) for row in own] for own in (sent, sent.T)]
+    return list(zip(*rows))
+
+
+def _as_flushed(program: ProgramOp, notes: Sequence[Finding]) -> ProgramOp | None:
+    """Without the flushes that the executor skips, if there are any."""
+    idle = {note.ops[0] for note in notes if note.name == "Q3"}
+    if not idle:
+        return None
+    copy = program.clone()
+    for old, new in zip(steps.all_steps(program), steps.all_steps(copy)):
+        if old in idle:
+            new.detach()
+    return copy
+
+
+class Plan:
+    """A collective's program for all its ranks, from a file, an algorithm or a `ChunkProgram`."""
+
+    def __init__(self, program: ProgramOp, notes: Sequence[Finding] | None = None) -> None:
+        """A plan with `notes` is judged as its file stands, any other as it would be written."""
+        self._program, self._notes = program, notes
+
+    @staticmethod
+    def load(plan: Given) -> Plan:
+        """From a JSON file or a dict, or from a `.mlir` file. It may be faulty: see `check`."""
+        text, name = text_and_name(plan, "plan")
+        first, *others = parse_plans(text, name, name.endswith(".mlir"))
+        if others:
+            raise CompileError(f"expected one plan, not {1 + len(others)}", Location(name, 1, 1))
+        return first
+
+    @staticmethod
+    def make(
+        collective: str,
+        ranks: int,
+        algorithm: str | None = None,
+        *,
+        in_place: bool = False,
+        root: int | None = None,
+        pairs: Iterable[tuple[int, int]] | None = None,
+        topology: Given | None = None,
+        message_bytes: int = USUAL_MESSAGE,
+        instances: int = 1,
+        replication: str = "interleaved",
+        dtype: Any = "float32",
+        reduction: str = "sum",
+        threads: int = 1024,
+        sizes: tuple[int, int] | None = None,
+        name: str | None = None,
+    ) -> Plan:
+        """By an algorithm of the library, or the fastest for `message_bytes` on the topology.
+
+        `pairs` are the senders and receivers of an exchange.
+        """
+        dtype, settings = checked_settings(
+            collective, ranks, root, dtype, reduction, threads, sizes
+        )
+        if pairs is not None and collective != "exchange":
+            raise ValueError("only an exchange takes pairs")
+        machines = load_topology(topology)
+        root = (root or 0) if collective in ROOTED else None
+        task = library.Task(collective, ranks, in_place, root, machines.nodes_of([range(ranks)]))
+        with collector_paused():
+            algorithm = algorithm or library.fastest(task, machines, dtype, message_bytes)
+            if (reason := library.unsuitable(algorithm, task)) is not None:
+                raise ValueError(reason)
+            stem = f"{collective}_{algorithm}_{ranks}ranks".replace("-", "_")
+            lengths = None if pairs is None else _exchange(ranks, pairs)
+            program = library.build(algorithm, task, name or stem, dtype, lengths, **settings)
+            replicate(program, instances, replication)
+            plan = Plan(program)
+            plan._legal, plan._proof = program, legalize(program)
+            plan._proved()
+            if name is None:
+                program.sym_name = StringAttr(with_own_name(plan_of(program), stem)["name"])
+        return plan
+
+    @property
+    def name(self) -> str:
+        return self._program.sym_name.data
+
+    @property
+    def collective(self) -> str:
+        return self._program.collective.data
+
+    @property
+    def ranks(self) -> int:
+        return len(self._program.ranks)
+
+    def __repr__(self) -> str:
+        return f"<Plan {self.name!r}: {self.collective} on {self.ranks} ranks>"
+
+    @cached_property
+    def _proof(self) -> Proof:
+        with collector_paused():
+            return examine(self._program)
+
+    @cached_property
+    def _legal(self) -> ProgramOp:
+        """Raises CompileError unless it is proved, before and after."""
+        with collector_paused():
+            raise_first(legalize(program := self._proved().clone()).findings)
+        return program
+
+    def _proved(self) -> ProgramOp:
+        """It means what it should, even if MSCCL++ could not run it."""
+        misread = (note for note in self._notes or () if note.name in MISREADINGS)
+        raise_first([*misread, *self._proof.findings])
+        return self._program
+
+    def check(self) -> list[Finding]:
+        """The first of each kind of finding, errors first: `.name`, `.is_error` and `.message`."""
+        if self._notes is None:
+            limits = unportable(self._legal) if self._proof.holds else ()
+            return distinct([*self._proof.findings, *limits])
+        findings = [*self._proof.findings, *self._notes, *unportable(self._program)]
+        if self._proof.holds and (real := _as_flushed(self._program, self._notes)) is not None:
+            why = "\n  this is without the flushes that do nothing (Q3)"
+            findings += (x._replace(message=x.message + why) for x in examine(real).findings)
+        return distinct(findings)
+
+    def ir(self) -> str:
+        """Text that `mw-opt` reads."""
+        return str(self._program) + "\n"
+
+    def to_dict(self) -> dict[str, Any]:
+        """A portable MSCCL++ plan, ready for `json.dump`. Raises CompileError if there is none."""
+        raise_first(unportable(self._legal))
+        return plan_of(self._legal)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_text(path, plan_text(self.to_dict()) + "\n")
+
+    def run(self, inputs: Any) -> Array:
+        """On threads. The inputs and the outputs have a row for each rank."""
+        from .running import run_program
+
+        if not compiles((array := np.asarray(inputs)).dtype.newbyteorder("=")):
+            raise TypeError(f"a plan cannot move {array.dtype}")
+        native = array.astype(array.dtype.newbyteorder("="), copy=False)
+        return run_program(self._proved(), self._proof, native)
+
+    def seconds(self, message_bytes: int, topology: Given | None = None) -> float:
+        """As the topology's model predicts."""
+        self._proved()
+        return timing(self._proof.schedule, load_topology(topology)).seconds(message_bytes)
+
+    def svg(self, topology: Given | None = None) -> str:
+        """A timeline with the gravest error marked, and the predicted time by message size."""
+        return to_picture(self._proof.schedule, self.check(), load_topology(topology))
+
+    def _repr_svg_(self) -> str:
+        return self.svg()
+
+
+def parse_plans(text: str, name: str, is_ir: bool) -> list[Plan]:
+    with collector_paused():
+        if not is_ir:
+            return [Plan(*read) for read in read_plans(text, name)]
+        parser = LocatingParser(new_context(), text, locator(text, name))
+        verify_module(module := parser.parse_whole(), parser.places.get)
+    if not (programs := programs_of(module)):
+        raise CompileError("there is no chunk.program; run lower-to-chunk", Location(name, 1, 1))
+    return list(map(Plan, programs))

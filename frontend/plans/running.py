@@ -1,0 +1,111 @@
+"""Runs a chunk program on threads, and works out in NumPy what it should give."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.ir import Block, Region
+
+from ...dialects.building import refuse
+from ...dialects.chunk import REDUCING, LaunchOp, ProgramOp
+from ...dialects.chunk_refs import BUFFERS
+from ...dialects.dist import SIGNATURE, MeshOp
+from ...dialects.dtypes import REDUCTIONS, DType
+from ...dialects.kernel_builder import KernelBuilder
+from ...dialects.mesh import Mesh, Placement
+from ...dialects.shaped import BufferType, Distributed, DistTensorType, DTypeAttr, Shaped
+from ...dialects.syntax import NumbersAttr
+from ...lowering.chunk.flatten import give_scratch
+from ...lowering.chunk.library import MOST_BUILT_RANKS
+from ...lowering.chunk.postcondition import expected_chunks
+from ...lowering.chunk.prove import Proof
+from ...runtime.compiler import compile_module
+from ...runtime.executable import Executable
+from ...targets.shards import Array
+
+
+def chunk_counts(program: ProgramOp) -> tuple[int, int]:
+    """Of the input and the output, which must be alike on all ranks."""
+    counts = {(len(rank.lengths("i")), len(rank.lengths("o"))) for rank in program.ranks}
+    if len(counts) > 1 or 0 in min(counts) or len(program.ranks) > MOST_BUILT_RANKS:
+        raise refuse(
+            program,
+            f"to run here, a plan needs at most {MOST_BUILT_RANKS} ranks, all with the same "
+            "numbers of input and output chunks, and at least one of each",
+        )
+    return counts.pop()
+
+
+def _module(original: ProgramOp, length: int, dtype: DType) -> ModuleOp:
+    program, mesh = original.clone(), Mesh(len(original.ranks))
+    program.sym_name, program.dtype = StringAttr("plan"), DTypeAttr(dtype)
+    for rank in program.ranks:
+        for buffer in BUFFERS:
+            rank.set_lengths(buffer, (length,) * len(rank.lengths(buffer)))
+    local = [Shaped((1, count * length), dtype) for count in chunk_counts(program)]
+    whole = [
+        DistTensorType(
+            Distributed(Shaped((mesh.size, own.shape[1]), dtype), "mesh", Placement((0,)))
+        )
+        for own in local
+    ]
+    block = Block(arg_types=[BufferType(local[0])])
+    build = KernelBuilder(block, program.location)
+    launch = build.create(
+        LaunchOp,
+        (block.args[0], output := build.alloc(*local[1])),
+        program=SymbolRefAttr("plan"),
+        mesh=SymbolRefAttr("mesh"),
+        axes=NumbersAttr((0,)),
+    )
+    give_scratch(launch, program)
+    build.create(func.ReturnOp, (output,))
+    function = func.FuncOp("main", (block.arg_types, [output.type]), Region(block))
+    function.attributes[SIGNATURE] = FunctionType.from_lists(whole[:1], whole[1:])
+    return ModuleOp([MeshOp.of("mesh", mesh), program, function])
+
+
+def run_program(program: ProgramOp, proof: Proof, inputs: Array) -> Array:
+    """With a row for each rank. Chunks that the program does not write are zero."""
+    (count, outputs), ranks = chunk_counts(program), len(program.ranks)
+    if inputs.ndim != 2 or len(inputs) != ranks or inputs.shape[1] % count:
+        raise ValueError(
+            f"expected {ranks} rows, each a multiple of {count} elements long, not {inputs.shape}"
+        )
+    module = _module(program, length := inputs.shape[1] // count, inputs.dtype)
+    (result,) = Executable(compile_module(module, level="chunk")).run_gathered([inputs], {})
+    assert proof.values is not None
+    for rank, index in np.ndindex(ranks, outputs):
+        if proof.schedule.place(rank, "o", index) not in proof.values.held:
+            result[rank, index * length : (index + 1) * length] = 0
+    return result
+
+
+def _stated(program: ProgramOp, inputs: Array, outputs: int) -> Array:
+    combine = REDUCTIONS[program.reduction.data if program.reduction else "sum"]
+    chunks = inputs.reshape(len(inputs), chunk_counts(program)[0], -1)
+    expected = np.ma.array(
+        np.zeros((len(inputs), outputs, chunks.shape[2]), inputs.dtype), mask=True
+    )
+    for rank, index, terms in expected_chunks(program):
+        expected[rank, index] = reduce(combine, (chunks[term] for term in terms))
+    return expected.reshape(len(inputs), -1)
+
+
+def in_numpy(program: ProgramOp, inputs: Array, senders: Sequence[int]) -> Array:
+    """Masked where the program states nothing. `senders` are those of a `sendrecv`."""
+    kind, ranks, root = program.collective.data, len(inputs), program.root and program.root.data
+    if kind in ("custom", "exchange"):
+        return _stated(program, inputs, chunk_counts(program)[1])
+    if kind == "sendrecv":
+        return inputs[list(senders)]
+    if kind == "alltoall":
+        return inputs.reshape(ranks, ranks, -1).swapaxes(0, 1).reshape(ranks, -1)
+    if kind in REDUCING and program.reduction is not None:
+        whole = reduce(REDUCTIONS[program.reduction.data], inputs)
+    else:
+        whole = inputs.ravel() if kind == "allgather" else inputs[root]
+    is_spread = kind in ("reducescatter", "scatter")
+    return whole.reshape(ranks, -1) if is_spread else np.tile(whole, (ranks, 1))

@@ -1,0 +1,47 @@
+"""What is wrong with a program, or doubtful."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from ...dialects.building import location_of
+from ...dialects.errors import CompileError
+
+WARNINGS = ("relaxed", "rewrite", "same-thread", "clobber", "wrap", "sampled", "Q3", "Q7", "Q10")
+"""The names of the findings that do not refuse a program."""
+
+_GRAVEST_FIRST = ("deadlock", "race", "uninit", "wrong", "limit")
+
+
+class Finding(NamedTuple):
+    name: str
+    message: str
+    ops: Sequence[Operation]
+    """Those involved. The first gives the place."""
+
+    @property
+    def is_error(self) -> bool:
+        return self.name not in WARNINGS
+
+    def error(self) -> CompileError:
+        return CompileError(f"{self.name}: {self.message}", location_of(self.ops[0]))
+
+    def __str__(self) -> str:
+        place, kind = location_of(self.ops[0]), "error" if self.is_error else "warning"
+        return f"{f'{place}: ' if place else ''}{kind}: {self.name}: {self.message}"
+
+
+def distinct(findings: Iterable[Finding]) -> list[Finding]:
+    """The first of each name, with the errors first."""
+    first: dict[str, Finding] = {}
+    for finding in findings:
+        first.setdefault(finding.name, finding)
+    order = {name: position for position, name in enumerate(_GRAVEST_FIRST)}
+    return sorted(first.values(), key=lambda own: (not own.is_error, order.get(own.name, 9)))
+
+
+def raise_first(findings: Iterable[Finding]) -> None:
+    for finding in distinct(findings):
+        if finding.is_error:
+            raise finding.error()

@@ -1,0 +1,178 @@
+"""Joins neighbouring ops of a block into one, as far as the executor has such an op."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects import chunk_steps as steps
+from ...dialects.chunk import ProgramOp, StepOp, set_steps
+from ...dialects.chunk_refs import LinksAttr, Ref
+from ...dialects.syntax import WordAttr
+from .changes import attempt
+from .portable import fits_one_op
+from .prove import Proof, programs_of, prove
+from .syncs import is_fence, learns, links_of, tells
+
+Rule = Callable[[StepOp, StepOp], StepOp | None]
+
+
+def _overlap(first: Ref, second: Ref) -> bool:
+    """In place, `i` and `o` may be one memory; the proof has the last word on that."""
+    is_apart = first.first + first.size <= second.first or second.first + second.size <= first.first
+    return (first.buffer, first.peer) == (second.buffer, second.peer) and not is_apart
+
+
+def _join_links(first: StepOp, second: StepOp) -> StepOp | None:
+    if type(first) is not type(second):
+        return None
+    if isinstance(first, steps.SemaphoreOp) and isinstance(second, steps.SemaphoreOp):
+        return first.of(first.semaphores.data + second.semaphores.data)
+    if not isinstance(first, steps.LinkOp | steps.PostOp):
+        return None
+    assert isinstance(second, steps.LinkOp | steps.PostOp)
+    links, rest = first.links.data + second.links.data, ("relaxed", "then", "raw", "part")
+    if links[0].is_port != links[-1].is_port or any(
+        first.properties.get(name) != second.properties.get(name) for name in rest
+    ):
+        return None
+    if isinstance(first, steps.LinkOp):
+        return first.of(links, first.relaxed is not None)
+    assert isinstance(second, steps.PostOp)
+    sources, targets = first.sources.data + second.sources.data, first.targets.data
+    return first.changed(sources, targets + second.targets.data, links=LinksAttr(links))
+
+
+def _end_post(first: StepOp, second: StepOp) -> StepOp | None:
+    if not isinstance(first, steps.PostOp) or first.refs[0].is_packed:
+        return None
+    endings = {(None, steps.SignalOp): "signal", ("signal", steps.FlushOp): "flush"}
+    ending = endings.get((first.ending, type(second)))  # pyright: ignore[reportArgumentType]
+    if ending is None or links_of(first) != links_of(second):
+        return None
+    return first.changed(first.sources.data, first.targets.data, then=WordAttr(ending))
+
+
+def _join_transfers(first: StepOp, second: StepOp) -> StepOp | None:
+    if not isinstance(first, steps.PutOp | steps.GetOp) or not isinstance(second, type(first)):
+        return None
+    if first.part != second.part or first.refs[0].size != second.refs[0].size:
+        return None
+    for one, other in ((first, second), (second, first)):
+        if any(_overlap(target, ref) for target in one.targets.data for ref in other.refs):
+            return None
+    sources = first.sources.data + second.sources.data
+    return first.changed(sources, first.targets.data + second.targets.data)
+
+
+def _pass_on(first: StepOp, second: StepOp) -> StepOp | None:
+    """The second op reads the result of the first, which is a reduction."""
+    if not isinstance(first, steps.DataOp) or not isinstance(second, steps.DataOp):
+        return None
+    (result, *copies), (source, *others) = first.targets.data, second.sources.data
+    targets = second.targets.data
+    if first.part != second.part:
+        return None
+    if isinstance(first, steps.GroupReduceOp) and isinstance(second, steps.GroupStoreOp):
+        is_stored_back = source == result == targets[0]._replace(peer=None)
+        is_single = not copies and not others
+        return first.changed(first.sources.data, targets) if is_stored_back and is_single else None
+    if not isinstance(first, steps.ReduceOp):
+        return None
+    if isinstance(second, steps.ReduceOp):
+        # Unless it adds to the first result, the second would overwrite it.
+        if copies or not source == result == targets[0] or any(_overlap(result, r) for r in others):
+            return None
+        return first.changed([*first.sources.data, *others], targets)
+    is_copy = isinstance(second, steps.PutOp | steps.CopyOp)
+    if not is_copy or not {source, *others} <= {result, *(r for r in copies if r.peer is None)}:
+        return None
+    if any(_overlap(new, old) for new in targets for old in first.targets.data):
+        return None
+    return first.changed(first.sources.data, [result, *copies, *targets])
+
+
+def _relies_on_threads(run: Sequence[StepOp]) -> bool:
+    """Without a sync, list entries are ordered by their positions, which joining would change."""
+    uses = [(learns(op), link) for op in run for link in links_of(op)]
+    first = next((n for n, op in enumerate(run) if learns(op)), len(run))
+    passes_on = any(tells(op) or isinstance(op, steps.PostOp) for op in run[first + 1 :])
+    return passes_on or len(set(uses)) < len(uses)
+
+
+def _fitting(rule: Rule, first: StepOp, second: StepOp) -> StepOp | None:
+    if (fused := rule(first, second)) is None or not fits_one_op(fused):
+        return None
+    fused.location = first.location
+    return fused
+
+
+def _join_neighbours(ops: Sequence[StepOp], rule: Rule) -> list[StepOp]:
+    joined: list[StepOp] = []
+    for op in ops:
+        if joined and (fused := _fitting(rule, joined[-1], op)) is not None:
+            joined[-1] = fused
+        else:
+            joined.append(op)
+    return joined
+
+
+def _join_in_runs(ops: Sequence[StepOp]) -> list[StepOp]:
+    joined: list[StepOp] = []
+    for _, some in groupby(ops, is_fence):
+        run = _join_neighbours(_join_neighbours(list(some), _end_post), _join_transfers)
+        joined += run if _relies_on_threads(run) else _join_neighbours(run, _join_links)
+    return joined
+
+
+def _join_across_syncs(ops: Sequence[StepOp]) -> list[StepOp]:
+    """Other ops may need the sync that lay between the two, so it stays on both sides."""
+    joined, sync = list[StepOp](), steps.SyncOp.create
+    owed = False
+    for op in ops:
+        gap = bool(joined) and isinstance(joined[-1], steps.SyncOp)
+        first = joined[-1 - gap] if len(joined) > gap else None
+        if first is not None and (fused := _fitting(_pass_on, first, op)) is not None:
+            del joined[-1 - gap :]
+            joined += [sync()] * (gap and bool(joined) and not is_fence(joined[-1]))
+            joined.append(fused)
+            owed |= gap
+            continue
+        joined += [sync()] * (owed and not is_fence(op))
+        joined.append(op)
+        owed = False
+    is_repeated = bool(ops) and isinstance(ops[0].parent_op(), steps.PipelineOp)
+    return joined + [sync()] * (owed and is_repeated)
+
+
+def _rewrite(program: ProgramOp, *rewrites: Callable[[Sequence[StepOp]], list[StepOp]]) -> None:
+    for holder in steps.step_lists(program):
+        for rewrite in rewrites:
+            if (ops := rewrite(old := holder.steps)) != old:
+                set_steps(holder, ops)
+
+
+def fuse_unproved(program: ProgramOp) -> None:
+    """For a program that is proved afterwards."""
+    _rewrite(program, _join_in_runs, _join_across_syncs)
+
+
+def fuse(program: ProgramOp, proof: Proof) -> Proof:
+    for rewrite in (_join_in_runs, _join_across_syncs):
+        proof = attempt(program, proof, partial(_rewrite, program, rewrite)) or proof
+    return proof
+
+
+@dataclass(frozen=True)
+class FusePlanPass(ModulePass):
+    """Joins neighbouring ops within the executor's limits, and proves that nothing has changed."""
+
+    name = "chunk-fuse"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for program in programs_of(op):
+            fuse(program, prove(program))

@@ -1,0 +1,127 @@
+"""Follows which inputs each atom holds, and compares the outputs with the collective's."""
+
+from collections.abc import Iterator, Sequence
+
+from xdsl.ir import Operation
+
+from ...dialects.chunk import REDUCING, ProgramOp, parts_of
+from .findings import Finding
+from .schedule import Event, Place, Schedule
+
+Contents = tuple[tuple[int, int], ...]
+"""The inputs that were reduced into something, sorted: each a rank, and a chunk or an atom."""
+
+UNWRITTEN: Contents = ((-1, 0),)
+
+MOST_TERMS = 4096
+MOST_SHOWN = 12
+
+
+def expected_chunks(program: ProgramOp) -> Iterator[tuple[int, int, Contents]]:
+    """A rank, one of its output chunks, and what that must hold. `sendrecv` has none."""
+    kind, ranks = program.collective.data, program.ranks
+    stated = [(r, own) for r, rank in enumerate(ranks) for own in rank.expectations]
+    for r, own in stated:
+        (target,), sources = own.target.data, own.sources.data
+        for n in range(target.size):
+            terms = ((owner, ref.first + n) for ref in sources for owner in ref.owners(r))
+            yield r, target.first + n, tuple(sorted(terms))
+    if stated or kind in ("custom", "sendrecv"):
+        return
+    everyone, root = range(len(ranks)), 0 if program.root is None else program.root.data
+    (parts_in, parts_out), lengths = parts_of(kind, len(ranks)), [r.lengths("i") for r in ranks]
+    per_part = len(ranks[0].lengths("o")) // parts_out
+    for r, rank in enumerate(ranks):
+        for index, length in enumerate(rank.lengths("o")):
+            part, offset = divmod(index, per_part)
+            senders = everyone if kind in REDUCING else [part if parts_out > 1 else root]
+            source = offset + (r * per_part if parts_in > 1 else 0)
+            if length != 0 or any(lengths[sender][source] != 0 for sender in senders):
+                yield r, index, tuple([(sender, source) for sender in senders])
+
+
+def miscounted(program: ProgramOp) -> Finding | None:
+    kind, ranks = program.collective.data, program.ranks
+    parts = parts_of(kind, len(ranks))
+    counts = [n * max(len(ranks[0].lengths("o")) // parts[1], 1) for n in parts]
+    for number, rank in enumerate(ranks if kind != "custom" else ()):
+        if (found := [len(rank.lengths(buffer)) for buffer in "io"]) != counts:
+            message = "{} needs {} input and {} output chunks, but rank {} has {} and {}"
+            return Finding("wrong", message.format(kind, *counts, number, *found), [rank])
+    return None
+
+
+class Values:
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule, self._per_chunk = schedule, schedule.cuts.per_chunk
+        self.held: dict[Place, Contents] = {}
+        self.writers: dict[Place, Event] = {}
+        for r, rank in enumerate(schedule.ranks):
+            _, buffer, first = schedule.place(r, "i", 0)
+            for atom in range(len(rank.lengths("i")) * self._per_chunk):
+                self.held[r, buffer, first + atom] = ((r, atom),)
+        self._inputs = dict(self.held)
+
+    def combined(self, sources: Sequence[Place]) -> Contents:
+        """Raises KeyError for one that is not written."""
+        if len(sources) == 1:
+            return self.held[sources[0]]
+        return tuple(sorted([x for place in sources for x in self.held[place]])[:MOST_TERMS])
+
+    def _show(self, contents: Contents | None, atom: int) -> str:
+        def term(rank: int, source: int) -> str:
+            if (rank, source) in UNWRITTEN:
+                return "unwritten data"
+            index, offset = divmod(source, self._per_chunk)
+            return "another part of " * (offset != atom) + f"i[{index}] of rank {rank}"
+
+        terms = [term(*own) for own in (contents or ())[:MOST_SHOWN]]
+        return " + ".join(terms + ["..."] * (len(contents or ()) > MOST_SHOWN)) or "nothing"
+
+    def _wrong(self, rank: int, index: int, atom: int, wanted: Contents) -> Finding | None:
+        _, buffer, first = self.schedule.place(rank, "o", index)
+        if (found := self.held.get(place := (rank, buffer, first + atom))) == wanted:
+            return None
+        message = "a part of " * (self._per_chunk > 1) + f"o[{index}] of rank {rank} ends with "
+        message += f"{self._show(found, atom)}, not {self._show(wanted, atom)}"
+        if found and max(len(found), len(wanted)) > MOST_SHOWN:
+            term = next(x for x in (*wanted, *found) if found.count(x) != wanted.count(x))
+            message += f"; it counts {self._show((term,), atom)} {found.count(term)} times"
+        ops: Sequence[Operation] = [self.schedule.ranks[rank]]
+        if (writer := self.writers.get(place)) is not None:
+            message, ops = f"{message}\n  it is last written by {writer}", [writer.op]
+        else:
+            message += "\n  no op writes it"
+        return Finding("wrong", message, ops)
+
+    def senders(self) -> list[int]:
+        """Of a `sendrecv`: whose input each rank's output begins with."""
+        places = (self.schedule.place(r, "o", 0) for r in range(len(self.schedule.ranks)))
+        return [self.held.get(place, UNWRITTEN)[0][0] for place in places]
+
+    def _of_sendrecv(self) -> Iterator[tuple[int, int, Contents]]:
+        """Any ring will do. Where it has none, the usual one is asked for."""
+        senders, count = self.senders(), len(self.schedule.ranks)
+        is_ring = sorted(senders) == [*range(count)] and all(s != r for r, s in enumerate(senders))
+        for r, rank in enumerate(self.schedule.ranks):
+            for index in range(len(rank.lengths("o"))):
+                yield r, index, ((senders[r] if is_ring else (r - 1) % count, index),)
+
+    def findings(self) -> Iterator[Finding]:
+        program, per_chunk = self.schedule.program, self._per_chunk
+        if (finding := miscounted(program)) is not None:
+            yield finding
+            return
+        is_ring = program.collective.data == "sendrecv"
+        for rank, index, chunks in self._of_sendrecv() if is_ring else expected_chunks(program):
+            for atom in range(per_chunk):
+                wanted = [(r, n * per_chunk + atom) for r, n in chunks] if per_chunk > 1 else chunks
+                if (finding := self._wrong(rank, index, atom, tuple(wanted))) is not None:
+                    yield finding
+                    return
+        if program.in_place is None and program.collective.data != "custom":
+            for place in self._inputs.keys() & self.writers.keys():
+                writer = self.writers[place]
+                message = f"{writer} overwrites {self.schedule.show(place)}, which is not in place"
+                yield Finding("clobber", message, [writer.op])
+                return

@@ -1,0 +1,108 @@
+"""Removes the signals, waits, flushes and syncs that the proof does not need."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects import chunk_steps as steps
+from ...dialects.chunk import ProgramOp, StepOp, set_steps
+from .changes import attempt
+from .prove import Proof, programs_of, prove
+from .schedule import Schedule
+from .sizes import Cutters
+from .syncs import is_fence
+
+EFFORT = 60_000
+"""The ops that all the trial proofs of one program may run: a few seconds."""
+
+Entries = dict[StepOp, set[int]]
+"""Ops, and the positions in their lists. A sync or a barrier has none."""
+
+
+def _without_idle_syncs(ops: Sequence[StepOp], is_block: bool) -> list[StepOp]:
+    kept: list[StepOp] = []
+    for op, following in zip(ops, [*ops[1:], None]):
+        is_after_fence = is_fence(kept[-1]) if kept else is_block
+        is_before_fence = is_block if following is None else is_fence(following)
+        if not (isinstance(op, steps.SyncOp) and (is_after_fence or is_before_fence)):
+            kept.append(op)
+    return kept
+
+
+def _drop_idle_syncs(program: ProgramOp) -> None:
+    for holder in steps.step_lists(program):
+        set_steps(holder, _without_idle_syncs(holder.steps, not isinstance(holder, StepOp)))
+
+
+def _shortened(op: StepOp, dropped: set[int]) -> Iterator[StepOp]:
+    if isinstance(op, steps.LinkOp):
+        links = [link for n, link in enumerate(op.links.data) if n not in dropped]
+        made = op.of(links, op.relaxed is not None) if links else None
+    elif isinstance(op, steps.SemaphoreOp):
+        numbers = [own for n, own in enumerate(op.semaphores.data) if n not in dropped]
+        made = op.of(numbers) if numbers else None
+    else:
+        made = steps.SyncOp.create() if isinstance(op, steps.BarrierOp) else None
+    if made is not None:
+        made.location = op.location
+        yield made
+
+
+def _drop(program: ProgramOp, entries: Entries) -> None:
+    for holder in steps.step_lists(program):
+        if any(op in entries for op in holder.steps):
+            kept = (_shortened(op, entries[op]) if op in entries else [op] for op in holder.steps)
+            set_steps(holder, [op for ops in kept for op in ops])
+
+
+def _candidates(schedule: Schedule, keys: dict[StepOp, int]) -> dict[Hashable, Entries]:
+    """Ops at one position of all blocks go together, which saves proofs; then each alone."""
+    found: dict[Hashable, Entries] = defaultdict(lambda: defaultdict(set))
+    for event in reversed(schedule.order):
+        op = event.op
+        flushed = op.links.data if isinstance(op, steps.FlushOp) else ()
+        entries: list[tuple[StepOp, int]] = [(op, thread) for thread in range(len(flushed))]
+        for thread, match in enumerate(event.matches):
+            if match is not None and not isinstance(match[0].op, steps.PostOp):
+                entries += [(op, thread), (match[0].op, match[1])]
+        if isinstance(op, steps.BarrierOp):
+            entries = [(own.op, 0) for own in event.awaited]
+        elif isinstance(op, steps.SyncOp):
+            entries = [(op, 0)]
+        is_sync, key = isinstance(op, steps.SyncOp), keys.setdefault(op, event.position)
+        for own, thread in entries:
+            found[0, is_sync, -key, op.name, 0][own].add(thread)
+            found[1, is_sync, -key, op.name, event.agent.id][own].add(thread)
+    return found
+
+
+def prune(program: ProgramOp, proof: Proof, effort: int = EFFORT) -> Proof:
+    proof = attempt(program, proof, partial(_drop_idle_syncs, program)) or proof
+    cutters = Cutters.of(program)
+    if cutters.pipelines or cutters.slices:
+        return proof  # An op that no tried size needs might be needed at another.
+    tried, keys = set[Hashable](), dict[StepOp, int]()
+    candidates = _candidates(proof.schedule, keys)
+    while (effort := effort - len(proof.schedule.order) - 1) > 0 and candidates.keys() - tried:
+        tried.add(key := min(candidates.keys() - tried))  # pyright: ignore[reportArgumentType]
+        if after := attempt(program, proof, partial(_drop, program, candidates[key])):
+            proof, candidates = after, _candidates(after.schedule, keys)
+    return attempt(program, proof, partial(_drop_idle_syncs, program)) or proof
+
+
+@dataclass(frozen=True)
+class PrunePass(ModulePass):
+    """Removes synchronisation wherever the program is proved to do the same without it."""
+
+    name = "chunk-prune"
+
+    effort: int = EFFORT
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for program in programs_of(op):
+            prune(program, prove(program), self.effort)
