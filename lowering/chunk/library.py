@@ -19,6 +19,7 @@ from .synchronize import synchronize
 from .timing import Timing, timing
 
 DEFAULT = "all-pairs"
+LARGEST_RING = 16
 MOST_BUILT_RANKS = 128
 """The blocks' turns make a reduction grow with the cube of the group."""
 
@@ -88,6 +89,8 @@ def candidates(task: Task, topology: Topology, dtype: DType) -> list[str]:
     excluded = {
         "switch": topology.switch is None or (task.collective in REDUCING and dtype == BYTE),
         "one-shot": is_inexact(dtype),  # The ranks' results would differ in their last bits.
+        # It is slow to build, and by then another has its bandwidth with a fraction of its steps.
+        "ring": task.ranks > LARGEST_RING and task.collective != "sendrecv",
     }
     return [name for name in ALGORITHMS if not excluded.get(name) and not unsuitable(name, task)]
 
