@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .dialects.dist_builder import DistBuilder
     from .dialects.errors import CompileError
-    from .dialects.mesh import Mesh
     from .frontend.annotations import redistribute, shard
+    from .frontend.collectives import Collectives
+    from .frontend.files import load, save
     from .frontend.grad import custom_vjp, grad, recompute, stop_gradient, value_and_grad, vjp
     from .frontend.jit import jit
     from .frontend.lazy import lazy, tracing
@@ -19,10 +20,13 @@ if TYPE_CHECKING:
     from .frontend.transforms.substitution import Substitution
     from .frontend.transforms.traces import Trace, find_nan
     from .frontend.vectorize import vectorize
-    from .runtime.sharded import ShardedArray, distribute
+    from .runtime.meshes import Mesh
+    from .runtime.profile import profile
+    from .runtime.sharded import ShardedArray, distribute, from_shard
 
 __all__ = [
     "ChunkProgram",
+    "Collectives",
     "CompileError",
     "DistBuilder",
     "Executor",
@@ -35,13 +39,17 @@ __all__ = [
     "data_parallel",
     "distribute",
     "find_nan",
+    "from_shard",
     "fsdp",
     "grad",
     "jit",
     "lazy",
+    "load",
     "per_shard",
+    "profile",
     "recompute",
     "redistribute",
+    "save",
     "shard",
     "stop_gradient",
     "tensor_parallel",
@@ -54,7 +62,12 @@ __all__ = [
 _HOMES = {
     "CompileError": ".dialects.errors",
     "DistBuilder": ".dialects.dist_builder",
-    "Mesh": ".dialects.mesh",
+    "Mesh": ".runtime.meshes",
+    "Collectives": ".frontend.collectives",
+    "load": ".frontend.files",
+    "save": ".frontend.files",
+    "profile": ".runtime.profile",
+    "from_shard": ".runtime.sharded",
     "ShardedArray": ".runtime.sharded",
     "distribute": ".runtime.sharded",
     "grad": ".frontend.grad",

@@ -1,10 +1,11 @@
 """The contract between generated code and the runtime.
 
 An entry point is `i32 (ptr context)` and returns a status: zero, or one more than an index into
-`Signature.failures`. `runtime/threads.ll` declares the whole context; generated code reads only
+`Signature.failures`. `runtime/context.ll` declares the whole context; generated code reads only
 its first words and reaches the rest through the `mw_*` functions there.
 """
 
+import struct
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -17,9 +18,30 @@ from .mesh import Mesh, Placement
 ALIGNMENT = 64
 """Of each allocation in the arena, in bytes."""
 
+STEP_NAME_BYTES = 64
 
 OUT_OF_MEMORY = -1
-"""The one status that the runtime itself gives."""
+"""The one status that the runtime itself gives on threads."""
+
+CARRIERS = ("mw_mpi_send", "mw_mpi_receive", "mw_mpi_complete", "mw_mpi_collective")
+"""What code for several hosts calls. Only MPI ranks have them."""
+MPI_COLLECTIVES = ("allreduce", "reducescatter", "allgather", "alltoall")
+MPI_TYPES = {
+    "uint8": "UINT8_T",
+    "float32": "FLOAT",
+    "float64": "DOUBLE",
+    "int32": "INT32_T",
+    "int64": "INT64_T",
+    "uint32": "UINT32_T",
+    "uint64": "UINT64_T",
+}
+"""`mw_mpi_collective` takes a position in each of these two."""
+
+
+def step_name(category: str, name: str, place: str) -> tuple[int, ...]:
+    """As the words that `mw_note_step` is given. Each field ends with a tab."""
+    raw = f"{category}\t{name[:18]}\t{place[-32:]}\t".encode(errors="replace")
+    return struct.unpack("8q", raw[: STEP_NAME_BYTES - 1].ljust(STEP_NAME_BYTES, b"\0"))
 
 
 class ContextWord(IntEnum):
@@ -67,6 +89,10 @@ class Signature(NamedTuple):
     failures: tuple[Failure, ...] = ()
     in_place: tuple[tuple[int, int], ...] = ()
     """Pairs of a result and the input whose memory it is."""
+    shared: tuple[int, ...] = ()
+    """The inputs, and after them the results, that other ranks may touch."""
+    groups: tuple[tuple[tuple[int, ...], ...], ...] = ()
+    """For each communicator that it uses, the devices of all its groups."""
 
     def bind(self, shapes: Sequence[Sequence[int]], given: Mapping[str, int]) -> dict[str, int]:
         """Solve for the symbols from the inputs' shapes, and check every shape against them."""

@@ -54,6 +54,8 @@ LABEL = "label"
 """On a custom program: what its plan calls the collective."""
 PREFERRED = "preferred"
 """On a program that the compiler is to use for the collectives that it fits."""
+CARRIED = "carried"
+"""On a program whose nodes are hosts, and whose ports are MPI's messages."""
 
 
 def parts_of(collective: str, ranks: int) -> tuple[int, int]:
@@ -128,6 +130,11 @@ class ProgramOp(IRDLOperation):
     @property
     def ranks(self) -> list[RankOp]:
         return [op for op in _contents(self.body) if isinstance(op, RankOp)]
+
+    @property
+    def hosts(self) -> tuple[int, ...] | None:
+        """Of its ranks, if they are several. Other nodes are only those of a model."""
+        return self.nodes.data if self.nodes and CARRIED in self.attributes else None
 
     @property
     def all_lengths(self) -> dict[Extent, None]:

@@ -35,6 +35,11 @@ class Ref(NamedTuple):
         peer = self.peer
         return (rank,) if peer is None else peer if isinstance(peer, tuple) else (peer,)
 
+    def overlaps(self, other: Ref) -> bool:
+        """By their names. In place, `i` and `o` may be one memory too."""
+        is_apart = self.first + self.size <= other.first or other.first + other.size <= self.first
+        return (self.buffer, self.peer) == (other.buffer, other.peer) and not is_apart
+
     @property
     def is_packed(self) -> bool:
         return self.buffer == PACKETS

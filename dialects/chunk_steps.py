@@ -13,7 +13,7 @@ from xdsl.traits import NoTerminator
 
 from .chunk import BlockOp, ExpectOp, LaunchOp, ProgramOp, RankOp, StepOp, steps_of
 from .chunk_refs import Link, LinksAttr, Ref, RefsAttr
-from .chunk_topology import TopologyOp
+from .chunk_topology import HostsOp, TopologyOp
 from .syntax import NumberAttr, NumbersAttr, WordAttr
 
 Move = tuple[tuple[Ref, ...], tuple[Ref, ...]]
@@ -377,7 +377,7 @@ def step_lists(holder: ProgramOp | RankOp) -> list[BlockOp | PipelineOp]:
 Chunk = Dialect(
     "chunk",
     [
-        *(ProgramOp, RankOp, BlockOp, ExpectOp, LaunchOp, PipelineOp, TopologyOp),
+        *(ProgramOp, RankOp, BlockOp, ExpectOp, LaunchOp, PipelineOp, TopologyOp, HostsOp),
         *(CopyOp, PutOp, GetOp, PostOp, ReduceOp, GroupReduceOp, GroupStoreOp),
         *(SignalOp, WaitOp, FlushOp, ReleaseOp, AcquireOp, SyncOp, BarrierOp),
     ],

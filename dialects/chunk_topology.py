@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 from xdsl.irdl import IRDLOperation, irdl_op_definition, opt_prop_def, prop_def
 
+from .building import refuse
 from .syntax import NumberAttr, NumbersAttr, verifying
 
 ROUTES = ("local", "memory", "port", "switch")
+
+
+def _common_nodes(
+    groups: Iterable[Iterable[int]], node_of: Callable[[int], int]
+) -> tuple[int, ...] | None:
+    """For groups of devices that run one program: members share a node if they do in all."""
+    homes = list(zip(*(map(node_of, group) for group in groups)))
+    numbers = {home: number for number, home in enumerate(dict.fromkeys(homes))}
+    return tuple(map(numbers.__getitem__, homes)) if len(numbers) > 1 else None
 
 
 class Speed(NamedTuple):
@@ -29,12 +40,8 @@ class Topology(NamedTuple):
     switch: Speed | None = None
 
     def nodes_of(self, groups: Iterable[Iterable[int]]) -> tuple[int, ...] | None:
-        """For groups of devices that run one program: members share a node if they do in all."""
-        if (size := self.ranks_per_node) is None:
-            return None
-        homes = list(zip(*([device // size for device in group] for group in groups)))
-        numbers = {home: number for number, home in enumerate(dict.fromkeys(homes))}
-        return tuple(map(numbers.__getitem__, homes)) if len(numbers) > 1 else None
+        size = self.ranks_per_node
+        return _common_nodes(groups, lambda device: device // size) if size else None
 
 
 @irdl_op_definition
@@ -74,3 +81,22 @@ class TopologyOp(IRDLOperation):
             for own in (self.local, self.memory, self.port, self.switch):
                 if own and (len(own.data) != 2 or own.data[0] < 0 or own.data[1] < 1):
                     raise ValueError("expected [nanoseconds, megabytes per second] for each route")
+
+
+@irdl_op_definition
+class HostsOp(IRDLOperation):
+    """The host of each device, for MPI ranks. Only those of one host share memory."""
+
+    name = "chunk.hosts"
+    hosts = prop_def(NumbersAttr)
+    assembly_format = "$hosts attr-dict"
+
+    def nodes_of(self, groups: Iterable[Iterable[int]]) -> tuple[int, ...] | None:
+        try:
+            return _common_nodes(groups, self.hosts.data.__getitem__)
+        except IndexError:
+            raise refuse(self, "a mesh has a device that is not listed here") from None
+
+
+def hosts_of(module: ModuleOp) -> HostsOp | None:
+    return next((op for op in module.ops if isinstance(op, HostsOp)), None)

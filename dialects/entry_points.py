@@ -1,5 +1,6 @@
 """How a module at the `llvm` level describes its entry points, so that its text can be run."""
 
+from collections.abc import Iterable
 from typing import TypeVar
 
 from xdsl.dialects import llvm
@@ -19,7 +20,7 @@ from .dist import find_mesh, global_signature
 from .in_place import check_in_place, in_place_pairs
 from .mesh import SINGLE, Mesh, Placement, coordinates_in, same_grid
 from .shaped import DistTensorType, shaped
-from .syntax import ExtentAttr
+from .syntax import ExtentAttr, NumbersAttr
 
 PREFIX = "mw."
 """Starts an entry point's symbol, so that a function named `log` cannot replace the C library's."""
@@ -28,6 +29,8 @@ SYMBOLS = "abi.symbols"
 FAILURES = "abi.failures"
 MESH = "abi.mesh"
 ARENA = "abi.arena"
+SHARED = "abi.shared"
+GROUPS = "abi.groups"
 
 A = TypeVar("A", bound=Attribute)
 
@@ -53,6 +56,14 @@ def symbol_position(module: ModuleOp, name: str) -> int:
 def failure_status(module: ModuleOp, failure: Failure) -> int:
     words = (StringAttr(failure.exception), StringAttr(failure.message))
     return 1 + _position(module, FAILURES, ArrayAttr((*words, location_attr(failure.location))))
+
+
+def communicator_position(module: ModuleOp, groups: Iterable[Iterable[int]]) -> int:
+    return _position(module, GROUPS, ArrayAttr([NumbersAttr(tuple(own)) for own in groups]))
+
+
+def _numbers(attribute: Attribute | None) -> tuple[int, ...]:
+    return attribute.data if isinstance(attribute, NumbersAttr) else ()
 
 
 def _stated(op: Operation, name: str, kind: type[A]) -> A:
@@ -109,6 +120,12 @@ def read_signature(module: ModuleOp, function: llvm.FuncOp) -> Signature:
             _stated(function, ARENA, ExtentAttr).data,
             tuple(map(_failure, _table(module, FAILURES))),
             _checked_pairs(function, types),
+            _numbers(function.attributes.get(SHARED)),
+            tuple(
+                tuple(map(_numbers, groups.data))
+                for groups in _table(module, GROUPS)
+                if isinstance(groups, ArrayAttr)
+            ),
         )
     except ValueError as error:
         raise refuse(function, str(error)) from None

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -52,10 +52,13 @@ def _device_ids(devices: Iterable[Any] | None, sizes: tuple[int, ...]) -> Sequen
 
 @dataclass(frozen=True, init=False)
 class Mesh:
-    """A grid of ranks, numbered in row-major order. Ranks are threads of this process.
+    """A grid of ranks, numbered in row-major order.
 
     `devices` gives each rank's device id, which tells where two meshes share memory.
     """
+
+    _world: ClassVar[Any] = None
+    """The MPI processes that run it, which only the public class can have."""
 
     shape: tuple[int, ...]
     names: tuple[str, ...] | None

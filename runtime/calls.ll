@@ -182,6 +182,19 @@ no:
   ret i1 false
 }
 
+define i1 @mw_is_array(ptr %object, ptr %layout) {
+entry:
+  %type = call ptr @type_of(ptr %object)
+  %ndarray = call ptr @python(i32 1)
+  %is_array = icmp eq ptr %type, %ndarray
+  br i1 %is_array, label %measure, label %no
+measure:
+  %fits = call i1 @has_layout(ptr %object, ptr %layout)
+  ret i1 %fits
+no:
+  ret i1 false
+}
+
 ; An uninitialised array, or null with an exception set.
 define ptr @mw_new_array(ptr %address, i64 %bytes) {
 entry:
@@ -266,12 +279,7 @@ fetched:
   br i1 %is_input, label %inspect, label %keep
 inspect:
   call void @Py_DecRef(ptr %argument) ; The arguments keep it alive.
-  %type = call ptr @type_of(ptr %argument)
-  %ndarray = call ptr @python(i32 1)
-  %is_array = icmp eq ptr %type, %ndarray
-  br i1 %is_array, label %measure, label %misfit
-measure:
-  %fits = call i1 @has_layout(ptr %argument, ptr %layout)
+  %fits = call i1 @mw_is_array(ptr %argument, ptr %layout)
   br i1 %fits, label %note, label %misfit
 keep:
   %result = phi ptr [ %new, %allocate ], [ %argument, %fetched ]
@@ -279,7 +287,7 @@ keep:
   call i32 @PyList_SetItem(ptr %results, i64 %number, ptr %result)
   br label %note
 note:
-  %array = phi ptr [ %fixed, %other ], [ %argument, %measure ], [ %result, %keep ]
+  %array = phi ptr [ %fixed, %other ], [ %argument, %inspect ], [ %result, %keep ]
   %body = call ptr @body(ptr %array)
   %data = load ptr, ptr %body
   %address = getelementptr ptr, ptr %addresses, i64 %at

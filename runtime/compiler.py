@@ -1,6 +1,8 @@
 """From a module at any level to machine code."""
 
+import re
 from collections.abc import Collection
+from hashlib import sha256
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -10,11 +12,13 @@ from xdsl.passes import PassPipeline
 from xdsl.traits import SymbolTable
 
 from ..dialects.building import location_of, refuse
+from ..dialects.chunk_topology import HostsOp
 from ..dialects.coll_exchange import ExchangeOp
 from ..dialects.cores import SOURCE
 from ..dialects.entry_points import PREFIX, read_signature
 from ..dialects.errors import Location
 from ..dialects.shaped import placement_of
+from ..dialects.syntax import NumbersAttr
 from ..lowering.dist.meshes import global_functions, whole_gathers
 from ..lowering.llvm.modules import verified
 from ..lowering.pipelines import LEVELS, steps
@@ -22,6 +26,9 @@ from ..targets.llvm_ir import cores_of, to_llvm_ir
 from .executable import Artifact
 from .native import machine_code
 from .support import is_linkable
+
+_CORE_SOURCES = re.compile(rf'{re.escape(SOURCE)} = "(?:[^"\\]|\\.)*+"')
+"""numba's code differs between CPUs, and between processes."""
 
 
 def _check_calls(module: ModuleOp, externals: Collection[str]) -> None:
@@ -69,18 +76,37 @@ def partition(module: ModuleOp, fastmath: bool) -> Communication:
     return Communication(gathers, sum(op.open_pairs() for op in exchanges))
 
 
+def _state_hosts(module: ModuleOp, hosts: tuple[int, ...]) -> None:
+    for op in list(module.ops):
+        if isinstance(op, llvm.FuncOp) and op.sym_name.data == "mw_publish":
+            raise refuse(
+                op, "this module was not made for these hosts; start from coll IR or above"
+            )
+        if isinstance(op, HostsOp):
+            op.detach()
+    module.body.block.add_op(HostsOp.create(properties={"hosts": NumbersAttr(hosts)}))
+
+
 def compile_module(
     module: ModuleOp,
     name: str = "main",
     fastmath: bool = False,
     level: str = LEVELS[0],
     externals: Collection[str] = (),
+    hosts: tuple[int, ...] | None = None,
 ) -> Artifact:
     """Lower the module in place, and compile it with the named function as the entry point.
 
     The passes that lead to `level` are skipped. `externals` will be defined when it is loaded.
+    `hosts` are those of MPI's ranks, if they are to run it.
     """
+    if hosts is not None and len(set(hosts)) > 1:
+        _state_hosts(module, hosts)
+    fingerprint = ""
     for following in LEVELS[LEVELS.index(level) + 1 :]:
+        if hosts is not None and following == LEVELS[-1]:  # It depends on each host's CPU.
+            text = _CORE_SOURCES.sub("", str(module))
+            fingerprint = sha256(text.encode(errors="replace")).hexdigest()
         PassPipeline(steps(following, fastmath)).apply(Context(), module)
     entry = SymbolTable.lookup_symbol(module, PREFIX + name)
     if not isinstance(entry, llvm.FuncOp):
@@ -88,4 +114,5 @@ def compile_module(
     _check_calls(module, externals)
     text, cores = to_llvm_ir(module), cores_of(module)
     imports = _numba_imports(text, cores[0]) if cores else ()
-    return Artifact(read_signature(module, entry), machine_code(text, bool(cores)), imports)
+    code = machine_code(text, bool(cores))
+    return Artifact(read_signature(module, entry), code, imports, fingerprint)

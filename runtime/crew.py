@@ -1,4 +1,4 @@
-"""The threads and memory that run a mesh's ranks. The structures mirror `threads.ll`."""
+"""The threads and memory that run a mesh's ranks. The structures mirror the `.ll` files."""
 
 import ctypes
 import os
@@ -55,16 +55,33 @@ class _Context(ctypes.Structure):
         ("position", c_int64),
         ("members", c_void_p),
         ("moved", c_void_p),
+        ("world", c_void_p),
     )
 
 
-def thread_count() -> int:
-    text = os.environ.get("MESHWRIGHT_NUM_THREADS", "").strip()
-    if not text:
-        return usable_cores()
+_sharers = 1
+
+
+def share_cores(processes: int) -> None:
+    """Note that so many ranks, this one included, run on this process's cores."""
+    global _sharers
+    _sharers = max(_sharers, processes)
+
+
+def positive_setting(name: str) -> int | None:
+    if not (text := os.environ.get(name, "").strip()):
+        return None
     if not text.isdecimal() or int(text) < 1:
-        raise ValueError(f"MESHWRIGHT_NUM_THREADS must be a positive integer, not {text!r}")
+        raise ValueError(f"{name} must be a positive integer, not {text!r}")
     return int(text)
+
+
+def thread_count() -> int:
+    return positive_setting("MESHWRIGHT_NUM_THREADS") or max(usable_cores() // _sharers, 1)
+
+
+def is_crowded(threads: int) -> bool:
+    return threads * _sharers > usable_cores()
 
 
 def _function(name: str, result: Any, arguments: int) -> Any:
@@ -97,9 +114,7 @@ class Crew:
         if ranks > MAX_RANKS:
             raise ValueError(f"at most {MAX_RANKS} ranks can run as threads, not {ranks}")
         share = max(threads // ranks, 1)
-        self._yields = (
-            YIELDS_BEFORE_SLEEP if ranks * share <= usable_cores() else YIELDS_WHEN_CROWDED
-        )
+        self._yields = YIELDS_WHEN_CROWDED if is_crowded(ranks * share) else YIELDS_BEFORE_SLEEP
         self._pools: list[_Pool] = []
         self._threads: list[c_void_p] = []
         weakref.finalize(self, _stop, self._pools, self._threads, os.getpid())
@@ -118,6 +133,10 @@ class Crew:
             context.moved = _address(self._moved[rank])
             context.counters, context.tickets = map(_address, self._links[:, rank])
             self._open(context.gate)
+
+    @property
+    def first_context(self) -> _Context:
+        return self._contexts[0]
 
     def _open(self, gate: _Gate) -> None:
         gate.yields = self._yields

@@ -12,10 +12,12 @@ import numpy as np
 from ..dialects.abi import EXCEPTIONS, FROM_CORE, OUT_OF_MEMORY, UNRECORDED, Signature, TensorSpec
 from ..dialects.errors import CompileError, fault
 from ..dialects.extents import evaluate, evaluate_all, substitute
-from ..dialects.mesh import coordinate_values, coordinates_in, same_grid, shard_box
+from ..dialects.mesh import Mesh as Grid
+from ..dialects.mesh import coordinate_values, coordinates_in, shard_box
 from ..targets.shards import Array, among, assemble, held_by, split
 from .callbacks import Callbacks
 from .crew import crew_for, share_threads
+from .meshes import Mesh
 from .objects import ALIGNED, CONTIGUOUS, Tables, new_result
 from .sharded import ShardedArray, distribute
 from .support import Library
@@ -30,9 +32,11 @@ class Artifact(NamedTuple):
     signature: Signature
     code: bytes
     numba_imports: tuple[str, ...] = ()
+    fingerprint: str = ""
+    """For MPI ranks: equal where they have compiled the same program."""
 
 
-class _Sizes(NamedTuple):
+class Sizes(NamedTuple):
     symbols: list[int]
     arenas: list[int]
     inputs: list[Shape]
@@ -40,11 +44,11 @@ class _Sizes(NamedTuple):
     """For each output, its shape on each rank."""
 
 
-def _sizes(signature: Signature, bindings: tuple[tuple[str, int], ...]) -> _Sizes:
+def _sizes(signature: Signature, bindings: tuple[tuple[str, int], ...]) -> Sizes:
     values, mesh = dict(bindings), signature.mesh
     arena = substitute(signature.arena_bytes, values)
     outputs = [evaluate_all(spec.shape, values) for spec in signature.outputs]
-    return _Sizes(
+    return Sizes(
         [values[name] for name in signature.symbols],
         [evaluate(substitute(arena, coordinate_values(r)), {}) for r in mesh.coordinates()],
         [evaluate_all(spec.shape, values) for spec in signature.inputs],
@@ -60,7 +64,7 @@ def _sizes(signature: Signature, bindings: tuple[tuple[str, int], ...]) -> _Size
     )
 
 
-def _dense(array: Array) -> Array:
+def dense(array: Array) -> Array:
     array = np.asarray(array)
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
@@ -68,13 +72,13 @@ def _dense(array: Array) -> Array:
 def _shards(value: Array | ShardedArray, spec: TensorSpec) -> Sequence[Array]:
     mesh = spec.mesh
     if isinstance(value, ShardedArray):
-        if same_grid(value.mesh, mesh) and value._placement == spec.placement:
+        if value._lies_as(spec.placement, mesh, None):
             return value.shards
         value = np.asarray(value)
     # Inputs are only read, so a rank may use its part of the caller's array where it lies.
     if mesh.size == 1 or spec.placement.axes_of(None) == tuple(range(len(mesh.shape))):
-        return [_dense(value)] * mesh.size
-    return [_dense(shard) for shard in split(value, spec.placement, mesh)]
+        return [dense(value)] * mesh.size
+    return [dense(shard) for shard in split(value, spec.placement, mesh)]
 
 
 def _bytes(shape: Shape, spec: TensorSpec) -> int:
@@ -84,7 +88,10 @@ def _bytes(shape: Shape, spec: TensorSpec) -> int:
 class Executable:
     """An in-place result is its input, or a dense copy of that."""
 
-    def __init__(self, artifact: Artifact, callbacks: Callbacks | None = None) -> None:
+    def __init__(
+        self, artifact: Artifact, callbacks: Callbacks | None = None, links: Mapping[str, int] = {}
+    ) -> None:
+        """`links` take the place of the runtime's functions of those names."""
         # A dtype that was stored is only a copy of NumPy's own.
         inputs, outputs = (
             tuple(spec._replace(dtype=np.dtype(spec.dtype.type)) for spec in specs)
@@ -92,15 +99,19 @@ class Executable:
         )
         signature = self.signature = artifact.signature._replace(inputs=inputs, outputs=outputs)
         self._callbacks = callbacks = callbacks or Callbacks()
-        imports = (artifact.numba_imports, callbacks.addresses)
+        imports = (artifact.numba_imports, {**callbacks.addresses, **links})
         self.library = Library(artifact.code, signature.name, *imports)
         self._reused = dict(signature.in_place)
-        self._sizes = lru_cache(maxsize=16)(lambda bindings: _sizes(signature, bindings))
+        self.sizes = lru_cache(maxsize=16)(lambda bindings: _sizes(signature, bindings))
+
+    def mesh_of(self, spec: TensorSpec) -> Mesh:
+        """As the user sees it."""
+        return Mesh.of(spec.mesh)
 
     def bind(self, symbols: Mapping[str, int]) -> Callable[[Inputs], list[list[Array]]]:
         """A function from the inputs to the shards of each result."""
         if self.signature.mesh.size > 1:
-            return partial(self._run_on_crew, self._sizes(tuple(symbols.items())))
+            return partial(self._run_on_crew, self.sizes(tuple(symbols.items())))
         call = self.bind_alone(symbols, range(len(self.signature.inputs)))
         return lambda inputs: [[result] for result in call(self._overwritable(inputs))]
 
@@ -111,8 +122,9 @@ class Executable:
         uses, own = Counter(map(id, inputs)), list(inputs)
         for number in self._reused.values():
             value, spec = own[number], self.signature.inputs[number]
-            if not isinstance(value, ShardedArray) and spec.mesh.size > 1:
-                own[number] = value = distribute(value, spec.mesh, str(spec.placement))
+            mesh = self.mesh_of(spec)
+            if not isinstance(value, ShardedArray) and (mesh.size > 1 or mesh._world is not None):
+                own[number] = value = distribute(value, mesh, str(spec.placement))
             if isinstance(value, ShardedArray) and (not value._is_private or uses[id(value)] > 1):
                 own[number] = copy.copy(value)
         return own
@@ -125,11 +137,11 @@ class Executable:
         Each input's source is a position in that list, or else a dense array of the right type.
         """
         share_threads()
-        sizes, tables, buffers = self._sizes(tuple(symbols.items())), Tables(), list[int]()
-        dense = CONTIGUOUS | ALIGNED
+        sizes, tables, buffers = self.sizes(tuple(symbols.items())), Tables(), list[int]()
+        flags = CONTIGUOUS | ALIGNED
         for source, spec, shape in zip(sources, self.signature.inputs, sizes.inputs, strict=True):
             found = (source, 0) if isinstance(source, int) else (-1, tables.pointer(source))
-            buffers += (tables.layout(spec.dtype, shape, None, dense, dense), *found, 0)
+            buffers += (tables.layout(spec.dtype, shape, None, flags, flags), *found, 0)
         for number, (spec, (shape,)) in enumerate(zip(self.signature.outputs, sizes.shards)):
             home: Any = sources[self._reused[number]] if number in self._reused else -1
             buffers += (tables.layout(spec.dtype, shape), home, 0, min(_bytes(shape, spec), 2**62))
@@ -143,25 +155,28 @@ class Executable:
             ),
         )
 
-    def _columns(self, sizes: _Sizes, inputs: Inputs) -> list[Sequence[Array]]:
-        columns: list[Sequence[Array]] = []
-        for value, spec, shape in zip(inputs, self.signature.inputs, sizes.inputs, strict=True):
+    def check_inputs(self, sizes: Sizes, inputs: Inputs) -> None:
+        wanted = zip(inputs, self.signature.inputs, sizes.inputs, strict=True)
+        for number, (value, spec, shape) in enumerate(wanted):
             if value.shape != shape or value.dtype != spec.dtype:
                 raise ValueError(
-                    f"input {len(columns)} is {value.dtype} of shape {value.shape}, "
+                    f"input {number} is {value.dtype} of shape {value.shape}, "
                     f"not {spec.dtype} of shape {shape}"
                 )
-            columns.append(among(_shards(value, spec), spec.mesh, self.signature.mesh))
-        return columns
+
+    def _columns(self, sizes: Sizes, inputs: Inputs) -> list[Sequence[Array]]:
+        self.check_inputs(sizes, inputs)
+        pairs = zip(inputs, self.signature.inputs)
+        return [among(_shards(x, spec), spec.mesh, self.signature.mesh) for x, spec in pairs]
 
     def _run_on_copies(
         self, symbols: Mapping[str, int], sources: Sequence[int | Array], arguments: Inputs
     ) -> list[Array]:
         inputs = [arguments[source] if isinstance(source, int) else source for source in sources]
-        columns = self._columns(self._sizes(tuple(symbols.items())), inputs)
-        return self.bind_alone(symbols, range(len(inputs)))([_dense(x) for (x,) in columns])
+        columns = self._columns(self.sizes(tuple(symbols.items())), inputs)
+        return self.bind_alone(symbols, range(len(inputs)))([dense(x) for (x,) in columns])
 
-    def _run_on_crew(self, sizes: _Sizes, inputs: Inputs) -> list[list[Array]]:
+    def _run_on_crew(self, sizes: Sizes, inputs: Inputs) -> list[list[Array]]:
         columns, ranks = self._columns(sizes, self._overwritable(inputs)), self.signature.mesh.size
         results = [
             columns[self._reused[number]]
@@ -201,3 +216,11 @@ class Executable:
             assemble(shards, evaluate_all(spec.shape, symbols), spec.placement, spec.mesh)
             for shards, spec in zip(self.bind(symbols)(inputs), self.signature.outputs)
         ]
+
+
+def executable_on(mesh: Grid | None, artifact: Artifact, callbacks: Callbacks | None) -> Executable:
+    if mesh is None or mesh._world is None:
+        return Executable(artifact, callbacks)
+    from .mpi.executable import RankExecutable
+
+    return RankExecutable(artifact, callbacks, mesh._world)

@@ -16,7 +16,7 @@ from .native import LOCK
 from .support import keep_for_ever, support_addresses
 
 CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400
-ONE_ARGUMENT, ANY_ARGUMENTS = 0x8, 0x3
+ONE_ARGUMENT, ANY_ARGUMENTS, ARRAY_OF_ARGUMENTS = 0x8, 0x3, 0x80
 # Positions in NumPy's table of C functions, which its ABI fixes.
 _NEW_FROM_DESCR, _EQUIVALENT_TYPES, _SET_HANDLER = 94, 182, 304
 
@@ -51,10 +51,10 @@ def _introduce_python() -> None:
 
 
 @cache
-def _maker(name: str, takes: int) -> Callable[[Any], Any]:
+def _maker(name: str, code: int, takes: int) -> Callable[[Any], Any]:
     with LOCK:
         _introduce_python()
-    keep_for_ever(method := _Method(name.encode(), support_addresses()[name], takes))
+    keep_for_ever(method := _Method(name.encode(), code, takes))
     new = _api("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
     return lambda self: new(ctypes.addressof(method), self, None)
 
@@ -85,9 +85,13 @@ class Tables:
         steps = 0 if strides is None else self.words(strides)
         return self.words((self.pointer(dtype), len(shape), self.words(shape), steps, mask, flags))
 
-    def function(self, name: str, table: Iterable[int], takes: int = ONE_ARGUMENT) -> Any:
-        """A built-in function, which keeps these tables alive."""
-        return _maker(name, takes)((self.words(table), self._alive))
+    def function(
+        self, name: str, table: Iterable[int], takes: int = ONE_ARGUMENT, code: int = 0
+    ) -> Any:
+        """A built-in function, which keeps these tables alive. `code` is by default the runtime's."""
+        return _maker(name, code or support_addresses()[name], takes)(
+            (self.words(table), self._alive)
+        )
 
 
 @cache

@@ -10,8 +10,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..dialects.dtypes import DType, compiles, neutral
-from ..dialects.mesh import Box, Mesh, Placement, shard_box
+from ..dialects.mesh import Box, Mesh, Placement, group_members, same_grid, shard_box
 from ..targets.shards import Array, assemble
+from .meshes import own_ranks
 
 Shape = tuple[int, ...]
 Index = tuple[slice, ...]
@@ -21,7 +22,8 @@ class ShardedArray(NDArrayOperatorsMixin):
     """An array on a mesh, made by `distribute` or by a function that has a mesh.
 
     `np.asarray` gathers it into a new array, and so do operators and indexing outside `jit`.
-    Only a jitted function can write to it.
+    Only a jitted function can write to it. Under MPI all ranks must gather it together, unless
+    it is replicated.
     """
 
     _is_private = False
@@ -33,7 +35,7 @@ class ShardedArray(NDArrayOperatorsMixin):
         for shard in shards:
             shard.flags.writeable = False
         self.shards = tuple(shards)
-        """One read-only array per rank."""
+        """One read-only array per rank of this process: under MPI, just its own."""
         self.shape, self.mesh, self._placement = shape, mesh, placement
 
     @property
@@ -55,11 +57,19 @@ class ShardedArray(NDArrayOperatorsMixin):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("gathering a ShardedArray makes a copy")
-        return np.asarray(assemble(self.shards, self.shape, self._placement, self.mesh), dtype)
+        return np.asarray(self._part(None), dtype)
 
-    def _part(self, index: Index) -> Array:
+    def _part(self, index: Index | None) -> Array:
         """Gathers only these ranges."""
-        return assemble(self.shards, self.shape, self._placement, self.mesh, index)
+        if self.mesh._world is None:
+            return assemble(self.shards, self.shape, self._placement, self.mesh, index)
+        from .mpi.gathering import gather
+
+        return gather(self.shards[0], self.shape, self._placement, self.mesh, index)
+
+    def _lies_as(self, placement: Placement, mesh: Mesh, world: object) -> bool:
+        is_there = same_grid(self.mesh, mesh) and self.mesh._world is world
+        return is_there and self._placement == placement
 
     def picture(self) -> str:
         """A drawing of the shards, with their indices and the devices that hold them."""
@@ -154,8 +164,9 @@ def distribute(
     parsed = Placement.parse(placement).check(mesh, len(sizes))
     made: dict[Box, Array] = {}
     shards: list[Array] = []
-    for rank in mesh.coordinates():
-        if (box := shard_box(sizes, parsed, mesh, rank)) not in made:
+    for rank in own_ranks(mesh):
+        box = Box.whole((0,) * len(sizes)) if rank is None else shard_box(sizes, parsed, mesh, rank)
+        if box not in made:
             part = np.asarray(read(box.slices()))
             dtype = np.dtype(part.dtype if dtype is None else dtype).newbyteorder("=")
             if not compiles(dtype):
@@ -167,7 +178,44 @@ def distribute(
             made[box] = np.array(part, dtype, order="C")
             del part
         shard = made[box]
-        if parsed.reduction is not None and any(rank[axis] for axis in parsed.partial_axes):
+        if (
+            parsed.reduction
+            and rank is not None
+            and any(rank[axis] for axis in parsed.partial_axes)
+        ):
             shard = np.full_like(shard, neutral(parsed.reduction, shard.dtype))
         shards.append(shard)
     return with_own_shards(shards, sizes, mesh, parsed)
+
+
+def from_shard(shard: ArrayLike, mesh: Mesh, placement: str) -> ShardedArray:
+    """The array of which each MPI rank gives its own shard, which is copied. All call it together.
+
+    With `P[sum]` the array is the sum of what they give. Replicas are taken to be equal.
+    """
+    if not isinstance(mesh, Mesh) or (mesh._world is None and mesh.size > 1):
+        raise TypeError(f"from_shard needs a mesh with a comm, not {mesh!r}; see distribute")
+    own = np.asarray(shard)
+    own = np.array(own, own.dtype.newbyteorder("="), order="C")
+    parsed, kinds = Placement.parse(placement), [(own.shape, own.dtype.name)]
+    if mesh._world is not None:
+        everyone = mesh._world.tell_all(f"from_shard on {mesh} as '{parsed}'", kinds[0])
+        kinds = [everyone[device] for device in mesh.devices]
+    if len({(len(shape), dtype) for shape, dtype in kinds}) > 1:
+        raise ValueError(f"the ranks' shards differ in dtype or dimensions: {kinds}")
+    if not compiles(own.dtype):
+        raise TypeError(f"an array of {own.dtype} cannot be distributed")
+    parsed.check(mesh, own.ndim)
+    shapes = dict(zip(mesh.coordinates(), (shape for shape, _ in kinds)))
+    first = (0,) * len(mesh.shape)
+    sizes = tuple(
+        sum(shapes[rank][dim] for rank in group_members(mesh, parsed.axes_of(dim), first))
+        for dim in range(own.ndim)
+    )
+    for device, (rank, shape) in zip(mesh.devices, shapes.items()):
+        if shape != (wanted := shard_box(sizes, parsed, mesh, rank).shape):
+            raise ValueError(
+                f"rank {device} has a shard of shape {shape}, but in an array of shape {sizes} "
+                f"as '{parsed}' it would be {wanted}"
+            )
+    return with_own_shards([own], sizes, mesh, parsed)

@@ -11,21 +11,26 @@ import re
 from contextlib import nullcontext
 from functools import cache
 
+from ..dialects.abi import CARRIERS
 from . import cache as disk
 from .native import LOCK, link, quick_machine_code
 
-_SOURCES = ("threads", "memory", "calls", "reads", "integers")
+_SOURCES = ("context", "threads", "memory", "calls", "reads", "integers", "profile")
 _BLAS_FUNCTIONS = [f"scipy_cblas_{p}{name}" for p in "sd" for name in ("gemm", "gemv")]
 
 
-def _compile_support() -> tuple[bytes, list[str]]:
+def read_sources(*files: str) -> tuple[str, list[str]]:
+    """As one module, with the names that it exports."""
     source = ""
-    for name in _SOURCES:
+    for name in files:
         with open(os.path.join(os.path.dirname(__file__), f"{name}.ll")) as file:
             source += file.read()
-    return quick_machine_code(source), re.findall(
-        r"^(?:define \w+ )?@(mw_\w+)", source, re.MULTILINE
-    )
+    return source, re.findall(r"^(?:define \w+ )?@(mw_\w+)", source, re.MULTILINE)
+
+
+def _compile_support() -> tuple[bytes, list[str]]:
+    source, names = read_sources(*_SOURCES)
+    return quick_machine_code(source), names
 
 
 def keep_for_ever(value: object) -> None:
@@ -69,7 +74,9 @@ def _blas_addresses() -> dict[str, int]:
 def is_linkable(name: str) -> bool:
     """Whether generated code can call a function of this name."""
     return (
-        name in _BLAS_FUNCTIONS or name in support_addresses() or hasattr(ctypes.CDLL(None), name)
+        name in (*_BLAS_FUNCTIONS, *CARRIERS)
+        or name in support_addresses()
+        or hasattr(ctypes.CDLL(None), name)
     )
 
 

@@ -5,6 +5,7 @@ import ctypes
 import os
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
@@ -17,7 +18,8 @@ from ..dialects.extents import symbols_of
 from ..dialects.registry import new_context
 from ..lowering.rewriting import entry_functions
 from ..runtime.compiler import compile_module
-from ..runtime.executable import Executable
+from ..runtime.executable import executable_on
+from ..runtime.meshes import Mesh
 from ..targets.interpreter import can_interpret, interpret
 from ..targets.shards import Array
 from .checks import difference, entries_of, seeded_inputs, size
@@ -81,18 +83,35 @@ def _reported(error: Exception, place: Location | None) -> CompileError:
     return located_cause(error) or CompileError(str(error), place)
 
 
+def _launchers_comm() -> Any:
+    """If `mpiexec` has started several of this command, their communicator."""
+    if not {"PMI_RANK", "PMI_ID", "PMIX_RANK"} & os.environ.keys():
+        return None
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise CompileError(f"under mpiexec, mw-run needs mpi4py and an MPI: {error}") from None
+    return MPI.COMM_WORLD if MPI.COMM_WORLD.size > 1 else None
+
+
 def _run(options: argparse.Namespace, source: Source) -> int:
     for path in options.library:
         try:
             ctypes.CDLL(os.path.abspath(path), ctypes.RTLD_GLOBAL)
         except OSError as error:
             raise CompileError(f"cannot load a library: {error}") from None
+    comm = _launchers_comm()
+    world = None if comm is None else Mesh(comm.size, comm=comm)._world
     module = source.parse(new_context())
     name, function = _select(module, options.function)
     if options.check and not can_interpret(function):
         raise refuse(function, "--check needs trace, dist or coll IR, which the interpreter runs")
     original, place = module.clone() if options.check else None, location_of(function)
-    executable = Executable(compile_module(module, name))
+    artifact = compile_module(module, name, hosts=world and world.hosts)
+    mesh = Mesh.of(artifact.signature.mesh, world)
+    if comm is not None and (count := max(mesh.devices) + 1) != comm.size:
+        raise CompileError(f"@{name} needs {count} ranks, but mpiexec started {comm.size}", place)
+    executable = executable_on(mesh, artifact, None)
     signature = executable.signature
     try:
         if options.output and len(options.output) != len(signature.outputs):
@@ -102,6 +121,8 @@ def _run(options: argparse.Namespace, source: Source) -> int:
         inputs = _inputs(options.input, signature, dict(options.size))
         sizes = signature.bind([array.shape for array in inputs], dict(options.size))
         results = executable.run_gathered(inputs, sizes)
+        if comm is not None and comm.rank:
+            return 0
         expected = [] if original is None else interpret(original, inputs, sizes, name)
     except (ValueError, IndexError, MemoryError) as error:
         raise _reported(error, place) from None
@@ -123,4 +144,6 @@ def _run(options: argparse.Namespace, source: Source) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _arguments().parse_args(arguments)
+    if options.file == "-" and _launchers_comm() is not None:
+        _arguments().error("under mpiexec only one rank has standard input, so name a file")
     return run_command(options.file, partial(_run, options))

@@ -1,6 +1,6 @@
 """Cuts a NumPy array into the shards of a placement, and puts them together again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -30,15 +30,16 @@ def _pieces(
     ]
 
 
+def shard_of(array: Array, placement: Placement, mesh: Mesh, position: int) -> Array:
+    """A view of the array. Of partial shards, all but the first are neutral."""
+    index, _, first_partial = _pieces(array.shape, placement, mesh)[position]
+    if first_partial or placement.reduction is None:
+        return array[index]
+    return np.full_like(array[index], neutral(placement.reduction, array.dtype))
+
+
 def split(array: Array, placement: Placement, mesh: Mesh) -> list[Array]:
-    """Views of the array, one per rank. Of partial shards, all but the first are neutral."""
-    shards: list[Array] = []
-    for index, _, first_partial in _pieces(array.shape, placement, mesh):
-        shard = array[index]
-        if not first_partial and placement.reduction is not None:
-            shard = np.full_like(shard, neutral(placement.reduction, array.dtype))
-        shards.append(shard)
-    return shards
+    return [shard_of(array, placement, mesh, position) for position in range(mesh.size)]
 
 
 def _common(first: Sequence[slice], second: Sequence[slice]) -> tuple[Any, ...]:
@@ -50,25 +51,29 @@ def _common(first: Sequence[slice], second: Sequence[slice]) -> tuple[Any, ...]:
 
 
 def assemble(
-    shards: Sequence[Array],
+    shards: Iterable[Array],
     shape: tuple[int, ...],
     placement: Placement,
     mesh: Mesh,
     ranges: Sequence[slice] | None = None,
 ) -> Array:
-    """The whole array, or just these ranges of it."""
+    """The whole array, or just these ranges of it. Of replicas only the first is looked at."""
     sizes = shape if ranges is None else tuple(own.stop - own.start for own in ranges)
-    array = np.empty(sizes, shards[0].dtype)
+    array = None
     for shard, (index, first_replica, first_partial) in zip(
         shards, _pieces(shape, placement, mesh)
     ):
+        array = np.empty(sizes, shard.dtype) if array is None else array
+        if not first_replica:
+            continue
         if ranges is not None:
             shard, index = shard[_common(index[:-1], ranges)], _common(ranges, index[:-1])
-        if first_replica and (first_partial or placement.reduction is None):
+        if first_partial or placement.reduction is None:
             array[index] = shard
-        elif first_replica and placement.reduction is not None:
+        else:
             with np.errstate(all="ignore"):
                 REDUCTIONS[placement.reduction](array[index], shard, out=array[index])
+    assert array is not None
     return array
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.mesh import Mesh
+from ...runtime.meshes import Mesh
 from ...runtime.reads import MISSING
 from ..recording.locations import FRONTEND
 

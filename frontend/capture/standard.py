@@ -18,7 +18,7 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ...dialects.mesh import Mesh
+from ...runtime.meshes import Mesh
 from ...runtime.sharded import ShardedArray
 from ..arrays.active import state
 from ..arrays.tracer import ARITHMETIC, COMPARISONS

@@ -87,7 +87,8 @@ def run_segment(recorder: Recorder, urgency: str) -> bool:
     except BaseException as error:
         if isinstance(error, StepError) or (isinstance(error, Exception) and located_cause(error)):
             failure = _for_the_user(error)
-            if programs.is_altered or not job.structure.has_meaning():
+            is_spread = recorder.mesh is not None and recorder.mesh._world is not None
+            if programs.is_altered or is_spread or not job.structure.has_meaning():
                 abandon(recorder, roots, failure)  # NumPy cannot repeat what was done.
             else:
                 failure = _unwind(recorder, roots) or failure

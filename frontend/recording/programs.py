@@ -12,7 +12,7 @@ from ...dialects.extents import evaluate_all
 from ...runtime import cache
 from ...runtime.callbacks import Callbacks
 from ...runtime.collector import collector_paused
-from ...runtime.executable import Artifact, Executable
+from ...runtime.executable import Artifact, Executable, executable_on
 from ...runtime.sharded import with_own_shards
 from ..plans.planning import Planning
 from . import switches
@@ -106,7 +106,10 @@ class _Variant(NamedTuple):
 
             return bind_to(range(len(job.input_names))), bind_to
         run, specs = self.executable.bind(symbols), self.executable.signature.outputs
-        layouts = [(evaluate_all(spec.shape, symbols), spec.mesh, spec.placement) for spec in specs]
+        layouts = [
+            (evaluate_all(spec.shape, symbols), self.executable.mesh_of(spec), spec.placement)
+            for spec in specs
+        ]
 
         def call(inputs: Sequence[Data]) -> list[Any]:
             results = run([inputs[position] for position in positions] + scalars)
@@ -162,13 +165,20 @@ class Family:
             # NumPy code needs shapes, and there is no key for what Python code will do.
             pattern = pattern._replace(numbers=as_seen)
             altered, built = _built_altered(job, pattern, needed, alter, planning)
-        executable = Executable(built.artifact, altered and altered.callbacks)
+        executable = executable_on(
+            self.structure.mesh, built.artifact, altered and altered.callbacks
+        )
         self.gathers = [(held, locate(job.sites[node])) for node, held in built.gathers]
         scalars = [position for position in used("constant") if pattern.scalars[position] is None]
         self.samples.append(job.sample)
         self.variants = [*self.variants, _Variant(pattern, executable, used("input"), scalars)]
         del self.variants[:-MAX_VARIANTS]
         return self.variants[-1], Compile(job, pattern, altered)
+
+
+def _hosts(job: Job) -> tuple[int, ...] | None:
+    world = job.structure.mesh and job.structure.mesh._world
+    return None if world is None else world.hosts
 
 
 def _compiled(
@@ -185,7 +195,9 @@ def _compiled(
         planning.add_to(module)
     # The same trace may come from other lines another time, so steps stand for them.
     nodes = {locate(site): node for node, site in enumerate(job.sites if gathers else ())}
-    artifact = compile_module(module, fastmath=fastmath, level="coll", externals=externals)
+    artifact = compile_module(
+        module, fastmath=fastmath, level="coll", externals=externals, hosts=_hosts(job)
+    )
     return _Built(artifact, [(nodes.get(place, 0), held) for place, held in gathers])
 
 
@@ -213,7 +225,13 @@ def _built(
     # On a mesh, the rough sizes of the symbols decide the placements.
     positions = () if job.structure.mesh is None else pattern.symbol_positions().values()
     scales = [job.sample.numbers[at].bit_length() for at in positions]
-    key = (job.structure, pattern, scales and (scales, most_pairs), planning and planning.key)
+    key = (
+        job.structure,
+        pattern,
+        scales and (scales, most_pairs),
+        planning and planning.key,
+        _hosts(job),
+    )
     return cache.remembered(repr(key), build)
 
 

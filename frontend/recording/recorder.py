@@ -10,7 +10,7 @@ from weakref import ref
 import numpy as np
 
 from ...dialects.dtypes import DType, compiles
-from ...dialects.errors import CompileError
+from ...dialects.errors import CompileError, describe
 from ...dialects.mesh import Mesh, Placement, same_grid
 from ...runtime.sharded import ShardedArray
 from ...targets.shards import Array
@@ -299,6 +299,9 @@ class Recorder:
 
     def stating(self, placement: Placement | None, mesh: Mesh | None) -> Properties:
         """Of a step that lies so. Only a mesh other than the call's own is named."""
+        if mesh is not None and self.mesh is not None and mesh._world is not self.mesh._world:
+            message = f"{mesh} and {self.mesh} cannot be in one call, as their comms differ"
+            raise ValueError(describe(message, user_location()))
         if mesh is None or self.mesh is None or same_grid(mesh, self.mesh):
             return (("placement", placement),)
         self.has_other_meshes = True

@@ -3,12 +3,12 @@
 from functools import reduce
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
 
 from ...dialects.building import refuse
-from ...dialects.chunk import PREFERRED, REDUCING, ProgramOp, launches_of, parts_of
+from ...dialects.chunk import CARRIED, PREFERRED, REDUCING, ProgramOp, launches_of, parts_of
 from ...dialects.chunk_refs import BUFFERS
-from ...dialects.chunk_topology import Topology, TopologyOp
+from ...dialects.chunk_topology import Topology, TopologyOp, hosts_of
 from ...dialects.coll import CollectiveOp
 from ...dialects.dtypes import DType
 from ...dialects.extents import Extent, Shape, ceildiv, estimate, maximum, total
@@ -16,10 +16,11 @@ from ...dialects.mesh import Mesh, device_groups
 from ...dialects.shaped import DTypeAttr
 from ...dialects.syntax import WordAttr
 from ..rewriting import SymbolNames
-from .library import DEFAULT, Task, build, fastest
+from .library import DEFAULT, Task, build, fastest, unsuitable
 from .portable import ALIGNMENT
 from .prove import programs_of, prove
 
+LEVELLED = "two-level"
 REPLACEABLE = (*REDUCING, "allgather", "alltoall", "broadcast", "scatter")
 
 
@@ -89,33 +90,43 @@ class Chooser:
                 raise refuse(program, f"a plan can replace {able}, not {program.collective.data}")
             prove(program)
         self._topology: Topology | None = self._stated[0].topology if self._stated else None
-        self._chosen: dict[tuple[Collective, Task], Choice] = {}
+        self._hosts = hosts_of(module)
+        self._chosen: dict[tuple[Collective, Task, bool], Choice] = {}
 
-    def _make(self, op: CollectiveOp, collective: Collective, task: Task) -> Choice:
+    def _make(
+        self, op: CollectiveOp, collective: Collective, task: Task, is_carried: bool
+    ) -> Choice:
         name, (kind, dtype, reduction, _, inputs, outputs) = self._names.fresh(op.KIND), collective
-        for own in self._preferred:
+        for own in () if is_carried else self._preferred:
             if _fits(own, collective):
                 program = own.clone()
                 program.sym_name = StringAttr(name)
                 del program.attributes[PREFERRED]
                 return _resized(program, collective)
         algorithm = DEFAULT
-        if self._topology is not None:
+        if is_carried:
+            has_levels = len(set(task.nodes or ())) < task.ranks and not unsuitable(LEVELLED, task)
+            algorithm = LEVELLED if has_levels else DEFAULT
+        elif self._topology is not None:
             algorithm = fastest(task, self._topology, dtype, collective.message_bytes)
         # Only all-pairs takes uneven chunks, and only while it needs no scratch.
         is_even = algorithm != DEFAULT or (kind in REDUCING and task.nodes is not None)
         lengths = None if is_even else list(zip(inputs, outputs))
         program = build(algorithm, task, name, dtype, lengths, op.location, reduction=reduction)
-        if self._topology is not None:
+        if is_carried:
+            program.attributes[CARRIED] = UnitAttr()
+        if is_carried or self._topology is not None:
             program.attributes["algorithm"] = StringAttr(algorithm)
         return _resized(program, collective) if is_even else Choice(program)
 
     def choose(self, op: CollectiveOp, mesh: Mesh, collective: Collective) -> Choice:
-        nodes = self._topology and self._topology.nodes_of(device_groups(mesh, op.group_axes()))
-        task = Task(collective.kind, len(collective.inputs), False, collective.root, nodes or None)
-        if (collective, task) not in self._chosen:
-            self._chosen[collective, task] = self._make(op, collective, task)
-        return self._chosen[collective, task]
+        groups = device_groups(mesh, op.group_axes())
+        hosts = None if self._hosts is None else self._hosts.nodes_of(groups)
+        nodes = hosts or (None if self._topology is None else self._topology.nodes_of(groups))
+        task = Task(collective.kind, len(collective.inputs), False, collective.root, nodes)
+        if (key := (collective, task, hosts is not None)) not in self._chosen:
+            self._chosen[key] = self._make(op, *key)
+        return self._chosen[key]
 
     def finish(self) -> None:
         """The chosen programs take the place of what they were chosen by."""

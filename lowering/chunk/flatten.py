@@ -1,7 +1,8 @@
 """Turns any proved program into one that ranks with one thread and shared memory can run.
 
 Each rank gets one block, with its ops in the order of the proof's schedule. What was ordered
-between ranks, by whatever means, is then ordered by the one link between them.
+between ranks, by whatever means, is then ordered by the one link between them. Between
+hosts that link is a port, and each transfer a message.
 """
 
 from collections import Counter, defaultdict
@@ -16,30 +17,51 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import chunk_steps as steps
-from ...dialects.chunk import ExpectOp, LaunchOp, ProgramOp, StepOp, launches_of, set_steps
+from ...dialects.chunk import CARRIED, ExpectOp, LaunchOp, ProgramOp, StepOp, launches_of, set_steps
 from ...dialects.chunk_builder import add_rank, new_program
-from ...dialects.chunk_refs import PACKETS, Link, Ref
+from ...dialects.chunk_refs import PACKETS, Link, LinksAttr, Ref
 from ...dialects.extents import Shape, maximum, part, total
+from ...dialects.kernel import Access, ConstantOp, root_of
 from ...dialects.kernel_builder import KernelBuilder
+from ...dialects.shaped import shape_of, shaped
+from ...dialects.syntax import WordAttr
+from ..coll.views import loops_for
 from .prove import Proof, programs_of, prove
 from .schedule import Event, Place, Schedule
 from .sizes import telling_sizes
 
-_FLAT_OPS = (steps.CopyOp, steps.PutOp, steps.GetOp, steps.ReduceOp, steps.SyncOp)
+_FLAT_OPS = (
+    steps.CopyOp,
+    steps.PutOp,
+    steps.GetOp,
+    steps.ReduceOp,
+    steps.SyncOp,
+    steps.SignalOp,
+    steps.WaitOp,
+)
 
 
 def is_flat(program: ProgramOp) -> bool:
-    def fits(op: StepOp) -> bool:
-        if isinstance(op, steps.SignalOp | steps.WaitOp):
-            return all(link == Link(link.peer) for link in op.links.data)
+    hosts = program.hosts or [0] * len(program.ranks)
+
+    def fits(op: StepOp, rank: int) -> bool:
+        if isinstance(op, steps.LinkOp | steps.PostOp):
+            ends = (Link(p, 0, hosts[p] != hosts[rank]) for p, *_ in op.links.data)
+            if tuple(ends) != op.links.data:
+                return False
         if isinstance(op, steps.DataOp):
             is_plain = op.part is None and not any(ref.is_packed for ref in op.refs)
             if not is_plain or any(ref.buffer == "i" for ref in op.targets.data):
                 return False
+            if isinstance(op, steps.PostOp):
+                return op.ending == "flush"
+            if any(hosts[owner] != hosts[rank] for ref in op.refs for owner in ref.owners(rank)):
+                return False
         return isinstance(op, _FLAT_OPS)
 
     is_single = all(len(rank.blocks) <= 1 for rank in program.ranks)
-    return program.in_place is None and is_single and all(map(fits, steps.all_steps(program)))
+    ops = ((op, n) for n, rank in enumerate(program.ranks) for op in steps.all_steps(rank))
+    return program.in_place is None and is_single and all(fits(*own) for own in ops)
 
 
 class _Flattener:
@@ -49,6 +71,7 @@ class _Flattener:
         self.sent, self.awaited = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
         """By sender and receiver."""
         self.tickets: dict[tuple[Event, int], int] = {}
+        self.hosts = schedule.program.hosts or [0] * len(schedule.ranks)
         self.packed = set[Place]()
         transfers = [own for event in schedule.order for own in event.transfers]
         written = {place[:2] for own in transfers for place in own.targets}
@@ -83,15 +106,18 @@ class _Flattener:
         op.location = (event.op if event else self.schedule.program).location
         ops.append(op)
 
+    def _link(self, rank: int, peer: int) -> Link:
+        return Link(peer, 0, self.hosts[rank] != self.hosts[peer])
+
     def _signal(self, rank: int, peer: int) -> int:
-        self._add(rank, steps.SignalOp.of([Link(peer)]))
+        self._add(rank, steps.SignalOp.of([self._link(rank, peer)]))
         self.sent[rank, peer] += 1
         return self.sent[rank, peer]
 
     def _wait(self, rank: int, peer: int, ticket: int) -> None:
         """The link's earlier signals are given sooner, so waiting for them too cannot hang."""
         while self.awaited[peer, rank] < ticket:
-            self._add(rank, steps.WaitOp.of([Link(peer)]))
+            self._add(rank, steps.WaitOp.of([self._link(rank, peer)]))
             self.awaited[peer, rank] += 1
 
     def _move(self, rank: int, sources: list[Ref], targets: list[Ref]) -> Iterator[steps.DataOp]:
@@ -104,7 +130,12 @@ class _Flattener:
             return
         for target in targets:
             kind = steps.PutOp if target.peer is not None else steps.CopyOp
-            if target != sources[0]:
+            if (link := self._link(rank, target.owners(rank)[0])).is_port:
+                self.sent[rank, link.peer] += 1
+                yield steps.PostOp.of(
+                    sources, [target], links=LinksAttr((link,)), then=WordAttr("flush")
+                )
+            elif target != sources[0]:
                 yield (kind if sources[0].peer is None else steps.GetOp).of(sources, [target])
 
     def _runs(self, targets: Sequence[Place], count: int) -> Iterator[tuple[int, int, list[Place]]]:
@@ -121,13 +152,16 @@ class _Flattener:
         for other in event.causes:
             if other.agent.rank != rank:
                 self._wait(rank, other.agent.rank, self.tickets[other, rank])
+        before = {peer: self.sent[rank, peer] for _, peer, *_ in event.gives}
         for sources, targets, whole in event.transfers:
             for offset, count, places in self._runs(targets, whole):
                 read = [self._ref((r, b, first + offset), count, rank) for r, b, first in sources]
                 for op in self._move(rank, read, [self._ref(p, count, rank) for p in places]):
                     self._add(rank, op, event)
         for peer in dict.fromkeys((*(counter[1] for counter in event.gives), *readers)):
-            if peer != rank:
+            if peer in before and self.sent[rank, peer] > before[peer]:
+                self.tickets[event, peer] = self.sent[rank, peer]  # A message is its own signal.
+            elif peer != rank:
                 self.tickets[event, peer] = self._signal(rank, peer)
 
     def _copy(self, rank: int, buffer: str) -> None:
@@ -176,6 +210,8 @@ def _flattened(program: ProgramOp, proof: Proof) -> ProgramOp:
     settings = {name: own.data for name in ("reduction", "root") if (own := getattr(program, name))}
     name, collective, atoms = program.sym_name.data, program.collective.data, flattener.atoms
     flat = new_program(name, collective, program.dtype.data, program.location, **settings)
+    if program.hosts is not None:
+        flat.nodes, flat.attributes[CARRIED] = program.nodes, program.attributes[CARRIED]
     for number, (old, ops) in enumerate(zip(program.ranks, flattener.ops)):
         inputs, outputs = (flattener.cut(number, buffer) for buffer in "io")
         rank = add_rank(flat, inputs, outputs, flattener.scratch[number])
@@ -197,6 +233,15 @@ def give_scratch(launch: LaunchOp, program: ProgramOp) -> None:
         launch.operands = (*launch.operands[:2], build.alloc((size,), program.dtype.data))
 
 
+def _copy_constant(launch: LaunchOp) -> None:
+    """A constant lies among the code, where another process cannot reach it."""
+    if isinstance(root_of(source := launch.inputs[0]).owner, ConstantOp):
+        build = KernelBuilder(Builder(InsertPoint.before(launch)), launch.location)
+        copy, (loops, index) = build.alloc(*shaped(source)), loops_for(shape_of(source))
+        build.copy(loops, Access(source, index), Access(copy, index))
+        launch.operands[0] = copy
+
+
 def _shares_scratch(program: ProgramOp) -> bool:
     moves = (op for op in steps.all_steps(program) if isinstance(op, steps.DataOp))
     return any(ref.buffer == "s" and ref.peer is not None for op in moves for ref in op.refs)
@@ -210,6 +255,8 @@ class FlattenPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         launches = launches_of(op)
+        for launch in launches:
+            _copy_constant(launch)
         for program in programs_of(op):
             own = [one for one in launches if one.program.root_reference == program.sym_name]
             if not own or (is_flat(program) and not _shares_scratch(program)):

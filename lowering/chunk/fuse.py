@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import chunk_steps as steps
 from ...dialects.chunk import ProgramOp, StepOp, set_steps
-from ...dialects.chunk_refs import LinksAttr, Ref
+from ...dialects.chunk_refs import LinksAttr
 from ...dialects.syntax import WordAttr
 from .changes import attempt
 from .portable import fits_one_op
@@ -19,12 +19,6 @@ from .prove import Proof, programs_of, prove
 from .syncs import is_fence, learns, links_of, tells
 
 Rule = Callable[[StepOp, StepOp], StepOp | None]
-
-
-def _overlap(first: Ref, second: Ref) -> bool:
-    """In place, `i` and `o` may be one memory; the proof has the last word on that."""
-    is_apart = first.first + first.size <= second.first or second.first + second.size <= first.first
-    return (first.buffer, first.peer) == (second.buffer, second.peer) and not is_apart
 
 
 def _join_links(first: StepOp, second: StepOp) -> StepOp | None:
@@ -63,7 +57,7 @@ def _join_transfers(first: StepOp, second: StepOp) -> StepOp | None:
     if first.part != second.part or first.refs[0].size != second.refs[0].size:
         return None
     for one, other in ((first, second), (second, first)):
-        if any(_overlap(target, ref) for target in one.targets.data for ref in other.refs):
+        if any(target.overlaps(ref) for target in one.targets.data for ref in other.refs):
             return None
     sources = first.sources.data + second.sources.data
     return first.changed(sources, first.targets.data + second.targets.data)
@@ -85,13 +79,13 @@ def _pass_on(first: StepOp, second: StepOp) -> StepOp | None:
         return None
     if isinstance(second, steps.ReduceOp):
         # Unless it adds to the first result, the second would overwrite it.
-        if copies or not source == result == targets[0] or any(_overlap(result, r) for r in others):
+        if copies or not source == result == targets[0] or any(result.overlaps(r) for r in others):
             return None
         return first.changed([*first.sources.data, *others], targets)
     is_copy = isinstance(second, steps.PutOp | steps.CopyOp)
     if not is_copy or not {source, *others} <= {result, *(r for r in copies if r.peer is None)}:
         return None
-    if any(_overlap(new, old) for new in targets for old in first.targets.data):
+    if any(new.overlaps(old) for new in targets for old in first.targets.data):
         return None
     return first.changed(first.sources.data, [result, *copies, *targets])
 

@@ -163,6 +163,11 @@ class FunctionBuilder(OpBuilder):
             self.declarations.module.body.block.add_op(data)
         return self.insert(llvm.AddressOfOp(tables[numbers, word], POINTER)).result
 
+    def note_step(self, name: tuple[int, ...] | None) -> None:
+        """For a profile: what begins here, until the next note. None begins nothing."""
+        address = self.value(llvm.ZeroOp, (), POINTER) if name is None else self.table(name, WORD)
+        self.call("mw_note_step", self.context, address)
+
     def word(
         self, pointer: SSAValue, position: SSAValue | int, type_: Attribute = WORD
     ) -> SSAValue:

@@ -2,159 +2,95 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects import builtin, func, llvm
+from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
-from xdsl.utils.type import get_element_type_or_self
 
-from ...dialects import chunk, halves
+from ...dialects import chunk
 from ...dialects import chunk_steps as steps
+from ...dialects.abi import MPI_COLLECTIVES, MPI_TYPES
 from ...dialects.building import refuse
-from ...dialects.chunk_refs import BUFFERS, Ref
-from ...dialects.chunk_topology import TopologyOp
+from ...dialects.chunk_topology import HostsOp, TopologyOp, hosts_of
 from ...dialects.dist import find_mesh
-from ...dialects.dtypes import is_half
-from ...dialects.extents import Extent, flat_index
-from ...dialects.kernel import scalar_reduction
-from ...dialects.kernel_tasks import CallOp, flat_memref
-from ...dialects.mesh import Mesh, group_members, own_coordinates, position_in_group
-from ...dialects.scalar_builder import INDEX
+from ...dialects.dtypes import BYTE
+from ...dialects.entry_points import communicator_position
+from ...dialects.extents import total
+from ...dialects.kernel_tasks import CallOp
+from ...dialects.mesh import Mesh, device_groups
+from ...dialects.syntax import WordAttr
 from ..chunk.flatten import is_flat
 from ..chunk.prove import prove
-from ..kernel.code import Code, Number, Values
-from ..kernel.host import host_vector_bits
 from ..rewriting import unexpected
 from .builder import POINTER, STATUS, Declarations, FunctionBuilder
+from .chunk_code import emit_ranks
 from .extents import ExtentValues
-from .functions import convert_function
 
 
-def _reducer(
-    program: chunk.ProgramOp, sources: int, targets: int, declarations: Declarations
-) -> str:
-    """The name of a vector loop `(context, sources..., targets..., length)`."""
-    assert program.reduction is not None
-    dtype = program.dtype.data
-    name = f"reduce.{program.reduction.data}.{dtype}.{sources}to{targets}"
-    if name in declarations.names:
-        return name
-    reduction = scalar_reduction(program.reduction.data, dtype)
-    lanes = host_vector_bits() // (8 * dtype.itemsize)
-    block = Block(arg_types=[*[flat_memref(dtype)] * (sources + targets), INDEX])
-
-    def strip(code: Code, i: Number, mask: SSAValue | None, _: Values) -> Values:
-        values = [code.read(memory, i, lanes, 1, mask) for memory in block.args[:sources]]
-        total, *others = (halves.widen(code, v, dtype) if is_half(dtype) else v for v in values)
-        for other in others:
-            total = code.combine(reduction, total, other)
-        if is_half(dtype):
-            total = halves.narrow(code, total, dtype)
-        for memory in block.args[sources:-1]:
-            code.write(total, memory, i, 1, mask)
-        return ()
-
-    code = Code(block, program.location)
-    code.strips(0, block.args[-1], lanes, (), strip)
-    code.create(func.ReturnOp)
-    function = func.FuncOp(name, (block.arg_types, ()), Region(block))
-    function.location = program.location
-    convert_function(function, declarations, name).mark("no_inline")
-    return name
+def _check_hosts(
+    launch: chunk.LaunchOp, program: chunk.ProgramOp, mesh: Mesh, module: ModuleOp
+) -> None:
+    stated = hosts_of(module)
+    hosts = None if stated is None else stated.nodes_of(device_groups(mesh, launch.axes.data))
+    if hosts != program.hosts:
+        raise refuse(
+            launch, "this program was not made for these hosts; start from coll IR or above"
+        )
+    sent, touched = set[tuple[int, str, int]](), set[tuple[int, str, int]]()
+    for op in steps.all_steps(program) if hosts else ():
+        for ref in op.refs if isinstance(op, steps.DataOp) else ():
+            if isinstance(ref.peer, int):
+                chunks = ((ref.peer, ref.buffer, ref.first + n) for n in range(ref.size))
+                (sent if isinstance(op, steps.PostOp) else touched).update(chunks)
+    if sent & touched:  # Only its receiver knows when a message has arrived.
+        raise refuse(program, "chunks that get a message can be named by no third rank")
 
 
-class _RankCode:
-    """One rank's block."""
-
-    def __init__(
-        self,
-        build: FunctionBuilder,
-        program: chunk.ProgramOp,
-        rank: int,
-        mesh: Mesh,
-        axes: Sequence[int],
-    ) -> None:
-        self.build, self.program, self.rank, self.ranks = build, program, rank, program.ranks
-        self.extent = ExtentValues(build, mesh)
-        members = group_members(mesh, axes, own_coordinates(mesh))
-        self.mesh_ranks = [flat_index(member, mesh.shape) for member in members]
-
-    def _address(self, ref: Ref, size: SSAValue, is_written: bool) -> SSAValue:
-        build, which = self.build, BUFFERS.index(ref.buffer)
-        if ref.peer is None:
-            base = build.arguments[which]
-        else:
-            peer = self.extent(self.mesh_ranks[ref.owners(self.rank)[0]])
-            arguments = (peer, build.number(which), size, build.number(int(is_written)))
-            base = build.call("mw_peer_buffer", build.context, *arguments, result=POINTER).results[
-                0
-            ]
-        offset, _ = self.ranks[ref.owners(self.rank)[0]].elements(ref)
-        element = get_element_type_or_self(flat_memref(self.program.dtype.data))
-        return build.address(base, self.extent(offset), element)
-
-    def emit(self, op: chunk.StepOp) -> None:
-        """Syncs need no code: one thread runs the ops in order."""
-        build = self.build
-        build.location = op.location
-        if isinstance(op, steps.LinkOp):
-            for peer, *_ in op.links.data:
-                other = self.extent(self.mesh_ranks[peer])
-                if isinstance(op, steps.SignalOp):
-                    build.call("mw_signal", build.context, other)
-                else:
-                    build.call_checked("mw_wait", other)
-        elif isinstance(op, steps.DataOp):
-            for sources, targets in op.moves():
-                _, length = self.ranks[sources[0].owners(self.rank)[0]].elements(sources[0])
-                if length != 0:
-                    self._move(sources, targets, length)
-
-    def _move(self, sources: Sequence[Ref], targets: Sequence[Ref], length: Extent) -> None:
-        build, size = self.build, self.extent(length * self.program.dtype.data.itemsize)
-        addresses = [self._address(ref, size, False) for ref in sources]
-        addresses += [self._address(ref, size, True) for ref in targets]
-        if len(sources) == 1:
-            for target in addresses[1:]:
-                arguments = (target, addresses[0], size, build.number(0, builtin.i1))
-                build.intrinsic("memmove.p0.p0.i64", arguments)
-        else:
-            name = _reducer(self.program, len(sources), len(targets), build.declarations)
-            build.call(name, build.context, *addresses, self.extent(length))
+def _leave_to_mpi(
+    build: FunctionBuilder, program: chunk.ProgramOp, mesh: Mesh, axes: Sequence[int]
+) -> None:
+    """Where no two ranks share memory, and MPI has the same collective for so many elements."""
+    kind, dtype, ranks = program.collective.data, program.dtype.data, program.ranks
+    is_apart = len(set(program.hosts or ())) == len(ranks)
+    if not is_apart or kind not in MPI_COLLECTIVES or len(program.all_lengths) > 1:
+        return
+    inputs = ranks[0].lengths("i")
+    count = total(inputs[: len(inputs) // chunk.parts_of(kind, len(ranks))[0]])
+    if kind not in chunk.REDUCING:
+        count, dtype = count * dtype.itemsize, BYTE
+    elif dtype.name not in MPI_TYPES or dtype == BYTE or program.reduction != WordAttr("sum"):
+        return  # MPI's maxima differ from NumPy's at a NaN, and its small sums may saturate.
+    extent, small, large = ExtentValues(build, mesh), Block(), Block()
+    whole = extent(count * dtype.itemsize * len(ranks))
+    build.branch(build.compare("slt", whole, build.number(2**31)), small, large)
+    build.enter(small)
+    group = communicator_position(build.declarations.module, device_groups(mesh, axes))
+    numbers = (MPI_COLLECTIVES.index(kind), group, list(MPI_TYPES).index(dtype.name), count)
+    build.call_checked("mw_mpi_collective", *map(extent, numbers), *build.arguments[:2])
+    build.succeed()
+    build.enter(large)
 
 
 def _add_function(name: str, launch: chunk.LaunchOp, declarations: Declarations) -> None:
     program, axes = launch.find_program(), launch.axes.data
-    if not (prove(program).is_enclosed and is_flat(program)):
+    if not ((proof := prove(program)).is_enclosed and is_flat(program)):
         raise unexpected(program, ConvertChunkPass.name, "chunk-flatten")
     mesh = find_mesh(launch, launch.mesh.string_value())
+    _check_hosts(launch, program, mesh, declarations.module)
     build = FunctionBuilder(
         declarations, name, [POINTER] * len(launch.inputs), STATUS, program.location
     )
     build.mark("no_inline")
+    _leave_to_mpi(build, program, mesh, axes)
     scratch = build.arguments[2:] or [build.value(llvm.ZeroOp, (), POINTER)]
     build.call("mw_publish", build.context, *build.arguments[:2], *scratch)
-    member = ExtentValues(build, mesh)(position_in_group(mesh, axes))
-    for rank, own in enumerate(program.ranks):
-        mine, others = Block(), Block()
-        build.branch(build.compare("eq", member, build.number(rank)), mine, others)
-        build.enter(mine)
-        code = _RankCode(build, program, rank, mesh, axes)
-        for op in steps.all_steps(own):
-            try:
-                code.emit(op)
-            except ValueError as error:
-                raise refuse(op, str(error)) from None
-        build.succeed()
-        build.enter(others)
-    build.insert(llvm.UnreachableOp())
-    build.finish()
+    emit_ranks(build, proof.schedule, mesh, axes)
 
 
 @dataclass(frozen=True)
 class ConvertChunkPass(ModulePass):
-    """Proves each launched chunk program, which must be flat, and compiles it for threads."""
+    """Proves each launched chunk program, which must be flat, and compiles it for CPU ranks."""
 
     name = "convert-chunk-to-llvm"
 
@@ -171,5 +107,7 @@ class ConvertChunkPass(ModulePass):
                 operands=launch.inputs, properties=properties, location=launch.location
             )
             Rewriter.replace_op(launch, call)
-        for done in [own for own in op.ops if isinstance(own, chunk.ProgramOp | TopologyOp)]:
+        for done in [
+            own for own in op.ops if isinstance(own, chunk.ProgramOp | TopologyOp | HostsOp)
+        ]:
             op.body.block.erase_op(done)

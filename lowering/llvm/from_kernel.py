@@ -13,10 +13,11 @@ from ...dialects.cores import SOURCE
 from ...dialects.extents import axis_number, symbols_of
 from ...dialects.in_place import IN_PLACE, in_place_pairs
 from ...dialects.kernel import root_of
-from ...dialects.kernel_tasks import LaunchOp
+from ...dialects.kernel_functions import EnterOp
+from ...dialects.kernel_tasks import CallOp, LaunchOp
 from ...dialects.mesh import SINGLE
 from ...dialects.shaped import BufferType, shape_of, shaped, tensor_type
-from ...dialects.syntax import ExtentAttr
+from ...dialects.syntax import ExtentAttr, NumbersAttr
 from ...dialects.verify import function_mesh
 from ..rewriting import SymbolNames, entry_functions, unexpected
 from .builder import POINTER, STATUS, Declarations, FunctionBuilder
@@ -38,10 +39,16 @@ class _EntryPoint:
 
     def convert(self) -> None:
         table = self.build.word(self.build.context, ContextWord.BUFFERS, POINTER)
-        for position, buffer in enumerate([*self.function.args, *self._result_allocations()]):
+        buffers = [*self.function.args, *self._result_allocations()]
+        for position, buffer in enumerate(buffers):
             self.steps.pointers[buffer] = self.build.word(table, position, POINTER)
         self.steps.convert(self.function.body.block)
         self._describe()
+        calls = (op for op in self.function.body.ops if isinstance(op, CallOp | EnterOp))
+        passed = {root_of(buffer) for op in calls for buffer in op.operands}
+        shared = tuple(position for position, own in enumerate(buffers) if own in passed)
+        if shared and self.mesh.size > 1:
+            self.build.function.attributes[entry_points.SHARED] = NumbersAttr(shared)
 
     def _result_allocations(self) -> list[SSAValue]:
         terminator = self.function.body.block.last_op

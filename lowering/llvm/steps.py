@@ -1,12 +1,14 @@
 """Converts the ops of an entry function, or of a tile, which run one after another."""
 
+import os
+
 import numpy as np
 from xdsl.dialects import builtin, func, llvm
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import SymbolTable
 
 from ...dialects import entry_points, kernel
-from ...dialects.abi import ALIGNMENT, Failure
+from ...dialects.abi import ALIGNMENT, Failure, step_name
 from ...dialects.building import location_of, refuse
 from ...dialects.dist import find_mesh
 from ...dialects.extents import (
@@ -42,6 +44,13 @@ _REMEDIES = {
 }
 
 
+def _step_name(op: LaunchOp | CallOp | TilesOp) -> tuple[int, ...]:
+    name = "tiles" if isinstance(op, TilesOp) else op.callee.string_value().partition(".")[0]
+    place = location_of(op)
+    line = "" if place is None else f"{os.path.basename(place.file)}:{place.line}"
+    return step_name("collective" if isinstance(op, CallOp) else "kernel", name, line)
+
+
 class Steps:
     def __init__(
         self, build: FunctionBuilder, mesh: Mesh, names: SymbolNames, arena: SSAValue
@@ -57,12 +66,20 @@ class Steps:
         return self._allocated if self._peak == 0 else maximum(self._allocated, self._peak)
 
     def convert(self, block: Block) -> None:
+        is_noted = False
         for op in block.ops:
             self.build.location = op.location
+            if isinstance(op, LaunchOp | CallOp | TilesOp) and not isinstance(
+                op.parent_op(), TilesOp
+            ):
+                self.build.note_step(_step_name(op))
+                is_noted = True
             try:
                 self._convert(op)
             except ValueError as error:
                 raise refuse(op, str(error)) from None
+        if is_noted:
+            self.build.note_step(None)
         self.build.succeed()
         self.build.finish()
 

@@ -1,0 +1,133 @@
+"""A compiled entry point, run by this process as one rank."""
+
+import ctypes
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from ...dialects.abi import TensorSpec
+from ...dialects.extents import evaluate_all
+from ...targets.shards import Array, shard_of
+from ..callbacks import Callbacks
+from ..executable import Artifact, Executable, Inputs, Sizes, dense
+from ..meshes import Mesh, own_position
+from ..objects import Tables
+from ..sharded import ShardedArray
+from . import links
+from .world import Job, World
+
+
+class RankExecutable(Executable):
+    """Only the buffers that other ranks touch lie in shared memory, where pages are small."""
+
+    def __init__(self, artifact: Artifact, callbacks: Callbacks | None, world: World) -> None:
+        super().__init__(artifact, callbacks, links.addresses())
+        self.world, self._fingerprint = world, artifact.fingerprint[:12]
+        self.position = own_position(self.signature.mesh, world)
+        self._shared = set(self.signature.shared)
+        self._has_links = b"mw_publish" in artifact.code
+
+    def mesh_of(self, spec: TensorSpec) -> Mesh:
+        return Mesh.of(spec.mesh, self.world)
+
+    def job(
+        self,
+        sizes: Sizes,
+        description: str | None = None,
+        quick: int = 0,
+        tables: Tables | None = None,
+    ) -> Job:
+        tables, signature = tables or Tables(), self.signature
+        tables.pointer(self.library)
+        comms = tables.words([0] * len(signature.groups))
+        entry = 0 if self.position is None else self.library.entry
+        fields = (
+            tables.words(sizes.symbols),
+            self.position or 0,
+            tables.words(signature.mesh.devices),
+        )
+        if description is None:
+            kinds = [
+                f"{spec.dtype}{list(own)}" for spec, own in zip(signature.inputs, sizes.inputs)
+            ]
+            values = f" with {sizes.symbols}" * bool(sizes.symbols)
+            description = f"program {self._fingerprint} on {', '.join(kinds) or 'nothing'}{values}"
+        job = self.world.job(description, (entry, *fields, comms, quick), tables)
+        if not signature.groups:
+            return job
+
+        def run(*buffers: Array) -> int:
+            handles = map(self.world.communicator, signature.groups)
+            (ctypes.c_int64 * len(signature.groups)).from_address(comms)[:] = list(handles)
+            return job.run(*buffers)
+
+        return job._replace(run=run)
+
+    def run_job(
+        self, job: Job, sizes: Sizes, buffers: Sequence[Array], refused: bool = False
+    ) -> None:
+        def action() -> int:
+            size = 0 if self.position is None else sizes.arenas[self.position]
+            self.world.provide_arena(size, self._has_links)
+            if (status := job.run(*buffers)) not in (0, links.DISAGREED):
+                try:
+                    self.fail(status, self.world.failure_detail)
+                except Exception as error:
+                    error.add_note(f"This is rank {self.world.rank}.")
+                    raise
+            return status
+
+        self.world.run(job, action, refused)
+
+    def bind(self, symbols: Mapping[str, int]) -> Callable[[Inputs], list[list[Array]]]:
+        sizes = self.sizes(tuple(symbols.items()))
+        shapes = [
+            (0,) * len(own[0]) if self.position is None else own[self.position]
+            for own in sizes.shards
+        ]
+        specs, first = self.signature.outputs, len(self.signature.inputs)
+        results = [
+            (shape, spec.dtype, math.prod(shape) * spec.dtype.itemsize, first + n in self._shared)
+            for n, (shape, spec) in enumerate(zip(shapes, specs))
+        ]
+        return partial(self._call, self.job(sizes), sizes, results)
+
+    def _own_shard(self, number: int, value: Array | ShardedArray) -> Array:
+        spec, is_shared = self.signature.inputs[number], number in self._shared
+        if isinstance(value, ShardedArray) and value._lies_as(
+            spec.placement, spec.mesh, self.world
+        ):
+            if is_shared:  # It moves for good, so that the next call need not copy it.
+                value.shards = (self.world.shared(value.shards[0]),)
+                value.shards[0].flags.writeable = False
+            return value.shards[0]
+        whole, position = np.asarray(value), own_position(spec.mesh, self.world)
+        if position is None:
+            return np.zeros((0,) * whole.ndim, whole.dtype)
+        shard = shard_of(whole, spec.placement, spec.mesh, position)
+        return self.world.shared(shard) if is_shared else dense(shard)
+
+    def _call(
+        self, job: Job, sizes: Sizes, results: Sequence[tuple], inputs: Inputs
+    ) -> list[list[Array]]:
+        self.check_inputs(sizes, inputs)
+        shards = [self._own_shard(n, value) for n, value in enumerate(self._overwritable(inputs))]
+        outputs = [
+            shards[self._reused[number]] if number in self._reused else self.world.empty(*result)
+            for number, result in enumerate(results)
+        ]
+        self.run_job(job, sizes, [*shards, *outputs])
+        return [[output] for output in outputs]
+
+    def run_gathered(self, inputs: Sequence[Array], symbols: Mapping[str, int]) -> list[Array]:
+        """On every rank. A plain input that is overwritten is distributed first, and so stays."""
+        return [
+            np.asarray(
+                ShardedArray(
+                    own, evaluate_all(spec.shape, symbols), self.mesh_of(spec), spec.placement
+                )
+            )
+            for own, spec in zip(self.bind(symbols)(inputs), self.signature.outputs)
+        ]

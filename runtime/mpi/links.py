@@ -1,0 +1,58 @@
+"""Loads `ranks.ll`, and mirrors its structures."""
+
+import ctypes
+from ctypes import c_int64, c_void_p
+from functools import cache
+
+from mpi4py import MPI
+
+from .. import cache as disk
+from ..native import link, machine_code
+from ..support import keep_for_ever, read_sources, support_addresses
+
+DISAGREED, UNSUITED = -3, -4
+"""Statuses of a job."""
+
+MOST_REQUESTS = 4096
+HEAD_BYTES, SEMAPHORE_AT, LINE_BYTES = 256, 64, 128
+
+_CALLED = "Test Isend Irecv Iallreduce Ireduce_scatter_block Iallgather Ialltoall".split()
+
+
+class Peer(ctypes.Structure):
+    _fields_ = tuple((name, c_int64) for name in "segment inbox outbox awaited sent".split())
+
+
+class State(ctypes.Structure):
+    """`%World`."""
+
+    _fields_ = tuple(
+        (name, c_int64)
+        for name in """peers segment neighbours neighbour_count calls unsettled digest devices comms
+        holder favourite thread_digest looks yields may_go_on stage stage_bits comm started finished
+        requests longest_message sum types context""".split()
+    )
+
+
+def handle_of(thing: MPI.Comm | MPI.Op | MPI.Datatype) -> int:
+    """As a signed word."""
+    return c_int64(thing.handle).value
+
+
+def _compile() -> tuple[bytes, list[str]]:
+    source, names = read_sources("context", "mpi/ranks")
+    return machine_code(source), [name for name in names if name != "mw_python"]
+
+
+@cache
+def addresses() -> dict[str, int]:
+    """Generated code is linked with these, in the place of those for threads."""
+    code, names = disk.remembered("ranks", _compile)
+    # Whichever library mpi4py has loaded, its extension module leads to it.
+    library = ctypes.CDLL(MPI.__file__)
+    imports = {f"MPI_{n}": ctypes.cast(library[f"MPI_{n}"], c_void_p).value or 0 for n in _CALLED}
+    imports |= {
+        name: support_addresses()[name] for name in ("mw_python", "mw_is_array", "mw_note_step")
+    }
+    keep_for_ever(loaded := link(code, imports, names))
+    return {name: loaded[name] for name in names}

@@ -1,0 +1,729 @@
+; The links between ranks that are MPI processes. links.py mirrors these structures.
+;
+; MPI's handles are integers in one library and pointers in another. Each is passed as a word,
+; which the 64-bit calling conventions read rightly as either.
+
+; The start of each rank's segment of the window.
+%Head = type {
+  [8 x i64],  ; 0 nonzero while the rank sleeps
+  [8 x i64],  ; 1 the semaphore that wakes it
+  [16 x i64]  ; 2 input, output and scratch of the collective in progress, from the segment's start
+}
+
+; What one rank tells another, alone on its cache line.
+%Line = type {
+  i64,       ; 0 signals
+  i64,       ; 1 calls begun
+  [2 x i64]  ; 2 the digests of the last two, since the sender may be one call ahead
+}
+
+%Peer = type {
+  ptr, ; 0 its segment
+  ptr, ; 1 its line to this rank
+  ptr, ; 2 this rank's line to it
+  i64, ; 3 signals waited for
+  i64  ; 4 signals sent
+}
+
+%World = type {
+  ptr, ; 0 a peer for each rank of the communicator
+  ptr, ; 1 this rank's segment
+  ptr, ; 2 the peers that agree on each call through memory
+  i64, ; 3 their number
+  i64, ; 4 calls begun
+  i64, ; 5 nonzero until the peers' digests for this call are checked
+  i64, ; 6 this call's digest
+  ptr, ; 7 the communicator's rank of each position
+  ptr, ; 8 the program's communicators
+  i64, ; 9 the thread that has the world, or zero
+  i64, ; 10 the thread that may take it without asking Python
+  i64, ; 11 the digest of the name of the thread that has it
+  i64, ; 12 looks before each yield
+  i64, ; 13 yields before sleeping
+  ptr, ; 14 a Python function of the nanoseconds slept, which raises to end the wait
+  i64, ; 15 where the stage in use lies in each segment
+  i64, ; 16 the bits in which the two stages' places differ
+  i64, ; 17 the communicator for messages
+  i64, ; 18 requests started
+  i64, ; 19 requests finished
+  ptr, ; 20 their handles
+  i64, ; 21 the most bytes in one message
+  i64, ; 22 MPI_SUM
+  ptr, ; 23 MPI's types, with bytes first
+  ptr  ; 24 the context
+}
+
+%Job = type {
+  ptr, ; 0 the world
+  ptr, ; 1 the entry point, or null for only agreeing
+  i64, ; 2 the digest
+  ptr, ; 3 values of the symbols
+  i64, ; 4 this rank's position
+  ptr, ; 5 the communicator's rank of each position
+  ptr, ; 6 communicators
+  ptr  ; 7 a %Quick, or null
+}
+
+; For a collective on two arrays, which touches no peer and no result before its first wait.
+%Quick = type {
+  [2 x ptr], ; 0 their layouts
+  [2 x i64], ; 1 their bytes
+  i64        ; 2 nonzero if they may be the same array
+}
+
+@most_requests = internal constant i64 4096
+@longest_nap = internal constant i64 20000000
+@ask_format = internal constant [2 x i8] c"L\00"
+@mw_python = external global i64
+
+declare i1 @mw_is_array(ptr, ptr)
+declare void @mw_note_step(ptr, ptr)
+declare i32 @sched_yield()
+declare i32 @sem_post(ptr)
+declare i32 @sem_timedwait(ptr, ptr)
+declare i32 @clock_gettime(i32, ptr)
+declare i64 @pthread_self()
+declare i64 @llvm.smin.i64(i64, i64)
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
+declare ptr @PyTuple_GetItem(ptr, i64)
+declare ptr @PyLong_AsVoidPtr(ptr)
+declare ptr @PyLong_FromSsize_t(i64)
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare void @Py_DecRef(ptr)
+declare i32 @MPI_Test(ptr, ptr, ptr)
+declare i32 @MPI_Isend(ptr, i32, i64, i32, i32, i64, ptr)
+declare i32 @MPI_Irecv(ptr, i32, i64, i32, i32, i64, ptr)
+declare i32 @MPI_Iallreduce(ptr, ptr, i32, i64, i64, i64, ptr)
+declare i32 @MPI_Ireduce_scatter_block(ptr, ptr, i32, i64, i64, i64, ptr)
+declare i32 @MPI_Iallgather(ptr, i32, i64, ptr, i32, i64, i64, ptr)
+declare i32 @MPI_Ialltoall(ptr, i32, i64, ptr, i32, i64, i64, ptr)
+
+; Every field of these structures is a word.
+define internal i64 @word(ptr %base, i64 %field) alwaysinline {
+  %address = getelementptr i64, ptr %base, i64 %field
+  %value = load i64, ptr %address
+  ret i64 %value
+}
+
+define internal ptr @pointer(ptr %base, i64 %field) alwaysinline {
+  %address = getelementptr ptr, ptr %base, i64 %field
+  %value = load ptr, ptr %address
+  ret ptr %value
+}
+
+define internal void @set(ptr %base, i64 %field, i64 %value) alwaysinline {
+  %address = getelementptr i64, ptr %base, i64 %field
+  store i64 %value, ptr %address
+  ret void
+}
+
+define internal i64 @count_up(ptr %base, i64 %field) alwaysinline {
+  %before = call i64 @word(ptr %base, i64 %field)
+  %after = add i64 %before, 1
+  call void @set(ptr %base, i64 %field, i64 %after)
+  ret i64 %after
+}
+
+define internal ptr @world_of(ptr %context) {
+  %address = getelementptr %Context, ptr %context, i32 0, i32 17
+  %world = load ptr, ptr %address
+  ret ptr %world
+}
+
+; From a rank of the running function's mesh to one of the communicator.
+define internal i64 @device(ptr %context, i64 %rank) {
+entry:
+  %members.address = getelementptr %Context, ptr %context, i32 0, i32 15
+  %members = load ptr, ptr %members.address
+  %all = icmp eq ptr %members, null
+  br i1 %all, label %found, label %listed
+listed:
+  %member = call i64 @word(ptr %members, i64 %rank)
+  br label %found
+found:
+  %position = phi i64 [ %rank, %entry ], [ %member, %listed ]
+  %world = call ptr @world_of(ptr %context)
+  %devices = call ptr @pointer(ptr %world, i64 7)
+  %device = call i64 @word(ptr %devices, i64 %position)
+  ret i64 %device
+}
+
+define internal ptr @peer(ptr %context, i64 %rank) {
+  %world = call ptr @world_of(ptr %context)
+  %peers = call ptr @pointer(ptr %world, i64 0)
+  %device = call i64 @device(ptr %context, i64 %rank)
+  %peer = getelementptr %Peer, ptr %peers, i64 %device
+  ret ptr %peer
+}
+
+; Whether requests are still under way.
+define internal i1 @progress(ptr %world) {
+entry:
+  %flag = alloca i32
+  %status = alloca [16 x i64]
+  %started = call i64 @word(ptr %world, i64 18)
+  %requests = call ptr @pointer(ptr %world, i64 20)
+  br label %look
+look:
+  %finished = call i64 @word(ptr %world, i64 19)
+  %more = icmp slt i64 %finished, %started
+  br i1 %more, label %test, label %done
+test:
+  %request = getelementptr i64, ptr %requests, i64 %finished
+  call i32 @MPI_Test(ptr %request, ptr %flag, ptr %status)
+  %answer = load i32, ptr %flag
+  %over = icmp ne i32 %answer, 0
+  br i1 %over, label %next, label %done
+next:
+  call i64 @count_up(ptr %world, i64 19)
+  br label %look
+done:
+  ret i1 %more
+}
+
+define internal i64 @now() {
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 0, ptr %time)
+  %seconds = call i64 @word(ptr %time, i64 0)
+  %fraction = call i64 @word(ptr %time, i64 1)
+  %whole = mul i64 %seconds, 1000000000
+  %now = add i64 %whole, %fraction
+  ret i64 %now
+}
+
+define internal i1 @has_reached(ptr %counter, i64 %target) alwaysinline {
+  %count = load atomic i64, ptr %counter seq_cst, align 8
+  %reached = icmp sge i64 %count, %target
+  ret i1 %reached
+}
+
+; Python handles its signals there, and looks for failures. An exception stays set until the call ends.
+define internal i1 @may_go_on(ptr %world, i64 %slept) {
+  %state = call i32 @PyGILState_Ensure()
+  %function = call ptr @pointer(ptr %world, i64 14)
+  %result = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %function, ptr @ask_format, i64 %slept)
+  call void @Py_DecRef(ptr %result)
+  call void @PyGILState_Release(i32 %state)
+  %fine = icmp ne ptr %result, null
+  ret i1 %fine
+}
+
+; Nothing wakes a rank for a message, so with one under way its naps are short, and grow slowly.
+define internal i32 @sleep(ptr %world, ptr %counter, i64 %target) noinline {
+entry:
+  %until = alloca [2 x i64]
+  %head = call ptr @pointer(ptr %world, i64 1)
+  %semaphore = getelementptr %Head, ptr %head, i32 0, i32 1
+  %longest = load i64, ptr @longest_nap
+  %began = call i64 @now()
+  br label %look
+look:
+  %asked = phi i64 [ %began, %entry ], [ %asked, %woken ], [ %now, %ask ]
+  %polls = call i1 @progress(ptr %world)
+  ; Saying so before the last look means that a waker sees the sleeper, or the sleeper the count.
+  store atomic i64 1, ptr %head seq_cst, align 8
+  %reached = call i1 @has_reached(ptr %counter, i64 %target)
+  br i1 %reached, label %done, label %nap
+nap:
+  %now = call i64 @now()
+  %slept = sub i64 %now, %began
+  %fraction = lshr i64 %slept, 6
+  %grown = add i64 %fraction, 20000
+  %short = call i64 @llvm.smin.i64(i64 %grown, i64 500000)
+  %length = select i1 %polls, i64 %short, i64 %longest
+  %end = add i64 %now, %length
+  %end.seconds = udiv i64 %end, 1000000000
+  %end.fraction = urem i64 %end, 1000000000
+  call void @set(ptr %until, i64 0, i64 %end.seconds)
+  call void @set(ptr %until, i64 1, i64 %end.fraction)
+  call i32 @sem_timedwait(ptr %semaphore, ptr %until)
+  br label %woken
+woken:
+  %unasked = sub i64 %now, %asked
+  %due = icmp uge i64 %unasked, %longest
+  br i1 %due, label %ask, label %look
+ask:
+  %fine = call i1 @may_go_on(ptr %world, i64 %slept)
+  br i1 %fine, label %look, label %done
+done:
+  %status = phi i32 [ 0, %look ], [ -2, %ask ]
+  store atomic i64 0, ptr %head monotonic, align 8
+  ret i32 %status
+}
+
+; Until the counter reaches the target. It polls, then gives up the core between polls, then sleeps.
+define internal i32 @await(ptr %world, ptr %counter, i64 %target) {
+entry:
+  %looks = call i64 @word(ptr %world, i64 12)
+  %yields = call i64 @word(ptr %world, i64 13)
+  br label %round
+round:
+  %yielded = phi i64 [ 0, %entry ], [ %yielded.next, %yield ]
+  %polls = call i1 @progress(ptr %world)
+  %most = select i1 %polls, i64 1, i64 %looks
+  br label %poll
+poll:
+  %look = phi i64 [ 0, %round ], [ %look.next, %again ]
+  %reached = call i1 @has_reached(ptr %counter, i64 %target)
+  br i1 %reached, label %done, label %again
+again:
+  %look.next = add i64 %look, 1
+  %soon = icmp slt i64 %look.next, %most
+  br i1 %soon, label %poll, label %yield
+yield:
+  call i32 @sched_yield()
+  %yielded.next = add i64 %yielded, 1
+  %patient = icmp slt i64 %yielded.next, %yields
+  br i1 %patient, label %round, label %rest
+rest:
+  %status = call i32 @sleep(ptr %world, ptr %counter, i64 %target)
+  ret i32 %status
+done:
+  ret i32 0
+}
+
+; After a store that is sequentially consistent.
+define internal void @wake(ptr %peer) {
+entry:
+  %head = call ptr @pointer(ptr %peer, i64 0)
+  %flag = load atomic i64, ptr %head seq_cst, align 8
+  %sleeps = icmp ne i64 %flag, 0
+  br i1 %sleeps, label %claim, label %done
+claim:
+  %was = atomicrmw xchg ptr %head, i64 0 seq_cst
+  %first = icmp ne i64 %was, 0
+  br i1 %first, label %post, label %done
+post:
+  %semaphore = getelementptr %Head, ptr %head, i32 0, i32 1
+  call i32 @sem_post(ptr %semaphore)
+  br label %done
+done:
+  ret void
+}
+
+define internal ptr @digest_in(ptr %line, i64 %call) alwaysinline {
+  %parity = and i64 %call, 1
+  %address = getelementptr %Line, ptr %line, i32 0, i32 2, i64 %parity
+  ret ptr %address
+}
+
+; Tells the peers which call this rank begins.
+define internal void @announce(ptr %world, i64 %digest) {
+entry:
+  %call = call i64 @count_up(ptr %world, i64 4)
+  %peers = call ptr @pointer(ptr %world, i64 2)
+  %count = call i64 @word(ptr %world, i64 3)
+  call void @set(ptr %world, i64 5, i64 1)
+  call void @set(ptr %world, i64 6, i64 %digest)
+  br label %look
+look:
+  %at = phi i64 [ 0, %entry ], [ %next, %tell ]
+  %more = icmp slt i64 %at, %count
+  br i1 %more, label %tell, label %done
+tell:
+  %peer = call ptr @pointer(ptr %peers, i64 %at)
+  %line = call ptr @pointer(ptr %peer, i64 2)
+  %slot = call ptr @digest_in(ptr %line, i64 %call)
+  %calls = getelementptr %Line, ptr %line, i32 0, i32 1
+  store i64 %digest, ptr %slot
+  store atomic i64 %call, ptr %calls release, align 8
+  %next = add i64 %at, 1
+  br label %look
+done:
+  ret void
+}
+
+; Waits for all peers to begin a call, and gives -3 unless each has begun this one.
+define internal i32 @settle(ptr %world) {
+entry:
+  %pending = call i64 @word(ptr %world, i64 5)
+  %is_pending = icmp ne i64 %pending, 0
+  br i1 %is_pending, label %begin, label %settled
+settled:
+  ret i32 0
+begin:
+  %peers = call ptr @pointer(ptr %world, i64 2)
+  %count = call i64 @word(ptr %world, i64 3)
+  %call = call i64 @word(ptr %world, i64 4)
+  %digest = call i64 @word(ptr %world, i64 6)
+  call void @set(ptr %world, i64 5, i64 0)
+  fence seq_cst
+  br label %rouse
+rouse:
+  %roused = phi i64 [ 0, %begin ], [ %roused.next, %wake ]
+  %sleepers = icmp slt i64 %roused, %count
+  br i1 %sleepers, label %wake, label %look
+wake:
+  %sleeper = call ptr @pointer(ptr %peers, i64 %roused)
+  call void @wake(ptr %sleeper)
+  %roused.next = add i64 %roused, 1
+  br label %rouse
+look:
+  %at = phi i64 [ 0, %rouse ], [ %next, %compare ]
+  %verdict = phi i32 [ 0, %rouse ], [ %verdict.next, %compare ]
+  %more = icmp slt i64 %at, %count
+  br i1 %more, label %hear, label %done
+hear:
+  %peer = call ptr @pointer(ptr %peers, i64 %at)
+  %line = call ptr @pointer(ptr %peer, i64 1)
+  %calls = getelementptr %Line, ptr %line, i32 0, i32 1
+  %status = call i32 @await(ptr %world, ptr %calls, i64 %call)
+  %heard = icmp eq i32 %status, 0
+  br i1 %heard, label %compare, label %done
+compare:
+  %slot = call ptr @digest_in(ptr %line, i64 %call)
+  %theirs = load i64, ptr %slot
+  %same = icmp eq i64 %theirs, %digest
+  %verdict.next = select i1 %same, i32 %verdict, i32 -3
+  %next = add i64 %at, 1
+  br label %look
+done:
+  %outcome = phi i32 [ %verdict, %look ], [ %status, %hear ]
+  ret i32 %outcome
+}
+
+; A place that has not changed is not stored, and so stays in the peers' caches.
+define internal void @publish_one(ptr %head, i64 %which, ptr %buffer) {
+entry:
+  %address = getelementptr %Head, ptr %head, i32 0, i32 2, i64 %which
+  %start = ptrtoint ptr %head to i64
+  %place = ptrtoint ptr %buffer to i64
+  %offset = sub i64 %place, %start
+  %old = load i64, ptr %address
+  %same = icmp eq i64 %old, %offset
+  br i1 %same, label %done, label %change
+change:
+  store i64 %offset, ptr %address
+  br label %done
+done:
+  ret void
+}
+
+define void @mw_publish(ptr %context, ptr %input, ptr %output, ptr %scratch) {
+  %world = call ptr @world_of(ptr %context)
+  %head = call ptr @pointer(ptr %world, i64 1)
+  call void @publish_one(ptr %head, i64 0, ptr %input)
+  call void @publish_one(ptr %head, i64 1, ptr %output)
+  call void @publish_one(ptr %head, i64 2, ptr %scratch)
+  ret void
+}
+
+define ptr @mw_peer_buffer(ptr %context, i64 %rank, i64 %which, i64 %bytes, i64 %writes) {
+  %peer = call ptr @peer(ptr %context, i64 %rank)
+  %head = call ptr @pointer(ptr %peer, i64 0)
+  %address = getelementptr %Head, ptr %head, i32 0, i32 2, i64 %which
+  %offset = load i64, ptr %address
+  %buffer = getelementptr i8, ptr %head, i64 %offset
+  ret ptr %buffer
+}
+
+; Every rank turns to the other stage equally often, so all use the same one.
+define void @mw_turn_stage(ptr %context) {
+  %world = call ptr @world_of(ptr %context)
+  %place = call i64 @word(ptr %world, i64 15)
+  %bits = call i64 @word(ptr %world, i64 16)
+  %other = xor i64 %place, %bits
+  call void @set(ptr %world, i64 15, i64 %other)
+  ret void
+}
+
+define ptr @mw_stage(ptr %context, i64 %rank) {
+  %world = call ptr @world_of(ptr %context)
+  %peer = call ptr @peer(ptr %context, i64 %rank)
+  %head = call ptr @pointer(ptr %peer, i64 0)
+  %place = call i64 @word(ptr %world, i64 15)
+  %stage = getelementptr i8, ptr %head, i64 %place
+  ret ptr %stage
+}
+
+define void @mw_signal(ptr %context, i64 %rank) {
+  %peer = call ptr @peer(ptr %context, i64 %rank)
+  %line = call ptr @pointer(ptr %peer, i64 2)
+  %sent = call i64 @count_up(ptr %peer, i64 4)
+  store atomic i64 %sent, ptr %line seq_cst, align 8
+  call void @wake(ptr %peer)
+  ret void
+}
+
+define i32 @mw_wait(ptr %context, i64 %rank) {
+entry:
+  %world = call ptr @world_of(ptr %context)
+  %verdict = call i32 @settle(ptr %world)
+  %agreed = icmp eq i32 %verdict, 0
+  br i1 %agreed, label %wait, label %refuse
+wait:
+  %peer = call ptr @peer(ptr %context, i64 %rank)
+  %line = call ptr @pointer(ptr %peer, i64 1)
+  %ticket = call i64 @count_up(ptr %peer, i64 3)
+  %status = call i32 @await(ptr %world, ptr %line, i64 %ticket)
+  ret i32 %status
+refuse:
+  ret i32 %verdict
+}
+
+define i32 @mw_mpi_complete(ptr %context) {
+entry:
+  %world = call ptr @world_of(ptr %context)
+  %started = call i64 @word(ptr %world, i64 18)
+  %finished = getelementptr i64, ptr %world, i64 19
+  %status = call i32 @await(ptr %world, ptr %finished, i64 %started)
+  call void @set(ptr %world, i64 18, i64 0)
+  call void @set(ptr %world, i64 19, i64 0)
+  ret i32 %status
+}
+
+define internal ptr @new_request(ptr %world) {
+  %requests = call ptr @pointer(ptr %world, i64 20)
+  %started = call i64 @count_up(ptr %world, i64 18)
+  %number = sub i64 %started, 1
+  %request = getelementptr i64, ptr %requests, i64 %number
+  ret ptr %request
+}
+
+; MPI counts in 32 bits, so a long message goes as several. An empty one goes too, as a signal.
+define internal i32 @start(ptr %context, ptr %function, i64 %rank, ptr %data, i64 %bytes) {
+entry:
+  %world = call ptr @world_of(ptr %context)
+  %device.wide = call i64 @device(ptr %context, i64 %rank)
+  %device = trunc i64 %device.wide to i32
+  %comm = call i64 @word(ptr %world, i64 17)
+  %longest = call i64 @word(ptr %world, i64 21)
+  %types = call ptr @pointer(ptr %world, i64 23)
+  %byte = call i64 @word(ptr %types, i64 0)
+  %most = load i64, ptr @most_requests
+  br label %piece
+piece:
+  %offset = phi i64 [ 0, %entry ], [ %end, %send ]
+  %started = call i64 @word(ptr %world, i64 18)
+  %full = icmp sge i64 %started, %most
+  br i1 %full, label %drain, label %send
+drain:
+  %status = call i32 @mw_mpi_complete(ptr %context)
+  %drained = icmp eq i32 %status, 0
+  br i1 %drained, label %send, label %failed
+send:
+  %left = sub i64 %bytes, %offset
+  %size = call i64 @llvm.smin.i64(i64 %left, i64 %longest)
+  %count = trunc i64 %size to i32
+  %address = getelementptr i8, ptr %data, i64 %offset
+  %request = call ptr @new_request(ptr %world)
+  call i32 %function(ptr %address, i32 %count, i64 %byte, i32 %device, i32 0, i64 %comm, ptr %request)
+  %end = add i64 %offset, %size
+  %more = icmp slt i64 %end, %bytes
+  br i1 %more, label %piece, label %done
+done:
+  ret i32 0
+failed:
+  ret i32 %status
+}
+
+define i32 @mw_mpi_send(ptr %context, i64 %rank, ptr %data, i64 %bytes) {
+  %status = call i32 @start(ptr %context, ptr @MPI_Isend, i64 %rank, ptr %data, i64 %bytes)
+  ret i32 %status
+}
+
+define i32 @mw_mpi_receive(ptr %context, i64 %rank, ptr %data, i64 %bytes) {
+  %status = call i32 @start(ptr %context, ptr @MPI_Irecv, i64 %rank, ptr %data, i64 %bytes)
+  ret i32 %status
+}
+
+; The kinds and the types are those of abi.py.
+define i32 @mw_mpi_collective(ptr %context, i64 %kind, i64 %group, i64 %which, i64 %elements, ptr %input, ptr %output) {
+entry:
+  %world = call ptr @world_of(ptr %context)
+  %comms = call ptr @pointer(ptr %world, i64 8)
+  %types = call ptr @pointer(ptr %world, i64 23)
+  %comm = call i64 @word(ptr %comms, i64 %group)
+  %type = call i64 @word(ptr %types, i64 %which)
+  %count = trunc i64 %elements to i32
+  %request = call ptr @new_request(ptr %world)
+  %is_second = trunc i64 %kind to i1
+  %sums = icmp ult i64 %kind, 2
+  br i1 %sums, label %reduce, label %move
+reduce:
+  %sum = call i64 @word(ptr %world, i64 22)
+  %reducer = select i1 %is_second, ptr @MPI_Ireduce_scatter_block, ptr @MPI_Iallreduce
+  call i32 %reducer(ptr %input, ptr %output, i32 %count, i64 %type, i64 %sum, i64 %comm, ptr %request)
+  br label %done
+move:
+  %mover = select i1 %is_second, ptr @MPI_Ialltoall, ptr @MPI_Iallgather
+  call i32 %mover(ptr %input, i32 %count, i64 %type, ptr %output, i32 %count, i64 %type, i64 %comm, ptr %request)
+  br label %done
+done:
+  %status = call i32 @mw_mpi_complete(ptr %context)
+  ret i32 %status
+}
+
+; An entry point that leaves all to MPI. Its symbols are the kind, a part's bytes and a step's name.
+define i32 @mw_by_mpi(ptr %context) {
+entry:
+  %world = call ptr @world_of(ptr %context)
+  %verdict = call i32 @settle(ptr %world)
+  %agreed = icmp eq i32 %verdict, 0
+  br i1 %agreed, label %run, label %refuse
+run:
+  %buffers = call ptr @pointer(ptr %context, i64 2)
+  %symbols = call ptr @pointer(ptr %context, i64 3)
+  %input = call ptr @pointer(ptr %buffers, i64 0)
+  %output = call ptr @pointer(ptr %buffers, i64 1)
+  %kind = call i64 @word(ptr %symbols, i64 0)
+  %bytes = call i64 @word(ptr %symbols, i64 1)
+  %name = call ptr @pointer(ptr %symbols, i64 2)
+  call void @mw_note_step(ptr %context, ptr %name)
+  %status = call i32 @mw_mpi_collective(ptr %context, i64 %kind, i64 0, i64 0, i64 %bytes, ptr %input, ptr %output)
+  call void @mw_note_step(ptr %context, ptr null)
+  ret i32 %status
+refuse:
+  ret i32 %verdict
+}
+
+; Gives the world to the calling thread, if it is free.
+define i32 @mw_claim(ptr %world) {
+  %holder = getelementptr i64, ptr %world, i64 9
+  %thread = call i64 @pthread_self()
+  %attempt = cmpxchg ptr %holder, i64 0, i64 %thread acquire monotonic
+  %won = extractvalue { i64, i1 } %attempt, 1
+  %answer = zext i1 %won to i32
+  ret i32 %answer
+}
+
+define internal i1 @suits(ptr %quick, ptr %arrays) {
+entry:
+  %input = call ptr @pointer(ptr %arrays, i64 0)
+  %input.layout = call ptr @pointer(ptr %quick, i64 0)
+  %input.fits = call i1 @mw_is_array(ptr %input, ptr %input.layout)
+  %output = call ptr @pointer(ptr %arrays, i64 1)
+  %output.layout = call ptr @pointer(ptr %quick, i64 1)
+  %output.fits = call i1 @mw_is_array(ptr %output, ptr %output.layout)
+  %fit = and i1 %input.fits, %output.fits
+  br i1 %fit, label %compare, label %no
+compare:
+  %input.start = call i64 @data_of(ptr %input)
+  %output.start = call i64 @data_of(ptr %output)
+  %input.bytes = call i64 @word(ptr %quick, i64 2)
+  %output.bytes = call i64 @word(ptr %quick, i64 3)
+  %input.end = add i64 %input.start, %input.bytes
+  %output.end = add i64 %output.start, %output.bytes
+  %below = icmp ule i64 %input.end, %output.start
+  %above = icmp ule i64 %output.end, %input.start
+  %apart = or i1 %below, %above
+  %flag = call i64 @word(ptr %quick, i64 4)
+  %may = icmp ne i64 %flag, 0
+  %same = icmp eq i64 %input.start, %output.start
+  %in_place = and i1 %may, %same
+  %suits = or i1 %apart, %in_place
+  ret i1 %suits
+no:
+  ret i1 false
+}
+
+define internal i64 @data_of(ptr %array) {
+  %header = load i64, ptr @mw_python
+  %address = getelementptr i8, ptr %array, i64 %header
+  %data = load i64, ptr %address
+  ret i64 %data
+}
+
+define internal i32 @run(ptr %job, ptr %buffers) {
+entry:
+  %world = call ptr @pointer(ptr %job, i64 0)
+  %function = call ptr @pointer(ptr %job, i64 1)
+  %own = call i64 @word(ptr %job, i64 2)
+  %symbols = call i64 @word(ptr %job, i64 3)
+  %position = call i64 @word(ptr %job, i64 4)
+  %devices = call i64 @word(ptr %job, i64 5)
+  %comms = call i64 @word(ptr %job, i64 6)
+  %quick = call ptr @pointer(ptr %job, i64 7)
+  %thread = call i64 @word(ptr %world, i64 11)
+  %digest = xor i64 %own, %thread
+  call void @announce(ptr %world, i64 %digest)
+  %context = call ptr @pointer(ptr %world, i64 24)
+  %buffers.address = getelementptr %Context, ptr %context, i32 0, i32 2
+  %position.address = getelementptr %Context, ptr %context, i32 0, i32 14
+  store ptr %buffers, ptr %buffers.address
+  store i64 %position, ptr %position.address
+  call void @set(ptr %context, i64 0, i64 %position)
+  call void @set(ptr %context, i64 3, i64 %symbols)
+  call void @set(ptr %world, i64 7, i64 %devices)
+  call void @set(ptr %world, i64 8, i64 %comms)
+  %is_quick = icmp ne ptr %quick, null
+  br i1 %is_quick, label %enter, label %agree
+agree:
+  %verdict = call i32 @settle(ptr %world)
+  %agreed = icmp eq i32 %verdict, 0
+  %exists = icmp ne ptr %function, null
+  %runs = and i1 %agreed, %exists
+  br i1 %runs, label %enter, label %done
+enter:
+  %status = call i32 %function(ptr %context)
+  %ran = icmp eq i32 %status, 0
+  br i1 %ran, label %close, label %done
+close:
+  %late = call i32 @settle(ptr %world)
+  br label %done
+done:
+  %outcome = phi i32 [ %verdict, %agree ], [ %status, %enter ], [ %late, %close ]
+  ret i32 %outcome
+}
+
+; A Python function of arrays, which gives a status. The calling thread must have the world, unless
+; the job is quick. That gives -4 if the world is taken or the arrays do not suit it, and after any
+; other status but zero the thread keeps the world.
+define ptr @mw_run_job(ptr %self, ptr %arrays, i64 %count) {
+entry:
+  %buffers = alloca i64, i64 %count
+  %number = call ptr @PyTuple_GetItem(ptr %self, i64 0)
+  %job = call ptr @PyLong_AsVoidPtr(ptr %number)
+  %world = call ptr @pointer(ptr %job, i64 0)
+  %quick = call ptr @pointer(ptr %job, i64 7)
+  %is_quick = icmp ne ptr %quick, null
+  br i1 %is_quick, label %inspect, label %look
+inspect:
+  %suits = call i1 @suits(ptr %quick, ptr %arrays)
+  br i1 %suits, label %identify, label %done
+identify:
+  %thread = call i64 @pthread_self()
+  %holder = call i64 @word(ptr %world, i64 9)
+  %has = icmp eq i64 %thread, %holder
+  br i1 %has, label %look, label %request
+request:
+  %favourite = call i64 @word(ptr %world, i64 10)
+  %may = icmp eq i64 %thread, %favourite
+  br i1 %may, label %claim, label %done
+claim:
+  %answer = call i32 @mw_claim(ptr %world)
+  %won = icmp ne i32 %answer, 0
+  br i1 %won, label %look, label %done
+look:
+  %at = phi i64 [ 0, %entry ], [ 0, %identify ], [ 0, %claim ], [ %next, %note ]
+  %claimed = phi i1 [ false, %entry ], [ false, %identify ], [ true, %claim ], [ %claimed, %note ]
+  %more = icmp slt i64 %at, %count
+  br i1 %more, label %note, label %run
+note:
+  %array = call ptr @pointer(ptr %arrays, i64 %at)
+  %data = call i64 @data_of(ptr %array)
+  call void @set(ptr %buffers, i64 %at, i64 %data)
+  %next = add i64 %at, 1
+  br label %look
+run:
+  %state = call ptr @PyEval_SaveThread()
+  %status = call i32 @run(ptr %job, ptr %buffers)
+  call void @PyEval_RestoreThread(ptr %state)
+  switch i32 %status, label %done [ i32 -2, label %raised
+                                    i32 0, label %succeeded ]
+succeeded:
+  br i1 %claimed, label %release, label %done
+release:
+  call void @set(ptr %world, i64 9, i64 0)
+  br label %done
+done:
+  %outcome = phi i32 [ -4, %inspect ], [ -4, %request ], [ -4, %claim ], [ %status, %run ], [ 0, %succeeded ], [ 0, %release ]
+  %outcome.wide = sext i32 %outcome to i64
+  %result = call ptr @PyLong_FromSsize_t(i64 %outcome.wide)
+  ret ptr %result
+raised:
+  ret ptr null
+}
