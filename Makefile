@@ -47,6 +47,8 @@ bench: $(INSTALLED)-bench $(INSTALLED)-examples
 	$(BIN)/python benchmarks/traffic.py
 	$(BIN)/python benchmarks/partition.py
 	$(BIN)/python benchmarks/plans.py
+	$(BIN)/mpiexec -n 2 $(BIN)/python benchmarks/mpi_collectives.py
+	$(BIN)/mpiexec -n 2 $(BIN)/python benchmarks/mpi_scaling.py
 
 clean:
 	rm -rf .venv build *.egg-info

@@ -1,9 +1,10 @@
-"""GPT-2's forward pass and the heat stencil on two one-thread MPI ranks, beside one.
+"""GPT-2's forward pass and stencils on two one-thread MPI ranks, beside one.
 
 mpiexec -n 2 python benchmarks/mpi_scaling.py
 
 They take turns, and the second rank sleeps while the first runs alone. Arguments and results stay
-on their ranks.
+on their ranks. The last column is the most that the machine allows: each rank solves a problem of
+its own, the size of its share.
 """
 
 import os
@@ -22,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import gpt2
 import heat
 
-ROUNDS, TOKENS, SIZE, STEPS = 15, 128, 2048, 20
+ROUNDS, TOKENS, STEPS = 21, 128, 20
 
 os.environ["MESHWRIGHT_NUM_THREADS"] = "1"
 comm = MPI.COMM_WORLD
@@ -35,34 +36,53 @@ def forward(mesh):
     return partial(mw.jit(gpt2.gpt2, mesh=mesh, strict=True), weights, tokens, heads)
 
 
-def stencil(mesh):
-    u, solve = heat.plate(SIZE, mesh), mw.jit(heat.solve)
-    return lambda: solve(u, max_steps=STEPS, tolerance=0)[1]
+def jacobi(u):
+    for _ in range(STEPS):
+        u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+    return u[1].sum()
+
+
+def converging(u):
+    return heat.solve(u, max_steps=STEPS, tolerance=0)[1]
+
+
+def stencil(function, size, mesh, share=1):
+    u = heat.plate(size, mesh)
+    return partial(mw.jit(function), u if mesh else u[: size // share].copy())
+
+
+PROGRAMS = {
+    "GPT-2's forward pass": forward,
+    "Jacobi, 768 x 768": partial(stencil, jacobi, 768),
+    "Jacobi, 2048 x 2048": partial(stencil, jacobi, 2048),
+    "Heat solver, 1024 x 1024": partial(stencil, converging, 1024),
+}
 
 
 def main():
     mesh = mw.Mesh(comm.size, comm=comm)
-    barrier = mw.Collectives(mesh).barrier
+    barrier, say = mw.Collectives(mesh).barrier, print if comm.rank == 0 else str
 
     def seconds(call):
+        call()  # It brings its data back into the caches.
         barrier()
         started = time.perf_counter()
         call()
-        elapsed = time.perf_counter() - started
         barrier()
-        return elapsed
+        return time.perf_counter() - started
 
-    lines = [f"| Program | One rank | {comm.size} ranks | Speed-up |", "|---" * 4 + "|"]
-    for make in (forward, stencil):
-        spread, alone = make(mesh), make(None) if comm.rank == 0 else lambda: None
-        found = np.asarray(spread())
-        if (expected := alone()) is not None:
+    say(f"| Program | One rank | {comm.size} ranks | Speed-up | With no communication |")
+    say("|---" * 5 + "|")
+    for name, make in PROGRAMS.items():
+        calls = [make(None) if comm.rank == 0 else lambda: None, make(mesh)]
+        calls += [] if make is forward else [make(None, comm.size)]
+        expected, found = calls[0](), np.asarray(calls[1]())
+        if expected is not None:
             np.testing.assert_allclose(found, expected, atol=1e-3)
-        rounds = [(seconds(alone), seconds(spread)) for _ in range(ROUNDS + 2)][2:]
-        one, all_ = map(statistics.median, zip(*rounds))
-        lines.append(f"| {make.__name__} | {one * 1e3:.0f} ms | {all_ * 1e3:.0f} ms | {one / all_:.2f}x |")
-    if comm.rank == 0:
-        print("\n".join(lines))
+        rounds = [list(map(seconds, calls)) for _ in range(ROUNDS + 2)][2:]
+        one, spread, *apart = map(statistics.median, zip(*rounds))
+        cells = (f"{one * 1e3:.1f} ms", f"{spread * 1e3:.1f} ms", f"{one / spread:.2f}x")
+        say(f"| {name} | {' | '.join(cells)} | {f'{one / apart[0]:.2f}x' if apart else ''} |")
 
 
 if __name__ == "__main__":

@@ -148,13 +148,20 @@ def command_line(parser, tokens):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--ranks", type=int, default=2, help="0 for no mesh")
+    parser.add_argument("--mpi", action="store_true", help="run on the ranks of mpiexec instead")
     options, (params, heads, tokenizer), prompt = command_line(parser, tokens=20)
     mesh = mw.Mesh((options.ranks,)) if options.ranks else None
+    if options.mpi:
+        from mpi4py.MPI import COMM_WORLD
+
+        mesh = mw.Mesh(COMM_WORLD.size, comm=COMM_WORLD)
     model = mw.jit(gpt2, mesh=mesh, strict=True)
     weights = distribute(params, mesh) if mesh else params
 
     started = time.perf_counter()
     tokens, logits = generate(model, weights, prompt, heads, options.tokens)
+    if options.mpi and mesh.comm.rank:
+        return
     print(tokenizer.decode(tokens))
     print(f"\n{time.perf_counter() - started:.1f} s on {mesh or 'no mesh'}: {model.stats}")
 

@@ -55,7 +55,9 @@ def main(arguments=None):
         plates.append(plate(options.size, mesh if solver is jitted else None))
         started = time.perf_counter()
         steps, change = solver(plates[-1], max_steps=options.steps)
-        say(f"{name}: {steps} steps to {float(change):.2e} in {time.perf_counter() - started:.2f} s")
+        say(
+            f"{name}: {steps} steps to {float(change):.2e} in {time.perf_counter() - started:.2f} s"
+        )
     np.testing.assert_array_equal(np.asarray(plates[-1]), plates[0])
     say(f"The plates are the same, bit for bit.\n{jitted.stats}")
 

@@ -2,6 +2,7 @@
 
 python examples/train_gpt.py                      # on this project's manual
 python examples/train_gpt.py book.txt --steps 1000 --strategy fsdp
+mpiexec -n 2 python examples/train_gpt.py --strategy fsdp --mpi
 """
 
 import argparse
@@ -22,17 +23,27 @@ RATE, FIRST_DECAY, SECOND_DECAY = 1e-3, 0.9, 0.99
 BATCH = ("tokens", "targets")
 HEADS_AND_HIDDEN = {"columns": ["query", "key", "value", "up", "up_bias"], "rows": ["out", "down"]}
 STRATEGIES = {
-    "none": {},
-    "data": {"mesh": mw.Mesh(4), "strategy": mw.data_parallel(BATCH)},
-    "fsdp": {"mesh": mw.Mesh(4), "strategy": mw.fsdp(BATCH)},
-    "data-tensor": {
-        "mesh": mw.Mesh((2, 2), names=("data", "model")),
-        "strategy": [
-            mw.data_parallel(BATCH, axis="data"),
-            mw.tensor_parallel(**HEADS_AND_HIDDEN, axis="model"),
-        ],
-    },
+    "none": None,
+    "data": mw.data_parallel(BATCH),
+    "fsdp": mw.fsdp(BATCH),
+    "data-tensor": [
+        mw.data_parallel(BATCH, axis="data"),
+        mw.tensor_parallel(**HEADS_AND_HIDDEN, axis="model"),
+    ],
 }
+
+
+def options_for(strategy, comm=None):
+    """On four threads, or on the processes of `comm`."""
+    ranks = 4 if comm is None else comm.size
+    if strategy == "none":
+        return {}
+    if strategy == "data-tensor":
+        model = 2 - ranks % 2
+        mesh = mw.Mesh((ranks // model, model), names=("data", "model"), comm=comm)
+    else:
+        mesh = mw.Mesh(ranks, comm=comm)
+    return {"mesh": mesh, "strategy": STRATEGIES[strategy]}
 
 
 class Sizes(NamedTuple):
@@ -144,14 +155,14 @@ def batches(text, sizes, rng):
         yield text[places], text[places + 1]
 
 
-def train(text, steps, strategy="none", sizes=Sizes()):  # noqa: B008
+def train(text, steps, strategy="none", sizes=Sizes(), comm=None):  # noqa: B008
     """The losses, the parameters and the optimiser's state. `text` numbers its letters from 0."""
     rng = np.random.default_rng(0)
-    step = mw.jit(train_step, **STRATEGIES[strategy])
+    step = mw.jit(train_step, **options_for(strategy, comm))
     params = initial_parameters(text.max() + 1, sizes, rng)
     params, moments = step.distribute(params, initial_moments(params))
     losses, data = [], batches(text, sizes, rng)
-    for _ in (bar := trange(steps, unit="step", desc=strategy)):
+    for _ in (bar := trange(steps, unit="step", desc=strategy, disable=bool(comm and comm.rank))):
         losses.append(float(step(params, moments, *next(data))))
         bar.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
     return losses, params, moments
@@ -182,6 +193,7 @@ def main(arguments=None):
     parser.add_argument("text", nargs="*", default=MANUAL, help="files (default: the manual)")
     parser.add_argument("--steps", type=positive, default=300)
     parser.add_argument("--strategy", choices=STRATEGIES, default="none")
+    parser.add_argument("--mpi", action="store_true", help="run on the ranks of mpiexec")
     for name, default in Sizes._field_defaults.items():
         parser.add_argument(f"--{name}", type=positive, default=default)
     options = parser.parse_args(arguments)
@@ -194,9 +206,14 @@ def main(arguments=None):
         sys.exit(f"cannot read {error.filename}: {error.strerror}")
     if len(text) <= sizes.context:
         sys.exit(f"the text has {len(text)} characters, but needs more than {sizes.context}")
-    losses, params, _ = train(text, options.steps, options.strategy, sizes)
-    print(f"The loss went from {losses[0]:.3f} to {losses[-1]:.3f}. A sample:\n")
-    print("".join(alphabet[continued(params, text[:8], 200, np.random.default_rng(0))]))
+    comm = None
+    if options.mpi:
+        from mpi4py.MPI import COMM_WORLD as comm
+    losses, params, _ = train(text, options.steps, options.strategy, sizes, comm)
+    sample = continued(params, text[:8], 200, np.random.default_rng(0))
+    if comm is None or comm.rank == 0:
+        print(f"The loss went from {losses[0]:.3f} to {losses[-1]:.3f}. A sample:\n")
+        print("".join(alphabet[sample]))
 
 
 if __name__ == "__main__":

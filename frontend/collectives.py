@@ -52,7 +52,8 @@ class Collectives:
             raise TypeError(f"Collectives needs a mesh with a comm, not {mesh!r}")
         if mesh._world is not None and mesh.size != mesh._world.size:
             raise ValueError(f"{mesh} must have all {mesh._world.size} processes of its comm")
-        self._mesh, self._world, self._axes = mesh, mesh._world, axis_numbers(mesh, axis)
+        self._mesh, self._axes = mesh, axis_numbers(mesh, axis)
+        self._world: Any = mesh._world
         self._calls: dict[Any, _Call] = {}
         device = 0 if self._world is None else self._world.rank
         self.size = group_size(mesh, self._axes)
@@ -129,7 +130,7 @@ class Collectives:
             return (self.size * (shape or (1,))[0], *shape[1:])
         if kind in ("reducescatter", "alltoall") and (not shape or shape[0] % self.size):
             raise ValueError(
-                f"{_NAMES[kind]} cannot cut an array of shape {shape} evenly among {self.size} ranks"
+                f"{_NAMES[kind]} cannot cut the shape {shape} evenly among {self.size} ranks"
             )
         return (shape[0] // self.size, *shape[1:]) if kind == "reducescatter" else shape
 
@@ -183,7 +184,7 @@ class Collectives:
             raise ValueError(f"the array lies on {x.mesh}, not on {self._mesh}")
         if not set(self._axes) <= set(placement.partial_axes):
             raise ValueError(
-                f"to be reduced along axes {self._axes}, it must be partial there, not '{placement}'"
+                f"the array must be partial along axes {self._axes}, not '{placement}'"
             )
         what = f"{shard.dtype}{list(x.shape)} as '{placement}'"
         call = self._bound("allreduce", placement.reduction, shard, what, is_resident=True)
@@ -192,7 +193,7 @@ class Collectives:
             key, call._replace(placement=(placement.with_entry(self._axes, None), x.mesh))
         )
 
-    def _reduce_resident(self, x: ShardedArray, out: None | Array) -> ShardedArray:
+    def _reduce_resident(self, x: ShardedArray, out: Array | None) -> ShardedArray:
         """The ranks read each other's shards where they lie, and write each other's results."""
         world, shard = self._world, x.shards[0]
         call = self._calls.get(

@@ -130,7 +130,8 @@ class Jitted(Callee):
             and (kwargs or len(args) < len(self._names))
         ):
             bound = self._signature.bind(*args, **kwargs)
-            bound.apply_defaults()
+            if self._home != "numpy":  # Its defaults are markers that only it understands.
+                bound.apply_defaults()
             given, args = len(args), bound.args
             kwargs = {name: own for name, own in bound.kwargs.items() if name in kwargs}
             if isinstance(placements, list | tuple) and given <= len(placements) < len(args):

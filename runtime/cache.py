@@ -3,11 +3,13 @@
 It is on the path of every first call, and so imports little.
 """
 
+import fcntl
 import os
 import pickle
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from hashlib import sha256
 from importlib.util import find_spec
@@ -22,6 +24,7 @@ from .native import host
 MAX_BYTES = 256 * 2**20
 _SUFFIX = ".mwcode"
 _DIGEST_BYTES = 32
+_LONGEST_WAIT_SECONDS = 120
 _FOLDERS = ("dialects", "lowering", "targets", "runtime", "frontend")
 
 T = TypeVar("T")
@@ -99,14 +102,37 @@ def _made(make: Callable[[], T]) -> T:
         return make()
 
 
-def remembered(key: str, make: Callable[[], T]) -> T:
-    """What `make` gave for this key, with this compiler and on this kind of CPU."""
+@contextmanager
+def _in_turn(path: str) -> Iterator[None]:
+    """Waits a while for a process that is making the same entry."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            file = stack.enter_context(open(f"{path}.lock{_SUFFIX}", "ab"))
+            for _ in range(_LONGEST_WAIT_SECONDS * 50):
+                with suppress(BlockingIOError):
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    stack.callback(fcntl.flock, file, fcntl.LOCK_UN)
+                    break
+                time.sleep(0.02)
+        yield
+        with suppress(OSError):
+            os.unlink(f"{path}.lock{_SUFFIX}")
+
+
+def remembered(key: str, make: Callable[[], T], is_contended: bool = False) -> T:
+    """What `make` gave for this key, with this compiler and on this kind of CPU.
+
+    If other processes want it at the same time, as MPI ranks do, just one makes it.
+    """
     if (directory := _directory()) is None:
         return _made(make)
     name = sha256(_compiler_identity() + key.encode(errors="backslashreplace")).digest()
     path = os.path.join(directory, name.hex() + _SUFFIX)
     if (payload := _load(path, name)) is not None:
         return pickle.loads(payload)
+    if is_contended:
+        with _in_turn(path):
+            return remembered(key, make)
     value = _made(make)
     _store(path, name, pickle.dumps(value))
     return value

@@ -79,7 +79,8 @@ def assembly(llvm_ir: str, machine: Machine | None = None) -> str:
 
 @cache
 def _engine() -> Any:
-    return binding.create_lljit_compiler(_target(host()), suppress_errors=True)
+    """The older linker maps each section apart, and aborts if large arrays come between them."""
+    return binding.create_lljit_compiler(_target(host()), use_jit_link=True, suppress_errors=True)
 
 
 def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any:

@@ -88,7 +88,7 @@ class Tables:
     def function(
         self, name: str, table: Iterable[int], takes: int = ONE_ARGUMENT, code: int = 0
     ) -> Any:
-        """A built-in function, which keeps these tables alive. `code` is by default the runtime's."""
+        """A built-in function, which keeps these tables alive. Its `code` may lie elsewhere."""
         return _maker(name, code or support_addresses()[name], takes)(
             (self.words(table), self._alive)
         )

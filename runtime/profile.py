@@ -29,7 +29,7 @@ _in_use = threading.Lock()
 
 @cache
 def _room() -> Array:
-    """It lasts, since a thread may still be writing as a profile ends. Unused pages cost nothing."""
+    """It lasts, as a thread may still be writing when a profile ends. Unused pages are free."""
     return np.zeros(MOST_NOTES, _NOTE)
 
 

@@ -6,7 +6,8 @@ import gpt2
 import gpt2_cache
 import numpy as np
 import pytest
-from checking import check_interpreted, floats, kept_array_bytes, leaves
+from checking import check_interpreted, kept_array_bytes, leaves
+from small_gpt2 import random_weights
 
 import meshwright as mw
 from meshwright.scripts import mw_opt, mw_run
@@ -17,16 +18,7 @@ TOKENS = np.array([5, 100, 0, 17, 42, 42, 9])
 
 @pytest.fixture(scope="module")
 def params():
-    shapes = {"wte.weight": (VOCABULARY, WIDTH), "wpe.weight": (120, WIDTH)}
-    layer = {"attn.c_attn": (1, 3), "attn.c_proj": (1, 1), "mlp.c_fc": (1, 4), "mlp.c_proj": (4, 1)}
-    for norm in ["ln_f", *(f"h.{n}.ln_{k}" for n in range(LAYERS) for k in (1, 2))]:
-        shapes |= {f"{norm}.weight": (WIDTH,), f"{norm}.bias": (WIDTH,)}
-    for n in range(LAYERS):
-        for name, (rows, columns) in layer.items():
-            shapes[f"h.{n}.{name}.weight"] = (rows * WIDTH, columns * WIDTH)
-            shapes[f"h.{n}.{name}.bias"] = (columns * WIDTH,)
-    tensors = {name: floats(*shape, seed=n) * 0.3 for n, (name, shape) in enumerate(shapes.items())}
-    return gpt2.from_checkpoint(tensors, LAYERS)
+    return random_weights(LAYERS, WIDTH, VOCABULARY)
 
 
 def on_mesh(ranks):

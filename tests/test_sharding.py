@@ -449,3 +449,24 @@ def test_spaces_and_letter_case_do_not_matter(text):
 def test_wrong_placements_say_what_is_wrong(placements, message):
     with pytest.raises(ValueError, match=message):
         mw.jit(lambda x: x, mesh=mw.Mesh(2), in_placements=placements)(floats(2, 2))
+
+
+def test_a_function_of_numpy_is_sharded_too():
+    total = mw.jit(np.sum, mesh=mw.Mesh(2), in_placements="S[0]", strict=True)(np.ones((6, 4)))
+    assert total.placement == "R" and float(total) == 24
+
+
+@pytest.mark.parametrize("rows", [12, 11, 2])
+@pytest.mark.parametrize("placement", ["S[0]", "S[1]"])
+def test_shards_that_are_computed_within_their_halos(rows, placement):
+    def steps(u):
+        for _ in range(2):
+            w = np.sqrt(u * u + 1)
+            u = u.copy()
+            u[1:-1] += w[2:] - w[:-2]
+            old = u.copy()
+            u[1:-1, 1:-1] += old[2:, 1:-1] + old[:-2, 2:] - old[1:-1, :-2]
+            u = u - 0.5 * old + w
+        return u
+
+    check(steps, floats(rows, 7), mesh=mw.Mesh(3), in_placements=[placement])

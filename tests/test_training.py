@@ -40,7 +40,7 @@ def test_a_data_parallel_step_receives_one_all_reduce_and_stays_in_place():
     rng = np.random.default_rng(0)
     params = gpt.initial_parameters(TEXT.max() + 1, SMALL, rng)
     bound = 2 * 3 * (sum(array.nbytes for array in leaves(params)) + 4)
-    step = mw.jit(gpt.train_step, **gpt.STRATEGIES["data"], strict=True)
+    step = mw.jit(gpt.train_step, **gpt.options_for("data"), strict=True)
     state, data = (
         step.distribute(params, gpt.initial_moments(params)),
         gpt.batches(TEXT, SMALL, rng),

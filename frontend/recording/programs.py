@@ -232,7 +232,7 @@ def _built(
         planning and planning.key,
         _hosts(job),
     )
-    return cache.remembered(repr(key), build)
+    return cache.remembered(repr(key), build, is_contended=_hosts(job) is not None)
 
 
 def trace_text(job: Job) -> str:

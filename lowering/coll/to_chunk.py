@@ -22,6 +22,7 @@ from ..chunk.flatten import give_scratch
 from ..chunk.library import MOST_BUILT_RANKS
 from ..rewriting import apply_patterns, entry_functions, replace_with, unexpected
 from .exchanges import Expansion
+from .halos import find_home, move_into
 from .storage import copied
 from .views import View, loops_for
 
@@ -147,6 +148,7 @@ class LowerCollective(RewritePattern):
         elif not _is_free_after(result := rest[0], op, self.positions):
             result = copied(build, View.of(result), shape, dtype)
         expansion = Expansion(op, mesh)
+        home = None if rest else find_home(expansion, op, operand, self.positions)
         chunks = (expansion.sent, expansion.received)
         if any(length != 0 for lengths in expansion.sent for length in lengths):
             source, target = (
@@ -156,7 +158,10 @@ class LowerCollective(RewritePattern):
             collective = Collective(op.KIND, dtype, None, None, *chunks)
             _launch(build, op, self.chooser.choose(op, mesh, collective)[0], source, target)
             expansion.unpacking.emit(build, target, result)
-        expansion.keeping.emit(build, operand, result)
+        if home is None:
+            expansion.keeping.emit(build, operand, result)
+        else:
+            move_into(result, *home)
         return result
 
 

@@ -106,7 +106,7 @@ class RankCode:
         build.enter(after)
 
     def streamed_bytes(self, sources: Sequence[Ref]) -> Extent:
-        """What decides whether a move bypasses the caches. A whole copy leaves that to `memmove`."""
+        """It decides whether a move bypasses the caches. A whole copy leaves that to `memmove`."""
         return self._bytes(sources[0]) * len(sources) if len(sources) > 1 else 0
 
     def _complete(self) -> None:

@@ -69,7 +69,9 @@ def _program(operation: Operation, hosts: tuple[int, ...]) -> Artifact:
 
 @lru_cache(maxsize=256)
 def _staged(operation: Operation) -> Library:
-    code = disk.remembered(f"staged {operation}", partial(_staged_code, operation))
+    code = disk.remembered(
+        f"staged {operation}", partial(_staged_code, operation), is_contended=True
+    )
     return Library(code, "mw.main", (), links.addresses())
 
 
@@ -77,7 +79,9 @@ def _staged(operation: Operation) -> Library:
 def _general(operation: Operation, world: World) -> RankExecutable:
     key = f"direct {operation} {world.hosts}"
     return RankExecutable(
-        disk.remembered(key, partial(_program, operation, world.hosts)), None, world
+        disk.remembered(key, partial(_program, operation, world.hosts), is_contended=True),
+        None,
+        world,
     )
 
 

@@ -1,4 +1,4 @@
-"""Makes sure that whatever happens to one rank, the others do not wait for ever, and are told why."""
+"""Whatever happens to one rank, the others must not wait for ever, and must be told why."""
 
 import atexit
 import os
@@ -46,7 +46,7 @@ class Notices:
     def __init__(self, comm: MPI.Intracomm) -> None:
         self._comm, self.timeout = comm, _timeout_from_environment()
         self.failure: str | None = None
-        """After one, signals and messages are astray, and the ranks can do nothing more together."""
+        """After one, signals and messages are astray, and the ranks can do no more together."""
         self.left: dict[int, int] = {}
         """The ranks whose programs have ended, and after how many calls."""
         self._others = set(range(comm.size)) - {comm.rank}
@@ -109,7 +109,7 @@ class Notices:
 
 
 class Guard:
-    """Of the process: it ends the job after an uncaught exception, and speaks for it if it is killed."""
+    """Ends the job after an uncaught exception, and speaks for the process if it is killed."""
 
     def __init__(self) -> None:
         self.worlds: list[Any] = []
@@ -186,7 +186,7 @@ class Guard:
             self._ends_job(details.exc_value)
 
     def _leave(self) -> None:
-        """MPI would wait for the other ranks too, but without a word to those that wait for this."""
+        """MPI would wait for the others too, but without a word to those that wait for this."""
         if self._has_left:
             return
         self._has_left = True

@@ -47,7 +47,7 @@ def _compile() -> tuple[bytes, list[str]]:
 @cache
 def addresses() -> dict[str, int]:
     """Generated code is linked with these, in the place of those for threads."""
-    code, names = disk.remembered("ranks", _compile)
+    code, names = disk.remembered("ranks", _compile, is_contended=True)
     # Whichever library mpi4py has loaded, its extension module leads to it.
     library = ctypes.CDLL(MPI.__file__)
     imports = {f"MPI_{n}": ctypes.cast(library[f"MPI_{n}"], c_void_p).value or 0 for n in _CALLED}

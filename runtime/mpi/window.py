@@ -66,15 +66,14 @@ class Window:
 
     @staticmethod
     def _mapped(address: int, size: int) -> int:
-        """A second mapping keeps the arrays readable after MPI is finalised, and its own is gone."""
+        """A second mapping keeps the arrays readable once MPI is finalised, and its own gone."""
         again = _libc.mremap(start := _pages(address), 0, size - _PAGE, _MAY_MOVE)
         return start if again == -1 else again
 
 
-class _Lease(ctypes.Array):  # pyright: ignore[reportMissingTypeArgument]
+class _Lease(ctypes.c_char * (1 << 46)):  # pyright: ignore[reportGeneralTypeIssues]
     """What an array's memory belongs to, and its views' too. NumPy needs no true length."""
 
-    _type_, _length_ = ctypes.c_char, 1 << 46
     __slots__ = ("block", "returned")
 
     def __del__(self) -> None:

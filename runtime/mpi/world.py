@@ -18,6 +18,7 @@ from ...dialects.dtypes import BYTE, DType
 from ...dialects.mesh import Mesh
 from ...targets.shards import Array
 from ..crew import Crew, is_crowded, positive_setting, share_cores, thread_count
+from ..executable import dense
 from ..objects import ARRAY_OF_ARGUMENTS, Tables, new_result
 from ..support import keep_for_ever
 from . import links
@@ -107,7 +108,9 @@ class World:
         state.looks, state.yields = crowded if is_crowded(threads) else (LOOKS, YIELDS)
         state.may_go_on = tables.pointer(lambda slept: self.notices.check(state.calls, slept / 1e9))
         state.comm, state.sum = links.handle_of(self.messages), links.handle_of(MPI.SUM)
-        state.types = tables.words(links.handle_of(getattr(MPI, name)) for name in MPI_TYPES.values())
+        state.types = tables.words(
+            links.handle_of(getattr(MPI, name)) for name in MPI_TYPES.values()
+        )
         state.requests = tables.words([0] * links.MOST_REQUESTS)
         state.longest_message = LONGEST_MESSAGE
         self._crew = Crew(1, threads)
@@ -138,7 +141,9 @@ class World:
 
     def shared(self, array: Array) -> Array:
         """The array, or a copy of it, where the other ranks of this host can reach it."""
-        if self.window is not None and self.window.heap.holds(array):
+        if self.window is None:
+            return dense(array)
+        if self.window.heap.holds(array):
             return array
         copy = self.empty(array.shape, array.dtype, array.nbytes, is_shared=True)
         copy[...] = array
@@ -265,14 +270,14 @@ class World:
         self.run(job, action)
         return results[0]
 
-    def tell_all(self, description: str, value: T, root: int | None = None) -> Any:
+    def tell_all(self, description: str, value: object, root: int | None = None) -> Any:
         """Each rank's value, for every rank or only for `root`."""
         if root is None:
             return self.together(description, lambda: self.messages.allgather(value))
         return self.together(description, lambda: self.messages.gather(value, root))
 
     def communicator(self, groups: Sequence[tuple[int, ...]]) -> int:
-        """The handle for this rank's group. Its members make it together, when first they need it."""
+        """The handle for this rank's group. Its members make it together, at its first use."""
         members = next((group for group in groups if self.rank in group), None)
         if members is not None and members not in self._comms:
             self._comms[members] = self.messages.Create_group(self.messages.group.Incl(members))
