@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint docs gpt2 train bench clean
+.PHONY: install demo test test-slow lint docs gpt2 train bench clean
 
 install: $(INSTALLED)
 
@@ -21,6 +21,9 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/lit --succinct --verbose filecheck
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m slow
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import gpt2
 import heat
 
-ROUNDS, TOKENS, STEPS = 21, 128, 20
+ROUNDS, TOKENS, STEPS = 21, 128, 40
 
 os.environ["MESHWRIGHT_NUM_THREADS"] = "1"
 comm = MPI.COMM_WORLD

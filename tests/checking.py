@@ -6,6 +6,7 @@ import re
 import tracemalloc
 
 import numpy as np
+import pytest
 from xdsl.parser import Parser
 
 import meshwright as mw
@@ -18,6 +19,10 @@ from meshwright.runtime.executable import Executable
 from meshwright.targets.interpreter import interpret
 
 TOLERANCES = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 2e-5, "float64": 1e-12}
+
+
+def slow(*arguments):
+    return pytest.param(*arguments, marks=pytest.mark.slow)
 
 
 def floats(*shape, dtype=np.float32, seed=0):

@@ -200,6 +200,18 @@ def only_shards(folder):
     assert memory("VmHWM") - before < 1 << 28
 
 
+def huge():
+    x = np.full(2**28 + 2**20, RANK + 1, np.int64)
+    x[-1] = 10
+    for collective, last in ((group.all_reduce, 20), (group.all_to_all, 10 if RANK else 2)):
+        found = collective(x)
+        assert found[-1] == last and found[:-1:4097].min() == (3 if last == 20 else 1)
+        del found
+    x = mw.from_shard(x, mesh, "P[sum]")
+    total = mw.jit(lambda x: x, mesh=mesh, out_placements="R")(x).shards[0]
+    assert total[-1] == 20 and (total[:-1] == 3).all()
+
+
 def disagreements():
     x = np.ones((6, 4), np.float32)
     resident = mw.distribute(x, mesh, "S[0]")
@@ -279,7 +291,7 @@ def fault(kind):
     if kind == "index":
         rows = np.where(np.arange(SIZE) == SIZE - 1, 9, 0)
         lookup = mw.jit(lambda x, at: x[at].sum(), mesh=mesh, in_placements=["R", "S[0]"])
-        lookup(x, rows)
+        lookup(x, mw.distribute(rows, mesh, "S[0]"))
     elif RANK == SIZE - 1:
         match kind:
             case "exception":

@@ -6,7 +6,7 @@ import gpt2
 import gpt2_cache
 import numpy as np
 import pytest
-from checking import check_interpreted, kept_array_bytes, leaves
+from checking import check_interpreted, kept_array_bytes, leaves, slow
 from small_gpt2 import random_weights
 
 import meshwright as mw
@@ -65,7 +65,10 @@ def test_a_mesh_that_does_not_divide_the_heads_still_works(params):
     )
 
 
-def test_every_level_parses_back_and_lowers_to_the_same_result(params, tmp_path):
+@pytest.mark.parametrize(
+    "level", ["trace", *map(slow, ("dist", "coll", "kernel", "chunk", "llvm"))]
+)
+def test_every_level_parses_back_and_lowers_to_the_same_result(level, params, tmp_path):
     model = on_mesh(2)
     lowered, expected = model.lower(params, TOKENS, HEADS), np.asarray(model(params, TOKENS, HEADS))
     inputs = [*leaves(params), TOKENS, *[np.tri(len(TOKENS), dtype=bool)] * LAYERS]
@@ -76,10 +79,9 @@ def test_every_level_parses_back_and_lowers_to_the_same_result(params, tmp_path)
     source, again, low, result = (
         str(tmp_path / name) for name in ("a.mlir", "b.mlir", "c.mlir", "y.npy")
     )
-    for level in ("trace", "dist", "coll", "kernel", "chunk", "llvm"):
-        (tmp_path / "a.mlir").write_text(lowered.ir(level))
-        assert mw_opt.main([source, "-o", again]) == 0
-        assert (tmp_path / "b.mlir").read_text().strip() == lowered.ir(level).strip()
-        assert mw_opt.main([source, "-p", "lower-to-llvm", "-o", low]) == 0
-        assert mw_run.main([low, "--input", *files, "--output", result]) == 0
-        np.testing.assert_array_equal(np.load(result), expected, err_msg=level)
+    (tmp_path / "a.mlir").write_text(lowered.ir(level))
+    assert mw_opt.main([source, "-o", again]) == 0
+    assert (tmp_path / "b.mlir").read_text().strip() == lowered.ir(level).strip()
+    assert mw_opt.main([source, "-p", "lower-to-llvm", "-o", low]) == 0
+    assert mw_run.main([low, "--input", *files, "--output", result]) == 0
+    np.testing.assert_array_equal(np.load(result), expected, err_msg=level)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from checking import slow
 
 import meshwright as mw
 
@@ -20,7 +21,7 @@ BIN = Path(sys.executable).parent
 JOBS = str(Path(__file__).with_name("mpi_jobs.py"))
 MLP = str(Path(__file__).parents[1] / "examples" / "mlp.mlir")
 IS_MPICH = MPI.get_vendor()[0] == "MPICH"
-SECONDS = 240
+SECONDS = 400
 
 
 @contextmanager
@@ -54,12 +55,12 @@ def test_the_examples(ranks, per_host, strategy):
     passes(ranks, f"examples:{strategy}", per_host=per_host)
 
 
-@pytest.mark.parametrize(("ranks", "per_host"), [(2, ""), (4, ""), (2, 1), (3, 2)])
+@pytest.mark.parametrize(("ranks", "per_host"), [(4, ""), (2, 1), slow(2, ""), slow(3, 2)])
 def test_collectives_on_arrays(ranks, per_host):
     passes(ranks, "direct", "disagreements", "threads_and_forks", per_host=per_host)
 
 
-@pytest.mark.parametrize(("per_host", "seeds"), [("", "0:8"), (1, "8:16"), (3, "16:24")])
+@pytest.mark.parametrize(("per_host", "seeds"), [(3, "0:8"), slow("", "8:40"), slow(1, "40:70")])
 def test_programs_on_any_of_the_ranks(per_host, seeds):
     passes(4, f"random_programs:{seeds}", "two_meshes", per_host=per_host)
 
@@ -68,8 +69,15 @@ def test_files_profiles_and_memory(tmp_path):
     passes(4, f"files:{tmp_path}", f"only_shards:{tmp_path}")
 
 
-def test_more_ranks_than_cores_keep_going_in_flat_memory():
-    passes(8, "endurance:5000")
+@pytest.mark.parametrize("count", [1000, slow(100_000)])
+def test_more_ranks_than_cores_keep_going_in_flat_memory(count):
+    passes(8, f"endurance:{count}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("per_host", ["", 1])
+def test_arrays_of_over_two_gibibytes(per_host):
+    passes(2, "huge", per_host=per_host)
 
 
 def shared_files():
@@ -87,12 +95,12 @@ def shared_files():
     ("kind", "ranks", "per_host", "message"),
     [
         ("exception", 2, "", "rank 1 failed with KeyError: 'planted'"),
-        ("exception", 3, 1, "rank 2 failed with KeyError: 'planted'"),
+        slow("exception", 3, 1, "rank 2 failed with KeyError: 'planted'"),
         ("index", 4, "", r"rank 3 failed with IndexError: .*mpi_jobs.py:\d+"),
         ("index", 3, 2, "rank 2 failed with IndexError"),
         ("exit", 3, "", "rank 2 ended without making this call"),
         ("kill", 4, "", r"rank 3 (\(process \d+\) was killed|with PID)"),
-        ("stall", 3, "", "waited for 0.5 s; stalled: rank 2\n"),
+        slow("stall", 3, "", "waited for 0.5 s; stalled: rank 2\n"),
         ("stall", 4, 2, "waited for 0.5 s; stalled: rank 3\n"),
     ],
 )

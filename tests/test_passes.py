@@ -41,6 +41,8 @@ def texts():
 
 @pytest.mark.parametrize("position", range(len(PASSES)), ids=[step.name for step in PASSES])
 def test_result_after_each_pass(texts, position):
+    if position and texts[position] == texts[position - 1]:
+        pytest.skip("the pass changes nothing here")
     module = parse(texts[position])
     if any(map(can_interpret, module.ops)):
         assert_same(interpret(module, ARGS), model(*ARGS))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from checking import slow
 from plan_executor import by_definition, check_executed, execute
 
 import meshwright as mw
@@ -18,8 +19,9 @@ def portable(collective, ranks, algorithm, **options):
 
 
 @pytest.mark.parametrize(("algorithm", "collective"), SUITED)
-def test_any_rank_count_in_place_or_not(algorithm, collective):
-    for ranks in (*range(1, 10), 16):
+@pytest.mark.parametrize("counts", [(1, 2, 3, 4, 5, 9), slow((6, 7, 8, 16))], ids=str)
+def test_any_rank_count_in_place_or_not(algorithm, collective, counts):
+    for ranks in counts:
         for in_place in (False, True)[: 2 - (collective == "sendrecv")]:
             if ranks <= {"two-level": 2, "ring": collective == "sendrecv"}.get(algorithm, 0):
                 continue
@@ -42,8 +44,8 @@ def test_across_nodes(algorithm, collective):
 @pytest.mark.parametrize(
     ("algorithm", "collective"),
     [
-        *((name, own) for name in ("ring", "all-pairs", "halving-doubling") for own in PARTED),
-        ("all-pairs", "alltoall"),
+        *(("all-pairs", own) for own in (*PARTED, "alltoall")),
+        *(slow(name, own) for name in ("ring", "halving-doubling") for own in PARTED),
     ],
 )
 def test_64_ranks(algorithm, collective):
@@ -51,7 +53,7 @@ def test_64_ranks(algorithm, collective):
 
 
 @pytest.mark.parametrize("collective", PARTED)
-@pytest.mark.parametrize(("nodes", "each"), [(2, 4), (8, 8)])
+@pytest.mark.parametrize(("nodes", "each"), [(2, 4), slow(8, 8)])
 def test_two_levels(collective, nodes, each):
     plan = portable(collective, nodes * each, "two-level", topology={"ranks_per_node": each})
     if nodes == 2:

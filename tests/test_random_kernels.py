@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from checking import assert_same
+from checking import assert_same, slow
 from random_kernels import SMALL_LIMITS, random_program
 from xdsl.context import Context
 
@@ -52,6 +52,6 @@ def check_seed(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(24), *map(slow, range(24, 40))])
 def test_random_program(seed):
     check_seed(seed)

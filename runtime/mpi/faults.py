@@ -19,7 +19,7 @@ LAST_WORDS_SECONDS = 0.3
 
 _FAILED, _LEFT, _ASKING, _WAITING = range(4)
 
-_WATCHDOG = """trap '' INT
+_WATCHDOG = """trap '' INT TERM
 read -r word
 [ -n "$word" ] || echo "meshwright: rank $0 (process $PPID) was killed or has crashed" >&2
 [ "$word" = finished ] || rm -f -- "$@"

@@ -28,7 +28,7 @@ from .window import LEAST_SEGMENT_BYTES, Window, room_for_each
 LONGEST_MESSAGE = 1 << 30
 
 LOOKS, YIELDS = 4096, 1000
-LOOKS_WHEN_CROWDED, YIELDS_WHEN_CROWDED = 1, 30
+LOOKS_WHEN_CROWDED, YIELDS_WHEN_CROWDED = 1, 500
 
 _NOBODY = -1
 """In the place of a thread, so that native code leaves the world alone."""
