@@ -2,11 +2,10 @@
 
 mpiexec -n 2 python benchmarks/mpi_collectives.py
 
-A size is that of each rank's input. Plain arrays have a given output on both sides, and a resident
-all-reduce makes a new result each time.
+A size is that of each rank's input. Plain arrays have the same given output on both sides, and
+a resident all-reduce makes a new result each time.
 """
 
-import statistics
 import sys
 import time
 
@@ -16,7 +15,7 @@ from mpi4py import MPI
 import meshwright as mw
 
 SIZES = [4 * 4**power for power in range(13)]
-ROUNDS, SECONDS_A_TURN = 15, 0.004
+ROUNDS, SECONDS_A_TURN = 21, 0.002
 
 comm = MPI.COMM_WORLD
 
@@ -30,13 +29,13 @@ def turn(function, arguments, count):
 
 
 def compared(*contenders):
-    """Their median times. They take turns."""
+    """Their best times, as a pause of either core stalls both ranks. They take turns."""
     counts = []
     for own in contenders:
         turn(*own, 3)
         counts.append(max(int(SECONDS_A_TURN / turn(*own, 3)), 2))
     rounds = [[turn(*own, count) for own, count in zip(contenders, counts)] for _ in range(ROUNDS)]
-    return [statistics.median(times) for times in zip(*rounds)]
+    return list(map(min, zip(*rounds)))
 
 
 def cell(theirs, ours):
@@ -46,9 +45,9 @@ def cell(theirs, ours):
 def row(mesh, group, size):
     def plain(theirs, ours, inputs, outputs):
         x = np.arange(inputs, dtype=np.float32) % 1000 + comm.rank
-        first, second = np.zeros((2, outputs), np.float32)
-        times = compared((theirs, (x, first)), (ours, (x, second)))
-        np.testing.assert_array_equal(first, second)
+        theirs(x, out := np.zeros(outputs, np.float32))
+        np.testing.assert_array_equal(ours(x), out)
+        times = compared((theirs, (x, out)), (ours, (x, out)))
         return cell(*times)
 
     count, even = size // 4, max(size // 4, comm.size)

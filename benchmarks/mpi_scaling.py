@@ -2,13 +2,13 @@
 
 mpiexec -n 2 python benchmarks/mpi_scaling.py
 
-They take turns, and the second rank sleeps while the first runs alone. Arguments and results stay
-on their ranks. The last column is the most that the machine allows: each rank solves a problem of
-its own, the size of its share.
+They take turns, and the second rank sleeps while the first runs alone. The times are the best
+rounds', as a pause of either core stalls both ranks. Arguments and results stay on their ranks. The
+last column is the most that the machine allows: each rank solves a problem of its own, the size of
+its share.
 """
 
 import os
-import statistics
 import sys
 import time
 from functools import partial
@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import gpt2
 import heat
 
-ROUNDS, TOKENS, STEPS = 21, 128, 40
+ROUNDS, TOKENS, STEPS = 15, 128, 40
 
 os.environ["MESHWRIGHT_NUM_THREADS"] = "1"
 comm = MPI.COMM_WORLD
@@ -80,7 +80,7 @@ def main():
         if expected is not None:
             np.testing.assert_allclose(found, expected, atol=1e-3)
         rounds = [list(map(seconds, calls)) for _ in range(ROUNDS + 2)][2:]
-        one, spread, *apart = map(statistics.median, zip(*rounds))
+        one, spread, *apart = map(min, zip(*rounds))
         cells = (f"{one * 1e3:.1f} ms", f"{spread * 1e3:.1f} ms", f"{one / spread:.2f}x")
         say(f"| {name} | {' | '.join(cells)} | {f'{one / apart[0]:.2f}x' if apart else ''} |")
 
