@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..dialects.dtypes import REDUCTIONS, compiles
-from ..dialects.mesh import Mesh, axis_numbers, device_groups, group_size
+from ..dialects.mesh import Mesh, Placement, axis_numbers, device_groups, group_size
 from ..runtime.executable import dense
 from ..runtime.objects import new_result
 from ..runtime.sharded import ShardedArray
@@ -33,7 +33,9 @@ class _Call(NamedTuple):
     shape: tuple[int, ...]
     """Of the result on this rank."""
     size: int
-    placement: Any = None
+    placement: Placement | None = None
+    mesh: Mesh | None = None
+    """Of a resident result. Holding it keeps its id from being reused."""
 
 
 def _copy(x: Array, out: Array, status: int) -> None:
@@ -188,21 +190,19 @@ class Collectives:
             )
         what = f"{shard.dtype}{list(x.shape)} as '{placement}'"
         call = self._bound("allreduce", placement.reduction, shard, what, is_resident=True)
-        key = (placement, x.shape, shard.dtype, id(x.mesh))
-        return self._remember(
-            key, call._replace(placement=(placement.with_entry(self._axes, None), x.mesh))
-        )
+        call = call._replace(placement=placement.with_entry(self._axes, None), mesh=x.mesh)
+        return self._remember((placement, x.shape, shard.dtype, id(x.mesh)), call)
 
     def _reduce_resident(self, x: ShardedArray, out: Array | None) -> ShardedArray:
         """The ranks read each other's shards where they lie, and write each other's results."""
         world, shard = self._world, x.shards[0]
-        call = self._calls.get(
-            (x._placement, x.shape, shard.dtype, id(x.mesh))
-        ) or self._bind_resident(x)
+        key = (x._placement, x.shape, shard.dtype, id(x.mesh))
+        call = self._calls.get(key) or self._bind_resident(x)
+        assert call.placement is not None
         if out is not None:
             raise TypeError("the result is a new ShardedArray, so there is no out")
         if world is None:
-            return ShardedArray((shard.copy(),), x.shape, x.mesh, call.placement[0])
+            return ShardedArray((shard.copy(),), x.shape, x.mesh, call.placement)
         if (shared := world.shared(shard)) is not shard:
             shared.flags.writeable, x.shards = False, (shared,)
         result = world.empty(call.shape, shard.dtype, call.size, True)
@@ -213,6 +213,6 @@ class Collectives:
             raise
         if status:
             call.finish(shared, result, status)
-        array = ShardedArray((result,), x.shape, x.mesh, call.placement[0])
+        array = ShardedArray((result,), x.shape, x.mesh, call.placement)
         array._is_private = True
         return array

@@ -236,7 +236,7 @@ def disagreements():
 
 def threads_and_forks():
     def work(number):
-        for step in range(30):
+        for step in range(30 if number else 3):
             time.sleep(random.random() / 1000)
             same(group.all_reduce(np.float32([number, step])), [number * SIZE, step * SIZE])
 

@@ -1,4 +1,4 @@
-"""Loads `ranks.ll`, and mirrors its structures."""
+"""Loads the `.ll` files of this folder, and mirrors their structures."""
 
 import ctypes
 from ctypes import c_int64, c_void_p
@@ -40,7 +40,7 @@ def handle_of(thing: MPI.Comm | MPI.Op | MPI.Datatype) -> int:
 
 
 def _compile() -> tuple[bytes, list[str]]:
-    source, names = read_sources("context", "mpi/ranks")
+    source, names = read_sources("context", "mpi/ranks", "mpi/messages", "mpi/jobs")
     return machine_code(source), [name for name in names if name != "mw_python"]
 
 

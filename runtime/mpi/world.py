@@ -181,7 +181,7 @@ class World:
     def _give_back(self, next_thread: str | None = None) -> None:
         with self._turns:
             state, self._next_thread = self.state, next_thread
-            is_quick = self.is_one_host and not next_thread and not self._is_forsaken
+            is_quick = self.is_one_host and next_thread is None and not self._is_forsaken
             state.favourite = threading.main_thread().ident if is_quick else 0
             state.thread_digest, state.holder = 0, 0 if self.notices.failure is None else _NOBODY
             self._turns.notify_all()
