@@ -134,6 +134,7 @@ def test_the_model_gives_a_ring_its_known_cost():
         (("allreduce", 4, "rnig"), {}, "there is no algorithm"),
         (("allreduce", 4, "two-level"), {}, "two or more nodes"),
         (("allreduce", 4, "switch"), {"topology": {"ranks_per_node": 2}}, "across nodes"),
+        (("sendrecv", 1), {}, "two or more ranks"),
         (("allreduce", 200), {}, "can span 128 ranks"),
         (("broadcast", 4), {"root": 4}, "one of the ranks"),
         (("exchange", 4), {"pairs": [(0, 4)]}, "among the 4 ranks"),

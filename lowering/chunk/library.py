@@ -96,7 +96,9 @@ def candidates(task: Task, topology: Topology, dtype: DType) -> list[str]:
 
 
 def fastest(task: Task, topology: Topology, dtype: DType, message_bytes: int) -> str:
-    first, *others = candidates(task, topology, dtype) or [DEFAULT]
+    """If none can do the task, one that does its collective, so that it can say why not."""
+    able = [name for name, own in ALGORITHMS.items() if task.collective in own.collectives]
+    first, *others = candidates(task, topology, dtype) or able[:1] or [DEFAULT]
     if not others:
         return first
     return min(
