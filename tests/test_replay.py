@@ -197,6 +197,15 @@ def test_a_jitted_function_can_be_copied_and_pickled():
     assert_same(copy.deepcopy(jitted)(TABLE), expected)
 
 
+def test_the_signs_of_zeros_and_nans_are_not_taken_from_an_earlier_call():
+    signed = mw.jit(lambda x, *, like: np.copysign(x, np.where(x > 0, like, x).real))
+    for like, sign in ((math.nan, 1), (-math.nan, -1), (complex(-math.nan), -1), (math.nan, 1)):
+        assert signed(np.ones(2), like=like).tolist() == [sign] * 2
+    chosen = mw.jit(lambda x, z: np.where(x > 0, z, x))
+    for imag in (0.0, -0.0):
+        assert np.signbit(chosen(np.ones(2), complex(-4, imag)).imag[0]) == np.signbit(imag)
+
+
 def test_cells_scalar_types_and_layouts_are_guarded():
     factor = 1
 

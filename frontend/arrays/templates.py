@@ -11,7 +11,7 @@ import numpy as np
 from ..recording.locations import Site
 from ..recording.locking import LOCK
 from ..recording.recorder import Recorder
-from ..recording.segment import Op, Segment, Shape, Type, Unsupported
+from ..recording.segment import Op, Segment, Shape, Type, Unsupported, float_bits
 from ..recording.traced import Traced, is_traced
 from . import gathers, indexing, products, shapes
 from .catalog import METHODS, Lowering
@@ -49,7 +49,7 @@ def _describe(items: Any, key: list[Any], operands: list[Traced]) -> bool:
         elif kind in _EXACT or issubclass(kind, np.dtype):
             key += (kind, item)
         elif kind is float:
-            key += (kind, item.hex())
+            key += (kind, float_bits(item))
         elif (kind is tuple or kind is list) and len(item) <= 16:
             key += (kind, len(item))
             if not _describe(item, key, operands):

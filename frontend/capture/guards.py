@@ -17,6 +17,7 @@ import numpy as np
 from ...runtime.reads import SAME, Read, Reader, array_layout, itself, nothing, the_key
 from ...runtime.sharded import ShardedArray
 from ..arrays.values import PLAIN_ARRAYS
+from ..recording.segment import complex_bits, float_bits
 from ..recording.tape import Tape
 from ..recording.traced import Traced
 from .kinds import ATOMS, CONTAINERS, MISSING, PYTHON_ATOMS, is_fixed
@@ -67,7 +68,9 @@ _FIELDS: dict[type, tuple[str, ...]] = {
 
 _SUMMARISERS: dict[type, Callable[[Any], Any]] = {
     **{kind: _bits if issubclass(kind, np.generic) else itself for kind in ATOMS},
-    **dict.fromkeys((float, complex, range), repr),
+    float: float_bits,
+    complex: complex_bits,
+    range: repr,
     **dict.fromkeys(PLAIN_ARRAYS, array_layout),
     **dict.fromkeys((BuiltinFunctionType, MethodWrapperType), operator.attrgetter("__qualname__")),
     ShardedArray: _sharded,

@@ -7,6 +7,8 @@ from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from ...dialects.errors import CompileError, Location
 from ...dialects.extents import evaluate_all
 from ...runtime import cache
@@ -21,7 +23,7 @@ from .interpret import Schedule, interpret
 from .job import Job, Runner
 from .locations import locate
 from .locking import LOCK
-from .segment import Data, Segment, Structure
+from .segment import Data, Segment, Structure, complex_bits, float_bits
 from .stats import Stats
 
 MAX_STRUCTURES = 256
@@ -44,6 +46,8 @@ MOST_CREDIT = 1500
 STEPS_A_COMPILE = 30
 EARNS_A_STEP = 1_000_000
 CALL_EARNS = 500
+
+_COMPLEX = frozenset({complex, np.complex64, np.complex128})
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -262,8 +266,11 @@ class Programs:
 
     def job_for(self, structure: Structure, segment: Segment) -> tuple[Family, Job]:
         family = recall(self._families, structure, lambda: Family(structure), MAX_STRUCTURES)
-        # The zeros are equal but not the same, and NaN is the reverse.
-        scalars = [x if x and x == x and not x.imag else repr(x) for x in segment.scalars]
+        # The zeros are equal but not the same, as parts too, and NaN is the reverse.
+        scalars = [
+            complex_bits(x) if type(x) in _COMPLEX else x if x and x == x else float_bits(x)
+            for x in segment.scalars
+        ]
         key = (tuple(segment.types), tuple(segment.starts), tuple(scalars))
         return family, recall(family.jobs, key, lambda: Job(family.structure, segment), MAX_JOBS)
 

@@ -7,6 +7,7 @@ cache only costs a miss.
 from __future__ import annotations
 
 import math
+import struct
 import weakref
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -76,6 +77,14 @@ _shared_op = lru_cache(maxsize=1 << 14)(Op)
 
 def type_of(shape: Shape, dtype: DType) -> Type:
     return _shared_type(shape, dtype) if dtype.metadata is None else Type(shape, dtype)
+
+
+float_bits = struct.Struct("d").pack
+"""A key for a float. Equality would take one zero for the other, and `repr` one NaN for another."""
+
+
+def complex_bits(number: Any) -> bytes:
+    return float_bits(number.real) + float_bits(number.imag)
 
 
 Plan = tuple[Op, Type]
