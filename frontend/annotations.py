@@ -3,11 +3,10 @@
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
-from ..dialects.errors import describe
 from ..dialects.mesh import Mesh, Placement
 from .arrays.active import state
 from .arrays.values import lift
-from .recording.locations import user_location, user_site
+from .recording.locations import user_error, user_site
 from .recording.locking import LOCK
 from .recording.recorder import PER_SHARD, Recorder
 from .recording.segment import Unsupported
@@ -20,7 +19,7 @@ def checked_placement(text: str, mesh: Mesh, ndim: int, what: str) -> Placement:
     try:
         return _parsed(text, mesh, ndim)
     except ValueError as error:
-        raise ValueError(describe(f"{what}: {error}", user_location())) from None
+        raise user_error(ValueError, f"{what}: {error}") from None
 
 
 @lru_cache(maxsize=1024)
@@ -43,7 +42,7 @@ class Stepping:
         LOCK.release()
         if kind is Unsupported:
             message = f"{self._what}: only arrays of numbers can be placed"
-            raise TypeError(describe(message, user_location())) from None
+            raise user_error(TypeError, message) from None
 
 
 def place(
@@ -72,7 +71,7 @@ def _stated(op: str, x: ArrayT, text: str, what: str, mesh: Mesh | None = None) 
         Placement.parse(text)
         return x
     if recorder.forbids_cuts == PER_SHARD:
-        raise ValueError(describe(f"{what}: {PER_SHARD} has no placements", user_location()))
+        raise user_error(ValueError, f"{what}: {PER_SHARD} has no placements")
     return cast(ArrayT, place(recorder, op, x, text, what, mesh))
 
 
@@ -90,5 +89,5 @@ def redistribute(x: ArrayT, placement: str, mesh: Mesh | None = None) -> ArrayT:
         raise TypeError(f"mesh must be a Mesh, not {mesh!r}")
     if mesh is not None and state.recorder is not None and state.recorder.mesh is None:
         message = f"redistribute: the function has no mesh, and so cannot reach {mesh}"
-        raise ValueError(describe(message, user_location()))
+        raise user_error(ValueError, message)
     return _stated("redistribute", x, placement, "redistribute", mesh)

@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..dialects.dtypes import DType, compiles, is_inexact
-from ..dialects.errors import describe
 from .annotations import Stepping
 from .arrays.values import as_scalar, cast, lift
 from .capture import calls
 from .capture.watcher import Watcher
 from .recorded_call import is_array
 from .recording.ledger import Ledger, Origin, Piece
-from .recording.locations import user_location
+from .recording.locations import user_error
 from .recording.pullbacks import like, new_variable, pulled_back
 from .recording.segment import Properties, Shape
 from .recording.traced import Traced, is_traced
@@ -41,10 +40,6 @@ class Rule(NamedTuple):
     arguments: tuple[Any, ...]
     results: Any
     """Both are trees of slots."""
-
-
-def refusal(kind: type[Exception], message: str) -> Exception:
-    return kind(describe(message, user_location()))
 
 
 def is_number(leaf: Any) -> bool:
@@ -109,7 +104,7 @@ def _check_primal(leaf: Any, _: Any, path: str) -> Any:
     if leaf is not None and not has_gradient(leaf):
         what = leaf.dtype if is_number(leaf) else type(leaf).__name__
         message = f"{path} is of {what}, but a gradient needs floats, or lists and dicts of them"
-        raise refusal(TypeError, message)
+        raise user_error(TypeError, message)
     return leaf
 
 
@@ -162,17 +157,17 @@ class Backward:
         try:
             pairs = list(leaves_along(slots, cotangents, what))
         except ValueError as error:
-            raise refusal(ValueError, str(error)) from None
+            raise user_error(ValueError, str(error)) from None
         for slot, given, path in pairs:
             if slot is None or given is None:
                 continue
             if not is_number(given) and type(given) is not int:
-                raise refusal(TypeError, f"{path} is a {type(given).__name__}, not an array")
+                raise user_error(TypeError, f"{path} is a {type(given).__name__}, not an array")
             value = own_value(self.watcher, given)
             if value.shape != slot.shape:
-                raise refusal(ValueError, f"{path} has shape {value.shape}, not {slot.shape}")
+                raise user_error(ValueError, f"{path} has shape {value.shape}, not {slot.shape}")
             if value.dtype.kind == "c" != slot.dtype.kind:
-                raise refusal(TypeError, f"{path} is complex, but its value is real")
+                raise user_error(TypeError, f"{path} is complex, but its value is real")
             with Stepping(self.recorder, path):
                 value = cast(value, slot.dtype)
             self._add(slot.origins.get(self._key), value)
@@ -203,7 +198,7 @@ class Backward:
         )
         what = f"what the pullback of {rule.name} gives"
         if shares is None:
-            raise refusal(TypeError, f"the pullback of {rule.name} has returned nothing")
+            raise user_error(TypeError, f"the pullback of {rule.name} has returned nothing")
         self.seed(rule.arguments[0] if is_bare else rule.arguments, shares, what)
 
     def gradients(self, entries: Sequence[Any]) -> list[Any]:

@@ -22,7 +22,6 @@ from .backward import (
     has_gradient,
     open_ledger,
     own_value,
-    refusal,
     slots_for,
     varying_ledgers,
 )
@@ -31,7 +30,7 @@ from .capture.kinds import Callee
 from .capture.watcher import Watcher
 from .jit import Jitted
 from .recording.ledger import residuals_of
-from .recording.locations import user_location
+from .recording.locations import user_error, user_location
 from .recording.programs import Programs
 from .recording.pullbacks import like
 from .recording.recorder import PER_SHARD
@@ -58,7 +57,7 @@ def _as_arrays(tree: Any) -> Any:
 
 def _pair(result: Any, message: str) -> tuple[Any, Any]:
     if type(result) not in (tuple, list) or len(result) != 2:
-        raise refusal(TypeError, message)
+        raise user_error(TypeError, message)
     return result[0], result[1]
 
 
@@ -102,9 +101,9 @@ class Vjp(Wrapper):
             return list(range(count))
         if outside := [n for n in self._argnums if not -count <= n < count]:
             message = f"argnums has {outside[0]}, but the call has {count} positional arguments"
-            raise refusal(TypeError, f"{self._name}: {message}")
+            raise user_error(TypeError, f"{self._name}: {message}")
         if len(positions := [n % count for n in self._argnums]) > len(set(positions)):
-            raise refusal(ValueError, f"{self._name}: argnums repeats an argument")
+            raise user_error(ValueError, f"{self._name}: argnums repeats an argument")
         return positions
 
     def _alone(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -146,7 +145,7 @@ class Grad(Vjp):
             is_array = hasattr(value, "dtype")
             found = f"{value.dtype} of shape {value.shape}" if is_array else type(value).__name__
             message = f"{self._name} needs a function that gives one real float, not {found}"
-            raise refusal(TypeError, f"{message}; see has_aux and mw.vjp")
+            raise user_error(TypeError, f"{message}; see has_aux and mw.vjp")
         gradients = pullback(slot.dtype.type(1))
         gradients = gradients[0] if self._is_one else gradients
         if self._name == "grad":
@@ -159,7 +158,7 @@ class CustomVjp(Wrapper):
         message = f"{calls.name_of(self._function)} must return its value and its pullback"
         value, pullback = _pair(result, message)
         if not callable(pullback):
-            raise refusal(TypeError, message)
+            raise user_error(TypeError, message)
         return value, pullback
 
     def _alone(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

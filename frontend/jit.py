@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 import numpy as np
 
-from ..dialects.errors import describe
 from ..dialects.mesh import Mesh
 from ..runtime.sharded import distribute
 from .annotations import checked_placement, place
@@ -26,7 +25,7 @@ from .plans.planning import Given, Planning
 from .recorded_call import Body, Lowering, RecordedCall, is_array, placed_results
 from .recording import switches
 from .recording.errstate import errstate_token, reports_errors
-from .recording.locations import user_location
+from .recording.locations import user_error
 from .recording.locking import LOCK
 from .recording.programs import Programs
 from .recording.recorder import Recorder
@@ -41,6 +40,7 @@ if TYPE_CHECKING:
 
 
 def home_of(function: Any) -> str:
+    """Its package, whose code is watched even if it is installed."""
     while isinstance(function, functools.partial):
         function = function.func
     if isinstance(function, MethodType):
@@ -57,7 +57,13 @@ def _plain(argument: Any) -> Any:
     return argument._look("a jitted call") if argument._is_scalar else np.asarray(argument)
 
 
+def _not_outermost(options: str) -> Exception:
+    message = f"a function with {options} is called from another that is traced"
+    return user_error(ValueError, f"{message}; give them to the outermost mw.jit")
+
+
 def name_leading_to(function: object) -> str | None:
+    """The name by which `pickle` would find it in its module, as after a decorator."""
     name = getattr(function, "__qualname__", "")
     found = sys.modules.get(getattr(function, "__module__", ""))
     for part in name.split("."):
@@ -140,7 +146,7 @@ class Jitted(Callee):
             placements = [placements] * len(args)
         if len(placements) != len(args):
             message = f"in_placements has {len(placements)} entries for {len(args)} arguments"
-            raise ValueError(describe(message, user_location()))
+            raise user_error(ValueError, message)
         return args, kwargs, placements
 
     def _body(self, watcher: Watcher, tree: TreeMap | None, args: Any, kwargs: Any) -> Body:
@@ -190,25 +196,17 @@ class Jitted(Callee):
     def _inline(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recorder = watcher.recorder
         if self._programs.is_altered and recorder.programs is not self._programs:
-            message = (
-                "a function with transforms or executors is called from another that is traced; "
-                "give them to the outermost mw.jit"
-            )
-            raise ValueError(describe(message, user_location()))
+            raise _not_outermost("transforms or executors")
         own, outer = self._programs.planning, recorder.programs.planning
         if own is not None and (outer is None or own.key != outer.key):
-            message = (
-                "a function with a topology or plans is called from another that is traced; "
-                "give them to the outermost mw.jit"
-            )
-            raise ValueError(describe(message, user_location()))
+            raise _not_outermost("a topology or plans")
         if self._mesh is None:
             return self._body(watcher, None, args, kwargs).call()
         if self._mesh != recorder.mesh:
             message = (
                 f"a function on {self._mesh} is called from one on {recorder.mesh or 'no mesh'}"
             )
-            raise ValueError(describe(message, user_location()))
+            raise user_error(ValueError, message)
 
         def placed(leaf: Any, text: str | None, path: str) -> Any:
             if text is None or not is_array(leaf):

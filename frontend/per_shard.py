@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..dialects.dtypes import INT64, REDUCTIONS
-from ..dialects.errors import CompileError, describe
+from ..dialects.errors import CompileError
 from ..dialects.mesh import SINGLE, Mesh, Placement, axis_numbers, group_size, position_in_group
 from .annotations import Stepping, checked_placement, place
 from .arrays.values import as_scalar, lift
@@ -22,7 +22,7 @@ from .capture.kinds import Handle
 from .capture.watcher import Watcher
 from .recorded_call import is_array
 from .recording.flush import live_roots
-from .recording.locations import user_location
+from .recording.locations import user_error, user_location
 from .recording.recorder import PER_SHARD, Recorder
 from .recording.segment import OF_A_RANK, Segment, Shape
 from .recording.traced import Traced, is_traced
@@ -32,15 +32,12 @@ from .wrapper import Wrapper
 Axes = int | str | Iterable[int | str] | None
 
 
-def _refusal(message: str) -> ValueError:
-    return ValueError(describe(message, user_location()))
-
-
 def _cut(shape: Shape, dim: int, count: int, what: str) -> Shape:
     if shape[dim] % count:
-        raise _refusal(
+        raise user_error(
+            ValueError,
             f"{what}: {shape[dim]} elements along dimension {dim} cannot be shared evenly by "
-            f"{count} ranks, and {PER_SHARD} sees one shape on all"
+            f"{count} ranks, and {PER_SHARD} sees one shape on all",
         )
     return (*shape[:dim], shape[dim] // count, *shape[dim + 1 :])
 
@@ -62,7 +59,7 @@ class Rank(Handle):
         try:
             axes = axis_numbers(self._mesh, axis) if self._recorder is not None else ()
         except ValueError as error:
-            raise _refusal(str(error)) from None
+            raise user_error(ValueError, str(error)) from None
         return tuple(own for own in axes if self._mesh.shape[own] > 1)
 
     def size(self, axis: Axes = None) -> int:
@@ -81,12 +78,14 @@ class Rank(Handle):
         axes, shape = self._axes(axis), np.shape(x)
         count = group_size(self._mesh, axes)
         if (reduction := settings.get("reduction", "sum")) not in REDUCTIONS:
-            raise _refusal(f"{name}: {reduction!r} is not one of {', '.join(REDUCTIONS)}")
+            raise user_error(
+                ValueError, f"{name}: {reduction!r} is not one of {', '.join(REDUCTIONS)}"
+            )
         for key in sorted({"split", "join"} & settings.keys(), reverse=True):
             dim = settings[key] = normalize_axis_index(settings[key], len(shape), name)
             shape = _cut(shape, dim, count, name) if key == "split" else _joined(shape, dim, count)
         if "split" in settings and settings["split"] == settings.get("join"):
-            raise _refusal(f"{name}: split and join must be different dimensions")
+            raise user_error(ValueError, f"{name}: split and join must be different dimensions")
         if self._recorder is None or not axes:
             return np.copy(x)
         with Stepping(self._recorder, name):
@@ -111,7 +110,9 @@ class Rank(Handle):
 
     def broadcast(self, x: Any, root: int = 0, axis: Axes = None) -> Any:
         if not 0 <= operator.index(root) < self.size(axis):
-            raise _refusal(f"broadcast: root {root} is not one of {self.size(axis)} ranks")
+            raise user_error(
+                ValueError, f"broadcast: root {root} is not one of {self.size(axis)} ranks"
+            )
         return self._collective("broadcast", x, axis, root=operator.index(root))
 
     def shift(self, x: Any, by: int = 1, axis: Axes = None) -> Any:
@@ -140,7 +141,7 @@ def _left(recorder: Recorder, result: Any, placements: Any, mesh: Mesh) -> Any:
         if not (is_array(leaf) or isinstance(leaf, np.generic)):
             return leaf
         if text is None:
-            raise _refusal(f"{path} of {PER_SHARD} needs a placement")
+            raise user_error(ValueError, f"{path} of {PER_SHARD} needs a placement")
         with Stepping(recorder, path):
             shards.append(shard := recorder.copy(lift(leaf)))
         shape, placement = shard.shape, checked_placement(text, mesh, shard.ndim, path)
@@ -197,9 +198,11 @@ class PerShard(Wrapper):
     def _within(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recorder = watcher.recorder
         if recorder.forbids_cuts == PER_SHARD:
-            raise _refusal(f"{PER_SHARD} cannot call another")
+            raise user_error(ValueError, f"{PER_SHARD} cannot call another")
         if recorder.mesh is None and self._mesh is not None:
-            raise _refusal(f"a function on {self._mesh} is called from one on no mesh")
+            raise user_error(
+                ValueError, f"a function on {self._mesh} is called from one on no mesh"
+            )
         if recorder.mesh is None:
             return calls.call(watcher, self._function, Rank(None, SINGLE), *args, **kwargs)
         return self._recorded(watcher, map_leaves(watcher.see, args), kwargs)
@@ -221,7 +224,9 @@ class PerShard(Wrapper):
             recorder.forbids_cuts, recorder.checks_at_once = outer, checks_at_once
             has_written = _retire(segment, first)
         if has_written:
-            raise _refusal(f"{PER_SHARD} has written to an array from outside; return the value")
+            raise user_error(
+                ValueError, f"{PER_SHARD} has written to an array from outside; return the value"
+            )
         return result
 
 

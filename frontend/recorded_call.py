@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..dialects.dtypes import compiles
-from ..dialects.errors import CompileError, describe
+from ..dialects.errors import CompileError
 from ..dialects.mesh import same_grid
 from ..runtime.sharded import ShardedArray
 from .annotations import checked_placement, place
@@ -18,7 +18,7 @@ from .capture.replay import Replay, Unrepeatable
 from .capture.watcher import Watcher
 from .recording.flush import abandon, live_roots
 from .recording.job import Job
-from .recording.locations import user_location
+from .recording.locations import user_error
 from .recording.locking import LOCK
 from .recording.recorder import Recorder
 from .recording.segment import Structure
@@ -92,7 +92,7 @@ class RecordedCall:
                 f"{path} lies on {leaf.mesh}, but the call runs on {mesh}; "
                 "move it with mw.distribute, or leave out mesh= to let arguments bring their own"
             )
-            raise ValueError(describe(message, user_location()))
+            raise user_error(ValueError, message)
         placement = (
             checked_placement(text, mesh, leaf.ndim, path)
             if text is not None and mesh is not None

@@ -8,15 +8,13 @@ from types import CodeType, FrameType
 
 import numpy as np
 
-from ...dialects.errors import Location
+from ...dialects.errors import Location, describe
 
 Site = tuple[CodeType, int] | None
 """An instruction. Turning it into a line and column is slow, and seldom needed."""
 
 FRONTEND = os.path.dirname(os.path.dirname(__file__)) + os.sep
 NUMPY = os.path.dirname(np.__file__) + os.sep
-
-
 _INTERNAL = (FRONTEND, NUMPY)
 
 
@@ -40,3 +38,8 @@ def locate(site: Site) -> Location | None:
 
 def user_location() -> Location | None:
     return locate(user_site())
+
+
+def user_error(kind: type[Exception], message: str) -> Exception:
+    """With the user's line in its message."""
+    return kind(describe(message, user_location()))

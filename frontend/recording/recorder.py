@@ -10,7 +10,7 @@ from weakref import ref
 import numpy as np
 
 from ...dialects.dtypes import DType, compiles
-from ...dialects.errors import CompileError, describe
+from ...dialects.errors import CompileError
 from ...dialects.mesh import Mesh, Placement, same_grid
 from ...runtime.sharded import ShardedArray
 from ...targets.shards import Array
@@ -19,7 +19,7 @@ from .errstate import errstate_token, reports_errors
 from .flush import run_segment
 from .job import Job
 from .ledger import Ledger
-from .locations import Site, user_location
+from .locations import Site, user_error, user_location
 from .locking import LOCK
 from .loops import Cutter, only_elements_lately
 from .memory import Loan, Memory, owner_of, same_bits
@@ -301,7 +301,7 @@ class Recorder:
         """Of a step that lies so. Only a mesh other than the call's own is named."""
         if mesh is not None and self.mesh is not None and mesh._world is not self.mesh._world:
             message = f"{mesh} and {self.mesh} cannot be in one call, as their comms differ"
-            raise ValueError(describe(message, user_location()))
+            raise user_error(ValueError, message)
         if mesh is None or self.mesh is None or same_grid(mesh, self.mesh):
             return (("placement", placement),)
         self.has_other_meshes = True
