@@ -1,1 +1,1 @@
-"""Python in. Only `build_ir` and `lowered` import xDSL, and only when something compiles."""
+"""Python in. A jitted call imports the modules that need xDSL only when something compiles."""

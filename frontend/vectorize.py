@@ -75,13 +75,9 @@ class _Calls(Callee):
 
     def _homes(self, core: Core, solution: Solution, args: Sequence[Any], out: Any) -> list[Any]:
         """For each result, the array that receives it, or None."""
-        homes = (
-            list(out)
-            if type(out) is tuple
-            else [out]
-            if out is not None
-            else [None] * len(core.dtypes)
-        )
+        homes: list[Any] = [None] * len(core.dtypes)
+        if out is not None:
+            homes = list(out) if type(out) is tuple else [out]
         if len(homes) != len(core.dtypes):
             raise ValueError(f"out has {len(homes)} entries for {len(core.dtypes)} outputs")
         for output, source in self.options.in_place:

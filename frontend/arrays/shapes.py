@@ -222,9 +222,9 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     x = moveaxis(a, (axis1, axis2), (-2, -1))
     *batch, rows, columns = x.shape
     count = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
-    flat = reshape(x, (*batch, rows * columns), copy=False) if _is_dense(x) else None
-    if flat is None:
+    if not _is_dense(x):
         raise Unsupported
+    flat = reshape(x, (*batch, rows * columns), copy=False)
     view = flat[..., offset if offset > 0 else -offset * columns :: columns + 1][..., :count]
     view._is_read_only = True
     return view

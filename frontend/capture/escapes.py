@@ -58,9 +58,8 @@ class _Walk:
             is_same = all(new is old for new, old in zip(items, tuple.__iter__(node)))
             return node if is_same else tuple.__new__(kind, items)
         is_container = issubclass(kind, list | dict | collections.deque)
-        is_own = (kind in self._escapes.classes or kind is FunctionType) and id(
-            node
-        ) not in self._escapes._external
+        has_fields = kind in self._escapes.classes or kind is FunctionType
+        is_own = has_fields and id(node) not in self._escapes._external
         if (is_container or is_own) and id(node) not in self._seen:
             self._seen[id(node)] = node
             self.inside(node)

@@ -18,6 +18,9 @@ from .kinds import ATOMS, CONTAINERS, ITERATORS, MISSING, PYTHON_ATOMS, SEQUENCE
 from .watcher import Foreign, Watcher
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_KEYS = type({}.keys())
+_PLAIN_FACTORIES = (list, int, float, dict, set)
+"""Those of a `defaultdict` that run none of the user's code."""
 
 
 def users_method(watcher: Watcher, holder: Any, name: str) -> Any:
@@ -122,9 +125,7 @@ def contains(watcher: Watcher, item: Any, container: Any) -> bool:
     if method := users_method(watcher, container, "__contains__"):
         return bool(calls.call(watcher, method, container, item))
     try:
-        if issubclass(type(container), dict | set | frozenset) or type(container) is type(
-            {}.keys()
-        ):
+        if issubclass(type(container), dict | set | frozenset) or type(container) is _KEYS:
             return key_for(watcher, item) in container
         if type(container) in SEQUENCES:
             return key_for(watcher, item) in key_for(watcher, tuple(container))
@@ -152,13 +153,8 @@ def get_item(watcher: Watcher, holder: Any, key: Any) -> Any:
             key = key_for(watcher, key)
             if kind is dict or not issubclass(kind, dict) or dict.__contains__(holder, key):
                 return holder[key]
-            if not watcher.is_external(holder) and getattr(holder, "default_factory", None) in (
-                list,
-                int,
-                float,
-                dict,
-                set,
-            ):
+            is_own = not watcher.is_external(holder)
+            if is_own and getattr(holder, "default_factory", None) in _PLAIN_FACTORIES:
                 return holder[key]
         elif (
             (

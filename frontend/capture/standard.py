@@ -100,7 +100,7 @@ def _callback(function: Any, reads_result: bool = False) -> Any:
         result = calls.call(watcher, function, *args)
         return _item(watcher, result) if reads_result else result
 
-    return function and watched
+    return watched
 
 
 def _item(watcher: Watcher, item: Any) -> Any:

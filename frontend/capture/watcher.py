@@ -109,11 +109,10 @@ class Watcher:
             seen = self.see(value)
             if is_traced(seen) or (kind is not ShardedArray and not value.dtype.hasobject):
                 return seen
-        elif (
-            is_fixed(kind)
-            or kind is type
-            or (kind in (set, frozenset) and self.prepared(list(value)) is not None)
-        ):
+        elif is_fixed(kind) or kind is type:
+            return value
+        elif kind is set or kind is frozenset:
+            self.prepared(list(value))  # Only to raise.
             return value
         raise Foreign
 

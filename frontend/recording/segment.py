@@ -32,7 +32,6 @@ _RECENT = 48
 WINDOW_OPS = {"slice": "starts", "update": "starts", "strided": "strides"}
 """The ops that take the next of a segment's `starts`, and as which property."""
 
-
 RESULT_OPS = ("result", "whole")
 """The steps that each pick one result of the step before them."""
 

@@ -110,13 +110,13 @@ class Tape:
         return slot
 
     def transposed(self, slot: int, order: tuple[int, ...]) -> int:
-        result = self.new_slot()
+        """A write to it counts as one to the array."""
+        result = self.derived(slot, lambda array: array.transpose(order))
         self.origins[result] = slot
-        self.add(Entry(lambda arrays: [arrays[0].transpose(order)], [slot], [result], frozenset()))
         return result
 
     def derived(self, slot: int, view: Callable[[Any], Any]) -> int:
-        """The slot of a view that is only read."""
+        """A new slot, for a view of the array in this one."""
         result = self.new_slot()
         self.add(Entry(lambda arrays: [view(arrays[0])], [slot], [result], frozenset()))
         return result

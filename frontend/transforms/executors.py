@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
-from xdsl.ir import Operation, Region, SSAValue
+from xdsl.ir import Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -27,7 +27,7 @@ from ..arrays.active import Recording
 from ..vectorize import Vectorized
 from .inlining import constant_shape, results_of
 from .ops import Op
-from .substitution import Rewrite, dashed, substitute_in
+from .substitution import Rewrite, dashed, ops_between, substitute_in
 
 COMPILED: Any = object()
 """The claim of an executor that is part of the compiler."""
@@ -115,9 +115,8 @@ class Claims:
             _check_type(op, executor, shaped(result := results[0]))
         else:
             result = self._called_back(executor, op, function)
-        made: Operation | None = op.ir.prev_op
-        while made is not None and made is not last:
-            made.attributes[trace.EXECUTOR], made = mark, made.prev_op
+        for made in ops_between(last, op.ir):
+            made.attributes[trace.EXECUTOR] = mark
         return result
 
     def _called_back(self, executor: Executor, op: Rewrite, function: Any) -> SSAValue:

@@ -58,7 +58,7 @@ class Rewrite(Op):
             values = make()
         except ValueError as error:
             raise self._refusal(error) from error
-        self._again += _ops_between(last, self.ir) if again else ()
+        self._again += ops_between(last, self.ir) if again else ()
         return _one_or_all(values)
 
     def keep(self, *inputs: SSAValue) -> Any:
@@ -89,7 +89,8 @@ class Rewrite(Op):
         return self._noting(lambda: [decomposed(self.build, op)], again)
 
 
-def _ops_between(first: Operation | None, end: Operation) -> list[Operation]:
+def ops_between(first: Operation | None, end: Operation) -> list[Operation]:
+    """Without either. None stands before the block's first op."""
     ops, op = list[Operation](), end.prev_op
     while op is not None and op is not first:
         ops.append(op)
@@ -138,7 +139,7 @@ class _Walk:
             raise view._refusal(f"a hook returns values of the IR, not a {type(wrong[0]).__name__}")
         if values == list(op.results):
             return
-        made = _ops_between(last, op)
+        made = ops_between(last, op)
         if any(x.owner is op for x in (*values, *(x for own in made for x in own.operands))):
             raise view._refusal("its own result cannot be used to replace it; use op.keep()")
         for number, (old, new) in enumerate(zip(op.results, values)):

@@ -17,13 +17,14 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects.building import find_function, refuse
 from ...dialects.dtypes import compiles, is_inexact
-from ...dialects.errors import Location
 from ...dialects.parser import LocatingParser
 from ...dialects.registry import new_context
 from ...dialects.shaped import Shaped, dtype_of
+from ...dialects.text_files import locator
 from ...dialects.verify import is_per_rank, verify_after, verify_module
 from ...lowering.grad.differentiate import DifferentiatePass
 from ...lowering.rewriting import tensor_functions
+from ...runtime.sharded import ShardedArray
 from ...targets.interpreter import run_op, signature_of, step_through
 from ...targets.shards import Array
 from ..arrays.active import Recording
@@ -110,7 +111,7 @@ class Trace:
         signature = jitted._signature
 
         def dense(leaf: Any) -> Any:
-            is_plain = is_array(leaf) and not hasattr(leaf, "shards")
+            is_plain = is_array(leaf) and type(leaf) is not ShardedArray
             return np.array(leaf, order="C") if is_plain else leaf
 
         args, kwargs = map_leaves(dense, (args, kwargs))
@@ -136,12 +137,7 @@ class Trace:
     def parse(text: str) -> Trace:
         """From IR. Its `@main` takes arrays by position or by their names."""
         text = text.removeprefix("\ufeff").replace("\r\n", "\n")
-
-        def locate(position: int) -> Location:
-            line = text.count("\n", 0, position) + 1
-            return Location("<text>", line, position - text.rfind("\n", 0, position))
-
-        parser = LocatingParser(new_context(), text, locate)
+        parser = LocatingParser(new_context(), text, locator(text, "<text>"))
         verify_module(module := parser.parse_whole(), parser.places.get)
         return Trace(module)
 

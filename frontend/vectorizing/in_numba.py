@@ -216,12 +216,8 @@ class _Call:
         given: Sequence[tuple[Any, Any]],
     ) -> list[Any]:
         """New references to the results, after all else is released."""
-        context, builder, pairs, results = (
-            self.context,
-            self.builder,
-            dict(self.core.options.in_place),
-            [],
-        )
+        context, builder = self.context, self.builder
+        pairs, results = dict(self.core.options.in_place), list[Any]()
         for number, ((type_, value), result) in enumerate(zip(made, wanted)):
             if number in pairs:
                 home = given[pairs[number]]
