@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Callable, Sequence
 from types import MethodType
-from typing import Any
+from typing import Any, SupportsIndex
 
 from ..dialects.mesh import Mesh
 from .arrays.active import state
 from .capture.kinds import Callee
 from .capture.watcher import Watcher
-from .jit import Jitted
+from .jit import Jitted, name_leading_to
 
 
 class Wrapper(Callee):
@@ -25,6 +25,10 @@ class Wrapper(Callee):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """By name, as for a function, if the name leads here."""
+        return name_leading_to(self) or super().__reduce_ex__(protocol)
 
     def _entry(self, /, *args: Any, **kwargs: Any) -> Any:
         if (watcher := state.watcher) is None:

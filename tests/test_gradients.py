@@ -2,6 +2,7 @@
 
 import collections
 import math
+import pickle
 import re
 
 import numpy as np
@@ -323,3 +324,13 @@ def test_each_rank_can_take_its_own_gradient():
     with pytest.raises(mw.CompileError, match="give the rule to all of that"):
         inner = mw.per_shard(lambda _, x: erf_like(x), in_placements="S[0]", out_placements="S[0]")
         mw.jit(mw.grad(lambda x: inner(x).sum()), mesh=mesh)(x)
+
+
+@mw.recompute
+def doubled(x):
+    return 2 * x
+
+
+def test_a_decorated_function_pickles_by_name():
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+    assert pickle.loads(pickle.dumps(mw.grad(doubled)))(1.0) == 2
