@@ -36,7 +36,7 @@ class LazyArray(Tracer):
 class _Lazy:
     """Makes a copy of an array that records what is done with it, until a value is looked at."""
 
-    def __call__(self, array: ArrayLike) -> Any:
+    def __call__(self, array: ArrayLike, /) -> Any:
         if state.recorder is not None or (is_traced(array) and isinstance(array, LazyArray)):
             return np.copy(array if state.watcher is None else state.watcher.see(array))
         if isinstance(array, np.ndarray) and array.__class__ not in (np.ndarray, np.memmap):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -15,15 +16,23 @@ Axis = int | str | Sequence[int | str] | None
 Names = str | int | Iterable[str | int]
 
 
-class Strategy(NamedTuple):
-    """Made by `data_parallel`, `fsdp` and `tensor_parallel`."""
-
+class _Splits(NamedTuple):
     name: str
     axis: Any
     batch: tuple[str | int, ...] = ()
     splits_state: bool = False
     patterns: tuple[tuple[str, int], ...] = ()
     """Each with the dimension that it splits, counted from the end."""
+
+
+@dataclass(frozen=True, repr=False)
+class Strategy:
+    """For `mw.jit(..., strategy=)`. Made by `data_parallel`, `fsdp` and `tensor_parallel`."""
+
+    _splits: _Splits
+
+    def __repr__(self) -> str:
+        return f"<Strategy {self._splits.name}>"
 
 
 def _listed(names: Any) -> tuple[Any, ...]:
@@ -35,12 +44,12 @@ def data_parallel(batch: Names, axis: Axis = None) -> Strategy:
 
     `axis` is one or more mesh axes, by name or number, and by default all.
     """
-    return Strategy("data_parallel", axis, _listed(batch))
+    return Strategy(_Splits("data_parallel", axis, _listed(batch)))
 
 
 def fsdp(batch: Names, axis: Axis = None) -> Strategy:
     """Like `data_parallel`, but the other arguments are split too, and gathered where used."""
-    return Strategy("fsdp", axis, _listed(batch), splits_state=True)
+    return Strategy(_Splits("fsdp", axis, _listed(batch), splits_state=True))
 
 
 def tensor_parallel(columns: Names = (), rows: Names = (), axis: Axis = None) -> Strategy:
@@ -53,7 +62,7 @@ def tensor_parallel(columns: Names = (), rows: Names = (), axis: Axis = None) ->
     patterns = tuple((str(name), dim) for names, dim in sides for name in _listed(names))
     if not patterns:
         raise ValueError("tensor_parallel needs the names of some arrays, as columns= or rows=")
-    return Strategy("tensor_parallel", axis, patterns=patterns)
+    return Strategy(_Splits("tensor_parallel", axis, patterns=patterns))
 
 
 def _dotted(path: str) -> str:
@@ -75,7 +84,7 @@ class Placer:
                 "strategy is what mw.data_parallel, mw.fsdp or mw.tensor_parallel gives, "
                 f"or a list of those, not {strategies!r}"
             )
-        self._mesh = mesh
+        self._mesh, listed = mesh, [strategy._splits for strategy in listed]
         # What is left to choose is chosen last.
         ordered = sorted(listed, key=lambda strategy: strategy.splits_state)
         self._strategies = [(own, axis_numbers(mesh, own.axis)) for own in ordered]

@@ -204,7 +204,7 @@ class Everything(mw.Substitution):
             )
             return op.add(cosine, again=True)
         if op.name == "trace.cos":
-            return op.build.apply("exp", op.trace(np.cos))
+            return op.trace(np.exp, op.trace(np.cos))
         return None
 
 
@@ -259,9 +259,9 @@ def hooked(hook):
         (hooked(lambda op: X), "trace.sin: a hook returns values of the IR, not a ndarray"),
         (hooked(lambda op: op.trace(np.sin, again=True)), "replaced 64 times"),
         (hooked(lambda op: op.decompose()), "it is a primitive"),
-        (hooked(lambda op: op.build.apply("exp", op.ir.result)), "its own result"),
+        (hooked(lambda op: op.trace(np.exp, op.ir.result)), "its own result"),
         (
-            hooked(lambda op: op.build.reshape(op.inputs[0], (5,))),
+            hooked(lambda op: op._builder.reshape(op.inputs[0], (5,))),
             r"cannot reshape .* \(after hooked\)",
         ),
     ],

@@ -116,7 +116,7 @@ def _accumulated(
     *rest: Any,
     **named: Any,
 ) -> Any:
-    if is_selection(a) and not (rest or named) and (axes := a.axes_for(axis)) is not None:
+    if is_selection(a) and not (rest or named) and (axes := a._axes_for(axis)) is not None:
         a, axis, named = a._dense, axes, {"where": a._chooser.against(a._dense)}
     return deliver(fold(reduction, _widened(a, dtype), axis, *rest, **named), out)
 
@@ -181,7 +181,7 @@ def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
 ) -> Any:
     is_plain = dtype is None and not keepdims and is_selection(a) and not is_half(a.dtype)
-    if is_plain and (axes := a.axes_for(axis)) is not None:
+    if is_plain and (axes := a._axes_for(axis)) is not None:
         x, mask = _inexact(a._dense, None), a._chooser.against(a._dense)
         count = a._chooser.value.sum() * (count_of(x, axes) // max(a._chooser.value.size, 1))
         return deliver(fold("sum", x, axes, where=mask) / cast(count, part_dtype(x.dtype)), out)

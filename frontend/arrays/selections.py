@@ -40,8 +40,6 @@ class Mask(NamedTuple):
 class Selection(Traced):
     """`dense[mask]`. Whatever needs its shape computes it, and makes it an ordinary array."""
 
-    kinds: dict[type, type["Selection"]] = {}  # noqa: RUF012
-    """The subclass that has the operators of each type of array."""
     _dense: Value
     _chooser: Mask
 
@@ -53,7 +51,7 @@ class Selection(Traced):
     def dtype(self) -> DType:
         return self._dense.dtype
 
-    def axes_for(self, axis: Any) -> tuple[int, ...] | None:
+    def _axes_for(self, axis: Any) -> tuple[int, ...] | None:
         """The axes of `dense` to reduce, for a reduction that takes in all chosen elements."""
         first = self._chooser.first
         if axis is None:
@@ -78,12 +76,16 @@ class Selection(Traced):
         return self._root()
 
 
+SELECTION_TYPES: dict[type, type[Selection]] = {}
+"""For each type of ordinary traced array, the selection that has its operators."""
+
+
 def is_selection(value: Any) -> bool:
     return issubclass(type(value), Selection)
 
 
 def selected(dense: Value, mask: Mask) -> Any:
-    result = object.__new__(Selection.kinds[current().array_type])
+    result = object.__new__(SELECTION_TYPES[current().array_type])
     result._dense, result._chooser = copied(dense), mask
     return result
 

@@ -15,7 +15,7 @@ from ..recording.segment import Op, Segment, Shape, Type, Unsupported, float_bit
 from ..recording.traced import Traced, is_traced
 from . import gathers, indexing, products, shapes
 from .catalog import METHODS, Lowering
-from .selections import Selection, is_selection
+from .selections import SELECTION_TYPES, is_selection
 from .ufunc_methods import lowering_of
 
 MOST_TEMPLATES = 1024
@@ -43,7 +43,7 @@ _templates: dict[Any, _Template] = {}
 def _describe(items: Any, key: list[Any], operands: list[Traced]) -> bool:
     for item in items:
         kind = type(item)
-        if kind in Selection.kinds:  # The types of ordinary traced arrays.
+        if kind in SELECTION_TYPES:  # The types of ordinary traced arrays.
             key += (item._type, item._is_scalar)
             operands.append(item)
         elif kind in _EXACT or issubclass(kind, np.dtype):

@@ -17,7 +17,7 @@ from . import composites, creation, elements, indexing, rebinding, shapes  # noq
 from .active import state
 from .catalog import FUNCTIONS, METHODS, Lowering
 from .dispatch import dispatch
-from .selections import Selection
+from .selections import SELECTION_TYPES, Selection
 from .ufunc_methods import lowering_of
 from .ufuncs import shortcut_for
 from .values import as_scalar
@@ -31,7 +31,7 @@ IMPURE_METHODS = ("tofile", "dump", "setflags")
 _IMPURE_FUNCTIONS = ("save", "savez", "savez_compressed", "savetxt")
 
 _shortcut_for = lru_cache(maxsize=1024)(shortcut_for)
-_ARRAY_TYPES = Selection.kinds
+_ARRAY_TYPES = SELECTION_TYPES
 
 
 def _hollow(x: Any) -> Any:
@@ -199,7 +199,7 @@ def assign_item(recorder: Recorder | None, array: Any, index: Any, value: Any) -
 
 
 def _register(kind: type[Tracer]) -> None:
-    Selection.kinds[kind] = type(kind.__name__, (Selection, kind), {})
+    SELECTION_TYPES[kind] = type(kind.__name__, (Selection, kind), {})
 
 
 def _binary(ufunc: np.ufunc, in_python: Callable[..., Any], is_reflected: bool = False) -> Any:

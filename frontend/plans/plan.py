@@ -92,8 +92,8 @@ def _as_flushed(program: ProgramOp, notes: Sequence[Finding]) -> ProgramOp | Non
 class Plan:
     """A collective's program for all its ranks, from a file, an algorithm or a `ChunkProgram`."""
 
-    def __init__(self, program: ProgramOp, notes: Sequence[Finding] | None = None) -> None:
-        """A plan with `notes` is judged as its file stands, any other as it would be written."""
+    def __init__(self, program: ProgramOp, notes: Sequence[Finding] | None = None, /) -> None:
+        # A plan with `notes` is judged as its file stands, any other as it would be written.
         self._program, self._notes = program, notes
 
     @staticmethod

@@ -34,13 +34,16 @@ COMPILED: Any = object()
 
 
 class Executor:
-    """Runs the ops that it claims. `name` marks them in the IR."""
+    """Runs the ops that it claims. Subclass it, define `claim`, and pass it in `executors=`.
 
-    name = "executor"
+    Its ops are marked in the IR with the class's name: `SparseRows` as "sparse-rows".
+    """
+
+    _name = "executor"
 
     def __init_subclass__(cls) -> None:
-        if "name" not in vars(cls):
-            cls.name = dashed(cls.__name__)
+        if "_name" not in vars(cls):
+            cls._name = dashed(cls.__name__)
 
     def claim(self, op: Op) -> Callable[..., Any] | None:
         """A function of the op's inputs that gives its result, or None to leave it to others.
@@ -51,7 +54,7 @@ class Executor:
 
 
 class Blas(Executor):
-    name = trace.BLAS
+    _name = trace.BLAS
 
     def claim(self, op: Op) -> Any:
         is_product = isinstance(op.ir, trace.MatmulOp) and op.dtype in (FLOAT32, FLOAT64)
@@ -68,13 +71,13 @@ class Numpy(Executor):
         return None if op.is_composite or not op.inputs else op
 
 
-_BUILT_IN = {kind.name: kind() for kind in (Blas, Llvm, Numpy)}
+_BUILT_IN = {kind._name: kind() for kind in (Blas, Llvm, Numpy)}
 
 
 def checked_executors(given: Sequence[Any]) -> list[Executor]:
     """The compiler comes last, and takes what is left."""
     executors: list[Executor] = []
-    for own in (*given, Llvm.name):
+    for own in (*given, Llvm._name):
         own = own() if isinstance(own, type) and issubclass(own, Executor) else own
         if not isinstance(found := _BUILT_IN.get(own) if type(own) is str else own, Executor):
             known = ", ".join(map(repr, _BUILT_IN))
@@ -85,7 +88,7 @@ def checked_executors(given: Sequence[Any]) -> list[Executor]:
 
 def _check_type(op: Op, executor: Executor, found: Shaped) -> None:
     if found != (wanted := Shaped(op.shape, op.dtype)):
-        raise op._refusal(f"the executor {executor.name} gives {found}, not {wanted}")
+        raise op._refusal(f"the executor {executor._name} gives {found}, not {wanted}")
 
 
 class Claims:
@@ -104,12 +107,12 @@ class Claims:
         return op.decompose()
 
     def _given_to(self, executor: Executor, op: Rewrite, function: Any) -> SSAValue | None:
-        mark, last = StringAttr(executor.name), op.ir.prev_op
+        mark, last = StringAttr(executor._name), op.ir.prev_op
         if function is COMPILED:
             op.ir.attributes[trace.EXECUTOR] = mark
             return None
         if not callable(function):
-            raise op._refusal(f"{executor.name} claims it with {function!r}, not a function")
+            raise op._refusal(f"{executor._name} claims it with {function!r}, not a function")
         if isinstance(function, Vectorized):
             op._check_count(results := results_of(op.trace(function)))
             _check_type(op, executor, shaped(result := results[0]))
@@ -130,13 +133,13 @@ class Claims:
             types = [(constant_shape(x), shaped(x).dtype) for x in (*op.inputs, *op.ir.results)]
         except ValueError as error:
             raise op._refusal(error) from None
-        stem = "".join(c if c.isascii() and c.isalnum() else "_" for c in executor.name)
+        stem = "".join(c if c.isascii() and c.isalnum() else "_" for c in executor._name)
         name = self._names.fresh(f"{stem}.{op.name.partition('.')[2]}")
         self.callbacks.add(name, checked, types[:-1], types[-1:])
         core = func.FuncOp(name, core_type([dtype for _, dtype in types], 0), Region(), "private")
         Rewriter.insert_op(core, InsertPoint.at_start(self._module.body.block))
         type_ = tensor_type(op.shape, op.dtype)
-        return op.build.value(CallOp, op.inputs, type_, callee=SymbolRefAttr(name))
+        return op._builder.value(CallOp, op.inputs, type_, callee=SymbolRefAttr(name))
 
 
 @dataclass(frozen=True)

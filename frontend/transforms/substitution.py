@@ -47,8 +47,7 @@ class Rewrite(Op):
 
     def __init__(self, op: Operation) -> None:
         super().__init__(op)
-        self.build = TraceBuilder(Builder(InsertPoint.before(op)), op.location)
-        """Makes finished ops."""
+        self._builder = TraceBuilder(Builder(InsertPoint.before(op)), op.location)
         self.is_composite = is_composite(op)
         self._again: list[Operation] = []
 
@@ -63,7 +62,7 @@ class Rewrite(Op):
 
     def keep(self, *inputs: SSAValue) -> Any:
         """The same op, finished, on its own inputs or on these."""
-        return _one_or_all(self._built(self.build, inputs or self.inputs).results)
+        return _one_or_all(self._built(self._builder, inputs or self.inputs).results)
 
     def add(self, *ops: Operation, again: bool = False) -> Any:
         """Ops of xDSL's that are in no block yet. The results are those of the last."""
@@ -71,7 +70,7 @@ class Rewrite(Op):
         def insert() -> Sequence[SSAValue]:
             for op in ops:
                 own = op.location
-                self.build.insert(op)
+                self._builder.insert(op)
                 op.location = op.location if isinstance(own, UnknownLoc) else own
             return ops[-1].results if ops else ()
 
@@ -80,13 +79,13 @@ class Rewrite(Op):
     def trace(self, function: Callable[..., Any], *inputs: SSAValue, again: bool = False) -> Any:
         """The ops of a NumPy function of the op's own inputs, or of these."""
         values = inputs or self.inputs
-        return self._noting(lambda: inlined(self.build, self._module, function, values), again)
+        return self._noting(lambda: inlined(self._builder, self._module, function, values), again)
 
     def decompose(self, again: bool = True) -> Any:
         """The ops that define a composite."""
         if not self.is_composite or not isinstance(op := self.ir, trace.TraceOp):
             raise self._refusal("it is a primitive, and has no decomposition")
-        return self._noting(lambda: [decomposed(self.build, op)], again)
+        return self._noting(lambda: [decomposed(self._builder, op)], again)
 
 
 def ops_between(first: Operation | None, end: Operation) -> list[Operation]:
@@ -147,7 +146,7 @@ class _Walk:
             if stated and new.type != stated and len(shape_of(new)) == len(shape_of(old)):
                 if not isinstance(op, dist.PlacingOp):
                     type_ = placed_as(shaped(new), stated)
-                    new = values[number] = view.build.value(dist.AnnotateOp, [new], type_)
+                    new = values[number] = view._builder.value(dist.AnnotateOp, [new], type_)
                     made.append(new.owner)  # pyright: ignore[reportArgumentType]
             if new.owner in made:
                 new.name_hint = old.name_hint

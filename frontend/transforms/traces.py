@@ -93,7 +93,7 @@ class Trace:
 
     SKIP = DROPPED
 
-    def __init__(self, module: ModuleOp, interface: _Interface | None = None) -> None:
+    def __init__(self, module: ModuleOp, interface: _Interface | None = None, /) -> None:
         DifferentiatePass().apply(new_context(), module)
         functions = list(tensor_functions(module))
         main = next((f for f in functions if f.sym_name.data == "main" or not functions[1:]), None)
