@@ -45,6 +45,7 @@ def _copy(x: Array, out: Array, status: int) -> None:
 class Collectives:
     """Collectives on each MPI rank's own array, among the ranks that differ along `axis`.
 
+    `size` is the number of ranks in this one's group, and `rank` its position among them.
     All ranks of the mesh make each call together, with the same shape and dtype. Arrays are cut
     and joined along their first dimension. `out` takes the result, and may be the input.
     """
@@ -59,25 +60,29 @@ class Collectives:
         self._calls: dict[Any, _Call] = {}
         device = 0 if self._world is None else self._world.rank
         self.size = group_size(mesh, self._axes)
-        """The ranks in this one's group."""
         self.rank = next(
             own.index(device) for own in device_groups(mesh, self._axes) if device in own
         )
-        """Its position among them."""
 
     def all_reduce(self, x: Any, out: Array | None = None, *, reduction: str = "sum") -> Any:
-        """Every rank gets the same bits. A `ShardedArray` is reduced as its placement says."""
+        """The "sum", "prod", "max" or "min" of the ranks' arrays, with the same bits on each.
+
+        A partial `ShardedArray` is reduced where it lies, as its placement says.
+        """
         if type(x) is ShardedArray:
             return self._reduce_resident(x, out)
         return self._run("allreduce", reduction, x, out)
 
     def all_gather(self, x: Any, out: Array | None = None) -> Array:
+        """The arrays of all ranks, joined in their order."""
         return self._run("allgather", None, x, out)
 
     def reduce_scatter(self, x: Any, out: Array | None = None, *, reduction: str = "sum") -> Array:
+        """This rank's part of the reduction, which must divide evenly."""
         return self._run("reducescatter", reduction, x, out)
 
     def all_to_all(self, x: Any, out: Array | None = None) -> Array:
+        """This rank's part of each rank's array, joined. The arrays must divide evenly."""
         return self._run("alltoall", None, x, out)
 
     def broadcast(self, x: Any, out: Array | None = None, *, root: int = 0) -> Array:
@@ -85,7 +90,7 @@ class Collectives:
         return self._run("broadcast", operator.index(root), x, out)
 
     def barrier(self) -> None:
-        """Of the whole mesh."""
+        """Wait for all ranks of the mesh, and not only for the group."""
         if self._world is not None:
             self._world.together("a barrier", lambda: None)
 

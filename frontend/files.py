@@ -168,7 +168,11 @@ def _mapped(path: Path, dtype: DTypeLike | None) -> Array:
 
 
 def load(path: Path, mesh: Mesh, placement: str, *, dtype: DTypeLike | None = None) -> ShardedArray:
-    """Each rank reads only its own shard. Under MPI all ranks call it together."""
+    """A `.npy` file in this placement, converted to `dtype` if that is given.
+
+    Each rank reads only its own shard. Under MPI all ranks call it together. The format has no
+    bfloat16, so a file of those needs the `dtype`.
+    """
     if not isinstance(mesh, Mesh):
         raise TypeError(f"expected a Mesh, not {mesh!r}")
     loaded: list[ShardedArray] = []

@@ -86,6 +86,8 @@ class Pullback(Callee):
 
 
 class Vjp(Wrapper):
+    """Runs the function under a ledger, and gives its result and its `Pullback`."""
+
     def __init__(
         self, function: Callable[..., Any], name: str, argnums: Sequence[int] | None, has_aux: bool
     ) -> None:
@@ -131,6 +133,8 @@ class Vjp(Wrapper):
 
 
 class Grad(Vjp):
+    """Made by `mw.grad` or `mw.value_and_grad`."""
+
     def __init__(
         self, function: Callable[..., Any], name: str, argnums: Any, has_aux: bool
     ) -> None:
@@ -154,6 +158,8 @@ class Grad(Vjp):
 
 
 class CustomVjp(Wrapper):
+    """Made by `mw.custom_vjp`."""
+
     def _run(self, result: Any) -> tuple[Any, Callable[..., Any]]:
         message = f"{calls.name_of(self._function)} must return its value and its pullback"
         value, pullback = _pair(result, message)
@@ -187,6 +193,8 @@ class CustomVjp(Wrapper):
 
 
 class Recomputed(Wrapper):
+    """Made by `mw.recompute`."""
+
     def _alone(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return self._function(*args, **kwargs)
 

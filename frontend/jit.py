@@ -72,7 +72,7 @@ def name_leading_to(function: object) -> str | None:
 
 
 class Jitted(Callee):
-    """A function whose array operations are compiled."""
+    """Made by `mw.jit`. It is called like the function, whose array operations it compiles."""
 
     def __init__(
         self,
@@ -122,6 +122,7 @@ class Jitted(Callee):
 
     @property
     def stats(self) -> Stats:
+        """What its calls have done so far. Printed, it gives the reasons and their lines."""
         return self._programs.stats
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

@@ -28,15 +28,18 @@ def _thread_recorder() -> Recorder:
 
 
 class LazyArray(Tracer):
+    """Made by `mw.lazy`. It works as an `np.ndarray`, and computes when a value is looked at."""
+
     @staticmethod
     def _recorder_now() -> Recorder:
         return state.recorder or _thread_recorder()
 
 
 class _Lazy:
-    """Makes a copy of an array that records what is done with it, until a value is looked at."""
+    """`mw.lazy(a)` gives an array that records what is done with it, until a value is looked at."""
 
     def __call__(self, array: ArrayLike, /) -> Any:
+        """A lazy copy of the array. Inside a jitted call it is an ordinary copy."""
         if state.recorder is not None or (is_traced(array) and isinstance(array, LazyArray)):
             return np.copy(array if state.watcher is None else state.watcher.see(array))
         if isinstance(array, np.ndarray) and array.__class__ not in (np.ndarray, np.memmap):
@@ -46,7 +49,7 @@ class _Lazy:
 
     @property
     def stats(self) -> Stats:
-        """Of all threads together."""
+        """What the lazy arrays of all threads have done so far."""
         return _programs.stats
 
     def pending(self) -> str:

@@ -65,12 +65,16 @@ class Lowered:
         return self._modules[LEVELS.index(level)]
 
     def ir(self, level: str, *, locations: bool = False) -> str:
-        """Text that `mw-opt` reads: "trace", "dist", "coll", "kernel", "chunk" or "llvm"."""
+        """Text that `mw-opt` reads: "trace", "dist", "coll", "kernel", "chunk" or "llvm".
+
+        With `locations`, each op shows its line in the source.
+        """
         text = StringIO()
         Printer(text, print_debuginfo=locations).print_op(self._module(level))
         return text.getvalue() + "\n"
 
     def llvm_ir(self) -> str:
+        """Text that LLVM reads."""
         return to_llvm_ir(self._module("llvm"))
 
     def plans(self) -> list[dict[str, Any]]:

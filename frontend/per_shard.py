@@ -95,20 +95,25 @@ class Rank(Handle):
             )
 
     def all_reduce(self, x: Any, reduction: str = "sum", axis: Axes = None) -> Any:
+        """The "sum", "prod", "max" or "min" of the group's `x`."""
         return self._collective("all_reduce", x, axis, reduction=reduction)
 
     def all_gather(self, x: Any, dim: int = 0, axis: Axes = None) -> Any:
+        """The group's `x`, joined along `dim`."""
         return self._collective("all_gather", x, axis, join=dim)
 
     def reduce_scatter(
         self, x: Any, dim: int = 0, reduction: str = "sum", axis: Axes = None
     ) -> Any:
+        """This rank's part, along `dim`, of the reduction of the group's `x`."""
         return self._collective("reduce_scatter", x, axis, split=dim, reduction=reduction)
 
     def all_to_all(self, x: Any, split: int, join: int, axis: Axes = None) -> Any:
+        """This rank's part, along `split`, of each rank's `x`, joined along `join`."""
         return self._collective("all_to_all", x, axis, split=split, join=join)
 
     def broadcast(self, x: Any, root: int = 0, axis: Axes = None) -> Any:
+        """The `x` of the group's rank `root`."""
         if not 0 <= operator.index(root) < self.size(axis):
             raise user_error(
                 ValueError, f"broadcast: root {root} is not one of {self.size(axis)} ranks"
@@ -181,6 +186,8 @@ def _retire(segment: Segment, first: int) -> bool:
 
 
 class PerShard(Wrapper):
+    """Made by `mw.per_shard`. It takes and gives whole arrays."""
+
     def __init__(
         self,
         function: Callable[..., Any],

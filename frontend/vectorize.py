@@ -171,7 +171,10 @@ def _with_batch(core: Core, values: Sequence[Any], solution: Solution) -> list[A
 
 
 class Vectorized(Callee):
-    """A generalised ufunc."""
+    """A generalised ufunc, made by `mw.vectorize`.
+
+    After the inputs, a call takes `size`, `out` and the core dimensions that only outputs have.
+    """
 
     def __init__(self, function: Callable[..., Any], settings: dict[str, Any]) -> None:
         source = getattr(function, "py_func", function)

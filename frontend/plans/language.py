@@ -17,7 +17,11 @@ from .planning import Given, load_topology
 
 
 class ChunkProgram(ChunkBuilder):
-    """Says which chunks go where. The ops take effect in the order in which they are written."""
+    """A collective of your own, written as ops that say which chunks go where.
+
+    Each of its `ranks` has `input`, `output`, `scratch(name)` and `packets(name)`. Indexing those
+    gives chunks, whose ops take effect in the order in which they are written. `plan()` ends it.
+    """
 
     def __init__(
         self,

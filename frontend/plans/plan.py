@@ -90,7 +90,10 @@ def _as_flushed(program: ProgramOp, notes: Sequence[Finding]) -> ProgramOp | Non
 
 
 class Plan:
-    """A collective's program for all its ranks, from a file, an algorithm or a `ChunkProgram`."""
+    """A collective's program for all its ranks.
+
+    It comes from `Plan.load`, `Plan.make` or `ChunkProgram.plan`.
+    """
 
     def __init__(self, program: ProgramOp, notes: Sequence[Finding] | None = None, /) -> None:
         # A plan with `notes` is judged as its file stands, any other as it would be written.
@@ -153,14 +156,17 @@ class Plan:
 
     @property
     def name(self) -> str:
+        """The name that its JSON and its IR have."""
         return self._program.sym_name.data
 
     @property
     def collective(self) -> str:
+        """Such as "allreduce"."""
         return self._program.collective.data
 
     @property
     def ranks(self) -> int:
+        """How many ranks it has."""
         return len(self._program.ranks)
 
     def __repr__(self) -> str:
@@ -185,7 +191,10 @@ class Plan:
         return self._program
 
     def check(self) -> list[Finding]:
-        """The first of each kind of finding, errors first: `.name`, `.is_error` and `.message`."""
+        """Prove it, and give the first of each kind of finding, errors first.
+
+        Each has `name`, `is_error` and `message`, and prints with its place.
+        """
         if self._notes is None:
             limits = unportable(self._legal) if self._proof.holds else ()
             return distinct([*self._proof.findings, *limits])
@@ -205,10 +214,11 @@ class Plan:
         return plan_of(self._legal)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_dict()` as a JSON file."""
         write_text(path, plan_text(self.to_dict()) + "\n")
 
     def run(self, inputs: Any) -> Array:
-        """On threads. The inputs and the outputs have a row for each rank."""
+        """Run it on threads. The inputs and the outputs have a row for each rank."""
         from .running import run_program
 
         if not compiles((array := np.asarray(inputs)).dtype.newbyteorder("=")):
@@ -217,7 +227,7 @@ class Plan:
         return run_program(self._proved(), self._proof, native)
 
     def seconds(self, message_bytes: int, topology: Given | None = None) -> float:
-        """As the topology's model predicts."""
+        """The time for a message of this size, as the topology's model predicts it."""
         self._proved()
         return timing(self._proof.schedule, load_topology(topology)).seconds(message_bytes)
 

@@ -11,13 +11,17 @@ Causes = Counter[tuple[str, Location | None]]
 
 @dataclass(repr=False)
 class Stats:
+    """Counts of traces, calls and seconds. Printed, it lists each cut and fallback with its line.
+
+    `compiles` are the traces that needed new machine code, built or found on disk, which took
+    `compile_seconds`. `interpreted` are those that ran in the interpreter. `lengths` counts the
+    recorded traces by their steps.
+    """
+
     compiles: int = 0
-    """Traces that needed new machine code, whether it was built or found on disk."""
     interpreted: int = 0
-    """Traces that ran in the interpreter."""
     compile_seconds: float = 0
     lengths: Counter[int] = field(default_factory=Counter)
-    """How many traces of each number of steps were recorded."""
     _hits: int = 0
     _replays: int = 0
     _run_seconds: float = 0
@@ -42,6 +46,7 @@ class Stats:
 
     @property
     def run_seconds(self) -> float:
+        """The time spent in traces."""
         return self._run_seconds + self._shortcuts[1] / 1e9
 
     @property

@@ -39,7 +39,12 @@ def module_of(op: Operation) -> ModuleOp:
 
 
 class Op(Callee):
-    """Calling it does what the op does, on arrays or in traced code, with any types that fit."""
+    """An op of a trace. Calling it does what the op does, to arrays of any types that fit.
+
+    `name` is such as "trace.reduce", `settings` are its properties, and `location` is the user's
+    line. `shapes` and `dtypes` are those of its `inputs`, `shape` and `dtype` those of its first
+    result, and `results` the names of all. `ir` is xDSL's op.
+    """
 
     def __init__(self, op: Operation, sizes: Mapping[str, int] | None = None) -> None:
         self.ir, self.name = op, op.name
@@ -47,10 +52,8 @@ class Op(Callee):
         self.inputs: list[SSAValue] = list(op.operands)
         self.shapes: list[Shape] = list(map(shape_of, op.operands))
         self.dtypes: list[DType] = list(map(dtype_of, op.operands))
-        """Both of the inputs. `shape` and `dtype` are the first result's."""
         self.shape, self.dtype = shaped(op.results[0])
         self.results = [result.name_hint for result in op.results]
-        """Their names."""
         self.settings = {k: own.data for k, own in op.properties.items() if isinstance(own, Data)}
         if isinstance(op, trace.ConstantOp):
             self.settings["value"] = op.array()

@@ -198,6 +198,7 @@ class Substitution(ModulePass):
         raise NotImplementedError
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        """Run the pass on a module, in place."""
         DifferentiatePass().apply(ctx, op)
         for function in tensor_functions(op):
             substitute_in(function, self.substitute)

@@ -146,6 +146,7 @@ class Trace:
 
     @property
     def ops(self) -> list[Op]:
+        """The ops that have results, in order."""
         return [Op(op) for op in self._main.body.ops if op.results]
 
     def _arrays(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
@@ -208,6 +209,7 @@ class Trace:
         return (result, env) if with_env else result
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The same as `interpret`."""
         return self.interpret(*args, **kwargs)
 
     def retrace(self, /, *args: Any, mapper: Mapper | None = None, **kwargs: Any) -> Trace:
@@ -256,7 +258,8 @@ class _Found(Exception):
     pass
 
 
-def find_nan(fn: Callable[..., Any] | Trace, /, *args: Any, **kwargs: Any) -> Op | None:
+# `Any` stands for None, so that a type checker lets one use the op without asking first.
+def find_nan(fn: Callable[..., Any] | Trace, /, *args: Any, **kwargs: Any) -> Op | Any:
     """The first op of a call or a trace that gives a NaN, or None. It has the user's line.
 
     The arguments are not changed.
