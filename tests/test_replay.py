@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import functools
 import gc
+import itertools
 import math
 import operator
 import pickle
@@ -172,6 +173,47 @@ def test_a_replay_is_never_stale(change, monkeypatch):
     assert not np.array_equal(everything(x), before)
     assert_same(jitted(x), everything(x))
     assert jitted.stats.replays == 2 or "no replay" in str(jitted.stats)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        lambda pair: next(enumerate(iterable=pair))[1],
+        lambda pair: collections.deque(iterable=pair)[0],
+        lambda pair: next(itertools.starmap(lambda a, _: a, [pair])),
+        lambda pair: next(iter(dict([pair]))),
+        lambda pair: next(iter(collections.defaultdict(int, [pair]))),
+        lambda pair: (table := {}).update([pair]) or next(iter(table)),
+        lambda pair: next(iter(operator.ior({}, [pair]))),
+        lambda pair: Pair._make(pair).left,
+    ],
+)
+def test_an_array_that_pythons_own_code_unpacks_is_read_again(first):
+    jitted, pair = mw.jit(lambda: TABLE * first(pair)), np.ones(2)
+    for value in (1, 2, 3):
+        pair[0] = value
+        assert_same(jitted(), TABLE * value)
+
+
+@pytest.mark.parametrize(
+    "counted",
+    [
+        lambda n: next(enumerate("a", start=n))[0],
+        lambda n: len([*itertools.repeat(None, n)]),
+        lambda n: [*itertools.islice(itertools.count(0, n), 2)][1],
+        lambda n: [0, 1, 2, 3].pop(n),
+    ],
+)
+def test_an_array_that_pythons_own_code_takes_for_a_number_is_read_again(counted):
+    jitted, n = mw.jit(lambda: TABLE * counted(n)), np.array(0)
+    for value in (1, 2, 3):
+        n[()] = value
+        assert_same(jitted(), TABLE * value)
+
+
+def test_a_function_that_reads_numpys_clock_is_not_replayed():
+    jitted = mw.jit(lambda x: (x + 1, np.datetime64("now")))
+    assert jitted(TABLE)[1] <= jitted(TABLE)[1] and not jitted.stats.replays
 
 
 def test_the_statistics_name_what_changed(monkeypatch):

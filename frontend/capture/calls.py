@@ -34,10 +34,11 @@ from .watcher import Foreign, Watcher
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 
 _NUMPY_WITH_STATE = """
-    array2string array_repr array_str asmatrix bmat broadcast flatiter from_dlpack frombuffer
-    fromfile fromregex genfromtxt get_printoptions getbufsize geterr geterrcall info load loadtxt
-    matrix memmap ndenumerate nditer nested_iters printoptions save savetxt savez savez_compressed
-    set_printoptions setbufsize seterr seterrcall show_config show_runtime vectorize
+    array2string array_repr array_str asmatrix bmat broadcast datetime64 flatiter from_dlpack
+    frombuffer fromfile fromregex genfromtxt get_printoptions getbufsize geterr geterrcall info load
+    loadtxt matrix memmap ndenumerate nditer nested_iters printoptions save savetxt savez
+    savez_compressed set_printoptions setbufsize seterr seterrcall show_config show_runtime
+    vectorize
 """.split()
 _PURE_MODULES = (
     "numpy",

@@ -62,6 +62,8 @@ def _joins_containers(watcher: Watcher, name: str, left: Any, right: Any) -> boo
         return type(right) in SEQUENCES
     if name in _MIRRORED or not is_container(watcher, left, f"__{name}__"):
         return False
+    if isinstance(left, dict):  # With anything but a dict, `|=` unpacks each item as a pair.
+        return isinstance(right, dict) and is_container(watcher, right, f"__r{name}__")
     return type(right) in PYTHON_ATOMS or is_container(watcher, right, f"__r{name}__")
 
 

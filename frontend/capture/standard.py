@@ -50,8 +50,8 @@ def _performed_by(function: Any, performer: Callable[..., Any]) -> None:
 
 
 @_handles(
-    *(issubclass, callable, slice, super, object, tuple.__new__, object.__new__),
-    *(functools.partial, types.SimpleNamespace, itertools.repeat, itertools.count),
+    *(issubclass, callable, slice, super, object, object.__new__),
+    *(functools.partial, types.SimpleNamespace),
 )
 def _blind(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
     """It never looks into its arguments."""
@@ -60,7 +60,7 @@ def _blind(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
 
 @_handles(
     *(abs, ascii, bin, bool, chr, complex, divmod, float, format, hex, int, oct, ord, pow, range),
-    *(repr, round, str, operator.index, operator.neg, operator.abs, Mesh),
+    *(repr, round, str, operator.index, operator.neg, operator.abs, itertools.count, Mesh),
     *(f for module in (math, cmath) for f in vars(module).values() if inspect.isbuiltin(f)),
 )
 def _pure(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
@@ -113,7 +113,32 @@ def _item(watcher: Watcher, item: Any) -> Any:
     *(itertools.combinations, itertools.permutations, itertools.cycle),
 )
 def _iterating(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+    kwargs = {
+        name: operators.iterable(watcher, x) if name == "iterable" else watcher.see(x)
+        for name, x in kwargs.items()
+    }
     return function, tuple([operators.iterable(watcher, x) for x in args]), kwargs
+
+
+@_handles(tuple.__new__)
+def _new_tuple(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+    """As in a named tuple's `_make`."""
+    return function, (*args[:1], *(operators.iterable(watcher, x) for x in args[1:])), kwargs
+
+
+@_handles(itertools.repeat)
+def _repeat(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+    """It reads the count, and not what it repeats."""
+    return function, (*args[:1], *watcher.prepared(args[1:])), watcher.prepared(kwargs)
+
+
+def _unpackable(item: Any) -> Any:
+    """For code in C that goes through each item too, as through the pairs that make a dict."""
+    return item if (watcher := state.watcher) is None else operators.iterable(watcher, item)
+
+
+def _pairs(source: Any) -> Any:
+    return source if hasattr(source, "keys") else map(_unpackable, source)
 
 
 @_handles(iter, next)
@@ -133,6 +158,8 @@ def _mapping(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
     sources = [operators.iterable(watcher, x) for x in args[1:count]]
     if not args or args[0] is None:
         raise Foreign
+    if function is itertools.starmap:
+        sources = [map(_unpackable, source) for source in sources]
     return function, (_callback(args[0], function is filter), *sources, *args[count:]), kwargs
 
 
@@ -157,10 +184,13 @@ def _is_native(watcher: Watcher, value: Any, method: str) -> bool:
 
 @_handles(dict, collections.OrderedDict, collections.defaultdict, reversed)
 def _copying(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    sources = args[function is collections.defaultdict :]
-    if not all(_is_native(watcher, x, "__iter__") for x in sources):
+    first = function is collections.defaultdict
+    if not all(_is_native(watcher, x, "__iter__") for x in args[first:]):
         raise Foreign
-    return function, tuple(map(watcher.see, args)), kwargs
+    sources = map(watcher.see, args[first:])
+    if function is not reversed:
+        sources = map(_pairs, sources)
+    return function, (*args[:first], *sources), kwargs
 
 
 @_handles(len)
@@ -261,8 +291,12 @@ def _container_method(watcher: Watcher, function: Any, args: Any, kwargs: Any) -
         args = tuple([x if isinstance(x, dict) else operators.iterable(watcher, x) for x in args])
         if any(type(x) is operators.UnwatchedIterator for x in args) and name == "update":
             raise Foreign
+        if isinstance(holder, dict):
+            args = tuple(map(_pairs, args))
     elif args and isinstance(holder, dict | set):
         args = (operators.key_for(watcher, args[0]), *args[1:])
+    elif args and name in ("pop", "insert", "rotate"):
+        args = (watcher.prepared(args[0]), *args[1:])
     if name in _CHANGING and watcher.changes(holder, f"calls {type(holder).__name__}.{name}"):
         watcher.escapes.add(holder, len(holder) if name in ("append", "extend") else 0)
     return function, args, kwargs
