@@ -249,7 +249,13 @@ def _shares_scratch(program: ProgramOp) -> bool:
 
 @dataclass(frozen=True)
 class FlattenPass(ModulePass):
-    """Gives each rank of a launched program one block, of plain ops on memory, out of place."""
+    """Gives each rank of a launched chunk program one block, which one thread can run.
+
+    The program must pass the proof, and its ops are put in an order that the proof shows cannot
+    hang. Ports, packets and switches become plain copies and signals; only between hosts does a
+    port remain. The result is out of place and never writes its input, and each launch gets the
+    scratch that this needs. A program that nothing launches stays as it is.
+    """
 
     name = "chunk-flatten"
 

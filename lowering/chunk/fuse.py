@@ -163,7 +163,10 @@ def fuse(program: ProgramOp, proof: Proof) -> Proof:
 
 @dataclass(frozen=True)
 class FusePlanPass(ModulePass):
-    """Joins neighbouring ops within the executor's limits, and proves that nothing has changed."""
+    """Joins neighbouring ops of a block, as far as the MSCCL++ executor has such an op.
+
+    The program must pass the proof. A change is kept only if the result is proved to do the same.
+    """
 
     name = "chunk-fuse"
 

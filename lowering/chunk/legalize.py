@@ -161,10 +161,12 @@ def legalize(program: ProgramOp) -> Proof:
 
 @dataclass(frozen=True)
 class LegalizePass(ModulePass):
-    """Keeps only the chunk programs, and makes each one that MSCCL++ can run, or refuses it.
+    """Makes each chunk program one that MSCCL++ can run, or refuses it.
 
-    Chunks are padded to one aligned length, and long ops and blocks are split. The result is
-    proved again.
+    This is what `-t plan` does before it writes JSON. Chunks are padded to one aligned length, and
+    long ops and blocks are split. The result is proved again, and checked against the executor's
+    limits and quirks. Everything but the programs is removed from the module, so collectives must
+    be lowered first.
     """
 
     name = "chunk-legalize"

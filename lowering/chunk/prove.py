@@ -192,7 +192,12 @@ def programs_of(module: ModuleOp) -> list[ProgramOp]:
 
 @dataclass(frozen=True)
 class ProvePass(ModulePass):
-    """Refuses a chunk program that can deadlock, race, or miss its collective's postcondition."""
+    """Refuses a chunk program that can deadlock, race, or miss its collective's postcondition.
+
+    It is only the proof, and changes nothing. Findings that are just warnings pass silently.
+    `chunk-synchronize`, `chunk-fuse`, `chunk-prune`, `chunk-replicate` and `chunk-legalize` run the
+    same proof on their result.
+    """
 
     name = "chunk-prove"
 

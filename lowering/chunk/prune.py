@@ -97,7 +97,14 @@ def prune(program: ProgramOp, proof: Proof, effort: int = EFFORT) -> Proof:
 
 @dataclass(frozen=True)
 class PrunePass(ModulePass):
-    """Removes synchronisation wherever the program is proved to do the same without it."""
+    """Removes the signals, waits, semaphore ops, flushes, barriers and syncs that are needless.
+
+    The program must pass the proof, and a removal is kept only if the result is proved to do the
+    same. A program with pipelines or block groups loses only the syncs that stand beside a barrier,
+    another sync or an end of their block.
+
+    `effort` is how many ops the trial proofs of one program may run in all, by default 60000.
+    """
 
     name = "chunk-prune"
 

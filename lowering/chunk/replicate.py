@@ -169,9 +169,14 @@ def replicate(program: ProgramOp, count: int, policy: str, is_launched: bool = F
 
 @dataclass(frozen=True)
 class ReplicatePass(ModulePass):
-    """Gives every block, link, semaphore and barrier `instances` copies, and proves the result.
+    """Runs several instances of a chunk program side by side, each on its own share of the data.
 
-    `interleaved` cuts each chunk among the instances; `duplicated` cuts each part of a buffer.
+    Every block, link, semaphore and barrier is copied. The program is proved before and after.
+
+    `instances` is the number of copies, from 1 to 256 and by default 2. With `policy=interleaved`,
+    the default, each chunk is cut among them. With `policy=duplicated` each part of a buffer is cut
+    instead, which is refused for a `custom` collective and for a program that states its own
+    expectations.
     """
 
     name = "chunk-replicate"

@@ -318,9 +318,11 @@ def forget_order(program: ProgramOp) -> None:
 
 @dataclass(frozen=True)
 class SynchronizePass(ModulePass):
-    """Adds the syncs, signals, waits, semaphores and flushes that a program lacks, and proves it.
+    """Adds the syncs, signals, waits, semaphores and flushes that a chunk program lacks.
 
-    Ops are meant in the order of their `order` attributes, or else with all blocks in step.
+    Ops are meant to act in the order of their `order` attributes, or else with all blocks in step.
+    A program that is already safe by its own synchronisation gets no more. The `order` attributes
+    are removed, and the result is proved.
     """
 
     name = "chunk-synchronize"

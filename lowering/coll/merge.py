@@ -134,9 +134,14 @@ def _merge_in(function: func.FuncOp, small: int) -> None:
 
 @dataclass(frozen=True)
 class MergePass(ModulePass):
-    """Makes one collective of independent ones of a kind that have at most `small` bytes each.
+    """Makes one collective of small, independent all-reduces, all-gathers or reduce-scatters.
 
-    The bytes that a rank receives stay the same, but it waits for its peers less often.
+    They must be on tensors of constant size, and agree in kind, mesh axes, reduction and dtype.
+    Uneven pieces are not merged. The bytes that a rank receives stay the same, but it waits for its
+    peers less often.
+
+    `small` is the most bytes that a collective's operand and its result may each have, by default
+    32768.
     """
 
     name = "coll-merge"

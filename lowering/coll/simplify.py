@@ -107,7 +107,13 @@ class FormAllReduce(RewritePattern):
 
 @dataclass(frozen=True)
 class SimplifyPass(ModulePass):
-    """Shares repeated collectives, and makes a reduce-scatter of an all-reduce that is sliced."""
+    """Shares repeated collectives, and replaces others by cheaper ones.
+
+    An all-reduce of which each rank keeps only its own slice becomes a reduce-scatter. A
+    reduce-scatter beside an all-reduce of the same operand, or an all-to-all beside an all-gather,
+    becomes a slice. A reduce-scatter that is only gathered again becomes an all-reduce. The pass
+    works on tensors, so it must run before `convert-coll-to-kernel`.
+    """
 
     name = "coll-simplify"
 

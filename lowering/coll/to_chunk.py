@@ -167,10 +167,12 @@ class LowerCollective(RewritePattern):
 
 @dataclass(frozen=True)
 class ConvertToChunkPass(ModulePass):
-    """Replaces each collective on buffers by the launch of a chunk program.
+    """Replaces each collective by the launch of a chunk program, with kernels to pack and unpack.
 
-    Equal collectives share one program: a `preferred` one that fits, or the fastest on the module's
-    `chunk.topology`, or else all-pairs. Kernels pack and pad the chunks where that is needed.
+    Collectives must be on buffers, as after `convert-coll-to-kernel`, and span at most 128 ranks.
+    Equal ones share a program: a `preferred` one that fits, or the fastest on the module's
+    `chunk.topology`, or else all-pairs. A group that spans hosts always gets two-level or
+    all-pairs. The topology, and preferred programs that nothing launches, are removed.
     """
 
     name = "convert-coll-to-chunk"

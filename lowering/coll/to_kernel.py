@@ -316,11 +316,12 @@ class _Conversion:
 
 @dataclass(frozen=True)
 class ConvertToKernelPass(ModulePass):
-    """Moves a per-rank function from tensors to buffers, with one kernel for each computing op.
+    """Moves a per-rank function from tensors to buffers, with a kernel for each computing op.
 
-    Views and constants become part of their users' indices and bodies. Collectives stay, on
-    buffers. Updates and scatters write in place unless the old value is needed later. Every result
-    has a buffer of its own, or else that of its `abi.in_place` argument.
+    The function must have no placements or composites left, and its dtypes must be legalised. Views
+    and uniform constants become part of their users' indices and bodies. Collectives stay, on
+    buffers. Updates and scatters write in place where that is safe. Every result has a buffer of
+    its own, or else that of its `abi.in_place` argument.
     """
 
     name = "convert-coll-to-kernel"

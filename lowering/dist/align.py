@@ -137,10 +137,12 @@ class AlignWithTarget(RewritePattern):
 
 @dataclass(frozen=True)
 class AlignPass(ModulePass):
-    """Computes the inside of a stencil on the ranks that it is then stored on.
+    """Computes the inside of a stencil on the ranks where it is then stored.
 
     In `v[1:-1] = u[:-2] + u[2:]` the sum is shorter than `v`, so its shards end elsewhere and it
-    would have to be exchanged too. It becomes a slice of a sum as long as `v`, on a padded `u`.
+    would have to be exchanged too. It becomes a slice of a sum as long as `v`, on a padded `u`. The
+    pass takes elementwise formulas of floats and booleans on slices at constant offsets. It skips a
+    function in which some value has no placement.
     """
 
     name = "dist-align"

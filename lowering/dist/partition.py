@@ -178,9 +178,12 @@ class _Partition:
 class PartitionPass(ModulePass):
     """Turns a placed function into the one program that every rank runs on its own shards.
 
-    Types become local, with symbolic extents where shards are uneven. Each `dist.redistribute`
-    becomes collectives or a local slice, and ops that cut across shards become exchanges. The
-    global types are kept in `dist.signature`. A function on several meshes runs one for each.
+    Every value needs a placement, and every op must be able to run on those of its operands, as
+    after `dist-propagate`. Types become local, with symbolic extents where shards are uneven, and
+    the global types are kept in `dist.signature`. Each `dist.redistribute` becomes collectives or
+    local ops, and ops that cut across shards become exchanges. A function on several meshes is cut
+    into functions on one mesh each, which it runs. The pipelines then legalise dtypes and
+    canonicalise again.
     """
 
     name = "dist-partition"

@@ -201,9 +201,13 @@ class _Propagation:
 class PropagatePass(ModulePass):
     """Gives every value of a function on meshes a placement, so that few bytes are moved.
 
-    Stated placements are kept, and no matrix product that a split comes down to is repeated on
-    every rank. Afterwards `dist.redistribute` ops hold all changes of placement but those that a
-    slice, update, concatenation or reshape makes as it fetches. Composites must be decomposed.
+    Composites must be decomposed. Stated placements are kept, and no matrix product that a split
+    comes down to is repeated on every rank. Afterwards `dist.redistribute` ops hold all changes of
+    placement but those that a slice, update, concatenation or reshape makes as it fetches. A
+    `trace.strided` becomes a `trace.take`.
+
+    A partial sum of floats is scaled before its reduction only by a finite constant. With
+    `fastmath=true` any factor will do.
     """
 
     name = "dist-propagate"

@@ -58,10 +58,12 @@ def erase_markers(function: func.FuncOp) -> None:
 
 @dataclass(frozen=True)
 class DifferentiatePass(ModulePass):
-    """Replaces each `trace.pullback` by the ops that compute it, and drops the ops that guide it.
+    """Replaces each `trace.pullback` by the ops that compute it.
 
-    Each new op has the place of the op whose derivative it is. An op that a gradient must pass,
-    and that has no rule, is an error.
+    Pullbacks are expanded in the order of the program, so a later one can go through an earlier.
+    The ops that only guide gradients, such as `trace.variable` and `trace.detach`, are then
+    dropped. Each new op has the source location of the op whose derivative it is. An op that a
+    gradient must pass, and that has no rule, is an error.
     """
 
     name = "trace-differentiate"

@@ -94,11 +94,15 @@ def _split(function: func.FuncOp, names: SymbolNames, recompute: bool) -> list[f
 
 @dataclass(frozen=True)
 class VjpPass(ModulePass):
-    """Replaces a function by its `.forward` and its `.backward`, which residuals join.
+    """Replaces a function by a forward and a backward function, which residuals join.
 
-    The first gives the results and then the residuals. The second takes the residuals and then a
-    cotangent for each result, and gives a gradient for each argument; integers have neither. With
-    `recompute`, the only residuals are arguments.
+    `@main` becomes `@main.forward`, which gives the results and then the residuals, and
+    `@main.backward`, which takes the residuals and then a cotangent for each result, and gives a
+    gradient for each argument. Integers and booleans have neither. The function must be on tensors,
+    and not yet partitioned.
+
+    `function` names the function to replace, by default `main`. With `recompute=true` the only
+    residuals are arguments, and the backward function computes the rest again.
     """
 
     name = "trace-vjp"

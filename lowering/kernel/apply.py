@@ -93,7 +93,8 @@ class OutlineApply(RewritePattern):
 class OutlineApplyPass(ModulePass):
     """Replaces each `kernel.apply` by the launch of loops that call its core.
 
-    A buffer is marked `noalias` unless it is updated in place.
+    The threads share the batch loops, and the other loops run in order. A buffer is marked
+    `noalias` unless it is written and another operand shares its memory.
     """
 
     name = "kernel-apply-to-loops"

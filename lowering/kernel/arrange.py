@@ -79,7 +79,11 @@ def _copied(build: KernelBuilder, op: MapOp, access: Access, loops: list[int]) -
 
 @dataclass(frozen=True)
 class ArrangePass(CpuPass):
-    """Transposes a kernel's small, much-read inputs, where that allows better lanes."""
+    """Transposes a kernel's small inputs that are read many times, if that allows better lanes.
+
+    Each such input is first copied to a buffer in which it is contiguous along the loop that is
+    best to vectorise. Small kernels, and those inside a `kernel.tiles`, stay as they are.
+    """
 
     name = "kernel-arrange-inputs"
 

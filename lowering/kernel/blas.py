@@ -100,7 +100,11 @@ class OutlineMatmul(RewritePattern):
 
 @dataclass(frozen=True)
 class OutlineMatmulPass(ModulePass):
-    """Replaces each `kernel.matmul` by a launch whose tasks call single-threaded BLAS."""
+    """Replaces each `kernel.matmul` by the launch of tasks that call BLAS.
+
+    Each task makes single-threaded calls on a range of rows or columns. In the pipelines these are
+    the products that `kernel-generate-matmul` has left.
+    """
 
     name = "kernel-to-blas"
 

@@ -113,9 +113,12 @@ def _drop_unused(scope: Scope) -> None:
 
 @dataclass(frozen=True)
 class AssignBuffersPass(ModulePass):
-    """Reuses memory: in place where a kernel allows, else in slots shared over time.
+    """Computes intermediates in place, or lets them share slots of the arena.
 
-    Afterwards each intermediate is a view of a slot. Results keep allocations of their own.
+    A kernel writes over an input that it is the last to read, if it indexes both alike. Afterwards
+    each intermediate is a view of a slot, which it shares only with buffers that are alive at other
+    times. Results keep allocations of their own. Collectives must be lowered first, by
+    `convert-coll-to-chunk`.
     """
 
     name = "kernel-assign-buffers"

@@ -75,10 +75,11 @@ class CallExpansion(RewritePattern):
 
 @dataclass(frozen=True)
 class ExpandMathPass(ModulePass):
-    """Replaces the transcendental functions in task functions by calls of vector code.
+    """Replaces transcendental functions by calls of vector code.
 
-    There is one function for each type. Some leave extreme arguments to the C library. On a CPU
-    without fused multiply-add, which the formulas rely on, all arguments go there.
+    It works on task functions, so it runs after `kernel-vectorize`. There is one function for each
+    op and type. Some leave extreme arguments to the C library. If the host has no fused
+    multiply-add, which the formulas rely on, the pass does nothing and all arguments go there.
     """
 
     name = "kernel-expand-math"

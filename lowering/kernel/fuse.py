@@ -230,8 +230,9 @@ class FusePass(ModulePass):
     """Merges each `kernel.map` into the first kernel that reads its output, where that pays.
 
     A reduction joins readers that broadcast it along the same rows. A value that is also needed
-    later becomes one more output, as does that of a kernel that sweeps the same input alike.
-    Costly work is never repeated along a broadcast, and no reduction is put off past a product.
+    later becomes one more output. Kernels with the same loops that sweep the same input merge too.
+    Costly work is never repeated along a broadcast, and no reduction joins a reader beyond a matrix
+    product.
     """
 
     name = "kernel-fuse"

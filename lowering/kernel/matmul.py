@@ -102,7 +102,11 @@ class GenerateMatmul(RewritePattern):
 
 @dataclass(frozen=True)
 class GenerateMatmulPass(CpuPass):
-    """Replaces each `kernel.matmul` by the launch of vector code, unless BLAS would be quicker."""
+    """Replaces each product of matrices by the launch of register-tiled vector code.
+
+    A `kernel.matmul` with one row or one column, or one that is marked `blas`, is left to
+    `kernel-to-blas`.
+    """
 
     name = "kernel-generate-matmul"
 

@@ -155,7 +155,11 @@ class OutlineOrdered(RewritePattern):
 
 @dataclass(frozen=True)
 class OutlineOrderedPass(CpuPass):
-    """Replaces each `kernel.scan` and `kernel.scatter` by a launch over its batch loops."""
+    """Replaces each `kernel.scan` and `kernel.scatter` by the launch of tasks of loops.
+
+    The threads share the batch loops, and the other loops run in order. The code is scalar, unless
+    the last batch loop is contiguous in the output: then it is vectorised along that loop.
+    """
 
     name = "kernel-ordered-to-loops"
 

@@ -214,9 +214,10 @@ class SplitProduct(RewritePattern):
 
 @dataclass(frozen=True)
 class SplitReductionsPass(ModulePass):
-    """Cuts the summed loops of a kernel or a product with few results into tiles, and adds those.
+    """Cuts long reductions and matrix products with few results into tiles for the threads.
 
-    The cuts depend only on the shapes, so a result is the same on any number of threads.
+    Each tile reduces its own piece, and one more kernel combines the pieces. That reorders a sum.
+    The cuts do not depend on the machine, so a result is the same on any number of threads.
     """
 
     name = "kernel-split-reductions"

@@ -197,10 +197,12 @@ def _tile_function(function: func.FuncOp, cores: int) -> None:
 
 @dataclass(frozen=True)
 class TilePass(CpuPass):
-    """Moves a kernel, and those whose large outputs only it reads, into a `kernel.tiles`.
+    """Runs chains of kernels and matrix products tile by tile, to keep their data in the cache.
 
-    That joins a chain of stencils, whose tiles overlap a little, and products with the kernels
-    before and after them. Each buffer between them shrinks to what one tile needs.
+    A kernel, and those whose large outputs only the chain reads, move into one `kernel.tiles`. That
+    joins stencils, whose tiles overlap a little, and products with the kernels before and after
+    them. Each buffer between them shrinks to what one tile needs. A chain stays as it is unless
+    tiles save memory traffic and there are several for each core.
     """
 
     name = "kernel-tile"

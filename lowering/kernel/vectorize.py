@@ -67,9 +67,13 @@ class VectorizeMap(RewritePattern):
 
 @dataclass(frozen=True)
 class VectorizePass(CpuPass):
-    """Replaces each `kernel.map` by the launch of explicit vector loops with masked tails.
+    """Replaces each `kernel.map` by the launch of vector loops with masked tails.
 
-    Equal kernels share one function. Accesses that are not provably in bounds get run-time checks.
+    Kernels that differ only in run-time sizes and offsets share one function. Accesses that are not
+    provably in bounds get run-time checks. An op of a body that cannot be vectorised is an error.
+
+    With `fastmath=true` the bodies' float arithmetic gets LLVM's flags
+    `arcp contract afn reassoc nsz`.
     """
 
     name = "kernel-vectorize"

@@ -192,9 +192,11 @@ class ReduceStrength(Simplify):
 
 @dataclass(frozen=True)
 class CanonicalizePass(ModulePass):
-    """Simplifies trace ops, shares equal ones and drops unused ones.
+    """Simplifies `trace` ops, shares equal ops and drops unused ones.
 
-    No rewrite changes a NaN, an infinity or the sign of a zero.
+    No rewrite changes a NaN, an infinity or the sign of a zero. Only one can change a rounding:
+    small whole and half powers become products, quotients and roots. An op whose result has a
+    placement is not simplified.
     """
 
     name = "trace-canonicalize"

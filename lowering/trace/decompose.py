@@ -51,7 +51,11 @@ class Decompose(RewritePattern):
 
 @dataclass(frozen=True)
 class DecomposePass(ModulePass):
-    """Replaces every composite op, and every real function that has a formula, by primitives."""
+    """Replaces composite ops, and functions that are defined by others, by primitives.
+
+    A placement that the op states is kept. Functions of complex numbers are left to
+    `trace-legalize-dtypes`, which should run first.
+    """
 
     name = "trace-decompose"
 

@@ -203,9 +203,11 @@ def _imported(op: VectorizeOp, core: func.FuncOp) -> Block | None:
 
 @dataclass(frozen=True)
 class ImportCoresPass(ModulePass):
-    """Makes a function of scalars of each core in LLVM IR that has no loop and cannot fail.
+    """Turns the scalar cores of `trace.vectorize` ops from LLVM IR into `arith` and `math` ops.
 
-    Its ops then vectorise and fuse like any others.
+    Their ops then fuse and vectorise like any others, with selects for the branches. A core stays
+    as it is if it has a loop or more than 500 instructions, can fail, works on complex numbers, or
+    does anything else that a kernel's body cannot.
     """
 
     name = "trace-import-cores"

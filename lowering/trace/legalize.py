@@ -137,7 +137,9 @@ class SplitComplex(RewritePattern):
 class LegalizeDTypesPass(ModulePass):
     """Computes on halves in float32, and on complex numbers by their parts.
 
-    Afterwards halves are only cast and moved, and complex values only taken apart and put together.
+    An op on float16 or bfloat16 rounds its result back, as NumPy does. Afterwards halves are only
+    cast and moved, and `trace` ops and collectives see complex values only to take them apart and
+    put them together. Of the reductions, complex numbers have only the sum; any other is an error.
     """
 
     name = "trace-legalize-dtypes"
