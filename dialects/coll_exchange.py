@@ -136,9 +136,7 @@ class ExchangeOp(CollectiveOp):
     def open_pairs(self) -> int:
         """How many pairs of ranks may or may not meet, depending on symbols."""
         source, target, reshapes = self.geometry()
-        dims = {
-            e for side in (source, target) for e in side.placement.entries if isinstance(e, int)
-        }
+        dims = source.placement.split_dims | target.placement.split_dims
         if reshapes:
             cut = (side.shape[min(dims, default=0) :] for side in (source, target))
             extents = [extent for shape in cut for extent in shape]

@@ -226,7 +226,7 @@ def is_local(exchange: Exchange) -> bool:
         return keeps_shards(
             source.shape, source.placement, target.shape, target.placement, source.mesh
         )
-    dims = {entry for entry in source.placement.entries if isinstance(entry, int)}
+    dims = source.placement.split_dims
     return all(_holds_enough(Exchange(source.along(dim), target.along(dim))) for dim in dims)
 
 

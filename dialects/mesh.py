@@ -201,6 +201,10 @@ class Placement(NamedTuple):
     def split_axes(self) -> tuple[int, ...]:
         return tuple(axis for axis, entry in enumerate(self.entries) if isinstance(entry, int))
 
+    @property
+    def split_dims(self) -> set[int]:
+        return {entry for entry in self.entries if isinstance(entry, int)}
+
     def reduced(self) -> Placement:
         return self.with_entry(self.partial_axes, None)
 

@@ -27,7 +27,7 @@ def picture(shape: Shape, placement: Placement, mesh: Mesh) -> str:
 
     The last split dimension runs across, unless it is a matrix's first. The others run down.
     """
-    dims = sorted({entry for entry in placement.entries if isinstance(entry, int)})
+    dims = sorted(placement.split_dims)
     across = [dims[-1]] if dims and (dims[-1] or len(shape) == 1) else []
     down = [dim for dim in dims if dim not in across]
     holders: dict[tuple[str, str], list[int]] = {}

@@ -18,8 +18,7 @@ def _pieces(
     shape: tuple[int, ...], placement: Placement, mesh: Mesh
 ) -> list[tuple[Any, bool, bool]]:
     """For each rank: its index, and whether it is first among its replicas, and its partials."""
-    replicas = placement.axes_of(None)
-    partials = () if placement.reduction is None else placement.axes_of(placement.reduction)
+    replicas, partials = placement.axes_of(None), placement.partial_axes
     return [
         (
             (*shard_box(shape, placement, mesh, rank).slices(), ...),

@@ -44,7 +44,7 @@ def _widened(shape: Shape, margins: Margins) -> Shape:
 def _margins(exchange: Exchange) -> Margins:
     """What would make the source as long as the target wherever that is split, if it is little."""
     (source, target, _), margins = exchange, Margins()
-    for dim in {entry for entry in target.placement.entries if isinstance(entry, int)}:
+    for dim in target.placement.split_dims:
         first, length, whole = source.offsets[dim], source.shape[dim], target.shape[dim]
         if not (isinstance(first, int) and isinstance(length, int) and isinstance(whole, int)):
             return {}

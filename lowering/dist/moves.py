@@ -52,7 +52,7 @@ def _spreading(start: Placement, goal: Placement) -> list[Move]:
     # Per dimension, the minor axes that stop splitting it and those that start.
     dropped: dict[int, tuple[int, ...]] = {}
     added: dict[int, tuple[int, ...]] = {}
-    for dim in sorted({e for e in (*held.entries, *goal.entries) if isinstance(e, int)}):
+    for dim in sorted(held.split_dims | goal.split_dims):
         old, new = held.axes_of(dim), goal.axes_of(dim)
         kept = max(n for n in range(min(len(old), len(new)) + 1) if old[:n] == new[:n])
         for changes, axes in ((dropped, old[kept:]), (added, new[kept:])):

@@ -154,7 +154,7 @@ class _Partition:
             return []
         fetch, placement = planner.fetches[op], own[0].exchange.target.placement
         is_alike = all(patch.exchange.source.placement == placement for patch in own)
-        if fetch.patches == own and is_alike and not op.rule().coupled & set(placement.entries):
+        if fetch.patches == own and is_alike and not op.rule().coupled & placement.split_dims:
             return self._on_shards(op)
         into = self.shards[op.inputs[0]] if isinstance(op, trace.UpdateOp) else None
         return [self.fetcher.fetched(fetch, op.result, into)]
