@@ -5,9 +5,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from xdsl.dialects import func
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
-from ...dialects import kernel
 from ...dialects.building import find_function
 from ...dialects.dist import find_mesh
 from ...dialects.extents import Extent, total
@@ -15,6 +14,7 @@ from ...dialects.kernel import root_of
 from ...dialects.kernel_functions import EnterOp
 from ...dialects.mesh import Mesh
 from ...dialects.shaped import shaped
+from ..kernel.order import lifetimes
 from .cost import Sizes, on_each_rank
 
 
@@ -27,27 +27,20 @@ class Memory(NamedTuple):
     """The most that are alive at once."""
 
 
-def _alive(ops: list[Operation], results: set[SSAValue]) -> list[Extent]:
+def _alive(ops: list[Operation]) -> list[Extent]:
     """The bytes of intermediates while each op runs."""
-    spans: dict[SSAValue, tuple[int, int]] = {}
-    for position, op in enumerate(ops):
-        touched = (
-            () if isinstance(op, kernel.AllocOp | kernel.ViewOp) else (*op.operands, *op.results)
-        )
-        for root in map(root_of, touched):
-            if isinstance(root.owner, Operation) and root not in results:
-                spans[root] = (spans.get(root, (position,))[0], position)
+    positions = {op: position for position, op in enumerate(ops)}
     changes: list[Extent] = [0] * (len(ops) + 1)
-    for root, (first, last) in spans.items():
-        changes[first] += shaped(root).bytes
-        changes[last + 1] -= shaped(root).bytes
+    for root, (first, last) in lifetimes(ops).items():
+        changes[positions[first]] += shaped(root).bytes
+        changes[positions[last] + 1] -= shaped(root).bytes
     return list(accumulate(changes[:-1]))
 
 
 def memory(function: func.FuncOp, mesh: Mesh, sizes: Sizes) -> list[Memory]:
     ops = list(function.body.ops)
     results = set(map(root_of, ops[-1].operands)) - set(function.args)
-    alive = _alive(ops, results)
+    alive = _alive(ops)
     moments = [on_each_rank(extent, mesh, sizes) for extent in set(alive)]
     for op, extent in zip(ops, alive):
         if isinstance(op, EnterOp):

@@ -17,6 +17,7 @@ from ...dialects.kernel_builder import KernelBuilder
 from ...dialects.kernel_tiles import TilesOp
 from ...dialects.shaped import shaped
 from ..rewriting import entry_functions, unexpected
+from .order import lifetimes
 
 Scope = func.FuncOp | TilesOp
 
@@ -26,13 +27,9 @@ NEGLIGIBLE_BYTES = 4096
 
 
 def _lifetimes(scope: Scope) -> dict[SSAValue, tuple[Operation, Operation]]:
-    """The first and the last op that touches each intermediate buffer."""
-    spans: dict[SSAValue, tuple[Operation, Operation]] = {}
-    for op in scope.body.ops:
-        for root in map(root_of, () if isinstance(op, kernel.ViewOp) else op.operands):
-            if isinstance(root.owner, kernel.AllocOp):
-                spans[root] = (spans.get(root, (op,))[0], op)
-    return {root: span for root, span in spans.items() if not isinstance(span[1], func.ReturnOp)}
+    """Of the allocated buffers. A constant cannot be overwritten or moved."""
+    spans = lifetimes(scope.body.ops)
+    return {root: span for root, span in spans.items() if isinstance(root.owner, kernel.AllocOp)}
 
 
 def _update_in_place(scope: Scope) -> None:

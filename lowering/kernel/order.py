@@ -1,7 +1,8 @@
-"""Where the ops of a function stand, and which of them write each buffer."""
+"""Where the ops of a function stand, and which of them write or touch each buffer."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from collections.abc import Iterable
 
 from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
@@ -17,6 +18,18 @@ def has_checks(op: Operation) -> bool:
     if isinstance(op, ApplyOp):
         return core_may_fail(find_function(op, op.callee))
     return any(isinstance(nested, kernel.CheckOp) for nested in op.walk())
+
+
+def lifetimes(ops: Iterable[Operation]) -> dict[SSAValue, tuple[Operation, Operation]]:
+    """The first and the last op that touches each buffer that is neither given nor returned."""
+    spans: dict[SSAValue, tuple[Operation, Operation]] = {}
+    for op in ops:
+        if isinstance(op, kernel.AllocOp | kernel.ViewOp):
+            continue
+        for root in map(root_of, (*op.operands, *op.results)):
+            if isinstance(root.owner, Operation):
+                spans[root] = (spans.get(root, (op,))[0], op)
+    return {root: span for root, span in spans.items() if not isinstance(span[1], func.ReturnOp)}
 
 
 class Order:
