@@ -1,1 +1,1 @@
-"""Passes on kernels: fusion, buffer assignment and vectorisation."""
+"""Passes on kernels: fusion, tiling, buffer assignment, and the code of their tasks."""

@@ -14,7 +14,8 @@ from ...dialects.kernel_tasks import GemmOp
 from ...dialects.syntax import NumbersAttr
 from ..rewriting import apply_patterns, entry_functions
 from .code import Code
-from .loops import Number, Values
+from .costs import product_work
+from .loops import Number
 from .tasks import Outliner, Size, Sizes, Task
 
 PANEL = 48
@@ -43,7 +44,7 @@ def _emit(product: _Product, task: Task) -> None:
     code, number = task.code, task.number
     panels = number(product.panels)
 
-    def one_product(code: Code, entry: SSAValue, _: Values) -> Values:
+    def one_product(code: Code, entry: SSAValue) -> None:
         before = code.multiply(entry, panels)
         low, high = (code.subtract(item, before) for item in (task.begin, task.end))
         low = code.multiply(code.compute("maxsi", low, 0), PANEL)
@@ -53,18 +54,15 @@ def _emit(product: _Product, task: Task) -> None:
         coordinates = code.unravel(entry, [number(size) for size in product.batch])
         operands: list[Number] = []
         for memory, operand in zip(task.memories, product.operands):
-            offset = number(operand.offset)
-            strides = (*operand.batch_strides, operand.panel_stride)
-            for coordinate, stride in zip((*coordinates, low), strides):
-                offset = code.add(offset, code.multiply(coordinate, number(stride)))
+            strides = map(number, (*operand.batch_strides, operand.panel_stride))
+            offset = code.moved(number(operand.offset), (*coordinates, low), strides)
             operands += [memory, offset, number(operand.leading)]
         flags = NumbersAttr(tuple(int(operand.transposed) for operand in product.operands[:2]))
         code.create(GemmOp, [code.index(value) for value in (*operands, *core)], transposed=flags)
-        return ()
 
     first = code.compute("divui", task.begin, panels)
     last = code.compute("divui", code.subtract(task.end, 1), panels)
-    code.loop(first, code.add(last, 1), 1, (), one_product)
+    code.each(first, code.add(last, 1), 1, one_product)
 
 
 @dataclass
@@ -92,9 +90,7 @@ class OutlineMatmul(RewritePattern):
             )
         batch_sizes, core_sizes = (tuple(map(sizes.of, extents)) for extents in (batch, core))
         key = _Product(batch_sizes, core_sizes, cut, sizes.of(panels), tuple(operands))
-        m, n, k = core
-        work = product(batch) * k * (m * n + 4 * (m + n))
-        items = product(batch) * panels
+        items, work = product(batch) * panels, product_work(op)
         self.outliner.replace(op, rewriter, key, sizes, items, work, partial(_emit, key))
 
 

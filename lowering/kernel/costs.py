@@ -7,6 +7,7 @@ from xdsl.ir import Operation
 
 from ...dialects import kernel
 from ...dialects.extents import Extent, Shape, estimate, linear_form, loop_name, product
+from ...dialects.kernel_matmul import MatmulOp
 from ...dialects.scalar_builder import bit_width
 from ...dialects.shaped import dtype_of
 from ...dialects.simd import is_float
@@ -19,6 +20,8 @@ _CHEAP_MATH = {
     f"math.{n}" for n in ("absf", "copysign", "floor", "ceil", "trunc", "roundeven", "fma")
 }
 _ACROSS_LANES = 10
+TYPICAL_EXTENT = 1024
+"""What a symbol is taken to be when tiles are chosen."""
 SHORT_ROW = 32
 """What a row of unknown length is taken to have: short ones suffer most from a bad guess."""
 
@@ -34,6 +37,12 @@ def is_transcendental(op: Operation) -> bool:
 
 def cost_of(ops: Iterable[Operation]) -> int:
     return sum(_COSTLY if is_costly(op) else 1 for op in ops)
+
+
+def product_work(op: MatmulOp) -> Extent:
+    """Its multiply-adds, and the packing of both operands."""
+    m, n, k = op.core.data
+    return product(op.batch.data) * k * (m * n + 4 * (m + n))
 
 
 def natural_lanes(op: kernel.MapOp, vector_bits: int) -> int:

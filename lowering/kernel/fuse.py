@@ -21,7 +21,7 @@ from .costs import is_costly
 from .order import Order, has_checks
 from .parts import moved, reindex
 
-MAX_MEMBERS = 128
+MOST_MEMBERS = 128
 """Bounds the size of one loop body, and so LLVM's time and the registers it spills."""
 
 MOST_OUTPUTS = 8
@@ -122,7 +122,7 @@ class _Planner:
         if buffer in producer.operands[:-1] or any(self.positions[r] < position for r in readers):
             return None
         group = self.groups.get(min(readers, key=self._runs_at))
-        if group is None or len(group.members) >= MAX_MEMBERS:
+        if group is None or len(group.members) >= MOST_MEMBERS:
             return None
         if self._overtakes_a_write(producer, group) or self._lingers(producer, group):
             return None
@@ -157,7 +157,7 @@ class _Planner:
                 if (
                     (group.batch, group.core) == (op.batch.data, op.core.data)
                     and group.position < deadline
-                    and sum(len(m.body.ops) for m in (op, *members)) < 2 * MAX_MEMBERS
+                    and sum(len(m.body.ops) for m in (op, *members)) < 2 * MOST_MEMBERS
                     and sum(len(m.outs) for m in (op, *group.stored)) <= MOST_OUTPUTS
                     and not self._overtakes_a_write(op, group)
                     and not group.writes_any(op.ins)

@@ -12,6 +12,7 @@ from ...dialects.kernel_matmul import MatmulOp
 from ...dialects.kernel_tiles import is_in_tiles
 from ...dialects.shaped import dtype_of
 from ..rewriting import apply_patterns, entry_functions
+from .costs import TYPICAL_EXTENT, product_work
 from .cpu import PRIVATE_CACHE_BYTES, Cpu, CpuPass
 from .emit_matmul import Product, ProductEmitter
 from .nest import Stream
@@ -23,7 +24,6 @@ MOST_ROWS = 960
 """Of an item, so that its rows stay in the shared cache for the next panel."""
 LEAST_ROWS = 48
 ITEMS_PER_CORE = 4
-TYPICAL_EXTENT = 1024
 
 
 def register_tile(op: MatmulOp, cpu: Cpu) -> tuple[int, int]:
@@ -68,10 +68,8 @@ class GenerateMatmul(RewritePattern):
             return
         batch, (m, n, k), sizes = op.batch.data, op.core.data, Sizes()
         tile = register_tile(op, self.cpu)
-        panels, cores = (
-            ceildiv(n, tile[1]),
-            1 if is_in_tiles(op) else self.cpu.cores,
-        )
+        panels = ceildiv(n, tile[1])
+        cores = 1 if is_in_tiles(op) else self.cpu.cores
         grid = (*batch, _row_blocks(m, product(batch) * panels, cores), panels)
         # Each step of a transposed left operand is another cache line, which the next tile reuses.
         most = MOST_DEPTH // (4 if op.matrices()[0].transposed else 1)
@@ -88,14 +86,13 @@ class GenerateMatmul(RewritePattern):
             tuple(Stream.of(sizes, *access.strided(len(op.loops)), None) for access in op.accesses),
             not is_cached,
         )
-        work = product(batch) * k * (m * n + 4 * (m + n))
         self.outliner.replace(
             op,
             rewriter,
             plan,
             sizes,
             product(grid),
-            work,
+            product_work(op),
             lambda task: ProductEmitter(plan, self.cpu, task).emit(),
         )
 

@@ -131,10 +131,8 @@ class OutlineOrdered(RewritePattern):
         forms = [access.strided(len(op.loops)) for access in op.accesses]
         lanes = None
         if grid and forms[-1][1][len(grid) - 1] == 1:
-            lanes, grid[-1] = (
-                self.cpu.bits // (8 * dtype.itemsize),
-                ceildiv(grid[-1], ROW_ELEMENTS),
-            )
+            lanes = self.cpu.bits // (8 * dtype.itemsize)
+            grid[-1] = ceildiv(grid[-1], ROW_ELEMENTS)
         streams = tuple(
             Stream.of(sizes, *form, access.column()) for form, access in zip(forms, op.accesses)
         )

@@ -29,7 +29,7 @@ from ...dialects.scalar_builder import bit_width
 from ...dialects.shaped import dtype_of
 from ...dialects.simd import is_float
 from ..rewriting import apply_patterns, entry_functions
-from .costs import loops_of
+from .costs import TYPICAL_EXTENT, loops_of
 from .parts import cut, extracted, in_tiles, narrow, set_accesses
 
 PIECE = 2**15
@@ -39,7 +39,6 @@ MOST_ROWS = 16
 MOST_COLUMNS = 128
 LONG_COLUMN = 2**14
 """A strip of columns that is longer leaves the caches between one sweep and the next."""
-TYPICAL_EXTENT = 1024
 
 MOST_RESULT = 2**16
 LEAST_DEPTH = 1024
@@ -196,10 +195,8 @@ class SplitProduct(RewritePattern):
         # A sum down the rows of both operands is usually over a batch, which is long.
         if not (k >= LEAST_PIECES * depth if isinstance(k, int) else op.matrices()[0].transposed):
             return
-        build, (grid, starts, lengths) = (
-            KernelBuilder(rewriter, op.location),
-            cut(op.loops, [None, None, depth]),
-        )
+        grid, starts, lengths = cut(op.loops, [None, None, depth])
+        build = KernelBuilder(rewriter, op.location)
         build.require(op.requirements())
         row, column, piece = loop_indices(3)
         partial = build.alloc((*grid, m, n), dtype := dtype_of(out.buffer))

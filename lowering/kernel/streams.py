@@ -130,11 +130,8 @@ class Streams:
         code, mask, stored = scope.code, scope.mask, to_memory(scope.code, value)
         if (place := self._staged(stream, scope)) is not None:
             return code.write(stored, *place)
-        memory, offset, stride = (
-            self.task.memories[stream],
-            self.offset(stream),
-            self.stride(stream),
-        )
+        memory = self.task.memories[stream]
+        offset, stride = self.offset(stream), self.stride(stream)
 
         def as_usual(code: Code) -> Values:
             code.write(stored, memory, offset, stride, mask)

@@ -9,7 +9,7 @@ from xdsl.builder import Builder
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import kernel
@@ -19,13 +19,13 @@ from ...dialects.kernel_builder import KernelBuilder
 from ...dialects.kernel_matmul import MatmulOp
 from ...dialects.shaped import buffer_type, dtype_of, shape_of, shaped
 from ..rewriting import entry_functions
+from .costs import TYPICAL_EXTENT
 from .cpu import PRIVATE_CACHE_BYTES, CpuPass
 from .footprints import Member, Span, can_tile, footprints, parallel_loops
 from .matmul import ITEMS_PER_CORE, MOST_ROWS
 from .order import Order
 from .parts import cut, in_tiles, narrow, set_accesses
 
-TYPICAL_EXTENT = 1024
 MOST_REPEATED = 1.4
 """How much of a cheap kernel the tiles may compute in all, where they overlap."""
 ALIGNED_SIZE = 64
@@ -67,10 +67,8 @@ class _Planner:
         """The bytes that a product packs because of the tiles; infinite if they are tiny."""
         if not isinstance(op := member.op, MatmulOp):
             return 0
-        (*batch, m, n, k), (*_, all_m, all_n, _) = (
-            self._lengths(member.loops, sizes),
-            map(_guess, op.loops),
-        )
+        *batch, m, n, k = self._lengths(member.loops, sizes)
+        all_m, all_n, _ = map(_guess, op.core.data)
         if m < min(all_m, LEAST_PRODUCT_ROWS) or n < min(all_n, ALIGNED_SIZE):
             return math.inf
         packed = tiles * math.prod(batch) * n * k * dtype_of(op.operands[0]).itemsize
@@ -96,10 +94,8 @@ class _Planner:
         for member in self.producers:
             whole, itemsize = self.bytes[member.op], dtype_of(member.op.operands[-1]).itemsize
             repeated = tiles * math.prod(self._lengths(member.box, sizes)) * itemsize / whole
-            is_product, repacked = (
-                isinstance(member.op, MatmulOp),
-                self._repacked(member, sizes, tiles),
-            )
+            is_product = isinstance(member.op, MatmulOp)
+            repacked = self._repacked(member, sizes, tiles)
             if (
                 member.readers <= kept.keys()
                 and repeated <= (1.001 if is_product else MOST_REPEATED)
@@ -135,13 +131,17 @@ def _halved(sizes: Sequence[int], loop: int) -> list[int]:
     return [*sizes[:loop], half, *sizes[loop + 1 :]]
 
 
+_Scratch = dict[SSAValue, tuple[kernel.AllocOp, Shape]]
+"""For a buffer between members, the tile's own, and where in the whole that starts."""
+
+
 def _tile(members: list[Member], sizes: list[int | None]) -> None:
     root = members[0].op
     extents = root.loops[: len(sizes)]
     grid, starts, lengths = cut(extents, sizes)
     longest = [extent if size is None else size for extent, size in zip(extents, sizes)]
     build = KernelBuilder(Builder(InsertPoint.after(root)), root.location)
-    scratch: dict[object, tuple[kernel.AllocOp, Shape]] = {}
+    scratch: _Scratch = {}
     ops: list[Operation] = []
     for op, loops, box, _ in reversed(members):
         build.location = op.location
@@ -162,10 +162,11 @@ def _tile(members: list[Member], sizes: list[int | None]) -> None:
         ops.append(op)
     build.insert(in_tiles(grid, ops, root.location))
     for buffer in scratch:
-        Rewriter.erase_op(buffer.owner)  # pyright: ignore[reportAttributeAccessIssue]
+        assert isinstance(buffer.owner, kernel.AllocOp)
+        Rewriter.erase_op(buffer.owner)
 
 
-def _within(access: Access, scratch: dict[object, tuple[kernel.AllocOp, Shape]]) -> Access:
+def _within(access: Access, scratch: _Scratch) -> Access:
     if access.buffer not in scratch:
         return access
     alloc, origin = scratch[access.buffer]
