@@ -57,6 +57,10 @@ class Layout(NamedTuple):
             None,
         )
 
+    @property
+    def is_dense(self) -> bool:
+        return all(step == 1 for step in self.steps)
+
     def placed(self, placement: Placement) -> Layout:
         return self._replace(placement=placement.reduced().effective(self.mesh))
 

@@ -74,10 +74,8 @@ def received(
         if isinstance(op, coll.CollectiveOp):
             key = (own, op.name, op.result.type, op.inputs[0].type, *op.properties.items())
             if key not in known:
-                elements, itemsize = (
-                    _elements_received(op, own, sizes),
-                    dtype_of(op.result).itemsize,
-                )
+                elements = _elements_received(op, own, sizes)
+                itemsize = dtype_of(op.result).itemsize
                 known[key] = {device: n * itemsize for device, n in zip(own.devices, elements)}
             yield op, known[key]
 

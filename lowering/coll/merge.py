@@ -39,9 +39,8 @@ def _key(op: Operation, small: int) -> Hashable | None:
     sizes = [shaped(value).bytes for value in (op.inputs[0], op.result)]
     if not all(isinstance(size, int) and 0 < size <= small for size in sizes):
         return None
-    if not isinstance(op, coll.AllReduceOp) and max(sizes, key=estimate) != _count(op) * min(
-        sizes, key=estimate
-    ):
+    piece, whole = sorted(sizes, key=estimate)
+    if not isinstance(op, coll.AllReduceOp) and whole != _count(op) * piece:
         return None
     return op.name, op.mesh, op.axes, op.reduction_name(), dtype_of(op.result)
 

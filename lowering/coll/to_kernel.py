@@ -10,12 +10,7 @@ from xdsl.passes import ModulePass
 from ...dialects import coll, kernel, kernel_ordered, trace
 from ...dialects.building import refuse
 from ...dialects.dist_calls import CallOp
-from ...dialects.dtypes import (
-    INT64,
-    DType,
-    is_half,
-    neutral,
-)
+from ...dialects.dtypes import INT64, DType, is_half, neutral
 from ...dialects.elementwise import FUNCTIONS, Formula
 from ...dialects.extents import Extent, Shape, flat_index, loop_indices, product, total
 from ...dialects.factors import Factors

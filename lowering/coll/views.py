@@ -45,9 +45,9 @@ class View(NamedTuple):
 
     def contiguous_buffer(self, shape: Shape) -> SSAValue | None:
         """The buffer, if it holds just this tensor and in row-major order."""
-        if not isinstance(self.source, SSAValue) or product(shape_of(self.source)) != product(
-            shape
-        ):
+        if not isinstance(self.source, SSAValue):
+            return None
+        if product(shape_of(self.source)) != product(shape):
             return None
         offset, strides = self.access().strided(len(shape))
         steps = zip(shape, strides, row_major_strides(shape))

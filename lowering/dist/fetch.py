@@ -97,4 +97,4 @@ class Fetcher:
 
 
 def _is_a_slice(exchange: Exchange) -> bool:
-    return exchange.target.halo is None and not set(exchange.source.steps) - {1}
+    return exchange.target.halo is None and exchange.source.is_dense

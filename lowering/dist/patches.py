@@ -176,9 +176,7 @@ class Planner:
         return found
 
     def _is_worth_skipping(self, op: Operation, exchange: Exchange) -> bool:
-        if not isinstance(op, trace.SliceOp | trace.ConcatenateOp) or set(exchange.source.steps) - {
-            1
-        }:
+        if not isinstance(op, trace.SliceOp | trace.ConcatenateOp) or not exchange.source.is_dense:
             return False
         inner = [patch.exchange for patch in self._own[op]]
         if not _is_only_fetched(op.result) or all(map(is_local, (exchange, *inner))):

@@ -155,11 +155,8 @@ class Computing(Site):
         if isinstance(self.op, trace.ReshapeOp):
             if not is_bold or not rule.coupled:
                 return False
-            (old,), new, whole = (
-                self.op.shapes,
-                shape_of(self.op.result),
-                Placement.replicated(self.mesh),
-            )
+            old, new = self.op.shapes[0], shape_of(self.op.result)
+            whole = Placement.replicated(self.mesh)
             splits = (way for way in self._splits if way.operands[0] in arriving[0])
             kept = {
                 a

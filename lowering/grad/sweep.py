@@ -16,6 +16,7 @@ from ...dialects.shaped import dtype_of, held_as, shape_of
 from ...dialects.trace_builder import TraceBuilder
 from ...dialects.trace_gradients import DetachOp, VariableOp
 from ..rewriting import SymbolNames
+from ..trace.terms import Term
 from .collectives import dual_type, share_across_ranks
 from .shares import Rows, Share, Window, no_rule, share_of, summed_to
 from .sums import completed
@@ -121,8 +122,7 @@ class Sweep:
             mask = chosen if mask is None else build.apply("bitwise_and", mask, chosen)
         elif to_clear is not None:
             share = build.infer(trace.WhereOp, to_clear, share, build.full((), dtype_of(share), 0))
-        if shape_of(share) != (shape := shape_of(op.result)):
-            share = build.broadcast(share, shape)
+        share = Term(build, share).spread(shape := shape_of(op.result))
         if shape != shape_of(operand):
             share, mask = summed_to(build, share, shape_of(operand)), None
         self._add(operand, share, mask)

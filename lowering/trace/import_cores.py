@@ -213,26 +213,17 @@ class ImportCoresPass(ModulePass):
     name = "trace-import-cores"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        users = [
-            o
-            for f in op.ops
-            for r in f.regions
-            for b in r.blocks
-            for o in b.ops
-            if isinstance(o, VectorizeOp)
-        ]
+        blocks = (block for own in op.ops for region in own.regions for block in region.blocks)
+        users = [own for block in blocks for own in block.ops if isinstance(own, VectorizeOp)]
         names, scalar = SymbolNames(op.ops), dict[Any, SymbolRefAttr]()
         for user in users:
-            core, key = (
-                find_function(user, user.callee),
-                (user.callee, user.in_place, tuple(map(dtype_of, (*user.operands, *user.results)))),
-            )
+            core = find_function(user, user.callee)
+            dtypes = tuple(map(dtype_of, (*user.operands, *user.results)))
+            key = (user.callee, user.in_place, dtypes)
             if key not in scalar and (block := _imported(user, core)) is not None:
                 assert block.last_op is not None
-                name, types = (
-                    names.fresh(f"{core.sym_name.data}.scalar"),
-                    (block.arg_types, block.last_op.operand_types),
-                )
+                name = names.fresh(f"{core.sym_name.data}.scalar")
+                types = (block.arg_types, block.last_op.operand_types)
                 function = func.FuncOp(name, types, Region(block), "private")
                 function.location, scalar[key] = core.location, SymbolRefAttr(name)
                 Rewriter.insert_op(function, InsertPoint.before(core))

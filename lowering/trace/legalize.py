@@ -12,13 +12,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from ...dialects import coll, dist, trace
 from ...dialects.building import refuse
 from ...dialects.complex_formulas import FORMULAS, Parts, whole_power
-from ...dialects.dtypes import (
-    BOOL,
-    FLOAT32,
-    DType,
-    is_half,
-    part_dtype,
-)
+from ...dialects.dtypes import BOOL, FLOAT32, DType, is_half, part_dtype
 from ...dialects.literal import LiteralAttr
 from ...dialects.shaped import DistTensorType, Shaped, dist_type, dtype_of, shape_of, tensor_type
 from ...dialects.trace_builder import TraceBuilder
@@ -53,9 +47,16 @@ class WidenHalves(RewritePattern):
         replace_placed(rewriter, op, wide.astype(dtype).value)
 
 
-def _parts(build: TraceBuilder, value: SSAValue) -> Parts:
+def _known_parts(value: SSAValue) -> Sequence[SSAValue]:
+    """Those that it was put together from, unless using them would lose a stated placement."""
     if isinstance(value.owner, trace.ComplexOp) and not isinstance(value.type, DistTensorType):
-        parts = [Term(build, part).spread(shape_of(value)) for part in value.owner.inputs]
+        return tuple(value.owner.inputs)
+    return ()
+
+
+def _parts(build: TraceBuilder, value: SSAValue) -> Parts:
+    if known := _known_parts(value):
+        parts = [Term(build, part).spread(shape_of(value)) for part in known]
     else:
         parts = [build.infer(op_type, value) for op_type in (trace.RealOp, trace.ImagOp)]
     return Parts(*(Term(build, part) for part in parts))
@@ -76,9 +77,7 @@ class SplitComplex(RewritePattern):
             return
         if all(dtype_of(value).kind != "c" for value in (*op.operands, op.result)):
             return
-        if isinstance(op, trace.PartOp) and not isinstance(op.inputs[0].owner, trace.ComplexOp):
-            return
-        if isinstance(op, trace.PartOp) and isinstance(op.inputs[0].type, DistTensorType):
+        if isinstance(op, trace.PartOp) and not _known_parts(op.inputs[0]):
             return
         build, shape = TraceBuilder(rewriter, op.location), shape_of(op.result)
         result = self._split(build, op)
