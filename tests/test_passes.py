@@ -12,6 +12,7 @@ from meshwright.dialects.shaped import shape_of
 from meshwright.lowering.coll.merge import MergePass
 from meshwright.lowering.coll.simplify import SimplifyPass
 from meshwright.lowering.pipelines import LowerToLLVM
+from meshwright.lowering.trace.canonicalize import CanonicalizePass
 from meshwright.targets.interpreter import _call, can_interpret, interpret
 
 PASSES = LowerToLLVM().passes()
@@ -58,3 +59,18 @@ def test_collectives_give_every_rank_the_same_after(step):
     for old, new in list(zip(before.ops, after.ops))[1:]:
         shards = [[floats(*shape_of(x), seed=n) for n in range(mesh.size)] for x in old.args]
         assert_same(_call(new, shards, mesh, {}), _call(old, shards, mesh, {}))
+
+
+TINY_DIVISOR = """
+func.func @main(%x: tensor<2xf16>) -> tensor<2xf16> {
+  %c = trace.constant 1.52587890625e-05 : tensor<f16>
+  %0 = trace.divide %x, %c : tensor<2xf16>
+  func.return %0 : tensor<2xf16>
+}
+"""
+
+
+def test_a_division_of_halves_does_not_become_a_product_with_infinity():
+    module = parse(TINY_DIVISOR)
+    CanonicalizePass().apply(Context(), module)
+    assert_same(interpret(module, [np.float16([0, 0.25])]), [np.float16([0, 2**14])])

@@ -12,6 +12,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.transforms.common_subexpression_elimination import cse
 
 from ...dialects import factors, trace
+from ...dialects.dtypes import FLOAT16
 from ...dialects.extents import is_nonnegative
 from ...dialects.literal import LiteralAttr
 from ...dialects.mesh import Box
@@ -64,9 +65,9 @@ class DropIdentity(Simplify):
                 same = op.inputs[1]
             case trace.ConcatenateOp() if len(op.inputs) == 1:
                 same = op.inputs[0]
-            case trace.FunctionOp() if op.FUNCTION.name in _RIGHT_IDENTITIES and not _is_complex(
-                op
-            ):
+            case trace.FunctionOp() if _is_complex(op):
+                pass
+            case trace.FunctionOp() if op.FUNCTION.name in _RIGHT_IDENTITIES:
                 identity = _RIGHT_IDENTITIES[op.FUNCTION.name]
                 left, right = op.inputs
                 if _is_exactly(right, identity):
@@ -177,7 +178,8 @@ class ReduceStrength(Simplify):
         number = float(splat)
         if op.FUNCTION.name == "divide":
             mantissa, exponent = math.frexp(number)
-            if abs(mantissa) != 0.5 or abs(exponent) > 100:
+            # The reciprocal must be exact and finite in the operand's dtype.
+            if abs(mantissa) != 0.5 or abs(exponent) > (14 if splat.dtype == FLOAT16 else 100):
                 return None
             return build.apply("multiply", x, build.constant(splat.dtype.type(1 / number)))
         if splat.dtype.kind == "f" and number in _QUOTIENTS_AND_ROOTS:
