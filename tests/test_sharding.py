@@ -430,6 +430,22 @@ def test_broadcast_scatter_and_an_exchange_with_offsets():
     assert_same(run(parse(ROOTED), [x, y]), expected)
 
 
+STRIDED = """
+dist.mesh @m [2]
+func.func @main(%x: !dist.tensor<6xi32, @m, "S[0]">) -> tensor<3xi32> {
+  %0 = trace.strided %x [k - 3] : tensor<3xi32>
+  func.return %0 : tensor<3xi32>
+}
+"""
+
+
+def test_a_negative_stride_on_a_mesh_does_not_wrap_around():
+    x = np.arange(6, dtype=np.int32)
+    assert_same(run(parse(STRIDED), [x], k=5), [x[::2]])
+    with pytest.raises(IndexError, match="out of bounds"):
+        run(parse(STRIDED), [x], k=2)
+
+
 @pytest.mark.parametrize("text", ["s[1],r,p[SUM]", " S [ 1 ] , R , P [ sum ] ", "S[1] R P[sum]"])
 def test_spaces_and_letter_case_do_not_matter(text):
     assert mw.distribute(floats(2, 2), mw.Mesh((2, 1, 2)), text).placement == "S[1], R, P[sum]"
