@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SOURCE := __init__.py dialects lowering targets runtime frontend scripts
 INSTALLED := .venv/installed
 
 .PHONY: install demo test test-slow lint docs gpt2 train bench clean
@@ -9,6 +10,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m compileall -q $(SOURCE)
 	touch $@
 
 $(INSTALLED)-%: $(INSTALLED)

@@ -25,9 +25,9 @@ from xdsl.traits import HasParent, NoTerminator, SymbolOpInterface, SymbolTable
 
 from .chunk_refs import BUFFERS, Ref, RefsAttr
 from .dist import check_group_axes, find_mesh
-from .extents import Extent, Shape, estimate, product, substitute, total
+from .extents import Extent, Shape, estimate, pick, product, substitute, total
 from .kernel import check_writable, root_of
-from .mesh import coordinate_values, group_members, own_coordinates
+from .mesh import coordinate_values, group_members, own_coordinates, position_in_group
 from .shaped import BufferType, DTypeAttr, dtype_of, shape_of
 from .syntax import (
     INPUTS,
@@ -38,7 +38,7 @@ from .syntax import (
     WordAttr,
     verifying,
 )
-from .trace import check_reduction
+from .trace import Requirement, check_reduction
 
 REDUCING = ("allreduce", "reducescatter")
 ROOTED = ("broadcast", "scatter")
@@ -374,6 +374,19 @@ class LaunchOp(IRDLOperation):
             raise ValueError(f"{self.program} is not a chunk.program of this module")
         return program
 
+    def _sizes(self) -> list[Extent]:
+        return [*(product(shape_of(buffer)) for buffer in self.inputs), 0]
+
+    def requirements(self) -> Iterator[Requirement]:
+        """That the running rank's chunks lie within its buffers."""
+        program, mesh = self.find_program(), find_mesh(self, self.mesh.string_value())
+        member = position_in_group(mesh, self.axes.data)
+        for length in program.all_lengths:
+            yield length, f"a chunk's length {length} is negative"
+        for name, size in zip(BUFFERS, self._sizes()):
+            needed = pick(member, *(total(rank.lengths(name)) for rank in program.ranks))
+            yield size - needed, f"the chunks of {self.program} do not fit its {BUFFER_NAMES[name]}"
+
     def verify_(self) -> None:
         with verifying():
             program, mesh = self.find_program(), find_mesh(self, self.mesh.string_value())
@@ -391,7 +404,7 @@ class LaunchOp(IRDLOperation):
                 raise ValueError("the buffers must be distinct, because the proof assumes so")
             for buffer in self.inputs[1:]:
                 check_writable(buffer)
-            sizes = [*(product(shape_of(buffer)) for buffer in self.inputs), 0]
+            sizes = self._sizes()
             for member, rank in zip(members, program.ranks):
                 for name, size in zip(BUFFERS, sizes):
                     # Sums of uneven pieces do not simplify, so symbols are checked at a sample.

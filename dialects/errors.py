@@ -43,6 +43,13 @@ class MeshError(CompileError, ValueError):
     """Operands that lie on different meshes. Like a wrong placement, it is a ValueError."""
 
 
+class LimitError(CompileError, ValueError):
+    """Something larger than `limits.py` allows."""
+
+    def __str__(self) -> str:
+        return self.message
+
+
 def fault(kind: type[Exception], message: str, location: Location | None) -> Exception:
     """The exception that NumPy would raise, carrying the place of the op that caused it."""
     return kind(CompileError(message, location))

@@ -13,6 +13,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
+from .errors import LimitError
+from .limits import MOST_TERMS
+
 
 class _Printed:
     """A term whose text is canonical, so that the text decides equality."""
@@ -66,6 +69,8 @@ class Expr(_Printed):
         return _polynomial([*self.terms.items(), *terms_of(other).items()])
 
     def __mul__(self, other: Extent) -> Extent:
+        if isinstance(other, Expr) and len(self.terms) * len(other.terms) > MOST_TERMS:
+            raise LimitError(f"an extent or a size has more than the limit of {MOST_TERMS} terms")
         return _polynomial(
             (tuple(sorted(left + right, key=str)), a * b)
             for left, a in self.terms.items()

@@ -14,7 +14,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import SymbolTable
 
-from .dtypes import DType
+from .dtypes import FLOAT32, FLOAT64, DType
 from .kernel import exception_name, scalar_type
 from .shaped import BufferType, dtype_of, element_type
 from .syntax import (
@@ -101,6 +101,8 @@ class GemmOp(IRDLOperation):
                 or types != [*types[:1], index, index] * 3 + [index] * 3
             ):
                 raise ValueError("expected three (memref, offset, leading), m, n, k and two flags")
+            if types[0] not in (flat_memref(FLOAT32), flat_memref(FLOAT64)):
+                raise ValueError("expected memrefs of type memref<?xf32> or memref<?xf64>")
 
 
 @irdl_op_definition

@@ -1,19 +1,24 @@
 """xDSL's parser, made to know where each op stands and to survive any text."""
 
+import difflib
+import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp, UnknownLoc
-from xdsl.ir import AttributeInvT, Operation, SSAValue
+from xdsl.dialects.builtin import IntegerType, ModuleOp, UnknownLoc
+from xdsl.ir import Attribute, AttributeInvT, Operation, SSAValue, TypeAttribute
 from xdsl.parser import Parser, ParserState, UnresolvedOperand
-from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Input, Position, Token
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from .building import location_attr
 from .errors import CompileError, Location
+from .limits import MOST_FILE_BYTES, MOST_INTEGER_BITS
+from .text_files import check_nesting
 
 
 class _Lexer(MLIRLexer):
@@ -30,6 +35,18 @@ class _Lexer(MLIRLexer):
         return token
 
 
+class _Aliases(dict[str, Attribute]):
+    """Counts the text that its uses stand for. Forty lines of aliases can stand for terabytes."""
+
+    def __init__(self, expand: Callable[[int], None]) -> None:
+        super().__init__()
+        self.expand, self.lengths = expand, dict[str, int]()
+
+    def __getitem__(self, name: str) -> Attribute:
+        self.expand(self.lengths[name])
+        return super().__getitem__(name)
+
+
 class LocatingParser(Parser):
     """An op's place in the text becomes its location, unless it states one."""
 
@@ -37,6 +54,38 @@ class LocatingParser(Parser):
         super().__init__(context, "")
         self.text, self.locate = text, locate
         self.places: dict[Operation, Location] = {}
+        self._expanded = len(text)
+        self.attribute_aliases = self._aliases = _Aliases(self._expand)
+
+    def _expand(self, length: int) -> None:
+        self._expanded += length
+        if self._expanded > MOST_FILE_BYTES:
+            self.raise_error(f"written out, this passes the limit of {MOST_FILE_BYTES >> 20} MiB")
+
+    def _parse_alias_def(self) -> None:
+        name, before = self._current_token.text, self.pos + self._expanded
+        super()._parse_alias_def()
+        self._aliases.lengths[name] = self.pos + self._expanded - before
+
+    def _parse_dense_literal_type(self) -> Any:
+        type_ = super()._parse_dense_literal_type()
+        self._expand(max(math.prod(type_.get_shape()), 0))  # xDSL repeats a lone element.
+        return type_
+
+    def _parse_optional_integer_or_float_type(self) -> TypeAttribute | None:
+        start, type_ = self.pos, super()._parse_optional_integer_or_float_type()
+        if isinstance(type_, IntegerType) and type_.bitwidth > MOST_INTEGER_BITS:
+            self.raise_error(f"an integer type has at most {MOST_INTEGER_BITS} bits", start)
+        return type_
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        stack = self._parser_state.dialect_stack
+        if (kind := self.ctx.get_optional_op(name, dialect_stack=stack)) is not None:
+            return kind
+        close = difflib.get_close_matches(name, [op.name for op in self.ctx.loaded_ops], 2, 0.8)
+        advice = f"; did you mean {' or '.join(close)}?" if close else ""
+        start = self.text.rfind(name, 0, self.pos)
+        self.raise_error(f"there is no op named {name}{advice}", self.pos if start < 0 else start)
 
     def _placed(self, op: Operation, place: Location) -> None:
         self.places.setdefault(op, place)
@@ -62,6 +111,7 @@ class LocatingParser(Parser):
         return super().resolve_operand(operand, type)
 
     def parse_whole(self) -> ModuleOp:
+        check_nesting(self.text, self.locate)
         try:
             self._parser_state = ParserState(_Lexer(Input(self.text, "")))
             start = self.pos
@@ -70,7 +120,9 @@ class LocatingParser(Parser):
             raise CompileError(error.msg, self.locate(error.span.start)) from None
         except RecursionError:
             raise CompileError("the text nests too deeply", self.locate(self.pos)) from None
-        except (DiagnosticException, ValueError, NotImplementedError) as error:
-            raise CompileError(str(error), self.locate(self.pos)) from None
+        except CompileError as error:
+            raise CompileError(error.message, error.location or self.locate(self.pos)) from None
+        except Exception as error:
+            raise CompileError(str(error) or "malformed text", self.locate(self.pos)) from None
         self._placed(module, self.locate(start))
         return module

@@ -1,25 +1,34 @@
-"""Reads users' text files, however an editor saved them."""
+"""Reads users' text files however an editor saved them, and writes files whole or not at all."""
 
 import bisect
 import codecs
 import os
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from .errors import CompileError, Location
+from .limits import MOST_FILE_BYTES, MOST_NESTING
+
+_BRACKETS = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|//.*|->|[<>]=|([(\[{<])|([)\]}>])')
+"""Those outside strings and comments are its groups."""
 
 
-def decoded(raw: bytes) -> str:
+def read_stream(stream: BinaryIO, name: str) -> str:
     """Bytes that are not UTF-8 are harmless in a comment, and an error anywhere else."""
+    raw = stream.read(MOST_FILE_BYTES + 1)
+    if len(raw) > MOST_FILE_BYTES:
+        raise CompileError(f"{name} is larger than the limit of {MOST_FILE_BYTES >> 20} MiB")
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return re.sub(r"\r\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig", "replace"))
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
     try:
-        return decoded(Path(path).read_bytes())
+        with open(path, "rb") as file:
+            return read_stream(file, os.fspath(path))
     except OSError as error:
         raise CompileError(f"cannot read {path}: {error.strerror}") from None
 
@@ -35,19 +44,37 @@ def locator(text: str, name: str) -> Callable[[int], Location]:
     return locate
 
 
-def write_text(path: str | os.PathLike[str], text: str) -> None:
-    """A failure leaves an existing file as it was."""
+def check_nesting(text: str, locate: Callable[[int], Location]) -> None:
+    """Of IR or JSON, whose readers recurse."""
+    depth = 0
+    for match in _BRACKETS.finditer(text):
+        if match.lastindex == 2:
+            depth = max(depth - 1, 0)
+        elif match.lastindex == 1 and (depth := depth + 1) > MOST_NESTING:
+            message = f"brackets nest deeper than the limit of {MOST_NESTING}"
+            raise CompileError(message, locate(match.start()))
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of this one only if the block succeeds."""
     target = Path(os.path.realpath(path))
     partial = target.parent / f".{os.urandom(8).hex()}.partial"
+    is_special = os.path.exists(path) and not os.path.isfile(path)  # A pipe, or a terminal.
     try:
-        if os.path.exists(path) and not os.path.isfile(path):  # Such as a pipe, or a terminal.
-            Path(path).write_text(text, encoding="utf-8")
-            return
-        partial.write_text(text, encoding="utf-8")
-        if target.exists():
-            partial.chmod(target.stat().st_mode)
-        partial.replace(target)
+        with open(path if is_special else partial, "wb") as file:
+            yield file
+        if not is_special:
+            if target.exists():
+                partial.chmod(target.stat().st_mode)
+            partial.replace(target)
     except OSError as error:
+        raise CompileError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
         with suppress(OSError):
             partial.unlink()
-        raise CompileError(f"cannot write {path}: {error.strerror}") from None
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode(errors="replace"))

@@ -1,9 +1,10 @@
 """Verifies a module, reporting the first fault at its op's place."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp, TensorType
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import IRDLOperation
 from xdsl.traits import IsolatedFromAbove
@@ -24,8 +25,9 @@ from .dist import (
     typical_sizes,
 )
 from .errors import CompileError, Location
-from .extents import axis_number, symbols_of
+from .extents import axis_number, product, symbols_of, terms_of
 from .in_place import IN_PLACE, check_in_place, in_place_pairs
+from .limits import MOST_DIMENSIONS, MOST_ELEMENTS
 from .mesh import SINGLE, Mesh
 from .shaped import DistTensorType, is_shaped, shaped
 
@@ -97,11 +99,24 @@ def verify_op(op: Operation) -> None:
 
 
 def _check_type(op: Operation, type_: Attribute) -> None:
+    if is_shaped(type_):
+        _check_size(type_)
     if isinstance(type_, DistTensorType):
         tensor, mesh, placement = type_.data
         placement.check(find_mesh(op, mesh), len(tensor.shape))
         if any(axis_number(name) is not None for name in symbols_of(*tensor.shape)):
             raise ValueError("a global shape cannot depend on a rank's coordinates")
+
+
+@lru_cache(maxsize=4096)
+def _check_size(type_: Attribute) -> None:
+    shape = type_.get_shape() if isinstance(type_, TensorType) else shaped(type_).shape
+    if len(shape) > MOST_DIMENSIONS:
+        raise ValueError(f"a tensor has at most {MOST_DIMENSIONS} dimensions, not {len(shape)}")
+    # As in NumPy, the extents of an empty tensor count too: they give its strides.
+    size = product(extent for extent in shape if extent not in (0, DYNAMIC_INDEX))
+    if max(map(abs, terms_of(size).values())) >= MOST_ELEMENTS:
+        raise ValueError(f"a tensor has fewer than 2**{MOST_ELEMENTS.bit_length() - 1} elements")
 
 
 def _check_one_mesh(op: Operation) -> None:

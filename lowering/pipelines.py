@@ -1,100 +1,74 @@
 """Named pipelines. Each takes a module at any higher level and lowers it the rest of the way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
 
-from .chunk.flatten import FlattenPass
-from .chunk.fuse import FusePlanPass
-from .chunk.legalize import LegalizePass
-from .chunk.prove import ProvePass
-from .chunk.prune import PrunePass
-from .chunk.replicate import ReplicatePass
-from .chunk.synchronize import SynchronizePass
-from .coll.merge import MergePass
-from .coll.simplify import SimplifyPass
-from .coll.to_chunk import ConvertToChunkPass
-from .coll.to_kernel import ConvertToKernelPass
-from .dist.align import AlignPass
-from .dist.partition import PartitionPass
-from .dist.propagate import PropagatePass
-from .grad.differentiate import DifferentiatePass
-from .grad.vjp import VjpPass
-from .kernel.apply import OutlineApplyPass
-from .kernel.arrange import ArrangePass
-from .kernel.blas import OutlineMatmulPass
-from .kernel.buffers import AssignBuffersPass
 from .kernel.cpu import CpuPass
-from .kernel.expand_math import ExpandMathPass
-from .kernel.fuse import FusePass
-from .kernel.matmul import GenerateMatmulPass
-from .kernel.ordered import OutlineOrderedPass
-from .kernel.split import SplitReductionsPass
-from .kernel.tile import TilePass
-from .kernel.vectorize import VectorizePass
-from .llvm.from_chunk import ConvertChunkPass
-from .llvm.from_kernel import ConvertKernelPass
-from .trace.canonicalize import CanonicalizePass
-from .trace.decompose import DecomposePass
-from .trace.import_cores import ImportCoresPass
-from .trace.legalize import LegalizeDTypesPass
+from .levels import LEVELS
+from .registry import pass_named
 
-LEVELS = ("trace", "dist", "coll", "kernel", "chunk", "llvm")
+STEPS = {
+    "trace": (),
+    "dist": (
+        "trace-differentiate",
+        "trace-legalize-dtypes",
+        "trace-decompose",
+        "trace-canonicalize",
+        "dist-propagate",
+    ),
+    "coll": (
+        "dist-align",
+        "dist-partition",
+        "trace-legalize-dtypes",
+        "trace-canonicalize",
+        "coll-simplify",
+        "coll-merge",
+    ),
+    "kernel": ("trace-import-cores", "convert-coll-to-kernel", "kernel-fuse"),
+    "chunk": ("kernel-check-bounds", "convert-coll-to-chunk"),
+    "llvm": (
+        "chunk-flatten",
+        "kernel-arrange-inputs",
+        "kernel-split-reductions",
+        "kernel-tile",
+        "kernel-assign-buffers",
+        "kernel-generate-matmul",
+        "kernel-to-blas",
+        "kernel-ordered-to-loops",
+        "kernel-apply-to-loops",
+        "kernel-vectorize",
+        "kernel-expand-math",
+        "convert-chunk-to-llvm",
+        "convert-kernel-to-llvm",
+    ),
+}
+"""The passes that lead to each level from the one before it."""
 
 OPTIMISATIONS = (
-    SimplifyPass,
-    MergePass,
-    ImportCoresPass,
-    FusePass,
-    ArrangePass,
-    SplitReductionsPass,
-    TilePass,
-    AssignBuffersPass,
-    GenerateMatmulPass,
-    AlignPass,
+    "dist-align",
+    "coll-simplify",
+    "coll-merge",
+    "trace-import-cores",
+    "kernel-fuse",
+    "kernel-arrange-inputs",
+    "kernel-split-reductions",
+    "kernel-tile",
+    "kernel-assign-buffers",
+    "kernel-generate-matmul",
 )
 """The passes without which a module still compiles."""
 
 
 def steps(level: str, fastmath: bool = False, **cpu: int | None) -> tuple[ModulePass, ...]:
-    """The passes that lead to a level from the one before it. `cpu` has `CpuPass`'s options."""
-    return {
-        "trace": (),
-        "dist": (
-            DifferentiatePass(),
-            LegalizeDTypesPass(),
-            DecomposePass(),
-            CanonicalizePass(),
-            PropagatePass(fastmath),
-        ),
-        "coll": (
-            AlignPass(),
-            PartitionPass(),
-            LegalizeDTypesPass(),
-            CanonicalizePass(),
-            SimplifyPass(),
-            MergePass(),
-        ),
-        "kernel": (ImportCoresPass(), ConvertToKernelPass(), FusePass()),
-        "chunk": (ConvertToChunkPass(),),
-        "llvm": (
-            FlattenPass(),
-            ArrangePass(**cpu),
-            SplitReductionsPass(),
-            TilePass(**cpu),
-            AssignBuffersPass(),
-            GenerateMatmulPass(**cpu),
-            OutlineMatmulPass(),
-            OutlineOrderedPass(**cpu),
-            OutlineApplyPass(),
-            VectorizePass(**cpu, fastmath=fastmath),
-            ExpandMathPass(),
-            ConvertChunkPass(),
-            ConvertKernelPass(),
-        ),
-    }[level]
+    """Each pass gets those of the options that it has. `cpu` has `CpuPass`'s."""
+    options = {"fastmath": fastmath, **cpu}
+    return tuple(
+        kind(**{own.name: options[own.name] for own in fields(kind) if own.name in options})
+        for kind in map(pass_named, STEPS[level])
+    )
 
 
 @dataclass(frozen=True)
@@ -138,20 +112,3 @@ class LowerToLLVM(Pipeline):
     """The `llvm` dialect: what `-t llvm-ir` reads."""
 
     name = "lower-to-llvm"
-
-
-PASSES: tuple[type[ModulePass], ...] = (
-    *dict.fromkeys(type(step) for step in LowerToLLVM().passes()),
-    VjpPass,
-    ProvePass,
-    SynchronizePass,
-    FusePlanPass,
-    PrunePass,
-    ReplicatePass,
-    LegalizePass,
-    LowerToDist,
-    LowerToColl,
-    LowerToKernel,
-    LowerToChunk,
-    LowerToLLVM,
-)

@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from xdsl.context import Context
-from xdsl.dialects import llvm
+from xdsl.dialects import func, llvm
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import PassPipeline
 from xdsl.traits import SymbolTable
@@ -15,14 +15,17 @@ from ..dialects.building import location_of, refuse
 from ..dialects.chunk_topology import HostsOp
 from ..dialects.coll_exchange import ExchangeOp
 from ..dialects.cores import SOURCE
+from ..dialects.dist import find_mesh
 from ..dialects.entry_points import PREFIX, read_signature
-from ..dialects.errors import Location
+from ..dialects.errors import LimitError, Location
 from ..dialects.shaped import placement_of
 from ..dialects.syntax import NumbersAttr
+from ..dialects.verify import function_meshes
 from ..lowering.dist.meshes import global_functions, whole_gathers
 from ..lowering.llvm.modules import verified
 from ..lowering.pipelines import LEVELS, steps
 from ..targets.llvm_ir import cores_of, to_llvm_ir
+from .crew import check_local_ranks
 from .executable import Artifact
 from .native import machine_code
 from .support import is_linkable
@@ -76,6 +79,16 @@ def partition(module: ModuleOp, fastmath: bool) -> Communication:
     return Communication(gathers, sum(op.open_pairs() for op in exchanges))
 
 
+def _check_ranks(module: ModuleOp, name: str) -> None:
+    """Before the work of compiling."""
+    if isinstance(function := SymbolTable.lookup_symbol(module, name), func.FuncOp):
+        try:
+            for mesh in function_meshes(function):
+                check_local_ranks(find_mesh(function, mesh).size)
+        except LimitError as error:
+            raise LimitError(error.message, location_of(function)) from None
+
+
 def _state_hosts(module: ModuleOp, hosts: tuple[int, ...]) -> None:
     for op in list(module.ops):
         if isinstance(op, llvm.FuncOp) and op.sym_name.data == "mw_publish":
@@ -100,7 +113,9 @@ def compile_module(
     The passes that lead to `level` are skipped. `externals` will be defined when it is loaded.
     `hosts` are those of MPI's ranks, if they are to run it.
     """
-    if hosts is not None and len(set(hosts)) > 1:
+    if hosts is None:
+        _check_ranks(module, name)
+    elif len(set(hosts)) > 1:
         _state_hosts(module, hosts)
     fingerprint = ""
     for following in LEVELS[LEVELS.index(level) + 1 :]:

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from ..dialects.abi import ALIGNMENT
+from ..dialects.errors import LimitError
+from ..dialects.limits import MOST_LOCAL_RANKS
 from ..lowering.kernel.host import usable_cores
 from ..targets.shards import Array
 from .support import support_addresses
-
-MAX_RANKS = 1024
 
 YIELDS_BEFORE_SLEEP = 1000
 YIELDS_WHEN_CROWDED = 4
@@ -77,7 +77,8 @@ def positive_setting(name: str) -> int | None:
 
 
 def thread_count() -> int:
-    return positive_setting("MESHWRIGHT_NUM_THREADS") or max(usable_cores() // _sharers, 1)
+    stated = positive_setting("MESHWRIGHT_NUM_THREADS")
+    return min(stated or max(usable_cores() // _sharers, 1), MOST_LOCAL_RANKS)
 
 
 def is_crowded(threads: int) -> bool:
@@ -107,12 +108,16 @@ def _stop(pools: list[_Pool], threads: list[c_void_p], process: int) -> None:
         ctypes.CDLL(None).pthread_join(thread, None)
 
 
+def check_local_ranks(ranks: int) -> None:
+    if ranks > MOST_LOCAL_RANKS:
+        raise LimitError(f"at most {MOST_LOCAL_RANKS} ranks can run as threads, not {ranks}")
+
+
 class Crew:
     """A thread for each rank, and for each rank a pool with its share of the other threads."""
 
     def __init__(self, ranks: int, threads: int) -> None:
-        if ranks > MAX_RANKS:
-            raise ValueError(f"at most {MAX_RANKS} ranks can run as threads, not {ranks}")
+        check_local_ranks(ranks)
         share = max(threads // ranks, 1)
         self._yields = YIELDS_WHEN_CROWDED if is_crowded(ranks * share) else YIELDS_BEFORE_SLEEP
         self._pools: list[_Pool] = []

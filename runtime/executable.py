@@ -19,6 +19,7 @@ from .callbacks import Callbacks
 from .crew import crew_for, share_threads
 from .meshes import Mesh
 from .objects import ALIGNED, CONTIGUOUS, Tables, new_result
+from .room import check_room
 from .sharded import ShardedArray, distribute
 from .support import Library
 
@@ -42,13 +43,15 @@ class Sizes(NamedTuple):
     inputs: list[Shape]
     shards: list[list[Shape]]
     """For each output, its shape on each rank."""
+    all_bytes: int = 0
+    """What a call allocates, on all ranks together."""
 
 
 def _sizes(signature: Signature, bindings: tuple[tuple[str, int], ...]) -> Sizes:
     values, mesh = dict(bindings), signature.mesh
     arena = substitute(signature.arena_bytes, values)
     outputs = [evaluate_all(spec.shape, values) for spec in signature.outputs]
-    return Sizes(
+    sizes = Sizes(
         [values[name] for name in signature.symbols],
         [evaluate(substitute(arena, coordinate_values(r)), {}) for r in mesh.coordinates()],
         [evaluate_all(spec.shape, values) for spec in signature.inputs],
@@ -62,6 +65,11 @@ def _sizes(signature: Signature, bindings: tuple[tuple[str, int], ...]) -> Sizes
             for shape, spec in zip(outputs, signature.outputs)
         ],
     )
+    reused, results = dict(signature.in_place), enumerate(zip(sizes.shards, signature.outputs))
+    fresh = (
+        _bytes(own, spec) for n, (shapes, spec) in results if n not in reused for own in shapes
+    )
+    return sizes._replace(all_bytes=sum(sizes.arenas) + sum(fresh))
 
 
 def dense(array: Array) -> Array:
@@ -108,10 +116,16 @@ class Executable:
         """As the user sees it."""
         return Mesh.of(spec.mesh)
 
+    def _fitting_sizes(self, symbols: Mapping[str, int]) -> Sizes:
+        """For ranks that all lie in this process."""
+        sizes = self.sizes(tuple(symbols.items()))
+        check_room(sizes.all_bytes, "the results and intermediate arrays")
+        return sizes
+
     def bind(self, symbols: Mapping[str, int]) -> Callable[[Inputs], list[list[Array]]]:
         """A function from the inputs to the shards of each result."""
         if self.signature.mesh.size > 1:
-            return partial(self._run_on_crew, self.sizes(tuple(symbols.items())))
+            return partial(self._run_on_crew, self._fitting_sizes(symbols))
         call = self.bind_alone(symbols, range(len(self.signature.inputs)))
         return lambda inputs: [[result] for result in call(self._overwritable(inputs))]
 
@@ -137,20 +151,20 @@ class Executable:
         Each input's source is a position in that list, or else a dense array of the right type.
         """
         share_threads()
-        sizes, tables, buffers = self.sizes(tuple(symbols.items())), Tables(), list[int]()
+        sizes, tables, buffers = self._fitting_sizes(symbols), Tables(), list[int]()
         flags = CONTIGUOUS | ALIGNED
         for source, spec, shape in zip(sources, self.signature.inputs, sizes.inputs, strict=True):
             found = (source, 0) if isinstance(source, int) else (-1, tables.pointer(source))
             buffers += (tables.layout(spec.dtype, shape, None, flags, flags), *found, 0)
         for number, (spec, (shape,)) in enumerate(zip(self.signature.outputs, sizes.shards)):
             home: Any = sources[self._reused[number]] if number in self._reused else -1
-            buffers += (tables.layout(spec.dtype, shape), home, 0, min(_bytes(shape, spec), 2**62))
+            buffers += (tables.layout(spec.dtype, shape), home, 0, _bytes(shape, spec))
         counts = len(sources), len(sources) + len(sizes.shards)
         mend = partial(self._run_on_copies, symbols, sources)
         return tables.function(
             "mw_call",
             (
-                *(self.library.entry, min(sizes.arenas[0], 2**62), tables.words(sizes.symbols)),
+                *(self.library.entry, sizes.arenas[0], tables.words(sizes.symbols)),
                 *(*counts, tables.words(buffers), tables.pointer(mend), tables.pointer(self.fail)),
             ),
         )

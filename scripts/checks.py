@@ -1,13 +1,14 @@
 """Runs modules on seeded inputs, and compares their results."""
 
-import argparse
 import itertools
+import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from xdsl.context import Context
-from xdsl.dialects import llvm
+from xdsl.dialects import func, llvm
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
@@ -22,21 +23,17 @@ from ..lowering.pipelines import LEVELS, OPTIMISATIONS, LowerToLLVM
 from ..lowering.rewriting import entry_functions
 from ..runtime.compiler import compile_module
 from ..runtime.executable import Executable
+from ..runtime.room import check_room
+from ..runtime.support import support_addresses
 from ..targets.interpreter import can_interpret, interpret, signature_of
 from ..targets.shards import Array
+from .isolation import isolated
 
 TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-10}
 """By the size of a float, relative to the largest finite magnitude in the expected result."""
 
 SOME_SIZES = (13, 7, 10, 5)
 """For symbols that are given no value."""
-
-
-def size(text: str) -> tuple[str, int]:
-    name, _, value = text.partition("=")
-    if not name or not value.strip().isdecimal():
-        raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, not {text!r}")
-    return name.strip(), int(value)
 
 
 def entries_of(module: ModuleOp) -> dict[str, Operation]:
@@ -55,11 +52,21 @@ def entries_of(module: ModuleOp) -> dict[str, Operation]:
     return entries
 
 
+def is_checked(module: ModuleOp) -> bool:
+    """Whether we generate all its code. Scalar code can divide by zero, or call anything."""
+    ours = ("builtin", "func", "trace", "dist", "coll", "chunk")
+    return all(
+        op.dialect_name() in ours and not (isinstance(op, func.FuncOp) and op.is_declaration)
+        for op in module.walk()
+    )
+
+
 def seeded_inputs(signature: Signature, sizes: Mapping[str, int]) -> list[Array]:
     generator = np.random.default_rng(0)
     arrays: list[Array] = []
-    for spec in signature.inputs:
-        shape = evaluate_all(spec.shape, sizes)
+    shapes = [evaluate_all(spec.shape, sizes) for spec in signature.inputs]
+    check_room(16 * sum(map(math.prod, shapes)), "making the random inputs")
+    for spec, shape in zip(signature.inputs, shapes):
         kind = kind_of(spec.dtype)
         values = (
             generator.standard_normal(shape) if kind in "fc" else generator.integers(0, 2, shape)
@@ -105,14 +112,15 @@ class _Run(NamedTuple):
     """The passes that changed the module on its way to machine code, unless it was interpreted."""
 
 
-def _compiled(module: ModuleOp, name: str) -> tuple[Executable, list[str]]:
+def _compiled(
+    module: ModuleOp, name: str, passes: Sequence[ModulePass]
+) -> tuple[Executable, list[str]]:
     """With no optimisation, so that a fault in one is not blamed on an earlier pass."""
     module, helpers = module.clone(), list[str]()
     before = str(module)
-    for step in LowerToLLVM().passes():
-        if not isinstance(step, OPTIMISATIONS):
-            step.apply(Context(), module)
-            helpers += [step.name] * (before != (before := str(module)))
+    for step in passes:
+        step.apply(Context(), module)
+        helpers += [step.name] * (before != (before := str(module)))
     return Executable(compile_module(module, name, level=LEVELS[-1])), helpers
 
 
@@ -121,6 +129,8 @@ class EachPass:
 
     def __init__(self, module: ModuleOp, sizes: Mapping[str, int]) -> None:
         self._sizes, self._text = sizes, str(module)
+        self._passes = [own for own in LowerToLLVM().passes() if own.name not in OPTIMISATIONS]
+        support_addresses()  # Loaded once, and not by each isolated run.
         self._first = {name: self._run(module, name) for name in entries_of(module)}
         self._helpers = {name: run.helpers for name, run in self._first.items()}
         if not self._first:
@@ -134,11 +144,21 @@ class EachPass:
                 raise CompileError(message, place or location_of(entries_of(module)[name]))
 
     def _run(self, module: ModuleOp, name: str, first: _Run | None = None) -> _Run:
-        function, executable, helpers = entries_of(module)[name], None, []
+        function = entries_of(module)[name]
+        run = partial(self._run_here, module, name, function, first)
+        # A faulty pass is just what could make its code crash.
+        return (
+            run() if can_interpret(function) else isolated(run, f"@{name}", location_of(function))
+        )
+
+    def _run_here(
+        self, module: ModuleOp, name: str, function: Operation, first: _Run | None
+    ) -> _Run:
+        executable, helpers = None, []
         if can_interpret(function):
             signature = signature_of(function)  # pyright: ignore[reportArgumentType]
         else:
-            executable, helpers = _compiled(module, name)
+            executable, helpers = _compiled(module, name, self._passes)
             signature = executable.signature
         sizes = dict(zip(signature.symbols, itertools.cycle(SOME_SIZES)))
         sizes = {**sizes, **self._sizes} if first is None else sizes | first.sizes
@@ -156,7 +176,10 @@ class EachPass:
         self._text = text
         for name, function in entries_of(module).items():
             first = self._first.get(name)
-            run = self._run(module, name, first)
+            try:
+                run = self._run(module, name, first)
+            except CompileError as error:
+                raise CompileError(f"{error.message} (after {step.name})", error.location) from None
             before, self._helpers[name] = self._helpers.get(name), run.helpers
             if first is None or isinstance(first.outcome, Exception):
                 self._first[name] = run

@@ -20,6 +20,7 @@ from ..lowering.chunk.algorithms import ALGORITHMS
 from ..lowering.chunk.portable import largest_message
 from ..lowering.chunk.replicate import POLICIES
 from ..targets.plan import plan_text
+from .options import add_version
 from .source import Source, guarded, run_command
 
 MOST_RUN_BYTES = 1 << 32
@@ -65,6 +66,7 @@ def _add_make(parser: argparse.ArgumentParser) -> None:
 
 def _arguments() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="mw-plan", description="Collective plans for MSCCL++.")
+    add_version(parser)
     commands = parser.add_subparsers(dest="command", required=True)
     make, check, run, show = (
         commands.add_parser(name, help=text, description=text)

@@ -1,19 +1,24 @@
 """Reads IR text, and reports every fault in it as `file:line:column: error: ...`."""
 
+import io
 import os
 import re
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.utils.exceptions import DiagnosticException
 
+from ..dialects.building import location_of
 from ..dialects.errors import CompileError, describe
 from ..dialects.parser import LocatingParser
-from ..dialects.text_files import decoded, locator, read_text
+from ..dialects.text_files import locator, read_stream, read_text
 from ..dialects.verify import verify_module
-from ..targets.plan_reader import plans_as_module
+from ..runtime.collector import collector_paused
 
 
 class Source:
@@ -22,12 +27,12 @@ class Source:
     def __init__(self, path: str | None) -> None:
         self.name = "<stdin>" if path in (None, "-") else str(path)
         is_piped = path in (None, "-")
-        self.text = decoded(sys.stdin.buffer.read()) if is_piped else read_text(self.name)
+        self.text = read_stream(sys.stdin.buffer, self.name) if is_piped else read_text(self.name)
         self.locate = locator(self.text, self.name)
 
     def pieces(self, split: bool) -> list[tuple[int, int]]:
         """The ranges between `// -----` lines, or the whole text."""
-        marks = re.finditer(r"(?m)^// -----+ *$", self.text) if split else ()
+        marks = re.finditer(r"(?m)^[ \t]*// -----+[ \t]*$", self.text) if split else ()
         edges = [0, *(edge for mark in marks for edge in mark.span()), len(self.text)]
         return list(zip(edges[::2], edges[1::2]))
 
@@ -40,12 +45,15 @@ class Source:
         self, context: Context, piece: tuple[int, int] | None = None, verify: bool = True
     ) -> ModuleOp:
         if self.is_json:
+            from ..targets.plan_reader import plans_as_module
+
             return plans_as_module(self.text, self.name)
         begin, end = piece or (0, len(self.text))
         parser = LocatingParser(context, self.text[begin:end], lambda at: self.locate(begin + at))
-        module = parser.parse_whole()
-        if verify:
-            verify_module(module, parser.places.get)
+        with collector_paused():
+            module = parser.parse_whole()
+            if verify:
+                verify_module(module, parser.places.get)
         return module
 
     def report(self, error: CompileError) -> str:
@@ -56,6 +64,15 @@ class Source:
         line = lines[place.line - 1] if 0 < place.line <= len(lines) else None
         # A plan may be all on one line.
         return describe(error.message, place, "" if line and len(line) > 400 else line)
+
+
+@contextmanager
+def placed_at(op: Operation) -> Iterator[None]:
+    """Gives an error that has no place that of the op."""
+    try:
+        yield
+    except CompileError as error:
+        raise CompileError(error.message, error.location or location_of(op)) from None
 
 
 def run_command(path: str | None, command: Callable[[Source], int]) -> int:
@@ -72,16 +89,25 @@ def run_command(path: str | None, command: Callable[[Source], int]) -> int:
 
 def guarded(name: str, command: Callable[[], int]) -> int:
     """Turn each failure into a message and exit status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # IR is UTF-8, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        return command()
+        status = command()
+        sys.stdout.flush()
+        return status
     except CompileError as error:
         message = str(error)
     except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains last.
         return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except RecursionError:
+        message = f"{name}: error: its aliases, calls or expressions nest too deeply"
     except Exception as error:
         if os.environ.get("MESHWRIGHT_TRACEBACK"):
             raise
-        reason = str(error).strip().partition("\n")[0]
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
         known = isinstance(error, DiagnosticException | MemoryError | OSError)
         message = f"{name}: error: " + (
             reason

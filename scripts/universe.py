@@ -1,33 +1,41 @@
-"""Our dialects, passes and targets, which stock `xdsl-opt` finds through an entry point."""
+"""Our dialects, passes and targets, which stock `xdsl-opt` finds through an entry point.
 
-from collections.abc import Callable, Iterable
+Every xDSL command loads this, so it imports each of them only on demand.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from xdsl.universe import Universe
 
-from ..dialects.registry import DIALECTS
-from ..lowering.pipelines import PASSES
-from ..targets.llvm_ir import LLVMIRTarget
-from ..targets.manifest import ManifestTarget
-from ..targets.plan import PlanTarget
-from ..targets.report import ReportTarget
+from ..lowering.registry import HOMES
+
+_DIALECTS = {
+    name: f"dialects.registry.{name.title()}"
+    for name in ("trace", "dist", "coll", "kernel", "chunk", "simd")
+}
+_PASSES = {name: f"lowering.{home}" for name, home in HOMES.items()} | {
+    "trace-assign-executors": "frontend.transforms.executors.AssignExecutorsPass"
+}
+_TARGETS = {
+    "llvm-ir": "targets.llvm_ir.LLVMIRTarget",
+    "plan": "targets.plan.PlanTarget",
+    "manifest": "targets.manifest.ManifestTarget",
+    "report": "targets.report.ReportTarget",
+}
 
 
-def _by_name(things: Iterable[Any]) -> dict[str, Callable[[], Any]]:
-    def factory(thing: Any) -> Callable[[], Any]:
-        return lambda: thing  # xDSL tells a factory from a target by its lack of parameters.
+def _factories(homes: dict[str, str]) -> dict[str, Callable[[], Any]]:
+    def factory(module: str, _: str, name: str) -> Callable[[], Any]:
+        # xDSL tells a factory from a target by its lack of parameters.
+        return lambda: getattr(import_module(f"..{module}", __package__), name)
 
-    return {thing.name: factory(thing) for thing in things}
-
-
-def _executors_pass() -> Any:
-    from ..frontend.transforms.executors import AssignExecutorsPass  # It needs the whole front end.
-
-    return AssignExecutorsPass
+    return {name: factory(*home.rpartition(".")) for name, home in homes.items()}
 
 
 UNIVERSE = Universe(
-    all_dialects=_by_name(DIALECTS),
-    all_passes=_by_name(PASSES) | {"trace-assign-executors": _executors_pass},
-    all_targets=_by_name((LLVMIRTarget, PlanTarget, ManifestTarget, ReportTarget)),
+    all_dialects=_factories(_DIALECTS),
+    all_passes=_factories(_PASSES),
+    all_targets=_factories(_TARGETS),
 )

@@ -1,13 +1,14 @@
 """JSON files of users, read so that each fault has its line."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from json.decoder import JSONObject  # pyright: ignore[reportAttributeAccessIssue]
 from json.scanner import py_make_scanner  # pyright: ignore[reportAttributeAccessIssue]
 from typing import Any, TypeVar
 
 from ..dialects.errors import CompileError, Location
-from ..dialects.text_files import locator
+from ..dialects.text_files import check_nesting, locator
 
 T = TypeVar("T")
 
@@ -76,6 +77,7 @@ class Record:
 def parse_json(text: str, name: str) -> Any:
     """With a `Record` for each object."""
     locate = locator(text, name)
+    check_nesting(text, locate)
 
     def parse_object(at: tuple[str, int], strict: bool, scan: Callable[..., Any], *_: Any) -> Any:
         pairs, end = JSONObject(at, strict, scan, None, list)
@@ -95,5 +97,6 @@ def parse_json(text: str, name: str) -> Any:
         reason = error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
         reason = "the text ends too soon" if not text[error.pos :].strip() else reason
         raise CompileError(f"this is not JSON: {reason}", locate(error.pos)) from None
-    except (RecursionError, ValueError):
-        raise CompileError("the JSON nests too deeply, or has a huge number", locate(0)) from None
+    except ValueError:
+        huge = re.search("[0-9]{1000}", text)
+        raise CompileError("this number is too long", locate(huge.start() if huge else 0)) from None

@@ -14,7 +14,7 @@ from checking import parse
 
 from meshwright.dialects.elementwise import FUNCTIONS
 from meshwright.dialects.registry import DIALECTS
-from meshwright.lowering.pipelines import PASSES
+from meshwright.lowering.registry import HOMES
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["dialects", "lowering", "targets", "runtime", "frontend", "scripts"]
@@ -71,7 +71,7 @@ def words(page):
 def test_the_manual_names_every_op_and_pass():
     ops = {op.name for dialect in DIALECTS for op in dialect.operations}
     assert not ops - {f"trace.{name}" for name in FUNCTIONS} - words("ir.md")
-    assert not {step.name for step in PASSES} - words("tools.md")
+    assert not set(HOMES) - words("tools.md")
 
 
 def test_the_coverage_page_is_what_the_code_generates():

@@ -2,7 +2,7 @@
 
 from functools import reduce
 
-from xdsl.dialects import llvm
+from xdsl.dialects import builtin, llvm
 from xdsl.ir import SSAValue
 
 from ...dialects.abi import ContextWord
@@ -24,14 +24,20 @@ class ExtentValues:
             return self.build.number(extent)
         if extent not in self.known:
             terms = [self._term(monomial, c) for monomial, c in extent.terms.items()]
-            self.known[extent] = reduce(lambda a, b: self.build.binary(llvm.AddOp, a, b), terms)
+            self.known[extent] = reduce(self._add, terms)
         return self.known[extent]
+
+    def _add(self, left: SSAValue, right: SSAValue) -> SSAValue:
+        return self.build.binary(llvm.AddOp, left, right)
+
+    def _multiply(self, left: SSAValue, right: SSAValue) -> SSAValue:
+        return self.build.binary(llvm.MulOp, left, right)
 
     def _term(self, monomial: tuple[Atom, ...], coefficient: int) -> SSAValue:
         values = list(map(self._atom, monomial))
         if coefficient != 1 or not values:
             values.append(self(coefficient))
-        return reduce(lambda a, b: self.build.binary(llvm.MulOp, a, b), values)
+        return reduce(self._multiply, values)
 
     def _atom(self, atom: Atom) -> SSAValue:
         key = symbol(atom)
@@ -88,3 +94,18 @@ class ExtentValues:
         if function == "start":
             return begin
         return self._extreme("min", self(step), build.binary(llvm.SubOp, self(size), begin))
+
+
+class Slacks(ExtentValues):
+    """Its arithmetic saturates, so that an overflow cannot pass a check of bounds."""
+
+    def __call__(self, extent: Extent) -> SSAValue:
+        is_constant = isinstance(extent, int)
+        return super().__call__(min(max(extent, -(2**63)), 2**63 - 1) if is_constant else extent)
+
+    def _add(self, left: SSAValue, right: SSAValue) -> SSAValue:
+        return self.build.intrinsic("sadd.sat.i64", (left, right), WORD).results[0]
+
+    def _multiply(self, left: SSAValue, right: SSAValue) -> SSAValue:
+        operands = (left, right, self.build.number(0, builtin.i32))
+        return self.build.intrinsic("smul.fix.sat.i64", operands, WORD).results[0]

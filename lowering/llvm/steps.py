@@ -29,7 +29,7 @@ from ...dialects.mesh import Mesh, coordinate_values, coordinates_in, position_i
 from ...dialects.shaped import shaped
 from ..rewriting import SymbolNames, unexpected
 from .builder import POINTER, STATUS, WORD, FunctionBuilder
-from .extents import ExtentValues
+from .extents import ExtentValues, Slacks
 from .launchers import add_launcher
 
 PASS_NAME = "convert-kernel-to-llvm"
@@ -57,6 +57,7 @@ class Steps:
     ) -> None:
         self.build, self.mesh, self.names, self.arena = build, mesh, names, arena
         self.module, self.extent = build.declarations.module, ExtentValues(build, mesh)
+        self.slack = Slacks(build, mesh)
         self._allocated: Extent = 0
         self._peak: Extent = 0
         self.pointers: dict[SSAValue, SSAValue] = {}
@@ -87,7 +88,7 @@ class Steps:
         if not is_nonnegative(slack):
             failure = Failure("ValueError", message, location_of(op))
             status = self.build.number(entry_points.failure_status(self.module, failure), STATUS)
-            holds = self.build.compare("sge", self.extent(slack), self.build.number(0))
+            holds = self.build.compare("sge", self.slack(slack), self.build.number(0))
             self.build.return_unless(holds, status)
 
     def _convert(self, op: Operation) -> None:
@@ -165,7 +166,8 @@ class Steps:
         one = FunctionBuilder(declarations, f"{name}.one", types, STATUS, op.location)
         steps = Steps(one, self.mesh, self.names, one.arguments[0])
         steps.pointers.update(zip(op.body.block.args, one.arguments[1:]))
-        steps.extent.known.update(zip(map(symbol, axes), one.arguments[1 + len(pointers) :]))
+        for values in (steps.extent, steps.slack):
+            values.known.update(zip(map(symbol, axes), one.arguments[1 + len(pointers) :]))
         steps.convert(op.body.block)
 
         body = FunctionBuilder(

@@ -1,9 +1,9 @@
 // RUN: REFUSALS
 
 // Too few entries
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: dist.annotate: placement 'S[0]' needs one entry per axis of the mesh (2, 4): 2, not 1
 dist.mesh @m [2, 4]
 func.func @f(%x: tensor<8xf32>) {
+  // expected-error@below {{dist.annotate: placement 'S[0]' needs one entry per axis of the mesh (2, 4): 2, not 1}}
   %0 = dist.annotate %x : !dist.tensor<8xf32, @m, "S[0]">
   func.return
 }
@@ -11,9 +11,9 @@ func.func @f(%x: tensor<8xf32>) {
 // -----
 
 // A dimension out of range
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: dist.annotate: placement 'S[1], R' splits dimension 1 of a 1-dimensional tensor
 dist.mesh @m [2, 4]
 func.func @f(%x: tensor<8xf32>) {
+  // expected-error@below {{dist.annotate: placement 'S[1], R' splits dimension 1 of a 1-dimensional tensor}}
   %0 = dist.annotate %x : !dist.tensor<8xf32, @m, "S[1], R">
   func.return
 }
@@ -21,9 +21,9 @@ func.func @f(%x: tensor<8xf32>) {
 // -----
 
 // An unknown letter
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: 'X' in placement 'X, R' is not R, S[dimension]
 dist.mesh @m [2, 4]
 func.func @f(%x: tensor<8xf32>) {
+  // expected-error@below {{'X' in placement 'X, R' is not R, S[dimension]}}
   %0 = dist.annotate %x : !dist.tensor<8xf32, @m, "X, R">
   func.return
 }
@@ -31,9 +31,9 @@ func.func @f(%x: tensor<8xf32>) {
 // -----
 
 // Two kinds of partial
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: placement 'P[sum], P[max]' mixes reductions
 dist.mesh @m [2, 4]
 func.func @f(%x: tensor<8xf32>) {
+  // expected-error@below {{placement 'P[sum], P[max]' mixes reductions}}
   %0 = dist.annotate %x : !dist.tensor<8xf32, @m, "P[sum], P[max]">
   func.return
 }
@@ -41,9 +41,9 @@ func.func @f(%x: tensor<8xf32>) {
 // -----
 
 // An undeclared mesh
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: dist.annotate: @other is not a mesh of this module
 dist.mesh @m [2, 4]
 func.func @f(%x: tensor<8xf32>) {
+  // expected-error@below {{dist.annotate: @other is not a mesh of this module}}
   %0 = dist.annotate %x : !dist.tensor<8xf32, @other, "R">
   func.return
 }
@@ -51,9 +51,9 @@ func.func @f(%x: tensor<8xf32>) {
 // -----
 
 // A changed global shape
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: dist.annotate: the operand is 8xf32, so the result cannot be 4xf32
 dist.mesh @m [2, 4]
 func.func @f(%x: tensor<8xf32>) {
+  // expected-error@below {{dist.annotate: the operand is 8xf32, so the result cannot be 4xf32}}
   %0 = dist.annotate %x : !dist.tensor<4xf32, @m, "S[0], R">
   func.return
 }
@@ -61,17 +61,17 @@ func.func @f(%x: tensor<8xf32>) {
 // -----
 
 // An empty mesh
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: dist.mesh: a mesh needs one or more axes of size 1 or more
 dist.mesh @m [2, 4]
+// expected-error@below {{dist.mesh: a mesh needs one or more axes of size 1 or more}}
 dist.mesh @none [0]
 
 // -----
 
 // Operands on different meshes
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.add: operands lie on different meshes, @m and @n; redistribute one of them
 dist.mesh @m [2, 4]
 dist.mesh @n [2]
 func.func @f(%x: !dist.tensor<8xf32, @m, "R, R">, %y: !dist.tensor<8xf32, mesh[1], "R">) {
+  // expected-error@below {{trace.add: operands lie on different meshes, @m and @n; redistribute one of them}}
   %0 = trace.add %x, %y : tensor<8xf32>
   func.return
 }
@@ -79,8 +79,8 @@ func.func @f(%x: !dist.tensor<8xf32, @m, "R, R">, %y: !dist.tensor<8xf32, mesh[1
 // -----
 
 // A position past the last mesh
-// CHECK: error: func.func: mesh[1] is not a mesh of this module; use @m or mesh[0], or declare it
 dist.mesh @m [2]
+// expected-error@below {{func.func: mesh[1] is not a mesh of this module; use @m or mesh[0], or declare it}}
 func.func @f(%x: !dist.tensor<8xf32, mesh[1], "R">) {
   func.return
 }
@@ -88,21 +88,21 @@ func.func @f(%x: !dist.tensor<8xf32, mesh[1], "R">) {
 // -----
 
 // Duplicate device ids
-// CHECK: error: dist.mesh: duplicate device id 3; each may appear only once in a mesh
+// expected-error@below {{dist.mesh: duplicate device id 3; each may appear only once in a mesh}}
 dist.mesh @m [3] devices [3, 1, 3]
 
 // -----
 
 // Too few device ids
-// CHECK: error: dist.mesh: a mesh of shape (2, 2) needs 4 device ids, not 2
+// expected-error@below {{dist.mesh: a mesh of shape (2, 2) needs 4 device ids, not 2}}
 dist.mesh @m [2, 2] devices [0, 1]
 
 // -----
 
 // Collectives of two meshes in one function
-// CHECK: error: func.func: a per-rank function on the meshes ['m', 'n'] needs dist.ranks
 dist.mesh @m [2]
 dist.mesh @n [3]
+// expected-error@below {{func.func: a per-rank function on the meshes ['m', 'n'] needs dist.ranks}}
 func.func @f(%x: tensor<8xf32>) {
   %0 = coll.all_reduce sum %x over @m [0] : tensor<8xf32>
   %1 = coll.all_reduce sum %x over @n [0] : tensor<8xf32>
@@ -112,9 +112,9 @@ func.func @f(%x: tensor<8xf32>) {
 // -----
 
 // A shard of what is no replica
-// CHECK: error: dist.redistribute_replica_to_shard: the operand must be 'R', not 'S[1]'; use dist.redistribute
 dist.mesh @m [2]
 func.func @f(%x: !dist.tensor<8x8xf32, @m, "S[1]">) {
+  // expected-error@below {{dist.redistribute_replica_to_shard: the operand must be 'R', not 'S[1]'; use dist.redistribute}}
   %0 = dist.redistribute_replica_to_shard %x over @m [0] split 0 : !dist.tensor<8x8xf32, @m, "S[0]">
   func.return
 }
@@ -122,9 +122,9 @@ func.func @f(%x: !dist.tensor<8x8xf32, @m, "S[1]">) {
 // -----
 
 // A plain piece of the wrong size
-// CHECK: error: dist.redistribute_replica_to_shard: a piece of 8xf32 is 4xf32, not 8xf32
 dist.mesh @m [2]
 func.func @f(%x: tensor<8xf32>) {
+  // expected-error@below {{dist.redistribute_replica_to_shard: a piece of 8xf32 is 4xf32, not 8xf32}}
   %0 = dist.redistribute_replica_to_shard %x over @m [0] split 0 : tensor<8xf32>
   func.return
 }
@@ -132,10 +132,10 @@ func.func @f(%x: tensor<8xf32>) {
 // -----
 
 // A result that the kernel does not give
-// CHECK: error: dist.call: the kernel takes [8xf32, 8xf32], not [8xf32, 4xf32]
 kernel.func @k ins(%x: !kernel.buffer<[n]xf32>) outs(%y: !kernel.buffer<[n]xf32>) {
 }
 func.func @f(%x: tensor<8xf32>) {
+  // expected-error@below {{dist.call: the kernel takes [8xf32, 8xf32], not [8xf32, 4xf32]}}
   %0 = dist.call @k(%x) : tensor<4xf32>
   func.return
 }
@@ -143,10 +143,10 @@ func.func @f(%x: tensor<8xf32>) {
 // -----
 
 // A missing integer
-// CHECK: error: dist.call: expected sizes for [k]
 kernel.func @k ins() outs(%y: !kernel.buffer<4xf32>) sizes [k] {
 }
 func.func @f() {
+  // expected-error@below {{dist.call: expected sizes for [k]}}
   %0 = dist.call @k() : tensor<4xf32>
   func.return
 }
@@ -154,8 +154,8 @@ func.func @f() {
 // -----
 
 // A kernel that writes to its input
-// CHECK: error: kernel.map: arguments and constants are read-only
 kernel.func @k ins(%x: !kernel.buffer<4xf32>) outs(%y: !kernel.buffer<4xf32>) {
+  // expected-error@below {{kernel.map: arguments and constants are read-only}}
   kernel.map batch [4] ins(%y[i0]) outs(%x[i0]) {
   ^bb0(%a: f32):
     kernel.yield %a
@@ -165,12 +165,12 @@ kernel.func @k ins(%x: !kernel.buffer<4xf32>) outs(%y: !kernel.buffer<4xf32>) {
 // -----
 
 // A per-shard function written for the whole
-// CHECK: error: dist.call_local: @g must take [4xf32] and give [4xf32]
 dist.mesh @m [2]
 func.func private @g(%x: tensor<8xf32>) -> tensor<8xf32> {
   func.return %x : tensor<8xf32>
 }
 func.func @f(%x: !dist.tensor<8xf32, @m, "S[0]">) {
+  // expected-error@below {{dist.call_local: @g must take [4xf32] and give [4xf32]}}
   %0 = dist.call_local @g(%x) : !dist.tensor<8xf32, @m, "S[0]">
   func.return
 }
@@ -178,16 +178,16 @@ func.func @f(%x: !dist.tensor<8xf32, @m, "S[0]">) {
 // -----
 
 // A signature that does not fit the shards
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: func.func: argument 0 is 8xf32, but a shard of
 dist.mesh @m [2, 4]
+// expected-error@below {{func.func: argument 0 is 8xf32, but a shard of}}
 func.func @f(%x: tensor<8xf32>) attributes {dist.signature = (!dist.tensor<8xf32, @m, "S[0], R">) -> ()} {
   func.return
 }
 
 // -----
 
-// CHECK: error: func.func: on a mesh, an argument of abi.in_place must state its placement
 dist.mesh @mesh [2]
+// expected-error@below {{func.func: on a mesh, an argument of abi.in_place must state its placement}}
 func.func @open_argument(%x: tensor<4xf32>) -> tensor<4xf32> attributes {abi.in_place = #trace<numbers [0]>} {
   func.return %x : tensor<4xf32>
 }

@@ -1,9 +1,9 @@
 // RUN: REFUSALS
 
 // An access out of bounds
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: index i1 + 1 leaves a dimension of 6 elements
 func.func @f(%x: !kernel.buffer<4x6xf32>) {
   %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  // expected-error@below {{kernel.map: index i1 + 1 leaves a dimension of 6 elements}}
   kernel.map batch [4, 6] ins(%x[i0, i1 + 1]) outs(%y[i0, i1]) {
   ^bb0(%a: f32):
     kernel.yield %a
@@ -14,9 +14,9 @@ func.func @f(%x: !kernel.buffer<4x6xf32>) {
 // -----
 
 // An index that is not linear
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: index i0*i1 is not linear in the loops
 func.func @f(%x: !kernel.buffer<4x6xf32>) {
   %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  // expected-error@below {{kernel.map: index i0*i1 is not linear in the loops}}
   kernel.map batch [2, 2] ins(%x[0, i0*i1]) outs(%y[i0, i1]) {
   ^bb0(%a: f32):
     kernel.yield %a
@@ -27,9 +27,9 @@ func.func @f(%x: !kernel.buffer<4x6xf32>) {
 // -----
 
 // An undeclared loop
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: index i2 names loop i2, but there are 2 loops
 func.func @f(%x: !kernel.buffer<4x6xf32>) {
   %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  // expected-error@below {{kernel.map: index i2 names loop i2, but there are 2 loops}}
   kernel.map batch [4, 6] ins(%x[i0, i2]) outs(%y[i0, i1]) {
   ^bb0(%a: f32):
     kernel.yield %a
@@ -40,9 +40,9 @@ func.func @f(%x: !kernel.buffer<4x6xf32>) {
 // -----
 
 // Iterations that write one element
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: output index [i0, 0] ignores loop i1
 func.func @f(%x: !kernel.buffer<4x6xf32>) {
   %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  // expected-error@below {{kernel.map: output index [i0, 0] ignores loop i1}}
   kernel.map batch [4, 6] ins(%x[i0, i1]) outs(%y[i0, 0]) {
   ^bb0(%a: f32):
     kernel.yield %a
@@ -53,9 +53,9 @@ func.func @f(%x: !kernel.buffer<4x6xf32>) {
 // -----
 
 // A row's output that is not reduced
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: output index [i0, 0] must use every core loop
 func.func @f(%x: !kernel.buffer<4x6xf32>) {
   %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  // expected-error@below {{kernel.map: output index [i0, 0] must use every core loop}}
   kernel.map batch [4] core [6] ins(%x[i0, i1]) outs(%y[i0, 0]) {
   ^bb0(%a: f32):
     kernel.yield %a
@@ -66,9 +66,9 @@ func.func @f(%x: !kernel.buffer<4x6xf32>) {
 // -----
 
 // An update in place that reads elsewhere
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: a buffer updated in place must be read where written
 func.func @f(%x: !kernel.buffer<4x6xf32>) {
   %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  // expected-error@below {{kernel.map: a buffer updated in place must be read where written}}
   kernel.map batch [4, 6] ins(%y[i0, 5 - i1]) outs(%y[i0, i1]) {
   ^bb0(%a: f32):
     kernel.yield %a
@@ -79,9 +79,9 @@ func.func @f(%x: !kernel.buffer<4x6xf32>) {
 // -----
 
 // A write to an argument
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: arguments and constants are read-only
 func.func @f(%x: !kernel.buffer<4x6xf32>) {
   %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  // expected-error@below {{kernel.map: arguments and constants are read-only}}
   kernel.map batch [4, 6] ins(%y[i0, i1]) outs(%x[i0, i1]) {
   ^bb0(%a: f32):
     kernel.yield %a
@@ -92,9 +92,9 @@ func.func @f(%x: !kernel.buffer<4x6xf32>) {
 // -----
 
 // A body of the wrong type
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.map: the body's arguments must have types [f32]
 func.func @f(%x: !kernel.buffer<4x6xf32>) {
   %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  // expected-error@below {{kernel.map: the body's arguments must have types [f32]}}
   kernel.map batch [4, 6] ins(%x[i0, i1]) outs(%y[i0, i1]) {
   ^bb0(%a: f64):
     kernel.yield %a
@@ -105,11 +105,11 @@ func.func @f(%x: !kernel.buffer<4x6xf32>) {
 // -----
 
 // A reduction without a core
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.reduce: the kernel has no core loops
 func.func @f(%x: !kernel.buffer<4x6xf32>) {
   %y = kernel.alloc : !kernel.buffer<4x6xf32>
   kernel.map batch [4, 6] ins(%x[i0, i1]) outs(%y[i0, i1]) {
   ^bb0(%a: f32):
+    // expected-error@below {{kernel.reduce: the kernel has no core loops}}
     %s = kernel.reduce sum %a : f32
     kernel.yield %s
   }
@@ -119,8 +119,8 @@ func.func @f(%x: !kernel.buffer<4x6xf32>) {
 // -----
 
 // A view larger than its buffer
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.view: a view of 25xf32 does not fit in 4x6xf32
 func.func @f(%x: !kernel.buffer<4x6xf32>) {
+  // expected-error@below {{kernel.view: a view of 25xf32 does not fit in 4x6xf32}}
   %v = kernel.view %x : !kernel.buffer<25xf32>
   func.return
 }
@@ -128,9 +128,9 @@ func.func @f(%x: !kernel.buffer<4x6xf32>) {
 // -----
 
 // A matrix that BLAS cannot read
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.matmul: index [i0, 2*i2] must use its two core loops only, one with stride 1
 func.func @f(%x: !kernel.buffer<4x6xf32>) {
   %y = kernel.alloc : !kernel.buffer<4x6xf32>
+  // expected-error@below {{kernel.matmul: index [i0, 2*i2] must use its two core loops only, one with stride 1}}
   kernel.matmul core [4, 6, 3] ins(%x[i0, 2*i2], %x[i2, i1]) outs(%y[i0, i1])
   func.return
 }
@@ -138,9 +138,9 @@ func.func @f(%x: !kernel.buffer<4x6xf32>) {
 // -----
 
 // A scan onto its own input
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: kernel.scan: the output cannot be an input too
 func.func @f() {
   %y = kernel.alloc : !kernel.buffer<4xf32>
+  // expected-error@below {{kernel.scan: the output cannot be an input too}}
   kernel.scan sum batch [] core [4] ins(%y[i0]) outs(%y[i0])
   func.return
 }
@@ -148,11 +148,11 @@ func.func @f() {
 // -----
 
 // A tile that writes to one of its ins
-// CHECK: error: kernel.map: arguments and constants are read-only
 func.func @f() {
   %y = kernel.alloc : !kernel.buffer<4xf32>
   kernel.tiles [4] ins(%y) outs() {
   ^bb0(%a: !kernel.buffer<4xf32>):
+    // expected-error@below {{kernel.map: arguments and constants are read-only}}
     kernel.map ins(%a[tile0]) outs(%a[tile0]) {
     ^bb0(%e: f32):
       kernel.yield %e
@@ -164,8 +164,8 @@ func.func @f() {
 // -----
 
 // Scratch whose size depends on the tile
-// CHECK: error: kernel.tiles: the grid and the buffers' shapes cannot depend on the tile
 func.func @f() {
+  // expected-error@below {{kernel.tiles: the grid and the buffers' shapes cannot depend on the tile}}
   kernel.tiles [4] ins() outs() {
     %s = kernel.alloc : !kernel.buffer<[tile0]xf32>
   }
@@ -175,10 +175,10 @@ func.func @f() {
 // -----
 
 // Core dimensions that do not come last
-// CHECK: error: kernel.apply: operand 0 needs an entry per dimension, ':' for the last 1
 func.func private @core(memref<?xf32>, memref<?xf32>, index) -> i64
 func.func @f(%x: !kernel.buffer<4x4xf32>) {
   %y = kernel.alloc : !kernel.buffer<4xf32>
+  // expected-error@below {{kernel.apply: operand 0 needs an entry per dimension, ':' for the last 1}}
   kernel.apply @core as "(n)->()" batch [4] ins(%x[:, i0]) outs(%y[i0])
   func.return
 }

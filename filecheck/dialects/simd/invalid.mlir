@@ -1,8 +1,8 @@
 // RUN: REFUSALS
 
 // An integer predicate on floats
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: simd.compare: 'slt' is not one of
 func.func @f(%v: vector<4xf32>) {
+  // expected-error@below {{simd.compare: 'slt' is not one of}}
   %0 = simd.compare slt %v, %v : vector<4xi1>
   func.return
 }
@@ -10,8 +10,8 @@ func.func @f(%v: vector<4xf32>) {
 // -----
 
 // A conversion that drops lanes
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: simd.convert: expected one operand with as many lanes
 func.func @f(%v: vector<4xf32>) {
+  // expected-error@below {{simd.convert: expected one operand with as many lanes}}
   %0 = simd.convert fptosi %v : vector<2xi32>
   func.return
 }

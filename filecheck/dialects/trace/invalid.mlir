@@ -1,8 +1,8 @@
 // RUN: REFUSALS
 
 // Shapes that do not broadcast
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.add: shapes (4, 6) and (5,) do not match: 6 is not 5
 func.func @f(%x: tensor<4x6xf32>, %y: tensor<5xf32>) {
+  // expected-error@below {{trace.add: shapes (4, 6) and (5,) do not match: 6 is not 5}}
   %0 = trace.add %x, %y : tensor<4x6xf32>
   func.return
 }
@@ -10,8 +10,8 @@ func.func @f(%x: tensor<4x6xf32>, %y: tensor<5xf32>) {
 // -----
 
 // Two symbols are never assumed equal
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.add: shapes (n,) and (m,) do not match
 func.func @f(%x: !trace.tensor<[n]xf32>, %y: !trace.tensor<[m]xf32>) {
+  // expected-error@below {{trace.add: shapes (n,) and (m,) do not match}}
   %0 = trace.add %x, %y : !trace.tensor<[n]xf32>
   func.return
 }
@@ -19,8 +19,8 @@ func.func @f(%x: !trace.tensor<[n]xf32>, %y: !trace.tensor<[m]xf32>) {
 // -----
 
 // Mixed dtypes
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.add: operands have dtypes float32 and int32; use trace.cast
 func.func @f(%x: tensor<4x6xf32>, %y: tensor<6xi32>) {
+  // expected-error@below {{trace.add: operands have dtypes float32 and int32; use trace.cast}}
   %0 = trace.add %x, %y : tensor<4x6xf32>
   func.return
 }
@@ -28,8 +28,8 @@ func.func @f(%x: tensor<4x6xf32>, %y: tensor<6xi32>) {
 // -----
 
 // A float function on integers
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.exp: exp is not defined for int32
 func.func @f(%x: tensor<4xi32>) {
+  // expected-error@below {{trace.exp: exp is not defined for int32}}
   %0 = trace.exp %x : tensor<4xi32>
   func.return
 }
@@ -37,8 +37,8 @@ func.func @f(%x: tensor<4xi32>) {
 // -----
 
 // A missing operand
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.add: expected 2 operands, found 1
 func.func @f(%x: tensor<4x6xf32>) {
+  // expected-error@below {{trace.add: expected 2 operands, found 1}}
   %0 = trace.add %x : tensor<4x6xf32>
   func.return
 }
@@ -46,8 +46,8 @@ func.func @f(%x: tensor<4x6xf32>) {
 // -----
 
 // A wrong result shape
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.reduce: shapes (4, 6) and (4,) do not match: 6 is not 4
 func.func @f(%x: tensor<4x6xf32>) {
+  // expected-error@below {{trace.reduce: shapes (4, 6) and (4,) do not match: 6 is not 4}}
   %0 = trace.reduce sum %x axes [0] : tensor<4xf32>
   func.return
 }
@@ -55,8 +55,8 @@ func.func @f(%x: tensor<4x6xf32>) {
 // -----
 
 // An axis out of range
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.reduce: axis 2 is out of range for 2 dimensions
 func.func @f(%x: tensor<4x6xf32>) {
+  // expected-error@below {{trace.reduce: axis 2 is out of range for 2 dimensions}}
   %0 = trace.reduce sum %x axes [2] : tensor<4xf32>
   func.return
 }
@@ -64,8 +64,8 @@ func.func @f(%x: tensor<4x6xf32>) {
 // -----
 
 // An unknown reduction
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.reduce: 'mean' is not one of the reductions
 func.func @f(%x: tensor<4x6xf32>) {
+  // expected-error@below {{trace.reduce: 'mean' is not one of the reductions}}
   %0 = trace.reduce mean %x axes [1] : tensor<4xf32>
   func.return
 }
@@ -73,8 +73,8 @@ func.func @f(%x: tensor<4x6xf32>) {
 // -----
 
 // A reshape that loses elements
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.reshape: cannot reshape (4, 6) to (5, 4)
 func.func @f(%x: tensor<4x6xf32>) {
+  // expected-error@below {{trace.reshape: cannot reshape (4, 6) to (5, 4)}}
   %0 = trace.reshape %x : tensor<5x4xf32>
   func.return
 }
@@ -82,8 +82,8 @@ func.func @f(%x: tensor<4x6xf32>) {
 // -----
 
 // A slice past the end
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.slice: the slice leaves dimension 1, which has 6 elements
 func.func @f(%x: tensor<4x6xf32>) {
+  // expected-error@below {{trace.slice: the slice leaves dimension 1, which has 6 elements}}
   %0 = trace.slice %x [0, 4] : tensor<4x3xf32>
   func.return
 }
@@ -91,8 +91,8 @@ func.func @f(%x: tensor<4x6xf32>) {
 // -----
 
 // Inner dimensions that differ
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.matmul: shapes (4, 6) and (4, 6) do not match: 6 is not 4
 func.func @f(%x: tensor<4x6xf32>) {
+  // expected-error@below {{trace.matmul: shapes (4, 6) and (4, 6) do not match: 6 is not 4}}
   %0 = trace.matmul %x, %x : tensor<4x6xf32>
   func.return
 }
@@ -100,8 +100,8 @@ func.func @f(%x: tensor<4x6xf32>) {
 // -----
 
 // A constant out of range
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.constant: 300 is not a value of type uint8
 func.func @f() {
+  // expected-error@below {{trace.constant: 300 is not a value of type uint8}}
   %0 = trace.constant 300 : tensor<ui8>
   func.return
 }
@@ -109,8 +109,8 @@ func.func @f() {
 // -----
 
 // An unnamed dynamic extent
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.exp: a dynamic extent needs a name
 func.func @f(%x: tensor<?xf32>) {
+  // expected-error@below {{trace.exp: a dynamic extent needs a name}}
   %0 = trace.exp %x : tensor<?xf32>
   func.return
 }
@@ -118,8 +118,8 @@ func.func @f(%x: tensor<?xf32>) {
 // -----
 
 // Use before definition
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: %1 is used before its definition
 func.func @f(%x: tensor<4x6xf32>) {
+  // expected-error@below {{%1 is used before its definition}}
   %0 = trace.exp %1 : tensor<4x6xf32>
   %1 = trace.exp %x : tensor<4x6xf32>
   func.return
@@ -128,8 +128,8 @@ func.func @f(%x: tensor<4x6xf32>) {
 // -----
 
 // An update that leaves its operand
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.update: the slice leaves dimension 0, which has 4 elements
 func.func @f(%x: tensor<4xf32>, %v: tensor<2xf32>) {
+  // expected-error@below {{trace.update: the slice leaves dimension 0, which has 4 elements}}
   %0 = trace.update %x, %v [3] : tensor<4xf32>
   func.return
 }
@@ -137,8 +137,8 @@ func.func @f(%x: tensor<4xf32>, %v: tensor<2xf32>) {
 // -----
 
 // A scatter of too few values
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.scatter: the values must have shape (3,), not (2,)
 func.func @f(%x: tensor<4xf32>, %at: tensor<3xi64>, %v: tensor<2xf32>) {
+  // expected-error@below {{trace.scatter: the values must have shape (3,), not (2,)}}
   %0 = trace.scatter set %x, %at, %v axis 0 : tensor<4xf32>
   func.return
 }
@@ -146,8 +146,8 @@ func.func @f(%x: tensor<4xf32>, %at: tensor<3xi64>, %v: tensor<2xf32>) {
 // -----
 
 // The largest complex number
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.scan: the only reduction of complex64 is sum
 func.func @f(%z: tensor<4xcomplex<f32>>) {
+  // expected-error@below {{trace.scan: the only reduction of complex64 is sum}}
   %0 = trace.scan max %z axis 0 : tensor<4xcomplex<f32>>
   func.return
 }
@@ -155,8 +155,8 @@ func.func @f(%z: tensor<4xcomplex<f32>>) {
 // -----
 
 // The real part of a real number
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: trace.real: expected a complex operand, found float32
 func.func @f(%x: tensor<4xf32>) {
+  // expected-error@below {{trace.real: expected a complex operand, found float32}}
   %0 = trace.real %x : tensor<4xf32>
   func.return
 }
@@ -164,7 +164,7 @@ func.func @f(%x: tensor<4xf32>) {
 // -----
 
 // A result in the place of an argument of another type
-// CHECK: invalid.mlir:{{[0-9]+}}:{{[0-9]+}}: error: {{.*}}result 0 does not have the type of argument 0
+// expected-error-re@below {{{{.*}}result 0 does not have the type of argument 0}}
 func.func @f(%x: tensor<4xf32>) -> tensor<4xf64> attributes {abi.in_place = #trace<numbers [0]>} {
   %0 = trace.cast %x : tensor<4xf64>
   func.return %0 : tensor<4xf64>

@@ -1,5 +1,5 @@
 // RUN: mw-opt "%s" -p chunk-flatten,chunk-prove | filecheck "%s"
-// RUN: mw-opt "%s" -p convert-chunk-to-llvm --verify-diagnostics | filecheck "%s" --check-prefix=EARLY
+// RUN: not mw-opt "%s" -p convert-chunk-to-llvm 2>&1 | filecheck "%s" --check-prefix=EARLY
 
 // EARLY: error: convert-chunk-to-llvm cannot handle chunk.program; run chunk-flatten first
 

@@ -59,7 +59,7 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: reduce_op: MSCCL++ sums in every reduction, so it cannot run min
+// expected-error@below {{reduce_op: MSCCL++ sums in every reduction, so it cannot run min}}
 chunk.program @p allreduce f32 reduce min {
   chunk.rank 0 input [4, 4] output [4, 4] {
     chunk.block {
@@ -87,13 +87,13 @@ chunk.program @p allreduce f32 reduce min {
 
 // -----
 
-// CHECK: error: Q1: `get i[0] on 1 -> o[1]` on rank 0 has unequal indices
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
       chunk.signal [1]
       chunk.wait [1]
       chunk.sync
+      // expected-error@below {{Q1: `get i[0] on 1 -> o[1]` on rank 0 has unequal indices}}
       chunk.get i[0] on 1 -> o[1]
       chunk.copy i[0] -> o[0]
       chunk.sync

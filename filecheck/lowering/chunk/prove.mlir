@@ -1,4 +1,5 @@
 // RUN: mw-opt "%s" -p chunk-prove --split-input-file --verify-diagnostics | filecheck "%s"
+// RUN: not mw-opt "%s" -p chunk-prove --split-input-file 2>&1 | filecheck "%s" --check-prefix=NOTE
 
 // CHECK: chunk.program @p allgather
 chunk.program @p allgather f32 {
@@ -30,12 +31,12 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: deadlock: each of these needs the next, and the last the first:
-// CHECK-NEXT: block 0 of rank 0, op 0 (wait [1]) waits for link 0 from rank 1 to rank 0
-// CHECK-NEXT: block 0 of rank 1, op 0 (wait [0]) waits for link 0 from rank 0 to rank 1
+// NOTE: block 0 of rank 0, op 0 (wait [1]) waits for link 0 from rank 1 to rank 0
+// NOTE-NEXT: block 0 of rank 1, op 0 (wait [0]) waits for link 0 from rank 0 to rank 1
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
+      // expected-error@below {{deadlock: each of these needs the next, and the last the first:}}
       chunk.wait [1]
       chunk.signal [1]
     }
@@ -50,12 +51,12 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: edge: block 0 of rank 0, op 2 (put i[0] -> o[0] on 1) may touch o[0] of rank 1 before that rank is known to have started
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
       chunk.signal [1]
       chunk.wait [1]
+      // expected-error@below {{edge: block 0 of rank 0, op 2 (put i[0] -> o[0] on 1) may touch o[0] of rank 1 before that rank is known to have started}}
       chunk.put i[0] -> o[0] on 1
       chunk.copy i[0] -> o[0]
       chunk.sync
@@ -79,13 +80,13 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: edge: block 0 of rank 0, op 3 (put i[0] -> o[0] on 1) may touch o[0] of rank 1 after that rank has finished
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
       chunk.signal [1]
       chunk.wait [1]
       chunk.sync
+      // expected-error@below {{edge: block 0 of rank 0, op 3 (put i[0] -> o[0] on 1) may touch o[0] of rank 1 after that rank has finished}}
       chunk.put i[0] -> o[0] on 1
       chunk.copy i[0] -> o[0]
       chunk.signal [1]
@@ -108,9 +109,8 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: race: on o[1] of rank 0, nothing orders these:
-// CHECK-NEXT: block 0 of rank 1, op 3 (put i[0] -> o[1] on 0) writes it
-// CHECK-NEXT: block 0 of rank 0, op 5 (copy i[0] -> o[1]) writes it
+// NOTE: block 0 of rank 1, op 3 (put i[0] -> o[1] on 0) writes it
+// NOTE-NEXT: block 0 of rank 0, op 5 (copy i[0] -> o[1]) writes it
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
@@ -119,6 +119,7 @@ chunk.program @p allgather f32 {
       chunk.sync
       chunk.put i[0] -> o[0] on 1
       chunk.copy i[0] -> o[0]
+      // expected-error@below {{race: on o[1] of rank 0, nothing orders these:}}
       chunk.copy i[0] -> o[1]
       chunk.sync
       chunk.signal [1]
@@ -141,10 +142,10 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: uninit: block 0 of rank 0, op 0 (copy s[0] -> o[0]) reads s[0] of rank 0, which is not written
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] scratch [4] {
     chunk.block {
+      // expected-error@below {{uninit: block 0 of rank 0, op 0 (copy s[0] -> o[0]) reads s[0] of rank 0, which is not written}}
       chunk.copy s[0] -> o[0]
       chunk.signal [1]
       chunk.wait [1]
@@ -172,8 +173,8 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: wrong: o[0] of rank 0 ends with nothing, not i[0] of rank 0
 chunk.program @p allgather f32 {
+  // expected-error@below {{wrong: o[0] of rank 0 ends with nothing, not i[0] of rank 0}}
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
       chunk.signal [1]
@@ -201,7 +202,6 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: unbalanced: link 0 from rank 0 to rank 1 is counted up 3 times and awaited 2 times
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
@@ -213,6 +213,7 @@ chunk.program @p allgather f32 {
       chunk.sync
       chunk.signal [1]
       chunk.wait [1]
+      // expected-error@below {{unbalanced: link 0 from rank 0 to rank 1 is counted up 3 times and awaited 2 times}}
       chunk.signal [1]
     }
   }
@@ -232,7 +233,6 @@ chunk.program @p allgather f32 {
 
 // -----
 
-// CHECK: error: edge: block 0 of rank 1, op 3 (put i[0] -> o[1] on 0) may touch o[1] of rank 0 before
 chunk.program @p allgather f32 {
   chunk.rank 0 input [4] output [4, 4] {
     chunk.block {
@@ -254,6 +254,7 @@ chunk.program @p allgather f32 {
       chunk.signal [0]
       chunk.wait [0]
       chunk.sync
+      // expected-error@below {{edge: block 0 of rank 1, op 3 (put i[0] -> o[1] on 0) may touch o[1] of rank 0 before}}
       chunk.put i[0] -> o[1] on 0
       chunk.copy i[0] -> o[1]
       chunk.sync

@@ -47,8 +47,8 @@ chunk.program @p broadcast f32 root 0 in_place nodes [0, 1] {
 
 // -----
 
-// CHECK: error: wrong: o[0] of rank 0 ends with nothing
 chunk.program @p broadcast f32 root 0 {
+  // expected-error@below {{wrong: o[0] of rank 0 ends with nothing}}
   chunk.rank 0 input [4] output [4] {
   }
 }

@@ -1,8 +1,8 @@
-// RUN: mw-opt "%s" -p dist-partition --split-input-file --verify-diagnostics | filecheck "%s"
+// RUN: mw-opt "%s" -p dist-partition --split-input-file --verify-diagnostics
 
 dist.mesh @m [2]
-// CHECK: error: trace.reduce cannot give 'R' from 'S[0]' without communication; run dist-propagate first
 func.func @f(%x: !dist.tensor<6xf32, @m, "S[0]">) {
+  // expected-error@below {{trace.reduce cannot give 'R' from 'S[0]' without communication; run dist-propagate first}}
   %0 = trace.reduce sum %x axes [0] : !dist.tensor<f32, @m, "R">
   func.return
 }
@@ -10,8 +10,8 @@ func.func @f(%x: !dist.tensor<6xf32, @m, "S[0]">) {
 // -----
 
 dist.mesh @m [2]
-// CHECK: error: trace.exp has a value without a placement; run dist-propagate first
 func.func @f(%x: !dist.tensor<6xf32, @m, "S[0]">) {
+  // expected-error@below {{trace.exp has a value without a placement; run dist-propagate first}}
   %0 = trace.exp %x : tensor<6xf32>
   func.return
 }

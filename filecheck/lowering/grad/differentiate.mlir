@@ -53,9 +53,9 @@ func.func @main(%x: !dist.tensor<4xf32, @mesh, "S[0]">, %g: tensor<4xf32>) -> te
 
 // -----
 
-// CHECK: differentiate.mlir:{{[0-9]+}}:3: error: dist.call @core has no gradient
 func.func private @core(memref<?xf32>, memref<?xf32>) -> i64
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error@below {{dist.call @core has no gradient}}
   %y = dist.call @core(%x) : tensor<4xf32>
   %dx = trace.pullback(%y) with(%x) to(%x) : tensor<4xf32>
   func.return %dx : tensor<4xf32>

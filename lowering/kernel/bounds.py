@@ -1,0 +1,231 @@
+"""Checks at run time what the verifier cannot know of hand-written low-level IR."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from graphlib import CycleError, TopologicalSorter
+
+from xdsl.builder import Builder
+from xdsl.context import Context
+from xdsl.dialects import builtin, func, memref, vector
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, MemRefType, ModuleOp, StringAttr
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint
+from xdsl.utils.type import get_element_type_or_self
+
+from ...dialects import chunk, simd
+from ...dialects.building import refuse
+from ...dialects.extents import product
+from ...dialects.kernel_apply import ApplyOp, InvokeOp
+from ...dialects.kernel_builder import KernelBuilder
+from ...dialects.kernel_tasks import FailOp, GemmOp, LaunchOp
+from ...dialects.scalar_builder import INDEX
+from ...dialects.shaped import shape_of
+from ...dialects.simd import lanes_of
+from ...dialects.syntax import ExtentsAttr
+from .code import Code
+from .loops import Number, Values
+
+MOST_SCRATCH = 2**48
+"""In elements. Their bytes cannot overflow, and no machine has so many."""
+
+
+def _is_memref(value: SSAValue) -> bool:
+    return isinstance(value.type, MemRefType)
+
+
+def _before(op: Operation) -> Builder:
+    return Builder(InsertPoint.before(op))
+
+
+def _all(code: Code, conditions: Iterable[SSAValue]) -> SSAValue:
+    return reduce(lambda left, right: code.apply("arith.andi", left, right), conditions)
+
+
+def _within(code: Code, offset: Number, count: Number, length: Number) -> SSAValue:
+    """Unsigned, so that a negative number is too large, and with no sum that could overflow."""
+    offset, count, length = map(code.index, (offset, count, length))
+    room = code.compute("subi", length, offset)
+    return _all(code, [code.compare("ule", offset, length), code.compare("ule", count, room)])
+
+
+def _lanes_within(code: Code, offsets: SSAValue, mask: SSAValue, length: Number) -> SSAValue:
+    ends = code.integers(length, 0, lanes_of(offsets.type))
+    strays = code.apply("arith.andi", mask, code.compare("uge", offsets, ends))
+    return code.compare("eq", code.across_lanes("umax", strays), code.constant(0, builtin.i1))
+
+
+class _Checks:
+    """Of one function, which is given the length of each memref that it takes."""
+
+    def __init__(self, function: func.FuncOp, checked: set[str]) -> None:
+        self.function, self.checked = function, checked
+        self.lengths: dict[SSAValue, Number] = {}
+
+    def take_lengths(self) -> None:
+        """They come first among the numbers, as a task's range must stay last."""
+        block = self.function.body.block
+        memories = list(filter(_is_memref, block.args))
+        first = memories[-1].index + 1 if memories else 0
+        for position, memory in enumerate(memories, first):
+            self.lengths[memory] = length = block.insert_arg(INDEX, position)
+            length.name_hint = "length"
+        if (marks := self.function.arg_attrs) is not None:
+            blank = [DictionaryAttr({})] * len(memories)
+            self.function.arg_attrs = ArrayAttr([*marks.data[:first], *blank, *marks.data[first:]])
+        self.function.update_function_type()
+
+    def add(self) -> None:
+        for op in list(self.function.body.walk()):
+            code = Code(_before(op), op.location)
+            if isinstance(op, memref.AllocaOp):
+                self._scratch(code, op)
+            elif any(map(_is_memref, op.results)):
+                raise refuse(op, "a memref must be an argument or a memref.alloca")
+            elif (is_safe := self._condition(code, op)) is not None:
+                self._guard(code, op, is_safe)
+
+    def _scratch(self, code: Code, op: memref.AllocaOp) -> None:
+        self.lengths[op.memref] = count = (op.dynamic_sizes or (*op.memref.type.get_shape(), 1))[0]
+        if isinstance(count, int) and count > MOST_SCRATCH:
+            raise refuse(op, f"scratch of {count} elements is too large")
+        if not isinstance(count, int):
+            is_sane = code.compare("ule", count, code.index(MOST_SCRATCH))
+            code.either(is_sane, lambda _: (), lambda c: _fail(c, "scratch has a negative size"))
+            self.lengths[op.memref] = op.operands[0] = code.select(is_sane, count, code.index(0))
+
+    def _length(self, op: Operation, memory: SSAValue) -> Number:
+        if memory not in self.lengths or memory.type.get_num_dims() != 1:  # pyright: ignore[reportAttributeAccessIssue]
+            raise refuse(op, "a memref must have one dimension, and be an argument or scratch")
+        return self.lengths[memory]
+
+    def _condition(self, code: Code, op: Operation) -> SSAValue | None:
+        """That the op stays within its memory, if it touches any."""
+        operands = list(op.operands)
+        lengths = [self._length(op, own) for own in operands if _is_memref(own)]
+        if not lengths:
+            return None
+        match op:
+            case memref.LoadOp() | vector.LoadOp():
+                return _within(code, operands[1], _elements(op, op.results[0]), *lengths)
+            case memref.StoreOp() | vector.StoreOp():
+                op.properties.pop("nontemporal", None)  # It would trust the alignment.
+                return _within(code, operands[2], _elements(op, operands[0]), *lengths)
+            case vector.MaskedLoadOp() | vector.MaskedStoreOp():
+                offsets = code.integers(operands[1], 1, _elements(op, operands[2]))
+                return _lanes_within(code, offsets, operands[2], *lengths)
+            case simd.GatherOp() | simd.ScatterOp():
+                return _lanes_within(code, operands[1], operands[2], *lengths)
+            case GemmOp():
+                return _matrices_within(code, op, lengths)
+            case InvokeOp():
+                offsets = [operands[n + 1] for n, own in enumerate(operands) if _is_memref(own)]
+                rests = [code.index(code.subtract(n, at)) for n, at in zip(lengths, offsets)]
+                self._pass_on(op, op.callee.string_value(), rests, 2)
+                return _all(code, (_within(code, at, 0, n) for n, at in zip(lengths, offsets)))
+            case func.CallOp():
+                self._pass_on(op, op.callee.string_value(), list(map(code.index, lengths)), 1)
+        return None
+
+    def _pass_on(self, op: Operation, callee: str, lengths: Values, gap: int) -> None:
+        if callee in self.checked:
+            first = max(n for n, own in enumerate(op.operands) if _is_memref(own)) + gap
+            op.operands = [*op.operands[:first], *lengths, *op.operands[first:]]
+
+    def _guard(self, code: Code, op: Operation, is_safe: SSAValue) -> None:
+        """Once it has failed, the function goes on with zeros, and its results are dropped."""
+        copy = op.clone()
+
+        def instead(code: Code) -> Values:
+            _fail(code, f"{op.name} is out of bounds")
+            return [_zero(code, op, result) for result in op.results]
+
+        results = code.either(is_safe, lambda code: code.insert(copy).results, instead)
+        for old, new in zip(op.results, results):
+            old.replace_all_uses_with(new)
+        op.detach()
+        op.erase()
+
+
+def _fail(code: Code, message: str) -> Values:
+    code.create(FailOp, message=StringAttr(message))
+    return ()
+
+
+def _zero(code: Code, op: Operation, like: SSAValue) -> SSAValue:
+    element = get_element_type_or_self(like.type)
+    if not (simd.is_float(element) or isinstance(element, builtin.IntegerType)):
+        raise refuse(op, f"a memref of {element} cannot be read; use f32, f64 or integers")
+    return code.constant_like(0, like)
+
+
+def _elements(op: Operation, value: SSAValue) -> int:
+    if isinstance(value.type, builtin.VectorType) and value.type.get_num_dims() != 1:
+        raise refuse(op, "a vector must have one dimension")
+    return lanes_of(value.type) or 1
+
+
+def _matrices_within(code: Code, op: GemmOp, lengths: Sequence[Number]) -> SSAValue:
+    m, n, k = op.inputs[9:]
+    shapes = [(m, k), (k, n), (m, n)]
+    numbers = [m, n, k, *op.inputs[2:9:3]]
+    conditions = [code.compare("ult", own, code.index(2**31)) for own in numbers]
+    for position, is_flipped in enumerate((*op.transposed.data, False)):
+        offset, leading = op.inputs[3 * position + 1 : 3 * position + 3]
+        rows, columns = shapes[position][:: -1 if is_flipped else 1]
+        span = code.index(code.add(code.multiply(code.subtract(rows, 1), leading), columns))
+        is_empty = code.compare("eq", code.compute("muli", rows, columns), code.index(0))
+        fits = _within(code, offset, span, lengths[position])
+        conditions.append(code.apply("arith.ori", is_empty, fits))
+        conditions.append(code.compare("uge", leading, code.compute("maxui", columns, 1)))
+    return _all(code, conditions)
+
+
+def _refuse_recursion(functions: dict[str, func.FuncOp]) -> None:
+    calls = {
+        name: {
+            op.callee.string_value() for op in own.walk() if isinstance(op, func.CallOp | InvokeOp)
+        }
+        for name, own in functions.items()
+    }
+    try:
+        TopologicalSorter(calls).prepare()
+    except CycleError as error:
+        name = error.args[1][0]
+        raise refuse(functions[name], f"@{name} calls itself, which cannot be compiled") from None
+
+
+@dataclass(frozen=True)
+class CheckBoundsPass(ModulePass):
+    """Makes hand-written task functions, cores and launches of chunk programs check their bounds.
+
+    A function on memrefs is also passed their lengths, and an access outside them ends the call
+    with an IndexError. A `chunk.launch` requires buffers that hold its chunks, whatever the
+    symbols' values. The pipelines run it before they make such code, so theirs pays nothing.
+    """
+
+    name = "kernel-check-bounds"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        defined = (own for own in op.ops if isinstance(own, func.FuncOp))
+        functions = {own.sym_name.data: own for own in defined if len(own.body.blocks) == 1}
+        _refuse_recursion(functions)
+        checked = {
+            name
+            for name, function in functions.items()
+            if any(map(_is_memref, function.args))
+            or any(isinstance(own, memref.AllocaOp) for own in function.walk())
+        }
+        for own in list(op.walk()):
+            if isinstance(own, chunk.LaunchOp):
+                KernelBuilder(_before(own), own.location).require(own.requirements())
+            elif isinstance(own, LaunchOp) and own.callee.string_value() in checked:
+                lengths = (product(shape_of(buffer)) for buffer in own.inputs)
+                own.sizes = ExtentsAttr((*lengths, *own.sizes.data))
+            elif isinstance(own, ApplyOp) and own.callee.string_value() in checked:
+                own.sizes = ExtentsAttr((*map(product, own.core_shapes()), *own.numbers()))
+        for name in sorted(checked):
+            checks = _Checks(functions[name], checked)
+            checks.take_lengths()
+            checks.add()

@@ -1,0 +1,88 @@
+"""The level that a module is at, and whether a pass has anything to do there."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ..dialects.building import refuse
+from ..dialects.chunk import LaunchOp, ProgramOp
+from ..dialects.shaped import DistTensorType
+from ..dialects.verify import function_meshes, is_per_rank
+from .rewriting import entry_functions, uses_buffers
+
+LEVELS = ("trace", "dist", "coll", "kernel", "chunk", "llvm")
+TRACE, DIST, COLL, KERNEL, CHUNK, LLVM = range(len(LEVELS))
+
+_WORKS_AT = {
+    "trace-": (TRACE, COLL),
+    "dist-": (TRACE, DIST),
+    "coll-": (COLL, COLL),
+    "convert-coll-to-kernel": (COLL, COLL),
+    "convert-coll-to-chunk": (KERNEL, CHUNK),
+    "kernel-": (KERNEL, CHUNK),
+    "convert-kernel-to-llvm": (KERNEL, CHUNK),
+    "chunk-": (CHUNK, CHUNK),
+    "convert-chunk-to-llvm": (CHUNK, CHUNK),
+    **{f"lower-to-{name}": (TRACE, level) for level, name in enumerate(LEVELS)},
+}
+"""By the start of a pass's name: the highest and the lowest level that it takes."""
+
+
+class _Part(NamedTuple):
+    """Of a module. Without a mesh or a collective, a function is at several levels at once."""
+
+    op: Operation
+    highest: int
+    lowest: int
+
+
+def _parts(module: ModuleOp) -> Iterator[_Part]:
+    entries = list(entry_functions(module))
+    for function in entries:
+        ops = list(function.body.ops)
+        if uses_buffers(function):
+            has_collectives = any(op.dialect_name() == "coll" for op in ops)
+            is_launching = any(isinstance(op, LaunchOp) for op in ops)
+            lowest = KERNEL if has_collectives else CHUNK
+            yield _Part(function, lowest if is_launching else KERNEL, lowest)
+        elif is_per_rank(function):
+            yield _Part(function, COLL, COLL)
+        elif not function_meshes(function):
+            yield _Part(function, TRACE, COLL)
+        else:
+            values = (*function.args, *(value for op in ops for value in op.results))
+            is_placed = any(isinstance(value.type, DistTensorType) for value in values)
+            yield _Part(function, TRACE, DIST if is_placed else COLL)
+    for op in module.ops:
+        if isinstance(op, ProgramOp):
+            yield _Part(op, CHUNK, CHUNK)
+        elif op.name == "llvm.func" and not entries:
+            yield _Part(op, LLVM, LLVM)
+
+
+def levels_of_pass(name: str) -> tuple[int, int]:
+    return next(levels for start, levels in _WORKS_AT.items() if name.startswith(start))
+
+
+def check_level(name: str, module: ModuleOp) -> None:
+    """Refuse one of our passes where it would pass over all of the module."""
+    highest, lowest = levels_of_pass(name)
+    parts = list(_parts(module))
+    if not name.startswith(("chunk-", "convert-", "lower-")):  # Those alone touch a program.
+        parts = [part for part in parts if not isinstance(part.op, ProgramOp)] or parts
+        fitting = (part for part in parts if not isinstance(part.op, ProgramOp))
+    else:
+        fitting = iter(parts)
+    if not parts or any(part.highest <= lowest and highest <= part.lowest for part in fitting):
+        return
+    op, first, last = parts[0]
+    if last < highest:
+        problem = f"is {LEVELS[last]} IR; run lower-to-{LEVELS[highest]} first"
+    elif first > lowest:
+        problem = f"is {LEVELS[first]} IR already"
+    else:
+        problem = "is a chunk program"
+    wanted = " or ".join(LEVELS[highest : lowest + 1])
+    raise refuse(op, f"{name} works at the level {wanted}, but this {problem}")

@@ -1,0 +1,22 @@
+"""What the commands' arguments share."""
+
+import argparse
+from importlib.metadata import version
+from typing import Any
+
+
+def size(text: str) -> tuple[str, int]:
+    name, _, value = (part.strip() for part in text.partition("="))
+    if not name or not value.isdecimal() or len(value) > 19 or int(value) >= 2**63:
+        raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, below 2**63, not {text!r}")
+    return name, int(value)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        print(f"{parser.prog} {version('meshwright')}, on xDSL {version('xdsl')}")
+        parser.exit()
+
+
+def add_version(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
