@@ -99,6 +99,8 @@ class Signature(NamedTuple):
         if len(shapes) != len(self.inputs):
             raise ValueError(f"@{self.name} takes {len(self.inputs)} inputs, not {len(shapes)}")
         values = dict(given)
+        if negative := [name for name, value in values.items() if value < 0]:
+            raise ValueError(f"the symbol {negative[0]} cannot be negative")
         for spec, shape in zip(self.inputs, shapes):
             for extent, size in zip(spec.shape, shape):
                 values |= _solve(substitute(extent, values), size)

@@ -43,6 +43,15 @@ def location_of(op: Operation | None) -> Location | None:
     return None
 
 
+def place_of(given: object) -> Location | None:
+    """Of an op, or of a location attribute."""
+    if isinstance(given, Operation):
+        return location_of(given)
+    if not isinstance(given, Attribute):
+        raise TypeError(f"the place of an error is an op or its location, not {given!r}")
+    return unpack_location(given) if isinstance(given, FileLineColLoc) else None
+
+
 def find_function(op: Operation, name: SymbolRefAttr) -> func.FuncOp:
     function = SymbolTable.lookup_symbol(op, name)
     if not isinstance(function, func.FuncOp):

@@ -162,7 +162,7 @@ class Chunks(NamedTuple):
         """These and the others, of any ranks, into `out` or else here. `also` gets copies."""
         program, out = self._program, self if out is None else out
         self._require(out, True, "reduce")
-
+        also = [also] if isinstance(also, Chunks) else also
         for own in (*others, *also):
             self._require(own, getattr(own, "rank", None) == self.rank, "reduce")
         sources = [own._within_reach(self.rank, block) for own in others]

@@ -59,6 +59,14 @@ def is_half(dtype: DType) -> bool:
     return dtype == FLOAT16 or is_bfloat16(dtype)
 
 
+def check_unmasked(array: object, taker: str) -> None:
+    """`np.asarray` would drop the mask, and leave what it hid."""
+    if type(array) is not np.ndarray and any(
+        kind.__name__ == "MaskedArray" for kind in type(array).__mro__
+    ):
+        raise TypeError(f"{taker} cannot keep a masked array's mask; pass its .filled(value)")
+
+
 def compiles(dtype: DType) -> bool:
     return dtype in NUMPY_DTYPES or is_bfloat16(dtype)
 

@@ -1,7 +1,10 @@
 """The error that refuses a program, and the place it points at."""
 
 import linecache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+LONGEST_SHOWN_LINE = 400
+"""A plan may be all on one line."""
 
 
 class Location(NamedTuple):
@@ -21,19 +24,26 @@ def describe(message: str, location: Location | None, source_line: str | None = 
         source_line = linecache.getline(location.file, location.line)
     text = f"{location}: error: {message}"
     source_line = source_line.rstrip()
-    if not source_line:
+    if not source_line or len(source_line) > LONGEST_SHOWN_LINE:
         return text
     indent = "".join(c if c == "\t" else " " for c in source_line[: location.column - 1])
     return f"{text}\n{source_line}\n{indent}^"
 
 
 class CompileError(Exception):
-    """A program that Meshwright refuses, with the place in the user's source."""
+    """A program that Meshwright refuses, with the place in the user's source.
 
-    def __init__(self, message: str, location: Location | None = None) -> None:
+    A pass may give the xDSL op at fault, or that op's `location`, as the place.
+    """
+
+    def __init__(self, message: str, location: Any = None) -> None:
+        if location is not None and not isinstance(location, Location):
+            from .building import place_of
+
+            location = place_of(location)
         super().__init__(message, location)
         self.message = message
-        self.location = location
+        self.location: Location | None = location
 
     def __str__(self) -> str:
         return describe(self.message, self.location)

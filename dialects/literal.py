@@ -68,7 +68,14 @@ def _parse_optional_word(parser: AttrParser) -> str | None:
     sign = parser.parse_optional_punctuation("-") or ""
     if word := parser.parse_optional_keyword_in(("inf", "nan")):
         return sign + word
+    is_hex = parser.lexer.input.content.startswith("0x", parser.pos)
+    if parser.parse_optional_keyword("dense"):
+        parser.raise_error("write a constant without `dense`, as in 1.0 or [1, 2]")
     number = parser.parse_optional_number()
+    if is_hex and not sign and isinstance(number, int):
+        return f"0x{number:X}"
+    if is_hex:
+        parser.raise_error("a hexadecimal constant gives the bits, and so has no sign")
     if number is None:
         return parser.raise_error("expected a number") if sign else None
     return sign + (str(number) if isinstance(number, int) else _word(np.float64(number)))
@@ -78,6 +85,8 @@ def _number(word: str, dtype: DType) -> Any:
     try:
         if dtype.kind == "b":
             return np.bool_(("false", "true").index(word))
+        if word.startswith("0x") and dtype.kind != "c":  # As in MLIR, these are its bits.
+            return np.dtype(f"u{dtype.itemsize}").type(int(word, 16)).view(dtype)
         with np.errstate(over="raise"):
             return dtype.type(float(word) if kind_of(dtype) in "fc" else int(word))
     except (ValueError, ArithmeticError):

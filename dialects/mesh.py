@@ -27,6 +27,7 @@ from .extents import (
     start,
     symbol,
 )
+from .limits import MOST_MESH_AXES, MOST_MESH_RANKS
 
 ExtentT = TypeVar("ExtentT", bound=Extent)
 
@@ -73,6 +74,12 @@ class Mesh:
         sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
         if not sizes or min(sizes) < 1:
             raise ValueError(f"a mesh needs one or more axes of size 1 or more, not {sizes}")
+        if math.prod(sizes) > MOST_MESH_RANKS or len(sizes) > MOST_MESH_AXES:
+            raise ValueError(
+                f"a mesh has at most {MOST_MESH_RANKS} ranks and {MOST_MESH_AXES} axes, not {sizes}"
+            )
+        if isinstance(names, int):
+            raise TypeError(f"a mesh takes its shape as one tuple: Mesh({(*sizes, names)})")
         if names is not None:
             names = (names,) if isinstance(names, str) else tuple(names)
             if len(names) != len(sizes) or len(set(names)) != len(names):

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import IntegerType, ModuleOp, UnknownLoc
-from xdsl.ir import Attribute, AttributeInvT, Operation, SSAValue, TypeAttribute
+from xdsl.dialects.builtin import FunctionType, IntegerType, ModuleOp, UnknownLoc
+from xdsl.ir import Attribute, AttributeInvT, Block, Operation, SSAValue, TypeAttribute
 from xdsl.parser import Parser, ParserState, UnresolvedOperand
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Input, Position, Token
@@ -20,10 +20,24 @@ from .errors import CompileError, Location
 from .limits import MOST_FILE_BYTES, MOST_INTEGER_BITS
 from .text_files import check_nesting
 
+_IN_A_TENSOR = re.compile(r"(?<![.\w])tensor<[0-9x]*$")
+_AFTER_AN_OP = {
+    ":": "; an op without a result states no type",
+    ",": "; an op states only the types of its results",
+    "{": "; attributes come before the type",
+}
+
 
 class _Lexer(MLIRLexer):
     # xDSL's own pattern backtracks, and takes exponential time on a string that is not closed.
     _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"')
+
+    # Names may have letters of any script, and 1e-5 needs no point.
+    bare_identifier_suffix_regex = re.compile(r"[\w$.]*")
+    _suffix_id = re.compile(r"[0-9]+|(?:[^\W0-9]|[$.-])[\w$.-]*")
+    _fractional_suffix_regex = re.compile(r"\.[0-9]*(?:[eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+")
+    # Editors and web pages put in other spaces. xDSL's pattern also keeps a frame for each line.
+    _whitespace_regex = re.compile(r"(?://[^\n]*+|[\s\ufeff]++)*+")
 
     def _lex_string_literal(self, start_pos: Position) -> MLIRToken:
         """The printer escapes a non-ASCII file name, which must come back as text."""
@@ -100,8 +114,25 @@ class LocatingParser(Parser):
             raise
         except Exception as error:  # xDSL's constructors raise all kinds on malformed text.
             raise CompileError(str(error) or "malformed operation", place) from None
+        if any(isinstance(type_, FunctionType) for type_ in op.result_types[:1]):
+            if op.dialect_name() in ("trace", "dist", "coll", "kernel", "simd"):
+                raise CompileError(f"{op.name} states only the type of its result", place)
         self._placed(op, place)
         return op
+
+    def _parse_block(self) -> Block:
+        if self._current_token.kind is not MLIRTokenKind.CARET_IDENT:
+            found = self._current_token.text
+            advice = _AFTER_AN_OP.get(found, "")
+            shown = f"'{found}'" if found else "the end of the text"
+            self.raise_error(f"expected an op or '}}', but found {shown}{advice}")
+        return super()._parse_block()
+
+    def parse_shape_dimension(self, allow_dynamic: bool = True) -> int:
+        size = super().parse_shape_dimension(allow_dynamic)
+        if size >= 2**63:
+            self.raise_error(f"extent {size} does not fit in 64 bits")
+        return size
 
     def resolve_operand(
         self, operand: UnresolvedOperand, type: AttributeInvT
@@ -117,7 +148,10 @@ class LocatingParser(Parser):
             start = self.pos
             module = self.parse_module() if start < len(self.text) else ModuleOp([])
         except ParseError as error:
-            raise CompileError(error.msg, self.locate(error.span.start)) from None
+            message, start = error.msg, error.span.start
+            if self.text.startswith("[", start) and _IN_A_TENSOR.search(self.text[:start][-200:]):
+                message = "a tensor with symbolic extents is a !trace.tensor"
+            raise CompileError(message, self.locate(start)) from None
         except RecursionError:
             raise CompileError("the text nests too deeply", self.locate(self.pos)) from None
         except CompileError as error:

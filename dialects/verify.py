@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp, TensorType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp, StringAttr, TensorType
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import IRDLOperation
 from xdsl.traits import IsolatedFromAbove
@@ -39,6 +39,8 @@ def verify_module(module: ModuleOp, locate: Locator = location_of) -> None:
     for op in module.ops:
         if (name := op.get_attr_or_prop("sym_name")) in names:
             raise CompileError(f"a symbol named {name} is already defined", locate(op))
+        if isinstance(name, StringAttr) and not (name.data and name.data.isprintable()):
+            raise CompileError(f"the name {name} is empty, or is not printable text", locate(op))
         if name is not None:
             names.add(name)
     _verify(module, set(), locate)

@@ -103,7 +103,7 @@ def as_variables(
 def _check_primal(leaf: Any, _: Any, path: str) -> Any:
     if leaf is not None and not has_gradient(leaf):
         what = leaf.dtype if is_number(leaf) else type(leaf).__name__
-        message = f"{path} is of {what}, but a gradient needs floats, or lists and dicts of them"
+        message = f"{path} has type {what}, but a gradient needs floats, or lists and dicts of them"
         raise user_error(TypeError, message)
     return leaf
 

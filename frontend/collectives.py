@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dialects.dtypes import REDUCTIONS, compiles
+from ..dialects.dtypes import REDUCTIONS, check_unmasked, compiles
 from ..dialects.mesh import Mesh, Placement, axis_numbers, device_groups, group_size
 from ..runtime.executable import dense
 from ..runtime.objects import new_result
@@ -98,6 +98,7 @@ class Collectives:
         if type(x) is not np.ndarray:
             if isinstance(x, ShardedArray):
                 raise TypeError(f"{_NAMES[kind]} takes a rank's own array; see mw.redistribute")
+            check_unmasked(x, "a collective")
             x = np.asarray(x)
         call = self._calls.get((kind, option, x.shape, x.dtype)) or self._bind(kind, option, x)
         if out is None:

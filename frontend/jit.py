@@ -125,6 +125,9 @@ class Jitted(Callee):
         """What its calls have done so far. Printed, it gives the reasons and their lines."""
         return self._programs.stats
 
+    def __repr__(self) -> str:
+        return f"<mw.jit of {self._function!r}>"
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
@@ -147,6 +150,7 @@ class Jitted(Callee):
             placements = [placements] * len(args)
         if len(placements) != len(args):
             message = f"in_placements has {len(placements)} entries for {len(args)} arguments"
+            message += ", of which self is the first" * (self._names[:1] == ["self"])
             raise user_error(ValueError, message)
         return args, kwargs, placements
 

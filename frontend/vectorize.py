@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..dialects.dtypes import check_unmasked
 from ..runtime.sharded import ShardedArray
 from .arrays.active import current, state
 from .arrays.dispatch import dispatch
@@ -37,6 +38,7 @@ def _words(generator: Any) -> np.ndarray:
 
 
 def _native(value: Any) -> np.ndarray:
+    check_unmasked(value, "vectorize")
     array = np.asarray(value)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
@@ -185,9 +187,17 @@ class Vectorized(Callee):
         self._calls = _Calls(function, self._options)
         self._alone = Jitted(self._calls)
         self._alone._callees.append(self)
+        self._inputs = list(inspect.signature(source).parameters.values())[: self._options.arity]
+
+    def __repr__(self) -> str:
+        return f"<mw.vectorize of {self._calls.function!r}>"
 
     def _entry(self, /, *args: Any, **named: Any) -> Any:
         options = self._options
+        for parameter in self._inputs[len(args) :]:
+            if (value := named.pop(parameter.name, parameter.default)) is parameter.empty:
+                break
+            args += (value,)
         if len(args) != options.arity:
             raise TypeError(f"{options.name} takes {options.arity} inputs, not {len(args)}")
         if unknown := named.keys() - {"size", "out", *options.open_dims}:

@@ -19,9 +19,12 @@ class Wrapper(Callee):
         if not callable(function):
             raise TypeError(f"{name} takes a function, not {function!r}")
         functools.update_wrapper(self, function, updated=())
-        self._function, self._maker = function, state.watcher
+        self._function, self._maker, self._kind = function, state.watcher, name
         self._mesh = mesh or (function._mesh if isinstance(function, Wrapper | Jitted) else None)
         self._jitted: Jitted | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self._kind} of {self._function!r}>"
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ..dialects.abi import EXCEPTIONS, FROM_CORE, OUT_OF_MEMORY, UNRECORDED, Signature, TensorSpec
+from ..dialects.dtypes import DType
 from ..dialects.errors import CompileError, fault
 from ..dialects.extents import evaluate, evaluate_all, substitute
 from ..dialects.mesh import Mesh as Grid
 from ..dialects.mesh import coordinate_values, coordinates_in, shard_box
-from ..targets.shards import Array, among, assemble, held_by, split
+from ..targets.shards import Array, Gather, among, assemble, held_by, split
 from .callbacks import Callbacks
 from .crew import crew_for, share_threads
 from .meshes import Mesh
@@ -91,6 +92,13 @@ def _shards(value: Array | ShardedArray, spec: TensorSpec) -> Sequence[Array]:
 
 def _bytes(shape: Shape, spec: TensorSpec) -> int:
     return math.prod(shape) * spec.dtype.itemsize
+
+
+def _poisoned_result(shape: Shape, dtype: DType, size: int) -> Array:
+    """Fresh memory may hold the right values of an earlier run. These bits are NaN, or -1."""
+    array = new_result(shape, dtype, size)
+    array.reshape(-1).view(np.uint8).fill(1 if dtype.kind == "b" else 0xFF)
+    return array
 
 
 class Executable:
@@ -190,12 +198,14 @@ class Executable:
         columns = self._columns(self.sizes(tuple(symbols.items())), inputs)
         return self.bind_alone(symbols, range(len(inputs)))([dense(x) for (x,) in columns])
 
-    def _run_on_crew(self, sizes: Sizes, inputs: Inputs) -> list[list[Array]]:
+    def _run_on_crew(
+        self, sizes: Sizes, inputs: Inputs, make: Callable[..., Array] = new_result
+    ) -> list[list[Array]]:
         columns, ranks = self._columns(sizes, self._overwritable(inputs)), self.signature.mesh.size
         results = [
             columns[self._reused[number]]
             if number in self._reused
-            else [new_result(shape, spec.dtype, _bytes(shape, spec)) for shape in shapes]
+            else [make(shape, spec.dtype, _bytes(shape, spec)) for shape in shapes]
             for number, (shapes, spec) in enumerate(zip(sizes.shards, self.signature.outputs))
         ]
         buffers = list(zip(*columns, *results)) or [()] * ranks
@@ -223,12 +233,15 @@ class Executable:
 
         raise raised_by_core(detail, message, location)
 
-    def run_gathered(self, inputs: Sequence[Array], symbols: Mapping[str, int]) -> list[Array]:
-        """Whole results. The inputs stay as they are."""
+    def run_gathered(
+        self, inputs: Sequence[Array], symbols: Mapping[str, int], gather: Gather = assemble
+    ) -> list[Array]:
+        """Whole results. The inputs stay as they are, and what is never written is conspicuous."""
         inputs = [x.copy() if n in self._reused.values() else x for n, x in enumerate(inputs)]
+        results = self._run_on_crew(self._fitting_sizes(symbols), inputs, _poisoned_result)
         return [
-            assemble(shards, evaluate_all(spec.shape, symbols), spec.placement, spec.mesh)
-            for shards, spec in zip(self.bind(symbols)(inputs), self.signature.outputs)
+            gather(shards, evaluate_all(spec.shape, symbols), spec.placement, spec.mesh)
+            for shards, spec in zip(results, self.signature.outputs)
         ]
 
 

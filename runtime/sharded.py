@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..dialects.dtypes import DType, compiles, neutral
+from ..dialects.dtypes import DType, check_unmasked, compiles, neutral
 from ..dialects.mesh import Box, Mesh, Placement, group_members, same_grid, shard_box
 from ..targets.shards import Array, assemble
 from .meshes import own_ranks
@@ -18,12 +18,30 @@ Shape = tuple[int, ...]
 Index = tuple[slice, ...]
 
 
+MOST_PRINTED = 1 << 22
+
+_GATHERING = frozenset(
+    "T all any argmax argmin astype clip copy cumprod cumsum dot flatten imag item max mean min "
+    "nonzero prod ravel real reshape round squeeze std sum swapaxes tolist transpose var".split()
+)
+"""Those of an array's attributes that only read it."""
+
+
+def _bounded(entry: int | slice, size: int) -> tuple[slice, int | slice]:
+    """The range that holds what the entry picks, and the entry as an index into that."""
+    picked = range(size)[entry]
+    if isinstance(picked, int):
+        return slice(picked, picked + 1), 0
+    low, high = sorted((picked[0], picked[-1])) if picked else (0, -1)
+    return slice(low, high + 1), slice(None, None, picked.step)
+
+
 class ShardedArray(NDArrayOperatorsMixin):
     """An array on a mesh, made by `distribute` or by a function that has a mesh.
 
-    `np.asarray` gathers it into a new array, and so do operators and indexing outside `jit`.
-    Only a jitted function can write to it. Under MPI all ranks must gather it together, unless
-    it is replicated.
+    `np.asarray` gathers it into a new array, and so do operators, indexing and methods such as
+    `sum` outside `jit`. Only a jitted function can write to it. Under MPI all ranks must gather it
+    together, unless it is replicated.
     """
 
     _is_private = False
@@ -97,11 +115,48 @@ class ShardedArray(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(np.broadcast_to(0, self.shape))
 
+    def _gathered(self, index: Index | None = None) -> Array:
+        """Read-only, as a write to it would not reach the shards."""
+        array = self._part(index)
+        array.flags.writeable = False
+        return array
+
     def __iter__(self) -> Iterator[Any]:
-        return iter(np.asarray(self))
+        return iter(self._gathered())
 
     def __getitem__(self, index: Any) -> Any:
-        return np.asarray(self)[index]
+        entries = index if type(index) is tuple else (index,)
+        is_basic = all(type(own) in (int, slice) or isinstance(own, np.integer) for own in entries)
+        if not is_basic:
+            return self._gathered()[index]
+        np.broadcast_to(0, self.shape)[index]  # For NumPy's own errors.
+        parts = map(_bounded, [*entries, *[slice(None)] * self.ndim], self.shape)
+        ranges, within = zip(*parts) if self.ndim else ((), ())
+        return self._gathered(ranges)[within]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _GATHERING:
+            return getattr(self._gathered(), name)
+        advice = "; np.asarray gathers it into an array that has" * hasattr(np.ndarray, name)
+        raise AttributeError(f"a ShardedArray has no attribute {name!r}{advice}")
+
+    def __index__(self) -> int:
+        return operator.index(np.asarray(self))  # pyright: ignore[reportArgumentType]
+
+    def __complex__(self) -> complex:
+        return complex(np.asarray(self))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(np.asarray(self)[()], digits)  # pyright: ignore[reportCallIssue, reportArgumentType]
+
+    def __format__(self, spec: str) -> str:
+        return format(np.asarray(self), spec) if spec else str(self)
+
+    def __str__(self) -> str:
+        """Its elements, unless they are many, or that would need other processes."""
+        is_whole = not any(entry is not None for entry in self._placement.entries)
+        is_here = self.mesh._world is None or (is_whole and self.mesh._world.size == self.mesh.size)
+        return str(np.asarray(self)) if is_here and self.size <= MOST_PRINTED else repr(self)
 
     def __bool__(self) -> bool:
         return bool(np.asarray(self))
@@ -132,6 +187,7 @@ def _reader(source: Any, shape: Iterable[int] | None) -> tuple[Callable[[Index],
         if min(sizes, default=0) < 0:
             raise ValueError(f"negative dimensions are not allowed: {sizes}")
         return source, sizes
+    check_unmasked(source, "distribute")
     if isinstance(source, ShardedArray):
         whole, read = source, source._part
     else:
@@ -195,6 +251,7 @@ def from_shard(shard: ArrayLike, mesh: Mesh, placement: str) -> ShardedArray:
     """
     if not isinstance(mesh, Mesh) or (mesh._world is None and mesh.size > 1):
         raise TypeError(f"from_shard needs a mesh with a comm, not {mesh!r}; see distribute")
+    check_unmasked(shard, "from_shard")
     own = np.asarray(shard)
     own = np.array(own, own.dtype.newbyteorder("="), order="C")
     parsed, kinds = Placement.parse(placement), [(own.shape, own.dtype.name)]

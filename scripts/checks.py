@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +19,8 @@ from ..dialects.building import location_of, refuse
 from ..dialects.dtypes import is_half, is_inexact, kind_of, part_dtype
 from ..dialects.entry_points import PREFIX
 from ..dialects.errors import CompileError, located_cause
-from ..dialects.extents import evaluate_all
+from ..dialects.extents import evaluate_all, symbols_of
+from ..dialects.mesh import Mesh, Placement
 from ..lowering.pipelines import LEVELS, OPTIMISATIONS, LowerToLLVM
 from ..lowering.rewriting import entry_functions
 from ..runtime.compiler import compile_module
@@ -26,7 +28,8 @@ from ..runtime.executable import Executable
 from ..runtime.room import check_room
 from ..runtime.support import support_addresses
 from ..targets.interpreter import can_interpret, interpret, signature_of
-from ..targets.shards import Array
+from ..targets.shards import Array, assemble
+from .array_files import as_inputs, read_arrays
 from .isolation import isolated
 
 TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-10}
@@ -61,7 +64,7 @@ def is_checked(module: ModuleOp) -> bool:
     )
 
 
-def seeded_inputs(signature: Signature, sizes: Mapping[str, int]) -> list[Array]:
+def _seeded_inputs(signature: Signature, sizes: Mapping[str, int]) -> list[Array]:
     generator = np.random.default_rng(0)
     arrays: list[Array] = []
     shapes = [evaluate_all(spec.shape, sizes) for spec in signature.inputs]
@@ -75,6 +78,23 @@ def seeded_inputs(signature: Signature, sizes: Mapping[str, int]) -> list[Array]
             values = values + 1j * generator.standard_normal(shape)
         arrays.append(np.asarray(values, spec.dtype))
     return arrays
+
+
+class GivenInputs:
+    """The arrays of `--input`. The names of the function's arguments may not survive a pass."""
+
+    def __init__(self, paths: Sequence[str], function: Operation) -> None:
+        self.stored = [own for path in paths for own in read_arrays(path)] if paths else None
+        arguments = function.args if isinstance(function, func.FuncOp) else ()
+        self.names = [own.name_hint for own in arguments]
+
+    def for_call(self, signature: Signature, sizes: Mapping[str, int]) -> list[Array]:
+        specs = signature.inputs
+        if self.stored is not None:
+            return as_inputs(self.stored, specs, self.names or [None] * len(specs))
+        if missing := symbols_of(*(e for spec in specs for e in spec.shape)) - sizes.keys():
+            raise ValueError(f"give --input, or --size for {', '.join(sorted(missing))}")
+        return _seeded_inputs(signature, sizes)
 
 
 def _mismatches(found: Array, expected: Array) -> Array:
@@ -104,6 +124,28 @@ def difference(results: Sequence[Array], expected: Sequence[Array], whose: str) 
     return None
 
 
+def agreed(
+    shards: Sequence[Array], shape: tuple[int, ...], placement: Placement, mesh: Mesh
+) -> Array:
+    """The whole result. Raises ValueError if ranks differ that are said to hold the same."""
+    replicas = placement.axes_of(None)
+    held = dict(zip(mesh.coordinates(), shards))
+    for number, (rank, shard) in enumerate(held.items()):
+        first = held[tuple(0 if axis in replicas else at for axis, at in enumerate(rank))]
+        if shard is not first and np.any(_mismatches(shard, first)):
+            raise ValueError(
+                f"a result is '{placement}', but rank {number} differs from its replica"
+            )
+    return assemble(shards, shape, placement, mesh)
+
+
+def warn_of_blanks(name: str, results: Sequence[Array]) -> None:
+    for number, result in enumerate(results):
+        if result.size and is_inexact(result.dtype) and np.isnan(result).all():
+            message = f"result {number} of @{name} is all NaN, and so shows little; give --input"
+            print(f"warning: {message}", file=sys.stderr)
+
+
 class _Run(NamedTuple):
     inputs: list[Array]
     sizes: dict[str, int]
@@ -127,8 +169,8 @@ def _compiled(
 class EachPass:
     """Checks that every function gives, after each pass, what it gave when it first appeared."""
 
-    def __init__(self, module: ModuleOp, sizes: Mapping[str, int]) -> None:
-        self._sizes, self._text = sizes, str(module)
+    def __init__(self, module: ModuleOp, sizes: Mapping[str, int], paths: Sequence[str]) -> None:
+        self._sizes, self._paths, self._text = sizes, paths, str(module)
         self._passes = [own for own in LowerToLLVM().passes() if own.name not in OPTIMISATIONS]
         support_addresses()  # Loaded once, and not by each isolated run.
         self._first = {name: self._run(module, name) for name in entries_of(module)}
@@ -139,9 +181,11 @@ class EachPass:
             if isinstance(run.outcome, Exception):
                 cause = located_cause(run.outcome)
                 problem = cause.message if cause else run.outcome
-                message = f"--check-each cannot run @{name} on seeded inputs: {problem}"
+                which = "these" if paths else "seeded"
+                message = f"--check-each cannot run @{name} on {which} inputs: {problem}"
                 place = cause and cause.location
                 raise CompileError(message, place or location_of(entries_of(module)[name]))
+            warn_of_blanks(name, run.outcome)
 
     def _run(self, module: ModuleOp, name: str, first: _Run | None = None) -> _Run:
         function = entries_of(module)[name]
@@ -162,15 +206,19 @@ class EachPass:
             signature = executable.signature
         sizes = dict(zip(signature.symbols, itertools.cycle(SOME_SIZES)))
         sizes = {**sizes, **self._sizes} if first is None else sizes | first.sizes
-        inputs = seeded_inputs(signature, sizes) if first is None else first.inputs
+        inputs = [] if first is None else first.inputs
         try:
+            if first is None:
+                inputs = GivenInputs(self._paths, function).for_call(signature, sizes)
+            if first is None and self._paths:
+                sizes = signature.bind([array.shape for array in inputs], self._sizes)
             if executable is None:
-                return _Run(inputs, sizes, interpret(module, inputs, sizes, name), helpers)
-            return _Run(inputs, sizes, executable.run_gathered(inputs, sizes), helpers)
+                return _Run(inputs, sizes, interpret(module, inputs, sizes, name, agreed), helpers)
+            return _Run(inputs, sizes, executable.run_gathered(inputs, sizes, agreed), helpers)
         except (ValueError, IndexError) as error:
             return _Run(inputs, sizes, error, helpers)
 
-    def after(self, step: ModulePass, module: ModuleOp) -> None:
+    def after(self, step: str, module: ModuleOp) -> None:
         if self._text == (text := str(module)):
             return
         self._text = text
@@ -179,7 +227,7 @@ class EachPass:
             try:
                 run = self._run(module, name, first)
             except CompileError as error:
-                raise CompileError(f"{error.message} (after {step.name})", error.location) from None
+                raise CompileError(f"{error.message} (after {step})", error.location) from None
             before, self._helpers[name] = self._helpers.get(name), run.helpers
             if first is None or isinstance(first.outcome, Exception):
                 self._first[name] = run
@@ -189,7 +237,7 @@ class EachPass:
                 problem = f"it fails with: {cause.message if cause else run.outcome}"
             elif (problem := difference(run.outcome, first.outcome, "the first run's")) is None:
                 continue
-            message = f"{step.name} changes the result of @{name}: {problem}"
+            message = f"{step} changes the result of @{name}: {problem}"
             if untried := [own for own in run.helpers if own not in (before or ())]:
                 message += f"\nnote: its output was compiled by {', '.join(untried)}, "
                 message += "which may be at fault instead"

@@ -1,6 +1,7 @@
 """Runs code that nothing can check, such as raw pointers, in a process that may crash."""
 
 import ctypes
+import faulthandler
 import os
 import pickle
 import signal
@@ -26,6 +27,7 @@ _CAUSES = {
 
 def _answer(action: Callable[[], object], pipe: int) -> NoReturn:
     try:
+        faulthandler.disable()
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL))
         try:

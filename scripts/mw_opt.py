@@ -3,16 +3,16 @@
 import argparse
 import dataclasses
 import difflib
+import io
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from functools import partial
-from importlib.metadata import EntryPoint, entry_points
 from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.printer import Printer
+from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
@@ -23,24 +23,10 @@ from ..frontend.plans.planning import Planning
 from ..lowering.levels import check_level
 from ..runtime.collector import collector_paused
 from .expectations import mismatches
-from .options import add_version, size
+from .options import add_inputs, add_version
+from .plugins import failure_of, installed_passes, passes_in_file
 from .source import Source, placed_at, run_command
 from .universe import UNIVERSE
-
-PASS_GROUP = "meshwright.passes"
-"""Each entry point of this group gives a class of pass its name on the command line."""
-
-
-def _plugged_in(entry: EntryPoint) -> type[ModulePass]:
-    try:
-        found = entry.load()
-    except Exception as error:
-        raise CompileError(
-            f"cannot load the pass {entry.name} from {entry.value}: {error}"
-        ) from None
-    if not (isinstance(found, type) and issubclass(found, ModulePass)):
-        raise CompileError(f"the pass {entry.name} is {found!r}, not a class of xDSL pass")
-    return found
 
 
 class _Flags:
@@ -49,7 +35,8 @@ class _Flags:
     DROPPED = ("--frontend", "--no-implicit-module", "--shrink", "--version")
     HELP = (
         ("input_file", "IR at any level, or a JSON plan (default: standard input)"),
-        ("--passes", "such as lower-to-coll or 'kernel-fuse,kernel-tile{cores=4}'"),
+        ("--disable-verify", "Do not verify the input, nor what the passes make of it"),
+        ("--passes", "Such as lower-to-coll, or 'kernel-fuse,kernel-tile{cores=4}'"),
         ("--target", "mlir (the default), llvm-ir, plan, manifest or report"),
         ("--verify-diagnostics", "Succeed if the errors are those of the expected-error comments"),
         ("--parsing-diagnostics", "Print an error in the text as the output, and succeed"),
@@ -60,6 +47,8 @@ class _Flags:
         parser.set_defaults(frontend=None)
 
     def add_argument(self, *names: str, **details: Any) -> None:
+        if names[-1] == "--passes":
+            details |= {"action": "append", "default": []}
         if names[-1] not in self.DROPPED:
             details["help"] = dict(self.HELP).get(names[-1], details.get("help"))
             self.parser.add_argument(*names, **details)
@@ -76,86 +65,111 @@ class MeshwrightOpt(xDSLOptMain):
 
     def register_all_passes(self) -> None:
         super().register_all_passes()
-        self.available_passes |= UNIVERSE.all_passes
-        for entry in entry_points(group=PASS_GROUP):
-            self.available_passes.setdefault(entry.name, partial(_plugged_in, entry))
+        self.available_passes = installed_passes() | self.available_passes | UNIVERSE.all_passes
 
     def register_all_targets(self) -> None:
+        """xDSL's others take none of our ops."""
         super().register_all_targets()
-        self.available_targets |= UNIVERSE.all_targets
+        self.available_targets = {"mlir": self.available_targets["mlir"], **UNIVERSE.all_targets}
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
-        super().register_all_arguments(_Flags(arg_parser))  # pyright: ignore[reportArgumentType]
-        arg_parser.prog = "mw-opt"
+        super().register_all_arguments(cast(Any, _Flags(arg_parser)))
+        arg_parser.prog, add = "mw-opt", arg_parser.add_argument
         arg_parser.epilog = f"Passes, besides xDSL's own: {', '.join(UNIVERSE.all_passes)}."
-        add_version(arg_parser)
-        arg_parser.add_argument(
-            "--check-each",
-            action="store_true",
-            help="Run on seeded inputs after each pass, and name the first that changes a result",
-        )
-        arg_parser.add_argument(
-            "--size",
-            metavar="N=8",
-            type=size,
-            action="append",
-            default=[],
-            help="The value of a symbol, for --check-each",
-        )
-        arg_parser.add_argument(
+        repeated: dict[str, Any] = {"action": "append", "default": []}
+        add("--load", metavar="PASSES.py", help="Add the passes that this file defines", **repeated)
+        add(
             "--topology",
             metavar="FILE",
             help="Choose each collective's algorithm for these machines",
         )
-        arg_parser.add_argument(
-            "--plan",
-            metavar="PLAN.json",
-            action="append",
-            default=[],
-            help="Use this plan for the collectives that it fits",
+        add("--plan", metavar="PLAN.json", help="Use it for the collectives it fits", **repeated)
+        add(
+            "--check-each",
+            action="store_true",
+            help="Run the module after each pass, and name the first that changes a result",
         )
+        add_inputs(arg_parser)
+        add_version(arg_parser)
 
     def setup_pipeline(self) -> None:
-        self.passes: list[ModulePass] = []
-        for spec in parse_pipeline(self.args.passes):
-            if spec.name not in self.available_passes:
-                raise CompileError(f"there is no pass named {spec.name}{self._advice(spec.name)}")
-            kind = self.available_passes[spec.name]()
-            self.passes.append(kind.from_spec(dataclasses.replace(spec, name=kind.name)))
+        for path in self.args.load:
+            if taken := (loaded := passes_in_file(path)).keys() & self.available_passes.keys():
+                raise CompileError(f"{path} defines the pass {min(taken)}, but that name is taken")
+            self.available_passes |= loaded
+        try:
+            specs = [spec for text in self.args.passes for spec in parse_pipeline(text)]
+        except ArgSpecParseError as error:
+            example = """as in 'kernel-fuse,my-pass{cores=4 op="trace.add"}'"""
+            raise CompileError(f"-p takes passes and their options, {example}\n{error}") from None
+        self.passes = [(spec.name, self._pass(spec)) for spec in specs]
+
+    def _pass(self, spec: ArgSpec) -> ModulePass:
+        if spec.name not in self.available_passes:
+            raise CompileError(f"there is no pass named {spec.name}{self._advice(spec.name)}")
+        kind = self.available_passes[spec.name]()
+        try:
+            return kind.from_spec(dataclasses.replace(spec, name=kind.name))
+        except (ValueError, TypeError) as error:
+            options = ", ".join(own.name for own in dataclasses.fields(kind)) or "no options"
+            raise CompileError(f"{spec} cannot be run: {error}; it takes {options}") from None
 
     def _advice(self, name: str) -> str:
-        ours = [own for own in UNIVERSE.all_passes if name.replace("_", "-") in own]
         close = difflib.get_close_matches(name, UNIVERSE.all_passes)
-        close += [*ours, *difflib.get_close_matches(name, self.available_passes)]
-        named = list(dict.fromkeys(close))[:3]
+        close += (own for own in UNIVERSE.all_passes if name.replace("_", "-") in own)
+        close += difflib.get_close_matches(name, self.available_passes)
+        best = difflib.get_close_matches(name, self.available_passes, 1, 0.8)
+        named = list(dict.fromkeys([*best, *close]))[:3]
         return f"; did you mean {' or '.join(named)}?" if named else "; mw-opt --help lists them"
 
-    def _steps(self, module: ModuleOp) -> Iterator[ModulePass]:
+    def _steps(self, module: ModuleOp) -> Iterator[tuple[str, ModulePass]]:
         """With each pipeline's own. The caller runs one before it asks for the next."""
-        for named in self.passes:
-            if named.name in UNIVERSE.all_passes:
-                check_level(named.name, module)
-            is_pipeline = named.name in UNIVERSE.all_passes and hasattr(named, "passes")
-            yield from cast(Any, named).passes() if is_pipeline else [named]
+        for name, step in self.passes:
+            if name in UNIVERSE.all_passes:
+                check_level(name, module)
+            if name in UNIVERSE.all_passes and name.startswith("lower-to-"):
+                yield from ((own.name, own) for own in cast(Any, step).passes())
+            else:
+                yield name, step
+
+    def _apply(self, name: str, step: ModulePass, module: ModuleOp) -> None:
+        started = time.perf_counter()
+        try:
+            with collector_paused():
+                step.apply(self.ctx, module)
+        except Exception as error:
+            if isinstance(error, CompileError | MemoryError) or name in UNIVERSE.all_passes:
+                raise
+            raise failure_of(name, error) from None
+        if self.args.time_passes:
+            print(f"{name}: {time.perf_counter() - started:.3f} s", file=sys.stderr)
+        try:
+            if not self.args.disable_verify:
+                verify_after(name, module)
+        except CompileError:
+            self._show(name, module, is_broken=True)
+            raise
+
+    def _show(self, name: str | None, module: ModuleOp, is_broken: bool = False) -> None:
+        if self.args.print_between_passes and name is not None:
+            is_generic, text = is_broken or self.args.print_op_generic, io.StringIO()
+            printer = Printer(
+                text, print_generic_format=is_generic, print_debuginfo=self.args.print_debuginfo
+            )
+            printer.print_op(module)
+            print(f"// IR after {name}\n{text.getvalue()}\n// -----")
 
     def apply_passes(self, prog: ModuleOp) -> None:
         checks, previous = None, None
         if self.args.check_each:
             from .checks import EachPass
 
-            checks = EachPass(prog, dict(self.args.size))
-        for step in self._steps(prog):
-            if self.args.print_between_passes and previous is not None:
-                print(f"// IR after {previous.name}\n{prog}\n")
-            started, previous = time.perf_counter(), step
-            with collector_paused():
-                step.apply(self.ctx, prog)
-            if self.args.time_passes:
-                print(f"{step.name}: {time.perf_counter() - started:.3f} s", file=sys.stderr)
-            if not self.args.disable_verify:
-                verify_after(step.name, prog)
+            checks = EachPass(prog, dict(self.args.size), self.args.input)
+        for name, step in self._steps(prog):
+            self._show(previous, prog)
+            self._apply(previous := name, step, prog)
             if checks is not None:
-                checks.after(step, prog)
+                checks.after(name, prog)
 
     def _output(self, source: Source, piece: tuple[int, int], planning: Planning) -> str:
         try:
@@ -199,7 +213,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except CompileError as error:
         print(f"mw-opt: {error}", file=sys.stderr)
         return 1
-    except (ArgSpecParseError, ValueError) as error:
+    except ArgSpecParseError as error:  # Of the target.
         print(f"mw-opt: error: {error}", file=sys.stderr)
         return 2
     return run_command(tool.args.input_file, tool.process)

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -14,16 +15,18 @@ from ..dialects.chunk import COLLECTIVES
 from ..dialects.dtypes import REDUCTIONS, dtype_named
 from ..dialects.errors import CompileError, Location
 from ..dialects.text_files import write_text
-from ..frontend.plans.plan import USUAL_MESSAGE, Plan, parse_plans
+from ..frontend.plans.plan import Plan, parse_plans
 from ..frontend.plans.planning import load_topology
 from ..lowering.chunk.algorithms import ALGORITHMS
-from ..lowering.chunk.portable import largest_message
+from ..lowering.chunk.portable import largest_message, message_step
 from ..lowering.chunk.replicate import POLICIES
 from ..targets.plan import plan_text
 from .options import add_version
 from .source import Source, guarded, run_command
 
 MOST_RUN_BYTES = 1 << 32
+
+_MENDED_BY_SYNCHRONISING = ("race", "edge", "unflushed", "fragile")
 
 
 def _bytes(text: str) -> int:
@@ -49,7 +52,7 @@ def _add_make(parser: argparse.ArgumentParser) -> None:
     add("collective", choices=[name for name in COLLECTIVES if name != "custom"])
     add("--ranks", type=_count, required=True)
     add("--algorithm", choices=list(ALGORITHMS), help="default: the fastest for --size")
-    add("--size", type=_bytes, default=USUAL_MESSAGE, help="of the message to choose for (1M)")
+    add("--size", type=_bytes, help="of the message to choose for (1M, within --sizes)")
     add("--in-place", action="store_true")
     add("--root", type=int, help="of a broadcast or scatter (0)")
     add("--pairs", type=_pair, nargs="+", metavar="0:1", help="who sends to whom in an exchange")
@@ -85,8 +88,9 @@ def _arguments() -> argparse.ArgumentParser:
         command.add_argument("file", help=what)
     run.add_argument("--size", type=_bytes, help="of the message, rounded up to whole chunks")
     run.add_argument("--dtype", help="default: the plan's, or float32")
-    for command in (make, show):
+    for command in (make, check, show):
         command.add_argument("--topology", metavar="FILE", help="the machines, as JSON")
+    for command in (make, show):
         command.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
     return parser
 
@@ -132,23 +136,25 @@ def _summary(plan: Plan) -> str:
     return (
         f"{plan.collective}{' with no postcondition' * is_open} on {plan.ranks} ranks, "
         f"{len(steps.all_steps(program))} ops, up to {blocks} blocks a rank, "
-        f"for messages of up to {most} bytes"
+        f"for messages of up to {most} bytes in steps of {message_step(program)}"
     )
 
 
-def _check(is_strict: bool, source: Source) -> int:
+def _check(options: argparse.Namespace, source: Source) -> int:
     status, plans = 0, _plans(source)
     for plan in plans:
-        findings = plan.check()
+        findings = plan.check(options.topology)
         for finding in findings:
             print(finding, file=sys.stderr)
         name = source.name + f" ({plan.name})" * (len(plans) > 1)
-        names = ", ".join(finding.name for finding in findings)
-        if any(finding.is_error or is_strict for finding in findings):
-            print(f"{name}: refused: {names}")
-            status = 1
-        else:
-            print(f"{name}: ok: {_summary(plan)}" + f"; warnings: {names}" * bool(names))
+        faults = [own.name for own in findings if own.is_error or options.strict]
+        warnings = ", ".join(own.name for own in findings if own.name not in faults)
+        verdict = f"refused: {', '.join(faults)}" if faults else f"ok: {_summary(plan)}"
+        print(f"{name}: {verdict}" + f"; warnings: {warnings}" * bool(warnings))
+        if set(faults) & set(_MENDED_BY_SYNCHRONISING):
+            command = f"mw-opt {shlex.quote(source.name)} -p chunk-synchronize -t plan"
+            print(f"note: `{command}` may add the synchronisation that it lacks", file=sys.stderr)
+        status |= bool(faults)
     return status
 
 
@@ -183,6 +189,8 @@ def _run(options: argparse.Namespace, source: Source) -> int:
 
 
 def _show(options: argparse.Namespace, source: Source) -> int:
+    if (options.output or "").lower().endswith((".png", ".jpg", ".jpeg", ".pdf")):
+        raise CompileError(f"the picture is SVG, so it cannot be saved as {options.output}")
     plan, *others = _plans(source)
     if others:
         raise CompileError(f"expected one plan, not {1 + len(others)}", Location(source.name, 1, 1))
@@ -194,5 +202,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.command == "make":
         return guarded("mw-plan", partial(_make, options))
     if options.command == "check":
-        return max([run_command(path, partial(_check, options.strict)) for path in options.files])
+        return max([run_command(path, partial(_check, options)) for path in options.files])
     return run_command(options.file, partial(_run if options.command == "run" else _show, options))

@@ -7,14 +7,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Operation
 
-from ..dialects.abi import Signature
 from ..dialects.building import location_of, refuse
 from ..dialects.errors import CompileError, Location, located_cause
-from ..dialects.extents import symbols_of
 from ..dialects.registry import new_context
 from ..lowering.rewriting import entry_functions
 from ..runtime.collector import collector_paused
@@ -22,11 +19,11 @@ from ..runtime.compiler import compile_module
 from ..runtime.executable import executable_on
 from ..runtime.meshes import Mesh
 from ..targets.interpreter import can_interpret, interpret
-from ..targets.shards import Array
-from .array_files import Stored, as_inputs, is_archive, read_arrays, write_arrays
-from .checks import difference, entries_of, is_checked, seeded_inputs
+from ..targets.shards import Array, assemble
+from .array_files import is_archive, write_arrays
+from .checks import GivenInputs, agreed, difference, entries_of, is_checked, warn_of_blanks
 from .isolation import isolated
-from .options import add_version, size
+from .options import add_inputs, add_version
 from .source import Source, placed_at, run_command
 
 
@@ -35,9 +32,8 @@ def _arguments() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("file", help="IR at any level, or - for standard input")
     listed = {"nargs": "+", "action": "extend", "default": []}
-    add("--input", metavar="A.npy", help="whole arrays, .npy or .npz (default: random)", **listed)
+    add_inputs(parser)
     add("--output", metavar="B.npy", help="for each result, or one .npz (default: print)", **listed)
-    add("--size", metavar="N=8", type=size, help="a symbol that no input determines", **listed)
     add("--library", metavar="LIB.so", help="where external kernels are defined", **listed)
     add("--function", help="what to run (default: main, or the only function)")
     add("--check", action="store_true", help="compare with the interpreter")
@@ -57,19 +53,6 @@ def _select(module: ModuleOp, wanted: str | None) -> tuple[str, Operation]:
         if op is not entries[name] and SymbolRefAttr(op.sym_name) not in used:
             module.body.block.erase_op(op)
     return name, entries[name]
-
-
-def _inputs(
-    stored: Sequence[Stored] | None,
-    signature: Signature,
-    names: Sequence[str | None] | None,
-    sizes: dict[str, int],
-) -> list[Array]:
-    if stored is not None:
-        return as_inputs(stored, signature.inputs, names or [None] * len(signature.inputs))
-    if missing := symbols_of(*(e for spec in signature.inputs for e in spec.shape)) - sizes.keys():
-        raise ValueError(f"give --input, or --size for {', '.join(sorted(missing))}")
-    return seeded_inputs(signature, sizes)
 
 
 def _reported(error: Exception, place: Location | None) -> CompileError:
@@ -92,8 +75,7 @@ def _launchers_comm() -> Any:
 def _results(
     options: argparse.Namespace, module: ModuleOp, name: str, function: Operation, comm: Any
 ) -> list[Array]:
-    stored = [own for path in options.input for own in read_arrays(path)] if options.input else None
-    names = [own.name_hint for own in function.args] if isinstance(function, func.FuncOp) else None
+    given_inputs = GivenInputs(options.input, function)
     original, place = module.clone() if options.check else None, location_of(function)
     world = None if comm is None else Mesh(comm.size, comm=comm)._world
     with collector_paused():
@@ -106,18 +88,20 @@ def _results(
     try:
         if paths and not is_archive(paths) and len(paths) != len(signature.outputs):
             raise ValueError(f"the function has {len(signature.outputs)} results, not {len(paths)}")
-        inputs = _inputs(stored, signature, names, given)
+        inputs = given_inputs.for_call(signature, given)
         sizes = signature.bind([array.shape for array in inputs], given)
-        results = executable.run_gathered(inputs, sizes)
+        gather = assemble if original is None else agreed
+        results = executable.run_gathered(inputs, sizes, gather)
         if original is None or (comm is not None and comm.rank):
             return results
-        expected = interpret(original, inputs, sizes, name)
+        expected = interpret(original, inputs, sizes, name, gather)
     except (ValueError, IndexError, MemoryError) as error:
         raise _reported(error, place) from None
     except Exception as error:
         raise _reported(error, place) if located_cause(error) else error from None
     if problem := difference(results, expected, "the interpreter's"):
         raise CompileError(problem, place)
+    warn_of_blanks(name, expected)
     return results
 
 

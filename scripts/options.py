@@ -5,11 +5,19 @@ from importlib.metadata import version
 from typing import Any
 
 
-def size(text: str) -> tuple[str, int]:
+def _size(text: str) -> tuple[str, int]:
     name, _, value = (part.strip() for part in text.partition("="))
     if not name or not value.isdecimal() or len(value) > 19 or int(value) >= 2**63:
         raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, below 2**63, not {text!r}")
     return name, int(value)
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    """For a command that runs a function."""
+    listed: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    add = parser.add_argument
+    add("--input", metavar="A.npy", help="whole arrays, .npy or .npz (default: random)", **listed)
+    add("--size", metavar="N=8", type=_size, help="a symbol that no input determines", **listed)
 
 
 class _Version(argparse.Action):

@@ -39,7 +39,9 @@ class Source:
     @property
     def is_json(self) -> bool:
         """IR can begin with neither a bracket, nor a brace other than that of its metadata."""
-        return re.match(r"\s*(\[|\{(?!-#))", self.text) is not None or self.name.endswith(".json")
+        return re.match(r"\s*(\[|\{(?!-#))", self.text) is not None or (
+            self.name.endswith(".json") and "chunk.program" not in self.text
+        )
 
     def parse(
         self, context: Context, piece: tuple[int, int] | None = None, verify: bool = True
@@ -62,8 +64,7 @@ class Source:
             return f"{self.name}: error: {error.message}"
         lines = self.text.split("\n") if place.file == self.name else []
         line = lines[place.line - 1] if 0 < place.line <= len(lines) else None
-        # A plan may be all on one line.
-        return describe(error.message, place, "" if line and len(line) > 400 else line)
+        return describe(error.message, place, line)
 
 
 @contextmanager

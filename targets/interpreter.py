@@ -54,7 +54,7 @@ from ..lowering.grad.differentiate import DifferentiatePass
 from .numpy_exchange import evaluated_box, exchanged
 from .numpy_kernels import can_run_kernels, require, run_kernels
 from .numpy_ops import MEANINGS
-from .shards import Array, among, assemble, held_by, split
+from .shards import Array, Gather, among, assemble, held_by, split
 
 Values = Mapping[str, int]
 
@@ -250,7 +250,11 @@ def signature_of(function: func.FuncOp) -> Signature:
 
 
 def interpret(
-    module: ModuleOp, inputs: Sequence[Array], sizes: Values | None = None, name: str = "main"
+    module: ModuleOp,
+    inputs: Sequence[Array],
+    sizes: Values | None = None,
+    name: str = "main",
+    gather: Gather = assemble,
 ) -> list[Array]:
     """Run a function on whole arrays, and give its results as whole arrays."""
     if any(isinstance(op, GRADIENT_OPS) for op in module.walk()):
@@ -267,7 +271,7 @@ def interpret(
     with np.errstate(all="ignore"):
         results = _call(function, shards, mesh, sizes)
     return [
-        assemble(
+        gather(
             held_by(own, spec.mesh, mesh),
             evaluate_all(spec.shape, sizes),
             spec.placement,

@@ -1,5 +1,6 @@
 """Reads an MSCCL++ execution plan into a chunk program that says what the plan intends."""
 
+import difflib
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -100,6 +101,7 @@ def _rank_channels(gpu: Record, count: int) -> dict[str, list[Any]]:
         if kind == "switch":
             buffer = entry.word("buff" if "buff" in entry else "buffer_type", BUFFERS)
             for group in entry.records("rank_groups"):
+                group.get("size", int)  # The loader requires it, and then ignores it.
                 members = group.picked("ranks", group.list_of("ranks", int), ranks, "ranks")
                 channels[kind].append((buffer, tuple(members)))
             continue
@@ -318,9 +320,13 @@ def _read_ranks(program: ProgramOp, gpus: list[Record], length: Any) -> list[Fin
         if any("buff" in entry for entry in gpu.records("channels", ())):
             notes.append(Finding("switch", 'the loader needs "buffer_type", not "buff"', [rank]))
         for entry in gpu.records("threadblocks"):
-            block, tables = rank.add_block(), _block_tables(entry, channels, remote)
+            try:
+                block, tables = rank.add_block(), _block_tables(entry, channels, remote)
+                set_steps(block, _BlockReader(tables, notes, reductions).ops(entry))
+            except CompileError as error:
+                where = f"in block {len(rank.blocks) - 1} of rank {number}"
+                raise CompileError(f"{error.message}, {where}", error.location) from None
             block.location = location_attr(entry.place)
-            set_steps(block, _BlockReader(tables, notes, reductions).ops(entry))
             for what, table in zip(("channels", "remote buffers"), tables):
                 if (most := max(map(len, table.values()))) > MOST_TABLE_ENTRIES:
                     message = f"the block lists {most} {what} of a type, but MSCCL++ allows "
@@ -377,6 +383,10 @@ def _read(plan: Record) -> Read:
     length = ours.number("chunk_elements", 1, 2**62) if is_sized else ANY_LENGTH
     notes = _read_ranks(program, gpus, length)
     _add_expectations(program, ours)
+    if collective == "custom" and "expect" not in ours:
+        for meant in difflib.get_close_matches(label.lower(), NAMED_COLLECTIVES, 1, 0.85):
+            message = f'{shown(label)} has no postcondition to prove; did you mean "{meant}"?'
+            notes.append(Finding("unchecked", message, [program]))
     if program.packets is not None:
         _widen_scratch(program)
     verify_tree(program)

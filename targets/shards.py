@@ -1,6 +1,6 @@
 """Cuts a NumPy array into the shards of a placement, and puts them together again."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -74,6 +74,10 @@ def assemble(
                 REDUCTIONS[placement.reduction](array[index], shard, out=array[index])
     assert array is not None
     return array
+
+
+Gather = Callable[[Sequence[Array], tuple[int, ...], Placement, Mesh], Array]
+"""`assemble`, or what does more besides."""
 
 
 def among(shards: Sequence[Array], mesh: Mesh, ranks: Mesh) -> Sequence[Array]:

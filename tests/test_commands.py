@@ -30,7 +30,7 @@ def in_folder(tmp_path, monkeypatch):
         ("axis 0", "axis 3", "a.mlir:2:3: error: trace.take: axis 3 is out of range"),
         ("axis 0", "axes 0", "a.mlir:2:26: error: Expected 'axis'"),
         ("%t, %i axis", "%t, %j axis", "a.mlir:2:23: error: %j is used before its definition"),
-        ("trace.take", "trace.grab", "a.mlir:2:19: error: Operation trace.grab is not registered"),
+        ("trace.take", "trace.grab", "a.mlir:2:8: error: there is no op named trace.grab"),
         ("  func.return %0 : tensor<2xf32>\n", "", "a.mlir:2:3: error: trace.take: Operation"),
         ("%0 : tensor<2xf32>\n}", "%0 : tensor<2x", "a.mlir:3:29: error: "),
         ("%0 = ", '"a string that is not closed ', "a.mlir:2:3: error: End of file reached"),
@@ -53,9 +53,9 @@ def test_a_fault_gets_its_place_its_line_and_status_1(main, old, new, first_line
     [
         (["missing.mlir"], 1, "cannot read missing.mlir"),
         (["a.mlir", "-p", "kernel-fuze"], 1, "did you mean kernel-fuse"),
-        (["a.mlir", "-p", "kernel-fuse{"], 2, "error:"),
-        (["a.mlir", "-p", "kernel-vectorize{bits=7}"], 1, "bits=128, 256 or 512"),
-        (["a.mlir", "-p", "convert-kernel-to-llvm"], 1, "run lower-to-chunk first"),
+        (["a.mlir", "-p", "kernel-fuse{"], 1, "-p takes passes and their options"),
+        (["a.mlir", "-p", "lower-to-kernel,kernel-vectorize{bits=7}"], 1, "bits=128, 256 or 512"),
+        (["a.mlir", "-p", "convert-kernel-to-llvm"], 1, "run lower-to-kernel first"),
         ([str(MLP), "-t", "plan"], 1, "run lower-to-chunk first"),
     ],
 )
@@ -112,7 +112,7 @@ def test_run_binds_symbols_from_inputs_of_any_byte_order(capsys):
         (np.array([0, 5]), "a.mlir:2:3: error: an index is out of bounds"),
         (np.array([0, 1, 2]), "input 1 has shape (3,), not (2,)"),
         (np.array([0.0, 1.0]), "i.npy holds float64, but the function takes int64"),
-        (np.array([None, 1]), "i.npy is not a .npy file of numbers"),
+        (np.array([None, 1]), "i.npy is not a whole .npy or .npz file of numbers: it holds pick"),
     ],
 )
 def test_run_refuses_wrong_inputs(indices, message, capsys):

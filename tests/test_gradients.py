@@ -219,8 +219,16 @@ def test_values_can_be_looked_at_where_no_gradient_is_lost(capsys):
     [
         (lambda: mw.grad(np.sin)(X), TypeError, r"one real float, not float64 of shape \(3, 4\)"),
         (lambda: mw.grad(lambda x: 1)(X), TypeError, "one real float, not int"),
-        (lambda: mw.grad(np.sin)(1), TypeError, "is of int, but a gradient needs floats"),
-        (lambda: mw.grad(lambda p: 0.0)({"n": np.arange(2)}), TypeError, r"p\['n'\] is of int64"),
+        (
+            lambda: mw.grad(np.sin)(1),
+            TypeError,
+            "test_gradients.py:.*x has type int, but a gradient needs floats",
+        ),
+        (
+            lambda: mw.grad(lambda p: 0.0)({"n": np.arange(2)}),
+            TypeError,
+            r"p\['n'\] has type int64",
+        ),
         (lambda: mw.grad(np.sum, 1)(X), TypeError, "argnums has 1, but the call has 1"),
         (lambda: mw.grad(np.sum, (0, -1))(X), ValueError, "repeats an argument"),
         (lambda: mw.grad(np.sum, has_aux=True)(X), TypeError, "must return a pair"),

@@ -220,7 +220,7 @@ def test_files_as_editors_save_them(command, tmp_path, encoding):
     [
         ("check f.json", '{"gpus": [\n', 1, "f.json:1:11: error: this is not JSON"),
         ("check f.json", '{"a": 1,\n "a": 2}', 1, '"a" is given twice'),
-        ("check f.json", "[" * 9999, 1, "nests too deeply"),
+        ("check f.json", "[" * 9999, 1, "nest deeper than"),
         ("check f.json", "", 1, "the text ends too soon"),
         ("check none.json", "", 1, "cannot read none.json"),
         ("make allreduce --ranks 2 --topology f.json", '{"prot": {}}', 1, "did you mean port?"),

@@ -66,7 +66,7 @@ def test_every_pass_of_the_pipeline_keeps_the_result():
 def test_check_each_names_a_wrong_rewrite_of_a_trace(capsys):
     passes = "trace-decompose,expand-tanh{one=2},lower-to-llvm"
     assert mw_opt.main(["small.mlir", "-p", passes, "--check-each", "-o", "out.mlir"]) == 1
-    assert "small.mlir:1:1: error: expand changes the result of @f: result 1 differs" in (
+    assert "small.mlir:1:1: error: expand-tanh changes the result of @f: result 1 differs" in (
         capsys.readouterr().err
     )
     assert not Path("out.mlir").exists()

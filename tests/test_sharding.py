@@ -14,6 +14,7 @@ from checking import (
     parse,
     received_by,
     run,
+    slow,
 )
 from programs import MESHES, placement, random_program
 from sharded_programs import PROGRAMS
@@ -362,15 +363,19 @@ def test_resharding_meets_the_lower_bound(seed):
         assert_same(result.shards, mw.distribute(x, mesh, target).shards, 0)
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_random_programs(seed):
+def check_random_program(seed, is_run=True):
     function, args, options = random_program(seed, np.int64 if seed % 4 == 3 else np.float64)
     f, expected = mw.jit(function, strict=True, **options), function(*args)
     lowered = f.lower(*args)
     results = [interpret(parse(lowered.ir(level)), args) for level in ("dist", "coll")]
-    for found in [*results, f(*args)] if seed < 30 else results:
+    for found in [*results, f(*args)] if is_run else results:
         for ours, theirs in zip(found, expected, strict=True):
             np.testing.assert_allclose(np.asarray(ours), theirs, rtol=1e-7, atol=1e-7, strict=True)
+
+
+@pytest.mark.parametrize("seed", [*range(40), *map(slow, range(40, 60))])
+def test_random_programs(seed):
+    check_random_program(seed, is_run=seed < 20 or seed >= 40)
 
 
 def test_the_report_names_the_lines_that_communicate():

@@ -23,7 +23,7 @@ from ...dialects.verify import verify_module
 from ...lowering.chunk import library
 from ...lowering.chunk.findings import Finding, distinct, raise_first
 from ...lowering.chunk.legalize import legalize
-from ...lowering.chunk.portable import unportable
+from ...lowering.chunk.portable import largest_message, unportable
 from ...lowering.chunk.prove import Proof, examine, programs_of
 from ...lowering.chunk.replicate import replicate
 from ...lowering.chunk.timing import timing
@@ -51,8 +51,10 @@ def checked_settings(
         raise ValueError(f"{collective!r} is not one of {', '.join(COLLECTIVES)}")
     if not 1 <= ranks <= MOST_RANKS:
         raise ValueError(f"a plan can have 1 to {MOST_RANKS} ranks, not {ranks}")
-    if root is not None and (collective not in ROOTED or not 0 <= root < ranks):
-        raise ValueError(f"only {' and '.join(ROOTED)} have a root, which is one of the ranks")
+    if root is not None and collective not in ROOTED:
+        raise ValueError(f"only {' and '.join(ROOTED)} have a root")
+    if root is not None and not 0 <= root < ranks:
+        raise ValueError(f"the root is one of the ranks, from 0 to {ranks - 1}, not {root}")
     if reduction not in REDUCTIONS:
         raise ValueError(f"{reduction!r} is not one of {', '.join(REDUCTIONS)}")
     if threads < 1:
@@ -118,7 +120,7 @@ class Plan:
         root: int | None = None,
         pairs: Iterable[tuple[int, int]] | None = None,
         topology: Given | None = None,
-        message_bytes: int = USUAL_MESSAGE,
+        message_bytes: int | None = None,
         instances: int = 1,
         replication: str = "interleaved",
         dtype: Any = "float32",
@@ -129,18 +131,23 @@ class Plan:
     ) -> Plan:
         """By an algorithm of the library, or the fastest for `message_bytes` on the topology.
 
-        `pairs` are the senders and receivers of an exchange.
+        That is by default 1 MiB, or the nearest of the `sizes`. `pairs` are the senders and
+        receivers of an exchange.
         """
         dtype, settings = checked_settings(
             collective, ranks, root, dtype, reduction, threads, sizes
         )
         if pairs is not None and collective != "exchange":
             raise ValueError("only an exchange takes pairs")
+        least, most = sizes or (0, LARGEST_MESSAGE)
+        size = min(max(USUAL_MESSAGE, least), most) if message_bytes is None else message_bytes
+        if not isinstance(size, int | np.integer) or not least <= size <= most:
+            raise ValueError(f"the message must have from {least} to {most} bytes, not {size!r}")
         machines = load_topology(topology)
         root = (root or 0) if collective in ROOTED else None
         task = library.Task(collective, ranks, in_place, root, machines.nodes_of([range(ranks)]))
         with collector_paused():
-            algorithm = algorithm or library.fastest(task, machines, dtype, message_bytes)
+            algorithm = algorithm or library.fastest(task, machines, dtype, size)
             if (reason := library.unsuitable(algorithm, task)) is not None:
                 raise ValueError(reason)
             stem = f"{collective}_{algorithm}_{ranks}ranks".replace("-", "_")
@@ -150,6 +157,8 @@ class Plan:
             plan = Plan(program)
             plan._legal, plan._proof = program, legalize(program)
             plan._proved()
+            if size > (largest := largest_message(program)):
+                raise ValueError(f"with {algorithm}, MSCCL++ can take at most {largest} bytes")
             if name is None:
                 program.sym_name = StringAttr(with_own_name(plan_of(program), stem)["name"])
         return plan
@@ -190,15 +199,16 @@ class Plan:
         raise_first([*misread, *self._proof.findings])
         return self._program
 
-    def check(self) -> list[Finding]:
+    def check(self, topology: Given | None = None) -> list[Finding]:
         """Prove it, and give the first of each kind of finding, errors first.
 
         Each has `name`, `is_error` and `message`, and prints with its place.
         """
+        nodes = load_topology(topology).nodes_of([range(self.ranks)])
         if self._notes is None:
-            limits = unportable(self._legal) if self._proof.holds else ()
+            limits = unportable(self._legal, nodes) if self._proof.holds else ()
             return distinct([*self._proof.findings, *limits])
-        findings = [*self._proof.findings, *self._notes, *unportable(self._program)]
+        findings = [*self._proof.findings, *self._notes, *unportable(self._program, nodes)]
         if self._proof.holds and (real := _as_flushed(self._program, self._notes)) is not None:
             why = "\n  this is without the flushes that do nothing (Q3)"
             findings += (x._replace(message=x.message + why) for x in examine(real).findings)
@@ -233,7 +243,7 @@ class Plan:
 
     def svg(self, topology: Given | None = None) -> str:
         """A timeline with the gravest error marked, and the predicted time by message size."""
-        return to_picture(self._proof.schedule, self.check(), load_topology(topology))
+        return to_picture(self._proof.schedule, self.check(topology), load_topology(topology))
 
     def _repr_svg_(self) -> str:
         return self.svg()

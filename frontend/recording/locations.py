@@ -1,5 +1,6 @@
 """Finds the user's own line from inside a NumPy call."""
 
+import contextlib
 import os
 import sys
 from functools import lru_cache
@@ -15,7 +16,7 @@ Site = tuple[CodeType, int] | None
 
 FRONTEND = os.path.dirname(os.path.dirname(__file__)) + os.sep
 NUMPY = os.path.dirname(np.__file__) + os.sep
-_INTERNAL = (FRONTEND, NUMPY)
+_INTERNAL = (FRONTEND, NUMPY, contextlib.__file__)
 
 
 def user_site(frame: FrameType | None = None) -> Site:

@@ -46,6 +46,8 @@ MOST_CREDIT = 1500
 STEPS_A_COMPILE = 30
 EARNS_A_STEP = 1_000_000
 CALL_EARNS = 500
+HOPED_RUNS = 50
+"""A trace that costs more than all credit gets it only if so many runs would earn its price."""
 
 _COMPLEX = frozenset({complex, np.complex64, np.complex128})
 
@@ -306,7 +308,8 @@ class Programs:
         steps = len(family.structure.steps)
         cost, price = job.work + steps * INTERPRETED_STEP, steps + STEPS_A_COMPILE
         self._credit = min(self._credit + cost / EARNS_A_STEP, MOST_CREDIT)
-        is_paid = self._credit > 0 or family.spent + cost > price * EARNS_A_STEP
+        is_hopeful = price <= MOST_CREDIT or cost * HOPED_RUNS > price * EARNS_A_STEP
+        is_paid = (self._credit > 0 and is_hopeful) or family.spent + cost > price * EARNS_A_STEP
         if not family.repays_compiling(cost) or not is_paid:
             return False
         self._credit = max(self._credit - price, -MOST_CREDIT)

@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 from ...dialects.building import location_of
 from ...dialects.errors import CompileError
 
-WARNINGS = ("relaxed", "rewrite", "same-thread", "clobber", "wrap", "sampled", "Q3", "Q7", "Q10")
+WARNINGS = "relaxed rewrite same-thread clobber wrap sampled unchecked Q3 Q7 Q10".split()
 """The names of the findings that do not refuse a program."""
 
 _GRAVEST_FIRST = ("deadlock", "race", "uninit", "wrong", "limit")
@@ -24,12 +24,13 @@ class Finding(NamedTuple):
     def is_error(self) -> bool:
         return self.name not in WARNINGS
 
-    def error(self) -> CompileError:
-        return CompileError(f"{self.name}: {self.message}", location_of(self.ops[0]))
-
     def __str__(self) -> str:
         place, kind = location_of(self.ops[0]), "error" if self.is_error else "warning"
         return f"{f'{place}: ' if place else ''}{kind}: {self.name}: {self.message}"
+
+
+def error_of(finding: Finding) -> CompileError:
+    return CompileError(f"{finding.name}: {finding.message}", location_of(finding.ops[0]))
 
 
 def distinct(findings: Iterable[Finding]) -> list[Finding]:
@@ -44,4 +45,4 @@ def distinct(findings: Iterable[Finding]) -> list[Finding]:
 def raise_first(findings: Iterable[Finding]) -> None:
     for finding in distinct(findings):
         if finding.is_error:
-            raise finding.error()
+            raise error_of(finding)

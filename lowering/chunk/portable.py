@@ -179,6 +179,11 @@ def _may_wrap(program: ProgramOp) -> bool:
     return slot is not None and most > slot * program.message_chunks
 
 
+def message_step(program: ProgramOp) -> int:
+    """The bytes of a message must be a multiple of this, or the plan does not load."""
+    return program.unit * program.message_chunks
+
+
 def largest_message(program: ProgramOp) -> int:
     """In bytes. Beyond it an offset or an iteration count overflows, or scratch wraps."""
     scale = (1 if program.packets is None else 2) * (1 if program.double_scratch is None else 2)
@@ -191,7 +196,7 @@ def largest_message(program: ProgramOp) -> int:
     for op in steps.all_steps(program):
         if isinstance(op, steps.PipelineOp):
             bounds.append(MOST_ITERATIONS * op.unit.data // op.chunks.data)
-    return min(bounds) // program.unit * program.unit * program.message_chunks
+    return min(bounds) // program.unit * message_step(program)
 
 
 def _of_settings(program: ProgramOp) -> Iterator[tuple[str, str]]:
@@ -209,6 +214,11 @@ def _of_settings(program: ProgramOp) -> Iterator[tuple[str, str]]:
     least, most = program.sizes.data if program.sizes else (0, LARGEST_MESSAGE)
     if least >= 2**31:
         yield "limit", "the least message size must be below 2^31, as it is read in 32 bits"
+    if most // (step := message_step(program)) * step < max(least, 1):
+        yield (
+            "limit",
+            f"a message is a multiple of {step} bytes, but none from {least} to {most} is",
+        )
     if _may_wrap(program) or most != LARGEST_MESSAGE:
         if most > (largest := largest_message(program)):
             why = "scratch wraps or a count overflows, which the proof does not cover"
@@ -224,7 +234,13 @@ def _out_of_reach(op: StepOp, rank: int, nodes: tuple[int, ...]) -> bool:
     return any(nodes[peer] != nodes[rank] for peer in peers)
 
 
-def _of_rank(program: ProgramOp, rank: RankOp) -> Iterator[Finding]:
+def _entries(op: StepOp) -> int:
+    if isinstance(op, steps.LinkOp | steps.PostOp):
+        return len(op.links.data)
+    return len(op.semaphores.data) if isinstance(op, steps.SemaphoreOp) else 0
+
+
+def _of_rank(program: ProgramOp, rank: RankOp, nodes: tuple[int, ...] | None) -> Iterator[Finding]:
     number, ops, inner = rank.number.data, steps.all_steps(rank), inner_buffer(program, rank)
     if not rank.lengths("i") or not rank.lengths("o"):
         yield Finding("zero", "a rank with no input or output chunks crashes the loader", [rank])
@@ -237,15 +253,21 @@ def _of_rank(program: ProgramOp, rank: RankOp) -> Iterator[Finding]:
         found = list(_quirks(op, program, inner)) if isinstance(op, steps.DataOp) else []
         if isinstance(op, steps.PipelineOp) and op.unit.data % program.unit:
             found.append(("Q9", f"must have a unit that is a multiple of {program.unit} bytes"))
-        if program.nodes is not None and _out_of_reach(op, number, program.nodes.data):
+        if program.threads is not None and (entries := _entries(op)) > program.threads.data:
+            found.append(("limit", f"needs {entries} threads, one for each entry of its list"))
+        if nodes is not None and _out_of_reach(op, number, nodes):
             found.append(("reach", "goes to another node, which only a port can"))
         for name, problem in found:
             yield Finding(name, f"`{text_of(op)}` on rank {number} {problem}", [op])
 
 
-def unportable(program: ProgramOp) -> Iterator[Finding]:
-    """Where the executor would refuse the program as it stands, or not do what it says."""
+def unportable(program: ProgramOp, nodes: tuple[int, ...] | None = None) -> Iterator[Finding]:
+    """Where the executor would refuse the program as it stands, or not do what it says.
+
+    `nodes` has each rank's machine, in the place of those that the program states.
+    """
+    nodes = nodes or (program.nodes and program.nodes.data)
     for name, message in _of_settings(program):
         yield Finding(name, message, [program])
     for rank in program.ranks:
-        yield from _of_rank(program, rank)
+        yield from _of_rank(program, rank, nodes)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...dialects import chunk_steps as steps
 from ...dialects.chunk import ORDER, BlockOp, ProgramOp, StepOp, alias
@@ -17,6 +17,8 @@ from ...dialects.chunk_refs import PACKETS, Counter, Ref
 from ...dialects.syntax import NumberAttr
 from .findings import Finding
 from .sizes import Cuts, slice_of
+
+MOST_LISTED = 8
 
 Place = tuple[int, str, int]
 """A rank, a buffer and an atom. In place, only the enclosing buffer is named."""
@@ -256,6 +258,21 @@ class Schedule:
                 return other
         return None
 
+    def _account(self, stuck: Event) -> str:
+        """Of the counter that a wait is left with. What is missing may lie far earlier."""
+        counter: Any = self._blocked_on[stuck.agent.id]
+        if counter not in stuck.takes:
+            return ""
+        events = [event for own in self.events for event in own]
+        givers = [event for event in events for own in event.gives if own == counter]
+        waits = sum(event.takes.count(counter) for event in events)
+        lines = [f"it is awaited {waits} times, and counted up {len(givers)} times"]
+        lines += [f"by {event}" for event in givers[:MOST_LISTED]]
+        others = {own for event in events for own in event.gives if own[:2] == counter[:2]}
+        if not givers and (others := sorted(others - {counter})):
+            lines.append(f"there are signals on {', '.join(map(show_counter, others))}")
+        return "".join(f"\n  {line}" for line in lines)
+
     def deadlock(self) -> Finding | None:
         """The cycle of waits, or the chain that ends with a wait that nothing will release."""
         if not self._blocked_on:
@@ -277,6 +294,7 @@ class Schedule:
             lines.append(f"{event} waits for {what}")
         if agent is None:
             message = f"{lines[0]}, but no op remains that would release it"
+            message += self._account(stuck[0])
         else:
             message = "each of these needs the next, and the last the first:\n  " + "\n  ".join(
                 lines

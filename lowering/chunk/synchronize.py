@@ -16,6 +16,7 @@ from ...dialects.chunk import ORDER, ProgramOp, StepOp, set_steps
 from ...dialects.chunk_refs import PACKETS, Link
 from ...dialects.syntax import WordAttr
 from .clocks import Clock
+from .findings import error_of
 from .portable import MOST_LINKS
 from .prove import examine, programs_of, prove
 from .schedule import Agent, Event, Place, Schedule
@@ -125,7 +126,7 @@ class _Synchronizer:
         self.program = program
         self.schedule = schedule = Schedule(program, single_pass(program))
         if (deadlock := schedule.deadlock()) is not None:
-            raise deadlock.error()
+            raise error_of(deadlock)
         self.turns = {event: turn for turn, event in enumerate(schedule.order)}
         self.links, agents = _Links(schedule), schedule.agents
         self.blocks: list[list[Agent]] = [[] for _ in schedule.ranks]

@@ -1,5 +1,6 @@
 """Builds `llvm` functions."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 from xdsl.builder import Builder
@@ -16,6 +17,12 @@ from ..rewriting import SymbolNames
 POINTER = llvm.LLVMPointerType()
 STATUS = builtin.i32
 WORD = builtin.i64
+
+
+def stem_for(name: str) -> str:
+    """With a dot and a suffix it names nothing else: no C function, intrinsic or entry point."""
+    plain = re.sub(r"[^A-Za-z0-9_]", lambda odd: f"${ord(odd[0]):X}$", name)
+    return f"${plain}" if plain in ("llvm", "mw") else plain
 
 
 class Declarations:

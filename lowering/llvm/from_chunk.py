@@ -23,7 +23,7 @@ from ...dialects.syntax import WordAttr
 from ..chunk.flatten import is_flat
 from ..chunk.prove import prove
 from ..rewriting import unexpected
-from .builder import POINTER, STATUS, Declarations, FunctionBuilder
+from .builder import POINTER, STATUS, Declarations, FunctionBuilder, stem_for
 from .chunk_code import emit_ranks
 from .extents import ExtentValues
 
@@ -98,7 +98,8 @@ class ConvertChunkPass(ModulePass):
         declarations = Declarations(op)
         for launch in chunk.launches_of(op):
             axes = "_".join(map(str, launch.axes.data))
-            name = f"{launch.program.string_value()}.{launch.mesh.string_value()}.{axes}"
+            program, mesh = (stem_for(own.string_value()) for own in (launch.program, launch.mesh))
+            name = f"{program}.{mesh}.{axes}"
             name += ".scratch" * (len(launch.inputs) == 3)
             if name not in declarations.names:
                 _add_function(name, launch, declarations)

@@ -20,8 +20,8 @@ from ...dialects.shaped import BufferType, shape_of, shaped, tensor_type
 from ...dialects.syntax import ExtentAttr, NumbersAttr
 from ...dialects.verify import function_mesh
 from ..rewriting import SymbolNames, entry_functions, unexpected
-from .builder import POINTER, STATUS, Declarations, FunctionBuilder
-from .functions import convert_function, declare_core
+from .builder import POINTER, STATUS, Declarations, FunctionBuilder, stem_for
+from .functions import convert_function, core_symbol, declare_core
 from .launchers import add_launcher
 from .steps import PASS_NAME, Steps
 
@@ -108,19 +108,21 @@ class ConvertKernelPass(ModulePass):
         declarations, names = Declarations(op), SymbolNames(op.ops)
         sources = list(op.ops)
         entries = list(entry_functions(op))
-        launched = {o.callee.string_value() for o in op.walk() if isinstance(o, LaunchOp)}
+        calls = [own for own in op.walk() if isinstance(own, LaunchOp | func.CallOp)]
+        launched = {own.callee.string_value() for own in calls if isinstance(own, LaunchOp)}
+        called = {own.callee.string_value() for own in calls if isinstance(own, func.CallOp)}
         helpers = [o for o in sources if isinstance(o, func.FuncOp) and o not in entries]
         for helper in helpers:
             if helper.is_declaration and SOURCE in helper.attributes:
                 declare_core(helper, declarations)
         helpers = [helper for helper in helpers if not helper.is_declaration]
-        declarations.promise(helper.sym_name.data for helper in helpers)
+        declarations.promise(map(core_symbol, helpers))
         for helper in helpers:
             if helper.sym_name.data in launched:
-                name = helper.sym_name.data
+                name = stem_for(helper.sym_name.data)
                 add_launcher(name, convert_function(helper, declarations, f"{name}.body"))
-            else:
-                convert_function(helper, declarations, helper.sym_name.data).mark("always_inline")
+            if helper.sym_name.data in called or helper.sym_name.data not in launched:
+                convert_function(helper, declarations, core_symbol(helper)).mark("always_inline")
         # A function that runs others must know the size of their arenas.
         for entry in sorted(entries, key=lambda entry: dist.RANKS in entry.attributes):
             _EntryPoint(entry, declarations, names).convert()

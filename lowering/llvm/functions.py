@@ -19,7 +19,7 @@ from ...dialects.simd import is_float, lanes_of, type_suffix, with_lanes
 from ...dialects.syntax import WordAttr
 from ..kernel.expand_math import EXPANSIONS
 from .blas import call_blas
-from .builder import POINTER, STATUS, WORD, Declarations, FunctionBuilder
+from .builder import POINTER, STATUS, WORD, Declarations, FunctionBuilder, stem_for
 
 _INSTRUCTIONS: dict[str, type[Operation]] = {
     "arith.addi": llvm.AddOp,
@@ -86,8 +86,9 @@ def convert_type(type_: Attribute) -> Attribute:
 
 
 def core_symbol(core: func.FuncOp) -> str:
-    """A core that comes with its source must not replace a function of the C library."""
-    return core.sym_name.data + (".core" if SOURCE in core.attributes else "")
+    """Of a function that is called and not launched. Only an external one keeps its name."""
+    is_external = core.is_declaration and SOURCE not in core.attributes
+    return core.sym_name.data if is_external else f"{stem_for(core.sym_name.data)}.core"
 
 
 def declare_core(core: func.FuncOp, declarations: Declarations) -> None:
@@ -149,7 +150,7 @@ class _Conversion:
                 return self._branch(op, operands[0])
             case func.CallOp():
                 result = next((convert_type(type_) for type_ in op.result_types), None)
-                name = op.callee.string_value()
+                name = core_symbol(find_function(op, op.callee))
                 return build.call(name, build.context, *operands, result=result).results
             case FailOp():
                 failure = Failure(exception_name(op.exception), op.message.data, location_of(op))

@@ -28,7 +28,7 @@ from ...dialects.kernel_tiles import TilesOp, tile_name
 from ...dialects.mesh import Mesh, coordinate_values, coordinates_in, position_in_group
 from ...dialects.shaped import shaped
 from ..rewriting import SymbolNames, unexpected
-from .builder import POINTER, STATUS, WORD, FunctionBuilder
+from .builder import POINTER, STATUS, WORD, FunctionBuilder, stem_for
 from .extents import ExtentValues, Slacks
 from .launchers import add_launcher
 
@@ -115,7 +115,7 @@ class Steps:
                 work = 0 if isinstance(op.parent_op(), TilesOp) else op.work.data
                 sizes = map(self.extent, (*op.sizes.data, op.items.data, work))
                 buffers = (self.pointers[buffer] for buffer in op.inputs)
-                build.call_checked(f"{op.callee.string_value()}.launch", *buffers, *sizes)
+                build.call_checked(f"{stem_for(op.callee.string_value())}.launch", *buffers, *sizes)
             case CallOp() if not isinstance(op.parent_op(), TilesOp):
                 build.call_checked(op.callee.string_value(), *(self.pointers[b] for b in op.inputs))
             case EnterOp() if not isinstance(op.parent_op(), TilesOp):

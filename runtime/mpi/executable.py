@@ -9,7 +9,7 @@ import numpy as np
 
 from ...dialects.abi import TensorSpec
 from ...dialects.extents import evaluate_all
-from ...targets.shards import Array, shard_of
+from ...targets.shards import Array, Gather, assemble, shard_of
 from ..callbacks import Callbacks
 from ..executable import Artifact, Executable, Inputs, Sizes, dense
 from ..meshes import Mesh, own_position
@@ -121,8 +121,13 @@ class RankExecutable(Executable):
         self.run_job(job, sizes, [*shards, *outputs])
         return [[output] for output in outputs]
 
-    def run_gathered(self, inputs: Sequence[Array], symbols: Mapping[str, int]) -> list[Array]:
-        """On every rank. A plain input that is overwritten is distributed first, and so stays."""
+    def run_gathered(
+        self, inputs: Sequence[Array], symbols: Mapping[str, int], gather: Gather = assemble
+    ) -> list[Array]:
+        """On every rank, none of which has all shards for `gather`.
+
+        A plain input that is overwritten is distributed first, and so stays.
+        """
         return [
             np.asarray(
                 ShardedArray(
