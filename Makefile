@@ -3,7 +3,7 @@ BIN := .venv/bin
 SOURCE := __init__.py dialects lowering targets runtime frontend scripts
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-slow lint docs gpt2 train bench clean
+.PHONY: install demo test test-slow fuzz lint docs gpt2 train bench clean
 
 install: $(INSTALLED)
 
@@ -26,6 +26,9 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m slow
+
+fuzz: $(INSTALLED)
+	PYTHONPATH=benchmarks $(BIN)/python tests/fuzz.py $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -75,7 +75,7 @@ class KernelFuncOp(IRDLOperation):
             with printer.delimited(f" {keyword}(", ")"):
                 printer.print_list(buffers, printer.print_block_argument)
         printer.print_string(f" sizes {format_list(self.sizes.data)} " if self.sizes.data else " ")
-        printer.print_region(self.body, print_entry_block_args=False)
+        printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
 
     def verify_(self) -> None:
         with verifying():

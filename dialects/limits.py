@@ -16,6 +16,7 @@ MOST_TERMS = 2**16
 """Of an extent, once its products are multiplied out."""
 
 MOST_INTEGER_BITS = 4096
+MOST_LANES = 1024
 
 MOST_MESH_RANKS = 2**20
 MOST_MESH_AXES = 8

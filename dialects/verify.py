@@ -1,11 +1,13 @@
 """Verifies a module, reporting the first fault at its op's place."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp, StringAttr, TensorType
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp, StringAttr, TensorType, VectorType
+from xdsl.ir import Attribute, Data, Operation, SSAValue
 from xdsl.irdl import IRDLOperation
 from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import VerifyException
@@ -25,9 +27,11 @@ from .dist import (
     typical_sizes,
 )
 from .errors import CompileError, Location
-from .extents import axis_number, product, symbols_of, terms_of
+from .extents import Expr, axis_number, loop_number, product, symbols_of, terms_of
 from .in_place import IN_PLACE, check_in_place, in_place_pairs
-from .limits import MOST_DIMENSIONS, MOST_ELEMENTS
+from .kernel import IndexOp, IndicesAttr
+from .limits import MOST_DIMENSIONS, MOST_ELEMENTS, MOST_LANES
+from .literal import LiteralAttr
 from .mesh import SINGLE, Mesh
 from .shaped import DistTensorType, is_shaped, shaped
 
@@ -76,9 +80,50 @@ def _verify(op: Operation, visible: set[SSAValue], locate: Locator) -> None:
                 if block.last_op is None and isinstance(op, func.FuncOp):
                     raise ValueError("the body must end with func.return")
         verify_op(op)
+        _check_reserved(op)
     except ValueError as error:
         raise CompileError(f"{op.name}: {error}", locate(op)) from None
+    except (LookupError, TypeError, AttributeError, AssertionError, ArithmeticError):
+        # A verifier relies on the ops around it, whose own turn comes later.
+        if (parent := op.parent_op()) is not None:
+            _verify_around(parent, locate)
+        raise CompileError(f"{op.name} is malformed, or names what is", locate(op)) from None
     visible.update(op.results)
+
+
+def _verify_around(op: Operation, locate: Locator) -> None:
+    if (parent := op.parent_op()) is not None:
+        _verify_around(parent, locate)
+    try:
+        with suppress(LookupError, TypeError, AttributeError, AssertionError, ArithmeticError):
+            verify_op(op)
+    except ValueError as error:
+        raise CompileError(f"{op.name}: {error}", locate(op)) from None
+
+
+def _symbols_in(data: object) -> Iterator[str]:
+    if isinstance(data, Expr):
+        yield from symbols_of(data)
+    for item in data if isinstance(data, tuple) else ():
+        yield from _symbols_in(item)
+
+
+def _check_reserved(op: Operation) -> None:
+    """A kernel's loops and tiles would capture a symbol that has the name of one."""
+    inner = (a.type for region in op.regions for block in region.blocks for a in block.args)
+    for attribute in (*op.properties.values(), *op.result_types, *inner):
+        if not isinstance(attribute, Data) or isinstance(attribute, LiteralAttr):
+            continue
+        for name in _symbols_in(attribute.data):
+            if loop_number(name) is not None:
+                if not isinstance(attribute, IndicesAttr) and not isinstance(op, IndexOp):
+                    raise ValueError(f"{name} names a kernel's loop, and only an index can use it")
+            elif re.fullmatch(r"tile(0|[1-9][0-9]*)", name):
+                holder = op.parent_op()
+                while holder is not None and holder.name != "kernel.tiles":
+                    holder = holder.parent_op()
+                if holder is None:
+                    raise ValueError(f"{name} names a tile, and belongs inside a kernel.tiles")
 
 
 def verify_alone(op: IRDLOperation) -> None:
@@ -103,6 +148,8 @@ def verify_op(op: Operation) -> None:
 def _check_type(op: Operation, type_: Attribute) -> None:
     if is_shaped(type_):
         _check_size(type_)
+    if isinstance(type_, VectorType) and not 0 < type_.element_count() <= MOST_LANES:
+        raise ValueError(f"a vector has 1 to {MOST_LANES} lanes")
     if isinstance(type_, DistTensorType):
         tensor, mesh, placement = type_.data
         placement.check(find_mesh(op, mesh), len(tensor.shape))

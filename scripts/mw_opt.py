@@ -180,7 +180,12 @@ class MeshwrightOpt(xDSLOptMain):
             raise
         with placed_at(module):
             self.apply_passes(planning.add_to(module))
-            return self.output_resulting_program(module)
+            try:
+                return self.output_resulting_program(module)
+            except LookupError as error:  # xDSL's printers trust what its verifiers do not check.
+                raise (
+                    failure_of("printing", error) if self.args.target == "mlir" else error
+                ) from None
 
     def process(self, source: Source) -> int:
         """Each piece is tried, whatever became of the others."""

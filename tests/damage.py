@@ -14,7 +14,9 @@ from pathlib import Path
 
 import numpy as np
 from plan_mutants import SOUND
+from programs import random_program
 
+import meshwright as mw
 from meshwright.scripts import mw_opt, mw_plan, mw_run
 
 ROOT = Path(__file__).parents[1]
@@ -42,6 +44,9 @@ JUNK = [
     "1e9",
 ]
 VALUES = [None, True, 1.5, float("nan"), "", "i", "port", "é\ud800", [], {}, [[]], [0, 0], *NUMBERS]
+
+LOWERINGS = [f"lower-to-{level}" for level in ("dist", "coll", "kernel", "chunk", "llvm")]
+LOWERINGS += ["lower-to-chunk,kernel-tile,kernel-generate-matmul,kernel-to-blas,kernel-vectorize"]
 
 
 def command(main, *arguments):
@@ -105,32 +110,43 @@ def damaged_text(text, rng, donor):
     return "".join(tokens)
 
 
-def check_ir(seed, folder, may_run=True):
+def _sound_text(rng):
+    if rng.random() < 0.75:
+        return rng.choice(modules())
+    function, args, options = random_program(rng.randrange(10**6), np.float32, length=3)
+    return mw.jit(function, **options).lower(*args).ir("trace")
+
+
+def check_ir(seed, folder):
     rng, path = random.Random(seed), folder / "damaged.mlir"
-    path.write_text(text := rng.choice(modules()))
-    if level := rng.choice([None] * 4 + ["dist", "coll", "kernel", "chunk"]):
-        text = command(mw_opt.main, path, "-p", f"lower-to-{level}")[1] or text
-    for _ in range(rng.choice([1, 1, 1, 2, 3])):
-        text = damaged_text(text, rng, rng.choice(modules()))
-    path.write_text(text)
-    status, printed, _ = command(mw_opt.main, path)
-    if status:
+    path.write_text(text := _sound_text(rng))
+    level = rng.choice([None] * 4 + LOWERINGS)
+    flags = ["-p", level] * bool(level) + ["--print-op-generic"] * (rng.random() < 0.3)
+    sound = command(mw_opt.main, path, *flags)[1] or text
+    for _ in range(8):  # Most damage is refused at once.
+        text = sound
+        for _ in range(rng.choice([1, 1, 1, 2, 3])):
+            text = damaged_text(text, rng, rng.choice(modules()))
+        path.write_text(text)
+        status, printed, _ = command(mw_opt.main, path)
+        if not status and text != sound:
+            break
+    else:
         return
     (again := folder / "printed.mlir").write_text(printed)
-    assert command(mw_opt.main, again)[:2] == (0, printed)
-    if not may_run:
-        return
+    is_unchecked = "llvm." in printed  # xDSL's verifier leaves that dialect to LLVM's.
+    assert command(mw_opt.main, again)[:2] == (0, printed) or is_unchecked
     passes, target = rng.choice([("", "report"), ("lower-to-chunk", "plan"), ("", "plan")])
     command(mw_opt.main, path, "-p", passes, "-t", target)
     sizes = [f"{name}={rng.choice([0, 1, 2, 5, 9])}" for name in "nmkab"]
     for name in rng.sample(
-        found := re.findall(r"func\.func @([\w.]+)", printed), min(len(found), 1)
+        found := re.findall(r"func @(?:mw\.)?([\w.]+)", printed), min(len(found), 1)
     ):
         run = (mw_run.main, path, "--function", name, "--size", *sizes)
         said = command(*run, "--check")[2]
         if "--check needs" in said:
             said = command(*run)[2]
-        assert not re.search("SIG(?!FPE)|differs from the interpreter", said), said
+        assert is_unchecked or not re.search("SIG(?!FPE)|differs from the interp", said), said
 
 
 def _slots(value):

@@ -1,7 +1,7 @@
 """Runs the tests' generators on fresh seeds, for as long as it is given.
 
-python tests/fuzz.py --minutes 20 [jit lazy ...]
-python tests/fuzz.py gradients --seed 1234      # one case again, with its traceback
+make fuzz ARGS="--minutes 20 jit lazy"
+make fuzz ARGS="gradients --seed 1234" runs one case again, with its traceback.
 """
 
 import argparse

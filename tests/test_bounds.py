@@ -117,6 +117,7 @@ def test_chunks_must_fit_their_buffers_at_every_size():
         ),
         ("%m = arith.constant true\n %z = arith.select %m, %x, %y : M", "must be an argument"),
         ("%n = arith.subi %at, %one : index\n %s = memref.alloca(%n) : M", "negative size"),
+        ("scf.for %i = %b to %e step %at { memref.store %f, %y[%i] : M }", "step is not positive"),
     ],
 )
 def test_the_command_survives_other_faults(body, message, tmp_path, capsys):

@@ -57,7 +57,7 @@ def test_an_expected_error_is_a_success(opt, comments):
     ("op", "comments", "reports"),
     [
         (BAD, {}, ["a.mlir:4:3: error: unexpected error: trace.exp"]),
-        (GOOD, {"beside": "expected-error {{x}}"}, [':4:44: error: expected error "x" was not']),
+        (GOOD, {"beside": "expected-error {{x}}"}, [':4:40: error: expected error "x" was not']),
         (BAD, {"before": "expected-error {{trace}}"}, ["unexpected error", "was not produced"]),
         (BAD, {"beside": "expected-error {{trace..xp}}"}, ["unexpected", "was not produced"]),
         (BAD, {"beside": "expected-warning {{trace}}"}, ["unexpected", "expected warning"]),

@@ -46,6 +46,7 @@ SUMS = [f"a{n} + b{n}" for n in range(40)]
         (mw_opt.main, taking("tensor<4294967296x0x4294967296xf32>"), "fewer than 2**59 elements"),
         (mw_opt.main, taking(f"!trace.tensor<[({')*('.join(SUMS)})]xf32>"), "terms"),
         (mw_opt.main, taking(f"!trace.tensor<[{']x['.join(SUMS)}]xf32>"), "terms"),
+        (mw_opt.main, taking("vector<2147483648xi1>"), "1 to 1024 lanes"),
         (mw_opt.main, "dist.mesh @m [1024, 1025]", "at most 1048576 ranks and 8 axes"),
         (mw_opt.main, f"dist.mesh @m {[1] * 9}", "at most 1048576 ranks and 8 axes"),
         (mw_run.main, spread(1025, 4), "at most 1024 ranks can run as threads"),

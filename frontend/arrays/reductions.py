@@ -140,6 +140,8 @@ def _position(
     x = lift(a)
     if x.dtype.kind == "c" or type(axis) is tuple:
         raise Unsupported
+    if not x.ndim and axis in (0, -1):
+        axis = None
     if not count_of(x, axis):
         raise ValueError(f"attempt to get arg{reduction} of an empty sequence")
     if axis is not None:

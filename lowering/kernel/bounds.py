@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from xdsl.builder import Builder
 from xdsl.context import Context
-from xdsl.dialects import builtin, func, memref, vector
+from xdsl.dialects import builtin, func, memref, scf, vector
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, MemRefType, ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
@@ -83,8 +83,16 @@ class _Checks:
                 self._scratch(code, op)
             elif any(map(_is_memref, op.results)):
                 raise refuse(op, "a memref must be an argument or a memref.alloca")
+            elif isinstance(op, scf.ForOp):
+                self._steps_forward(code, op)
             elif (is_safe := self._condition(code, op)) is not None:
                 self._guard(code, op, is_safe)
+
+    def _steps_forward(self, code: Code, op: scf.ForOp) -> None:
+        """A loop that would never end is skipped."""
+        is_forward = code.compare("sgt", op.step, code.constant_like(0, op.step))
+        code.either(is_forward, lambda _: (), lambda c: _fail(c, "a loop's step is not positive"))
+        op.operands[1] = code.select(is_forward, op.ub, op.lb)
 
     def _scratch(self, code: Code, op: memref.AllocaOp) -> None:
         self.lengths[op.memref] = count = (op.dynamic_sizes or (*op.memref.type.get_shape(), 1))[0]

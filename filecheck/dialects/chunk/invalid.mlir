@@ -188,3 +188,15 @@ chunk.program @p allgather f32 {
   chunk.rank 1 input [n] output [n, n] scratch [n] {
   }
 }
+
+// -----
+
+// A rank with the wrong number, on which its ops rely
+// expected-error@below {{chunk.program: expected only chunk.rank ops, numbered in order}}
+chunk.program @p custom f32 {
+  chunk.rank 3 input [1] output [1] semaphores [0] {
+    chunk.block {
+      chunk.release [0]
+    }
+  }
+}

@@ -47,3 +47,8 @@ func.func private @task(%m: memref<?xf32>, %n: index, %begin: index, %end: index
   // CHECK: kernel.fail "no such row"
   func.return
 }
+
+// CHECK: kernel.func @idle ins() outs(%{{.*}}: !kernel.buffer<4xf32>) {
+// CHECK-NEXT: }
+kernel.func @idle ins() outs(%y: !kernel.buffer<4xf32>) {
+}

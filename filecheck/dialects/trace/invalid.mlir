@@ -169,3 +169,20 @@ func.func @f(%x: tensor<4xf32>) -> tensor<4xf64> attributes {abi.in_place = #tra
   %0 = trace.cast %x : tensor<4xf64>
   func.return %0 : tensor<4xf64>
 }
+
+// -----
+
+// An offset that a kernel's loop would capture
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error@below {{trace.slice: i0 names a kernel's loop}}
+  %0 = trace.slice %x [i0] : tensor<2xf32>
+  func.return
+}
+
+// -----
+
+// An extent that a tile would capture
+// expected-error@below {{func.func: tile0 names a tile}}
+func.func @f(%x: !trace.tensor<[tile0]xf32>) {
+  func.return
+}

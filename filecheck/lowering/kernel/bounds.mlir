@@ -12,7 +12,6 @@ func.func private @pick(%x: memref<?xi64>, %y: memref<?xi64>, %at: index, %begin
   // CHECK: } else {
   // CHECK-NEXT: kernel.fail "memref.load is out of bounds"
   // OUTSIDE: bounds.mlir:15:3: error: memref.load is out of bounds
-
   %0 = memref.load %x[%at] : memref<?xi64>
   // CHECK: arith.cmpi ule, %begin, %length_1
   // CHECK: kernel.fail "memref.store is out of bounds"
