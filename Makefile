@@ -3,7 +3,7 @@ BIN := .venv/bin
 SOURCE := __init__.py dialects lowering targets runtime frontend scripts
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-slow fuzz lint docs gpt2 train bench clean
+.PHONY: install demo test test-slow test-install fuzz lint docs gpt2 train bench clean
 
 install: $(INSTALLED)
 
@@ -27,6 +27,9 @@ test: $(INSTALLED)
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m slow
 
+test-install:
+	$(PYTHON) tests/installing.py $(ARGS)
+
 fuzz: $(INSTALLED)
 	PYTHONPATH=benchmarks $(BIN)/python tests/fuzz.py $(ARGS)
 
@@ -37,6 +40,7 @@ lint: $(INSTALLED)
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/coverage.py
+	$(BIN)/python docs/reference.py
 
 gpt2: $(INSTALLED)-examples
 	$(BIN)/python examples/gpt2.py --ranks 2
@@ -55,6 +59,7 @@ bench: $(INSTALLED)-bench $(INSTALLED)-examples
 	$(BIN)/python benchmarks/traffic.py
 	$(BIN)/python benchmarks/partition.py
 	$(BIN)/python benchmarks/plans.py
+	$(BIN)/python benchmarks/growth.py
 	$(BIN)/mpiexec -n 2 $(BIN)/python benchmarks/mpi_collectives.py
 	$(BIN)/mpiexec -n 2 $(BIN)/python benchmarks/mpi_scaling.py
 

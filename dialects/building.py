@@ -15,9 +15,9 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
-from xdsl.traits import SymbolTable
 
 from .errors import CompileError, Location
+from .symbols import find_symbol
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -53,7 +53,7 @@ def place_of(given: object) -> Location | None:
 
 
 def find_function(op: Operation, name: SymbolRefAttr) -> func.FuncOp:
-    function = SymbolTable.lookup_symbol(op, name)
+    function = find_symbol(op, name)
     if not isinstance(function, func.FuncOp):
         raise ValueError(f"there is no function {name}")
     return function

@@ -21,7 +21,7 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.traits import HasParent, NoTerminator, SymbolOpInterface, SymbolTable
+from xdsl.traits import HasParent, NoTerminator, SymbolOpInterface
 
 from .chunk_refs import BUFFERS, Ref, RefsAttr
 from .dist import check_group_axes, find_mesh
@@ -29,6 +29,7 @@ from .extents import Extent, Shape, estimate, pick, product, substitute, total
 from .kernel import check_writable, root_of
 from .mesh import coordinate_values, group_members, own_coordinates, position_in_group
 from .shaped import BufferType, DTypeAttr, dtype_of, shape_of
+from .symbols import find_symbol
 from .syntax import (
     INPUTS,
     ExtentsAttr,
@@ -369,7 +370,7 @@ class LaunchOp(IRDLOperation):
     )
 
     def find_program(self) -> ProgramOp:
-        program = SymbolTable.lookup_symbol(self, self.program)
+        program = find_symbol(self, self.program)
         if not isinstance(program, ProgramOp):
             raise ValueError(f"{self.program} is not a chunk.program of this module")
         return program

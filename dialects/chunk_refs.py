@@ -83,6 +83,8 @@ def parse_ref(parser: AttrParser) -> Ref:
 
 @irdl_attr_definition
 class RefsAttr(Bare[tuple[Ref, ...]]):
+    """Ranges of chunks, each on this rank, on a peer or on a group."""
+
     name = "chunk.refs"
 
     @classmethod
@@ -96,6 +98,8 @@ class RefsAttr(Bare[tuple[Ref, ...]]):
 
 @irdl_attr_definition
 class LinksAttr(Bare[tuple[Link, ...]]):
+    """Connections to peers, through memory or a port."""
+
     name = "chunk.links"
 
     @classmethod

@@ -31,6 +31,7 @@ from xdsl.traits import Pure, SymbolOpInterface
 
 from .mesh import Box, Mesh, Placement, held_shape, own_coordinates, same_grid
 from .shaped import BufferType, DistTensorType, Shaped, shaped
+from .symbols import find_symbol, outermost
 from .syntax import INPUTS, RESULT, NumberAttr, NumbersAttr, Values, verifying
 
 SIGNATURE = "dist.signature"
@@ -79,13 +80,12 @@ class MeshOp(IRDLOperation):
 
 def declared_meshes(op: Operation) -> list[MeshOp]:
     """Those of the module that is or holds the op."""
-    while (parent := op.parent_op()) is not None:
-        op = parent
-    tops = (own for region in op.regions for block in region.blocks for own in block.ops)
-    return [own for own in tops if isinstance(own, MeshOp)]
+    return outermost(op, MeshOp)
 
 
 def _declaration(op: Operation, name: str) -> MeshOp:
+    if isinstance(found := find_symbol(op, name), MeshOp):
+        return found
     declared = declared_meshes(op)
     for own in declared:
         if own.sym_name.data == name:

@@ -16,7 +16,7 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import Pure, SymbolTable
+from xdsl.traits import Pure
 
 from . import kernel_matmul
 from .dist import find_mesh, global_signature, local_shaped, mesh_name
@@ -26,6 +26,7 @@ from .kernel_apply import core_type
 from .kernel_factors import KernelFactors
 from .kernel_functions import KernelFuncOp
 from .shaped import BufferType, DistTensorType, Shaped, is_shaped, shape_of, shaped
+from .symbols import find_symbol
 from .syntax import INPUTS, ExtentsAttr, Values, format_list, verifying
 from .trace import FactoredOp, MatmulOp
 
@@ -40,7 +41,7 @@ def is_per_shard(callee: Operation) -> bool:
 
 
 def find_callee(op: CallOp | CallLocalOp) -> KernelFuncOp | func.FuncOp:
-    callee = SymbolTable.lookup_symbol(op, op.callee)
+    callee = find_symbol(op, op.callee)
     if not isinstance(callee, KernelFuncOp | func.FuncOp):
         raise ValueError(f"there is no kernel or function {op.callee}")
     return callee

@@ -130,6 +130,8 @@ def format_index(index: Index) -> str:
 
 @irdl_attr_definition
 class IndicesAttr(Bare[tuple[Index, ...]]):
+    """For each buffer of a kernel, an extent or `:` for each dimension."""
+
     name = "kernel.indices"
 
     @classmethod

@@ -12,11 +12,11 @@ from xdsl.irdl import (
     prop_def,
     var_operand_def,
 )
-from xdsl.traits import SymbolTable
 
 from .dtypes import FLOAT32, FLOAT64, DType
 from .kernel import exception_name, scalar_type
 from .shaped import BufferType, dtype_of, element_type
+from .symbols import find_symbol
 from .syntax import (
     INPUTS,
     ExtentAttr,
@@ -51,7 +51,7 @@ class LaunchOp(IRDLOperation):
     )
 
     def verify_(self) -> None:
-        task = SymbolTable.lookup_symbol(self, self.callee)
+        task = find_symbol(self, self.callee)
         expected = [flat_memref(dtype_of(buffer)) for buffer in self.inputs]
         expected += [builtin.IndexType()] * (len(self.sizes.data) + 2)
         with verifying():

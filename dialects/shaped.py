@@ -80,6 +80,8 @@ def parse_dtype(parser: AttrParser) -> DType:
 
 @irdl_attr_definition
 class DTypeAttr(Bare[DType]):
+    """An element type, as a NumPy dtype."""
+
     name = "trace.dtype"
 
     @classmethod

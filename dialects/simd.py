@@ -147,10 +147,13 @@ FUNCTION_OPS = [
         type(
             f"{name.title()}Op",
             (FunctionOp,),
-            {"name": f"simd.{name}", "assembly_format": f"{INPUTS} {RESULT}"},
+            {"name": f"simd.{name}", "assembly_format": f"{INPUTS} {RESULT}", "__doc__": doc},
         )
     )
-    for name in ("fmod", "hypot", "nextafter", "gcd")
+    for name, doc in (
+        *((name, f"C's `{name}`, lane by lane.") for name in ("fmod", "hypot", "nextafter")),
+        ("gcd", "The greatest common divisor of unsigned integers, lane by lane."),
+    )
 ]
 
 

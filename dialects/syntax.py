@@ -141,6 +141,8 @@ class Bare(Data[T], SpacedOpaqueSyntaxAttribute):
 
 @irdl_attr_definition
 class WordAttr(Bare[str]):
+    """A keyword, as a string."""
+
     name = "trace.word"
 
     @classmethod
@@ -150,6 +152,8 @@ class WordAttr(Bare[str]):
 
 @irdl_attr_definition
 class WordsAttr(Bare[tuple[str, ...]]):
+    """A list of keywords or symbols, as a tuple of strings."""
+
     name = "trace.words"
 
     @classmethod
@@ -159,6 +163,8 @@ class WordsAttr(Bare[tuple[str, ...]]):
 
 @irdl_attr_definition
 class NumberAttr(Bare[int]):
+    """An integer."""
+
     name = "trace.number"
 
     @classmethod
@@ -168,6 +174,8 @@ class NumberAttr(Bare[int]):
 
 @irdl_attr_definition
 class NumbersAttr(Bare[tuple[int, ...]]):
+    """A list of integers, as a tuple."""
+
     name = "trace.numbers"
 
     @classmethod
@@ -177,6 +185,8 @@ class NumbersAttr(Bare[tuple[int, ...]]):
 
 @irdl_attr_definition
 class ExtentAttr(Bare[Extent]):
+    """An extent: an integer, or else a polynomial over symbols."""
+
     name = "trace.extent"
 
     @classmethod
@@ -186,6 +196,8 @@ class ExtentAttr(Bare[Extent]):
 
 @irdl_attr_definition
 class ExtentsAttr(Bare[Shape]):
+    """A list of extents, as a tuple."""
+
     name = "trace.extents"
 
     @classmethod

@@ -34,6 +34,7 @@ from .limits import MOST_DIMENSIONS, MOST_ELEMENTS, MOST_LANES
 from .literal import LiteralAttr
 from .mesh import SINGLE, Mesh
 from .shaped import DistTensorType, is_shaped, shaped
+from .symbols import unchanging
 
 Locator = Callable[[Operation], Location | None]
 
@@ -47,7 +48,8 @@ def verify_module(module: ModuleOp, locate: Locator = location_of) -> None:
             raise CompileError(f"the name {name} is empty, or is not printable text", locate(op))
         if name is not None:
             names.add(name)
-    _verify(module, set(), locate)
+    with unchanging(module):
+        _verify(module, set(), locate)
 
 
 def verify_tree(op: Operation) -> None:

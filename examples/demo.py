@@ -47,7 +47,7 @@ def main(folder):
     result = f(*args)
     difference = np.abs(np.asarray(result) - mlp(*args)).max()
     print(f"\nBytes received by each rank: {lowered.traffic()}")
-    print(f"Result: {result}")
+    print(f"Result: {result!r}")
     if not difference < 1e-5:
         sys.exit(f"The result differs from NumPy's by {difference:.1e}")
     print(f"It matches NumPy: the largest difference is {difference:.1e}")

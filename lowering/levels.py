@@ -70,12 +70,15 @@ def check_level(name: str, module: ModuleOp) -> None:
     """Refuse one of our passes where it would pass over all of the module."""
     highest, lowest = levels_of_pass(name)
     parts = list(_parts(module))
-    if not name.startswith(("chunk-", "convert-", "lower-")):  # Those alone touch a program.
-        parts = [part for part in parts if not isinstance(part.op, ProgramOp)] or parts
-        fitting = (part for part in parts if not isinstance(part.op, ProgramOp))
-    else:
-        fitting = iter(parts)
-    if not parts or any(part.highest <= lowest and highest <= part.lowest for part in fitting):
+    takes_programs = "chunk" in name.partition("-to-")[0] or name.startswith("lower-")
+    for op, first, last in parts:
+        if (
+            first <= lowest
+            and highest <= last
+            and (takes_programs or not isinstance(op, ProgramOp))
+        ):
+            return
+    if not parts:
         return
     op, first, last = parts[0]
     if last < highest:

@@ -9,7 +9,6 @@ from xdsl.context import Context
 from xdsl.dialects import func, llvm
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import PassPipeline
-from xdsl.traits import SymbolTable
 
 from ..dialects.building import location_of, refuse
 from ..dialects.chunk_topology import HostsOp
@@ -19,6 +18,7 @@ from ..dialects.dist import find_mesh
 from ..dialects.entry_points import PREFIX, read_signature
 from ..dialects.errors import LimitError, Location
 from ..dialects.shaped import placement_of
+from ..dialects.symbols import find_symbol
 from ..dialects.syntax import NumbersAttr
 from ..dialects.verify import function_meshes
 from ..lowering.dist.meshes import global_functions, whole_gathers
@@ -81,7 +81,7 @@ def partition(module: ModuleOp, fastmath: bool) -> Communication:
 
 def _check_ranks(module: ModuleOp, name: str) -> None:
     """Before the work of compiling."""
-    if isinstance(function := SymbolTable.lookup_symbol(module, name), func.FuncOp):
+    if isinstance(function := find_symbol(module, name), func.FuncOp):
         try:
             for mesh in function_meshes(function):
                 check_local_ranks(find_mesh(function, mesh).size)
@@ -123,7 +123,7 @@ def compile_module(
             text = _CORE_SOURCES.sub("", str(module))
             fingerprint = sha256(text.encode(errors="replace")).hexdigest()
         PassPipeline(steps(following, fastmath)).apply(Context(), module)
-    entry = SymbolTable.lookup_symbol(module, PREFIX + name)
+    entry = find_symbol(module, PREFIX + name)
     if not isinstance(entry, llvm.FuncOp):
         raise refuse(module, f"@{name} is not a function on tensors or buffers")
     _check_calls(module, externals)

@@ -18,7 +18,7 @@ from ..dialects.mesh import coordinate_values, coordinates_in, shard_box
 from ..targets.shards import Array, Gather, among, assemble, held_by, split
 from .callbacks import Callbacks
 from .crew import crew_for, share_threads
-from .meshes import Mesh
+from .meshes import Mesh, mesh_on
 from .objects import ALIGNED, CONTIGUOUS, Tables, new_result
 from .room import check_room
 from .sharded import ShardedArray, distribute
@@ -122,7 +122,7 @@ class Executable:
 
     def mesh_of(self, spec: TensorSpec) -> Mesh:
         """As the user sees it."""
-        return Mesh.of(spec.mesh)
+        return mesh_on(spec.mesh)
 
     def _fitting_sizes(self, symbols: Mapping[str, int]) -> Sizes:
         """For ranks that all lie in this process."""

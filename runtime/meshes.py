@@ -36,14 +36,9 @@ class Mesh(Grid):
             world = world_for(comm, self, devices is not None, timeout)
         self.__dict__.update(_comm=comm, _world=world)
 
-    @staticmethod
-    def of(grid: Grid, world: Any = None) -> Mesh:
-        mesh = object.__new__(Mesh)
-        mesh.__dict__.update(grid.__dict__, _comm=world and world.comm, _world=world)
-        return mesh
-
     @property
     def comm(self) -> Any:
+        """The MPI communicator, or None if the ranks are threads."""
         return self.__dict__["_comm"]
 
     def __eq__(self, other: object) -> bool:
@@ -68,6 +63,13 @@ class Mesh(Grid):
 
     def __reduce__(self) -> Any:
         return _restored, (self.shape, self.names, self.devices, self.comm)
+
+
+def mesh_on(grid: Grid, world: Any = None) -> Mesh:
+    """The public mesh for a grid that these MPI processes, or else threads, run."""
+    mesh = object.__new__(Mesh)
+    mesh.__dict__.update(grid.__dict__, _comm=world and world.comm, _world=world)
+    return mesh
 
 
 def _restored(shape: Any, names: Any, devices: Any, comm: Any) -> Mesh:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -30,10 +31,13 @@ from ..runtime.support import support_addresses
 from ..targets.interpreter import can_interpret, interpret, signature_of
 from ..targets.shards import Array, assemble
 from .array_files import as_inputs, read_arrays
-from .isolation import isolated
+from .isolation import end_after, isolated
 
 TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-10}
 """By the size of a float, relative to the largest finite magnitude in the expected result."""
+
+PATIENCE_SECONDS = 60
+"""For compiled code after a pass, beyond ten times what its first run took."""
 
 SOME_SIZES = (13, 7, 10, 5)
 """For symbols that are given no value."""
@@ -173,7 +177,9 @@ class EachPass:
         self._sizes, self._paths, self._text = sizes, paths, str(module)
         self._passes = [own for own in LowerToLLVM().passes() if own.name not in OPTIMISATIONS]
         support_addresses()  # Loaded once, and not by each isolated run.
+        started = time.monotonic()
         self._first = {name: self._run(module, name) for name in entries_of(module)}
+        self._most_seconds = PATIENCE_SECONDS + 10 * (time.monotonic() - started)
         self._helpers = {name: run.helpers for name, run in self._first.items()}
         if not self._first:
             raise refuse(module, "--check-each needs a function on tensors or buffers")
@@ -214,6 +220,8 @@ class EachPass:
                 sizes = signature.bind([array.shape for array in inputs], self._sizes)
             if executable is None:
                 return _Run(inputs, sizes, interpret(module, inputs, sizes, name, agreed), helpers)
+            if first is not None:
+                end_after(self._most_seconds)
             return _Run(inputs, sizes, executable.run_gathered(inputs, sizes, agreed), helpers)
         except (ValueError, IndexError) as error:
             return _Run(inputs, sizes, error, helpers)

@@ -21,6 +21,7 @@ _CAUSES = {
     signal.SIGSEGV: "it touched memory that is not its own",
     signal.SIGBUS: "it touched memory that is not its own",
     signal.SIGFPE: "it divided an integer by zero",
+    signal.SIGALRM: "it seems never to end",
     signal.SIGKILL: "memory may have run out",
 }
 
@@ -43,6 +44,12 @@ def _answer(action: Callable[[], object], pipe: int) -> NoReturn:
         os._exit(0)
     finally:
         os._exit(1)
+
+
+def end_after(seconds: float) -> None:
+    """For an isolated action, whose process ends unless it has finished by then."""
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
 def isolated(action: Callable[[], T], name: str, place: Location | None) -> T:

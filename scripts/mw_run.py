@@ -17,7 +17,7 @@ from ..lowering.rewriting import entry_functions
 from ..runtime.collector import collector_paused
 from ..runtime.compiler import compile_module
 from ..runtime.executable import executable_on
-from ..runtime.meshes import Mesh
+from ..runtime.meshes import Mesh, mesh_on
 from ..targets.interpreter import can_interpret, interpret
 from ..targets.shards import Array, assemble
 from .array_files import is_archive, write_arrays
@@ -80,7 +80,7 @@ def _results(
     world = None if comm is None else Mesh(comm.size, comm=comm)._world
     with collector_paused():
         artifact = compile_module(module, name, hosts=world and world.hosts)
-    mesh, given = Mesh.of(artifact.signature.mesh, world), dict(options.size)
+    mesh, given = mesh_on(artifact.signature.mesh, world), dict(options.size)
     if comm is not None and (count := max(mesh.devices) + 1) != comm.size:
         raise CompileError(f"@{name} needs {count} ranks, but mpiexec started {comm.size}", place)
     executable = executable_on(mesh, artifact, None)

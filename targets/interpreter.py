@@ -19,7 +19,6 @@ from xdsl.interpreter import (
     register_impls,
 )
 from xdsl.ir import Attribute, Data, Operation
-from xdsl.traits import SymbolTable
 
 from ..dialects import coll, dist, trace
 from ..dialects.abi import Signature, TensorSpec
@@ -45,6 +44,7 @@ from ..dialects.shaped import (
     shaped,
     tensor_type,
 )
+from ..dialects.symbols import find_symbol
 from ..dialects.syntax import ExtentAttr, ExtentsAttr
 from ..dialects.trace import PRIMITIVE_OPS
 from ..dialects.trace_composites import COMPOSITE_OPS
@@ -259,7 +259,7 @@ def interpret(
     """Run a function on whole arrays, and give its results as whole arrays."""
     if any(isinstance(op, GRADIENT_OPS) for op in module.walk()):
         DifferentiatePass().apply(Context(), module := module.clone())
-    function = SymbolTable.lookup_symbol(module, name)
+    function = find_symbol(module, name)
     if not isinstance(function, func.FuncOp) or not can_interpret(function):
         raise refuse(function or module, f"@{name} is not a function of trace, dist and coll ops")
     signature = signature_of(function)

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -7,3 +8,4 @@ import pytest
 def private_cache(tmp_path_factory):
     os.environ["MESHWRIGHT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["MESHWRIGHT_TRACEBACK"] = "1"
+    gc.freeze()  # The collector would go through all the imported modules again and again.

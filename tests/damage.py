@@ -11,6 +11,7 @@ import random
 import re
 from functools import cache
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 from plan_mutants import SOUND
@@ -179,9 +180,11 @@ def check_plan(seed, folder):
     rng, path = random.Random(seed), folder / "damaged.json"
     path.write_text(damaged_json(_plan(rng.choice(list(SOUND))), rng))
     status = command(mw_plan.main, "check", path)[0]
-    command(mw_plan.main, "show", path)
+    if picture := command(mw_plan.main, "show", path)[1]:
+        ElementTree.fromstring(picture)
     passes = rng.choice(["", "chunk-synchronize", "chunk-fuse", "chunk-replicate"])
-    command(mw_opt.main, path, "-p", passes, "-t", rng.choice(["mlir", "plan"]))
+    if written := command(mw_opt.main, path, "-p", passes, "-t", "plan")[1]:
+        assert not any(own.is_error for own in mw.Plan.load(json.loads(written)).check())
     if not status and seed % 8 == 0:
         assert command(mw_plan.main, "run", path)[0] == 0
 

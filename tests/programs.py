@@ -33,7 +33,7 @@ def _scattered(x, rows, axis, y, ufunc):
     if ufunc is None:
         x[index] = y
     else:
-        ufunc.at(x, index, y)
+        ufunc.at(x, index, y.astype(x.dtype))
     return x
 
 

@@ -1,11 +1,13 @@
 """`mw-opt` and `mw-run` as people use them."""
 
 import codecs
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 from checking import assert_same, floats
+from ml_dtypes import bfloat16
 
 from meshwright.scripts import mw_opt, mw_run
 
@@ -134,3 +136,48 @@ def test_check_notices_a_wrong_result(monkeypatch, capsys):
     monkeypatch.setattr(mw_run, "interpret", lambda *args: [honest(*args)[0] + 0.01])
     assert mw_run.main([str(MLP), "--check"]) == 1
     assert "result 0 differs from the interpreter's" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_archive_fills_the_arguments_by_name_or_in_order(save):
+    table, indices = floats(10)[::2].astype(">f4"), np.array([3, 0], ">i8")
+    save("named.npz", i=indices, t=table)
+    save("in order.npz", table, indices)
+    for name in ("named.npz", "in order.npz"):
+        assert mw_run.main(["a.mlir", "--input", name, "--output", "out.npz"]) == 0
+        assert_same(np.load("out.npz")["arr_0"], floats(10)[[6, 0]])
+
+
+@pytest.mark.parametrize(("element", "dtype"), [("f32", np.float32), ("bf16", bfloat16)])
+def test_any_layout_comes_back_as_it_was(element, dtype):
+    type_, x = f"tensor<2x3x{element}>", np.asfortranarray(floats(2, 3).astype(dtype))
+    Path("a.mlir").write_text(f"func.func @f(%x: {type_}) -> {type_} {{ return %x : {type_} }}")
+    np.save("x.npy", x)
+    assert mw_run.main(["a.mlir", "--input", "x.npy", "--output", "y"]) == 0
+    assert_same(np.load("y").view(dtype), x)
+
+
+class Witness:
+    def __reduce__(self):
+        return Path.touch, (Path("unpickled"),)
+
+
+def test_a_pickle_is_never_loaded(capsys):
+    np.savez("a.npz", np.array([Witness()]), np.zeros(2, int))
+    Path("b.npy").write_bytes(pickle.dumps(Witness()))
+    for name in ("a.npz", "b.npy"):
+        assert mw_run.main(["a.mlir", "--input", name]) == 1
+        assert f"{name} is not a whole .npy or .npz file of numbers" in capsys.readouterr().err
+    assert not Path("unpickled").exists()
+
+
+def test_no_result_is_saved_unless_all_can_be(capsys):
+    two = TAKE.replace("-> tensor<2xf32>", "-> (tensor<2xf32>, tensor<2xi64>)")
+    Path("a.mlir").write_text(
+        two.replace("return %0 : tensor<2xf32>", "return %0, %i : tensor<2xf32>, tensor<2xi64>")
+    )
+    Path("y.npy").write_text("precious")
+    assert mw_run.main(["a.mlir", "--size", "n=3", "--output", "y.npy", "absent/z.npy"]) == 1
+    assert "cannot write absent/z.npy" in capsys.readouterr().err
+    assert sorted(map(str, Path().iterdir())) == ["a.mlir", "y.npy"]
+    assert Path("y.npy").read_text() == "precious"

@@ -172,3 +172,13 @@ def test_lazy_arrays_go_in_and_out_of_jit():
     assert [f(x).tolist(), x.tolist()] == [[10, 10], [5, 5]]
     captured += 1
     assert [f(x).tolist(), x.tolist()] == [[18, 18], [9, 9]]
+
+
+def test_a_huge_trace_of_tiny_ops_is_not_compiled_on_hope():
+    def pieces(a):
+        return np.array([np.median(a[i : i + 3] * 2) for i in range(1000)])
+
+    f, x = mw.jit(pieces), floats(1003)
+    for _ in range(5):
+        assert_same(f(x), pieces(x))
+    assert f.stats.compiles == 0 and max(f.stats.lengths) > 1500

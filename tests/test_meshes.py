@@ -154,3 +154,36 @@ def test_the_picture():
         "        +---------+---------+",
         "empty on 12-15",
     ]
+
+
+def test_a_sharded_array_is_read_like_an_array():
+    whole = floats(7, 5)
+    x = mw.distribute(whole, mw.Mesh((2, 3)), "S[0], S[1]")
+    indices = np.s_[2, -1], np.s_[::-2], np.s_[5:1:-3, 1:], np.s_[3:3], np.s_[..., 0], [1, 1], ()
+    for index in indices:
+        assert_same(x[index], whole[index])
+    assert_same(
+        [x.sum(0), x.T, x.astype(int), np.mean(x)],
+        [whole.sum(0), whole.T, whole.astype(int), whole.mean()],
+    )
+    assert str(x) == str(whole) and x.tolist() == whole.tolist()
+    loss = mw.distribute(np.float64(2.345), mw.Mesh(2), "R")
+    assert (f"{loss:.1f}", f"{loss}", round(loss, 1), loss.item()) == ("2.3", "2.345", 2.3, 2.345)
+    with pytest.raises(IndexError, match="index 7 is out of bounds"):
+        x[7]
+    with pytest.raises(ValueError, match="read-only"):
+        x[0][0] = 1
+    with pytest.raises(AttributeError, match=r"np\.asarray gathers it"):
+        x.fill(0)
+
+
+def test_a_mask_is_never_dropped():
+    masked = np.ma.masked_equal([1.0, -999.0], -999)
+    takers = (
+        lambda: mw.distribute(masked, mw.Mesh(2), "S[0]"),
+        lambda: mw.from_shard(masked, mw.Mesh(1), "R"),
+        lambda: mw.vectorize(lambda v: v)(masked),
+    )
+    for take in takers:
+        with pytest.raises(TypeError, match="cannot keep a masked array's mask"):
+            take()

@@ -310,3 +310,7 @@ def test_a_complex_magnitude_is_exact_where_it_can_be_and_never_overflows(dtype)
 def test_results_have_numpys_layout_which_decides_if_a_reshape_is_a_view(function):
     ours, theirs = mw.jit(function, strict=True)(floats(4, 5, 6)), function(floats(4, 5, 6))
     assert ours.squeeze().strides == theirs.squeeze().strides
+
+
+def test_a_scalar_has_an_axis_for_argmax():
+    check(lambda x: [np.argmax(x * 2, 0), np.argmin(x * 2, -1, keepdims=True)], floats())

@@ -1,7 +1,6 @@
 """Plans and topologies as files: what is read from them, and what is said of their faults."""
 
 import json
-import random
 import xml.etree.ElementTree as ElementTree
 
 import pytest
@@ -91,6 +90,7 @@ FAULTS = {
     "race": lambda: made(algorithm="packet") | {"use_double_scratch_buffer": False},
     "unflushed": lambda: renamed(by_ports(), "pwsf", "pws"),
     "relaxed": lambda: renamed(made(), "signal", "rlxsignal"),
+    "unchecked": lambda: made("allreduce") | {"collective": "All_Reduce", "meshwright": {}},
     "reach": lambda: made() | {"meshwright": {"nodes": [0, 1]}},
 }
 
@@ -109,6 +109,38 @@ def test_writing_a_plan_mends_what_the_executor_would_get_wrong(name):
     mended = mw.Plan.load(plan).to_dict()
     assert mw.Plan.load(mended).check() == []
     check_executed(mended, range(4))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"num_threads_per_block": 2}, "needs 3 threads"),
+        ({"min_message_size": 65, "max_message_size": 127}, "a multiple of 64 bytes, but none"),
+    ],
+)
+def test_settings_under_which_a_plan_cannot_run(change, message):
+    (finding,) = mw.Plan.load(made("allreduce", ranks=4) | change).check()
+    assert finding.name == "limit" and message in finding.message
+
+
+def test_a_topology_tells_which_channels_cannot_reach():
+    plan = mw.Plan.load(made())
+    assert [own.name for own in plan.check({"ranks_per_node": 1})] == ["reach"]
+    assert plan.check({"ranks_per_node": 2}) == []
+
+
+def test_a_plan_is_made_for_its_sizes():
+    assert "packet" in mw.Plan.make("allreduce", 4, sizes=(1024, 4096)).name
+    with pytest.raises(ValueError, match="can take at most"):
+        mw.Plan.make("allreduce", 2, "packet", message_bytes=3 << 30)
+
+
+def test_a_missing_signal_is_counted():
+    plan = made()
+    ops = plan["gpus"][0]["threadblocks"][0]["ops"]
+    ops.remove(next(op for op in ops if op["name"].endswith("signal")))
+    (finding,) = mw.Plan.load(plan).check()
+    assert "awaited 2 times, and counted up 1 times\n  by block 0 of rank 0" in finding.message
 
 
 def test_a_flush_that_does_nothing_is_an_error_where_it_was_needed():
@@ -133,34 +165,6 @@ def test_a_flush_that_does_nothing_is_an_error_where_it_was_needed():
 def test_what_cannot_be_read_is_refused_at_its_line(plan, message):
     with pytest.raises(mw.CompileError, match=rf"<plan>:\d+:\d+: error: .*{message}"):
         mw.Plan.load(plan())
-
-
-def damaged(value, rng):
-    if isinstance(value, dict | list) and value and rng.random() < 0.93:
-        key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
-        if isinstance(value, dict) and rng.random() < 0.7:
-            key = next((own for own in ("gpus", "threadblocks", "ops") if own in value), key)
-        if rng.random() < 0.05:
-            del value[key]
-        else:
-            value[key] = damaged(value[key], rng)
-        return value
-    return rng.choice(
-        [None, True, -1, 0, 1, 2, 17, 2**70, 1.5, "", "s", "port", "get", [], {}, [0]]
-    )
-
-
-@pytest.mark.parametrize("name", SOUND)
-def test_a_damaged_plan_is_judged_or_refused_with_a_place(name, seeds=range(60)):
-    text = json.dumps(SOUND[name]().to_dict())
-    for seed in seeds:
-        plan = damaged(json.loads(text), random.Random(seed))
-        try:
-            loaded = mw.Plan.load(plan if isinstance(plan, dict) else {})
-            ElementTree.fromstring(loaded.svg())
-            assert not any(own.is_error for own in mw.Plan.load(loaded.to_dict()).check())
-        except mw.CompileError as error:
-            assert error.location is not None, seed
 
 
 @pytest.fixture

@@ -393,3 +393,9 @@ def test_a_core_in_text_with_extents_and_strides_given_at_run_time():
     ]:
         with pytest.raises(ValueError, match=message):
             call(*arguments)
+
+
+def test_inputs_may_have_defaults_and_be_named():
+    scaled, x = mw.vectorize(lambda v, by=2.0: v * by), floats(5, dtype=np.float64)
+    assert_same([scaled(x), scaled(x, by=3.0), scaled(by=x, v=x)], [2 * x, 3 * x, x * x])
+    check(lambda x: scaled(x) + scaled(x, by=x), x)

@@ -144,7 +144,7 @@ class Claims:
 
 @dataclass(frozen=True)
 class AssignExecutorsPass(ModulePass):
-    """Marks each `trace` op with the first of the executors that claims it.
+    """Marks each `trace` op with the first of the `executors` that claims it, as in `blas,llvm`.
 
     A composite that none claims is decomposed, and its parts are offered.
     """

@@ -12,6 +12,7 @@ from ...dialects.building import location_of
 from ...dialects.dist_calls import CallLocalOp
 from ...dialects.errors import MeshError
 from ...dialects.shaped import DistTensorType, held_as
+from ...dialects.symbols import unchanging
 from ...dialects.verify import function_meshes, is_per_rank, on_different_meshes
 from ..rewriting import tensor_functions
 
@@ -25,6 +26,12 @@ def global_functions(module: ModuleOp) -> Iterator[tuple[func.FuncOp, list[str]]
     """The functions on meshes that are not yet per-rank programs, with those meshes."""
     if not dist.declared_meshes(module):
         return
+    with unchanging(module):
+        found = list(_global_functions(module))
+    yield from found
+
+
+def _global_functions(module: ModuleOp) -> Iterator[tuple[func.FuncOp, list[str]]]:
     per_shard = locally_called(module)
     for function in tensor_functions(module):
         values = (*function.args, *(value for op in function.body.ops for value in op.results))

@@ -6,12 +6,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import SymbolTable
 
 from ...dialects import dist, trace
 from ...dialects.building import refuse
 from ...dialects.dtypes import is_inexact
 from ...dialects.shaped import dtype_of, shaped, tensor_type
+from ...dialects.symbols import find_symbol
 from ...dialects.trace_builder import TraceBuilder
 from ...dialects.trace_gradients import MarkerOp
 from ..rewriting import SymbolNames, tensor_functions
@@ -110,7 +110,7 @@ class VjpPass(ModulePass):
     recompute: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        found = SymbolTable.lookup_symbol(op, self.function)
+        found = find_symbol(op, self.function)
         if not isinstance(found, func.FuncOp) or found not in tensor_functions(op):
             raise refuse(op, f"there is no function @{self.function} on tensors")
         if dist.global_signature(found) is not None:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from xdsl.passes import ModulePass
 
 from ...dialects.errors import CompileError
-from .host import host_is_arm, host_vector_bits, usable_cores
 
 LINE_BYTES = 64
 
@@ -34,6 +33,8 @@ class CpuPass(ModulePass):
     cores: int | None = None
 
     def cpu(self) -> Cpu:
+        from .host import host_is_arm, host_vector_bits, usable_cores  # It loads LLVM.
+
         if self.bits not in (None, 128, 256, 512):
             raise CompileError(f"{self.name} takes bits=128, 256 or 512, not {self.bits}")
         if self.registers not in (None, 16, 32):

@@ -90,7 +90,10 @@ def _add_function(name: str, launch: chunk.LaunchOp, declarations: Declarations)
 
 @dataclass(frozen=True)
 class ConvertChunkPass(ModulePass):
-    """Proves each launched chunk program, which must be flat, and compiles it for CPU ranks."""
+    """Proves each launched chunk program, which must be flat, and compiles it for CPU ranks.
+
+    Each `chunk.launch` becomes a `kernel.call`. The programs, topology and hosts are removed.
+    """
 
     name = "convert-chunk-to-llvm"
 

@@ -5,7 +5,6 @@ import os
 import numpy as np
 from xdsl.dialects import builtin, func, llvm
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.traits import SymbolTable
 
 from ...dialects import entry_points, kernel
 from ...dialects.abi import ALIGNMENT, Failure, step_name
@@ -27,6 +26,7 @@ from ...dialects.kernel_tasks import CallOp, LaunchOp
 from ...dialects.kernel_tiles import TilesOp, tile_name
 from ...dialects.mesh import Mesh, coordinate_values, coordinates_in, position_in_group
 from ...dialects.shaped import shaped
+from ...dialects.symbols import find_symbol
 from ..rewriting import SymbolNames, unexpected
 from .builder import POINTER, STATUS, WORD, FunctionBuilder, stem_for
 from .extents import ExtentValues, Slacks
@@ -137,7 +137,7 @@ class Steps:
     def _enter(self, op: EnterOp) -> None:
         """The stage's arena is the rest of this one, and is free again afterwards."""
         build, name = self.build, entry_points.PREFIX + op.callee.string_value()
-        mesh, stage = find_mesh(op, op.mesh.string_value()), SymbolTable.lookup_symbol(op, name)
+        mesh, stage = find_mesh(op, op.mesh.string_value()), find_symbol(op, name)
         assert isinstance(stage, llvm.FuncOp)
         needed = entry_points.read_signature(self.module, stage).arena_bytes
         sizes = (

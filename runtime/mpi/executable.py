@@ -12,7 +12,7 @@ from ...dialects.extents import evaluate_all
 from ...targets.shards import Array, Gather, assemble, shard_of
 from ..callbacks import Callbacks
 from ..executable import Artifact, Executable, Inputs, Sizes, dense
-from ..meshes import Mesh, own_position
+from ..meshes import Mesh, mesh_on, own_position
 from ..objects import Tables
 from ..sharded import ShardedArray
 from . import links
@@ -30,7 +30,7 @@ class RankExecutable(Executable):
         self._has_links = b"mw_publish" in artifact.code
 
     def mesh_of(self, spec: TensorSpec) -> Mesh:
-        return Mesh.of(spec.mesh, self.world)
+        return mesh_on(spec.mesh, self.world)
 
     def job(
         self,

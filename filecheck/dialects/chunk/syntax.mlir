@@ -92,3 +92,6 @@ chunk.program @all custom f32 reduce sum in_place packets double_scratch reuse t
   // CHECK: chunk.rank 1 input [n] output [n] scratch [n, n] {
   }
 }
+
+chunk.hosts [0, 0, 1, 1]
+// CHECK: chunk.hosts [0, 0, 1, 1]

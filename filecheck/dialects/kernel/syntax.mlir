@@ -52,3 +52,33 @@ func.func private @task(%m: memref<?xf32>, %n: index, %begin: index, %end: index
 // CHECK-NEXT: }
 kernel.func @idle ins() outs(%y: !kernel.buffer<4xf32>) {
 }
+
+func.func private @core(memref<?xf32>, memref<?xf32>, index) -> i64
+
+func.func private @calling(%m: memref<?xf32>, %at: index, %n: index) {
+  kernel.invoke @core(%m, %at, %m, %at, %n)
+  // CHECK: kernel.invoke @core(%m, %at, %m, %at, %n)
+  func.return
+}
+
+func.func @rows(%x: !kernel.buffer<4x6xf32>) {
+  %y = kernel.alloc : !kernel.buffer<4xf32>
+  kernel.tiles [2] ins(%x) outs(%y) {
+  // CHECK: kernel.tiles [2] ins(%x) outs(%y) {
+  ^bb0(%a: !kernel.buffer<4x6xf32>, %b: !kernel.buffer<4xf32>):
+    kernel.apply @core as "(n)->()" batch [2] ins(%a[2*tile0 + i0, :]) outs(%b[2*tile0 + i0])
+    // CHECK: kernel.apply @core as "(n)->()" batch [2] ins(%a[i0 + 2*tile0, :]) outs(%b[i0 + 2*tile0])
+  }
+  func.return
+}
+
+dist.mesh @one [1]
+func.func private @stage(%x: !kernel.buffer<3xf32>) attributes
+    {dist.signature = (!dist.tensor<3xf32, @one, "R">) -> ()} {
+  func.return
+}
+func.func @spanning(%x: !kernel.buffer<3xf32>) attributes {dist.ranks = @one} {
+  kernel.enter @stage(%x) ins 1 on @one
+  // CHECK: kernel.enter @stage(%x) ins 1 on @one
+  func.return
+}

@@ -91,3 +91,15 @@ func.func @gradients(%x: tensor<4xf32>) {
   %dv, %dx = trace.pullback(%d) with(%x) to(%v, %x) : tensor<4xf32>, tensor<4xf32>
   func.return
 }
+
+func.func private @half(%x: f32) -> f32 {
+  func.return %x : f32
+}
+
+func.func @calls(%x: tensor<9xf32>) {
+  %rows = trace.strided %x [n, 1] : tensor<2x3xf32>
+  // CHECK: %rows = trace.strided %x [n, 1] : tensor<2x3xf32>
+  %each = trace.vectorize @half(%x) : tensor<9xf32>
+  // CHECK: %each = trace.vectorize @half(%x) : tensor<9xf32>
+  func.return
+}

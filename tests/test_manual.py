@@ -1,0 +1,102 @@
+"""Every example of the manual runs, every link leads somewhere, and generated pages are current."""
+
+import json
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from checking import parse
+
+import meshwright as mw
+from meshwright.dialects import limits
+from meshwright.scripts import mw_opt, mw_plan, mw_run
+
+ROOT = Path(__file__).parents[1]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = {"mw-opt": mw_opt.main, "mw-run": mw_run.main, "mw-plan": mw_plan.main}
+
+
+def run_line(line):
+    """A comment may say that the command is refused."""
+    name, *arguments = shlex.split(line, comments=True)
+    if name == "make":  # These are the suite itself, or install what it has.
+        assert re.search(rf"(?m)^{arguments[0]}:", (ROOT / "Makefile").read_text())
+    elif name in COMMANDS:
+        assert COMMANDS[name](arguments) == int("# refused" in line), line
+    elif name != "pip":
+        subprocess.run(line, shell=True, check=True, timeout=120)
+
+
+def check_shown(expected, printed):
+    """The lines come in this order, perhaps with others between them."""
+    lines = iter(printed.splitlines())
+    for wanted in expected.splitlines():
+        pattern = ".*".join(map(re.escape, wanted.strip().split("...")))
+        assert any(re.fullmatch(pattern, line.strip()) for line in lines), wanted
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_work(page, tmp_path, monkeypatch, capfd):
+    """A block whose first line names a file is that file. Text just after code is its output."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    Path("examples").symlink_to(ROOT / "examples")
+    names = {}
+    blocks = r"(?s)```(\w+)\n(.*?)```(?:\n\n```text\n(.*?)```)?"
+    for language, code, shown in re.findall(blocks, page.read_text()):
+        capfd.readouterr()
+        if named := re.match(r"(?:#|//) ([\w/]+\.\w+)\n", code):
+            Path(named[1]).parent.mkdir(exist_ok=True)
+            Path(named[1]).write_text(code)
+        elif language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        elif language == "sh":
+            for line in code.splitlines():
+                run_line(line)
+        if language == "mlir" and not named:
+            assert parse(code).ops
+        elif language == "json":
+            assert mw.Plan.make("allgather", 2, topology=json.loads(code)).check() == []
+        elif language == "toml":
+            assert tomllib.loads(code)
+        check_shown(shown, "".join(capfd.readouterr()))
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?s)```.*?```", "", page.read_text()))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        assert (target := page.parent / (path or page.name)).exists()
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+    assert page.parent == ROOT or f"(docs/{page.name})" in (ROOT / "README.md").read_text()
+
+
+def test_the_references_are_what_the_code_generates():
+    for name, page in runpy.run_path(str(ROOT / "docs" / "reference.py"))["PAGES"].items():
+        assert page() == (ROOT / "docs" / name).read_text(), "run `make docs`"
+
+
+def test_the_coverage_page_is_what_the_code_generates():
+    page = runpy.run_path(str(ROOT / "docs" / "coverage.py"))
+    stored = (ROOT / "docs" / "coverage.md").read_text()
+    if page["NUMPY"] not in stored:
+        pytest.skip("the page lists the functions of another release of NumPy")
+    assert page["page"]() == stored, "run `make docs`"
+
+
+def test_the_stated_limits_are_those_in_force():
+    stated = (ROOT / "docs" / "limits.md").read_text()
+    for name, value in vars(limits).items():
+        if name.startswith("MOST_"):
+            spellings = (f" {value:,}", f" {value >> 20} MiB", f" 2^{value.bit_length() - 1} ")
+            assert any(own in stated for own in spellings), name
