@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -30,7 +29,7 @@ from .chunk import (
 )
 from .chunk_builder import ANY_LENGTH, add_rank, new_pipeline, new_program
 from .chunk_refs import PACKETS, Link, LinksAttr, Ref
-from .errors import CompileError, Location
+from .errors import CompileError, caller_location
 from .extents import Shape
 from .syntax import NumberAttr, NumbersAttr
 
@@ -341,17 +340,11 @@ class ChunkBuilder:
             for index, own in enumerate(rank.input)
         }
 
-    def _caller(self) -> Location:
-        frame = sys._getframe(1)
-        while frame.f_back and str(frame.f_globals.get("__name__")).startswith("meshwright."):
-            frame = frame.f_back
-        return Location(frame.f_code.co_filename, frame.f_lineno, 1)
-
     def _here(self) -> LocationAttr:
-        return self._location or location_attr(self._caller())
+        return self._location or location_attr(caller_location())
 
     def _refusal(self, message: str) -> CompileError:
-        return CompileError(message, self._caller())
+        return CompileError(message, caller_location())
 
     def _uses_port(self, rank: int, peer: int, asked: bool | None) -> bool:
         return self.nodes[rank] != self.nodes[peer] if asked is None else asked

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -12,21 +11,21 @@ from xdsl.builder import Builder
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.parser import Parser
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.utils.exceptions import ParseError
 
 from . import dist, trace
 from .building import location_attr
 from .dist_calls import CallLocalOp, CallOp
 from .dtypes import compiles
-from .errors import CompileError, Location, describe
+from .errors import CompileError, caller_location, describe
 from .extents import Shape, symbol
 from .literal import LiteralAttr
 from .mesh import Mesh, Placement, axis_numbers
+from .parser import LocatingParser
 from .registry import new_context
 from .shaped import DistTensorType, Shaped, dist_type, held_as, shaped, tensor_type
 from .syntax import ExtentsAttr, NumberAttr, NumbersAttr
+from .text_files import locator
 from .trace_builder import TraceBuilder
 from .verify import verify_module, verify_op
 
@@ -34,13 +33,6 @@ T = TypeVar("T")
 
 Extents = Iterable[int | str]
 """A string is a symbol."""
-
-
-def _caller() -> Location:
-    frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename == __file__:
-        frame = frame.f_back
-    return Location(frame.f_code.co_filename, frame.f_lineno, 1)
 
 
 def _extents(listed: Extents) -> Shape:
@@ -61,7 +53,7 @@ class DistBuilder:
 
     def _add(self, step: Callable[[TraceBuilder], T]) -> T:
         """Run a step with a builder, and keep its ops only if they are right."""
-        added, place = list[Operation](), _caller()
+        added, place = list[Operation](), caller_location()
         builder = Builder(InsertPoint.before(self._end), operation_insertion_handler=[added.append])
         try:
             result = step(TraceBuilder(builder, location_attr(place)))
@@ -76,7 +68,9 @@ class DistBuilder:
     def mesh(self, name: str, mesh: Mesh) -> str:
         """Declare a mesh, and give its name."""
         if any(op.get_attr_or_prop("sym_name") == StringAttr(name) for op in self._module.ops):
-            raise ValueError(describe(f"a symbol named {name!r} is already defined", _caller()))
+            raise ValueError(
+                describe(f"a symbol named {name!r} is already defined", caller_location())
+            )
         self._module.body.block.insert_op_before(dist.MeshOp.of(name, mesh), self._function)
         return name
 
@@ -167,7 +161,7 @@ class DistBuilder:
         """An elementwise function by NumPy's name, or "matmul"."""
         op = trace.MatmulOp if function == "matmul" else trace.FUNCTION_OPS.get(function)
         if op is None:
-            raise ValueError(describe(f"there is no function {function!r}", _caller()))
+            raise ValueError(describe(f"there is no function {function!r}", caller_location()))
         return self._add(lambda build: build.infer(op, *operands))
 
     def reduce(self, reduction: str, x: SSAValue, axes: Sequence[int]) -> SSAValue:
@@ -177,17 +171,17 @@ class DistBuilder:
         """Add kernels and functions, as IR, for `call` and `call_local`."""
         added: list[Operation] = []
         try:
-            added += Parser(new_context(), text, "<text>").parse_module().ops
+            added += LocatingParser(new_context(), text, locator(text, "<text>")).parse_whole().ops
             for op in added:
                 op.detach()
                 self._module.body.block.insert_op_before(op, self._function)
             self._function.update_function_type()
             verify_module(self._module)
-        except (ParseError, CompileError) as error:
+        except CompileError as error:
             for op in added:
                 Rewriter.erase_op(op)
-            reason = error.message if isinstance(error, CompileError) else str(error)
-            raise ValueError(describe(reason, _caller())) from None
+            reason = error.message + f", at {error.location}" * (error.location is not None)
+            raise ValueError(describe(reason, caller_location())) from None
 
     def _call(self, op: Any, callee: str, operands: Any, results: Any, sizes: Extents) -> Any:
         numbers = _extents(sizes)

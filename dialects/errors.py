@@ -1,6 +1,8 @@
 """The error that refuses a program, and the place it points at."""
 
 import linecache
+import os
+import sys
 from typing import Any, NamedTuple
 
 LONGEST_SHOWN_LINE = 400
@@ -16,12 +18,29 @@ class Location(NamedTuple):
         return f"{self.file}:{self.line}:{self.column}"
 
 
+def line_at(location: Location) -> str:
+    """IR can name any file as a place, so a device or a pipe is not read."""
+    is_special = os.path.exists(location.file) and not os.path.isfile(location.file)
+    try:
+        return "" if is_special else linecache.getline(location.file, location.line)
+    except ValueError:  # No file can have such a name.
+        return ""
+
+
+def caller_location() -> Location:
+    """The nearest line on the stack that is not Meshwright's."""
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("meshwright."):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno, 1)
+
+
 def describe(message: str, location: Location | None, source_line: str | None = None) -> str:
     """Format `file:line:column: error: message`, then the source line and a caret."""
     if location is None:
         return f"error: {message}"
     if source_line is None:
-        source_line = linecache.getline(location.file, location.line)
+        source_line = line_at(location)
     text = f"{location}: error: {message}"
     source_line = source_line.rstrip()
     if not source_line or len(source_line) > LONGEST_SHOWN_LINE:

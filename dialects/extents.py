@@ -16,6 +16,9 @@ from typing import TypeAlias
 from .errors import LimitError
 from .limits import MOST_TERMS
 
+USUAL_SYMBOL = 128
+"""What costs are weighed for, unless a function states its own sizes."""
+
 
 class _Printed:
     """A term whose text is canonical, so that the text decides equality."""
@@ -293,7 +296,7 @@ def evaluate_all(extents: Iterable[Extent], values: Mapping[str, int]) -> tuple[
     return tuple(evaluate(extent, values) for extent in extents)
 
 
-def estimate(extent: Extent, typical: int = 128) -> int:
+def estimate(extent: Extent, typical: int = USUAL_SYMBOL) -> int:
     """A plausible value, for heuristics only. It takes the first rank and the first tile."""
     if isinstance(extent, int):
         return extent

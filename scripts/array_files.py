@@ -63,7 +63,7 @@ def as_inputs(
         raise ValueError(f"the function takes {len(specs)} inputs, not {len(stored)}")
     unique = {name for name in names if name is not None and names.count(name) == 1}
     named = {own.name: own for own in reversed(stored) if own.name in unique}
-    others = (own for own in stored if named.get(own.name) is not own)
+    others = (own for own in stored if named.get(own.name or "") is not own)
     ordered = [named[name] if name in named else next(others) for name in names]
     return list(map(_typed, ordered, specs))
 

@@ -74,6 +74,8 @@ def placed_at(op: Operation) -> Iterator[None]:
         yield
     except CompileError as error:
         raise CompileError(error.message, error.location or location_of(op)) from None
+    except RecursionError:
+        raise CompileError("a function calls itself, or calls nest too deeply", op) from None
 
 
 def run_command(path: str | None, command: Callable[[Source], int]) -> int:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from io import StringIO
-from linecache import getline
 from os.path import basename
 from textwrap import indent
 from typing import IO, Any
@@ -19,7 +18,8 @@ from xdsl.utils.target import Target
 from ..dialects import coll, dist
 from ..dialects.building import location_of
 from ..dialects.coll_exchange import ExchangeOp
-from ..dialects.extents import evaluate_all, symbols_of
+from ..dialects.errors import line_at
+from ..dialects.extents import USUAL_SYMBOL, evaluate_all, symbols_of
 from ..dialects.mesh import Mesh
 from ..dialects.shaped import DistTensorType, held_as, shape_of
 from ..dialects.syntax import ExtentsAttr
@@ -32,8 +32,6 @@ from ..lowering.pipelines import steps
 from ..lowering.rewriting import entry_functions
 from .picture import listed_devices, picture
 
-TYPICAL = 128
-"""The value that stands for a symbol, unless the function states one."""
 MOST_GROUPS = 16
 MOST_SOURCE = 72
 
@@ -52,7 +50,7 @@ def _table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]]) -
 def _line(op: Operation, with_source: bool = True) -> str:
     if (place := location_of(op)) is None:
         return ""
-    source = getline(place.file, place.line).strip() if with_source else ""
+    source = line_at(place).strip() if with_source else ""
     shown = source if len(source) <= MOST_SOURCE else source[: MOST_SOURCE - 3] + "..."
     return f"{basename(place.file)}:{place.line}  {shown}"
 
@@ -159,7 +157,7 @@ def to_report(module: ModuleOp) -> str:
         stated = [own for op in function.body.ops for own in op.properties.values()]
         extents = [e for own in stated if isinstance(own, ExtentsAttr) for e in own.data]
         symbols = sorted(symbols_of(*extents, *(e for x in values for e in shape_of(x))))
-        sizes = dict.fromkeys(symbols, TYPICAL) | dist.typical_sizes(function)
+        sizes = dict.fromkeys(symbols, USUAL_SYMBOL) | dist.typical_sizes(function)
         listed = " and ".join(f"@{own} = {dist.find_mesh(module, own)}" for own in meshes)
         parts.append(
             f"@{name} on {listed}" + "".join(f", with {own} = {sizes[own]}" for own in symbols)

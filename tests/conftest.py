@@ -8,4 +8,6 @@ import pytest
 def private_cache(tmp_path_factory):
     os.environ["MESHWRIGHT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["MESHWRIGHT_TRACEBACK"] = "1"
-    gc.freeze()  # The collector would go through all the imported modules again and again.
+    # The collector would go through the imported modules, and all IR, again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)

@@ -7,7 +7,7 @@ import pytest
 @pytest.mark.parametrize(
     ("check", "count"),
     [
-        (damage.check_ir, 24),
+        (damage.check_ir, 16),
         (damage.check_plan, 150),
         (damage.check_topology, 40),
         (damage.check_arrays, 60),

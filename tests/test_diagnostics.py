@@ -5,8 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from checking import parse, run
+from xdsl.context import Context
+from xdsl.passes import PassPipeline
 
-from meshwright.lowering.levels import LEVELS, levels_of_pass
+import meshwright as mw
+from meshwright.dialects.errors import Location
+from meshwright.lowering.levels import LEVELS, check_level, levels_of_pass
+from meshwright.lowering.pipelines import steps
 from meshwright.lowering.registry import HOMES, pass_named
 from meshwright.scripts import mw_opt
 
@@ -112,23 +117,26 @@ def test_names_may_be_in_any_script(opt):
     assert opt(text, "-p", "lower-to-llvm", "-t", "llvm-ir")[0] == 0
 
 
-@pytest.fixture(scope="module")
-def levels(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("levels")
+def test_a_pass_is_refused_beside_its_levels():
+    modules = [parse(MLP.read_text())]
     for level in LEVELS[1:]:
-        assert mw_opt.main([str(MLP), "-p", f"lower-to-{level}", "-o", str(folder / level)]) == 0
-    return [MLP.read_text(), *((folder / level).read_text() for level in LEVELS[1:])]
+        modules.append(modules[-1].clone())
+        PassPipeline(steps(level)).apply(Context(), modules[-1])
+    for name in HOMES:
+        assert pass_named(name).name == name
+        highest, lowest = levels_of_pass(name)
+        for level, module in enumerate(modules):
+            if highest <= level <= lowest:
+                check_level(name, module)
+            else:
+                advice = "run lower-to-" if level < highest else "IR already"
+                with pytest.raises(mw.CompileError, match=f"{name} works at the level .*{advice}"):
+                    check_level(name, module)
 
 
-@pytest.mark.parametrize("name", HOMES)
-def test_a_pass_is_refused_beside_its_levels(opt, levels, name):
-    assert pass_named(name).name == name
-    highest, lowest = levels_of_pass(name)
-    for level, advice in ((highest - 1, "run lower-to-"), (lowest + 1, "IR already")):
-        if 0 <= level < len(LEVELS):
-            status, printed, said = opt(levels[level], "-p", name)
-            assert (status, printed) == (1, "")
-            assert f"error: {name} works at the level" in said and advice in said
+@pytest.mark.parametrize("name", ["/dev/zero", "a\0b", "."])
+def test_a_place_may_name_any_file(name):
+    assert str(mw.CompileError("no", Location(name, 1, 1))) == f"{name}:1:1: error: no"
 
 
 def test_dumps_between_passes_can_be_read_again(opt):
@@ -142,6 +150,7 @@ def test_dumps_between_passes_can_be_read_again(opt):
     ("passes", "message"),
     [
         ("fuse", "did you mean"),
+        ("kernel-fuse", "a.mlir:2:1: error: kernel-fuse works at the level kernel or chunk"),
         ("coll-merge{small=x}", "it takes small"),
         ("builtin.module(cse)", "-p takes passes and their options"),
     ],

@@ -26,7 +26,7 @@ def on_mesh(ranks):
     return mw.jit(gpt2.gpt2, mesh=mw.Mesh(ranks), in_placements=placements, strict=True)
 
 
-@pytest.mark.parametrize("ranks", [0, 2, 4])
+@pytest.mark.parametrize("ranks", [0, 2, slow(4)])
 def test_generation_matches_numpy_and_stops_compiling(params, ranks):
     model = on_mesh(ranks) if ranks else mw.jit(gpt2.gpt2, strict=True)
     weights = gpt2.distribute(params, mw.Mesh(ranks)) if ranks == 2 else params

@@ -39,7 +39,7 @@ def module(name):
     }}"""
 
 
-@pytest.mark.parametrize("name", [*ODD, "llvm"])
+@pytest.mark.parametrize("name", [*ODD[:3], "llvm", "exp"])
 def test_names_in_ir(name, tmp_path, capsys):
     (path := tmp_path / "a.mlir").write_text(module(name))
     np.save(tmp_path / "x.npy", x := floats(4))

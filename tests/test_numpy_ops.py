@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from checking import assert_same, check, check_interpreted, floats
+from checking import assert_same, check, check_interpreted, floats, slow
 from ml_dtypes import finfo
 
 import meshwright as mw
@@ -13,6 +13,8 @@ SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, np.inf, -np.inf, np.nan, 1e-40, 3e38, -2.5
 
 
 DTYPES = [*NUMPY_DTYPES, bfloat16()]
+LIKE_OTHERS = ("int16", "uint16", "int32", "uint32", "complex128")
+MOSTLY_QUICK = [slow(own) if own.name in LIKE_OTHERS else own for own in DTYPES]
 
 
 def samples(dtype):
@@ -47,7 +49,7 @@ def assert_close_bits(found, expected, name):
         np.testing.assert_array_equal(found, expected, name)
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", MOSTLY_QUICK, ids=str)
 def test_every_elementwise_function(dtype):
     """Division by zero, INT_MIN // -1 and wide shifts are among the samples."""
     rows = [row for row in FUNCTIONS.values() if row.definition(dtype) is not None]
@@ -68,7 +70,7 @@ def test_every_elementwise_function(dtype):
                 assert_close_bits(ours, theirs, row.name)
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", MOSTLY_QUICK, ids=str)
 def test_casts_and_reductions(dtype):
     is_float = kind_of(dtype) == "f"
     x = np.array([0.0, 1.75, -1.5, 2.5, -0.0] * 7) if is_float else samples(dtype)

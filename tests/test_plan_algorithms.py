@@ -44,7 +44,8 @@ def test_across_nodes(algorithm, collective):
 @pytest.mark.parametrize(
     ("algorithm", "collective"),
     [
-        *(("all-pairs", own) for own in (*PARTED, "alltoall")),
+        ("all-pairs", "allreduce"),
+        *(slow("all-pairs", own) for own in ("allgather", "reducescatter", "alltoall")),
         *(slow(name, own) for name in ("ring", "halving-doubling") for own in PARTED),
     ],
 )

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
+from checking import slow
 from plan_executor import all_ops, check_executed, execute
 
 import meshwright as mw
@@ -115,7 +116,7 @@ def check_random_program(seed, runs_natively):
         np.testing.assert_array_equal(plan.run(inputs[0]), expected[0])
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(20), *map(slow, range(20, 40))])
 def test_a_program_without_synchronisation_acts_in_its_written_order(seed):
     check_random_program(seed, runs_natively=seed % 3 == 0)
 

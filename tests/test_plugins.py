@@ -85,6 +85,7 @@ def test_stock_xdsl_opt_has_our_dialects_and_passes():
     assert "coll.all_reduce" in subprocess.check_output(command, text=True)
 
 
+@pytest.mark.slow
 def test_every_pass_of_the_pipeline_keeps_the_result():
     assert mw_opt.main([MLP, "-p", "lower-to-llvm", "--check-each", "-o", "out.mlir"]) == 0
 

@@ -52,6 +52,6 @@ def check_seed(seed):
     )
 
 
-@pytest.mark.parametrize("seed", [*range(24), *map(slow, range(24, 40))])
+@pytest.mark.parametrize("seed", [*range(16), *map(slow, range(16, 40))])
 def test_random_program(seed):
     check_seed(seed)

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...dialects.extents import Shape, estimate, product, substitute_all
+from ...dialects.extents import USUAL_SYMBOL, Shape, estimate, product, substitute_all
 from ...dialects.layouts import Exchange, Layout, is_local
 from ...dialects.mesh import Box, Mesh, Placement
 from . import moves
@@ -57,10 +57,10 @@ def _typical(layout: Layout, cargo: Cargo) -> Layout:
         )
 
     window = layout.window and Box(
-        numbers(layout.window.starts, 1), numbers(layout.window.shape, 128)
+        numbers(layout.window.starts, 1), numbers(layout.window.shape, USUAL_SYMBOL)
     )
     return layout._replace(
-        shape=numbers(layout.shape, 128), offsets=numbers(layout.offsets, 1), window=window
+        shape=numbers(layout.shape, USUAL_SYMBOL), offsets=numbers(layout.offsets, 1), window=window
     )
 
 
