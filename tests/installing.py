@@ -48,7 +48,8 @@ def check(options, folder):
     run(options.python, "-m", "venv", folder / "env")
     tools = folder / "env" / "bin"
     pip = (tools / "python", "-m", "pip", "--quiet", "--disable-pip-version-check")
-    source = f"git+{ROOT.as_uri()}" if options.git else built_wheel(pip, folder).as_uri()
+    repository = ROOT.as_uri().replace("file://", "git+file://localhost")  # Old pips need a host.
+    source = repository if options.git else built_wheel(pip, folder).as_uri()
     wanted = [f"meshwright[mpi] @ {source}", "mpich"] if options.mpi else [f"meshwright @ {source}"]
     run(*pip, "install", "--no-compile", *wanted)
 
