@@ -84,7 +84,8 @@ def declared_meshes(op: Operation) -> list[MeshOp]:
 
 
 def _declaration(op: Operation, name: str) -> MeshOp:
-    if isinstance(found := find_symbol(op, name), MeshOp):
+    found = find_symbol(op, name)
+    if isinstance(found, MeshOp) and found.parent_op() is op.get_toplevel_object():
         return found
     declared = declared_meshes(op)
     for own in declared:

@@ -45,6 +45,7 @@ def describe(message: str, location: Location | None, source_line: str | None = 
     source_line = source_line.rstrip()
     if not source_line or len(source_line) > LONGEST_SHOWN_LINE:
         return text
+    source_line = "".join(c if c.isprintable() or c == "\t" else "\ufffd" for c in source_line)
     indent = "".join(c if c == "\t" else " " for c in source_line[: location.column - 1])
     return f"{text}\n{source_line}\n{indent}^"
 
@@ -72,8 +73,8 @@ class MeshError(CompileError, ValueError):
     """Operands that lie on different meshes. Like a wrong placement, it is a ValueError."""
 
 
-class LimitError(CompileError, ValueError):
-    """Something larger than `limits.py` allows."""
+class UnfitError(CompileError, ValueError):
+    """Too large a thing, or a type that does not compile. Whoever catches it knows the place."""
 
     def __str__(self) -> str:
         return self.message

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
-from .errors import LimitError
+from .errors import UnfitError
 from .limits import MOST_TERMS
 
 USUAL_SYMBOL = 128
@@ -73,7 +73,7 @@ class Expr(_Printed):
 
     def __mul__(self, other: Extent) -> Extent:
         if isinstance(other, Expr) and len(self.terms) * len(other.terms) > MOST_TERMS:
-            raise LimitError(f"an extent or a size has more than the limit of {MOST_TERMS} terms")
+            raise UnfitError(f"an extent or a size has more than the limit of {MOST_TERMS} terms")
         return _polynomial(
             (tuple(sorted(left + right, key=str)), a * b)
             for left, a in self.terms.items()

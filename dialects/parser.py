@@ -110,7 +110,9 @@ class LocatingParser(Parser):
         place = self.locate(self.pos)
         try:
             op = super().parse_operation()
-        except (ParseError, CompileError, RecursionError):
+        except CompileError as error:
+            raise CompileError(error.message, error.location or place) from None
+        except (ParseError, RecursionError):
             raise
         except Exception as error:  # xDSL's constructors raise all kinds on malformed text.
             raise CompileError(str(error) or "malformed operation", place) from None

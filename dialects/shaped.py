@@ -22,6 +22,7 @@ from .dtypes import (
     is_bfloat16,
     part_dtype,
 )
+from .errors import UnfitError
 from .extents import Extent, Shape, loop_number, product, symbols_of
 from .mesh import Placement
 from .syntax import Bare, errors_here, parse_extent, parse_int
@@ -69,7 +70,7 @@ def dtype_of_element(element: Attribute) -> DType:
         return bfloat16()
     if element not in _DTYPES:
         known = ", ".join([*NUMPY_DTYPES.values(), "bf16"])
-        raise ValueError(f"element type {element} is not one of {known}")
+        raise UnfitError(f"element type {element} is not one of {known}")
     return _DTYPES[element]
 
 
@@ -195,10 +196,10 @@ def shaped(value: SSAValue | Attribute) -> Shaped:
     if isinstance(type_, DistTensorType):
         return type_.data.tensor
     if not isinstance(type_, builtin.TensorType):
-        raise ValueError(f"expected a tensor, found {type_}")
+        raise UnfitError(f"expected a tensor, found {type_}")
     shape = type_.get_shape()
     if builtin.DYNAMIC_INDEX in shape:
-        raise ValueError("a dynamic extent needs a name, as in !trace.tensor<[n]x4xf32>")
+        raise UnfitError("a dynamic extent needs a name, as in !trace.tensor<[n]x4xf32>")
     return Shaped(shape, dtype_of_element(type_.element_type))
 
 

@@ -16,7 +16,7 @@ from ..dialects.coll_exchange import ExchangeOp
 from ..dialects.cores import SOURCE
 from ..dialects.dist import find_mesh
 from ..dialects.entry_points import PREFIX, read_signature
-from ..dialects.errors import LimitError, Location
+from ..dialects.errors import Location, UnfitError
 from ..dialects.shaped import placement_of
 from ..dialects.symbols import find_symbol
 from ..dialects.syntax import NumbersAttr
@@ -85,8 +85,8 @@ def _check_ranks(module: ModuleOp, name: str) -> None:
         try:
             for mesh in function_meshes(function):
                 check_local_ranks(find_mesh(function, mesh).size)
-        except LimitError as error:
-            raise LimitError(error.message, location_of(function)) from None
+        except UnfitError as error:
+            raise UnfitError(error.message, location_of(function)) from None
 
 
 def _state_hosts(module: ModuleOp, hosts: tuple[int, ...]) -> None:

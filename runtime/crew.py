@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..dialects.abi import ALIGNMENT
-from ..dialects.errors import LimitError
+from ..dialects.errors import UnfitError
 from ..dialects.limits import MOST_LOCAL_RANKS
 from ..lowering.kernel.host import usable_cores
 from ..targets.shards import Array
@@ -110,7 +110,7 @@ def _stop(pools: list[_Pool], threads: list[c_void_p], process: int) -> None:
 
 def check_local_ranks(ranks: int) -> None:
     if ranks > MOST_LOCAL_RANKS:
-        raise LimitError(f"at most {MOST_LOCAL_RANKS} ranks can run as threads, not {ranks}")
+        raise UnfitError(f"at most {MOST_LOCAL_RANKS} ranks can run as threads, not {ranks}")
 
 
 class Crew:

@@ -12,7 +12,7 @@ from typing import Any, cast
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.printer import Printer
-from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
+from xdsl.utils.arg_spec import ArgSpec, parse_pipeline, parse_spec
 from xdsl.utils.exceptions import ArgSpecParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
@@ -102,6 +102,8 @@ class MeshwrightOpt(xDSLOptMain):
         except ArgSpecParseError as error:
             example = """as in 'kernel-fuse,my-pass{cores=4 op="trace.add"}'"""
             raise CompileError(f"-p takes passes and their options, {example}\n{error}") from None
+        if (target := parse_spec(self.args.target)).parameters and target.name != "mlir":
+            raise CompileError(f"the target {target.name} takes no options")
         self.passes = [(spec.name, self._pass(spec)) for spec in specs]
 
     def _pass(self, spec: ArgSpec) -> ModulePass:
@@ -182,7 +184,10 @@ class MeshwrightOpt(xDSLOptMain):
             self.apply_passes(planning.add_to(module))
             try:
                 return self.output_resulting_program(module)
-            except LookupError as error:  # xDSL's printers trust what its verifiers do not check.
+            except (
+                LookupError,
+                AssertionError,
+            ) as error:  # xDSL's printers trust what its verifiers do not check.
                 raise (
                     failure_of("printing", error) if self.args.target == "mlir" else error
                 ) from None

@@ -25,9 +25,12 @@ class Source:
     """The text of a file or of standard input, however an editor saved it."""
 
     def __init__(self, path: str | None) -> None:
-        self.name = "<stdin>" if path in (None, "-") else str(path)
         is_piped = path in (None, "-")
-        self.text = read_stream(sys.stdin.buffer, self.name) if is_piped else read_text(self.name)
+        # The name goes into locations, which are text, though a file's name need not be.
+        self.name = "<stdin>" if is_piped else os.fsencode(str(path)).decode(errors="replace")
+        if is_piped and sys.stdin is None:
+            raise CompileError("standard input is closed")
+        self.text = read_stream(sys.stdin.buffer, self.name) if is_piped else read_text(str(path))
         self.locate = locator(self.text, self.name)
 
     def pieces(self, split: bool) -> list[tuple[int, int]]:

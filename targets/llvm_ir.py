@@ -10,7 +10,6 @@ from xdsl.context import Context
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
-from xdsl.utils.exceptions import LLVMTranslationException
 from xdsl.utils.target import Target
 
 from ..dialects import simd
@@ -76,7 +75,7 @@ def _define(op: llvm.FuncOp, function: Any) -> None:
                 convert_op(nested, builder, values, blocks)
             except KeyError:
                 raise refuse(nested, "a value or symbol is used before its definition") from None
-            except (NotImplementedError, LLVMTranslationException, TypeError, ValueError) as error:
+            except Exception as error:  # xDSL and llvmlite raise all kinds on malformed ops.
                 raise refuse(nested, f"{nested.name} has no LLVM form: {error}") from None
             # llvmlite still gives some instructions a typed pointer, which no call would accept.
             for result in nested.results:

@@ -85,11 +85,16 @@ def test_files_as_editors_save_them(saved, capsys):
     assert capsys.readouterr().out == clean
 
 
-def test_locations_in_files_of_any_name_come_back(capsys):
-    Path("größe.mlir").write_text(TAKE)
-    assert mw_opt.main(["größe.mlir", "-p", "lower-to-llvm", "--print-debuginfo", "-o", "b"]) == 0
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [("größe.mlir",) * 2, ("gr\udcf6.mlir", "gr\ufffd.mlir")],
+    ids=["utf-8", "latin-1"],
+)
+def test_locations_in_files_of_any_name_come_back(name, shown, capsys):
+    Path(name).write_text(TAKE)
+    assert mw_opt.main([name, "-p", "lower-to-llvm", "--print-debuginfo", "-o", "b"]) == 0
     assert mw_run.main(["b", "--size", "n=0"]) == 1
-    assert capsys.readouterr().err.startswith("größe.mlir:2:3: error: an index is out of bounds")
+    assert capsys.readouterr().err.startswith(f"{shown}:2:3: error: an index is out of bounds")
 
 
 def test_a_call_of_nothing_is_refused_at_its_line(capsys):

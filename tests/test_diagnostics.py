@@ -139,6 +139,29 @@ def test_a_place_may_name_any_file(name):
     assert str(mw.CompileError("no", Location(name, 1, 1))) == f"{name}:1:1: error: no"
 
 
+SHUFFLE = """llvm.func @f(%v: vector<2xf32>) {
+  %0 = llvm.shufflevector %v, %v [0, -1] : vector<2xf32>
+  llvm.return
+}"""
+ATOMIC = """llvm.func @f(%p: !llvm.ptr) {
+  %0 = "llvm.load"(%p) <{ordering = 99 : i64}> : (!llvm.ptr) -> f32
+  llvm.return
+}"""
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        (SHUFFLE, ["-t", "llvm-ir"], "2:3: error: llvm.shufflevector has no LLVM form"),
+        (ATOMIC, [], "2:3: error: printing raised KeyError"),
+        ("func.func @f(%x: tensor<?xf32>) { return }", ["-t", "report"], "1:1: error: a dynamic"),
+    ],
+)
+def test_what_the_verifiers_let_pass(opt, text, flags, message):
+    status, _, said = opt(text, *flags)
+    assert status == 1 and message in said
+
+
 def test_dumps_between_passes_can_be_read_again(opt):
     flags = ("-p", "cse", "-p", "lower-to-dist", "--print-between-passes")
     status, printed, _ = opt(text_with(GOOD), *flags)

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from checking import check_interpreted
 
 import meshwright as mw
 from meshwright.dialects import limits, text_files
+from meshwright.lowering.dist.moves import telling_ranks
 from meshwright.scripts import mw_opt, mw_plan, mw_run
 
 
@@ -74,6 +76,13 @@ def test_an_endless_file_is_not_read_to_its_end(arguments, monkeypatch, capsys):
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(zeros))
         assert mw_plan.main(arguments) == 1
     assert "is larger than the limit of 1 MiB" in capsys.readouterr().err
+
+
+def test_the_most_axes_are_planned_at_few_ranks():
+    assert len(telling_ranks(mw.Mesh((4,) * limits.MOST_MESH_AXES))) < 64
+    x = np.arange(36.0).reshape(6, 6)
+    f = mw.jit(lambda x: x @ x, mesh=mw.Mesh((3, 2, 3, 2)), in_placements="S[0], S[1], S[1], R")
+    check_interpreted(f.lower(x), [x], x @ x)
 
 
 def test_python_meets_the_same_limits():

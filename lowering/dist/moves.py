@@ -4,6 +4,7 @@ Apart from reductions, a plan has each rank receive exactly what it lacks.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from typing import NamedTuple
 from ...dialects.extents import estimate, product
 from ...dialects.layouts import Exchange, Layout
 from ...dialects.mesh import Mesh, Placement, group_size, shard_box
+
+MOST_TELLING = 32
 
 LOCAL = ("slice", "embed", "keep_first")
 """The kinds of move that are no collective."""
@@ -112,7 +115,18 @@ def plan(shape: tuple[int, ...], mesh: Mesh, old: Placement, new: Placement) -> 
 @lru_cache(maxsize=16)
 def telling_ranks(mesh: Mesh) -> list[tuple[int, ...]]:
     """Those at the ends of each axis, and one inside. Their number does not grow with the mesh."""
-    return list(itertools.product(*(sorted({0, min(1, n - 1), n - 1}) for n in mesh.shape)))
+    choices = [(0, min(1, n - 1), n - 1) for n in mesh.shape]
+    if math.prod(len(set(own)) for own in choices) <= MOST_TELLING:
+        return list(itertools.product(*(sorted(set(own)) for own in choices)))
+    # All combinations of many axes would be too many, so only one axis at a time differs.
+    return sorted(
+        {
+            (*alike[:axis], at, *alike[axis + 1 :])
+            for alike in zip(*choices)
+            for axis, own in enumerate(choices)
+            for at in own
+        }
+    )
 
 
 def burden(received: Sequence[float]) -> float:

@@ -191,3 +191,16 @@ dist.mesh @mesh [2]
 func.func @open_argument(%x: tensor<4xf32>) -> tensor<4xf32> attributes {abi.in_place = #trace<numbers [0]>} {
   func.return %x : tensor<4xf32>
 }
+
+// -----
+
+// A mesh of an inner module
+builtin.module {
+  builtin.module {
+    dist.mesh @m [2]
+    // expected-error@below {{@m is not a mesh of this module}}
+    func.func @f(%x: !dist.tensor<4xf32, @m, "R">) {
+      func.return
+    }
+  }
+}
