@@ -3,16 +3,24 @@
 import difflib
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import FunctionType, IntegerType, ModuleOp, UnknownLoc
-from xdsl.ir import Attribute, AttributeInvT, Block, Operation, SSAValue, TypeAttribute
+from xdsl.ir import (
+    Attribute,
+    AttributeInvT,
+    Block,
+    BlockArgument,
+    Operation,
+    SSAValue,
+    TypeAttribute,
+)
 from xdsl.parser import Parser, ParserState, UnresolvedOperand
 from xdsl.utils.exceptions import ParseError
-from xdsl.utils.lexer import Input, Position, Token
+from xdsl.utils.lexer import Input, Position, Span, Token
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from .building import location_attr
@@ -68,6 +76,8 @@ class LocatingParser(Parser):
         super().__init__(context, "")
         self.text, self.locate = text, locate
         self.places: dict[Operation, Location] = {}
+        self.names: dict[SSAValue, str] = {}
+        """Of blocks' arguments, as written. A value's own hint loses a suffix such as `_1`."""
         self._expanded = len(text)
         self.attribute_aliases = self._aliases = _Aliases(self._expand)
 
@@ -121,6 +131,11 @@ class LocatingParser(Parser):
                 raise CompileError(f"{op.name} states only the type of its result", place)
         self._placed(op, place)
         return op
+
+    def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
+        super()._register_ssa_definition(name, values, span)
+        if values and isinstance(values[0], BlockArgument):
+            self.names[values[0]] = name
 
     def _parse_block(self) -> Block:
         if self._current_token.kind is not MLIRTokenKind.CARET_IDENT:

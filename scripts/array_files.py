@@ -5,19 +5,19 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import IO, NamedTuple
+from dataclasses import dataclass
+from typing import IO
 
 import numpy as np
 
-from ..dialects.abi import TensorSpec
-from ..dialects.dtypes import is_bfloat16
 from ..dialects.errors import CompileError
 from ..dialects.text_files import replacing
 from ..runtime.room import check_room
 from ..targets.shards import Array
 
 
-class Stored(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Stored:
     array: Array
     origin: str
     name: str | None = None
@@ -53,29 +53,6 @@ def read_arrays(path: str) -> list[Stored]:
         raise CompileError(
             f"{path} is not a whole .npy or .npz file of numbers: {reason}"
         ) from None
-
-
-def as_inputs(
-    stored: Sequence[Stored], specs: Sequence[TensorSpec], names: Sequence[str | None]
-) -> list[Array]:
-    """An array that has an argument's name goes there. The others fill the rest in order."""
-    if len(stored) != len(specs):
-        raise ValueError(f"the function takes {len(specs)} inputs, not {len(stored)}")
-    unique = {name for name in names if name is not None and names.count(name) == 1}
-    named = {own.name: own for own in reversed(stored) if own.name in unique}
-    others = (own for own in stored if named.get(own.name or "") is not own)
-    ordered = [named[name] if name in named else next(others) for name in names]
-    return list(map(_typed, ordered, specs))
-
-
-def _typed(stored: Stored, spec: TensorSpec) -> Array:
-    array, dtype = stored.array, spec.dtype
-    if is_bfloat16(dtype) and array.dtype == np.dtype("V2"):  # That is how NumPy saves it.
-        return array.view(dtype)
-    if array.dtype.newbyteorder("=") != dtype:
-        found = array.dtype.newbyteorder("=")
-        raise ValueError(f"{stored.origin} holds {found}, but the function takes {dtype} there")
-    return array.astype(dtype, copy=False)
 
 
 def is_archive(paths: Sequence[str]) -> bool:

@@ -161,12 +161,12 @@ class MeshwrightOpt(xDSLOptMain):
             printer.print_op(module)
             print(f"// IR after {name}\n{text.getvalue()}\n// -----")
 
-    def apply_passes(self, prog: ModuleOp) -> None:
+    def _transform(self, prog: ModuleOp, source: Source) -> None:
         checks, previous = None, None
         if self.args.check_each:
-            from .checks import EachPass
+            from .each_pass import EachPass
 
-            checks = EachPass(prog, dict(self.args.size), self.args.input)
+            checks = EachPass(prog, dict(self.args.size), self.args.input, source)
         for name, step in self._steps(prog):
             self._show(previous, prog)
             self._apply(previous := name, step, prog)
@@ -181,7 +181,7 @@ class MeshwrightOpt(xDSLOptMain):
                 return source.report(error) + "\n"
             raise
         with placed_at(module):
-            self.apply_passes(planning.add_to(module))
+            self._transform(planning.add_to(module), source)
             try:
                 return self.output_resulting_program(module)
             except (

@@ -21,7 +21,8 @@ from ..runtime.meshes import Mesh, mesh_on
 from ..targets.interpreter import can_interpret, interpret
 from ..targets.shards import Array, assemble
 from .array_files import is_archive, write_arrays
-from .checks import GivenInputs, agreed, difference, entries_of, is_checked, warn_of_blanks
+from .checks import agreed, difference, entries_of, is_checked, warn_of_blanks
+from .inputs import GivenInputs
 from .isolation import isolated
 from .options import add_inputs, add_version
 from .source import Source, placed_at, run_command
@@ -73,9 +74,9 @@ def _launchers_comm() -> Any:
 
 
 def _results(
-    options: argparse.Namespace, module: ModuleOp, name: str, function: Operation, comm: Any
+    options: argparse.Namespace, module: ModuleOp, name: str, names: Sequence[str], comm: Any
 ) -> list[Array]:
-    given_inputs = GivenInputs(options.input, function)
+    given_inputs, function = GivenInputs(options.input, names), entries_of(module)[name]
     original, place = module.clone() if options.check else None, location_of(function)
     world = None if comm is None else Mesh(comm.size, comm=comm)._world
     with collector_paused():
@@ -115,7 +116,7 @@ def _run(options: argparse.Namespace, source: Source) -> int:
     name, function = _select(module, options.function)
     if options.check and not can_interpret(function):
         raise refuse(function, "--check needs trace, dist or coll IR, which the interpreter runs")
-    run = partial(_results, options, module, name, function, comm)
+    run = partial(_results, options, module, name, source.argument_names(function), comm)
     is_here = comm is not None or is_checked(module)  # MPI's launcher reports a crash itself.
     with placed_at(function):
         results = run() if is_here else isolated(run, f"@{name}", location_of(function))

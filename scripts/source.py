@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import DiagnosticException
 
 from ..dialects.building import location_of
@@ -32,6 +33,12 @@ class Source:
             raise CompileError("standard input is closed")
         self.text = read_stream(sys.stdin.buffer, self.name) if is_piped else read_text(str(path))
         self.locate = locator(self.text, self.name)
+        self._names: dict[SSAValue, str] = {}
+
+    def argument_names(self, function: Operation) -> list[str]:
+        """Of a function on tensors or buffers of the last module that was parsed."""
+        arguments = function.args if isinstance(function, func.FuncOp) else ()
+        return [self._names.get(own, "") for own in arguments]
 
     def pieces(self, split: bool) -> list[tuple[int, int]]:
         """The ranges between `// -----` lines, or the whole text."""
@@ -56,7 +63,7 @@ class Source:
         begin, end = piece or (0, len(self.text))
         parser = LocatingParser(context, self.text[begin:end], lambda at: self.locate(begin + at))
         with collector_paused():
-            module = parser.parse_whole()
+            module, self._names = parser.parse_whole(), parser.names
             if verify:
                 verify_module(module, parser.places.get)
         return module

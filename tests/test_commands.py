@@ -153,6 +153,19 @@ def test_an_archive_fills_the_arguments_by_name_or_in_order(save):
         assert_same(np.load("out.npz")["arr_0"], floats(10)[[6, 0]])
 
 
+def test_names_in_an_archive_are_never_guessed_at(capsys):
+    body = "%0 = trace.subtract %w_2, %w_1 : tensor<i64> return %0 : tensor<i64>"
+    Path("a.mlir").write_text(
+        f"func.func @f(%w_2: tensor<i64>, %w_1: tensor<i64>) -> tensor<i64> {{ {body} }}"
+    )
+    np.savez("both.npz", w_1=1, w_2=5)
+    np.savez("one.npz", w_1=1, w=5)
+    assert mw_run.main(["a.mlir", "--input", "both.npz"]) == 0
+    assert capsys.readouterr().out.endswith("\n4\n")
+    assert mw_run.main(["a.mlir", "--input", "one.npz"]) == 1
+    assert "name them all after w_2, w_1, or none" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("element", "dtype"), [("f32", np.float32), ("bf16", bfloat16)])
 def test_any_layout_comes_back_as_it_was(element, dtype):
     type_, x = f"tensor<2x3x{element}>", np.asfortranarray(floats(2, 3).astype(dtype))

@@ -153,7 +153,7 @@ func.func @f(%x: tensor<2xf32>) -> tensor<2xf32> attributes
     ids=["unwritten", "crash or hang", "replicas"],
 )
 def test_check_each_notices_what_is_left_out(text, first, dropped, message, capsys, monkeypatch):
-    monkeypatch.setattr("meshwright.scripts.checks.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("meshwright.scripts.each_pass.PATIENCE_SECONDS", 0)
     Path("a.mlir").write_text(text)
     assert mw_opt.main(["a.mlir", "-p", first, "-o", "b.mlir"]) == 0
     passes = f'spoil{{what="{dropped}"}}'
