@@ -30,6 +30,7 @@ COMPILED = """
 import meshwright as mw
 import meshwright.frontend.capture.instrument, meshwright.frontend.recording.build_ir
 import meshwright.runtime.compiler
+meshwright.lowering.pipelines.LowerToLLVM().passes()
 jitted = mw.jit(function)
 started = time.perf_counter()
 jitted(*arguments)

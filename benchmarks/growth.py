@@ -74,11 +74,12 @@ CASES = {
 
 
 def start_up():
-    python = (sys.executable, "-c")
-    alone = measured(*python, "import numpy", rounds=15)[0]
-    both = measured(*python, "import numpy, meshwright", rounds=15)[0]
+    script = "import numpy, time; t = time.time(); import meshwright; {}print(time.time() - t)"
     print("| Command | Time |\n|---|---|")
-    print(f"| `import meshwright`, beyond NumPy's {alone:.2f} s | {both - alone:.3f} s |")
+    for more, words in (("", "after NumPy"), ("meshwright.jit; ", "and the first use of `mw.jit`")):
+        command = [sys.executable, "-c", script.format(more)]
+        seconds = statistics.median(float(subprocess.check_output(command)) for _ in range(9))
+        print(f"| `import meshwright`, {words} | {seconds:.3f} s |")
     stock = measured(BIN / "xdsl-opt", "empty.mlir", rounds=9)[0]
     print(f"| `xdsl-opt` on an empty module | {stock:.2f} s |")
     for passes in ("", " -p lower-to-coll", " -p lower-to-llvm"):
