@@ -401,6 +401,8 @@ class LaunchOp(IRDLOperation):
                 raise ValueError("expected an input, an output and maybe a scratch buffer")
             if any(dtype_of(buffer) != program.dtype.data for buffer in self.inputs):
                 raise ValueError(f"the program moves {program.dtype.data} elements")
+            if program.dtype.data.kind == "c":
+                raise ValueError("view a buffer of complex numbers as pairs of floats")
             if len(set(map(root_of, self.inputs))) < len(self.inputs):
                 raise ValueError("the buffers must be distinct, because the proof assumes so")
             for buffer in self.inputs[1:]:

@@ -96,6 +96,8 @@ class CollectiveOp(IRDLOperation, ABC):
                 raise ValueError("the operand and the result must both be tensors or both buffers")
             if len(set(map(dtype_of, types))) > 1:
                 raise ValueError("the operand and the result must have one dtype")
+            if isinstance(self.result.type, BufferType) and dtype_of(self.result).kind == "c":
+                raise ValueError("view a buffer of complex numbers as pairs of floats")
             self.check(find_mesh(self, self.mesh_name()))
 
 

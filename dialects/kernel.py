@@ -30,6 +30,7 @@ from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
 
 from .abi import EXCEPTIONS
 from .dtypes import DType, is_half
+from .errors import UnfitError
 from .extents import (
     Extent,
     Shape,
@@ -74,7 +75,7 @@ REDUCTIONS = ("sum", "prod", "max", "min", "umax", "umin")
 def scalar_type(dtype: DType) -> Attribute:
     """The type of an element inside a body, where integers have no sign and halves are bits."""
     if dtype.kind == "c":
-        raise ValueError(f"loops cannot use {dtype}; view it as pairs of floats")
+        raise UnfitError(f"loops cannot use {dtype}; view it as pairs of floats")
     is_bits = dtype.kind == "u" or is_half(dtype)
     return builtin.IntegerType(8 * dtype.itemsize) if is_bits else element_type(dtype)
 

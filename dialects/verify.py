@@ -40,6 +40,8 @@ Locator = Callable[[Operation], Location | None]
 
 
 def verify_module(module: ModuleOp, locate: Locator = location_of) -> None:
+    if len(module.body.blocks) != 1:
+        raise CompileError("a module has one block, and no labels", locate(module))
     names: set[Attribute] = set()
     for op in module.ops:
         if (name := op.get_attr_or_prop("sym_name")) in names:
@@ -89,7 +91,9 @@ def _verify(op: Operation, visible: set[SSAValue], locate: Locator) -> None:
         # A verifier relies on the ops around it, whose own turn comes later.
         if (parent := op.parent_op()) is not None:
             _verify_around(parent, locate)
-        raise CompileError(f"{op.name} is malformed, or names what is", locate(op)) from None
+        raise CompileError(
+            f"{op.name} is malformed, or refers to an op that is", locate(op)
+        ) from None
     visible.update(op.results)
 
 

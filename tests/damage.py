@@ -112,10 +112,11 @@ def damaged_text(text, rng, donor):
 
 
 def _sound_text(rng):
-    if rng.random() < 0.75:
-        return rng.choice(modules())
-    function, args, options = random_program(rng.randrange(10**6), np.float32, length=3)
-    return mw.jit(function, **options).lower(*args).ir("trace")
+    if rng.random() >= 0.75:
+        function, args, options = random_program(rng.randrange(10**6), np.float32, length=3)
+        with contextlib.suppress(mw.CompileError):  # A few fall back.
+            return mw.jit(function, **options).lower(*args).ir("trace")
+    return rng.choice(modules())
 
 
 def check_ir(seed, folder):

@@ -143,6 +143,11 @@ SHUFFLE = """llvm.func @f(%v: vector<2xf32>) {
   %0 = llvm.shufflevector %v, %v [0, -1] : vector<2xf32>
   llvm.return
 }"""
+COMPLEX = """dist.mesh @m [2]
+func.func @f(%x: !kernel.buffer<3xcomplex<f32>>) {
+  %0 = coll.all_reduce sum %x over @m [0] : !kernel.buffer<3xcomplex<f32>>
+  func.return
+}"""
 ATOMIC = """llvm.func @f(%p: !llvm.ptr) {
   %0 = "llvm.load"(%p) <{ordering = 99 : i64}> : (!llvm.ptr) -> f32
   llvm.return
@@ -153,6 +158,8 @@ ATOMIC = """llvm.func @f(%p: !llvm.ptr) {
     ("text", "flags", "message"),
     [
         (SHUFFLE, ["-t", "llvm-ir"], "2:3: error: llvm.shufflevector has no LLVM form"),
+        ('"builtin.module"() ({ ^a: ^b: }) : () -> ()', [], "1:1: error: a module has one block"),
+        (COMPLEX, [], "3:3: error: coll.all_reduce: view a buffer of complex numbers as pairs"),
         (ATOMIC, [], "2:3: error: printing raised KeyError"),
         ("func.func @f(%x: tensor<?xf32>) { return }", ["-t", "report"], "1:1: error: a dynamic"),
     ],
