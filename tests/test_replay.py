@@ -211,9 +211,36 @@ def test_an_array_that_pythons_own_code_takes_for_a_number_is_read_again(counted
         assert_same(jitted(), TABLE * value)
 
 
-def test_a_function_that_reads_numpys_clock_is_not_replayed():
-    jitted = mw.jit(lambda x: (x + 1, np.datetime64("now")))
-    assert jitted(TABLE)[1] <= jitted(TABLE)[1] and not jitted.stats.replays
+def assigned_date(word):
+    dates = np.zeros(1, "M8[s]")
+    dates[0] = word
+    return dates
+
+
+def filled_date(word):
+    dates = np.zeros(1, "M8[s]")
+    dates.fill(word)
+    return dates
+
+
+@pytest.mark.parametrize("word", ["now", "Today", b"NOW", "2001-02-03"])
+@pytest.mark.parametrize(
+    "date",
+    [
+        np.datetime64,
+        lambda word: np.array([[word]], dtype="M8[s]"),
+        lambda word: np.asarray(word).astype("M8[s]"),
+        lambda word: np.full(1, fill_value=word, dtype="M8[s]"),
+        assigned_date,
+        filled_date,
+    ],
+)
+def test_a_function_that_reads_numpys_clock_is_not_replayed(date, word):
+    jitted = mw.jit(lambda x: x + date(word).astype("M8[s]").astype(np.int64))
+    for _ in range(2):
+        before, found, after = date(word), jitted(np.zeros(1, np.int64)), date(word)
+        assert before <= found.astype("M8[s]") <= after
+    assert jitted.stats.replays == (word == "2001-02-03")
 
 
 def test_the_statistics_name_what_changed(monkeypatch):

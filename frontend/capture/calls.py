@@ -34,7 +34,7 @@ from .watcher import Foreign, Watcher
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 
 _NUMPY_WITH_STATE = """
-    array2string array_repr array_str asmatrix bmat broadcast datetime64 flatiter from_dlpack
+    array2string array_repr array_str asmatrix bmat broadcast flatiter from_dlpack
     frombuffer fromfile fromregex genfromtxt get_printoptions getbufsize geterr geterrcall info load
     loadtxt matrix memmap ndenumerate nditer nested_iters printoptions save savetxt savez
     savez_compressed set_printoptions setbufsize seterr seterrcall show_config show_runtime
@@ -134,7 +134,7 @@ _FUNCTION_KINDS = (np.ufunc, type(np.sum), BuiltinFunctionType, FunctionType, ty
 def _numpy_call(
     watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Call:
-    args, kwargs = watcher.prepared(args), watcher.prepared(kwargs) if kwargs else kwargs
+    args, kwargs = watcher.for_numpy(args, kwargs)
     if type(function) is np.ufunc:
         return function, args, kwargs
     if function not in CREATORS and not holds_traced((*args, *kwargs.values())):
@@ -149,7 +149,7 @@ def _array_method(
 ) -> Call:
     if name in IMPURE_METHODS:
         raise Foreign
-    (array, *rest), kwargs = watcher.prepared((array, *args)), watcher.prepared(kwargs)
+    (array, *rest), kwargs = watcher.for_numpy((array, *args), kwargs)
     if is_traced(array) or not holds_traced((*rest, *kwargs.values())):
         return getattr(array, name), tuple(rest), kwargs
     return call_method, (watcher.recorder, name, (array, *rest), kwargs), {}

@@ -195,7 +195,7 @@ def set_item(watcher: Watcher, holder: Any, key: Any, value: Any) -> None:
     kind = type(holder)
     try:
         if kind in PLAIN_ARRAYS or issubclass(kind, Traced) or kind is ShardedArray:
-            holder, key, value = map(watcher.prepared, (holder, key, value))
+            (holder, key, value), _ = watcher.for_numpy((holder, key, value), {})
             if is_traced(holder) or not holds_traced((key, value)):
                 holder[key] = value
             else:

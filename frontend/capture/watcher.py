@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from ...runtime.sharded import ShardedArray
 from ..arrays.active import Recording
 from ..arrays.creation import MOST_PLAIN
@@ -21,6 +23,21 @@ MOST_STEERING = 64
 
 DIRECT = ATOMS | {Tracer}
 """The types that need no preparing."""
+
+
+_TEXTS = (str, bytes, np.str_, np.bytes_)
+_CLOCK_WORDS = ("now", "today")
+
+
+def _names_the_clock(value: Any) -> bool:
+    """NumPy reads these words as the present time, wherever it parses a date."""
+    if type(value) in _TEXTS:
+        text = value[:6].lower()
+        return (text if isinstance(text, str) else text.decode("latin-1")) in _CLOCK_WORDS
+    if type(value) not in (list, tuple):
+        return False
+    may_hold_text = not {*_TEXTS, list, tuple}.isdisjoint(map(type, value))
+    return may_hold_text and any(map(_names_the_clock, value))
 
 
 class Foreign(Exception):
@@ -115,6 +132,13 @@ class Watcher:
             self.prepared(list(value))  # Only to raise.
             return value
         raise Foreign
+
+    def for_numpy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        """Prepared as the arguments of a call whose result a replay may take for a constant."""
+        args, kwargs = self.prepared(args), self.prepared(kwargs) if kwargs else kwargs
+        if _names_the_clock((*args, *kwargs.values())):
+            self.recorder.tape.refuse("it may read the clock")
+        return args, kwargs
 
     def readable(self, value: Any, verb: str) -> Any:
         """Prepared if it can be. Otherwise as it is, for code that is not watched."""
