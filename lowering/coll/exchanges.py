@@ -10,11 +10,11 @@ from ...dialects.coll_exchange import Coordinates, ExchangeOp, Member
 from ...dialects.extents import Extent, Shape, estimate, pick, product, row_major_strides, total
 from ...dialects.kernel import Access
 from ...dialects.kernel_builder import KernelBuilder
-from ...dialects.layouts import Piece, Rank
+from ...dialects.layouts import Exchange, Piece, Rank
 from ...dialects.mesh import Mesh, position_in_group
 from ...dialects.reshapes import Run
 from ...dialects.shaped import shape_of
-from .views import loops_for
+from .views import copy_box, loops_for
 
 
 class Copies(NamedTuple):
@@ -30,10 +30,10 @@ class Copies(NamedTuple):
         for turn in range(max(map(len, ordered))):
             idle = _emptied(next(own[turn] for own in ordered if turn < len(own)))
             counts, *runs = zip(*(own[turn] if turn < len(own) else idle for own in ordered))
-            loops, index = loops_for(self._picked(counts))
+            loops, index = loops_for(_picked(self.position, counts))
             accesses = []
             for buffer, side in zip(flat, runs):
-                strides = self._picked([run.strides for run in side])
+                strides = _picked(self.position, [run.strides for run in side])
                 offset = pick(self.position, *(run.offset for run in side))
                 accesses.append(
                     Access(buffer, (offset + total(map(product, zip(strides, index))),))
@@ -45,8 +45,9 @@ class Copies(NamedTuple):
         sizes = (total(product(piece.counts) for piece in own) for own in self.pieces)
         return pick(self.position, *sizes)
 
-    def _picked(self, rows: Sequence[Shape]) -> Shape:
-        return tuple(pick(self.position, *column) for column in zip(*rows))
+
+def _picked(position: Extent, rows: Sequence[Shape]) -> Shape:
+    return tuple(pick(position, *column) for column in zip(*rows))
 
 
 def _shape_of_work(piece: Piece) -> list[int]:
@@ -78,7 +79,7 @@ class Expansion:
     """What a rank has already goes straight to its place. The rest is packed for each peer."""
 
     def __init__(self, op: ExchangeOp, mesh: Mesh) -> None:
-        self._geometry, self._members = op.geometry(), op.members(mesh)
+        self._op, self._geometry, self._members = op, op.geometry(), op.members(mesh)
         self._position, members = position_in_group(mesh, op.group_axes()), self._members
         passed = [
             [
@@ -106,6 +107,28 @@ class Expansion:
             self._position,
         )
 
+    def keep_as_a_box(self, build: KernelBuilder, source: SSAValue, target: SSAValue) -> bool:
+        """In the place of `keeping`, if each rank keeps one dense box. Gives whether it does."""
+        held, wanted, reshapes = self._geometry
+        if reshapes or not (held.is_dense and wanted.is_dense) or self._op.open_pairs():
+            return False
+        if wanted.halo is not None and len(self._op.inputs) == 1:
+            # Nothing is promised of the corners, so they may be filled too.
+            wanted = wanted._replace(halo=wanted.halo._replace(corners=True))
+        boxes = [
+            list(Exchange(held, wanted).overlaps(own.source or (), own.target or ()))
+            if _is_sent(own, own)
+            else []
+            for own in self._members
+        ]
+        if any(len(own) != 1 for own in boxes):
+            return False
+        counts, *sides = zip(*(own[0] for own in boxes))
+        starts = ([tuple(span.start for span in spans) for spans in side] for side in sides)
+        firsts = (_picked(self._position, own) for own in starts)
+        copy_box(build, _picked(self._position, counts), *map(Access, (source, target), firsts))
+        return True
+
     def _pieces(self, sender: Rank, receiver: Rank) -> list[Piece]:
         return list(map(_with_a_loop, self._geometry.pieces(sender, receiver)))
 
@@ -114,8 +137,8 @@ class Expansion:
         members, (source, target, _) = self._members, self._geometry
 
         def own(places: list[Coordinates | None], mesh: Mesh) -> Shape:
-            rows = (place or (0,) * len(mesh.shape) for place in places)
-            return tuple(pick(self._position, *column) for column in zip(*rows))
+            rows = [place or (0,) * len(mesh.shape) for place in places]
+            return _picked(self._position, rows)
 
         def only(flags: list[bool], sender: Rank | None, receiver: Rank | None) -> list[Piece]:
             if sender is None or receiver is None or not any(flags):

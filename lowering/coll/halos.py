@@ -84,20 +84,27 @@ def _can_move(buffer: SSAValue, exchange: Operation, positions: Positions) -> bo
     return is_own and is_final and _is_indexed(buffer, exchange, flat)
 
 
+def whole_copies(buffer: SSAValue) -> Iterator[tuple[Operation, SSAValue]]:
+    """The kernels that do nothing but copy it, and their targets."""
+    loops, index = loops_for(shape_of(buffer))
+    for user in _users(buffer):
+        if isinstance(user, kernel.MapOp):
+            target = user.outs[0].buffer
+            if (
+                (user.ins, user.outs) == ([Access(buffer, index)], [Access(target, index)])
+                and (tuple(user.loops), target.type) == (tuple(loops), buffer.type)
+                and list(user.yielded) == list(user.body.block.args)
+            ):
+                yield user, target
+
+
 def _copies(operand: SSAValue, exchange: Operation, positions: Positions) -> Iterator[SSAValue]:
     """Buffers that were made as its copies, and still equal it at the exchange."""
-    (loops, index), now = loops_for(shape_of(operand)), positions[exchange]
-    for user in _users(operand):
-        if not isinstance(user, kernel.MapOp) or (then := positions.get(user, now)) >= now:
-            continue
-        target = user.outs[0].buffer
-        is_copy = (
-            (user.ins, user.outs) == ([Access(operand, index)], [Access(target, index)])
-            and (tuple(user.loops), target.type) == (tuple(loops), operand.type)
-            and list(user.yielded) == list(user.body.block.args)
-        )
+    now = positions[exchange]
+    for user, target in whole_copies(operand):
+        then = positions.get(user, now)
         writers = {*_writers(root_of(operand)), *_writers(target)} - {user, exchange}
-        if is_copy and not any(then < positions.get(op, now) <= now for op in writers):
+        if then < now and not any(then < positions.get(op, now) <= now for op in writers):
             yield target
 
 

@@ -1,5 +1,6 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
@@ -20,7 +21,9 @@ from ...dialects.syntax import ExtentsAttr, NumbersAttr
 from ..chunk.choice import Chooser, Collective
 from ..chunk.flatten import give_scratch
 from ..chunk.library import MOST_BUILT_RANKS
+from ..kernel.order import Order
 from ..rewriting import apply_patterns, entry_functions, replace_with, unexpected
+from .bypass import Ranks, bypass
 from .exchanges import Expansion
 from .halos import find_home, move_into
 from .storage import copied
@@ -113,6 +116,8 @@ class LowerCollective(RewritePattern):
     chooser: Chooser
     positions: dict[Operation, int]
     """Of the ops as they were. Those that are added come before the next collective."""
+    kept: list[tuple[kernel.MapOp, Ranks]] = field(default_factory=list[tuple[kernel.MapOp, Ranks]])
+    """The copies by which exchanges keep what a rank has already."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not isinstance(op, coll.CollectiveOp):
@@ -158,10 +163,14 @@ class LowerCollective(RewritePattern):
             collective = Collective(op.KIND, dtype, None, None, *chunks)
             _launch(build, op, self.chooser.choose(op, mesh, collective)[0], source, target)
             expansion.unpacking.emit(build, target, result)
-        if home is None:
-            expansion.keeping.emit(build, operand, result)
-        else:
+        if home is not None:
             move_into(result, *home)
+        elif expansion.keep_as_a_box(build, operand, result):
+            copy = op.prev_op
+            assert isinstance(copy, kernel.MapOp)
+            self.kept.append((copy, Ranks(mesh, op.group_axes())))
+        else:
+            expansion.keeping.emit(build, operand, result)
         return result
 
 
@@ -173,6 +182,9 @@ class ConvertToChunkPass(ModulePass):
     Equal ones share a program: a `preferred` one that fits, or the fastest on the module's
     `chunk.topology`, or else all-pairs. A group that spans hosts always gets two-level or
     all-pairs. The topology, and preferred programs that nothing launches, are removed.
+
+    What a rank keeps in an exchange is not copied if it can be computed in its new place, or if it
+    is large and the kernels that read it can be cut into an inside and thin edges.
     """
 
     name = "convert-coll-to-chunk"
@@ -184,3 +196,6 @@ class ConvertToChunkPass(ModulePass):
         )
         apply_patterns(op, pattern)
         chooser.finish()
+        order_of = cache(Order)
+        for copy, ranks in pattern.kept:
+            bypass(copy, ranks, order_of(copy.parent_op()))

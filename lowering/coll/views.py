@@ -83,3 +83,13 @@ def loops_for(extents: Sequence[Extent]) -> tuple[Shape, Shape]:
     loops = tuple(extent for extent in extents if extent != 1)
     names = iter(loop_indices(len(loops)))
     return loops, tuple(0 if extent == 1 else next(names) for extent in extents)
+
+
+def copy_box(build: KernelBuilder, counts: Shape, source: Access, target: Access) -> None:
+    """The accesses give the first element on each side."""
+    loops, index = loops_for(counts)
+    sides = (
+        Access(own.buffer, tuple(first + i for first, i in zip(own.position, index)))
+        for own in (source, target)
+    )
+    build.copy(loops, *sides)
