@@ -1,6 +1,7 @@
 """Lets native code work on Python objects: tables of words, array layouts, built-in functions."""
 
 import ctypes
+import mmap
 from array import array
 from collections.abc import Callable, Iterable
 from ctypes import PYFUNCTYPE, c_char_p, c_int, c_int64, c_void_p, py_object
@@ -103,5 +104,7 @@ def _new_array() -> Any:
 
 def new_result(shape: tuple[int, ...], dtype: DType, size: int) -> Array:
     """An array of `size` bytes. A large one is aligned, and reuses the memory of a dead one."""
+    if size < mmap.PAGESIZE:
+        return np.empty(shape, dtype)
     tables = Tables()
     return _new_array()(tables.layout(dtype, shape), size)

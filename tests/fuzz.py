@@ -21,6 +21,7 @@ import test_gradient_rules
 import test_random_kernels
 import test_random_scripts
 import test_sharding
+import test_stencils
 from random_scripts import random_script
 
 import meshwright as mw
@@ -44,6 +45,7 @@ CHECKS = {
     "lazy": script_check(test_random_scripts.check_lazy),
     "kernels": lambda seed, _: test_random_kernels.check_seed(seed),
     "meshes": lambda seed, _: test_sharding.check_random_program(seed),
+    "stencils": lambda seed, _: test_stencils.check_seed(seed),
     "gradients": lambda seed, _: test_gradient_rules.check_random_program(seed),
     "ir": damage.check_ir,
     "plans": damage.check_plan,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.sharded import ShardedArray
 from ..arrays.active import state
 from ..arrays.catalog import FUNCTIONS
 from ..arrays.elements import is_element
@@ -23,6 +24,8 @@ from .watcher import DIRECT, Watcher
 NOTHING: Any = type("Nothing", (), {})()
 """In the place of the NULL that CPython keeps beside a callable."""
 
+_SEEN = frozenset({np.ndarray, ShardedArray})
+"""The usual types of arrays that a traced one may stand for."""
 _NUMPY_FUNCTION = type(np.sum)
 _MATMUL: Any = lowering_of(np.matmul, "__call__")[1]
 _NESTS_ARGUMENTS = sys.version_info >= (3, 13)
@@ -53,7 +56,7 @@ class Binary(_Placed):
         left, right = operands
         if (type(left) in ATOMS and type(right) in ATOMS) or (watcher := state.watcher) is None:
             return self._function(left, right)
-        if type(left) is np.ndarray or type(right) is np.ndarray:
+        if type(left) in _SEEN or type(right) in _SEEN:
             left, right = operands = watcher.see(left), watcher.see(right)
         if type(left) not in DIRECT or type(right) not in DIRECT:
             return operators.binary(
@@ -120,7 +123,7 @@ class _GetItem(Hook):
         if (watcher := state.watcher) is None:
             return holder[key]
         watcher.operations += 1
-        if type(holder) is np.ndarray:
+        if type(holder) in _SEEN:
             holder = watcher.see(holder)
         if type(holder) is Tracer and not is_element(holder, key):
             if (view := quick_view(watcher.recorder, holder, key)) is not None:
@@ -137,7 +140,7 @@ class SetItem(_Placed):
             holder[key] = value
             return
         watcher.operations += 1
-        if type(holder) is np.ndarray:
+        if type(holder) in _SEEN:
             holder = watcher.see(holder)
         if type(holder) is Tracer and type(value) is Tracer and not is_element(holder, key):
             view = quick_view(watcher.recorder, holder, key)

@@ -468,7 +468,8 @@ class Recorder:
             self.flush(reason)
         if root._error is not None:
             raise root._error
-        return np.asarray(root._memory)
+        memory = root._memory
+        return memory._part(None) if type(memory) is ShardedArray else np.asarray(memory)
 
     def in_memory(self, value: Traced) -> Array | None:
         """The elements, if they need neither computing nor gathering."""
