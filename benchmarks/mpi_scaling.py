@@ -42,6 +42,12 @@ def jacobi(u):
     return u[1].sum()
 
 
+def periodic(u):
+    for _ in range(STEPS):
+        u = 0.25 * (np.roll(u, 1, 0) + np.roll(u, -1, 0) + np.roll(u, 1, 1) + np.roll(u, -1, 1))
+    return u[1].sum()
+
+
 def converging(u):
     return heat.solve(u, max_steps=STEPS, tolerance=0)[1]
 
@@ -55,7 +61,9 @@ PROGRAMS = {
     "GPT-2's forward pass": forward,
     "Jacobi, 768 x 768": partial(stencil, jacobi, 768),
     "Jacobi, 2048 x 2048": partial(stencil, jacobi, 2048),
+    "Jacobi by np.roll, 1024 x 1024": partial(stencil, periodic, 1024),
     "Heat solver, 1024 x 1024": partial(stencil, converging, 1024),
+    "Heat solver, 2048 x 2048": partial(stencil, converging, 2048),
 }
 
 

@@ -201,6 +201,14 @@ def maximum(left: Extent, right: Extent) -> Extent:
     return right if is_nonnegative(right - left) else _commutative("max", left, right)
 
 
+def largest(extents: Iterable[Extent]) -> Extent:
+    """Of one or more. Taking them in pairs keeps the result shallow, however many there are."""
+    rest = list(dict.fromkeys(extents))
+    while len(rest) > 1:
+        rest = [maximum(*pair) for pair in zip(rest[::2], rest[1::2])] + rest[len(rest) & -2 :]
+    return rest[0]
+
+
 def _commutative(function: str, left: Extent, right: Extent) -> Extent:
     return symbol(Call(function, *sorted((left, right), key=str)))
 

@@ -55,3 +55,11 @@ def test_symbolic_and_concrete_arithmetic_agree(tree, n, m, axis0):
 def test_uneven_pieces_are_full_until_the_data_runs_out():
     assert [extents.part(5, 4, index) for index in range(4)] == [2, 2, 1, 0]
     assert [extents.start(5, 4, index) for index in range(4)] == [0, 2, 4, 5]
+
+
+def test_the_largest_of_thousands_can_be_read_back():
+    n, m = extents.symbol("n"), extents.symbol("m")
+    sizes = [k * n + (700 - k) * m for k in (*range(350, 700), *range(350))] * 3
+    found = parse_extent(Parser(Context(), str(extents.largest(sizes))))
+    for values in ({"n": 1, "m": 0}, {"n": 2, "m": 3}):
+        assert extents.evaluate(found, values) == max(extents.evaluate_all(sizes, values))

@@ -54,6 +54,9 @@ def random_stencil(rng, ndim):
                 [f"{a} = np.where({b} > 0, {rolled(a)}, np.arange(u.shape[-1]))"],
             ]
         )
+    if rng.random() < 0.2:
+        steps = [*lines[1:], "u %= 97", "v %= 89", "del kept[:-4]"]
+        lines[1:] = [f"for _ in range({rng.choice([2, 5, 12])}):", *(f"    {own}" for own in steps)]
     body = "\n    ".join([*lines, "return u + v, kept"])
     return f"def stencil(u, v):\n    {body}\n"
 
@@ -104,3 +107,16 @@ def test_an_exchange_does_not_copy_the_shard(stencil, copies, shape, placement):
     kernels = dict(jitted.passes())["convert-coll-to-chunk"]
     large = r"batch \[[^\]]*\d{3}\)?, (pick\([^)]*)?\d{3}\)?\] ins.*\n.*\n *kernel.yield"
     assert len(re.findall(large, kernels)) == copies
+
+
+def test_buffers_whose_sizes_differ_by_rank_do_not_nest_the_arenas_size():
+    def steps(u):
+        for _ in range(3):
+            u = np.roll(u, 1, 0) + np.roll(u, -1, 0) - np.roll(u, 1, 1) - np.roll(u, -1, 1)
+        return u
+
+    def arena(function):
+        lowered = mw.jit(function, mesh=mw.Mesh((2, 2)), in_placements="S[0], S[1]")
+        return re.search(r"abi.arena = [^>]*", lowered.lower(np.ones((8, 8))).ir("llvm"))[0]
+
+    assert arena(lambda u: steps(steps(u))).count("max(") == arena(steps).count("max(")

@@ -1,6 +1,5 @@
 """Gives each collective of a module its program: the user's, the fastest, or the default."""
 
-from functools import reduce
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
@@ -11,7 +10,7 @@ from ...dialects.chunk_refs import BUFFERS
 from ...dialects.chunk_topology import Topology, TopologyOp, hosts_of
 from ...dialects.coll import CollectiveOp
 from ...dialects.dtypes import DType
-from ...dialects.extents import Extent, Shape, ceildiv, estimate, maximum, total
+from ...dialects.extents import Extent, Shape, ceildiv, estimate, largest, total
 from ...dialects.mesh import Mesh, device_groups
 from ...dialects.shaped import DTypeAttr
 from ...dialects.syntax import WordAttr
@@ -39,7 +38,7 @@ class Collective(NamedTuple):
         """An all-reduce has just one."""
         if self.kind == "allreduce":
             return total(self.inputs[0])
-        return reduce(maximum, dict.fromkeys(n for own in self.inputs for n in own))
+        return largest(n for own in self.inputs for n in own)
 
     @property
     def message_bytes(self) -> int:

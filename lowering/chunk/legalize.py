@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
@@ -14,7 +14,7 @@ from ...dialects import coll
 from ...dialects.chunk import ExpectOp, ProgramOp, StepOp, alias, set_steps
 from ...dialects.chunk_builder import ANY_LENGTH
 from ...dialects.chunk_refs import BUFFERS, Ref
-from ...dialects.extents import ceildiv, maximum
+from ...dialects.extents import ceildiv, largest
 from ...dialects.shaped import DistTensorType
 from ...dialects.syntax import NumbersAttr
 from ..rewriting import unexpected
@@ -37,7 +37,7 @@ def _pad(program: ProgramOp) -> None:
             refs = [Ref("i", n, peer=None if owner == rank else owner) for owner, n in sources]
             ranks[rank].add_expectation(ExpectOp.of(Ref("o", index), refs))
     unit = max(program.unit // program.dtype.data.itemsize, 1)
-    padded = unit * ceildiv(reduce(maximum, lengths, 1), unit)
+    padded = unit * ceildiv(largest([1, *lengths]), unit)
     for rank in program.ranks:
         for buffer in BUFFERS:
             rank.set_lengths(buffer, (padded,) * len(rank.lengths(buffer)))

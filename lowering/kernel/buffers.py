@@ -11,7 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import coll, kernel
 from ...dialects.dtypes import BYTE
-from ...dialects.extents import Extent, estimate, maximum
+from ...dialects.extents import Extent, estimate, largest
 from ...dialects.kernel import root_of
 from ...dialects.kernel_builder import KernelBuilder
 from ...dialects.kernel_tiles import TilesOp
@@ -69,28 +69,31 @@ def _share_slots(scope: Scope) -> None:
     for buffer, (first, last) in _lifetimes(scope).items():
         starts[first].append(buffer)
         ends[last].append(buffer)
-    sizes: list[Extent] = []
+    sizes: list[list[Extent]] = []
+    guesses: list[int] = []
     free: list[int] = []
     slots: dict[SSAValue, int] = {}
     for op in scope.body.ops:
         for buffer in starts[op]:
-            size = shaped(buffer).bytes
-            most = MOST_WASTE * estimate(size) + NEGLIGIBLE_BYTES
-            if not (fitting := [slot for slot in free if estimate(sizes[slot]) <= most]):
+            guess = estimate(size := shaped(buffer).bytes)
+            most = MOST_WASTE * guess + NEGLIGIBLE_BYTES
+            if not (fitting := [slot for slot in free if guesses[slot] <= most]):
                 fitting = [len(sizes)]
                 free.append(len(sizes))
-                sizes.append(size)
+                sizes.append([])
+                guesses.append(guess)
             # The smallest slot that fits, or else the one that must grow least.
-            spare = {slot: estimate(sizes[slot]) - estimate(size) for slot in fitting}
+            spare = {slot: guesses[slot] - guess for slot in fitting}
             slot = slots[buffer] = min(spare, key=lambda slot: (spare[slot] < 0, abs(spare[slot])))
             free.remove(slot)
-            sizes[slot] = maximum(sizes[slot], size)
+            sizes[slot].append(size)
+            guesses[slot] = max(guesses[slot], guess)
         free += [slots[buffer] for buffer in ends[op]]
 
     if (first := scope.body.block.first_op) is None:
         return
     build = KernelBuilder(Builder(InsertPoint.before(first)), scope.location)
-    memory = [build.alloc((size,), BYTE) for size in sizes]
+    memory = [build.alloc((largest(own),), BYTE) for own in sizes]
     for value in memory:
         value.name_hint = "slot"
     for buffer, slot in slots.items():

@@ -14,7 +14,7 @@ from ...dialects.extents import (
     Extent,
     ceildiv,
     is_nonnegative,
-    maximum,
+    largest,
     pick,
     product,
     substitute,
@@ -59,12 +59,12 @@ class Steps:
         self.module, self.extent = build.declarations.module, ExtentValues(build, mesh)
         self.slack = Slacks(build, mesh)
         self._allocated: Extent = 0
-        self._peak: Extent = 0
+        self._peaks: list[Extent] = []
         self.pointers: dict[SSAValue, SSAValue] = {}
 
     @property
     def arena_bytes(self) -> Extent:
-        return self._allocated if self._peak == 0 else maximum(self._allocated, self._peak)
+        return largest([self._allocated, *self._peaks])
 
     def convert(self, block: Block) -> None:
         is_noted = False
@@ -145,7 +145,7 @@ class Steps:
             for rank in coordinates_in(mesh, self.mesh)
         )
         own = pick(position_in_group(self.mesh, range(len(self.mesh.shape))), *sizes)
-        self._peak = maximum(self._peak, self._allocated + own)
+        self._peaks.append(self._allocated + own)
         table = build.insert(llvm.AllocaOp(build.number(len(op.operands)), POINTER)).res
         for number, buffer in enumerate(op.operands):
             build.insert(llvm.StoreOp(self.pointers[buffer], build.address(table, number, WORD)))
