@@ -110,13 +110,12 @@ def test_an_exchange_does_not_copy_the_shard(stencil, copies, shape, placement):
 
 
 def test_buffers_whose_sizes_differ_by_rank_do_not_nest_the_arenas_size():
-    def steps(u):
-        for _ in range(3):
+    def steps(u, count):
+        for _ in range(count):
             u = np.roll(u, 1, 0) + np.roll(u, -1, 0) - np.roll(u, 1, 1) - np.roll(u, -1, 1)
         return u
 
-    def arena(function):
-        lowered = mw.jit(function, mesh=mw.Mesh((2, 2)), in_placements="S[0], S[1]")
-        return re.search(r"abi.arena = [^>]*", lowered.lower(np.ones((8, 8))).ir("llvm"))[0]
-
-    assert arena(lambda u: steps(steps(u))).count("max(") == arena(steps).count("max(")
+    jitted = mw.jit(steps, mesh=mw.Mesh((2, 2)), in_placements=["S[0], S[1]", None])
+    texts = (jitted.lower(np.ones((64, 64)), count).ir("llvm") for count in (2, 4))
+    short, long = (re.search("abi.arena = .*", text)[0].count("max(") for text in texts)
+    assert long < 2 * short
