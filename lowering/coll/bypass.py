@@ -73,8 +73,10 @@ class _Reach(NamedTuple):
     def holds(self, other: "_Reach") -> bool:
         return bool((self.low <= other.low).all() and (other.end <= self.end).all())
 
-    def meets(self, other: "_Reach") -> NDArray[np.bool_]:
-        return (np.maximum(self.low, other.low) < np.minimum(self.end, other.end)).all(axis=1)
+    def meets(self, other: "_Reach") -> bool:
+        """On some rank."""
+        overlaps = np.maximum(self.low, other.low) < np.minimum(self.end, other.end)
+        return bool(overlaps.all(axis=1).any())
 
 
 class _Plan(NamedTuple):
@@ -113,12 +115,12 @@ class _Bypass:
     def _spoils(self, op: MapOp, out: Access) -> bool:
         """Whether the write may reach a kept element."""
         if out.buffer is self.target:
-            return bool(self._reach(op, out.at).meets(self.kept).any())
+            return self._reach(op, out.at).meets(self.kept)
         written, kept = (
             self._reach(own, (flat_index(access.position, shape_of(access.buffer)),))
             for own, access in ((op, out), (self.copy, self.copy.outs[0]))
         )
-        return dtype_of(out.buffer) != dtype_of(self.target) or bool(written.meets(kept).any())
+        return dtype_of(out.buffer) != dtype_of(self.target) or written.meets(kept)
 
     def _readers(self) -> list[MapOp]:
         positions, readers = self.order.positions, list[MapOp]()
@@ -206,7 +208,7 @@ class _Bypass:
             elif buffer is self.target:
                 staying.append(self._reach(part, at))
         set_accesses(part, accesses)
-        if not any(reach.meets(self.kept).any() for reach in staying):
+        if not any(reach.meets(self.kept) for reach in staying):
             return
         low = np.maximum(np.min([reach.low for reach in staying], axis=0), self.kept.low)
         end = np.minimum(np.max([reach.end for reach in staying], axis=0), self.kept.end)
