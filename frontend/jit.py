@@ -32,6 +32,7 @@ from .recording.recorder import Recorder
 from .recording.stats import Stats
 from .recording.tape import Refusal
 from .recording.traced import is_traced
+from .signatures import signature_of
 from .strategies import Placer, like_the_state
 from .trees import TreeMap
 
@@ -109,7 +110,7 @@ class Jitted(Callee):
         self._callees: list[Callee] = []
         """Others that pass their calls on to this."""
         try:
-            self._signature: inspect.Signature | None = inspect.signature(function)
+            self._signature: inspect.Signature | None = signature_of(function)
         except (TypeError, ValueError):
             self._signature = None
         parameters = () if self._signature is None else self._signature.parameters.values()
