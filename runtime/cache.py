@@ -18,6 +18,7 @@ from typing import TypeVar
 import llvmlite
 import numpy as np
 
+from ..lowering.kernel.host import usable_cores
 from .collector import collector_paused
 from .native import host
 
@@ -53,7 +54,6 @@ def _xdsl_version() -> object:
 
 @cache
 def _compiler_identity() -> bytes:
-
     versions = (sys.version, np.__version__, llvmlite.__version__, _xdsl_version())
     digest = sha256(repr((versions, host())).encode())
     root = os.path.dirname(os.path.dirname(__file__))
@@ -120,13 +120,14 @@ def _in_turn(path: str) -> Iterator[None]:
 
 
 def remembered(key: str, make: Callable[[], T], is_contended: bool = False) -> T:
-    """What `make` gave for this key, with this compiler and on this kind of CPU.
+    """What `make` gave for this key, with this compiler, kind of CPU and number of cores.
 
     If other processes want it at the same time, as MPI ranks do, just one makes it.
     """
     if (directory := _directory()) is None:
         return _made(make)
-    name = sha256(_compiler_identity() + key.encode(errors="backslashreplace")).digest()
+    full_key = f"{usable_cores()} {key}".encode(errors="backslashreplace")
+    name = sha256(_compiler_identity() + full_key).digest()
     path = os.path.join(directory, name.hex() + _SUFFIX)
     if (payload := _load(path, name)) is not None:
         return pickle.loads(payload)

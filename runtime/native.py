@@ -2,21 +2,24 @@
 
 import itertools
 import re
-import threading
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from llvmlite import binding
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 from ..dialects.errors import CompileError
 from ..lowering.kernel.host import host_features
 from ..lowering.llvm.modules import isolated_core, verified
+from .locks import LLVM_LOCK
 
 Machine = tuple[str, str, str]
 """A triple, a CPU and its features."""
 
-LOCK = threading.RLock()
+LIBRARIES_AN_ENGINE = 16
+"""An engine keeps 9 KB for each library that it has ever linked, and goes with its last one."""
+
 _library_numbers = itertools.count()
 
 
@@ -44,19 +47,25 @@ def _optimized(llvm_ir: str, target: Any, has_cores: bool) -> Any:
     tuning: Any = binding.create_pipeline_tuning_options(speed_level=3 if has_cores else 2)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = has_cores
     passes = binding.create_pass_builder(target, tuning)
-    passes.getModulePassManager().run(module, passes)
+    manager = passes.getModulePassManager()
+    try:
+        manager.run(module, passes)
+    finally:
+        # Its own `close` frees nothing, as another base class hides this method.
+        NewPassManager._dispose(manager)
+        manager.detach()
     return module
 
 
 def machine_code(llvm_ir: str, has_cores: bool = False) -> bytes:
-    with LOCK:
+    with LLVM_LOCK:
         target = _target(host())
         return target.emit_object(_optimized(llvm_ir, target, has_cores))
 
 
 def quick_machine_code(llvm_ir: str) -> bytes:
     """Unoptimised, in an eighth of the time."""
-    with LOCK:
+    with LLVM_LOCK:
         target, module = _target(host(), effort=0), verified(llvm_ir)
         module.triple, module.data_layout = target.triple, str(target.target_data)
         return target.emit_object(module)
@@ -64,7 +73,7 @@ def quick_machine_code(llvm_ir: str) -> bytes:
 
 def simplified_core(llvm_ir: str) -> str:
     """The module of a core, with only what `@core` needs."""
-    with LOCK:
+    with LLVM_LOCK:
         module = verified(llvm_ir)
         isolated_core(module)
         text = str(_optimized(str(module), _target(host()), has_cores=False))
@@ -72,13 +81,13 @@ def simplified_core(llvm_ir: str) -> str:
 
 
 def assembly(llvm_ir: str, machine: Machine | None = None) -> str:
-    with LOCK:
+    with LLVM_LOCK:
         target = _target(machine or host())
         return target.emit_assembly(_optimized(llvm_ir, target, has_cores=False))
 
 
-@cache
-def _engine() -> Any:
+@lru_cache(maxsize=1)
+def _engine(generation: int) -> Any:
     """The older linker maps each section apart, and aborts if large arrays come between them."""
     return binding.create_lljit_compiler(_target(host()), use_jit_link=True, suppress_errors=True)
 
@@ -91,7 +100,8 @@ def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any
     for name in exports:
         builder.export_symbol(name)
     try:
-        with LOCK:
-            return builder.link(_engine(), f"library{next(_library_numbers)}")
+        with LLVM_LOCK:
+            generation, number = divmod(next(_library_numbers), LIBRARIES_AN_ENGINE)
+            return builder.link(_engine(generation), f"library{number}")
     except RuntimeError as error:
         raise CompileError(f"cannot link the module: {str(error).strip()}") from None

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..dialects.dtypes import DType
 from ..targets.shards import Array
-from .native import LOCK
+from .locks import LLVM_LOCK
 from .support import keep_for_ever, support_addresses
 
 CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400
@@ -53,7 +53,7 @@ def _introduce_python() -> None:
 
 @cache
 def _maker(name: str, code: int, takes: int) -> Callable[[Any], Any]:
-    with LOCK:
+    with LLVM_LOCK:
         _introduce_python()
     keep_for_ever(method := _Method(name.encode(), code, takes))
     new = _api("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
@@ -97,7 +97,7 @@ class Tables:
 
 @cache
 def _new_array() -> Any:
-    with LOCK:
+    with LLVM_LOCK:
         _introduce_python()
     return PYFUNCTYPE(py_object, c_void_p, c_int64)(support_addresses()["mw_new_array"])
 

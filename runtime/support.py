@@ -13,7 +13,8 @@ from functools import cache
 
 from ..dialects.abi import CARRIERS
 from . import cache as disk
-from .native import LOCK, link, quick_machine_code
+from .locks import LLVM_LOCK
+from .native import link, quick_machine_code
 
 _SOURCES = ("context", "threads", "memory", "calls", "reads", "integers", "profile")
 _BLAS_FUNCTIONS = [f"scipy_cblas_{p}{name}" for p in "sd" for name in ("gemm", "gemv")]
@@ -47,8 +48,8 @@ def _support() -> dict[str, int]:
 
 
 def support_addresses() -> dict[str, int]:
-    # A forked child asks too, and may have inherited the lock from a thread that it lacks.
-    with nullcontext() if _support.cache_info().currsize else LOCK:
+    # A call need not wait for another thread's compile.
+    with nullcontext() if _support.cache_info().currsize else LLVM_LOCK:
         return _support()
 
 
@@ -86,7 +87,7 @@ class Library:
     def __init__(
         self, code: bytes, entry: str, numba_imports: tuple[str, ...], externals: dict[str, int]
     ) -> None:
-        with LOCK:
+        with LLVM_LOCK:
             imports = support_addresses() | (_blas_addresses() if b"scipy_cblas_" in code else {})
         if numba_imports:
             from .numba_support import numba_address

@@ -1,9 +1,12 @@
 """What this machine's CPU can do. The runtime reads it too, so it does not import xDSL."""
 
+import math
 import os
 from functools import cache
 
 from llvmlite import binding
+
+from .cgroups import cpu_quotas
 
 
 @cache
@@ -28,4 +31,5 @@ def host_has_fma() -> bool:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that the process may run on, or fewer if it has a quota of their time."""
+    return min([len(os.sched_getaffinity(0)), *map(math.ceil, cpu_quotas().values())])
