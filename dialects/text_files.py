@@ -1,12 +1,10 @@
-"""Reads users' text files however an editor saved them, and writes files whole or not at all."""
+"""Reads users' text files however an editor saved them."""
 
 import bisect
 import codecs
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable
 from typing import BinaryIO
 
 from .errors import CompileError, Location
@@ -53,28 +51,3 @@ def check_nesting(text: str, locate: Callable[[int], Location]) -> None:
         elif match.lastindex == 1 and (depth := depth + 1) > MOST_NESTING:
             message = f"brackets nest deeper than the limit of {MOST_NESTING}"
             raise CompileError(message, locate(match.start()))
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of this one only if the block succeeds."""
-    target = Path(os.path.realpath(path))
-    partial = target.parent / f".{os.urandom(8).hex()}.partial"
-    is_special = os.path.exists(path) and not os.path.isfile(path)  # A pipe, or a terminal.
-    try:
-        with open(path if is_special else partial, "wb") as file:
-            yield file
-        if not is_special:
-            if target.exists():
-                partial.chmod(target.stat().st_mode)
-            partial.replace(target)
-    except OSError as error:
-        raise CompileError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
-
-
-def write_text(path: str | os.PathLike[str], text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode(errors="replace"))

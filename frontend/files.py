@@ -3,9 +3,8 @@
 import io
 import math
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -14,18 +13,17 @@ from numpy.typing import DTypeLike
 
 from ..dialects.extents import evaluate_all
 from ..dialects.mesh import Mesh, Placement, shard_box
-from ..runtime.crew import thread_count
+from ..dialects.output_files import Path, abandon_replacement, begin_replacement, finish_replacement
 from ..runtime.meshes import own_ranks
 from ..runtime.sharded import Index, ShardedArray, distribute
 from ..targets.shards import Array
 from .jit import Jitted
+from .npy_reader import BLOCK_BYTES, SHORTEST_RUN, NpyReader
 
-Path = str | os.PathLike[str]
 T = TypeVar("T")
 
-SHORTEST_RUN = 4096
-"""In bytes. Shards that lie in the file in shorter runs are first moved together."""
-BLOCK_BYTES = 1 << 24
+MOST_OPENINGS = 100
+"""Of a file that is replaced each time that some ranks have opened it and others have not."""
 
 
 def _on_all(mesh: Mesh, what: str, action: Callable[[], T]) -> list[T]:
@@ -34,7 +32,7 @@ def _on_all(mesh: Mesh, what: str, action: Callable[[], T]) -> list[T]:
         return [action()]
     try:
         outcome = action(), None
-    except (OSError, ValueError, TypeError, EOFError) as error:
+    except (OSError, ValueError, TypeError, MemoryError) as error:
         error.add_note(f"This was on rank {mesh._world.rank}.")
         outcome = None, error
     results, errors = zip(*mesh._world.tell_all(what, outcome))
@@ -53,6 +51,7 @@ def _mover(mesh: Mesh, placement: Placement) -> Jitted:
 
 
 def _in_long_runs(array: ShardedArray) -> ShardedArray:
+    """Shards that would lie in the file in short runs are moved together."""
     mesh, shape, placement = array.mesh, array.shape, array._placement
     first = evaluate_all(shard_box(shape, placement, mesh, (0,) * len(mesh.shape)).shape, {})
     cut = _last_cut(first, shape)
@@ -70,23 +69,18 @@ def _in_long_runs(array: ShardedArray) -> ShardedArray:
 def _write_all(file: int, data: Array, offset: int) -> None:
     raw = data.reshape(-1).view(np.uint8)
     while raw.size:
-        written = os.pwrite(file, raw[: 1 << 30].data, offset)
+        written = os.pwrite(file, raw[:BLOCK_BYTES].data, offset)
         raw, offset = raw[written:], offset + written
 
 
-def _write_shard(path: str, start: int, array: ShardedArray, shard: Array, rank: Any) -> None:
+def _write_shard(file: int, start: int, array: ShardedArray, shard: Array, rank: Any) -> None:
     if rank is None or not shard.size or any(rank[a] for a in array._placement.axes_of(None)):
         return
     starts = evaluate_all(shard_box(array.shape, array._placement, array.mesh, rank).starts, {})
     strides = [math.prod(array.shape[dim + 1 :]) * shard.itemsize for dim in range(array.ndim)]
     start += sum(map(math.prod, zip(starts, strides)))
-    file = os.open(path, os.O_WRONLY)
-    try:
-        for index in np.ndindex(shard.shape[: _last_cut(shard.shape, array.shape)]):
-            _write_all(file, shard[*index, ...], start + sum(map(math.prod, zip(index, strides))))
-        os.fsync(file)
-    finally:
-        os.close(file)
+    for index in np.ndindex(shard.shape[: _last_cut(shard.shape, array.shape)]):
+        _write_all(file, shard[*index, ...], start + sum(map(math.prod, zip(index, strides))))
 
 
 def _header(array: ShardedArray) -> bytes:
@@ -96,20 +90,45 @@ def _header(array: ShardedArray) -> bytes:
     return text.getvalue()
 
 
-def _create(target: str, header: bytes, size: int) -> str:
-    folder, name = os.path.split(target)
-    path = os.path.join(folder, f".{name[:100]}.{os.urandom(6).hex()}.partial")
-    try:
-        with open(path, "xb") as file:
-            file.write(header)
-            file.truncate(len(header) + size)
-            if os.path.isfile(target):
-                os.fchmod(file.fileno(), os.stat(target).st_mode | 0o200)
-    except OSError as error:
-        with suppress(OSError):
-            os.unlink(path)
-        raise OSError(error.errno, error.strerror, target) from None
-    return path
+def _is_first(mesh: Mesh) -> bool:
+    return mesh._world is None or mesh._world.rank == 0
+
+
+def _write_own_shards(path: str, array: ShardedArray) -> None:
+    header = _header(array)
+    with open(path, "r+b", buffering=0) as file:
+        if _is_first(array.mesh):
+            _write_all(file.fileno(), np.frombuffer(header, np.uint8), 0)
+        for shard, rank in zip(array.shards, own_ranks(array.mesh)):
+            _write_shard(file.fileno(), len(header), array, shard, rank)
+        os.fsync(file.fileno())
+
+
+def _blocks(array: ShardedArray) -> Iterator[Index | None]:
+    """Ranges of rows, large enough for gathering each to be worth its cost."""
+    if not array.ndim:
+        yield None
+    elif array.size:
+        rows, others = array.shape[0], [slice(0, size) for size in array.shape[1:]]
+        step = -(-rows // min(-(-array.size * array.dtype.itemsize // BLOCK_BYTES), 16))
+        yield from ((slice(at, min(at + step, rows)), *others) for at in range(0, rows, step))
+
+
+def _stream(path: Path, array: ShardedArray, step: Callable[[Callable[[], Any]], Any]) -> None:
+    """In order and from one process, as a pipe needs it."""
+    with ExitStack() as stack:
+        files: list[Any] = []
+
+        def write(data: bytes | Array) -> None:
+            if _is_first(array.mesh):
+                if not files:
+                    files.append(stack.enter_context(open(path, "wb")))
+                files[0].write(data if isinstance(data, bytes) else data.ravel().view(np.uint8))
+                files[0].flush()
+
+        step(partial(write, _header(array)))
+        for block in _blocks(array):
+            step(partial(write, array._part(block)))
 
 
 def save(path: Path, array: ShardedArray) -> None:
@@ -119,52 +138,18 @@ def save(path: Path, array: ShardedArray) -> None:
     """
     if not isinstance(array, ShardedArray):
         raise TypeError(f"save takes a ShardedArray, not {type(array).__name__}; see np.save")
-    array, target = _in_long_runs(array), os.path.realpath(path)
-    mesh, header = array.mesh, _header(array)
-    is_first, size = mesh._world is None or mesh._world.rank == 0, array.size * array.dtype.itemsize
-    step = partial(_on_all, mesh, f"saving {array!r} to {os.fspath(path)}")
-    partial_path = step(lambda: _create(target, header, size) if is_first else "")[0]
-
-    def write() -> None:
-        own = partial(_write_shard, partial_path, len(header), array)
-        with ThreadPoolExecutor(thread_count()) as pool:
-            list(pool.map(own, array.shards, own_ranks(mesh)))
-
+    # Another thread's call may give the array new shards meanwhile.
+    array = _in_long_runs(ShardedArray(array.shards, array.shape, array.mesh, array._placement))
+    step = partial(_on_all, array.mesh, f"saving {array!r} to {os.fspath(path)}")
+    is_first, partial_path = _is_first(array.mesh), None
     try:
-        step(write)
-        step(lambda: os.replace(partial_path, target) if is_first else None)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(partial_path)
-        raise
-
-
-def _read(path: Path, dtype: DTypeLike | None, index: Index) -> Array:
-    """Each block is mapped anew, so that the file's pages do not add up in memory."""
-    mapped = _mapped(path, dtype)
-    part = np.empty(mapped[(*index, ...)].shape, mapped.dtype.newbyteorder("="))
-    dim = mapped.ndim - 1 if np.isfortran(mapped) else 0
-    step = max(BLOCK_BYTES // max(mapped.strides[dim], 1), 1) if mapped.ndim else 1
-    for first in range(0, part.shape[dim] if part.ndim else 1, step):
-        block = (*[slice(None)] * dim, slice(first, first + step))[: part.ndim]
-        part[(*block, ...)] = _mapped(path, dtype)[(*index, ...)][(*block, ...)]
-    return part
-
-
-def _mapped(path: Path, dtype: DTypeLike | None) -> Array:
-    try:
-        mapped = np.lib.format.open_memmap(path, "r")
-    except (ValueError, EOFError, SyntaxError) as error:
-        raise ValueError(
-            f"{os.fspath(path)} is not a whole .npy file of numbers: {error}"
-        ) from None
-    if mapped.dtype.kind == "V" and mapped.dtype.names is None:
-        if dtype is None or np.dtype(dtype).itemsize != mapped.itemsize:
-            raise TypeError(
-                f"{os.fspath(path)} holds raw items, such as bfloat16; pass that as dtype="
-            )
-        return mapped.view(dtype)
-    return mapped
+        partial_path = step(lambda: begin_replacement(path) if is_first else None)[0]
+        if partial_path is None:
+            return _stream(path, array, step)
+        step(partial(_write_own_shards, partial_path, array))
+        step(partial(finish_replacement, partial_path, path) if is_first else lambda: None)
+    finally:
+        abandon_replacement(partial_path)
 
 
 def load(path: Path, mesh: Mesh, placement: str, *, dtype: DTypeLike | None = None) -> ShardedArray:
@@ -175,15 +160,29 @@ def load(path: Path, mesh: Mesh, placement: str, *, dtype: DTypeLike | None = No
     """
     if not isinstance(mesh, Mesh):
         raise TypeError(f"expected a Mesh, not {mesh!r}")
-    loaded: list[ShardedArray] = []
+    name, readers, loaded = os.fsdecode(path), list[NpyReader](), list[ShardedArray]()
+    step = partial(_on_all, mesh, f"loading {name} as '{placement}'")
+    with ExitStack() as stack:
 
-    def read() -> tuple[int, ...]:
-        shape = _mapped(path, dtype).shape
-        loaded.append(
-            distribute(partial(_read, path, dtype), mesh, placement, shape=shape, dtype=dtype)
-        )
-        return shape
+        def begin() -> tuple[tuple[int, ...], bool]:
+            """Also says whether the path still leads to the file of the attempt before."""
+            readers.append(NpyReader(stack.enter_context(open(path, "rb")), name, dtype))
+            return readers[-1].shape, len(readers) > 1 and readers[-2].is_as(readers[-1])
 
-    if len(set(shapes := _on_all(mesh, f"loading {os.fspath(path)} as '{placement}'", read))) > 1:
-        raise ValueError(f"the ranks find different arrays in {os.fspath(path)}: {shapes}")
+        def read() -> None:
+            reader = readers[-1]
+            loaded.append(distribute(reader.read, mesh, placement, shape=reader.shape, dtype=dtype))
+            reader.check_unchanged()
+
+        # Hosts may each have a copy, so their files cannot be compared. But they belong together if
+        # none was replaced between two openings, and all ranks met between those.
+        for _ in range(MOST_OPENINGS):
+            shapes, are_settled = zip(*step(begin))
+            if mesh._world is None or all(are_settled):
+                break
+        else:
+            raise ValueError(f"{name} is replaced faster than the ranks can open it together")
+        if len(set(shapes)) > 1:
+            raise ValueError(f"the ranks find different arrays in {name}: {shapes}")
+        step(read)
     return loaded[0]

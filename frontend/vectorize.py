@@ -21,6 +21,7 @@ from .capture.kinds import Callee
 from .jit import Jitted, name_leading_to
 from .recording.segment import Unsupported, plan_of
 from .recording.traced import is_traced
+from .signatures import signature_of
 from .vectorizing import program
 from .vectorizing.core import GENERATOR_FIELDS, Core, Kind
 from .vectorizing.options import Options, checked_options
@@ -187,7 +188,7 @@ class Vectorized(Callee):
         self._calls = _Calls(function, self._options)
         self._alone = Jitted(self._calls)
         self._alone._callees.append(self)
-        self._inputs = list(inspect.signature(source).parameters.values())[: self._options.arity]
+        self._inputs = list(signature_of(source).parameters.values())[: self._options.arity]
 
     def __repr__(self) -> str:
         return f"<mw.vectorize of {self._calls.function!r}>"

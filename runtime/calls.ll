@@ -60,6 +60,11 @@ declare void @PyErr_Restore(ptr, ptr, ptr)
 ; Its context is its own, so any number of threads may be here. `outcome` gets the failure's detail
 ; in its second word.
 define i32 @mw_run_alone(ptr %function, ptr %buffers, ptr %symbols, i64 %bytes, ptr %outcome) {
+  %status = call i32 @run_alone(ptr %function, ptr %buffers, ptr %symbols, i64 %bytes, ptr %outcome, ptr null)
+  ret i32 %status
+}
+
+define internal i32 @run_alone(ptr %function, ptr %buffers, ptr %symbols, i64 %bytes, ptr %outcome, ptr %watch) {
 entry:
   %context = alloca %Context
   store i64 0, ptr %outcome
@@ -85,7 +90,8 @@ run:
   %with.pool = insertvalue %Context %with.threads, ptr %pool, 5
   %with.abort = insertvalue %Context %with.pool, ptr %outcome, 6
   %with.contexts = insertvalue %Context %with.abort, ptr %context, 7
-  %filled = insertvalue %Context %with.contexts, i64 1, 8
+  %with.watch = insertvalue %Context %with.contexts, ptr %watch, 18
+  %filled = insertvalue %Context %with.watch, i64 1, 8
   store %Context %filled, ptr %context
   %status = call i32 %function(ptr %context)
   call void @give(ptr %arena)
@@ -241,6 +247,7 @@ done:
 define ptr @mw_call(ptr %self, ptr %arguments) {
 entry:
   %outcome = alloca [2 x i64]
+  %watch = alloca %Watch
   %table = call ptr @table_of(ptr %self)
   %call = load %Call, ptr %table
   %inputs = extractvalue %Call %call, 3
@@ -298,9 +305,11 @@ run:
   %function = extractvalue %Call %call, 0
   %arena = extractvalue %Call %call, 1
   %symbols = extractvalue %Call %call, 2
-  %thread = call ptr @PyEval_SaveThread()
-  %status = call i32 @mw_run_alone(ptr %function, ptr %addresses, ptr %symbols, i64 %arena, ptr %outcome)
-  call void @PyEval_RestoreThread(ptr %thread)
+  %thread = call ptr @mw_leave_python(ptr %watch)
+  %status = call i32 @run_alone(ptr %function, ptr %addresses, ptr %symbols, i64 %arena, ptr %outcome, ptr %watch)
+  %interrupted = call i1 @mw_return_to_python(ptr %watch, ptr %thread)
+  br i1 %interrupted, label %abandon, label %judge
+judge:
   %failed = icmp ne i32 %status, 0
   br i1 %failed, label %report, label %done
 done:

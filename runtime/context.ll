@@ -25,6 +25,7 @@
   i64,       ; 14 its position among all ranks
   ptr,       ; 15 the position of each rank of the running function's mesh, or null if it is all
   ptr,       ; 16 for each peer, the bytes that this rank has read from it and written to it
-  ptr        ; 17 for an MPI rank, the %World of mpi/ranks.ll
+  ptr,       ; 17 for an MPI rank, the %World of mpi/ranks.ll
+  ptr        ; 18 the %Watch of interrupts.ll, or null if the call cannot be interrupted
 }
 

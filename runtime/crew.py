@@ -1,11 +1,12 @@
 """The threads and memory that run a mesh's ranks. The structures mirror the `.ll` files."""
 
 import ctypes
+import math
 import os
 import threading
 import weakref
 from collections.abc import Sequence
-from ctypes import CFUNCTYPE, addressof, c_int32, c_int64, c_void_p
+from ctypes import CFUNCTYPE, PYFUNCTYPE, addressof, c_int32, c_int64, c_void_p
 from functools import cache, lru_cache
 from typing import Any
 
@@ -16,11 +17,13 @@ from ..dialects.errors import UnfitError
 from ..dialects.limits import MOST_LOCAL_RANKS
 from ..lowering.kernel.host import usable_cores
 from ..targets.shards import Array
-from .support import support_addresses
+from .support import keep_for_ever, support_addresses
 
 YIELDS_BEFORE_SLEEP = 1000
 YIELDS_WHEN_CROWDED = 4
 """With more threads than cores, a waiter that stays awake keeps a core from the one it awaits."""
+
+_libc = ctypes.CDLL(None)
 
 
 class _Gate(ctypes.Structure):
@@ -56,16 +59,17 @@ class _Context(ctypes.Structure):
         ("members", c_void_p),
         ("moved", c_void_p),
         ("world", c_void_p),
+        ("watch", c_void_p),
     )
 
 
-_sharers = 1
+_share_of_cores = math.inf
 
 
-def share_cores(processes: int) -> None:
-    """Note that so many ranks, this one included, run on this process's cores."""
-    global _sharers
-    _sharers = max(_sharers, processes)
+def share_cores(cores: float) -> None:
+    """Note that other ranks on this machine leave only so many cores to this process."""
+    global _share_of_cores
+    _share_of_cores = min(_share_of_cores, cores)
 
 
 def positive_setting(name: str) -> int | None:
@@ -76,13 +80,17 @@ def positive_setting(name: str) -> int | None:
     return int(text)
 
 
+def _cores() -> float:
+    return min(usable_cores(), _share_of_cores)
+
+
 def thread_count() -> int:
     stated = positive_setting("MESHWRIGHT_NUM_THREADS")
-    return min(stated or max(usable_cores() // _sharers, 1), MOST_LOCAL_RANKS)
+    return min(stated or max(int(_cores()), 1), MOST_LOCAL_RANKS)
 
 
 def is_crowded(threads: int) -> bool:
-    return threads * _sharers > usable_cores()
+    return threads > _cores()
 
 
 def _function(name: str, result: Any, arguments: int) -> Any:
@@ -104,8 +112,9 @@ def _stop(pools: list[_Pool], threads: list[c_void_p], process: int) -> None:
         return
     for pool in pools:
         _function("mw_stop", None, 1)(addressof(pool))
-    for thread in threads:
-        ctypes.CDLL(None).pthread_join(thread, None)
+    for thread in filter(None, threads):
+        _libc.pthread_join(thread, None)
+    ctypes.pythonapi.Py_DecRef(ctypes.py_object(pools))
 
 
 def check_local_ranks(ranks: int) -> None:
@@ -122,19 +131,23 @@ class Crew:
         self._yields = YIELDS_WHEN_CROWDED if is_crowded(ranks * share) else YIELDS_BEFORE_SLEEP
         self._pools: list[_Pool] = []
         self._threads: list[c_void_p] = []
-        weakref.finalize(self, _stop, self._pools, self._threads, os.getpid())
-        self._lock = threading.Lock()
-        self._run = _function("mw_run", c_int32, 2)
-        self._abort = _words(2)()
+        # The threads outlast the interpreter, as exit handlers and finalisers may still call.
+        keep_for_ever(self._pools)
+        weakref.finalize(self, _stop, self._pools, self._threads, os.getpid()).atexit = False
+        self._lock, self._is_running = threading.RLock(), False
+        self._run = PYFUNCTYPE(c_int32, c_void_p, c_void_p)(support_addresses()["mw_run"])
+        self._abort, self._watch = _words(2)(), _words(5)()
         self._links = np.zeros((2, ranks, ranks + ALIGNMENT // 8), np.int64)
         self._moved = np.zeros((ranks, ranks + ALIGNMENT // 8, 2), np.int64)
         self._arenas = [np.empty(0, np.uint8)] * ranks
         self._contexts = (_Context * ranks)()
-        self._rank_pool = self._start_pool(ranks - 1)
+        self._thread_count = threads
+        self._rank_pool = self._start_pool(ranks - 1, needs_all=True)
         for rank, context in enumerate(self._contexts):
             context.rank, context.ranks, context.contexts = rank, ranks, addressof(self._contexts)
-            context.threads, context.pool = share, self._start_pool(share - 1)
+            context.threads, context.pool = share, self._start_pool(share - 1, needs_all=False)
             context.abort, context.position = addressof(self._abort), rank
+            context.watch = addressof(self._watch)
             context.moved = _address(self._moved[rank])
             context.counters, context.tickets = map(_address, self._links[:, rank])
             self._open(context.gate)
@@ -147,18 +160,20 @@ class Crew:
         gate.yields = self._yields
         _function("mw_init_gate", None, 1)(addressof(gate))
 
-    def _start_pool(self, workers: int) -> int:
+    def _start_pool(self, workers: int, needs_all: bool) -> int:
+        """A limit on processes or on memory may allow fewer threads."""
         pool = _Pool()
         self._open(pool.workers)
         self._open(pool.submitter)
         self._pools.append(pool)
         body = c_void_p(support_addresses()["mw_worker"])
         for _ in range(workers):
-            thread = c_void_p()
-            create = ctypes.CDLL(None).pthread_create
-            if error := create(ctypes.byref(thread), None, body, ctypes.byref(pool)):
-                raise OSError(error, f"cannot start a thread: {os.strerror(error)}")
-            self._threads.append(thread)
+            self._threads.append(thread := c_void_p())
+            if error := _libc.pthread_create(ctypes.byref(thread), None, body, ctypes.byref(pool)):
+                thread.value = None
+                if needs_all:
+                    raise OSError(error, f"cannot start a thread: {os.strerror(error)}")
+                break
         return addressof(pool)
 
     def run(
@@ -172,17 +187,27 @@ class Crew:
         tables = [_words(len(arrays))(*map(_address, arrays)) for arrays in buffers]
         values = _words(len(symbols))(*symbols)
         with self._lock:
-            for rank, context in enumerate(self._contexts):
-                if self._arenas[rank].size < arena_bytes[rank] + ALIGNMENT:
-                    arena = self._arenas[rank] = np.empty(arena_bytes[rank] + ALIGNMENT, np.uint8)
-                    context.arena = _address(arena) + -_address(arena) % ALIGNMENT
-                context.entry, context.symbols = entry, addressof(values)
-                context.buffers = addressof(tables[rank])
-            # A failed call leaves signals that nobody waited for. Clearing them here, not after
-            # it, also covers a KeyboardInterrupt that arrives as that call returns.
-            if self._abort[0]:
-                self._links[...] = self._abort[0] = 0
-            return self._run(self._rank_pool, addressof(self._contexts)), self._abort[1]
+            if self._is_running:  # This is a signal handler, in the middle of another call.
+                spare = Crew(len(self._contexts), self._thread_count)
+                return spare.run(entry, buffers, symbols, arena_bytes)
+            try:
+                self._is_running = True
+                for rank, context in enumerate(self._contexts):
+                    self._provide_arena(rank, arena_bytes[rank])
+                    context.entry, context.symbols = entry, addressof(values)
+                    context.buffers = addressof(tables[rank])
+                # A failed or interrupted call leaves signals that nobody waited for.
+                if self._abort[0]:
+                    self._links[...] = self._abort[0] = 0
+                return self._run(self._rank_pool, addressof(self._contexts)), self._abort[1]
+            finally:
+                self._is_running = False
+
+    def _provide_arena(self, rank: int, size: int) -> None:
+        if self._arenas[rank].size < size + ALIGNMENT:
+            arena = np.empty(size + ALIGNMENT, np.uint8)
+            start = _address(arena) + -_address(arena) % ALIGNMENT
+            self._arenas[rank], self._contexts[rank].arena = arena, start
 
     def bytes_received(self) -> Array:
         """By each rank from the others, in all calls so far."""

@@ -33,7 +33,7 @@ note:
   %position = load i64, ptr %position.from
   store i64 %thread, ptr %own
   store i64 %position, ptr %position.to
-  call i32 @clock_gettime(i32 0, ptr %time)
+  call i32 @clock_gettime(i32 1, ptr %time) ; CLOCK_MONOTONIC
   %named = icmp ne ptr %name, null
   br i1 %named, label %copy, label %done
 copy:

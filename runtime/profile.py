@@ -15,7 +15,7 @@ import numpy as np
 
 from ..dialects.abi import STEP_NAME_BYTES
 from ..dialects.mesh import Mesh
-from ..dialects.text_files import write_text
+from ..dialects.output_files import write_text
 from ..targets.shards import Array
 from .support import support_addresses
 
@@ -67,7 +67,7 @@ def profile(path: str | os.PathLike[str], mesh: Mesh | None = None) -> Iterator[
         state = (ctypes.c_int64 * 3).from_address(support_addresses()["mw_notes"])
         if world is not None:
             world.tell_all("the start of a profile", None)  # So that the hosts' clocks may differ.
-        started = time.time_ns()
+        started = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
         state[1], state[2], state[0] = 0, MOST_NOTES, room.ctypes.data
         try:
             yield

@@ -174,7 +174,6 @@ raise:
 
 @PyList_Type = external global i8
 
-declare i32 @clock_gettime(i32, ptr)
 declare ptr @PyObject_Call(ptr, ptr, ptr)
 declare i64 @PyDict_Size(ptr)
 declare ptr @PyTuple_New(i64)

@@ -5,19 +5,19 @@ compiler.
 """
 
 import ctypes
-import importlib.util
 import os
 import re
+import threading
 from contextlib import nullcontext
 from functools import cache
 
 from ..dialects.abi import CARRIERS
 from . import cache as disk
+from .blas import ROUTINES, connect_blas
 from .locks import LLVM_LOCK
 from .native import link, quick_machine_code
 
-_SOURCES = ("context", "threads", "memory", "calls", "reads", "integers", "profile")
-_BLAS_FUNCTIONS = [f"scipy_cblas_{p}{name}" for p in "sd" for name in ("gemm", "gemv")]
+_SOURCES = "context threads interrupts memory calls reads integers profile blas".split()
 
 
 def read_sources(*files: str) -> tuple[str, list[str]]:
@@ -44,6 +44,9 @@ def _support() -> dict[str, int]:
     code, names = disk.remembered("support", _compile_support)
     keep_for_ever(library := link(code, {}, names))
     ctypes.CFUNCTYPE(None)(library["mw_init_memory"])()
+    main_thread = ctypes.c_uint64.from_address(library["mw_main_thread"])
+    main_thread.value = threading.main_thread().ident or 0
+    os.register_at_fork(after_in_child=lambda: setattr(main_thread, "value", threading.get_ident()))
     return {name: library[name] for name in names}
 
 
@@ -53,29 +56,10 @@ def support_addresses() -> dict[str, int]:
         return _support()
 
 
-@cache
-def _blas_addresses() -> dict[str, int]:
-    """Our pool supplies the threads, so this OpenBLAS must use none of its own.
-
-    Importing the package would load it globally, in the place of SciPy's copy, and make that
-    single-threaded too.
-    """
-    spec = importlib.util.find_spec("scipy_openblas32")
-    if spec is None or spec.origin is None:
-        raise ImportError("matrix products need the package scipy-openblas32")
-    folder = os.path.join(os.path.dirname(spec.origin), "lib")
-    name = min(name for name in os.listdir(folder) if name.startswith("libscipy_openblas"))
-    library = ctypes.CDLL(os.path.join(folder, name))
-    library.scipy_openblas_set_num_threads(1)
-    return {
-        name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _BLAS_FUNCTIONS
-    }
-
-
 def is_linkable(name: str) -> bool:
     """Whether generated code can call a function of this name."""
     return (
-        name in (*_BLAS_FUNCTIONS, *CARRIERS)
+        name in (*ROUTINES, *CARRIERS)
         or name in support_addresses()
         or hasattr(ctypes.CDLL(None), name)
     )
@@ -88,7 +72,9 @@ class Library:
         self, code: bytes, entry: str, numba_imports: tuple[str, ...], externals: dict[str, int]
     ) -> None:
         with LLVM_LOCK:
-            imports = support_addresses() | (_blas_addresses() if b"scipy_cblas_" in code else {})
+            imports = dict(support_addresses())
+            if b"_cblas_" in code:
+                imports |= connect_blas(imports["mw_blas_routines"], imports["mw_blas_places"])
         if numba_imports:
             from .numba_support import numba_address
 

@@ -12,25 +12,31 @@
   i64         ; 8 nonzero while a launch has the pool
 }
 
-; context, task function, its frame, items, tasks
-%Ranges = type { ptr, ptr, ptr, i64, i64 }
+; context, task function, its frame, items, tasks, items between two polls for signals
+%Ranges = type { ptr, ptr, ptr, i64, i64, i64 }
 
 @never = internal constant i64 0
 
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_condattr_init(ptr)
+declare i32 @pthread_condattr_setclock(ptr, i32)
 declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_timedwait(ptr, ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
 declare i64 @llvm.smin.i64(i64, i64)
 
 define void @mw_init_gate(ptr %gate) {
+  %settings = alloca [2 x i64]
   %mutex = getelementptr %Gate, ptr %gate, i32 0, i32 2
   %condition = getelementptr %Gate, ptr %gate, i32 0, i32 3
   call i32 @pthread_mutex_init(ptr %mutex, ptr null)
-  call i32 @pthread_cond_init(ptr %condition, ptr null)
+  call i32 @pthread_condattr_init(ptr %settings)
+  call i32 @pthread_condattr_setclock(ptr %settings, i32 1) ; CLOCK_MONOTONIC
+  call i32 @pthread_cond_init(ptr %condition, ptr %settings)
   ret void
 }
 
@@ -43,9 +49,36 @@ define internal i1 @is_over(ptr %counter, i64 %target, ptr %cancel) {
   ret i1 %over
 }
 
+; With the mutex held. The main thread wakes by itself now and then, to poll for signals.
+define internal void @sleep(ptr %condition, ptr %mutex, ptr %context) {
+entry:
+  %until = alloca [2 x i64]
+  %in_call = icmp ne ptr %context, null
+  %handles = call i1 @handles_signals()
+  %naps = and i1 %in_call, %handles
+  br i1 %naps, label %nap, label %sleep
+sleep:
+  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  ret void
+nap:
+  %now = call i64 @now()
+  %period = load i64, ptr @poll_nanoseconds
+  %end = add i64 %now, %period
+  %seconds = udiv i64 %end, 1000000000
+  %fraction = urem i64 %end, 1000000000
+  %fraction.address = getelementptr i64, ptr %until, i64 1
+  store i64 %seconds, ptr %until
+  store i64 %fraction, ptr %fraction.address
+  call i32 @pthread_cond_timedwait(ptr %condition, ptr %mutex, ptr %until)
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call void @poll_signals(ptr %context)
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  ret void
+}
+
 ; Returns once the counter reaches the target or the flag is set. It polls for a while, giving up
-; the core after every 128 looks, and then sleeps.
-define internal void @await(ptr %gate, ptr %counter, i64 %target, ptr %cancel) {
+; the core after every 128 looks, and then sleeps. A worker between jobs has no context.
+define internal void @await(ptr %gate, ptr %counter, i64 %target, ptr %cancel, ptr %context) {
 entry:
   %yields.address = getelementptr %Gate, ptr %gate, i32 0, i32 1
   %yields = load i64, ptr %yields.address
@@ -75,7 +108,7 @@ recheck:
   %over.now = call i1 @is_over(ptr %counter, i64 %target, ptr %cancel)
   br i1 %over.now, label %unlock, label %sleep
 sleep:
-  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  call void @sleep(ptr %condition, ptr %mutex, ptr %context)
   br label %recheck
 unlock:
   atomicrmw sub ptr %gate, i64 1 seq_cst
@@ -142,7 +175,7 @@ entry:
   %gate = getelementptr %Pool, ptr %pool, i32 0, i32 6
   br label %idle
 idle:
-  call void @await(ptr %gate, ptr %pool, i64 1, ptr %stop)
+  call void @await(ptr %gate, ptr %pool, i64 1, ptr %stop, ptr null)
   call void @drain(ptr %pool)
   %flag = load atomic i64, ptr %stop seq_cst, align 8
   %stopped = icmp ne i64 %flag, 0
@@ -159,7 +192,7 @@ define void @mw_stop(ptr %pool) {
   ret void
 }
 
-define internal void @submit(ptr %pool, ptr %job, ptr %argument, i64 %tasks) {
+define internal void @submit(ptr %pool, ptr %job, ptr %argument, i64 %tasks, ptr %context) {
   %finished = getelementptr %Pool, ptr %pool, i32 0, i32 1
   %job.address = getelementptr %Pool, ptr %pool, i32 0, i32 2
   %argument.address = getelementptr %Pool, ptr %pool, i32 0, i32 3
@@ -173,7 +206,7 @@ define internal void @submit(ptr %pool, ptr %job, ptr %argument, i64 %tasks) {
   store atomic i64 %tasks, ptr %pool seq_cst, align 8
   call void @wake(ptr %workers)
   call void @drain(ptr %pool)
-  call void @await(ptr %submitter, ptr %finished, i64 %tasks, ptr @never)
+  call void @await(ptr %submitter, ptr %finished, i64 %tasks, ptr @never, ptr %context)
   ret void
 }
 
@@ -223,6 +256,24 @@ done:
   ret void
 }
 
+define internal void @run_slices(ptr %context, ptr %function, ptr %frame, i64 %begin, i64 %end, i64 %step) {
+entry:
+  br label %poll
+poll:
+  %from = phi i64 [ %begin, %entry ], [ %to, %run ]
+  %interrupted = call i1 @is_interrupted(ptr %context)
+  br i1 %interrupted, label %done, label %run
+run:
+  %left = sub i64 %end, %from
+  %length = call i64 @llvm.smin.i64(i64 %left, i64 %step)
+  %to = add i64 %from, %length
+  call void %function(ptr %context, ptr %frame, i64 %from, i64 %to)
+  %more = icmp slt i64 %to, %end
+  br i1 %more, label %poll, label %done
+done:
+  ret void
+}
+
 define internal void @run_range(ptr %address, i64 %task) {
   %ranges = load %Ranges, ptr %address
   %context = extractvalue %Ranges %ranges, 0
@@ -230,17 +281,19 @@ define internal void @run_range(ptr %address, i64 %task) {
   %frame = extractvalue %Ranges %ranges, 2
   %items = extractvalue %Ranges %ranges, 3
   %tasks = extractvalue %Ranges %ranges, 4
+  %step = extractvalue %Ranges %ranges, 5
   %scaled.begin = mul i64 %items, %task
   %scaled.end = add i64 %scaled.begin, %items
   %begin = udiv i64 %scaled.begin, %tasks
   %end = udiv i64 %scaled.end, %tasks
-  call void %function(ptr %context, ptr %frame, i64 %begin, i64 %end)
+  call void @run_slices(ptr %context, ptr %function, ptr %frame, i64 %begin, i64 %end, i64 %step)
   ret void
 }
 
 ; Runs a task function over [0, items). A task is worth handing over from about 2^18 operations.
 ; Much work gives each thread up to eight, so that one which is held up does not hold up the rest.
-; A launch that finds the pool in use runs alone.
+; A launch that finds the pool in use runs alone. Signals are polled for before every 2^30
+; operations, except by the launches within a tile, which state no work.
 define i32 @mw_parallel(ptr %context, ptr %function, ptr %frame, i64 %items, i64 %work) {
 entry:
   %address = alloca %Ranges
@@ -249,8 +302,18 @@ entry:
   %worthwhile = lshr i64 %work, 18
   %possible = call i64 @llvm.smin.i64(i64 %items, i64 %worthwhile)
   %any = icmp sgt i64 %items, 0
-  br i1 %any, label %choose, label %done
+  br i1 %any, label %weigh, label %done
+weigh:
+  %stated = icmp sgt i64 %work, 0
+  br i1 %stated, label %choose, label %whole
+whole:
+  call void %function(ptr %context, ptr %frame, i64 0, i64 %items)
+  br label %done
 choose:
+  %pauses = lshr i64 %work, 30
+  %slices = add i64 %pauses, 1
+  %step.less = udiv i64 %items, %slices
+  %step = add i64 %step.less, 1
   %busy = call i64 @llvm.smin.i64(i64 %possible, i64 %threads)
   %alone = icmp sle i64 %busy, 1
   br i1 %alone, label %serial, label %claim
@@ -262,7 +325,7 @@ claim:
   %free = extractvalue { i64, i1 } %attempt, 1
   br i1 %free, label %shared, label %serial
 serial:
-  call void %function(ptr %context, ptr %frame, i64 0, i64 %items)
+  call void @run_slices(ptr %context, ptr %function, ptr %frame, i64 0, i64 %items, i64 %step)
   br label %done
 shared:
   %long = lshr i64 %work, 23
@@ -276,9 +339,10 @@ shared:
   %with.function = insertvalue %Ranges %with.context, ptr %function, 1
   %with.frame = insertvalue %Ranges %with.function, ptr %frame, 2
   %with.items = insertvalue %Ranges %with.frame, i64 %items, 3
-  %ranges = insertvalue %Ranges %with.items, i64 %tasks, 4
+  %with.tasks = insertvalue %Ranges %with.items, i64 %tasks, 4
+  %ranges = insertvalue %Ranges %with.tasks, i64 %step, 5
   store %Ranges %ranges, ptr %address
-  call void @submit(ptr %pool, ptr @run_range, ptr %address, i64 %tasks)
+  call void @submit(ptr %pool, ptr @run_range, ptr %address, i64 %tasks, ptr %context)
   store atomic i64 0, ptr %use release, align 8
   br label %done
 done:
@@ -389,7 +453,7 @@ define i32 @mw_wait(ptr %context, i64 %rank) {
   store i64 %ticket, ptr %ticket.address
   %gate = getelementptr %Context, ptr %context, i32 0, i32 13
   %flag = call ptr @abort_flag(ptr %context)
-  call void @await(ptr %gate, ptr %counter, i64 %ticket, ptr %flag)
+  call void @await(ptr %gate, ptr %counter, i64 %ticket, ptr %flag, ptr %context)
   %status = call i32 @status(ptr %context)
   ret i32 %status
 }
@@ -409,10 +473,14 @@ done:
 }
 
 ; With the caller, the pool has a thread per rank, so ranks that wait for each other all get one.
+; The caller holds the GIL, and finds an exception set if the call was interrupted.
 define i32 @mw_run(ptr %pool, ptr %contexts) {
   %ranks.address = getelementptr %Context, ptr %contexts, i32 0, i32 8
   %ranks = load i64, ptr %ranks.address
-  call void @submit(ptr %pool, ptr @run_rank, ptr %contexts, i64 %ranks)
+  %watch = call ptr @watch_of(ptr %contexts)
+  %thread = call ptr @mw_leave_python(ptr %watch)
+  call void @submit(ptr %pool, ptr @run_rank, ptr %contexts, i64 %ranks, ptr %contexts)
+  call i1 @mw_return_to_python(ptr %watch, ptr %thread)
   %status = call i32 @status(ptr %contexts)
   ret i32 %status
 }

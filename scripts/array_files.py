@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from ..dialects.errors import CompileError
-from ..dialects.text_files import replacing
+from ..dialects.output_files import replacing
 from ..runtime.room import check_room
 from ..targets.shards import Array
 

@@ -17,7 +17,7 @@ from xdsl.utils.exceptions import ArgSpecParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ..dialects.errors import CompileError
-from ..dialects.text_files import write_text
+from ..dialects.output_files import write_text
 from ..dialects.verify import verify_after
 from ..frontend.plans.planning import Planning
 from ..lowering.levels import check_level

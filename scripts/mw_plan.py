@@ -14,7 +14,7 @@ from ..dialects import chunk_steps as steps
 from ..dialects.chunk import COLLECTIVES
 from ..dialects.dtypes import REDUCTIONS, dtype_named
 from ..dialects.errors import CompileError, Location
-from ..dialects.text_files import write_text
+from ..dialects.output_files import write_text
 from ..frontend.plans.plan import Plan, parse_plans
 from ..frontend.plans.planning import load_topology
 from ..lowering.chunk.algorithms import ALGORITHMS

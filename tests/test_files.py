@@ -25,7 +25,7 @@ def test_any_placement_saves_a_plain_file_that_any_other_loads(shape, tmp_path):
 
 
 def test_files_of_any_layout_and_byte_order(tmp_path, monkeypatch):
-    monkeypatch.setattr("meshwright.frontend.files.BLOCK_BYTES", 100)
+    monkeypatch.setattr("meshwright.frontend.npy_reader.BLOCK_BYTES", 100)
     x, path = floats(9, 8), tmp_path / "x.npy"
     for stored in (x.astype(">f4"), np.asfortranarray(x)):
         np.save(path, stored)

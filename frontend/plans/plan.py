@@ -16,9 +16,10 @@ from ...dialects.chunk_builder import ANY_LENGTH, LARGEST_MESSAGE
 from ...dialects.dtypes import REDUCTIONS, DType, compiles, dtype_named
 from ...dialects.errors import CompileError, Location
 from ...dialects.extents import Shape
+from ...dialects.output_files import write_text
 from ...dialects.parser import LocatingParser
 from ...dialects.registry import new_context
-from ...dialects.text_files import locator, write_text
+from ...dialects.text_files import locator
 from ...dialects.verify import verify_module
 from ...lowering.chunk import library
 from ...lowering.chunk.findings import Finding, distinct, raise_first

@@ -1,6 +1,5 @@
 """What the user has stated about a vectorised function, checked and in one form."""
 
-import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from ...dialects.cores import CoreSignature, parse_signature
 from ...dialects.dtypes import REDUCTIONS, DType
+from ..signatures import signature_of
 
 Pattern = tuple[bool, ...]
 RESERVED = ("size", "out")
@@ -69,7 +69,7 @@ def _patterns(name: str, stated: Any) -> tuple[Pattern | None, ...] | None:
 
 
 def _parameter_count(function: Callable[..., Any]) -> int:
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signature_of(function).parameters.values()
     if any(p.kind > p.POSITIONAL_OR_KEYWORD for p in parameters):
         raise TypeError(f"the core {function.__name__} must have positional parameters only")
     return len(parameters)

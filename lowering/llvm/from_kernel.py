@@ -23,6 +23,7 @@ from ..rewriting import SymbolNames, entry_functions, unexpected
 from .builder import POINTER, STATUS, Declarations, FunctionBuilder, stem_for
 from .functions import convert_function, core_symbol, declare_core
 from .launchers import add_launcher
+from .overwrites import first_overwrite
 from .steps import PASS_NAME, Steps
 
 
@@ -42,7 +43,7 @@ class _EntryPoint:
         buffers = [*self.function.args, *self._result_allocations()]
         for position, buffer in enumerate(buffers):
             self.steps.pointers[buffer] = self.build.word(table, position, POINTER)
-        self.steps.convert(self.function.body.block)
+        self.steps.convert(self.function.body.block, first_overwrite(self.function))
         self._describe()
         calls = (op for op in self.function.body.ops if isinstance(op, CallOp | EnterOp))
         passed = {root_of(buffer) for op in calls for buffer in op.operands}

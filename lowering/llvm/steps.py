@@ -66,10 +66,12 @@ class Steps:
     def arena_bytes(self) -> Extent:
         return largest([self._allocated, *self._peaks])
 
-    def convert(self, block: Block) -> None:
+    def convert(self, block: Block, first_overwrite: Operation | None = None) -> None:
         is_noted = False
         for op in block.ops:
             self.build.location = op.location
+            if op is first_overwrite:
+                self.build.call_checked("mw_commit")
             if isinstance(op, LaunchOp | CallOp | TilesOp) and not isinstance(
                 op.parent_op(), TilesOp
             ):

@@ -22,12 +22,12 @@
 
 declare i1 @mw_is_array(ptr, ptr)
 declare void @mw_note_step(ptr, ptr)
+declare ptr @mw_leave_python(ptr)
+declare i1 @mw_return_to_python(ptr, ptr)
 declare i64 @pthread_self()
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyLong_AsVoidPtr(ptr)
 declare ptr @PyLong_FromSsize_t(i64)
-declare ptr @PyEval_SaveThread()
-declare void @PyEval_RestoreThread(ptr)
 
 ; An entry point that leaves all to MPI. Its symbols are the kind, a part's bytes and a step's name.
 define i32 @mw_by_mpi(ptr %context) {
@@ -181,9 +181,14 @@ note:
   %next = add i64 %at, 1
   br label %look
 run:
-  %state = call ptr @PyEval_SaveThread()
+  %context = call ptr @pointer(ptr %world, i64 24)
+  %watch.address = getelementptr %Context, ptr %context, i32 0, i32 18
+  %watch = load ptr, ptr %watch.address
+  %state = call ptr @mw_leave_python(ptr %watch)
   %status = call i32 @run(ptr %job, ptr %buffers)
-  call void @PyEval_RestoreThread(ptr %state)
+  %interrupted = call i1 @mw_return_to_python(ptr %watch, ptr %state)
+  br i1 %interrupted, label %raised, label %judge
+judge:
   switch i32 %status, label %done [ i32 -2, label %raised
                                     i32 0, label %succeeded ]
 succeeded:
@@ -192,7 +197,7 @@ release:
   call void @set(ptr %world, i64 9, i64 0)
   br label %done
 done:
-  %outcome = phi i32 [ -4, %inspect ], [ -4, %request ], [ -4, %claim ], [ %status, %run ], [ 0, %succeeded ], [ 0, %release ]
+  %outcome = phi i32 [ -4, %inspect ], [ -4, %request ], [ -4, %claim ], [ %status, %judge ], [ 0, %succeeded ], [ 0, %release ]
   %outcome.wide = sext i32 %outcome to i64
   %result = call ptr @PyLong_FromSsize_t(i64 %outcome.wide)
   ret ptr %result

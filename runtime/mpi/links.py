@@ -17,6 +17,7 @@ MOST_REQUESTS = 4096
 HEAD_BYTES, SEMAPHORE_AT, LINE_BYTES = 256, 64, 128
 
 _CALLED = "Test Isend Irecv Iallreduce Ireduce_scatter_block Iallgather Ialltoall".split()
+_SHARED = "mw_python mw_is_array mw_note_step mw_leave_python mw_return_to_python".split()
 
 
 class Peer(ctypes.Structure):
@@ -51,8 +52,6 @@ def addresses() -> dict[str, int]:
     # Whichever library mpi4py has loaded, its extension module leads to it.
     library = ctypes.CDLL(MPI.__file__)
     imports = {f"MPI_{n}": ctypes.cast(library[f"MPI_{n}"], c_void_p).value or 0 for n in _CALLED}
-    imports |= {
-        name: support_addresses()[name] for name in ("mw_python", "mw_is_array", "mw_note_step")
-    }
+    imports |= {name: support_addresses()[name] for name in _SHARED}
     keep_for_ever(loaded := link(code, imports, names))
     return {name: loaded[name] for name in names}

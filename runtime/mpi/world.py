@@ -80,7 +80,7 @@ class World:
         cores = os.sched_getaffinity(0)
         own = (cores, room_for_each(machine.size), positive_setting("MESHWRIGHT_RANKS_PER_HOST"))
         usable, rooms, limits = zip(*machine.allgather(own))
-        share_cores(sum(not cores.isdisjoint(theirs) for theirs in usable))
+        share_cores(len(cores) / sum(not cores.isdisjoint(theirs) for theirs in usable))
         most = min(filter(None, limits), default=machine.size)
         host = machine.Split(machine.rank // (most if min(rooms) >= LEAST_SEGMENT_BYTES else 1))
         self.window = Window(host, min(rooms)) if host.size > 1 else None

@@ -1,0 +1,160 @@
+; Row-major matrix products of any size, on a BLAS that counts in 32 bits. blas.py loads it.
+
+; sgemm, dgemm, sgemv and dgemv
+@mw_blas_routines = global [4 x ptr] zeroinitializer
+; A semaphore that counts the callers for which the library has room.
+@mw_blas_places = global [8 x i64] zeroinitializer
+
+; The library adds sizes to each other, so they stay well below what it can count.
+@most_for_blas = internal constant i64 1073741824
+
+declare i32 @sem_wait(ptr)
+declare i32 @sem_post(ptr)
+declare i64 @llvm.smax.i64(i64, i64)
+
+; `vector` is 1 if the left operand always has one row, 2 if the right has one column, or else 0.
+define void @mw_cblas_sgemm(i64 %vector, i64 %flips, i64 %m, i64 %n, i64 %k, ptr %a, i64 %lda, ptr %b, i64 %ldb, ptr %c, i64 %ldc) {
+  call void @product(i64 4, i1 false, i64 %vector, i64 %flips, i64 %m, i64 %n, i64 %k, ptr %a, i64 %lda, ptr %b, i64 %ldb, ptr %c, i64 %ldc)
+  ret void
+}
+
+; Bit 0 of `flips` says that the left operand is stored transposed, and bit 1 the right.
+define void @mw_cblas_dgemm(i64 %vector, i64 %flips, i64 %m, i64 %n, i64 %k, ptr %a, i64 %lda, ptr %b, i64 %ldb, ptr %c, i64 %ldc) {
+  call void @product(i64 8, i1 false, i64 %vector, i64 %flips, i64 %m, i64 %n, i64 %k, ptr %a, i64 %lda, ptr %b, i64 %ldb, ptr %c, i64 %ldc)
+  ret void
+}
+
+; The distance between stored rows does not matter if there is only one.
+define internal i64 @leading(i1 %flipped, i64 %rows, i64 %columns, i64 %stated) {
+  %outer = select i1 %flipped, i64 %columns, i64 %rows
+  %inner = select i1 %flipped, i64 %rows, i64 %columns
+  %several = icmp sgt i64 %outer, 1
+  %least = call i64 @llvm.smax.i64(i64 %inner, i64 1)
+  %leading = select i1 %several, i64 %stated, i64 %least
+  ret i64 %leading
+}
+
+define internal ptr @element(ptr %matrix, i64 %size, i1 %flipped, i64 %leading, i64 %row, i64 %column) {
+  %outer = select i1 %flipped, i64 %column, i64 %row
+  %inner = select i1 %flipped, i64 %row, i64 %column
+  %start = mul i64 %outer, %leading
+  %index = add i64 %start, %inner
+  %offset = mul i64 %index, %size
+  %element = getelementptr i8, ptr %matrix, i64 %offset
+  ret ptr %element
+}
+
+; Halves m, n or k until all numbers fit: first one that is too large itself, and then one that
+; counts rows which lie too far apart.
+define internal void @product(i64 %size, i1 %adds, i64 %vector, i64 %flips, i64 %m, i64 %n, i64 %k, ptr %a, i64 %lda.stated, ptr %b, i64 %ldb.stated, ptr %c, i64 %ldc.stated) {
+entry:
+  %flip.a = trunc i64 %flips to i1
+  %flip.b = icmp uge i64 %flips, 2
+  %lda = call i64 @leading(i1 %flip.a, i64 %m, i64 %k, i64 %lda.stated)
+  %ldb = call i64 @leading(i1 %flip.b, i64 %k, i64 %n, i64 %ldb.stated)
+  %ldc = call i64 @leading(i1 false, i64 %m, i64 %n, i64 %ldc.stated)
+  %most = load i64, ptr @most_for_blas
+  %m.large = icmp sgt i64 %m, %most
+  %n.large = icmp sgt i64 %n, %most
+  %k.large = icmp sgt i64 %k, %most
+  %a.wide = icmp sgt i64 %lda, %most
+  %b.wide = icmp sgt i64 %ldb, %most
+  %c.wide = icmp sgt i64 %ldc, %most
+  %a.rows = select i1 %flip.a, i64 3, i64 1
+  %b.rows = select i1 %flip.b, i64 2, i64 3
+  %for.c = select i1 %c.wide, i64 1, i64 0
+  %for.b = select i1 %b.wide, i64 %b.rows, i64 %for.c
+  %for.a = select i1 %a.wide, i64 %a.rows, i64 %for.b
+  %for.k = select i1 %k.large, i64 3, i64 %for.a
+  %for.n = select i1 %n.large, i64 2, i64 %for.k
+  %cut = select i1 %m.large, i64 1, i64 %for.n
+  %fits = icmp eq i64 %cut, 0
+  br i1 %fits, label %queue, label %halve
+queue:
+  %error = call i32 @sem_wait(ptr @mw_blas_places)
+  %admitted = icmp eq i32 %error, 0
+  br i1 %admitted, label %multiply, label %queue
+multiply:
+  call void @call_blas(i64 %size, i1 %adds, i64 %vector, i1 %flip.a, i1 %flip.b, i64 %m, i64 %n, i64 %k, ptr %a, i64 %lda, ptr %b, i64 %ldb, ptr %c, i64 %ldc)
+  call i32 @sem_post(ptr @mw_blas_places)
+  ret void
+halve:
+  %cuts.m = icmp eq i64 %cut, 1
+  %cuts.n = icmp eq i64 %cut, 2
+  %cuts.k = icmp eq i64 %cut, 3
+  %m.half = lshr i64 %m, 1
+  %n.half = lshr i64 %n, 1
+  %k.half = lshr i64 %k, 1
+  %m.first = select i1 %cuts.m, i64 %m.half, i64 %m
+  %n.first = select i1 %cuts.n, i64 %n.half, i64 %n
+  %k.first = select i1 %cuts.k, i64 %k.half, i64 %k
+  call void @product(i64 %size, i1 %adds, i64 %vector, i64 %flips, i64 %m.first, i64 %n.first, i64 %k.first, ptr %a, i64 %lda, ptr %b, i64 %ldb, ptr %c, i64 %ldc)
+  %m.done = select i1 %cuts.m, i64 %m.half, i64 0
+  %n.done = select i1 %cuts.n, i64 %n.half, i64 0
+  %k.done = select i1 %cuts.k, i64 %k.half, i64 0
+  %m.rest = sub i64 %m, %m.done
+  %n.rest = sub i64 %n, %n.done
+  %k.rest = sub i64 %k, %k.done
+  %a.rest = call ptr @element(ptr %a, i64 %size, i1 %flip.a, i64 %lda, i64 %m.done, i64 %k.done)
+  %b.rest = call ptr @element(ptr %b, i64 %size, i1 %flip.b, i64 %ldb, i64 %k.done, i64 %n.done)
+  %c.rest = call ptr @element(ptr %c, i64 %size, i1 false, i64 %ldc, i64 %m.done, i64 %n.done)
+  %adds.rest = or i1 %adds, %cuts.k
+  call void @product(i64 %size, i1 %adds.rest, i64 %vector, i64 %flips, i64 %m.rest, i64 %n.rest, i64 %k.rest, ptr %a.rest, i64 %lda, ptr %b.rest, i64 %ldb, ptr %c.rest, i64 %ldc)
+  ret void
+}
+
+; In CBLAS, 101 is row-major, 111 as stored and 112 transposed.
+define internal void @call_blas(i64 %size, i1 %adds, i64 %vector, i1 %flip.a, i1 %flip.b, i64 %m.wide, i64 %n.wide, i64 %k.wide, ptr %a, i64 %lda.wide, ptr %b, i64 %ldb.wide, ptr %c, i64 %ldc.wide) {
+entry:
+  %m = trunc i64 %m.wide to i32
+  %n = trunc i64 %n.wide to i32
+  %k = trunc i64 %k.wide to i32
+  %lda = trunc i64 %lda.wide to i32
+  %ldb = trunc i64 %ldb.wide to i32
+  %ldc = trunc i64 %ldc.wide to i32
+  %beta.float = uitofp i1 %adds to float
+  %beta.double = uitofp i1 %adds to double
+  %precision = lshr i64 %size, 3
+  %is_double = trunc i64 %precision to i1
+  ; gemv avoids packing the matrix, but leaves its output unwritten if k is zero.
+  %has_vector = icmp ne i64 %vector, 0
+  %has_terms = icmp ne i32 %k, 0
+  %suits = and i1 %has_vector, %has_terms
+  br i1 %suits, label %gemv, label %gemm
+gemm:
+  %gemm.address = getelementptr [2 x ptr], ptr @mw_blas_routines, i64 0, i64 %precision
+  %gemm.routine = load ptr, ptr %gemm.address
+  %a.form = select i1 %flip.a, i32 112, i32 111
+  %b.form = select i1 %flip.b, i32 112, i32 111
+  br i1 %is_double, label %dgemm, label %sgemm
+sgemm:
+  call void %gemm.routine(i32 101, i32 %a.form, i32 %b.form, i32 %m, i32 %n, i32 %k, float 1.0, ptr %a, i32 %lda, ptr %b, i32 %ldb, float %beta.float, ptr %c, i32 %ldc)
+  ret void
+dgemm:
+  call void %gemm.routine(i32 101, i32 %a.form, i32 %b.form, i32 %m, i32 %n, i32 %k, double 1.0, ptr %a, i32 %lda, ptr %b, i32 %ldb, double %beta.double, ptr %c, i32 %ldc)
+  ret void
+gemv:
+  %gemv.address = getelementptr [2 x ptr], ptr @mw_blas_routines, i64 1, i64 %precision
+  %gemv.routine = load ptr, ptr %gemv.address
+  %is_row = icmp eq i64 %vector, 1
+  %stored.b = xor i1 %flip.b, true
+  %flipped = select i1 %is_row, i1 %stored.b, i1 %flip.a
+  %form = select i1 %flipped, i32 112, i32 111
+  %length = select i1 %is_row, i32 %n, i32 %m
+  %rows = select i1 %flipped, i32 %k, i32 %length
+  %columns = select i1 %flipped, i32 %length, i32 %k
+  %matrix = select i1 %is_row, ptr %b, ptr %a
+  %leading = select i1 %is_row, i32 %ldb, i32 %lda
+  %x = select i1 %is_row, ptr %a, ptr %b
+  %a.step = select i1 %flip.a, i32 %lda, i32 1
+  %b.step = select i1 %flip.b, i32 1, i32 %ldb
+  %x.step = select i1 %is_row, i32 %a.step, i32 %b.step
+  %y.step = select i1 %is_row, i32 1, i32 %ldc
+  br i1 %is_double, label %dgemv, label %sgemv
+sgemv:
+  call void %gemv.routine(i32 101, i32 %form, i32 %rows, i32 %columns, float 1.0, ptr %matrix, i32 %leading, ptr %x, i32 %x.step, float %beta.float, ptr %c, i32 %y.step)
+  ret void
+dgemv:
+  call void %gemv.routine(i32 101, i32 %form, i32 %rows, i32 %columns, double 1.0, ptr %matrix, i32 %leading, ptr %x, i32 %x.step, double %beta.double, ptr %c, i32 %y.step)
+  ret void
+}

@@ -1,0 +1,147 @@
+; Lets Python handle its signals during a long call. An exception from a handler, such as Ctrl-C's,
+; ends the call. That is possible until the call first overwrites an argument, so that it has
+; either changed nothing or done everything.
+
+%Watch = type {
+  i64,       ; 0 0 while open, 1 while the handlers run, 2 once an argument may be overwritten
+  i64,       ; 1 when they are due, or 0 before the first poll
+  [3 x ptr]  ; 2 the exception that one has raised
+}
+
+; The only thread in which Python runs handlers.
+@mw_main_thread = global i64 0
+@poll_nanoseconds = internal constant i64 50000000
+
+declare i32 @clock_gettime(i32, ptr)
+declare i32 @usleep(i32)
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
+declare i32 @PyErr_CheckSignals()
+
+define internal ptr @watch_of(ptr %context) {
+  %address = getelementptr %Context, ptr %context, i32 0, i32 18
+  %watch = load ptr, ptr %address
+  ret ptr %watch
+}
+
+; Releases the GIL for a call, and gives the thread's state.
+define ptr @mw_leave_python(ptr %watch) {
+  %due = getelementptr %Watch, ptr %watch, i32 0, i32 1
+  %type = getelementptr %Watch, ptr %watch, i32 0, i32 2
+  store i64 0, ptr %watch
+  store i64 0, ptr %due
+  store ptr null, ptr %type
+  %thread = call ptr @PyEval_SaveThread()
+  ret ptr %thread
+}
+
+; Takes the GIL again. If the call was interrupted, it sets the exception and gives true.
+define i1 @mw_return_to_python(ptr %watch, ptr %thread) {
+entry:
+  call void @PyEval_RestoreThread(ptr %thread)
+  %type.address = getelementptr %Watch, ptr %watch, i32 0, i32 2, i32 0
+  %type = load ptr, ptr %type.address
+  %raised = icmp ne ptr %type, null
+  br i1 %raised, label %restore, label %done
+restore:
+  %value.address = getelementptr %Watch, ptr %watch, i32 0, i32 2, i32 1
+  %traceback.address = getelementptr %Watch, ptr %watch, i32 0, i32 2, i32 2
+  %value = load ptr, ptr %value.address
+  %traceback = load ptr, ptr %traceback.address
+  call void @PyErr_Restore(ptr %type, ptr %value, ptr %traceback)
+  br label %done
+done:
+  ret i1 %raised
+}
+
+define internal i1 @handles_signals() {
+  %thread = call i64 @pthread_self()
+  %main = load i64, ptr @mw_main_thread
+  %same = icmp eq i64 %thread, %main
+  ret i1 %same
+}
+
+define internal i64 @now() {
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 6, ptr %time) ; CLOCK_MONOTONIC_COARSE
+  %fraction.address = getelementptr i64, ptr %time, i64 1
+  %seconds = load i64, ptr %time
+  %fraction = load i64, ptr %fraction.address
+  %whole = mul i64 %seconds, 1000000000
+  %now = add i64 %whole, %fraction
+  ret i64 %now
+}
+
+; Runs the handlers, if this is the thread and the time for it.
+define internal void @poll_signals(ptr %context) {
+entry:
+  %watch = call ptr @watch_of(ptr %context)
+  %watched = icmp ne ptr %watch, null
+  %handles = call i1 @handles_signals()
+  %may = and i1 %watched, %handles
+  br i1 %may, label %time, label %done
+time:
+  %due.address = getelementptr %Watch, ptr %watch, i32 0, i32 1
+  %due = load i64, ptr %due.address
+  %now = call i64 @now()
+  %reached = icmp sge i64 %now, %due
+  br i1 %reached, label %schedule, label %done
+schedule:
+  %period = load i64, ptr @poll_nanoseconds
+  %next = add i64 %now, %period
+  store i64 %next, ptr %due.address
+  %late = icmp ne i64 %due, 0
+  br i1 %late, label %inspect, label %done
+inspect:
+  %status = call i32 @status(ptr %context)
+  %running = icmp eq i32 %status, 0
+  br i1 %running, label %claim, label %done
+claim:
+  %attempt = cmpxchg ptr %watch, i64 0, i64 1 seq_cst seq_cst
+  %open = extractvalue { i64, i1 } %attempt, 1
+  br i1 %open, label %handle, label %done
+handle:
+  %state = call i32 @PyGILState_Ensure()
+  %answer = call i32 @PyErr_CheckSignals()
+  %raised = icmp ne i32 %answer, 0
+  br i1 %raised, label %interrupt, label %reopen
+interrupt:
+  %type = getelementptr %Watch, ptr %watch, i32 0, i32 2, i32 0
+  %value = getelementptr %Watch, ptr %watch, i32 0, i32 2, i32 1
+  %traceback = getelementptr %Watch, ptr %watch, i32 0, i32 2, i32 2
+  call void @PyErr_Fetch(ptr %type, ptr %value, ptr %traceback)
+  call void @mw_fail(ptr %context, i32 -2, i64 0)
+  br label %reopen
+reopen:
+  call void @PyGILState_Release(i32 %state)
+  store atomic i64 0, ptr %watch seq_cst, align 8
+  br label %done
+done:
+  ret void
+}
+
+define internal i1 @is_interrupted(ptr %context) {
+  call void @poll_signals(ptr %context)
+  %status = call i32 @status(ptr %context)
+  %interrupted = icmp eq i32 %status, -2
+  ret i1 %interrupted
+}
+
+; Generated code calls it before it first overwrites an argument. It gives the call's status.
+define i32 @mw_commit(ptr %context) {
+entry:
+  %watch = call ptr @watch_of(ptr %context)
+  %watched = icmp ne ptr %watch, null
+  br i1 %watched, label %close, label %done
+close:
+  %attempt = cmpxchg ptr %watch, i64 0, i64 2 seq_cst seq_cst
+  %found = extractvalue { i64, i1 } %attempt, 0
+  %handling = icmp eq i64 %found, 1
+  br i1 %handling, label %wait, label %done
+wait:
+  call i32 @usleep(i32 50)
+  br label %close
+done:
+  %status = call i32 @status(ptr %context)
+  ret i32 %status
+}
