@@ -1,11 +1,14 @@
 """Chooses between machine code and the interpreter for a job, and runs it."""
 
+import copy
 import sys
+import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -136,6 +139,21 @@ class Family:
         self.is_refused = False
         self.needs_code = structure.mesh is not None or not structure.has_meaning()
         self.gathers: list[tuple[str, Location | None]] = []
+        is_spread = structure.mesh is not None and structure.mesh._world is not None
+        self.by_thread = threading.local() if is_spread else None
+        self._twins: WeakKeyDictionary[Job, Job] = WeakKeyDictionary()
+
+    def in_this_thread(self, job: Job) -> tuple["Family", Job]:
+        """For MPI ranks, which must all choose the same variant.
+
+        That depends on the sizes seen so far, and only within a thread is their order the same.
+        """
+        assert self.by_thread is not None
+        if (family := getattr(self.by_thread, "family", None)) is None:
+            family = self.by_thread.family = Family(self.structure)
+        if (twin := family._twins.get(job)) is None:
+            twin = family._twins[job] = copy.copy(job)
+        return family, twin
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -179,6 +197,7 @@ class Family:
         self.samples.append(job.sample)
         self.variants = [*self.variants, _Variant(pattern, executable, used("input"), scalars)]
         del self.variants[:-MAX_VARIANTS]
+        self._twins.clear()
         return self.variants[-1], Compile(job, pattern, altered)
 
 
@@ -281,6 +300,8 @@ class Programs:
         engine = switches.current.engine
         if switches.current.print_traces:
             print(trace_text(job), file=sys.stderr)
+        if family.by_thread is not None:
+            family, job = family.in_this_thread(job)
         needs_code = family.needs_code or self.alter is not None
         if engine != "interpreter" or needs_code:
             if job.compiled is not None:

@@ -14,6 +14,7 @@ from ..callbacks import Callbacks
 from ..executable import Artifact, Executable, Inputs, Sizes, dense
 from ..meshes import Mesh, mesh_on, own_position
 from ..objects import Tables
+from ..room import check_room
 from ..sharded import ShardedArray
 from . import links
 from .world import Job, World
@@ -92,6 +93,9 @@ class RankExecutable(Executable):
             (shape, spec.dtype, math.prod(shape) * spec.dtype.itemsize, first + n in self._shared)
             for n, (shape, spec) in enumerate(zip(shapes, specs))
         ]
+        arena = 0 if self.position is None else sizes.arenas[self.position]
+        fresh = (size for n, (*_, size, _) in enumerate(results) if n not in self._reused)
+        check_room(arena + sum(fresh), "this rank's results and intermediate arrays")
         return partial(self._call, self.job(sizes), sizes, results)
 
     def _own_shard(self, number: int, value: Array | ShardedArray) -> Array:

@@ -6,11 +6,15 @@ import subprocess
 import sys
 import threading
 import time
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any, NoReturn
 
 from mpi4py import MPI
+
+from .threading_level import may_call
 
 DEFAULT_TIMEOUT = 1800.0
 ROLL_CALL_SECONDS = 2.0
@@ -66,6 +70,10 @@ class Notices:
     def leave(self, calls: int) -> None:
         self._tell(self._others, _LEFT, calls)
 
+    def free(self) -> None:
+        """Only once all have left, or a late notice could reach a later communicator."""
+        self._comm.Free()
+
     def read(self, is_waiting: bool) -> None:
         status = MPI.Status()
         while (message := self._comm.improbe(status=status)) is not None:
@@ -108,16 +116,31 @@ class Notices:
             )
 
 
+class _AfterExitHandlers:
+    """`atexit` drops its handlers once all have run, even those registered before this one."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+
+    def __call__(self) -> None:
+        pass
+
+    def __del__(self) -> None:
+        self._action()
+
+
 class Guard:
     """Ends the job after an uncaught exception, and speaks for the process if it is killed."""
 
     def __init__(self) -> None:
         self.worlds: list[Any] = []
+        self._parting: deque[Notices] = deque()
+        """Those of freed communicators, which some ranks have yet to leave."""
         self._process, self._rank, self._has_left = os.getpid(), MPI.COMM_WORLD.rank, False
         self._watchdog = self._start_watchdog()
         self._hooks = sys.excepthook, threading.excepthook
         sys.excepthook, threading.excepthook = self._on_exception, self._on_threads_exception
-        atexit.register(self._leave)
+        atexit.register(_AfterExitHandlers(self._leave))  # One of them may save a checkpoint.
         # This runs first thing in MPI_Finalize, if the program calls that itself.
         self._key = MPI.Comm.Create_keyval(delete_fn=lambda *_: self._leave())
         MPI.COMM_SELF.Set_attr(self._key, True)
@@ -154,6 +177,24 @@ class Guard:
         for world in self.worlds:
             world.forsake()
 
+    def release(self, world: Any) -> None:
+        """Its communicator is being freed, which does not wait for the other ranks."""
+        if not self._has_left:
+            world.leave()
+            world.free()
+            self._parting.append(world.notices)
+            self.worlds = [other for other in self.worlds if other is not world]
+            self.free_parted()
+
+    def free_parted(self) -> None:
+        for _ in range(len(self._parting)):
+            with suppress(IndexError):  # Another thread is doing the same.
+                (notices := self._parting.popleft()).read(is_waiting=False)
+                if notices.have_all_left and notices.failure is None:
+                    notices.free()
+                else:
+                    self._parting.append(notices)
+
     def abort(self, reason: str) -> NoReturn:
         with suppress(Exception):
             sys.stdout.flush()
@@ -164,7 +205,9 @@ class Guard:
             self._dismiss_watchdog(b"aborted")
             time.sleep(LAST_WORDS_SECONDS)
         finally:
-            MPI.COMM_WORLD.Abort(1)
+            if may_call():
+                MPI.COMM_WORLD.Abort(1)
+            os._exit(1)  # The launcher ends the others.
 
     def _ends_job(self, error: BaseException | None) -> None:
         if not self._has_left:
@@ -193,12 +236,13 @@ class Guard:
         try:
             for world in self.worlds:
                 world.leave()
+            everyone = [*(world.notices for world in self.worlds), *self._parting]
             while True:
-                for notices in (world.notices for world in self.worlds):
+                for notices in everyone:
                     notices.read(is_waiting=False)
                     if notices.failure is not None:
                         self.abort(notices.failure.partition("\n")[0])
-                if all(world.notices.have_all_left for world in self.worlds):
+                if all(notices.have_all_left for notices in everyone):
                     break
                 time.sleep(0.002)
         except KeyboardInterrupt:

@@ -1,6 +1,7 @@
 """Loads the `.ll` files of this folder, and mirrors their structures."""
 
 import ctypes
+import os
 from ctypes import c_int64, c_void_p
 from functools import cache
 
@@ -14,7 +15,9 @@ DISAGREED, UNSUITED = -3, -4
 """Statuses of a job."""
 
 MOST_REQUESTS = 4096
-HEAD_BYTES, SEMAPHORE_AT, LINE_BYTES = 256, 64, 128
+HEAD_BYTES, LINE_BYTES = 256, 128
+
+_FUTEX_CALLS = {"x86_64": 202, "aarch64": 98, "riscv64": 98, "ppc64le": 221}
 
 _CALLED = "Test Isend Irecv Iallreduce Ireduce_scatter_block Iallgather Ialltoall".split()
 _SHARED = "mw_python mw_is_array mw_note_step mw_leave_python mw_return_to_python".split()
@@ -54,4 +57,5 @@ def addresses() -> dict[str, int]:
     imports = {f"MPI_{n}": ctypes.cast(library[f"MPI_{n}"], c_void_p).value or 0 for n in _CALLED}
     imports |= {name: support_addresses()[name] for name in _SHARED}
     keep_for_ever(loaded := link(code, imports, names))
+    c_int64.from_address(loaded["mw_futex"]).value = _FUTEX_CALLS[os.uname().machine]
     return {name: loaded[name] for name in names}

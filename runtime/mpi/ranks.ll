@@ -2,9 +2,8 @@
 
 ; The start of each rank's segment of the window.
 %Head = type {
-  [8 x i64],  ; 0 nonzero while the rank sleeps
-  [8 x i64],  ; 1 the semaphore that wakes it
-  [16 x i64]  ; 2 input, output and scratch of the collective in progress, from the segment's start
+  [16 x i64], ; 0 nonzero while the rank sleeps, on this word as a futex
+  [16 x i64]  ; 1 input, output and scratch of the collective in progress, from the segment's start
 }
 
 ; What one rank tells another, alone on its cache line.
@@ -51,11 +50,12 @@
 }
 
 @longest_nap = internal constant i64 20000000
+; The number of that system call, which depends on the CPU.
+@mw_futex = global i64 0
 @ask_format = internal constant [2 x i8] c"L\00"
 
 declare i32 @sched_yield()
-declare i32 @sem_post(ptr)
-declare i32 @sem_timedwait(ptr, ptr)
+declare i64 @syscall(i64, ...)
 declare i32 @clock_gettime(i32, ptr)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i32 @PyGILState_Ensure()
@@ -149,7 +149,7 @@ done:
 
 define internal i64 @now() {
   %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 0, ptr %time)
+  call i32 @clock_gettime(i32 1, ptr %time) ; CLOCK_MONOTONIC
   %seconds = call i64 @word(ptr %time, i64 0)
   %fraction = call i64 @word(ptr %time, i64 1)
   %whole = mul i64 %seconds, 1000000000
@@ -177,9 +177,9 @@ define internal i1 @may_go_on(ptr %world, i64 %slept) {
 ; Nothing wakes a rank for a message, so with one under way its naps are short, and grow slowly.
 define internal i32 @sleep(ptr %world, ptr %counter, i64 %target) noinline {
 entry:
-  %until = alloca [2 x i64]
+  %timeout = alloca [2 x i64]
   %head = call ptr @pointer(ptr %world, i64 1)
-  %semaphore = getelementptr %Head, ptr %head, i32 0, i32 1
+  %futex = load i64, ptr @mw_futex
   %longest = load i64, ptr @longest_nap
   %began = call i64 @now()
   br label %look
@@ -197,12 +197,10 @@ nap:
   %grown = add i64 %fraction, 20000
   %short = call i64 @llvm.smin.i64(i64 %grown, i64 500000)
   %length = select i1 %polls, i64 %short, i64 %longest
-  %end = add i64 %now, %length
-  %end.seconds = udiv i64 %end, 1000000000
-  %end.fraction = urem i64 %end, 1000000000
-  call void @set(ptr %until, i64 0, i64 %end.seconds)
-  call void @set(ptr %until, i64 1, i64 %end.fraction)
-  call i32 @sem_timedwait(ptr %semaphore, ptr %until)
+  call void @set(ptr %timeout, i64 0, i64 0)
+  call void @set(ptr %timeout, i64 1, i64 %length)
+  ; FUTEX_WAIT, whose timeout no change of the wall clock affects.
+  call i64 (i64, ...) @syscall(i64 %futex, ptr %head, i64 0, i64 1, ptr %timeout)
   br label %woken
 woken:
   %unasked = sub i64 %now, %asked
@@ -260,8 +258,8 @@ claim:
   %first = icmp ne i64 %was, 0
   br i1 %first, label %post, label %done
 post:
-  %semaphore = getelementptr %Head, ptr %head, i32 0, i32 1
-  call i32 @sem_post(ptr %semaphore)
+  %futex = load i64, ptr @mw_futex
+  call i64 (i64, ...) @syscall(i64 %futex, ptr %head, i64 1, i64 1) ; FUTEX_WAKE
   br label %done
 done:
   ret void
@@ -351,7 +349,7 @@ done:
 ; A place that has not changed is not stored, and so stays in the peers' caches.
 define internal void @publish_one(ptr %head, i64 %which, ptr %buffer) {
 entry:
-  %address = getelementptr %Head, ptr %head, i32 0, i32 2, i64 %which
+  %address = getelementptr %Head, ptr %head, i32 0, i32 1, i64 %which
   %start = ptrtoint ptr %head to i64
   %place = ptrtoint ptr %buffer to i64
   %offset = sub i64 %place, %start
@@ -377,7 +375,7 @@ define void @mw_publish(ptr %context, ptr %input, ptr %output, ptr %scratch) {
 define ptr @mw_peer_buffer(ptr %context, i64 %rank, i64 %which, i64 %bytes, i64 %writes) {
   %peer = call ptr @peer(ptr %context, i64 %rank)
   %head = call ptr @pointer(ptr %peer, i64 0)
-  %address = getelementptr %Head, ptr %head, i32 0, i32 2, i64 %which
+  %address = getelementptr %Head, ptr %head, i32 0, i32 1, i64 %which
   %offset = load i64, ptr %address
   %buffer = getelementptr i8, ptr %head, i64 %offset
   ret ptr %buffer

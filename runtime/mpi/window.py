@@ -1,6 +1,6 @@
 """The memory that the ranks of one host share, and each rank's arrays in it.
 
-The window is reserved once, as large as shared memory allows. Pages exist only while they are used.
+The window is reserved once, as large as the limits allow. Pages exist only while they are used.
 """
 
 import bisect
@@ -8,7 +8,9 @@ import ctypes
 import errno
 import mmap
 import os
+import resource
 import threading
+import weakref
 from collections import OrderedDict, deque
 from ctypes import c_int, c_size_t, c_void_p
 from typing import Any
@@ -18,11 +20,14 @@ from mpi4py import MPI
 
 from ...dialects.dtypes import DType
 from ...targets.shards import Array
+from ..room import usable_bytes
 from .links import HEAD_BYTES, LINE_BYTES
 
 STAGE_BYTES = 1 << 19
 LEAST_SEGMENT_BYTES = 1 << 26
 """With less room than this for each, as in a container's defaults, ranks share no memory."""
+LEAST_SEGMENT_UNDER_LIMIT = 1 << 30
+"""Under `ulimit -v`, a window smaller than this would refuse arrays that fit without one."""
 MOST_PARKED_BYTES = 1 << 28
 
 _PAGE = mmap.PAGESIZE
@@ -30,6 +35,7 @@ _POPULATE_WRITE, _MAY_MOVE = 23, 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.madvise.argtypes = (c_void_p, c_size_t, c_int)
+_libc.munmap.argtypes = (c_void_p, c_size_t)
 _libc.mremap.argtypes, _libc.mremap.restype = (
     (c_void_p, c_size_t, c_size_t, c_int),
     ctypes.c_ssize_t,
@@ -40,44 +46,71 @@ def _pages(size: int) -> int:
     return -(-size // _PAGE) * _PAGE
 
 
+def _limit(kind: int) -> int | None:
+    limit, _ = resource.getrlimit(kind)
+    return None if limit == resource.RLIM_INFINITY else limit
+
+
 def room_for_each(ranks: int) -> int:
+    """The size of a segment, of which each process maps one for every rank."""
     try:
         status = os.statvfs("/dev/shm")
+        with open("/proc/self/statm") as file:
+            mapped = int(file.read().split()[0]) * _PAGE
     except OSError:
         return 0
-    return status.f_bavail * status.f_frsize * 9 // 10 // ranks // _PAGE * _PAGE
+    free = status.f_bavail * status.f_frsize
+    room = min(min(free, _limit(resource.RLIMIT_FSIZE) or free) * 9 // 10 // ranks, usable_bytes())
+    if (addresses := _limit(resource.RLIMIT_AS)) is not None:
+        if (share := (addresses - mapped) // 4 // ranks) < room:
+            room = share if share >= LEAST_SEGMENT_UNDER_LIMIT else 0
+    return room // _PAGE * _PAGE
+
+
+def _unmap(segments: list[int], size: int) -> None:
+    for segment in segments:
+        _libc.munmap(segment, size)
 
 
 class Window:
     """Each rank's segment has its head, a line from each rank, two stages, and then its heap."""
 
-    def __init__(self, host: MPI.Intracomm, size: int) -> None:
-        hints = MPI.Info.Create({"alloc_shared_noncontig": "true"})
-        self._window = MPI.Win.Allocate_shared(size, 1, hints, host)
-        hints.Free()
-        self.segments = [
-            self._mapped(self._window.Shared_query(r)[0].address, size) for r in range(host.size)
-        ]
-        first = _pages(HEAD_BYTES + LINE_BYTES * host.size)
+    def __init__(self, segments: list[int], size: int, rank: int) -> None:
+        self.segments = segments
+        first = _pages(HEAD_BYTES + LINE_BYTES * len(segments))
         self.stages = first, first + STAGE_BYTES
-        own, used = self.segments[host.rank], first + 2 * STAGE_BYTES
-        ctypes.memset(own, 0, used)
-        self.heap = Heap(own + used, size - _PAGE - used)
+        used = first + 2 * STAGE_BYTES
+        ctypes.memset(segments[rank], 0, used)
+        self.heap = Heap(segments[rank] + used, size - used)
+        peers = segments[:rank] + segments[rank + 1 :]
+        weakref.finalize(self, _unmap, peers, size).atexit = False
+        weakref.finalize(self.heap, _unmap, [segments[rank]], size).atexit = False
 
-    @staticmethod
-    def _mapped(address: int, size: int) -> int:
-        """A second mapping keeps the arrays readable once MPI is finalised, and its own gone."""
-        again = _libc.mremap(start := _pages(address), 0, size - _PAGE, _MAY_MOVE)
-        return start if again == -1 else again
+
+def open_window(host: MPI.Intracomm, size: int) -> Window | None:
+    """MPI makes it, and then gives it up for a second mapping.
+
+    That one lasts as long as its arrays, even past MPI's end, and each rank can drop it alone.
+    """
+    hints = MPI.Info.Create({"alloc_shared_noncontig": "true"})
+    window = MPI.Win.Allocate_shared(size, 1, hints, host)
+    hints.Free()
+    starts = (_pages(window.Shared_query(rank)[0].address) for rank in range(host.size))
+    segments = [_libc.mremap(start, 0, size - _PAGE, _MAY_MOVE) for start in starts]
+    window.Free()
+    if host.allreduce(-1 in segments, MPI.LOR):
+        _unmap([segment for segment in segments if segment != -1], size - _PAGE)
+        return None
+    return Window(segments, size - _PAGE, host.rank)
 
 
 class _Lease(ctypes.c_char * (1 << 46)):  # pyright: ignore[reportGeneralTypeIssues]
     """What an array's memory belongs to, and its views' too. NumPy needs no true length."""
 
-    __slots__ = ("block", "returned")
+    __slots__ = ("block", "heap")
 
     def __del__(self) -> None:
-        self.returned.append(self.block)
+        self.heap.give_back(self.block)
 
 
 class Heap:
@@ -91,9 +124,24 @@ class Heap:
         self._returned: deque[tuple[int, int]] = deque()
         """The collector may free an array at any time, and so only notes it here."""
         self._lock = threading.Lock()
+        self._closer: int | None = None
+        """The process that has closed it, and not a forked child, whose pages are the parent's."""
+
+    def give_back(self, block: tuple[int, int]) -> None:
+        if self._closer is None:
+            self._returned.append(block)
+        elif self._closer == os.getpid():
+            _libc.madvise(*block, mmap.MADV_REMOVE)
+
+    def close(self) -> None:
+        """From now on the pages of dead arrays go back to the system."""
+        with self._lock:
+            self._closer = os.getpid()
+            self._park_returned()
+            self._unpark(0)
 
     def holds(self, array: Array) -> bool:
-        return type(array.base) is _Lease and array.base.returned is self._returned
+        return type(array.base) is _Lease and array.base.heap is self
 
     def _release(self, start: int, size: int) -> None:
         _libc.madvise(start, size, mmap.MADV_REMOVE)
@@ -126,12 +174,15 @@ class Heap:
                 break
         return None
 
-    def _take(self, size: int) -> int:
+    def _park_returned(self) -> None:
         while self._returned:
             start, freed = self._returned.popleft()
             self._parked.setdefault(freed, []).append(start)
             self._parked.move_to_end(freed)
             self._parked_bytes += freed
+
+    def _take(self, size: int) -> int:
+        self._park_returned()
         if starts := self._parked.get(size):
             self._parked_bytes -= size
             return starts.pop()
@@ -151,5 +202,5 @@ class Heap:
         with self._lock:
             start = self._take(size)
         lease: Any = _Lease.from_address(start)
-        lease.block, lease.returned = (start, size), self._returned
+        lease.block, lease.heap = (start, size), self
         return np.ndarray(shape, dtype, lease)

@@ -1,9 +1,11 @@
 """The processes of one communicator: who shares memory, and how all agree on each call."""
 
 import ctypes
+import math
 import os
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from ctypes import addressof
 from functools import cache
@@ -16,14 +18,16 @@ from mpi4py import MPI
 from ...dialects.abi import ALIGNMENT, MPI_TYPES
 from ...dialects.dtypes import BYTE, DType
 from ...dialects.mesh import Mesh
+from ...lowering.kernel.cgroups import cpu_quotas
 from ...targets.shards import Array
 from ..crew import Crew, is_crowded, positive_setting, share_cores, thread_count
 from ..executable import dense
+from ..locks import others_may_record
 from ..objects import ARRAY_OF_ARGUMENTS, Tables, new_result
 from ..support import keep_for_ever
-from . import links
+from . import links, threading_level
 from .faults import Notices, guard, listed
-from .window import LEAST_SEGMENT_BYTES, Window, room_for_each
+from .window import LEAST_SEGMENT_BYTES, open_window, room_for_each
 
 LONGEST_MESSAGE = 1 << 30
 
@@ -46,6 +50,16 @@ def _thread_name() -> str:
     return "" if thread is threading.main_thread() else thread.name
 
 
+def _share_cores(machine: MPI.Intracomm) -> None:
+    """The ranks that may run on the same cores, or that have the same quota, divide it."""
+    cores = os.sched_getaffinity(0)
+    quotas = {os.stat(folder).st_ino: quota for folder, quota in cpu_quotas().items()}
+    all_cores, all_quotas = zip(*machine.allgather((cores, quotas)))
+    share_cores(len(cores) / sum(not cores.isdisjoint(theirs) for theirs in all_cores))
+    for group, quota in quotas.items():
+        share_cores(math.ceil(quota) / sum(group in theirs for theirs in all_quotas))
+
+
 class Job(NamedTuple):
     """Something that all ranks do together. `run` takes its arrays and gives a status."""
 
@@ -57,12 +71,14 @@ class Job(NamedTuple):
 class World:
     def __init__(self, comm: MPI.Intracomm) -> None:
         self.comm, self.rank, self.size = comm, comm.rank, comm.size
-        self.messages, self.notices = comm.Dup(), Notices(comm.Dup())
+        plain = MPI.Intracomm(comm)  # A subclass may send in its own way, as pkl5's does.
+        self.messages, self.notices = plain.Dup(), Notices(plain.Dup())
         self.messages.Set_errhandler(MPI.ERRORS_ARE_FATAL)
         self.state, self._tables = links.State(), Tables()
         self._peers = (links.Peer * self.size)()
         self._turns, self._next_thread = threading.Condition(), None
         self._is_forsaken = False
+        self._quick_thread = 0
         self._arenas: list[tuple[Array | None, int, int]] = [(None, 0, 0)] * 2
         self._comms: dict[tuple[int, ...], MPI.Intracomm] = {}
         self._claim = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(
@@ -77,23 +93,24 @@ class World:
     def _find_host(self) -> list[int]:
         """The ranks that share memory with this one."""
         machine: Any = self.messages.Split_type(MPI.COMM_TYPE_SHARED)
-        cores = os.sched_getaffinity(0)
-        own = (cores, room_for_each(machine.size), positive_setting("MESHWRIGHT_RANKS_PER_HOST"))
-        usable, rooms, limits = zip(*machine.allgather(own))
-        share_cores(len(cores) / sum(not cores.isdisjoint(theirs) for theirs in usable))
+        _share_cores(machine)
+        stated = (room_for_each(machine.size), positive_setting("MESHWRIGHT_RANKS_PER_HOST"))
+        rooms, limits = zip(*machine.allgather(stated))
         most = min(filter(None, limits), default=machine.size)
         host = machine.Split(machine.rank // (most if min(rooms) >= LEAST_SEGMENT_BYTES else 1))
-        self.window = Window(host, min(rooms)) if host.size > 1 else None
+        self.window = open_window(host, min(rooms)) if host.size > 1 else None
+        members = [self.rank] if self.window is None else host.allgather(self.rank)
+        host.Free()
         machine.Free()
-        return host.allgather(self.rank)
+        return members
 
     def _prepare(self, host: list[int]) -> None:
-        state, tables, threads = self.state, self._tables, thread_count()
+        state, tables = self.state, self._tables
+        threads = 1 if threading_level.level() == MPI.THREAD_SINGLE else thread_count()
         alone = tables.words([0] * (links.HEAD_BYTES // 8))
         segments = [alone] if self.window is None else self.window.segments
         place = host.index(self.rank)
         state.segment, state.peers = segments[place], addressof(self._peers)
-        ctypes.CDLL(None).sem_init(ctypes.c_void_p(state.segment + links.SEMAPHORE_AT), 1, 0)
         for number, (rank, segment) in enumerate(zip(host, segments)):
             peer = self._peers[rank]
             peer.segment = segment
@@ -103,10 +120,12 @@ class World:
             others = [addressof(self._peers[rank]) for rank in host if rank != self.rank]
             state.neighbours, state.neighbour_count = tables.words(others), len(others)
             state.stage, other = self.window.stages
-            state.stage_bits, state.favourite = state.stage ^ other, threading.main_thread().ident
+            state.stage_bits = state.stage ^ other
+            state.favourite = self._quick_thread = threading_level.unchecked_thread()
         crowded = LOOKS_WHEN_CROWDED, YIELDS_WHEN_CROWDED
         state.looks, state.yields = crowded if is_crowded(threads) else (LOOKS, YIELDS)
-        state.may_go_on = tables.pointer(lambda slept: self.notices.check(state.calls, slept / 1e9))
+        notices = self.notices
+        state.may_go_on = tables.pointer(lambda slept: notices.check(state.calls, slept / 1e9))
         state.comm, state.sum = links.handle_of(self.messages), links.handle_of(MPI.SUM)
         state.types = tables.words(
             links.handle_of(getattr(MPI, name)) for name in MPI_TYPES.values()
@@ -125,10 +144,31 @@ class World:
         self.state.favourite, self._is_forsaken = 0, True
         self.notices.leave(self.state.calls)
 
+    def free(self) -> None:
+        """After `leave`. Meshes and arrays may still refer to this object."""
+        if not self._claim(addressof(self.state)) and self.state.holder != _NOBODY:
+            keep_for_ever(self)  # A call is still under way.
+            return
+        self.state.holder = _NOBODY
+        if self.notices.failure is not None:
+            keep_for_ever(self)  # So may messages be.
+            return
+        for comm in (self.messages, *self._comms.values()):
+            comm.Free()
+        self._arenas = [(None, 0, 0)] * 2
+        if self.window is not None:
+            self.window.heap.close()
+        self.window = None
+        del self._crew, self._context
+
+    @property
+    def is_busy(self) -> bool:
+        return self.state.holder not in (0, _NOBODY, threading.get_ident())
+
     def _check_usable(self) -> None:
         if self._is_forsaken:
             raise RuntimeError(
-                "a mesh with a comm cannot be used after a fork, or once MPI has ended"
+                "a mesh cannot be used after a fork, once its comm is freed, or once MPI has ended"
             )
         if self.notices.failure is not None:
             raise RuntimeError(f"the mesh cannot be used any more: {self.notices.failure}")
@@ -161,6 +201,7 @@ class World:
 
     def _take(self) -> None:
         self._check_usable()
+        threading_level.check_thread()
         name, state, began = _thread_name(), self.state, time.monotonic()
         if state.holder == threading.get_ident():
             raise RuntimeError("a call on the mesh was made while this thread was inside another")
@@ -177,12 +218,15 @@ class World:
                         TimeoutError(f"rank 0 calls from {wanted}, but not this rank")
                     )
             state.thread_digest = _digest(name) if name else 0
+        if threading_level.level() == MPI.THREAD_SERIALIZED and _is_any_busy():
+            self._give_back(self._next_thread)
+            threading_level.check_thread(is_busy=True)
 
     def _give_back(self, next_thread: str | None = None) -> None:
         with self._turns:
             state, self._next_thread = self.state, next_thread
-            is_quick = self.is_one_host and next_thread is None and not self._is_forsaken
-            state.favourite = threading.main_thread().ident if is_quick else 0
+            is_quick = next_thread is None and not self._is_forsaken
+            state.favourite = self._quick_thread if is_quick else 0
             state.thread_digest, state.holder = 0, 0 if self.notices.failure is None else _NOBODY
             self._turns.notify_all()
 
@@ -241,6 +285,11 @@ class World:
         `action` runs it, and gives its status. `refused` says that this thread has the world, and
         that the ranks have just disagreed.
         """
+        # On another rank, another thread may have come first. Its twin here must be able to come.
+        with others_may_record():
+            self._run_in_turn(job, action, refused)
+
+    def _run_in_turn(self, job: Job, action: Callable[[], int], refused: bool) -> None:
         while True:
             if not refused:
                 self._take()
@@ -280,7 +329,10 @@ class World:
         """The handle for this rank's group. Its members make it together, at its first use."""
         members = next((group for group in groups if self.rank in group), None)
         if members is not None and members not in self._comms:
-            self._comms[members] = self.messages.Create_group(self.messages.group.Incl(members))
+            everyone = self.messages.Get_group()
+            self._comms[members] = self.messages.Create_group(group := everyone.Incl(members))
+            group.Free()
+            everyone.Free()
         return 0 if members is None else links.handle_of(self._comms[members])
 
     def provide_arena(self, size: int, is_shared: bool) -> None:
@@ -303,10 +355,16 @@ class World:
 @cache
 def _key() -> int:
     """A world is kept by its communicator, whose handle another may get once it is freed."""
-    return MPI.Comm.Create_keyval()
+    return MPI.Comm.Create_keyval(delete_fn=lambda comm, key, world: guard().release(world))
 
 
-_joining = threading.Lock()
+def _is_any_busy() -> bool:
+    return any(world.is_busy for world in guard().worlds)
+
+
+_preparing = threading.Lock()
+_joining: defaultdict[int, Any] = defaultdict(threading.Lock)
+"""A lock for each handle, as ranks may join two communicators in different orders."""
 
 
 def world_for(comm: Any, mesh: Mesh, names_devices: bool, timeout: float | None) -> World | None:
@@ -317,7 +375,8 @@ def world_for(comm: Any, mesh: Mesh, names_devices: bool, timeout: float | None)
         )
     if MPI.Is_finalized() or not MPI.Is_initialized():
         raise RuntimeError("a mesh with a comm needs MPI to be initialised, and not yet finalised")
-    watch = guard() if MPI.COMM_WORLD.size > 1 else None
+    with _preparing:
+        watch, key = (guard(), _key()) if MPI.COMM_WORLD.size > 1 else (None, 0)
     if max(mesh.devices) >= comm.size or (mesh.size < comm.size and not names_devices):
         raise ValueError(
             f"{Mesh.__repr__(mesh)} needs {max(mesh.devices) + 1} processes, but comm has "
@@ -325,10 +384,11 @@ def world_for(comm: Any, mesh: Mesh, names_devices: bool, timeout: float | None)
         )
     if watch is None or comm.size == 1:
         return None
-    with _joining:
-        if (world := comm.Get_attr(_key())) is None:
-            comm.Set_attr(_key(), world := World(comm))
-            keep_for_ever(world)
+    threading_level.check_thread(_is_any_busy() and comm.Get_attr(key) is None)
+    with others_may_record(), _joining[comm.handle]:
+        if (world := comm.Get_attr(key)) is None:
+            watch.free_parted()
+            comm.Set_attr(key, world := World(comm))
             watch.worlds.append(world)
     assert isinstance(world, World)
     world.notices.timeout = timeout or world.notices.timeout
