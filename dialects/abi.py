@@ -20,6 +20,9 @@ ALIGNMENT = 64
 
 STEP_NAME_BYTES = 64
 
+ARGUMENT_NAMES = "abi.arguments"
+"""A function's attribute with the names that its arguments had, where its text has lost them."""
+
 OUT_OF_MEMORY = -1
 """The one status that the runtime itself gives on threads."""
 

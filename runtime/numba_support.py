@@ -7,6 +7,7 @@ from typing import Any
 import numba
 from llvmlite import binding
 from numba.core import callconv, types
+from numba.core.dispatcher import Dispatcher
 from numba.core.environment import Environment
 from numba.core.registry import cpu_target
 from numba.core.runtime.nrt import rtsys
@@ -67,7 +68,8 @@ def _reraise(record: int) -> None:
 def raised_by_core(record: int, message: str, location: Location | None) -> BaseException:
     """The core's own exception. Its cause gives the place of the call."""
     try:
-        _reraise(record)
+        if isinstance(_reraise, Dispatcher):  # It is not under NUMBA_DISABLE_JIT.
+            _reraise(record)
     except BaseException as error:
         error.__cause__ = CompileError(message, location)
         return error.with_traceback(None)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..dialects.abi import Signature, TensorSpec
+from ..dialects.abi import ARGUMENT_NAMES, Signature, TensorSpec
 from ..dialects.dtypes import is_bfloat16, kind_of
 from ..dialects.extents import evaluate_all, symbols_of
 from ..runtime.room import check_room
@@ -61,6 +61,8 @@ class GivenInputs:
         """An archive whose arrays all have arguments' names goes by those. Others fill the rest."""
         if (given := sum(map(len, self.files))) != count:
             raise ValueError(f"the function takes {count} inputs, not {given}")
+        if self.names and len(self.names) != count:
+            raise ValueError(f"{ARGUMENT_NAMES} has {len(self.names)} names for {count} arguments")
         placed, others = dict[int, Stored](), list[Stored]()
         for stored in self.files:
             named = _by_name(stored, self.names, len(placed) + len(others))

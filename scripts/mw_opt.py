@@ -9,19 +9,21 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline, parse_spec
 from xdsl.utils.exceptions import ArgSpecParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
+from ..dialects.abi import ARGUMENT_NAMES
 from ..dialects.errors import CompileError
 from ..dialects.output_files import write_text
 from ..dialects.verify import verify_after
 from ..frontend.plans.planning import Planning
 from ..lowering.levels import check_level
 from ..runtime.collector import collector_paused
+from .checks import entries_of
 from .expectations import mismatches
 from .options import add_inputs, add_version
 from .plugins import failure_of, installed_passes, passes_in_file
@@ -181,7 +183,12 @@ class MeshwrightOpt(xDSLOptMain):
                 return source.report(error) + "\n"
             raise
         with placed_at(module):
+            entries = entries_of(module).items()
+            fragile = {name: source.fragile_argument_names(entry) for name, entry in entries}
             self._transform(planning.add_to(module), source)
+            for name, entry in entries_of(module).items() if any(fragile.values()) else ():
+                if names := fragile.get(name):
+                    entry.attributes[ARGUMENT_NAMES] = ArrayAttr(list(map(StringAttr, names)))
             try:
                 return self.output_resulting_program(module)
             except (

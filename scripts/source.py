@@ -10,10 +10,11 @@ from contextlib import contextmanager
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import DiagnosticException
 
+from ..dialects.abi import ARGUMENT_NAMES
 from ..dialects.building import location_of
 from ..dialects.errors import CompileError, describe
 from ..dialects.parser import LocatingParser
@@ -36,9 +37,18 @@ class Source:
         self._names: dict[SSAValue, str] = {}
 
     def argument_names(self, function: Operation) -> list[str]:
-        """Of a function on tensors or buffers of the last module that was parsed."""
+        """Of a function that can be run, in the last module that was parsed."""
+        if isinstance(stated := function.attributes.get(ARGUMENT_NAMES), ArrayAttr):
+            return [name.data if isinstance(name, StringAttr) else "" for name in stated]
         arguments = function.args if isinstance(function, func.FuncOp) else ()
         return [self._names.get(own, "") for own in arguments]
+
+    def fragile_argument_names(self, function: Operation) -> list[str] | None:
+        """If they would not be printed as they are. xDSL numbers suffixes such as `_1` afresh."""
+        names = self.argument_names(function)
+        hints = [x.name_hint for x in function.args] if isinstance(function, func.FuncOp) else []
+        is_kept = all(name == hint or name.isdecimal() for name, hint in zip(names, hints))
+        return None if is_kept else names
 
     def pieces(self, split: bool) -> list[tuple[int, int]]:
         """The ranges between `// -----` lines, or the whole text."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -101,6 +100,9 @@ class Plan:
     def __init__(self, program: ProgramOp, notes: Sequence[Finding] | None = None, /) -> None:
         # A plan with `notes` is judged as its file stands, any other as it would be written.
         self._program, self._notes = program, notes
+        # A `cached_property` has a lock in Python 3.11, which a forked child could find taken.
+        self._known_proof: Proof | None = None
+        self._known_legal: ProgramOp | None = None
 
     @staticmethod
     def load(plan: Given) -> Plan:
@@ -156,7 +158,7 @@ class Plan:
             program = library.build(algorithm, task, name or stem, dtype, lengths, **settings)
             replicate(program, instances, replication)
             plan = Plan(program)
-            plan._legal, plan._proof = program, legalize(program)
+            plan._known_legal, plan._known_proof = program, legalize(program)
             plan._proved()
             if size > (largest := largest_message(program)):
                 raise ValueError(f"with {algorithm}, MSCCL++ can take at most {largest} bytes")
@@ -182,17 +184,21 @@ class Plan:
     def __repr__(self) -> str:
         return f"<Plan {self.name!r}: {self.collective} on {self.ranks} ranks>"
 
-    @cached_property
+    @property
     def _proof(self) -> Proof:
-        with collector_paused():
-            return examine(self._program)
+        if self._known_proof is None:
+            with collector_paused():
+                self._known_proof = examine(self._program)
+        return self._known_proof
 
-    @cached_property
+    @property
     def _legal(self) -> ProgramOp:
         """Raises CompileError unless it is proved, before and after."""
-        with collector_paused():
-            raise_first(legalize(program := self._proved().clone()).findings)
-        return program
+        if self._known_legal is None:
+            with collector_paused():
+                raise_first(legalize(program := self._proved().clone()).findings)
+            self._known_legal = program
+        return self._known_legal
 
     def _proved(self) -> ProgramOp:
         """It means what it should, even if MSCCL++ could not run it."""

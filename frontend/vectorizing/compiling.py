@@ -24,6 +24,8 @@ _INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": Tru
 
 def dispatcher_for(function: Any) -> Any:
     """Division follows NumPy, as in a ufunc, unless the user has applied `numba.njit` already."""
+    if numba.config.DISABLE_JIT:  # pyright: ignore[reportAttributeAccessIssue]
+        raise RuntimeError("mw.vectorize needs numba's compiler, which NUMBA_DISABLE_JIT turns off")
     if isinstance(function, Dispatcher):
         return function
     return numba.njit(error_model="numpy", **_INTERNAL)(function)

@@ -2,12 +2,12 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import FunctionType, ModuleOp, SymbolRefAttr
+from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import chunk, dist, entry_points, kernel
-from ...dialects.abi import ContextWord
+from ...dialects.abi import ARGUMENT_NAMES, ContextWord
 from ...dialects.building import refuse
 from ...dialects.cores import SOURCE
 from ...dialects.extents import axis_number, symbols_of
@@ -91,6 +91,10 @@ class _EntryPoint:
         attributes[entry_points.ARENA] = ExtentAttr(self.steps.arena_bytes)
         if IN_PLACE in self.function.attributes:
             attributes[IN_PLACE] = self.function.attributes[IN_PLACE]
+        if ARGUMENT_NAMES in self.function.attributes:
+            attributes[ARGUMENT_NAMES] = self.function.attributes[ARGUMENT_NAMES]
+        elif any(names := [argument.name_hint or "" for argument in self.function.args]):
+            attributes[ARGUMENT_NAMES] = ArrayAttr(list(map(StringAttr, names)))
         if self.mesh_name is not None:
             attributes[entry_points.MESH] = SymbolRefAttr(self.mesh_name)
 
