@@ -1,0 +1,101 @@
+"""Runs a module of the installed NumPy's tests with each test's body under `mw.jit`.
+
+    python tests/numpy_suite.py _core/tests/test_ufunc.py [--engine compiler] [pytest's options]
+
+The module is copied to a temporary folder first, as `jit` does not watch NumPy's own files.
+"""
+
+import argparse
+import json
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import meshwright as mw
+
+
+class OutOfTime(BaseException):
+    """Some tests repeat a check thousands of times. Those that were made so far have passed."""
+
+
+def trace_small_arrays():
+    """Nearly all of the tests' arrays are so small that `jit` would leave them to NumPy."""
+    mw.jit(abs)
+    users = [
+        module
+        for name, module in sys.modules.items()
+        if name.startswith("meshwright.") and "MOST_PLAIN" in vars(module)
+    ]
+    assert users
+    for module in users:
+        module.MOST_PLAIN = -1
+
+
+def _stop(*_):
+    raise OutOfTime
+
+
+class UnderJit:
+    """A pytest plugin. `outcomes` has a word for each test, and whether it recorded anything."""
+
+    def __init__(self, engine, seconds):
+        self.engine, self.seconds, self.outcomes = engine, seconds, {}
+
+    def _run(self, jitted, arguments):
+        signal.signal(signal.SIGVTALRM, _stop)
+        signal.setitimer(signal.ITIMER_VIRTUAL, self.seconds)
+        try:
+            with mw.tracing(engine=self.engine):
+                jitted(**arguments)
+        except OutOfTime:
+            return "unfinished"
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        return "same"
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem):
+        test, name = pyfuncitem.obj, pyfuncitem.nodeid.partition("::")[2]
+        if pyfuncitem.get_closest_marker("xfail"):
+            pytest.skip("NumPy expects it to fail")
+        arguments = {key: pyfuncitem.funcargs[key] for key in pyfuncitem._fixtureinfo.argnames}
+        jitted = mw.jit(test)
+        try:
+            outcome = self._run(jitted, arguments)
+        except (Exception, pytest.fail.Exception):
+            try:
+                test(**arguments)
+            except (Exception, pytest.fail.Exception):
+                pytest.skip("it fails without jit too")
+            self.outcomes[name] = ("differs", bool(jitted.stats.lengths))
+            raise
+        self.outcomes[name] = (outcome, bool(jitted.stats.lengths))
+        return True
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0], allow_abbrev=False)
+    parser.add_argument("module", help="its path within the numpy package")
+    parser.add_argument("--engine", default="interpreter")
+    parser.add_argument("--seconds", type=float, default=2, help="of processor time for each test")
+    parser.add_argument("--report", type=Path, help="a JSON file for the outcomes")
+    options, for_pytest = parser.parse_known_args()
+    trace_small_arrays()
+    plugin = UnderJit(options.engine, options.seconds)
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copy(Path(np.__file__).parent / options.module, folder)
+        settings = ["--assert=plain", "--disable-warnings", "-p", "no:cacheprovider"]
+        settings += ["-q", "-m", "not slow", f"--rootdir={folder}", "-c", "/dev/null"]
+        status = pytest.main([copy, *settings, *for_pytest], [plugin])
+    if options.report:
+        options.report.write_text(json.dumps(plugin.outcomes))
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
