@@ -1,12 +1,15 @@
 """`mw.lazy`, and the switches that it shares with `mw.jit`."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import ref
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..dialects.dtypes import compiles
 from .arrays.active import state
 from .arrays.tracer import Tracer
 from .recording import switches
@@ -30,9 +33,37 @@ def _thread_recorder() -> Recorder:
 class LazyArray(Tracer):
     """Made by `mw.lazy`. It works as an `np.ndarray`, and computes when a value is looked at."""
 
-    @staticmethod
-    def _recorder_now() -> Recorder:
-        return state.recorder or _thread_recorder()
+    _default_recorder = staticmethod(_thread_recorder)
+    _rows_read: tuple[tuple[Any, ref[Any]], ...] = ()
+    """The last two, each with its position and the instruction that read it."""
+
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        if type(index) is int and type(item) is LazyArray:
+            self._rows_read = (*self._rows_read[-1:], ((index, _instruction()), ref(item)))
+        return item
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        """Compiled code that sees no array in this, as NumPy's `shuffle`, swaps rows as in a list.
+
+        Only such code can do `x[i], x[j] = x[j], x[i]` within one instruction. There the row that
+        is about to be overwritten keeps its values, as an item of a list would.
+        """
+        if type(index) is int and len(self._rows_read) == 2:
+            ((_, first_at), first), (last_read, last) = self._rows_read
+            is_swap = first() is value and last_read == (index, first_at)
+            if is_swap and first_at == _instruction() and (row := last()) is not None:
+                with LOCK:
+                    kept = row.copy()[...]
+                    vars(row).clear()
+                    vars(row).update(vars(kept))
+        super().__setitem__(index, value)
+
+
+def _instruction() -> tuple[Any, int] | None:
+    """That which called the method that calls this."""
+    frame = sys._getframe(1).f_back
+    return frame and (frame.f_code, frame.f_lasti)
 
 
 class _Lazy:
@@ -40,12 +71,17 @@ class _Lazy:
 
     def __call__(self, array: ArrayLike, /) -> Any:
         """A lazy copy of the array. Inside a jitted call it is an ordinary copy."""
-        if state.recorder is not None or (is_traced(array) and isinstance(array, LazyArray)):
+        if state.recorder is not None or (is_traced(array) and array._root()._recorder.is_lazy):  # pyright: ignore
             return np.copy(array if state.watcher is None else state.watcher.see(array))
         if isinstance(array, np.ndarray) and array.__class__ not in (np.ndarray, np.memmap):
             raise TypeError(f"lazy takes a plain array, not a {type(array).__name__}")
+        copy = np.array(array, order="K")
+        if not compiles(copy.dtype):
+            return copy  # Nothing that is done with it could be recorded.
         with LOCK:
-            return _thread_recorder().holding(np.array(array, order="K"))
+            value = _thread_recorder().holding(copy)
+        value._root()._owner = ref(value)
+        return value
 
     @property
     def stats(self) -> Stats:

@@ -1,13 +1,15 @@
-"""The two operations that change an array's own shape."""
+"""The operations that change an array's own shape, dtype or strides."""
 
 import gc
+import warnings
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
-from ..recording.segment import type_of
 from ..recording.traced import Traced, become_view, is_traced
 from ..recording.windows import Window
+from .storage import base_of
 
 
 def _move_aside(array: Traced) -> Traced:
@@ -27,29 +29,51 @@ def _move_aside(array: Traced) -> Traced:
     return former
 
 
-def set_shape(array: Traced, shape: Any) -> None:
-    recorder = array._root()._recorder
-    probe = recorder.hand_over(array, "setting `shape`").view()
-    probe.shape = shape
-    original, former = array._original, _move_aside(array)
-    become_view(array, former, Window(former._type, type_of(probe.shape, probe.dtype)), ())
+def set_attribute(array: Traced, name: str, value: Any) -> None:
+    """Assign to `shape`, `dtype` or `strides`."""
+    root = array._root()
+    recorder, reason = root._recorder, f"setting `{name}`"
+    if name != "shape":
+        recorder.refuse_loss(reason, [array])
+    is_owner = base_of(array) is None
+    probe = recorder.hand_over(array, reason).view()
+    setattr(probe, name, value)
+    original, exposure, source = array._original, root._exposure, _move_aside(array)
+    if name != "shape" and recorder.is_lazy:
+        source = recorder.holding(probe)
+        source._root()._is_visible, source._root()._exposure = True, exposure
+    elif name != "shape":
+        source = recorder.memory.adopt(probe)
+    become_view(array, source, Window.onto(source._type, probe.shape), ())
+    if is_owner:
+        array._root()._owner = ref(array)
     if original is not None:
-        original.shape = shape
+        with warnings.catch_warnings(action="ignore"):  # The probe has given them.
+            setattr(original, name, value)
         recorder.memory.name(array, original)
 
 
 def resize(array: Traced, *shape: Any, refcheck: bool = True) -> None:
-    if array._base is not None:
-        raise ValueError("cannot resize this array: it does not own its data")
-    recorder, is_callers = array._recorder, array._name is not None
+    root = array._root()
+    recorder = root._recorder
     recorder.refuse_loss("ndarray.resize", [array])
     memory = recorder.hand_over(array, "ndarray.resize")
-    resized = memory.copy()
+    resized = memory.copy("A") if memory.flags.forc else memory.view()
     resized.resize(*shape, refcheck=False)
-    if resized.size == memory.size:
-        return set_shape(array, resized.shape)
-    _move_aside(array)._memory = memory.copy()
+    if resized.shape == memory.shape:
+        return None
+    if resized.size == memory.size and memory.flags.c_contiguous:
+        return set_attribute(array, "shape", resized.shape)
+    if base_of(array) is not None:
+        raise ValueError("cannot resize this array: it does not own its data")
+    is_callers, former = root._name is not None, _move_aside(array)._root()
+    former._memory, former._original = np.array(former._memory), None
     if is_callers:
         memory.resize(*shape, refcheck=refcheck)
         resized = memory
-    vars(array).update(vars(recorder.holding(resized)))
+    source = recorder.holding(resized.view())
+    become_view(array, source, Window.onto(source._type, resized.shape), ())
+    source._root()._owner = ref(array)
+    if not recorder.is_lazy:
+        recorder.memory.publish(source._root())
+        recorder.memory.name(array, resized)

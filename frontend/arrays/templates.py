@@ -12,17 +12,20 @@ from ..recording.locations import Site
 from ..recording.locking import LOCK
 from ..recording.recorder import Recorder
 from ..recording.segment import Op, Segment, Shape, Type, Unsupported, float_bits
-from ..recording.traced import Traced, is_traced
+from ..recording.traced import Traced, is_traced, may_repeat
 from . import gathers, indexing, products, shapes
 from .catalog import METHODS, Lowering
-from .selections import SELECTION_TYPES, is_selection
+from .selections import is_selection
 from .ufunc_methods import lowering_of
 
 MOST_TEMPLATES = 1024
 
+ORDINARY_TYPES: set[type] = set()
+"""Those of traced values whose `_type` says all about them, and is known."""
+
 _VIEWING = (shapes.__name__, indexing.__name__, gathers.__name__)
 _COPYING = (shapes.copy, shapes.astype, METHODS["copy"])
-_IGNORES_LAYOUT = (products.matmul, lowering_of(np.matmul, "__call__")[1])
+_PRODUCTS = (products.matmul, lowering_of(np.matmul, "__call__")[1])
 
 _EXACT = frozenset({int, bool, str, type, type(None), type(...)})
 
@@ -43,7 +46,7 @@ _templates: dict[Any, _Template] = {}
 def _describe(items: Any, key: list[Any], operands: list[Traced]) -> bool:
     for item in items:
         kind = type(item)
-        if kind in SELECTION_TYPES:  # The types of ordinary traced arrays.
+        if kind in ORDINARY_TYPES:
             key += (item._type, item._is_scalar)
             operands.append(item)
         elif kind in _EXACT or issubclass(kind, np.dtype):
@@ -85,7 +88,7 @@ def _key(
     operands: list[Traced],
 ) -> Any:
     """None for a call that can have no template. Its arrays are added to `operands`."""
-    parts: list[Any] = [lowering, recorder.keeps_layouts, *kwargs]
+    parts: list[Any] = [lowering, *kwargs]
     # Their operands' strides may decide between a view and a copy.
     if lowering.__module__ in _VIEWING and (lowering not in _COPYING or kwargs):
         return None
@@ -94,7 +97,8 @@ def _key(
     for x in operands:
         if (x if x._base is None else x._root())._recorder is not recorder:
             return None
-        if x._is_permuted and lowering not in _IGNORES_LAYOUT:
+        # The result's layout depends on the operands'. A product's does only by its batch.
+        if (x._is_permuted or may_repeat(x)) and (lowering not in _PRODUCTS or x.ndim > 3):
             return None
     return tuple(parts)
 

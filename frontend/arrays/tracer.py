@@ -1,9 +1,12 @@
 """The array that recorded code sees, which meets NumPy through its dispatch protocols."""
 
 import operator
+from abc import ABC
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import cache, lru_cache
 from sys import _getframe
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -13,11 +16,13 @@ from ..recording.locations import Site, user_site
 from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced, layout_of
 from ..trees import map_leaves
-from . import composites, creation, elements, indexing, rebinding, shapes  # noqa: F401
+from . import composites, creation, elements, indexing, python_complex, rebinding, shapes, storage  # noqa: F401
 from .active import state
+from .buffers import NoBuffer
 from .catalog import FUNCTIONS, METHODS, Lowering
 from .dispatch import dispatch
 from .selections import SELECTION_TYPES, Selection
+from .templates import ORDINARY_TYPES
 from .ufunc_methods import lowering_of
 from .ufuncs import shortcut_for
 from .values import as_scalar
@@ -31,14 +36,15 @@ IMPURE_METHODS = ("tofile", "dump", "setflags")
 _IMPURE_FUNCTIONS = ("save", "savez", "savez_compressed", "savetxt")
 
 _shortcut_for = lru_cache(maxsize=1024)(shortcut_for)
-_ARRAY_TYPES = SELECTION_TYPES
+_MATCHES_SEQUENCES = 1 << 5
+_set_class = vars(object)["__class__"].__set__
 
 
 def _hollow(x: Any) -> Any:
     if not is_traced(x):
         return x
     zero = np.zeros((), x.dtype)
-    return zero[()] if x._is_scalar else np.broadcast_to(zero, x.shape)
+    return x._as_numpy_gives(zero) if x._is_scalar else np.broadcast_to(zero, x.shape)
 
 
 @lru_cache(maxsize=1024)
@@ -63,21 +69,17 @@ def _defers(other: Any) -> bool:
     return getattr(other, "__array_priority__", 0) > 0
 
 
-class Tracer(Traced):
-    """Stands for an `np.ndarray`. One that outlives its call goes on working as one."""
+class _MatchesSequences(ABC):  # noqa: B024
+    """A class that is registered here matches sequence patterns, but is no `abc.Sequence`."""
 
-    def __init_subclass__(cls) -> None:
-        if not issubclass(cls, Selection):
-            _register(cls)
+    __abc_tpflags__ = _MATCHES_SEQUENCES
 
-    @staticmethod
-    def _recorder_now() -> Recorder | None:
-        return state.recorder
 
-    @property
-    def __class__(self) -> type:  # pyright: ignore[reportIncompatibleMethodOverride]
-        """Code that asks `isinstance` must take the branch that it takes without `jit`."""
-        return self.dtype.type if self._is_scalar else np.ndarray
+class TracedValue(Traced, NoBuffer):
+    """What traced arrays and traced scalars have in common."""
+
+    def _recorder_now(self) -> Recorder | None:
+        return state.recorder or self._root()._recorder.array_type._default_recorder()  # pyright: ignore
 
     def _apply(
         self, ufunc: np.ufunc, in_numpy: Any, operands: Any, method: str = "__call__", **named: Any
@@ -102,6 +104,9 @@ class Tracer(Traced):
             return np.array(recorder.look(self, reason), dtype)
         return np.array(recorder.hand_over(self, reason), dtype, copy=copy)
 
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return _hollow(self).__array_namespace__(api_version=api_version)
+
     def __getitem__(self, index: Any) -> Any:
         recorder = state.recorder or self._recorder_now()
         if recorder is not None:
@@ -112,13 +117,76 @@ class Tracer(Traced):
                 return view
         return dispatch(recorder, "indexing", indexing.getitem, operator.getitem, (self, index), {})
 
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return operator.index(self._look("use of an array as a Python integer"))
+
+    def _look(self, reason: str) -> Any:
+        return self._as_numpy_gives(self._root()._recorder.look(self, reason))
+
+    def __copy__(self) -> Any:
+        return _METHODS["copy"](self, "K")
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.__copy__()
+
+    __array_struct__ = property(storage.array_struct)
+    __array_interface__ = property(storage.array_interface)
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.dtype.itemsize)
+    T = property(np.transpose)
+    real = property(np.real, lambda self, value: np.real(self).__setitem__(..., value))
+    imag = property(np.imag, lambda self, value: np.imag(self).__setitem__(..., value))
+
+
+def _rebound(name: str, read: Callable[[Traced], Any]) -> Any:
+    return property(read, lambda self, value: rebinding.set_attribute(self, name, value))
+
+
+def _of_the_file(name: str) -> property:
+    return property(lambda self: getattr(storage.mapped_file(self, name), name))
+
+
+class Tracer(TracedValue):
+    """Stands for an `np.ndarray`. One that outlives its call goes on working as one."""
+
+    def __init_subclass__(cls) -> None:
+        if not issubclass(cls, Selection):
+            _register(cls)
+
+    @staticmethod
+    def _default_recorder() -> Recorder | None:
+        """Outside a jitted call."""
+        return None
+
+    def _recorder_now(self) -> Recorder | None:
+        return state.recorder or self._default_recorder()
+
+    @property
+    def _is_scalar(self) -> bool:
+        return False
+
+    @_is_scalar.setter
+    def _is_scalar(self, is_scalar: bool) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
+        if is_scalar:
+            _set_class(self, TracedScalar)
+
+    @property
+    def __class__(self) -> type:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """Code that asks `isinstance` must take the branch that it takes without `jit`."""
+        value: Traced = self
+        while value._original is None and value._base is not None:
+            value = value._base
+        return np.memmap if type(value._original) is np.memmap else np.ndarray
+
     def __setitem__(self, index: Any, value: Any) -> None:
         recorder = state.recorder or self._recorder_now()
         if recorder is not None and not is_traced(value) and elements.is_element(self, index):
             if (memory := elements.memory_for(recorder, self, True)) is not None:
                 memory[index] = value
                 return
-        elif recorder is not None and type(value) in _ARRAY_TYPES:
+        elif recorder is not None and type(value) in ORDINARY_TYPES:
             view = indexing.quick_view(recorder, self, index)
             if view is not None and indexing.quick_write(
                 recorder, view, value, user_site(_getframe(1))
@@ -139,48 +207,108 @@ class Tracer(Traced):
             raise TypeError("iteration over a 0-d array")
         return map(self.__getitem__, range(len(self)))
 
-    def __index__(self) -> int:
-        if self.shape or self.dtype.kind not in "iu":
-            raise TypeError("only integer scalar arrays can be converted to a scalar index")
-        return operator.index(self._look("use of an array as a Python integer"))
+    def __pow__(self, other: Any) -> Any:
+        if type(other) is int and other == 2:
+            return np.square(self)
+        return _METHODS["__pow__"](self, other)
+
+    def setflags(self, *args: Any, **kwargs: Any) -> None:
+        storage.set_flags(self, lambda plain: plain.setflags(*args, **kwargs))
+
+    @property
+    def flush(self) -> Any:
+        storage.mapped_file(self, "flush")
+        return MethodType(storage.flush_file, self)
+
+    __hash__: Any = None
+    shape = _rebound("shape", lambda self: self._type.shape)
+    dtype = _rebound("dtype", lambda self: self._type.dtype)
+    strides = _rebound("strides", lambda self: layout_of(self).strides)
+    resize = rebinding.resize
+    flags = property(storage.Flags)
+    base = property(storage.base_of)
+    mT = property(np.matrix_transpose)
+    filename, mode, offset = map(_of_the_file, ("filename", "mode", "offset"))
+
+
+class TracedScalar(TracedValue):
+    """Stands for an `np.generic`. A new 0-d array becomes one when its `_is_scalar` is set."""
+
+    @property
+    def _is_scalar(self) -> bool:
+        return True
+
+    @_is_scalar.setter
+    def _is_scalar(self, is_scalar: bool) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
+        if not is_scalar:
+            _set_class(self, self._root()._recorder.array_type)
+
+    @property
+    def __class__(self) -> type:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return self.dtype.type
 
     def __hash__(self) -> int:
-        if not self._is_scalar:
-            raise TypeError("unhashable type: 'numpy.ndarray'")
         return hash(self._look("hash() of a scalar"))
 
-    def _look(self, reason: str) -> Any:
-        return self._as_numpy_gives(self._root()._recorder.look(self, reason))
-
     def __pow__(self, other: Any) -> Any:
-        if type(other) is int and other == 2 and not self._is_scalar:
-            return np.square(self)
-        return _power(self, other)
+        if type(other) is float and other == 0.5 and self.dtype.kind == "f":
+            other = self.dtype.type(other)  # Only arrays take a square root, which -inf tells.
+        return _METHODS["__pow__"](self, other)
 
-    def __copy__(self) -> Any:
-        return _METHODS["copy"](self, "K")
+    def _as_python_complex(self) -> Traced:
+        _set_class(self, TracedComplex)
+        return self
 
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self.__copy__()
-
-    shape = property(lambda self: self._type.shape, rebinding.set_shape)  # pyright: ignore
-    resize = rebinding.resize
-    itemsize = property(lambda self: self.dtype.itemsize)
-    nbytes = property(lambda self: self.size * self.dtype.itemsize)
-    strides = property(lambda self: layout_of(self).strides)
-    T = property(np.transpose)
-    mT = property(np.matrix_transpose)
-    real = property(np.real, lambda self, value: np.real(self).__setitem__(..., value))
-    imag = property(np.imag, lambda self, value: np.imag(self).__setitem__(..., value))
+    __iter__: Any = None
+    strides = ()
+    base = None
 
 
-def quickly(array: Tracer, ufunc: np.ufunc, operands: tuple[Any, ...], site: Site) -> Any:
+class TracedComplex(TracedScalar):
+    """Stands for Python's `complex`."""
+
+    _is_weak = True
+
+    @property
+    def __class__(self) -> type:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return complex
+
+    def _as_numpy_gives(self, array: Any) -> Any:
+        return complex(array)
+
+    def __neg__(self) -> Any:
+        return _as_python(self, np.negative, operator.neg, (self,))
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> float:
+        return _as_python(self, np.absolute, abs, (self,))
+
+    def conjugate(self) -> Any:
+        return np.conjugate(self)._as_python_complex()
+
+    __copy__ = __pos__
+    real = property(lambda self: complex(self).real)
+    imag = property(lambda self: complex(self).imag)
+
+
+def _as_python(value: TracedValue, ufunc: np.ufunc, function: Any, operands: Any) -> Any:
+    """An operator of Python's `complex`. The value is one of the operands."""
+    recorded = python_complex.is_recorded(function, operands)
+    if recorded and is_traced(result := ufunc(*operands)):
+        return result._as_python_complex()
+    value._root()._recorder.refuse_loss("an operator of Python's complex", operands)
+    return function(*(x._look("Python's complex") if is_traced(x) else x for x in operands))
+
+
+def quickly(array: TracedValue, ufunc: np.ufunc, operands: tuple[Any, ...], site: Site) -> Any:
     """Record a ufunc of one or two operands by a shortcut, or give None. One of them is `array`."""
     first, last = operands[0], operands[-1]
-    kind = first._type if type(first) in _ARRAY_TYPES else type(first)
+    kind = first._type if type(first) in ORDINARY_TYPES else type(first)
     if len(operands) == 2:
         shortcut = _shortcut_for(
-            ufunc, kind, last._type if type(last) in _ARRAY_TYPES else type(last)
+            ufunc, kind, last._type if type(last) in ORDINARY_TYPES else type(last)
         )
     else:
         shortcut = _shortcut_for(ufunc, kind) if len(operands) == 1 else None
@@ -200,15 +328,18 @@ def assign_item(recorder: Recorder | None, array: Any, index: Any, value: Any) -
 
 def _register(kind: type[Tracer]) -> None:
     SELECTION_TYPES[kind] = type(kind.__name__, (Selection, kind), {})
+    ORDINARY_TYPES.add(kind)
 
 
 def _binary(ufunc: np.ufunc, in_python: Callable[..., Any], is_reflected: bool = False) -> Any:
-    def method(self: Tracer, other: Any) -> Any:
+    def method(self: TracedValue, other: Any) -> Any:
         operands = (other, self) if is_reflected else (self, other)
         if (result := quickly(self, ufunc, operands, user_site(_getframe(1)))) is not None:
             return result
         if _defers(other):
             return NotImplemented
+        if self._is_scalar and python_complex.takes(*operands):
+            return _as_python(self, ufunc, in_python, operands)
         if self._is_scalar and type(other) in (list, tuple, str):  # As in `[0] * n`.
             return self._apply(ufunc, in_python, operands, "as an operator")
         return self._apply(ufunc, in_python, operands)
@@ -218,8 +349,6 @@ def _binary(ufunc: np.ufunc, in_python: Callable[..., Any], is_reflected: bool =
 
 def _in_place(ufunc: np.ufunc, in_python: Callable[..., Any]) -> Any:
     def method(self: Tracer, other: Any) -> Any:
-        if self._is_scalar:
-            return NotImplemented  # `s += 1` rebinds a scalar.
         recorder, site = self._recorder_now(), user_site(_getframe(1))
         if (
             recorder is not None
@@ -234,7 +363,7 @@ def _in_place(ufunc: np.ufunc, in_python: Callable[..., Any]) -> Any:
 
 
 def _looking(name: str, reason: str, function: Callable[..., Any]) -> Any:
-    def method(self: Tracer, *args: Any) -> Any:
+    def method(self: TracedValue, *args: Any) -> Any:
         if name in _GIVING_THE_VALUE:
             self._root()._recorder.refuse_loss(reason, [self])
         return function(self._look(reason), *args)
@@ -279,19 +408,27 @@ def _method(name: str) -> Any:
 
 
 def _attribute(name: str) -> property:
-    def read(self: Tracer) -> Any:
+    def read(self: TracedValue) -> Any:
         return dispatch(
             self._recorder_now(), f"ndarray.{name}", None, getattr, (self, name), {}, False
         )
 
-    def write(self: Tracer, value: Any) -> None:
-        if name in ("dtype", "strides"):
-            raise AttributeError(f"the {name} of a traced array cannot be set: make a view instead")
+    def write(self: TracedValue, value: Any) -> None:
         dispatch(
             self._recorder_now(), f"ndarray.{name}", None, setattr, (self, name, value), {}, False
         )
 
     return property(read, write)
+
+
+def _of_some_scalars(name: str) -> property:
+    def read(self: TracedScalar) -> Any:
+        getattr(self.__class__, name)
+        if name in _GIVING_THE_VALUE:
+            self._root()._recorder.refuse_loss(name, [self])
+        return getattr(self._look(f"a scalar's {name}"), name)
+
+    return property(read)
 
 
 ARITHMETIC: dict[str, np.ufunc] = {
@@ -329,16 +466,18 @@ _LOOKS: dict[str, tuple[str, Callable[..., Any]]] = {
     "__str__": ("printing an array", str),
     "__repr__": ("printing an array", repr),
     "__format__": ("printing an array", format),
-    "__reduce_ex__": ("pickling an array", lambda a, protocol: a.copy().__reduce_ex__(protocol)),
+    "__reduce_ex__": ("pickling an array", lambda a, protocol: copy(a).__reduce_ex__(protocol)),
+    "__bytes__": ("bytes() of an array", bytes),
     **{
         name: (f"ndarray.{name}", lambda a, *args, name=name: getattr(a, name)(*args))
-        for name in ("item", "tolist", "is_integer", "as_integer_ratio", "bit_count")
+        for name in ("item", "tolist")
     },
 }
-_GIVING_THE_VALUE = "__float__ __complex__ __reduce_ex__ item tolist as_integer_ratio".split()
+_GIVING_THE_VALUE = """
+    __float__ __complex__ __reduce_ex__ __bytes__ item tolist as_integer_ratio hex
+""".split()
 """The others give text, or numbers that do not change when the value does by a little."""
 
-_power = _binary(np.power, operator.pow)
 _METHODS: dict[str, Any] = {
     **{
         name: _method(name) if callable(getattr(np.ndarray, name, None)) else _attribute(name)
@@ -355,7 +494,15 @@ for _name, _ufunc in (ARITHMETIC | COMPARISONS).items():
     if _name in ARITHMETIC:
         _METHODS[f"__r{_name}__"] = _binary(_ufunc, getattr(operator, f"__{_name}__"), True)
         _METHODS[f"__i{_name}__"] = _in_place(_ufunc, getattr(operator, f"__i{_name}__"))
+_OF_SCALARS = ("__round__", "__trunc__")
 for _name, _member in _METHODS.items():
-    if _name not in vars(Tracer) and _name not in vars(Traced):
-        setattr(Tracer, _name, _member)
+    _is_common = hasattr(np.float64, _name) or _name == "__complex__"
+    _kind = TracedScalar if _name in _OF_SCALARS else TracedValue if _is_common else Tracer
+    if not any(_name in vars(base) for base in (_kind, TracedValue, Traced)):
+        setattr(_kind, _name, _member)
+for _name in "as_integer_ratio bit_count denominator fromhex hex is_integer numerator".split():
+    setattr(TracedScalar, _name, _of_some_scalars(_name))
+if np.ndarray.__flags__ & _MATCHES_SEQUENCES:  # From NumPy 2.5 on.
+    _MatchesSequences.register(Tracer)
 _register(Tracer)
+ORDINARY_TYPES.add(TracedScalar)

@@ -126,7 +126,7 @@ def loop_of(
 
 
 def kind(operand: Any) -> Any:
-    return operand.dtype if is_traced(operand) else type(operand)
+    return operand.dtype if is_traced(operand) and not operand._is_weak else operand.__class__
 
 
 def _computed(name: str, values: Sequence[Any], loop: Sequence[DType]) -> tuple[Value, ...]:

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -36,7 +37,8 @@ def lift(operand: Any) -> Value:
     """Any operand as a value to read. A plain array is taken as it is now."""
     recorder, kind = current(), type(operand)
     if issubclass(kind, Traced):
-        return recorder.own(operand)
+        value = recorder.own(operand)
+        return as_scalar(recorder.copy(value)) if value._is_weak else value
     if kind in PLAIN_ARRAYS:
         found = recorder.memory.find(operand)
         return recorder.snapshot(np.asarray(operand)) if found is None else found
@@ -52,7 +54,8 @@ def lift(operand: Any) -> Value:
 
 
 def lift_unless_weak(operand: Any) -> Any:
-    return operand if type(operand) in WEAK else lift(operand)
+    is_weak = type(operand) in WEAK or (is_traced(operand) and operand._is_weak)
+    return operand if is_weak else lift(operand)
 
 
 def viewable(operand: Any) -> Value:
@@ -92,7 +95,8 @@ def copied(value: Value) -> Value:
 
 def as_scalar(value: Value) -> Value:
     """NumPy gives a scalar in the place of a new 0-d array."""
-    value._is_scalar = not value._type.shape
+    if not value._type.shape:
+        value._is_scalar = True
     return value
 
 
@@ -109,7 +113,7 @@ def cast(operand: Any, dtype: DType) -> Value:
 
 
 def common_dtype(operands: Sequence[Any]) -> DType:
-    return np.result_type(*(x.dtype if is_traced(x) else x for x in operands))
+    return np.result_type(*((0j if x._is_weak else x.dtype) if is_traced(x) else x for x in operands))
 
 
 def reshaped(value: Value, shape: Sequence[int]) -> Value:
@@ -153,9 +157,11 @@ def stand_in(shape: Shape) -> Array:
 
 def stored_in(value: Value, order: Shape) -> Value:
     """A new value, stored with its dimensions in this order from the slowest to the fastest."""
-    if order == tuple(range(len(order))) or not current().keeps_layouts:
+    if order == tuple(range(len(order))):
         return value
-    return permute(copied(permute(value, order)), inverse(order))
+    result = permute(root := copied(permute(value, order)), inverse(order))
+    root._owner = ref(result)
+    return result
 
 
 def order_of(value: Value, order: Any) -> Shape:

@@ -29,6 +29,8 @@ class Traced:
     _type: Type
     _is_scalar = False
     """NumPy would have given a scalar, which is immutable, and not a 0-d array."""
+    _is_weak = False
+    """It would have been a number of Python's own, which takes its dtype from other operands."""
     _is_read_only = False
     _is_permuted = False
     """Its dimensions may not be in the order of their strides."""
@@ -47,6 +49,8 @@ class Traced:
     _is_checked = False
     _is_shared = False
     """Another root overlaps it. That is found out at the first write, which sets `_is_checked`."""
+    _owner: weakref.ref[Traced] | None = None
+    """The view that NumPy would have made as a new array, as in Fortran order."""
     _exposure: weakref.ref[Any] | None = None
     """Alive while unwatched code holds its memory, and so can read or write it at any time."""
     _is_operand = False
@@ -107,9 +111,16 @@ class Traced:
 
     def _within(self, memory: Array) -> Array:
         """This array, given its root's memory."""
+        array = self._located(memory)
+        if self._is_read_only and array.flags.writeable:
+            array = array.view()
+            array.flags.writeable = False
+        return array
+
+    def _located(self, memory: Array) -> Array:
         if self._base is None:
             return memory
-        return self._window.apply(self._base._within(memory), self._starts)
+        return self._window.apply(self._base._located(memory), self._starts)
 
 
 def is_traced(value: object) -> bool:
@@ -157,9 +168,18 @@ def dense_layout(type_: Type) -> Array:
 def layout_of(value: Traced) -> Array:
     """An array with the strides that NumPy's would have. Its elements must never be touched."""
     root = value._root()
-    return value._within(
+    return value._located(
         root._memory if type(root._memory) is np.ndarray else dense_layout(root._type)
     )
+
+
+def may_repeat(value: Traced) -> bool:
+    """Whether a stride may be zero, as after a broadcast."""
+    while value._base is not None:
+        if value._window.repeats:
+            return True
+        value = value._base
+    return type(value._memory) is np.ndarray and 0 in value._memory.strides
 
 
 def view_within(value: Traced, layout: Array) -> Array | None:

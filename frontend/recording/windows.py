@@ -11,7 +11,7 @@ from ...dialects.dtypes import compiles, part_dtype
 from ...targets.numpy_ops import window_index
 from ...targets.shards import Array
 from .locations import Site
-from .segment import Plan, Segment, Shape, Type, plan_of, type_of
+from .segment import Plan, Segment, Shape, Type, Unsupported, plan_of, type_of
 
 Pick = tuple[int | None, int, int]
 """A dimension of a view: the one that it runs along or None, its step, and its extent."""
@@ -21,9 +21,14 @@ class Window:
     """The same elements in another shape. The subclasses choose among the elements."""
 
     is_permuted = False
+    repeats = False
 
     def __init__(self, base: Type, view: Type) -> None:
         self.base, self.view = base, view
+
+    @staticmethod
+    def onto(base: Type, shape: Shape) -> Window:
+        return Window(base, type_of(shape, base.dtype))
 
     def read(self, segment: Segment, site: Site, base: int, starts: Shape) -> int:
         return segment.add(plan_of("reshape", self.view.shape, self.view.dtype), site, base)
@@ -77,6 +82,7 @@ class Strided(Window):
         self.order = (*along, *(dim for dim in dims if dim not in along))
         self.permuted = tuple([self.counts[d] for d in (self.order if self.is_permuted else dims)])
         self.compact = tuple([1 if dim is None else extent for dim, _, extent in picks])
+        self.repeats = self.view.shape != self.compact
         self.reads = self._reads() if compiles(base.dtype) else []
 
     def _reads(self) -> list[Plan]:
@@ -87,7 +93,7 @@ class Strided(Window):
             plans.append(plan_of("transpose", self.permuted, dtype, (("permutation", self.order),)))
         if self.compact != self.permuted:
             plans.append(plan_of("reshape", self.compact, dtype))
-        if self.view.shape != self.compact:
+        if self.repeats:
             plans.append(plan_of("broadcast", self.view.shape, dtype))
         return plans
 
@@ -101,6 +107,8 @@ class Strided(Window):
     def write(
         self, segment: Segment, site: Site, base: Callable[[], int], value: int, starts: Shape
     ) -> int:
+        if self.repeats:
+            raise Unsupported  # NumPy knows which of the writes to one element is last.
         dtype = self.base.dtype
         if self.compact != self.permuted:
             value = segment.add(plan_of("reshape", self.permuted, dtype), site, value)
@@ -123,7 +131,11 @@ class Strided(Window):
             array = array.transpose(self.order)
         if self.compact != self.permuted:
             array = array.reshape(self.compact)
-        return array if self.view.shape == self.compact else np.broadcast_to(array, self.view.shape)
+        if not self.repeats:
+            return array
+        repeated = np.broadcast_to(array, self.view.shape)
+        repeated.flags.writeable = array.flags.writeable
+        return repeated
 
 
 strided = lru_cache(maxsize=1024)(Strided)
