@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ...dialects.dtypes import BOOL, FLOAT64, is_bfloat16
+from ...dialects.dtypes import BOOL, FLOAT16, FLOAT64, is_bfloat16
 from ..recording.segment import Unsupported
 from ..recording.traced import is_traced
 from .active import current
 from .catalog import lowers
 from .joins import along
+from .layouts import order_given_by, order_of, stored_in, stored_like
 from .reductions import axes_of
 from .shapes import diagonal_of
 from .ufuncs import select
@@ -21,12 +22,12 @@ from .values import (
     assign,
     cast,
     common_dtype,
+    converted,
     copied,
     deliver,
     lift,
     lift_unless_weak,
     spread,
-    stored_like,
     writable,
 )
 
@@ -35,33 +36,44 @@ from .values import (
 def where(condition: Any, x: Any, y: Any, /) -> Value:
     mask, choices = cast(condition, BOOL), [lift_unless_weak(x), lift_unless_weak(y)]
     dtype = common_dtype(choices)
-    return stored_like(select(mask, *(cast(v, dtype) for v in choices)), [condition, *choices])
+    return stored_like(select(mask, *(cast(v, dtype) for v in choices)), [mask, *choices])
 
 
-@lowers(np.clip, method="clip")
-def clip(
-    a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
-    out: Any = None,
-    *,
-    min: Any = None,
-    max: Any = None,
-) -> Any:
-    limits = (
-        (np.maximum, min if a_min is None else a_min),
-        (np.minimum, max if a_max is None else a_max),
-    )
+def _with_sign_of(zero: Value, result: Value) -> Value:
+    """A result that equals it. Unlike `copysign`, this keeps the gradient where both are zero."""
+    return select(np.signbit(zero), -(0 - result), result + 0)
+
+
+@lowers(method="clip")
+def _clip(a: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    limits = ((np.maximum, min), (np.minimum, max))
     bounds = {ufunc: lift_unless_weak(limit) for ufunc, limit in limits if limit is not None}
     if not bounds:
         raise Unsupported
-    result = lift(a)
-    dtype = common_dtype([result, *bounds.values()])
-    if any(is_traced(x) and is_bfloat16(x.dtype) for x in (result, *bounds.values())):
+    result = x = lift(a)
+    dtype = common_dtype([x, *bounds.values()])
+    if any(is_traced(v) and is_bfloat16(v.dtype) for v in (x, *bounds.values())):
         raise Unsupported  # NumPy's result is sometimes float32.
+    # Of two zeros NumPy keeps the element if both bounds are numbers, and else takes the bound.
+    are_numbers = len(bounds) == 2 and all(np.size(v) == 1 for v in bounds.values())
     for ufunc, limit in bounds.items():
-        result = ufunc(cast(result, dtype), cast(limit, dtype))
-    return deliver(result, out)
+        element, bound = cast(result, dtype), cast(limit, dtype)
+        result = ufunc(element, bound)
+        if dtype.kind == "f" and (is_traced(limit) or limit == 0):
+            kept = element if are_numbers or dtype == FLOAT16 else bound
+            result = select(element == bound, _with_sign_of(kept, result), result)
+    return deliver(as_scalar(stored_like(copied(result), [x, *bounds.values()])), out)
+
+
+@lowers(np.clip)
+def clip(a: Any, *bounds: Any, **named: Any) -> Any:
+    """Its bounds are both `a_min` and `a_max`, or any of `min` and `max`."""
+    bounds += tuple(
+        [named.pop(name) for name in ("a_min", "a_max")[len(bounds) :] if name in named]
+    )
+    if len(bounds) == 1:
+        raise Unsupported
+    return _clip(a, *bounds, **named)
 
 
 @lowers(np.copyto)
@@ -74,7 +86,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
         if (mask := lift(where)).dtype != BOOL:
             raise Unsupported
         value = select(spread(mask, target.shape), cast(value, target.dtype), target)
-    assign(target, value)
+    assign(target, converted(value, target.dtype)[...])
 
 
 @lowers(method="fill")
@@ -113,7 +125,8 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     scale = 10.0 ** abs(decimals)
     if not decimals:
         return deliver(np.rint(x), out)
-    return deliver(np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale, out)
+    result = np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
+    return deliver(as_scalar(stored_in(copied(result), order_of(x, "A"))), out)
 
 
 @lowers(np.diff)
@@ -146,7 +159,8 @@ def gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
                 ((-1, None), (-2, -1), spacing),
             )
         )
-        results.append(np.concatenate([first, inner, last], dim, dtype=x.dtype))
+        joined = np.concatenate([first, inner, last], dim, dtype=x.dtype)
+        results.append(stored_in(copied(joined), order_of(lift(f), "K")))
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -156,7 +170,8 @@ def cross(a: Any, b: Any) -> Value:
     if a.shape[-1:] != (3,) or b.shape[-1:] != (3,):
         raise Unsupported
     pairs = ((1, 2), (2, 0), (0, 1))
-    return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], -1)
+    parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs]
+    return copied(np.stack(parts, -1))
 
 
 @lowers(np.linalg.norm)
@@ -194,9 +209,8 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
     most = float(np.finfo(x.dtype).max)
     result = select(np.isnan(x), cast(nan, x.dtype), x)
     result = select(x == np.inf, cast(most if posinf is None else posinf, x.dtype), result)
-    return as_scalar(
-        select(x == -np.inf, cast(-most if neginf is None else neginf, x.dtype), result)
-    )
+    result = select(x == -np.inf, cast(-most if neginf is None else neginf, x.dtype), result)
+    return as_scalar(stored_in(result, order_of(x, "K")))
 
 
 @lowers(np.ptp)
@@ -206,12 +220,14 @@ def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
 
 @lowers(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
-    return cast(a, BOOL).sum(axis, keepdims=keepdims)
+    return lift(a).astype(BOOL, copy=False).sum(axis, keepdims=keepdims)
 
 
 @lowers(np.trace, method="trace")
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Value:
-    return diagonal_of(lift(a), offset, axis1, axis2).sum(-1, dtype)
+    x = np.moveaxis(lift(a), (axis1, axis2), (0, 1))
+    total = diagonal_of(x, offset, 0, 1).sum(-1, dtype)
+    return stored_in(copied(total), order_given_by(np.trace, [x])) if total.ndim > 1 else total
 
 
 @lowers(np.angle)

@@ -4,31 +4,37 @@ import math
 import operator
 from collections.abc import Callable
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
-from ...dialects.dtypes import FLOAT64, INT64
+from ...dialects.dtypes import FLOAT64, INT64, DType
 from ..recording.segment import Shape, Unsupported
-from ..recording.traced import is_traced
+from ..recording.tape import Entry
+from ..recording.traced import is_traced, layout_of
+from .active import current
 from .catalog import lowers
+from .layouts import order_of, stored_in, stored_like
 from .ufuncs import select
 from .values import (
     Value,
     cast,
+    checked_dtype,
     copied,
     holds_traced,
     integers,
     iota,
     lift,
-    order_of,
     reshaped,
     spread,
     stand_in,
-    stored_in,
 )
 
 MOST_PLAIN = 1024
 """The elements of the largest array that a jitted function makes, and computes on, in NumPy."""
+
+UNTOUCHED_BYTES = 2**25
+"""From this size on, malloc always maps fresh pages, so NumPy's zeros cost nothing until written."""
 
 CREATORS: set[Any] = set()
 """The functions that are recorded although no argument is traced."""
@@ -47,12 +53,21 @@ def _large(shape: Any) -> Shape:
 
 
 def _filled(shape: Shape, fill: Any, dtype: Any, order: Shape) -> Value:
+    dtype = checked_dtype(dtype)
     value = (
-        cast(fill, np.dtype(dtype))
-        if holds_traced(fill)
-        else lift(np.full(np.shape(fill), fill, dtype)[()])
+        cast(fill, dtype) if holds_traced(fill) else lift(np.full(np.shape(fill), fill, dtype)[()])
     )
     return stored_in(copied(spread(value, shape)), order)
+
+
+def _untouched_zeros(shape: Shape, dtype: DType, order: str) -> Value:
+    """NumPy's own, of which only the pages that are written take memory."""
+    tape = (recorder := current()).tape
+    memory, slot = np.zeros(shape, dtype, order), tape.new_slot()  # pyright: ignore
+    tape.add(Entry(lambda _: [np.zeros(shape, dtype, order)], [], [slot], frozenset()))  # pyright: ignore
+    value = recorder.holding(memory, slot)
+    value._root()._owner = ref(value)
+    return value
 
 
 @creates(np.full)
@@ -67,7 +82,11 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Va
 
 @creates(np.zeros, np.empty)
 def zeros(shape: Any, dtype: Any = None, order: str = "C") -> Value:
-    return full(shape, 0, np.dtype(dtype), order)
+    shape, dtype, recorder = _large(shape), checked_dtype(dtype), current()
+    is_local = recorder.mesh is None and recorder.forbids_cuts is None
+    if is_local and math.prod(shape) * dtype.itemsize >= UNTOUCHED_BYTES:
+        return _untouched_zeros(shape, dtype, order)
+    return full(shape, 0, dtype, order)
 
 
 @creates(np.ndarray)
@@ -89,6 +108,11 @@ def full_like(
     if len(shape) != model.ndim and order != "K":
         raise Unsupported
     dims = order_of(model, order) if len(shape) == model.ndim else tuple(range(len(shape)))
+    if order == "K" and len(shape) == model.ndim and shape != model.shape:
+        layout = layout_of(model)  # Now a dimension of one element may count too.
+        if not layout.flags.c_contiguous:
+            by_strides = sorted(range(model.ndim), key=lambda dim: -abs(layout.strides[dim]))
+            dims = order_of(model, "F") if layout.flags.f_contiguous else tuple(by_strides)
     return _filled(shape, fill_value, model.dtype if dtype is None else dtype, dims)
 
 
@@ -104,7 +128,7 @@ def _above_diagonal(rows: int, columns: int) -> Value:
 @creates(np.eye)
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Value:
     shape = _large((N, N if M is None else M))
-    return copied(cast(_above_diagonal(*shape) == operator.index(k), np.dtype(dtype)))
+    return copied(cast(_above_diagonal(*shape) == operator.index(k), checked_dtype(dtype)))
 
 
 creates(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))
@@ -113,14 +137,15 @@ creates(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))
 @creates(np.tri)
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Value:
     shape = _large((N, N if M is None else M))
-    return copied(cast(_above_diagonal(*shape) <= operator.index(k), np.dtype(dtype)))
+    return copied(cast(_above_diagonal(*shape) <= operator.index(k), checked_dtype(dtype)))
 
 
 def _triangle(m: Any, keeps: Callable[[Value], Value]) -> Value:
     x = lift(m)
     if not x.ndim:
         raise Unsupported
-    return select(keeps(_above_diagonal(*(x.shape * 2)[-2:])), x, cast(0, x.dtype))
+    mask = keeps(_above_diagonal(*(x.shape * 2)[-2:]))
+    return stored_like(select(mask, x, cast(0, x.dtype)), [mask, x])
 
 
 lowers(np.tril)(lambda m, k=0: _triangle(m, lambda offsets: offsets <= operator.index(k)))
@@ -149,7 +174,7 @@ def arange(*bounds: Any, dtype: Any = None) -> Value:
         raise Unsupported
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     is_whole = all(isinstance(bound, int | np.integer) for bound in bounds)
-    dtype = np.dtype((INT64 if is_whole else FLOAT64) if dtype is None else dtype)
+    dtype = checked_dtype((INT64 if is_whole else FLOAT64) if dtype is None else dtype)
     (count,) = _large(max(math.ceil((stop - start) / step), 0) if step else 0)
     if is_whole and dtype.kind in "iuf":
         ends = [int(start), int(start + step * (count - 1))]
@@ -179,4 +204,4 @@ def linspace(
     positions, intervals = iota(count), count - bool(endpoint)
     step = (stop - start) / intervals
     line = select(step == 0, positions / intervals * (stop - start), positions * step) + start
-    return copied(cast(select(positions == intervals, stop, line), np.dtype(dtype)))
+    return copied(cast(select(positions == intervals, stop, line), checked_dtype(dtype)))

@@ -14,22 +14,21 @@ from ..recording.traced import is_traced, permute
 from ..recording.windows import inverse
 from .active import current
 from .catalog import lowers
+from .layouts import may_be_permuted, order_given_by, stored_in
+from .ufuncs import broadcast_shape
 from .values import (
     PLAIN_ARRAYS,
     Value,
     as_scalar,
     cast,
     converted,
-    copied,
     deliver,
     holds_traced,
     iota,
     lift,
-    order_of,
     record,
     reshaped,
     spread,
-    stored_in,
     without_extra_axes,
     writable,
 )
@@ -97,7 +96,7 @@ def _linear(indices: Sequence[Any], extents: Shape, axes: Sequence[int]) -> _Ind
     if len(indices) == 1:
         return _checked(indices[0], axes[0], extents[0])
     try:
-        np.broadcast_shapes(*(index.shape for index in indices))
+        broadcast_shape(*(index.shape for index in indices))
     except ValueError:
         raise IndexError(
             "shape mismatch: indexing arrays could not be broadcast together"
@@ -159,19 +158,25 @@ class _Lookup:
         self.axis = 0 if is_parted else dims[0]
         others = [dim for dim in range(view.ndim) if dim not in dims]
         self.order = (*others[: self.axis], *dims, *others[self.axis :])
-        self.view, self.index = view, _linear(arrays, extents, axes)
+        self.view, self.arrays, self.index = view, arrays, _linear(arrays, extents, axes)
         rest = [view.shape[dim] for dim in others]
         before, after = rest[: self.axis], rest[self.axis :]
         self.shape = (*before, *self.index.value.shape, *after)
         self.table = reshaped(permute(view, self.order), (*before, math.prod(extents), *after))
 
     def storage_order(self) -> Shape:
-        """NumPy stores the index's dimensions outermost, and then the others as they lay."""
+        """NumPy stores the index's dimensions outermost, and then moves them to their place."""
         axis, count = self.axis, self.index.value.ndim
-        later = len(self.shape) - axis - count
-        others = self.order[:axis] + self.order[len(self.order) - later :]
-        ranked = (others.index(dim) for dim in order_of(self.view, "K") if dim in others)
-        return (*range(axis, axis + count), *(at + count * (at >= axis) for at in ranked))
+        places = (*range(axis, axis + count), *range(axis), *range(axis + count, len(self.shape)))
+        if 0 in self.shape or not any(map(may_be_permuted, (self.view, *self.arrays))):
+            return places
+        end = axis + len(self.arrays)
+        table = permute(self.view, (*self.order[axis:end], *self.order[:axis], *self.order[end:]))
+        return tuple([places[dim] for dim in order_given_by(_indexed, [table, *self.arrays])])
+
+
+def _indexed(table: Any, *indices: Any) -> Any:
+    return table[indices]
 
 
 def gather(x: Value, index: Any) -> Value:
@@ -227,7 +232,7 @@ def _grid(x: Value, indices: Any, axis: int) -> tuple[Any, ...]:
 @lowers(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Value:
     x = lift(arr)
-    return copied(gather(x, _grid(x, indices, axis)))
+    return gather(x, _grid(x, indices, axis))
 
 
 @lowers(np.put_along_axis)

@@ -9,26 +9,26 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ...dialects import factors
 from ..recording.segment import Shape, Unsupported
-from ..recording.traced import is_traced, layout_of
+from ..recording.traced import is_traced, layout_of, may_repeat
 from .catalog import lowers
+from .layouts import order_of, stored_in
 from .ufuncs import broadcast_shape
 from .values import (
     Value,
     cast,
+    checked_dtype,
     common_dtype,
-    converted,
     copied,
     deliver,
     holds_traced,
     integers,
     lift,
     lift_unless_weak,
-    order_of,
+    packed,
     record,
     reshaped,
     spread,
     stand_in,
-    stored_in,
     viewable,
 )
 
@@ -46,7 +46,9 @@ def _lift_all(arrays: Any) -> list[Value]:
 def _joint_order(values: list[Value]) -> Shape:
     """NumPy's choice of layout: a dimension moves outwards only if no operand disagrees."""
     order = list(range(values[0].ndim))
-    layouts = list(map(layout_of, values)) if any(x._is_permuted for x in values) else []
+    layouts = (
+        list(map(layout_of, values)) if any(x._is_permuted or may_repeat(x) for x in values) else []
+    )
     for at in range(1, len(order)) if layouts else ():
         dim, to = order[at], at
         for earlier in reversed(range(at)):
@@ -66,6 +68,8 @@ def _joint_order(values: list[Value]) -> Shape:
 @lowers(np.concatenate)
 def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
     values = _lift_all(arrays)
+    if out is not None and dtype is not None:
+        raise Unsupported
     if axis is None:
         if any(lift_unless_weak(x) is x and not is_traced(x) for x in arrays):
             raise Unsupported
@@ -75,7 +79,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
     axis, shapes = normalize_axis_index(axis, values[0].ndim), [value.shape for value in values]
     factors.along(values[0].ndim, [axis], len(values)).sizes(shapes)
     shape = (*shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :])
-    dtype = common_dtype(values) if dtype is None else np.dtype(dtype)
+    dtype = common_dtype(values) if dtype is None else checked_dtype(dtype)
     if not all(np.can_cast(value.dtype, dtype, "same_kind") for value in values):
         raise Unsupported
     operands = [cast(value, dtype) for value in values]
@@ -165,6 +169,8 @@ def tile(A: Any, reps: Any) -> Value:
     if min(counts, default=0) < 0:
         raise ValueError("negative dimensions are not allowed")
     ndim = max(x.ndim, len(counts))
+    if set(counts) <= {1}:
+        return np.array(x, ndmin=ndim)
     pairs = list(zip((1,) * (ndim - len(counts)) + counts, (1,) * (ndim - x.ndim) + x.shape))
     single = reshaped(x, [n for _, extent in pairs for n in (1, extent)])
     copies = spread(single, tuple([n for pair in pairs for n in pair]))
@@ -199,7 +205,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **named: Any) -> Val
             continue
         if mode == "constant":
             ends = [
-                spread(converted(fill, x.dtype), (*x.shape[:axis], width, *x.shape[axis + 1 :]))
+                spread(packed(fill, x.dtype), (*x.shape[:axis], width, *x.shape[axis + 1 :]))
                 for fill, width in zip(fills[axis], (before, after))
             ]
         elif mode in ("edge", "wrap", "reflect", "symmetric"):

@@ -9,12 +9,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...dialects import factors
 from ..recording.segment import Shape, Unsupported
-from ..recording.traced import permute
 from .catalog import lowers
-from .reductions import fold
-from .shapes import diagonal_of
+from .layouts import order_given_by, stored_in
 from .ufuncs import loop_of
-from .values import Value, as_scalar, cast, common_dtype, deliver, lift, record, reshaped
+from .values import Value, as_scalar, cast, common_dtype, copied, deliver, lift, record, reshaped
 
 
 @lru_cache(maxsize=1024)
@@ -43,7 +41,7 @@ def _without_stretched(subscripts: str, *shapes: Shape) -> tuple[str, list[Shape
     return f"{','.join(map(''.join, kept))}->{result}", [tuple(own.values()) for own in kept]
 
 
-def _broadcasting(subscripts: str, left: Value, right: Value, usual: bool) -> Value:
+def broadcast_product(subscripts: str, left: Value, right: Value, usual: bool = False) -> Value:
     spelled, shapes = _without_stretched(subscripts, left.shape, right.shape)
     left, right = map(reshaped, (left, right), shapes)
     return _contract(spelled, left, right, spell=not usual or spelled != subscripts)
@@ -57,7 +55,15 @@ def matmul(left: Any, right: Any, /) -> Value:
     left, right = lift(left), lift(right)
     dtype = loop_of(np.matmul, (left.dtype, right.dtype, None))[-1]
     subscripts = _usual_subscripts(left.shape, right.shape)
-    return _broadcasting(subscripts, cast(left, dtype), cast(right, dtype), usual=True)
+    product = broadcast_product(subscripts, cast(left, dtype), cast(right, dtype), usual=True)
+    return _stored_by(np.matmul, product, left, right)
+
+
+def _stored_by(gufunc: Any, product: Value, *operands: Value) -> Value:
+    """Its batch dimensions lie as those of the operands do."""
+    if not any(x._is_permuted and x.ndim > 1 + 2 * (gufunc is np.matmul) for x in operands):
+        return product
+    return stored_in(product, order_given_by(gufunc, operands))
 
 
 def _conjugated(a: Any) -> Value:
@@ -66,18 +72,25 @@ def _conjugated(a: Any) -> Value:
 
 
 def vecdot(a: Any, b: Any, axis: int = -1) -> Value:
-    a, b = (np.moveaxis(x, axis, -1) for x in (_conjugated(a), lift(b)))
-    return matmul(a[..., None, :], b[..., None])[..., 0, 0][()]
+    a, b = (np.moveaxis(lift(x), axis, -1) for x in (a, b))
+    product = matmul(_conjugated(a)[..., None, :], b[..., None])[..., 0, 0]
+    return as_scalar(_stored_by(np.vecdot, copied(product), a, b))
+
+
+def _times_vector(a: Value, b: Value) -> Value:
+    if a.ndim < 2:
+        raise Unsupported
+    return copied(matmul(a, b[..., :, None])[..., 0])
 
 
 def matvec(a: Any, b: Any) -> Value:
-    if (a := lift(a)).ndim < 2:
-        raise Unsupported
-    return matmul(a, lift(b)[..., :, None])[..., 0].copy()
+    a, b = lift(a), lift(b)
+    return _stored_by(np.matvec, _times_vector(a, b), a, b)
 
 
 def vecmat(a: Any, b: Any) -> Value:
-    return matvec(lift(b).mT, _conjugated(a))
+    a, b = lift(a), lift(b)
+    return _stored_by(np.vecmat, _times_vector(b.mT, _conjugated(a)), a, b)
 
 
 def _summed_over(a: Value, b: Value, pairs: Any) -> Value:
@@ -103,10 +116,13 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Value:
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = lift(a), lift(b)
     dtype = common_dtype((a, b))
+    if out is not None and not (out.flags.c_contiguous and a.ndim and b.ndim):
+        raise Unsupported
     if not a.ndim or not b.ndim:
-        return deliver(a * b, out)
+        is_for_blas = dtype.char in "fdFD" and a.ndim + b.ndim <= 2
+        return as_scalar(copied(a * b)) if is_for_blas else a * b
     product = matmul(a, b) if b.ndim <= 2 else _summed_over(a, b, (-1, -2))
-    return deliver(as_scalar(cast(product, dtype)), out)
+    return deliver(as_scalar(copied(cast(product, dtype))), out)
 
 
 @lowers(np.inner)
@@ -126,62 +142,3 @@ def vdot(a: Any, b: Any, /) -> Value:
 def outer(a: Any, b: Any, out: Any = None) -> Any:
     a, b = lift(a), lift(b)
     return np.multiply(reshaped(a, (a.size, 1)), reshaped(b, (b.size,)), out=out)
-
-
-def _spelled_out(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
-    """The terms and the result, with letters for `...`."""
-    given, arrow, result = subscripts.replace(" ", "").partition("->")
-    terms = given.split(",")
-    spare = "".join(c for c in string.ascii_letters if c not in subscripts)
-    hidden = [n - len(t) + 3 if "..." in t else 0 for t, n in zip(terms, ranks, strict=True)]
-    batch = spare[: max(hidden)]
-    if not arrow:
-        result = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
-    if (batch and "..." not in result) or min(hidden) < 0:
-        raise Unsupported
-    terms = [term.replace("...", batch[len(batch) - count :]) for term, count in zip(terms, hidden)]
-    result, letters = result.replace("...", batch), set("".join(terms))
-    is_sound = len(set(result)) == len(result) and set(result) <= letters <= set(
-        string.ascii_letters
-    )
-    if not is_sound or list(map(len, terms)) != ranks:
-        raise Unsupported
-    return terms, result
-
-
-def _tidied(term: str, x: Value, needed: str) -> tuple[str, Value]:
-    """With no letter twice, and none that nothing else needs."""
-    while repeated := next((c for c in term if term.count(c) > 1), ""):
-        first, second = term.index(repeated), term.rindex(repeated)
-        if x.shape[first] != x.shape[second]:
-            raise Unsupported
-        x = diagonal_of(x, 0, first, second)
-        term = term[:first] + term[first + 1 : second] + term[second + 1 :] + repeated
-    if lone := tuple([dim for dim, c in enumerate(term) if c not in needed]):
-        x = fold("sum", x, lone)
-    return "".join(c for c in term if c in needed), x
-
-
-@lowers(np.einsum)
-def einsum(subscripts: Any, *arrays: Any, out: Any = None, optimize: Any = False) -> Any:
-    if type(subscripts) is not str:
-        raise Unsupported
-    operands = list(map(lift, arrays))
-    terms, result = _spelled_out(subscripts, [x.ndim for x in operands])
-    dtype = common_dtype(operands)
-    if len(operands) == 1 and set(terms[0]) == set(result):
-        # NumPy gives a view.
-        if len(terms[0]) != len(result) or not result or arrays[0] is not operands[0]:
-            raise Unsupported
-        return deliver(permute(operands[0], list(map(terms[0].index, result))), out)
-    term, x = _tidied(terms[0], cast(operands[0], dtype), "".join(terms[1:]) + result)
-    for position, operand in enumerate(operands[1:], 1):
-        later = "".join(terms[position + 1 :]) + result
-        own, y = _tidied(terms[position], cast(operand, dtype), term + later)
-        kept = "".join(c for c in dict.fromkeys(term + own) if c in later)
-        kept = result if position == len(operands) - 1 else kept
-        try:
-            term, x = kept, _broadcasting(f"{term},{own}->{kept}", x, y, usual=False)
-        except ValueError:  # A summed dimension of 1 may be broadcast too.
-            raise Unsupported from None
-    return deliver(x if term == result else permute(x, list(map(term.index, result))), out)

@@ -19,22 +19,22 @@ from ...dialects.dtypes import (
     part_dtype,
 )
 from ..recording.segment import Shape, Unsupported
+from ..recording.traced import is_traced
 from .catalog import lowers
+from .layouts import iteration_order, order_of, stored_in, stored_like
 from .selections import is_selection
 from .ufuncs import select
 from .values import (
     Value,
     as_scalar,
     cast,
-    converted,
+    checked_dtype,
     deliver,
     lift,
-    order_of,
+    packed,
     record,
     reshaped,
     spread,
-    stored_in,
-    stored_like,
 )
 
 _ABSENT: Any = np._NoValue  # pyright: ignore[reportAttributeAccessIssue]
@@ -55,7 +55,7 @@ def _along(name: str, x: Value, axis: Any, keepdims: Any, **properties: Any) -> 
     shape = tuple([n for dim, n in enumerate(x.shape) if dim not in axes])
     dtype = INT64 if name == "argreduce" else x.dtype
     result = record(name, [x], shape, dtype, axes=axes, **properties)
-    order = order_of(x, "C" if name == "argreduce" else "K")
+    order = order_of(x, "C") if name == "argreduce" else iteration_order(x)
     if keepdims and keepdims is not _ABSENT:
         result = reshaped(result, [1 if dim in axes else n for dim, n in enumerate(x.shape)])
     else:
@@ -87,7 +87,21 @@ def fold(
     result = _along("reduce", x, axis, keepdims, reduction=reduction)
     if initial is _ABSENT:
         return result
-    return REDUCTIONS[reduction](converted(initial, x.dtype), result)
+    start = packed(initial, x.dtype)
+    total = REDUCTIONS[reduction](start, result)
+    if reduction != "sum" or kind_of(x.dtype) not in "fc" or not _may_be_negative_zero(initial):
+        return total
+    if x.dtype.kind == "c":
+        raise Unsupported
+    # A sum starts from 0.0, which hides that every term was -0.0.
+    is_negative = np.signbit(start) & fold("prod", np.signbit(x), axis, keepdims)
+    return as_scalar(stored_like(select(is_negative, -(0 - total), total), [total]))
+
+
+def _may_be_negative_zero(number: Any) -> bool:
+    if is_traced(number):
+        return number.dtype.kind != "c"
+    return any(part == 0 and np.signbit(part) for part in (np.real(number), np.imag(number)))
 
 
 def scan(reduction: str, x: Value, axis: Any) -> Value:
@@ -99,11 +113,12 @@ def scan(reduction: str, x: Value, axis: Any) -> Value:
         )
     axis = normalize_axis_index(axis, x.ndim)
     result = record("scan", [x], x.shape, x.dtype, reduction=reduction, axis=axis)
-    return stored_in(result, order_of(x, "K"))
+    return stored_in(result, iteration_order(x))
 
 
 def _widened(a: Any, dtype: Any) -> Value:
     x = lift(a)
+    dtype = dtype if dtype is None else checked_dtype(dtype)
     return cast(x, np.empty(0, x.dtype).sum(dtype=dtype).dtype)
 
 

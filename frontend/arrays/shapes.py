@@ -19,20 +19,20 @@ from ..recording.traced import (
 )
 from ..recording.windows import Part, Window
 from .catalog import lowers
+from .layouts import iteration_order, order_of, stored_in
 from .values import (
     Value,
     as_scalar,
     cast,
+    checked_dtype,
     converted,
     copied,
     holds_traced,
     integers,
     lift,
-    order_of,
     reshaped,
     spread,
     stand_in,
-    stored_in,
     viewable,
 )
 
@@ -102,10 +102,10 @@ def _reshape_method(a: Any, first: Any, *rest: Any, **named: Any) -> Value:
 
 
 @lowers(np.ravel, method="ravel")
-def ravel(a: Any, order: str = "C") -> Value:
+def ravel(a: Any, order: str | None = "C") -> Value:
     x = viewable(a)
-    if order != "C":
-        x = permute(x, order_of(x, order))
+    if order not in ("C", None):
+        x = permute(x, iteration_order(x) if order == "K" else order_of(x, order))
     # Unlike a reshape, it copies whatever is not contiguous.
     return reshape(x, x.size, copy=not _is_dense(x))
 
@@ -237,8 +237,8 @@ def copy(a: Any, order: str = "K") -> Value:
 
 
 @lowers(method="copy")
-def _copy_method(a: Any, order: str = "C") -> Value:
-    return _like_source(copy(a, order), a)
+def _copy_method(a: Any, order: str | None = "C") -> Value:
+    return _like_source(copy(a, order or "C"), a)
 
 
 @lowers(method="view")
@@ -251,7 +251,7 @@ def astype(
     a: Any, /, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
 ) -> Value:
     x = lift(a)
-    if not np.can_cast(x.dtype, dtype := np.dtype(dtype), casting):
+    if not np.can_cast(x.dtype, dtype := checked_dtype(dtype), casting):
         raise Unsupported
     if (
         dtype == x.dtype
@@ -273,8 +273,10 @@ def array(
     elif dtype is None:
         x = lift(object)
     else:
-        x = lift([converted(item, np.dtype(dtype)) for item in object])
-    x = astype(x, x.dtype if dtype is None else dtype, order or "K", copy=bool(copy))
+        x = copied(converted(object, checked_dtype(dtype)))
+    dtype = x.dtype if dtype is None else dtype
+    order = "K" if order is None or (order == "A" and not copy and x.dtype == dtype) else order
+    x = astype(x, dtype, order, copy=bool(copy))
     return x if x.ndim >= ndmin else _with_shape(x, (1,) * (ndmin - x.ndim) + x.shape)
 
 

@@ -16,7 +16,17 @@ from ..recording.locations import Site, user_site
 from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced, layout_of
 from ..trees import map_leaves
-from . import composites, creation, elements, indexing, python_complex, rebinding, shapes, storage  # noqa: F401
+from . import (  # noqa: F401
+    composites,
+    creation,
+    einsum,
+    elements,
+    indexing,
+    python_complex,
+    rebinding,
+    shapes,
+    storage,
+)
 from .active import state
 from .buffers import NoBuffer
 from .catalog import FUNCTIONS, METHODS, Lowering
@@ -381,6 +391,11 @@ def _method_named(name: str) -> tuple[str, Lowering | None, Callable[..., Any]]:
 
 def call_method(recorder: Recorder | None, name: str, args: Any, kwargs: Any) -> Any:
     return dispatch(recorder, *_method_named(name), args, kwargs, name not in IMPURE_METHODS)
+
+
+def giving_arrays(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Call a ufunc or its method with `out=...`, which NumPy does not pass on to its operands."""
+    return map_leaves(lambda x: x[...] if is_traced(x) else x, function(*args, **kwargs))
 
 
 def _converted_to(kind: type, x: Any) -> Any:

@@ -12,16 +12,17 @@ from ..recording.recorder import Operand, Shortcut
 from ..recording.segment import Shape, Type, Unsupported, plan_of
 from ..recording.traced import is_traced
 from .active import current
+from .layouts import stored_like
 from .values import (
     WEAK,
     Value,
     as_scalar,
     cast,
+    checked_dtype,
     lift,
     lift_unless_weak,
     record,
     spread,
-    stored_like,
     writable,
 )
 
@@ -30,11 +31,13 @@ _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_
 
 @lru_cache(maxsize=1024)
 def broadcast_shape(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
+    """`np.broadcast_shapes` takes only half as many dimensions as an array may have."""
+    ndim = max(map(len, shapes), default=0)
+    extents = [{*column} - {1} for column in zip(*[(1,) * (ndim - len(s)) + s for s in shapes])]
+    if any(len(column) > 1 for column in extents):
         listed = " ".join(map(str, shapes))
-        raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
+        raise ValueError(f"operands could not be broadcast together with shapes {listed}")
+    return tuple([max(column, default=1) for column in extents])
 
 
 def elementwise(name: str, operands: Sequence[Value], dtype: DType) -> Value:
@@ -148,7 +151,7 @@ def call(
     values = list(map(lift_unless_weak, operands))
     targets = [None if x is None else writable(x) for x in out or (None,) * ufunc.nout]
     kinds = (*map(kind, values), *(None if x is None else x.dtype for x in targets))
-    loop = loop_of(ufunc, kinds, None if dtype is None else np.dtype(dtype), casting)
+    loop = loop_of(ufunc, kinds, None if dtype is None else checked_dtype(dtype), casting)
     mask = None if where is True else lift(where)
     if mask is not None and (mask.dtype != BOOL or (ufunc is np.power and loop[0].kind == "i")):
         raise Unsupported

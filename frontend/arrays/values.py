@@ -4,20 +4,20 @@ import operator
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
-from weakref import ref
 
 import numpy as np
 
-from ...dialects.dtypes import INT64, DType, compiles
+from ...dialects.dtypes import FLOAT64, INT64, DType, compiles
 from ...runtime.sharded import ShardedArray
 from ...targets.shards import Array
 from ..recording.locking import LOCK
 from ..recording.memory import owner_of
 from ..recording.recorder import Recorder
 from ..recording.segment import Shape, Unsupported
-from ..recording.traced import Traced, is_traced, layout_of, permute, pick, stride_order
-from ..recording.windows import inverse
+from ..recording.traced import Traced, is_traced, pick
 from .active import current
+from .fallback import run_in_numpy
+from .layouts import iteration_order, stored_in
 
 Value = Any
 """A `Tracer`, with all of an array's operators."""
@@ -100,6 +100,14 @@ def as_scalar(value: Value) -> Value:
     return value
 
 
+def checked_dtype(dtype: Any) -> DType:
+    """One that is asked for by name. Fields and metadata would be lost, as they compare equal."""
+    dtype = np.dtype(dtype)
+    if not compiles(dtype) or dtype.names is not None or dtype.metadata is not None:
+        raise Unsupported
+    return dtype
+
+
 def cast(operand: Any, dtype: DType) -> Value:
     if type(operand) is bool or type(operand) in WEAK:
         return current().constant(operand, dtype)
@@ -109,11 +117,13 @@ def cast(operand: Any, dtype: DType) -> Value:
     if value.dtype.kind == "c" and dtype.kind not in "cb":
         raise Unsupported  # NumPy warns.
     result = record("cast", [value], value.shape, dtype)
-    return stored_in(result, order_of(value, "K")) if value._is_permuted else result
+    return stored_in(result, iteration_order(value)) if value._is_permuted else result
 
 
 def common_dtype(operands: Sequence[Any]) -> DType:
-    return np.result_type(*((0j if x._is_weak else x.dtype) if is_traced(x) else x for x in operands))
+    return np.result_type(
+        *((0j if x._is_weak else x.dtype) if is_traced(x) else x for x in operands)
+    )
 
 
 def reshaped(value: Value, shape: Sequence[int]) -> Value:
@@ -155,38 +165,6 @@ def stand_in(shape: Shape) -> Array:
     return np.broadcast_to(False, shape)
 
 
-def stored_in(value: Value, order: Shape) -> Value:
-    """A new value, stored with its dimensions in this order from the slowest to the fastest."""
-    if order == tuple(range(len(order))):
-        return value
-    result = permute(root := copied(permute(value, order)), inverse(order))
-    root._owner = ref(result)
-    return result
-
-
-def order_of(value: Value, order: Any) -> Shape:
-    """What one of NumPy's `order` letters means for a copy of the value."""
-    forward = tuple(range(value.ndim))
-    if order == "C" or (order in ("K", "A", None) and not value._is_permuted):
-        return forward
-    if order in ("K", None):
-        return stride_order(layout_of(value))
-    if order not in ("F", "A"):
-        raise Unsupported
-    return forward[::-1] if order == "F" or layout_of(value).flags.fnc else forward
-
-
-def stored_like(result: Value, operands: Sequence[Any]) -> Value:
-    """Lay out a new elementwise result as NumPy would, which decides if a reshape is a view."""
-    if result.ndim < 2 or not any(is_traced(x) and x._is_permuted for x in operands):
-        return result
-    layouts = [layout_of(x) for x in operands if is_traced(x)]
-    flags = [["readonly"]] * len(layouts) + [["writeonly", "allocate"]]
-    dtypes = [None] * len(layouts) + [np.uint8]
-    made = np.nditer([*layouts, None], ["zerosize_ok"], flags, dtypes).operands[-1]  # pyright: ignore
-    return stored_in(result, stride_order(made))
-
-
 def is_same_view(left: Value, right: Value) -> bool:
     """As in the second half of `x[a:b] += y`."""
     if left._base is None or left._base is not right._base:
@@ -196,19 +174,46 @@ def is_same_view(left: Value, right: Value) -> bool:
 
 def assign(target: Value, value: Any) -> None:
     """`target[...] = value`."""
-    value = converted(value, target.dtype)
+    value = packed(value, target.dtype)
     if is_same_view(target, value) and not target._is_read_only:
         return
     current().write(target, spread(without_extra_axes(value, target.ndim), target.shape))
 
 
 def converted(value: Any, dtype: DType) -> Value:
-    """By the rules of assignment: a plain number or list that does not fit is an error."""
+    """A plain number or list that does not fit is an error."""
+    if type(value) in (list, tuple) and holds_traced(value):
+        return np.stack([packed(item, dtype) for item in value])
     if holds_traced(value) or type(value) in (*PLAIN_ARRAYS, ShardedArray):
         return cast(value, dtype)
     plain = np.empty(np.shape(value), dtype)
     plain[...] = value
     return current().plain_operand(plain) if plain.ndim else current().constant(plain, dtype)
+
+
+def packed(value: Any, dtype: DType) -> Value:
+    """As by assignment: a computed scalar that a signed integer cannot hold is an error too."""
+    is_narrowed = is_traced(value) and value._is_scalar and not np.can_cast(value.dtype, dtype)
+    if is_traced(value) and value._is_weak and dtype.kind not in "cb":
+        raise Unsupported
+    if not is_narrowed or dtype.kind != "i" or value.dtype.kind not in "iuf":
+        return converted(value, dtype)
+    recorder, value, limits = current(), lift(value), np.iinfo(dtype)
+    op, *operands = recorder.segment.steps[recorder.node(value)]
+    recorder.looks += 1  # What follows holds for this value, and not for all of its type.
+    if op.name == "argreduce" and recorder.segment.types[operands[0]].size <= limits.max:
+        return cast(value, dtype)
+    if recorder.forbids_cuts is None:
+        reason = "storing a scalar as an integer"
+        return lift(run_in_numpy(recorder, reason, np.array, ([value], dtype), {}))[0]
+    whole = np.trunc(cast(value, FLOAT64)) if value.dtype.kind == "f" else value
+    fits = (cast(whole, FLOAT64) >= float(limits.min)) & (whole < limits.max + 1)
+    # Only a lookup can fail within a trace.
+    result = record(
+        "take", [reshaped(cast(value, dtype), (1,)), cast(~fits, INT64)], (), dtype, axis=0
+    )
+    recorder.may_fail(result)
+    return result
 
 
 def without_extra_axes(value: Value, ndim: int) -> Value:
