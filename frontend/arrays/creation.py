@@ -34,7 +34,7 @@ MOST_PLAIN = 1024
 """The elements of the largest array that a jitted function makes, and computes on, in NumPy."""
 
 UNTOUCHED_BYTES = 2**25
-"""From this size on, malloc always maps fresh pages, so NumPy's zeros cost nothing until written."""
+"""From this size on, malloc always maps fresh pages, so zeros cost nothing until written."""
 
 CREATORS: set[Any] = set()
 """The functions that are recorded although no argument is traced."""

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ...dialects.dtypes import BOOL, INT64
 from ...targets.numpy_ops import check_indices
 from ..recording.segment import Shape, Unsupported
-from ..recording.traced import is_traced, permute
+from ..recording.traced import is_traced, may_repeat, permute
 from ..recording.windows import inverse
 from .active import current
 from .catalog import lowers
@@ -168,7 +168,8 @@ class _Lookup:
         """NumPy stores the index's dimensions outermost, and then moves them to their place."""
         axis, count = self.axis, self.index.value.ndim
         places = (*range(axis, axis + count), *range(axis), *range(axis + count, len(self.shape)))
-        if 0 in self.shape or not any(map(may_be_permuted, (self.view, *self.arrays))):
+        is_plain = not any(map(may_be_permuted, (self.view, *self.arrays)))
+        if 0 in self.shape or (is_plain and not may_repeat(self.view)):
             return places
         end = axis + len(self.arrays)
         table = permute(self.view, (*self.order[axis:end], *self.order[:axis], *self.order[end:]))
