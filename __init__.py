@@ -99,7 +99,9 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from .runtime.collector import collector_paused
+    from .runtime.platforms import check_platform
 
+    check_platform()
     with collector_paused():
         value = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
     return value

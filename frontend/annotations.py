@@ -3,14 +3,16 @@
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
+from ..dialects.dtypes import compiles
 from ..dialects.mesh import Mesh, Placement
 from .arrays.active import state
-from .arrays.values import lift
+from .arrays.values import PLAIN_ARRAYS, adopted, lift
 from .recording.locations import user_error, user_site
 from .recording.locking import LOCK
+from .recording.placed import Placed
 from .recording.recorder import PER_SHARD, Recorder
 from .recording.segment import Unsupported
-from .recording.traced import Traced
+from .recording.traced import Traced, is_traced, view_of
 
 ArrayT = TypeVar("ArrayT")
 
@@ -65,6 +67,29 @@ def place(
         return recorder.record(op, [value], value.shape, value.dtype, **dict(stated))
 
 
+def placed_view(
+    recorder: Recorder, op: str, x: Any, text: str, what: str, mesh: Mesh | None = None
+) -> Traced:
+    """As `place`, but a write to either array is seen in the other."""
+    if type(x) in PLAIN_ARRAYS and compiles(x.dtype):
+        x = adopted(recorder, x)
+    value = place(recorder, op, x, text, what, mesh)
+    if not is_traced(x) or x._is_scalar:
+        return value
+    with Stepping(recorder, what):
+        base, segment = recorder.own(x), recorder.segment
+        # A loop that places one array again and again must not make a chain of views.
+        while base._base is not None and type(base._window) is Placed:
+            base = base._base
+        back = recorder.way_back(base, recorder.mesh_of(value))
+        view = view_of(base, Placed((segment.steps[value._node][0], value._type), back))
+        view._node, view._read_from = value._node, (segment, recorder.node(base))
+        view._is_read_only = x._is_read_only
+        if base._base is None and base._memory is None and back is None:
+            segment.placed[base._node] = value._node
+        return view
+
+
 def _stated(op: str, x: ArrayT, text: str, what: str, mesh: Mesh | None = None) -> ArrayT:
     recorder = state.recorder
     if recorder is None or recorder.mesh is None:
@@ -72,13 +97,13 @@ def _stated(op: str, x: ArrayT, text: str, what: str, mesh: Mesh | None = None) 
         return x
     if recorder.forbids_cuts == PER_SHARD:
         raise user_error(ValueError, f"{what}: {PER_SHARD} has no placements")
-    return cast(ArrayT, place(recorder, op, x, text, what, mesh))
+    return cast(ArrayT, placed_view(recorder, op, x, text, what, mesh))
 
 
 def shard(x: ArrayT, placement: str) -> ArrayT:
     """Require a placement here, and let it spread to the ops before and after.
 
-    Use the result in the place of `x`. Where there is no mesh, it is `x` itself.
+    Use the result, which is a view, in the place of `x`. Where there is no mesh, it is `x` itself.
     """
     return _stated("annotate", x, placement, "shard")
 

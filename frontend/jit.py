@@ -13,18 +13,20 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 import numpy as np
 
 from ..dialects.mesh import Mesh
+from ..runtime.platforms import check_python
 from ..runtime.sharded import distribute
-from .annotations import checked_placement, place
+from .annotations import checked_placement, placed_view
 from .arrays.active import state
 from .arrays.tracer import Tracer
 from .capture import calls
 from .capture.history import History
 from .capture.kinds import Callee, package_of
 from .capture.watcher import Watcher
+from .mesh_results import is_array
 from .plans.planning import Given, Planning
-from .recorded_call import Body, Lowering, RecordedCall, is_array, placed_results
+from .recorded_call import Body, Lowering, RecordedCall
 from .recording import switches
-from .recording.errstate import errstate_token, reports_errors
+from .recording.errstate import errstate_token, reports_errors, warning_filters
 from .recording.locations import user_error
 from .recording.locking import LOCK
 from .recording.programs import Programs
@@ -55,7 +57,7 @@ def _plain(argument: Any) -> Any:
     """A lazy array, or one that outlived its call, as the memory that it stands for."""
     if not is_traced(argument):
         return argument
-    return argument._look("a jitted call") if argument._is_scalar else np.asarray(argument)
+    return argument._as_numpy_gives(np.asarray(argument))
 
 
 def _not_outermost(options: str) -> Exception:
@@ -107,6 +109,7 @@ class Jitted(Callee):
 
             self._programs.alter = alteration(transforms, executors)
         self._errstate: object = None
+        self._filters: list[Any] = []
         self._callees: list[Callee] = []
         """Others that pass their calls on to this."""
         try:
@@ -217,14 +220,23 @@ class Jitted(Callee):
         def placed(leaf: Any, text: str | None, path: str) -> Any:
             if text is None or not is_array(leaf):
                 return leaf
-            return place(recorder, "annotate", watcher.see(leaf), text, path)
+            return placed_view(recorder, "annotate", watcher.see(leaf), text, path)
 
-        body = self._body(watcher, TreeMap(placed), args, kwargs)
-        return placed_results(watcher, body.call(), body.placements)
+        def of_result(leaf: Any, text: str | None, path: str) -> Any:
+            return tree.original(leaf) if text is None else placed(leaf, text, path)
+
+        tree = TreeMap(placed)
+        body = self._body(watcher, tree, args, kwargs)
+        try:
+            result = body.call()
+        finally:
+            watcher.write_back(tree)
+        return TreeMap(of_result)(result, body.placements(result), "the result")
 
     def _start(
         self, forbids_cuts: str | None, arguments: tuple[Any, ...], refusal: Refusal | None = None
     ) -> RecordedCall:
+        check_python()
         recorder = Recorder(Tracer, self._programs, self._mesh, self._fastmath, forbids_cuts)
         recorder.tape.refusal = refusal
         if self._programs.is_altered:
@@ -232,10 +244,10 @@ class Jitted(Callee):
         return RecordedCall(recorder, arguments, self._home)
 
     def _may_replay(self) -> bool:
-        if (token := errstate_token()) is not self._errstate:
-            if reports_errors():
+        if (token := errstate_token()) is not self._errstate or warning_filters() != self._filters:
+            if reports_errors(heeds_filters=not self._strict):
                 return False
-            self._errstate = token
+            self._errstate, self._filters = token, list(warning_filters())
         return not switches.current.bisects
 
     def _entry(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ..dialects.dtypes import compiles
 from ..dialects.errors import CompileError
 from ..dialects.mesh import same_grid
-from ..runtime.sharded import ShardedArray
-from .annotations import checked_placement, place
-from .arrays.active import Recording
-from .arrays.values import PLAIN_ARRAYS, lift
+from ..runtime.sharded import ShardedArray, lending
+from .annotations import checked_placement
+from .arrays.active import state
 from .capture.replay import Replay, Unrepeatable
 from .capture.watcher import Watcher
+from .mesh_results import MeshResults, is_array, placed_copy
+from .recording.errstate import errstate_token
 from .recording.flush import abandon, live_roots
 from .recording.job import Job
 from .recording.locations import user_error
-from .recording.locking import LOCK
 from .recording.recorder import Recorder
 from .recording.segment import Structure
 from .recording.tape import Refusal
@@ -30,10 +29,6 @@ from .trees import TreeMap, leaves_of
 RECORDED_OPERATION = 3_000
 RECORDED_SEGMENT = 80_000
 NOTICEABLE = 1_000_000
-
-
-def is_array(leaf: Any) -> bool:
-    return type(leaf) in PLAIN_ARRAYS or type(leaf) is ShardedArray or is_traced(leaf)
 
 
 class Body(NamedTuple):
@@ -52,20 +47,6 @@ class Lowering(NamedTuple):
     """Its traced leaves are the job's first outputs."""
     written: list[int]
     """For each further output, the input that it replaces, or -1."""
-
-
-def placed_results(watcher: Watcher, result: Any, placements: Callable[[Any], Any]) -> Any:
-    """Each array of the result as a value of its own, in its stated placement."""
-    recorder = watcher.recorder
-
-    def own(leaf: Any, text: str | None, path: str) -> Any:
-        leaf = watcher.see(leaf)
-        if text is not None and (is_array(leaf) or isinstance(leaf, np.generic)):
-            return place(recorder, "annotate", leaf, text, path, is_result=True)
-        with LOCK:
-            return recorder.copy(lift(leaf)) if is_array(leaf) and compiles(leaf.dtype) else leaf
-
-    return TreeMap(own)(result, placements(result), "the result")
 
 
 class RecordedCall:
@@ -136,22 +117,40 @@ class RecordedCall:
         self.tree = TreeMap(lambda leaf, _, __: leaf)
         self.recorder.tape.refuse("it has ended")
 
-    def run(self, body: Body) -> tuple[Any, Replay | None]:
-        recorder, watcher = self.recorder, self.watcher
+    def _recorded(self, function: Callable[[], Any]) -> Any:
+        """An interrupt may come at any point, so no call of ours restores the thread's state."""
+        outer = state.recorder, state.watcher, lending.is_on
         try:
-            with Recording(recorder, self.watcher):
-                result = body.call()
-                for container in self.tree.write_back():
-                    watcher.changes(container, f"changes a {type(container).__name__}")
-                    watcher.escapes.add(container)
-                if recorder.mesh is not None:
-                    result = placed_results(watcher, result, body.placements)
-                # A selection by a mask is computed when it is first asked for its root.
-                self._each_escaping(result, lambda value: value)
+            state.recorder, state.watcher, lending.is_on = self.recorder, self.watcher, True
+            result = function()
+        finally:
+            state.recorder, state.watcher, lending.is_on = outer
+        if self.recorder.refusal is not None:
+            raise self.recorder.refusal
+        return result
+
+    def _call(self, body: Body, on_mesh: MeshResults) -> Any:
+        recorder, errstate = self.recorder, errstate_token()
+        result = body.call()
+        if errstate_token() is not errstate:
+            recorder.tape.refuse("it changes NumPy's error state")
+        self.watcher.write_back(self.tree)
+        if recorder.mesh is None:
+            # A selection by a mask is computed when it is first asked for its root.
+            return self._each_escaping(result, lambda value: value)
+        result = TreeMap(on_mesh.result)(result, body.placements(result), "the result")
+        return self._each_escaping(result, on_mesh.stored)
+
+    def run(self, body: Body) -> tuple[Any, Replay | None]:
+        recorder, on_mesh = self.recorder, MeshResults(self.watcher)
+        try:
+            result = self._recorded(partial(self._call, body, on_mesh))
+            on_mesh.release()
             recorder.flush(None)
         except BaseException as error:
             self._fail(error)
             raise
+        on_mesh.link()
         replay = self._replay(result)
         self.refusal = recorder.tape.refusal
         self._end()
@@ -162,14 +161,23 @@ class RecordedCall:
         recorder = self.recorder
         for container in self.tree.write_back():
             self.watcher.escapes.add(container)
-        is_refusal = isinstance(error, CompileError)
+        recorder.segment.repair()
+        recorder.site = None
         self._end()
+        # Without the last ops, an interrupt looks as if it had come a little earlier.
+        is_droppable = (
+            isinstance(error, KeyboardInterrupt) and not recorder.segment.has_side_effects
+        )
         try:
-            if is_refusal:
+            if isinstance(error, CompileError):
                 abandon(recorder, live_roots(recorder.segment), error)
+            elif is_droppable:
+                dropped = RuntimeError("the call that made this array was interrupted")
+                abandon(recorder, live_roots(recorder.segment), dropped)
+            self._each_escaping(error, lambda value: value)
             recorder.flush(None)
         finally:
-            self._each_escaping(None, self._plain)
+            self._each_escaping(error, self._plain)
 
     def _replay(self, result: Any) -> Replay | None:
         tape = self.recorder.tape
@@ -193,18 +201,22 @@ class RecordedCall:
     def lower(self, body: Body) -> Lowering:
         """The whole call as one job. Nothing is computed."""
         recorder, segment = self.recorder, self.recorder.segment
+
+        def record() -> tuple[Any, ...]:
+            for value in self._values:
+                if compiles(value.dtype):
+                    recorder.node(value._root())
+            arguments, result = range(len(segment.steps)), body.call()
+            copies = TreeMap(partial(placed_copy, self.watcher))
+            result = copies(result, body.placements(result), "the result")
+            outputs = list(filter(is_traced, leaves_of(result)))
+            if unsupported := [value.dtype for value in outputs if not compiles(value.dtype)]:
+                recorder.refuse_cut(f"a result of dtype {unsupported[0]}")
+            written = [root for root in live_roots(segment) if root._is_visible]
+            return arguments, result, written, tuple(map(recorder.node, (*outputs, *written)))
+
         try:
-            with Recording(recorder, self.watcher):
-                for value in self._values:
-                    if compiles(value.dtype):
-                        recorder.node(value._root())
-                arguments = range(len(segment.steps))
-                result = placed_results(self.watcher, body.call(), body.placements)
-                outputs = list(filter(is_traced, leaves_of(result)))
-                if unsupported := [value.dtype for value in outputs if not compiles(value.dtype)]:
-                    recorder.refuse_cut(f"a result of dtype {unsupported[0]}")
-                written = [root for root in live_roots(segment) if root._is_visible]
-                nodes = tuple(map(recorder.node, (*outputs, *written)))
+            arguments, result, written, nodes = self._recorded(record)
             options = (recorder.mesh, recorder.fastmath)
             structure = Structure(tuple(segment.steps), nodes, (-1,) * len(nodes), *options)
             kept = structure.needed() | {*arguments}

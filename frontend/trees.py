@@ -1,31 +1,60 @@
-"""Nested dicts, lists and tuples of arguments and results, and placements nested like them."""
+"""Nested dicts, lists and tuples of arguments and results, and placements nested like them.
+
+They may be nested to any depth. A container that is met again within itself counts as a leaf.
+"""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 Leaf = Callable[[Any, Any, str], Any]
 """Takes a leaf, its placement text or None, and its path."""
 
-_CONTAINERS = (dict, list, tuple)
+Recursion = Generator[Any, Any, Any]
+"""A recursive function that yields its inner calls, and is sent their results."""
+
+LONGEST_PATH = 500
 
 
-def _items(node: Any) -> list[tuple[Any, Any]] | None:
-    kind = type(node)
-    if not issubclass(kind, _CONTAINERS):
-        return None
-    if issubclass(kind, dict):
-        return list(node.items())
-    is_sequence = kind in (list, tuple) or (issubclass(kind, tuple) and hasattr(kind, "_make"))
-    return list(enumerate(node)) if is_sequence else None
+def run_recursion(call: Recursion) -> Any:
+    """Its result, with no limit on the depth."""
+    stack, result = [call], None
+    while stack:
+        try:
+            stack.append(stack[-1].send(result))
+            result = None
+        except StopIteration as end:
+            stack.pop()
+            result = end.value
+    return result
 
 
-def _rebuilt(node: Any, children: list[Any]) -> Any:
+def _is_node(value: Any) -> bool:
+    kind = type(value)
+    if not issubclass(kind, (dict, list, tuple)):
+        return False
+    return kind in (list, tuple) or issubclass(kind, dict) or hasattr(kind, "_make")
+
+
+def _dict_base(node: Any) -> Any:
+    """The class whose methods to use, as those of a user's subclass would run unwatched."""
+    return OrderedDict if isinstance(node, OrderedDict) else dict
+
+
+def _items(node: Any) -> list[tuple[Any, Any]]:
+    if isinstance(node, dict):
+        return list(_dict_base(node).items(node))
+    return list(enumerate(node if type(node) is list else tuple.__iter__(node)))
+
+
+def _rebuilt(node: Any, items: Iterable[tuple[Any, Any]]) -> Any:
     if not isinstance(node, dict):
-        return getattr(node, "_make", type(node))(children)
-    result = copy.copy(node)
-    for key, child in zip(node, children):
-        result[key] = child
+        children = [child for _, child in items]
+        return children if type(node) is list else tuple.__new__(type(node), children)
+    result, base = copy.copy(node), _dict_base(node)
+    for key, child in items:
+        base.__setitem__(result, key, child)
     return result
 
 
@@ -37,11 +66,57 @@ def _placements_for(node: Any, keys: list[Any], placements: Any, path: str) -> I
             raise ValueError(f"{path} has no key {unknown[0]!r}, but its placements do")
         return map(placements.get, keys)
     if isinstance(node, dict) or not isinstance(placements, list | tuple):
-        own, theirs = type(node).__name__, type(placements).__name__
-        raise ValueError(f"{path} is a {own}, but its placements are a {theirs}")
+        ours, theirs = type(node).__name__, type(placements).__name__
+        raise ValueError(f"{path} is a {ours}, but its placements are a {theirs}")
     if len(placements) != len(keys):
         raise ValueError(f"{path} has {len(keys)} entries, but {len(placements)} placements")
     return placements
+
+
+class _Walk:
+    """Maps the leaves of one tree. Without a path, the function takes just the leaf."""
+
+    def __init__(self, leaf: Callable[..., Any], replaced: list[tuple[Any, Any]]) -> None:
+        self._leaf, self._replaced = leaf, replaced
+        self._closed: set[int] = set()
+        """The containers that are being mapped, and those that lie on a cycle."""
+        self._repeats = 0
+
+    def __call__(self, tree: Any, placements: Any, path: str | None) -> Any:
+        if _is_node(tree):
+            return run_recursion(self._node(tree, placements, path))
+        return self._of_leaf(tree, placements, path)
+
+    def _of_leaf(self, leaf: Any, placement: Any, path: str | None) -> Any:
+        if path is None:
+            return self._leaf(leaf)
+        if placement is not None and not isinstance(placement, str):
+            raise ValueError(f"{path} is one value, but its placements are {placement!r}")
+        if (mapped := self._leaf(leaf, placement, path)) is not leaf:
+            self._replaced.append((mapped, leaf))
+        return mapped
+
+    def _node(self, node: Any, placements: Any, path: str | None) -> Recursion:
+        items, mapped, is_same, repeats = _items(node), [], True, self._repeats
+        nested = _placements_for(node, [key for key, _ in items], placements, path or "")
+        self._closed.add(id(node))
+        for (key, child), placement in zip(items, nested):
+            inner = None if path is None else f"{path[-LONGEST_PATH:]}[{key!r}]"
+            if not _is_node(child):
+                new = self._of_leaf(child, placement, inner)
+            elif id(child) in self._closed:
+                self._repeats += 1
+                new = self._of_leaf(child, None, inner)
+            else:
+                new = yield self._node(child, placement, inner)
+            mapped.append((key, new))
+            is_same = is_same and new is child
+        if self._repeats == repeats:
+            self._closed.remove(id(node))
+        if is_same:
+            return node
+        self._replaced.append((_rebuilt(node, mapped), node))
+        return self._replaced[-1][0]
 
 
 class TreeMap:
@@ -49,71 +124,59 @@ class TreeMap:
 
     def __init__(self, leaf: Leaf) -> None:
         self.leaf = leaf
-        self.mutable: dict[int, tuple[Any, Any, list[tuple[Any, Any]]]] = {}
-        """By the id of each mapped list or dict: it, its original, and its items when mapped."""
+        self._originals: dict[int, tuple[Any, Any]] = {}
+        """By its id, each new leaf or container and what it stands for."""
+        self._copies: list[tuple[Any, list[tuple[Any, Any]]]] = []
+        """Each rebuilt list or dict, with the items that it was given."""
 
-    def __call__(self, node: Any, placements: Any = None, path: str = "") -> Any:
-        items = _items(node)
-        if items is None:
-            if placements is not None and not isinstance(placements, str):
-                raise ValueError(f"{path} is one value, but its placements are {placements!r}")
-            return self.leaf(node, placements, path)
-        nested = _placements_for(node, [key for key, _ in items], placements, path)
-        children = [self(child, p, f"{path}[{key!r}]") for (key, child), p in zip(items, nested)]
-        same = all(new is old for new, (_, old) in zip(children, items))
-        mapped = node if same else _rebuilt(node, children)
-        if mapped is not node and not isinstance(node, tuple):
-            self.mutable[id(mapped)] = (
-                mapped,
-                node,
-                [(k, c) for (k, _), c in zip(items, children)],
-            )
-        return mapped
+    def __call__(self, tree: Any, placements: Any = None, path: str = "") -> Any:
+        replaced: list[tuple[Any, Any]] = []
+        result = _Walk(self.leaf, replaced)(tree, placements, path)
+        for new, old in replaced:
+            self._originals[id(new)] = (new, old)
+            if isinstance(new, list | dict):
+                self._copies.append((new, _items(new)))
+        return result
 
-    def _restored(self, node: Any) -> Any:
-        if id(node) in self.mutable:
-            return self.mutable[id(node)][1]
-        items = _items(node)
-        return node if items is None else _rebuilt(node, [self._restored(c) for _, c in items])
+    def original(self, value: Any) -> Any:
+        return self._originals[id(value)][1] if id(value) in self._originals else value
 
     def write_back(self) -> list[Any]:
         """Repeat on the originals what has been done to rebuilt lists and dicts, and give those."""
         changed: list[Any] = []
-        for mapped, original, before in self.mutable.values():
-            after = _items(mapped) or []
+        while self._copies:
+            rebuilt, before = self._copies.pop()
+            after = _items(rebuilt)
             if [(k, id(c)) for k, c in before] == [(k, id(c)) for k, c in after]:
                 continue
-            contents = [(key, self._restored(child)) for key, child in after]
-            changed.append(original)
-            original.clear()
-            if isinstance(original, dict):
-                original.update(dict(contents))
-            else:
-                original.extend(child for _, child in contents)
+            changed.append(original := self.original(rebuilt))
+            if type(original) is list:
+                original[:] = [self.original(child) for _, child in after]
+                continue
+            base = _dict_base(original)
+            base.clear(original)
+            for key, child in after:
+                base.__setitem__(original, key, self.original(child))
         return changed
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    if (items := _items(tree)) is None:
-        return function(tree)
-    children = [map_leaves(function, child) for _, child in items]
-    is_same = all(new is old for new, (_, old) in zip(children, items))
-    return tree if is_same else _rebuilt(tree, children)
+    return _Walk(function, [])(tree, None, None)
 
 
 def leaves_of(tree: Any) -> list[Any]:
-    if (items := _items(tree)) is None:
-        return [tree]
-    return [leaf for _, child in items for leaf in leaves_of(child)]
+    leaves: list[Any] = []
+    map_leaves(lambda leaf: leaves.append(leaf) or leaf, tree)
+    return leaves
 
 
 def leaves_along(tree: Any, other: Any, path: str) -> Iterator[tuple[Any, Any, str]]:
     """Each leaf, what another tree has in its place, and its path. None covers a container."""
-    if (items := _items(tree)) is None or other is None:
+    if not _is_node(tree) or other is None:
         yield from ((leaf, other, path) for leaf in leaves_of(tree))
         return
-    theirs = dict(_items(other) or ())
-    if _items(other) is None or theirs.keys() != dict(items).keys():
+    items = _items(tree)
+    if not _is_node(other) or (theirs := dict(_items(other))).keys() != dict(items).keys():
         wanted = f"the keys {list(tree)}" if isinstance(tree, dict) else f"{len(items)} entries"
         raise ValueError(f"{path} must be a {type(tree).__name__} with {wanted}")
     for key, child in items:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, SupportsIndex
 
+from ..dialects.errors import CompileError
 from ..dialects.mesh import Mesh
 from .arrays.active import state
 from .capture.kinds import Callee
@@ -38,7 +39,16 @@ class Wrapper(Callee):
             return self._alone(args, kwargs)
         if self._maker is not watcher:
             watcher.guards.include(self._function)
-        return self._within(watcher, args, kwargs)
+        recorder = watcher.recorder
+        try:
+            result = self._within(watcher, args, kwargs)
+            if recorder.refusal is not None:
+                raise recorder.refusal
+        except CompileError as error:
+            if error is recorder.refusal and not recorder.ledgers and not recorder.forbids_cuts:
+                recorder.refusal = None  # It has come out, and its caller may do without it.
+            raise
+        return result
 
     def _alone(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         self._jitted = self._jitted or Jitted(self, self._mesh)

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from ..dialects.dtypes import DType, check_unmasked, compiles, neutral
 from ..dialects.mesh import Box, Mesh, Placement, group_members, same_grid, shard_box
 from ..targets.shards import Array, assemble
+from .aliases import Alias, seen_through
 from .meshes import own_ranks
 
 Shape = tuple[int, ...]
@@ -25,6 +27,17 @@ _GATHERING = frozenset(
     "nonzero prod ravel real reshape round squeeze std sum swapaxes tolist transpose var".split()
 )
 """Those of an array's attributes that only read it."""
+
+
+_NEEDING_NO_ELEMENTS = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
+
+
+class _Lending(threading.local):
+    is_on = False
+    """In a jitted call, what a library writes to `np.asarray(sharded)` must reach the shards."""
+
+
+lending = _Lending()
 
 
 def _bounded(entry: int | slice, size: int) -> tuple[slice, int | slice]:
@@ -46,15 +59,46 @@ class ShardedArray(NDArrayOperatorsMixin):
 
     _is_private = False
     """Each shard is memory that no other rank or array has, and so may be overwritten."""
+    _alias: Alias | None = None
+    _version = 0
+    """How often it has been written."""
 
     def __init__(
         self, shards: Sequence[Array], shape: tuple[int, ...], mesh: Mesh, placement: Placement
     ) -> None:
         for shard in shards:
             shard.flags.writeable = False
-        self.shards = tuple(shards)
-        """One read-only array per rank of this process: under MPI, just its own."""
+        self._shards = tuple(shards)
         self.shape, self.mesh, self._placement = shape, mesh, placement
+
+    @property
+    def shards(self) -> tuple[Array, ...]:
+        """One read-only array per rank of this process: under MPI, just its own."""
+        if self._alias is not None:
+            self._live_alias()
+        return self._shards
+
+    def _take_shards(self, other: "ShardedArray") -> None:
+        self._shards, self._is_private = other._shards, other._is_private
+        self._version += 1
+
+    def _live_alias(self) -> Alias | None:
+        """Brings the shards up to date with the source, and lets go of one that is forgotten."""
+        if (alias := self._alias) is not None:
+            if (elements := alias.news()) is not None:
+                self._take_shards(distribute(elements, self.mesh, self.placement))
+            if not alias.is_needed():
+                self._alias = None
+        return self._alias
+
+    def _lend(self) -> Array:
+        """A gathered array that stands for this one for as long as it lives."""
+        alias = self._live_alias()
+        if alias is None:
+            alias = self._alias = Alias(self._part(None))
+        elif not alias.is_plain:
+            alias = self._alias = Alias(seen_through(alias.windows, alias.source._lend()))
+        return alias.source.view()
 
     @property
     def placement(self) -> str:
@@ -62,7 +106,7 @@ class ShardedArray(NDArrayOperatorsMixin):
 
     @property
     def dtype(self) -> DType:
-        return self.shards[0].dtype
+        return self._shards[0].dtype
 
     @property
     def ndim(self) -> int:
@@ -75,7 +119,7 @@ class ShardedArray(NDArrayOperatorsMixin):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("gathering a ShardedArray makes a copy")
-        return np.asarray(self._part(None), dtype)
+        return np.asarray(self._lend() if lending.is_on and not copy else self._part(None), dtype)
 
     def _part(self, index: Index | None) -> Array:
         """Gathers only these ranges."""
@@ -96,14 +140,34 @@ class ShardedArray(NDArrayOperatorsMixin):
         return picture(self.shape, self._placement, self.mesh)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if any(isinstance(out, ShardedArray) for out in kwargs.get("out", ())):
+        written = (*kwargs.get("out", ()), *inputs[: method == "at"])
+        if any(isinstance(out, ShardedArray) for out in written) and not lending.is_on:
             raise TypeError("a ShardedArray is immutable outside jit")
         # A traced operand takes this array on its ranks, so it gets to handle the call.
-        handlers = {getattr(type(x), "__array_ufunc__", None) for x in inputs}
+        operands = (*inputs, *written, kwargs.get("where"))
+        handlers = {getattr(type(x), "__array_ufunc__", None) for x in operands}
         if handlers - {None, np.ndarray.__array_ufunc__, ShardedArray.__array_ufunc__}:
             return NotImplemented
-        gathered = (np.asarray(x) if isinstance(x, ShardedArray) else x for x in inputs)
-        return getattr(ufunc, method)(*gathered, **kwargs)
+        if "where" in kwargs:
+            kwargs["where"] = _as_plain(kwargs["where"])
+        if "out" in kwargs:
+            kwargs["out"] = _as_plain(kwargs["out"])
+        return getattr(ufunc, method)(*_as_plain(inputs), **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy gets a read-only array, so that a function that writes to it raises."""
+        if not all(issubclass(kind, ShardedArray | np.ndarray) for kind in types):
+            return NotImplemented
+        if function in _NEEDING_NO_ELEMENTS:
+            return function._implementation(*args, **kwargs)
+        gather = np.asarray if lending.is_on else ShardedArray._gathered
+        kwargs = {name: _as_plain(value, gather) for name, value in kwargs.items()}
+        return getattr(function, "_implementation", function)(*_as_plain(args, gather), **kwargs)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if not lending.is_on:
+            raise TypeError("a ShardedArray is immutable outside jit")
+        self._lend()[index] = value
 
     def __copy__(self) -> "ShardedArray":
         shards = [shard.copy() for shard in self.shards]
@@ -171,6 +235,17 @@ class ShardedArray(NDArrayOperatorsMixin):
         return f"ShardedArray({self.shape}, {self.dtype}, {self.mesh}, '{self.placement}')"
 
 
+def gathered(array: Any) -> Array:
+    """The elements of a plain or a sharded array, only to be read."""
+    return array._part(None) if type(array) is ShardedArray else np.asarray(array)
+
+
+def _as_plain(value: Any, gather: Callable[[Any], Array] = np.asarray) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)([_as_plain(item, gather) for item in value])
+    return gather(value) if isinstance(value, ShardedArray) else value
+
+
 def with_own_shards(
     shards: Sequence[Array], shape: Shape, mesh: Mesh, placement: Placement
 ) -> ShardedArray:
@@ -212,13 +287,14 @@ def distribute(
 
     It is read shard by shard, so a memory-mapped file is never whole in memory. In its place may
     be a callback, with `shape`, that gives the elements at a tuple of slices. It is called once
-    for each distinct shard. `dtype` is by default that of the first.
+    for each distinct shard. Without a `dtype`, the first one's must hold all the others.
     """
     if not isinstance(mesh, Mesh):
         raise TypeError(f"expected a Mesh, not {mesh!r}")
     read, sizes = _reader(array, shape)
     parsed = Placement.parse(placement).check(mesh, len(sizes))
     made: dict[Box, Array] = {}
+    is_stated = dtype is not None
     shards: list[Array] = []
     for rank in own_ranks(mesh):
         box = Box.whole((0,) * len(sizes)) if rank is None else shard_box(sizes, parsed, mesh, rank)
@@ -227,6 +303,11 @@ def distribute(
             dtype = np.dtype(part.dtype if dtype is None else dtype).newbyteorder("=")
             if not compiles(dtype):
                 raise TypeError(f"an array of {dtype} cannot be distributed")
+            if not is_stated and part.size and not np.can_cast(part.dtype, dtype):
+                raise TypeError(
+                    f"the shard at {box.slices()} has dtype {part.dtype}, which does not fit the "
+                    f"first one's {dtype}; pass dtype="
+                )
             if part.shape != box.shape:
                 raise ValueError(
                     f"the shard at {box.slices()} has shape {box.shape}, not {part.shape}"

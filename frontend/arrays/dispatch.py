@@ -14,7 +14,7 @@ from ..recording.segment import Unsupported
 from . import templates
 from .active import state
 from .catalog import Lowering
-from .fallback import run_in_numpy
+from .fallback import rehearse, run_in_numpy
 
 _REWORDED = (ValueError, IndexError, np.exceptions.AxisError)
 _UNKNOWN_SITE = (compile("", "<unknown>", "exec"), 0)
@@ -38,18 +38,25 @@ def dispatch(
                 raise Unsupported
             return lowering(*args, **kwargs)
         site, outer = user_site(sys._getframe(2)) or _UNKNOWN_SITE, state.recorder
-        if lowering is not None and recorder.begin_op(site):
-            recorder.site, state.recorder = site, recorder
+        is_recorded = lowering is not None and recorder.begin_op(site)
+        if lowering is not None and not is_recorded and recorder.must_record:
+            rehearse(name, in_numpy, args, kwargs)
+            is_recorded = True
+        if lowering is not None and is_recorded:
             try:
+                recorder.site, state.recorder = site, recorder
                 result = templates.lower(recorder, lowering, args, kwargs)
             except (Unsupported, TypeError, ValueError, IndexError, OverflowError) as error:
                 if located_cause(error) is not None:
                     raise  # An earlier op of the segment failed.
                 refusal = error.with_traceback(None)
+            except BaseException:
+                recorder.segment.repair()
+                raise
             else:
-                if recorder.checks_at_once and recorder.segment.fallible:
+                if recorder.checks_at_once:
                     recorder.site = None
-                    recorder.flush("an op that may fail, in code that may catch that")
+                    recorder.check_now()
                 return result
             finally:
                 recorder.site, state.recorder = None, outer

@@ -40,6 +40,8 @@ def memory_for(recorder: Recorder, array: Traced, to_write: bool) -> Any:
             return None
         if to_write:
             is_alone = not root._is_visible or (root._is_checked and not root._is_shared)
+            if recorder.segment.fallible:
+                return None
             is_read = root._segment is not None or (not is_alone and recorder.segment.inputs)
             if is_read or array._is_read_only or array._is_scalar:
                 return None

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.dtypes import compiles
+from ...runtime.sharded import gathered
 from ..recording.errstate import reports_errors
 from ..recording.locking import LOCK
 from ..recording.memory import owner_of
@@ -66,7 +67,7 @@ def _on_the_tape(recorder: Recorder, reason: str, function: Callable[..., Any], 
     slots, modes = [root._slot for root in roots], np.geterr()
 
     def run(arrays: Sequence[Any]) -> tuple[Any, list[Any]]:
-        memory = {slot: np.asarray(array) for slot, array in zip(slots, arrays)}
+        memory = {slot: gathered(array) for slot, array in zip(slots, arrays)}
         args, kwargs = map_leaves(
             lambda x: _read_only(x.within(memory)) if type(x) is Place else x, template
         )
@@ -110,11 +111,27 @@ def run_in_numpy(
 ) -> Any:
     """`is_pure` says that the function keeps no state, although it may write to its operands."""
     call = (tuple(args), kwargs)
-    varies = recorder is not None and bool(recorder.ledgers) and recorder.varies(leaves_of(call))
+    leaves = leaves_of(call)
+    # A library's callback, or another thread, has no recorder but may use the values of one.
+    owners = [recorder] if recorder else [x._root()._recorder for x in leaves if is_traced(x)]
+    differentiating = next((owner for owner in owners if owner.varies(leaves)), None)
     result = _run(recorder, reason, function, call, is_pure)
-    if varies and not all(map(_is_discrete, leaves_of(result))):
-        raise no_gradient(reason)
+    if differentiating is not None and not all(map(_is_discrete, leaves_of(result))):
+        raise differentiating.refusing(no_gradient(reason))
     return result
+
+
+def rehearse(reason: str, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    """Run an op on copies, for the sake of the error or the warning that NumPy may give."""
+
+    def copied(leaf: Any) -> Any:
+        if is_traced(leaf):
+            leaf = leaf._look(reason)
+        return leaf.copy("K") if type(leaf) is np.ndarray else leaf
+
+    args, kwargs = map_leaves(copied, (tuple(args), kwargs))
+    with Recording(None):
+        function(*args, **kwargs)
 
 
 def _is_discrete(leaf: Any) -> bool:

@@ -1,1 +1,6 @@
-"""Watches a jitted function's Python: what it reads, what it changes, and its plain arrays."""
+"""Watches a jitted function's Python: what it reads, what it changes, and its plain arrays.
+
+Everything here is a list of what is modelled: instructions, functions, methods, descriptors and
+kinds of operands. Whatever is not on a list runs through `Watcher.opaque`, exactly as it would
+without `jit`, and keeps the call from being replayed.
+"""

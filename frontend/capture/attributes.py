@@ -1,93 +1,186 @@
 """Reads and writes attributes as Python does, with guards, and with the user's code watched."""
 
 import enum
-import threading
+import weakref
+from collections import OrderedDict, defaultdict, namedtuple
+from functools import lru_cache, partial
 from types import (
+    BuiltinFunctionType,
+    ClassMethodDescriptorType,
     FunctionType,
+    GeneratorType,
+    GenericAlias,
     GetSetDescriptorType,
     MemberDescriptorType,
+    MethodDescriptorType,
     MethodType,
     ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
 )
 from typing import Any
+
+import numpy as np
 
 from ...runtime.reads import dict_entry
 from ...runtime.sharded import ShardedArray
 from ..arrays.values import PLAIN_ARRAYS, adopted
 from ..recording.traced import Traced, is_traced
 from . import calls
-from .kinds import ATOMS, MISSING, class_attribute, is_fixed, is_ours, is_python_class
-from .watcher import Watcher
+from .guards import field
+from .kinds import (
+    ATOMS,
+    CONTAINERS,
+    MISSING,
+    class_attribute,
+    is_fixed,
+    is_ours,
+    is_python_class,
+)
+from .watcher import Foreign, Watcher
 
 _METADATA = frozenset(
     {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "mesh", "placement"}
 )
 
+_GENERIC = frozenset(
+    {
+        *(object, type, *ATOMS, *CONTAINERS, OrderedDict, defaultdict, SimpleNamespace, slice),
+        *(BaseException, partial, property, BuiltinFunctionType, FunctionType, GeneratorType),
+    }
+)
+"""The classes whose methods to get and set attributes are Python's usual ones."""
 
-def _own_attribute(holder: Any, name: str) -> Any:
-    try:
-        return object.__getattribute__(holder, "__dict__").get(name, MISSING)
-    except AttributeError:
-        return MISSING
+_TUPLE_FIELD = type(vars(namedtuple("Named", "item"))["item"])
+_FIELDS = (MemberDescriptorType, GetSetDescriptorType, _TUPLE_FIELD)
+
+_SELF_CONTAINED = frozenset(
+    """__class__ __dict__ __name__ __qualname__ __doc__ args func keywords start stop step value
+    maxlen default_factory real imag""".split()
+)
+"""Fields of Python's own objects that hold only what their maker has put there."""
+_FLAGS = type(np.empty(0).flags)
+
+_ONLY_BIND = frozenset(
+    {
+        *(staticmethod, MethodDescriptorType, WrapperDescriptorType, ClassMethodDescriptorType),
+        *(type(lru_cache(len)), type(np.sum)),
+    }
+)
+"""Descriptors that give themselves, what they hold, or a method."""
+
+_ENUM_FIELDS = {id(vars(enum.Enum)[name]): f"_{name}_" for name in ("name", "value")}
 
 
-def _field(holder: Any, name: str) -> Any:
-    try:
-        return object.__getattribute__(holder, name)
-    except AttributeError:
-        return MISSING
+def _instance_attribute(holder: Any, name: str) -> Any:
+    attributes = field(holder, "__dict__")
+    return attributes if attributes is MISSING else dict.get(attributes, name, MISSING)
 
 
 def _after(kind: type, key: tuple[type, str]) -> Any:
     return class_attribute(kind, key[1], after=key[0])
 
 
-def _bound(watcher: Watcher, stored: Any, holder: Any, kind: type) -> Any:
+def _is_generic(method: Any) -> bool:
+    return type(method) is WrapperDescriptorType and method.__objclass__ in _GENERIC
+
+
+def _has(watcher: Watcher, value: Any, *methods: str) -> bool:
+    return any(watcher.class_attribute(type(value), name) is not MISSING for name in methods)
+
+
+def bound(watcher: Watcher, stored: Any, holder: Any, kind: type) -> Any:
     """Apply the descriptor protocol to a class's attribute. `holder` is None for the class."""
-    if type(stored) is FunctionType:
+    descriptor = type(stored)
+    if descriptor is FunctionType:
         return stored if holder is None else MethodType(stored, holder)
-    get = watcher.class_attribute(type(stored), "__get__")
-    if get is MISSING:
+    if (get := watcher.class_attribute(descriptor, "__get__")) is MISSING:
         return stored
-    if type(stored) is property and holder is not None and stored.fget is not None:
+    if descriptor is property and holder is not None and stored.fget is not None:
         return calls.call(watcher, stored.fget, holder)
     if type(get) is FunctionType and not is_ours(get):
         return calls.call(watcher, get, stored, holder, kind)
-    if holder is not None and hasattr(type(stored), "__set__"):
-        return watcher.opaque(f"a {type(stored).__name__}", get, (stored, holder, kind), {})
-    return get(stored, holder, kind)
+    if (
+        descriptor in _ONLY_BIND
+        or descriptor.__name__ == "cython_function_or_method"
+        or type(get) is FunctionType
+        or (descriptor is classmethod and type(stored.__func__) is not property)
+        or (holder is None and descriptor in (*_FIELDS, property))
+    ):
+        return get(stored, holder, kind)
+    return watcher.opaque(f"a {descriptor.__name__}", get, (stored, holder, kind), {})
 
 
-def _is_field(stored: Any) -> bool:
-    kind = type(stored)
-    return kind in (MemberDescriptorType, GetSetDescriptorType) or kind.__name__ == "_tuplegetter"
+def _field_of(watcher: Watcher, holder: Any, stored: Any, name: str) -> Any:
+    if watcher.is_external(holder):
+        return watcher.field_of(holder, name)
+    owner = getattr(stored, "__objclass__", None)
+    if name in _SELF_CONTAINED or owner in (None, _FLAGS) or is_python_class(owner):
+        return field(holder, name)
+    raise Foreign
 
 
-def _of_instance(watcher: Watcher, holder: Any, name: str) -> Any:
-    kind, guards = type(holder), watcher.guards
-    stored, position = watcher.class_attribute(kind, name), guards.positions.get(id(holder))
-    if _is_field(stored):
-        return _field(holder, name) if position is None else guards.read(position, _field, name)
-    if not hasattr(type(stored), "__set__"):
-        value = (
-            _own_attribute(holder, name)
-            if position is None
-            else guards.read(position, _own_attribute, name)
-        )
-        if value is not MISSING:
-            return value
-    return stored if stored is MISSING else _bound(watcher, stored, holder, kind)
+def _stored_in(watcher: Watcher, holder: Any, name: str) -> Any:
+    """In the instance's own dict."""
+    position = watcher.guards.positions.get(id(holder))
+    if position is None:
+        return _instance_attribute(holder, name)
+    return watcher.guards.read(position, _instance_attribute, name)
+
+
+def _looked_up(watcher: Watcher, holder: Any, name: str) -> Any:
+    """As by `object.__getattribute__`, or `type`'s. MISSING if there is none."""
+    kind = type(holder)
+    stored = watcher.class_attribute(kind, name)
+    if type(stored) in _FIELDS:
+        return _field_of(watcher, holder, stored, name)
+    if id(stored) in _ENUM_FIELDS:
+        return watcher.field_of(holder, _ENUM_FIELDS[id(stored)])
+    if not (_has(watcher, stored, "__get__") and _has(watcher, stored, "__set__", "__delete__")):
+        if not issubclass(kind, type):
+            if (value := _stored_in(watcher, holder, name)) is not MISSING:
+                return value
+        elif (value := watcher.class_attribute(holder, name)) is not MISSING:
+            return bound(watcher, value, None, holder)
+    return stored if stored is MISSING else bound(watcher, stored, holder, kind)
+
+
+def _of_object(watcher: Watcher, holder: Any, name: str) -> Any:
+    kind = type(holder)
+    lookup = watcher.class_attribute(kind, "__getattribute__")
+    if not _is_generic(lookup):
+        raise Foreign
+    try:
+        value = _looked_up(watcher, holder, name)
+        return lookup(holder, name) if value is MISSING else value  # That raises Python's error.
+    except AttributeError:
+        if (last_resort := watcher.class_attribute(kind, "__getattr__")) is MISSING:
+            raise
+    return calls.call(watcher, bound(watcher, last_resort, holder, kind), name)
+
+
+def has_usual_class(watcher: Watcher, value: Any) -> bool:
+    """Whether its `__class__` is its type, and is found without running code."""
+    kind = type(value)
+    if not is_python_class(kind):
+        return kind not in weakref.ProxyTypes and kind is not GenericAlias
+    is_usual = watcher.class_attribute(kind, "__class__") is vars(object)["__class__"]
+    return is_usual and _is_generic(watcher.class_attribute(kind, "__getattribute__"))
 
 
 def _of_module(watcher: Watcher, module: ModuleType, name: str) -> Any:
-    if name not in vars(module):
-        value = getattr(module, name)
-        # Unless it is a submodule that was imported on demand, it is computed.
-        if name not in vars(module):
-            watcher.lose_track(f"reads {module.__name__}.{name}")
-            return value
-    watcher.module_reads.add((module, name))
-    return watcher.guards.read(watcher.guards.constant(vars(module)), dict_entry, name)
+    guards, namespace = watcher.guards, vars(module)
+    if class_attribute(ModuleType, name) is not MISSING and name not in namespace:
+        raise Foreign
+    position = guards.constant(namespace)
+    if name not in namespace:
+        if module is np:
+            hasattr(np, name)  # It imports its submodules on demand.
+        elif guards.read(position, dict_entry, "__getattr__") is not MISSING:
+            raise Foreign
+    if guards.read(position, dict_entry, name) is not MISSING:
+        watcher.module_reads.add((module, name))
+    return getattr(module, name)
 
 
 def _of_array(watcher: Watcher, array: Any, name: str) -> Any:
@@ -96,83 +189,84 @@ def _of_array(watcher: Watcher, array: Any, name: str) -> Any:
     seen = array if name == "shards" else watcher.see(array)
     if is_traced(seen) or not (type(array) is ShardedArray or array.dtype.hasobject):
         return getattr(seen, name)
-    return watcher.opaque(f"{type(array).__name__}.{name}", getattr, (array, name), {})
+    raise Foreign
 
 
 def _of_super(watcher: Watcher, proxy: Any, name: str) -> Any:
     guards, owner, instance = watcher.guards, proxy.__self_class__, proxy.__self__
+    if owner is None or name == "__class__":
+        raise Foreign
     stored = guards.read(guards.constant(owner), _after, (proxy.__thisclass__, name))
     if stored is MISSING:
-        return MISSING
-    return _bound(watcher, stored, None if instance is owner else instance, owner)
-
-
-def _of_object(watcher: Watcher, holder: Any, name: str) -> Any:
-    """MISSING if only the object's own code can tell."""
-    kind = type(holder)
-    lookup = watcher.class_attribute(kind, "__getattribute__")
-    if type(lookup) is FunctionType or issubclass(kind, threading.local | ModuleType):
-        return MISSING
-    if issubclass(kind, enum.Enum):
-        watcher.guards.include(holder)
-        name = {"name": "_name_", "value": "_value_"}.get(name, name)
-    stored = watcher.class_attribute(holder, name) if issubclass(kind, type) else MISSING
-    if stored is not MISSING and not _is_field(class_attribute(kind, name)):
-        return _bound(watcher, stored, None, holder)
-    if (value := _of_instance(watcher, holder, name)) is not MISSING:
-        return value
-    if (last_resort := watcher.class_attribute(kind, "__getattr__")) is not MISSING:
-        return calls.call(watcher, last_resort, holder, name)
-    # It raises Python's own error.
-    return getattr(holder, name) if lookup is object.__getattribute__ else MISSING
+        raise Foreign
+    return bound(watcher, stored, None if instance is owner else instance, owner)
 
 
 def get_attribute(watcher: Watcher, holder: Any, name: str) -> Any:
     kind = type(holder)
-    if kind is ModuleType:
-        return _of_module(watcher, holder, name)
-    if kind in PLAIN_ARRAYS or kind is ShardedArray:
-        return _of_array(watcher, holder, name)
-    if (
-        kind in ATOMS
-        or issubclass(kind, Traced)
-        or (is_fixed(kind) and not issubclass(kind, enum.Enum))
-    ):
+    if kind in ATOMS or issubclass(kind, Traced) or is_fixed(kind):
         return getattr(holder, name)
-    if (value := (_of_super if kind is super else _of_object)(watcher, holder, name)) is MISSING:
-        return watcher.opaque(f"{kind.__name__}.__getattribute__", getattr, (holder, name), {})
-    return value
+    try:
+        if kind is ModuleType:
+            return _of_module(watcher, holder, name)
+        if kind in PLAIN_ARRAYS or kind is ShardedArray:
+            return _of_array(watcher, holder, name)
+        return (_of_super if kind is super else _of_object)(watcher, holder, name)
+    except Foreign:
+        pass
+    return watcher.opaque(f"{kind.__name__}.{name}", getattr, (holder, name), {})
 
 
-def set_attribute(
-    watcher: Watcher, holder: Any, name: str, value: Any, is_raw: bool = False
-) -> None:
-    """`is_raw` skips the class's own `__setattr__`."""
+def _has_plain_storage(watcher: Watcher, holder: Any, stored: Any, method: Any) -> bool:
+    """Whether the attribute lies in a dict or a slot, with no code to run on a change."""
+    if type(stored) is MemberDescriptorType:
+        return _is_generic(method) and is_python_class(stored.__objclass__)
+    is_generic = _is_generic(method) or type(holder) is ModuleType
+    return is_generic and not _has(watcher, stored, "__set__", "__delete__")
+
+
+def set_attribute(watcher: Watcher, holder: Any, name: str, value: Any, setter: Any = None) -> None:
+    """`setter` takes the place of the class's `__setattr__`."""
     kind = type(holder)
     if kind in PLAIN_ARRAYS or issubclass(kind, Traced):
-        holder, value = watcher.see(holder), watcher.see(value)
+        if watcher.is_external(holder) or getattr(holder, "_original", None) is not None:
+            watcher.side_effect(f"sets the {name} of an array")
+        holder, value = watcher.see(holder), watcher.readable(value, "gives an array")
         if is_traced(value) and not is_traced(holder):
             holder = adopted(watcher.recorder, holder)
         return setattr(holder, name, value)
-    custom = watcher.class_attribute(kind, "__setattr__")
-    if type(custom) is FunctionType and not is_raw:
-        return calls.call(watcher, custom, holder, name, value)
+    method, store = setter or watcher.class_attribute(kind, "__setattr__"), setter or setattr
+    if type(method) is FunctionType:
+        return calls.call(watcher, method, holder, name, value)
     stored = watcher.class_attribute(kind, name)
-    if type(stored) is property and stored.fset is not None:
-        return calls.call(watcher, stored.fset, holder, value)
-    store = object.__setattr__ if is_raw else setattr
-    has_setter = hasattr(type(stored), "__set__") and type(stored) is not MemberDescriptorType
-    if has_setter or not (is_python_class(kind) or hasattr(holder, "__dict__")):
-        return watcher.opaque(
-            f"the setter of {kind.__name__}.{name}", store, (holder, name, value), {}
-        )
-    if is_traced(value) and value._original is not None and not isinstance(holder, type):
-        if stored is MISSING and _of_instance(watcher, holder, name) is value._original:
+    if _is_generic(method):
+        if type(stored) is property and stored.fset is not None:
+            return calls.call(watcher, stored.fset, holder, value)
+        if type(assign := watcher.class_attribute(type(stored), "__set__")) is FunctionType:
+            return calls.call(watcher, assign, stored, holder, value)
+    if not _has_plain_storage(watcher, holder, stored, method):
+        reason = f"the setter of {kind.__name__}.{name}"
+        return watcher.opaque(reason, store, (holder, name, value), {})
+    is_in_dict = type(stored) is not MemberDescriptorType and not issubclass(kind, type)
+    if is_traced(value) and value._original is not None and not issubclass(kind, type):
+        old = _stored_in(watcher, holder, name) if is_in_dict else _looked_up(watcher, holder, name)
+        if old is value._original:
             return None  # As after `holder.name += x`.
     watcher.escapes.classes.add(kind)
-    if watcher.changes(holder, f"sets the attribute {name!r}"):
-        if isinstance(holder, type) or type(stored) is MemberDescriptorType:
+    attributes = field(holder, "__dict__") if is_in_dict else MISSING
+    is_shared = watcher.changes(holder, what := f"sets the attribute {name!r}")
+    if is_shared or (attributes is not MISSING and watcher.changes(attributes, what)):
+        if attributes is MISSING:
             watcher.escapes.add(holder)
         else:
-            watcher.escapes.add_key(holder.__dict__, name)
+            watcher.escapes.add_key(attributes, name)
     store(holder, name, value)
+
+
+def delete_attribute(watcher: Watcher, holder: Any, name: str) -> None:
+    kind = type(holder)
+    method, stored = (watcher.class_attribute(kind, x) for x in ("__delattr__", name))
+    if not _has_plain_storage(watcher, holder, stored, method):
+        return watcher.opaque(f"the deleter of {kind.__name__}.{name}", delattr, (holder, name), {})
+    watcher.changes(holder, f"deletes the attribute {name!r}")
+    delattr(holder, name)

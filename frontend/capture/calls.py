@@ -6,7 +6,10 @@ in `standard` are understood. Any other runs on plain arrays, and may have any s
 
 from __future__ import annotations
 
-from functools import lru_cache, partial
+import functools
+import sys
+from collections.abc import Callable
+from functools import partial
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -14,7 +17,6 @@ from types import (
     MethodDescriptorType,
     MethodType,
     MethodWrapperType,
-    ModuleType,
     WrapperDescriptorType,
 )
 from typing import Any
@@ -22,41 +24,32 @@ from typing import Any
 import numpy as np
 
 from ...runtime.reads import dict_entry
+from ..arrays.active import state
 from ..arrays.creation import CREATORS
-from ..arrays.tracer import IMPURE_METHODS, call_function, call_method, to_scalar_type
+from ..arrays.tracer import call_function, call_method, to_scalar_type
 from ..arrays.values import PLAIN_ARRAYS, holds_traced
-from ..recording.locations import NUMPY
 from ..recording.traced import is_traced
-from . import operators, standard
-from .kinds import MISSING, Callee, Handle, is_ours, is_users
+from . import attributes, operators, standard
+from .kinds import MISSING, Callee, Handle, class_attribute, is_ours, is_users
+from .pure_numpy import PURE_METHODS, is_pure_numpy
 from .watcher import Foreign, Watcher
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 
-_NUMPY_WITH_STATE = """
-    array2string array_repr array_str asmatrix bmat broadcast flatiter from_dlpack
-    frombuffer fromfile fromregex genfromtxt get_printoptions getbufsize geterr geterrcall info load
-    loadtxt matrix memmap ndenumerate nditer nested_iters printoptions save savetxt savez
-    savez_compressed set_printoptions setbufsize seterr seterrcall show_config show_runtime
-    vectorize
-""".split()
-_PURE_MODULES = (
-    "numpy",
-    "numpy.linalg",
-    "numpy.fft",
-    "numpy.lib.stride_tricks",
-    "numpy.lib.scimath",
-    "numpy.lib.array_utils",
-    "numpy._core.multiarray",
-    "numpy._core._multiarray_umath",
-)
+MOST_FRAMES = 4000
+"""Each call in watched code takes some of the C stack, which is only a few megabytes."""
+
 _TAKING_ANYTHING = """
     per_shard per_shard_of grad value_and_grad vjp custom_vjp recompute stop_gradient
 """.split()
 """Our functions that find the arrays among their arguments themselves."""
 
+_PLACEHOLDER = getattr(functools, "Placeholder", MISSING)
+
 
 def name_of(function: Any) -> str:
+    if class_attribute(type(function), "__getattr__") is not MISSING:
+        return type(function).__name__  # Asking it would run its code.
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
     return name if type(name) is str else type(function).__name__
 
@@ -64,6 +57,28 @@ def name_of(function: Any) -> str:
 def call(watcher: Watcher, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     function, args, kwargs = resolve(watcher, function, args, kwargs)
     return function(*args, **kwargs)
+
+
+def on_data(watcher: Watcher, name: str, function: Callable[..., Any], *args: Any) -> Any:
+    """Call one of Python's own functions, which is modelled if all that it is given is data."""
+    try:
+        prepared = watcher.prepared(args)
+    except Foreign:
+        prepared = None
+    return watcher.opaque(name, function, args, {}) if prepared is None else function(*prepared)
+
+
+class Callback:
+    """Lets code in C call a function as watched code would. `after` takes each result."""
+
+    def __init__(self, function: Any, after: Callable[[Watcher, Any], Any] | None = None) -> None:
+        self._function, self._after = function, after
+
+    def __call__(self, *args: Any) -> Any:
+        if (watcher := state.watcher) is None:
+            return self._function(*args)
+        result = call(watcher, self._function, *args)
+        return result if self._after is None else self._after(watcher, result)
 
 
 def _cell(function: FunctionType, position: int) -> Any:
@@ -81,54 +96,60 @@ def _is_watched(watcher: Watcher, function: FunctionType) -> bool:
     return is_wrapper or is_users(function, watcher.home)
 
 
+def _is_too_deep(watcher: Watcher) -> bool:
+    """Hooks add frames, so the rest of a deep recursion runs unwatched if it may."""
+    recorder = watcher.recorder
+    must_record = recorder.ledgers or recorder.forbids_cuts is not None
+    try:
+        sys._getframe(
+            MOST_FRAMES if must_record else min(sys.getrecursionlimit() // 2, MOST_FRAMES)
+        )
+    except ValueError:
+        return False
+    return True
+
+
+def _guard_globals(watcher: Watcher, function: FunctionType, names: tuple[str, ...]) -> None:
+    guards, namespaces = watcher.guards, (function.__globals__, function.__builtins__)
+    for name in names:
+        for namespace in namespaces:
+            if guards.read(guards.constant(namespace), dict_entry, name) is not MISSING:
+                break
+
+
 def _watched_copy(watcher: Watcher, function: FunctionType) -> FunctionType | None:
     from .instrument import instrumented
 
+    guards, recorder, namespace = watcher.guards, watcher.recorder, function.__globals__
+    if type(namespace) is not dict or type(function.__builtins__) is not dict:
+        return None
     if (found := instrumented(function.__code__)) is None:
         return None
-    guards, recorder, namespace = watcher.guards, watcher.recorder, function.__globals__
     position = guards.positions.get(id(function))
     if id(found.code) not in watcher.codes or position is not None:
         watcher.codes[id(found.code)] = found.code
-        for name in found.globals_read:
-            guards.read(guards.constant(namespace), dict_entry, name)
+        _guard_globals(watcher, function, found.globals_read)
         for name in found.globals_written:
-            recorder.tape.refuse(f"it assigns the global {name!r}")
+            watcher.side_effect(f"assigns the global {name!r}")
             watcher.escapes.add_key(namespace, name)
-        recorder.checks_at_once |= found.catches and recorder.forbids_cuts is None
+        if found.catches or found.globals_written:
+            recorder.check_at_once()
     if position is not None:
         for name in ("__defaults__", "__kwdefaults__"):
             guards.read(position, getattr, name)
-        for at, (name, cell) in enumerate(zip(found.code.co_freevars, function.__closure__ or ())):
+    for at, (name, cell) in enumerate(zip(found.code.co_freevars, function.__closure__ or ())):
+        if position is not None:
             guards.read(position, _cell, at)
-            if name in found.cells_written:
-                recorder.tape.refuse(f"it assigns the nonlocal {name!r}")
-                watcher.escapes.add(cell)
+        if name in found.cells_written and watcher.changes(
+            function, f"assigns the nonlocal {name!r}"
+        ):
+            watcher.escapes.add(cell)
+            recorder.check_at_once()
     copy = FunctionType(
         found.code, namespace, function.__name__, function.__defaults__, function.__closure__
     )
     copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
-    if position is not None:
-        watcher.functions[id(function)] = copy
     return copy
-
-
-@lru_cache(maxsize=256)
-def _has_native_loops(ufunc: np.ufunc) -> bool:
-    """One from `np.frompyfunc` has none."""
-    return any("O" not in loop for loop in ufunc.types)
-
-
-def _is_pure_numpy(function: Any) -> bool:
-    if type(function) is np.ufunc:
-        return _has_native_loops(function)
-    if type(function) is FunctionType and not function.__code__.co_filename.startswith(NUMPY):
-        return False
-    is_listed = getattr(function, "__module__", None) in _PURE_MODULES
-    return is_listed and name_of(function) not in _NUMPY_WITH_STATE
-
-
-_FUNCTION_KINDS = (np.ufunc, type(np.sum), BuiltinFunctionType, FunctionType, type, type(np.dtype))
 
 
 def _numpy_call(
@@ -147,7 +168,7 @@ def _numpy_call(
 def _array_method(
     watcher: Watcher, array: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Call:
-    if name in IMPURE_METHODS:
+    if name not in PURE_METHODS:
         raise Foreign
     (array, *rest), kwargs = watcher.for_numpy((array, *args), kwargs)
     if is_traced(array) or not holds_traced((*rest, *kwargs.values())):
@@ -160,26 +181,32 @@ def _construct(watcher: Watcher, kind: type, /, *args: Any, **kwargs: Any) -> An
     if type(new) is staticmethod:
         made = call(watcher, new.__func__, kind, *args, **kwargs)
     else:
-        made = object.__new__(kind)
+        made = call(watcher, object.__new__, kind)
+    if kind not in type(made).__mro__:
+        return made
     initialise = watcher.class_attribute(type(made), "__init__")
-    if isinstance(made, kind) and type(initialise) is FunctionType:
-        call(watcher, initialise, made, *args, **kwargs)
+    if initialise is not object.__init__:
+        result = call(watcher, initialise, made, *args, **kwargs)
+        if result is not None:
+            raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
     return made
 
 
 def _class_call(
     watcher: Watcher, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Call:
+    if method := operators.users_method(watcher, kind, "__call__"):
+        return resolve(watcher, method, (kind, *args), kwargs)
+    if watcher.class_attribute(type(kind), "__call__") is not vars(type)["__call__"]:
+        raise Foreign
     new, initialise = (watcher.class_attribute(kind, name) for name in ("__new__", "__init__"))
-    if type(new) is not staticmethod and type(initialise) is not FunctionType:
-        if issubclass(kind, BaseException) or (new, initialise) == (
-            object.__new__,
-            object.__init__,
-        ):
+    if type(new) is BuiltinFunctionType and type(initialise) is WrapperDescriptorType:
+        is_bare = new is object.__new__ and initialise is object.__init__
+        is_exception = issubclass(kind, BaseException) and not issubclass(kind, OSError)
+        if (is_bare or is_exception) and watcher.class_attribute(kind, "__del__") is MISSING:
             return kind, args, kwargs
-    if (
-        watcher.class_attribute(type(kind), "__call__") is vars(type)["__call__"]
-        and (type(new) is staticmethod or new is object.__new__)
+    elif (
+        (type(new) is staticmethod or new is object.__new__)
         and (type(initialise) is FunctionType or initialise is object.__init__)
         and not kind.__module__.startswith(("numpy", "meshwright."))
     ):
@@ -191,66 +218,88 @@ def _python_call(
     watcher: Watcher, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Call:
     name = function.__name__
-    if (
-        name in ("__enter__", "__exit__")
-        and args
-        and type(args[0]) in (np.errstate, operators.Manager)
-    ):
+    if name in ("__enter__", "__exit__") and args and type(args[0]) in (np.errstate, Manager):
         return function, args, kwargs
     if is_ours(function):
         if name in ("shard", "redistribute"):
             return function, watcher.prepared(args), watcher.prepared(kwargs)
         if name in _TAKING_ANYTHING:
             return function, args, kwargs
-    elif _is_watched(watcher, function) and (copy := _watched_copy(watcher, function)) is not None:
-        return copy, args, kwargs
+    elif _is_watched(watcher, function) and not _is_too_deep(watcher):
+        copy = watcher.functions.get(id(function))
+        if (copy := copy or _watched_copy(watcher, function)) is not None:
+            if id(function) in watcher.guards.positions:
+                watcher.functions[id(function)] = copy
+            return copy, args, kwargs
     raise Foreign
+
+
+class Manager:
+    """Calls a context manager's methods as watched code would."""
+
+    def __init__(self, manager: Any) -> None:
+        self._manager = manager
+
+    def _call(self, name: str, *args: Any) -> Any:
+        manager, watcher = self._manager, state.watcher
+        if watcher is None:
+            stored = class_attribute(type(manager), name)
+            get = getattr(type(stored), "__get__", lambda stored, *_: stored)
+            return get(stored, manager, type(manager))(*args)
+        stored = watcher.class_attribute(type(manager), name)
+        return call(watcher, attributes.bound(watcher, stored, manager, type(manager)), *args)
+
+    def __enter__(self) -> Any:
+        return self._call("__enter__")
+
+    def __exit__(self, *exception: Any) -> Any:
+        return self._call("__exit__", *exception)
 
 
 def _c_call(watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     receiver = function.__self__
     if type(receiver) in PLAIN_ARRAYS:
         return _array_method(watcher, receiver, function.__name__, args, kwargs)
-    if type(receiver) is not np.ufunc or not _is_pure_numpy(receiver):
+    if type(receiver) is not np.ufunc or not is_pure_numpy(receiver):
         return standard.method(watcher, function, args, kwargs)
+    args, kwargs = watcher.for_numpy(args, kwargs)
     if function.__name__ == "at" and args:
         args = (operators.for_writing(watcher, args[0], args[1:]), *args[1:])
-    return function, watcher.prepared(args), watcher.prepared(kwargs)
+    return function, args, kwargs
 
 
 def _understood(
     watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Call:
     kind = type(function)
-    if (copy := watcher.functions.get(id(function))) is not None:
-        return copy, args, kwargs
     if issubclass(kind, Callee):
         return function, args, kwargs
     if kind is MethodType:
-        if is_traced(function.__self__) or isinstance(function.__self__, Handle):
+        if is_traced(function.__self__) or issubclass(type(function.__self__), Handle):
             return function, watcher.prepared(args), watcher.prepared(kwargs) if kwargs else kwargs
         if standard.is_harmless(function.__self__):
             return standard.with_side_effect(watcher, function, args, kwargs)
         return resolve(watcher, function.__func__, (function.__self__, *args), kwargs)
-    is_bound = kind is BuiltinFunctionType and not isinstance(
-        function.__self__, ModuleType | type | None
-    )
-    if kind in _FUNCTION_KINDS and not is_bound:
-        if function in standard.HANDLERS:
-            return standard.HANDLERS[function](watcher, function, args, kwargs)
-        if _is_pure_numpy(function):
-            return _numpy_call(watcher, function, args, kwargs)
+    if is_pure_numpy(function):
+        return _numpy_call(watcher, function, args, kwargs)
+    if kind in (BuiltinFunctionType, FunctionType, type) and function in standard.HANDLERS:
+        return standard.HANDLERS[function](watcher, function, args, kwargs)
     if kind is FunctionType:
         return _python_call(watcher, function, args, kwargs)
     if kind in (BuiltinFunctionType, MethodWrapperType):
         return _c_call(watcher, function, args, kwargs)
     if kind in (MethodDescriptorType, WrapperDescriptorType) and args:
-        if function.__objclass__ is np.ndarray and args[0].__class__ is np.ndarray:
+        if function.__objclass__ is np.ndarray and (
+            is_traced(args[0]) or type(args[0]) is np.ndarray
+        ):
             return _array_method(watcher, args[0], function.__name__, args[1:], kwargs)
         if issubclass(type(args[0]), function.__objclass__):
             return resolve(watcher, function.__get__(args[0], type(args[0])), args[1:], kwargs)
     elif kind is partial:
-        return resolve(watcher, function.func, (*function.args, *args), function.keywords | kwargs)
+        if sum(fixed is _PLACEHOLDER for fixed in function.args) <= len(args):
+            rest = iter(args)
+            leading = [next(rest) if fixed is _PLACEHOLDER else fixed for fixed in function.args]
+            return resolve(watcher, function.func, (*leading, *rest), function.keywords | kwargs)
     elif issubclass(kind, type):
         return _class_call(watcher, function, args, kwargs)
     elif method := operators.users_method(watcher, function, "__call__"):
@@ -265,7 +314,4 @@ def resolve(watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict
     try:
         return _understood(watcher, function, args, kwargs)
     except Foreign:
-        if standard.reads_its_caller(function, args):
-            watcher.lose_track(f"calls {name_of(function)}")
-            return function, args, kwargs
         return watcher.opaque, (name_of(function), function, args, kwargs), {}

@@ -4,12 +4,20 @@ Each read starts from the arguments, from a constant, or from an earlier read's 
 is not found here was made by the call.
 """
 
+import enum
 import marshal
 import operator
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import lru_cache, partial
-from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    UnionType,
+)
 from typing import Any
 
 import numpy as np
@@ -20,7 +28,18 @@ from ..arrays.values import PLAIN_ARRAYS
 from ..recording.segment import complex_bits, float_bits
 from ..recording.tape import Tape
 from ..recording.traced import Traced
-from .kinds import ATOMS, CONTAINERS, MISSING, PYTHON_ATOMS, is_fixed
+from .kinds import (
+    ATOMS,
+    BUILTIN_CONTAINERS,
+    CONTAINERS,
+    MISSING,
+    PYTHON_ATOMS,
+    adds_special_methods,
+    builtin_base,
+    class_attribute,
+    is_fixed,
+    is_python_class,
+)
 
 MOST_ITEMS = 4096
 MOST_ATOMS = 1 << 16
@@ -29,7 +48,7 @@ MOST_UNGUARDED = 256
 
 
 def _sharded(array: ShardedArray) -> Any:
-    return array.shape, array.dtype, array.mesh, array._placement
+    return array.shape, array.dtype, array.mesh, array._placement, not array._live_alias()
 
 
 def _bits(scalar: Any) -> Any:
@@ -41,17 +60,28 @@ def _atoms(container: Any) -> bytes:
     return marshal.dumps(container, 2)
 
 
-def _base_of(container: Any) -> Any:
-    return next(kind for kind in CONTAINERS if isinstance(container, kind))
-
-
 def _parts(container: Any, _: Any = None) -> tuple[Any, ...]:
     """Without running any method that a subclass has overridden."""
-    if isinstance(container, dict):
-        base: Any = OrderedDict if isinstance(container, OrderedDict) else dict
-        keys = list(base.keys(container))
+    if isinstance(container, OrderedDict):
+        keys = list(OrderedDict.keys(container))
         return (*keys, *(dict.__getitem__(container, key) for key in keys))
-    return tuple(_base_of(container).__iter__(container))
+    if isinstance(container, dict):
+        return (*dict.keys(container), *dict.values(container))
+    return tuple(builtin_base(type(container)).__iter__(container))
+
+
+def field(holder: Any, name: str) -> Any:
+    """What a slot or a getter in C holds, or MISSING."""
+    try:
+        return object.__getattribute__(holder, name)
+    except AttributeError:
+        return MISSING
+
+
+def _is_modelled_slot(method: Any) -> bool:
+    """For `__hash__` and `__eq__`."""
+    owner = getattr(method, "__objclass__", None)
+    return owner in ATOMS or owner in (object, tuple, frozenset) or method is enum.Enum.__hash__
 
 
 _FIELDS: dict[type, tuple[str, ...]] = {
@@ -63,6 +93,9 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     property: ("fget", "fset"),
     partial: ("func", "args", "keywords"),
+    UnionType: ("__args__",),
+    deque: ("maxlen",),
+    defaultdict: ("default_factory",),
 }
 
 
@@ -86,7 +119,7 @@ def _summariser(kind: type) -> Callable[[Any], Any]:
     if issubclass(kind, np.dtype):
         return itself
     is_known_by_identity = (
-        issubclass(kind, int | float | complex | str | bytes | type | ModuleType)
+        issubclass(kind, int | float | complex | str | bytes | type | ModuleType | enum.Enum)
         or is_fixed(kind)
         or kind.__module__.startswith(("meshwright.", "numpy"))
         or kind.__name__.endswith("descriptor")
@@ -105,6 +138,8 @@ class Guards:
         """The tape's slot for each array, by its position."""
         self._done: set[Any] = set()
         self._constants: dict[int, int] = {}
+        self._finalizable: list[int] = []
+        """The positions of objects with a `__del__`."""
         for at in range(len(arguments)):
             self.read(0, operator.getitem, at)
 
@@ -135,6 +170,35 @@ class Guards:
             self._observe(source, reader, key, value)
         return value
 
+    def class_attribute(self, kind: type, name: str) -> Any:
+        """As it is stored, with no descriptor applied. MISSING if there is none."""
+        if not is_python_class(kind):
+            return class_attribute(kind, name)
+        return self.read(self.constant(kind), class_attribute, name)
+
+    def adds_special_methods(self, kind: type) -> bool:
+        return self.read(self.constant(kind), adds_special_methods, None)
+
+    def is_plain_key(self, key: Any) -> bool:
+        """Whether hashing and comparing it run only Python's own code."""
+        waiting = [key]
+        for key in waiting:
+            if (kind := type(key)) in ATOMS or is_fixed(kind):
+                continue
+            methods = (self.class_attribute(kind, name) for name in ("__hash__", "__eq__"))
+            if not all(map(_is_modelled_slot, methods)):
+                return False
+            if issubclass(kind, tuple | frozenset):
+                waiting += _parts(key)
+        return True
+
+    def release_finalizable(self) -> bool:
+        """Once there is no replay, let objects die when they would. Gives whether there are any."""
+        for position in self._finalizable:
+            self.positions.pop(id(self.objects[position]), None)
+            self.objects[position] = None
+        return bool(self._finalizable)
+
     def _observe(self, source: int, reader: Reader, key: Any, value: Any) -> None:
         waiting = [(source, reader, key, value)]
         for source, reader, key, value in waiting:
@@ -153,7 +217,7 @@ class Guards:
                 self.slots[position] = self._tape.new_slot()
                 self._tape.given.add(self.slots[position])
             elif parts is not None:
-                listed = self._add(position, _parts, None, parts, len, len(parts))
+                listed = self._add(position, _parts, None, (), len, len(parts))
                 waiting += [(listed, operator.getitem, at, part) for at, part in enumerate(parts)]
             elif kind is FunctionType:
                 for name in ("__code__", "__globals__"):
@@ -161,20 +225,31 @@ class Guards:
                     self._add(position, getattr, name, part, id, id(part))
             elif issubclass(kind, Traced):
                 self._tape.refuse("it uses a lazy array, or a value of another call")
+            elif class_attribute(kind, "__del__") is not MISSING and is_python_class(kind):
+                self._finalizable.append(position)
             waiting += [
                 (position, getattr, name, getattr(value, name)) for name in _FIELDS.get(kind, ())
             ]
+            if parts is not None and kind not in BUILTIN_CONTAINERS and kind.__dictoffset__:
+                # A copy of the container takes its attributes along.
+                waiting.append((position, field, "__dict__", field(value, "__dict__")))
 
     def _contents(self, container: Any) -> tuple[Callable[[Any], Any], tuple[Any, ...] | None]:
         """How to summarise a container, and the parts that need reads of their own."""
-        count = _base_of(container).__len__(container)
+        kind, base = type(container), builtin_base(type(container))
+        count = base.__len__(container)
         if count <= (MOST_ATOMS if self._tape.refusal is None else MOST_UNGUARDED):
+            keys = dict.keys(container) if issubclass(base, dict) else ()
+            keys = base.__iter__(container) if base in (set, frozenset) else keys
+            if not all(type(key) in ATOMS or self.is_plain_key(key) for key in keys):
+                self._tape.refuse(f"it reads a {kind.__name__} whose keys compare in their own way")
+                return nothing, tuple(dict.values(container)) if issubclass(base, dict) else None
             parts = _parts(container)
-            if type(container) in (list, tuple, dict) and PYTHON_ATOMS.issuperset(map(type, parts)):
+            if kind in (list, tuple, dict) and PYTHON_ATOMS.issuperset(map(type, parts)):
                 return _atoms, None
             if count <= MOST_ITEMS:
                 return nothing, parts
-        self._tape.refuse(f"it reads a {type(container).__name__} that is too long to check")
+        self._tape.refuse(f"it reads a {kind.__name__} that is too long to check")
         return nothing, None
 
 

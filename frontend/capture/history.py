@@ -1,8 +1,7 @@
 """What a jitted function has learnt from its calls, about how to make the next."""
 
-from collections import OrderedDict
+import itertools
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -36,19 +35,19 @@ def _outline(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 
 class History:
     def __init__(self) -> None:
-        self._replays: OrderedDict[Any, list[Replay]] = OrderedDict()
+        self._replays: dict[Any, list[Replay]] = {}
+        """Replaced as a whole and never changed, so that other threads can read it."""
+        self._clock = itertools.count()
         self._as_it_is: list[tuple[Callable[[Any], Any], Refusal]] = []
         self._refusal: Refusal | None = None
         self._refusals = self._misses = 0
 
     def replay(self, arguments: tuple[Any, ...]) -> tuple[Replay, Any] | None:
         """The one that holds, and its result."""
-        key = _outline(arguments)
-        for replay in self._replays.get(key, ()):
+        for replay in self._replays.get(_outline(arguments), ()):
             if (result := replay(arguments)) is not MISSING:
                 self._refusals = self._misses = 0
-                with suppress(KeyError):  # Another thread may have made room.
-                    self._replays.move_to_end(key)
+                replay.last_used = next(self._clock)
                 return replay, result
         return None
 
@@ -83,12 +82,12 @@ class History:
     def add(self, arguments: tuple[Any, ...], replay: Replay) -> None:
         """The least recently used make room."""
         self._refusals, self._misses = 0, self._misses + 1
-        table, key = self._replays, _outline(arguments)
-        table[key] = [replay, *table.pop(key, [])[: MOST_ALIKE - 1]]
-        while len(kept := [own for alike in list(table.values()) for own in alike]) > 1:
-            if len(kept) <= MOST_REPLAYS and sum(own.bytes for own in kept) <= MOST_CONSTANT_BYTES:
-                return
-            oldest, alike = table.popitem(last=False)
-            if alike[:-1]:
-                table[oldest] = alike[:-1]
-                table.move_to_end(oldest, last=False)
+        replay.last_used = next(self._clock)
+        entries = [(key, each) for key, alike in self._replays.items() for each in alike]
+        entries.sort(key=lambda entry: -entry[1].last_used)
+        table, total = {_outline(arguments): [replay]}, replay.bytes
+        for key, each in entries[: MOST_REPLAYS - 1]:
+            if len(table.get(key, ())) < MOST_ALIKE and total + each.bytes <= MOST_CONSTANT_BYTES:
+                table.setdefault(key, []).append(each)
+                total += each.bytes
+        self._replays = table

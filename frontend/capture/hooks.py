@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.reads import dict_entry
 from ...runtime.sharded import ShardedArray
 from ..arrays.active import state
 from ..arrays.catalog import FUNCTIONS
@@ -16,9 +17,10 @@ from ..arrays.templates import repeat
 from ..arrays.tracer import ARITHMETIC, COMPARISONS, LOWERING_OF_METHOD, Tracer, quickly
 from ..arrays.ufunc_methods import lowering_of
 from ..recording.locations import Site, user_site
-from ..recording.traced import original_of
-from . import attributes, calls, operators
-from .kinds import ATOMS, CONTAINERS, MISSING
+from ..recording.traced import Traced, is_traced
+from . import attributes, calls, containers, iteration, operators
+from .escapes import Escapes
+from .kinds import ATOMS, MISSING, class_attribute
 from .watcher import DIRECT, Watcher
 
 NOTHING: Any = type("Nothing", (), {})()
@@ -91,8 +93,7 @@ class _Is(Hook):
         self._answer = answer
 
     def __getitem__(self, operands: Any) -> bool:
-        left, right = map(original_of, operands)
-        return (left is right) is self._answer
+        return operators.is_same(state.watcher, *operands) is self._answer
 
 
 class _In(_Is):
@@ -100,7 +101,7 @@ class _In(_Is):
         item, container = operands
         watcher = state.watcher
         found = (
-            item in container if watcher is None else operators.contains(watcher, item, container)
+            item in container if watcher is None else containers.contains(watcher, item, container)
         )
         return found is self._answer
 
@@ -130,7 +131,7 @@ class _GetItem(Hook):
                 return view
         if type(holder) in (Tracer, list, tuple, dict) and _is_plain_index(key):
             return holder[key]
-        return operators.get_item(watcher, holder, key)
+        return containers.get_item(watcher, holder, key)
 
 
 class SetItem(_Placed):
@@ -151,7 +152,7 @@ class SetItem(_Placed):
         if type(holder) is Tracer and type(value) in DIRECT and _is_plain_index(key):
             holder[key] = value
         else:
-            operators.set_item(watcher, holder, key, value)
+            containers.set_item(watcher, holder, key, value)
 
 
 class _DeleteItem(Hook):
@@ -159,7 +160,7 @@ class _DeleteItem(Hook):
         if (watcher := state.watcher) is None:
             del operands[0][operands[1]]
         else:
-            operators.delete_item(watcher, *operands)
+            containers.delete_item(watcher, *operands)
 
 
 class GetAttribute(Hook):
@@ -183,16 +184,58 @@ class SetAttribute(GetAttribute):
             attributes.set_attribute(watcher, holder, self._name, value)
 
 
+class DeleteAttribute(GetAttribute):
+    def __getitem__(self, operands: Any) -> None:
+        if (watcher := state.watcher) is None:
+            delattr(operands, self._name)
+        else:
+            attributes.delete_attribute(watcher, operands, self._name)
+
+
+def _call(function: Any, *args: Any) -> Any:
+    watcher = state.watcher
+    return function(*args) if watcher is None else calls.call(watcher, function, *args)
+
+
+class Import(GetAttribute):
+    def __getitem__(self, operands: Any) -> Any:
+        (level, names), frame = operands, sys._getframe(1)
+        if (watcher := state.watcher) is not None:
+            watcher.guards.read(watcher.guards.constant(frame.f_builtins), dict_entry, "__import__")
+        return _call(
+            frame.f_builtins["__import__"], self._name, frame.f_globals, None, names, level
+        )
+
+
 class ImportFrom(GetAttribute):
     def __getitem__(self, operands: Any) -> Any:
-        if hasattr(operands, self._name):
-            super().__getitem__(operands)
+        if (watcher := state.watcher) is not None:
+            if type(operands) is ModuleType and self._name in vars(operands):
+                super().__getitem__(operands)
+            else:
+                watcher.lose_track(f"imports {self._name}")
         return operands
+
+
+class Builtin(Hook):
+    """Does what an instruction does by calling a builtin, on one operand or on several."""
+
+    def __init__(self, function: Any, is_spread: bool = False) -> None:
+        self._function, self._is_spread = function, is_spread
+
+    def __getitem__(self, operands: Any) -> Any:
+        return _call(self._function, *(operands if self._is_spread else (operands,)))
 
 
 class _Super(Hook):
     def __getitem__(self, operands: Any) -> Any:
-        return operands[0](*operands[1:])
+        function, *args = operands
+        return super(*args) if function is super else _call(function)
+
+
+class _BuildDict(Hook):
+    def __getitem__(self, operands: Any) -> Any:
+        return {KEY[key]: value for key, value in zip(operands[::2], operands[1::2])}
 
 
 def _itself(result: Any) -> Any:
@@ -214,6 +257,8 @@ def _callee(first: Any, second: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[
 def _resolved(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if (watcher := state.watcher) is not None:
         function, args, kwargs = calls.resolve(watcher, function, args, kwargs)
+        if type(function) is MethodType and function.__func__ is Watcher.opaque:
+            return _stacked(watcher.opaque_call(*args), (), {})
     return _stacked(function, args, kwargs)
 
 
@@ -270,20 +315,25 @@ class _Filter(Hook):
         return self._function(watcher, operands)
 
 
-def _container(watcher: Watcher, value: Any) -> Any:
-    if (
-        type(value) not in DIRECT
-        and type(value) not in CONTAINERS
-        and not operators.is_container(watcher, value, "__getitem__")
-    ):
-        watcher.lose_track(f"unpacks a {type(value).__name__}")
+def _subject(watcher: Watcher, value: Any) -> Any:
+    """Of a sequence pattern or a mapping pattern."""
+    if issubclass(type(value), dict):
+        return containers.mapping(watcher, value)
+    value = watcher.see(value)
+    if type(value) not in DIRECT and not containers.is_plain_container(watcher, value):
+        watcher.lose_track(f"matches a {type(value).__name__}")
     return value
 
 
-def _manager(watcher: Watcher, value: Any) -> Any:
-    if type(value) is np.errstate or watcher.class_attribute(type(value), "__exit__") is MISSING:
-        return value
-    return operators.Manager(watcher, value)
+class _Manager(Hook):
+    """Also outside a call, as Python may put a NULL beside the methods of other managers."""
+
+    def __getitem__(self, operands: Any) -> Any:
+        kind, watcher = type(operands), state.watcher
+        find = class_attribute if watcher is None else watcher.class_attribute
+        if kind is np.errstate or any(find(kind, x) is MISSING for x in ("__enter__", "__exit__")):
+            return operands
+        return calls.Manager(operands)
 
 
 def _matched(watcher: Watcher, value: Any) -> Any:
@@ -291,20 +341,35 @@ def _matched(watcher: Watcher, value: Any) -> Any:
     return value
 
 
-def _loses_attribute(watcher: Watcher, value: Any) -> Any:
-    if watcher.class_attribute(type(value), "__delattr__") is not object.__delattr__:
-        watcher.lose_track(f"deletes an attribute of a {type(value).__name__}")
-    watcher.changes(value, "deletes an attribute")
+def _raised(watcher: Watcher, value: Any) -> Any:
+    """`raise` makes an instance of a class, and sets the traceback of one that exists."""
+    if issubclass(type(value), type):
+        return calls.call(watcher, value) if issubclass(value, BaseException) else value
+    watcher.changes(value, "raises an exception that it did not make")
     return value
+
+
+def _plain(value: Traced) -> Any:
+    if value._root()._recorder.is_lazy:
+        return value
+    return np.asarray(value)[()] if value._is_scalar else np.asarray(value)
+
+
+class _Yielded(Hook):
+    """A generator may be resumed by a library, or after the call. Those get plain arrays."""
+
+    def __getitem__(self, operands: Any) -> Any:
+        if state.watcher is not None or type(operands) in ATOMS:
+            return operands
+        return _plain(operands) if is_traced(operands) else Escapes(()).replaced(operands, _plain)
 
 
 IS, IS_NOT, IN, NOT_IN = _Is(True), _Is(False), _In(True), _In(False)
 GET_ITEM, DELETE_ITEM = _GetItem(), _DeleteItem()
-SUPER, CALL_UNPACKED = _Super(), _CallUnpacked()
-ITERABLE = _Filter(lambda watcher, value: operators.iterable(watcher, value))
-TRUTH = _Filter(
-    lambda watcher, value: value if type(value) in DIRECT else operators.truth(watcher, value)
-)
-SHOWN = _Filter(lambda watcher, value: watcher.readable(value, "formats"))
-CONTAINER, MANAGER = map(_Filter, (_container, _manager))
-MATCHED, LOSES_ATTRIBUTE = map(_Filter, (_matched, _loses_attribute))
+CALL_UNPACKED, BUILD_DICT, MANAGER, YIELDED = _CallUnpacked(), _BuildDict(), _Manager(), _Yielded()
+SUPER = _Super()
+FORMAT = Builtin(format, is_spread=True)
+SUBJECT, MATCHED, RAISED = map(_Filter, (_subject, _matched, _raised))
+ITERABLE, TRUTH = _Filter(iteration.iterable), _Filter(operators.truth)
+KEY, MAPPING = _Filter(containers.hashable), _Filter(containers.mapping)
+MEMBER, MEMBERS = _Filter(containers.member), _Filter(containers.members)

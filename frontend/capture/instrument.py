@@ -1,7 +1,9 @@
 """Rewrites a copy of a function's bytecode, so that hooks perform whatever touches an object.
 
 A hook is applied by subscripting it, which needs no call protocol and so is the same in every
-version of CPython. The original code object is never changed.
+version of CPython. The original code object is never changed. Every instruction is in one of three
+lists: it touches no object, a hook sees its operand first, or hooks replace it. Code with any other
+is not watched.
 """
 
 import sys
@@ -9,14 +11,13 @@ from collections.abc import Callable
 from functools import lru_cache
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from bytecode import BinaryOp, Bytecode, Instr
 
 from . import hooks
 
 _VERSION = sys.version_info[:2]
-_NEWEST = (3, 14)
 
 _Op = tuple[Any, ...]
 _SUBSCRIPT: _Op = ("BINARY_OP", BinaryOp["SUBSCR"]) if _VERSION >= (3, 14) else ("BINARY_SUBSCR",)
@@ -33,24 +34,42 @@ _OPERATORS = {
     "POWER": "pow",
     "MATRIX_MULTIPLY": "matmul",
 }
+_INERT = frozenset(
+    """
+    BUILD_CONST_KEY_MAP BUILD_INTERPOLATION BUILD_LIST BUILD_SLICE BUILD_STRING BUILD_TEMPLATE
+    BUILD_TUPLE CHECK_EXC_MATCH CLEANUP_THROW COPY COPY_FREE_VARS DELETE_DEREF DELETE_FAST
+    DELETE_GLOBAL END_FOR END_SEND FOR_ITER GET_LEN JUMP_BACKWARD JUMP_BACKWARD_NO_INTERRUPT
+    JUMP_FORWARD LIST_APPEND LIST_TO_TUPLE LOAD_ASSERTION_ERROR LOAD_BUILD_CLASS LOAD_CLOSURE
+    LOAD_COMMON_CONSTANT LOAD_CONST LOAD_DEREF LOAD_FAST LOAD_FAST_AND_CLEAR LOAD_FAST_BORROW
+    LOAD_FAST_BORROW_LOAD_FAST_BORROW LOAD_FAST_CHECK LOAD_FAST_LOAD_FAST LOAD_SMALL_INT MAKE_CELL
+    MAKE_FUNCTION NOP NOT_TAKEN POP_EXCEPT POP_ITER POP_JUMP_BACKWARD_IF_NONE
+    POP_JUMP_BACKWARD_IF_NOT_NONE POP_JUMP_FORWARD_IF_NONE POP_JUMP_FORWARD_IF_NOT_NONE
+    POP_JUMP_IF_NONE POP_JUMP_IF_NOT_NONE POP_TOP PUSH_EXC_INFO RERAISE RESUME RETURN_CONST
+    RETURN_GENERATOR RETURN_VALUE SEND SET_FUNCTION_ATTRIBUTE STORE_DEREF STORE_FAST
+    STORE_FAST_LOAD_FAST STORE_FAST_STORE_FAST STORE_GLOBAL SWAP WITH_EXCEPT_START
+    INTRINSIC_LIST_TO_TUPLE INTRINSIC_STOPITERATION_ERROR
+    """.split()
+)
+"""These touch no object, or only one that a hook has made ready. `calls` sees to the stores."""
+
+_ITERATING = "GET_ITER GET_YIELD_FROM_ITER LIST_EXTEND UNPACK_EX UNPACK_SEQUENCE"
+_TESTING = """
+    POP_JUMP_BACKWARD_IF_FALSE POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE
+    POP_JUMP_FORWARD_IF_TRUE POP_JUMP_IF_FALSE POP_JUMP_IF_TRUE TO_BOOL UNARY_NOT
+"""
+_GIVING_BOOLS = ("CONTAINS_OP", "IS_OP", "TO_BOOL", "CHECK_EXC_MATCH")
+
 _FILTERED: dict[str, hooks.Hook] = {
-    **dict.fromkeys(
-        (
-            "GET_ITER",
-            "GET_YIELD_FROM_ITER",
-            "UNPACK_SEQUENCE",
-            "UNPACK_EX",
-            "LIST_EXTEND",
-            "SET_UPDATE",
-        ),
-        hooks.ITERABLE,
-    ),
-    **dict.fromkeys(
-        ("DICT_MERGE", "DICT_UPDATE", "MATCH_MAPPING", "MATCH_SEQUENCE"), hooks.CONTAINER
-    ),
-    **dict.fromkeys(("FORMAT_SIMPLE", "CONVERT_VALUE"), hooks.SHOWN),
+    **dict.fromkeys(_ITERATING.split(), hooks.ITERABLE),
+    **dict.fromkeys(_TESTING.split(), hooks.TRUTH),
+    **dict.fromkeys(("DICT_MERGE", "DICT_UPDATE"), hooks.MAPPING),
+    **dict.fromkeys(("MATCH_MAPPING", "MATCH_SEQUENCE"), hooks.SUBJECT),
     **dict.fromkeys(("BEFORE_WITH", "LOAD_SPECIAL"), hooks.MANAGER),
     "MATCH_CLASS": hooks.MATCHED,
+    "MATCH_KEYS": hooks.KEY,
+    "SET_ADD": hooks.MEMBER,
+    "SET_UPDATE": hooks.MEMBERS,
+    "YIELD_VALUE": hooks.YIELDED,
 }
 """The instructions that stay, once a hook has seen the top of the stack."""
 
@@ -92,7 +111,28 @@ def _binary(name: str) -> list[_Op]:
 
 def _compare(name: str) -> list[_Op]:
     ops = _applied(hooks.Binary(name[:2].lower(), False), 2)
-    return [*ops, ("TO_BOOL",)] if name.endswith("_CAST") else ops
+    return [*ops, *_applied(hooks.TRUTH), ("TO_BOOL",)] if name.endswith("_CAST") else ops
+
+
+def _convert(kind: int) -> list[_Op]:
+    return _applied(hooks.Builtin((str, repr, ascii)[kind - 1])) if kind else []
+
+
+def _format(flags: int) -> list[_Op]:
+    spec = [] if flags & 4 else [("LOAD_CONST", "")]
+    converted = [("SWAP", 2), *_convert(flags & 3), ("SWAP", 2)] if flags & 3 else []
+    return [*spec, *converted, *_applied(hooks.FORMAT, 2)]
+
+
+def _raise(count: int) -> list[_Op]:
+    seen = _beneath(hooks.RAISED) * (count > 1) + _applied(hooks.RAISED) * (count > 0)
+    return [*seen, ("RAISE_VARARGS", count)]
+
+
+def _jump_or_pop(condition: str) -> Callable[[Any], list[_Op]]:
+    """The value itself is the result, and not its truth."""
+    jump = f"POP_JUMP_FORWARD_IF_{condition}"
+    return lambda target: [("COPY", 1), *_applied(hooks.TRUTH), (jump, target), _DROP]
 
 
 def _load_attribute(arg: Any) -> list[_Op]:
@@ -113,7 +153,8 @@ _REPLACED: dict[str, Callable[[Any], list[_Op]]] = {
     "LOAD_METHOD": lambda name: _load_attribute((True, name)),
     "LOAD_SUPER_ATTR": lambda arg: _applied(hooks.SUPER, 3) + _load_attribute((arg[0], arg[2])),
     "STORE_ATTR": lambda name: [*_applied(hooks.SetAttribute(name), 2), _DROP],
-    "DELETE_ATTR": lambda name: [*_applied(hooks.LOSES_ATTRIBUTE), ("DELETE_ATTR", name)],
+    "DELETE_ATTR": lambda name: [*_applied(hooks.DeleteAttribute(name)), _DROP],
+    "IMPORT_NAME": lambda name: _applied(hooks.Import(name), 2),
     "IMPORT_FROM": lambda name: [*_applied(hooks.ImportFrom(name)), ("IMPORT_FROM", name)],
     "BINARY_OP": lambda arg: _binary(BinaryOp(arg).name),
     "COMPARE_OP": lambda arg: _compare(arg.name),
@@ -121,17 +162,23 @@ _REPLACED: dict[str, Callable[[Any], list[_Op]]] = {
     "CONTAINS_OP": lambda is_negated: _applied(hooks.NOT_IN if is_negated else hooks.IN, 2),
     "UNARY_NEGATIVE": lambda _: _applied(hooks.Unary("neg")),
     "UNARY_POSITIVE": lambda _: _applied(hooks.Unary("pos")),
+    "INTRINSIC_UNARY_POSITIVE": lambda _: _applied(hooks.Unary("pos")),
     "UNARY_INVERT": lambda _: _applied(hooks.Unary("invert")),
     "BINARY_SUBSCR": lambda _: _applied(hooks.GET_ITEM, 2),
     "BINARY_SLICE": lambda _: [("BUILD_SLICE", 2), *_applied(hooks.GET_ITEM, 2)],
     "STORE_SUBSCR": lambda _: [*_applied(hooks.SetItem(), 3), _DROP],
     "STORE_SLICE": lambda _: [("BUILD_SLICE", 2), *_applied(hooks.SetItem(), 3), _DROP],
     "DELETE_SUBSCR": lambda _: [*_applied(hooks.DELETE_ITEM, 2), _DROP],
-    "FORMAT_VALUE": lambda flags: [
-        *(_beneath if flags & 4 else _applied)(hooks.SHOWN),
-        ("FORMAT_VALUE", flags),
-    ],
-    "FORMAT_WITH_SPEC": lambda _: [*_beneath(hooks.SHOWN), ("FORMAT_WITH_SPEC",)],
+    "BUILD_SET": lambda count: [("BUILD_TUPLE", count), *_applied(hooks.Builtin(set))],
+    "BUILD_MAP": lambda count: [("BUILD_TUPLE", 2 * count), *_applied(hooks.BUILD_DICT)],
+    "MAP_ADD": lambda depth: [*_beneath(hooks.KEY), ("MAP_ADD", depth)],
+    "FORMAT_VALUE": _format,
+    "FORMAT_SIMPLE": lambda _: _format(0),
+    "FORMAT_WITH_SPEC": lambda _: _format(4),
+    "CONVERT_VALUE": lambda kind: _convert(int(kind)),
+    "RAISE_VARARGS": _raise,
+    "JUMP_IF_TRUE_OR_POP": _jump_or_pop("TRUE"),
+    "JUMP_IF_FALSE_OR_POP": _jump_or_pop("FALSE"),
     "CALL_KW": lambda count: _call(hooks.Call(None), count + 3),
     "CALL_FUNCTION_EX": lambda flags: _call(
         hooks.CALL_UNPACKED, 4 if _VERSION >= (3, 14) else 3 + (flags & 1)
@@ -139,13 +186,7 @@ _REPLACED: dict[str, Callable[[Any], list[_Op]]] = {
 }
 
 
-def _tests_truth(name: str) -> bool:
-    if _VERSION >= (3, 13):
-        return name == "TO_BOOL"
-    return name == "UNARY_NOT" or "_IF_TRUE" in name or "_IF_FALSE" in name
-
-
-def _rewritten(original: Bytecode) -> list[Any]:
+def _rewritten(original: Bytecode) -> list[Any] | None:
     items: list[Any] = []
     keywords: tuple[str, ...] = ()
     previous = ""
@@ -154,25 +195,25 @@ def _rewritten(original: Bytecode) -> list[Any]:
             items.append(item)
             previous = ""
             continue
-        name, ops, stays = item.name, list[_Op](), False
+        name, arg, ops = item.name, cast(Any, item.arg), list[_Op]()
+        if name.startswith("CALL_INTRINSIC"):
+            name = arg.name
         if name == "KW_NAMES":
-            keywords = item.arg  # pyright: ignore[reportAssignmentType]
+            keywords = arg
         elif name == "CALL":
-            ops, keywords = _call(hooks.Call(keywords), item.arg + 2), ()  # pyright: ignore[reportOperatorIssue]
-        elif (
-            name == "CALL_INTRINSIC_1"
-            and getattr(item.arg, "name", "") == "INTRINSIC_UNARY_POSITIVE"
-        ):
-            ops = _REPLACED["UNARY_POSITIVE"](None)
+            ops, keywords = _call(hooks.Call(keywords), arg + 2), ()
         elif name in _REPLACED:
-            ops = _REPLACED[name](item.arg)
-        else:
-            stays = True
-            if name in _FILTERED:
+            ops = _REPLACED[name](arg)
+        elif name in _FILTERED:
+            # What `yield from` passes on has been through a hook, and must follow SEND at once.
+            is_ready = previous in (_GIVING_BOOLS if _FILTERED[name] is hooks.TRUTH else ("SEND",))
+            if not is_ready:
                 ops = _applied(_FILTERED[name])
-            elif _tests_truth(name) and previous not in ("COMPARE_OP", "IS_OP", "CONTAINS_OP"):
-                ops = _applied(hooks.TRUTH)
-        items += [Instr(*op, location=item.location) for op in ops] + [item] * stays
+        elif name not in _INERT:
+            return None
+        items += [Instr(*op, location=item.location) for op in ops]
+        if name in _FILTERED or name in _INERT:
+            items.append(item)
         previous = name
     return items
 
@@ -190,7 +231,7 @@ def _cells_written(code: Bytecode) -> set[str]:
 @lru_cache(maxsize=4096)
 def _instrumented(code: CodeType, _identity: int) -> Instrumented | None:
     """Code objects from different files can be equal, hence the identity."""
-    if _VERSION > _NEWEST or code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR):
+    if code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR):
         return None
     rewritten = Bytecode.from_code(code)
     read = tuple(dict.fromkeys(name for _, name in _named_by(rewritten, "LOAD_GLOBAL")))
@@ -198,7 +239,9 @@ def _instrumented(code: CodeType, _identity: int) -> Instrumented | None:
         return None
     written = tuple(_named_by(rewritten, "STORE_GLOBAL", "DELETE_GLOBAL"))
     cells, catches = frozenset(_cells_written(rewritten)), bool(_named_by(rewritten, "POP_EXCEPT"))
-    rewritten[:] = _rewritten(rewritten)
+    if (items := _rewritten(rewritten)) is None:
+        return None
+    rewritten[:] = items
     return Instrumented(rewritten.to_code(), read, written, cells, catches)
 
 

@@ -8,7 +8,6 @@ import os
 import site
 import sysconfig
 import types
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,11 +25,16 @@ ATOMS = frozenset(
 
 SEQUENCES = (list, tuple, collections.deque)
 CONTAINERS = (*SEQUENCES, dict, set, frozenset)
+BUILTIN_CONTAINERS = frozenset({*CONTAINERS, collections.OrderedDict, collections.defaultdict})
 
 ITERATORS = frozenset(
     {
         *(zip, map, filter, enumerate, reversed, np.ndindex),
-        *(kind for kind in vars(itertools).values() if isinstance(kind, type)),
+        *(
+            getattr(itertools, name)
+            for name in """accumulate chain combinations count cycle islice pairwise permutations
+            product repeat starmap zip_longest""".split()
+        ),
         *(
             type(made)
             for table in ({}, collections.OrderedDict())
@@ -38,22 +42,64 @@ ITERATORS = frozenset(
             for made in (view, iter(view), reversed(view))
         ),
         *(type(iter(x)) for x in ([], (), "", "é", b"", set(), range(0), collections.deque())),
-        type(reversed([])),
+        *(type(reversed(x)) for x in ([], collections.deque())),
     }
 )
-"""If the call made one, it runs no code that is not watched."""
+"""If the call made one, it runs no code that is not watched: `standard` has seen to that."""
 
-_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE = 1 << 8
 
 
 def is_python_class(kind: type) -> bool:
-    return bool(kind.__flags__ & _HEAP_TYPE)
+    """Whether its attributes can be assigned."""
+    return not kind.__flags__ & _IMMUTABLE_TYPE
 
 
-@lru_cache(maxsize=1024)
 def is_fixed(kind: type) -> bool:
     """Whether its instances are known by their identity, and their attributes do not change."""
-    return issubclass(kind, np.dtype | np.finfo | np.iinfo | np.ufunc | enum.Enum)
+    return issubclass(kind, _FIXED)
+
+
+_FIXED = (np.dtype, np.finfo, np.iinfo, np.ufunc)
+
+
+def builtin_base(kind: type) -> Any:
+    """The container of Python's own from which the class derives, or None."""
+    return next((base for base in kind.__mro__ if base in BUILTIN_CONTAINERS), None)
+
+
+_NEVER_IMPLICIT = frozenset(
+    f"__{name}__"
+    for name in """new init post_init init_subclass class_getitem call dict weakref doc annotate
+    annotate_func annotations_cache orig_bases replace""".split()
+)
+"""Special names that no operation on an existing instance calls by itself."""
+
+_OF_NAMED_TUPLES = ("__repr__", "__getnewargs__")
+
+
+def _is_modelled_method(name: str, method: Any) -> bool:
+    """Those of enums and named tuples read only the member's name and value, or the items."""
+    if type(method) is types.FunctionType:
+        file = method.__code__.co_filename
+        return file == enum.__file__ or (file == collections.__file__ and name in _OF_NAMED_TUPLES)
+    return getattr(method, "__objclass__", None) in (object, *PYTHON_ATOMS)
+
+
+def adds_special_methods(kind: type, _: Any = None) -> bool:
+    """Whether code in C that is given an instance could end up in code of the class's own."""
+    for base in kind.__mro__:
+        if base in ATOMS or base in BUILTIN_CONTAINERS or base is object:
+            continue
+        if base.__module__ in ("enum", "typing"):
+            continue
+        for name, value in vars(base).items():
+            if name[:2] != "__" or name[-2:] != "__" or name in _NEVER_IMPLICIT:
+                continue
+            is_active = callable(value) or hasattr(value, "__get__") or name.startswith("__array")
+            if is_active and not _is_modelled_method(name, value):
+                return True
+    return False
 
 
 def class_attribute(kind: type, name: str, after: type | None = None) -> Any:
@@ -73,7 +119,7 @@ _LIBRARIES = tuple(
         site.getusersitepackages(),
     )
 )
-_PLAIN_PYTHON = frozenset({"collections", "contextlib", "dataclasses", "typing"})
+_PLAIN_PYTHON = frozenset({"collections", "contextlib", "dataclasses", "enum", "typing"})
 """Standard modules that mostly pass the user's objects around."""
 
 

@@ -1,92 +1,149 @@
-"""Performs Python's operators, subscripts and iteration for watched code."""
+"""Performs Python's operators and tests of truth for watched code."""
 
 import operator
 from collections import deque
 from collections.abc import Callable
-from types import FunctionType, GeneratorType
+from types import FunctionType, UnionType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
 
 from ...runtime.sharded import ShardedArray
-from ..arrays.active import state
-from ..arrays.tracer import assign_item
 from ..arrays.values import PLAIN_ARRAYS, adopted, holds_traced
 from ..recording.traced import Traced, is_traced, original_of
-from . import calls
-from .kinds import ATOMS, CONTAINERS, ITERATORS, MISSING, PYTHON_ATOMS, SEQUENCES, is_fixed
+from . import attributes, calls, containers, iteration
+from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, PYTHON_ATOMS, SEQUENCES
 from .watcher import Foreign, Watcher
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
-_KEYS = type({}.keys())
-_PLAIN_FACTORIES = (list, int, float, dict, set)
-"""Those of a `defaultdict` that run none of the user's code."""
+_SYMBOLS = dict(
+    zip(
+        "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor lt le gt ge".split(),
+        "+ - * / // % ** @ << >> & | ^ < <= > >=".split(),
+    )
+)
+_NUMBERS = (int, float, complex, bool)
+_SEQUENCE_METHODS = ("__add__", "__iadd__", "__mul__", "__rmul__", "__imul__")
+_BUILTIN = ATOMS | BUILTIN_CONTAINERS | {*PLAIN_ARRAYS, ShardedArray}
 
 
 def users_method(watcher: Watcher, holder: Any, name: str) -> Any:
-    """The special method, if it is written in Python."""
+    """The special method, if it is a function written in Python. Otherwise None."""
+    if type(holder) in _BUILTIN or is_traced(holder):
+        return None
     method = watcher.class_attribute(type(holder), name)
-    return method if type(method) is FunctionType and not is_traced(holder) else None
+    return method if type(method) is FunctionType else None
 
 
-def is_container(watcher: Watcher, value: Any, method: str) -> bool:
-    return issubclass(type(value), CONTAINERS) and not users_method(watcher, value, method)
+Attempt = tuple[Any, str, Any]
+"""An operand, the name of its special method, and the other operand."""
 
 
-def _by_users_methods(watcher: Watcher, name: str, in_place: bool, left: Any, right: Any) -> Any:
-    """MISSING if any code might take part that is not the user's."""
-    reflected = _MIRRORED.get(name, f"r{name}")
-    attempts = [(left, f"i{name}", right)] * in_place + [
-        (left, name, right),
-        (right, reflected, left),
-    ]
-    if type(left) is not type(right) and issubclass(type(right), type(left)):
-        return MISSING
-    for own, word, other in attempts:
-        if method := users_method(watcher, own, f"__{word}__"):
-            if (result := calls.call(watcher, method, own, other)) is not NotImplemented:
-                return result
-        elif type(own) not in (int, float, complex, bool):
-            if watcher.class_attribute(type(own), f"__{word}__") is not MISSING:
-                break
-    return MISSING
+def _stored(watcher: Watcher, operand: Any, name: str) -> Any:
+    return watcher.class_attribute(operand.__class__ if is_traced(operand) else type(operand), name)
 
 
-def _compares_by_identity(watcher: Watcher, value: Any) -> bool:
-    return watcher.class_attribute(type(value), "__eq__") is object.__eq__
+def _declines(watcher: Watcher, operand: Any, name: str, other: Any) -> bool:
+    """Whether the method is absent, or gives NotImplemented without a look at the other."""
+    method, kind = _stored(watcher, operand, name), type(other)
+    if type(method) is not WrapperDescriptorType:
+        return method is MISSING
+    if (owner := method.__objclass__) is np.ndarray:
+        is_in_place = name.removeprefix("__i")[:-2] in _SYMBOLS
+        return not is_in_place and watcher.class_attribute(kind, "__array_ufunc__") is None
+    if owner in _NUMBERS:
+        return not issubclass(kind, _NUMBERS)
+    if owner is object:  # Its `__ne__` asks `__eq__`.
+        return name != "__ne__" or _declines(watcher, operand, "__eq__", other)
+    is_comparison = name[2:-2] in _MIRRORED
+    return is_comparison and owner in (str, type(None), list, tuple) and not issubclass(kind, owner)
 
 
-def _joins_containers(watcher: Watcher, name: str, left: Any, right: Any) -> bool:
-    """As in `[a] + [b]` and `[a] * 3`, which never look at the items."""
-    if type(left) is int and name == "mul":
-        return type(right) in SEQUENCES
-    if name in _MIRRORED or not is_container(watcher, left, f"__{name}__"):
+def _attempts(watcher: Watcher, name: str, in_place: bool, left: Any, right: Any) -> list[Attempt]:
+    """The methods that Python would try, in its order."""
+    reflected = f"__{_MIRRORED.get(name, 'r' + name)}__"
+    attempts = [(left, f"__{name}__", right)]
+    if type(left) is not type(right) and type(left) in type(right).__mro__:
+        is_first = _stored(watcher, left, reflected) is not _stored(watcher, right, reflected)
+        attempts.insert(0 if is_first or name in _MIRRORED else 1, (right, reflected, left))
+    elif type(left) is not type(right) or name in _MIRRORED:
+        attempts.append((right, reflected, left))
+    if in_place:
+        attempts.insert(0, (left, f"__i{name}__", right))
+
+    def joins_or_repeats(attempt: Attempt) -> bool:
+        owner = getattr(_stored(watcher, *attempt[:2]), "__objclass__", None)
+        return attempt[1] in _SEQUENCE_METHODS and owner in (*SEQUENCES, str, bytes)
+
+    return sorted((x for x in attempts if not _declines(watcher, *x)), key=joins_or_repeats)
+
+
+def _attempted(watcher: Watcher, operand: Any, name: str, other: Any) -> Any:
+    stored = _stored(watcher, operand, name)
+    if stored is object.__ne__:
+        equal = _attempted(watcher, operand, "__eq__", other)
+        return equal if equal is NotImplemented else not truth(watcher, equal)
+    if type(stored) is WrapperDescriptorType:
+        reason = f"{stored.__objclass__.__name__}.{name}"
+        return watcher.opaque(reason, stored, (operand, other), {})
+    return calls.call(watcher, attributes.bound(watcher, stored, operand, type(operand)), other)
+
+
+def _by_special_methods(watcher: Watcher, name: str, in_place: bool, left: Any, right: Any) -> Any:
+    """MISSING, with nothing done, if the first to try is code in C."""
+    attempts = _attempts(watcher, name, in_place, left, right)
+    if attempts:
+        operand, method, _ = attempts[0]
+        is_inverted = _stored(watcher, operand, method) is object.__ne__
+        if not users_method(watcher, operand, "__eq__" if is_inverted else method):
+            return MISSING
+    for attempt in attempts:
+        if (result := _attempted(watcher, *attempt)) is not NotImplemented:
+            return result
+    if name in ("eq", "ne"):
+        return (left is right) is (name == "eq")
+    kinds, symbol = f"{left.__class__.__name__!r} and {right.__class__.__name__!r}", _SYMBOLS[name]
+    if name in _MIRRORED:
+        raise TypeError(f"{symbol!r} not supported between instances of {kinds}")
+    raise TypeError(f"unsupported operand type(s) for {symbol}{'=' * in_place}: {kinds}")
+
+
+def _ignores_items(watcher: Watcher, name: str, left: Any, right: Any) -> bool:
+    """As `[a] + [b]`, `[a] * 3`, `{**a} | {**b}` and `A | B` for classes do."""
+    if name in _MIRRORED:
         return False
+    if name == "or" and all(type(x) in (type, UnionType, type(None)) for x in (left, right)):
+        return True
+    are_containers = [containers.is_plain_container(watcher, x) for x in (left, right)]
+    if not are_containers[0]:
+        return are_containers[1] and type(left) is int
     if isinstance(left, dict):  # With anything but a dict, `|=` unpacks each item as a pair.
-        return isinstance(right, dict) and is_container(watcher, right, f"__r{name}__")
-    return type(right) in PYTHON_ATOMS or is_container(watcher, right, f"__r{name}__")
+        return are_containers[1] and isinstance(right, dict)
+    return are_containers[1] or type(right) in PYTHON_ATOMS
 
 
 def binary(
     watcher: Watcher, name: str, in_place: bool, function: Callable[..., Any], left: Any, right: Any
 ) -> Any:
     watcher.operations += 1
-    changes_container = in_place and isinstance(left, list | dict | set | deque)
-    if _joins_containers(watcher, name, left, right):
+    if not all(type(x) in _BUILTIN or is_traced(x) for x in (left, right)):
+        if (result := _by_special_methods(watcher, name, in_place, left, right)) is not MISSING:
+            return result
+    changes_container = in_place and issubclass(type(left), list | dict | set | deque)
+    if _ignores_items(watcher, name, left, right):
         if changes_container and watcher.changes(left, f"changes a {type(left).__name__}"):
             watcher.escapes.add(left)
         return function(left, right)
     try:
         if changes_container:
             raise Foreign
-        first, second = watcher.prepared(left), watcher.prepared(right)
+        is_format = name == "mod" and issubclass(type(left), str | bytes)
+        first = watcher.prepared(left)
+        second = watcher.for_text(right) if is_format else watcher.prepared(right)
     except Foreign:
-        if (result := _by_users_methods(watcher, name, in_place, left, right)) is not MISSING:
-            return result
-        others = [x for x in (left, right) if type(x) not in ATOMS]
-        if name in ("eq", "ne") and all(_compares_by_identity(watcher, x) for x in others):
-            return function(left, right)
-        kinds = f"{left.__class__.__name__} and {right.__class__.__name__}"
+        first = second = MISSING
+    if first is MISSING:
+        kinds = f"{type(original_of(left)).__name__} and {type(original_of(right)).__name__}"
         return watcher.opaque(f"an operator on {kinds}", function, (left, right), {})
     return function(for_writing(watcher, first, second) if in_place else first, second)
 
@@ -103,223 +160,69 @@ def for_writing(watcher: Watcher, array: Any, operands: Any) -> Any:
 
 
 def unary(watcher: Watcher, name: str, value: Any) -> Any:
+    if method := users_method(watcher, value, f"__{name}__"):
+        return calls.call(watcher, method, value)
     function = getattr(operator, name)
     try:
-        return function(watcher.prepared(value))
+        prepared = watcher.prepared(value)
     except Foreign:
-        if method := users_method(watcher, value, f"__{name}__"):
-            return calls.call(watcher, method, value)
+        prepared = MISSING
+    if prepared is MISSING:
         return watcher.opaque(f"an operator of {type(value).__name__}", function, (value,), {})
+    return function(prepared)
 
 
-def key_for(watcher: Watcher, key: Any) -> Any:
-    """A key of a container, or an item to look for. Raises `Foreign`."""
-    if type(key) in ATOMS or _compares_by_identity(watcher, key):
-        return key
-    return (
-        tuple([key_for(watcher, part) for part in key])
-        if type(key) is tuple
-        else watcher.prepared(key)
-    )
+def _is_unique(atom: Any) -> bool:
+    """Whether every atom that is equal to it is the same object."""
+    is_small = type(atom) is int and -5 <= atom <= 256
+    return is_small or type(atom) in (type(None), bool, np.bool_, type(...), type(NotImplemented))
 
 
-def contains(watcher: Watcher, item: Any, container: Any) -> bool:
-    if method := users_method(watcher, container, "__contains__"):
-        return bool(calls.call(watcher, method, container, item))
-    try:
-        if issubclass(type(container), dict | set | frozenset) or type(container) is _KEYS:
-            return key_for(watcher, item) in container
-        if type(container) in SEQUENCES:
-            return key_for(watcher, item) in key_for(watcher, tuple(container))
-        return watcher.prepared(item) in watcher.prepared(container)
-    except Foreign:
-        return watcher.opaque(
-            f"{type(container).__name__}.__contains__", operator.contains, (container, item), {}
-        )
+def _is_numpy_bool(value: Any) -> bool:
+    return (value.__class__ if is_traced(value) else type(value)) is np.bool_
 
 
-def get_item(watcher: Watcher, holder: Any, key: Any) -> Any:
-    kind = type(holder)
-    try:
-        if (
-            kind in PLAIN_ARRAYS
-            or issubclass(kind, Traced)
-            or kind in ATOMS
-            or kind is ShardedArray
-        ):
-            holder, key = watcher.prepared(holder), watcher.prepared(key)
-            if type(holder) in PLAIN_ARRAYS and holds_traced(key):
-                holder = adopted(watcher.recorder, holder)
-            return holder[key]
-        if is_container(watcher, holder, "__getitem__"):
-            key = key_for(watcher, key)
-            if kind is dict or not issubclass(kind, dict) or dict.__contains__(holder, key):
-                return holder[key]
-            is_own = not watcher.is_external(holder)
-            if is_own and getattr(holder, "default_factory", None) in _PLAIN_FACTORIES:
-                return holder[key]
-        elif (
-            (
-                kind.__module__.startswith("numpy.lib._index_tricks")
-                and not holds_traced(watcher.prepared(key))
-            )
-            or holder is np.s_
-            or holder is np.index_exp
-        ):
-            return holder[key]
-        elif method := users_method(watcher, holder, "__getitem__"):
-            return calls.call(watcher, method, holder, key)
-        elif kind is type and holder.__module__ == "builtins":
-            return holder[key]  # As in the annotation `list[int]`.
-    except Foreign:
-        pass
-    return watcher.opaque(f"{kind.__name__}.__getitem__", operator.getitem, (holder, key), {})
+def is_same(watcher: Watcher | None, left: Any, right: Any) -> bool:
+    """`left is right`."""
+    if _is_numpy_bool(left) and _is_numpy_bool(right):  # There are only two of them.
+        return left is right or bool(left) is bool(right)
+    kind = type(left)
+    if watcher is not None and kind is type(right) and kind in ATOMS and not _is_unique(left):
+        if left == right or left != left:
+            watcher.recorder.tape.refuse(f"it asks whether two equal {kind.__name__}s are one")
+    return original_of(left) is original_of(right)
 
 
-def _note_change(watcher: Watcher, holder: Any, key: Any) -> None:
-    if watcher.changes(holder, f"changes a {type(holder).__name__}"):
-        if isinstance(holder, dict):
-            watcher.escapes.add_key(holder, key)
-        else:
-            watcher.escapes.add(holder)
-
-
-def _holds(holder: Any, key: Any, value: Any) -> bool:
-    if isinstance(holder, dict):
-        return dict.get(holder, key) is value
-    is_inside = type(holder) is list and type(key) is int and -len(holder) <= key < len(holder)
-    return is_inside and holder[key] is value
-
-
-def set_item(watcher: Watcher, holder: Any, key: Any, value: Any) -> None:
-    kind = type(holder)
-    try:
-        if kind in PLAIN_ARRAYS or issubclass(kind, Traced) or kind is ShardedArray:
-            (holder, key, value), _ = watcher.for_numpy((holder, key, value), {})
-            if is_traced(holder) or not holds_traced((key, value)):
-                holder[key] = value
-            else:
-                assign_item(watcher.recorder, holder, key, value)
-            return None
-        if is_container(watcher, holder, "__setitem__"):
-            key = key_for(watcher, key)
-            if is_traced(value) and _holds(holder, key, original_of(value)):
-                return None  # As after `holder[key] += x`.
-            _note_change(watcher, holder, key)
-            holder[key] = iterable(watcher, value) if type(key) is slice else value
-            return None
-        if method := users_method(watcher, holder, "__setitem__"):
-            return calls.call(watcher, method, holder, key, value)
-    except Foreign:
-        pass
-    watcher.opaque(f"{kind.__name__}.__setitem__", operator.setitem, (holder, key, value), {})
-
-
-def delete_item(watcher: Watcher, holder: Any, key: Any) -> None:
-    if type(key) in (*ATOMS, slice) and is_container(watcher, holder, "__delitem__"):
-        _note_change(watcher, holder, key)
-        del holder[key]
-    else:
-        watcher.opaque(f"{type(holder).__name__}.__delitem__", operator.delitem, (holder, key), {})
-
-
-class UnwatchedIterator:
-    def __init__(self, watcher: Watcher, source: Any) -> None:
-        self._name = f"the iterator of a {type(source).__name__}"
-        self._iterator = watcher.opaque(self._name, iter, (source,), {})
-
-    def __iter__(self) -> "UnwatchedIterator":
-        return self
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._iterator, name)
-
-    def __next__(self) -> Any:
-        watcher = state.watcher
-        return (
-            next(self._iterator)
-            if watcher is None
-            else watcher.opaque(self._name, next, (self._iterator,), {})
-        )
-
-
-def is_made_here(watcher: Watcher, value: Any) -> bool:
-    """Whether it is an iterator that the call made, which runs only watched code."""
-    is_watched = type(value) is GeneratorType and id(value.gi_code) in watcher.codes
-    return (is_watched or type(value) in ITERATORS) and not watcher.is_external(value)
-
-
-def iterable(watcher: Watcher, value: Any) -> Any:
-    """Something with the same items, that can be iterated while the call is being recorded."""
-    kind = type(value)
-    if kind is range:
-        watcher.operations += max(0, (value.stop - value.start) // value.step)
-    if kind in ATOMS or kind in CONTAINERS or kind is UnwatchedIterator or issubclass(kind, Traced):
-        return value
-    if kind in PLAIN_ARRAYS and not value.dtype.hasobject:
-        seen = watcher.see(value)
-        # A plain array may become traced while a loop over it runs.
-        return seen if is_traced(seen) or not value.ndim else map(_Rows(value), range(len(value)))
-    if is_made_here(watcher, value):
-        return value
-    if is_container(watcher, value, "__iter__") or (isinstance(value, type) and is_fixed(value)):
-        return value
-    if method := users_method(watcher, value, "__iter__"):
-        iterator = calls.call(watcher, method, value)
-        return (
-            UnwatchedIterator(watcher, iterator)
-            if users_method(watcher, iterator, "__next__")
-            else iterable(watcher, iterator)
-        )
-    return UnwatchedIterator(watcher, value)
-
-
-class _Rows:
-    def __init__(self, array: Any) -> None:
-        self._array = array
-
-    def __call__(self, position: int) -> Any:
-        watcher = state.watcher
-        return (self._array if watcher is None else watcher.see(self._array))[position]
-
-
-def truth(watcher: Watcher, value: Any) -> Any:
-    """The value, ready for its truth to be tested."""
-    kind = type(value)
-    if kind in PLAIN_ARRAYS and not value.dtype.hasobject:
-        return watcher.see(value)
+def length(watcher: Watcher, value: Any) -> int:
+    if method := users_method(watcher, value, "__len__"):
+        count = calls.call(watcher, operator.index, calls.call(watcher, method, value))
+        if count < 0:
+            raise ValueError("__len__() should return >= 0")
+        return count
     if (
-        kind in CONTAINERS
-        or issubclass(kind, Traced)
-        or is_fixed(kind)
-        or is_container(watcher, value, "__len__")
+        type(value) in _BUILTIN
+        or is_traced(value)
+        or iteration.is_made_here(watcher, value)
+        or containers.has_builtin_method(watcher, value, "__len__")
     ):
-        return value
-    has_test = any(watcher.class_attribute(kind, x) is not MISSING for x in ("__bool__", "__len__"))
-    if has_test and not is_made_here(watcher, value):
-        watcher.lose_track(f"tests the truth of a {kind.__name__}")
-    return value
+        return len(value)
+    return watcher.opaque(f"{type(value).__name__}.__len__", len, (value,), {})
 
 
-class Manager:
-    """Calls a context manager's methods as watched code would."""
-
-    def __init__(self, watcher: Watcher, manager: Any) -> None:
-        self._manager = manager
-        self._enter, self._exit = (
-            watcher.class_attribute(type(manager), name) for name in ("__enter__", "__exit__")
-        )
-
-    def _call(self, method: Any, *args: Any) -> Any:
-        watcher = state.watcher
-        return (
-            method(self._manager, *args)
-            if watcher is None
-            else calls.call(watcher, method, self._manager, *args)
-        )
-
-    def __enter__(self) -> Any:
-        return self._call(self._enter)
-
-    def __exit__(self, *exception: Any) -> Any:
-        return self._call(self._exit, *exception)
+def truth(watcher: Watcher, value: Any) -> bool:
+    kind = type(value)
+    if kind in ATOMS or kind in BUILTIN_CONTAINERS or issubclass(kind, Traced):
+        return bool(value)
+    if kind in PLAIN_ARRAYS and not value.dtype.hasobject:
+        return bool(watcher.see(value))
+    if (method := watcher.class_attribute(kind, "__bool__")) is MISSING:
+        return watcher.class_attribute(kind, "__len__") is MISSING or length(watcher, value) > 0
+    if getattr(method, "__objclass__", None) in _NUMBERS:
+        return bool(value)
+    if kind is ShardedArray and is_traced(seen := watcher.see(value)):
+        return bool(seen)
+    if not users_method(watcher, value, "__bool__"):
+        return watcher.opaque(f"{kind.__name__}.__bool__", bool, (value,), {})
+    if type(result := calls.call(watcher, method, value)) is not bool:
+        raise TypeError(f"__bool__ should return bool, returned {result.__class__.__name__}")
+    return result

@@ -1,8 +1,8 @@
 """Does again what a recorded call did, without running its Python."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from types import BuiltinFunctionType, ModuleType
+from types import BuiltinFunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,20 @@ from ...runtime.reads import rereader
 from ...targets.numpy_ops import check_indices
 from ..arrays.values import PLAIN_ARRAYS
 from ..recording import switches
-from ..recording.errstate import errstate_token
-from ..recording.memory import overlap, owner_of
+from ..recording.errstate import errstate_token, warning_filters
+from ..recording.footprints import Footprints, overlap
+from ..recording.memory import owner_of
 from ..recording.stats import Stats
-from ..recording.tape import Place, write_back
+from ..recording.tape import Place
 from ..recording.traced import is_traced, original_of
-from .guards import Guards
+from ..trees import Recursion, run_recursion
+from .guards import Guards, field
 from .kinds import ATOMS, MISSING, Callee, class_attribute, is_fixed
 from .shortcut import make_shortcut, outline_of
 from .watcher import Watcher
+
+MOST_COMPARED = 16
+"""So many arrays are compared pair by pair."""
 
 Maker = Callable[[list[Any], list[Any], list[Any]], Any]
 """Takes what the guards found, the tape's slots, and the earlier parts of the result."""
@@ -31,8 +36,8 @@ class Unrepeatable(Exception):
 
 def _instance(kind: type, names: list[str], parts: list[int]) -> Maker:
     def make(_: Any, __: Any, made: list[Any]) -> Any:
-        instance = kind() if kind.__name__ == "SimpleNamespace" else object.__new__(kind)
-        vars(instance).update(zip(names, [made[part] for part in parts]))
+        instance = kind() if kind is SimpleNamespace else object.__new__(kind)
+        field(instance, "__dict__").update(zip(names, [made[part] for part in parts]))
         return instance
 
     return make
@@ -45,19 +50,25 @@ class _Recipe:
         self.makers: list[Maker] = []
         self.slots: set[int] = set()
         self._watcher, self._parts, self._owners = watcher, dict[int, int | None](), set[int]()
-        self._part(result)
+        run_recursion(self._part(result))
 
-    def _part(self, value: Any) -> int:
+    def _each(self, values: Iterable[Any]) -> Recursion:
+        parts: list[int] = []
+        for value in values:
+            parts.append((yield self._part(value)))
+        return parts
+
+    def _part(self, value: Any) -> Recursion:
         value = original_of(value)
         if (part := self._parts.get(id(value), MISSING)) is MISSING:
             self._parts[id(value)] = None
-            self.makers.append(self._maker(value))
+            self.makers.append((yield self._maker(value)))
             part = self._parts[id(value)] = len(self.makers) - 1
         if part is None:
             raise Unrepeatable("a result that holds itself")
         return part
 
-    def _maker(self, value: Any) -> Maker:
+    def _maker(self, value: Any) -> Recursion:
         kind: Any = type(value)
         watcher = self._watcher
         if (position := watcher.guards.positions.get(id(value))) is not None:
@@ -66,7 +77,7 @@ class _Recipe:
             kind in ATOMS
             or is_fixed(kind)
             or (kind is BuiltinFunctionType and type(value.__self__) is ModuleType)
-            or isinstance(value, type | ModuleType)
+            or issubclass(kind, type | ModuleType)
         ):
             return lambda *_: value
         traced: Any = watcher.recorder.memory.find(value) if kind in PLAIN_ARRAYS else value
@@ -79,20 +90,25 @@ class _Recipe:
                 raise Unrepeatable("views of one plain array")
             self._owners.add(id(owner))
             watcher.recorder.tape.constant_bytes += value.nbytes
+            if value.strides != value.copy("K").strides:
+                raise Unrepeatable("a view with gaps of a plain array")
             constant = value.copy("K")
             return lambda *_: constant.copy("K")
         if kind is dict:
-            pairs = [(self._part(key), self._part(item)) for key, item in value.items()]
+            pairs = list(zip((yield self._each(value)), (yield self._each(value.values()))))
             return lambda _, __, made: {made[key]: made[item] for key, item in pairs}
-        if kind is list or (issubclass(kind, tuple) and not hasattr(value, "__dict__")):
-            parts = list(map(self._part, value))
+        is_tuple = kind is tuple or (issubclass(kind, tuple) and "_make" in dir(kind))
+        if kind is list or (is_tuple and not kind.__dictoffset__):
+            parts = yield self._each(value if kind is list else tuple.__iter__(value))
             build = list if kind is list else partial(tuple.__new__, type(value))
             return lambda _, __, made: build([made[part] for part in parts])
-        is_plain = (
-            kind.__name__ == "SimpleNamespace" or class_attribute(kind, "__new__") is object.__new__
-        )
+        is_plain = kind is SimpleNamespace or class_attribute(kind, "__new__") is object.__new__
         if kind in watcher.escapes.classes and is_plain and not hasattr(kind, "__slots__"):
-            return _instance(kind, list(vars(value)), list(map(self._part, vars(value).values())))
+            attributes = field(value, "__dict__")
+            if watcher.is_external(attributes) or id(attributes) in self._parts:
+                raise Unrepeatable(f"the attributes of a {kind.__name__}")
+            self._parts[id(attributes)] = None
+            return _instance(kind, list(attributes), (yield self._each(attributes.values())))
         raise Unrepeatable(f"a {kind.__name__}")
 
 
@@ -145,6 +161,7 @@ class Replay:
         for slot in last.keys() - recipe.slots:
             self._dying[last[slot]].append(slot)
         self._outline = outline_of(watcher, result)
+        self.last_used = 0
         self._shortcut_state: tuple[Any, ...] = ()
         self._shortcuts: list[Callable[..., Any]] = []
 
@@ -152,7 +169,12 @@ class Replay:
         """After a call without keywords, let these make the next such call natively."""
         if self._outline is None:
             return
-        state = (errstate_token(), switches.current, self._outline.job.bind_to)
+        state = (
+            errstate_token(),
+            [*warning_filters()],
+            switches.current,
+            self._outline.job.bind_to,
+        )
         if state != self._shortcut_state:
             guards = (self.reads, self._alive)
             self._shortcut_state, made = (
@@ -168,12 +190,20 @@ class Replay:
             return False
         if any(found[at].tobytes() != content for at, content in self._tables.items()):
             return False
-        for at in self._written:
-            array = found[at]
-            for other in (found[own] for own in self._arrays if own != at):
-                if (array.base is not None or other.base is not None) and overlap(array, other):
-                    return False
-        return True
+        return not (self._written and self._writes_to_an_overlap(found))
+
+    def _writes_to_an_overlap(self, found: list[Any]) -> bool:
+        if all(found[at].base is None for at in self._arrays):
+            return False
+        index = Footprints[int]()
+        is_indexed = len(self._arrays) > MOST_COMPARED and len(self._written) > MOST_COMPARED
+        for at in self._arrays if is_indexed else ():
+            index.add(found[at], at)
+        return any(
+            other != at and overlap(found[at], found[other])
+            for at in self._written
+            for other in (index.near(found[at]) if is_indexed else self._arrays)
+        )
 
     def __call__(self, arguments: tuple[Any, ...]) -> Any:
         """The result, or MISSING if the body must run, in which case nothing has been written."""
@@ -192,9 +222,7 @@ class Replay:
             slots[slot] = constant
         for slot in self._copied:
             slots[slot] = np.array(slots[slot], order="K")
-        for (run, inputs, outputs, written_back, may_fail, _), dying in zip(
-            self._entries, self._dying
-        ):
+        for (run, inputs, outputs, _, may_fail, _), dying in zip(self._entries, self._dying):
             try:
                 results = run([slots[slot] for slot in inputs])
             except Exception:
@@ -202,10 +230,7 @@ class Replay:
                     raise
                 return MISSING
             for slot, result in zip(outputs, results):
-                if slot in written_back:
-                    write_back(slots[slot], result)
-                else:
-                    slots[slot] = result
+                slots[slot] = result
             for slot in dying:
                 slots[slot] = None
         made: list[Any] = []

@@ -15,6 +15,7 @@ from ...runtime.reads import (
     OTHER,
     Read,
     dict_entry,
+    itself,
     nothing,
     shortcut,
     the_key,
@@ -22,7 +23,7 @@ from ...runtime.reads import (
 )
 from ..arrays.active import state
 from ..recording import switches
-from ..recording.errstate import errstate_read
+from ..recording.errstate import errstate_read, filters_read
 from ..recording.job import Job
 from ..recording.stats import Stats
 from ..recording.traced import is_traced
@@ -67,11 +68,13 @@ def outline_of(watcher: Watcher, result: Any) -> Outline | None:
 
 def _on_plain_arguments(reads: Sequence[Read]) -> list[Read]:
     """The reads start from a tuple that has the arguments' count before them."""
-    count = sum(read.source == 0 and read.reader is operator.getitem for read in reads) - 1
+
+    def is_argument(read: Read) -> bool:
+        return read.source == 0 and read.reader is operator.getitem
+
     return [
-        Read(0, the_source, None, tuple, len, count),
-        *(read._replace(key=read.key - 1) for read in reads[1 : count + 1]),
-        *reads[count + 1 :],
+        Read(0, the_source, None, tuple, len, sum(map(is_argument, reads[1:]))),
+        *(read._replace(key=read.key - 1) if is_argument(read) else read for read in reads[1:]),
     ]
 
 
@@ -104,6 +107,9 @@ def make_shortcut(
         alive.append(value := reader(holder, key))
         reads.append(Read(0, the_key, holder, type(holder), nothing, None))
         reads.append(Read(len(reads), reader, key, type(value), id, id(value)))
+    holder, reader, key = filters_read()
+    reads.append(Read(0, the_key, holder, type(holder), nothing, None))
+    reads.append(Read(len(reads), reader, key, list, itself, [*reader(holder, key)]))
     program = bind(outline.sources)
     return partial(
         shortcut, reads, program, outline.picks, outline.is_tuple, stats._shortcuts, alive

@@ -1,12 +1,14 @@
-"""The functions and methods of Python's own library whose behaviour is known."""
+"""The functions and methods of Python's own library whose behaviour is modelled."""
 
 from __future__ import annotations
 
+import abc
+import builtins
 import cmath
 import collections
 import copy
 import functools
-import inspect
+import importlib.util
 import itertools
 import math
 import operator
@@ -14,25 +16,26 @@ import random
 import sys
 import time
 import types
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ...runtime.meshes import Mesh
-from ...runtime.sharded import ShardedArray
-from ..arrays.active import state
+from ...runtime.reads import dict_entry
 from ..arrays.tracer import ARITHMETIC, COMPARISONS
-from ..arrays.values import PLAIN_ARRAYS
 from ..recording.traced import is_traced, original_of
 from ..trees import leaves_of
-from . import attributes, calls, operators
-from .kinds import ATOMS, CONTAINERS, MISSING, is_fixed
+from . import attributes, calls, containers, iteration, operators
+from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, builtin_base, is_fixed
+from .pure_numpy import PURE_METHODS
 from .watcher import Foreign, Watcher
 
 if TYPE_CHECKING:
     from .calls import Call
 
     Handler = Callable[[Watcher, Any, tuple[Any, ...], dict[str, Any]], Call]
+
+Role = Callable[[Watcher, Any], Any]
+"""Gets an argument ready for what a function in C does with it."""
 
 HANDLERS: dict[Any, Handler] = {}
 
@@ -45,39 +48,124 @@ def _handles(*functions: Any) -> Callable[[Handler], Handler]:
     return register
 
 
-def _performed_by(function: Any, performer: Callable[..., Any]) -> None:
-    HANDLERS[function] = lambda watcher, _, args, kwargs: (performer, (watcher, *args), kwargs)
+# Functions that are called as they are, on arguments that are made ready
 
 
-@_handles(
-    *(issubclass, callable, slice, super, object, object.__new__),
-    *(functools.partial, types.SimpleNamespace),
-)
-def _blind(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    """It never looks into its arguments."""
-    return function, args, kwargs
+def _kept(_: Watcher, value: Any) -> Any:
+    """It is stored or passed on, and never looked into."""
+    return value
 
 
-@_handles(
-    *(abs, ascii, bin, bool, chr, complex, divmod, float, format, hex, int, oct, ord, pow, range),
-    *(repr, round, str, operator.index, operator.neg, operator.abs, itertools.count, Mesh),
-    *(f for module in (math, cmath) for f in vars(module).values() if inspect.isbuiltin(f)),
-)
-def _pure(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    return function, watcher.prepared(args), watcher.prepared(kwargs)
+_data: Role = Watcher.prepared
 
 
-@_handles(print, id)
+def _iterated(watcher: Watcher, value: Any) -> Any:
+    return iteration.iterable(watcher, value)
+
+
+def _compared(watcher: Watcher, item: Any) -> Any:
+    return watcher.readable(item, "compares or converts")
+
+
+def _each(function: Role) -> Role:
+    return lambda watcher, value: iteration.mapped(watcher, function, value)
+
+
+def _called(_: Watcher, function: Any) -> Any:
+    return calls.Callback(function)
+
+
+def _predicate(_: Watcher, function: Any) -> Any:
+    return calls.Callback(bool if function is None else function, operators.truth)
+
+
+def _pairs(watcher: Watcher, value: Any) -> Any:
+    return containers.pairs(watcher, value)
+
+
+def _members(watcher: Watcher, value: Any) -> Any:
+    return containers.members(watcher, value)
+
+
+def _taking(*roles: Role, rest: Role = _data, others: Role = _data, **named: Role) -> Handler:
+    """`rest` is for further positional arguments, and `others` for further keywords."""
+
+    def handler(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+        given = [*zip(itertools.chain(roles, itertools.repeat(rest)), args)]
+        given += [(named.get(name, others), value) for name, value in kwargs.items()]
+        # Data comes first, as it may be `Foreign`, and other roles may have side effects.
+        values = [_data(watcher, value) if role is _data else value for role, value in given]
+        values = [x if role is _data else role(watcher, x) for (role, _), x in zip(given, values)]
+        return function, tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :]))
+
+    return handler
+
+
+_pure = _taking()
+_MATH = [f for module in (math, cmath) for f in vars(module).values() if type(f) is type(len)]
+
+for _functions, _handler in (
+    ((bin, chr, complex, divmod, float, hex, int, oct, ord, pow, range, round), _pure),
+    ((operator.index, itertools.count, Mesh, *_MATH), _pure),
+    ((slice, super, object, functools.partial), _taking(rest=_kept, others=_kept)),
+    ((types.SimpleNamespace,), _taking(others=_kept)),
+    ((list, tuple, enumerate, collections.deque), _taking(_iterated, iterable=_iterated)),
+    ((itertools.islice, itertools.pairwise, itertools.cycle), _taking(_iterated)),
+    ((itertools.combinations, itertools.permutations), _taking(_iterated)),
+    ((zip, itertools.chain, itertools.product), _taking(rest=_iterated)),
+    ((itertools.zip_longest,), _taking(rest=_iterated, fillvalue=_kept)),
+    ((itertools.chain.from_iterable,), _taking(_each(_iterated))),
+    ((itertools.repeat,), _taking(_kept)),
+    ((set, frozenset), _taking(_members)),
+    ((dict, collections.OrderedDict), _taking(_pairs, others=_kept)),
+    ((collections.defaultdict,), _taking(_kept, _pairs, others=_kept)),
+    ((map,), _taking(_called, rest=_iterated)),
+    ((filter,), _taking(_predicate, _iterated)),
+    ((itertools.starmap,), _taking(_called, _each(_iterated))),
+    ((functools.reduce,), _taking(_called, _iterated, _kept, initial=_kept)),
+    ((any, all), _taking(_each(lambda *args: operators.truth(*args)))),
+    ((math.prod, math.fsum), _taking(_each(_compared))),
+):
+    _handles(*_functions)(_handler)
+
+
+@_handles(itertools.accumulate)
+def _accumulate(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+    if len(args) == 1 and not kwargs.keys() - {"initial"}:
+        args = (*args, operator.add)
+    if len(args) != 2 or args[1] is None:
+        raise Foreign
+    return _taking(_iterated, _called, initial=_kept)(watcher, function, args, kwargs)
+
+
+@_handles(min, max, sorted)
+def _ordering(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+    """The items are compared through a key, so that the results are the items themselves."""
+    key = kwargs.get("key")
+    key = functools.partial(_compared, watcher) if key is None else calls.Callback(key, _compared)
+    handler = _taking(rest=_iterated if len(args) == 1 else _kept, key=_kept, default=_kept)
+    return handler(watcher, function, args, kwargs | {"key": key})
+
+
+@_handles(ascii, format, repr, str)
+def _text(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+    return function, watcher.for_text(args), watcher.for_text(kwargs)
+
+
+@_handles(print)
 def with_side_effect(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
     """It keeps state or shows something, but touches no array other than its arguments."""
-    if function is id:
-        args = tuple(map(original_of, args))
-    else:
-        args, kwargs = watcher.prepared(args), watcher.prepared(kwargs)
-        if function is not print and any(map(is_traced, leaves_of((args, kwargs)))):
-            raise Foreign
-    watcher.recorder.tape.refuse(f"it calls {calls.name_of(function)}")
-    return function, args, kwargs
+    prepared = watcher.prepared((args, kwargs))
+    if function is not print and any(map(is_traced, leaves_of(prepared))):
+        raise Foreign
+    watcher.side_effect(f"calls {calls.name_of(function)}")
+    return function, *prepared
+
+
+@_handles(id)
+def _identity(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+    watcher.recorder.tape.refuse("it calls id")
+    return function, tuple(map(original_of, args)), kwargs
 
 
 def is_harmless(receiver: Any) -> bool:
@@ -86,127 +174,31 @@ def is_harmless(receiver: Any) -> bool:
     return receiver is time or kind is random.Random or kind.__module__.startswith("numpy.random.")
 
 
-def reads_its_caller(function: Any, args: Any) -> bool:
-    return any(
-        function is own
-        for own in (locals, globals, sys._getframe, warnings.warn, breakpoint, inspect.currentframe)
-    ) or (not args and (function is vars or function is dir))
-
-
-def _callback(function: Any, reads_result: bool = False) -> Any:
-    def watched(*args: Any) -> Any:
-        if (watcher := state.watcher) is None:
-            return function(*args)
-        result = calls.call(watcher, function, *args)
-        return _item(watcher, result) if reads_result else result
-
-    return watched
-
-
-def _item(watcher: Watcher, item: Any) -> Any:
-    return watcher.readable(item, "compares or converts")
-
-
-@_handles(
-    *(list, tuple, set, frozenset, zip, enumerate, collections.deque, itertools.chain),
-    *(itertools.product, itertools.islice, itertools.pairwise, itertools.zip_longest),
-    *(itertools.combinations, itertools.permutations, itertools.cycle),
-)
-def _iterating(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    kwargs = {
-        name: operators.iterable(watcher, x) if name == "iterable" else watcher.see(x)
-        for name, x in kwargs.items()
-    }
-    return function, tuple([operators.iterable(watcher, x) for x in args]), kwargs
-
-
-@_handles(tuple.__new__)
-def _new_tuple(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    """As in a named tuple's `_make`."""
-    return function, (*args[:1], *(operators.iterable(watcher, x) for x in args[1:])), kwargs
-
-
-@_handles(itertools.repeat)
-def _repeat(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    """It reads the count, and not what it repeats."""
-    return function, (*args[:1], *watcher.prepared(args[1:])), watcher.prepared(kwargs)
-
-
-def _unpackable(item: Any) -> Any:
-    """For code in C that goes through each item too, as through the pairs that make a dict."""
-    return item if (watcher := state.watcher) is None else operators.iterable(watcher, item)
-
-
-def _pairs(source: Any) -> Any:
-    return source if hasattr(source, "keys") else map(_unpackable, source)
-
-
-@_handles(iter, next)
-def _stepping(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    if (
-        not args
-        or (function is iter and len(args) > 1)
-        or (function is next and not hasattr(args[0], "__next__"))
-    ):
+@_handles(object.__new__, tuple.__new__)
+def _new(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+    """An instance with a finalizer has a side effect."""
+    if not args or not isinstance(args[0], type):
         raise Foreign
-    return function, (operators.iterable(watcher, args[0]), *args[1:]), kwargs
+    if watcher.class_attribute(args[0], "__del__") is not MISSING:
+        watcher.lose_track(f"makes a {args[0].__name__}, which has a finalizer")
+    return _taking(_kept, _iterated)(watcher, function, args, kwargs)
 
 
-@_handles(map, filter, functools.reduce, itertools.starmap)
-def _mapping(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    count = len(args) if function is map else 2
-    sources = [operators.iterable(watcher, x) for x in args[1:count]]
-    if not args or args[0] is None:
-        raise Foreign
-    if function is itertools.starmap:
-        sources = [map(_unpackable, source) for source in sources]
-    return function, (_callback(args[0], function is filter), *sources, *args[count:]), kwargs
-
-
-@_handles(min, max, sorted, any, all, math.prod, math.fsum)
-def _consuming(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    if kwargs.get("key") is not None:
-        sources = (operators.iterable(watcher, args[0]),) if len(args) == 1 else args
-        return function, sources, kwargs | {"key": _callback(kwargs["key"], reads_result=True)}
+@_handles(reversed)
+def _reversed(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
     if len(args) != 1:
-        return _pure(watcher, function, args, kwargs)
-    items = map(functools.partial(_item, watcher), operators.iterable(watcher, args[0]))
-    return function, (items,), watcher.prepared(kwargs)
-
-
-def _is_native(watcher: Watcher, value: Any, method: str) -> bool:
-    """Whether Python's own code has the method, and touches nothing that is not guarded."""
-    kind = type(value)
-    if kind in ATOMS or kind in PLAIN_ARRAYS or is_traced(value):
-        return True
-    return operators.is_made_here(watcher, value) or operators.is_container(watcher, value, method)
-
-
-@_handles(dict, collections.OrderedDict, collections.defaultdict, reversed)
-def _copying(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    first = function is collections.defaultdict
-    if not all(_is_native(watcher, x, "__iter__") for x in args[first:]):
         raise Foreign
-    sources = map(watcher.see, args[first:])
-    if function is not reversed:
-        sources = map(_pairs, sources)
-    return function, (*args[:first], *sources), kwargs
-
-
-@_handles(len)
-def _length(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    if all(type(x) is ShardedArray or _is_native(watcher, x, "__len__") for x in args):
+    if containers.is_plain_container(watcher, args[0]) or iteration.is_made_here(watcher, args[0]):
         return function, args, kwargs
-    if own := operators.users_method(watcher, args[0], "__len__"):
-        return calls.resolve(watcher, own, args, kwargs)
-    raise Foreign
+    if method := operators.users_method(watcher, args[0], "__reversed__"):
+        return calls.resolve(watcher, method, args, kwargs)
+    return _pure(watcher, function, args, kwargs)
 
 
-@_handles(isinstance)
-def _isinstance(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    """A traced scalar has an array's methods, which would make it `Sized` or `Iterable`."""
-    if args and is_traced(args[0]) and args[0]._is_scalar:
-        args = (args[0].dtype.type(0), *args[1:])
+@_handles(callable)
+def _callable(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+    for value in args:
+        watcher.class_attribute(type(value), "__call__")
     return function, args, kwargs
 
 
@@ -219,12 +211,29 @@ def _type(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
 
 @_handles(copy.copy, copy.deepcopy)
 def _copy(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    is_shallow = function is copy.copy and len(args) == 1 and type(args[0]) in CONTAINERS
+    if len(args) != 1 or kwargs:
+        raise Foreign
+    is_shallow = function is copy.copy and type(args[0]) in BUILTIN_CONTAINERS
     return (function, args, kwargs) if is_shallow else _pure(watcher, function, args, kwargs)
 
 
+# Functions that are performed here
+
+
+def _performed_by(function: Any, performer: Callable[..., Any], *counts: int) -> None:
+    """For these numbers of positional arguments."""
+
+    def handler(watcher: Watcher, _: Any, args: Any, kwargs: Any) -> Call:
+        if len(args) not in counts or kwargs.keys() - ({"start"} if function is sum else set()):
+            raise Foreign
+        return performer, (watcher, *args), kwargs
+
+    HANDLERS[function] = handler
+
+
 def _sum(watcher: Watcher, items: Any, /, start: Any = 0) -> Any:
-    items = iter(operators.iterable(watcher, items))
+    sum((), start)  # It refuses strings.
+    items = iter(iteration.iterable(watcher, items))
     # Python's own sum of floats is compensated.
     numbers: list[Any] = []
     for item in items:
@@ -237,69 +246,122 @@ def _sum(watcher: Watcher, items: Any, /, start: Any = 0) -> Any:
     return sum(numbers, start)
 
 
-def _getattr(watcher: Watcher, holder: Any, name: str, default: Any = MISSING, /) -> Any:
+def _name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"attribute name must be string, not {type(name).__name__!r}")
+    return str.__str__(name)
+
+
+def _getattr(watcher: Watcher, holder: Any, name: Any, default: Any = MISSING, /) -> Any:
     try:
         if is_traced(holder) and default is not MISSING and not hasattr(holder.__class__, name):
             return default
-        return attributes.get_attribute(watcher, holder, name)
+        return attributes.get_attribute(watcher, holder, _name(name))
     except AttributeError:
         if default is MISSING:
             raise
         return default
 
 
-_NONE_FOUND = object()
-_performed_by(sum, _sum)
-_performed_by(getattr, _getattr)
-_performed_by(
-    hasattr,
-    lambda watcher, holder, name: _getattr(watcher, holder, name, _NONE_FOUND) is not _NONE_FOUND,
-)
-_performed_by(setattr, lambda *args: attributes.set_attribute(*args))
-_performed_by(operator.getitem, lambda *args: operators.get_item(*args))
-_performed_by(operator.setitem, lambda *args: operators.set_item(*args))
+def _hasattr(watcher: Watcher, holder: Any, name: Any) -> bool:
+    absent = object()
+    return _getattr(watcher, holder, name, absent) is not absent
 
 
-def _operator(name: str, in_place: bool) -> None:
+def _alternatives(classes: Any) -> list[Any]:
+    if type(classes) is types.UnionType:
+        classes = classes.__args__
+    if type(classes) is not tuple:
+        return [classes]
+    return [kind for part in classes for kind in _alternatives(part)]
+
+
+_BY_CLASS_ALONE = (type, abc.ABCMeta)
+
+
+def _checks_classes(watcher: Watcher, classes: Any) -> bool:
+    """Whether Python's own code decides what is an instance of them, and by its class alone."""
+    for name in ("__instancecheck__", "__subclasscheck__"):
+        known = [vars(metaclass)[name] for metaclass in _BY_CLASS_ALONE]
+        for kind in _alternatives(classes):
+            if not any(watcher.class_attribute(type(kind), name) is x for x in known):
+                return False
+    return True
+
+
+def _issubclass(watcher: Watcher, kind: Any, classes: Any) -> bool:
+    if not issubclass(type(kind), type) or not _checks_classes(watcher, classes):
+        return watcher.opaque("issubclass", issubclass, (kind, classes), {})
+    if kind in ATOMS and all(type(x) is type for x in _alternatives(classes)):
+        return issubclass(kind, classes)
+    # A class can be registered later, or be given other bases.
+    guards = watcher.guards
+    return guards.read(guards.constant(kind), issubclass, tuple(_alternatives(classes)))
+
+
+def _isinstance(watcher: Watcher, value: Any, classes: Any) -> bool:
+    if is_traced(value):
+        kind = value.__class__
+    elif attributes.has_usual_class(watcher, value):
+        kind = type(value)
+    else:
+        kind = None
+    if kind is None or not _checks_classes(watcher, classes):
+        return watcher.opaque("isinstance", isinstance, (value, classes), {})
+    return _issubclass(watcher, kind, classes)
+
+
+def _import(watcher: Watcher, name: str, namespace: Any, _: Any, names: Any, level: int) -> Any:
+    """As the `import` statement calls `__import__`."""
+    guards, args = watcher.guards, (name, namespace, None, names, level)
+    modules, full = guards.constant(sys.modules), name
+    if level and type(package := namespace.get("__package__")) is str and package:
+        full = importlib.util.resolve_name("." * level + name, package)
+    wanted = (full,) if names else (full, full.partition(".")[0])
+    found = [guards.read(modules, dict_entry, each) for each in wanted]
+    is_loaded = all(type(module) is types.ModuleType for module in found)
+    if is_loaded and all(each in vars(found[0]) for each in names or ()):
+        return IMPORT(*args)
+    return watcher.opaque(f"the import of {full}", IMPORT, args, {})
+
+
+IMPORT = builtins.__import__
+
+_performed_by(sum, _sum, 1, 2)
+_performed_by(getattr, _getattr, 2, 3)
+_performed_by(hasattr, _hasattr, 2)
+_performed_by(setattr, lambda w, x, name, y: attributes.set_attribute(w, x, _name(name), y), 3)
+_performed_by(isinstance, _isinstance, 2)
+_performed_by(issubclass, _issubclass, 2)
+_performed_by(len, lambda *args: operators.length(*args), 1)
+_performed_by(bool, lambda *args: operators.truth(*args), 1)
+_performed_by(iter, lambda *args: iteration.iterator(*args), 1)
+_performed_by(next, lambda *args: iteration.step(*args), 1, 2)
+_performed_by(operator.getitem, lambda *args: containers.get_item(*args), 2)
+_performed_by(operator.setitem, lambda *args: containers.set_item(*args), 3)
+if type(IMPORT) is types.BuiltinFunctionType:
+    _performed_by(IMPORT, _import, 5)
+
+
+def _unary(function: Any, name: str) -> None:
+    _performed_by(function, lambda watcher, a: operators.unary(watcher, name, a), 1)
+
+
+def _binary(name: str, in_place: bool) -> None:
     function = getattr(operator, f"__{'i' * in_place}{name}__")
-    _performed_by(
-        function, lambda watcher, a, b: operators.binary(watcher, name, in_place, function, a, b)
-    )
+    _performed_by(function, lambda w, a, b: operators.binary(w, name, in_place, function, a, b), 2)
 
 
-for _name in ARITHMETIC | COMPARISONS:
-    _operator(_name, in_place=False)
-for _name in ARITHMETIC:
-    _operator(_name, in_place=True)
-
-_READING = frozenset({"copy", "items", "keys", "values", "get", "index", "count", "__len__"})
-_CHANGING = {
-    *("append", "appendleft", "insert", "extend", "update", "add", "setdefault"),
-    *("pop", "popleft", "popitem", "clear", "discard", "remove", "reverse", "sort", "rotate"),
-}
+_unary(abs, "abs")
+for _word in ("abs", "neg", "pos", "invert"):
+    _unary(getattr(operator, _word), _word)
+for _word in ARITHMETIC | COMPARISONS:
+    _binary(_word, in_place=False)
+for _word in ARITHMETIC:
+    _binary(_word, in_place=True)
 
 
-def _container_method(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    holder, name = function.__self__, function.__name__
-    if name not in _READING | _CHANGING:
-        raise Foreign
-    if name in ("index", "count", "remove", "sort"):
-        if watcher.prepared(holder) is not holder:
-            raise Foreign
-        args, kwargs = watcher.prepared(args), watcher.prepared(kwargs)
-    elif name in ("extend", "update"):
-        args = tuple([x if isinstance(x, dict) else operators.iterable(watcher, x) for x in args])
-        if any(type(x) is operators.UnwatchedIterator for x in args) and name == "update":
-            raise Foreign
-        if isinstance(holder, dict):
-            args = tuple(map(_pairs, args))
-    elif args and isinstance(holder, dict | set):
-        args = (operators.key_for(watcher, args[0]), *args[1:])
-    elif args and name in ("pop", "insert", "rotate"):
-        args = (watcher.prepared(args[0]), *args[1:])
-    if name in _CHANGING and watcher.changes(holder, f"calls {type(holder).__name__}.{name}"):
-        watcher.escapes.add(holder, len(holder) if name in ("append", "extend") else 0)
-    return function, args, kwargs
+_OF_NUMPYS_ATOMS = PURE_METHODS | {"is_integer", "bit_count", "newbyteorder"}
 
 
 def method(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
@@ -307,15 +369,17 @@ def method(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
     holder, name = function.__self__, function.__name__
     if is_harmless(holder):
         return with_side_effect(watcher, function, args, kwargs)
-    if type(holder) in ATOMS or is_fixed(type(holder)):
+    if holder is not None and (type(holder) in ATOMS or is_fixed(type(holder))):
         if name == "join":
-            return _consuming(watcher, function, args, kwargs)
-        return _pure(watcher, function, args, kwargs)
+            return _taking(_each(_compared))(watcher, function, args, kwargs)
+        if type(holder) in (int, float, complex, str, bytes, range) or name in _OF_NUMPYS_ATOMS:
+            return _text(watcher, function, args, kwargs)
     base = getattr(function, "__objclass__", None)
-    if base is object and name == "__setattr__":
-        return attributes.set_attribute, (watcher, holder, *args, True), kwargs
+    if base is object and name == "__setattr__" and len(args) == 2:
+        setter = object.__setattr__
+        return attributes.set_attribute, (watcher, holder, _name(args[0]), args[1], setter), kwargs
     if base is object and name == "__init__":
         return function, args, kwargs
-    if isinstance(holder, CONTAINERS):
-        return _container_method(watcher, function, args, kwargs)
+    if builtin_base(type(holder)) is not None:
+        return containers.method(watcher, function, args, kwargs)
     raise Foreign

@@ -1,29 +1,35 @@
 """What is known of one call's Python objects while its code runs."""
 
+import enum
+import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from ...runtime.sharded import ShardedArray
-from ..arrays.active import Recording
+from ..arrays.active import Recording, state
 from ..arrays.creation import MOST_PLAIN
 from ..arrays.tracer import Tracer
 from ..arrays.values import PLAIN_ARRAYS, adopted
 from ..recording.locking import LOCK
 from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced
-from ..trees import leaves_of
+from ..trees import TreeMap, leaves_of
 from .escapes import Escapes
-from .guards import Guards
-from .kinds import ATOMS, class_attribute, is_fixed, is_python_class
+from .guards import Guards, field
+from .kinds import ATOMS, is_fixed, is_python_class
 
 MOST_STEERING = 64
+MOST_NESTING = 64
+"""Of lists that are prepared. It is the most dimensions that an array can have."""
 
 DIRECT = ATOMS | {Tracer}
 """The types that need no preparing."""
 
+_SUBCLASSED_DATA = (tuple, int, float, complex, str, bytes, enum.Enum)
 
 _TEXTS = (str, bytes, np.str_, np.bytes_)
 _CLOCK_WORDS = ("now", "today")
@@ -31,23 +37,25 @@ _CLOCK_WORDS = ("now", "today")
 
 def _names_the_clock(value: Any) -> bool:
     """NumPy reads these words as the present time, wherever it parses a date."""
-    if type(value) in _TEXTS:
+    if issubclass(type(value), _TEXTS):
         text = value[:6].lower()
         return (text if isinstance(text, str) else text.decode("latin-1")) in _CLOCK_WORDS
-    if type(value) not in (list, tuple):
+    if not issubclass(type(value), list | tuple):
         return False
-    may_hold_text = not {*_TEXTS, list, tuple}.isdisjoint(map(type, value))
-    return may_hold_text and any(map(_names_the_clock, value))
+    return not {int, float, Tracer}.issuperset(map(type, value)) and any(
+        map(_names_the_clock, value)
+    )
 
 
 class Foreign(Exception):
-    """An operand is an object that could run any code."""
+    """What is about to be done is not modelled. None of it has been done yet."""
 
 
 class Watcher:
     def __init__(self, recorder: Recorder, arguments: tuple[Any, ...], home: str) -> None:
         self.recorder, self.home = recorder, home
         self.guards = Guards(recorder.tape, arguments)
+        self.class_attribute = self.guards.class_attribute
         self.escapes = Escapes(self.guards.positions)
         self.operations = 0
         """Roughly how many the hooks have performed."""
@@ -57,9 +65,14 @@ class Watcher:
         """The instrumented copy of each function from outside."""
         self._argument_count = len(self.guards.objects)
         self._given: dict[int, Traced] = {}
+        self._has_lost_track = False
+        """Code has run unwatched, so any object may be known outside the call."""
+        self._resumption: weakref.ref[Any] | None = None
 
     def is_external(self, value: Any) -> bool:
-        return id(value) in self.guards.positions or isinstance(value, type | ModuleType)
+        return id(value) in self.guards.positions or issubclass(type(value), type | ModuleType)
+
+    # Arrays
 
     def known_as(self, array: Any) -> Traced | None:
         return self._given.get(id(array))
@@ -68,11 +81,7 @@ class Watcher:
         """A new value for the array from outside that a read found."""
         recorder, slot = self.recorder, self.guards.slots[position]
         with LOCK:
-            if type(array) is ShardedArray:
-                value = recorder.holding(array, slot)
-                value._original, value._is_visible = array, True
-            else:
-                value = recorder.memory.adopt_apart(array, slot)
+            value = recorder.memory.adopt_apart(array, slot)
         root = value._root()
         root._name = ""
         is_table = array.dtype.kind in "iub" and array.size <= MOST_STEERING
@@ -84,7 +93,7 @@ class Watcher:
     def see(self, value: Any) -> Any:
         """The traced array that stands for a plain one, if any does. Other objects are kept."""
         known = self._given.get(id(value))
-        if known is not None and known._type.shape == value.shape:
+        if known is not None and known._type.shape == value.shape and known.dtype == value.dtype:
             return known
         kind = type(value)
         if kind not in PLAIN_ARRAYS and kind is not ShardedArray:
@@ -92,46 +101,61 @@ class Watcher:
         recorder, position = self.recorder, self.guards.positions.get(id(value))
         if value.dtype.hasobject or (kind is ShardedArray and recorder.mesh is None):
             return value
-        if kind is ShardedArray:
-            return recorder.holding(value) if position is None else self.given(value, position)
         with LOCK:
             if (known := recorder.memory.known(value)) is not None:
                 return known
             if position is not None and id(value) not in self._given:
                 return self.given(value, position)
+            if kind is ShardedArray:
+                return recorder.memory.adopt_apart(value)
             if (known := recorder.memory.find(value)) is not None:
                 return known
             return adopted(recorder, value) if value.size > MOST_PLAIN else value
 
-    def prepared(self, value: Any) -> Any:
-        """With each array in it seen, for code that only reads it. Raises `Foreign`."""
+    # Operands of code in C
+
+    def prepared(self, value: Any, depth: int = 0) -> Any:
+        """Plain data with each array in it seen, for code that only reads it. Raises `Foreign`."""
         kind = type(value)
-        if kind in ATOMS or issubclass(kind, Traced):
+        if kind in ATOMS or issubclass(kind, Traced) or is_fixed(kind):
             return value
-        if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_make")):
-            if DIRECT.issuperset(map(type, value)):
-                return value
-            items = list(map(self.prepared, value))
-            is_same = all(new is old for new, old in zip(items, value))
-            return value if is_same else getattr(kind, "_make", kind)(items)
-        if kind is slice:
-            return slice(*self.prepared((value.start, value.stop, value.step)))
-        if kind is dict:
-            if DIRECT.issuperset(map(type, (*value, *value.values()))):
-                return value
-            self.prepared(list(value))
-            items = self.prepared(before := list(value.values()))
-            return value if items is before else dict(zip(value, items))
         if kind in PLAIN_ARRAYS or kind is ShardedArray:
             seen = self.see(value)
             if is_traced(seen) or (kind is not ShardedArray and not value.dtype.hasobject):
                 return seen
-        elif is_fixed(kind) or kind is type:
-            return value
-        elif kind is set or kind is frozenset:
-            self.prepared(list(value))  # Only to raise.
-            return value
+        elif kind is tuple or kind is list or kind is set or kind is frozenset:
+            items = self._prepared_items(value, depth)
+            return value if items is value else kind(items)
+        elif kind is slice:
+            bounds = self._prepared_items(before := (value.start, value.stop, value.step), depth)
+            return value if bounds is before else slice(*bounds)
+        elif kind is dict:
+            self._prepared_items(value, depth)
+            items = self._prepared_items(before := value.values(), depth)
+            return value if items is before else dict(zip(value, items))
+        elif kind is type:
+            if not is_python_class(value) or value in ATOMS:
+                return value
+        elif issubclass(kind, _SUBCLASSED_DATA) and not self.guards.adds_special_methods(kind):
+            if issubclass(kind, enum.Enum):
+                self.prepared(self.field_of(value, "_value_"), depth + 1)
+            if (
+                not issubclass(kind, tuple)
+                or (items := self._prepared_items(value, depth)) is value
+            ):
+                return value
+            if not kind.__dictoffset__:
+                return tuple.__new__(kind, items)
         raise Foreign
+
+    def _prepared_items(self, items: Any, depth: int) -> Any:
+        """The same object if none has changed."""
+        if DIRECT.issuperset(map(type, items)):
+            return items
+        if depth > MOST_NESTING:
+            raise Foreign
+        prepared = [self.prepared(item, depth + 1) for item in items]
+        return items if all(new is old for new, old in zip(prepared, items)) else prepared
 
     def for_numpy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         """Prepared as the arguments of a call whose result a replay may take for a constant."""
@@ -139,6 +163,13 @@ class Watcher:
         if _names_the_clock((*args, *kwargs.values())):
             self.recorder.tape.refuse("it may read the clock")
         return args, kwargs
+
+    def for_text(self, value: Any) -> Any:
+        """Prepared for code that formats it."""
+        value = self.prepared(value)
+        if type(value) not in ATOMS and any(type(x) in PLAIN_ARRAYS for x in leaves_of(value)):
+            self.recorder.tape.refuse("it formats an array, which follows NumPy's print options")
+        return value
 
     def readable(self, value: Any, verb: str) -> Any:
         """Prepared if it can be. Otherwise as it is, for code that is not watched."""
@@ -148,42 +179,91 @@ class Watcher:
             self.lose_track(f"{verb} a {type(value).__name__}")
             return value
 
-    def class_attribute(self, kind: type, name: str) -> Any:
-        if not is_python_class(kind):
-            return class_attribute(kind, name)
-        return self.guards.read(self.guards.constant(kind), class_attribute, name)
+    def field_of(self, holder: Any, name: str) -> Any:
+        """Of an object from outside, with a guard."""
+        self.guards.include(holder)
+        return self.guards.read(self.guards.positions[id(holder)], field, name)
+
+    # Side effects
+
+    def side_effect(self, what: str) -> None:
+        """It must not come before an error that is due, and a replay would skip it."""
+        self.recorder.check_now()
+        self.recorder.segment.has_side_effects = True
+        self.recorder.tape.refuse(f"it {what}")
 
     def changes(self, target: Any, what: str) -> bool:
-        """Note a change to an object. Gives whether that is a side effect."""
-        if is_external := self.is_external(target):
-            self.recorder.tape.refuse(f"it {what}")
-        return is_external
+        """Note a change to an object. Gives whether other code may know that object."""
+        if not (self._has_lost_track or self.is_external(target)):
+            return False
+        self.side_effect(what)
+        if self.guards.release_finalizable():
+            self.lose_track("may let an object with a finalizer die")
+        return True
+
+    def write_back(self, tree: TreeMap) -> None:
+        """What was done to the containers that it rebuilt is done to those that they stand for."""
+        for container in tree.write_back():
+            if self.changes(container, f"changes a {type(container).__name__}"):
+                self.escapes.add(container)
 
     def lose_track(self, what: str) -> None:
         """Code that is not watched is about to run, and may use any array that others know."""
-        self.recorder.tape.refuse(f"it {what}, which is not watched")
+        self._before_unwatched(what)
         self.recorder.settle(f"code that is not watched: it {what}")
+
+    def _before_unwatched(self, what: str) -> None:
+        self.side_effect(f"{what}, which is not watched")
+        self._has_lost_track = True
+        self.functions.clear()
+        self.guards.release_finalizable()
+        if self.recorder.ledgers:
+            written = (value for value in self._given.values() if value._root()._is_checked)
+            reason = f"code that {what} after a differentiated value was stored outside the call"
+            self.recorder.refuse_loss(reason, written)
+
+    def _plain_arguments(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        recorder, reason, handed = self.recorder, f"{name}, which is not watched,", list[Traced]()
+        self._before_unwatched(f"calls {name}")
+
+        def checked(array: Any) -> Any:
+            recorder.refuse_loss(reason, [array])
+            return array
+
+        def plain_unless_lazy(value: Traced) -> Any:
+            if (owner := value._root()._recorder).is_lazy:
+                return value
+            handed.append(checked(value))
+            return value._as_numpy_gives(owner.hand_over(value, name))
+
+        call = self.escapes.replaced(
+            (tuple(args), kwargs), plain_unless_lazy, checked if recorder.ledgers else None
+        )
+        if handed:
+            recorder.count_fallback(name)
+        recorder.settle(name, any(type(x) in PLAIN_ARRAYS for x in (*args, *kwargs.values())))
+        return call
 
     def opaque(
         self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
         """Run it on plain arrays, exactly as without `jit`."""
-        recorder = self.recorder
-        recorder.tape.refuse(f"it calls {name}, which is not watched")
-        if recorder.ledgers:
-            recorder.refuse_loss(f"{name}, which is not watched,", leaves_of((args, kwargs)))
-        handed: list[Traced] = []
-
-        def plain_unless_lazy(value: Traced) -> Any:
-            if (own := value._root()._recorder).is_lazy:
-                return value
-            recorder.refuse_loss(f"{name}, which is not watched,", [value])
-            handed.append(value)
-            return value._as_numpy_gives(own.hand_over(value, name))
-
-        args, kwargs = self.escapes.replaced((tuple(args), kwargs), plain_unless_lazy)
-        if handed:
-            recorder.count_fallback(name)
-        recorder.settle(name, any(type(x) in PLAIN_ARRAYS for x in (*args, *kwargs.values())))
+        (function, *args), kwargs = self._plain_arguments(name, (function, *args), kwargs)
         with Recording(None):
             return function(*args, **kwargs)
+
+    def opaque_call(
+        self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Callable[[], Any]:
+        """Like `opaque`, but for the user's frame to call at once, and then to drop.
+
+        Loggers and debuggers look at their caller, so no frame of ours may lie between. Recording
+        stops here, and goes on when the callable dies, whether it has returned or raised. That
+        takes no Python code, in which an interrupt would be lost.
+        """
+        (function, *args), kwargs = self._plain_arguments(name, (function, *args), kwargs)
+        call, thread = partial(function, *args, **kwargs), vars(state)
+        resume = map(thread.update, [{"recorder": self.recorder, "watcher": self}])
+        self._resumption = weakref.ref(call, partial(next, resume))
+        thread.update(recorder=None, watcher=None)
+        return call

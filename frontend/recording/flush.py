@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 from ...dialects.errors import located_cause
 from ...runtime.sharded import ShardedArray
+from .execution import Execution, Target
 from .interpret import Schedule, StepError, interpret
 from .job import Job
-from .segment import Data, Segment, Structure, plan_of
-from .tape import Entry, write_back
+from .segment import Segment, Structure, plan_of
+from .tape import Entry
 from .traced import Traced
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def _may_overwrite(recorder: Recorder) -> bool:
 def structure_for(recorder: Recorder, roots: Sequence[Traced]) -> Structure:
     """The roots are its first outputs."""
     segment = recorder.segment
-    outputs = [root._node for root in roots]
+    outputs = [segment.placed.get(root._node, root._node) for root in roots]
     homes = [-1] * len(roots)
     in_place = bool(segment.writes) and _may_overwrite(recorder)
     for position, root in enumerate(roots) if segment.writes else ():
@@ -60,95 +61,119 @@ def structure_for(recorder: Recorder, roots: Sequence[Traced]) -> Structure:
     return structure
 
 
-def _deliver(roots: Sequence[Traced], results: Sequence[Data], recorder: Recorder) -> None:
-    for root, result in zip(roots, results):
-        if root._memory is not None and root._is_visible:
-            write_back(root._memory, result)
-        else:
-            root._memory = result
-        root._segment, root._recorder = None, recorder
-
-
 def run_segment(recorder: Recorder, urgency: str) -> bool:
     """Whether there was anything to run. The recorder goes on with a new segment."""
-    segment, programs, tape = recorder.segment, recorder.programs, recorder.tape
     for ledger in recorder.ledgers:
         ledger.end_piece()
-    roots = live_roots(segment)
+    roots = live_roots(recorder.segment)
     for ledger in recorder.ledgers:
         ledger.carry(roots)
-    if not roots and not segment.fallible:
+    if not roots and not recorder.segment.fallible:
         recorder.start_segment()
         return False
-    family, job = programs.job_for(structure_for(recorder, roots), segment)
-    runner = programs.runner(family, job, urgency)
     try:
-        results = programs.timed(runner, segment.inputs)
-    except BaseException as error:
-        if isinstance(error, StepError) or (isinstance(error, Exception) and located_cause(error)):
-            failure = _for_the_user(error)
-            is_spread = recorder.mesh is not None and recorder.mesh._world is not None
-            if programs.is_altered or is_spread or not job.structure.has_meaning():
-                abandon(recorder, roots, failure)  # NumPy cannot repeat what was done.
-            else:
-                failure = _unwind(recorder, roots) or failure
-            raise failure from failure.__cause__
-        # It may have written in place, so it cannot be run again.
-        if any(home >= 0 for home in job.structure.homes):
+        _compute(recorder, roots, urgency)
+        return True
+    except Exception as error:
+        if not _is_failure_of_an_op(error):
+            raise
+        failure = error.args[1] if isinstance(error, StepError) else error
+    failure = _unwind(recorder, roots, failure)
+    raise failure from failure.__cause__
+
+
+def _is_failure_of_an_op(error: BaseException) -> bool:
+    return isinstance(error, StepError) or bool(
+        isinstance(error, Exception) and located_cause(error)
+    )
+
+
+def _compute(recorder: Recorder, roots: Sequence[Traced], urgency: str) -> None:
+    segment, programs, tape = recorder.segment, recorder.programs, recorder.tape
+    family, job = programs.job_for(structure_for(recorder, roots), segment)
+    written = {n: root for n, root in enumerate(roots) if root._is_visible}
+    targets = [Target.of(job.structure, n, root._entry) for n, root in written.items()]
+    execution = Execution(programs, family, job, urgency, targets)
+    try:
+        results = execution([*segment.inputs, *(root._memory for root in written.values())])
+        programs.stats.lengths[len(segment.steps)] += 1
+        recorder.effort.count(job)
+        if tape.refusal is None:
             for root in roots:
+                root._slot = tape.new_slot() if root._memory is None else root._slot
+            homes, outputs = ([root._slot for root in x] for x in (written.values(), roots))
+            inputs, may_fail = [*segment.input_slots, *homes], bool(segment.fallible)
+            entry = Entry(execution, inputs, outputs, frozenset(homes), may_fail, job)
+            tape.add(entry, len(segment.steps))
+        for root, result in zip(roots, results):
+            root._memory, root._segment, root._recorder = result, None, recorder
+        recorder.start_segment()
+    except BaseException as error:
+        # After an interrupt, say. What may have written already must not run again.
+        writes = targets or any(home >= 0 for home in job.structure.homes)
+        if execution.has_begun and writes and not _is_failure_of_an_op(error):
+            unfinished = [root for root in roots if root._segment is segment]
+            for root in unfinished:
                 root._memory = root._memory if root._is_visible else None
-            abandon(recorder, roots, RuntimeError(f"computing this array ended in {error!r}"))
+            abandon(recorder, unfinished, RuntimeError(f"computing this array ended in {error!r}"))
         raise
-    programs.stats.lengths[len(segment.steps)] += 1
-    recorder.effort.count(job)
-    if tape.refusal is None:
-        for root in roots:
-            root._slot = tape.new_slot() if root._memory is None else root._slot
-        written = frozenset([root._slot for root in roots if root._is_visible])
-        run = partial(programs.run, family, job, urgency)
-        entry = Entry(
-            run,
-            segment.input_slots,
-            [root._slot for root in roots],
-            written,
-            bool(segment.fallible),
-            job,
-        )
-        tape.add(entry, len(segment.steps))
-    _deliver(roots, results, recorder)
-    recorder.start_segment()
-    return True
 
 
-def _for_the_user(error: Exception) -> Exception:
-    return error.args[1] if isinstance(error, StepError) else error
+def _first_failure(recorder: Recorder, error: Exception) -> tuple[int, Exception]:
+    """The node that fails first, and NumPy's exception for it."""
+    segment, programs, mesh = recorder.segment, recorder.programs, recorder.mesh
+    steps, nodes = tuple(segment.steps), sorted(segment.fallible)
+
+    def checking(count: int) -> Structure:
+        return Structure(steps, tuple(nodes[:count]), (-1,) * count, mesh, recorder.fastmath)
+
+    def fails(count: int) -> bool:
+        try:
+            programs.run(*programs.job_for(checking(count), segment), "required", segment.inputs)
+        except Exception as error:
+            if not _is_failure_of_an_op(error):
+                raise
+            return True
+        return False
+
+    if not nodes or any(step[0].name == "leave" for step in steps):
+        # The values within a per-shard function cannot be asked for one by one.
+        return min(nodes, default=0), error
+    whole = checking(len(nodes))
+    has_gradients = any(steps[node][0].name == "pullback" for node in whole.needed())
+    if programs.is_altered or has_gradients or (mesh is not None and mesh._world is not None):
+        return nodes[bisect_left(range(1, len(nodes)), True, key=fails)], error
+    try:
+        interpret(Job(whole, segment), Schedule(whole), segment.inputs)
+    except StepError as failure:
+        return failure.args
+    return nodes[0], error
 
 
-def _unwind(recorder: Recorder, roots: Sequence[Traced]) -> Exception | None:
+def _unwind(recorder: Recorder, roots: Sequence[Traced], error: Exception) -> Exception:
     """Leave every array as it was when the failing op was called, and give NumPy's exception."""
     segment = recorder.segment
     recorder.tape.refuse("an op failed")
-
-    def compute(nodes: Sequence[int]) -> Sequence[Data]:
-        structure = Structure(tuple(segment.steps), tuple(nodes), (-1,) * len(nodes), None, False)
-        return interpret(Job(structure, segment), Schedule(structure), segment.inputs)
-
-    try:
-        compute(sorted(segment.fallible))
-        return None
-    except StepError as failure:
-        failed, error = failure.args
+    failed, error = _first_failure(recorder, error)
     for position, ref, old, _ in reversed(segment.writes):
         if position > failed and (root := ref()) is not None and root._segment is segment:
             root._node = old
     earlier = [root for root in roots if root._node < failed and root._node != root._entry]
-    _deliver(earlier, compute([root._node for root in earlier]), recorder)
-    abandon(recorder, roots, error)
+    _drop([root for root in roots if root._node >= failed or root._node == root._entry], error)
+    segment.fallible.clear()
+    if earlier:
+        _compute(recorder, earlier, "optional")
+    else:
+        recorder.start_segment()
     return error
+
+
+def _drop(roots: Sequence[Traced], error: Exception) -> None:
+    for root in roots:
+        root._segment, root._error = None, error if root._memory is None else None
 
 
 def abandon(recorder: Recorder, roots: Sequence[Traced], error: Exception) -> None:
     """Drop the segment. Its writes never happen, and using its other values raises the error."""
-    for root in roots:
-        root._segment, root._error = None, error if root._memory is None else None
+    _drop(roots, error)
     recorder.start_segment()

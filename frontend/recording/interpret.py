@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.errors import Location, fault, located_cause
+from ...runtime.sharded import gathered
 from ...targets.numpy_ops import IN_PLACE, MEANINGS
 from ...targets.shards import Array
 from .job import Job
@@ -70,7 +71,7 @@ def interpret(job: Job, schedule: Schedule, inputs: Sequence[Data]) -> list[Arra
         for node, ((op, *operands), type_) in enumerate(zip(structure.steps, job.types)):
             name, settings = op.name, dict(op.properties)
             if name == "input":
-                values[node] = homes[node] = np.asarray(next(given))
+                values[node] = homes[node] = gathered(next(given))
                 continue
             if name == "constant":
                 values[node] = next(scalars)

@@ -7,17 +7,21 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
+from ...runtime.aliases import same_bits
+from ...runtime.sharded import ShardedArray
 from ...targets.shards import Array
-from .segment import type_of
+from .footprints import Footprints, overlap, span_of_bytes
+from .placed import Placed
+from .segment import Data, plan_of, type_of
 from .traced import Traced, become_view, pick, stride_order, view_of
 from .windows import Window, address_of, find_in
 
 if TYPE_CHECKING:
     from .recorder import Recorder
 
-_MAX_OVERLAP_WORK = 10_000
+_FEW = 8
+"""So many arrays of one owner are compared without an index."""
 
 
 class Loan:
@@ -41,26 +45,7 @@ def owner_of(array: Any) -> Any:
     return array
 
 
-def same_bits(left: Any, right: Any) -> bool:
-    if type(left) is not np.ndarray or type(right) is not np.ndarray:
-        return False
-    if left.dtype.kind == "c":
-        return all(same_bits(part(left), part(right)) for part in (np.real, np.imag))
-    word = np.dtype(f"u{left.itemsize}")
-    return np.array_equal(left.view(word), right.view(word))
-
-
-def _span(array: Array) -> tuple[int, int]:
-    if array.flags.forc:
-        return (start := address_of(array)), start + array.nbytes
-    return byte_bounds(array)
-
-
-def overlap(left: Array, right: Array) -> bool:
-    try:
-        return np.shares_memory(left, right, max_work=_MAX_OVERLAP_WORK)  # pyright: ignore[reportArgumentType]
-    except np.exceptions.TooHardError:
-        return True
+__all__ = ["same_bits"]
 
 
 def view_for(array: Array, root: Traced, memory: Any = None) -> Traced | None:
@@ -91,7 +76,7 @@ def view_for(array: Array, root: Traced, memory: Any = None) -> Traced | None:
 
 
 class Memory:
-    """The plain arrays that one call has taken by reference."""
+    """The arrays that one call has taken by reference."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = weakref.proxy(recorder)
@@ -100,6 +85,11 @@ class Memory:
         """By the owner of their memory."""
         self._spans: dict[int, tuple[int, int]] | None = None
         """Where each owner's memory lies, once one is not NumPy's and so may be anywhere."""
+        self._indexes: dict[int, Footprints[weakref.ref[Traced]]] = {}
+        """For the owners that have many roots."""
+        self._aliases: list[Traced] = []
+        """Sharded arrays that are views of others. They can be read as they are, until a write."""
+        self._has_written = False
         self._pruned_size = 0
 
     def known(self, array: Any) -> Traced | None:
@@ -118,21 +108,34 @@ class Memory:
     def _known_spans(self) -> dict[int, tuple[int, int]]:
         if self._spans is None:
             owners = (owner_of(root._memory) for key in self._roots for root in self._members(key))
-            self._spans = {id(owner): _span(owner) for owner in owners}
+            self._spans = {id(owner): span_of_bytes(owner) for owner in owners}
         return self._spans
 
-    def _neighbours(self, array: Array) -> list[Traced]:
+    def _owners(self, array: Array) -> list[int]:
         owner = array if array.base is None else owner_of(array)
         if self._spans is None and owner.base is None:
-            return self._members(id(owner)) if id(owner) in self._roots else []
-        low, high = _span(owner)
-        spans = self._known_spans().items()
-        keys = [key for key, (start, end) in spans if start < high and low < end]
-        return [root for key in keys for root in self._members(key)]
+            return [id(owner)] if id(owner) in self._roots else []
+        low, high = span_of_bytes(owner)
+        return [
+            key for key, (start, end) in self._known_spans().items() if start < high and low < end
+        ]
 
-    def _members(self, key: int) -> list[Traced]:
-        roots = (ref() for ref in self._roots.get(key, ()))
-        return [root for root in roots if root is not None and root._base is None]
+    def _neighbours(self, array: Array) -> list[Traced]:
+        """All roots that overlap the array are among them."""
+        return [root for key in self._owners(array) for root in self._members(key, array)]
+
+    def _members(self, key: int, near: Array | None = None) -> list[Traced]:
+        refs = self._roots.get(key, ())
+        if near is not None and len(refs) > _FEW:
+            index = self._indexes.setdefault(key, Footprints())
+            for ref in refs[len(index.items) :]:
+                memory = getattr(ref(), "_memory", None)
+                index.add(memory if type(memory) is np.ndarray else np.empty(0), ref)
+            refs = index.near(near)
+        roots = (ref() for ref in refs)
+        return [
+            x for x in roots if x is not None and x._base is None and type(x._memory) is np.ndarray
+        ]
 
     def name(self, value: Traced, array: Any) -> None:
         value._original = array
@@ -144,7 +147,7 @@ class Memory:
             owner = owner_of(root._memory)
             self._roots.setdefault(id(owner), []).append(weakref.ref(root))
             if self._spans is not None or owner.base is not None:
-                self._known_spans()[id(owner)] = _span(owner)
+                self._known_spans()[id(owner)] = span_of_bytes(owner)
 
     def adopt(self, array: Array) -> Traced:
         """A traced array that reads and writes this memory itself."""
@@ -160,8 +163,10 @@ class Memory:
         self.name(value, array)
         return value
 
-    def adopt_apart(self, array: Array, slot: int | None = None) -> Traced:
+    def adopt_apart(self, array: Data, slot: int | None = None) -> Traced:
         """With a root of its own. The tape's `slot` holds the array if the call was given it."""
+        if isinstance(array, ShardedArray):
+            return self._adopt_sharded(array, slot)
         recorder, plain = self._recorder, np.asarray(array)
         neighbours = self._neighbours(plain)
         if slot is None and neighbours:
@@ -177,15 +182,47 @@ class Memory:
         self.name(value, array)
         return value
 
+    def _adopt_sharded(self, array: ShardedArray, slot: int | None) -> Traced:
+        if slot is None:
+            self._recorder.tape.refuse("it uses a sharded array that no guard has found")
+        value = self._recorder.holding(array, slot)
+        value._is_visible = True
+        self.name(value, array)
+        if array._live_alias() is not None:
+            self._aliases.append(value)
+        if self._has_written:
+            self.resolve_aliases()
+        return value
+
+    def resolve_aliases(self) -> None:
+        """Before a write, make each sharded array that is a view of another a view here too."""
+        self._has_written, recorder = True, self._recorder
+        while self._aliases:
+            root = self._aliases.pop()
+            sharded = root._original
+            if type(root._memory) is not ShardedArray or (alias := sharded._live_alias()) is None:
+                continue
+            recorder.tape.refuse("it writes, and a sharded array of its is a view of another")
+            source = alias.source
+            base = self.adopt(source) if alias.is_plain else self.known(source)
+            base = self.adopt_apart(source) if base is None else base
+            for window, starts in alias.windows:
+                base = view_of(base, window, starts)
+            stated = recorder.stating(sharded._placement, sharded.mesh)
+            there = plan_of("redistribute", root.shape, root.dtype, stated)
+            root._segment = root._memory = None
+            become_view(root, base, Placed(there, recorder.way_back(base, sharded.mesh)), ())
+
     def untangle(self, root: Traced) -> None:
         """Before the first write to a root, make those that overlap it views of their owner."""
         root._is_checked, memory = True, root._memory
         if type(memory) is not np.ndarray:
             return
-        group = self._neighbours(memory)
-        root._is_shared = any(r is not root and overlap(memory, r._memory) for r in group)  # pyright: ignore[reportArgumentType]
+        others = (other for other in self._neighbours(memory) if other is not root)
+        root._is_shared = any(overlap(memory, other._memory) for other in others)  # pyright: ignore[reportArgumentType]
         if not root._is_shared:
             return
+        group = [member for key in self._owners(memory) for member in self._members(key)]
         recorder = self._recorder
         recorder.tape.refuse("it writes an array that overlaps another")
         owner = np.asarray(owner_of(memory))
@@ -215,6 +252,7 @@ class Memory:
             self._roots = {
                 key: [*map(weakref.ref, roots)] for key, roots in groups.items() if roots
             }
+            self._indexes.clear()
             if self._spans is not None:
                 self._spans = {key: span for key, span in self._spans.items() if key in self._roots}
             self._pruned_size = len(self._values)

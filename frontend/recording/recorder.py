@@ -12,17 +12,19 @@ import numpy as np
 from ...dialects.dtypes import DType, compiles
 from ...dialects.errors import CompileError
 from ...dialects.mesh import Mesh, Placement, same_grid
-from ...runtime.sharded import ShardedArray
+from ...runtime.aliases import same_bits
+from ...runtime.sharded import ShardedArray, gathered
 from ...targets.shards import Array
 from . import switches
-from .errstate import errstate_token, reports_errors
+from .errstate import errstate_token, reports_errors, warning_filters
 from .flush import run_segment
+from .footprints import repeats_elements
 from .job import Job
 from .ledger import Ledger
 from .locations import Site, user_error, user_location
 from .locking import LOCK
 from .loops import Cutter, only_elements_lately
-from .memory import Loan, Memory, owner_of, same_bits
+from .memory import Loan, Memory, owner_of
 from .programs import Programs
 from .segment import Data, Op, Plan, Properties, Segment, Shape, Type, Unsupported, plan_of, type_of
 from .spans import element_strides, span_of
@@ -30,8 +32,8 @@ from .tape import Tape
 from .traced import Traced, is_traced, permute, stride_order
 from .windows import inverse
 
-MAX_COPIED_BYTES = 256 * 2**20
-"""How much a segment may hold in copies of plain arrays before it is cut."""
+MAX_SPENT_BYTES = 32 * 2**20
+"""How much a segment may keep alive that NumPy might have freed, before it is cut."""
 
 PER_SHARD = "a per-shard function"
 A_TRANSFORM = "a transform"
@@ -82,11 +84,6 @@ def no_gradient(reason: str) -> CompileError:
     return CompileError(f"{reason} has no gradient; {advice}", user_location())
 
 
-def _is_frozen(array: Array) -> bool:
-    owner = owner_of(array)
-    return owner.base is None and not (owner.flags.writeable or array.flags.writeable)
-
-
 class Recorder:
     def __init__(
         self,
@@ -106,43 +103,43 @@ class Recorder:
         """Of the NumPy call that is being recorded, if that is not a shortcut."""
         self.touches_elements = is_lazy
         """Whether single elements in memory are read and written at once."""
-        self.checks_at_once = False
+        self.checks_at_once = is_lazy
         """Whether the code may catch an exception, which must then not come late."""
+        self.refusal: CompileError | None = None
+        """Once there is one, the call fails, even if the user's code has caught it."""
         self.ledgers: list[Ledger] = []
         """Of the functions that are being differentiated, from the outermost."""
         self.has_other_meshes = False
         self.looks = 0
         """How often the elements of a value were asked for."""
         self._errstate: object = None
-        """The last one seen, if ops may be recorded under it."""
+        self._filters: list[Any] = []
+        """The last settings seen, if ops may be recorded under them."""
         self.segment = Segment(0)
         self.start_segment()
 
     @property
     def keeps_layouts(self) -> bool:
-        """Whether an array that NumPy would store transposed is stored so."""
-        return self.mesh is None
+        return True
 
     def start_segment(self) -> None:
         old, current = self.segment, switches.current
         # A loop over elements may look at each, and so cut after each.
         accesses = old.element_accesses and old.element_accesses * only_elements_lately(old)
+        new = Segment(0 if current.bisects else self._cutter.first_limit(current.max_length))
+        new.element_accesses, self.segment = accesses, new
         for root in old.visible:
             root._segment = None
         # Values that outlive the segment must keep nothing of it alive.
         vars(old).clear()
-        self.segment = Segment(
-            0 if current.bisects else self._cutter.first_limit(current.max_length)
-        )
-        self.segment.element_accesses = accesses
         self.memory.prune()
 
     def begin_op(self, site: Site) -> bool:
         """Cut here if it is time to. False means that NumPy itself must compute the op."""
         segment, current = self.segment, switches.current
         if len(segment.steps) >= segment.limit and self.forbids_cuts is None:
-            if segment.copied_bytes > MAX_COPIED_BYTES:
-                self.flush("many copies of plain arrays")
+            if segment.is_heavy:
+                self.flush("the memory that the trace keeps alive")
             elif current.bisects and current.flushes_before_next_op():
                 self.flush("a switch")
             elif len(segment.steps) >= self._cutter.first_limit(current.max_length):
@@ -152,20 +149,34 @@ class Recorder:
                     segment.limit = 0
         elif len(segment.steps) >= segment.limit:
             segment.limit = 2 * len(segment.steps) + 1
-        if (token := errstate_token()) is not self._errstate:
-            if reports_errors() and self.forbids_cuts not in _ONLY_LOWERING:
-                return bool(self.ledgers) or self.programs.is_altered
-            self._errstate = token
+        if (token := errstate_token()) is not self._errstate or warning_filters() != self._filters:
+            if self.forbids_cuts not in _ONLY_LOWERING:
+                if reports_errors(heeds_filters=self.forbids_cuts is None):
+                    return self.must_record and not self.rehearses
+            if self.forbids_cuts is None or not reports_errors():
+                self._errstate, self._filters = token, list(warning_filters())
         return True
+
+    @property
+    def must_record(self) -> bool:
+        """NumPy could not take an op's place."""
+        return bool(self.ledgers) or self.programs.is_altered
+
+    @property
+    def rehearses(self) -> bool:
+        """Whether an op that must be recorded runs in NumPy too, as its error could be caught."""
+        return self.must_record and self.checks_at_once and self.forbids_cuts is None
 
     # Values
 
     def holding(self, data: Data, slot: int | None = None, may_change: bool = False) -> Traced:
         """A value in this memory. Without a `slot`, the tape takes it for a constant."""
         slot = self.tape.constant(data, may_change) if slot is None else slot
-        if type(data) is np.ndarray and self.keeps_layouts and not data.flags.c_contiguous:
+        is_permuted = False
+        if type(data) is np.ndarray and not data.flags.c_contiguous:
             order = stride_order(data)
-            if order != tuple(range(data.ndim)):
+            is_permuted = order != tuple(range(data.ndim))
+            if is_permuted and self.mesh is None:  # A placement names the user's dimensions.
                 root = self.holding(data.transpose(order), self.tape.transposed(slot, order))
                 if may_change and self.tape.refusal is None:
                     self.tape.kept.append(root)
@@ -173,11 +184,29 @@ class Recorder:
         value = _new(self.array_type)
         value._type, value._recorder = type_of(data.shape, data.dtype), self
         value._memory, value._slot = data, slot
+        if is_permuted:
+            value._is_permuted = True
+        if self.tape.origins.get(slot, slot) not in self.tape.given:
+            self._note_arrival(value, data)
         if type(data) is np.ndarray and not data.flags.writeable:
             value._is_read_only = True
         if may_change and self.tape.refusal is None:
             self.tape.kept.append(value)
         return value
+
+    def _note_arrival(self, value: Traced, data: Data) -> None:
+        """A loop over a stream of arrays must not keep them all until its trace runs."""
+        segment, size = self.segment, data.size * data.dtype.itemsize
+        if id(data) in segment.arrivals:
+            return
+        if segment.arrived_bytes > MAX_SPENT_BYTES:
+            roots = ((root(), size) for root, size in segment.arrivals.values())
+            spent = sum(size for root, size in roots if root is None or root._is_visible)
+            segment.arrived_bytes = min(spent, MAX_SPENT_BYTES // 2)
+            if spent > MAX_SPENT_BYTES:
+                segment.is_heavy, segment.limit = True, 0
+        segment.arrivals[id(data)] = (ref(value), size)
+        segment.arrived_bytes += size
 
     def pending(self, node: int) -> Traced:
         value, segment = _new(self.array_type), self.segment
@@ -220,15 +249,10 @@ class Recorder:
         """The array as it is now. Uses share a copy but no node, so no address shapes a trace."""
         if not compiles(array.dtype):
             raise Unsupported
-        if _is_frozen(array):
-            return self.plain_operand(array)
         segment, key = self.segment, (id(owner_of(array)), array.shape, array.strides, array.dtype)
         known = segment.snapshots.get(key)
         if known is None or not same_bits(known, array):
             known = segment.snapshots[key] = array.copy("K")
-            segment.copied_bytes += known.nbytes
-            if segment.copied_bytes > MAX_COPIED_BYTES:
-                segment.limit = 0
         return self.plain_operand(known)
 
     def plain_operand(self, array: Array) -> Traced:
@@ -252,9 +276,12 @@ class Recorder:
         return value._node
 
     def _enter(self, root: Traced) -> int:
-        segment, data = self.segment, root._memory
         if root._recorder is not self:
             raise Unsupported
+        if type(lender := root._original) is ShardedArray and type(root._memory) is np.ndarray:
+            root._memory = None  # It goes back to its ranks, unless someone has kept the loan.
+            root._memory = lender if lender._live_alias() is None else lender._lend()
+        segment, data = self.segment, root._memory
         if data is None:
             assert root._error is not None
             raise root._error
@@ -307,6 +334,13 @@ class Recorder:
         self.has_other_meshes = True
         return ("placement", placement), ("mesh", mesh)
 
+    def way_back(self, base: Traced, mesh: Mesh) -> Plan | None:
+        """The step that takes a value from this mesh to that of the base, if they differ."""
+        if same_grid(home := self.mesh_of(base), mesh):
+            return None
+        stated = self.stating(Placement.replicated(home), home)
+        return plan_of("redistribute", base.shape, base.dtype, stated)
+
     def mesh_of(self, *values: Traced) -> Mesh:
         """That of the nearest placement before them, or else the call's own."""
         assert self.mesh is not None
@@ -325,11 +359,24 @@ class Recorder:
         """Note that the op just recorded checks its operands when it runs."""
         self.segment.fallible.add(result._node)
 
+    def check_now(self) -> None:
+        """Raise the error of any op that is waiting for its check."""
+        if self.segment.fallible and self.forbids_cuts is None:
+            self.flush("an op that may fail, before code that could tell")
+
+    def check_at_once(self) -> None:
+        self.check_now()
+        self.checks_at_once = True
+
     def take_shortcut(self, shortcut: Shortcut, first: Any, last: Any, site: Site) -> Traced | None:
         """Record an elementwise op of one operand or two, or give None if more is needed."""
         with LOCK:
             segment = self.segment
-            if len(segment.steps) >= segment.limit or errstate_token() is not self._errstate:
+            if (
+                len(segment.steps) >= segment.limit
+                or errstate_token() is not self._errstate
+                or warning_filters() != self._filters
+            ):
                 if self.site is None and not self.begin_op(site):
                     return None
                 segment = self.segment
@@ -353,9 +400,13 @@ class Recorder:
             value._node = len(segment.steps)
             if not type_.shape:
                 value._is_scalar = True
-            segment.steps.append(step)
-            segment.types.append(type_)
-            segment.sites.append(site)
+            try:
+                segment.steps.append(step)
+                segment.types.append(type_)
+                segment.sites.append(site)
+            except BaseException:
+                segment.repair()
+                raise
             segment.pending.append(ref(value))
             return value
 
@@ -388,8 +439,14 @@ class Recorder:
         if not target._type.size:
             return
         if root._is_visible and not root._is_checked:
+            self.memory.resolve_aliases()
+            root = target._root()
+            if type(root._memory) is np.ndarray and repeats_elements(root._memory):
+                raise Unsupported
             self.memory.untangle(root)
             root = target._root()
+            if root._is_read_only:
+                raise ValueError("assignment destination is read-only")
         if root._is_shared:
             self.refuse_cut("a write to overlapping arrays")
             self.refuse_loss("a write to overlapping arrays", [value])
@@ -412,7 +469,12 @@ class Recorder:
             message = (
                 f"{reason} cannot be compiled, and {self.forbids_cuts} needs the whole call to be"
             )
-            raise CompileError(message, user_location())
+            raise self.refusing(CompileError(message, user_location()))
+
+    def refusing(self, error: CompileError) -> CompileError:
+        """To raise. A handler of the user's must not turn it into a result."""
+        self.refusal = self.refusal or error
+        return error
 
     def varies(self, values: Iterable[Any]) -> bool:
         """Whether a gradient could pass through one of them."""
@@ -425,7 +487,7 @@ class Recorder:
     def refuse_loss(self, reason: str, values: Iterable[Any]) -> None:
         """They are about to be used in a way that is not recorded."""
         if self.varies(values):
-            raise no_gradient(reason)
+            raise self.refusing(no_gradient(reason))
 
     def flush(self, reason: str | None) -> None:
         """Compute the values that are still referenced. No reason means the end of the call."""
@@ -445,7 +507,11 @@ class Recorder:
                 urgency = "required"
             elif reason is None and not self.effort.segments:
                 urgency = "wanted"  # A function that is jitted is meant to be called again.
-            if run_segment(self, urgency) and reason is not None:
+            try:
+                has_run = run_segment(self, urgency)
+            except CompileError as error:
+                raise error if self.is_lazy else self.refusing(error)  # noqa: B904
+            if has_run and reason is not None:
                 self.programs.stats._flushes[reason, user_location()] += 1
 
     def settle(self, reason: str, is_given_arrays: bool = False) -> None:
@@ -468,8 +534,7 @@ class Recorder:
             self.flush(reason)
         if root._error is not None:
             raise root._error
-        memory = root._memory
-        return memory._part(None) if type(memory) is ShardedArray else np.asarray(memory)
+        return gathered(root._memory)
 
     def in_memory(self, value: Traced) -> Array | None:
         """The elements, if they need neither computing nor gathering."""
@@ -506,24 +571,29 @@ class Recorder:
             self.tape.refuse(f"it depends on values, through {reason}")
             root = value._root()
             self.flush(reason)
-            memory = self._memory_of(root, reason)
             if isinstance(sharded := root._memory, ShardedArray):
-                if root._is_visible:  # A write to the gathered copy would never reach the shards.
-                    memory.flags.writeable = False
-                    return value._within(memory)
-                root._memory = memory
+                if root._is_visible:
+                    self.memory.resolve_aliases()  # NumPy may write.
+                    if value._root() is not root:
+                        return self.hand_over(value, reason)
+                    root._memory, root._is_checked = sharded._lend(), False
+                    self.memory.publish(root)
+                else:
+                    root._memory = self._memory_of(root, reason)
                 if self.mesh is not None and same_grid(sharded.mesh, self.mesh):
                     root._placement = root._placement or sharded._placement
+            memory, is_lent = self._memory_of(root, reason), type(value._original) is ShardedArray
             if not (root._is_visible or self.is_lazy):
                 self.memory.publish(root)
             if self.is_lazy and not memory.dtype.hasobject:
                 loan = (root._exposure and root._exposure()) or Loan(memory)
                 root._is_visible, root._exposure, memory = True, ref(loan), loan.array()
-            elif value._original is not None:
+            elif value._original is not None and not is_lent:
                 return value._original
             array = value._within(memory)
             if value._is_read_only and value is not root:
+                array = array.view()
                 array.flags.writeable = False
-            if not self.is_lazy:
+            if not (self.is_lazy or is_lent):
                 self.memory.name(value, array)
             return array

@@ -150,7 +150,15 @@ class Segment:
         """No input may be overwritten: two overlap, or a core could fail halfway through one."""
         self.last_array = -1
         """The last input that is more than a copy of a plain operand."""
-        self.copied_bytes = 0
+        self.arrivals: dict[int, tuple[weakref.ref[Traced], int]] = {}
+        """The arrays that are new since it began, with their bytes. It may keep them alive."""
+        self.arrived_bytes = 0
+        """Since they were last looked through."""
+        self.is_heavy = False
+        self.placed: dict[int, int] = {}
+        """For a node, the same elements in the placement that was last stated for them."""
+        self.has_side_effects = False
+        """Python has done something meanwhile that could not be taken back with these steps."""
         self.element_accesses = 0
         self.limit = limit
         """The length from which each op asks whether to cut before it."""
@@ -173,6 +181,23 @@ class Segment:
             for at in range(first, node + 1)
             if steps[at][0] is steps[node][0] and key(at) == key(node)
         )
+
+    def repair(self) -> None:
+        """Drop a step that an interrupt has left half recorded. No array refers to it yet."""
+        count = min(len(self.steps), len(self.types), len(self.sites))
+        inputs = (self.inputs, self.input_names, self.input_slots)
+        lists = {"constant": (self.scalars,), "input": inputs, "window": (self.starts,)}
+        used = dict.fromkeys(lists, 0)
+        for node, (op, *_) in enumerate(self.steps[:count]):
+            if (kind := "window" if op.name in WINDOW_OPS else op.name) in lists:
+                if used[kind] == min(map(len, lists[kind])):
+                    count = node
+                    break
+                used[kind] += 1
+        del self.steps[count:], self.types[count:], self.sites[count:]
+        for kind, group in lists.items():
+            for items in group:
+                del items[used[kind] :]
 
     def add(self, plan: Plan, site: Site, *operands: int) -> int:
         self.steps.append((plan[0], *operands))

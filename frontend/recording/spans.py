@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...targets.shards import Array
+from .footprints import repeats_elements
 
 LEAST_BYTES = 2**15
 """Smaller arrays are copied, so that their strides cause no compiles."""
@@ -16,11 +17,8 @@ def element_strides(data: Any) -> tuple[int, ...] | None:
         return None
     if data.dtype.kind == "c" or not data.flags.aligned or min(data.strides) < 0:
         return None
-    reach = data.itemsize
-    for step, length in sorted(zip(data.strides, data.shape)):
-        if length > 1 and step < reach:  # Elements repeat, and BLAS could not read them.
-            return None
-        reach += step * (length - 1)
+    if repeats_elements(data):  # BLAS could not read them.
+        return None
     return tuple([step // data.itemsize * (n > 1) for step, n in zip(data.strides, data.shape)])
 
 

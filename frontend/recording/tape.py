@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...dialects.errors import Location
-from ...runtime.sharded import ShardedArray
+from ...runtime.aliases import seen_through
 from .job import Job
 from .locations import user_location
 from .segment import Data, Shape
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     inputs: Sequence[int]
     outputs: Sequence[int]
     written_back: frozenset[int]
-    """The output slots whose present memory must receive the result."""
+    """The slots whose arrays it writes to."""
     may_fail: bool = False
     job: Job | None = None
 
@@ -43,7 +43,7 @@ class Place:
     """Where an array lies in one of the slots."""
 
     def __init__(self, slot: int, windows: list[tuple[Window, Shape]], value: Traced) -> None:
-        self.slot, self._windows, self._is_scalar = slot, windows, value._is_scalar
+        self.slot, self.windows, self._is_scalar = slot, windows, value._is_scalar
         self._is_read_only = value._is_read_only and bool(windows)
 
     @staticmethod
@@ -55,20 +55,11 @@ class Place:
         return Place(slot, windows, value)
 
     def within(self, slots: Any) -> Any:
-        array = slots[self.slot]
-        for window, starts in self._windows:
-            array = window.apply(array, starts)
+        array = seen_through(self.windows, slots[self.slot])
         if self._is_read_only:
+            array = array.view()
             array.flags.writeable = False
         return array[()] if self._is_scalar and type(array) is np.ndarray else array
-
-
-def write_back(home: Data, result: Data) -> None:
-    if isinstance(home, ShardedArray):
-        assert isinstance(result, ShardedArray)
-        home.shards, home._is_private = result.shards, result._is_private
-    elif home is not result:
-        home[...] = np.asarray(result)
 
 
 class Tape:

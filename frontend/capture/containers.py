@@ -1,0 +1,317 @@
+"""Subscripts, keys and the methods of Python's containers, for watched code."""
+
+from __future__ import annotations
+
+import operator
+from collections import OrderedDict, defaultdict, deque
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...runtime.sharded import ShardedArray
+from ..arrays.tracer import assign_item
+from ..arrays.values import PLAIN_ARRAYS, adopted, holds_traced
+from ..recording.traced import Traced, is_traced, original_of
+from ..trees import map_leaves
+from . import calls, iteration, operators
+from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, builtin_base, class_attribute
+from .watcher import Foreign, Watcher
+
+if TYPE_CHECKING:
+    from .calls import Call
+
+_KEYS = (type({}.keys()), type(OrderedDict().keys()))
+_PLAIN_FACTORIES = (list, int, float, dict, set)
+"""Those of a `defaultdict` that run none of the user's code."""
+_INDEX_TRICKS = (np.r_, np.c_, np.mgrid, np.ogrid)
+
+
+def is_plain_container(watcher: Watcher, value: Any) -> bool:
+    """One of Python's own, or of a subclass that leaves all special methods as they are."""
+    if (kind := type(value)) in BUILTIN_CONTAINERS:
+        return True
+    return builtin_base(kind) is not None and not watcher.guards.adds_special_methods(kind)
+
+
+def _keeps_to_itself(watcher: Watcher, container: Any) -> bool:
+    """Whether the methods of its base never call those that a subclass overrides."""
+    calls_back = builtin_base(type(container)) in (OrderedDict, defaultdict, deque)
+    return not calls_back or is_plain_container(watcher, container)
+
+
+def has_builtin_method(watcher: Watcher, value: Any, name: str) -> bool:
+    """Whether it is a container that has this special method from Python's own class."""
+    if (kind := type(value)) in BUILTIN_CONTAINERS:
+        return True
+    if (base := builtin_base(kind)) is None:
+        return False
+    is_inherited = watcher.class_attribute(kind, name) is class_attribute(base, name)
+    return is_inherited and _keeps_to_itself(watcher, value)
+
+
+def hashable(watcher: Watcher, key: Any) -> Any:
+    """The key as a dict or a set is to hold it. A traced scalar gives its value."""
+    if type(key) in ATOMS:
+        return key
+
+    def looked_at(part: Any) -> Any:
+        if not is_traced(part) or not part._is_scalar:
+            return part
+        watcher.recorder.refuse_loss("use as a key", [part])
+        return part._look("use as a key")
+
+    key = map_leaves(looked_at, key) if type(key) not in (list, dict) else key
+    if not watcher.guards.is_plain_key(key):
+        watcher.lose_track(f"hashes a {type(key).__name__}")
+    return key
+
+
+def member(watcher: Watcher, item: Any) -> Any:
+    """For a set, whose order follows the hashes. No guard covers those of identities."""
+    item = hashable(watcher, item)
+    watcher.readable(item, "puts into a set")
+    return item
+
+
+def members(watcher: Watcher, source: Any) -> Any:
+    if type(source) not in BUILTIN_CONTAINERS:
+        return iteration.mapped(watcher, member, source)
+    items = [member(watcher, item) for item in source]
+    # The order of the set depends on the kind of its source.
+    return source if all(map(operator.is_, items, source)) else items
+
+
+def _pair(watcher: Watcher, pair: Any) -> Any:
+    items = list(iteration.iterable(watcher, pair))
+    return [hashable(watcher, key) for key in items[:1]] + items[1:]
+
+
+def pairs(watcher: Watcher, source: Any) -> Any:
+    """What a dict is made from, or updated with."""
+    if type(source) not in (list, tuple, *PLAIN_ARRAYS) and not is_traced(source):
+        if not iteration.is_made_here(watcher, source):
+            return mapping(watcher, source)
+    return iteration.mapped(watcher, _pair, source)
+
+
+def mapping(watcher: Watcher, source: Any) -> Any:
+    """For code in C that goes through it as a mapping."""
+    is_dict = issubclass(type(source), dict) and is_plain_container(watcher, source)
+    if not is_dict or (
+        type(source) is not dict
+        and any(operators.users_method(watcher, source, name) for name in ("keys", "get"))
+    ):
+        watcher.lose_track(f"unpacks a {type(source).__name__}")
+    return source
+
+
+def _key_for(watcher: Watcher, container: Any, key: Any) -> Any:
+    return hashable(watcher, key) if isinstance(container, dict) else watcher.prepared(key)
+
+
+def _is_item(watcher: Watcher, item: Any, sought: Any) -> bool:
+    if type(item) not in ATOMS and operators.is_same(None, item, sought):
+        return True
+    equal = item is sought or operators.binary(watcher, "eq", False, operator.eq, item, sought)
+    return operators.truth(watcher, equal)
+
+
+def contains(watcher: Watcher, item: Any, container: Any) -> bool:
+    kind = type(container)
+    if method := operators.users_method(watcher, container, "__contains__"):
+        return operators.truth(watcher, calls.call(watcher, method, container, item))
+    if has_builtin_method(watcher, container, "__contains__"):
+        if isinstance(container, dict | set | frozenset):
+            return hashable(watcher, item) in container
+        items = builtin_base(kind).__iter__(container)
+        if type(item) in ATOMS and ATOMS.issuperset(
+            map(type, builtin_base(kind).__iter__(container))
+        ):
+            return item in container
+        return any(_is_item(watcher, each, item) for each in items)
+    if kind in _KEYS and iteration.is_made_here(watcher, container):
+        return hashable(watcher, item) in container
+    if watcher.class_attribute(kind, "__contains__") is MISSING:
+        if watcher.class_attribute(kind, "__iter__") is not MISSING:
+            items = iteration.iterable(watcher, container)
+            return any(_is_item(watcher, each, item) for each in items)
+    return calls.on_data(
+        watcher, f"{kind.__name__}.__contains__", operator.contains, container, item
+    )
+
+
+def _is_array(holder: Any) -> bool:
+    kind = type(holder)
+    return kind in PLAIN_ARRAYS or issubclass(kind, Traced) or kind is ShardedArray
+
+
+def _subscripted(watcher: Watcher, holder: Any, key: Any) -> tuple[Any, Any]:
+    """The holder and the key, ready for Python's own subscript. Raises `Foreign`."""
+    kind = type(holder)
+    if _is_array(holder) or kind in ATOMS:
+        holder, key = watcher.prepared(holder), watcher.prepared(key)
+        if type(holder) in PLAIN_ARRAYS and holds_traced(key):
+            holder = adopted(watcher.recorder, holder)
+        return holder, key
+    if has_builtin_method(watcher, holder, "__getitem__"):
+        if not isinstance(holder, dict):
+            return holder, watcher.prepared(key)
+        key = hashable(watcher, key)
+        if watcher.class_attribute(kind, "__missing__") is MISSING:
+            return holder, key
+        if watcher.guards.is_plain_key(key) and dict.__contains__(holder, key):
+            return holder, key
+        if kind is defaultdict and holder.default_factory in _PLAIN_FACTORIES:
+            _note_change(watcher, holder, key)
+            return holder, key
+    elif holder is np.s_ or holder is np.index_exp:
+        return holder, key
+    elif any(holder is trick for trick in _INDEX_TRICKS):
+        # A string alone is an expression in the caller's variables.
+        if type(key) is not str and not holds_traced(key := watcher.prepared(key)):
+            return holder, key
+    elif kind is type and holder in BUILTIN_CONTAINERS:
+        return holder, key  # As in the annotation `list[int]`.
+    raise Foreign
+
+
+def get_item(watcher: Watcher, holder: Any, key: Any, /) -> Any:
+    if method := operators.users_method(watcher, holder, "__getitem__"):
+        return calls.call(watcher, method, holder, key)
+    try:
+        prepared, index = _subscripted(watcher, holder, key)
+    except Foreign:
+        pass
+    else:
+        return prepared[index]
+    name = (
+        f"{holder.__class__.__name__ if _is_array(holder) else type(holder).__name__}.__getitem__"
+    )
+    return watcher.opaque(name, operator.getitem, (holder, key), {})
+
+
+def _note_change(watcher: Watcher, holder: Any, key: Any) -> None:
+    if watcher.changes(holder, f"changes a {type(holder).__name__}"):
+        if isinstance(holder, dict) and watcher.guards.is_plain_key(key):
+            watcher.escapes.add_key(holder, key)
+        else:
+            watcher.escapes.add(holder)
+
+
+def _holds(holder: Any, key: Any, value: Any) -> bool:
+    if isinstance(holder, dict):
+        return type(key) in ATOMS and dict.get(holder, key) is value
+    is_inside = type(holder) is list and type(key) is int and -len(holder) <= key < len(holder)
+    return is_inside and holder[key] is value
+
+
+def _prepared_change(watcher: Watcher, holder: Any, key: Any, method: str) -> Any:
+    """The key, if the change is one of a container that Python's own code makes. Else MISSING."""
+    try:
+        return (
+            _key_for(watcher, holder, key)
+            if has_builtin_method(watcher, holder, method)
+            else MISSING
+        )
+    except Foreign:
+        return MISSING
+
+
+def set_item(watcher: Watcher, holder: Any, key: Any, value: Any, /) -> None:
+    if method := operators.users_method(watcher, holder, "__setitem__"):
+        return calls.call(watcher, method, holder, key, value)
+    if _is_array(holder):
+        try:
+            (array, index, data), _ = watcher.for_numpy((holder, key, value), {})
+        except Foreign:
+            pass
+        else:
+            if is_traced(array) or not holds_traced((index, data)):
+                return operator.setitem(array, index, data)
+            return assign_item(watcher.recorder, array, index, data)
+    elif (index := _prepared_change(watcher, holder, key, "__setitem__")) is not MISSING:
+        if is_traced(value) and _holds(holder, index, original_of(value)):
+            return None  # As after `holder[key] += x`.
+        _note_change(watcher, holder, index)
+        is_range = type(index) is slice and not isinstance(holder, dict)
+        holder[index] = iteration.iterable(watcher, value) if is_range else value
+        return None
+    watcher.opaque(
+        f"{type(holder).__name__}.__setitem__", operator.setitem, (holder, key, value), {}
+    )
+
+
+def delete_item(watcher: Watcher, holder: Any, key: Any, /) -> None:
+    if (index := _prepared_change(watcher, holder, key, "__delitem__")) is MISSING:
+        watcher.opaque(f"{type(holder).__name__}.__delitem__", operator.delitem, (holder, key), {})
+    else:
+        _note_change(watcher, holder, index)
+        del holder[index]
+
+
+def _kept(_: Watcher, value: Any) -> Any:
+    return value
+
+
+def _iterated(watcher: Watcher, value: Any) -> Any:
+    return iteration.iterable(watcher, value)
+
+
+_DATA = Watcher.prepared
+
+_SEQUENCE_READS = {"copy": (), "__len__": (), "__iter__": (), "__getitem__": (_DATA,)}
+_SEQUENCE_CHANGES = {
+    **dict.fromkeys(("append", "appendleft"), (_kept,)),
+    **dict.fromkeys(("extend", "extendleft"), (_iterated,)),
+    **dict.fromkeys(("pop", "rotate"), (_DATA,)),
+    **dict.fromkeys(("clear", "popleft", "reverse"), ()),
+    "insert": (_DATA, _kept),
+}
+_DICT_READS = {
+    **dict.fromkeys(("copy", "items", "keys", "values", "__len__", "__iter__"), ()),
+    **dict.fromkeys(("get", "__contains__"), (hashable, _kept)),
+}
+_DICT_CHANGES = {
+    **dict.fromkeys(("pop", "setdefault", "__setitem__"), (hashable, _kept)),
+    **dict.fromkeys(("clear", "popitem"), ()),
+    "update": (pairs,),
+}
+_SET_READS = {
+    **dict.fromkeys(("copy", "__len__", "__iter__"), ()),
+    **dict.fromkeys(("union", "intersection", "difference", "issubset", "isdisjoint"), (members,)),
+    "__contains__": (hashable,),
+}
+_SET_CHANGES = {
+    **dict.fromkeys(("add", "discard", "remove"), (member,)),
+    **dict.fromkeys(("clear", "pop"), ()),
+    "update": (members,),
+}
+"""For each method that is modelled, what it does with each of its arguments."""
+
+_COMPARING = ("index", "count", "remove", "sort")
+
+
+def method(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+    """A method of one of Python's containers. Raises `Foreign`."""
+    holder, name = function.__self__, function.__name__
+    base = builtin_base(type(holder))
+    if not _keeps_to_itself(watcher, holder) or class_attribute(base, name) is MISSING:
+        raise Foreign
+    if issubclass(base, dict):
+        reads, changes = _DICT_READS, _DICT_CHANGES
+    elif base in (set, frozenset):
+        reads, changes = _SET_READS, _SET_CHANGES
+    else:
+        reads, changes = _SEQUENCE_READS, _SEQUENCE_CHANGES
+    is_change = name in changes or name in ("remove", "sort")
+    if (roles := changes.get(name, reads.get(name))) is not None:
+        if len(args) > len(roles) or (kwargs and name != "update"):
+            raise Foreign
+        args = tuple([role(watcher, value) for role, value in zip(roles, args)])
+    elif name in _COMPARING and watcher.prepared(holder) is holder:
+        args, kwargs = watcher.prepared(args), watcher.prepared(kwargs)
+    else:
+        raise Foreign
+    if is_change and watcher.changes(holder, f"calls {type(holder).__name__}.{name}"):
+        watcher.escapes.add(holder, base.__len__(holder) if name in ("append", "extend") else 0)
+    return function, args, kwargs

@@ -1,0 +1,108 @@
+"""Iterates for watched code, and for code in C that it calls."""
+
+from types import GeneratorType
+from typing import Any
+
+from ...runtime.sharded import ShardedArray
+from ..arrays.active import state
+from ..arrays.values import PLAIN_ARRAYS
+from ..recording.traced import Traced, is_traced
+from . import calls, containers, operators
+from .kinds import ATOMS, BUILTIN_CONTAINERS, ITERATORS, MISSING
+from .watcher import Watcher
+
+
+def is_made_here(watcher: Watcher, value: Any) -> bool:
+    """Whether it is an iterator or a view that the call made, which runs only watched code."""
+    is_watched = type(value) is GeneratorType and id(value.gi_code) in watcher.codes
+    return (is_watched or type(value) in ITERATORS) and not watcher.is_external(value)
+
+
+class _Rows:
+    """The iterator of an array. It may become traced, or plain, while a loop over it runs."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __call__(self, position: int) -> Any:
+        if (watcher := state.watcher) is not None:
+            return watcher.see(self._array)[position]
+        return self._array[position]
+
+
+def _builtin_source(watcher: Watcher, value: Any) -> Any:
+    """Something with the same items that Python can iterate by itself, or MISSING."""
+    kind = type(value)
+    if kind is range:
+        watcher.operations += max(0, (value.stop - value.start) // value.step)
+    if kind in ATOMS or kind in BUILTIN_CONTAINERS or issubclass(kind, Traced):
+        return value
+    if kind in PLAIN_ARRAYS or kind is ShardedArray:
+        if is_traced(seen := watcher.see(value)):
+            return seen
+        if kind is ShardedArray or value.dtype.hasobject:
+            return MISSING
+        return map(_Rows(value), range(len(value))) if value.ndim else value
+    if is_made_here(watcher, value) or containers.has_builtin_method(watcher, value, "__iter__"):
+        return value
+    return MISSING
+
+
+def iterator(watcher: Watcher, value: Any) -> Any:
+    """`iter(value)`."""
+    if (source := _builtin_source(watcher, value)) is not MISSING:
+        return iter(source)
+    if not (method := operators.users_method(watcher, value, "__iter__")):
+        return watcher.opaque(f"the iterator of a {type(value).__name__}", iter, (value,), {})
+    result = calls.call(watcher, method, value)
+    if watcher.class_attribute(type(result), "__next__") is MISSING:
+        raise TypeError(f"iter() returned non-iterator of type {result.__class__.__name__!r}")
+    return result
+
+
+def step(watcher: Watcher, steps: Any, default: Any = MISSING, /) -> Any:
+    """`next(steps, default)`."""
+    try:
+        if is_made_here(watcher, steps):
+            return next(steps)
+        if method := operators.users_method(watcher, steps, "__next__"):
+            return calls.call(watcher, method, steps)
+        return watcher.opaque(f"the iterator {type(steps).__name__}", next, (steps,), {})
+    except StopIteration:
+        if default is MISSING:
+            raise
+        return default
+
+
+class _Stepper:
+    """Stands for an iterator whose steps Python must not take by itself."""
+
+    def __init__(self, steps: Any) -> None:
+        self._steps = steps
+
+    def __iter__(self) -> "_Stepper":
+        return self
+
+    def __next__(self) -> Any:
+        watcher = state.watcher
+        return next(self._steps) if watcher is None else step(watcher, self._steps)
+
+    def __getattr__(self, name: str) -> Any:
+        """`yield from` asks for `send`, `throw` and `close`."""
+        return calls.Callback(getattr(self._steps, name))
+
+
+def iterable(watcher: Watcher, value: Any) -> Any:
+    """Something with the same items, that can be iterated while the call is being recorded."""
+    if (source := _builtin_source(watcher, value)) is not MISSING:
+        return source
+    steps = iterator(watcher, value)
+    return steps if is_made_here(watcher, steps) else _Stepper(steps)
+
+
+def mapped(watcher: Watcher, function: Any, value: Any) -> Any:
+    """The items, each through a function of the watcher and itself if there still is a watcher."""
+    return map(
+        lambda item: item if (now := state.watcher) is None else function(now, item),
+        iterable(watcher, value),
+    )

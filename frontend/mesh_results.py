@@ -1,0 +1,95 @@
+"""Makes `ShardedArray`s of the arrays that leave a call on a mesh."""
+
+from collections import Counter
+from functools import partial
+from typing import Any
+from weakref import ref
+
+import numpy as np
+
+from ..dialects.dtypes import compiles
+from ..runtime.aliases import Alias, Windows
+from ..runtime.sharded import ShardedArray
+from .annotations import checked_placement, place
+from .arrays.values import PLAIN_ARRAYS, lift
+from .capture.watcher import Watcher
+from .recording.locking import LOCK
+from .recording.placed import Placed
+from .recording.tape import Entry, Place
+from .recording.traced import Traced, is_traced
+
+
+def is_array(leaf: Any) -> bool:
+    return type(leaf) in PLAIN_ARRAYS or type(leaf) is ShardedArray or is_traced(leaf)
+
+
+def placed_copy(watcher: Watcher, leaf: Any, text: str | None, path: str) -> Any:
+    """An array of the result as a value of its own, in its stated placement."""
+    recorder, leaf = watcher.recorder, watcher.see(leaf)
+    if text is not None and (is_array(leaf) or isinstance(leaf, np.generic)):
+        return place(recorder, "annotate", leaf, text, path, is_result=True)
+    with LOCK:
+        return recorder.copy(lift(leaf)) if is_array(leaf) and compiles(leaf.dtype) else leaf
+
+
+def _link(windows: Windows, arrays: list[Any]) -> list[Any]:
+    view, source = arrays
+    view._alias = Alias(source, windows)
+    return []
+
+
+class MeshResults:
+    """A view gets shards of its own, and stays tied to its array if that outlives the call."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher, self._recorder = watcher, watcher.recorder
+        self._copies: dict[tuple[int, str | None], tuple[Any, Traced]] = {}
+        self._views: list[tuple[Traced, ref[Traced], Windows]] = []
+        self._shared: list[Traced] = []
+
+    def _lies_as(self, value: Traced, text: str | None, path: str) -> bool:
+        """Whether it is a whole `ShardedArray` already, or will be one."""
+        if type(sharded := value._original) is ShardedArray:
+            wanted = value._placement
+            if text is not None:
+                wanted = checked_placement(text, sharded.mesh, value.ndim, path)
+            return wanted in (None, sharded._placement)
+        is_plain = type(value._memory) is np.ndarray
+        return text is None and value._base is None and not is_plain and not value._is_scalar
+
+    def result(self, leaf: Any, text: str | None, path: str) -> Any:
+        value = self._watcher.see(leaf)
+        if not is_traced(value) or not compiles(value.dtype):
+            return placed_copy(self._watcher, value, text, path)
+        value = self._recorder.own(value)
+        if self._lies_as(value, text, path):
+            return value
+        if (id(value), text) not in self._copies:
+            copy = placed_copy(self._watcher, value, text, path)
+            self._copies[id(value), text] = (value, copy)
+            if value.size and not value._is_scalar:
+                self._views.append((copy, ref(value._root()), Place.of(value).windows))
+        return self._copies[id(value), text][1]
+
+    def stored(self, value: Traced) -> Any:
+        """For a value that is left in an object. Parts of arrays are gathered, and stay views."""
+        root = value._root()
+        if value is root or value._original is not None or value.size != root.size:
+            return value
+        is_placed = any(type(window) is Placed for window, _ in Place.of(value).windows)
+        return self.result(value, None, "") if is_placed or root._memory is None else value
+
+    def release(self) -> None:
+        """Before the last trace runs: an array that only one view refers to need not be stored."""
+        counts = Counter(id(root()) for _, root, _ in self._views)
+        roots = (root() for _, root, _ in self._views)
+        self._shared = [root for root in roots if root is not None and counts[id(root)] > 1]
+        self._copies.clear()
+
+    def link(self) -> None:
+        """After it has run."""
+        for copy, weak_root, windows in self._views:
+            if (root := weak_root()) is not None and root._memory is not None:
+                link = partial(_link, windows)
+                link([copy._memory, root._memory])
+                self._recorder.tape.add(Entry(link, [copy._slot, root._slot], [], frozenset()))

@@ -1,0 +1,64 @@
+"""Keeps a `ShardedArray` in step with the array of which NumPy would have made it a view."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..targets.shards import Array
+
+Windows = Sequence[tuple[Any, tuple[int, ...]]]
+"""How a view lies in an array, as the recorder's windows and their starts."""
+
+
+def seen_through(windows: Windows, array: Array) -> Array:
+    for window, starts in windows:
+        array = window.apply(array, starts)
+    return array
+
+
+def same_bits(left: Any, right: Any) -> bool:
+    if type(left) is not np.ndarray or type(right) is not np.ndarray:
+        return False
+    if left.dtype.kind == "c":
+        return all(same_bits(part(left), part(right)) for part in (np.real, np.imag))
+    word = np.dtype(f"u{left.itemsize}")
+    return np.array_equal(left.view(word), right.view(word))
+
+
+class Alias:
+    """The source holds the true elements. Writes go there, and the shards follow when next read.
+
+    It lasts until nothing else refers to the source, and so nobody could tell the two apart.
+    """
+
+    def __init__(self, source: Any, windows: Windows = ()) -> None:
+        if not isinstance(source, np.ndarray) and (inner := source._live_alias()) is not None:
+            source, windows = inner.source, (*inner.windows, *windows)
+        self.is_plain = isinstance(source, np.ndarray)
+        if self.is_plain:
+            source, windows = seen_through(windows, np.asarray(source)).view(), ()
+        self.source, self.windows = source, tuple(windows)
+        self._seen = source.copy() if self.is_plain else source._version
+
+    def is_needed(self) -> bool:
+        # The counts include the argument itself, and our own reference.
+        if sys.getrefcount(self.source) > 2:
+            return True
+        if not self.is_plain:
+            return self.source._live_alias() is not None
+        return sys.getrefcount(self.source.base) > 2 or not self.source.base.flags.owndata
+
+    def news(self) -> Array | None:
+        """The elements, if they have changed since this was last asked."""
+        if self.is_plain:
+            if same_bits(self.source, self._seen):
+                return None
+            self._seen = self.source.copy()
+            return self._seen
+        self.source._live_alias()
+        if self._seen == self.source._version:
+            return None
+        self._seen = self.source._version
+        return seen_through(self.windows, self.source._part(None))
