@@ -9,10 +9,12 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
+from .signals import LAZY_PACKAGES
+
 RECORDING_LOCK = threading.RLock()
 LLVM_LOCK = threading.RLock()
 
-_PACKAGE = __name__.partition(".")[0]
+_IMPORTER: Any = import_module("importlib._bootstrap")
 _IN_ORDER = (
     (__name__, "RECORDING_LOCK"),
     ("numba.core.compiler_lock", "global_compiler_lock._lock"),
@@ -38,15 +40,8 @@ def others_may_record() -> Iterator[None]:
             lock._acquire_restore(state)
 
 
-def _half_imported() -> set[str]:
-    """Our modules are imported on first use, and xDSL and numba with them."""
-    ours = ((name, module) for name, module in sys.modules.copy().items() if _PACKAGE in name)
-    return {
-        name
-        for name, module in ours
-        if getattr(getattr(module, "__spec__", None), "_initializing", False)
-        and name.partition(".")[0] == _PACKAGE
-    }
+def _being_imported() -> set[str]:
+    return {x for x in _IMPORTER._module_locks.copy() if x.partition(".")[0] in LAZY_PACKAGES}
 
 
 def _before_fork() -> None:
@@ -56,11 +51,11 @@ def _before_fork() -> None:
             with suppress(KeyError, AttributeError):
                 (lock := attrgetter(place)(sys.modules[module])).acquire()
                 _held_for_fork.append(lock)
-        if not (names := _half_imported() - awaited):
+        if not (names := _being_imported() - awaited):
             return
         _after_fork()
         for name in names:
-            import_module(name)  # It waits for the thread that is importing it.
+            _IMPORTER._lock_unlock_module(name)
         awaited |= names
 
 

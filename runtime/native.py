@@ -7,12 +7,16 @@ from functools import cache, lru_cache
 from typing import Any
 
 from llvmlite import binding
+from llvmlite.binding.common import _at_shutdown
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from ..dialects.errors import CompileError
 from ..lowering.kernel.host import host_features
 from ..lowering.llvm.modules import isolated_core, verified
+from .collector import collector_paused
+from .exits import after_exit_handlers
 from .locks import LLVM_LOCK
+from .signals import on_another_thread, signals_deferred
 
 Machine = tuple[str, str, str]
 """A triple, a CPU and its features."""
@@ -21,6 +25,9 @@ LIBRARIES_AN_ENGINE = 16
 """An engine keeps 9 KB for each library that it has ever linked, and goes with its last one."""
 
 _library_numbers = itertools.count()
+
+# llvmlite's own handler does not run if an exit handler is the first to import it.
+after_exit_handlers(_at_shutdown)
 
 
 @cache
@@ -58,14 +65,20 @@ def _optimized(llvm_ir: str, target: Any, has_cores: bool) -> Any:
 
 
 def machine_code(llvm_ir: str, has_cores: bool = False) -> bytes:
-    with LLVM_LOCK:
-        target = _target(host())
-        return target.emit_object(_optimized(llvm_ir, target, has_cores))
+    def work() -> bytes:
+        with LLVM_LOCK:
+            target = _target(host())
+            return target.emit_object(_optimized(llvm_ir, target, has_cores))
+
+    if LLVM_LOCK._is_owned():  # pyright: ignore[reportAttributeAccessIssue]
+        return work()
+    with collector_paused():  # A finaliser on that thread could need a lock that this one holds.
+        return on_another_thread(work)
 
 
 def quick_machine_code(llvm_ir: str) -> bytes:
     """Unoptimised, in an eighth of the time."""
-    with LLVM_LOCK:
+    with LLVM_LOCK, signals_deferred():
         target, module = _target(host(), effort=0), verified(llvm_ir)
         module.triple, module.data_layout = target.triple, str(target.target_data)
         return target.emit_object(module)
@@ -100,7 +113,7 @@ def link(code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> Any
     for name in exports:
         builder.export_symbol(name)
     try:
-        with LLVM_LOCK:
+        with LLVM_LOCK, signals_deferred():
             generation, number = divmod(next(_library_numbers), LIBRARIES_AN_ENGINE)
             return builder.link(_engine(generation), f"library{number}")
     except RuntimeError as error:

@@ -42,6 +42,8 @@ NATIVE_CALL = 30_000
 WORTH_COMPILING = 2_000_000
 WORTH_COMPILING_A_STEP = 20_000
 HOT_RUNS = 4
+LONG_WORK = 100_000_000
+WORK_A_COPIED_ELEMENT = 200
 
 # Optional compiles are paid for in steps. Each takes about 2 ms, so a millisecond in the
 # interpreter earns one, and compiling cannot take much longer than it might save.
@@ -201,6 +203,14 @@ class Family:
         return self.variants[-1], Compile(job, pattern, altered)
 
 
+def _is_long_for_its_writes(job: Job) -> bool:
+    """A program cannot be interrupted once it writes in place, so a long one had better not."""
+    homes = job.structure.homes
+    if max(homes, default=-1) < 0 or job.work < LONG_WORK:
+        return False
+    return job.work > WORK_A_COPIED_ELEMENT * sum(job.types[at].size for at in homes if at >= 0)
+
+
 def _hosts(job: Job) -> tuple[int, ...] | None:
     world = job.structure.mesh and job.structure.mesh._world
     return None if world is None else world.hosts
@@ -293,7 +303,10 @@ class Programs:
             for x in segment.scalars
         ]
         key = (tuple(segment.types), tuple(segment.starts), tuple(scalars))
-        return family, recall(family.jobs, key, lambda: Job(family.structure, segment), MAX_JOBS)
+        job = recall(family.jobs, key, lambda: Job(family.structure, segment), MAX_JOBS)
+        if _is_long_for_its_writes(job):
+            return self.job_for(structure._replace(homes=(-1,) * len(structure.homes)), segment)
+        return family, job
 
     def runner(self, family: Family, job: Job, urgency: str) -> Runner:
         """Machine code is `required`, `wanted` at once, or `optional`."""

@@ -1,19 +1,18 @@
 """Whatever happens to one rank, the others must not wait for ever, and must be told why."""
 
-import atexit
 import os
 import subprocess
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any, NoReturn
 
 from mpi4py import MPI
 
+from ..exits import after_exit_handlers
 from .threading_level import may_call
 
 DEFAULT_TIMEOUT = 1800.0
@@ -116,19 +115,6 @@ class Notices:
             )
 
 
-class _AfterExitHandlers:
-    """`atexit` drops its handlers once all have run, even those registered before this one."""
-
-    def __init__(self, action: Callable[[], None]) -> None:
-        self._action = action
-
-    def __call__(self) -> None:
-        pass
-
-    def __del__(self) -> None:
-        self._action()
-
-
 class Guard:
     """Ends the job after an uncaught exception, and speaks for the process if it is killed."""
 
@@ -140,7 +126,7 @@ class Guard:
         self._watchdog = self._start_watchdog()
         self._hooks = sys.excepthook, threading.excepthook
         sys.excepthook, threading.excepthook = self._on_exception, self._on_threads_exception
-        atexit.register(_AfterExitHandlers(self._leave))  # One of them may save a checkpoint.
+        after_exit_handlers(self._leave)  # One of them may save a checkpoint.
         # This runs first thing in MPI_Finalize, if the program calls that itself.
         self._key = MPI.Comm.Create_keyval(delete_fn=lambda *_: self._leave())
         MPI.COMM_SELF.Set_attr(self._key, True)
