@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Sequence
@@ -98,7 +99,7 @@ def _function(name: str, result: Any, arguments: int) -> Any:
 
 
 def _address(array: Array) -> int:
-    return array.ctypes.data
+    return array.__array_interface__["data"][0]  # `ctypes.data` imports, which fails at the exit.
 
 
 @lru_cache(maxsize=256)
@@ -107,8 +108,10 @@ def _words(count: int) -> Any:
     return c_int64 * count
 
 
-def _stop(pools: list[_Pool], threads: list[c_void_p], process: int) -> None:
-    if process != os.getpid():  # A forked child has none of the threads.
+def _stop(
+    pools: list[_Pool], threads: list[c_void_p], process: int, is_over: Any = sys.is_finalizing
+) -> None:
+    if is_over() or process != os.getpid():  # A forked child has none of the threads.
         return
     for pool in pools:
         _function("mw_stop", None, 1)(addressof(pool))

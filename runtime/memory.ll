@@ -9,7 +9,7 @@
 }
 
 @least_parked = internal constant i64 65536
-@most_parked = internal constant i64 536870912
+@most_parked = internal global i64 0
 ; A request that no parked block fits frees them down to this, which bounds the peak.
 @most_parked_after_miss = internal constant i64 67108864
 @most_scratch_kept = internal constant i64 16777216
@@ -281,7 +281,8 @@ done:
   ret void
 }
 
-define void @mw_init_memory() {
+define void @mw_init_memory(i64 %most) {
+  store i64 %most, ptr @most_parked
   call i32 @pthread_key_create(ptr @scratch_key, ptr @release_scratch)
   ret void
 }

@@ -16,6 +16,11 @@ def usable_bytes() -> int:
     return allowed_bytes(memory, swap)
 
 
+def most_parked_bytes() -> int:
+    """How much freed memory may be kept for later arrays."""
+    return min(usable_bytes() // 16, 2**29)
+
+
 def check_room(size: int, what: str) -> None:
     if size > 2**24 and size > usable_bytes():
         usable_bytes.cache_clear()  # A running container can be given more.

@@ -16,6 +16,7 @@ from . import cache as disk
 from .blas import ROUTINES, connect_blas
 from .locks import LLVM_LOCK
 from .native import link, quick_machine_code
+from .room import most_parked_bytes
 
 _SOURCES = "context threads interrupts memory calls reads integers profile blas".split()
 
@@ -43,7 +44,7 @@ def keep_for_ever(value: object) -> None:
 def _support() -> dict[str, int]:
     code, names = disk.remembered("support", _compile_support)
     keep_for_ever(library := link(code, {}, names))
-    ctypes.CFUNCTYPE(None)(library["mw_init_memory"])()
+    ctypes.CFUNCTYPE(None, ctypes.c_int64)(library["mw_init_memory"])(most_parked_bytes())
     main_thread = ctypes.c_uint64.from_address(library["mw_main_thread"])
     main_thread.value = threading.main_thread().ident or 0
     os.register_at_fork(after_in_child=lambda: setattr(main_thread, "value", threading.get_ident()))

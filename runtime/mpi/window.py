@@ -20,7 +20,7 @@ from mpi4py import MPI
 
 from ...dialects.dtypes import DType
 from ...targets.shards import Array
-from ..room import usable_bytes
+from ..room import most_parked_bytes, usable_bytes
 from .links import HEAD_BYTES, LINE_BYTES
 
 STAGE_BYTES = 1 << 19
@@ -28,7 +28,6 @@ LEAST_SEGMENT_BYTES = 1 << 26
 """With less room than this for each, as in a container's defaults, ranks share no memory."""
 LEAST_SEGMENT_UNDER_LIMIT = 1 << 30
 """Under `ulimit -v`, a window smaller than this would refuse arrays that fit without one."""
-MOST_PARKED_BYTES = 1 << 28
 
 _PAGE = mmap.PAGESIZE
 _POPULATE_WRITE, _MAY_MOVE = 23, 1
@@ -67,9 +66,9 @@ def room_for_each(ranks: int) -> int:
     return room // _PAGE * _PAGE
 
 
-def _unmap(segments: list[int], size: int) -> None:
+def _unmap(segments: list[int], size: int, munmap: Any = _libc.munmap) -> None:
     for segment in segments:
-        _libc.munmap(segment, size)
+        munmap(segment, size)
 
 
 class Window:
@@ -186,7 +185,7 @@ class Heap:
         if starts := self._parked.get(size):
             self._parked_bytes -= size
             return starts.pop()
-        for most in (MOST_PARKED_BYTES, 0):
+        for most in (most_parked_bytes() // 2, 0):
             self._unpark(most)
             if (start := self._carve(size)) is not None:
                 return start
