@@ -8,6 +8,8 @@ import ctypes
 import sys
 from typing import Any
 
+import numpy as np
+
 _GET_BUFFER, _BASE_TYPE = 1, 1 << 10
 
 
@@ -35,5 +37,9 @@ def _native_base() -> Any:
 
 
 class NoBuffer(object if sys.version_info >= (3, 12) else _native_base()):
+    # Some compiled code, as for `rng.random(out=x)`, reads any object's flags as if it were an
+    # array. These empty fields make it find none set, and not whatever lies after the object.
+    __slots__ = tuple(f"_unused_{n}" for n in range(np.ndarray.__basicsize__ // 8))
+
     def __buffer__(self, flags: int) -> memoryview:
         raise TypeError("a traced or lazy array has no buffer, but np.asarray() of it has")

@@ -80,7 +80,7 @@ def clip(a: Any, *bounds: Any, **named: Any) -> Any:
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     target, value = writable(dst), lift_unless_weak(src)
     given = value.dtype if is_traced(value) else common_dtype([target, value])
-    if not np.can_cast(given, target.dtype, casting):
+    if casting in ("no", "equiv") or not np.can_cast(given, target.dtype, casting):
         raise Unsupported
     if where is not True:
         if (mask := lift(where)).dtype != BOOL:
@@ -190,6 +190,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> V
 
 @lowers(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Value:
+    if not all(is_traced(x) or np.isfinite(x).all() for x in (rtol, atol)):
+        raise Unsupported  # NumPy warns.
     x, y = lift(a), lift_unless_weak(b)
     y = cast(y, common_dtype([y, 1.0])) if is_traced(y) else y * 1.0
     close = (abs(x - y) <= atol + rtol * abs(y)) & np.isfinite(y) | (x == y)

@@ -33,6 +33,9 @@ from .values import (
     writable,
 )
 
+MOST_INDICES = 32
+"""Of arrays in one index. NumPy has a limit of its own."""
+
 
 def is_range(item: Any) -> bool:
     """Whether it is one of the indices that make dimensions."""
@@ -138,7 +141,7 @@ class _Lookup:
         self.is_element = len(advanced) == len(items)
         items = with_every_dimension(items, x.ndim, slice(None))
         arrays = [item for item in items if not is_range(item) and type(item) is not int]
-        if not arrays:
+        if not 0 < len(arrays) <= MOST_INDICES:
             raise Unsupported
         is_array = [any(item is array for array in arrays) for item in items]
         view = x[(*(slice(None) if flag else item for item, flag in zip(items, is_array)), ...)]

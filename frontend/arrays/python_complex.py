@@ -11,9 +11,23 @@ from typing import Any
 import numpy as np
 
 from ...dialects.dtypes import FLOAT64
+from ...targets.shards import Array
+from ..recording.locations import Site
+from ..recording.segment import Segment, Shape
 from ..recording.traced import is_traced
+from ..recording.windows import Window
 
 _RECORDED = (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg)
+
+
+class AsNumber(Window):
+    """The view of a scalar that is Python's number, also in a replay."""
+
+    def read(self, segment: Segment, site: Site, base: int, starts: Shape) -> int:
+        return base
+
+    def apply(self, array: Array, starts: Shape) -> Any:
+        return complex(array)
 
 
 def _is_number(x: Any) -> bool:

@@ -7,6 +7,7 @@ from weakref import ref
 
 import numpy as np
 
+from ..recording.memory import Loan
 from ..recording.traced import Traced, become_view, is_traced
 from ..recording.windows import Window
 from .storage import base_of
@@ -31,17 +32,19 @@ def _move_aside(array: Traced) -> Traced:
 
 def set_attribute(array: Traced, name: str, value: Any) -> None:
     """Assign to `shape`, `dtype` or `strides`."""
-    root = array._root()
-    recorder, reason = root._recorder, f"setting `{name}`"
+    recorder, reason = array._root()._recorder, f"setting `{name}`"
     if name != "shape":
         recorder.refuse_loss(reason, [array])
     is_owner = base_of(array) is None
     probe = recorder.hand_over(array, reason).view()
     setattr(probe, name, value)
-    original, exposure, source = array._original, root._exposure, _move_aside(array)
+    original, source = array._original, _move_aside(array)
     if name != "shape" and recorder.is_lazy:
         source = recorder.holding(probe)
-        source._root()._is_visible, source._root()._exposure = True, exposure
+        # Two roots now share memory, so each is read when it is used, and written at once.
+        loan = Loan(source._root()._memory)  # pyright: ignore[reportArgumentType]
+        source._root()._is_visible, source._root()._exposure = True, ref(loan)
+        vars(source._root())["_loan"] = loan
     elif name != "shape":
         source = recorder.memory.adopt(probe)
     become_view(array, source, Window.onto(source._type, probe.shape), ())

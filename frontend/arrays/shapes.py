@@ -194,14 +194,21 @@ for _ndim in (1, 2, 3):
     lowers(getattr(np, f"atleast_{_ndim}d"))(lambda *arrays, n=_ndim: _at_least(n, *arrays))
 
 
+def _check_has_parts(val: Any) -> None:
+    if is_traced(val) and val._is_weak:
+        raise Unsupported  # Its parts are Python's floats.
+
+
 @lowers(np.real)
 def real(val: Any) -> Value:
+    _check_has_parts(val)
     x = viewable(val)
     return _like_source(view_of(x, Part(x._type, "real")) if x.dtype.kind == "c" else x, val)
 
 
 @lowers(np.imag)
 def imag(val: Any) -> Value:
+    _check_has_parts(val)
     x = viewable(val)
     if x.dtype.kind == "c":
         return _like_source(view_of(x, Part(x._type, "imag")), val)

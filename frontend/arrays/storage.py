@@ -12,8 +12,11 @@ _OWNS_DATA = 4
 
 def base_of(array: Traced) -> Any:
     root = array._root()
-    if root._name is not None or root._steers:  # The memory is older than the traced array.
-        return root._recorder.hand_over(array, "ndarray.base").base
+    recorder = root._recorder
+    if root._owner is None and root._is_visible and not recorder.is_lazy:
+        # Its memory may be older than the traced array. The root is named, as it may be the base.
+        recorder.hand_over(root, "ndarray.base")
+        return recorder.hand_over(array, "ndarray.base").base
     owner = None if root._owner is None else root._owner()
     owner = root if owner is None else owner
     return None if owner is array else owner

@@ -14,7 +14,8 @@ import numpy as np
 from ...targets.shards import Array
 from ..recording.locations import Site, user_site
 from ..recording.recorder import Recorder
-from ..recording.traced import Traced, is_traced, layout_of
+from ..recording.segment import Unsupported
+from ..recording.traced import Traced, become_view, is_traced, layout_of
 from ..trees import map_leaves
 from . import (  # noqa: F401
     composites,
@@ -34,8 +35,8 @@ from .dispatch import dispatch
 from .selections import SELECTION_TYPES, Selection
 from .templates import ORDINARY_TYPES
 from .ufunc_methods import lowering_of
-from .ufuncs import shortcut_for
-from .values import as_scalar
+from .ufuncs import scalar_root, shortcut_for
+from .values import as_scalar, copied
 
 METADATA = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.isscalar}
 """The functions that need no elements."""
@@ -261,13 +262,9 @@ class TracedScalar(TracedValue):
         return hash(self._look("hash() of a scalar"))
 
     def __pow__(self, other: Any) -> Any:
-        if type(other) is float and other == 0.5 and self.dtype.kind == "f":
-            other = self.dtype.type(other)  # Only arrays take a square root, which -inf tells.
+        if self.dtype.kind == "f" and issubclass(type(other), float | np.floating) and other == 0.5:
+            return dispatch(self._recorder_now(), "np.power", scalar_root, pow, (self, other), {})
         return _METHODS["__pow__"](self, other)
-
-    def _as_python_complex(self) -> Traced:
-        _set_class(self, TracedComplex)
-        return self
 
     __iter__: Any = None
     strides = ()
@@ -286,6 +283,10 @@ class TracedComplex(TracedScalar):
     def _as_numpy_gives(self, array: Any) -> Any:
         return complex(array)
 
+    def _located(self, memory: Array) -> Array:
+        assert self._base is not None
+        return self._base._located(memory)
+
     def __neg__(self) -> Any:
         return _as_python(self, np.negative, operator.neg, (self,))
 
@@ -296,18 +297,24 @@ class TracedComplex(TracedScalar):
         return _as_python(self, np.absolute, abs, (self,))
 
     def conjugate(self) -> Any:
-        return np.conjugate(self)._as_python_complex()
+        return _python_complex(np.conjugate(self))
 
     __copy__ = __pos__
     real = property(lambda self: complex(self).real)
     imag = property(lambda self: complex(self).imag)
 
 
+def _python_complex(scalar: Traced) -> Traced:
+    value = object.__new__(TracedComplex)
+    become_view(value, scalar, python_complex.AsNumber(scalar._type, scalar._type), ())
+    return value
+
+
 def _as_python(value: TracedValue, ufunc: np.ufunc, function: Any, operands: Any) -> Any:
     """An operator of Python's `complex`. The value is one of the operands."""
     recorded = python_complex.is_recorded(function, operands)
     if recorded and is_traced(result := ufunc(*operands)):
-        return result._as_python_complex()
+        return _python_complex(result)
     value._root()._recorder.refuse_loss("an operator of Python's complex", operands)
     return function(*(x._look("Python's complex") if is_traced(x) else x for x in operands))
 
@@ -399,13 +406,16 @@ def giving_arrays(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _converted_to(kind: type, x: Any) -> Any:
-    return as_scalar(shapes.array(x, kind))
+    if is_traced(x) and x._is_weak and not issubclass(kind, np.complexfloating):
+        raise Unsupported
+    converted = shapes.array(x, kind, copy=None)  # An array of that dtype is given back.
+    return converted if converted.ndim else as_scalar(copied(converted))
 
 
-def to_scalar_type(recorder: Recorder, kind: type, *args: Any) -> Any:
+def to_scalar_type(recorder: Recorder, kind: type, *args: Any, **kwargs: Any) -> Any:
     """As in `np.float32(x)`."""
     return dispatch(
-        recorder, f"np.{kind.__name__}", _converted_to, operator.call, (kind, *args), {}
+        recorder, f"np.{kind.__name__}", _converted_to, operator.call, (kind, *args), kwargs
     )
 
 

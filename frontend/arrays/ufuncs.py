@@ -155,6 +155,8 @@ def call(
     mask = None if where is True else lift(where)
     if mask is not None and (mask.dtype != BOOL or (ufunc is np.power and loop[0].kind == "i")):
         raise Unsupported
+    if ufunc is np.power and issubclass(type(operands[1]), np.floating) and loop[0].kind == "f":
+        values[1] = float(operands[1]) if operands[1] in _FLOAT_POWERS else values[1]
     results = _computed(ufunc.__name__, values, loop)
     if any(result.dtype != dtype for result, dtype in zip(results, loop[ufunc.nin :])):
         raise Unsupported
@@ -180,6 +182,12 @@ def call(
             current().write(target, finished[position])
             finished[position] = target
     return finished[0] if len(finished) == 1 else tuple(finished)
+
+
+def scalar_root(x: Value, half: float) -> Value:
+    """`x ** 0.5`, which for a scalar is C's `pow`, and differs from a root at -0.0 and -inf."""
+    root = call(np.power, x, half) + 0
+    return as_scalar(select(x == -np.inf, cast(np.inf, root.dtype), root))
 
 
 def _bounds(dtype: DType, number: type) -> tuple[Any, Any] | None:

@@ -101,9 +101,10 @@ def as_scalar(value: Value) -> Value:
 
 
 def checked_dtype(dtype: Any) -> DType:
-    """One that is asked for by name. Fields and metadata would be lost, as they compare equal."""
+    """One that a call asks for. `longlong`, fields and metadata compare equal, so would be lost."""
     dtype = np.dtype(dtype)
-    if not compiles(dtype) or dtype.names is not None or dtype.metadata is not None:
+    is_plain = dtype.names is None and dtype.metadata is None and dtype.char not in "qQ"
+    if not (is_plain and compiles(dtype)):
         raise Unsupported
     return dtype
 
