@@ -6,7 +6,9 @@ The module is copied to a temporary folder first, as `jit` does not watch NumPy'
 """
 
 import argparse
+import itertools
 import json
+import random
 import shutil
 import signal
 import sys
@@ -25,7 +27,7 @@ class OutOfTime(BaseException):
 
 def trace_small_arrays():
     """Nearly all of the tests' arrays are so small that `jit` would leave them to NumPy."""
-    mw.jit(abs)
+    mw.jit(abs)  # This imports the modules.
     users = [
         module
         for name, module in sys.modules.items()
@@ -40,15 +42,32 @@ def _stop(*_):
     raise OutOfTime
 
 
+def _stop_at_next_line(_, frame):
+    """Of the test itself, so that it is not Meshwright's own code that is interrupted."""
+    while frame is not None:
+        if Path(frame.f_code.co_filename).name.startswith("test_"):
+            frame.f_trace = _stop
+        frame = frame.f_back
+    sys.settrace(lambda *_: None)
+
+
 class UnderJit:
     """A pytest plugin. `outcomes` has a word for each test, and whether it recorded anything."""
 
-    def __init__(self, engine, seconds):
-        self.engine, self.seconds, self.outcomes = engine, seconds, {}
+    def __init__(self, engine, seconds, most_cases):
+        self.engine, self.seconds, self.most_cases, self.outcomes = engine, seconds, most_cases, {}
+
+    def pytest_collection_modifyitems(self, items):
+        """Some tests have thousands of parameter sets. A fixed sample of those is kept."""
+        kept = []
+        for _, group in itertools.groupby(items, lambda item: item.nodeid.partition("[")[0]):
+            cases = list(group)
+            kept += random.Random(0).sample(cases, min(len(cases), self.most_cases))
+        items[:] = kept
 
     def _run(self, jitted, arguments):
-        signal.signal(signal.SIGVTALRM, _stop)
-        signal.setitimer(signal.ITIMER_VIRTUAL, self.seconds)
+        signal.signal(signal.SIGVTALRM, _stop_at_next_line)
+        signal.setitimer(signal.ITIMER_VIRTUAL, self.seconds, self.seconds)
         try:
             with mw.tracing(engine=self.engine):
                 jitted(**arguments)
@@ -56,6 +75,7 @@ class UnderJit:
             return "unfinished"
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            sys.settrace(None)
         return "same"
 
     @pytest.hookimpl(tryfirst=True)
@@ -83,10 +103,11 @@ def main():
     parser.add_argument("module", help="its path within the numpy package")
     parser.add_argument("--engine", default="interpreter")
     parser.add_argument("--seconds", type=float, default=2, help="of processor time for each test")
+    parser.add_argument("--cases", type=int, default=200, help="the most for each test function")
     parser.add_argument("--report", type=Path, help="a JSON file for the outcomes")
     options, for_pytest = parser.parse_known_args()
     trace_small_arrays()
-    plugin = UnderJit(options.engine, options.seconds)
+    plugin = UnderJit(options.engine, options.seconds, options.cases)
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copy(Path(np.__file__).parent / options.module, folder)
         settings = ["--assert=plain", "--disable-warnings", "-p", "no:cacheprovider"]

@@ -63,17 +63,25 @@ def resize(array: Traced, *shape: Any, refcheck: bool = True) -> None:
     memory = recorder.hand_over(array, "ndarray.resize")
     resized = memory.copy("A") if memory.flags.forc else memory.view()
     resized.resize(*shape, refcheck=False)
+    refcheck = bool(int(refcheck))
     if resized.shape == memory.shape:
         return None
     if resized.size == memory.size and memory.flags.c_contiguous:
         return set_attribute(array, "shape", resized.shape)
     if base_of(array) is not None:
         raise ValueError("cannot resize this array: it does not own its data")
-    is_callers, former = root._name is not None, _move_aside(array)._root()
+    is_older = array._original is not None and (root._name is not None or root._steers)
+    if is_older:  # Others hold the plain array, so it must change itself.
+        if refcheck:
+            raise ValueError(
+                "cannot resize an array that may be referenced by another object; "
+                "use np.resize or refcheck=False"
+            )
+        resized = array._original
+    former = _move_aside(array)._root()
     former._memory, former._original = np.array(former._memory), None
-    if is_callers:
-        memory.resize(*shape, refcheck=refcheck)
-        resized = memory
+    if is_older:
+        resized.resize(*shape, refcheck=False)
     source = recorder.holding(resized.view())
     become_view(array, source, Window.onto(source._type, resized.shape), ())
     source._root()._owner = ref(array)

@@ -239,7 +239,7 @@ class Tracer(TracedValue):
     flags = property(storage.Flags)
     base = property(storage.base_of)
     mT = property(np.matrix_transpose)
-    filename, mode, offset = map(_of_the_file, ("filename", "mode", "offset"))
+    filename, mode, offset, _mmap = map(_of_the_file, ("filename", "mode", "offset", "_mmap"))
 
 
 class TracedScalar(TracedValue):
