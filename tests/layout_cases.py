@@ -54,5 +54,6 @@ np.einsum('abcd->ca', x); np.einsum('abcd->dabc', x); np.einsum('...d,...d', x, 
 np.einsum('abcd,aecd,fe->bf', x, y, y[..., 0, 0], optimize=True)
 np.einsum('abcd,aecd,fe->fba', x, y, y[..., 0, 0])
 np.einsum('cd,ed', x[0, 0], y[0, 0], optimize='greedy')
+x[y[:, 0, 0, 0] >= 0]; x[:, y[0, :, 0, 0] >= 0]; x ** 0.5
 """
 CASES = [case.strip() for line in EXPRESSIONS.strip().splitlines() for case in line.split(";")]

@@ -130,6 +130,9 @@ SCALARS = [
 DETAILS = [
     lambda x, i: [np.clip(-x, *bounds) for bounds in ((0, 1), (-1, 0), (x.min(), 1), (x * 0, x))],
     lambda x, i: np.clip(x, 2),
+    lambda x, i: ((0j - x) ** 0.5, (-1 / x).astype("f2") ** 0.5, np.dot(1 / x, 0)),
+    lambda x, i: x.argmax(i[0, :0]),
+    lambda x, i: x.sum(0, initial=[1, 2, 3]),
     lambda x, i: (np.sum(x * -0.0, 0, initial=-0.0), np.sum(x[:0], initial=-x.min())),
     lambda x, i: (x.reshape((1,) * 40 + (12,)) * x.ravel()).sum(),
     lambda x, i: np.concatenate([x[:2], x[:2]], out=x, dtype=float),

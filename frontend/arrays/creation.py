@@ -33,8 +33,8 @@ from .values import (
 MOST_PLAIN = 1024
 """The elements of the largest array that a jitted function makes, and computes on, in NumPy."""
 
-UNTOUCHED_BYTES = 2**25
-"""From this size on, malloc always maps fresh pages, so zeros cost nothing until written."""
+MOST_FILLED_BYTES = 2**27
+"""Zeros up to this size are a constant that fuses. Larger ones may well be a sparse table."""
 
 CREATORS: set[Any] = set()
 """The functions that are recorded although no argument is traced."""
@@ -84,7 +84,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Va
 def zeros(shape: Any, dtype: Any = None, order: str = "C") -> Value:
     shape, dtype, recorder = _large(shape), checked_dtype(dtype), current()
     is_local = recorder.mesh is None and recorder.forbids_cuts is None
-    if is_local and math.prod(shape) * dtype.itemsize >= UNTOUCHED_BYTES:
+    if is_local and math.prod(shape) * dtype.itemsize > MOST_FILLED_BYTES:
         return _untouched_zeros(shape, dtype, order)
     return full(shape, 0, dtype, order)
 

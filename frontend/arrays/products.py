@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...dialects import factors
 from ..recording.segment import Shape, Unsupported
+from ..recording.traced import is_traced
 from .catalog import lowers
 from .layouts import order_given_by, stored_in
 from .ufuncs import loop_of
@@ -114,6 +115,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Value:
 
 @lowers(np.dot, method="dot")
 def dot(a: Any, b: Any, out: Any = None) -> Any:
+    if any(np.isscalar(x) and not is_traced(x) and x == 0 for x in (a, b)):
+        raise Unsupported  # BLAS gives zeros, even for an infinity.
     a, b = lift(a), lift(b)
     dtype = common_dtype((a, b))
     if out is not None and not (out.flags.c_contiguous and a.ndim and b.ndim):

@@ -61,7 +61,7 @@ def resize(array: Traced, *shape: Any, refcheck: bool = True) -> None:
     recorder = root._recorder
     recorder.refuse_loss("ndarray.resize", [array])
     memory = recorder.hand_over(array, "ndarray.resize")
-    resized = memory.copy("A") if memory.flags.forc else memory.view()
+    resized: Any = memory.copy("A") if memory.flags.forc else memory.view()
     resized.resize(*shape, refcheck=False)
     refcheck = bool(int(refcheck))
     if resized.shape == memory.shape:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...dialects.dtypes import (
     BOOL,
@@ -41,7 +41,7 @@ _ABSENT: Any = np._NoValue  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def axes_of(x: Value, axis: Any) -> Shape:
-    if type(axis) in (list, bool):
+    if type(axis) in (list, bool) or (type(axis) is not tuple and np.ndim(axis)):
         raise Unsupported
     return tuple(sorted(range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)))
 
@@ -71,7 +71,7 @@ def fold(
     initial: Any = _ABSENT,
     where: Any = True,
 ) -> Value:
-    if initial is None or (x.dtype.kind == "c" and reduction != "sum"):
+    if initial is None or np.ndim(initial) or (x.dtype.kind == "c" and reduction != "sum"):
         raise Unsupported
     if not x.ndim and type(axis) is int and axis in (0, -1):
         axis = None  # NumPy allows it.
@@ -111,7 +111,7 @@ def scan(reduction: str, x: Value, axis: Any) -> Value:
         return record(
             "complex", [scan("sum", part, axis) for part in (x.real, x.imag)], x.shape, x.dtype
         )
-    axis = normalize_axis_index(axis, x.ndim)
+    (axis,) = axes_of(x, axis if axis is not None else ())
     result = record("scan", [x], x.shape, x.dtype, reduction=reduction, axis=axis)
     return stored_in(result, iteration_order(x))
 

@@ -12,6 +12,7 @@ from ..recording.traced import Traced, is_traced
 from . import ufuncs
 from .active import current
 from .fallback import run_in_numpy
+from .layouts import order_of, stored_in
 from .values import Value, cast, converted, copied, reshaped, spread
 
 _set_class = vars(object)["__class__"].__set__
@@ -60,7 +61,7 @@ class Selection(Traced):
         return tuple(range(first, first + self._chooser.value.ndim)) if is_chosen else None
 
     def _root(self) -> Traced:
-        recorder = self._dense._recorder
+        recorder = self._dense._root()._recorder
         operands = (self._dense, (*[slice(None)] * self._chooser.first, self._chooser.value))
         if recorder.varies([self._dense]):
             mask = np.array(self._chooser.value._look("indexing by a mask"))
@@ -86,7 +87,7 @@ def is_selection(value: Any) -> bool:
 
 def selected(dense: Value, mask: Mask) -> Any:
     result = object.__new__(SELECTION_TYPES[current().array_type])
-    result._dense, result._chooser = copied(dense), mask
+    result._dense, result._chooser = stored_in(copied(dense), order_of(dense, "K")), mask
     return result
 
 

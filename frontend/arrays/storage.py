@@ -28,7 +28,7 @@ def set_flags(array: Traced, change: Any) -> None:
     plain = root._recorder.hand_over(array, "setting an array's flags")
     memory, was_writable = root._memory, plain.flags.writeable
     if plain is memory and was_writable:
-        root._memory = memory.view()  # Views that were made earlier stay writable.
+        root._memory = plain.view()  # Views that were made earlier stay writable.
     change(plain)
     is_writable = plain.flags.writeable
     if is_writable and not was_writable:

@@ -49,7 +49,7 @@ def _describe(items: Any, key: list[Any], operands: list[Traced]) -> bool:
         if kind in ORDINARY_TYPES:
             key += (item._type, item._is_scalar)
             operands.append(item)
-        elif kind in _EXACT or issubclass(kind, np.dtype):
+        elif kind in _EXACT or (issubclass(kind, np.dtype) and item.isbuiltin):
             key += (kind, item)
         elif kind is float:
             key += (kind, float_bits(item))

@@ -151,6 +151,17 @@ class TracedValue(Traced, NoBuffer):
     imag = property(np.imag, lambda self, value: np.imag(self).__setitem__(..., value))
 
 
+def _quick_power(array: Traced, exponent: Any) -> np.ufunc | None:
+    """What NumPy's `**` calls in the place of `np.power`."""
+    if type(exponent) is int and exponent == 2:
+        return np.square
+    if array.dtype.kind not in "fc":
+        return None
+    if type(exponent) is int and exponent == -1:
+        return np.reciprocal
+    return np.sqrt if type(exponent) is float and exponent == 0.5 else None
+
+
 def _rebound(name: str, read: Callable[[Traced], Any]) -> Any:
     return property(read, lambda self, value: rebinding.set_attribute(self, name, value))
 
@@ -219,9 +230,12 @@ class Tracer(TracedValue):
         return map(self.__getitem__, range(len(self)))
 
     def __pow__(self, other: Any) -> Any:
-        if type(other) is int and other == 2:
-            return np.square(self)
-        return _METHODS["__pow__"](self, other)
+        ufunc = _quick_power(self, other)
+        return _METHODS["__pow__"](self, other) if ufunc is None else ufunc(self)
+
+    def __ipow__(self, other: Any) -> Any:
+        ufunc = _quick_power(self, other)
+        return _METHODS["__ipow__"](self, other) if ufunc is None else ufunc(self, out=self)
 
     def setflags(self, *args: Any, **kwargs: Any) -> None:
         storage.set_flags(self, lambda plain: plain.setflags(*args, **kwargs))
@@ -232,8 +246,8 @@ class Tracer(TracedValue):
         return MethodType(storage.flush_file, self)
 
     __hash__: Any = None
-    shape = _rebound("shape", lambda self: self._type.shape)
-    dtype = _rebound("dtype", lambda self: self._type.dtype)
+    shape = _rebound("shape", lambda self: self._type.shape)  # pyright: ignore
+    dtype = _rebound("dtype", lambda self: self._type.dtype)  # pyright: ignore
     strides = _rebound("strides", lambda self: layout_of(self).strides)
     resize = rebinding.resize
     flags = property(storage.Flags)
