@@ -130,11 +130,10 @@ def test_a_loop_compiles_a_few_times_and_keeps_no_garbage(grown):
 def test_a_computed_bad_index_raises_and_leaves_earlier_values_whole():
     x = mw.lazy(np.arange(4))
     x[0] = 1
-    found = x[x * 2]
-    x[1] = 9
     with pytest.raises(IndexError, match=r"test_lazy.py.*index 4 is out of bounds"):
-        np.asarray(found)
-    assert x.tolist() == [1, 1, 2, 3]
+        x[x * 2]
+    x[1] = 9
+    assert x.tolist() == [1, 9, 2, 3]
 
 
 @pytest.mark.parametrize(

@@ -228,7 +228,7 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
 @lowers(np.trace, method="trace")
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Value:
     x = np.moveaxis(lift(a), (axis1, axis2), (0, 1))
-    total = diagonal_of(x, offset, 0, 1).sum(-1, dtype)
+    total = diagonal_of(x, operator.index(offset), 0, 1).sum(-1, dtype)
     return stored_in(copied(total), order_given_by(np.trace, [x])) if total.ndim > 1 else total
 
 

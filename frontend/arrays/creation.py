@@ -156,7 +156,7 @@ lowers(np.triu)(lambda m, k=0: _triangle(m, lambda offsets: offsets >= operator.
 def diag(v: Any, k: int = 0) -> Value:
     if np.ndim(v) == 2:
         return np.diagonal(v, k)
-    x = lift(v)
+    x, k = lift(v), operator.index(k)
     if x.ndim != 1 or not x.size:
         raise Unsupported
     count = x.size + abs(k)

@@ -1,6 +1,7 @@
 """Records the functions that give a view or a copy of one array."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -226,7 +227,7 @@ def diagonal_of(x: Value, offset: int, axis1: int, axis2: int) -> Value:
 
 @lowers(np.diagonal, method="diagonal")
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
-    x = moveaxis(a, (axis1, axis2), (-2, -1))
+    x, offset = moveaxis(a, (axis1, axis2), (-2, -1)), operator.index(offset)
     *batch, rows, columns = x.shape
     count = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
     if not _is_dense(x):
