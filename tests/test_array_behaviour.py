@@ -64,6 +64,7 @@ def matched(value):
             return "no sequence"
 
 
+Place = collections.namedtuple("Place", "row column")
 KINDS = [getattr(collections.abc, name) for name in ("Sized", "Iterable", "Hashable", "Sequence")]
 KINDS += [numbers.Real, numbers.Integral, float, np.generic, np.ndarray]
 
@@ -129,6 +130,7 @@ SCALARS = [
 ]
 DETAILS = [
     lambda x, i: [np.clip(-x, *bounds) for bounds in ((0, 1), (-1, 0), (x.min(), 1), (x * 0, x))],
+    lambda x, i: (x[Place(1, 2)], x[Place([0], [1])], x.__setitem__(Place(0, 1), 9)),
     lambda x, i: np.clip(x, 2),
     lambda x, i: ((0j - x) ** 0.5, (-1 / x).astype("f2") ** 0.5, np.dot(1 / x, 0)),
     lambda x, i: x.argmax(i[0, :0]),
@@ -226,6 +228,19 @@ def test_a_memmap_keeps_its_file(tmp_path, order):
 
     mapped = np.memmap(tmp_path / "data", float, "w+", 8, (2, 3), order)
     assert mw.jit(update)(mapped) == (True, "w+", 8, 6)
+
+
+def test_the_file_of_a_memmap_is_read_on_each_call(tmp_path):
+    offset = mw.jit(lambda a: a.offset)
+    for wanted in (0, 8, 16):
+        assert offset(np.memmap(tmp_path / "data", float, "w+", wanted, 3)) == wanted
+
+
+def test_a_call_that_asks_for_contiguity_is_replayed():
+    jitted = mw.jit(lambda x: x * 2 if x.flags.c_contiguous else x * 3, strict=True)
+    x = np.ones((2, 2))
+    assert [jitted(y)[0, 0] for y in (x, x.T, x, x.T)] == [2, 3, 2, 3]
+    assert jitted.stats.replays == 2
 
 
 def resident_bytes():

@@ -37,6 +37,11 @@ MOST_INDICES = 32
 """Of arrays in one index. NumPy has a limit of its own."""
 
 
+def items_of(index: Any) -> tuple[Any, ...]:
+    """A named tuple counts as a tuple."""
+    return tuple(index) if issubclass(type(index), tuple) else (index,)
+
+
 def is_range(item: Any) -> bool:
     """Whether it is one of the indices that make dimensions."""
     return item is None or item is ... or type(item) is slice
@@ -123,7 +128,7 @@ class _Lookup:
     def __init__(self, x: Value, index: Any) -> None:
         items: list[Any] = []
         masks: dict[int, int] = {}
-        for item in index if type(index) is tuple else (index,):
+        for item in items_of(index):
             if not is_range(item) and type(item) is not int:
                 item = _as_array(item)
                 if item.dtype == BOOL:

@@ -19,6 +19,7 @@ from . import gathers, selections
 from .active import current
 from .values import Value, as_scalar, assign, copied, is_same_view, lift, viewable, writable
 
+MOST_DIMENSIONS = 64
 _BOUNDS = (type(None), int)
 
 
@@ -61,6 +62,8 @@ def basic_picks(shape: Shape, key: tuple[Any, ...]) -> tuple[Shape, tuple[Pick, 
             offsets.append(item % shape[dim])
         else:
             raise out_of_bounds(item, dim, shape[dim])
+    if len(picks) > MOST_DIMENSIONS:
+        raise IndexError(f"number of dimensions must be within [0, {MOST_DIMENSIONS}]")
     return tuple(offsets), tuple(picks)
 
 
@@ -90,7 +93,7 @@ def _masked(x: Value, items: tuple[Any, ...]) -> tuple[Value, selections.Mask] |
 
 
 def getitem(a: Any, index: Any) -> Any:
-    items = index if type(index) is tuple else (index,)
+    items = gathers.items_of(index)
     x = viewable(a)
     key = basic_key(items)
     if key is None and any(map(_is_computed_integer, items)):
@@ -109,7 +112,7 @@ def getitem(a: Any, index: Any) -> Any:
 
 
 def setitem(a: Any, index: Any, value: Any) -> None:
-    items = index if type(index) is tuple else (index,)
+    items = gathers.items_of(index)
     x = writable(a)
     if (key := basic_key(items)) is not None:
         view = pick(x, *basic_picks(x.shape, key))

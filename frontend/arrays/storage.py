@@ -8,6 +8,8 @@ import numpy as np
 from ..recording.traced import Traced, layout_of
 
 _OWNS_DATA = 4
+_OF_THE_MEMORY = ("owndata", "writebackifcopy")
+_OF_STRIDES = ("c_contiguous", "f_contiguous", "contiguous", "fortran", "fnc", "forc")
 
 
 def base_of(array: Traced) -> Any:
@@ -45,7 +47,9 @@ class Flags:
     _array: Traced
 
     def __init__(self, array: Traced) -> None:
-        vars(self)["_array"] = array
+        # These follow from the strides, so watched code may read them in a call that is replayed.
+        flags = layout_of(array).flags
+        vars(self).update({name: getattr(flags, name) for name in _OF_STRIDES}, _array=array)
 
     def _of_layout(self) -> Any:
         layout = layout_of(self._array).view()
@@ -56,6 +60,9 @@ class Flags:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in _OF_THE_MEMORY and self._array._root()._owner is None:
+            if isinstance(original := self._array._original, np.ndarray):
+                return getattr(original.flags, name)
         if name == "owndata":
             return base_of(self._array) is None
         value = getattr(self._of_layout(), name)
@@ -110,6 +117,7 @@ def mapped_file(array: Traced, name: str) -> np.memmap[Any, Any]:
         holder = holder.base
     if not isinstance(holder, np.memmap):
         raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
+    array._root()._recorder.tape.refuse(f"it reads memmap.{name}")
     return holder
 
 

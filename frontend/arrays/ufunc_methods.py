@@ -58,7 +58,7 @@ def _at(ufunc: np.ufunc, a: Any, index: Any, b: Any) -> None:
     values = cast(values, target.dtype)
     if ufunc is np.subtract and target.dtype != BOOL:
         ufunc, values = np.add, -values
-    items = index if type(index) is tuple else (index,)
+    items = gathers.items_of(index)
     if indexing.basic_key(items) is not None:
         view = target[items if any(item is ... for item in items) else (*items, ...)]
         ufuncs.call(ufunc, view, values, out=(view,), casting="unsafe")
