@@ -18,11 +18,14 @@ from .arrays.active import current, state
 from .arrays.dispatch import dispatch
 from .arrays.values import as_scalar, assign, integers, lift, spread, writable
 from .capture.kinds import Callee
+from .capture.watcher import Watcher
 from .jit import Jitted, name_leading_to
+from .recording.locking import LOCK
 from .recording.segment import Unsupported, plan_of
 from .recording.traced import is_traced
 from .signatures import signature_of
 from .vectorizing import program
+from .vectorizing.captured import Captured
 from .vectorizing.core import GENERATOR_FIELDS, Core, Kind
 from .vectorizing.options import Options, checked_options
 from .vectorizing.shapes import InPython, Solution, solve
@@ -49,16 +52,33 @@ class _Calls(Callee):
 
     def __init__(self, function: Any, options: Options) -> None:
         self.function, self.options = function, options
-        self._cores: dict[tuple[Kind, ...], Core] = {}
-        self._dispatcher: Any = None
+        self._cores: dict[tuple[bytes, tuple[Kind, ...]], Core] = {}
+        self._dispatchers: dict[bytes, tuple[Any, list[Any]]] = {}
+        """For each state of what the function has captured, with the values."""
+        # One that `numba.njit` has made keeps the values that it first saw, wherever it is called.
+        self._captured = Captured(function) if inspect.isfunction(function) else None
 
     def core_for(self, kinds: tuple[Kind, ...]) -> Core:
-        if kinds not in self._cores:
+        captured = self._captured
+        key = (seen := captured.state() if captured else b"", kinds)
+        if key not in self._cores:
             from .vectorizing.compiling import compile_core, dispatcher_for
 
-            self._dispatcher = self._dispatcher or dispatcher_for(self.function)
-            self._cores[kinds] = compile_core(self._dispatcher, self.options, kinds)
-        return self._cores[kinds]
+            if seen not in self._dispatchers:
+                values = captured.values() if captured else []
+                self._dispatchers[seen] = dispatcher_for(self.function), values
+            self._cores[key] = compile_core(self._dispatchers[seen][0], self.options, kinds)
+        return self._cores[key]
+
+    def _guard_captured(self, watcher: Watcher) -> None:
+        if (captured := self._captured) is None or not captured.paths:
+            return
+        arrays = [x for x in captured.values() if type(x) is np.ndarray]
+        with LOCK:
+            is_in_use = any(watcher.recorder.memory.find(x) is not None for x in arrays)
+        if is_in_use:  # A write to it may be pending.
+            watcher.lose_track(f"shares an array with the core {self.options.name}")
+        watcher.guards.read(watcher.guards.constant(captured), Captured.state, None)
 
     def _plan(
         self, arrays: Sequence[Any], originals: Sequence[Any], named: Mapping[str, Any]
@@ -147,6 +167,7 @@ class _Calls(Callee):
 
     def _entry(self, /, *args: Any, **named: Any) -> Any:
         if (watcher := state.watcher) is not None:
+            self._guard_captured(watcher)
             args = tuple(x if _is_generator(x) else watcher.readable(x, "vectorises") for x in args)
             named = {name: watcher.readable(x, "vectorises") for name, x in named.items()}
         traced = next(filter(is_traced, args), None)

@@ -23,12 +23,12 @@ _INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": Tru
 
 
 def dispatcher_for(function: Any) -> Any:
-    """Division follows NumPy, as in a ufunc, unless the user has applied `numba.njit` already."""
+    """Division and indices follow NumPy, unless the user has applied `numba.njit` already."""
     if numba.config.DISABLE_JIT:  # pyright: ignore[reportAttributeAccessIssue]
         raise RuntimeError("mw.vectorize needs numba's compiler, which NUMBA_DISABLE_JIT turns off")
     if isinstance(function, Dispatcher):
         return function
-    return numba.njit(error_model="numpy", **_INTERNAL)(function)
+    return numba.njit(error_model="numpy", boundscheck=True, **_INTERNAL)(function)
 
 
 @numba.njit(**_INTERNAL)
@@ -153,6 +153,8 @@ class _Adapter:
         function = ir.Function(self.module, type_, "core")
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.pointers, self.extents = function.args[:count], dict(zip(names, function.args[count:]))
+        for extent in self.extents.values():  # So that LLVM can drop the checks of more indices.
+            self.builder.assume(self.builder.icmp_signed(">=", extent, WORD(0)))
 
     def _element_pointer(self, number: int, element: Any) -> Any:
         return self.builder.bitcast(
