@@ -210,7 +210,7 @@ class Collectives:
         if world is None:
             return ShardedArray((shard.copy(),), x.shape, x.mesh, call.placement)
         if (shared := world.shared(shard)) is not shard:
-            shared.flags.writeable, x.shards = False, (shared,)
+            shared.flags.writeable, x._shards = False, (shared,)
         result = world.empty(call.shape, shard.dtype, call.size, True)
         try:
             status = call.quick(shared, result)

@@ -104,7 +104,7 @@ class RankExecutable(Executable):
             spec.placement, spec.mesh, self.world
         ):
             if is_shared:  # It moves for good, so that the next call need not copy it.
-                value.shards = (self.world.shared(value.shards[0]),)
+                value._shards = (self.world.shared(value.shards[0]),)
                 value.shards[0].flags.writeable = False
             return value.shards[0]
         whole, position = np.asarray(value), own_position(spec.mesh, self.world)
