@@ -55,17 +55,20 @@ class _Calls(Callee):
         self._cores: dict[tuple[bytes, tuple[Kind, ...]], Core] = {}
         self._dispatchers: dict[bytes, tuple[Any, list[Any]]] = {}
         """For each state of what the function has captured, with the values."""
+        self._lowerings: dict[bytes, Callable[..., Any]] = {}
         # One that `numba.njit` has made keeps the values that it first saw, wherever it is called.
         self._captured = Captured(function) if inspect.isfunction(function) else None
 
+    def _state(self) -> bytes:
+        return self._captured.state() if self._captured else b""
+
     def core_for(self, kinds: tuple[Kind, ...]) -> Core:
-        captured = self._captured
-        key = (seen := captured.state() if captured else b"", kinds)
+        key = (seen := self._state(), kinds)
         if key not in self._cores:
             from .vectorizing.compiling import compile_core, dispatcher_for
 
             if seen not in self._dispatchers:
-                values = captured.values() if captured else []
+                values = self._captured.values() if self._captured else []
                 self._dispatchers[seen] = dispatcher_for(self.function), values
             self._cores[key] = compile_core(self._dispatchers[seen][0], self.options, kinds)
         return self._cores[key]
@@ -175,8 +178,10 @@ class _Calls(Callee):
         if recorder is not None and any(map(_is_generator, args)):
             recorder.refuse_cut(f"{self.options.name}, which draws random numbers,")
             recorder.tape.refuse(f"it calls {self.options.name} with a Generator")
+        # `dispatch` repeats what a lowering has recorded before, so each state needs another.
+        lowering = self._lowerings.setdefault(self._state(), functools.partial(self.recorded))
         return dispatch(
-            recorder, self.options.name, self.recorded, self.at_once, args, named, is_pure=False
+            recorder, self.options.name, lowering, self.at_once, args, named, is_pure=False
         )
 
 
