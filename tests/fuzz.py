@@ -19,6 +19,7 @@ from pathlib import Path
 import damage
 import test_gradient_rules
 import test_random_kernels
+import test_random_python
 import test_random_scripts
 import test_sharding
 import test_stencils
@@ -43,6 +44,7 @@ def script_check(check):
 CHECKS = {
     "jit": script_check(test_random_scripts.check_jit),
     "lazy": script_check(test_random_scripts.check_lazy),
+    "python": lambda seed, _: test_random_python.check_seed(seed),
     "kernels": lambda seed, _: test_random_kernels.check_seed(seed),
     "meshes": lambda seed, _: test_sharding.check_random_program(seed),
     "stencils": lambda seed, _: test_stencils.check_seed(seed),

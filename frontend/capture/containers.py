@@ -149,7 +149,7 @@ def _subscripted(watcher: Watcher, holder: Any, key: Any) -> tuple[Any, Any]:
     """The holder and the key, ready for Python's own subscript. Raises `Foreign`."""
     kind = type(holder)
     if _is_array(holder) or kind in ATOMS:
-        holder, key = watcher.prepared(holder), watcher.prepared(key)
+        (holder, key), _ = watcher.for_numpy((holder, key), {})
         if type(holder) in PLAIN_ARRAYS and holds_traced(key):
             holder = adopted(watcher.recorder, holder)
         return holder, key

@@ -134,7 +134,7 @@ class Watcher:
             items = self._prepared_items(before := value.values(), depth)
             return value if items is before else dict(zip(value, items))
         elif kind is type:
-            if not is_python_class(value) or value in ATOMS:
+            if not is_python_class(value) or value in ATOMS or issubclass(value, np.generic):
                 return value
         elif issubclass(kind, _SUBCLASSED_DATA) and not self.guards.adds_special_methods(kind):
             if issubclass(kind, enum.Enum):
@@ -160,6 +160,8 @@ class Watcher:
     def for_numpy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         """Prepared as the arguments of a call whose result a replay may take for a constant."""
         args, kwargs = self.prepared(args), self.prepared(kwargs) if kwargs else kwargs
+        if not DIRECT.issuperset(map(type, args)):  # A named tuple is an index like any tuple.
+            args = tuple([tuple(x) if issubclass(type(x), tuple) else x for x in args])
         if _names_the_clock((*args, *kwargs.values())):
             self.recorder.tape.refuse("it may read the clock")
         return args, kwargs

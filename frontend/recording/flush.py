@@ -78,8 +78,11 @@ def run_segment(recorder: Recorder, urgency: str) -> bool:
         if not _is_failure_of_an_op(error):
             raise
         failure = error.args[1] if isinstance(error, StepError) else error
-    failure = _unwind(recorder, roots, failure)
-    raise failure from failure.__cause__
+    try:
+        failure = _unwind(recorder, roots, failure)
+        raise failure from failure.__cause__
+    finally:
+        del failure, roots  # A cycle through the traceback would keep the user's frames alive.
 
 
 def _is_failure_of_an_op(error: BaseException) -> bool:
