@@ -112,19 +112,19 @@ class RecordedCall:
         return value._as_numpy_gives(self.recorder.hand_over(value, "the end of the call"))
 
     def _end(self) -> None:
-        self.recorder.forbids_cuts = None
+        self.recorder.forbids_cuts = self.recorder.refusal = None
         # Without this cycle, the call's arrays are freed at once and not by the collector.
         self.tree = TreeMap(lambda leaf, _, __: leaf)
         self.recorder.tape.refuse("it has ended")
 
     def _recorded(self, function: Callable[[], Any]) -> Any:
         """An interrupt may come at any point, so no call of ours restores the thread's state."""
-        outer = state.recorder, state.watcher, lending.is_on
+        outer = state.recorder, state.watcher, lending.loans
         try:
-            state.recorder, state.watcher, lending.is_on = self.recorder, self.watcher, True
+            state.recorder, state.watcher, lending.loans = self.recorder, self.watcher, []
             result = function()
         finally:
-            state.recorder, state.watcher, lending.is_on = outer
+            state.recorder, state.watcher, lending.loans = outer
         if self.recorder.refusal is not None:
             raise self.recorder.refusal
         return result

@@ -33,8 +33,10 @@ _NEEDING_NO_ELEMENTS = (np.shape, np.ndim, np.size, np.result_type, np.iscomplex
 
 
 class _Lending(threading.local):
-    is_on = False
-    """In a jitted call, what a library writes to `np.asarray(sharded)` must reach the shards."""
+    """In a jitted call, what a library writes to a gathered array must reach the shards."""
+
+    loans: "list[ShardedArray] | None" = None
+    """The arrays that have been gathered so since the recorder last asked. None outside a call."""
 
 
 lending = _Lending()
@@ -98,6 +100,8 @@ class ShardedArray(NDArrayOperatorsMixin):
             alias = self._alias = Alias(self._part(None))
         elif not alias.is_plain:
             alias = self._alias = Alias(seen_through(alias.windows, alias.source._lend()))
+        if lending.loans is not None:
+            lending.loans.append(self)
         return alias.source.view()
 
     @property
@@ -119,7 +123,9 @@ class ShardedArray(NDArrayOperatorsMixin):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("gathering a ShardedArray makes a copy")
-        return np.asarray(self._lend() if lending.is_on and not copy else self._part(None), dtype)
+        return np.asarray(
+            self._part(None) if copy or lending.loans is None else self._lend(), dtype
+        )
 
     def _part(self, index: Index | None) -> Array:
         """Gathers only these ranges."""
@@ -141,7 +147,7 @@ class ShardedArray(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         written = (*kwargs.get("out", ()), *inputs[: method == "at"])
-        if any(isinstance(out, ShardedArray) for out in written) and not lending.is_on:
+        if any(isinstance(out, ShardedArray) for out in written) and lending.loans is None:
             raise TypeError("a ShardedArray is immutable outside jit")
         # A traced operand takes this array on its ranks, so it gets to handle the call.
         operands = (*inputs, *written, kwargs.get("where"))
@@ -160,12 +166,12 @@ class ShardedArray(NDArrayOperatorsMixin):
             return NotImplemented
         if function in _NEEDING_NO_ELEMENTS:
             return function._implementation(*args, **kwargs)
-        gather = np.asarray if lending.is_on else ShardedArray._gathered
+        gather = ShardedArray._gathered
         kwargs = {name: _as_plain(value, gather) for name, value in kwargs.items()}
         return getattr(function, "_implementation", function)(*_as_plain(args, gather), **kwargs)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if not lending.is_on:
+        if lending.loans is None:
             raise TypeError("a ShardedArray is immutable outside jit")
         self._lend()[index] = value
 
@@ -180,7 +186,9 @@ class ShardedArray(NDArrayOperatorsMixin):
         return len(np.broadcast_to(0, self.shape))
 
     def _gathered(self, index: Index | None = None) -> Array:
-        """Read-only, as a write to it would not reach the shards."""
+        """Read-only, where a write to it would not reach the shards."""
+        if lending.loans is not None:
+            return self._lend()[(*(index or ()), ...)]
         array = self._part(index)
         array.flags.writeable = False
         return array
@@ -199,7 +207,8 @@ class ShardedArray(NDArrayOperatorsMixin):
         return self._gathered(ranges)[within]
 
     def __getattr__(self, name: str) -> Any:
-        if name in _GATHERING:
+        is_lent = lending.loans is not None and name[:1] != "_" and hasattr(np.ndarray, name)
+        if name in _GATHERING or is_lent:
             return getattr(self._gathered(), name)
         advice = "; np.asarray gathers it into an array that has" * hasattr(np.ndarray, name)
         raise AttributeError(f"a ShardedArray has no attribute {name!r}{advice}")

@@ -175,7 +175,8 @@ KINDS = [
 ]
 
 USES = """
-    1 if o else 2; not o; (o or 3) is o; (o and 3) is o; bool(o); 1 if o < 1 else 2; 1 if 1 < o else 2
+    1 if o else 2; not o; (o or 3) is o; (o and 3) is o; bool(o); 1 if o < 1 else 2
+    1 if 1 < o else 2
     0 < o < 3; o == 1; o != 1; o != o; [o] == [1]; (o, 1) < (o, 2); o in [1, 2]; 1 in o; o in (o,)
     o in {1: 2}; o in {0, 1}; o in range(3); o in iter([1]); [1, 2].count(o); [o].index(1)
     len(o); [4, 5, 6][o]; (4, 5, 6)[:o]; 'abc'[o]; range(5)[o]; [1] * o; o * [1]; list(range(o))
@@ -191,7 +192,8 @@ USES = """
     next(iter(o)); len(list(filter(None, [o]))); any([o]); all(o); len(sorted([o, 1])); o['b']
     sorted([1, 2], reverse=o); max(o); max([1, 2], key=o); min(o, 1) is o; o(1); o.item; o.first
     list(map(o, [1])); copy.copy(o); isinstance(o, collections.abc.Sized); operator.setitem(o, 0, 1)
-    entered(o); unpacked(o); matched(o); raised(o); list(delegated(o)); list(itertools.chain(o, [1]))
+    entered(o); unpacked(o); matched(o); raised(o); list(delegated(o))
+    list(itertools.chain(o, [1]))
 """
 USES = [use.strip() for line in USES.splitlines() for use in line.split(";") if use.strip()]
 

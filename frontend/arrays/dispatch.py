@@ -67,6 +67,6 @@ def dispatch(
         except Exception as error:
             if type(error) not in _REWORDED or located_cause(error) is not None or refusal is None:
                 raise
-            refusal = error
+            refusal = error.with_traceback(None)
     assert refusal is not None
     raise type(refusal)(describe(f"{name}: {refusal}", locate(site))) from None

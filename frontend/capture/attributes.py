@@ -112,11 +112,17 @@ def bound(watcher: Watcher, stored: Any, holder: Any, kind: type) -> Any:
 
 
 def _field_of(watcher: Watcher, holder: Any, stored: Any, name: str) -> Any:
+    """A slot holds what was put there. A getter in C may do anything, unless it is Python's own."""
+    owner = getattr(stored, "__objclass__", tuple)
+    is_slot = type(stored) is not GetSetDescriptorType
+    is_plain = is_slot or owner in _GENERIC or name == "__dict__"
     if watcher.is_external(holder):
-        return watcher.field_of(holder, name)
-    owner = getattr(stored, "__objclass__", None)
-    if name in _SELF_CONTAINED or owner in (None, _FLAGS) or is_python_class(owner):
-        return field(holder, name)
+        if is_plain:
+            return watcher.field_of(holder, name)
+    else:
+        is_users = is_slot and (owner is tuple or is_python_class(owner))
+        if is_users or owner is _FLAGS or (is_plain and name in _SELF_CONTAINED):
+            return field(holder, name)
     raise Foreign
 
 

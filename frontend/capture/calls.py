@@ -30,7 +30,7 @@ from ..arrays.tracer import call_function, call_method, to_scalar_type
 from ..arrays.values import PLAIN_ARRAYS, holds_traced
 from ..recording.traced import is_traced
 from . import attributes, operators, standard
-from .kinds import MISSING, Callee, Handle, class_attribute, is_ours, is_users
+from .kinds import GETTERS, MISSING, Callee, Handle, class_attribute, is_ours, is_users
 from .pure_numpy import PURE_METHODS, is_pure_numpy
 from .watcher import Foreign, Watcher
 
@@ -300,6 +300,9 @@ def _understood(
             rest = iter(args)
             leading = [next(rest) if fixed is _PLACEHOLDER else fixed for fixed in function.args]
             return resolve(watcher, function.func, (*leading, *rest), function.keywords | kwargs)
+    elif kind in GETTERS:
+        if len(args) == 1 and not kwargs and standard.has_plain_keys(function):
+            return standard.apply_getter, (watcher, function, *args), kwargs
     elif issubclass(kind, type):
         return _class_call(watcher, function, args, kwargs)
     elif method := operators.users_method(watcher, function, "__call__"):

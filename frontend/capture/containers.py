@@ -11,6 +11,7 @@ import numpy as np
 from ...runtime.sharded import ShardedArray
 from ..arrays.tracer import assign_item
 from ..arrays.values import PLAIN_ARRAYS, adopted, holds_traced
+from ..recording.locations import NUMPY
 from ..recording.traced import Traced, is_traced, original_of
 from ..trees import map_leaves
 from . import calls, iteration, operators
@@ -176,7 +177,8 @@ def _subscripted(watcher: Watcher, holder: Any, key: Any) -> tuple[Any, Any]:
 
 
 def get_item(watcher: Watcher, holder: Any, key: Any, /) -> Any:
-    if method := operators.users_method(watcher, holder, "__getitem__"):
+    method = operators.users_method(watcher, holder, "__getitem__")
+    if method and not method.__code__.co_filename.startswith(NUMPY):
         return calls.call(watcher, method, holder, key)
     try:
         prepared, index = _subscripted(watcher, holder, key)

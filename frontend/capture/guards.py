@@ -32,6 +32,7 @@ from .kinds import (
     ATOMS,
     BUILTIN_CONTAINERS,
     CONTAINERS,
+    GETTERS,
     MISSING,
     PYTHON_ATOMS,
     adds_special_methods,
@@ -121,6 +122,7 @@ def _summariser(kind: type) -> Callable[[Any], Any]:
     is_known_by_identity = (
         issubclass(kind, int | float | complex | str | bytes | type | ModuleType | enum.Enum)
         or is_fixed(kind)
+        or kind in GETTERS
         or kind.__module__.startswith(("meshwright.", "numpy"))
         or kind.__name__.endswith("descriptor")
     )

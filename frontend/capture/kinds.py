@@ -47,6 +47,8 @@ ITERATORS = frozenset(
 )
 """If the call made one, it runs no code that is not watched: `standard` has seen to that."""
 
+GETTERS = (operator.itemgetter, operator.attrgetter)
+
 _IMMUTABLE_TYPE = 1 << 8
 
 

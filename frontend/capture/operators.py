@@ -1,9 +1,10 @@
 """Performs Python's operators and tests of truth for watched code."""
 
 import operator
+from abc import ABCMeta
 from collections import deque
 from collections.abc import Callable
-from types import FunctionType, UnionType, WrapperDescriptorType
+from types import FunctionType, GenericAlias, UnionType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ _SYMBOLS = dict(
 )
 _NUMBERS = (int, float, complex, bool)
 _SEQUENCE_METHODS = ("__add__", "__iadd__", "__mul__", "__rmul__", "__imul__")
+_ANNOTATIONS = (type, ABCMeta, GenericAlias, UnionType, type(None))
 _BUILTIN = ATOMS | BUILTIN_CONTAINERS | {*PLAIN_ARRAYS, ShardedArray}
 
 
@@ -112,7 +114,7 @@ def _ignores_items(watcher: Watcher, name: str, left: Any, right: Any) -> bool:
     """As `[a] + [b]`, `[a] * 3`, `{**a} | {**b}` and `A | B` for classes do."""
     if name in _MIRRORED:
         return False
-    if name == "or" and all(type(x) in (type, UnionType, type(None)) for x in (left, right)):
+    if name == "or" and all(type(x) in _ANNOTATIONS for x in (left, right)):
         return True
     are_containers = [containers.is_plain_container(watcher, x) for x in (left, right)]
     if not are_containers[0]:

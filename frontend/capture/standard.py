@@ -25,7 +25,7 @@ from ..arrays.tracer import ARITHMETIC, COMPARISONS
 from ..recording.traced import is_traced, original_of
 from ..trees import leaves_of
 from . import attributes, calls, containers, iteration, operators
-from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, builtin_base, is_fixed
+from .kinds import ATOMS, BUILTIN_CONTAINERS, GETTERS, MISSING, builtin_base, is_fixed
 from .pure_numpy import PURE_METHODS
 from .watcher import Foreign, Watcher
 
@@ -106,7 +106,7 @@ _MATH = [f for module in (math, cmath) for f in vars(module).values() if type(f)
 
 for _functions, _handler in (
     ((bin, chr, complex, divmod, float, hex, int, oct, ord, pow, range, round), _pure),
-    ((operator.index, itertools.count, Mesh, *_MATH), _pure),
+    ((operator.index, *GETTERS, itertools.count, Mesh, *_MATH), _pure),
     ((slice, super, object, functools.partial), _taking(rest=_kept, others=_kept)),
     ((types.SimpleNamespace,), _taking(others=_kept)),
     ((list, tuple, enumerate, collections.deque), _taking(_iterated, iterable=_iterated)),
@@ -118,6 +118,7 @@ for _functions, _handler in (
     ((itertools.repeat,), _taking(_kept)),
     ((set, frozenset), _taking(_members)),
     ((dict, collections.OrderedDict), _taking(_pairs, others=_kept)),
+    ((dict.fromkeys,), _taking(_each(lambda *args: containers.hashable(*args)), _kept)),
     ((collections.defaultdict,), _taking(_kept, _pairs, others=_kept)),
     ((map,), _taking(_called, rest=_iterated)),
     ((filter,), _taking(_predicate, _iterated)),
@@ -268,6 +269,28 @@ def _hasattr(watcher: Watcher, holder: Any, name: Any) -> bool:
     return _getattr(watcher, holder, name, absent) is not absent
 
 
+def _vars(watcher: Watcher, holder: Any) -> Any:
+    if (attributes := _getattr(watcher, holder, "__dict__", None)) is None:
+        raise TypeError("vars() argument must have __dict__ attribute")
+    return attributes
+
+
+def apply_getter(watcher: Watcher, getter: Any, holder: Any) -> Any:
+    """Call an `itemgetter` or an `attrgetter`."""
+
+    def get(key: Any) -> Any:
+        if type(getter) is operator.itemgetter:
+            return containers.get_item(watcher, holder, key)
+        return functools.reduce(functools.partial(_getattr, watcher), key.split("."), holder)
+
+    keys = getter.__reduce__()[1]
+    return get(keys[0]) if len(keys) == 1 else tuple(map(get, keys))
+
+
+def has_plain_keys(getter: Any) -> bool:
+    return ATOMS.issuperset(map(type, getter.__reduce__()[1]))
+
+
 def _alternatives(classes: Any) -> list[Any]:
     if type(classes) is types.UnionType:
         classes = classes.__args__
@@ -329,6 +352,7 @@ IMPORT = builtins.__import__
 
 _performed_by(sum, _sum, 1, 2)
 _performed_by(getattr, _getattr, 2, 3)
+_performed_by(vars, _vars, 1)
 _performed_by(hasattr, _hasattr, 2)
 _performed_by(setattr, lambda w, x, name, y: attributes.set_attribute(w, x, _name(name), y), 3)
 _performed_by(isinstance, _isinstance, 2)

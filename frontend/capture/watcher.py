@@ -102,6 +102,7 @@ class Watcher:
         if value.dtype.hasobject or (kind is ShardedArray and recorder.mesh is None):
             return value
         with LOCK:
+            recorder.memory.follow_loans()
             if (known := recorder.memory.known(value)) is not None:
                 return known
             if position is not None and id(value) not in self._given:

@@ -69,10 +69,6 @@ class Execution:
         nodes = (node for node, step in enumerate(steps) if step[0].name == "input")
         positions = {node: position for position, node in enumerate(nodes)}
         self._targets = [target._replace(input=positions[target.input]) for target in targets]
-        mesh = job.structure.mesh
-        # Shards that are replaced must not be ones that another thread has replaced meanwhile.
-        takes_turns = targets and mesh is not None and mesh._world is None
-        self._turn = LOCK if takes_turns else nullcontext()
         self.has_begun = False
 
     def _works_in_place(self, target: Target, home: Array, is_compiled: bool) -> bool:
@@ -103,7 +99,9 @@ class Execution:
                     elements = before.copy() if is_overwritten else before
                     inputs[target.input] = _as_input(elements, home, inputs[target.input])
             befores.append(before)
-        with self._turn:
+        # Shards that are replaced must not be ones that another thread has replaced meanwhile.
+        takes_turns = any(type(x) is ShardedArray and x.mesh._world is None for x in homes)
+        with LOCK if takes_turns else nullcontext():
             results = list(programs.timed(runner, inputs))
             for target, home, before in zip(self._targets, homes, befores):
                 result, results[target.output] = results[target.output], home

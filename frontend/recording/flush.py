@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from bisect import bisect_left
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ...dialects.errors import located_cause
@@ -172,6 +174,8 @@ def _unwind(recorder: Recorder, roots: Sequence[Traced], error: Exception) -> Ex
 
 
 def _drop(roots: Sequence[Traced], error: Exception) -> None:
+    with suppress(Exception):  # A copy has no traceback, which would lead back to the roots.
+        error, error.__cause__ = copy.copy(error), error.__cause__
     for root in roots:
         root._segment, root._error = None, error if root._memory is None else None
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...runtime.aliases import same_bits
-from ...runtime.sharded import ShardedArray
+from ...runtime.sharded import ShardedArray, lending
 from ...targets.shards import Array
 from .footprints import Footprints, overlap, span_of_bytes
 from .placed import Placed
@@ -90,6 +90,7 @@ class Memory:
         self._aliases: list[Traced] = []
         """Sharded arrays that are views of others. They can be read as they are, until a write."""
         self._has_written = False
+        self._kept: list[Traced] = []
         self._pruned_size = 0
 
     def known(self, array: Any) -> Traced | None:
@@ -193,6 +194,19 @@ class Memory:
         if self._has_written:
             self.resolve_aliases()
         return value
+
+    def follow_loans(self) -> bool:
+        """A sharded array becomes a view of a gathered one that unwatched code has kept."""
+        if not (loans := lending.loans):
+            return False
+        while loans:
+            sharded = loans.pop()
+            if self._recorder.mesh is not None and sharded._live_alias() is not None:
+                root = self.known(sharded)
+                self._aliases.append(self.adopt_apart(sharded) if root is None else root)
+                self._kept.append(self._aliases[-1])
+                self.resolve_aliases()
+        return True
 
     def resolve_aliases(self) -> None:
         """Before a write, make each sharded array that is a view of another a view here too."""

@@ -278,9 +278,8 @@ class Recorder:
     def _enter(self, root: Traced) -> int:
         if root._recorder is not self:
             raise Unsupported
-        if type(lender := root._original) is ShardedArray and type(root._memory) is np.ndarray:
-            root._memory = None  # It goes back to its ranks, unless someone has kept the loan.
-            root._memory = lender if lender._live_alias() is None else lender._lend()
+        if self.memory.follow_loans() and root._base is not None:
+            return self.node(root)
         segment, data = self.segment, root._memory
         if data is None:
             assert root._error is not None
@@ -431,6 +430,7 @@ class Recorder:
 
     def write(self, target: Traced, value: Traced) -> None:
         """Overwrite an array of this recorder with a value of its shape and dtype."""
+        self.memory.follow_loans()
         root = target._root()
         if target._is_read_only or root._is_locked():
             raise ValueError("assignment destination is read-only")
@@ -573,13 +573,8 @@ class Recorder:
             self.flush(reason)
             if isinstance(sharded := root._memory, ShardedArray):
                 if root._is_visible:
-                    self.memory.resolve_aliases()  # NumPy may write.
-                    if value._root() is not root:
-                        return self.hand_over(value, reason)
-                    root._memory, root._is_checked = sharded._lend(), False
-                    self.memory.publish(root)
-                else:
-                    root._memory = self._memory_of(root, reason)
+                    return value._within(sharded._lend())
+                root._memory = self._memory_of(root, reason)
                 if self.mesh is not None and same_grid(sharded.mesh, self.mesh):
                     root._placement = root._placement or sharded._placement
             memory, is_lent = self._memory_of(root, reason), type(value._original) is ShardedArray
