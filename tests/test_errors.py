@@ -128,7 +128,7 @@ def through_an_own_array(x):
     "function",
     [
         lambda x: np.fromiter((v * v for v in x), float).sum(),
-        lambda x: np.fromiter(map(lambda v: v * v, x), float).sum(),  # noqa: C417
+        lambda x: np.fromiter(map(lambda v: v * v, x), float).sum(),
         lambda x: sum(v * v for v in {v: 0 for v in x}),
         lambda x: sum(next(group) ** 2 for _, group in itertools.groupby(x)),
         lambda x: np.vectorize(lambda i: x[i] ** 2)([0, 1]).sum(),
