@@ -120,7 +120,7 @@ def test_every_instruction_that_a_function_can_have_is_on_a_list():
     elsewhere = """
         ASYNC AITER ANEXT AWAITABLE _NAME LOAD_LOCALS FROM_DICT CLASSDEREF IMPORT_STAR PRINT_EXPR
         ANNOTATIONS _EG_ RERAISE_STAR CACHE EXTENDED_ARG RESERVED INSTRUMENTED INTERPRETER EXECUTOR
-        INIT_CHECK INTRINSIC
+        INIT_CHECK INTRINSIC INTERPOLATION TEMPLATE
     """.split()
     real = (name for name, number in dis.opmap.items() if number < 256 and name not in known)
     assert [name for name in real if not any(part in name for part in elsewhere)] == []

@@ -6,6 +6,7 @@ lists: it touches no object, a hook sees its operand first, or hooks replace it.
 is not watched.
 """
 
+import dis
 import sys
 from collections.abc import Callable
 from functools import lru_cache
@@ -36,7 +37,7 @@ _OPERATORS = {
 }
 _INERT = frozenset(
     """
-    BUILD_CONST_KEY_MAP BUILD_INTERPOLATION BUILD_LIST BUILD_SLICE BUILD_STRING BUILD_TEMPLATE
+    BUILD_CONST_KEY_MAP BUILD_LIST BUILD_SLICE BUILD_STRING
     BUILD_TUPLE CHECK_EXC_MATCH CLEANUP_THROW COPY COPY_FREE_VARS DELETE_DEREF DELETE_FAST
     DELETE_GLOBAL END_FOR END_SEND FOR_ITER GET_LEN JUMP_BACKWARD JUMP_BACKWARD_NO_INTERRUPT
     JUMP_FORWARD LIST_APPEND LIST_TO_TUPLE LOAD_ASSERTION_ERROR LOAD_BUILD_CLASS LOAD_CLOSURE
@@ -228,10 +229,19 @@ def _cells_written(code: Bytecode) -> set[str]:
     return own.union(*map(_cells_written, inner)) & set(code.freevars)
 
 
+def _has_template_string(code: CodeType) -> bool:
+    """The `bytecode` package cannot take one apart."""
+    inner = (constant for constant in code.co_consts if type(constant) is CodeType)
+    is_here = dis.opmap.get("BUILD_TEMPLATE", -1) in set(code.co_code[::2])
+    return is_here or any(map(_has_template_string, inner))
+
+
 @lru_cache(maxsize=4096)
 def _instrumented(code: CodeType, _identity: int) -> Instrumented | None:
     """Code objects from different files can be equal, hence the identity."""
     if code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR):
+        return None
+    if _has_template_string(code):
         return None
     rewritten = Bytecode.from_code(code)
     read = tuple(dict.fromkeys(name for _, name in _named_by(rewritten, "LOAD_GLOBAL")))
