@@ -22,9 +22,9 @@ QUEUE = collections.deque([2, 3])
 NAMES = {"a"}
 VIEW = SETTINGS.keys()
 PROXY = types.MappingProxyType(SETTINGS)
-SPACE = types.SimpleNamespace(k=2)
+SPACE = types.SimpleNamespace(k=2, nan=math.nan)
 MODULE = sys.modules[__name__ + "_library"] = types.ModuleType("library")
-MODULE.k = 2
+MODULE.k, MODULE.nans = 2, [math.nan]
 COUNTER = itertools.count()
 __builtins__["BUILTIN"] = 2
 
@@ -111,6 +111,8 @@ STATE = [
     ("(lambda: 0).__globals__['SPACE'].k", "SPACE.k = {n}"),
     ("get_cell()", "put_cell({n})"),
     ("PARTIAL()", "PARTIAL.keywords['j'] = {n}"),
+    ("len(repr(np.float64(1))) % 4", "np.set_printoptions(legacy='1.25')"),
+    ("(SPACE.nan in MODULE.nans) + 1", "SPACE.nan = float('nan')"),
     ("len(str(np.array([1 / 3]))) % 4", "np.set_printoptions(precision={n})"),
 ]
 """An expression that gives a small number, and a statement that may change it."""

@@ -209,7 +209,9 @@ class Guards:
                 self._add(source, reader, key, value, SAME, known)
                 continue
             summarise, parts = _summariser(kind), None
-            if issubclass(kind, CONTAINERS):
+            if kind in ATOMS and value != value:  # A list finds a NaN only by its identity.
+                summarise = id
+            elif issubclass(kind, CONTAINERS):
                 summarise, parts = self._contents(value)
             position = self._add(source, reader, key, value, summarise, summarise(value))
             if kind in ATOMS or value is MISSING or issubclass(kind, np.dtype):
@@ -248,7 +250,8 @@ class Guards:
                 return nothing, tuple(dict.values(container)) if issubclass(base, dict) else None
             parts = _parts(container)
             if kind in (list, tuple, dict) and PYTHON_ATOMS.issuperset(map(type, parts)):
-                return _atoms, None
+                if all(map(operator.eq, parts, parts)):
+                    return _atoms, None
             if count <= MOST_ITEMS:
                 return nothing, parts
         self._tape.refuse(f"it reads a {kind.__name__} that is too long to check")

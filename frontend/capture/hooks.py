@@ -28,6 +28,7 @@ NOTHING: Any = type("Nothing", (), {})()
 
 _SEEN = frozenset({np.ndarray, ShardedArray})
 """The usual types of arrays that a traced one may stand for."""
+_TRACED = DIRECT - ATOMS
 _NUMPY_FUNCTION = type(np.sum)
 _MATMUL: Any = lowering_of(np.matmul, "__call__")[1]
 _NESTS_ARGUMENTS = sys.version_info >= (3, 13)
@@ -65,7 +66,7 @@ class Binary(_Placed):
                 watcher, self._name, self._in_place, self._function, left, right
             )
         site = self.site or self.find_site()
-        array = left if type(left) is Tracer else right
+        array = left if type(left) not in ATOMS else right
         if self._ufunc is np.matmul:
             result = repeat(watcher.recorder, _MATMUL, operands, {}, site)
         else:
@@ -274,9 +275,9 @@ class Call(_Placed):
             lowering, args = LOWERING_OF_METHOD.get(function.__func__), (function.__self__, *args)
         elif kind is np.ufunc and args and not kwargs:
             args = tuple(map(watcher.see, args))
-            array = args[0] if type(args[0]) is Tracer else args[-1]
+            array = args[0] if type(args[0]) in _TRACED else args[-1]
             site = self.site or self.find_site()
-            return quickly(array, function, args, site) if type(array) is Tracer else None
+            return quickly(array, function, args, site) if type(array) in _TRACED else None
         else:
             lowering = FUNCTIONS.get(function) if kind is _NUMPY_FUNCTION else None
         return lowering and repeat(

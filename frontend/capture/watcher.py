@@ -12,7 +12,7 @@ import numpy as np
 from ...runtime.sharded import ShardedArray
 from ..arrays.active import Recording, state
 from ..arrays.creation import MOST_PLAIN
-from ..arrays.tracer import Tracer
+from ..arrays.tracer import TracedScalar, Tracer
 from ..arrays.values import PLAIN_ARRAYS, adopted
 from ..recording.locking import LOCK
 from ..recording.recorder import Recorder
@@ -20,13 +20,13 @@ from ..recording.traced import Traced, is_traced
 from ..trees import TreeMap, leaves_of
 from .escapes import Escapes
 from .guards import Guards, field
-from .kinds import ATOMS, is_fixed, is_python_class
+from .kinds import ATOMS, PYTHON_ATOMS, is_fixed, is_python_class
 
 MOST_STEERING = 64
 MOST_NESTING = 64
 """Of lists that are prepared. It is the most dimensions that an array can have."""
 
-DIRECT = ATOMS | {Tracer}
+DIRECT = ATOMS | {Tracer, TracedScalar}
 """The types that need no preparing."""
 
 _SUBCLASSED_DATA = (tuple, int, float, complex, str, bytes, enum.Enum)
@@ -42,9 +42,15 @@ def _names_the_clock(value: Any) -> bool:
         return (text if isinstance(text, str) else text.decode("latin-1")) in _CLOCK_WORDS
     if not issubclass(type(value), list | tuple):
         return False
-    return not {int, float, Tracer}.issuperset(map(type, value)) and any(
+    return not {int, float, Tracer, TracedScalar}.issuperset(map(type, value)) and any(
         map(_names_the_clock, value)
     )
+
+
+def _print_options(*_: Any) -> str | None:
+    """NumPy's, or None if they name functions of the user's."""
+    options = np.get_printoptions()
+    return None if options["formatter"] or options.get("override_repr") else repr(options)
 
 
 class Foreign(Exception):
@@ -170,8 +176,9 @@ class Watcher:
     def for_text(self, value: Any) -> Any:
         """Prepared for code that formats it."""
         value = self.prepared(value)
-        if type(value) not in ATOMS and any(type(x) in PLAIN_ARRAYS for x in leaves_of(value)):
-            self.recorder.tape.refuse("it formats an array, which follows NumPy's print options")
+        if not PYTHON_ATOMS.issuperset(map(type, leaves_of(value))):
+            if self.guards.read(self.guards.constant(np), _print_options, "printoptions") is None:
+                raise Foreign
         return value
 
     def readable(self, value: Any, verb: str) -> Any:
