@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from mmap import mmap
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,10 @@ from ..targets.shards import Array
 
 Windows = Sequence[tuple[Any, tuple[int, ...]]]
 """How a view lies in an array, as the recorder's windows and their starts."""
+
+
+_UNSHARED = 2
+"""What `sys.getrefcount` gives for an attribute that nothing else refers to."""
 
 
 def seen_through(windows: Windows, array: Array) -> Array:
@@ -39,16 +44,21 @@ class Alias:
         self.is_plain = isinstance(source, np.ndarray)
         if self.is_plain:
             source, windows = seen_through(windows, np.asarray(source)).view(), ()
-        self.source, self.windows = source, tuple(windows)
-        self._seen = source.copy() if self.is_plain else source._version
+        self.source: Any = source
+        self.windows = tuple(windows)
+        self._seen = self.source.copy() if self.is_plain else self.source._version
 
     def is_needed(self) -> bool:
-        # The counts include the argument itself, and our own reference.
-        if sys.getrefcount(self.source) > 2:
+        if sys.getrefcount(self.source) > _UNSHARED:
             return True
         if not self.is_plain:
             return self.source._live_alias() is not None
-        return sys.getrefcount(self.source.base) > 2 or not self.source.base.flags.owndata
+        view = self.source
+        while getattr(view, "base", None) is not None:
+            if sys.getrefcount(view.base) > _UNSHARED or isinstance(view.base, mmap | memoryview):
+                return True
+            view = view.base
+        return False
 
     def news(self) -> Array | None:
         """The elements, if they have changed since this was last asked."""

@@ -162,7 +162,7 @@ def _subscripted(watcher: Watcher, holder: Any, key: Any) -> tuple[Any, Any]:
             return holder, key
         if watcher.guards.is_plain_key(key) and dict.__contains__(holder, key):
             return holder, key
-        if kind is defaultdict and holder.default_factory in _PLAIN_FACTORIES:
+        if kind is defaultdict and getattr(holder, "default_factory", None) in _PLAIN_FACTORIES:
             _note_change(watcher, holder, key)
             return holder, key
     elif holder is np.s_ or holder is np.index_exp:

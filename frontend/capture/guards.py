@@ -85,7 +85,7 @@ def _is_modelled_slot(method: Any) -> bool:
     return owner in ATOMS or owner in (object, tuple, frozenset) or method is enum.Enum.__hash__
 
 
-_FIELDS: dict[type, tuple[str, ...]] = {
+_FIELDS: dict[Any, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),
     MethodType: ("__func__", "__self__"),
     BuiltinFunctionType: ("__self__",),

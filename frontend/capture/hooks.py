@@ -230,8 +230,8 @@ class Builtin(Hook):
 
 class _Super(Hook):
     def __getitem__(self, operands: Any) -> Any:
-        function, *args = operands
-        return super(*args) if function is super else _call(function)
+        function, owner, instance = operands
+        return super(owner, instance) if function is super else _call(function)
 
 
 class _BuildDict(Hook):

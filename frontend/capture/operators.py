@@ -17,7 +17,7 @@ from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, PYTHON_ATOMS, SEQUENCES
 from .watcher import Foreign, Watcher
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
-_SYMBOLS = dict(
+_SYMBOLS: dict[str, str] = dict(
     zip(
         "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor lt le gt ge".split(),
         "+ - * / // % ** @ << >> & | ^ < <= > >=".split(),
