@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+MOST_WHOLE_POWER = 99
+"""NumPy takes whole powers up to this one by squaring."""
+
 
 class Parts(NamedTuple):
     real: Any
@@ -164,7 +167,7 @@ def _isnan(z: Parts) -> Any:
 
 
 def whole_power(z: Parts, exponent: int) -> Parts:
-    """By squaring, as NumPy takes whole powers between -100 and 100."""
+    """By squaring."""
     result: Parts | None = None
     square = z
     for bit in reversed(f"{abs(exponent):b}"):
@@ -178,11 +181,29 @@ def whole_power(z: Parts, exponent: int) -> Parts:
     return _choose(_equal(z, _real(0, z)), Parts(at_zero, at_zero), result)
 
 
+def _any_whole_power(z: Parts, exponent: Any) -> Parts:
+    """The products of `whole_power`, for an exponent that is known only when the program runs."""
+    result, square, rest = z, z, abs(exponent)
+    is_begun = rest < 0
+    for _ in range(MOST_WHOLE_POWER.bit_length()):
+        half = np.floor(rest * 0.5)
+        is_odd = half + half != rest
+        result = _choose(is_odd, _choose(is_begun, _multiply(result, square), square), result)
+        square, rest, is_begun = _multiply(square, square), half, is_begun | is_odd
+    return _choose(exponent < 0, _divide(_real(1, z), result), result)
+
+
 def _power(z: Parts, exponent: Parts) -> Parts:
-    at_zero = np.where(exponent.real > 0, np.full_like(z.real, 0), np.nan)
-    result = _exp(_multiply(exponent, _log(z)))
+    real, imag = exponent
+    at_zero = np.where(real > 0, np.full_like(z.real, 0), np.nan)
+    is_whole = (imag == 0) & (real == np.floor(real)) & (abs(real) <= MOST_WHOLE_POWER)
+    result = _choose(is_whole, _any_whole_power(z, real), _exp(_multiply(exponent, _log(z))))
     result = _choose(_equal(z, _real(0, z)), Parts(at_zero, at_zero), result)
     return _choose(_equal(exponent, _real(0, exponent)), _real(1, z), result)
+
+
+def _zero_with(z: Parts, result: Parts) -> Parts:
+    return _choose(_equal(z, _real(0, z)), _real(0, z), result)
 
 
 FORMULAS: dict[str, Callable[..., Any]] = {
@@ -193,6 +214,9 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "positive": lambda z: z,
     "conjugate": lambda z: Parts(z.real, -z.imag),
     "multiply": _multiply,
+    "strong_multiply": lambda a, b: _zero_with(a, _multiply(a, b)),
+    "strong_divide": lambda a, b: _zero_with(a, _divide(a, b)),
+    "absorbing_multiply": lambda a, b: _zero_with(a, _zero_with(b, _multiply(a, b))),
     "square": lambda z: _multiply(z, z),
     "divide": _divide,
     "reciprocal": lambda z: _choose(

@@ -81,6 +81,14 @@ def is_inexact(dtype: DType) -> bool:
     return kind_of(dtype) in "fc"
 
 
+def is_ordered(reduction: str | None, dtype: DType) -> bool:
+    """Whether the elements must be combined one after another, as NumPy combines them.
+
+    A part of a product of floats may overflow or underflow although no running product does.
+    """
+    return reduction == "prod" and is_inexact(dtype)
+
+
 def part_dtype(dtype: DType) -> DType:
     """The dtype of the real part."""
     return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype

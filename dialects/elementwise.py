@@ -45,10 +45,16 @@ class Function(NamedTuple):
     """For each group of real dtype kinds (`b`, `i`, `u`, `f`)."""
     gives: DType | None = None
     """The result's dtype, if it is not the operands'."""
+    variant_of: np.ufunc | None = None
+    """The ufunc whose types it has, if NumPy lacks the function itself."""
+
+    @property
+    def ufunc(self) -> np.ufunc:
+        return self.variant_of or getattr(np, self.name)
 
     @property
     def arity(self) -> int:
-        return getattr(np, self.name).nin
+        return self.ufunc.nin
 
     def definition(self, dtype: DType) -> Body | Formula | None:
         if dtype.kind == "c":
@@ -212,3 +218,28 @@ _ROWS = (
 )
 
 FUNCTIONS = {row.name: row for row in _ROWS}
+
+
+STRONG_ZEROS = {
+    "strong_multiply": (np.multiply, 1),
+    "strong_divide": (np.divide, 1),
+    "absorbing_multiply": (np.multiply, 2),
+}
+"""The functions of gradients: each is a ufunc, but zero where one of so many first operands is."""
+
+
+def _with_strong_zeros(name: str) -> Function:
+    ufunc, count = STRONG_ZEROS[name]
+    usual = FUNCTIONS[ufunc.__name__].definitions["f"]
+    assert not isinstance(usual, Formula)
+
+    def body(emit: Scalars, *operands: Any) -> Any:
+        result, zero = usual(emit, *operands), emit.constant_like(0, operands[0])
+        for operand in operands[:count]:
+            result = emit.select(emit.compare("une", operand, zero), result, zero)
+        return result
+
+    return Function(name, {"f": body}, variant_of=ufunc)
+
+
+GRADIENT_FUNCTIONS = {name: _with_strong_zeros(name) for name in STRONG_ZEROS}

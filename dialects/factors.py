@@ -112,6 +112,15 @@ def along(ndim: int, axes: Sequence[int], operands: int = 1) -> Rule:
     return Rule((factors,) * operands, factors, coupled=frozenset(axes))
 
 
+def whole_along(rule: Rule, factors: Sequence[int]) -> Rule:
+    """The same rule for an op that cannot work on parts of these factors."""
+
+    def without(tensor: Factors) -> Factors:
+        return tuple(None if factor in factors else factor for factor in tensor)
+
+    return Rule(tuple(map(without, rule.operands)), without(rule.result))
+
+
 def take(table_ndim: int, axis: int, index_ndim: int) -> Rule:
     """A lookup is a sum over the table's rows in which all terms but one are absent."""
     _check_axes([axis], table_ndim)

@@ -10,7 +10,7 @@ from abc import ABC
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
-from xdsl.dialects import builtin, func
+from xdsl.dialects import arith, builtin, func
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, Region, SSAValue
 from xdsl.irdl import (
@@ -357,6 +357,7 @@ class MapOp(LoopOp):
 
     `kernel.reduce` combines a value over the core loops, and later ops of the body may use the
     result, so a softmax is one kernel. A buffer among both `ins` and `outs` is updated in place.
+    Where the body selects the element that it has read from such an argument, it stores nothing.
     """
 
     name = "kernel.map"
@@ -369,6 +370,16 @@ class MapOp(LoopOp):
         if not isinstance(terminator, YieldOp):
             raise ValueError("the body must end with kernel.yield")
         return terminator.operands
+
+    def masked_store(self, output: int) -> tuple[SSAValue, SSAValue] | None:
+        """The condition and the new value, if the output otherwise keeps its element."""
+        choice, out = self.yielded[output].owner, self.outs[output]
+        if not isinstance(choice, arith.SelectOp) or not isinstance(
+            old := choice.rhs, BlockArgument
+        ):
+            return None
+        is_kept = self.ins[old.index] == out and isinstance(root_of(out.buffer), BlockArgument)
+        return (choice.cond, choice.lhs) if is_kept else None
 
     def varying(self, loops: set[str], through_reductions: bool) -> set[SSAValue]:
         """The values of the body that change along any of these loops."""

@@ -42,13 +42,16 @@ class OrderedOp(LoopOp, ABC):
             raise ValueError("an input cannot have a ':' index")
         if self.reduction.data != OVERWRITE:
             check_reduction(self.reduction.data)
-            if is_half(dtype_of(out)):
+            if is_half(dtype_of(out)) and self.reduction.data != "prod":
                 raise ValueError(f"cannot combine {dtype_of(out)}; convert it to f32")
 
 
 @irdl_op_definition
 class ScanOp(OrderedOp):
-    """Writes the running reduction along the one core loop."""
+    """Writes the running reduction along the one core loop.
+
+    An output whose index ignores that loop is left with the last value.
+    """
 
     name = "kernel.scan"
 

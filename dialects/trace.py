@@ -6,7 +6,7 @@ The same ops work on whole tensors, on distributed tensors and on one rank's sha
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,8 +25,8 @@ from xdsl.irdl import (
 from xdsl.traits import Pure
 
 from . import factors
-from .dtypes import BOOL, FLOAT32, FLOAT64, INT64, REDUCTIONS, DType, part_dtype
-from .elementwise import FUNCTIONS, Function
+from .dtypes import BOOL, FLOAT32, FLOAT64, INT64, REDUCTIONS, DType, is_ordered, part_dtype
+from .elementwise import FUNCTIONS, GRADIENT_FUNCTIONS, STRONG_ZEROS, Function
 from .extents import Extent, Shape, product, total, unless_empty
 from .factors import Rule
 from .literal import LiteralAttr
@@ -200,19 +200,25 @@ class FunctionOp(ElementwiseOp, ABC):
 
 
 def _define(function: Function) -> type[FunctionOp]:
+    meaning = f"`np.{function.ufunc.__name__}` on operands of one dtype"
+    if function.name in STRONG_ZEROS:
+        which = "the first" if STRONG_ZEROS[function.name][1] == 1 else "either"
+        meaning += f", but zero wherever {which} is zero. Gradients use it"
     namespace = {
         "name": f"trace.{function.name}",
         "assembly_format": f"{INPUTS} {RESULT}",
         "ARITY": function.arity,
         "FUNCTION": function,
         "__annotations__": {"ARITY": ClassVar[int], "FUNCTION": ClassVar[Function]},
-        "__doc__": f"`np.{function.name}` on operands of one dtype.",
+        "__doc__": f"{meaning}.",
     }
     class_name = function.name.title().replace("_", "") + "Op"
     return irdl_op_definition(type(class_name, (FunctionOp,), namespace))
 
 
-FUNCTION_OPS = {name: _define(function) for name, function in FUNCTIONS.items()}
+FUNCTION_OPS = {
+    name: _define(function) for name, function in (FUNCTIONS | GRADIENT_FUNCTIONS).items()
+}
 
 
 @irdl_op_definition
@@ -481,7 +487,9 @@ class ScatterOp(TableOp):
 
     def rule(self) -> Rule:
         (table, indices, values), axis = self.shapes, self.axis.data
-        reduction = None if self.reduction.data == OVERWRITE else self.reduction.data
+        reduction = self.reduction.data
+        if reduction == OVERWRITE or is_ordered(reduction, dtype_of(self.operands[0])):
+            reduction = None
         rule = factors.scatter(self.ndim, axis, len(indices), reduction)
         if values != (expected := table[:axis] + indices + table[axis + 1 :]):
             raise ValueError(f"the values must have shape {expected}, not {values}")
@@ -509,12 +517,15 @@ class ScanOp(TraceOp):
     def rule(self) -> Rule:
         check_combines(self.reduction.data, dtype_of(self.operands[0]))
         _check_same_shape(self)
-        return factors.along(self.ndim, [self.axis.data])
+        return _keeping_order(self, factors.along(self.ndim, [self.axis.data]), [self.axis.data])
 
 
 @irdl_op_definition
 class ReduceOp(TraceOp):
-    """The sum, prod, max or min over `axes`. Over no elements it is the neutral element."""
+    """The sum, prod, max or min over `axes`. Over no elements it is the neutral element.
+
+    Floats are multiplied one after another, in the order in which they lie in memory.
+    """
 
     name = "trace.reduce"
     reduction = prop_def(WordAttr)
@@ -523,7 +534,13 @@ class ReduceOp(TraceOp):
 
     def rule(self) -> Rule:
         check_combines(self.reduction.data, dtype_of(self.operands[0]))
-        return factors.reduce(self.ndim, self.axes.data, self.reduction.data)
+        rule = factors.reduce(self.ndim, self.axes.data, self.reduction.data)
+        return _keeping_order(self, rule, self.axes.data)
+
+
+def _keeping_order(op: ScanOp | ReduceOp, rule: Rule, axes: Sequence[int]) -> Rule:
+    must = is_ordered(op.reduction.data, dtype_of(op.operands[0]))
+    return factors.whole_along(rule, axes) if must else rule
 
 
 @irdl_op_definition

@@ -14,7 +14,7 @@ from xdsl.irdl import (
 )
 
 from . import factors
-from .dtypes import INT64, DType, kind_of, neutral
+from .dtypes import FLOAT16, INT64, DType, is_half, kind_of, neutral
 from .extents import Extent, maximum, product
 from .factors import Rule
 from .shaped import dtype_of
@@ -138,6 +138,19 @@ class ArgReduceOp(CompositeOp):
         positions = build.keepdims(build.iota(self.count()), range(1, self.ndim - axes[0]))
         candidates = build.infer(WhereOp, found, positions, build.constant(neutral("min", INT64)))
         return build.reduce("min", candidates, axes)
+
+
+def needs_widening(op: TraceOp) -> bool:
+    """Whether it computes on halves in float32.
+
+    NumPy rounds each step of a product of float16, unless it is reducing the last axis.
+    """
+    if not computes(op) or not is_half(dtype := dtype_of(op.inputs[0])):
+        return False
+    is_product = isinstance(op, ScanOp | ScatterOp | ReduceOp) and op.reduction.data == "prod"
+    if dtype != FLOAT16 or not is_product:
+        return True
+    return isinstance(op, ReduceOp) and {*op.shapes[0][max(op.axes.data, default=0) + 1 :]} <= {1}
 
 
 def computes(op: TraceOp) -> bool:

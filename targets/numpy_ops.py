@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from ..dialects.dtypes import (
+    FLOAT16,
     FLOAT32,
     REDUCTIONS,
     DType,
     is_half,
     neutral,
 )
-from ..dialects.elementwise import FUNCTIONS
+from ..dialects.elementwise import FUNCTIONS, STRONG_ZEROS
 from .shards import Array
 
 Shape = tuple[int, ...]
@@ -116,15 +117,25 @@ def _of_operands(function: Meaning) -> Meaning:
     return lambda _, __, *operands: function(*operands)
 
 
+def _with_strong_zeros(ufunc: np.ufunc, count: int) -> Meaning:
+    def meaning(_: Shape, dtype: DType, *operands: Array) -> Any:
+        result = ufunc(*operands)
+        for operand in operands[:count]:
+            result = np.where(operand == 0, dtype.type(0), result)
+        return result
+
+    return meaning
+
+
 def _on_a_copy(change: Meaning) -> Meaning:
     return lambda _, __, x, *rest, **named: change(np.array(x, order="C"), *rest, **named)
 
 
 def _widened(meaning: Meaning) -> Meaning:
-    """Halves are accumulated in float32."""
+    """Halves are accumulated in float32. Products of float16 are left to NumPy."""
 
     def widened(shape: Shape, dtype: DType, *operands: Array, **named: Any) -> Any:
-        if not is_half(dtype):
+        if not is_half(dtype) or (dtype, named.get("reduction")) == (FLOAT16, "prod"):
             return meaning(shape, dtype, *operands, **named)
         return meaning(shape, FLOAT32, *(x.astype(FLOAT32) for x in operands), **named).astype(
             dtype
@@ -135,6 +146,7 @@ def _widened(meaning: Meaning) -> Meaning:
 
 MEANINGS: dict[str, Meaning] = {
     **{name: _of_operands(getattr(np, name)) for name in (*FUNCTIONS, "where", "real", "imag")},
+    **{name: _with_strong_zeros(*row) for name, row in STRONG_ZEROS.items()},
     **{name: _on_a_copy(change) for name, change in IN_PLACE.items()},
     "constant": lambda shape, _, value: np.broadcast_to(value, shape),
     "iota": lambda shape, _, start: start + (np.arange(*shape) if shape else np.int64(0)),

@@ -162,8 +162,8 @@ ALL_REDUCE = 2 * 3 * 256 // 4
 @pytest.mark.parametrize(
     ("function", "x", "entry", "elements"),
     [
-        (lambda p, q, r: (p - 2 * q.T) / 3 + r, SQUARE, "P[sum]", ALL_REDUCE),
-        (lambda p, q, r: np.where(r > 0, -p, q)[:4].sum(0), SQUARE, "P[sum]", ALL_REDUCE // 16),
+        (lambda p, q, r: (p - 0.5 * q.T) / 3 + r, SQUARE, "P[sum]", ALL_REDUCE),
+        (lambda p, q, r: np.where(r > 0, p, q)[:4].sum(0), SQUARE, "P[sum]", ALL_REDUCE // 16),
         (
             lambda p, q, r: np.concatenate([p, q]).cumsum(1).mean(0),
             SQUARE,
@@ -177,7 +177,9 @@ ALL_REDUCE = 2 * 3 * 256 // 4
             "P[max]",
             ALL_REDUCE // 16,
         ),
-        (lambda p, q, r: p * q, SQUARE, "P[prod]", ALL_REDUCE),
+        (lambda p, q, r: p * q, WHOLE, "P[prod]", ALL_REDUCE),
+        (lambda p, q, r: 2 * p + q, SQUARE, "P[sum]", 2 * ALL_REDUCE),
+        (lambda p, q, r: -p + q, SQUARE, "P[sum]", 2 * ALL_REDUCE),
         (lambda p, q, r: p * r + q @ r, WHOLE, "P[sum]", ALL_REDUCE),
         (lambda p, q, r: p * r + q, SQUARE, "P[sum]", 2 * ALL_REDUCE),
         (lambda p, q, r: p * q, WHOLE, "P[sum]", 2 * ALL_REDUCE),

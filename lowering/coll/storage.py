@@ -16,6 +16,7 @@ from ...dialects.kernel import Access, root_of, written_buffers
 from ...dialects.kernel_builder import Body, BodyBuilder, KernelBuilder
 from ...dialects.shaped import buffer_type, dtype_of, shape_of, shaped
 from .views import View, loops_for
+from .writes import keep_writes_in_place
 
 _OWNERS = kernel.AllocOp | coll.CollectiveOp
 """The ops whose buffers belong to the function."""
@@ -82,6 +83,8 @@ def _bytes(value: SSAValue) -> int:
 
 class Storage:
     def __init__(self, function: func.FuncOp) -> None:
+        self.pinned = keep_writes_in_place(function)
+        """The states of the arguments that are partly written. Nothing else may write to those."""
         self.block = Block(arg_types=[buffer_type(*shaped(arg)) for arg in function.args])
         self.build = KernelBuilder(self.block)
         self.views: dict[SSAValue, View] = {}
@@ -97,6 +100,9 @@ class Storage:
             arg: terminator.operands[k] for k, arg in self._pairs.items()
         }
         """The tensor that each in-place argument must end up holding."""
+        self._reserved = {
+            new for old, new in zip(function.args, self.block.args) if old in self.pinned
+        }
 
     def define(self, value: SSAValue, view: View) -> None:
         if value in self._last_users:
@@ -111,7 +117,7 @@ class Storage:
             if self._last_users[value] is op:
                 self.views.pop(value, None)
         for argument, value in self._owed.items():
-            if value in self.views and not self._viewers(argument):
+            if value in self.views and value not in self.pinned and not self._viewers(argument):
                 copy_into(self.build, self.views[value], shape_of(value), View.of(argument))
                 self.views[value] = View.of(argument)
 
@@ -134,6 +140,8 @@ class Storage:
         base = others.pop(number)
         buffer = self.stored(base)
         root = root_of(buffer)
+        if root in self._reserved and op.results[0] not in self.pinned:
+            return copied(self.build, View.of(buffer), *shaped(buffer))
         later = [value for value in self._viewers(root) if self._last_users[value] is not op]
         are_few = sum(map(_bytes, later)) < _bytes(root)
         if root in self._owed and self._owed[root] not in later and not are_few:

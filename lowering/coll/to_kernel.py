@@ -10,15 +10,15 @@ from xdsl.passes import ModulePass
 from ...dialects import coll, kernel, kernel_ordered, trace
 from ...dialects.building import refuse
 from ...dialects.dist_calls import CallOp
-from ...dialects.dtypes import INT64, DType, is_half, neutral
+from ...dialects.dtypes import INT64, DType, is_ordered, neutral
 from ...dialects.elementwise import FUNCTIONS, Formula
-from ...dialects.extents import Extent, Shape, flat_index, loop_indices, product, total
+from ...dialects.extents import Extent, Shape, estimate, flat_index, loop_indices, product, total
 from ...dialects.factors import Factors
 from ...dialects.kernel import Access, scalar_reduction
 from ...dialects.kernel_builder import Body, BodyBuilder
 from ...dialects.kernel_matmul import MatmulOp, blas_matrix
 from ...dialects.shaped import DistTensorType, buffer_type, dtype_of, shape_of, shaped
-from ...dialects.trace_composites import computes
+from ...dialects.trace_composites import needs_widening
 from ...dialects.trace_vectorize import VectorizeOp
 from ..rewriting import replace_body, tensor_functions, unexpected
 from ..trace.decompose import is_composite
@@ -27,6 +27,7 @@ from .cores import erase_scalar_cores, vectorized
 from .joins import is_worth_picking, picked
 from .storage import Storage, add_map, as_floats, copied, copy_into
 from .views import View, loops_for
+from .writes import MaskedUpdateOp
 
 
 def _index(factors: Factors, loops: dict[int, Extent]) -> Shape:
@@ -69,11 +70,10 @@ def _scalar_body(op: trace.TraceOp) -> Body:
 
 def _has_legal_dtypes(op: Operation) -> bool:
     dtypes = [dtype_of(value) for value in (*op.operands, *op.results)]
-    if isinstance(op, trace.TraceOp) and computes(op) and is_half(dtypes[0]):
+    if isinstance(op, trace.TraceOp) and needs_widening(op):
         return False
-    takes_complex = isinstance(
-        op, trace.PartOp | trace.ComplexOp | VectorizeOp | CallOp | coll.RunOp | func.ReturnOp
-    )
+    has_parts = isinstance(op, trace.PartOp | trace.ComplexOp | MaskedUpdateOp)
+    takes_complex = has_parts or isinstance(op, VectorizeOp | CallOp | coll.RunOp | func.ReturnOp)
     return takes_complex or all(dtype.kind != "c" for dtype in dtypes)
 
 
@@ -151,6 +151,8 @@ class _Conversion:
                 value = self.views[op.inputs[1]]
                 copy_into(self.build, value, op.counts(), out.indexed(_window(op)))
                 return out
+            case MaskedUpdateOp():
+                return self._masked_update(op)
             case trace.PartOp():
                 floats = as_floats(self.build, self.storage.stored(op.inputs[0]))
                 return View(floats, (*loops, int(isinstance(op, trace.ImagOp))))
@@ -160,6 +162,8 @@ class _Conversion:
                 for part, view in enumerate(self._aligned(op)):
                     copy_into(self.build, view, shape, View(floats, (*loops, part)))
                 return View.of(out)
+            case trace.ReshapeOp() if op.result in self.storage.pinned:
+                return View.of(self.build.view(self.storage.stored(op.inputs[0]), shape))
             case trace.ReshapeOp():
                 return self._reshaped(views[0], op.shapes[0], shape, dtype)
             case trace.ConcatenateOp() if is_worth_picking(op, views):
@@ -168,6 +172,8 @@ class _Conversion:
                 return self._concatenate(op)
             case trace.ScanOp():
                 return self._scan(op)
+            case trace.ReduceOp() if is_ordered(op.reduction.data, dtype):
+                return self._reduced_in_order(op)
             case trace.ScatterOp():
                 return self._scatter(op)
             case trace.MatmulOp() if dtype.kind == "f" and (view := self._matmul(op)) is not None:
@@ -217,6 +223,15 @@ class _Conversion:
             view = View.of(copied(self.build, view, old, dtype))
         return view.reshaped(self.build, old, new)
 
+    def _masked_update(self, op: MaskedUpdateOp) -> View:
+        out, (loops, index) = self.storage.writable(op), loops_for(op.counts())
+        at = _window(op) if op.part is None else [*_window(op), op.part.data]
+        target = View(as_floats(self.build, out), tuple(at)).indexed(index)
+        value, mask = (self.views[operand].indexed(index) for operand in op.inputs[1:])
+        operands = [mask, value, target]
+        add_map(self.build, loops, (), operands, target.access(), lambda e, x: e.select(*x))
+        return View.of(out)
+
     def _concatenate(self, op: trace.ConcatenateOp) -> View:
         out, at = self.build.alloc(*shaped(op.result)), list(loop_indices(op.ndim))
         for operand, shape in zip(op.inputs, op.shapes):
@@ -236,6 +251,24 @@ class _Conversion:
         out = self.build.alloc(shape, dtype)
         ins, outs = [source.indexed(at).access()], [Access(out, at)]
         scan = kernel_ordered.ScanOp.of(batch, (shape[axis],), ins, outs)
+        self.build.insert(scan.combining(op.reduction.data))
+        return View.of(out)
+
+    def _reduced_in_order(self, op: trace.ReduceOp) -> View:
+        """A scan that keeps only its last value. Like NumPy, it follows the operand's strides."""
+        (shape, dtype), source = shaped(op.result), self._in_memory(op.inputs[0])
+        strides, whole = source.access().strided(op.ndim)[1], op.shapes[0]
+        axes = sorted(op.axes.data)
+        if all(strides[axis] != 0 or whole[axis] == 1 for axis in axes):
+            axes.sort(key=lambda axis: -abs(estimate(strides[axis])))
+        order = [*(dim for dim in range(op.ndim) if dim not in axes), *axes]
+        source = source.indexed([loop_indices(op.ndim)[order.index(dim)] for dim in range(op.ndim)])
+        count = product(whole[axis] for axis in axes)
+        source = self._reshaped(source, tuple(whole[dim] for dim in order), (*shape, count), dtype)
+        out = copied(self.build, View(neutral(op.reduction.data, dtype), ()), shape, dtype)
+        batch, index = loops_for(shape)
+        ins = [source.indexed((*index, loop_indices(len(batch) + 1)[-1])).access()]
+        scan = kernel_ordered.ScanOp.of(batch, (count,), ins, [Access(out, index)])
         self.build.insert(scan.combining(op.reduction.data))
         return View.of(out)
 
@@ -316,7 +349,8 @@ class ConvertToKernelPass(ModulePass):
     The function must have no placements or composites left, and its dtypes must be legalised. Views
     and uniform constants become part of their users' indices and bodies. Collectives stay, on
     buffers. Updates and scatters write in place where that is safe. Every result has a buffer of
-    its own, or else that of its `abi.in_place` argument.
+    its own, or else that of its `abi.in_place` argument. Of such an argument, only the elements
+    that the function writes are stored.
     """
 
     name = "convert-coll-to-kernel"

@@ -1,10 +1,10 @@
 """Which ops give the same result before a reduction over ranks as after it."""
 
 import numpy as np
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
 from ...dialects import dist, trace
-from ...dialects.dtypes import COMBINERS, kind_of
+from ...dialects.dtypes import COMBINERS, is_inexact, is_ordered
 from ...dialects.shaped import dtype_of
 
 Awaiting = tuple[bool, ...]
@@ -21,27 +21,32 @@ _MOVING = (
 )
 
 
-def _scales_safely(factor: SSAValue, divides: bool, fastmath: bool) -> bool:
-    """An infinite factor would make a NaN of partial sums that differ in sign."""
-    if fastmath or kind_of(dtype_of(factor)) not in "fc":
+def _scales_safely(op: Operation, number: int, fastmath: bool) -> bool:
+    """Whether this operand only shrinks the other one.
+
+    Parts that cancel may overflow if they grow, and add up to the wrong zero if they change sign.
+    """
+    factor = op.operands[number]
+    if fastmath or not is_inexact(dtype_of(factor)):
         return True
     while isinstance(owner := factor.owner, dist.PlacingOp | trace.BroadcastOp):
         factor = owner.operands[0]
-    if not isinstance(owner, trace.ConstantOp):
+    if not isinstance(owner, trace.ConstantOp) or not isinstance(op, trace.FunctionOp):
         return False
-    values = owner.array()
-    return bool(np.isfinite(values).all() and (not divides or values.all()))
+    values, divides = owner.array(), op.FUNCTION.name == "divide"
+    shrinks = (values >= 1) & (values < np.inf) if divides else (values > 0) & (values <= 1)
+    return bool(shrinks.all())
 
 
 def _of_sum(op: Operation, fastmath: bool) -> list[Awaiting]:
     name = op.FUNCTION.name if isinstance(op, trace.FunctionOp) else None
-    if name in ("subtract", "negative", "positive") or isinstance(
-        op, trace.PartOp | trace.ComplexOp
-    ):
+    if name in ("subtract", "positive") or isinstance(op, trace.PartOp | trace.ComplexOp):
         return [(True,) * len(op.operands)]
+    if name == "negative" and (fastmath or not is_inexact(dtype_of(op.operands[0]))):
+        return [(True,)]
     if name in ("multiply", "divide") or isinstance(op, trace.MatmulOp):
         sides = (1,) if name == "divide" else (1, 0)
-        safe = (n for n in sides if _scales_safely(op.operands[n], name == "divide", fastmath))
+        safe = (n for n in sides if _scales_safely(op, n, fastmath))
         return [(side == 1, side == 0) for side in safe]
     return []
 
@@ -63,6 +68,8 @@ def commuting(op: Operation, reduction: str, fastmath: bool) -> list[Awaiting]:
             return [(True, False)] if op.rows is None else []
         case trace.WhereOp():
             return [(False, True, True)]
+        case trace.TraceOp() if is_ordered(reduction, dtype_of(op.result)) and not fastmath:
+            return []
         case trace.ScatterOp():
             return [(True, False, True)] * (op.reduction.data in (reduction, trace.OVERWRITE))
         case trace.ReduceOp() | trace.ScanOp():

@@ -18,11 +18,12 @@ from ...dialects.shaped import DistTensorType, dtype_of, held_as, placement_of, 
 from ...dialects.syntax import ExtentAttr, ExtentsAttr
 from ...dialects.trace_builder import TraceBuilder
 from ...dialects.trace_composites import CompositeOp
-from ..rewriting import SymbolNames, replace_body, tensor_functions, unexpected
+from ..rewriting import SymbolNames, apply_patterns, replace_body, tensor_functions, unexpected
 from .calls import localized_kernel
 from .fetch import Fetcher
 from .meshes import global_functions, locally_called
 from .patches import Fetch, Patched, Planner, own_patches
+from .products import GatherFactors
 from .reshard import exchanged, resharded
 from .scans import carried
 from .stages import split_by_mesh
@@ -182,8 +183,9 @@ class PartitionPass(ModulePass):
     after `dist-propagate`. Types become local, with symbolic extents where shards are uneven, and
     the global types are kept in `dist.signature`. Each `dist.redistribute` becomes collectives or
     local ops, and ops that cut across shards become exchanges. A function on several meshes is cut
-    into functions on one mesh each, which it runs. The pipelines then legalise dtypes and
-    canonicalise again.
+    into functions on one mesh each, which it runs. A product of floats over more than two ranks
+    gathers its factors, to keep their order. The pipelines then legalise dtypes and canonicalise
+    again.
     """
 
     name = "dist-partition"
@@ -203,3 +205,4 @@ class PartitionPass(ModulePass):
                 if isinstance(own, dist.ReplicaToShardOp):
                     build = TraceBuilder(Builder(InsertPoint.before(own)), own.location)
                     Rewriter.replace_op(own, (), (build.slice(own.inputs[0], own.piece()),))
+            apply_patterns(function, GatherFactors())

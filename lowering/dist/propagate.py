@@ -206,8 +206,8 @@ class PropagatePass(ModulePass):
     placement but those that a slice, update, concatenation or reshape makes as it fetches. A
     `trace.strided` becomes a `trace.take`.
 
-    A partial sum of floats is scaled before its reduction only by a finite constant. With
-    `fastmath=true` any factor will do.
+    A partial sum of floats is scaled before its reduction only by a constant between 0 and 1, and
+    no arithmetic is done on a partial product of floats. `fastmath=true` lifts both limits.
     """
 
     name = "dist-propagate"

@@ -219,7 +219,11 @@ class Emitter:
         for output in sweep.outputs:
             stream, value = self.stages.output_stream(output), self.op.yielded[output]
             emitted = self._vector if self.stages.of_stream(stream).is_vector else self._value
-            self.streams.write(stream, emitted(value), scope)
+            if (store := self.op.masked_store(output)) is None:
+                self.streams.write(stream, emitted(value), scope)
+            else:
+                chosen, new = map(emitted, store)
+                self.streams.write_where(stream, chosen, new, scope)
 
     def _scope_of(self, value: SSAValue) -> Scope:
         return self.scopes[self.stages.variations[value].level]

@@ -99,6 +99,8 @@ class Nest(NamedTuple):
     """The ins that are fetched ahead of their use."""
     has_short_rows: bool
     """Whether the values along a row fit in the core's own cache."""
+    masked: tuple[int, ...]
+    """The outs of which only the chosen elements are stored."""
 
     @property
     def lanes_are_rows(self) -> bool:
@@ -159,8 +161,14 @@ def _interleaved(op: kernel.MapOp, lane: Loop, core: Sequence[Loop]) -> tuple[in
     return tuple(
         number
         for number, access in enumerate(op.accesses)
-        if (row.strides[number], lane.strides[number]) == (1, row.extent) and None not in access.at
+        if (row.strides[number], lane.strides[number]) == (1, row.extent)
+        and None not in access.at
+        and number not in _masked(op)
     )
+
+
+def _masked(op: kernel.MapOp) -> tuple[int, ...]:
+    return tuple(op.input_count.data + n for n in range(len(op.outs)) if op.masked_store(n))
 
 
 def _is_short(loop: Loop) -> bool:
@@ -287,6 +295,7 @@ def plan_nest(op: kernel.MapOp, cpu: Cpu, sizes: Sizes) -> tuple[Nest, Extent, E
         else (),
         len(core) == 1
         and 8 * estimate(core[0].extent) * (lanes if rows else 1) <= 4 * PRIVATE_CACHE_BYTES,
+        _masked(op),
     )
     cost = 4 * len(op.operands) + cost_of(op.body.ops)
     return nest, product(grid), product(op.loops) * cost

@@ -7,7 +7,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ...dialects.extents import ceildiv, product
+from ...dialects import halves
+from ...dialects.dtypes import DType, is_half
+from ...dialects.extents import ceildiv, estimate, product
 from ...dialects.kernel import scalar_reduction
 from ...dialects.kernel_ordered import OrderedOp, ScanOp
 from ...dialects.scalar_builder import INDEX
@@ -15,6 +17,7 @@ from ...dialects.shaped import dtype_of
 from ...dialects.trace import OVERWRITE
 from ..rewriting import apply_patterns, entry_functions
 from .code import Code
+from .costs import SHORT_ROW
 from .cpu import Cpu, CpuPass
 from .loops import Number, Values
 from .nest import Stream
@@ -27,6 +30,7 @@ ROW_ELEMENTS = 512
 class _Loops(NamedTuple):
     is_scan: bool
     reduction: str
+    dtype: DType
     extents: tuple[Size, ...]
     grid: tuple[Size, ...]
     """How many items lie along each batch loop."""
@@ -94,6 +98,12 @@ class _Emitter:
         inside = code.compare("ult", index, code.index(number(column[0])))
         return code.when(inside, (), lambda code: self._move(code, offsets[1], earlier, target))
 
+    def _combined(self, code: Code, old: SSAValue, new: SSAValue) -> SSAValue:
+        if not is_half(dtype := self.loops.dtype):
+            return code.combine(self.loops.reduction, old, new)
+        wide = (halves.widen(code, value, dtype) for value in (old, new))
+        return halves.narrow(code, code.combine(self.loops.reduction, *wide), dtype)
+
     def _move(self, code: Code, source: Number, earlier: Number | None, target: Number) -> Values:
         """Write the value at `source`, combined with the output at `earlier` if that is given."""
         *_, values, out = self.task.memories
@@ -106,13 +116,21 @@ class _Emitter:
             value = code.splat(value, lanes)
             if earlier is not None:
                 old = code.read(out, code.add(earlier, i), lanes, 1, mask)
-                value = code.combine(self.loops.reduction, old, value)
+                value = self._combined(code, old, value)
             code.write(value, out, code.add(target, i), 1, mask)
             return ()
 
         return (
             strip(code, 0, None, ()) if lanes is None else code.strips(*self.row, lanes, (), strip)
         )
+
+
+def _folds_long_rows(op: OrderedOp) -> bool:
+    """One row at a time is then quicker than gathering an element of each."""
+    if not isinstance(op, ScanOp) or estimate(op.core.data[0]) <= SHORT_ROW:
+        return False
+    source, out = (access.strided(len(op.loops))[1][-1] for access in op.accesses)
+    return source in (1, -1) and out == 0
 
 
 def _emit(loops: _Loops, task: Task) -> None:
@@ -130,7 +148,7 @@ class OutlineOrdered(RewritePattern):
         sizes, grid, dtype = Sizes(), list(op.batch.data), dtype_of(op.operands[-1])
         forms = [access.strided(len(op.loops)) for access in op.accesses]
         lanes = None
-        if grid and forms[-1][1][len(grid) - 1] == 1:
+        if grid and forms[-1][1][len(grid) - 1] == 1 and not _folds_long_rows(op):
             lanes = self.cpu.bits // (8 * dtype.itemsize)
             grid[-1] = ceildiv(grid[-1], ROW_ELEMENTS)
         streams = tuple(
@@ -140,6 +158,7 @@ class OutlineOrdered(RewritePattern):
         loops = _Loops(
             isinstance(op, ScanOp),
             reduction if reduction == OVERWRITE else scalar_reduction(reduction, dtype),
+            dtype,
             tuple(map(sizes.of, op.loops)),
             tuple(map(sizes.of, grid)),
             lanes,

@@ -6,6 +6,7 @@ from typing import cast
 from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
+from ...dialects.simd import lanes_of
 from .code import Code, item_bytes
 from .costs import MOST_SHUFFLED_STRIDE
 from .cpu import LINE_BYTES, Cpu
@@ -153,6 +154,15 @@ class Streams:
             code.write_spaced(stored, memory, offset, stride)
         else:
             as_usual(code)
+
+    def write_where(self, stream: int, chosen: SSAValue, value: SSAValue, scope: Scope) -> None:
+        code, stored = scope.code, to_memory(scope.code, value)
+        place = self.task.memories[stream], self.offset(stream), self.stride(stream)
+        if lanes_of(value.type) is None:
+            code.when(chosen, (), lambda code: code.write(stored, *place) or ())
+        else:
+            mask = chosen if scope.mask is None else code.apply("arith.andi", chosen, scope.mask)
+            code.write(stored, *place, mask)
 
     def lookup(self, stream: int, lanes: int | None, mask: SSAValue | None) -> Lookup:
         column = self.nest.streams[stream].column

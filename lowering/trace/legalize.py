@@ -11,12 +11,12 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects import coll, dist, trace
 from ...dialects.building import refuse
-from ...dialects.complex_formulas import FORMULAS, Parts, whole_power
+from ...dialects.complex_formulas import FORMULAS, MOST_WHOLE_POWER, Parts, whole_power
 from ...dialects.dtypes import BOOL, FLOAT32, DType, is_half, part_dtype
 from ...dialects.literal import LiteralAttr
 from ...dialects.shaped import DistTensorType, Shaped, dist_type, dtype_of, shape_of, tensor_type
 from ...dialects.trace_builder import TraceBuilder
-from ...dialects.trace_composites import computes
+from ...dialects.trace_composites import needs_widening
 from ..rewriting import apply_patterns, tensor_functions
 from .decompose import replace_placed
 from .terms import Term
@@ -37,9 +37,7 @@ class WidenHalves(RewritePattern):
     """NumPy too computes a function of halves in float32, and rounds its result."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, trace.TraceOp) or not computes(op):
-            return
-        if not is_half(dtype_of(op.inputs[0])):
+        if not isinstance(op, trace.TraceOp) or not needs_widening(op):
             return
         build, dtype = TraceBuilder(rewriter, op.location), dtype_of(op.result)
         operands = [build.cast(x, FLOAT32) if is_half(dtype_of(x)) else x for x in op.inputs]
@@ -66,7 +64,7 @@ def _whole_exponent(value: SSAValue) -> int | None:
     if not isinstance(value.owner, trace.ComplexOp):
         return None
     real, imag = map(trace.splat_of, value.owner.inputs)
-    if real is None or imag is None or imag != 0 or not abs(real) < 100 or real % 1:
+    if real is None or imag is None or imag != 0 or not abs(real) <= MOST_WHOLE_POWER or real % 1:
         return None
     return int(real)
 
@@ -137,8 +135,9 @@ class LegalizeDTypesPass(ModulePass):
     """Computes on halves in float32, and on complex numbers by their parts.
 
     An op on float16 or bfloat16 rounds its result back, as NumPy does. Afterwards halves are only
-    cast and moved, and `trace` ops and collectives see complex values only to take them apart and
-    put them together. Of the reductions, complex numbers have only the sum; any other is an error.
+    cast, moved and multiplied in order, and `trace` ops and collectives see complex values only to
+    take them apart and put them together. Of the reductions, complex numbers have only the sum; any
+    other is an error.
     """
 
     name = "trace-legalize-dtypes"
