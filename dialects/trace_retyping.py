@@ -13,7 +13,7 @@ from .shaped import DistTensorType, Shaped, dist_type, dtype_of, shape_of, shape
 from .syntax import format_list
 from .trace_builder import TraceBuilder
 from .trace_composites import ArgReduceOp, CompositeOp
-from .trace_gradients import MarkerOp
+from .trace_gradients import MarkerOp, PullbackOp
 from .trace_vectorize import VectorizeOp
 from .verify import verify_alone
 
@@ -41,7 +41,7 @@ def _operand_dtypes(op: Operation, old: Sequence[Shaped], new: Sequence[Shaped])
         return dtypes
     match op:
         case trace.FunctionOp():
-            common, ufunc = _common(old, new), getattr(np, op.FUNCTION.name)
+            common, ufunc = _common(old, new), op.FUNCTION.ufunc
             if op.FUNCTION.definition(common) is None:
                 common = ufunc.resolve_dtypes((*[common] * len(new), None))[0]
             return [common] * len(new)
@@ -150,6 +150,8 @@ def _results(op: Operation, old: Sequence[Shaped], operands: Sequence[SSAValue])
         return list(map(shaped, op.results))
     if isinstance(op, VectorizeOp) and [x.dtype for x in new] == [x.dtype for x in old]:
         return _of_core(op, new)
+    if isinstance(op, PullbackOp):
+        return new[-len(op.results) :]
     if "callee" in op.properties or len(op.results) != 1:
         raise ValueError(f"it takes {format_list(old)}, not {format_list(new)}")
     shape, dtype = _result_shape(op, *([x.shape for x in own] for own in (old, new))), new[0].dtype
@@ -178,7 +180,7 @@ def retyped(
         operands=operands, result_types=types, properties=op.properties, attributes=op.attributes
     )
     build.insert(made)
-    if isinstance(made, trace.TraceOp):
+    if isinstance(made, trace.TraceOp | PullbackOp):
         verify_alone(made)
     return made
 

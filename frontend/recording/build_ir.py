@@ -18,6 +18,7 @@ from ...dialects.shaped import Shaped, dist_type, tensor_type
 from ...dialects.syntax import ExtentAttr, ExtentsAttr, NumberAttr, NumbersAttr, WordAttr
 from ...dialects.trace_builder import TraceBuilder
 from ...dialects.trace_gradients import PullbackOp, VariableOp
+from ...lowering.rewriting import SymbolNames
 from ..vectorizing.core_ir import CoreCalls
 from .generalize import Pattern
 from .job import Job
@@ -50,26 +51,32 @@ def _name_hint(path: str | None) -> str | None:
 
 
 class _Meshes:
-    """Names each grid as it comes."""
+    """Names each grid as it comes, unless the host has declared it."""
 
-    def __init__(self, first: Mesh | None) -> None:
-        self.declarations = [] if first is None else [dist.MeshOp.of(MESH_NAME, first)]
-        self._known = [] if first is None else [first]
+    def __init__(self, first: Mesh | None, host: ModuleOp, names: SymbolNames) -> None:
+        self.declarations, self._first, self._names = list[dist.MeshOp](), first, names
+        self._known = [(op.mesh, op.sym_name.data) for op in dist.declared_meshes(host)]
+        if first is not None:
+            self.name_of(first)
 
     def name_of(self, mesh: Mesh | None) -> str:
         """None is the call's own."""
-        found = (n for n, own in enumerate(self._known) if mesh is None or same_grid(own, mesh))
-        if (number := next(found, None)) is None and mesh is not None:
-            self.declarations.append(dist.MeshOp.of(f"{MESH_NAME}{len(self._known)}", mesh))
-            self._known.append(mesh)
-        return self.declarations[-1 if number is None else number].sym_name.data
+        mesh = mesh or self._first
+        assert mesh is not None
+        name = next((name for known, name in self._known if same_grid(known, mesh)), None)
+        if name is None:
+            name = self._names.fresh(f"{MESH_NAME}{len(self._known) or ''}")
+            self.declarations.append(dist.MeshOp.of(name, mesh))
+            self._known.append((mesh, name))
+        return name
 
 
 class _Main:
-    def __init__(self, job: Job, cores: CoreCalls) -> None:
-        self.block, self.meshes, self.cores = Block(), _Meshes(job.structure.mesh), cores
+    def __init__(self, job: Job, host: ModuleOp) -> None:
+        names, self.block = SymbolNames(host.ops), Block()
+        self.meshes, self.cores = _Meshes(job.structure.mesh, host, names), CoreCalls(names.fresh)
         self.build = TraceBuilder(self.block)
-        self.shards = ShardFunctions(self.build, self.meshes.name_of)
+        self.shards = ShardFunctions(self.build, self.meshes.name_of, names.fresh)
         self.values: dict[int, Any] = {}
         """Of a step with several results, all of them."""
 
@@ -106,10 +113,13 @@ class _Main:
 
 
 def build_module(
-    job: Job, pattern: Pattern, kept: Collection[int], cores: CoreCalls | None = None
+    job: Job, pattern: Pattern, kept: Collection[int], host: ModuleOp | None = None
 ) -> ModuleOp:
-    """`@main` takes the `kept` inputs, and then the scalars that the pattern leaves open."""
-    structure, main, numbers = job.structure, _Main(job, cores or CoreCalls()), pattern.extents()
+    """`@main` takes the `kept` inputs, and then the scalars that the pattern leaves open.
+
+    If the ops are to move into a `host`, they use its meshes, and no name that it has.
+    """
+    structure, main, numbers = job.structure, _Main(job, host or ModuleOp([])), pattern.extents()
     block, build, values = main.block, main.build, main.values
     extents, starts = iter(numbers), iter(numbers[len(numbers) - sum(map(len, job.starts)) :])
     shapes = [
@@ -163,10 +173,6 @@ def build_module(
     return ModuleOp([*main.meshes.declarations, *helpers, function])
 
 
-def module_as_seen(
-    job: Job, also: Collection[int] = (), cores: CoreCalls | None = None
-) -> ModuleOp:
+def module_as_seen(job: Job, also: Collection[int] = (), host: ModuleOp | None = None) -> ModuleOp:
     """With every number compiled in. `also` lists inputs to keep although nothing needs them."""
-    return build_module(
-        job, Pattern.covering([job.sample]), job.structure.needed() | {*also}, cores
-    )
+    return build_module(job, Pattern.covering([job.sample]), job.structure.needed() | {*also}, host)

@@ -20,9 +20,11 @@ from ...dialects.trace_builder import TraceBuilder
 class ShardFunctions:
     """A step belongs to the open function if it is one of the rank's, or uses such a value."""
 
-    def __init__(self, outer: OpBuilder, name_of: Callable[[Mesh], str]) -> None:
+    def __init__(
+        self, outer: OpBuilder, name_of: Callable[[Mesh], str], fresh: Callable[[str], str]
+    ) -> None:
         self.functions: list[func.FuncOp] = []
-        self._outer, self._name_of = outer, name_of
+        self._outer, self._name_of, self._fresh = outer, name_of, fresh
         self._start()
 
     def _start(self) -> None:
@@ -68,7 +70,7 @@ class ShardFunctions:
         results = list(map(self.inside, results))
         self.builder().create(func.ReturnOp, results)
         name, signature = (
-            f"per_shard.{len(self.functions)}",
+            self._fresh(f"per_shard.{len(self.functions)}"),
             (block.arg_types, [x.type for x in results]),
         )
         self.functions.append(func.FuncOp(name, signature, Region(block), "private"))

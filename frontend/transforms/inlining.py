@@ -9,9 +9,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...dialects import dist
 from ...dialects.shaped import shaped
 from ...dialects.trace_builder import TraceBuilder
-from ...lowering.rewriting import SymbolNames
+from ...lowering.dist.meshes import nearest_mesh
 from ..arrays.tracer import Tracer
 from ..backward import is_number, own_value
 from ..capture import calls
@@ -21,7 +22,6 @@ from ..recording.build_ir import module_as_seen
 from ..recording.programs import Programs
 from ..recording.recorder import A_TRANSFORM, Recorder
 from ..recording.segment import plan_of
-from ..vectorizing.core_ir import CoreCalls
 
 
 def results_of(returned: Any) -> list[Any]:
@@ -38,8 +38,14 @@ def constant_shape(value: SSAValue) -> tuple[int, ...]:
 def inlined(
     build: TraceBuilder, module: ModuleOp, function: Callable[..., Any], values: Sequence[SSAValue]
 ) -> list[SSAValue]:
-    """The function's results. Arrays that it captures become constants. Raises ValueError."""
-    recorder = Recorder(Tracer, Programs(), forbids_cuts=A_TRANSFORM)
+    """The function's results. Arrays that it captures become constants. Raises ValueError.
+
+    The placements that it states are on the mesh where the values lie.
+    """
+    meshes = dist.declared_meshes(module)
+    name = next(filter(None, map(nearest_mesh, values if meshes[1:] else ())), "mesh[0]")
+    mesh = dist.find_mesh(module, name) if meshes else None
+    recorder = Recorder(Tracer, Programs(), mesh, forbids_cuts=A_TRANSFORM)
     call, segment = RecordedCall(recorder, (function,), home_of(function)), recorder.segment
     arguments: list[Any] = []
     for value in values:
@@ -56,12 +62,14 @@ def inlined(
         return [own_value(call.watcher, result) for result in results]
 
     lowering = call.lower(Body(run, lambda _: None))
-    cores = CoreCalls(SymbolNames(module.ops).fresh)
-    *declarations, main = module_as_seen(lowering.job, lowering.arguments, cores).ops
+    *declarations, main = module_as_seen(lowering.job, lowering.arguments, module).ops
     assert isinstance(main, func.FuncOp)
-    for core in declarations:
-        core.detach()
-        Rewriter.insert_op(core, InsertPoint.at_start(module.body.block))
+    first_function = next(op for op in module.ops if isinstance(op, func.FuncOp))
+    for declaration in declarations:
+        declaration.detach()
+        is_mesh = isinstance(declaration, dist.MeshOp)  # Others may be named by their positions.
+        point = InsertPoint.after(meshes[-1]) if is_mesh else InsertPoint.before(first_function)
+        Rewriter.insert_op(declaration, point)
     captured = map(build.constant, lowering.inputs[len(values) :])
     known = dict[SSAValue, SSAValue](zip(main.args, (*values, *captured)))
     *ops, returned = main.body.ops

@@ -19,8 +19,9 @@ from ...dialects.building import find_function, refuse
 from ...dialects.dtypes import compiles, is_inexact
 from ...dialects.parser import LocatingParser
 from ...dialects.registry import new_context
-from ...dialects.shaped import Shaped, dtype_of
+from ...dialects.shaped import Shaped, dtype_of, shaped
 from ...dialects.text_files import locator
+from ...dialects.trace_gradients import PullbackOp
 from ...dialects.verify import is_per_rank, verify_after, verify_module
 from ...lowering.grad.differentiate import DifferentiatePass
 from ...lowering.rewriting import tensor_functions
@@ -53,6 +54,10 @@ class _Interface(NamedTuple):
     written: list[int]
 
 
+_Remake = Callable[[Sequence[Any], dict[str, Any]], "Trace"]
+"""Makes a trace again from its beginning, for a call with other types."""
+
+
 class _Skipped(NamedTuple):
     op: Op
 
@@ -65,6 +70,11 @@ def _by_name(signature: inspect.Signature | None, args: Any, kwargs: Any) -> dic
 
 def _is_tensor(leaf: Any) -> bool:
     return is_array(leaf) and compiles(leaf.dtype)
+
+
+def _fingerprint(function: func.FuncOp) -> list[Any]:
+    """Changes when someone edits the function."""
+    return [(op, *op.operands, *op.properties.values()) for op in function.body.ops]
 
 
 def _name_values(function: func.FuncOp) -> None:
@@ -102,6 +112,8 @@ class Trace:
         _name_values(main)
         self.module, self._main = module, main
         self._interface = interface or _plain_interface(main)
+        self._remake: _Remake | None = None
+        self._as_made = _fingerprint(main)
 
     @staticmethod
     def of(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Trace:
@@ -131,7 +143,9 @@ class Trace:
         captured = [np.array(own) for own in lowering.inputs[count:]]
         written = [number if number < count else -1 for number in lowering.written]
         trace = Trace(module, _Interface(signature, arguments, captured, result, written))
-        return trace.transform(*transforms) if (transforms := jitted._alterations[0]) else trace
+        trace = trace.transform(*transforms) if (transforms := jitted._alterations[0]) else trace
+        trace._remake = lambda args, kwargs: Trace.of(jitted, *args, **kwargs)
+        return trace
 
     @staticmethod
     def parse(text: str) -> Trace:
@@ -139,7 +153,11 @@ class Trace:
         text = text.removeprefix("\ufeff").replace("\r\n", "\n")
         parser = LocatingParser(new_context(), text, locator(text, "<text>"))
         verify_module(module := parser.parse_whole(), parser.places.get)
-        return Trace(module)
+        if not any(isinstance(op, PullbackOp) for op in module.walk()):
+            return Trace(module)
+        trace = Trace(module.clone())
+        trace._remake = lambda args, kwargs: trace._retyped(module, trace._arrays(args, kwargs))
+        return trace
 
     def __str__(self) -> str:
         return f"{self.module}\n"
@@ -213,14 +231,36 @@ class Trace:
         return self.interpret(*args, **kwargs)
 
     def retrace(self, /, *args: Any, mapper: Mapper | None = None, **kwargs: Any) -> Trace:
-        """A new trace, with the mapper's functions traced, and for the arguments' types if any."""
+        """A new trace, with the mapper's functions traced, and for the arguments' types if any.
+
+        For new types the function is recorded again, and earlier mappers and passes run again.
+        """
         arrays = self._arrays(args, kwargs) if args or kwargs else ()
-        module = self.module.clone()
+        trace = self._retyped(self.module, arrays, mapper)
+        are_new = any(shaped(old) != (x.shape, x.dtype) for old, x in zip(self._main.args, arrays))
+        if are_new and (remake := self._unedited_remake()) is not None:
+            # The ops do not say which of their numbers came from the old types.
+            trace = remake(args, kwargs).retrace(mapper=mapper)
+        return self._leading_to(trace, lambda remade: remade.retrace(mapper=mapper))
+
+    def _retyped(
+        self, module: ModuleOp, arrays: Sequence[Array], mapper: Mapper | None = None
+    ) -> Trace:
+        module = module.clone()
         main = find_function(module, SymbolRefAttr(self._main.sym_name))
         with Recording(None):
             substitute_in(main, partial(mapped, mapper), [Shaped(x.shape, x.dtype) for x in arrays])
         verify_after("retrace", module)
         return Trace(module, self._interface)
+
+    def _unedited_remake(self) -> _Remake | None:
+        return self._remake if _fingerprint(self._main) == self._as_made else None
+
+    def _leading_to(self, trace: Trace, step: Callable[[Trace], Trace]) -> Trace:
+        """Note how the new trace was made from this one."""
+        if (remake := self._unedited_remake()) is not None:
+            trace._remake = lambda args, kwargs: step(remake(args, kwargs))
+        return trace
 
     def transform(self, *transforms: Any) -> Trace:
         """A new trace, after these passes or mappers."""
@@ -229,7 +269,8 @@ class Trace:
             with Recording(None):
                 step.apply(context, module)
             verify_after(name, module)
-        return Trace(module, self._interface)
+        trace = Trace(module, self._interface)
+        return self._leading_to(trace, lambda remade: remade.transform(*transforms))
 
 
 def _frozen(array: Array) -> Array:

@@ -41,6 +41,18 @@ def _global_functions(module: ModuleOp) -> Iterator[tuple[func.FuncOp, list[str]
                 yield function, names
 
 
+def nearest_mesh(value: SSAValue) -> str | None:
+    """That of the nearest placement that is stated on the value or before it."""
+    values, seen = [value], {value}
+    for earlier in values:
+        if isinstance(earlier.type, DistTensorType):
+            return earlier.type.data.mesh
+        if isinstance(earlier.owner, Operation):
+            values += (x for x in earlier.owner.operands if x not in seen)
+            seen.update(earlier.owner.operands)
+    return None
+
+
 def whole_gathers(function: func.FuncOp) -> Iterator[dist.RedistributeOp]:
     """Of a placed function, the moves after which every rank has all of a split tensor."""
 
