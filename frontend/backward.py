@@ -11,13 +11,14 @@ import numpy as np
 
 from ..dialects.dtypes import DType, compiles, is_inexact
 from .annotations import Stepping
+from .arrays.ufuncs import primitive, select
 from .arrays.values import as_scalar, cast, lift
 from .capture import calls
 from .capture.watcher import Watcher
 from .recorded_call import is_array
 from .recording.ledger import Ledger, Origin, Piece
 from .recording.locations import user_error
-from .recording.pullbacks import like, new_variable, pulled_back
+from .recording.pullbacks import like, new_variable, pulled_back, strong_zeros
 from .recording.segment import Properties, Shape
 from .recording.traced import Traced, is_traced
 from .trees import TreeMap, leaves_along, leaves_of, map_leaves
@@ -136,6 +137,13 @@ def open_ledger(watcher: Watcher, primals: dict[str, Any]) -> Iterator[tuple[Led
         recorder.ledgers.remove(ledger)
 
 
+def _without_spoilt_zeros(share: Traced, cotangent: Traced) -> Traced:
+    """A NaN in the place of a zero is that zero times a slope that does not count."""
+    was_zero = primitive("equal", cotangent, cast(0, cotangent.dtype))
+    is_spoilt = primitive("bitwise_and", was_zero, primitive("isnan", share))
+    return select(is_spoilt, cast(0, share.dtype), share)
+
+
 class Backward:
     """One backward pass through the entries of a ledger."""
 
@@ -152,8 +160,8 @@ class Backward:
                     cotangent = recorder.pending(like(recorder, "add", *terms))
             sums[origin.node] = cotangent
 
-    def seed(self, slots: Any, cotangents: Any, what: str) -> None:
-        """None stands for zeros."""
+    def seed(self, slots: Any, cotangents: Any, what: str, source: Traced | None = None) -> None:
+        """None stands for zeros. `source` is a cotangent from which NumPy has computed these."""
         try:
             pairs = list(leaves_along(slots, cotangents, what))
         except ValueError as error:
@@ -170,6 +178,8 @@ class Backward:
                 raise user_error(TypeError, f"{path} is complex, but its value is real")
             with Stepping(self.recorder, path):
                 value = cast(value, slot.dtype)
+                if source is not None and source.shape == value.shape:
+                    value = _without_spoilt_zeros(value, source)
             self._add(slot.origins.get(self._key), value)
 
     def _gathered(self, slots: Any, sums: dict[int, Traced]) -> Any:
@@ -191,7 +201,12 @@ class Backward:
         return map_leaves(total, slots)
 
     def _through_rule(self, rule: Rule, sums: dict[int, Traced]) -> None:
-        shares = calls.call(self.watcher, rule.pullback, self._gathered(rule.results, sums))
+        cotangents, recorder = self._gathered(rule.results, sums), self.recorder
+        leaves, segment = list(filter(is_traced, leaves_of(cotangents))), recorder.segment
+        with Stepping(recorder, "a gradient"):  # The rule may write to the cotangent itself.
+            only = recorder.copy(leaves[0]) if len(leaves) == 1 else None
+        with strong_zeros(recorder, leaves):
+            shares = calls.call(self.watcher, rule.pullback, cotangents)
         is_listed = type(shares) in (tuple, list) and len(shares) == 1
         is_bare = len(rule.arguments) == 1 and not (
             is_listed and type(rule.arguments[0]) not in (tuple, list)
@@ -199,7 +214,8 @@ class Backward:
         what = f"what the pullback of {rule.name} gives"
         if shares is None:
             raise user_error(TypeError, f"the pullback of {rule.name} has returned nothing")
-        self.seed(rule.arguments[0] if is_bare else rule.arguments, shares, what)
+        unseen = None if segment is recorder.segment else only
+        self.seed(rule.arguments[0] if is_bare else rule.arguments, shares, what, unseen)
 
     def gradients(self, entries: Sequence[Any]) -> list[Any]:
         for number in reversed(range(1, len(entries))):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -34,6 +33,7 @@ from .recording.locations import user_error, user_location
 from .recording.programs import Programs
 from .recording.pullbacks import like
 from .recording.recorder import PER_SHARD
+from .signatures import signature_of
 from .trees import map_leaves
 from .wrapper import Wrapper
 
@@ -95,7 +95,7 @@ class Vjp(Wrapper):
         self._name, self._argnums, self._has_aux = name, argnums, has_aux
         self._parameters: list[str] = []
         with suppress(TypeError, ValueError):
-            listed = inspect.signature(function).parameters.values()
+            listed = signature_of(function).parameters.values()
             self._parameters = [p.name for p in listed if p.kind < p.VAR_POSITIONAL]
 
     def _positions(self, count: int) -> list[int]:

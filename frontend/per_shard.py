@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -26,6 +25,7 @@ from .recording.locations import user_error, user_location
 from .recording.recorder import PER_SHARD, Recorder
 from .recording.segment import OF_A_RANK, Segment, Shape
 from .recording.traced import Traced, is_traced
+from .signatures import signature_of
 from .trees import TreeMap, leaves_of, map_leaves
 from .wrapper import Wrapper
 
@@ -199,7 +199,7 @@ class PerShard(Wrapper):
         if not isinstance(in_placements, list | tuple | str):
             raise TypeError("in_placements is a list with one entry per argument after the rank")
         with suppress(TypeError, ValueError):  # Callers do not pass the rank.
-            self.__signature__ = inspect.signature(functools.partial(function, None))
+            self.__signature__ = signature_of(functools.partial(function, None))
         self._in_placements, self._out_placements = in_placements, out_placements
 
     def _within(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

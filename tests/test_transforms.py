@@ -170,7 +170,7 @@ def test_every_op_can_be_traced_in_its_own_place(seed):
     again = traced.retrace(mapper=lambda op: lambda *inputs: op(*inputs))
     assert_same([traced(*args), again(*args)], [function(*args)] * 2)
     singles = [args[0], *(x.astype(np.float32) for x in args[1:])]
-    found = traced.retrace(*singles)(*singles)  # Casts to float64 stay as they were.
+    found = traced.retrace(*singles)(*singles)
     assert_same(*([np.float32(x) for x in own] for own in (found, function(*singles))), 1e-4)
 
 
@@ -184,7 +184,8 @@ def test_the_first_nan_is_found_with_its_line():
     found = mw.find_nan(function, X, out=out)
     assert (found.name, found.location.line) == ("trace.log", function.__code__.co_firstlineno + 3)
     assert mw.find_nan(function, X * 0 + 9, out) is None and not out.any()
-    assert mw.find_nan(mw.grad(lambda x: np.sqrt(x * x).sum()), X * 0).name == "trace.multiply"
+    slope = mw.grad(lambda x: np.log(np.exp(x)).sum())
+    assert mw.find_nan(slope, X * 0 - 1000).name == "trace.strong_multiply"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Records the backward pass of one piece, as a `pullback` step for the compiler to expand."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
+from ...dialects.dtypes import is_inexact
 from .ledger import Piece
 from .loops import LOOP_LENGTH
 from .recorder import PER_SHARD, Recorder
@@ -21,6 +23,29 @@ def like(recorder: Recorder, name: str, *operands: int, properties: Properties =
 
 def new_variable(recorder: Recorder, node: int) -> int:
     return like(recorder, VARIABLES[recorder.forbids_cuts == PER_SHARD], node)
+
+
+@contextmanager
+def strong_zeros(recorder: Recorder, cotangents: Sequence[Traced]) -> Iterator[None]:
+    """What a user's rule multiplies or divides a cotangent by cannot spoil its zeros.
+
+    That holds for the steps since the rule's last cut, as the others have run.
+    """
+    segment, linear = recorder.segment, set(map(recorder.node, cotangents))
+    first = len(segment.steps)
+    yield
+    if segment is not recorder.segment:
+        segment, first = recorder.segment, 0
+        linear = {x._entry for x in cotangents if x._segment is segment}
+    for node in range(first, len(segment.steps)):
+        op, *operands = segment.steps[node]
+        if linear.isdisjoint(operands) or not is_inexact(op.dtype):
+            continue
+        linear.add(node)
+        if op.name == "multiply" or (op.name == "divide" and operands[0] in linear):
+            operands.sort(key=lambda operand: operand not in linear)
+            strong, _ = plan_of(f"strong_{op.name}", segment.types[node].shape, op.dtype)
+            segment.steps[node] = (strong, *operands)
 
 
 def _node_of(recorder: Recorder, residual: Traced) -> int:

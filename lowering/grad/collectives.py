@@ -11,11 +11,12 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from ...dialects import coll, dist, trace
 from ...dialects.coll_exchange import ExchangeOp
 from ...dialects.mesh import Placement, position_in_group
-from ...dialects.shaped import DistTensorType, dist_type, held_as, shaped, tensor_type
+from ...dialects.shaped import DistTensorType, dist_type, dtype_of, held_as, shaped, tensor_type
 from ...dialects.syntax import WordAttr
 from ...dialects.trace_builder import TraceBuilder
+from ..dist.meshes import nearest_mesh
 from ..trace.terms import Term
-from .shares import Share, Window, no_rule, of_reduction
+from .shares import Share, Window, cotangent_dtype, no_rule, of_reduction
 
 
 def _alike(
@@ -51,9 +52,9 @@ def _of_group(build: TraceBuilder, op: coll.GroupOp, g: SSAValue) -> SSAValue:
         value = _alike(build, op, coll.AllReduceOp, parts[0].value, reduction=WordAttr(name))
         return [Term(build, value)]
 
-    parts = [Term(build, op.inputs[0])]
-    slopes = of_reduction(reduction, parts, totals(reduction, parts), totals)
-    return (Term(build, whole) * slopes[0]).value
+    parts = [Term(build, op.inputs[0]).astype(cotangent_dtype(op.inputs[0]))]
+    results = totals(reduction, parts)
+    return of_reduction(reduction, [Term(build, whole)], parts, results, totals)[0].value
 
 
 def _of_exchange(build: TraceBuilder, op: ExchangeOp, g: SSAValue, number: int) -> SSAValue:
@@ -61,7 +62,7 @@ def _of_exchange(build: TraceBuilder, op: ExchangeOp, g: SSAValue, number: int) 
     # Otherwise one element may go to several ranks, and an exchange adds nothing up.
     if target.halo is not None or source.placement.split_axes != target.placement.split_axes:
         raise no_rule(op)
-    zeros = build.full(*shaped(op.inputs[0]), 0)
+    g, zeros = build.cast(g, dtype_of(op.result)), build.full(*shaped(op.inputs[0]), 0)
     if number == 1:
         return build.value(ExchangeOp, [zeros, g], op.result.type, **op.properties)
     back = op.properties | {"source": op.target, "target": op.source}
@@ -72,24 +73,13 @@ def placed_like(build: TraceBuilder, g: SSAValue, like: Attribute) -> SSAValue:
     """A cotangent lies as its value does, once that is reduced."""
     if not isinstance(like, DistTensorType):
         return g
-    tensor, mesh, placement = like.data
-    return build.value(dist.AnnotateOp, [g], dist_type(tensor, mesh, placement.reduced()))
-
-
-def _nearest_mesh(value: SSAValue) -> str | None:
-    values, seen = [value], {value}
-    for own in values:
-        if isinstance(own.type, DistTensorType):
-            return own.type.data.mesh
-        if isinstance(own.owner, Operation):
-            values += (x for x in own.owner.operands if x not in seen)
-            seen.update(own.owner.operands)
-    return None
+    _, mesh, placement = like.data
+    return build.value(dist.AnnotateOp, [g], dist_type(shaped(g), mesh, placement.reduced()))
 
 
 def _of_redistribute(build: TraceBuilder, op: dist.RedistributeOp, g: SSAValue) -> SSAValue:
     """Within a mesh, the search is left to find where the cotangent should lie."""
-    source = _nearest_mesh(op.inputs[0]) if dist.declared_meshes(op)[1:] else None
+    source = nearest_mesh(op.inputs[0]) if dist.declared_meshes(op)[1:] else None
     if source is None or dist.mesh_name(op, source) == dist.mesh_name(op, held_as(op.result).mesh):
         return g
     stated = op.inputs[0].type

@@ -1,6 +1,6 @@
 """What each `trace` op passes back to its operands, given the cotangent of its result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,15 +8,26 @@ from xdsl.ir import SSAValue
 
 from ...dialects import trace
 from ...dialects.building import refuse
-from ...dialects.derivatives import DERIVATIVES, NOT_HOLOMORPHIC, power_by
-from ...dialects.dtypes import INT64
-from ...dialects.extents import Shape, maximum, product, total
+from ...dialects.derivatives import (
+    DERIVATIVES,
+    FLATTENING,
+    OF_COMPLEX,
+    OF_STRONG_ZEROS,
+    absorbed,
+    over,
+    power_share,
+    times,
+)
+from ...dialects.dtypes import FLOAT32, INT64, DType, is_half
+from ...dialects.extents import Shape, maximum, minimum, product, total
 from ...dialects.mesh import Box
 from ...dialects.shaped import dtype_of, shape_of, shaped
 from ...dialects.syntax import WordAttr
 from ...dialects.trace_builder import TraceBuilder
-from ...dialects.trace_composites import MeanOp, SoftmaxOp, VarOp
+from ...dialects.trace_composites import MeanOp, SoftmaxOp, VarOp, computes
 from ..trace.terms import Term
+from .masks import Mask, matmul_share
+from .products import Totals, product_shares, running_product_share
 
 
 class Window(NamedTuple):
@@ -36,8 +47,15 @@ class Rows(NamedTuple):
 
 Share = SSAValue | Window | Rows
 
-Totals = Callable[[str, Sequence[Any]], Sequence[Any]]
-"""Reduces the elements of some tensors in groups, and gives each element its group's total."""
+
+def cotangent_dtype(value: SSAValue) -> DType:
+    """That of a half is a float32, as counts and slopes easily leave the range of halves."""
+    return FLOAT32 if is_half(dtype := dtype_of(value)) else dtype
+
+
+def _term(build: TraceBuilder, x: SSAValue) -> Any:
+    """In the dtype of its cotangent. NumPy's annotations do not know that it is an array."""
+    return Term(build, x).astype(cotangent_dtype(x))
 
 
 def no_rule(op: Any) -> Exception:
@@ -55,47 +73,85 @@ def summed_to(build: TraceBuilder, g: SSAValue, shape: Shape) -> SSAValue:
     return g if shape_of(g) == shape else build.reshape(g, shape)
 
 
+def _operand(build: TraceBuilder, x: SSAValue, less: int) -> Any:
+    """Less a number. A constant stays one, so that small powers become products."""
+    if (splat := trace.splat_of(x)) is None:
+        return _term(build, x) - less
+    return Term(build, build.constant(splat.astype(cotangent_dtype(x)) - less))
+
+
 def _of_function(build: TraceBuilder, op: trace.FunctionOp, g: SSAValue, number: int) -> Any:
-    name, is_complex = op.FUNCTION.name, dtype_of(op.inputs[0]).kind == "c"
-    row = NOT_HOLOMORPHIC.get(name) if is_complex else None
-    if (row := row or DERIVATIVES.get(name)) is None:
+    name, first = op.FUNCTION.name, op.inputs[0]
+    is_complex = dtype_of(first).kind == "c"
+    row = OF_COMPLEX.get(name) if is_complex else None
+    if (row := row or DERIVATIVES.get(name) or OF_STRONG_ZEROS.get(name)) is None:
         raise no_rule(op)
-    share = row[number]
-    if (name, number) == ("power", 0) and (exponent := trace.splat_of(op.inputs[1])) is not None:
-        share = power_by(float(np.real(exponent)))
-    return share and share(*(Term(build, x) for x in (g, op.result, *op.inputs))).value
+    if (share := row[number]) is None:
+        return None
+    cotangent, operands = _term(build, g), [_term(build, x) for x in op.inputs]
+    if (name, number) == ("power", 0):
+        base, exponent = operands
+        return power_share(cotangent, base, exponent, _operand(build, op.inputs[1], 1)).value
+    if name in FLATTENING and not is_complex and _is_computed(first):
+        overflow = np.where(operands[0] == np.inf, operands[0], 0)
+        cotangent = times(cotangent, overflow * 0 + 1)  # A NaN says that the slope is lost.
+    result = op.result
+    if is_half(dtype_of(result)):  # As it was before it was rounded.
+        result = build.apply(name, *(x.value for x in operands))
+    return share(cotangent, Term(build, result), *operands).value
+
+
+def _is_computed(value: SSAValue) -> bool:
+    while isinstance(op := value.owner, trace.ReshapeOp | trace.TransposeOp | trace.SliceOp):
+        value = op.inputs[0]
+    return isinstance(op, trace.TraceOp) and computes(op)
+
+
+def _is_function(op: object, *names: str) -> bool:
+    return isinstance(op, trace.FunctionOp) and op.FUNCTION.name in names
+
+
+def through_root(
+    build: TraceBuilder, op: trace.TraceOp, g: SSAValue, number: int
+) -> tuple[SSAValue, SSAValue] | None:
+    """For a power of a square root, as of a norm, the root's operand and its share.
+
+    One step at a time, that would be zero times infinity where the root is zero.
+    """
+    root, cotangent = op.inputs[number], _term(build, g)
+    if not _is_function(root.owner, "sqrt") or root.type != op.result.type:
+        return None
+    if _is_function(op, "square", "multiply") and all(x is root for x in op.inputs):
+        share = cotangent / len(op.inputs)
+    elif _is_function(op, "power") and number == 0:
+        half, less = _term(build, op.inputs[1]) / 2, _operand(build, op.inputs[1], 2)
+        share = power_share(cotangent, _term(build, root), half, less)
+    else:
+        return None
+    assert isinstance(root.owner, trace.FunctionOp)
+    return root.owner.inputs[0], share.value
 
 
 def of_reduction(
-    reduction: str, parts: Sequence[Any], results: Sequence[Any], totals: Totals
+    reduction: str,
+    cotangents: Sequence[Any],
+    parts: Sequence[Any],
+    results: Sequence[Any],
+    totals: Totals,
 ) -> list[Any]:
-    """The derivative of a group's max, min or product by each of its elements.
-
-    Ties are shared evenly. A product treats its zeros apart, exactly to the second order.
-    """
-    dtype = parts[0].dtype
-    if reduction != "prod":
-        hits = [(x == y) | (x != x) for x, y in zip(parts, results)]
-        counts = totals("sum", [hit.astype(INT64) for hit in hits])
-        return [hit.astype(dtype) / count.astype(dtype) for hit, count in zip(hits, counts)]
-    is_zero = [x == 0 for x in parts]
-    flags = [own.astype(INT64) for own in is_zero]
-    factors = [np.where(own, 1, x) for own, x in zip(is_zero, parts)]
-    zeros = [np.where(own, x, 0) for own, x in zip(is_zero, parts)]
-    groups = zip(totals("sum", flags), totals("prod", factors), totals("sum", zeros))
+    """The shares of the elements of a group in its max, min or product. Ties share evenly."""
+    if reduction == "prod":
+        return product_shares(cotangents, parts, totals)
+    hits = [(x == y) | (x != x) for x, y in zip(parts, results)]
+    counts = totals("sum", [hit.astype(INT64) for hit in hits])
     return [
-        np.where(count - flag > 1, 0, whole / factor * np.where(count == flag, 1, small - zero))
-        for (count, whole, small), flag, factor, zero in zip(groups, flags, factors, zeros)
+        np.where(hit, g / count.astype(g.dtype), 0)
+        for g, hit, count in zip(cotangents, hits, counts)
     ]
 
 
-def _term(build: TraceBuilder, x: SSAValue) -> Any:
-    """NumPy's annotations do not know that it is an array."""
-    return Term(build, x)
-
-
 def _kept(build: TraceBuilder, x: SSAValue, axes: Sequence[int]) -> Any:
-    return Term(build, build.keepdims(x, axes))
+    return _term(build, build.keepdims(x, axes))
 
 
 def _of_reduce(build: TraceBuilder, op: trace.ReduceOp, g: SSAValue) -> SSAValue:
@@ -106,23 +162,24 @@ def _of_reduce(build: TraceBuilder, op: trace.ReduceOp, g: SSAValue) -> SSAValue
     def totals(name: str, parts: Sequence[Any]) -> list[Any]:
         return [_kept(build, build.reduce(name, parts[0].value, axes), axes)]
 
-    x, y = Term(build, op.inputs[0]), _kept(build, op.result, axes)
-    return (_kept(build, g, axes) * of_reduction(reduction, [x], [y], totals)[0]).value
+    x, y = _term(build, op.inputs[0]), _kept(build, op.result, axes)
+    return of_reduction(reduction, [_kept(build, g, axes)], [x], [y], totals)[0].value
 
 
 def _of_composite(build: TraceBuilder, op: MeanOp | VarOp | SoftmaxOp, g: SSAValue) -> SSAValue:
-    axes, x = op.axes.data, Term(build, op.inputs[0])
+    axes, x = op.axes.data, _term(build, op.inputs[0])
     if isinstance(op, SoftmaxOp):
-        y = Term(build, op.result)
-        weighted = y * Term(build, g)
-        return (weighted - y * _kept(build, build.reduce("sum", weighted.value, axes), axes)).value
+        y = _term(build, op.result)
+        weighted = times(_term(build, g), y)
+        whole = _kept(build, build.reduce("sum", weighted.value, axes), axes)
+        return (weighted - times(whole, y)).value
     ddof = op.ddof.data if isinstance(op, VarOp) and op.ddof is not None else 0
     count = Term(build, build.extent(maximum(op.count() - ddof, 0), x.dtype))
-    each = _kept(build, g, axes) / count
+    each = over(_kept(build, g, axes), count)
     if isinstance(op, MeanOp):
         return each.spread(op.shapes[0])
     mean = _kept(build, build.infer(MeanOp, x.value, axes=op.axes), axes)
-    return (each * 2 * (x - mean)).value
+    return absorbed(each * 2, x - mean).value
 
 
 def _positions(build: TraceBuilder, shape: Shape) -> SSAValue:
@@ -130,7 +187,7 @@ def _positions(build: TraceBuilder, shape: Shape) -> SSAValue:
 
 
 def _of_scan(build: TraceBuilder, op: trace.ScanOp, cotangent: SSAValue) -> SSAValue:
-    axis, (shape, dtype) = op.axis.data, shaped(op.result)
+    axis, (shape, dtype) = op.axis.data, shaped(cotangent)
     g, x, y = (_term(build, own) for own in (cotangent, op.inputs[0], op.result))
 
     def running(reduction: str, term: Any) -> Any:
@@ -140,16 +197,16 @@ def _of_scan(build: TraceBuilder, op: trace.ScanOp, cotangent: SSAValue) -> SSAV
         sums = build.scan("sum", build.flip(term.value, axis), axis)
         return Term(build, build.flip(sums, axis))
 
+    def before(term: Any) -> Any:
+        count, whole = shape[axis] - minimum(shape[axis], 1), Box.whole(shape)
+        earlier = build.slice(term.value, whole.with_range(axis, 0, count))
+        starts = whole.with_range(axis, minimum(shape[axis], 1), count).starts
+        return Term(build, build.update(build.full(shape, term.dtype, 0), earlier, starts))
+
     if op.reduction.data == "sum":
         return sums_from_the_end(g).value
     if op.reduction.data == "prod":
-        share = sums_from_the_end(g * y) / np.where(x == 0, 1, x)
-        zeros = running("sum", (x == 0).astype(INT64))
-        for nth in (1, 2):  # Later zeros matter only from the third derivative on.
-            here = (x == 0) & (zeros == nth)
-            others = running("prod", np.where(here, 1, x))
-            share = np.where(here, sums_from_the_end(g * others), share)
-        return share.value  # pyright: ignore[reportAttributeAccessIssue]
+        return running_product_share(g, x, running, sums_from_the_end, before).value
     positions = _term(build, _positions(build, shape))
     sources = running("max", np.where((x == y) | (x != x), positions, 0))
     flat = build.full((product(shape),), dtype, 0)
@@ -166,22 +223,21 @@ def scattered(
 
 def _taken(build: TraceBuilder, like: trace.TableOp, table: SSAValue) -> Any:
     properties = {name: own for name, own in like.properties.items() if name != "reduction"}
-    return Term(build, build.infer(trace.TakeOp, table, like.inputs[1], **properties))
+    return _term(build, build.infer(trace.TakeOp, table, like.inputs[1], **properties))
 
 
 def _of_scatter(build: TraceBuilder, op: trace.ScatterOp, g: SSAValue, number: int) -> SSAValue:
     (table, indices, values), reduction, axis = op.inputs, op.reduction.data, op.axis.data
     if reduction == trace.OVERWRITE and number == 0:
-        return scattered(build, op, reduction, g, build.full(*shaped(values), 0))
-    own = _term(build, g) if number == 0 else _taken(build, op, g)
+        return scattered(build, op, reduction, g, build.full(shape_of(values), dtype_of(g), 0))
     if reduction == "sum":
-        return own.value
+        return g if number == 0 else _taken(build, op, g).value
     if reduction == trace.OVERWRITE:
         order, rows = _positions(build, shape_of(indices)), (op.window()[1],)
         last = build.scatter("max", build.full(rows, INT64, 0), indices, order)
         wins = build.apply("equal", build.take(last, indices), order)
         later = range(len(op.shapes[1]), len(op.shapes[2]) - axis)
-        return np.where(_kept(build, wins, later), own, 0).value  # pyright: ignore[reportAttributeAccessIssue]
+        return np.where(_kept(build, wins, later), _taken(build, op, g), 0).value  # pyright: ignore[reportAttributeAccessIssue]
 
     def totals(name: str, parts: Sequence[Any]) -> list[Any]:
         result = scattered(build, op, name, parts[0].value, parts[1].value)
@@ -189,22 +245,15 @@ def _of_scatter(build: TraceBuilder, op: trace.ScatterOp, g: SSAValue, number: i
 
     if op.rows is not None:
         raise no_rule(op)
-    parts, results = [Term(build, table), Term(build, values)], [Term(build, op.result)]
-    results.append(_taken(build, op, op.result))
-    return (own * of_reduction(reduction, parts, results, totals)[number // 2]).value
-
-
-def _of_matmul(build: TraceBuilder, op: trace.MatmulOp, g: SSAValue, number: int) -> SSAValue:
-    left, right, result = op.spelled_out().replace("->", ",").split(",")
-    if number == 0:
-        return build.matmul(g, op.inputs[1], f"{result},{right}->{left}")
-    return build.matmul(op.inputs[0], g, f"{left},{result}->{right}")
+    cotangents, results = ([_term(build, x), _taken(build, op, x)] for x in (g, op.result))
+    parts = [_term(build, table), _term(build, values)]
+    return of_reduction(reduction, cotangents, parts, results, totals)[number // 2].value
 
 
 def _of_elementwise(
     build: TraceBuilder, op: trace.ElementwiseOp, g: SSAValue, number: int
 ) -> SSAValue | None:
-    dtype = dtype_of(op.inputs[number])
+    dtype = cotangent_dtype(op.inputs[number])
     match op:
         case trace.FunctionOp():
             return _of_function(build, op, g, number)
@@ -222,7 +271,9 @@ def _of_elementwise(
             raise no_rule(op)
 
 
-def share_of(build: TraceBuilder, op: trace.TraceOp, g: SSAValue, number: int) -> Share | None:
+def share_of(
+    build: TraceBuilder, op: trace.TraceOp, g: SSAValue, number: int, mask: Mask
+) -> Share | None:
     """For one operand. That of an elementwise op is still of the result's shape."""
     shape = op.shapes[number]
     match op:
@@ -239,7 +290,7 @@ def share_of(build: TraceBuilder, op: trace.TraceOp, g: SSAValue, number: int) -
             if isinstance(op, trace.SliceOp):
                 return Window(g, starts, steps)
             if number == 0:
-                return build.update(g, build.full(*shaped(op.inputs[1]), 0), starts, steps)
+                return build.update(g, build.full(op.shapes[1], dtype_of(g), 0), starts, steps)
             return build.slice(g, Box(starts, shape), steps)
         case trace.ConcatenateOp():
             first = total(own[op.axis.data] for own in op.shapes[:number])
@@ -257,7 +308,7 @@ def share_of(build: TraceBuilder, op: trace.TraceOp, g: SSAValue, number: int) -
         case trace.ReduceOp():
             return _of_reduce(build, op, g)
         case trace.MatmulOp():
-            return _of_matmul(build, op, g, number)
+            return matmul_share(build, op, g, number, mask)
         case MeanOp() | VarOp() | SoftmaxOp():
             return _of_composite(build, op, g)
         case _:

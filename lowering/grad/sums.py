@@ -6,13 +6,13 @@ from xdsl.ir import SSAValue
 
 from ...dialects.extents import Extent, Shape, estimate
 from ...dialects.mesh import Box
-from ...dialects.shaped import shape_of, shaped
+from ...dialects.shaped import shape_of
 from ...dialects.trace_builder import TraceBuilder
-from .shares import Rows, Window, scattered
+from .shares import Rows, Window, cotangent_dtype, scattered
 
 
-def _joined(build: TraceBuilder, windows: Sequence[Window], shape: Shape) -> SSAValue | None:
-    """Windows that lie side by side and fill the tensor, as those of `np.split` do."""
+def _side_by_side(windows: Sequence[Window], shape: Shape) -> tuple[list[SSAValue], int] | None:
+    """Of windows that fill the tensor, as those of `np.split` do: their values, and the axis."""
     first = shape_of(windows[0].value)
     cut = [dim for dim, extent in enumerate(shape) if first[dim] != extent]
     if len(cut) != 1 or any(window.steps for window in windows):
@@ -26,16 +26,22 @@ def _joined(build: TraceBuilder, windows: Sequence[Window], shape: Shape) -> SSA
         end += count
     if end != shape[cut[0]]:
         return None
-    return build.concatenate([window.value for window in ordered], cut[0])
+    return [window.value for window in ordered], cut[0]
+
+
+def fill(sparse: Sequence[Window | Rows], shape: Shape) -> bool:
+    windows = [share for share in sparse if isinstance(share, Window)]
+    return bool(windows) and _side_by_side(windows, shape) is not None
 
 
 def completed(
     build: TraceBuilder, like: SSAValue, dense: SSAValue | None, sparse: Sequence[Window | Rows]
 ) -> SSAValue:
     """Sparse shares are added where they lie, so many small ones cost no more than their size."""
-    shape, dtype = shaped(like)
+    shape, dtype = shape_of(like), cotangent_dtype(like)
     windows = [share for share in sparse if isinstance(share, Window)]
-    if windows and (joined := _joined(build, windows, shape)) is not None:
+    if windows and (pieces := _side_by_side(windows, shape)) is not None:
+        joined = build.concatenate(*pieces)
         dense, windows = joined if dense is None else build.apply("add", dense, joined), []
     for value, starts, steps in windows:
         if dense is None:

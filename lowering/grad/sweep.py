@@ -17,9 +17,11 @@ from ...dialects.trace_builder import TraceBuilder
 from ...dialects.trace_gradients import DetachOp, VariableOp
 from ..rewriting import SymbolNames
 from ..trace.terms import Term
+from . import masks
 from .collectives import dual_type, share_across_ranks
-from .shares import Rows, Share, Window, no_rule, share_of, summed_to
-from .sums import completed
+from .masks import Counts, Mask
+from .shares import Rows, Share, Window, cotangent_dtype, no_rule, share_of, summed_to, through_root
+from .sums import completed, fill
 
 
 def _conjugated(build: TraceBuilder, x: SSAValue) -> SSAValue:
@@ -32,18 +34,15 @@ def _sources(op: Operation) -> Iterable[tuple[int, SSAValue]]:
 
 
 class Sweep:
-    """A cotangent that `where` has cleared stays zero through the elementwise ops before it.
-
-    So a branch that was not chosen adds nothing, even where its derivative is not a number.
-    """
-
     def __init__(self, build: TraceBuilder, names: SymbolNames) -> None:
         self.build, self.names = build, names
         self._varying: set[SSAValue] = set()
+        self._after_products: set[SSAValue] = set()
+        """The values whose cotangents will reach a matrix product. Only they need masks."""
         self._dense: dict[SSAValue, SSAValue] = {}
-        self._sparse: dict[SSAValue, list[Window | Rows]] = defaultdict(list)
-        self._masks: dict[SSAValue, SSAValue] = {}
-        """Where the dense sum can be other than zero, if that is known."""
+        self._masks: dict[SSAValue, Mask] = {}
+        """Of the dense sums."""
+        self._sparse: dict[SSAValue, list[tuple[Window | Rows, Mask]]] = defaultdict(list)
 
     def gradients(
         self,
@@ -60,33 +59,41 @@ class Sweep:
             if is_reached and self._varying.isdisjoint(op.results):
                 between.append(op)
                 self._varying.update(x for x in op.results if is_inexact(dtype_of(x)))
+                if isinstance(op, trace.MatmulOp) or self._after_products & {*op.operands}:
+                    self._after_products.update(op.results)
         for value, cotangent in cotangents:
             if value in self._varying:
-                self._add(value, _conjugated(build, cotangent))
+                self._add(value, _conjugated(build, cotangent), masks.of_seed(cotangent))
         for op in reversed(between):
             if reached := [x for x in op.results if x in self._dense or x in self._sparse]:
                 build.location = op.location
                 self._step_back(op, reached)
         build.location = place
-        sums = {x: _conjugated(build, self._sum(x)) for x in dict.fromkeys(variables)}
+        sums = {x: _conjugated(build, self._narrow_sum(x)) for x in dict.fromkeys(variables)}
         return [sums[variable] for variable in variables]
 
-    def _sum(self, value: SSAValue) -> SSAValue:
-        sparse = self._sparse.pop(value, ())
-        return completed(self.build, value, self._dense.pop(value, None), sparse)
+    def _sum(self, value: SSAValue) -> tuple[SSAValue, Mask]:
+        pairs, mask = self._sparse.pop(value, []), self._masks.pop(value, Counts.NONZERO)
+        sparse = [share for share, _ in pairs]
+        if pairs and mask is not Counts.EVERYWHERE:
+            are_whole = all(known is Counts.EVERYWHERE for _, known in pairs)
+            is_filled = are_whole and fill(sparse, shape_of(value))
+            mask = Counts.EVERYWHERE if is_filled else Counts.NONZERO
+        return completed(self.build, value, self._dense.pop(value, None), sparse), mask
 
-    def _add(self, value: SSAValue, share: Share, mask: SSAValue | None = None) -> None:
+    def _narrow_sum(self, value: SSAValue) -> SSAValue:
+        return self.build.cast(self._sum(value)[0], dtype_of(value))
+
+    def _add(self, value: SSAValue, share: Share, mask: Mask = Counts.NONZERO) -> None:
         if not isinstance(share, SSAValue):
-            self._sparse[value].append(share)
+            self._sparse[value].append((share, mask))
             return
+        share = self.build.cast(share, cotangent_dtype(value))
         if value in self._dense:
             share = self.build.apply("add", self._dense[value], share)
-            earlier = self._masks.pop(value, None)
-            if mask is not earlier:
-                mask = mask and earlier and self.build.apply("bitwise_or", earlier, mask)
+            mask = masks.union(self.build, self._masks[value], mask)
         self._dense[value] = share
-        if mask is not None:
-            self._masks[value] = mask
+        self._masks[value] = mask if value in self._after_products else Counts.NONZERO
 
     def _step_back(self, op: Operation, reached: Sequence[SSAValue]) -> None:
         wanted = [(number, x) for number, x in _sources(op) if x in self._varying]
@@ -94,38 +101,22 @@ class Sweep:
             return self._through_shards(op, reached, [number for number, _ in wanted])
         if len(op.results) > 1:
             raise no_rule(op)
-        mask = None if op.results[0] in self._sparse else self._masks.get(op.results[0])
-        g = self._sum(op.results[0])
+        build, (g, mask) = self.build, self._sum(op.results[0])
         for number, operand in wanted:
             if isinstance(op, VariableOp | DetachOp):
-                self._add(operand, g, mask)
+                share = g
             elif not isinstance(op, trace.TraceOp):
-                self._add(operand, share_across_ranks(self.build, op, g, number))
-            elif (share := share_of(self.build, op, g, number)) is None:
+                share = share_across_ranks(build, op, g, number)
+            elif (shortcut := through_root(build, op, g, number)) is not None:
+                operand, share = shortcut
+            elif (share := share_of(build, op, g, number, mask)) is None:
                 continue
-            elif isinstance(op, trace.ElementwiseOp) and isinstance(share, SSAValue):
-                self._add_elementwise(op, number, share, None if share is g else mask, mask)
+            if isinstance(op, trace.ElementwiseOp) and isinstance(share, SSAValue):
+                share = summed_to(build, Term(build, share).spread(shape_of(g)), shape_of(operand))
+            if operand in self._after_products:
+                self._add(operand, share, masks.of_share(build, op, number, g, mask))
             else:
                 self._add(operand, share)
-
-    def _add_elementwise(
-        self,
-        op: trace.ElementwiseOp,
-        number: int,
-        share: SSAValue,
-        to_clear: SSAValue | None,
-        mask: SSAValue | None,
-    ) -> None:
-        build, operand = self.build, op.inputs[number]
-        if isinstance(op, trace.WhereOp):
-            chosen = op.inputs[0] if number == 1 else build.apply("invert", op.inputs[0])
-            mask = chosen if mask is None else build.apply("bitwise_and", mask, chosen)
-        elif to_clear is not None:
-            share = build.infer(trace.WhereOp, to_clear, share, build.full((), dtype_of(share), 0))
-        share = Term(build, share).spread(shape := shape_of(op.result))
-        if shape != shape_of(operand):
-            share, mask = summed_to(build, share, shape_of(operand)), None
-        self._add(operand, share, mask)
 
     def _through_shards(
         self, op: CallLocalOp, reached: Sequence[SSAValue], wanted: Sequence[int]
@@ -149,7 +140,7 @@ class Sweep:
         returned.operands = [_conjugated(inner, share) for share in shares]
         twin.update_function_type()
         cotangents = [
-            self.build.value(dist.RedistributeOp, [self._sum(x)], dual_type(op, x, mesh))
+            self.build.value(dist.RedistributeOp, [self._narrow_sum(x)], dual_type(op, x, mesh))
             for x in reached
         ]
         call = CallLocalOp.create(

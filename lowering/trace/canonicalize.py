@@ -13,6 +13,7 @@ from xdsl.transforms.common_subexpression_elimination import cse
 
 from ...dialects import factors, trace
 from ...dialects.dtypes import FLOAT16
+from ...dialects.elementwise import STRONG_ZEROS
 from ...dialects.extents import is_nonnegative
 from ...dialects.literal import LiteralAttr
 from ...dialects.mesh import Box
@@ -139,6 +140,18 @@ class SliceOnePiece(Simplify):
         return None
 
 
+class DropStrongZeros(Simplify):
+    """A finite constant other than zero leaves no zero to protect."""
+
+    def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
+        if not isinstance(op, trace.FunctionOp) or op.FUNCTION.name not in STRONG_ZEROS:
+            return None
+        splats = (trace.splat_of(x) for x in op.inputs)
+        if _is_complex(op) or not any(x is not None and 0 < abs(x) < np.inf for x in splats):
+            return None
+        return build.apply(op.FUNCTION.ufunc.__name__, *op.inputs)
+
+
 class CastConstant(Simplify):
     def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
         if not isinstance(op, trace.CastOp) or (splat := trace.splat_of(op.inputs[0])) is None:
@@ -210,6 +223,7 @@ class CanonicalizePass(ModulePass):
             AbsorbBroadcast(),
             SliceOnePiece(),
             CastConstant(),
+            DropStrongZeros(),
             ReduceStrength(),
         )
         for function in tensor_functions(op):

@@ -29,6 +29,10 @@ class Term(NDArrayOperatorsMixin):
     def astype(self, dtype: Any) -> Term:
         return Term(self.build, self.build.cast(self.value, np.dtype(dtype)))
 
+    def apply(self, function: str, other: Any) -> Term:
+        """A function of the IR that NumPy lacks."""
+        return Term(self.build, self.build.apply(function, *self._values([self, other])))
+
     def spread(self, shape: Shape) -> SSAValue:
         is_whole = shape_of(self.value) == shape
         return self.value if is_whole else self.build.broadcast(self.value, shape)

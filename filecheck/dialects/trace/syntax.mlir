@@ -92,6 +92,16 @@ func.func @gradients(%x: tensor<4xf32>) {
   func.return
 }
 
+func.func @strong_zeros(%g: tensor<4xf32>, %x: tensor<4xf32>) {
+  %a = trace.strong_multiply %g, %x : tensor<4xf32>
+  // CHECK: %a = trace.strong_multiply %g, %x : tensor<4xf32>
+  %b = trace.strong_divide %g, %x : tensor<4xf32>
+  // CHECK-NEXT: %b = trace.strong_divide %g, %x : tensor<4xf32>
+  %c = trace.absorbing_multiply %g, %x : tensor<4xf32>
+  // CHECK-NEXT: %c = trace.absorbing_multiply %g, %x : tensor<4xf32>
+  func.return
+}
+
 func.func private @half(%x: f32) -> f32 {
   func.return %x : f32
 }

@@ -1,14 +1,18 @@
 // RUN: mw-opt "%s" -p trace-differentiate --split-input-file --verify-diagnostics | filecheck "%s"
 
-// Only the variable gets a gradient, and a broadcast is summed away.
+// Only the variable gets a gradient, and a broadcast is summed away. Rows and columns in which
+// the cotangent is zero take no part in a product.
 // CHECK-LABEL: @layer
 // CHECK-NEXT: %[[H:.*]] = trace.matmul %x, %w
 // CHECK-NEXT: %[[S:.*]] = trace.add %[[H]], %b
 // CHECK-NEXT: %y = trace.exp
-// CHECK-NEXT: %[[G:.*]] = trace.multiply %g, %y
+// CHECK-NEXT: %[[G:.*]] = trace.strong_multiply %g, %y
 // CHECK-NEXT: %db = trace.reduce sum %[[G]] axes [0]
-// CHECK-NEXT: %dw = trace.matmul %x, %[[G]] as "mk,mn->kn"
-// CHECK-NEXT: func.return %dw, %db
+// CHECK: trace.not_equal %[[G]]
+// CHECK: %[[X:.*]] = trace.where %{{.*}}, %x,
+// CHECK-NEXT: %[[DW:.*]] = trace.matmul %[[X]], %[[G]] as "mk,mn->kn"
+// CHECK: %dw = trace.where %{{.*}}, %[[DW]],
+// CHECK: func.return %dw, %db
 func.func @layer(%x: tensor<2x3xf32>, %w: tensor<3x4xf32>, %b: tensor<4xf32>, %g: tensor<2x4xf32>) -> (tensor<3x4xf32>, tensor<4xf32>) {
   %v = trace.variable %w : tensor<3x4xf32>
   %0 = trace.matmul %x, %v : tensor<2x4xf32>
@@ -16,6 +20,23 @@ func.func @layer(%x: tensor<2x3xf32>, %w: tensor<3x4xf32>, %b: tensor<4xf32>, %g
   %y = trace.exp %1 : tensor<2x4xf32>
   %dw, %db = trace.pullback(%y) with(%g) to(%v, %b) : tensor<3x4xf32>, tensor<4xf32>
   func.return %dw, %db : tensor<3x4xf32>, tensor<4xf32>
+}
+
+// -----
+
+// With no choice after it, a product needs no masks. Halves have cotangents of f32.
+// CHECK-LABEL: @mean_of_halves
+// CHECK-NOT: trace.where
+// CHECK: trace.strong_divide {{.*}} : tensor<1x1xf32>
+// CHECK-NOT: trace.where
+// CHECK: %[[DW:.*]] = trace.matmul {{.*}} : tensor<3x400xf32>
+// CHECK-NEXT: %dw = trace.cast %[[DW]] : tensor<3x400xf16>
+func.func @mean_of_halves(%x: tensor<200x3xf16>, %w: tensor<3x400xf16>) -> tensor<3x400xf16> {
+  %0 = trace.matmul %x, %w : tensor<200x400xf16>
+  %1 = trace.mean %0 axes [0, 1] : tensor<f16>
+  %g = trace.constant 1.0 : tensor<f16>
+  %dw = trace.pullback(%1) with(%g) to(%w) : tensor<3x400xf16>
+  func.return %dw : tensor<3x400xf16>
 }
 
 // -----

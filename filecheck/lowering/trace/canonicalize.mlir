@@ -63,3 +63,15 @@ func.func @one_piece(%x: tensor<4xf32>, %y: tensor<4xf32>) -> tensor<3xf32> {
   %1 = trace.slice %0 [6] step [-1] : tensor<3xf32>
   func.return %1 : tensor<3xf32>
 }
+
+// Beside a finite constant other than zero, a strong zero is an ordinary one.
+// CHECK-LABEL: @strong_zeros
+// CHECK: trace.multiply %g
+// CHECK: trace.strong_divide
+func.func @strong_zeros(%g: tensor<4xf32>) -> tensor<4xf32> {
+  %three = trace.constant 3.0 : tensor<f32>
+  %zero = trace.constant 0.0 : tensor<f32>
+  %0 = trace.absorbing_multiply %g, %three : tensor<4xf32>
+  %1 = trace.strong_divide %0, %zero : tensor<4xf32>
+  func.return %1 : tensor<4xf32>
+}
