@@ -6,7 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, config, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import Dispatcher
 from numba.np import numpy_support
@@ -24,7 +24,7 @@ _INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": Tru
 
 def dispatcher_for(function: Any) -> Any:
     """Division and indices follow NumPy, unless the user has applied `numba.njit` already."""
-    if numba.config.DISABLE_JIT:  # pyright: ignore[reportAttributeAccessIssue]
+    if config.DISABLE_JIT:  # pyright: ignore[reportAttributeAccessIssue]
         raise RuntimeError("mw.vectorize needs numba's compiler, which NUMBA_DISABLE_JIT turns off")
     if isinstance(function, Dispatcher):
         return function
