@@ -13,6 +13,7 @@ from pathlib import Path
 ROUTINES = [f"scipy_cblas_{precision}{name}" for name in ("gemm", "gemv") for precision in "sd"]
 
 _THREADS = "OPENBLAS_NUM_THREADS"
+_CLOSE_ON_EXEC = 1
 
 
 @contextmanager
@@ -33,7 +34,9 @@ def _nameless_copy(path: Path) -> ctypes.CDLL:
     for needed in path.parent.glob("libgfortran*"):
         ctypes.CDLL(str(needed))
     # It stays open, or the loader would take another file of its number for this one.
-    copy = os.memfd_create("meshwright-blas")
+    copy = ctypes.CDLL(None).memfd_create(b"meshwright-blas", _CLOSE_ON_EXEC)  # Not always in `os`.
+    if copy < 0:
+        raise OSError("cannot make a file in memory")
     with open(path, "rb") as source, open(copy, "wb", closefd=False) as target:
         shutil.copyfileobj(source, target)
     return ctypes.CDLL(f"/proc/self/fd/{copy}")
