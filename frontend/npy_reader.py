@@ -17,10 +17,10 @@ SHORTEST_RUN = 4096
 
 
 def _header(file: BinaryIO) -> tuple[tuple[int, ...], bool, DType]:
-    major, _ = np.lib.format.read_magic(file)
-    if major > 3:
-        raise ValueError(f"its format has the unknown version {major}")
     formats = np.lib.format
+    major, minor = formats.read_magic(file)
+    if major not in (1, 2, 3) or minor:
+        raise ValueError(f"its format has the unknown version {major}.{minor}")
     read = formats.read_array_header_1_0 if major == 1 else formats.read_array_header_2_0
     shape, is_fortran, dtype = read(file)
     if dtype.hasobject:

@@ -1,5 +1,6 @@
 """A core of `mw.vectorize` sees present values, and stays within its arrays."""
 
+import sys
 import types
 
 import numba
@@ -57,3 +58,11 @@ def test_numbas_switch_is_named(monkeypatch):
     monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
     with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT"):
         mw.vectorize(lambda x: x + 1)(np.ones(2))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_a_cores_annotations_are_not_evaluated():
+    def double(x: Undefined):  # noqa: F821
+        return 2 * x
+
+    assert mw.vectorize(double)(np.ones(2)).tolist() == [2, 2]

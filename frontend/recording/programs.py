@@ -42,8 +42,8 @@ NATIVE_CALL = 30_000
 WORTH_COMPILING = 2_000_000
 WORTH_COMPILING_A_STEP = 20_000
 HOT_RUNS = 4
-LONG_WORK = 100_000_000
-WORK_A_COPIED_ELEMENT = 200
+LONG_TRACES = ((100_000_000, 200), (2_000_000_000, 50))
+"""From this much work, a copy of what is written is cheap if the work is so many times its size."""
 
 # Optional compiles are paid for in steps. Each takes about 2 ms, so a millisecond in the
 # interpreter earns one, and compiling cannot take much longer than it might save.
@@ -206,9 +206,10 @@ class Family:
 def _is_long_for_its_writes(job: Job) -> bool:
     """A program cannot be interrupted once it writes in place, so a long one had better not."""
     homes = job.structure.homes
-    if max(homes, default=-1) < 0 or job.work < LONG_WORK:
+    if max(homes, default=-1) < 0 or job.work < LONG_TRACES[0][0]:
         return False
-    return job.work > WORK_A_COPIED_ELEMENT * sum(job.types[at].size for at in homes if at >= 0)
+    written = sum(job.types[at].size for at in homes if at >= 0)
+    return any(job.work > max(least, times * written) for least, times in LONG_TRACES)
 
 
 def _hosts(job: Job) -> tuple[int, ...] | None:

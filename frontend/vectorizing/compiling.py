@@ -1,6 +1,7 @@
 """Has numba compile a core, and gives it the interface that `kernel.apply` calls."""
 
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -22,13 +23,21 @@ WORD = ir.IntType(64)
 _INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
+def _unannotated(function: FunctionType) -> FunctionType:
+    """numba would evaluate the annotations, which may name what exists only for a type checker."""
+    parts = (function.__name__, function.__defaults__, function.__closure__)
+    copy = FunctionType(function.__code__, function.__globals__, *parts)
+    copy.__qualname__, copy.__module__ = function.__qualname__, function.__module__
+    return copy
+
+
 def dispatcher_for(function: Any) -> Any:
     """Division and indices follow NumPy, unless the user has applied `numba.njit` already."""
     if config.DISABLE_JIT:  # pyright: ignore[reportAttributeAccessIssue]
         raise RuntimeError("mw.vectorize needs numba's compiler, which NUMBA_DISABLE_JIT turns off")
     if isinstance(function, Dispatcher):
         return function
-    return numba.njit(error_model="numpy", boundscheck=True, **_INTERNAL)(function)
+    return numba.njit(error_model="numpy", boundscheck=True, **_INTERNAL)(_unannotated(function))
 
 
 @numba.njit(**_INTERNAL)
