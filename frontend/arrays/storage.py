@@ -74,6 +74,9 @@ class Flags:
     def __setattr__(self, name: str, value: Any) -> None:
         set_flags(self._array, lambda plain: setattr(plain.flags, name, value))
 
+    def __delattr__(self, name: str) -> None:
+        delattr(self._of_layout(), name)
+
     def __setitem__(self, key: str, value: Any) -> None:
         set_flags(self._array, lambda plain: plain.flags.__setitem__(key, value))
 
