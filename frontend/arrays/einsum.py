@@ -147,7 +147,9 @@ def einsum(subscripts: Any, *arrays: Any, out: Any = None, optimize: Any = False
             raise Unsupported
         return deliver(permute(operands[0], list(map(terms[0].index, result))), out)
     path, is_modest = _good_path(terms, result, shapes, wanted)
-    if not is_modest and wanted is None and current().forbids_cuts is None:
+    recorder = current()
+    may_fall_back = not (recorder.forbids_cuts or recorder.mesh or recorder.must_record)
+    if not is_modest and wanted is None and may_fall_back:
         raise Unsupported  # NumPy's single loop needs no intermediate arrays.
     dtype = common_dtype(operands)
     product = _contracted(terms, result, [cast(x, dtype) for x in operands], path)
