@@ -416,7 +416,9 @@ def call_method(recorder: Recorder | None, name: str, args: Any, kwargs: Any) ->
 
 def giving_arrays(function: Any, *args: Any, **kwargs: Any) -> Any:
     """Call a ufunc or its method with `out=...`, which NumPy does not pass on to its operands."""
-    return map_leaves(lambda x: x[...] if is_traced(x) else x, function(*args, **kwargs))
+    return map_leaves(
+        lambda x: x[...] if isinstance(x, np.generic) else x, function(*args, **kwargs)
+    )
 
 
 def _converted_to(kind: type, x: Any) -> Any:
