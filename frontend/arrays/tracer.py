@@ -416,9 +416,11 @@ def call_method(recorder: Recorder | None, name: str, args: Any, kwargs: Any) ->
 
 def giving_arrays(function: Any, *args: Any, **kwargs: Any) -> Any:
     """Call a ufunc or its method with `out=...`, which NumPy does not pass on to its operands."""
-    return map_leaves(
-        lambda x: x[...] if isinstance(x, np.generic) else x, function(*args, **kwargs)
-    )
+
+    def as_array(result: Any) -> Any:
+        return result[...] if issubclass(result.__class__, np.generic) else result
+
+    return map_leaves(as_array, function(*args, **kwargs))
 
 
 def _converted_to(kind: type, x: Any) -> Any:
