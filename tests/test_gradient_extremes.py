@@ -5,7 +5,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
-from checking import floats
+from checking import floats, slow
 from numpy.testing import assert_allclose, assert_array_equal
 
 import meshwright as mw
@@ -31,7 +31,7 @@ def exact_product_slopes(x, weights):
     return np.array(found).astype(x.dtype)
 
 
-@pytest.mark.parametrize(("dtype", "tiny"), [(np.float32, 1e-25), (np.float64, 1e-180)])
+@pytest.mark.parametrize(("dtype", "tiny"), [slow(np.float32, 1e-25), (np.float64, 1e-180)])
 def test_products_that_leave_the_range_of_floats(dtype, tiny):
     huge = 1 / tiny
     x = np.array(
@@ -199,7 +199,9 @@ def test_an_unchosen_branch_adds_nothing_however_it_was_computed(name):
     assert_allclose(slopes(lambda x: CHOICES["where"](LOGARITHMS[name](x)), X), EXPECTED)
 
 
-@pytest.mark.parametrize("name", CHOICES)
+@pytest.mark.parametrize(
+    "name", [n if n in ("where", "lookup", "assignment", "clip") else slow(n) for n in CHOICES]
+)
 def test_an_unchosen_branch_adds_nothing_however_it_was_left_out(name):
     def loss(x, w):
         return CHOICES[name](np.log(x) @ w).sum()

@@ -13,7 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-MOST_CELLS = 1 << 13
+MOST_CELLS = 1 << 20
+"""Of one table, while the search has cells to spare."""
+CELLS_A_VARIABLE = 1 << 13
+"""What each variable adds to those, so that time and memory grow only as the program does."""
 
 
 class Table(NamedTuple):
@@ -25,11 +28,13 @@ class Table(NamedTuple):
         return self.costs.item(*[choices[variable] for variable in self.variables])
 
 
-def _groups(tables: list[Table], sizes: Sequence[int]) -> Iterator[tuple[list[int], list[Table]]]:
+def _groups(
+    tables: list[Table], sizes: Sequence[int], most_cells: int
+) -> Iterator[tuple[list[int], list[Table]]]:
     groups: list[tuple[set[int], list[Table]]] = []
     for table in sorted(tables, key=lambda table: -table.costs.size):
         for variables, members in groups:
-            if math.prod([sizes[v] for v in variables.union(table.variables)]) <= MOST_CELLS:
+            if math.prod([sizes[v] for v in variables.union(table.variables)]) <= most_cells:
                 variables.update(table.variables)
                 members.append(table)
                 break
@@ -55,7 +60,7 @@ def minimize(sizes: Sequence[int], tables: Iterable[Table]) -> list[int]:
 
     def weight(variable: int) -> int:
         if len(buckets[variable]) > 16:  # Counting its neighbours each time would be quadratic.
-            return MOST_CELLS * len(buckets[variable])
+            return CELLS_A_VARIABLE * len(buckets[variable])
         near = {other for table in buckets[variable].values() for other in table.variables}
         return math.prod([sizes[other] for other in near])
 
@@ -65,6 +70,7 @@ def minimize(sizes: Sequence[int], tables: Iterable[Table]) -> list[int]:
     weights = {variable: weight(variable) for variable, own in enumerate(buckets) if own}
     queue = sorted((own, variable) for variable, own in weights.items())
     eliminated: list[tuple[int, list[Table]]] = []
+    spare = CELLS_A_VARIABLE * len(weights) + 4 * MOST_CELLS
     while queue:
         own, variable = heapq.heappop(queue)
         if weights.get(variable) != own:
@@ -74,8 +80,10 @@ def minimize(sizes: Sequence[int], tables: Iterable[Table]) -> list[int]:
         for table in taken:
             for other in table.variables:
                 del buckets[other][id(table)]
-        sums = [_summed(*group, sizes) for group in _groups(taken, sizes)]
-        eliminated.append((variable, sums))
+        most_cells = min(max(spare // 4, CELLS_A_VARIABLE), MOST_CELLS)
+        sums = [_summed(*group, sizes) for group in _groups(taken, sizes, most_cells)]
+        spare -= sum(table.costs.size for table in sums)
+        eliminated.append((variable, taken))
         for variables, costs in sums:
             least = costs.min(variables.index(variable))
             # Without the constant part, small differences survive beside large ones.
@@ -85,10 +93,10 @@ def minimize(sizes: Sequence[int], tables: Iterable[Table]) -> list[int]:
             heapq.heappush(queue, (weights[other], other))
 
     choices = [0] * len(sizes)
-    for variable, sums in reversed(eliminated):
+    for variable, taken in reversed(eliminated):
         lines = [
             costs[tuple([slice(None) if v == variable else choices[v] for v in variables])]
-            for variables, costs in sums
+            for variables, costs in taken
         ]
         choices[variable] = int(sum(lines[1:], lines[0]).argmin())
     return choices
