@@ -77,7 +77,7 @@ class MeshResults:
         if value is root or value._original is not None or value.size != root.size:
             return value
         is_placed = any(type(window) is Placed for window, _ in Place.of(value).windows)
-        return self.result(value, None, "") if is_placed or root._memory is None else value
+        return self.result(value, None, "") if is_placed or not root._is_visible else value
 
     def release(self) -> None:
         """Before the last trace runs: an array that only one view refers to need not be stored."""

@@ -12,7 +12,7 @@ import abc, builtins, collections, contextlib, copy, dataclasses, enum, functool
 import math, numbers, operator, sys, types, typing, warnings
 import numpy as np
 
-LOG = []
+LOG, KEPT = [], [np.zeros(2)]
 GLOBAL = 2
 TABLE = np.array([2, 1])
 WEIGHTS = np.arange(4.0)
@@ -229,7 +229,7 @@ SIGNATURES = [
     ("p", "types.SimpleNamespace(x=X, y=[Y])", "x, y = p.x, p.y[0]"),
     ("p, y=WEIGHTS", "Pair(X, 1), Y", "x = p.left"),
     ("x, y", "X, X"),
-    ("x, y", "X, X[::-1]"),
+    ("x, y", "X, X[::-1] if type(X) is np.ndarray else backwards(X)"),
 ]
 
 ARRAY_WORK = [
@@ -244,6 +244,9 @@ ARRAY_WORK = [
     "out.append(x)",
     "out.append(shard(x * 2)[::-1] + {k})",
     "bump(shard(x), {k})",
+    "x = shard(x)[::-1]",
+    "x, y = y, x * 1",
+    "out.append(KEPT[-1] + x[0]); bump(KEPT[-1], {k})",
     "inner({{'w': x}}, {k})",
     "out.append(inner([y], {k}))",
     "x.sort()",
@@ -269,6 +272,7 @@ ARRAY_WORK = [
 
 HELPERS = """
 Pair = collections.namedtuple("Pair", "left right")
+backwards = compiled(lambda x: x[::-1])
 def bump(u, k):
     u += k
 @placed
@@ -286,7 +290,10 @@ def guarded(function):
 """
 
 ARRAY_CHANGES = [
-    "X[0] += 1",
+    "X = Y = spread(X)",
+    "X = spread(X)",
+    "KEPT.append(compiled(lambda x: x[1:3])(X))",
+    "compiled(bump)(X, 1)",
     "Y = Y + 1",
     "X = X.astype(np.float32)",
     "X = np.arange(8.0)[::2]",
@@ -299,7 +306,7 @@ ARRAY_CHANGES = [
 @dataclass
 class Program:
     source: str
-    """It takes `placed` and `shard` from its globals."""
+    """Its globals have `compiled`, `placed`, `shard` and `spread`, which may use the mesh."""
     arguments: str
     changes: list[str]
     """One to make after each call."""
@@ -339,7 +346,8 @@ def random_program(rng):
             body.append(f"out.append({number() if rng.random() < 0.2 else rng.choice(USES)})")
     function = f"def f({parameters}):\n" + indent("\n".join([*body, "return out"]), "    ")
     start = f"THING, X, Y = {instance}, np.arange(4.0), np.array([3.0, 1, 2, 0])"
-    choices = [change for _, change in state] * 3 + ["pass", "pass", rng.choice(ARRAY_CHANGES)]
+    choices = [change for _, change in state] * 3 + ["pass"] * 2
+    choices += rng.sample(ARRAY_CHANGES, 4 if is_about_arrays else 1)
     changes = [rng.choice(choices).format(n=rng.randint(1, 5)) for _ in range(rng.randint(4, 7))]
     source = "\n".join([PRELUDE, STATEMENTS, HELPERS, thing, function, start])
     ranks = rng.choice([2, 3]) if is_about_arrays and rng.random() < 0.15 else 0

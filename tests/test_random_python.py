@@ -17,7 +17,7 @@ import meshwright as mw
 from meshwright.frontend.recording.traced import is_traced
 
 NAME = "random_program"
-OBSERVED = ("X", "Y", "WEIGHTS", "LOG", "SPACE", "THING")
+OBSERVED = ("X", "Y", "KEPT", "WEIGHTS", "LOG", "SPACE", "THING")
 
 
 def picture(value, on_mesh):
@@ -50,12 +50,14 @@ def history_of(program, jit):
     world = vars(module)
     world.update(__builtins__=dict(vars(builtins)), shard=lambda x: mw.shard(x, "S[0]"))
     world["placed"] = mw.jit(**nested) if jit else lambda function: function
+    world["compiled"] = mw.jit(mesh=mesh) if jit else lambda function: function
+    world["spread"] = (lambda x: mw.distribute(x, mesh, "S[0]")) if mesh else np.array
     with np.printoptions(), warnings.catch_warnings(action="ignore"):
         try:
             exec(program.source, world)
         except Exception:  # Python refuses some of the classes.
             return [], None
-        world["call"], history = mw.jit(world["f"], mesh=mesh) if jit else world["f"], []
+        world["call"], history = world["compiled"](world["f"]), []
         for change in program.changes:
             try:
                 result = eval(f"call({program.arguments})", world)

@@ -164,6 +164,29 @@ def test_a_view_that_a_mesh_returns_stays_one(is_sharded):
     assert tail_of.stats.replays == 1
 
 
+def test_a_sharded_array_that_is_given_in_two_placements_is_one_array():
+    def f(a, b):
+        a += 1
+        b[0] = 5
+        return a + b
+
+    u, jitted = (
+        mw.distribute(np.zeros(4), MESH, "R"),
+        mw.jit(f, mesh=MESH, in_placements=["S[0]", "R"]),
+    )
+    assert jitted(u, u).tolist() == [10, 2, 2, 2] and u.tolist() == [5, 1, 1, 1]
+
+
+def test_a_value_that_is_stored_and_returned_on_a_mesh_stays_one_sharded_array():
+    def f(state):
+        state["w"] = state["w"].T * 2
+        assert state["w"].sum() > 0
+        return state["w"]
+
+    state = {"w": mw.distribute(np.ones((4, 4)), MESH, "S[0]")}
+    assert mw.jit(f)(state) is state["w"] and type(state["w"]) is mw.ShardedArray
+
+
 def test_results_on_a_mesh_alias_as_in_numpy():
     u = mw.distribute(np.zeros(4), MESH, "S[0]")
     same, whole, tail = mw.jit(lambda u: (u, y := u + 1, y[2:]))(u)

@@ -180,8 +180,8 @@ def _of_module(watcher: Watcher, module: ModuleType, name: str) -> Any:
         raise Foreign
     position = guards.constant(namespace)
     if name not in namespace:
-        if module is np:
-            hasattr(np, name)  # It imports its submodules on demand.
+        if module.__name__ in ("numpy", "meshwright"):
+            hasattr(module, name)  # They import their parts on demand.
         elif guards.read(position, dict_entry, "__getattr__") is not MISSING:
             raise Foreign
     if guards.read(position, dict_entry, name) is not MISSING:

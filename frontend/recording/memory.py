@@ -188,8 +188,12 @@ class Memory:
             self._recorder.tape.refuse("it uses a sharded array that no guard has found")
         value = self._recorder.holding(array, slot)
         value._is_visible = True
-        self.name(value, array)
-        if array._live_alias() is not None:
+        is_given_twice = self.known(array) is not None
+        if is_given_twice:
+            value._original = array
+        else:
+            self.name(value, array)
+        if is_given_twice or array._live_alias() is not None:
             self._aliases.append(value)
         if self._has_written:
             self.resolve_aliases()
@@ -214,18 +218,25 @@ class Memory:
         while self._aliases:
             root = self._aliases.pop()
             sharded = root._original
-            if type(root._memory) is not ShardedArray or (alias := sharded._live_alias()) is None:
+            if root._base is not None or (base := self._source_of(root, sharded)) is None:
                 continue
             recorder.tape.refuse("it writes, and a sharded array of its is a view of another")
-            source = alias.source
-            base = self.adopt(source) if alias.is_plain else self.known(source)
-            base = self.adopt_apart(source) if base is None else base
-            for window, starts in alias.windows:
-                base = view_of(base, window, starts)
-            stated = recorder.stating(sharded._placement, sharded.mesh)
+            stated = recorder.stating(root._placement or sharded._placement, sharded.mesh)
             there = plan_of("redistribute", root.shape, root.dtype, stated)
             root._segment = root._memory = None
             become_view(root, base, Placed(there, recorder.way_back(base, sharded.mesh)), ())
+
+    def _source_of(self, root: Traced, sharded: ShardedArray) -> Traced | None:
+        """Another traced array that has the same elements, in the same memory."""
+        if (first := self.known(sharded)) is not None and first is not root:
+            return first
+        if (alias := sharded._live_alias()) is None:
+            return None
+        base = self.adopt(alias.source) if alias.is_plain else self.known(alias.source)
+        base = self.adopt_apart(alias.source) if base is None else base
+        for window, starts in alias.windows:
+            base = view_of(base, window, starts)
+        return base
 
     def untangle(self, root: Traced) -> None:
         """Before the first write to a root, make those that overlap it views of their owner."""

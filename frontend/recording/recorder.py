@@ -32,7 +32,7 @@ from .tape import Tape
 from .traced import Traced, is_traced, permute, stride_order
 from .windows import inverse
 
-MAX_SPENT_BYTES = 32 * 2**20
+MAX_SPENT_BYTES = 16 * 2**20
 """How much a segment may keep alive that NumPy might have freed, before it is cut."""
 
 PER_SHARD = "a per-shard function"
@@ -374,7 +374,7 @@ class Recorder:
             if (
                 len(segment.steps) >= segment.limit
                 or errstate_token() is not self._errstate
-                or warning_filters() != self._filters
+                or (self.is_lazy and warning_filters() != self._filters)
             ):
                 if self.site is None and not self.begin_op(site):
                     return None
@@ -519,6 +519,7 @@ class Recorder:
 
         A call that may not be cut goes on if that code is given no array and can miss no write.
         """
+        self._errstate = None  # That code may change the filters of `warnings`.
         visible = self.segment.visible
         if visible and self.forbids_cuts is None:
             self.flush(reason)
