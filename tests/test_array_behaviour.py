@@ -167,6 +167,29 @@ def test_code_that_needs_a_real_array_gets_one_under_jit_and_raises_on_a_lazy_on
     assert issubclass(error, Exception) and operands == list(outcome(lambda x, i: None)[1:])
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.3.0", reason="it has no out=...")
+def test_an_ellipsis_for_out_gives_an_array():
+    def function(x, i):
+        return (
+            np.add(x.sum(), 2, out=...),
+            np.add.reduce(x[0], out=...),
+            np.gcd(i[0, 1], 2, out=...),
+        )
+
+    jitted = mw.jit(function)
+    assert outcome(jitted) == outcome(jitted) == outcome(function)
+
+
+def test_a_computed_array_keeps_its_id():
+    def function(x):
+        y = x * 2
+        before = id(y)
+        y.sort()
+        return before == id(y)
+
+    assert mw.jit(function)(np.ones(3))
+
+
 def test_a_swap_of_rows_in_python_duplicates_one_as_in_numpy():
     def swap(x, i):
         x[0], x[1] = x[1], x[0]

@@ -26,7 +26,7 @@ import numpy as np
 from ...runtime.reads import dict_entry
 from ..arrays.active import state
 from ..arrays.creation import CREATORS
-from ..arrays.tracer import call_function, call_method, to_scalar_type
+from ..arrays.tracer import call_function, call_method, giving_arrays, to_scalar_type
 from ..arrays.values import PLAIN_ARRAYS, holds_traced
 from ..recording.traced import is_traced
 from . import attributes, operators, standard
@@ -152,12 +152,18 @@ def _watched_copy(watcher: Watcher, function: FunctionType) -> FunctionType | No
     return copy
 
 
+def _ufunc_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    if kwargs.get("out") is ...:
+        return giving_arrays, (function, *args), kwargs
+    return function, args, kwargs
+
+
 def _numpy_call(
     watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Call:
     args, kwargs = watcher.for_numpy(args, kwargs)
     if type(function) is np.ufunc:
-        return function, args, kwargs
+        return _ufunc_call(function, args, kwargs)
     if function not in CREATORS and not holds_traced((*args, *kwargs.values())):
         return function, args, kwargs
     if isinstance(function, type) and issubclass(function, np.generic):
@@ -265,7 +271,7 @@ def _c_call(watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict
     args, kwargs = watcher.for_numpy(args, kwargs)
     if function.__name__ == "at" and args:
         args = (operators.for_writing(watcher, args[0], args[1:]), *args[1:])
-    return function, args, kwargs
+    return _ufunc_call(function, args, kwargs)
 
 
 def _understood(

@@ -69,7 +69,7 @@ class Execution:
         nodes = (node for node, step in enumerate(steps) if step[0].name == "input")
         positions = {node: position for position, node in enumerate(nodes)}
         self._targets = [target._replace(input=positions[target.input]) for target in targets]
-        self.has_begun = False
+        self.may_have_written = False
 
     def _works_in_place(self, target: Target, home: Array, is_compiled: bool) -> bool:
         structure = self.job.structure
@@ -85,7 +85,7 @@ class Execution:
     def __call__(self, arrays: Sequence[Any]) -> list[Data]:
         programs, job = self._programs, self.job
         runner = programs.runner(self._family, job, self._urgency)
-        self.has_begun = True
+        self.may_have_written = max(job.structure.homes, default=-1) >= 0
         if not self._targets:
             return programs.timed(runner, arrays)
         inputs, homes = list(arrays[: -len(self._targets)]), arrays[-len(self._targets) :]
@@ -103,6 +103,7 @@ class Execution:
         takes_turns = any(type(x) is ShardedArray and x.mesh._world is None for x in homes)
         with LOCK if takes_turns else nullcontext():
             results = list(programs.timed(runner, inputs))
+            self.may_have_written = True
             for target, home, before in zip(self._targets, homes, befores):
                 result, results[target.output] = results[target.output], home
                 if type(home) is ShardedArray:

@@ -115,8 +115,7 @@ def _compute(recorder: Recorder, roots: Sequence[Traced], urgency: str) -> None:
         recorder.start_segment()
     except BaseException as error:
         # After an interrupt, say. What may have written already must not run again.
-        writes = targets or any(home >= 0 for home in job.structure.homes)
-        if execution.has_begun and writes and not _is_failure_of_an_op(error):
+        if execution.may_have_written and not _is_failure_of_an_op(error):
             unfinished = [root for root in roots if root._segment is segment]
             for root in unfinished:
                 root._memory = root._memory if root._is_visible else None

@@ -118,10 +118,6 @@ class Recorder:
         self.segment = Segment(0)
         self.start_segment()
 
-    @property
-    def keeps_layouts(self) -> bool:
-        return True
-
     def start_segment(self) -> None:
         old, current = self.segment, switches.current
         # A loop over elements may look at each, and so cut after each.
