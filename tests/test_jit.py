@@ -1,6 +1,7 @@
 """The front end: arguments, segments, fallbacks, caching and errors."""
 
 import collections
+import functools
 import inspect
 import subprocess
 import sys
@@ -119,7 +120,8 @@ def test_strict_lets_a_library_call_pass_only_if_it_can_miss_nothing():
         return y * len(textwrap.fill("abc"))
 
     assert mw.jit(f, strict=True)(np.ones(3), lambda x: None).tolist() == [3, 3, 3]
-    for step in (lambda x: x.fill(2), lambda x: memoryview(table)):
+    unseen = functools.cache(lambda: table.fill(5))
+    for step in (lambda x: x.fill(2), lambda x: memoryview(table), lambda x: unseen()):
         with pytest.raises(mw.CompileError, match="strict=True"):
             mw.jit(f, strict=True)(np.ones(3), step)
 

@@ -84,6 +84,14 @@ def no_gradient(reason: str) -> CompileError:
     return CompileError(f"{reason} has no gradient; {advice}", user_location())
 
 
+def _witness(data: Any) -> Any:
+    """What shows later whether an array has changed."""
+    if type(data) is not ShardedArray:
+        return data.copy("K")
+    data._live_alias()
+    return data._version
+
+
 class Recorder:
     def __init__(
         self,
@@ -498,6 +506,7 @@ class Recorder:
         with LOCK:
             if not self.segment.steps:
                 return
+            self._check_witnesses()
             urgency = "optional"
             if self.mesh is not None or self.forbids_cuts is not None:
                 urgency = "required"
@@ -514,6 +523,7 @@ class Recorder:
         """Finish with the memory that others know, before code runs that is not watched.
 
         A call that may not be cut goes on if that code is given no array and can miss no write.
+        It is refused at its end if an array that it had read has changed.
         """
         self._errstate = None  # That code may change the filters of `warnings`.
         visible = self.segment.visible
@@ -521,6 +531,18 @@ class Recorder:
             self.flush(reason)
         elif visible and (is_given_arrays or not all(root._is_in_memory() for root in visible)):
             self.refuse_cut(reason)
+        elif self.forbids_cuts not in _ONLY_LOWERING:
+            witnesses = self.segment.witnesses
+            witnesses += (
+                (x._memory, _witness(x._memory), reason) for x in visible[len(witnesses) :]
+            )
+
+    def _check_witnesses(self) -> None:
+        """The trace is about to read arrays that unwatched code had the chance to change."""
+        for data, before, reason in self.segment.witnesses:
+            is_sharded = type(data) is ShardedArray
+            if not (_witness(data) == before if is_sharded else same_bits(data, before)):
+                self.refuse_cut(f"a change to an array, by {reason} or a later call,")
 
     def count_fallback(self, reason: str) -> None:
         self.programs.stats._fallbacks[reason, user_location()] += 1

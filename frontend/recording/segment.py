@@ -155,6 +155,8 @@ class Segment:
         self.arrived_bytes = 0
         """Since they were last looked through."""
         self.is_heavy = False
+        self.witnesses: list[tuple[Any, Any, str]] = []
+        """For the first of `visible`: its memory, what that held, and which code then ran."""
         self.placed: dict[int, int] = {}
         """For a node, the same elements in the placement that was last stated for them."""
         self.has_side_effects = False
