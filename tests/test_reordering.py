@@ -33,6 +33,8 @@ PRODUCTS = {
     "columns": (lambda x: x.prod(0), np.repeat(swings(40_000), 4).reshape(-1, 4)),
     "two axes": (lambda x: x.prod((0, 2)), np.repeat(np.float32([0, 1e30]), 96).reshape(2, 3, -1)),
     "transposed": (lambda x: x.T.prod(), swings(512).reshape(-1, 2)),
+    "transposed and computed": (lambda x: (x.T * 2 / 2).prod(), swings(512).reshape(-1, 2)),
+    "initial": (lambda x: x.prod(1, initial=0, keepdims=True), np.full((3, 9), 1e300)),
     "running": (np.cumprod, np.arange(600.0)),
     "scattered": (multiplied_at, np.tile(np.arange(300.0), 2)),
     "running halves": (np.cumprod, HALVES),
@@ -48,7 +50,7 @@ def test_products_keep_their_order(name):
     expected = function(x)
     assert np.isfinite(expected).all()
     assert_array_equal(mw.jit(function, strict=True)(x), expected)
-    if name != "transposed":
+    if not name.startswith("transposed"):
         on_mesh = mw.jit(function, mesh=mw.Mesh(3), in_placements="S[0]")
         assert_array_equal(on_mesh(x), expected)
 

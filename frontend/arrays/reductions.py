@@ -14,12 +14,13 @@ from ...dialects.dtypes import (
     REDUCTIONS,
     DType,
     is_half,
+    is_ordered,
     kind_of,
     neutral,
     part_dtype,
 )
 from ..recording.segment import Shape, Unsupported
-from ..recording.traced import is_traced
+from ..recording.traced import is_traced, permute
 from .catalog import lowers
 from .layouts import iteration_order, order_of, stored_in, stored_like
 from .selections import is_selection
@@ -63,6 +64,22 @@ def _along(name: str, x: Value, axis: Any, keepdims: Any, **properties: Any) -> 
     return as_scalar(stored_in(result, order))
 
 
+def _product_in_order(x: Value, axes: Shape, keepdims: Any, initial: Any) -> Value:
+    """NumPy begins with `initial`, and takes the factors as they lie in memory."""
+    order, kept = iteration_order(x), [dim for dim in range(x.ndim) if dim not in axes]
+    shape = [x.shape[dim] for dim in kept]
+    rows: Value = permute(x, [*kept, *(dim for dim in order if dim in axes)])
+    rows = reshaped(rows, [*shape, count_of(x, axes)])
+    if initial is not _ABSENT:
+        rows = np.concatenate([spread(packed(initial, x.dtype), (*shape, 1)), rows], -1)
+    result = record("reduce", [rows], tuple(shape), x.dtype, axes=(len(kept),), reduction="prod")
+    if keepdims and keepdims is not _ABSENT:
+        result = reshaped(result, [1 if dim in axes else n for dim, n in enumerate(x.shape)])
+    else:
+        order = tuple([kept.index(dim) for dim in order if dim in kept])
+    return as_scalar(stored_in(result, order))
+
+
 def fold(
     reduction: str,
     x: Value,
@@ -84,6 +101,9 @@ def fold(
         x = stored_like(
             select(spread(mask, x.shape), x, lift(neutral(reduction, x.dtype))), [x, mask]
         )
+    is_mixed = x._is_permuted and len(axes_of(x, axis)) > 1
+    if is_ordered(reduction, x.dtype) and (is_mixed or initial is not _ABSENT):
+        return _product_in_order(x, axes_of(x, axis), keepdims, initial)
     result = _along("reduce", x, axis, keepdims, reduction=reduction)
     if initial is _ABSENT:
         return result
