@@ -79,8 +79,6 @@ class MatmulOp(LoopOp):
         yield from super().requirements()
         for matrix in self.matrices():
             yield unless_empty(matrix.slack, self.loops), "the rows of a matrix overlap"
-        for extent in (*self.core.data, *(matrix.leading for matrix in self.matrices())):
-            yield 2**31 - 1 - extent, "a matrix dimension is too large for 32-bit BLAS"
 
     def verify_(self) -> None:
         with verifying():
