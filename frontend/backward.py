@@ -15,7 +15,7 @@ from .arrays.ufuncs import primitive, select
 from .arrays.values import as_scalar, cast, lift
 from .capture import calls
 from .capture.watcher import Watcher
-from .recorded_call import is_array
+from .mesh_results import is_array
 from .recording.ledger import Ledger, Origin, Piece
 from .recording.locations import user_error
 from .recording.pullbacks import like, new_variable, pulled_back, strong_zeros

@@ -19,7 +19,7 @@ from .arrays.values import as_scalar, lift
 from .capture import calls
 from .capture.kinds import Handle
 from .capture.watcher import Watcher
-from .recorded_call import is_array
+from .mesh_results import is_array
 from .recording.flush import live_roots
 from .recording.locations import user_error, user_location
 from .recording.recorder import PER_SHARD, Recorder

@@ -15,6 +15,7 @@ from ...targets.shards import Array
 from ..recording.locations import Site, user_site
 from ..recording.recorder import Recorder
 from ..recording.segment import Unsupported
+from ..recording.shortcuts import take_shortcut
 from ..recording.traced import Traced, become_view, is_traced, layout_of
 from ..trees import map_leaves
 from . import (  # noqa: F401
@@ -348,7 +349,7 @@ def quickly(array: TracedValue, ufunc: np.ufunc, operands: tuple[Any, ...], site
     if recorder.touches_elements and not shortcut.type.shape:
         if (scalars := elements.known_scalars(recorder, operands)) is not None:
             return ufunc(*scalars)
-    return recorder.take_shortcut(shortcut, first, last, recorder.site or site)
+    return take_shortcut(recorder, shortcut, first, last, recorder.site or site)
 
 
 def assign_item(recorder: Recorder | None, array: Any, index: Any, value: Any) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...dialects.dtypes import BOOL, FLOAT32, FLOAT64, DType, compiles, kind_of, part_dtype
 from ...dialects.elementwise import FUNCTIONS
-from ..recording.recorder import Operand, Shortcut
 from ..recording.segment import Shape, Type, Unsupported, plan_of
+from ..recording.shortcuts import Operand, Shortcut
 from ..recording.traced import is_traced
 from .active import current
 from .layouts import stored_like

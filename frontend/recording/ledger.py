@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...dialects.dtypes import is_inexact
+from ...runtime.aliases import same_bits
 from .locations import Site
-from .memory import same_bits
 from .segment import OF_A_RANK, RESULT_OPS, WINDOW_OPS, Data, Segment, Step, Type
 from .traced import Traced
 

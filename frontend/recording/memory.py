@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...runtime.aliases import same_bits
 from ...runtime.sharded import ShardedArray, lending
 from ...targets.shards import Array
 from .footprints import Footprints, overlap, span_of_bytes
@@ -43,9 +42,6 @@ def owner_of(array: Any) -> Any:
     ):
         array = base
     return array
-
-
-__all__ = ["same_bits"]
 
 
 def view_for(array: Array, root: Traced, memory: Any = None) -> Traced | None:

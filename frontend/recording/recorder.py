@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import ref
 
 import numpy as np
@@ -16,24 +15,22 @@ from ...runtime.aliases import same_bits
 from ...runtime.sharded import ShardedArray, gathered
 from ...targets.shards import Array
 from . import switches
+from .effort import Effort
 from .errstate import errstate_token, reports_errors, warning_filters
 from .flush import run_segment
 from .footprints import repeats_elements
-from .job import Job
+from .inputs import Arrivals, Witnesses
 from .ledger import Ledger
 from .locations import Site, user_error, user_location
 from .locking import LOCK
 from .loops import Cutter, only_elements_lately
 from .memory import Loan, Memory, owner_of
 from .programs import Programs
-from .segment import Data, Op, Plan, Properties, Segment, Shape, Type, Unsupported, plan_of, type_of
+from .segment import Data, Plan, Properties, Segment, Shape, Unsupported, plan_of, type_of
 from .spans import element_strides, span_of
 from .tape import Tape
 from .traced import Traced, is_traced, permute, stride_order
 from .windows import inverse
-
-MAX_SPENT_BYTES = 16 * 2**20
-"""How much a segment may keep alive that NumPy might have freed, before it is cut."""
 
 PER_SHARD = "a per-shard function"
 A_TRANSFORM = "a transform"
@@ -43,53 +40,9 @@ _ONLY_LOWERING = ("lower", A_TRANSFORM)
 _new = object.__new__
 
 
-class Operand(NamedTuple):
-    """How an operand of a `Shortcut` gets its dtype."""
-
-    plan: Plan
-    """A cast for an array, and a constant for a number."""
-    bounds: tuple[Any, Any] | None
-    """Of the numbers that convert without more ado."""
-
-
-class Shortcut(NamedTuple):
-    """All that an elementwise op needs, worked out once for its operands' types."""
-
-    op: Op
-    type: Type
-    is_binary: bool
-    first: Operand | None
-    last: Operand | None
-
-
-class Effort:
-    """How much a call has recorded, against how much compiling it could save."""
-
-    steps: int = 0
-    work: float = 0
-    segments: int = 0
-
-    def count(self, job: Job) -> None:
-        self.steps += len(job.types)
-        self.work += job.savings
-        self.segments += 1
-
-    def needs_recording(self) -> None:
-        """Plain NumPy would not do the same."""
-        self.work = math.inf
-
-
 def no_gradient(reason: str) -> CompileError:
     advice = "give the function around it one with mw.custom_vjp, or use mw.stop_gradient"
     return CompileError(f"{reason} has no gradient; {advice}", user_location())
-
-
-def _witness(data: Any) -> Any:
-    """What shows later whether an array has changed."""
-    if type(data) is not ShardedArray:
-        return data.copy("K")
-    data._live_alias()
-    return data._version
 
 
 class Recorder:
@@ -132,6 +85,7 @@ class Recorder:
         accesses = old.element_accesses and old.element_accesses * only_elements_lately(old)
         new = Segment(0 if current.bisects else self._cutter.first_limit(current.max_length))
         new.element_accesses, self.segment = accesses, new
+        self._arrivals, self._witnesses = Arrivals(), Witnesses()
         for root in old.visible:
             root._segment = None
         # Values that outlive the segment must keep nothing of it alive.
@@ -142,7 +96,7 @@ class Recorder:
         """Cut here if it is time to. False means that NumPy itself must compute the op."""
         segment, current = self.segment, switches.current
         if len(segment.steps) >= segment.limit and self.forbids_cuts is None:
-            if segment.is_heavy:
+            if self._arrivals.are_too_many:
                 self.flush("the memory that the trace keeps alive")
             elif current.bisects and current.flushes_before_next_op():
                 self.flush("a switch")
@@ -191,26 +145,14 @@ class Recorder:
         if is_permuted:
             value._is_permuted = True
         if self.tape.origins.get(slot, slot) not in self.tape.given:
-            self._note_arrival(value, data)
+            self._arrivals.add(value, data)
+            if self._arrivals.are_too_many:
+                self.segment.limit = 0
         if type(data) is np.ndarray and not data.flags.writeable:
             value._is_read_only = True
         if may_change and self.tape.refusal is None:
             self.tape.kept.append(value)
         return value
-
-    def _note_arrival(self, value: Traced, data: Data) -> None:
-        """A loop over a stream of arrays must not keep them all until its trace runs."""
-        segment, size = self.segment, data.size * data.dtype.itemsize
-        if id(data) in segment.arrivals:
-            return
-        if segment.arrived_bytes > MAX_SPENT_BYTES:
-            roots = ((root(), size) for root, size in segment.arrivals.values())
-            spent = sum(size for root, size in roots if root is None or root._is_visible)
-            segment.arrived_bytes = min(spent, MAX_SPENT_BYTES // 2)
-            if spent > MAX_SPENT_BYTES:
-                segment.is_heavy, segment.limit = True, 0
-        segment.arrivals[id(data)] = (ref(value), size)
-        segment.arrived_bytes += size
 
     def pending(self, node: int) -> Traced:
         value, segment = _new(self.array_type), self.segment
@@ -371,67 +313,6 @@ class Recorder:
         self.check_now()
         self.checks_at_once = True
 
-    def take_shortcut(self, shortcut: Shortcut, first: Any, last: Any, site: Site) -> Traced | None:
-        """Record an elementwise op of one operand or two, or give None if more is needed."""
-        with LOCK:
-            segment = self.segment
-            if (
-                len(segment.steps) >= segment.limit
-                or errstate_token() is not self._errstate
-                or (self.is_lazy and warning_filters() != self._filters)
-            ):
-                if self.site is None and not self.begin_op(site):
-                    return None
-                segment = self.segment
-            op, type_, is_binary, first_conversion, last_conversion = shortcut
-            if first_conversion is None and first._segment is segment:
-                left = first._node
-            elif (left := self._converted(first, first_conversion, site)) < 0:
-                return None
-            if not is_binary:
-                step = (op, left)
-            elif last_conversion is None and last._segment is segment:
-                step = (op, left, last._node)
-            elif (right := self._converted(last, last_conversion, site)) < 0:
-                return None
-            else:
-                step = (op, left, right)
-            value = _new(self.array_type)
-            value._type = type_
-            value._recorder = self
-            value._segment = segment
-            value._node = len(segment.steps)
-            if not type_.shape:
-                value._is_scalar = True
-            try:
-                segment.steps.append(step)
-                segment.types.append(type_)
-                segment.sites.append(site)
-            except BaseException:
-                segment.repair()
-                raise
-            segment.pending.append(ref(value))
-            return value
-
-    def _converted(self, operand: Any, conversion: Operand | None, site: Site) -> int:
-        """The node of a shortcut's operand, or -1."""
-        segment = self.segment
-        if conversion is not None and (bounds := conversion.bounds) is not None:
-            if not bounds[0] <= operand <= bounds[1]:
-                return -1
-            segment.scalars.append(operand)
-            return segment.add(conversion.plan, site)
-        if operand._is_permuted:
-            return -1
-        outer, self.site = self.site, site
-        try:
-            node = self.node(operand)
-        except Unsupported:
-            return -1
-        finally:
-            self.site = outer
-        return node if conversion is None else segment.add(conversion.plan, site, node)
-
     def write(self, target: Traced, value: Traced) -> None:
         """Overwrite an array of this recorder with a value of its shape and dtype."""
         self.memory.follow_loans()
@@ -506,7 +387,8 @@ class Recorder:
         with LOCK:
             if not self.segment.steps:
                 return
-            self._check_witnesses()
+            if (code := self._witnesses.first_suspect()) is not None:
+                self.refuse_cut(f"a change to an array, by {code} or a later call,")
             urgency = "optional"
             if self.mesh is not None or self.forbids_cuts is not None:
                 urgency = "required"
@@ -532,17 +414,7 @@ class Recorder:
         elif visible and (is_given_arrays or not all(root._is_in_memory() for root in visible)):
             self.refuse_cut(reason)
         elif self.forbids_cuts not in _ONLY_LOWERING:
-            witnesses = self.segment.witnesses
-            witnesses += (
-                (x._memory, _witness(x._memory), reason) for x in visible[len(witnesses) :]
-            )
-
-    def _check_witnesses(self) -> None:
-        """The trace is about to read arrays that unwatched code had the chance to change."""
-        for data, before, reason in self.segment.witnesses:
-            is_sharded = type(data) is ShardedArray
-            if not (_witness(data) == before if is_sharded else same_bits(data, before)):
-                self.refuse_cut(f"a change to an array, by {reason} or a later call,")
+            self._witnesses.add(visible, reason)
 
     def count_fallback(self, reason: str) -> None:
         self.programs.stats._fallbacks[reason, user_location()] += 1

@@ -150,13 +150,6 @@ class Segment:
         """No input may be overwritten: two overlap, or a core could fail halfway through one."""
         self.last_array = -1
         """The last input that is more than a copy of a plain operand."""
-        self.arrivals: dict[int, tuple[weakref.ref[Traced], int]] = {}
-        """The arrays that are new since it began, with their bytes. It may keep them alive."""
-        self.arrived_bytes = 0
-        """Since they were last looked through."""
-        self.is_heavy = False
-        self.witnesses: list[tuple[Any, Any, str]] = []
-        """For the first of `visible`: its memory, what that held, and which code then ran."""
         self.placed: dict[int, int] = {}
         """For a node, the same elements in the placement that was last stated for them."""
         self.has_side_effects = False

@@ -30,7 +30,7 @@ from ...targets.interpreter import run_op, signature_of, step_through
 from ...targets.shards import Array
 from ..arrays.active import Recording
 from ..jit import Jitted
-from ..recorded_call import is_array
+from ..mesh_results import is_array
 from ..recording.build_ir import module_as_seen
 from ..recording.traced import is_traced
 from ..trees import leaves_along, leaves_of, map_leaves

@@ -1,0 +1,61 @@
+"""What it costs, and risks, that a segment reads its inputs only when it runs."""
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import ref
+
+from ...runtime.aliases import same_bits
+from ...runtime.sharded import ShardedArray
+from .segment import Data
+from .traced import Traced
+
+MAX_SPENT_BYTES = 16 * 2**20
+"""How much a segment may keep alive that NumPy might have freed, before it is cut."""
+
+
+class Arrivals:
+    """The arrays that are new since a segment began. A loop over a stream must not keep them all."""
+
+    def __init__(self) -> None:
+        self._roots: dict[int, tuple[ref[Traced], int]] = {}
+        self._unchecked_bytes = 0
+        self.are_too_many = False
+
+    def add(self, root: Traced, data: Data) -> None:
+        if id(data) in self._roots:
+            return
+        if self._unchecked_bytes > MAX_SPENT_BYTES:
+            # Whether the program still has a plain array is not known.
+            earlier = ((weak(), size) for weak, size in self._roots.values())
+            spent = sum(size for each, size in earlier if each is None or each._is_visible)
+            self._unchecked_bytes = min(spent, MAX_SPENT_BYTES // 2)
+            self.are_too_many |= spent > MAX_SPENT_BYTES
+        size = data.size * data.dtype.itemsize
+        self._roots[id(data)] = (ref(root), size)
+        self._unchecked_bytes += size
+
+
+def _state_of(data: Any) -> Any:
+    if type(data) is not ShardedArray:
+        return data.copy("K")
+    data._live_alias()
+    return data._version
+
+
+class Witnesses:
+    """What a segment's inputs held when unwatched code ran, for a call that may not be cut."""
+
+    def __init__(self) -> None:
+        self._seen: list[tuple[Any, Any, str]] = []
+
+    def add(self, roots: Sequence[Traced], code: str) -> None:
+        """`roots` begins with those of the last time."""
+        self._seen += [(x._memory, _state_of(x._memory), code) for x in roots[len(self._seen) :]]
+
+    def first_suspect(self) -> str | None:
+        """If an input has changed, the first code that had the chance."""
+        for data, before, code in self._seen:
+            is_sharded = type(data) is ShardedArray
+            if not (_state_of(data) == before if is_sharded else same_bits(data, before)):
+                return code
+        return None
