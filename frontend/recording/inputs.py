@@ -14,7 +14,7 @@ MAX_SPENT_BYTES = 16 * 2**20
 
 
 class Arrivals:
-    """The arrays that are new since a segment began. A loop over a stream must not keep them all."""
+    """The arrays that are new in a segment. A loop over a stream must not keep them all."""
 
     def __init__(self) -> None:
         self._roots: dict[int, tuple[ref[Traced], int]] = {}
