@@ -431,10 +431,15 @@ def test_a_loop_that_branches_on_each_element_stops_recording_them():
 def test_caches_are_bounded_and_keep_no_arguments():
     jitted, x = mw.jit(lambda x, layer, n: layer(x) * n), np.ones(4)
     layer = Layer(np.ones(4))
+
+    def count_replays():
+        return sum(type(each) is replay.Replay for each in gc.get_objects())
+
+    before = count_replays()
     for n in range(3 * history.MOST_REPLAYS):
         jitted(x, layer, n)
     gone = [weakref.ref(own) for own in (x, layer, layer.w)]
     del x, layer
     gc.collect()
     assert [ref() for ref in gone] == [None] * 3
-    assert sum(type(own) is replay.Replay for own in gc.get_objects()) < 2 * history.MOST_REPLAYS
+    assert count_replays() - before <= history.MOST_REPLAYS

@@ -9,7 +9,7 @@ import marshal
 import operator
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -112,7 +112,6 @@ _SUMMARISERS: dict[type, Callable[[Any], Any]] = {
 }
 
 
-@lru_cache(maxsize=1024)
 def _summariser(kind: type) -> Callable[[Any], Any]:
     """What must stay the same about an object, apart from the reads that start from it."""
     if kind in _SUMMARISERS:
