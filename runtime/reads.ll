@@ -9,7 +9,7 @@
   ptr, ; 4 the type of what is found
   i64, ; 5 how to test it
   ptr, ; 6 a function to call on it first
-  ptr  ; 7 what is expected: an object, a position or a layout
+  ptr  ; 7 what is expected: an object, a position, a length or a layout
 }
 
 ; their number, the reads, and the exceptions which mean that something is absent
@@ -20,6 +20,7 @@ declare ptr @PyObject_GetItem(ptr, ptr)
 declare ptr @PyObject_GetAttr(ptr, ptr)
 declare ptr @PyDict_GetItem(ptr, ptr)
 declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
+declare i64 @PyObject_Size(ptr)
 declare ptr @PyErr_Occurred()
 declare i32 @PyErr_ExceptionMatches(ptr)
 declare void @PyErr_Clear()
@@ -78,7 +79,13 @@ choose:
     i64 3, label %layout
     i64 4, label %equal
     i64 5, label %earlier
+    i64 6, label %length
   ]
+length:
+  %items = call i64 @PyObject_Size(ptr %value)
+  %wanted = ptrtoint ptr %expected to i64
+  %as_long = icmp eq i64 %items, %wanted
+  ret i1 %as_long
 earlier:
   %position = ptrtoint ptr %expected to i64
   %before = call ptr @PyList_GetItem(ptr %found, i64 %position)

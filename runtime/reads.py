@@ -52,7 +52,7 @@ def itself(value: Any) -> Any:
 _READERS = {
     f: n for n, f in enumerate((the_key, operator.getitem, getattr, dict_entry, the_source))
 }
-_TESTS = {f: n for n, f in enumerate((nothing, id, SAME, array_layout, itself, OTHER))}
+_TESTS = {f: n for n, f in enumerate((nothing, id, SAME, array_layout, itself, OTHER, len))}
 
 _ABSENT = (AttributeError, LookupError, TypeError, ValueError)
 
@@ -70,7 +70,7 @@ def rereader(reads: Sequence[Read]) -> Callable[[Any], list[Any] | int]:
             dtype, shape, strides, is_writeable = summary
             expected = tables.layout(dtype, shape, strides, WRITEABLE, WRITEABLE * is_writeable)
         else:
-            expected = summary if summarise in (id, SAME, OTHER) else id(summary)
+            expected = summary if summarise in (id, SAME, OTHER, len) else id(summary)
         how, helper = _READERS.get(reader, -1), MISSING if reader is dict_entry else reader
         words += (source, how, id(helper), id(key), id(kind))
         words += (_TESTS.get(summarise, -1), id(summarise), expected)

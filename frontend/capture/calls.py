@@ -135,8 +135,9 @@ def _watched_copy(watcher: Watcher, function: FunctionType) -> FunctionType | No
         if found.catches or found.globals_written:
             recorder.check_at_once()
     if position is not None:
-        for name in ("__defaults__", "__kwdefaults__"):
-            guards.read(position, getattr, name)
+        guards.read(position, getattr, "__defaults__")
+        if found.code.co_kwonlyargcount:
+            guards.read(position, getattr, "__kwdefaults__")
     for at, (name, cell) in enumerate(zip(found.code.co_freevars, function.__closure__ or ())):
         if position is not None:
             guards.read(position, _cell, at)

@@ -223,12 +223,13 @@ class Guards:
                 listed = self._add(position, _parts, None, (), len, len(parts))
                 waiting += [(listed, operator.getitem, at, part) for at, part in enumerate(parts)]
             elif kind is FunctionType:
-                for name in ("__code__", "__globals__"):
+                # A function's globals cannot be replaced, but another function may take its place.
+                for name in ("__code__",) if reader is the_key else ("__code__", "__globals__"):
                     part = getattr(value, name)
                     self._add(position, getattr, name, part, id, id(part))
             elif issubclass(kind, Traced):
                 self._tape.refuse("it uses a lazy array, or a value of another call")
-            elif class_attribute(kind, "__del__") is not MISSING and is_python_class(kind):
+            elif is_python_class(kind) and class_attribute(kind, "__del__") is not MISSING:
                 self._finalizable.append(position)
             waiting += [
                 (position, getattr, name, getattr(value, name)) for name in _FIELDS.get(kind, ())

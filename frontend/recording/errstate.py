@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.reads import dict_entry
+
 _variable = getattr(import_module("numpy._core.umath"), "_extobj_contextvar", None)
 
 errstate_token: Callable[[], object] = np.geterr if _variable is None else _variable.get
@@ -36,7 +38,7 @@ def errstate_read() -> StateRead:
 def filters_read() -> StateRead:
     if getattr(sys.flags, "context_aware_warnings", False):
         return warnings, lambda *_: warning_filters(), None
-    return warnings, getattr, "filters"
+    return vars(warnings), dict_entry, "filters"
 
 
 def _asks_for_warnings() -> bool:
