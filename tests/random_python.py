@@ -320,12 +320,11 @@ def _thing(rng, number):
     lines = [header, fields or "    pass"]
     for signature in rng.sample(list(METHODS), rng.choice([0, 1, 3, 8, 20])):
         lines.append(f"    def {signature}:")
-        # Python may or may not ask an iterable for its length, as a hint.
-        if rng.random() < 0.1 and not signature.startswith("__len__"):
+        if rng.random() < 0.1:
             lines.append(f"        LOG.append({signature[:8]!r})")
         lines.append(f"        return {METHODS[signature].format(k=f'({number()})')}")
     if rng.random() < 0.05:
-        lines.append("    def __del__(self, log=LOG): log.append('died')")
+        lines.append("    def __del__(self, log=LOG, w=WEIGHTS): log.append('died'); w[1] += 1")
     return "\n".join(lines), instance
 
 

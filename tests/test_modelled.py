@@ -199,6 +199,24 @@ def test_a_finalizer_runs_on_each_call_and_at_its_time():
     assert [jitted(np.ones(1), [Resource()])[0] for _ in range(3)] == [2, 4, 6]
 
 
+def test_a_finalizer_that_writes_to_an_array_comes_between_the_right_ops():
+    counts = np.zeros(2)
+
+    class Counted:
+        def __del__(self):
+            counts[0] += 1
+
+    def f():
+        counted = Counted()
+        before = counts * 1
+        del counted
+        return before, counts * 1
+
+    jitted = mw.jit(f)
+    assert [part[0] for part in jitted()] == [0, 1]
+    assert jitted.stats.lengths.total() == 1, "recording goes on once the object has died"
+
+
 def test_an_iterator_of_the_users_is_itself_and_is_not_restarted():
     class Batches:
         def __iter__(self):
@@ -289,6 +307,7 @@ def raises(x):
         (lambda x: (lambda y: lambda: y)(x * 2), operator.call),
         (lambda x: (y for y in (x * 2,)), next),
         (lambda x: iter([x * 2]), next),
+        (lambda x: enumerate(zip("a", (x * 2,))), lambda pairs: next(pairs)[1][1]),
         (lambda x: (x * 2).view, lambda method: method.__self__),
         (raises, lambda error: error.args[0]),
     ],
@@ -311,6 +330,12 @@ def test_an_array_that_is_stored_in_what_a_library_gave_is_plain():
 
     mw.jit(f)(np.ones(1))
     assert type(store().last[0]) is np.ndarray
+
+
+def test_an_array_that_is_stored_within_a_very_long_list_is_plain():
+    rows = [{} for _ in range(5000)]
+    mw.jit(lambda x: rows[-1].update(last=x * 2))(np.ones(1))
+    assert type(rows[-1]["last"]) is np.ndarray
 
 
 def test_threads_may_record_and_replay_at_once():

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import weakref
 from collections.abc import Callable
 from functools import partial
 from types import (
@@ -199,9 +200,22 @@ def _construct(watcher: Watcher, kind: type, /, *args: Any, **kwargs: Any) -> An
     return made
 
 
+def _construct_mortal(watcher: Watcher, kind: type, /, *args: Any, **kwargs: Any) -> Any:
+    """Its `__del__` may run between any two ops, and use any array."""
+    made = watcher.opaque(f"{kind.__name__}, a class with a finalizer,", kind, args, kwargs)
+    if type(made).__weakrefoffset__:
+        watcher.recorder.run_in_numpy_while(weakref.ref(made))
+    else:
+        watcher.recorder.run_in_numpy_while(lambda: kind)
+    return made
+
+
 def _class_call(
     watcher: Watcher, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Call:
+    finalizer = watcher.class_attribute(kind, "__del__")
+    if type(finalizer) is FunctionType and is_users(finalizer, watcher.home):
+        return _construct_mortal, (watcher, kind, *args), kwargs
     if method := operators.users_method(watcher, kind, "__call__"):
         return resolve(watcher, method, (kind, *args), kwargs)
     if watcher.class_attribute(type(kind), "__call__") is not vars(type)["__call__"]:
@@ -210,7 +224,7 @@ def _class_call(
     if type(new) is BuiltinFunctionType and type(initialise) is WrapperDescriptorType:
         is_bare = new is object.__new__ and initialise is object.__init__
         is_exception = issubclass(kind, BaseException) and not issubclass(kind, OSError)
-        if (is_bare or is_exception) and watcher.class_attribute(kind, "__del__") is MISSING:
+        if (is_bare or is_exception) and finalizer is MISSING:
             return kind, args, kwargs
     elif (
         (type(new) is staticmethod or new is object.__new__)

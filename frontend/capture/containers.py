@@ -75,6 +75,10 @@ def member(watcher: Watcher, item: Any) -> Any:
 
 
 def members(watcher: Watcher, source: Any) -> Any:
+    if issubclass(type(source), set | frozenset):  # Python reads it without its `__iter__`.
+        for item in builtin_base(type(source)).__iter__(source):
+            member(watcher, item)
+        return source
     if type(source) not in BUILTIN_CONTAINERS:
         return iteration.mapped(watcher, member, source)
     items = [member(watcher, item) for item in source]

@@ -29,6 +29,8 @@ _HOLDERS = (list, tuple, dict, deque, slice, CellType, FunctionType, MethodType,
 _HOLDERS += (BaseException, GeneratorType, *ITERATORS)
 """Python's own classes whose instances watched code can put a traced array into."""
 
+_WITHIN_ITERATORS = frozenset({list, tuple, dict, deque, CellType, *ITERATORS})
+
 _ALWAYS_PRUNED = 32
 
 
@@ -149,7 +151,7 @@ class _Walk:
             node.__setstate__(state)
         elif kind is GeneratorType or kind is MethodType or kind in ITERATORS:
             # Their own references cannot be replaced, but what those lead to can be changed.
-            inner = (x for x in gc.get_referents(node) if type(x) in (list, dict, CellType))
+            inner = (x for x in gc.get_referents(node) if type(x) in _WITHIN_ITERATORS)
             yield self.each(enumerate(inner), lambda *_: None)
         elif kind is FunctionType:
             yield self.value(node.__closure__)

@@ -139,6 +139,8 @@ class Guards:
         """The tape's slot for each array, by its position."""
         self._done: set[Any] = set()
         self._constants: dict[int, int] = {}
+        self.is_complete = True
+        """Whether every object that the call has reached from outside is among them."""
         self._finalizable: list[int] = []
         """The positions of objects with a `__del__`."""
         for at in range(len(arguments)):
@@ -247,6 +249,7 @@ class Guards:
             keys = base.__iter__(container) if base in (set, frozenset) else keys
             if not all(type(key) in ATOMS or self.is_plain_key(key) for key in keys):
                 self._tape.refuse(f"it reads a {kind.__name__} whose keys compare in their own way")
+                self.is_complete = False
                 return nothing, tuple(dict.values(container)) if issubclass(base, dict) else None
             parts = _parts(container)
             if kind in (list, tuple, dict) and PYTHON_ATOMS.issuperset(map(type, parts)):
@@ -255,6 +258,7 @@ class Guards:
             if count <= MOST_ITEMS:
                 return nothing, parts
         self._tape.refuse(f"it reads a {kind.__name__} that is too long to check")
+        self.is_complete = False
         return nothing, None
 
 

@@ -1,5 +1,6 @@
 """Iterates for watched code, and for code in C that it calls."""
 
+import operator
 from types import GeneratorType
 from typing import Any
 
@@ -35,6 +36,8 @@ def _builtin_source(watcher: Watcher, value: Any) -> Any:
     kind = type(value)
     if kind is range:
         watcher.operations += max(0, (value.stop - value.start) // value.step)
+    if kind is tuple and any(map(is_traced, value)):
+        return list(value)  # If the iterator leaves the call, the items can be made plain.
     if kind in ATOMS or kind in BUILTIN_CONTAINERS or issubclass(kind, Traced):
         return value
     if kind in PLAIN_ARRAYS or kind is ShardedArray:
@@ -43,9 +46,8 @@ def _builtin_source(watcher: Watcher, value: Any) -> Any:
         if kind is ShardedArray or value.dtype.hasobject:
             return MISSING
         return map(_Rows(value), range(len(value))) if value.ndim else value
-    if is_made_here(watcher, value) or containers.has_builtin_method(watcher, value, "__iter__"):
-        return value
-    return MISSING
+    is_builtin = (containers.has_builtin_method(watcher, value, x) for x in ("__iter__", "__len__"))
+    return value if is_made_here(watcher, value) or all(is_builtin) else MISSING
 
 
 def iterator(watcher: Watcher, value: Any) -> Any:
@@ -87,17 +89,40 @@ class _Stepper:
         watcher = state.watcher
         return next(self._steps) if watcher is None else step(watcher, self._steps)
 
+    def __length_hint__(self) -> int:
+        if not any(hasattr(type(self._steps), name) for name in ("__len__", "__length_hint__")):
+            return NotImplemented
+        return calls.Callback(operator.length_hint)(self._steps)
+
     def __getattr__(self, name: str) -> Any:
         """`yield from` asks for `send`, `throw` and `close`."""
         return calls.Callback(getattr(self._steps, name))
 
 
+class _Iterable:
+    """Stands for an object whose special methods Python must not call by itself."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __iter__(self) -> Any:
+        if (watcher := state.watcher) is None:
+            return iter(self._value)
+        steps = iterator(watcher, self._value)
+        return steps if is_made_here(watcher, steps) else _Stepper(steps)
+
+    def __len__(self) -> int:
+        """Python asks for it as a hint, and ignores a TypeError."""
+        watcher = state.watcher
+        if watcher is None or watcher.class_attribute(type(self._value), "__len__") is MISSING:
+            return len(self._value)
+        return operators.length(watcher, self._value)
+
+
 def iterable(watcher: Watcher, value: Any) -> Any:
     """Something with the same items, that can be iterated while the call is being recorded."""
-    if (source := _builtin_source(watcher, value)) is not MISSING:
-        return source
-    steps = iterator(watcher, value)
-    return steps if is_made_here(watcher, steps) else _Stepper(steps)
+    source = _builtin_source(watcher, value)
+    return _Iterable(value) if source is MISSING else source
 
 
 def mapped(watcher: Watcher, function: Any, value: Any) -> Any:

@@ -74,8 +74,12 @@ def _attempts(watcher: Watcher, name: str, in_place: bool, left: Any, right: Any
         attempts.insert(0, (left, f"__i{name}__", right))
 
     def joins_or_repeats(attempt: Attempt) -> bool:
-        owner = getattr(_stored(watcher, *attempt[:2]), "__objclass__", None)
-        return attempt[1] in _SEQUENCE_METHODS and owner in (*SEQUENCES, str, bytes)
+        """Python tries these last, except for the `+=` that a subclass has inherited."""
+        operand, method, _ = attempt
+        owner = getattr(_stored(watcher, operand, method), "__objclass__", None)
+        if method == "__iadd__" and type(operand) is not owner:
+            return False
+        return method in _SEQUENCE_METHODS and owner in (*SEQUENCES, str, bytes)
 
     return sorted((x for x in attempts if not _declines(watcher, *x)), key=joins_or_repeats)
 

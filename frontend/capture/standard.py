@@ -194,6 +194,8 @@ def _new(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
 def _reversed(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
     if len(args) != 1:
         raise Foreign
+    if type(args[0]) is tuple:
+        return function, (iteration.iterable(watcher, args[0]),), kwargs
     if containers.is_plain_container(watcher, args[0]) or iteration.is_made_here(watcher, args[0]):
         return function, args, kwargs
     if method := operators.users_method(watcher, args[0], "__reversed__"):

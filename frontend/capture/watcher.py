@@ -71,8 +71,6 @@ class Watcher:
         """The instrumented copy of each function from outside."""
         self._argument_count = len(self.guards.objects)
         self._given: dict[int, Traced] = {}
-        self._has_lost_track = False
-        """Code has run unwatched, so any object may be known outside the call."""
         self._resumption: weakref.ref[Any] | None = None
 
     def is_external(self, value: Any) -> bool:
@@ -204,7 +202,7 @@ class Watcher:
 
     def changes(self, target: Any, what: str) -> bool:
         """Note a change to an object. Gives whether other code may know that object."""
-        if not (self._has_lost_track or self.is_external(target)):
+        if self.guards.is_complete and not self.is_external(target):
             return False
         self.side_effect(what)
         if self.guards.release_finalizable():
@@ -224,7 +222,7 @@ class Watcher:
 
     def _before_unwatched(self, what: str) -> None:
         self.side_effect(f"{what}, which is not watched")
-        self._has_lost_track = True
+        self.guards.is_complete = False
         self.functions.clear()
         self.guards.release_finalizable()
         if self.recorder.ledgers:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from weakref import ref
 
@@ -76,6 +76,7 @@ class Recorder:
         self._errstate: object = None
         self._filters: list[Any] = []
         """The last settings seen, if ops may be recorded under them."""
+        self._mortals: list[Callable[[], object]] = []
         self.segment = Segment(0)
         self.start_segment()
 
@@ -107,6 +108,10 @@ class Recorder:
                     segment.limit = 0
         elif len(segment.steps) >= segment.limit:
             segment.limit = 2 * len(segment.steps) + 1
+        while self._mortals and self._mortals[-1]() is None:
+            self._mortals.pop()
+        if self._mortals and self.forbids_cuts is None and not self.must_record:
+            return False
         if (token := errstate_token()) is not self._errstate or warning_filters() != self._filters:
             if self.forbids_cuts not in _ONLY_LOWERING:
                 if reports_errors(heeds_filters=self.forbids_cuts is None):
@@ -114,6 +119,11 @@ class Recorder:
             if self.forbids_cuts is None or not reports_errors():
                 self._errstate, self._filters = token, list(warning_filters())
         return True
+
+    def run_in_numpy_while(self, mortal: Callable[[], object]) -> None:
+        """For as long as this weak reference lives, no op waits to be computed."""
+        self._mortals.append(mortal)
+        self._errstate = None
 
     @property
     def must_record(self) -> bool:
