@@ -290,7 +290,12 @@ def fault(kind):
     group.all_reduce(x)
     if kind == "index":
         rows = np.where(np.arange(SIZE) == SIZE - 1, 9, 0)
-        lookup = mw.jit(lambda x, at: x[at].sum(), mesh=mesh, in_placements=["R", "S[0]"])
+
+        @mw.jit(mesh=mesh, in_placements=["R", "S[0]"])
+        def lookup(x, at):
+            x += 1
+            return x[at].sum()
+
         lookup(x, mw.distribute(rows, mesh, "S[0]"))
     elif RANK == SIZE - 1:
         match kind:

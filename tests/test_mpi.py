@@ -108,6 +108,7 @@ def test_a_fault_ends_the_job_and_names_the_rank(kind, ranks, per_host, message)
     before = shared_files()
     status, output = finished(ranks, sys.executable, JOBS, f"fault:{kind}", per_host=per_host)
     assert status != 0 and re.search(message, output) and "went on" not in output, output
+    assert kind != "index" or "cannot be used any more" not in output, output
     assert shared_files() <= before
 
 

@@ -23,14 +23,12 @@ def current() -> Recorder:
     return recorder
 
 
-class Recording:
-    """Runs its block under this recorder and watcher. With None, as if outside any call."""
+class Unrecorded:
+    """Runs its block as if outside any jitted call."""
 
-    def __init__(self, recorder: Recorder | None, watcher: Any = None) -> None:
-        self._other = recorder, watcher
+    def __enter__(self) -> None:
+        self._outer = state.recorder, state.watcher
+        state.recorder = state.watcher = None
 
-    def _swap(self, *_: object) -> None:
-        outer = state.recorder, state.watcher
-        (state.recorder, state.watcher), self._other = self._other, outer
-
-    __enter__ = __exit__ = _swap
+    def __exit__(self, *_: object) -> None:
+        state.recorder, state.watcher = self._outer

@@ -14,7 +14,7 @@ from ..recording.recorder import Recorder, no_gradient
 from ..recording.tape import Entry, Place, ReplayMiss
 from ..recording.traced import is_traced
 from ..trees import leaves_of, map_leaves
-from .active import Recording
+from .active import Unrecorded
 
 _PLAIN_VALUES = (type(None), type(...), bool, int, float, complex, str, range, slice, type)
 
@@ -71,7 +71,7 @@ def _on_the_tape(recorder: Recorder, reason: str, function: Callable[..., Any], 
         args, kwargs = map_leaves(
             lambda x: _read_only(x.within(memory)) if type(x) is Place else x, template
         )
-        with np.errstate(**modes), Recording(None):
+        with np.errstate(**modes), Unrecorded():
             result = function(*args, **kwargs)
         taken, leaves = {id(owner_of(array)) for array in memory.values()}, leaves_of(result)
         if not all(_is_fresh(x, taken) or isinstance(x, np.number | np.bool_) for x in leaves):
@@ -130,7 +130,7 @@ def rehearse(reason: str, function: Callable[..., Any], args: Any, kwargs: Any) 
         return leaf.copy("K") if type(leaf) is np.ndarray else leaf
 
     args, kwargs = map_leaves(copied, (tuple(args), kwargs))
-    with Recording(None):
+    with Unrecorded():
         function(*args, **kwargs)
 
 
@@ -167,7 +167,7 @@ def _run(
             return leaf._as_numpy_gives(array) if is_traced(leaf) else array
 
         args, kwargs = map_leaves(unwrap, call)
-    with Recording(None):
+    with Unrecorded():
         result = function(*args, **kwargs)
     taken = {id(owner_of(array)) for _, array in given.values()}
     # A callback could have made, and kept, any array that the function gives.

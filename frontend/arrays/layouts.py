@@ -16,7 +16,7 @@ from ...targets.shards import Array
 from ..recording.segment import Shape, Unsupported
 from ..recording.traced import Traced, is_traced, layout_of, may_repeat, permute, stride_order
 from ..recording.windows import inverse
-from .active import Recording, current
+from .active import Unrecorded, current
 
 Miniature = tuple[Shape, Shape]
 """A shape with no extent over 2, and strides in elements that rank as the array's own."""
@@ -35,7 +35,7 @@ def _order_given_by(function: Callable[..., Any], settings: Any, *operands: Mini
         as_strided(np.zeros(sum(strides) + 1, np.int64), shape, [8 * step for step in strides])
         for shape, strides in operands
     ]
-    with Recording(None):
+    with Unrecorded():
         return stride_order(np.asarray(function(*settings, *arrays)))
 
 

@@ -33,6 +33,7 @@ from .active import state
 from .buffers import NoBuffer
 from .catalog import FUNCTIONS, METHODS, Lowering
 from .dispatch import dispatch
+from .purity import PURE_METHODS, is_pure_numpy
 from .selections import SELECTION_TYPES, Selection
 from .templates import ORDINARY_TYPES
 from .ufunc_methods import lowering_of
@@ -43,9 +44,6 @@ METADATA = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isre
 """The functions that need no elements."""
 
 LOWERING_OF_METHOD: dict[Any, Lowering] = {}
-
-IMPURE_METHODS = ("tofile", "dump", "setflags")
-_IMPURE_FUNCTIONS = ("save", "savez", "savez_compressed", "savetxt")
 
 _shortcut_for = lru_cache(maxsize=1024)(shortcut_for)
 _MATCHES_SEQUENCES = 1 << 5
@@ -63,7 +61,7 @@ def _hollow(x: Any) -> Any:
 def _name_and_purity(function: Any) -> tuple[str, bool]:
     module = getattr(function, "__module__", None) or "numpy"
     name = f"{module}.{function.__name__}".replace("numpy", "np", 1)
-    return name, module.startswith("numpy") and function.__name__ not in _IMPURE_FUNCTIONS
+    return name, is_pure_numpy(function)
 
 
 def call_function(recorder: Recorder | None, function: Any, args: Any, kwargs: Any) -> Any:
@@ -412,7 +410,7 @@ def _method_named(name: str) -> tuple[str, Lowering | None, Callable[..., Any]]:
 
 
 def call_method(recorder: Recorder | None, name: str, args: Any, kwargs: Any) -> Any:
-    return dispatch(recorder, *_method_named(name), args, kwargs, name not in IMPURE_METHODS)
+    return dispatch(recorder, *_method_named(name), args, kwargs, name in PURE_METHODS)
 
 
 def giving_arrays(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -440,7 +438,7 @@ def to_scalar_type(recorder: Recorder, kind: type, *args: Any, **kwargs: Any) ->
 
 def _method(name: str) -> Any:
     reason, lowering, in_numpy = _method_named(name)
-    is_pure = name not in IMPURE_METHODS
+    is_pure = name in PURE_METHODS
 
     def method(*args: Any, **kwargs: Any) -> Any:
         recorder = state.recorder or args[0]._recorder_now()

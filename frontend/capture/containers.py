@@ -1,10 +1,10 @@
-"""Subscripts, keys and the methods of Python's containers, for watched code."""
+"""Subscripts, keys and membership, for watched code."""
 
 from __future__ import annotations
 
 import operator
 from collections import OrderedDict, defaultdict, deque
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from ..trees import map_leaves
 from . import calls, iteration, operators
 from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, builtin_base, class_attribute
 from .watcher import Foreign, Watcher
-
-if TYPE_CHECKING:
-    from .calls import Call
 
 _KEYS = (type({}.keys()), type(OrderedDict().keys()))
 _PLAIN_FACTORIES = (list, int, float, dict, set)
@@ -34,7 +31,7 @@ def is_plain_container(watcher: Watcher, value: Any) -> bool:
     return builtin_base(kind) is not None and not watcher.guards.adds_special_methods(kind)
 
 
-def _keeps_to_itself(watcher: Watcher, container: Any) -> bool:
+def keeps_to_itself(watcher: Watcher, container: Any) -> bool:
     """Whether the methods of its base never call those that a subclass overrides."""
     calls_back = builtin_base(type(container)) in (OrderedDict, defaultdict, deque)
     return not calls_back or is_plain_container(watcher, container)
@@ -47,7 +44,7 @@ def has_builtin_method(watcher: Watcher, value: Any, name: str) -> bool:
     if (base := builtin_base(kind)) is None:
         return False
     is_inherited = watcher.class_attribute(kind, name) is class_attribute(base, name)
-    return is_inherited and _keeps_to_itself(watcher, value)
+    return is_inherited and keeps_to_itself(watcher, value)
 
 
 def hashable(watcher: Watcher, key: Any) -> Any:
@@ -253,71 +250,3 @@ def delete_item(watcher: Watcher, holder: Any, key: Any, /) -> None:
     else:
         _note_change(watcher, holder, index)
         del holder[index]
-
-
-def _kept(_: Watcher, value: Any) -> Any:
-    return value
-
-
-def _iterated(watcher: Watcher, value: Any) -> Any:
-    return iteration.iterable(watcher, value)
-
-
-_DATA = Watcher.prepared
-
-_SEQUENCE_READS = {"copy": (), "__len__": (), "__iter__": (), "__getitem__": (_DATA,)}
-_SEQUENCE_CHANGES = {
-    **dict.fromkeys(("append", "appendleft"), (_kept,)),
-    **dict.fromkeys(("extend", "extendleft"), (_iterated,)),
-    **dict.fromkeys(("pop", "rotate"), (_DATA,)),
-    **dict.fromkeys(("clear", "popleft", "reverse"), ()),
-    "insert": (_DATA, _kept),
-}
-_DICT_READS = {
-    **dict.fromkeys(("copy", "items", "keys", "values", "__len__", "__iter__"), ()),
-    **dict.fromkeys(("get", "__contains__"), (hashable, _kept)),
-}
-_DICT_CHANGES = {
-    **dict.fromkeys(("pop", "setdefault", "__setitem__"), (hashable, _kept)),
-    **dict.fromkeys(("clear", "popitem"), ()),
-    "update": (pairs,),
-}
-_SET_READS = {
-    **dict.fromkeys(("copy", "__len__", "__iter__"), ()),
-    **dict.fromkeys(("union", "intersection", "difference", "issubset", "isdisjoint"), (members,)),
-    "__contains__": (hashable,),
-}
-_SET_CHANGES = {
-    **dict.fromkeys(("add", "discard", "remove"), (member,)),
-    **dict.fromkeys(("clear", "pop"), ()),
-    "update": (members,),
-}
-"""For each method that is modelled, what it does with each of its arguments."""
-
-_COMPARING = ("index", "count", "remove", "sort")
-
-
-def method(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-    """A method of one of Python's containers. Raises `Foreign`."""
-    holder, name = function.__self__, function.__name__
-    base = builtin_base(type(holder))
-    if not _keeps_to_itself(watcher, holder) or class_attribute(base, name) is MISSING:
-        raise Foreign
-    if issubclass(base, dict):
-        reads, changes = _DICT_READS, _DICT_CHANGES
-    elif base in (set, frozenset):
-        reads, changes = _SET_READS, _SET_CHANGES
-    else:
-        reads, changes = _SEQUENCE_READS, _SEQUENCE_CHANGES
-    is_change = name in changes or name in ("remove", "sort")
-    if (roles := changes.get(name, reads.get(name))) is not None:
-        if len(args) > len(roles) or (kwargs and name != "update"):
-            raise Foreign
-        args = tuple([role(watcher, value) for role, value in zip(roles, args)])
-    elif name in _COMPARING and watcher.prepared(holder) is holder:
-        args, kwargs = watcher.prepared(args), watcher.prepared(kwargs)
-    else:
-        raise Foreign
-    if is_change and watcher.changes(holder, f"calls {type(holder).__name__}.{name}"):
-        watcher.escapes.add(holder, base.__len__(holder) if name in ("append", "extend") else 0)
-    return function, args, kwargs

@@ -21,21 +21,19 @@ from typing import TYPE_CHECKING, Any
 
 from ...runtime.meshes import Mesh
 from ...runtime.reads import dict_entry
+from ..arrays.purity import PURE_METHODS
 from ..arrays.tracer import ARITHMETIC, COMPARISONS
 from ..recording.traced import is_traced, original_of
 from ..trees import leaves_of
-from . import attributes, calls, containers, iteration, operators
+from . import attributes, calls, container_methods, containers, iteration, operators, roles
 from .kinds import ATOMS, BUILTIN_CONTAINERS, GETTERS, MISSING, builtin_base, is_fixed
-from .pure_numpy import PURE_METHODS
+from .roles import Role
 from .watcher import Foreign, Watcher
 
 if TYPE_CHECKING:
     from .calls import Call
 
     Handler = Callable[[Watcher, Any, tuple[Any, ...], dict[str, Any]], Call]
-
-Role = Callable[[Watcher, Any], Any]
-"""Gets an argument ready for what a function in C does with it."""
 
 HANDLERS: dict[Any, Handler] = {}
 
@@ -51,51 +49,21 @@ def _handles(*functions: Any) -> Callable[[Handler], Handler]:
 # Functions that are called as they are, on arguments that are made ready
 
 
-def _kept(_: Watcher, value: Any) -> Any:
-    """It is stored or passed on, and never looked into."""
-    return value
-
-
-_data: Role = Watcher.prepared
-
-
-def _iterated(watcher: Watcher, value: Any) -> Any:
-    return iteration.iterable(watcher, value)
-
-
-def _compared(watcher: Watcher, item: Any) -> Any:
-    return watcher.readable(item, "compares or converts")
-
-
-def _each(function: Role) -> Role:
-    return lambda watcher, value: iteration.mapped(watcher, function, value)
-
-
-def _called(_: Watcher, function: Any) -> Any:
-    return calls.Callback(function)
-
-
-def _predicate(_: Watcher, function: Any) -> Any:
-    return calls.Callback(bool if function is None else function, operators.truth)
-
-
-def _pairs(watcher: Watcher, value: Any) -> Any:
-    return containers.pairs(watcher, value)
-
-
-def _members(watcher: Watcher, value: Any) -> Any:
-    return containers.members(watcher, value)
-
-
-def _taking(*roles: Role, rest: Role = _data, others: Role = _data, **named: Role) -> Handler:
+def _taking(
+    *leading: Role, rest: Role = roles.data, others: Role = roles.data, **named: Role
+) -> Handler:
     """`rest` is for further positional arguments, and `others` for further keywords."""
 
     def handler(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
-        given = [*zip(itertools.chain(roles, itertools.repeat(rest)), args)]
+        given = [*zip(itertools.chain(leading, itertools.repeat(rest)), args)]
         given += [(named.get(name, others), value) for name, value in kwargs.items()]
         # Data comes first, as it may be `Foreign`, and other roles may have side effects.
-        values = [_data(watcher, value) if role is _data else value for role, value in given]
-        values = [x if role is _data else role(watcher, x) for (role, _), x in zip(given, values)]
+        values = [
+            roles.data(watcher, value) if role is roles.data else value for role, value in given
+        ]
+        values = [
+            x if role is roles.data else role(watcher, x) for (role, _), x in zip(given, values)
+        ]
         return function, tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :]))
 
     return handler
@@ -107,25 +75,25 @@ _MATH = [f for module in (math, cmath) for f in vars(module).values() if type(f)
 for _functions, _handler in (
     ((bin, chr, complex, divmod, float, hex, int, oct, ord, pow, range, round), _pure),
     ((operator.index, *GETTERS, itertools.count, Mesh, *_MATH), _pure),
-    ((slice, super, object, functools.partial), _taking(rest=_kept, others=_kept)),
-    ((types.SimpleNamespace,), _taking(others=_kept)),
-    ((list, tuple, enumerate, collections.deque), _taking(_iterated, iterable=_iterated)),
-    ((itertools.islice, itertools.pairwise, itertools.cycle), _taking(_iterated)),
-    ((itertools.combinations, itertools.permutations), _taking(_iterated)),
-    ((zip, itertools.chain, itertools.product), _taking(rest=_iterated)),
-    ((itertools.zip_longest,), _taking(rest=_iterated, fillvalue=_kept)),
-    ((itertools.chain.from_iterable,), _taking(_each(_iterated))),
-    ((itertools.repeat,), _taking(_kept)),
-    ((set, frozenset), _taking(_members)),
-    ((dict, collections.OrderedDict), _taking(_pairs, others=_kept)),
-    ((dict.fromkeys,), _taking(_each(lambda *args: containers.hashable(*args)), _kept)),
-    ((collections.defaultdict,), _taking(_kept, _pairs, others=_kept)),
-    ((map,), _taking(_called, rest=_iterated)),
-    ((filter,), _taking(_predicate, _iterated)),
-    ((itertools.starmap,), _taking(_called, _each(_iterated))),
-    ((functools.reduce,), _taking(_called, _iterated, _kept, initial=_kept)),
-    ((any, all), _taking(_each(lambda *args: operators.truth(*args)))),
-    ((math.prod, math.fsum), _taking(_each(_compared))),
+    ((slice, super, object, functools.partial), _taking(rest=roles.kept, others=roles.kept)),
+    ((types.SimpleNamespace,), _taking(others=roles.kept)),
+    ((list, tuple, enumerate, collections.deque), _taking(roles.iterated, iterable=roles.iterated)),
+    ((itertools.islice, itertools.pairwise, itertools.cycle), _taking(roles.iterated)),
+    ((itertools.combinations, itertools.permutations), _taking(roles.iterated)),
+    ((zip, itertools.chain, itertools.product), _taking(rest=roles.iterated)),
+    ((itertools.zip_longest,), _taking(rest=roles.iterated, fillvalue=roles.kept)),
+    ((itertools.chain.from_iterable,), _taking(roles.each(roles.iterated))),
+    ((itertools.repeat,), _taking(roles.kept)),
+    ((set, frozenset), _taking(roles.members)),
+    ((dict, collections.OrderedDict), _taking(roles.pairs, others=roles.kept)),
+    ((dict.fromkeys,), _taking(roles.each(roles.key), roles.kept)),
+    ((collections.defaultdict,), _taking(roles.kept, roles.pairs, others=roles.kept)),
+    ((map,), _taking(roles.called, rest=roles.iterated)),
+    ((filter,), _taking(roles.predicate, roles.iterated)),
+    ((itertools.starmap,), _taking(roles.called, roles.each(roles.iterated))),
+    ((functools.reduce,), _taking(roles.called, roles.iterated, roles.kept, initial=roles.kept)),
+    ((any, all), _taking(roles.each(roles.tested))),
+    ((math.prod, math.fsum), _taking(roles.each(roles.compared))),
 ):
     _handles(*_functions)(_handler)
 
@@ -136,15 +104,23 @@ def _accumulate(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call
         args = (*args, operator.add)
     if len(args) != 2 or args[1] is None:
         raise Foreign
-    return _taking(_iterated, _called, initial=_kept)(watcher, function, args, kwargs)
+    return _taking(roles.iterated, roles.called, initial=roles.kept)(
+        watcher, function, args, kwargs
+    )
 
 
 @_handles(min, max, sorted)
 def _ordering(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
     """The items are compared through a key, so that the results are the items themselves."""
     key = kwargs.get("key")
-    key = functools.partial(_compared, watcher) if key is None else calls.Callback(key, _compared)
-    handler = _taking(rest=_iterated if len(args) == 1 else _kept, key=_kept, default=_kept)
+    key = (
+        functools.partial(roles.compared, watcher)
+        if key is None
+        else calls.Callback(key, roles.compared)
+    )
+    handler = _taking(
+        rest=roles.iterated if len(args) == 1 else roles.kept, key=roles.kept, default=roles.kept
+    )
     return handler(watcher, function, args, kwargs | {"key": key})
 
 
@@ -187,7 +163,7 @@ def _new(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
         raise Foreign
     if watcher.class_attribute(args[0], "__del__") is not MISSING:
         watcher.lose_track(f"makes a {args[0].__name__}, which has a finalizer")
-    return _taking(_kept, _iterated)(watcher, function, args, kwargs)
+    return _taking(roles.kept, roles.iterated)(watcher, function, args, kwargs)
 
 
 @_handles(reversed)
@@ -402,7 +378,7 @@ def method(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
         return with_side_effect(watcher, function, args, kwargs)
     if holder is not None and (type(holder) in ATOMS or is_fixed(type(holder))):
         if name == "join":
-            return _taking(_each(_compared))(watcher, function, args, kwargs)
+            return _taking(roles.each(roles.compared))(watcher, function, args, kwargs)
         if type(holder) in (int, float, complex, str, bytes, range) or name in _OF_NUMPYS_ATOMS:
             return _text(watcher, function, args, kwargs)
     base = getattr(function, "__objclass__", None)
@@ -412,5 +388,5 @@ def method(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
     if base is object and name == "__init__":
         return function, args, kwargs
     if builtin_base(type(holder)) is not None:
-        return containers.method(watcher, function, args, kwargs)
+        return container_methods.resolve_method(watcher, function, args, kwargs)
     raise Foreign

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.sharded import ShardedArray
-from ..arrays.active import Recording, state
+from ..arrays.active import Unrecorded, state
 from ..arrays.creation import MOST_PLAIN
 from ..arrays.tracer import TracedScalar, Tracer
 from ..arrays.values import PLAIN_ARRAYS, adopted
@@ -257,7 +257,7 @@ class Watcher:
     ) -> Any:
         """Run it on plain arrays, exactly as without `jit`."""
         (function, *args), kwargs = self._plain_arguments(name, (function, *args), kwargs)
-        with Recording(None):
+        with Unrecorded():
             return function(*args, **kwargs)
 
     def opaque_call(

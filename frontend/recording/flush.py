@@ -140,12 +140,14 @@ def _first_failure(recorder: Recorder, error: Exception) -> tuple[int, Exception
             return True
         return False
 
+    if mesh is not None and mesh._world is not None:
+        return 0, error  # The MPI job is ending, and its ranks can compute nothing more.
     if not nodes or any(step[0].name == "leave" for step in steps):
         # The values within a per-shard function cannot be asked for one by one.
         return min(nodes, default=0), error
     whole = checking(len(nodes))
     has_gradients = any(steps[node][0].name == "pullback" for node in whole.needed())
-    if programs.is_altered or has_gradients or (mesh is not None and mesh._world is not None):
+    if programs.is_altered or has_gradients:
         return nodes[bisect_left(range(1, len(nodes)), True, key=fails)], error
     try:
         interpret(Job(whole, segment), Schedule(whole), segment.inputs)

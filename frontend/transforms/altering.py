@@ -15,7 +15,7 @@ from ...dialects.syntax import format_list
 from ...dialects.verify import verify_after
 from ...lowering.grad.differentiate import DifferentiatePass
 from ...runtime.callbacks import Callbacks
-from ..arrays.active import Recording
+from ..arrays.active import Unrecorded
 from ..recording.programs import RECORDED, Alter, Altered
 from .executors import AssignExecutorsPass, Claims, checked_executors
 from .ops import Op
@@ -82,7 +82,7 @@ def alteration(transforms: Sequence[Any], executors: Sequence[Any]) -> Alter | N
     def alter(module: ModuleOp) -> Altered:
         history, callbacks, context = [(RECORDED, str(module))], Callbacks(), new_context()
         # A cut may have come in the middle of the call's own code.
-        with Recording(None):
+        with Unrecorded():
             for name, step in passes:
                 _apply(name, step, context, module)
                 history.append((name, str(module)))

@@ -23,7 +23,7 @@ from ...lowering.grad.differentiate import DifferentiatePass
 from ...lowering.rewriting import SymbolNames, tensor_functions
 from ...runtime.callbacks import Callbacks
 from ...targets.shards import Array
-from ..arrays.active import Recording
+from ..arrays.active import Unrecorded
 from ..vectorize import Vectorized
 from .inlining import constant_shape, results_of
 from .ops import Op
@@ -124,7 +124,7 @@ class Claims:
 
     def _called_back(self, executor: Executor, op: Rewrite, function: Any) -> SSAValue:
         def checked(arrays: list[Array]) -> list[Array]:
-            with Recording(None):
+            with Unrecorded():
                 op._check_count(results := [*map(np.asarray, results_of(function(*arrays)))])
             _check_type(op, executor, Shaped(results[0].shape, results[0].dtype))
             return results

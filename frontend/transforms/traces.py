@@ -28,7 +28,7 @@ from ...lowering.rewriting import tensor_functions
 from ...runtime.sharded import ShardedArray
 from ...targets.interpreter import run_op, signature_of, step_through
 from ...targets.shards import Array
-from ..arrays.active import Recording
+from ..arrays.active import Unrecorded
 from ..jit import Jitted
 from ..mesh_results import is_array
 from ..recording.build_ir import module_as_seen
@@ -130,7 +130,7 @@ class Trace:
         if signature is not None:
             bound = signature.bind(*args, **kwargs)
             args, kwargs = bound.args, bound.kwargs
-        with Recording(None):
+        with Unrecorded():
             lowering = jitted._lowering(args, kwargs)
         module = module_as_seen(lowering.job, lowering.arguments)
         arguments = map_leaves(
@@ -210,7 +210,7 @@ class Trace:
             env.update(zip(op.results, results) if with_env else ())
             return results
 
-        with Recording(None):
+        with Unrecorded():
             outputs = step_through(main, values, step)
         remaining = iter(None if type(x) is _Skipped else np.array(x) for x in outputs)
 
@@ -248,7 +248,7 @@ class Trace:
     ) -> Trace:
         module = module.clone()
         main = find_function(module, SymbolRefAttr(self._main.sym_name))
-        with Recording(None):
+        with Unrecorded():
             substitute_in(main, partial(mapped, mapper), [Shaped(x.shape, x.dtype) for x in arrays])
         verify_after("retrace", module)
         return Trace(module, self._interface)
@@ -266,7 +266,7 @@ class Trace:
         """A new trace, after these passes or mappers."""
         module, context = self.module.clone(), new_context()
         for name, step in map(as_pass, transforms):
-            with Recording(None):
+            with Unrecorded():
                 step.apply(context, module)
             verify_after(name, module)
         trace = Trace(module, self._interface)

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from ..recording.locations import NUMPY
-from .kinds import ATOMS
 
 _CREATION = """
     arange array asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray astype
@@ -75,7 +74,7 @@ def _is_numpys(function: Any) -> bool:
 
 
 _listed = (vars(module).get(name) for module, names in _BY_MODULE.items() for name in names.split())
-_scalar_types = (kind for kind in ATOMS if issubclass(kind, np.generic))
+_scalar_types = {*np.sctypeDict.values()} - {np.void, np.object_}
 _FUNCTIONS = {id(function): function for function in (*filter(_is_numpys, _listed), *_scalar_types)}
 
 _UFUNC_MODULES = ("numpy._core._multiarray_umath", "numpy.strings", "scipy.special")
