@@ -93,6 +93,10 @@ def _is_failure_of_an_op(error: BaseException) -> bool:
     )
 
 
+def _is_on_mpi(recorder: Recorder) -> bool:
+    return recorder.mesh is not None and recorder.mesh._world is not None
+
+
 def _compute(recorder: Recorder, roots: Sequence[Traced], urgency: str) -> None:
     segment, programs, tape = recorder.segment, recorder.programs, recorder.tape
     family, job = programs.job_for(structure_for(recorder, roots), segment)
@@ -114,8 +118,10 @@ def _compute(recorder: Recorder, roots: Sequence[Traced], urgency: str) -> None:
             root._memory, root._segment, root._recorder = result, None, recorder
         recorder.start_segment()
     except BaseException as error:
-        # After an interrupt, say. What may have written already must not run again.
-        if execution.may_have_written and not _is_failure_of_an_op(error):
+        # After an interrupt, say. What may have written already must not run again, and no MPI
+        # rank may try again by itself.
+        is_final = execution.may_have_written or _is_on_mpi(recorder)
+        if is_final and not _is_failure_of_an_op(error):
             unfinished = [root for root in roots if root._segment is segment]
             for root in unfinished:
                 root._memory = root._memory if root._is_visible else None
@@ -140,7 +146,7 @@ def _first_failure(recorder: Recorder, error: Exception) -> tuple[int, Exception
             return True
         return False
 
-    if mesh is not None and mesh._world is not None:
+    if _is_on_mpi(recorder):
         return 0, error  # The MPI job is ending, and its ranks can compute nothing more.
     if not nodes or any(step[0].name == "leave" for step in steps):
         # The values within a per-shard function cannot be asked for one by one.
