@@ -73,6 +73,10 @@ class UnderJit:
                 jitted(**arguments)
         except OutOfTime:
             return "unfinished"
+        except Exception as error:
+            if not isinstance(error.__context__, OutOfTime):
+                raise
+            return "unfinished"  # Hypothesis objects to a case that stops early.
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             sys.settrace(None)
