@@ -12,10 +12,9 @@ import numpy as np
 from ..dialects.dtypes import DType, compiles, is_inexact
 from .annotations import Stepping
 from .arrays.ufuncs import primitive, select
-from .arrays.values import as_scalar, cast, lift
+from .arrays.values import as_scalar, cast, is_array, lift
 from .capture import calls
 from .capture.watcher import Watcher
-from .mesh_results import is_array
 from .recording.ledger import Ledger, Origin, Piece
 from .recording.locations import user_error
 from .recording.pullbacks import like, new_variable, pulled_back, strong_zeros

@@ -18,11 +18,11 @@ from ..runtime.sharded import distribute
 from .annotations import checked_placement, placed_view
 from .arrays.active import state
 from .arrays.tracer import Tracer
+from .arrays.values import is_array
 from .capture import calls
 from .capture.history import History
 from .capture.kinds import Callee, package_of
 from .capture.watcher import Watcher
-from .mesh_results import is_array
 from .plans.planning import Given, Planning
 from .recorded_call import Body, Lowering, RecordedCall
 from .recording import switches

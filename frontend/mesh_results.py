@@ -11,16 +11,12 @@ from ..dialects.dtypes import compiles
 from ..runtime.aliases import Alias, Windows
 from ..runtime.sharded import ShardedArray
 from .annotations import checked_placement, place
-from .arrays.values import PLAIN_ARRAYS, lift
+from .arrays.values import is_array, lift
 from .capture.watcher import Watcher
 from .recording.locking import LOCK
 from .recording.placed import Placed
 from .recording.tape import Entry, Place
 from .recording.traced import Traced, is_traced
-
-
-def is_array(leaf: Any) -> bool:
-    return type(leaf) in PLAIN_ARRAYS or type(leaf) is ShardedArray or is_traced(leaf)
 
 
 def placed_copy(watcher: Watcher, leaf: Any, text: str | None, path: str) -> Any:

@@ -12,9 +12,10 @@ from ..dialects.mesh import same_grid
 from ..runtime.sharded import ShardedArray, lending
 from .annotations import checked_placement
 from .arrays.active import state
+from .arrays.values import is_array
 from .capture.replay import Replay, Unrepeatable
 from .capture.watcher import Watcher
-from .mesh_results import MeshResults, is_array, placed_copy
+from .mesh_results import MeshResults, placed_copy
 from .recording.errstate import errstate_token
 from .recording.flush import abandon, live_roots
 from .recording.job import Job

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from ..dialects.mesh import Entry, Mesh, Placement, axis_numbers, group_size
-from .mesh_results import is_array
+from .arrays.values import is_array
 from .trees import TreeMap
 
 Axis = int | str | Sequence[int | str] | None

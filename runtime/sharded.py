@@ -29,7 +29,8 @@ _GATHERING = frozenset(
 """Those of an array's attributes that only read it."""
 
 
-_NEEDING_NO_ELEMENTS = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
+METADATA = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.isscalar}
+"""The functions that need no elements."""
 
 
 class _Lending(threading.local):
@@ -164,7 +165,7 @@ class ShardedArray(NDArrayOperatorsMixin):
         """NumPy gets a read-only array, so that a function that writes to it raises."""
         if not all(issubclass(kind, ShardedArray | np.ndarray) for kind in types):
             return NotImplemented
-        if function in _NEEDING_NO_ELEMENTS:
+        if function in METADATA:
             return function._implementation(*args, **kwargs)
         gather = ShardedArray._gathered
         kwargs = {name: _as_plain(value, gather) for name, value in kwargs.items()}

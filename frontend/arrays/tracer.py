@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.sharded import METADATA
 from ...targets.shards import Array
 from ..recording.locations import Site, user_site
 from ..recording.recorder import Recorder
@@ -39,9 +40,6 @@ from .templates import ORDINARY_TYPES
 from .ufunc_methods import lowering_of
 from .ufuncs import scalar_root, shortcut_for
 from .values import as_scalar, copied
-
-METADATA = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.isscalar}
-"""The functions that need no elements."""
 
 LOWERING_OF_METHOD: dict[Any, Lowering] = {}
 

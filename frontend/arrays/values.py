@@ -27,6 +27,10 @@ WEAK = (int, float, complex)
 """The numbers that take their dtype from the other operands."""
 
 
+def is_array(value: Any) -> bool:
+    return type(value) in PLAIN_ARRAYS or type(value) is ShardedArray or is_traced(value)
+
+
 def holds_traced(operand: Any) -> bool:
     if type(operand) not in (list, tuple):
         return is_traced(operand)

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.sharded import ShardedArray
 from ..arrays.tracer import assign_item
-from ..arrays.values import PLAIN_ARRAYS, adopted, holds_traced
+from ..arrays.values import PLAIN_ARRAYS, adopted, holds_traced, is_array
 from ..recording.locations import NUMPY
-from ..recording.traced import Traced, is_traced, original_of
+from ..recording.traced import class_of, is_traced, original_of
 from ..trees import map_leaves
 from . import calls, iteration, operators
 from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, builtin_base, class_attribute
@@ -142,15 +141,10 @@ def contains(watcher: Watcher, item: Any, container: Any) -> bool:
     )
 
 
-def _is_array(holder: Any) -> bool:
-    kind = type(holder)
-    return kind in PLAIN_ARRAYS or issubclass(kind, Traced) or kind is ShardedArray
-
-
 def _subscripted(watcher: Watcher, holder: Any, key: Any) -> tuple[Any, Any]:
     """The holder and the key, ready for Python's own subscript. Raises `Foreign`."""
     kind = type(holder)
-    if _is_array(holder) or kind in ATOMS:
+    if is_array(holder) or kind in ATOMS:
         (holder, key), _ = watcher.for_numpy((holder, key), {})
         if type(holder) in PLAIN_ARRAYS and holds_traced(key):
             holder = adopted(watcher.recorder, holder)
@@ -187,9 +181,7 @@ def get_item(watcher: Watcher, holder: Any, key: Any, /) -> Any:
         pass
     else:
         return prepared[index]
-    name = (
-        f"{holder.__class__.__name__ if _is_array(holder) else type(holder).__name__}.__getitem__"
-    )
+    name = f"{class_of(holder).__name__}.__getitem__"
     return watcher.opaque(name, operator.getitem, (holder, key), {})
 
 
@@ -223,7 +215,7 @@ def _prepared_change(watcher: Watcher, holder: Any, key: Any, method: str) -> An
 def set_item(watcher: Watcher, holder: Any, key: Any, value: Any, /) -> None:
     if method := operators.users_method(watcher, holder, "__setitem__"):
         return calls.call(watcher, method, holder, key, value)
-    if _is_array(holder):
+    if is_array(holder):
         try:
             (array, index, data), _ = watcher.for_numpy((holder, key, value), {})
         except Foreign:

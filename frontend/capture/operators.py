@@ -11,7 +11,7 @@ import numpy as np
 
 from ...runtime.sharded import ShardedArray
 from ..arrays.values import PLAIN_ARRAYS, adopted, holds_traced
-from ..recording.traced import Traced, is_traced, original_of
+from ..recording.traced import Traced, class_of, is_traced, original_of
 from . import attributes, calls, containers, iteration
 from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, PYTHON_ATOMS, SEQUENCES
 from .watcher import Foreign, Watcher
@@ -42,7 +42,7 @@ Attempt = tuple[Any, str, Any]
 
 
 def _stored(watcher: Watcher, operand: Any, name: str) -> Any:
-    return watcher.class_attribute(operand.__class__ if is_traced(operand) else type(operand), name)
+    return watcher.class_attribute(class_of(operand), name)
 
 
 def _declines(watcher: Watcher, operand: Any, name: str, other: Any) -> bool:
@@ -184,13 +184,9 @@ def _is_unique(atom: Any) -> bool:
     return is_small or type(atom) in (type(None), bool, np.bool_, type(...), type(NotImplemented))
 
 
-def _is_numpy_bool(value: Any) -> bool:
-    return (value.__class__ if is_traced(value) else type(value)) is np.bool_
-
-
 def is_same(watcher: Watcher | None, left: Any, right: Any) -> bool:
     """`left is right`."""
-    if _is_numpy_bool(left) and _is_numpy_bool(right):  # There are only two of them.
+    if class_of(left) is class_of(right) is np.bool_:  # There are only two of them.
         return left is right or bool(left) is bool(right)
     kind = type(left)
     if watcher is not None and kind is type(right) and kind in ATOMS and not _is_unique(left):

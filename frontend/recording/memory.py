@@ -87,6 +87,7 @@ class Memory:
         """Sharded arrays that are views of others. They can be read as they are, until a write."""
         self._has_written = False
         self._kept: list[Traced] = []
+        """Those that follow a loan. They must stay known for the rest of the call."""
         self._pruned_size = 0
 
     def known(self, array: Any) -> Traced | None:

@@ -127,6 +127,11 @@ def is_traced(value: object) -> bool:
     return issubclass(type(value), Traced)
 
 
+def class_of(value: Any) -> type:
+    """Its type, or the one that it stands for. No `__class__` of a user's is asked."""
+    return value.__class__ if is_traced(value) else type(value)
+
+
 def original_of(value: Any) -> Any:
     """The plain array that it stands for, if it is traced and has one. Otherwise itself."""
     return value._original if is_traced(value) and value._original is not None else value

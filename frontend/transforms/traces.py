@@ -29,8 +29,8 @@ from ...runtime.sharded import ShardedArray
 from ...targets.interpreter import run_op, signature_of, step_through
 from ...targets.shards import Array
 from ..arrays.active import Unrecorded
+from ..arrays.values import is_array
 from ..jit import Jitted
-from ..mesh_results import is_array
 from ..recording.build_ir import module_as_seen
 from ..recording.traced import is_traced
 from ..trees import leaves_along, leaves_of, map_leaves
