@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .dialects.dist_builder import DistBuilder
-    from .dialects.errors import CompileError
+    from .dialects.dist.builder import DistBuilder
+    from .dialects.support.errors import CompileError
     from .frontend.annotations import redistribute, shard
     from .frontend.collectives import Collectives
     from .frontend.files import load, save
@@ -60,8 +60,8 @@ __all__ = [
 ]
 
 _HOMES = {
-    "CompileError": ".dialects.errors",
-    "DistBuilder": ".dialects.dist_builder",
+    "CompileError": ".dialects.support.errors",
+    "DistBuilder": ".dialects.dist.builder",
     "Mesh": ".runtime.meshes",
     "Collectives": ".frontend.collectives",
     "load": ".frontend.files",

@@ -28,7 +28,7 @@ function, arguments = workload.function, {arguments}
 # The machine code of the runtime itself is built once per cache, and counts here.
 COMPILED = """
 import meshwright as mw
-import meshwright.frontend.capture.instrument, meshwright.frontend.recording.build_ir
+import meshwright.frontend.capture.instrument, meshwright.frontend.execution.build_ir
 import meshwright.runtime.compiler
 meshwright.lowering.pipelines.LowerToLLVM().passes()
 jitted = mw.jit(function)

@@ -15,7 +15,7 @@ import numpy as np
 from peers import PAUSE, shown, turn
 
 import meshwright as mw
-from meshwright.dialects.cores import parse_signature
+from meshwright.dialects.support.cores import parse_signature
 
 ROUNDS = 5
 

@@ -19,7 +19,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from peers import with_numpy_as
 from sharded_programs import PROGRAMS
 
-from meshwright.dialects.mesh import Placement
+from meshwright.dialects.support.mesh import Placement
 
 SHARES = {
     "all-gather": lambda n: (n - 1) / n,

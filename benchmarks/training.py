@@ -14,7 +14,7 @@ from types import FunctionType
 import numpy as np
 
 import meshwright as mw
-from meshwright.runtime.crew import crew_for
+from meshwright.runtime.thread_pool import crew_for
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import train_gpt as gpt

@@ -4,30 +4,32 @@ from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
 from xdsl.ir import Dialect
 
-from .chunk_steps import Chunk
-from .coll import GROUP_OPS, RunOp
-from .coll_exchange import ExchangeOp, LayoutAttr
-from .dist import PLACING_OPS, MeshOp
-from .dist_calls import CallLocalOp, CallOp
-from .kernel import LOOP_OPS, IndicesAttr
-from .kernel_apply import ApplyOp, InvokeOp
-from .kernel_functions import EnterOp, KernelFuncOp
-from .kernel_matmul import MatmulOp
-from .kernel_ordered import ORDERED_OPS
-from .kernel_tasks import TASK_OPS
-from .kernel_tiles import TilesOp
-from .literal import LiteralAttr
-from .shaped import BufferType, DistTensorType, DTypeAttr, SymbolicTensorType
-from .simd import Simd
-from .syntax import ATTRIBUTES
-from .trace import PRIMITIVE_OPS
-from .trace_composites import COMPOSITE_OPS
-from .trace_gradients import GRADIENT_OPS
-from .trace_vectorize import VectorizeOp
+from .chunk.steps import Chunk
+from .coll.exchange import ExchangeOp, LayoutAttr
+from .coll.ops import GROUP_OPS, RunOp
+from .dist.calls import CallLocalOp, CallOp
+from .dist.ops import PLACING_OPS, MeshOp
+from .kernel import scalars as kernel_scalars
+from .kernel.apply import ApplyOp, InvokeOp
+from .kernel.functions import EnterOp, KernelFuncOp
+from .kernel.matmul import MatmulOp
+from .kernel.ops import LOOP_OPS, IndicesAttr
+from .kernel.ordered import ORDERED_OPS
+from .kernel.tasks import TASK_OPS
+from .kernel.tiles import TilesOp
+from .simd.ops import Simd
+from .support.literal import LiteralAttr
+from .support.shaped import BufferType, DistTensorType, DTypeAttr, SymbolicTensorType
+from .support.syntax import ATTRIBUTES
+from .trace import scalars as trace_scalars
+from .trace.composites import COMPOSITE_OPS
+from .trace.gradients import GRADIENT_OPS
+from .trace.ops import PRIMITIVE_OPS
+from .trace.vectorize import VectorizeOp
 
 Trace = Dialect(
     "trace",
-    [*PRIMITIVE_OPS, *COMPOSITE_OPS, VectorizeOp, *GRADIENT_OPS],
+    [*PRIMITIVE_OPS, *COMPOSITE_OPS, VectorizeOp, *GRADIENT_OPS, *trace_scalars.SCALAR_OPS],
     [SymbolicTensorType, LiteralAttr, DTypeAttr, *ATTRIBUTES],
 )
 Dist = Dialect("dist", [MeshOp, *PLACING_OPS, CallOp, CallLocalOp], [DistTensorType])
@@ -44,6 +46,7 @@ Kernel = Dialect(
         InvokeOp,
         KernelFuncOp,
         EnterOp,
+        *kernel_scalars.SCALAR_OPS,
     ],
     [BufferType, IndicesAttr],
 )

@@ -12,10 +12,9 @@ from xdsl.irdl import IRDLOperation
 from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import VerifyException
 
-from .building import location_of
-from .chunk import LaunchOp
-from .coll import CollectiveOp
-from .dist import (
+from .chunk.ops import LaunchOp
+from .coll.ops import CollectiveOp
+from .dist.ops import (
     RANKS,
     ReplicaToShardOp,
     declared_meshes,
@@ -26,15 +25,16 @@ from .dist import (
     spanned_mesh,
     typical_sizes,
 )
-from .errors import CompileError, Location
-from .extents import Expr, axis_number, loop_number, product, symbols_of, terms_of
-from .in_place import IN_PLACE, check_in_place, in_place_pairs
-from .kernel import IndexOp, IndicesAttr
-from .limits import MOST_DIMENSIONS, MOST_ELEMENTS, MOST_LANES
-from .literal import LiteralAttr
-from .mesh import SINGLE, Mesh
-from .shaped import DistTensorType, is_shaped, shaped
-from .symbols import unchanging
+from .kernel.ops import IndexOp, IndicesAttr
+from .support.building import location_of
+from .support.errors import CompileError, Location
+from .support.extents import Expr, axis_number, loop_number, product, symbols_of, terms_of
+from .support.in_place import IN_PLACE, check_in_place, in_place_pairs
+from .support.limits import MOST_DIMENSIONS, MOST_ELEMENTS, MOST_LANES
+from .support.literal import LiteralAttr
+from .support.mesh import SINGLE, Mesh
+from .support.shaped import DistTensorType, is_shaped, shaped
+from .support.symbols import unchanging
 
 Locator = Callable[[Operation], Location | None]
 

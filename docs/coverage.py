@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 import meshwright as mw
-from meshwright.frontend.arrays import tracer, ufunc_methods
-from meshwright.frontend.arrays.catalog import FUNCTIONS, METHODS
-from meshwright.frontend.arrays.creation import CREATORS, MOST_PLAIN
+from meshwright.frontend.numpy import tracer, ufunc_methods
+from meshwright.frontend.numpy.catalog import FUNCTIONS, METHODS
+from meshwright.frontend.numpy.creation import CREATORS, MOST_PLAIN
 
 NUMPY = f"NumPy {'.'.join(np.__version__.split('.')[:2])}"
 DTYPES = {

@@ -9,8 +9,8 @@ from pathlib import Path
 from xdsl.ir import TypeAttribute
 from xdsl.irdl import OptionalDef
 
-from meshwright.dialects.elementwise import FUNCTIONS
 from meshwright.dialects.registry import DIALECTS
+from meshwright.dialects.trace.functions import FUNCTIONS
 from meshwright.lowering.levels import LEVELS, levels_of_pass
 from meshwright.lowering.pipelines import STEPS
 from meshwright.scripts.universe import UNIVERSE

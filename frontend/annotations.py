@@ -3,10 +3,10 @@
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
-from ..dialects.dtypes import compiles
-from ..dialects.mesh import Mesh, Placement
-from .arrays.active import state
-from .arrays.values import PLAIN_ARRAYS, adopted, lift
+from ..dialects.support.dtypes import compiles
+from ..dialects.support.mesh import Mesh, Placement
+from .numpy.active import state
+from .numpy.values import PLAIN_ARRAYS, adopted, lift
 from .recording.locations import user_error, user_site
 from .recording.locking import LOCK
 from .recording.placed import Placed

@@ -11,9 +11,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..dialects.extents import evaluate_all
-from ..dialects.mesh import Mesh, Placement, shard_box
-from ..dialects.output_files import Path, abandon_replacement, begin_replacement, finish_replacement
+from ..dialects.support.extents import evaluate_all
+from ..dialects.support.mesh import Mesh, Placement, shard_box
+from ..dialects.support.output_files import (
+    Path,
+    abandon_replacement,
+    begin_replacement,
+    finish_replacement,
+)
 from ..runtime.meshes import own_ranks
 from ..runtime.sharded import Index, ShardedArray, distribute
 from ..targets.shards import Array

@@ -9,11 +9,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from ..dialects.errors import CompileError
-from ..dialects.mesh import Mesh
+from ..dialects.support.errors import CompileError
+from ..dialects.support.mesh import Mesh
 from .annotations import Stepping
-from .arrays.active import state
-from .backward import (
+from .autodiff.backward import (
     Backward,
     Rule,
     Slot,
@@ -24,14 +23,15 @@ from .backward import (
     slots_for,
     varying_ledgers,
 )
+from .autodiff.pullbacks import like
+from .autodiff.tape import residuals_of
 from .capture import calls
 from .capture.kinds import Callee
 from .capture.watcher import Watcher
+from .execution.programs import Programs
 from .jit import Jitted
-from .recording.ledger import residuals_of
+from .numpy.active import state
 from .recording.locations import user_error, user_location
-from .recording.programs import Programs
-from .recording.pullbacks import like
 from .recording.recorder import PER_SHARD
 from .signatures import signature_of
 from .trees import map_leaves

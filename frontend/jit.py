@@ -12,28 +12,28 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 import numpy as np
 
-from ..dialects.mesh import Mesh
+from ..dialects.support.mesh import Mesh
 from ..runtime.platforms import check_python
 from ..runtime.sharded import distribute
 from .annotations import checked_placement, placed_view
-from .arrays.active import state
-from .arrays.tracer import Tracer
-from .arrays.values import is_array
 from .capture import calls
-from .capture.history import History
 from .capture.kinds import Callee, package_of
 from .capture.watcher import Watcher
+from .execution.programs import Programs
+from .numpy.active import state
+from .numpy.tracer import Tracer
+from .numpy.values import is_array
 from .plans.planning import Given, Planning
 from .recorded_call import Body, Lowering, RecordedCall
 from .recording import switches
 from .recording.errstate import errstate_token, reports_errors, warning_filters
 from .recording.locations import user_error
 from .recording.locking import LOCK
-from .recording.programs import Programs
 from .recording.recorder import Recorder
 from .recording.stats import Stats
-from .recording.tape import Refusal
 from .recording.traced import is_traced
+from .replay.history import History
+from .replay.journal import Refusal
 from .signatures import signature_of
 from .strategies import Placer, like_the_state
 from .trees import TreeMap

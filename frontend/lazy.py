@@ -9,14 +9,14 @@ from weakref import ref
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..dialects.dtypes import compiles
-from .arrays.active import state
-from .arrays.tracer import Tracer
+from ..dialects.support.dtypes import compiles
+from .execution.job import Job
+from .execution.programs import Programs, trace_text
+from .numpy.active import state
+from .numpy.tracer import Tracer
 from .recording import switches
 from .recording.flush import live_roots, structure_for
-from .recording.job import Job
 from .recording.locking import LOCK
-from .recording.programs import Programs, trace_text
 from .recording.recorder import Recorder
 from .recording.stats import Stats
 from .recording.traced import is_traced

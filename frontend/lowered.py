@@ -9,19 +9,19 @@ from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.passes import PassPipeline
 from xdsl.printer import Printer
 
-from ..dialects.building import find_function
-from ..dialects.mesh import SINGLE, Mesh
+from ..dialects.support.building import find_function
+from ..dialects.support.mesh import SINGLE, Mesh
 from ..dialects.verify import function_mesh
 from ..lowering.coll import cost
 from ..lowering.pipelines import LEVELS, steps
 from ..targets.llvm_ir import to_llvm_ir
-from ..targets.manifest import to_manifest
-from ..targets.plan import to_plans
-from ..targets.report import to_report
+from ..targets.plan.manifest import to_manifest
+from ..targets.plan.writer import to_plans
+from ..targets.reports.sharding import to_report
+from .execution.build_ir import build_module, module_as_seen
+from .execution.programs import RECORDED, Alter, Compile
 from .plans.planning import Planning
 from .recorded_call import Lowering
-from .recording.build_ir import build_module, module_as_seen
-from .recording.programs import RECORDED, Alter, Compile
 
 
 def after_each_pass(last: Compile, planning: Planning | None) -> list[tuple[str, str]]:

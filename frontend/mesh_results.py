@@ -7,16 +7,16 @@ from weakref import ref
 
 import numpy as np
 
-from ..dialects.dtypes import compiles
+from ..dialects.support.dtypes import compiles
 from ..runtime.aliases import Alias, Windows
 from ..runtime.sharded import ShardedArray
 from .annotations import checked_placement, place
-from .arrays.values import is_array, lift
 from .capture.watcher import Watcher
+from .numpy.values import is_array, lift
 from .recording.locking import LOCK
 from .recording.placed import Placed
-from .recording.tape import Entry, Place
 from .recording.traced import Traced, is_traced
+from .replay.journal import Entry, Place
 
 
 def placed_copy(watcher: Watcher, leaf: Any, text: str | None, path: str) -> Any:

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..dialects.dtypes import DType, is_bfloat16
+from ..dialects.support.dtypes import DType, is_bfloat16
 from ..targets.shards import Array
 
 BLOCK_BYTES = 1 << 24

@@ -11,14 +11,21 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..dialects.dtypes import INT64, REDUCTIONS
-from ..dialects.errors import CompileError
-from ..dialects.mesh import SINGLE, Mesh, Placement, axis_numbers, group_size, position_in_group
+from ..dialects.support.dtypes import INT64, REDUCTIONS
+from ..dialects.support.errors import CompileError
+from ..dialects.support.mesh import (
+    SINGLE,
+    Mesh,
+    Placement,
+    axis_numbers,
+    group_size,
+    position_in_group,
+)
 from .annotations import Stepping, checked_placement, place
-from .arrays.values import as_scalar, is_array, lift
 from .capture import calls
 from .capture.kinds import Handle
 from .capture.watcher import Watcher
+from .numpy.values import as_scalar, is_array, lift
 from .recording.flush import live_roots
 from .recording.locations import user_error, user_location
 from .recording.recorder import PER_SHARD, Recorder

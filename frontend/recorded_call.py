@@ -6,24 +6,24 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..dialects.dtypes import compiles
-from ..dialects.errors import CompileError
-from ..dialects.mesh import same_grid
+from ..dialects.support.dtypes import compiles
+from ..dialects.support.errors import CompileError
+from ..dialects.support.mesh import same_grid
 from ..runtime.sharded import ShardedArray, lending
 from .annotations import checked_placement
-from .arrays.active import state
-from .arrays.values import is_array
-from .capture.replay import Replay, Unrepeatable
 from .capture.watcher import Watcher
+from .execution.job import Job
 from .mesh_results import MeshResults, placed_copy
+from .numpy.active import state
+from .numpy.values import is_array
 from .recording.errstate import errstate_token
 from .recording.flush import abandon, live_roots
-from .recording.job import Job
 from .recording.locations import user_error
 from .recording.recorder import Recorder
 from .recording.segment import Structure
-from .recording.tape import Refusal
 from .recording.traced import Traced, is_traced
+from .replay.journal import Refusal
+from .replay.replay import Replay, Unrepeatable
 from .trees import TreeMap, leaves_of
 
 # Rough times in nanoseconds, in which an element of work counts as one.

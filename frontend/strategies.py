@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from ..dialects.mesh import Entry, Mesh, Placement, axis_numbers, group_size
-from .arrays.values import is_array
+from ..dialects.support.mesh import Entry, Mesh, Placement, axis_numbers, group_size
+from .numpy.values import is_array
 from .trees import TreeMap
 
 Axis = int | str | Sequence[int | str] | None

@@ -12,23 +12,23 @@ from typing import Any
 
 import numpy as np
 
-from ..dialects.dtypes import check_unmasked
+from ..dialects.support.dtypes import check_unmasked
 from ..runtime.sharded import ShardedArray
-from .arrays.active import current, state
-from .arrays.dispatch import dispatch
-from .arrays.values import as_scalar, assign, integers, lift, spread, writable
 from .capture.kinds import Callee
 from .capture.watcher import Watcher
+from .gufunc import program
+from .gufunc.captured import Captured
+from .gufunc.core import GENERATOR_FIELDS, Core, Kind
+from .gufunc.options import Options, checked_options
+from .gufunc.shapes import InPython, Solution, solve
 from .jit import Jitted, name_leading_to
+from .numpy.active import current, state
+from .numpy.dispatch import dispatch
+from .numpy.values import as_scalar, assign, integers, lift, spread, writable
 from .recording.locking import LOCK
 from .recording.segment import Unsupported, plan_of
 from .recording.traced import is_traced
 from .signatures import signature_of
-from .vectorizing import program
-from .vectorizing.captured import Captured
-from .vectorizing.core import GENERATOR_FIELDS, Core, Kind
-from .vectorizing.options import Options, checked_options
-from .vectorizing.shapes import InPython, Solution, solve
 
 
 def _is_generator(value: Any) -> bool:
@@ -65,7 +65,7 @@ class _Calls(Callee):
     def core_for(self, kinds: tuple[Kind, ...]) -> Core:
         key = (seen := self._state(), kinds)
         if key not in self._cores:
-            from .vectorizing.compiling import compile_core, dispatcher_for
+            from .gufunc.compiling import compile_core, dispatcher_for
 
             if seen not in self._dispatchers:
                 values = self._captured.values() if self._captured else []
@@ -247,7 +247,7 @@ class Vectorized(Callee):
 
     @functools.cached_property
     def _numba_type_(self) -> Any:
-        from .vectorizing.in_numba import numba_type
+        from .gufunc.in_numba import numba_type
 
         return numba_type(self._options, self._calls.core_for)
 

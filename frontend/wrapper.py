@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, SupportsIndex
 
-from ..dialects.errors import CompileError
-from ..dialects.mesh import Mesh
-from .arrays.active import state
+from ..dialects.support.errors import CompileError
+from ..dialects.support.mesh import Mesh
 from .capture.kinds import Callee
 from .capture.watcher import Watcher
 from .jit import Jitted, name_leading_to
+from .numpy.active import state
 
 
 class Wrapper(Callee):

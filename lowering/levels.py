@@ -6,9 +6,9 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from ..dialects.building import refuse
-from ..dialects.chunk import LaunchOp, ProgramOp
-from ..dialects.shaped import DistTensorType
+from ..dialects.chunk.ops import LaunchOp, ProgramOp
+from ..dialects.support.building import refuse
+from ..dialects.support.shaped import DistTensorType
 from ..dialects.verify import function_meshes, is_per_rank
 from .rewriting import entry_functions, uses_buffers
 

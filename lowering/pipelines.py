@@ -6,7 +6,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
 
-from .kernel.cpu import CpuPass
+from .cpu.machine import CpuPass
 from .levels import LEVELS
 from .registry import pass_named
 

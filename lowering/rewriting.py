@@ -1,6 +1,6 @@
 """What the passes share: running patterns, finding functions and naming symbols."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -12,14 +12,31 @@ from xdsl.pattern_rewriter import (
     RewritePattern,
 )
 
-from ..dialects.building import refuse
-from ..dialects.shaped import BufferType, is_shaped
+from ..dialects.support.building import refuse
+from ..dialects.support.control_flow import nested_ops
+from ..dialects.support.shaped import BufferType, is_shaped
 
 
 def apply_patterns(scope: Operation, *patterns: RewritePattern, repeat: bool = False) -> None:
     """Rewrite the ops inside `scope`, once each or until nothing changes."""
     applier = GreedyRewritePatternApplier(list(patterns), dce_enabled=repeat)
     PatternRewriteWalker(applier, apply_recursively=repeat).rewrite_region(scope.regions[0])
+
+
+def apply_conversion(
+    scope: Operation,
+    patterns: Iterable[RewritePattern],
+    is_legal: Callable[[Operation], bool],
+    refusal: Callable[[Operation], Exception],
+) -> None:
+    """Offer each op inside `scope` to the patterns once, and refuse the first that stays illegal.
+
+    Ops come in the order of the text, so that an op's operands are converted before it is.
+    """
+    apply_patterns(scope, *patterns)
+    for op in scope.regions[0].walk():
+        if not is_legal(op):
+            raise refusal(op)
 
 
 def replace_with(rewriter: PatternRewriter, op: Operation, value: SSAValue) -> None:
@@ -48,7 +65,7 @@ def entry_functions(module: ModuleOp) -> Iterator[func.FuncOp]:
 
 def uses_buffers(function: func.FuncOp) -> bool:
     types = [*function.function_type.inputs, *function.function_type.outputs]
-    types += [type_ for op in function.body.ops for type_ in op.result_types]
+    types += [type_ for op in nested_ops(function.body.block) for type_ in op.result_types]
     return any(isinstance(type_, BufferType) for type_ in types)
 
 

@@ -18,9 +18,9 @@ from typing import TypeVar
 import llvmlite
 import numpy as np
 
-from ..lowering.kernel.host import usable_cores
+from ..lowering.cpu.host import usable_cores
 from .collector import collector_paused
-from .native import host
+from .native.machine_code import host
 
 MAX_BYTES = 256 * 2**20
 _SUFFIX = ".mwcode"

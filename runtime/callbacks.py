@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dialects.dtypes import DType
+from ..dialects.support.dtypes import DType
 from ..targets.shards import Array
 
 Type = tuple[tuple[int, ...], DType]

@@ -10,25 +10,25 @@ from xdsl.dialects import func, llvm
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import PassPipeline
 
-from ..dialects.building import location_of, refuse
-from ..dialects.chunk_topology import HostsOp
-from ..dialects.coll_exchange import ExchangeOp
-from ..dialects.cores import SOURCE
-from ..dialects.dist import find_mesh
-from ..dialects.entry_points import PREFIX, read_signature
-from ..dialects.errors import Location, UnfitError
-from ..dialects.shaped import placement_of
-from ..dialects.symbols import find_symbol
-from ..dialects.syntax import NumbersAttr
+from ..dialects.chunk.topology import HostsOp
+from ..dialects.coll.exchange import ExchangeOp
+from ..dialects.dist.ops import find_mesh
+from ..dialects.support.building import location_of, refuse
+from ..dialects.support.cores import SOURCE
+from ..dialects.support.entry_points import PREFIX, read_signature
+from ..dialects.support.errors import Location, UnfitError
+from ..dialects.support.shaped import placement_of
+from ..dialects.support.symbols import find_symbol
+from ..dialects.support.syntax import NumbersAttr
 from ..dialects.verify import function_meshes
 from ..lowering.dist.meshes import global_functions, whole_gathers
 from ..lowering.llvm.modules import verified
 from ..lowering.pipelines import LEVELS, steps
 from ..targets.llvm_ir import cores_of, to_llvm_ir
-from .crew import check_local_ranks
 from .executable import Artifact
-from .native import machine_code
-from .support import is_linkable
+from .native.library import is_linkable
+from .native.machine_code import machine_code
+from .thread_pool import check_local_ranks
 
 _CORE_SOURCES = re.compile(rf'{re.escape(SOURCE)} = "(?:[^"\\]|\\.)*+"')
 """numba's code differs between CPUs, and between processes."""

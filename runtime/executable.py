@@ -9,20 +9,27 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ..dialects.abi import EXCEPTIONS, FROM_CORE, OUT_OF_MEMORY, UNRECORDED, Signature, TensorSpec
-from ..dialects.dtypes import DType
-from ..dialects.errors import CompileError, fault
-from ..dialects.extents import evaluate, evaluate_all, substitute
-from ..dialects.mesh import Mesh as Grid
-from ..dialects.mesh import coordinate_values, coordinates_in, shard_box
+from ..dialects.support.abi import (
+    EXCEPTIONS,
+    FROM_CORE,
+    OUT_OF_MEMORY,
+    UNRECORDED,
+    Signature,
+    TensorSpec,
+)
+from ..dialects.support.dtypes import DType
+from ..dialects.support.errors import CompileError, fault
+from ..dialects.support.extents import evaluate, evaluate_all, substitute
+from ..dialects.support.mesh import Mesh as Grid
+from ..dialects.support.mesh import coordinate_values, coordinates_in, shard_box
 from ..targets.shards import Array, Gather, among, assemble, held_by, split
 from .callbacks import Callbacks
-from .crew import crew_for, share_threads
+from .cpython.objects import ALIGNED, CONTIGUOUS, Tables, new_result
+from .memory_limit import check_room
 from .meshes import Mesh, mesh_on
-from .objects import ALIGNED, CONTIGUOUS, Tables, new_result
-from .room import check_room
+from .native.library import Library
 from .sharded import ShardedArray, distribute
-from .support import Library
+from .thread_pool import crew_for, share_threads
 
 Inputs = Sequence[Array | ShardedArray]
 Shape = tuple[int, ...]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from ..dialects.mesh import Mesh as Grid
+from ..dialects.support.mesh import Mesh as Grid
 
 
 class Mesh(Grid):

@@ -13,7 +13,7 @@ from numba.core.registry import cpu_target
 from numba.core.runtime.nrt import rtsys
 from numba.extending import intrinsic
 
-from ..dialects.errors import CompileError, Location
+from ..dialects.support.errors import CompileError, Location
 
 ENVIRONMENT = "numba.environment."
 """Starts the name of a variable that holds the Python objects of one of numba's functions."""

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from ..dialects.abi import STEP_NAME_BYTES
-from ..dialects.mesh import Mesh
-from ..dialects.output_files import write_text
+from ..dialects.support.abi import STEP_NAME_BYTES
+from ..dialects.support.mesh import Mesh
+from ..dialects.support.output_files import write_text
 from ..targets.shards import Array
-from .support import support_addresses
+from .native.library import support_addresses
 
 MOST_NOTES = 1 << 20
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..dialects.dtypes import DType, check_unmasked, compiles, neutral
-from ..dialects.mesh import Box, Mesh, Placement, group_members, same_grid, shard_box
+from ..dialects.support.dtypes import DType, check_unmasked, compiles, neutral
+from ..dialects.support.mesh import Box, Mesh, Placement, group_members, same_grid, shard_box
 from ..targets.shards import Array, assemble
 from .aliases import Alias, seen_through
 from .meshes import own_ranks
@@ -142,7 +142,7 @@ class ShardedArray(NDArrayOperatorsMixin):
 
     def picture(self) -> str:
         """A drawing of the shards, with their indices and the devices that hold them."""
-        from ..targets.picture import picture
+        from ..targets.reports.placement import picture
 
         return picture(self.shape, self._placement, self.mesh)
 

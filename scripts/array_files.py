@@ -10,9 +10,9 @@ from typing import IO
 
 import numpy as np
 
-from ..dialects.errors import CompileError
-from ..dialects.output_files import replacing
-from ..runtime.room import check_room
+from ..dialects.support.errors import CompileError
+from ..dialects.support.output_files import replacing
+from ..runtime.memory_limit import check_room
 from ..targets.shards import Array
 
 

@@ -8,9 +8,9 @@ from xdsl.dialects import func, llvm
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Operation
 
-from ..dialects.dtypes import is_half, is_inexact, part_dtype
-from ..dialects.entry_points import PREFIX
-from ..dialects.mesh import Mesh, Placement
+from ..dialects.support.dtypes import is_half, is_inexact, part_dtype
+from ..dialects.support.entry_points import PREFIX
+from ..dialects.support.mesh import Mesh, Placement
 from ..lowering.rewriting import entry_functions
 from ..targets.shards import Array, assemble
 

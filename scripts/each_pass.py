@@ -11,13 +11,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ..dialects.building import location_of, refuse
-from ..dialects.errors import CompileError, located_cause
+from ..dialects.support.building import location_of, refuse
+from ..dialects.support.errors import CompileError, located_cause
 from ..lowering.pipelines import LEVELS, OPTIMISATIONS, LowerToLLVM
 from ..runtime.compiler import compile_module
 from ..runtime.executable import Executable
-from ..runtime.support import support_addresses
-from ..targets.interpreter import can_interpret, interpret, signature_of
+from ..runtime.native.library import support_addresses
+from ..targets.interpreter.functions import can_interpret, interpret, signature_of
 from ..targets.shards import Array
 from .checks import agreed, difference, entries_of, warn_of_blanks
 from .inputs import GivenInputs

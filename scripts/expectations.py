@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..dialects.errors import CompileError, Location
+from ..dialects.support.errors import CompileError, Location
 from .source import Source
 
 _COMMENT = re.compile(

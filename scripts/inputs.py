@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..dialects.abi import ARGUMENT_NAMES, Signature, TensorSpec
-from ..dialects.dtypes import is_bfloat16, kind_of
-from ..dialects.extents import evaluate_all, symbols_of
-from ..runtime.room import check_room
+from ..dialects.support.abi import ARGUMENT_NAMES, Signature, TensorSpec
+from ..dialects.support.dtypes import is_bfloat16, kind_of
+from ..dialects.support.extents import evaluate_all, symbols_of
+from ..runtime.memory_limit import check_room
 from ..targets.shards import Array
 from .array_files import Stored, read_arrays
 

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
-from ..dialects.errors import CompileError, Location
+from ..dialects.support.errors import CompileError, Location
 
 T = TypeVar("T")
 

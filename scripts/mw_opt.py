@@ -16,9 +16,9 @@ from xdsl.utils.arg_spec import ArgSpec, parse_pipeline, parse_spec
 from xdsl.utils.exceptions import ArgSpecParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from ..dialects.abi import ARGUMENT_NAMES
-from ..dialects.errors import CompileError
-from ..dialects.output_files import write_text
+from ..dialects.support.abi import ARGUMENT_NAMES
+from ..dialects.support.errors import CompileError
+from ..dialects.support.output_files import write_text
 from ..dialects.verify import verify_after
 from ..frontend.plans.planning import Planning
 from ..lowering.levels import check_level

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from ..dialects import chunk_steps as steps
-from ..dialects.chunk import COLLECTIVES
-from ..dialects.dtypes import REDUCTIONS, dtype_named
-from ..dialects.errors import CompileError, Location
-from ..dialects.output_files import write_text
+from ..dialects.chunk import steps
+from ..dialects.chunk.ops import COLLECTIVES
+from ..dialects.support.dtypes import REDUCTIONS, dtype_named
+from ..dialects.support.errors import CompileError, Location
+from ..dialects.support.output_files import write_text
 from ..frontend.plans.plan import Plan, parse_plans
 from ..frontend.plans.planning import load_topology
 from ..lowering.chunk.algorithms import ALGORITHMS
 from ..lowering.chunk.portable import largest_message, message_step
 from ..lowering.chunk.replicate import POLICIES
-from ..targets.plan import plan_text
+from ..targets.plan.writer import plan_text
 from .options import add_version
 from .source import Source, guarded, run_command
 

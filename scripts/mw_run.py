@@ -10,15 +10,15 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Operation
 
-from ..dialects.building import location_of, refuse
-from ..dialects.errors import CompileError, Location, located_cause
 from ..dialects.registry import new_context
+from ..dialects.support.building import location_of, refuse
+from ..dialects.support.errors import CompileError, Location, located_cause
 from ..lowering.rewriting import entry_functions
 from ..runtime.collector import collector_paused
 from ..runtime.compiler import compile_module
 from ..runtime.executable import executable_on
 from ..runtime.meshes import Mesh, mesh_on
-from ..targets.interpreter import can_interpret, interpret
+from ..targets.interpreter.functions import can_interpret, interpret
 from ..targets.shards import Array, assemble
 from .array_files import is_archive, write_arrays
 from .checks import agreed, difference, entries_of, is_checked, warn_of_blanks

@@ -14,7 +14,7 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import DiagnosticException
 
-from ..dialects.errors import CompileError
+from ..dialects.support.errors import CompileError
 
 PASS_GROUP = "meshwright.passes"
 """Each entry point of this group gives a class of pass its name on the command line."""

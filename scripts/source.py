@@ -14,11 +14,11 @@ from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import DiagnosticException
 
-from ..dialects.abi import ARGUMENT_NAMES
-from ..dialects.building import location_of
-from ..dialects.errors import CompileError, describe
-from ..dialects.parser import LocatingParser
-from ..dialects.text_files import locator, read_stream, read_text
+from ..dialects.support.abi import ARGUMENT_NAMES
+from ..dialects.support.building import location_of
+from ..dialects.support.errors import CompileError, describe
+from ..dialects.support.parser import LocatingParser
+from ..dialects.support.text_files import locator, read_stream, read_text
 from ..dialects.verify import verify_module
 from ..runtime.collector import collector_paused
 
@@ -67,7 +67,7 @@ class Source:
         self, context: Context, piece: tuple[int, int] | None = None, verify: bool = True
     ) -> ModuleOp:
         if self.is_json:
-            from ..targets.plan_reader import plans_as_module
+            from ..targets.plan.reader import plans_as_module
 
             return plans_as_module(self.text, self.name)
         begin, end = piece or (0, len(self.text))

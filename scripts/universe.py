@@ -20,9 +20,9 @@ _PASSES = {name: f"lowering.{home}" for name, home in HOMES.items()} | {
 }
 _TARGETS = {
     "llvm-ir": "targets.llvm_ir.LLVMIRTarget",
-    "plan": "targets.plan.PlanTarget",
-    "manifest": "targets.manifest.ManifestTarget",
-    "report": "targets.report.ReportTarget",
+    "plan": "targets.plan.writer.PlanTarget",
+    "manifest": "targets.plan.manifest.ManifestTarget",
+    "report": "targets.reports.sharding.ReportTarget",
 }
 
 

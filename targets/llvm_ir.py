@@ -12,12 +12,12 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.target import Target
 
-from ..dialects import simd
-from ..dialects.building import refuse
-from ..dialects.cores import SOURCE
-from ..dialects.dist import MeshOp
-from ..dialects.errors import CompileError
-from ..dialects.kernel_tasks import NOALIAS
+from ..dialects.dist.ops import MeshOp
+from ..dialects.kernel.tasks import NOALIAS
+from ..dialects.simd import ops as simd
+from ..dialects.support.building import refuse
+from ..dialects.support.cores import SOURCE
+from ..dialects.support.errors import CompileError
 from ..lowering.llvm.modules import isolated_core, verified
 
 _ATTRIBUTES = {"always_inline": "alwaysinline", "no_inline": "noinline"}

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dialects.dtypes import REDUCTIONS, neutral
-from ..dialects.mesh import Mesh, Placement, same_grid, shard_box
+from ..dialects.support.dtypes import REDUCTIONS, neutral
+from ..dialects.support.mesh import Mesh, Placement, same_grid, shard_box
 
 Array = NDArray[Any]
 

@@ -10,13 +10,13 @@ import pytest
 from xdsl.parser import Parser
 
 import meshwright as mw
-from meshwright.dialects.dtypes import is_half, kind_of, part_dtype
 from meshwright.dialects.registry import new_context
+from meshwright.dialects.support.dtypes import is_half, kind_of, part_dtype
 from meshwright.dialects.verify import verify_module
 from meshwright.runtime.compiler import compile_module
-from meshwright.runtime.crew import crew_for
 from meshwright.runtime.executable import Executable
-from meshwright.targets.interpreter import interpret
+from meshwright.runtime.thread_pool import crew_for
+from meshwright.targets.interpreter.functions import interpret
 
 TOLERANCES = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 2e-5, "float64": 1e-12}
 

@@ -17,15 +17,13 @@ from collections import Counter
 from pathlib import Path
 
 import damage
-import test_gradient_rules
-import test_random_kernels
-import test_random_python
-import test_random_scripts
-import test_sharding
-import test_stencils
 from random_scripts import random_script
 
 import meshwright as mw
+from frontend import test_random_python, test_random_scripts
+from lowering.dist import test_sharding, test_stencils
+from lowering.grad import test_gradient_rules
+from lowering.kernel import test_random_kernels
 
 BATCH_SECONDS = 10
 MOST_CASE_SECONDS = 90

@@ -15,7 +15,7 @@ import pytest
 from mpi4py import MPI
 
 import meshwright as mw
-from meshwright.dialects.dtypes import NUMPY_DTYPES, REDUCTIONS, bfloat16
+from meshwright.dialects.support.dtypes import NUMPY_DTYPES, REDUCTIONS, bfloat16
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 

@@ -14,7 +14,7 @@ import pytest
 from checking import parse
 
 import meshwright as mw
-from meshwright.dialects import limits
+from meshwright.dialects.support import limits
 from meshwright.scripts import mw_opt, mw_plan, mw_run
 
 ROOT = Path(__file__).parents[1]

@@ -22,12 +22,12 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.reads import dict_entry
+from ...runtime.cpython.reads import dict_entry
 from ...runtime.sharded import ShardedArray
-from ..arrays.values import PLAIN_ARRAYS, adopted
+from ..numpy.values import PLAIN_ARRAYS, adopted
 from ..recording.traced import Traced, is_traced
+from ..replay.guards import field
 from . import calls
-from .guards import field
 from .kinds import (
     ATOMS,
     CONTAINERS,

@@ -24,12 +24,12 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.reads import dict_entry
-from ..arrays.active import state
-from ..arrays.creation import CREATORS
-from ..arrays.purity import PURE_METHODS, is_pure_numpy
-from ..arrays.tracer import call_function, call_method, giving_arrays, to_scalar_type
-from ..arrays.values import PLAIN_ARRAYS, holds_traced
+from ...runtime.cpython.reads import dict_entry
+from ..numpy.active import state
+from ..numpy.creation import CREATORS
+from ..numpy.purity import PURE_METHODS, is_pure_numpy
+from ..numpy.tracer import call_function, call_method, giving_arrays, to_scalar_type
+from ..numpy.values import PLAIN_ARRAYS, holds_traced
 from ..recording.traced import is_traced
 from . import attributes, operators, standard
 from .kinds import GETTERS, MISSING, Callee, Handle, class_attribute, is_ours, is_users

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.tracer import assign_item
-from ..arrays.values import PLAIN_ARRAYS, adopted, holds_traced, is_array
+from ..numpy.tracer import assign_item
+from ..numpy.values import PLAIN_ARRAYS, adopted, holds_traced, is_array
 from ..recording.locations import NUMPY
 from ..recording.traced import class_of, is_traced, original_of
 from ..trees import map_leaves

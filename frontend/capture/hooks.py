@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.reads import dict_entry
+from ...runtime.cpython.reads import dict_entry
 from ...runtime.sharded import ShardedArray
-from ..arrays.active import state
-from ..arrays.catalog import FUNCTIONS
-from ..arrays.elements import is_element
-from ..arrays.indexing import quick_view, quick_write
-from ..arrays.templates import repeat
-from ..arrays.tracer import ARITHMETIC, COMPARISONS, LOWERING_OF_METHOD, Tracer, quickly
-from ..arrays.ufunc_methods import lowering_of
+from ..numpy.active import state
+from ..numpy.catalog import FUNCTIONS
+from ..numpy.elements import is_element
+from ..numpy.indexing import quick_view, quick_write
+from ..numpy.templates import repeat
+from ..numpy.tracer import ARITHMETIC, COMPARISONS, LOWERING_OF_METHOD, Tracer, quickly
+from ..numpy.ufunc_methods import lowering_of
 from ..recording.locations import Site, user_site
 from ..recording.traced import Traced, is_traced
 from . import attributes, calls, containers, iteration, operators

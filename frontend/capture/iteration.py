@@ -5,8 +5,8 @@ from types import GeneratorType
 from typing import Any
 
 from ...runtime.sharded import ShardedArray
-from ..arrays.active import state
-from ..arrays.values import PLAIN_ARRAYS
+from ..numpy.active import state
+from ..numpy.values import PLAIN_ARRAYS
 from ..recording.traced import Traced, is_traced
 from . import calls, containers, operators
 from .kinds import ATOMS, BUILTIN_CONTAINERS, ITERATORS, MISSING

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.cpython.reads import MISSING
 from ...runtime.meshes import Mesh
-from ...runtime.reads import MISSING
 from ..recording.locations import FRONTEND
 
 PYTHON_ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes})

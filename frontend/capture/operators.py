@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.sharded import ShardedArray
-from ..arrays.values import PLAIN_ARRAYS, adopted, holds_traced
+from ..numpy.values import PLAIN_ARRAYS, adopted, holds_traced
 from ..recording.traced import Traced, class_of, is_traced, original_of
 from . import attributes, calls, containers, iteration
 from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, PYTHON_ATOMS, SEQUENCES

@@ -19,10 +19,10 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from ...runtime.cpython.reads import dict_entry
 from ...runtime.meshes import Mesh
-from ...runtime.reads import dict_entry
-from ..arrays.purity import PURE_METHODS
-from ..arrays.tracer import ARITHMETIC, COMPARISONS
+from ..numpy.purity import PURE_METHODS
+from ..numpy.tracer import ARITHMETIC, COMPARISONS
 from ..recording.traced import is_traced, original_of
 from ..trees import leaves_of
 from . import attributes, calls, container_methods, containers, iteration, operators, roles

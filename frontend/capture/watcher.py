@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from ...runtime.sharded import ShardedArray
-from ..arrays.active import Unrecorded, state
-from ..arrays.creation import MOST_PLAIN
-from ..arrays.tracer import TracedScalar, Tracer
-from ..arrays.values import PLAIN_ARRAYS, adopted
+from ..numpy.active import Unrecorded, state
+from ..numpy.creation import MOST_PLAIN
+from ..numpy.tracer import TracedScalar, Tracer
+from ..numpy.values import PLAIN_ARRAYS, adopted
 from ..recording.locking import LOCK
 from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced
+from ..replay.guards import Guards, field
 from ..trees import TreeMap, leaves_of
 from .escapes import Escapes
-from .guards import Guards, field
 from .kinds import ATOMS, PYTHON_ATOMS, is_fixed, is_python_class
 
 MOST_STEERING = 64

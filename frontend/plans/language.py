@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ...dialects.chunk_builder import ANY_LENGTH
-from ...dialects.chunk_language import ChunkBuilder, even_lengths
+from ...dialects.chunk.builder import ANY_LENGTH
+from ...dialects.chunk.language import ChunkBuilder, even_lengths
 from ...dialects.verify import verify_tree
 from ...lowering.chunk.fuse import fuse
 from ...lowering.chunk.prove import examine

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import StringAttr
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk import COLLECTIVES, MOST_RANKS, ROOTED, ProgramOp
-from ...dialects.chunk_builder import ANY_LENGTH, LARGEST_MESSAGE
-from ...dialects.dtypes import REDUCTIONS, DType, compiles, dtype_named
-from ...dialects.errors import CompileError, Location
-from ...dialects.extents import Shape
-from ...dialects.output_files import write_text
-from ...dialects.parser import LocatingParser
+from ...dialects.chunk import steps
+from ...dialects.chunk.builder import ANY_LENGTH, LARGEST_MESSAGE
+from ...dialects.chunk.ops import COLLECTIVES, MOST_RANKS, ROOTED, ProgramOp
 from ...dialects.registry import new_context
-from ...dialects.text_files import locator
+from ...dialects.support.dtypes import REDUCTIONS, DType, compiles, dtype_named
+from ...dialects.support.errors import CompileError, Location
+from ...dialects.support.extents import Shape
+from ...dialects.support.output_files import write_text
+from ...dialects.support.parser import LocatingParser
+from ...dialects.support.text_files import locator
 from ...dialects.verify import verify_module
 from ...lowering.chunk import library
 from ...lowering.chunk.findings import Finding, distinct, raise_first
@@ -28,9 +28,9 @@ from ...lowering.chunk.prove import Proof, examine, programs_of
 from ...lowering.chunk.replicate import replicate
 from ...lowering.chunk.timing import timing
 from ...runtime.collector import collector_paused
-from ...targets.plan import plan_of, plan_text, with_own_name
-from ...targets.plan_picture import to_picture
-from ...targets.plan_reader import MISREADINGS, read_plans
+from ...targets.plan.reader import MISREADINGS, read_plans
+from ...targets.plan.writer import plan_of, plan_text, with_own_name
+from ...targets.reports.plan import to_picture
 from ...targets.shards import Array
 from .planning import Given, load_topology, text_and_name
 

@@ -7,12 +7,12 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ...dialects.text_files import read_text
+from ...dialects.support.text_files import read_text
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
-    from ...dialects.chunk_topology import Topology
+    from ...dialects.chunk.topology import Topology
 
 Given = str | os.PathLike[str] | Mapping[str, Any]
 """A JSON file, or what it holds."""
@@ -27,8 +27,8 @@ def text_and_name(given: Given, what: str) -> tuple[str, str]:
 
 
 def load_topology(given: Given | None) -> Topology:
-    from ...dialects.chunk_topology import Topology
-    from ...targets.topology_reader import read_topology
+    from ...dialects.chunk.topology import Topology
+    from ...targets.plan.topology_reader import read_topology
 
     if given is None or isinstance(given, Topology):
         return given or Topology()
@@ -58,10 +58,10 @@ class Planning:
             return module
         from xdsl.dialects.builtin import StringAttr, UnitAttr
 
-        from ...dialects.chunk import PREFERRED
-        from ...dialects.chunk_topology import TopologyOp
+        from ...dialects.chunk.ops import PREFERRED
+        from ...dialects.chunk.topology import TopologyOp
         from ...lowering.rewriting import SymbolNames
-        from ...targets.topology_reader import read_topology
+        from ...targets.plan.topology_reader import read_topology
         from .plan import parse_plans
 
         names, block = SymbolNames(module.ops), module.body.block

@@ -8,15 +8,15 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Block, Region
 
-from ...dialects.building import refuse
-from ...dialects.chunk import REDUCING, LaunchOp, ProgramOp
-from ...dialects.chunk_refs import BUFFERS
-from ...dialects.dist import SIGNATURE, MeshOp
-from ...dialects.dtypes import REDUCTIONS, DType
-from ...dialects.kernel_builder import KernelBuilder
-from ...dialects.mesh import Mesh, Placement
-from ...dialects.shaped import BufferType, Distributed, DistTensorType, DTypeAttr, Shaped
-from ...dialects.syntax import NumbersAttr
+from ...dialects.chunk.ops import REDUCING, LaunchOp, ProgramOp
+from ...dialects.chunk.refs import BUFFERS
+from ...dialects.dist.ops import SIGNATURE, MeshOp
+from ...dialects.kernel.builder import KernelBuilder
+from ...dialects.support.building import refuse
+from ...dialects.support.dtypes import REDUCTIONS, DType
+from ...dialects.support.mesh import Mesh, Placement
+from ...dialects.support.shaped import BufferType, Distributed, DistTensorType, DTypeAttr, Shaped
+from ...dialects.support.syntax import NumbersAttr
 from ...lowering.chunk.flatten import give_scratch
 from ...lowering.chunk.library import MOST_BUILT_RANKS
 from ...lowering.chunk.postcondition import expected_chunks

@@ -2,7 +2,7 @@
 
 import math
 
-from .job import Job
+from ..execution.job import Job
 
 
 class Effort:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.reads import dict_entry
+from ...runtime.cpython.reads import dict_entry
 
 _variable = getattr(import_module("numpy._core.umath"), "_extobj_contextvar", None)
 

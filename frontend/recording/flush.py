@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from ...dialects.errors import located_cause
+from ...dialects.support.errors import located_cause
 from ...runtime.sharded import ShardedArray
-from .execution import Execution, Target
-from .interpret import Schedule, StepError, interpret
-from .job import Job
+from ..execution.interpret import Schedule, StepError, interpret
+from ..execution.job import Job
+from ..execution.run import Execution, Target
+from ..replay.journal import Entry
 from .segment import Segment, Structure, plan_of
-from .tape import Entry
 from .traced import Traced
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 
 import numpy as np
 
-from ...dialects.errors import Location, describe
+from ...dialects.support.errors import Location, describe
 
 Site = tuple[CodeType, int] | None
 """An instruction. Turning it into a line and column is slow, and seldom needed."""

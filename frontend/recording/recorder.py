@@ -8,27 +8,27 @@ from weakref import ref
 
 import numpy as np
 
-from ...dialects.dtypes import DType, compiles
-from ...dialects.errors import CompileError
-from ...dialects.mesh import Mesh, Placement, same_grid
+from ...dialects.support.dtypes import DType, compiles
+from ...dialects.support.errors import CompileError
+from ...dialects.support.mesh import Mesh, Placement, same_grid
 from ...runtime.aliases import same_bits
 from ...runtime.sharded import ShardedArray, gathered
 from ...targets.shards import Array
+from ..autodiff.tape import Ledger
+from ..execution.programs import Programs
+from ..replay.journal import Tape
 from . import switches
 from .effort import Effort
 from .errstate import errstate_token, reports_errors, warning_filters
 from .flush import run_segment
 from .footprints import repeats_elements
 from .inputs import Arrivals, Witnesses
-from .ledger import Ledger
 from .locations import Site, user_error, user_location
 from .locking import LOCK
 from .loops import Cutter, only_elements_lately
 from .memory import Loan, Memory, owner_of
-from .programs import Programs
 from .segment import Data, Plan, Properties, Segment, Shape, Unsupported, plan_of, type_of
 from .spans import element_strides, span_of
-from .tape import Tape
 from .traced import Traced, is_traced, permute, stride_order
 from .windows import inverse
 

@@ -12,11 +12,11 @@ import weakref
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...dialects.dtypes import DType, compiles
-from ...dialects.elementwise import FUNCTIONS
-from ...dialects.mesh import Mesh
+from ...dialects.support.dtypes import DType, compiles
+from ...dialects.support.mesh import Mesh
+from ...dialects.trace.functions import FUNCTIONS
+from ...dialects.trace.meanings import SAME_VALUE
 from ...runtime.sharded import ShardedArray
-from ...targets.numpy_ops import SAME_VALUE
 from ...targets.shards import Array
 from .locations import Site
 

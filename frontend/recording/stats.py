@@ -4,7 +4,7 @@ from array import array
 from collections import Counter
 from dataclasses import dataclass, field
 
-from ...dialects.errors import Location
+from ...dialects.support.errors import Location
 
 Causes = Counter[tuple[str, Location | None]]
 

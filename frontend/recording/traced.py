@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ...dialects.dtypes import DType
-from ...dialects.mesh import Placement
+from ...dialects.support.dtypes import DType
+from ...dialects.support.mesh import Placement
 from ...targets.shards import Array
 from .segment import Data, Segment, Shape, Type
 from .windows import Pick, Strided, Window, narrowed

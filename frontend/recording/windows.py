@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...dialects.dtypes import compiles, part_dtype
-from ...targets.numpy_ops import window_index
+from ...dialects.support.dtypes import compiles, part_dtype
+from ...dialects.trace.meanings import window_index
 from ...targets.shards import Array
 from .locations import Site
 from .segment import Plan, Segment, Shape, Type, Unsupported, plan_of, type_of

@@ -8,15 +8,15 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.passes import ModulePass
 
-from ...dialects.building import find_function, refuse
 from ...dialects.registry import new_context
-from ...dialects.shaped import shaped
-from ...dialects.syntax import format_list
+from ...dialects.support.building import find_function, refuse
+from ...dialects.support.shaped import shaped
+from ...dialects.support.syntax import format_list
 from ...dialects.verify import verify_after
 from ...lowering.grad.differentiate import DifferentiatePass
 from ...runtime.callbacks import Callbacks
-from ..arrays.active import Unrecorded
-from ..recording.programs import RECORDED, Alter, Altered
+from ..execution.programs import RECORDED, Alter, Altered
+from ..numpy.active import Unrecorded
 from .executors import AssignExecutorsPass, Claims, checked_executors
 from .ops import Op
 from .substitution import DROPPED, Rewrite, Substitution

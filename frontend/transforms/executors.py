@@ -14,16 +14,16 @@ from xdsl.ir import Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import trace
-from ...dialects.dist_calls import CallOp
-from ...dialects.dtypes import FLOAT32, FLOAT64
-from ...dialects.kernel_apply import core_type
-from ...dialects.shaped import Shaped, shaped, tensor_type
+from ...dialects.dist.calls import CallOp
+from ...dialects.kernel.apply import core_type
+from ...dialects.support.dtypes import FLOAT32, FLOAT64
+from ...dialects.support.shaped import Shaped, shaped, tensor_type
+from ...dialects.trace import ops as trace
 from ...lowering.grad.differentiate import DifferentiatePass
 from ...lowering.rewriting import SymbolNames, tensor_functions
 from ...runtime.callbacks import Callbacks
 from ...targets.shards import Array
-from ..arrays.active import Unrecorded
+from ..numpy.active import Unrecorded
 from ..vectorize import Vectorized
 from .inlining import constant_shape, results_of
 from .ops import Op

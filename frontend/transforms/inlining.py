@@ -9,17 +9,17 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import dist
-from ...dialects.shaped import shaped
-from ...dialects.trace_builder import TraceBuilder
+from ...dialects.dist import ops as dist
+from ...dialects.support.shaped import shaped
+from ...dialects.trace.builder import TraceBuilder
 from ...lowering.dist.meshes import nearest_mesh
-from ..arrays.tracer import Tracer
-from ..backward import is_number, own_value
+from ..autodiff.backward import is_number, own_value
 from ..capture import calls
+from ..execution.build_ir import module_as_seen
+from ..execution.programs import Programs
 from ..jit import home_of
+from ..numpy.tracer import Tracer
 from ..recorded_call import Body, RecordedCall
-from ..recording.build_ir import module_as_seen
-from ..recording.programs import Programs
 from ..recording.recorder import A_TRANSFORM, Recorder
 from ..recording.segment import plan_of
 

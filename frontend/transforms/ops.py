@@ -10,24 +10,24 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Data, Operation, Region, SSAValue
 
-from ...dialects import trace
-from ...dialects.building import location_of
-from ...dialects.dtypes import DType, compiles
-from ...dialects.errors import CompileError, Location
-from ...dialects.extents import Shape, evaluate_all
-from ...dialects.shaped import Shaped, dtype_of, shape_of, shaped, tensor_type
-from ...dialects.trace_builder import TraceBuilder
-from ...dialects.trace_retyping import retyped
+from ...dialects.support.building import location_of
+from ...dialects.support.dtypes import DType, compiles
+from ...dialects.support.errors import CompileError, Location
+from ...dialects.support.extents import Shape, evaluate_all
+from ...dialects.support.shaped import Shaped, dtype_of, shape_of, shaped, tensor_type
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.retyping import retyped
 from ...lowering.rewriting import SymbolNames, entry_functions
 from ...runtime.compiler import compile_module
 from ...runtime.executable import Executable
-from ...targets.interpreter import can_run, run_op
+from ...targets.interpreter.functions import can_run, run_op
 from ...targets.shards import Array
 from ..annotations import Stepping
-from ..arrays.active import state
-from ..backward import own_value
+from ..autodiff.backward import own_value
 from ..capture.kinds import Callee
 from ..capture.watcher import Watcher
+from ..numpy.active import state
 from ..recording.segment import plan_of
 from .inlining import constant_shape
 

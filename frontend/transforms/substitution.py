@@ -15,11 +15,12 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import dist, trace
-from ...dialects.building import refuse
-from ...dialects.shaped import DistTensorType, Shaped, shape_of, shaped
-from ...dialects.trace_builder import TraceBuilder
-from ...dialects.trace_retyping import placed_as, retyped
+from ...dialects.dist import ops as dist
+from ...dialects.support.building import refuse
+from ...dialects.support.shaped import DistTensorType, Shaped, shape_of, shaped
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.retyping import placed_as, retyped
 from ...dialects.verify import verify_after
 from ...lowering.grad.differentiate import DifferentiatePass
 from ...lowering.rewriting import tensor_functions

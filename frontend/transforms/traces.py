@@ -15,23 +15,23 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects.building import find_function, refuse
-from ...dialects.dtypes import compiles, is_inexact
-from ...dialects.parser import LocatingParser
 from ...dialects.registry import new_context
-from ...dialects.shaped import Shaped, dtype_of, shaped
-from ...dialects.text_files import locator
-from ...dialects.trace_gradients import PullbackOp
+from ...dialects.support.building import find_function, refuse
+from ...dialects.support.dtypes import compiles, is_inexact
+from ...dialects.support.parser import LocatingParser
+from ...dialects.support.shaped import Shaped, dtype_of, shaped
+from ...dialects.support.text_files import locator
+from ...dialects.trace.gradients import PullbackOp
 from ...dialects.verify import is_per_rank, verify_after, verify_module
 from ...lowering.grad.differentiate import DifferentiatePass
 from ...lowering.rewriting import tensor_functions
 from ...runtime.sharded import ShardedArray
-from ...targets.interpreter import run_op, signature_of, step_through
+from ...targets.interpreter.functions import run_op, signature_of, step_through
 from ...targets.shards import Array
-from ..arrays.active import Unrecorded
-from ..arrays.values import is_array
+from ..execution.build_ir import module_as_seen
 from ..jit import Jitted
-from ..recording.build_ir import module_as_seen
+from ..numpy.active import Unrecorded
+from ..numpy.values import is_array
 from ..recording.traced import is_traced
 from ..trees import leaves_along, leaves_of, map_leaves
 from ..wrapper import Wrapper

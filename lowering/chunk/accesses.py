@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk_refs import PACKETS
+from ...dialects.chunk import steps
+from ...dialects.chunk.refs import PACKETS
 from .clocks import EXECUTED, PUBLISHED, RELAXED, Clock, Clocks, joined
 from .findings import Finding
 from .postcondition import UNWRITTEN, Contents, Values

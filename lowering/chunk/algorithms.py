@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...dialects.chunk import REDUCING, ROOTED, parts_of
-from ...dialects.chunk_language import Buffer, ChunkBuilder, Chunks, Rank
+from ...dialects.chunk.language import Buffer, ChunkBuilder, Chunks, Rank
+from ...dialects.chunk.ops import REDUCING, ROOTED, parts_of
 
 PEERS_PER_BLOCK = 8
 """Keeps every op and every block within the tables of the MSCCL++ executor."""

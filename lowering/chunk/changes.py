@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk import ProgramOp, set_steps
+from ...dialects.chunk import steps
+from ...dialects.chunk.ops import ProgramOp, set_steps
 from .prove import Proof, examine
 
 

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
 
-from ...dialects.building import refuse
-from ...dialects.chunk import CARRIED, PREFERRED, REDUCING, ProgramOp, launches_of, parts_of
-from ...dialects.chunk_refs import BUFFERS
-from ...dialects.chunk_topology import Topology, TopologyOp, hosts_of
-from ...dialects.coll import CollectiveOp
-from ...dialects.dtypes import DType
-from ...dialects.extents import Extent, Shape, ceildiv, estimate, largest, total
-from ...dialects.mesh import Mesh, device_groups
-from ...dialects.shaped import DTypeAttr
-from ...dialects.syntax import WordAttr
+from ...dialects.chunk.ops import CARRIED, PREFERRED, REDUCING, ProgramOp, launches_of, parts_of
+from ...dialects.chunk.refs import BUFFERS
+from ...dialects.chunk.topology import Topology, TopologyOp, hosts_of
+from ...dialects.coll.ops import CollectiveOp
+from ...dialects.support.building import refuse
+from ...dialects.support.dtypes import DType
+from ...dialects.support.extents import Extent, Shape, ceildiv, estimate, largest, total
+from ...dialects.support.mesh import Mesh, device_groups
+from ...dialects.support.shaped import DTypeAttr
+from ...dialects.support.syntax import WordAttr
 from ..rewriting import SymbolNames
 from .library import DEFAULT, Task, build, fastest, unsuitable
 from .portable import ALIGNMENT

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk_refs import Counter
+from ...dialects.chunk import steps
+from ...dialects.chunk.refs import Counter
 from .findings import Finding
 from .schedule import Event, Schedule, show_counter
 

@@ -16,16 +16,24 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk import CARRIED, ExpectOp, LaunchOp, ProgramOp, StepOp, launches_of, set_steps
-from ...dialects.chunk_builder import add_rank, new_program
-from ...dialects.chunk_refs import PACKETS, Link, LinksAttr, Ref
-from ...dialects.extents import Shape, maximum, part, total
-from ...dialects.kernel import Access, ConstantOp, root_of
-from ...dialects.kernel_builder import KernelBuilder
-from ...dialects.shaped import shape_of, shaped
-from ...dialects.syntax import WordAttr
-from ..coll.views import loops_for
+from ...dialects.chunk import steps
+from ...dialects.chunk.builder import add_rank, new_program
+from ...dialects.chunk.ops import (
+    CARRIED,
+    ExpectOp,
+    LaunchOp,
+    ProgramOp,
+    StepOp,
+    launches_of,
+    set_steps,
+)
+from ...dialects.chunk.refs import PACKETS, Link, LinksAttr, Ref
+from ...dialects.kernel.builder import KernelBuilder
+from ...dialects.kernel.ops import Access, ConstantOp, root_of
+from ...dialects.kernel.views import loops_for
+from ...dialects.support.extents import Shape, maximum, part, total
+from ...dialects.support.shaped import shape_of, shaped
+from ...dialects.support.syntax import WordAttr
 from .prove import Proof, programs_of, prove
 from .schedule import Event, Place, Schedule
 from .sizes import telling_sizes

@@ -9,10 +9,10 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk import ProgramOp, StepOp, set_steps
-from ...dialects.chunk_refs import LinksAttr
-from ...dialects.syntax import WordAttr
+from ...dialects.chunk import steps
+from ...dialects.chunk.ops import ProgramOp, StepOp, set_steps
+from ...dialects.chunk.refs import LinksAttr
+from ...dialects.support.syntax import WordAttr
 from .changes import attempt
 from .portable import fits_one_op
 from .prove import Proof, programs_of, prove

@@ -9,14 +9,14 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.passes import ModulePass
 
-from ...dialects import chunk_steps as steps
-from ...dialects import coll
-from ...dialects.chunk import ExpectOp, ProgramOp, StepOp, alias, set_steps
-from ...dialects.chunk_builder import ANY_LENGTH
-from ...dialects.chunk_refs import BUFFERS, Ref
-from ...dialects.extents import ceildiv, largest
-from ...dialects.shaped import DistTensorType
-from ...dialects.syntax import NumbersAttr
+from ...dialects.chunk import steps
+from ...dialects.chunk.builder import ANY_LENGTH
+from ...dialects.chunk.ops import ExpectOp, ProgramOp, StepOp, alias, set_steps
+from ...dialects.chunk.refs import BUFFERS, Ref
+from ...dialects.coll import ops as coll
+from ...dialects.support.extents import ceildiv, largest
+from ...dialects.support.shaped import DistTensorType
+from ...dialects.support.syntax import NumbersAttr
 from ..rewriting import unexpected
 from . import portable
 from .findings import Finding, raise_first

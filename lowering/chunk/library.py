@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import LocationAttr, UnknownLoc
 
-from ...dialects.chunk import REDUCING, ProgramOp
-from ...dialects.chunk_language import ChunkBuilder, even_lengths
-from ...dialects.chunk_topology import Topology
-from ...dialects.dtypes import BYTE, FLOAT32, DType, is_inexact
-from ...dialects.extents import Shape
+from ...dialects.chunk.language import ChunkBuilder, even_lengths
+from ...dialects.chunk.ops import REDUCING, ProgramOp
+from ...dialects.chunk.topology import Topology
+from ...dialects.support.dtypes import BYTE, FLOAT32, DType, is_inexact
+from ...dialects.support.extents import Shape
 from .algorithms import ALGORITHMS
 from .fuse import fuse_unproved
 from .schedule import Schedule

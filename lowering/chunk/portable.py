@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk import BlockOp, ProgramOp, RankOp, StepOp, alias
-from ...dialects.chunk_builder import LARGEST_MESSAGE
-from ...dialects.chunk_refs import Ref
+from ...dialects.chunk import steps
+from ...dialects.chunk.builder import LARGEST_MESSAGE
+from ...dialects.chunk.ops import BlockOp, ProgramOp, RankOp, StepOp, alias
+from ...dialects.chunk.refs import Ref
 from .findings import Finding
 from .schedule import text_of
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from xdsl.ir import Operation
 
-from ...dialects.chunk import REDUCING, ProgramOp, parts_of
+from ...dialects.chunk.ops import REDUCING, ProgramOp, parts_of
 from .findings import Finding
 from .schedule import Event, Place, Schedule
 

@@ -14,9 +14,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk import ProgramOp
-from ...dialects.chunk_refs import Counter
+from ...dialects.chunk import steps
+from ...dialects.chunk.ops import ProgramOp
+from ...dialects.chunk.refs import Counter
 from .accesses import Accesses
 from .clocks import Ambiguous, Clocks
 from .findings import Finding, distinct, raise_first

@@ -9,8 +9,8 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk import ProgramOp, StepOp, set_steps
+from ...dialects.chunk import steps
+from ...dialects.chunk.ops import ProgramOp, StepOp, set_steps
 from .changes import attempt
 from .prove import Proof, programs_of, prove
 from .schedule import Schedule

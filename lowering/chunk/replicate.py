@@ -9,9 +9,9 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...dialects import chunk_steps as steps
-from ...dialects.building import refuse
-from ...dialects.chunk import (
+from ...dialects.chunk import steps
+from ...dialects.chunk.builder import ANY_LENGTH, new_pipeline
+from ...dialects.chunk.ops import (
     ExpectOp,
     ProgramOp,
     RankOp,
@@ -21,10 +21,10 @@ from ...dialects.chunk import (
     parts_of,
     set_steps,
 )
-from ...dialects.chunk_builder import ANY_LENGTH, new_pipeline
-from ...dialects.chunk_refs import BUFFERS, LinksAttr, Ref, RefsAttr
-from ...dialects.extents import part
-from ...dialects.syntax import NumbersAttr
+from ...dialects.chunk.refs import BUFFERS, LinksAttr, Ref, RefsAttr
+from ...dialects.support.building import refuse
+from ...dialects.support.extents import part
+from ...dialects.support.syntax import NumbersAttr
 from .prove import programs_of, prove
 
 POLICIES = ("interleaved", "duplicated")

@@ -11,10 +11,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk import ORDER, BlockOp, ProgramOp, StepOp, alias
-from ...dialects.chunk_refs import PACKETS, Counter, Ref
-from ...dialects.syntax import NumberAttr
+from ...dialects.chunk import steps
+from ...dialects.chunk.ops import ORDER, BlockOp, ProgramOp, StepOp, alias
+from ...dialects.chunk.refs import PACKETS, Counter, Ref
+from ...dialects.support.syntax import NumberAttr
 from .findings import Finding
 from .sizes import Cuts, slice_of
 

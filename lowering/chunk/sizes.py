@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...dialects.building import refuse
-from ...dialects.chunk import ProgramOp
-from ...dialects.chunk_steps import DataOp, PipelineOp, all_steps
+from ...dialects.chunk.ops import ProgramOp
+from ...dialects.chunk.steps import DataOp, PipelineOp, all_steps
+from ...dialects.support.building import refuse
 
 FEWEST_SIZES = 8
 EFFORT = 100_000

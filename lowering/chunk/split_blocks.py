@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk import BlockOp, ProgramOp, RankOp, StepOp, set_steps
+from ...dialects.chunk import steps
+from ...dialects.chunk.ops import BlockOp, ProgramOp, RankOp, StepOp, set_steps
 from .portable import MOST_OPS, MOST_TABLE_ENTRIES, Tables, tables_of
 from .schedule import Schedule
 from .sizes import single_pass

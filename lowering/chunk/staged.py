@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 from xdsl.dialects.builtin import UnknownLoc
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk import ProgramOp, StepOp, parts_of, set_steps
-from ...dialects.chunk_builder import ANY_LENGTH, add_rank, new_program
-from ...dialects.chunk_refs import Link, Ref
-from ...dialects.dtypes import DType
-from ...dialects.extents import part
+from ...dialects.chunk import steps
+from ...dialects.chunk.builder import ANY_LENGTH, add_rank, new_program
+from ...dialects.chunk.ops import ProgramOp, StepOp, parts_of, set_steps
+from ...dialects.chunk.refs import Link, Ref
+from ...dialects.support.dtypes import DType
+from ...dialects.support.extents import part
 
 Phases = list[list[StepOp]]
 """Between two, each rank signals all others and waits for them."""

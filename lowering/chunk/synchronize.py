@@ -11,10 +11,10 @@ from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk import ORDER, ProgramOp, StepOp, set_steps
-from ...dialects.chunk_refs import PACKETS, Link
-from ...dialects.syntax import WordAttr
+from ...dialects.chunk import steps
+from ...dialects.chunk.ops import ORDER, ProgramOp, StepOp, set_steps
+from ...dialects.chunk.refs import PACKETS, Link
+from ...dialects.support.syntax import WordAttr
 from .clocks import Clock
 from .findings import error_of
 from .portable import MOST_LINKS

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Set
 
 from xdsl.ir import Operation
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk import StepOp, set_steps
+from ...dialects.chunk import steps
+from ...dialects.chunk.ops import StepOp, set_steps
 
 Conflicts = Mapping[Operation, Set[Operation]]
 """For a data op, the earlier ones of its block that it must follow."""

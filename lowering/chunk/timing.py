@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...dialects import chunk_steps as steps
-from ...dialects.chunk_refs import PACKETS
-from ...dialects.chunk_topology import Speed, Topology
+from ...dialects.chunk import steps
+from ...dialects.chunk.refs import PACKETS
+from ...dialects.chunk.topology import Speed, Topology
 from .portable import channel_type
 from .schedule import Event, Schedule
 

@@ -1,1 +1,1 @@
-"""Passes that turn a per-rank program into kernels and chunk programs."""
+"""Passes on the collectives of a per-rank program, and its costs."""

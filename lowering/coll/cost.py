@@ -8,14 +8,20 @@ from functools import lru_cache
 from xdsl.dialects import func
 from xdsl.ir import Operation
 
-from ...dialects import coll
-from ...dialects.building import find_function
-from ...dialects.coll_exchange import ExchangeOp
-from ...dialects.dist import find_mesh
-from ...dialects.dist_calls import multiply_adds
-from ...dialects.extents import Extent, evaluate, product, total
-from ...dialects.mesh import Mesh, coordinate_values, group_size, own_coordinates, position_in_group
-from ...dialects.shaped import dtype_of, shape_of
+from ...dialects.coll import ops as coll
+from ...dialects.coll.exchange import ExchangeOp
+from ...dialects.dist.calls import multiply_adds
+from ...dialects.dist.ops import find_mesh
+from ...dialects.support.building import find_function
+from ...dialects.support.extents import Extent, evaluate, product, total
+from ...dialects.support.mesh import (
+    Mesh,
+    coordinate_values,
+    group_size,
+    own_coordinates,
+    position_in_group,
+)
+from ...dialects.support.shaped import dtype_of, shape_of
 
 Sizes = Mapping[str, int]
 PerRank = Mapping[int, Fraction | int]

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from xdsl.dialects import func
 from xdsl.ir import Operation
 
-from ...dialects.building import find_function
-from ...dialects.dist import find_mesh
-from ...dialects.extents import Extent, total
-from ...dialects.kernel import root_of
-from ...dialects.kernel_functions import EnterOp
-from ...dialects.mesh import Mesh
-from ...dialects.shaped import shaped
+from ...dialects.dist.ops import find_mesh
+from ...dialects.kernel.functions import EnterOp
+from ...dialects.kernel.ops import root_of
+from ...dialects.support.building import find_function
+from ...dialects.support.extents import Extent, total
+from ...dialects.support.mesh import Mesh
+from ...dialects.support.shaped import shaped
 from ..kernel.order import lifetimes
 from .cost import Sizes, on_each_rank
 

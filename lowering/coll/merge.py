@@ -9,14 +9,14 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import coll
-from ...dialects.dist import find_mesh
-from ...dialects.extents import Shape, estimate, product
-from ...dialects.mesh import Box, group_size
-from ...dialects.shaped import dtype_of, shape_of, shaped, tensor_type
-from ...dialects.syntax import NumberAttr, NumbersAttr
-from ...dialects.trace import TransposeOp
-from ...dialects.trace_builder import TraceBuilder
+from ...dialects.coll import ops as coll
+from ...dialects.dist.ops import find_mesh
+from ...dialects.support.extents import Shape, estimate, product
+from ...dialects.support.mesh import Box, group_size
+from ...dialects.support.shaped import dtype_of, shape_of, shaped, tensor_type
+from ...dialects.support.syntax import NumberAttr, NumbersAttr
+from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.ops import TransposeOp
 from ..rewriting import tensor_functions
 
 MOST_MEMBERS = 32

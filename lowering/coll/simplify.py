@@ -12,13 +12,14 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.common_subexpression_elimination import cse
 
-from ...dialects import coll, trace
-from ...dialects.dist import find_mesh
-from ...dialects.extents import axis_name, symbols_of
-from ...dialects.mesh import Box, own_coordinates
-from ...dialects.shaped import dtype_of, shape_of, tensor_type
-from ...dialects.syntax import NumberAttr, NumbersAttr
-from ...dialects.trace_builder import TraceBuilder
+from ...dialects.coll import ops as coll
+from ...dialects.dist.ops import find_mesh
+from ...dialects.support.extents import axis_name, symbols_of
+from ...dialects.support.mesh import Box, own_coordinates
+from ...dialects.support.shaped import dtype_of, shape_of, tensor_type
+from ...dialects.support.syntax import NumberAttr, NumbersAttr
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
 from ..rewriting import apply_patterns, replace_with, tensor_functions
 
 GroupT = TypeVar("GroupT", bound=coll.GroupOp)

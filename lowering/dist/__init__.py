@@ -1,1 +1,1 @@
-"""Passes that place tensors on a mesh and partition the program."""
+"""Passes that choose a placement for every tensor."""

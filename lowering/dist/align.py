@@ -7,14 +7,14 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ...dialects import dist, trace
-from ...dialects.building import OpBuilder
-from ...dialects.dtypes import kind_of
-from ...dialects.extents import Shape
-from ...dialects.layouts import Exchange, is_local
-from ...dialects.literal import LiteralAttr
-from ...dialects.mesh import Box
-from ...dialects.shaped import (
+from ...dialects.dist import ops as dist
+from ...dialects.support.building import OpBuilder
+from ...dialects.support.dtypes import kind_of
+from ...dialects.support.extents import Shape
+from ...dialects.support.layouts import Exchange, is_local
+from ...dialects.support.literal import LiteralAttr
+from ...dialects.support.mesh import Box
+from ...dialects.support.shaped import (
     DistTensorType,
     Shaped,
     dist_type,
@@ -23,7 +23,8 @@ from ...dialects.shaped import (
     placement_of,
     shape_of,
 )
-from ...dialects.syntax import ExtentsAttr, NumberAttr
+from ...dialects.support.syntax import ExtentsAttr, NumberAttr
+from ...dialects.trace import ops as trace
 from ..rewriting import apply_patterns
 from .meshes import global_functions
 from .patches import own_patches

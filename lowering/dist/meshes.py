@@ -7,12 +7,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import dist
-from ...dialects.building import location_of
-from ...dialects.dist_calls import CallLocalOp
-from ...dialects.errors import MeshError
-from ...dialects.shaped import DistTensorType, held_as
-from ...dialects.symbols import unchanging
+from ...dialects.dist import ops as dist
+from ...dialects.dist.calls import CallLocalOp
+from ...dialects.support.building import location_of
+from ...dialects.support.errors import MeshError
+from ...dialects.support.shaped import DistTensorType, held_as
+from ...dialects.support.symbols import unchanging
 from ...dialects.verify import function_meshes, is_per_rank, on_different_meshes
 from ..rewriting import tensor_functions
 

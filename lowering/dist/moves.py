@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...dialects.extents import estimate, product
-from ...dialects.layouts import Exchange, Layout
-from ...dialects.mesh import Mesh, Placement, group_size, shard_box
+from ...dialects.support.extents import estimate, product
+from ...dialects.support.layouts import Exchange, Layout
+from ...dialects.support.mesh import Mesh, Placement, group_size, shard_box
 
 MOST_TELLING = 32
 

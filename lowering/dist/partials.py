@@ -3,9 +3,10 @@
 import numpy as np
 from xdsl.ir import Operation
 
-from ...dialects import dist, trace
-from ...dialects.dtypes import COMBINERS, is_inexact, is_ordered
-from ...dialects.shaped import dtype_of
+from ...dialects.dist import ops as dist
+from ...dialects.support.dtypes import COMBINERS, is_inexact, is_ordered
+from ...dialects.support.shaped import dtype_of
+from ...dialects.trace import ops as trace
 
 Awaiting = tuple[bool, ...]
 """For each operand, whether it is partial. The others are replicated."""

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects import trace
-from ...dialects.extents import Extent, Shape, estimate, maximum
-from ...dialects.layouts import Exchange, Halo, Layout, is_local
-from ...dialects.mesh import Box, Mesh, Placement
-from ...dialects.shaped import placement_of
-from .ways import movements
+from ...dialects.support.extents import Extent, Shape, estimate, maximum
+from ...dialects.support.layouts import Exchange, Halo, Layout, is_local
+from ...dialects.support.mesh import Box, Mesh, Placement
+from ...dialects.support.shaped import placement_of
+from ...dialects.trace import ops as trace
+from .strategies import movements
 
 Patched = trace.SliceOp | trace.UpdateOp | trace.ConcatenateOp
 

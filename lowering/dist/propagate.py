@@ -10,18 +10,19 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import dist, trace
-from ...dialects.building import OpBuilder
-from ...dialects.dist_calls import CallLocalOp
-from ...dialects.mesh import Mesh, Placement
-from ...dialects.shaped import DistTensorType, dist_type, shaped, tensor_type
-from ...dialects.trace_builder import TraceBuilder
-from ...dialects.trace_composites import CompositeOp
+from ...dialects.dist import ops as dist
+from ...dialects.dist.calls import CallLocalOp
+from ...dialects.support.building import OpBuilder
+from ...dialects.support.mesh import Mesh, Placement
+from ...dialects.support.shaped import DistTensorType, dist_type, shaped, tensor_type
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.composites import CompositeOp
 from ..rewriting import unexpected
 from .meshes import assign_meshes, global_functions
+from .nodes import Computing, OpenArgument, OpenResult, Site, Stated
 from .routes import route
 from .search import Search
-from .sites import Computing, OpenArgument, OpenResult, Site, Stated
 
 _Moving = dist.PlacingOp | dist.ReplicaToShardOp
 

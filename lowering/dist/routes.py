@@ -3,9 +3,9 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...dialects.extents import USUAL_SYMBOL, Shape, estimate, product, substitute_all
-from ...dialects.layouts import Exchange, Layout, is_local
-from ...dialects.mesh import Box, Mesh, Placement
+from ...dialects.support.extents import USUAL_SYMBOL, Shape, estimate, product, substitute_all
+from ...dialects.support.layouts import Exchange, Layout, is_local
+from ...dialects.support.mesh import Box, Mesh, Placement
 from . import moves
 
 IMPOSSIBLE = 1e30

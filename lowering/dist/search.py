@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 
-from ...dialects import trace
-from ...dialects.dist_calls import multiply_adds
-from ...dialects.mesh import Entry, Mesh, Placement, group_size
+from ...dialects.dist.calls import multiply_adds
+from ...dialects.support.mesh import Entry, Mesh, Placement, group_size
+from ...dialects.trace import ops as trace
 from .elimination import Table, minimize
+from .nodes import Computing, Options, Site, options_along
 from .routes import COLLECTIVE, IMPOSSIBLE, REPEATED_OP, Cargo, is_mixed, route
-from .sites import Computing, Options, Site, options_along
-from .ways import Way
+from .strategies import Way
 
 REPEATED_PRODUCT = 1e20
 MOST_SWEEPS = 3

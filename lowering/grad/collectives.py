@@ -8,14 +8,23 @@ from typing import Any
 
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from ...dialects import coll, dist, trace
-from ...dialects.coll_exchange import ExchangeOp
-from ...dialects.mesh import Placement, position_in_group
-from ...dialects.shaped import DistTensorType, dist_type, dtype_of, held_as, shaped, tensor_type
-from ...dialects.syntax import WordAttr
-from ...dialects.trace_builder import TraceBuilder
+from ...dialects.coll import ops as coll
+from ...dialects.coll.exchange import ExchangeOp
+from ...dialects.dist import ops as dist
+from ...dialects.support.mesh import Placement, position_in_group
+from ...dialects.support.shaped import (
+    DistTensorType,
+    dist_type,
+    dtype_of,
+    held_as,
+    shaped,
+    tensor_type,
+)
+from ...dialects.support.syntax import WordAttr
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.terms import Term
 from ..dist.meshes import nearest_mesh
-from ..trace.terms import Term
 from .shares import Share, Window, cotangent_dtype, no_rule, of_reduction
 
 

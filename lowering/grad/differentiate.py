@@ -8,10 +8,10 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import dist
-from ...dialects.shaped import DistTensorType
-from ...dialects.trace_builder import TraceBuilder
-from ...dialects.trace_gradients import MarkerOp, PullbackOp
+from ...dialects.dist import ops as dist
+from ...dialects.support.shaped import DistTensorType
+from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.gradients import MarkerOp, PullbackOp
 from ..dist.meshes import locally_called
 from ..rewriting import SymbolNames, tensor_functions
 from .sweep import Sweep

@@ -10,14 +10,15 @@ from enum import Enum, auto
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects import dist, trace
-from ...dialects.derivatives import CHOICES
-from ...dialects.extents import Shape
-from ...dialects.factors import reshape_groups
-from ...dialects.shaped import dtype_of, shape_of
-from ...dialects.trace_builder import TraceBuilder
-from ...dialects.trace_composites import MeanOp, VarOp
-from ...dialects.trace_gradients import MarkerOp
+from ...dialects.dist import ops as dist
+from ...dialects.support.extents import Shape
+from ...dialects.support.factors import reshape_groups
+from ...dialects.support.shaped import dtype_of, shape_of
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.composites import MeanOp, VarOp
+from ...dialects.trace.derivatives import CHOICES
+from ...dialects.trace.gradients import MarkerOp
 
 
 class Counts(Enum):

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.derivatives import absorbed, over, times
-from ...dialects.dtypes import FLOAT64, INT64
+from ...dialects.support.dtypes import FLOAT64, INT64
+from ...dialects.trace.derivatives import absorbed, over, times
 
 Totals = Callable[[str, Sequence[Any]], Sequence[Any]]
 """Reduces the elements of some tensors in groups, and gives each element its group's total."""

@@ -6,9 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects import trace
-from ...dialects.building import refuse
-from ...dialects.derivatives import (
+from ...dialects.support.building import refuse
+from ...dialects.support.dtypes import FLOAT32, INT64, DType, is_half
+from ...dialects.support.extents import Shape, maximum, minimum, product, total
+from ...dialects.support.mesh import Box
+from ...dialects.support.shaped import dtype_of, shape_of, shaped
+from ...dialects.support.syntax import WordAttr
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.composites import MeanOp, SoftmaxOp, VarOp, computes
+from ...dialects.trace.derivatives import (
     DERIVATIVES,
     FLATTENING,
     OF_COMPLEX,
@@ -18,14 +25,7 @@ from ...dialects.derivatives import (
     power_share,
     times,
 )
-from ...dialects.dtypes import FLOAT32, INT64, DType, is_half
-from ...dialects.extents import Shape, maximum, minimum, product, total
-from ...dialects.mesh import Box
-from ...dialects.shaped import dtype_of, shape_of, shaped
-from ...dialects.syntax import WordAttr
-from ...dialects.trace_builder import TraceBuilder
-from ...dialects.trace_composites import MeanOp, SoftmaxOp, VarOp, computes
-from ..trace.terms import Term
+from ...dialects.trace.terms import Term
 from .masks import Mask, matmul_share
 from .products import Totals, product_shares, running_product_share
 

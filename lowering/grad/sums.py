@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from ...dialects.extents import Extent, Shape, estimate
-from ...dialects.mesh import Box
-from ...dialects.shaped import shape_of
-from ...dialects.trace_builder import TraceBuilder
+from ...dialects.support.extents import Extent, Shape, estimate
+from ...dialects.support.mesh import Box
+from ...dialects.support.shaped import shape_of
+from ...dialects.trace.builder import TraceBuilder
 from .shares import Rows, Window, cotangent_dtype, scattered
 
 

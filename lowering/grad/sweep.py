@@ -9,14 +9,15 @@ from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import dist, trace
-from ...dialects.dist_calls import CallLocalOp, find_callee, is_per_shard
-from ...dialects.dtypes import is_inexact
-from ...dialects.shaped import dtype_of, held_as, shape_of
-from ...dialects.trace_builder import TraceBuilder
-from ...dialects.trace_gradients import DetachOp, VariableOp
+from ...dialects.dist import ops as dist
+from ...dialects.dist.calls import CallLocalOp, find_callee, is_per_shard
+from ...dialects.support.dtypes import is_inexact
+from ...dialects.support.shaped import dtype_of, held_as, shape_of
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.gradients import DetachOp, VariableOp
+from ...dialects.trace.terms import Term
 from ..rewriting import SymbolNames
-from ..trace.terms import Term
 from . import masks
 from .collectives import dual_type, share_across_ranks
 from .masks import Counts, Mask

@@ -7,13 +7,14 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import dist, trace
-from ...dialects.building import refuse
-from ...dialects.dtypes import is_inexact
-from ...dialects.shaped import dtype_of, shaped, tensor_type
-from ...dialects.symbols import find_symbol
-from ...dialects.trace_builder import TraceBuilder
-from ...dialects.trace_gradients import MarkerOp
+from ...dialects.dist import ops as dist
+from ...dialects.support.building import refuse
+from ...dialects.support.dtypes import is_inexact
+from ...dialects.support.shaped import dtype_of, shaped, tensor_type
+from ...dialects.support.symbols import find_symbol
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.gradients import MarkerOp
 from ..rewriting import SymbolNames, tensor_functions
 from .collectives import placed_like
 from .differentiate import erase_markers, expand_pullbacks

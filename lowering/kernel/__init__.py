@@ -1,1 +1,1 @@
-"""Passes on kernels: fusion, tiling, buffer assignment, and the code of their tasks."""
+"""Passes on kernels that hold for any target: fusion, bounds checks and buffer assignment."""

@@ -14,18 +14,19 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.type import get_element_type_or_self
 
-from ...dialects import chunk, simd
-from ...dialects.building import refuse
-from ...dialects.extents import product
-from ...dialects.kernel_apply import ApplyOp, InvokeOp
-from ...dialects.kernel_builder import KernelBuilder
-from ...dialects.kernel_tasks import FailOp, GemmOp, LaunchOp
-from ...dialects.scalar_builder import INDEX
-from ...dialects.shaped import shape_of
-from ...dialects.simd import lanes_of
-from ...dialects.syntax import ExtentsAttr
-from .code import Code
-from .loops import Number, Values
+from ...dialects.chunk import ops as chunk
+from ...dialects.kernel.apply import ApplyOp, InvokeOp
+from ...dialects.kernel.builder import KernelBuilder
+from ...dialects.kernel.tasks import FailOp, GemmOp, LaunchOp
+from ...dialects.simd import ops as simd
+from ...dialects.simd.builder import INDEX
+from ...dialects.simd.ops import lanes_of
+from ...dialects.support.building import refuse
+from ...dialects.support.extents import product
+from ...dialects.support.shaped import shape_of
+from ...dialects.support.syntax import ExtentsAttr
+from ..cpu.code import Code
+from ..cpu.loops import Number, Values
 
 MOST_SCRATCH = 2**48
 """In elements. Their bytes cannot overflow, and no machine has so many."""

@@ -9,13 +9,14 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import coll, kernel
-from ...dialects.dtypes import BYTE
-from ...dialects.extents import Extent, estimate, largest
-from ...dialects.kernel import root_of
-from ...dialects.kernel_builder import KernelBuilder
-from ...dialects.kernel_tiles import TilesOp
-from ...dialects.shaped import shaped
+from ...dialects.coll import ops as coll
+from ...dialects.kernel import ops as kernel
+from ...dialects.kernel.builder import KernelBuilder
+from ...dialects.kernel.ops import root_of
+from ...dialects.kernel.tiles import TilesOp
+from ...dialects.support.dtypes import BYTE
+from ...dialects.support.extents import Extent, estimate, largest
+from ...dialects.support.shaped import shaped
 from ..rewriting import entry_functions, unexpected
 from .order import lifetimes
 

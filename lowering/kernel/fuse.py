@@ -11,13 +11,13 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.common_subexpression_elimination import cse
 
-from ...dialects import kernel
-from ...dialects.extents import Extent, Shape, loop_indices, loop_name, symbols_of
-from ...dialects.kernel import Access, MapOp, root_of
-from ...dialects.kernel_matmul import MatmulOp
-from ...dialects.shaped import shape_of
+from ...dialects.kernel import ops as kernel
+from ...dialects.kernel.matmul import MatmulOp
+from ...dialects.kernel.ops import Access, MapOp, root_of
+from ...dialects.support.extents import Extent, Shape, loop_indices, loop_name, symbols_of
+from ...dialects.support.shaped import shape_of
+from ..cpu.costs import is_costly
 from ..rewriting import entry_functions
-from .costs import is_costly
 from .order import Order, has_checks
 from .parts import moved, reindex
 

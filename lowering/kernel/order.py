@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects import kernel
-from ...dialects.building import find_function
-from ...dialects.kernel import root_of, written_buffers
-from ...dialects.kernel_apply import ApplyOp, core_may_fail
+from ...dialects.kernel import ops as kernel
+from ...dialects.kernel.apply import ApplyOp, core_may_fail
+from ...dialects.kernel.ops import root_of, written_buffers
+from ...dialects.support.building import find_function
 
 
 def has_checks(op: Operation) -> bool:

@@ -5,11 +5,19 @@ from collections.abc import Mapping, Sequence
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from ...dialects import kernel
-from ...dialects.extents import Extent, Shape, at_loops, ceildiv, loop_indices, minimum, symbol
-from ...dialects.kernel import Access, IndicesAttr, LoopOp, MapOp
-from ...dialects.kernel_tiles import TilesOp, tile_name
-from ...dialects.syntax import ExtentAttr, ExtentsAttr
+from ...dialects.kernel import ops as kernel
+from ...dialects.kernel.ops import Access, IndicesAttr, LoopOp, MapOp
+from ...dialects.kernel.tiles import TilesOp, tile_name
+from ...dialects.support.extents import (
+    Extent,
+    Shape,
+    at_loops,
+    ceildiv,
+    loop_indices,
+    minimum,
+    symbol,
+)
+from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
 
 
 def moved(access: Access, loops: Shape) -> Access:

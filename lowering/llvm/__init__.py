@@ -1,1 +1,1 @@
-"""The lowerings to the `llvm` dialect."""
+"""What the two conversions to the `llvm` dialect share."""

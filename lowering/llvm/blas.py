@@ -6,7 +6,7 @@ from xdsl.dialects import arith, builtin
 from xdsl.ir import SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
-from ...dialects.kernel_tasks import GemmOp
+from ...dialects.kernel.tasks import GemmOp
 from .builder import FunctionBuilder
 
 

@@ -9,9 +9,9 @@ from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from ...dialects.building import OpBuilder
-from ...dialects.scalar_builder import number_attr
-from ...dialects.simd import lanes_of
+from ...dialects.simd.builder import number_attr
+from ...dialects.simd.ops import lanes_of
+from ...dialects.support.building import OpBuilder
 from ..rewriting import SymbolNames
 
 POINTER = llvm.LLVMPointerType()

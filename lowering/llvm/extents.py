@@ -5,10 +5,10 @@ from functools import reduce
 from xdsl.dialects import builtin, llvm
 from xdsl.ir import SSAValue
 
-from ...dialects.abi import ContextWord
-from ...dialects.entry_points import symbol_position
-from ...dialects.extents import Atom, Extent, Shape, axis_number, ceildiv, product, symbol
-from ...dialects.mesh import Mesh
+from ...dialects.support.abi import ContextWord
+from ...dialects.support.entry_points import symbol_position
+from ...dialects.support.extents import Atom, Extent, Shape, axis_number, ceildiv, product, symbol
+from ...dialects.support.mesh import Mesh
 from .builder import POINTER, WORD, FunctionBuilder
 
 

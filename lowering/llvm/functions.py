@@ -6,18 +6,18 @@ from xdsl.dialects import arith, builtin, func, llvm, memref, scf, vector
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
-from ...dialects import simd
-from ...dialects.abi import ALIGNMENT, FROM_CORE, FROM_NUMBA, Failure
-from ...dialects.building import find_function, location_of, refuse
-from ...dialects.cores import FROM_NUMBA_MARK, SOURCE
-from ...dialects.entry_points import failure_status
-from ...dialects.kernel import exception_name
-from ...dialects.kernel_apply import InvokeOp
-from ...dialects.kernel_tasks import FailOp, GemmOp
-from ...dialects.scalar_builder import CONVERSIONS, bit_width
-from ...dialects.simd import is_float, lanes_of, type_suffix, with_lanes
-from ...dialects.syntax import WordAttr
-from ..kernel.expand_math import EXPANSIONS
+from ...dialects.kernel.apply import InvokeOp
+from ...dialects.kernel.ops import exception_name
+from ...dialects.kernel.tasks import FailOp, GemmOp
+from ...dialects.simd import ops as simd
+from ...dialects.simd.builder import CONVERSIONS, bit_width
+from ...dialects.simd.ops import is_float, lanes_of, type_suffix, with_lanes
+from ...dialects.support.abi import ALIGNMENT, FROM_CORE, FROM_NUMBA, Failure
+from ...dialects.support.building import find_function, location_of, refuse
+from ...dialects.support.cores import FROM_NUMBA_MARK, SOURCE
+from ...dialects.support.entry_points import failure_status
+from ...dialects.support.syntax import WordAttr
+from ..cpu.expand_math import EXPANSIONS
 from .blas import call_blas
 from .builder import POINTER, STATUS, WORD, Declarations, FunctionBuilder, stem_for
 

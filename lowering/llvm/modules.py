@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import binding
 
-from ...dialects.errors import CompileError
+from ...dialects.support.errors import CompileError
 
 
 def verified(llvm_ir: str, context: Any = None) -> Any:

@@ -11,17 +11,18 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.transforms.common_subexpression_elimination import cse
 
-from ...dialects import factors, trace
-from ...dialects.dtypes import FLOAT16
-from ...dialects.elementwise import STRONG_ZEROS
-from ...dialects.extents import is_nonnegative
-from ...dialects.literal import LiteralAttr
-from ...dialects.mesh import Box
-from ...dialects.shaped import DistTensorType, dtype_of, shape_of
-from ...dialects.syntax import NumbersAttr
-from ...dialects.trace_builder import TraceBuilder
+from ...dialects.support import factors
+from ...dialects.support.dtypes import FLOAT16
+from ...dialects.support.extents import is_nonnegative
+from ...dialects.support.literal import LiteralAttr
+from ...dialects.support.mesh import Box
+from ...dialects.support.shaped import DistTensorType, dtype_of, shape_of
+from ...dialects.support.syntax import NumbersAttr
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.functions import STRONG_ZEROS
+from ...dialects.trace.terms import Term
 from ..rewriting import apply_patterns, replace_with, tensor_functions
-from .terms import Term
 
 
 def _is_exactly(value: SSAValue, number: float) -> bool:
@@ -59,10 +60,10 @@ class DropIdentity(Simplify):
             case trace.ReshapeOp() | trace.BroadcastOp() | trace.CastOp():
                 same = op.inputs[0]
             case trace.TransposeOp() | trace.SliceOp():
-                rule = op.rule()
-                is_same = rule.result == tuple(range(op.ndim)) and not rule.coupled
+                factor_map = op.factor_map()
+                is_same = factor_map.result == tuple(range(op.ndim)) and not factor_map.coupled
                 same = op.inputs[0] if is_same else None
-            case trace.UpdateOp() if not op.rule().coupled:
+            case trace.UpdateOp() if not op.factor_map().coupled:
                 same = op.inputs[1]
             case trace.ConcatenateOp() if len(op.inputs) == 1:
                 same = op.inputs[0]

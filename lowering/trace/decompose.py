@@ -6,13 +6,15 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ...dialects import coll, dist, trace
-from ...dialects.elementwise import Formula
-from ...dialects.shaped import DistTensorType, dtype_of, shape_of
-from ...dialects.trace_builder import TraceBuilder
-from ...dialects.trace_composites import CompositeOp
+from ...dialects.coll import ops as coll
+from ...dialects.dist import ops as dist
+from ...dialects.support.shaped import DistTensorType, dtype_of, shape_of
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.composites import CompositeOp
+from ...dialects.trace.functions import Formula
+from ...dialects.trace.terms import Term
 from ..rewriting import apply_patterns, replace_with
-from .terms import Term
 
 
 def replace_placed(

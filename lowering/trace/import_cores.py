@@ -13,13 +13,13 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects.building import find_function
-from ...dialects.cores import SOURCE, source_may_fail
-from ...dialects.errors import CompileError
-from ...dialects.kernel import scalar_type
-from ...dialects.scalar_builder import CONVERSIONS, ScalarBuilder
-from ...dialects.shaped import dtype_of
-from ...dialects.trace_vectorize import VectorizeOp
+from ...dialects.kernel.ops import scalar_type
+from ...dialects.simd.builder import CONVERSIONS, ScalarBuilder
+from ...dialects.support.building import find_function
+from ...dialects.support.cores import SOURCE, source_may_fail
+from ...dialects.support.errors import CompileError
+from ...dialects.support.shaped import dtype_of
+from ...dialects.trace.vectorize import VectorizeOp
 from ..llvm.modules import isolated_core, verified
 from ..rewriting import SymbolNames
 

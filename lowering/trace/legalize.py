@@ -9,17 +9,26 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from ...dialects import coll, dist, trace
-from ...dialects.building import refuse
-from ...dialects.complex_formulas import FORMULAS, MOST_WHOLE_POWER, Parts, whole_power
-from ...dialects.dtypes import BOOL, FLOAT32, DType, is_half, part_dtype
-from ...dialects.literal import LiteralAttr
-from ...dialects.shaped import DistTensorType, Shaped, dist_type, dtype_of, shape_of, tensor_type
-from ...dialects.trace_builder import TraceBuilder
-from ...dialects.trace_composites import needs_widening
+from ...dialects.coll import ops as coll
+from ...dialects.dist import ops as dist
+from ...dialects.support.building import refuse
+from ...dialects.support.dtypes import BOOL, FLOAT32, DType, is_half, part_dtype
+from ...dialects.support.literal import LiteralAttr
+from ...dialects.support.shaped import (
+    DistTensorType,
+    Shaped,
+    dist_type,
+    dtype_of,
+    shape_of,
+    tensor_type,
+)
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.complex_formulas import FORMULAS, MOST_WHOLE_POWER, Parts, whole_power
+from ...dialects.trace.composites import needs_widening
+from ...dialects.trace.terms import Term
 from ..rewriting import apply_patterns, tensor_functions
 from .decompose import replace_placed
-from .terms import Term
 
 Splittable = trace.TraceOp | dist.PlacingOp | coll.CollectiveOp
 

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from ...dialects.abi import MPI_COLLECTIVES, step_name
-from ...dialects.dtypes import BYTE, DType
-from ...dialects.mesh import Mesh, group_size
+from ...dialects.support.abi import MPI_COLLECTIVES, step_name
+from ...dialects.support.dtypes import BYTE, DType
+from ...dialects.support.mesh import Mesh, group_size
 from ...targets.shards import Array
 from .. import cache as disk
+from ..cpython.objects import ALIGNED, CONTIGUOUS, WRITEABLE, Tables
 from ..executable import Artifact
-from ..native import machine_code
-from ..objects import ALIGNED, CONTIGUOUS, WRITEABLE, Tables
-from ..support import Library
+from ..native.library import Library
+from ..native.machine_code import machine_code
 from . import links
 from .executable import RankExecutable
 from .window import STAGE_BYTES
@@ -52,7 +52,7 @@ class Bound(NamedTuple):
 
 def _staged_code(operation: Operation) -> bytes:
     from ...lowering.chunk.staged import staged_program
-    from ...lowering.llvm.staged import staged_module
+    from ...lowering.chunk_to_llvm.staged import staged_module
     from ...targets.llvm_ir import to_llvm_ir
 
     kind, mesh, axes, *settings = operation
@@ -61,7 +61,7 @@ def _staged_code(operation: Operation) -> bytes:
 
 
 def _program(operation: Operation, hosts: tuple[int, ...]) -> Artifact:
-    from ...dialects.coll_builder import one_collective
+    from ...dialects.coll.builder import one_collective
     from ..compiler import compile_module
 
     return compile_module(one_collective(*operation, operation.parts), level="kernel", hosts=hosts)

@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from ...dialects.abi import TensorSpec
-from ...dialects.extents import evaluate_all
+from ...dialects.support.abi import TensorSpec
+from ...dialects.support.extents import evaluate_all
 from ...targets.shards import Array, Gather, assemble, shard_of
 from ..callbacks import Callbacks
+from ..cpython.objects import Tables
 from ..executable import Artifact, Executable, Inputs, Sizes, dense
+from ..memory_limit import check_room
 from ..meshes import Mesh, mesh_on, own_position
-from ..objects import Tables
-from ..room import check_room
 from ..sharded import ShardedArray
 from . import links
 from .world import Job, World

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from mpi4py import MPI
 
-from ...dialects.extents import evaluate_all
-from ...dialects.mesh import Mesh, Placement, shard_box
+from ...dialects.support.extents import evaluate_all
+from ...dialects.support.mesh import Mesh, Placement, shard_box
 from ...targets.shards import Array, assemble
 from .world import World
 

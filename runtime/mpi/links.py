@@ -8,8 +8,8 @@ from functools import cache
 from mpi4py import MPI
 
 from .. import cache as disk
-from ..native import link, machine_code
-from ..support import keep_for_ever, read_sources, support_addresses
+from ..native.library import keep_for_ever, read_sources, support_addresses
+from ..native.machine_code import link, machine_code
 
 DISAGREED, UNSUITED = -3, -4
 """Statuses of a job."""
@@ -44,7 +44,7 @@ def handle_of(thing: MPI.Comm | MPI.Op | MPI.Datatype) -> int:
 
 
 def _compile() -> tuple[bytes, list[str]]:
-    source, names = read_sources("context", "mpi/ranks", "mpi/messages", "mpi/jobs")
+    source, names = read_sources("native/context", "mpi/ranks", "mpi/messages", "mpi/jobs")
     return machine_code(source), [name for name in names if name != "mw_python"]
 
 

@@ -18,9 +18,9 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from ...dialects.dtypes import DType
+from ...dialects.support.dtypes import DType
 from ...targets.shards import Array
-from ..room import most_parked_bytes, usable_bytes
+from ..memory_limit import most_parked_bytes, usable_bytes
 from .links import HEAD_BYTES, LINE_BYTES
 
 STAGE_BYTES = 1 << 19

@@ -15,16 +15,16 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from mpi4py import MPI
 
-from ...dialects.abi import ALIGNMENT, MPI_TYPES
-from ...dialects.dtypes import BYTE, DType
-from ...dialects.mesh import Mesh
-from ...lowering.kernel.cgroups import cpu_quotas
+from ...dialects.support.abi import ALIGNMENT, MPI_TYPES
+from ...dialects.support.dtypes import BYTE, DType
+from ...dialects.support.mesh import Mesh
+from ...lowering.cpu.cgroups import cpu_quotas
 from ...targets.shards import Array
-from ..crew import Crew, is_crowded, positive_setting, share_cores, thread_count
+from ..cpython.objects import ARRAY_OF_ARGUMENTS, Tables, new_result
 from ..executable import dense
 from ..locks import others_may_record
-from ..objects import ARRAY_OF_ARGUMENTS, Tables, new_result
-from ..support import keep_for_ever
+from ..native.library import keep_for_ever
+from ..thread_pool import Crew, is_crowded, positive_setting, share_cores, thread_count
 from . import links, threading_level
 from .faults import Notices, guard, listed
 from .window import LEAST_SEGMENT_BYTES, open_window, room_for_each

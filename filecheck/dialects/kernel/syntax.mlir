@@ -82,3 +82,13 @@ func.func @spanning(%x: !kernel.buffer<3xf32>) attributes {dist.ranks = @one} {
   // CHECK: kernel.enter @stage(%x) ins 1 on @one
   func.return
 }
+
+// CHECK-LABEL: @scalars
+func.func @scalars(%x: !kernel.buffer<f32>) -> !kernel.buffer<f32> {
+  %y = kernel.alloc : !kernel.buffer<f32>
+  // CHECK: %item = kernel.read %x : f32
+  %item = kernel.read %x : f32
+  // CHECK: kernel.write %item, %y
+  kernel.write %item, %y
+  func.return %y : !kernel.buffer<f32>
+}

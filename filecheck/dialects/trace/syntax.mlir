@@ -113,3 +113,12 @@ func.func @calls(%x: tensor<9xf32>) {
   // CHECK: %each = trace.vectorize @half(%x) : tensor<9xf32>
   func.return
 }
+
+// CHECK-LABEL: @scalars
+func.func @scalars(%x: tensor<f32>) -> tensor<f32> {
+  // CHECK: %item = trace.item %x : f32
+  %item = trace.item %x : f32
+  // CHECK: %boxed = trace.from_scalar %item : tensor<f32>
+  %boxed = trace.from_scalar %item : tensor<f32>
+  func.return %boxed : tensor<f32>
+}

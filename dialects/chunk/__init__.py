@@ -1,0 +1,1 @@
+"""The `chunk` dialect: how one collective moves data."""

@@ -1,0 +1,481 @@
+"""The chunk language: Python that says which chunks go where, and builds a `chunk` program."""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import LocationAttr
+
+from ..support.building import location_attr
+from ..support.errors import CompileError, caller_location
+from ..support.extents import Shape
+from ..support.syntax import NumberAttr, NumbersAttr
+from . import steps
+from .builder import ANY_LENGTH, add_rank, new_pipeline, new_program
+from .ops import (
+    COLLECTIVES,
+    ORDER,
+    REDUCING,
+    ROOTED,
+    ExpectOp,
+    ProgramOp,
+    StepOp,
+    alias,
+    parts_of,
+    set_steps,
+)
+from .refs import PACKETS, Link, LinksAttr, Ref
+
+Blocks = int | Sequence[int]
+"""One thread block, or a group that shares the op."""
+
+Contents = tuple[tuple[int, int], ...]
+
+
+class Buffer:
+    """Indexing it with a number or a slice gives `Chunks`. A scratch buffer grows to fit."""
+
+    def __init__(self, rank: Rank, kind: str, name: str, size: int = 0) -> None:
+        self.rank, self.name, self._kind, self._size = rank, name, kind, size
+        self._offset = 0
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[Chunks]:
+        return map(self.__getitem__, range(self._size))
+
+    def __getitem__(self, index: int | slice) -> Chunks:
+        program = self.rank.program
+        if isinstance(index, slice):
+            first, end = index.start or 0, self._size if index.stop is None else index.stop
+        else:
+            first, end = operator.index(index), index + 1
+        is_fixed = self._kind in "io"
+        if not 0 <= first < end or (is_fixed and end > self._size) or getattr(index, "step", None):
+            count = f"the {self._size} chunks of " * is_fixed
+            raise program._refusal(f"[{first}:{end}] is not a range of {count}{self.name}")
+        self._size = max(self._size, end)
+        inner, outer, offset = self.rank._alias
+        if self._kind == inner:  # In place only the enclosing buffer is named, as peers must.
+            return Chunks(self.rank._buffers[outer], first + offset, end - first)
+        return Chunks(self, first, end - first)
+
+
+class Chunks(NamedTuple):
+    """Consecutive chunks of one rank's buffer. An op on packets is the packet form of that op.
+
+    The ops run in the thread `block` of the rank that owns `self`, and give the chunks written.
+    """
+
+    buffer: Buffer
+    first: int
+    size: int
+
+    def __repr__(self) -> str:
+        return f"{self.buffer.name}[{self.first}:{self.first + self.size}] of rank {self.rank}"
+
+    @property
+    def rank(self) -> int:
+        return self.buffer.rank.number
+
+    @property
+    def _program(self) -> ChunkBuilder:
+        return self.buffer.rank.program
+
+    @property
+    def _is_packed(self) -> bool:
+        return self.buffer._kind == PACKETS
+
+    def _places(self) -> list[tuple[Buffer, int]]:
+        return [(self.buffer, self.first + offset) for offset in range(self.size)]
+
+    @property
+    def holds(self) -> list[Contents]:
+        """For each chunk, the inputs that the ops so far have reduced into it: (rank, chunk)."""
+        return [tuple(sorted(self._program._contents.get(at, ()))) for at in self._places()]
+
+    def split(self, count: int) -> list[Chunks]:
+        if count < 1 or self.size % count:
+            raise self._program._refusal(f"{self} cannot be split into {count} equal parts")
+        size = self.size // count
+        return [Chunks(self.buffer, self.first + n * size, size) for n in range(count)]
+
+    def group(self, other: Chunks) -> Chunks:
+        """The two as one. They must be neighbours."""
+        low, high = sorted((self, other), key=lambda own: own.first)
+        if low.buffer is not high.buffer or low.first + low.size != high.first:
+            raise self._program._refusal(f"{self} and {other} are not neighbours")
+        return Chunks(low.buffer, low.first, low.size + high.size)
+
+    def _on(self, rank: int) -> Chunks:
+        """The same chunks of another rank."""
+        buffer = self._program.ranks[rank]._buffer(self.buffer._kind, self.buffer.name)
+        return buffer[self.first : self.first + self.size]
+
+    def _require(self, other: Chunks, is_local: bool, verb: str) -> None:
+        if not isinstance(other, Chunks) or other._program is not self._program:
+            raise self._program._refusal(f"{verb} takes chunks of this program, not {other!r}")
+        if (other.rank == self.rank) != is_local:
+            where = f"on rank {self.rank}" if is_local else "on another rank"
+            raise self._program._refusal(f"{verb} needs {other} to be {where}")
+
+    def copy(self, target: Chunks, block: Blocks = 0) -> Chunks:
+        """Within the rank. It packs into packets, and unpacks from them."""
+        self._require(target, True, "copy")
+        if target != self:
+            self._program._move(steps.CopyOp, self.rank, block, [self], [target])
+        return target
+
+    def put(self, target: Chunks, block: Blocks = 0, port: bool | None = None) -> Chunks:
+        """To a peer: through memory, or through a port if asked to or if it is on another node."""
+        self._require(target, False, "put")
+        program, source = self._program, self
+        if not program._uses_port(self.rank, target.rank, port):
+            return program._move(steps.PutOp, self.rank, block, [self], [target])
+        if target._is_packed and not self._is_packed:
+            source = self.copy(self.buffer.rank._spare(True, self.size), block)
+        return program._move(steps.PostOp, self.rank, block, [source], [target])
+
+    def get(self, source: Chunks, block: Blocks = 0) -> Chunks:
+        """Fill these chunks from a peer's."""
+        self._require(source, False, "get")
+        if self._program._uses_port(self.rank, source.rank, None):
+            return source.put(self, block)
+        return self._program._move(steps.GetOp, self.rank, block, [source], [self])
+
+    def reduce(
+        self,
+        *others: Chunks,
+        out: Chunks | None = None,
+        also: Sequence[Chunks] = (),
+        block: Blocks = 0,
+    ) -> Chunks:
+        """These and the others, of any ranks, into `out` or else here. `also` gets copies."""
+        program, out = self._program, self if out is None else out
+        self._require(out, True, "reduce")
+        also = [also] if isinstance(also, Chunks) else also
+        for own in (*others, *also):
+            self._require(own, getattr(own, "rank", None) == self.rank, "reduce")
+        sources = [own._within_reach(self.rank, block) for own in others]
+        far = [own for own in also if program._uses_port(self.rank, own.rank, None)]
+        near = [own for own in also if own not in far]
+        program._move(steps.ReduceOp, self.rank, block, [self, *sources], [out, *near])
+        for own in far:
+            out.put(own, block)
+        return out
+
+    def _within_reach(self, rank: int, block: Blocks) -> Chunks:
+        """A port can neither read nor reduce, so from another node the chunks are sent."""
+        if not self._program._uses_port(rank, self.rank, None):
+            return self
+        return self.put(
+            self._program.ranks[rank]._spare(self.buffer._kind == PACKETS, self.size), block
+        )
+
+    def group_load_reduce(
+        self, out: Chunks | None = None, ranks: Iterable[int] | None = None, block: Blocks = 0
+    ) -> Chunks:
+        """A switch reduces these chunks of `ranks`, by default all, into `out` or else here.
+
+        MSCCL++ can run it only together with a `group_store` of the result to where it lies.
+        """
+        self._require(out := self if out is None else out, True, "group_load_reduce")
+        group = self._program._group(ranks)
+        return self._program._move(steps.GroupReduceOp, self.rank, block, [self], [out], group)
+
+    def group_store(
+        self, target: Chunks | None = None, ranks: Iterable[int] | None = None, block: Blocks = 0
+    ) -> Chunks:
+        """A switch stores these chunks on all `ranks`, where `target` or else they lie here."""
+        self._require(target := self if target is None else target, True, "group_store")
+        group = self._program._group(ranks)
+        return self._program._move(steps.GroupStoreOp, self.rank, block, [self], [target], group)
+
+    def signal(self, peer: Chunks | Rank | int, **options: Any) -> None:
+        self.buffer.rank.signal(peer, **options)
+
+    def wait(self, peer: Chunks | Rank | int, **options: Any) -> None:
+        self.buffer.rank.wait(peer, **options)
+
+    def flush(self, peer: Chunks | Rank | int, **options: Any) -> None:
+        self.buffer.rank.flush(peer, **options)
+
+    def expect(self, *inputs: Chunks) -> None:
+        """Of a custom collective: these output chunks end as the reduction of those inputs."""
+        self._program._expected.append((self, inputs, self._program._here()))
+
+
+class Semaphore(NamedTuple):
+    rank: Rank
+    number: int
+
+    def release(self, block: int = 0) -> None:
+        self.rank._add(block, partial(steps.ReleaseOp.of, [self.number]))
+
+    def acquire(self, block: int = 0) -> None:
+        self.rank._add(block, partial(steps.AcquireOp.of, [self.number]))
+
+
+class _Written(NamedTuple):
+    """An op that is made once the scratch buffers have their places."""
+
+    make: Callable[[], StepOp]
+    order: int
+    location: LocationAttr
+    pipeline: tuple[int, int, int] | None
+
+
+class Rank:
+    def __init__(self, program: ChunkBuilder, number: int, inputs: Shape, outputs: Shape) -> None:
+        self.program, self.number, self._lengths = program, number, (inputs, outputs)
+        self.input = Buffer(self, "i", "the input", len(inputs))
+        self.output = Buffer(self, "o", "the output", len(outputs))
+        self._buffers: dict[Any, Buffer] = {"i": self.input, "o": self.output}
+        self._alias = alias(len(inputs), len(outputs), number) if program.in_place else ("", "", 0)
+        self._blocks: dict[int, list[_Written]] = defaultdict(list)
+        self._semaphores: list[int] = []
+        self._barriers: dict[tuple[int, ...], int] = {}
+
+    def _buffer(self, kind: str, name: str) -> Buffer:
+        key = kind if kind in "io" else (kind, name)
+        if key not in self._buffers:
+            self._buffers[key] = Buffer(self, kind, name)
+        return self._buffers[key]
+
+    def scratch(self, name: str = "scratch") -> Buffer:
+        return self._buffer("s", name)
+
+    def packets(self, name: str = "packets") -> Buffer:
+        """Scratch that carries flags, so that reading it waits for the data. Written once."""
+        return self._buffer(PACKETS, name)
+
+    def _spare(self, is_packed: bool, size: int) -> Chunks:
+        buffer = self._buffer(PACKETS if is_packed else "s", "(staging)")
+        return buffer[len(buffer) : len(buffer) + size]
+
+    def _add(self, block: int, make: Callable[[], StepOp]) -> None:
+        program = self.program
+        if not isinstance(block, int) or not 0 <= block < 1024:
+            raise program._refusal(f"{block!r} is not the number of a thread block")
+        program._count += 1
+        self._blocks[block].append(
+            _Written(make, program._count, program._here(), program._pipeline)
+        )
+
+    def _on_link(
+        self,
+        kind: type[steps.LinkOp],
+        peer: Chunks | Rank | int,
+        block: int = 0,
+        channel: int | None = None,
+        port: bool | None = None,
+        relaxed: bool = False,
+    ) -> None:
+        other = peer.number if isinstance(peer, Rank) else peer
+        other = other.rank if isinstance(other, Chunks) else other
+        if other == self.number or other not in range(len(self.program.ranks)):
+            raise self.program._refusal(f"rank {self.number} has no peer {other!r}")
+        is_port = self.program._uses_port(self.number, other, port)
+        link = Link(other, block if channel is None else channel, is_port)
+        self._add(block, partial(kind.of, [link], relaxed))
+
+    def signal(self, peer: Chunks | Rank | int, **options: Any) -> None:
+        """It takes `block`, `port`, `relaxed`, and a `channel` that is by default the block's."""
+        self._on_link(steps.SignalOp, peer, **options)
+
+    def wait(self, peer: Chunks | Rank | int, **options: Any) -> None:
+        """For the peer's next signal on the same channel."""
+        self._on_link(steps.WaitOp, peer, **options)
+
+    def flush(self, peer: Chunks | Rank | int, block: int = 0, channel: int | None = None) -> None:
+        self._on_link(steps.FlushOp, peer, block, channel, port=True)
+
+    def barrier(self, blocks: Iterable[int]) -> None:
+        group = tuple(sorted(set(blocks)))
+        number = self._barriers.setdefault(group, len(self._barriers)) if group[1:] else None
+        for block in group:
+            among = partial(steps.BarrierOp.of, number or 0, len(group))
+            self._add(block, steps.SyncOp.create if number is None else among)
+
+    def semaphore(self, initial: int = 0) -> Semaphore:
+        self._semaphores.append(initial)
+        return Semaphore(self, len(self._semaphores) - 1)
+
+
+class ChunkBuilder:
+    """The ops are meant in the order in which they are written. It adds no synchronisation."""
+
+    def __init__(
+        self,
+        name: str,
+        collective: str,
+        lengths: Sequence[tuple[Shape, Shape]],
+        dtype: Any = np.float32,
+        location: LocationAttr | None = None,
+        **settings: Any,
+    ) -> None:
+        """`lengths` are each rank's input and output chunks. `settings` are the program's."""
+        self._location, self._count = location, 0
+        if collective not in COLLECTIVES:
+            raise self._refusal(f"{collective!r} is not one of {', '.join(COLLECTIVES)}")
+        self.name, self.collective, self._dtype = name, collective, np.dtype(dtype)
+        self.in_place, self._settings = bool(settings.get("in_place")), settings
+        self.root: int = settings.get("root") or 0
+        self.nodes: Sequence[int] = settings.get("nodes") or [0] * len(lengths)
+        self.ranks = [Rank(self, number, *own) for number, own in enumerate(lengths)]
+        self._pipeline: tuple[int, int, int] | None = None
+        self._expected: list[tuple[Chunks, Sequence[Chunks], LocationAttr]] = []
+        self._reduces = collective in REDUCING
+        self._contents: dict[tuple[Buffer, int], Contents] = {
+            own._places()[0]: ((rank.number, index),)
+            for rank in self.ranks
+            for index, own in enumerate(rank.input)
+        }
+
+    def _here(self) -> LocationAttr:
+        return self._location or location_attr(caller_location())
+
+    def _refusal(self, message: str) -> CompileError:
+        return CompileError(message, caller_location())
+
+    def _uses_port(self, rank: int, peer: int, asked: bool | None) -> bool:
+        return self.nodes[rank] != self.nodes[peer] if asked is None else asked
+
+    def _group(self, ranks: Iterable[int] | None) -> tuple[int, ...]:
+        group = tuple(sorted(range(len(self.ranks)) if ranks is None else set(ranks)))
+        if not set(group) <= set(range(len(self.ranks))):
+            raise self._refusal(f"{list(group)} are not all among the {len(self.ranks)} ranks")
+        return group
+
+    @contextmanager
+    def pipeline(self, unit_bytes: int, chunks: int = 1) -> Iterator[None]:
+        """The ops inside, on references of `chunks`, are repeated for each unit of bytes."""
+        if self._pipeline is not None:
+            raise self._refusal("pipelines do not nest")
+        self._pipeline = (self._count, unit_bytes, chunks)
+        try:
+            yield
+        finally:
+            self._pipeline = None
+
+    def _move(
+        self,
+        kind: type[steps.DataOp],
+        rank: int,
+        blocks: Blocks,
+        sources: Sequence[Chunks],
+        targets: Sequence[Chunks],
+        group: tuple[int, ...] = (),
+    ) -> Chunks:
+        if odd := [own for own in (*sources, *targets) if own.size != sources[0].size]:
+            raise self._refusal(f"{sources[0]} and {odd[0]} differ in size")
+        reduces = kind is steps.GroupReduceOp
+        read, written = (
+            [own._on(member) for own in side for member in group] if group and spread else side
+            for side, spread in ((sources, reduces), (targets, not reduces))
+        )
+        self._reduces |= len(read) > 1 or kind is steps.ReduceOp
+        for column in zip(*(own._places() for own in (*read, *written))):
+            held = [x for place in column[: len(read)] for x in self._contents.get(place, ())]
+            self._contents.update(dict.fromkeys(column[len(read) :], tuple(held[:4096])))
+
+        def refs(side: Sequence[Chunks], is_group: bool) -> list[Ref]:
+            return [_ref(own, rank, group if is_group else ()) for own in side]
+
+        def make(number: int, block: int) -> StepOp:
+            links = (Link(target.rank, block, True) for target in targets)
+            return kind.of(
+                refs(sources, reduces),
+                refs(targets, not reduces),
+                part=NumbersAttr((number, len(listed))) if listed[1:] else None,
+                links=LinksAttr(tuple(links)) if kind is steps.PostOp else None,
+            )
+
+        listed = list(blocks) if isinstance(blocks, Iterable) else [blocks]
+        if not listed or len(set(listed)) < len(listed):
+            raise self._refusal(f"a group needs one or more distinct blocks, not {listed}")
+        for number, block in enumerate(listed):
+            self.ranks[rank]._add(block, partial(make, number, block))
+        return targets[0]
+
+    def _place_scratch(self) -> int:
+        """Alike on all ranks, as a switch needs. Packets come first, and take twice the room."""
+        sizes: dict[tuple[str, str], int] = defaultdict(int)
+        buffers = [own for rank in self.ranks for own in list(rank._buffers.values())[2:]]
+        for own in buffers:
+            sizes[own._kind, own.name] = max(sizes[own._kind, own.name], len(own))
+        offsets, end = dict[tuple[str, str], int](), 0
+        for kind in (PACKETS, "s"):
+            keys = [key for key, size in sizes.items() if key[0] == kind and size]
+            end *= 2 if keys else 1
+            for key in keys:
+                offsets[key], end = end, end + sizes[key]
+        for own in buffers:
+            own._offset = offsets.get((own._kind, own.name), 0)
+        return end
+
+    def _build(self) -> ProgramOp:
+        scratch, settings = self._place_scratch(), dict(self._settings)
+        buffers = (own for rank in self.ranks for own in rank._buffers.values())
+        has_packets = any(own._kind == PACKETS and len(own) for own in buffers)
+        settings["packets"] = settings.get("packets") or has_packets
+        settings["reduction"] = (settings.get("reduction") or "sum") if self._reduces else None
+        settings["root"] = self.root if self.collective in ROOTED else None
+        program = new_program(self.name, self.collective, self._dtype, self._here(), **settings)
+        length = next(iter(self.ranks[0]._lengths[0]), ANY_LENGTH)
+        built = [add_rank(program, *rank._lengths, (length,) * scratch) for rank in self.ranks]
+        for target, inputs, location in self._expected:
+            expectation = _expectation(target, inputs)
+            expectation.location = location
+            built[target.rank].add_expectation(expectation)
+        for rank, op in zip(self.ranks, built):
+            for initial in rank._semaphores:
+                op.add_semaphore(initial)
+            for number in range(max(rank._blocks, default=-1) + 1):
+                set_steps(op.add_block(), _block(rank._blocks.get(number, [])))
+        return program
+
+
+def _ref(chunks: Chunks, rank: int, group: tuple[int, ...] = ()) -> Ref:
+    buffer, peer = chunks.buffer, group or (None if chunks.rank == rank else chunks.rank)
+    return Ref(buffer._kind, buffer._offset + chunks.first, chunks.size, peer)
+
+
+def _expectation(target: Chunks, inputs: Sequence[Chunks]) -> ExpectOp:
+    """In place the chunks have the enclosing buffer's name, and get their own back."""
+
+    def named(chunks: Chunks, buffer: str) -> Ref:
+        ref, (inner, outer, offset) = _ref(chunks, target.rank), chunks.buffer.rank._alias
+        is_renamed = (buffer, ref.buffer) == (inner, outer)
+        return ref._replace(buffer=buffer, first=ref.first - offset) if is_renamed else ref
+
+    return ExpectOp.of(named(target, "o"), [named(own, "i") for own in inputs])
+
+
+def _block(written: Sequence[_Written]) -> list[StepOp]:
+    ops: list[StepOp] = []
+    for pipeline, run in groupby(written, lambda own: own.pipeline):
+        made: list[StepOp] = []
+        for make, order, location, _ in run:
+            made.append(op := make())
+            op.attributes[ORDER], op.location = NumberAttr(order), location
+        if pipeline is not None:
+            ops.append(new_pipeline(*pipeline[1:], made))
+            ops[-1].location = made[0].location
+        else:
+            ops += made
+    return ops
+
+
+def even_lengths(collective: str, ranks: int, chunks: int) -> list[tuple[Shape, Shape]]:
+    """For `chunks` in each part. An all-reduce has a part for each rank too."""
+    inputs, outputs = (ranks, ranks) if collective == "allreduce" else parts_of(collective, ranks)
+    return [((ANY_LENGTH,) * inputs * chunks, (ANY_LENGTH,) * outputs * chunks)] * ranks

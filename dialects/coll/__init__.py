@@ -1,0 +1,1 @@
+"""The `coll` dialect: collectives in a per-rank program."""

@@ -1,0 +1,1 @@
+"""The `dist` dialect: meshes, and tensors that are placed on them."""

@@ -1,0 +1,538 @@
+"""The `kernel` dialect: loops over buffers.
+
+Loops are named `i0`, `i1`, ... in the order they are declared. An operand is a buffer with an
+index that is linear in them, which expresses broadcasting, transposition and slicing alike.
+"""
+
+from __future__ import annotations
+
+from abc import ABC
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+from xdsl.dialects import arith, builtin, func
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_attr_definition,
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
+
+from ..support.abi import EXCEPTIONS
+from ..support.dtypes import DType, is_half
+from ..support.errors import UnfitError
+from ..support.extents import (
+    Extent,
+    Shape,
+    flat_index,
+    linear_form,
+    loop_name,
+    loop_number,
+    maximum,
+    minimum,
+    row_major_strides,
+    symbols_of,
+    total,
+    unless_empty,
+)
+from ..support.in_place import in_place_arguments
+from ..support.literal import LiteralAttr
+from ..support.requirements import Requirement, check_requirements
+from ..support.shaped import BufferType, buffer_type, dtype_of, element_type, shape_of, shaped
+from ..support.syntax import (
+    INPUTS,
+    RESULT,
+    Bare,
+    ExtentAttr,
+    ExtentsAttr,
+    NumberAttr,
+    Values,
+    WordAttr,
+    format_list,
+    parse_extent,
+    parse_extents,
+    parse_list,
+    parse_value,
+    verifying,
+)
+
+Index = tuple[Extent | None, ...]
+"""One entry per dimension of a buffer. None, written `:`, hands the dimension to the body."""
+
+REDUCTIONS = ("sum", "prod", "max", "min", "umax", "umin")
+
+
+def scalar_type(dtype: DType) -> Attribute:
+    """The type of an element inside a body, where integers have no sign and halves are bits."""
+    if dtype.kind == "c":
+        raise UnfitError(f"loops cannot use {dtype}; view it as pairs of floats")
+    is_bits = dtype.kind == "u" or is_half(dtype)
+    return builtin.IntegerType(8 * dtype.itemsize) if is_bits else element_type(dtype)
+
+
+def scalar_reduction(reduction: str, dtype: DType) -> str:
+    """The name inside a body of a reduction over this dtype."""
+    if dtype.kind == "b":
+        return "umax" if reduction in ("sum", "max") else "umin"
+    return f"u{reduction}" if dtype.kind == "u" and reduction in ("max", "min") else reduction
+
+
+class Access(NamedTuple):
+    buffer: SSAValue
+    at: Index
+
+    @property
+    def position(self) -> Shape:
+        """The index, at the start of a dimension that is handed over whole."""
+        return tuple(0 if entry is None else entry for entry in self.at)
+
+    def strided(self, loops: int) -> tuple[Extent, Shape]:
+        """The offset in elements, and the stride of each loop."""
+        return linear_form(flat_index(self.position, shape_of(self.buffer)), loops)
+
+    def column(self) -> tuple[Extent, Extent] | None:
+        """The length and stride of the dimension that is handed over whole, if any."""
+        if None not in self.at:
+            return None
+        shape, dim = shape_of(self.buffer), self.at.index(None)
+        return shape[dim], row_major_strides(shape)[dim]
+
+    def argument_type(self) -> Attribute:
+        column, dtype = self.column(), dtype_of(self.buffer)
+        return scalar_type(dtype) if column is None else buffer_type(column[:1], dtype)
+
+
+def root_of(buffer: SSAValue) -> SSAValue:
+    """The allocation or argument that a buffer is a view of."""
+    while isinstance(buffer, OpResult) and isinstance(buffer.op, ViewOp):
+        buffer = buffer.op.inputs[0]
+    return buffer
+
+
+def _parse_index(parser: AttrParser) -> Index:
+    return parse_list(
+        parser, lambda: None if parser.parse_optional_punctuation(":") else parse_extent(parser)
+    )
+
+
+def format_index(index: Index) -> str:
+    return format_list(":" if entry is None else entry for entry in index)
+
+
+@irdl_attr_definition
+class IndicesAttr(Bare[tuple[Index, ...]]):
+    """For each buffer of a kernel, an extent or `:` for each dimension."""
+
+    name = "kernel.indices"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[Index, ...]:
+        return parse_list(parser, lambda: _parse_index(parser))
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(format_list(map(format_index, self.data)))
+
+
+@irdl_op_definition
+class AllocOp(IRDLOperation):
+    """Fresh memory: in the rank's arena, or the caller's if the function returns it."""
+
+    name = "kernel.alloc"
+    result = result_def(BufferType)
+    assembly_format = RESULT
+
+
+@irdl_op_definition
+class ConstantOp(IRDLOperation):
+    """Read-only memory with these elements."""
+
+    name = "kernel.constant"
+    value = prop_def(LiteralAttr)
+    result = result_def(BufferType)
+    traits = traits_def(Pure())
+    assembly_format = f"$value {RESULT}"
+
+    def verify_(self) -> None:
+        with verifying():
+            if self.value.is_splat:
+                raise ValueError("expected a list of all elements")
+            self.value.array(*shaped(self.result))
+
+
+@irdl_op_definition
+class ViewOp(IRDLOperation):
+    """The start of a buffer, seen with another shape or dtype."""
+
+    name = "kernel.view"
+    inputs = var_operand_def(BufferType)
+    result = result_def(BufferType)
+    traits = traits_def(Pure())
+    custom_directives = (Values,)
+    assembly_format = f"{INPUTS} {RESULT}"
+
+    def requirements(self) -> Iterator[Requirement]:
+        source, view = shaped(self.inputs[0]), shaped(self.result)
+        yield source.bytes - view.bytes, f"a view of {view} does not fit in {source}"
+
+    def verify_(self) -> None:
+        with verifying():
+            if len(self.inputs) != 1:
+                raise ValueError("expected one buffer")
+            check_requirements(self.requirements())
+
+
+@irdl_op_definition
+class RequireOp(IRDLOperation):
+    """Ends the call with a ValueError if the extent is negative."""
+
+    name = "kernel.require"
+    slack = prop_def(ExtentAttr)
+    message = prop_def(StringAttr)
+    assembly_format = "$slack `,` $message attr-dict"
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield self.slack.data, self.message.data
+
+
+class LoopOp(IRDLOperation, ABC):
+    """Independent `batch` loops around `core` loops, reading `ins` and writing `outs`."""
+
+    buffers = var_operand_def(BufferType)
+    batch = prop_def(ExtentsAttr)
+    core = prop_def(ExtentsAttr)
+    indices = prop_def(IndicesAttr)
+    input_count = prop_def(NumberAttr)
+
+    @classmethod
+    def of(
+        cls,
+        batch: Shape,
+        core: Shape,
+        ins: Sequence[Access],
+        outs: Sequence[Access],
+        *regions: Region,
+    ) -> Self:
+        return cls.create(
+            operands=[access.buffer for access in (*ins, *outs)],
+            properties={
+                "batch": ExtentsAttr(batch),
+                "core": ExtentsAttr(core),
+                "indices": IndicesAttr(tuple(access.at for access in (*ins, *outs))),
+                "input_count": NumberAttr(len(ins)),
+            },
+            regions=regions,
+        )
+
+    @property
+    def loops(self) -> Shape:
+        return self.batch.data + self.core.data
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [Access(*pair) for pair in zip(self.operands, self.indices.data, strict=True)]
+
+    @property
+    def ins(self) -> list[Access]:
+        return self.accesses[: self.input_count.data]
+
+    @property
+    def outs(self) -> list[Access]:
+        return self.accesses[self.input_count.data :]
+
+    def requirements(self) -> Iterator[Requirement]:
+        """That every access stays within its buffer."""
+        loops = self.loops
+        for extent in loops:
+            yield extent, f"loop extent {extent} is negative"
+        for access in self.accesses:
+            used = symbols_of(*access.position)
+            running = [
+                extent
+                for loop, extent in enumerate(loops)
+                if loop < len(self.batch.data) or loop_name(loop) in used
+            ]
+            for entry, extent in zip(access.at, shape_of(access.buffer)):
+                if entry is None:
+                    continue
+                offset, strides = linear_form(entry, len(loops))
+                low = total([offset, *(minimum(s, 0) * (n - 1) for s, n in zip(strides, loops))])
+                high = total([offset, *(maximum(s, 0) * (n - 1) for s, n in zip(strides, loops))])
+                message = f"index {entry} leaves a dimension of {extent} elements"
+                yield unless_empty(low, running), message
+                yield unless_empty(extent - 1 - high, running), message
+
+    def check_access(self, number: int) -> None:
+        buffer, at = self.operands[number], self.indices.data[number]
+        scalar_type(dtype_of(buffer))
+        if len(at) != len(shape_of(buffer)) or at.count(None) > 1:
+            raise ValueError(
+                f"index {format_index(at)} needs one entry per dimension of "
+                f"{shape_of(buffer)}, at most one of them ':'"
+            )
+
+    def check_accesses(self, writes_columns: bool = False) -> None:
+        if any(loop_number(name) is not None for name in symbols_of(*self.loops)):
+            raise ValueError("a loop's extent cannot depend on a loop")
+        for number in range(len(self.operands)):
+            self.check_access(number)
+        if not self.outs:
+            raise ValueError("expected one or more outs")
+        for out in self.outs:
+            check_writable(out.buffer)
+            if None in out.at and not writes_columns:
+                raise ValueError("an output cannot have a ':' index")
+            used = symbols_of(*out.position)
+            for loop, extent in enumerate(self.batch.data):
+                if extent != 1 and loop_name(loop) not in used:
+                    raise ValueError(f"output index {format_index(out.at)} ignores loop i{loop}")
+        check_requirements(self.requirements())
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        batch, core = (
+            parse_extents(parser) if parser.parse_optional_keyword(keyword) else ()
+            for keyword in ("batch", "core")
+        )
+
+        def accesses(keyword: str) -> list[Access]:
+            parser.parse_keyword(keyword)
+            return parser.parse_comma_separated_list(
+                parser.Delimiter.PAREN, lambda: Access(parse_value(parser), _parse_index(parser))
+            )
+
+        ins, outs = accesses("ins"), accesses("outs")
+        regions = [parser.parse_region() for _ in cls.get_irdl_definition().regions]
+        return cls.of(batch, core, ins, outs, *regions)
+
+    def print(self, printer: Printer) -> None:
+        def print_access(access: Access) -> None:
+            printer.print_ssa_value(access.buffer)
+            printer.print_string(format_index(access.at))
+
+        for keyword, extents in (("batch", self.batch.data), ("core", self.core.data)):
+            if extents:
+                printer.print_string(f" {keyword} {format_list(extents)}")
+        for keyword, accesses in (("ins", self.ins), ("outs", self.outs)):
+            with printer.delimited(f" {keyword}(", ")"):
+                printer.print_list(accesses, print_access)
+        for region in self.regions:
+            printer.print_string(" ")
+            printer.print_region(region)
+
+
+def _input_count(op: Operation | None) -> int | None:
+    """For an op whose operands are `ins` and then `outs`."""
+    count = None if op is None else op.properties.get("input_count")
+    return count.data if isinstance(count, NumberAttr) else None
+
+
+def is_writable(buffer: SSAValue) -> bool:
+    root = root_of(buffer)
+    if isinstance(root, BlockArgument):
+        owner = root.block.parent_op()
+        if (count := _input_count(owner)) is not None:
+            return root.index >= count
+        return root.index in in_place_arguments(owner)
+    return not isinstance(root.owner, ConstantOp)
+
+
+def check_writable(buffer: SSAValue) -> None:
+    if not is_writable(buffer):
+        raise ValueError("arguments and constants are read-only; write to a kernel.alloc")
+
+
+@irdl_op_definition
+class MapOp(LoopOp):
+    """A generalised ufunc. The body computes the outputs' elements from the inputs' elements.
+
+    `kernel.reduce` combines a value over the core loops, and later ops of the body may use the
+    result, so a softmax is one kernel. A buffer among both `ins` and `outs` is updated in place.
+    Where the body selects the element that it has read from such an argument, it stores nothing.
+    """
+
+    name = "kernel.map"
+    body = region_def("single_block")
+    traits = traits_def(IsolatedFromAbove())
+
+    @property
+    def yielded(self) -> Sequence[SSAValue]:
+        terminator = self.body.block.last_op
+        if not isinstance(terminator, YieldOp):
+            raise ValueError("the body must end with kernel.yield")
+        return terminator.operands
+
+    def masked_store(self, output: int) -> tuple[SSAValue, SSAValue] | None:
+        """The condition and the new value, if the output otherwise keeps its element."""
+        choice, out = self.yielded[output].owner, self.outs[output]
+        if not isinstance(choice, arith.SelectOp) or not isinstance(
+            old := choice.rhs, BlockArgument
+        ):
+            return None
+        is_kept = self.ins[old.index] == out and isinstance(root_of(out.buffer), BlockArgument)
+        return (choice.cond, choice.lhs) if is_kept else None
+
+    def varying(self, loops: set[str], through_reductions: bool) -> set[SSAValue]:
+        """The values of the body that change along any of these loops."""
+        values: set[SSAValue] = {
+            argument
+            for argument, access in zip(self.body.block.args, self.ins)
+            if loops & symbols_of(*access.position)
+        }
+        for op in self.body.ops:
+            if isinstance(op, IndexOp):
+                varies = bool(loops & symbols_of(op.index.data))
+            else:
+                varies = any(operand in values for operand in op.operands)
+            if varies and (through_reductions or not isinstance(op, ReduceOp)):
+                values.update(op.results)
+        return values
+
+    def verify_(self) -> None:
+        with verifying():
+            self.check_accesses()
+            expected = [access.argument_type() for access in self.ins]
+            if list(self.body.block.arg_types) != expected:
+                raise ValueError(f"the body's arguments must have types {format_list(expected)}")
+            expected = [access.argument_type() for access in self.outs]
+            if [value.type for value in self.yielded] != expected:
+                raise ValueError(f"the body must yield types {format_list(expected)}")
+            core = {loop_name(loop) for loop in range(len(self.batch.data), len(self.loops))}
+            varying = self.varying(core, through_reductions=False)
+            for out, value in zip(self.outs, self.yielded):
+                used = core & symbols_of(*out.position)
+                if used != core and (used or value in varying):
+                    raise ValueError(
+                        f"output index {format_index(out.at)} must use every core loop, "
+                        "or none and take a reduced value"
+                    )
+                for other in self.ins:
+                    if root_of(other.buffer) is root_of(out.buffer) and other != out:
+                        raise ValueError("a buffer updated in place must be read where written")
+
+
+def exception_name(stated: WordAttr | None) -> str:
+    name = "IndexError" if stated is None else stated.data
+    if name not in EXCEPTIONS:
+        raise ValueError(f"'{name}' is not one of {', '.join(EXCEPTIONS)}")
+    return name
+
+
+class BodyOp(IRDLOperation, ABC):
+    inputs = var_operand_def()
+    custom_directives = (Values,)
+
+    def expect_types(self, *types: Attribute) -> None:
+        if list(self.operand_types) != list(types):
+            raise ValueError(f"expected operands of types {format_list(types)}")
+
+
+@irdl_op_definition
+class IndexOp(IRDLOperation):
+    """The value of an index expression at this iteration."""
+
+    name = "kernel.index"
+    index = prop_def(ExtentAttr)
+    result = result_def(builtin.i64)
+    traits = traits_def(HasParent(MapOp), Pure())
+    assembly_format = "$index attr-dict"
+
+    def verify_(self) -> None:
+        kernel = self.parent_op()
+        assert isinstance(kernel, MapOp)
+        with verifying():
+            linear_form(self.index.data, len(kernel.loops))
+
+
+@irdl_op_definition
+class ReduceOp(BodyOp):
+    """The operand combined over all core loops. Float max and min propagate NaN."""
+
+    name = "kernel.reduce"
+    reduction = prop_def(WordAttr)
+    result = result_def()
+    traits = traits_def(HasParent(MapOp), Pure())
+    assembly_format = f"$reduction {INPUTS} {RESULT}"
+
+    def verify_(self) -> None:
+        with verifying():
+            self.expect_types(self.result.type)
+            if isinstance(kernel := self.parent_op(), MapOp) and not kernel.core.data:
+                raise ValueError("the kernel has no core loops to reduce over")
+            known = REDUCTIONS[: None if isinstance(self.result.type, builtin.IntegerType) else 4]
+            if self.reduction.data not in known:
+                raise ValueError(f"'{self.reduction.data}' is not one of {', '.join(known)}")
+
+
+@irdl_op_definition
+class LoadOp(BodyOp):
+    """`%column, %index, %fill`: an element of a `:` operand, or `%fill` if it has no such."""
+
+    name = "kernel.load"
+    result = result_def()
+    traits = traits_def(HasParent(MapOp), Pure())
+    assembly_format = f"{INPUTS} {RESULT}"
+
+    def verify_(self) -> None:
+        with verifying():
+            if not self.inputs or not isinstance(column := self.inputs[0].type, BufferType):
+                raise ValueError("expected a ':' operand, an i64 index and a fill value")
+            element = scalar_type(dtype_of(column))
+            self.expect_types(column, builtin.i64, element)
+            if self.result.type != element:
+                raise ValueError(f"the result has type {element}")
+
+
+@irdl_op_definition
+class CheckOp(BodyOp):
+    """Ends the call after this kernel, by default with an IndexError, if the operand is false."""
+
+    name = "kernel.check"
+    message = prop_def(StringAttr)
+    exception = opt_prop_def(WordAttr)
+    traits = traits_def(HasParent(MapOp))
+    assembly_format = f"{INPUTS} `else` $message (`as` $exception^)? attr-dict"
+
+    def verify_(self) -> None:
+        with verifying():
+            exception_name(self.exception)
+            self.expect_types(builtin.i1)
+
+
+@irdl_op_definition
+class YieldOp(BodyOp):
+    """One element for each of the kernel's outputs."""
+
+    name = "kernel.yield"
+    traits = traits_def(HasParent(MapOp), IsTerminator())
+    assembly_format = f"{INPUTS} attr-dict"
+
+
+def written_buffers(op: Operation) -> Sequence[SSAValue]:
+    """The operands that an op of an entry function may write."""
+    if (count := _input_count(op)) is not None:
+        return op.operands[count:]
+    return () if op.has_trait(Pure) or isinstance(op, func.ReturnOp) else op.operands
+
+
+LOOP_OPS = (
+    AllocOp,
+    ConstantOp,
+    ViewOp,
+    RequireOp,
+    MapOp,
+    IndexOp,
+    ReduceOp,
+    LoadOp,
+    CheckOp,
+    YieldOp,
+)

@@ -1,0 +1,53 @@
+"""The `kernel` ops between buffers of one element and the scalars that steer control flow."""
+
+from xdsl.ir import SSAValue
+from xdsl.irdl import IRDLOperation, irdl_op_definition, result_def, var_operand_def
+
+from ..support.control_flow import is_scalar
+from ..support.shaped import BufferType, dtype_of, element_type, shape_of
+from ..support.syntax import INPUTS, RESULT, Values, verifying
+from .ops import check_writable
+
+
+def _check_pair(buffer: SSAValue, scalar: SSAValue) -> None:
+    if not isinstance(buffer.type, BufferType) or shape_of(buffer):
+        raise ValueError(f"expected a buffer without dimensions, found {buffer.type}")
+    if not is_scalar(scalar.type) or scalar.type != element_type(dtype_of(buffer)):
+        raise ValueError(f"a scalar of type {scalar.type} does not fit {buffer.type}")
+
+
+@irdl_op_definition
+class ReadOp(IRDLOperation):
+    """Between kernels, the element of a buffer without dimensions."""
+
+    name = "kernel.read"
+    inputs = var_operand_def(BufferType)
+    result = result_def()
+    custom_directives = (Values,)
+    assembly_format = f"{INPUTS} {RESULT}"
+
+    def verify_(self) -> None:
+        with verifying():
+            if len(self.inputs) != 1:
+                raise ValueError("expected one buffer")
+            _check_pair(self.inputs[0], self.result)
+
+
+@irdl_op_definition
+class WriteOp(IRDLOperation):
+    """`%scalar, %buffer`: between kernels, stores a scalar in a buffer without dimensions."""
+
+    name = "kernel.write"
+    inputs = var_operand_def()
+    custom_directives = (Values,)
+    assembly_format = f"{INPUTS} attr-dict"
+
+    def verify_(self) -> None:
+        with verifying():
+            if len(self.inputs) != 2:
+                raise ValueError("expected a scalar and a buffer")
+            _check_pair(self.inputs[1], self.inputs[0])
+            check_writable(self.inputs[1])
+
+
+SCALAR_OPS = (ReadOp, WriteOp)

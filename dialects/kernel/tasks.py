@@ -1,0 +1,122 @@
+"""The `kernel` ops that remain once loops have become task functions."""
+
+from __future__ import annotations
+
+from xdsl.dialects import builtin, func
+from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, StringAttr
+from xdsl.ir import Attribute
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    var_operand_def,
+)
+
+from ..support.dtypes import FLOAT32, FLOAT64, DType
+from ..support.shaped import BufferType, dtype_of, element_type
+from ..support.symbols import find_symbol
+from ..support.syntax import (
+    INPUTS,
+    ExtentAttr,
+    ExtentsAttr,
+    NumbersAttr,
+    Values,
+    WordAttr,
+    format_list,
+    verifying,
+)
+from .ops import exception_name, scalar_type
+
+NOALIAS = "llvm.noalias"
+
+
+@irdl_op_definition
+class LaunchOp(IRDLOperation):
+    """Runs a task function on the rank's threads, each taking ranges of `items`.
+
+    The function gets the buffers as flat memrefs, then `sizes`, then the range's two ends.
+    `work` estimates the whole launch in elementary operations, so that small ones stay serial.
+    """
+
+    name = "kernel.launch"
+    inputs = var_operand_def(BufferType)
+    callee = prop_def(FlatSymbolRefAttrConstr)
+    sizes = prop_def(ExtentsAttr)
+    items = prop_def(ExtentAttr)
+    work = prop_def(ExtentAttr)
+    custom_directives = (Values,)
+    assembly_format = (
+        f"$callee `(` {INPUTS} `)` `sizes` $sizes `items` $items `work` $work attr-dict"
+    )
+
+    def verify_(self) -> None:
+        task = find_symbol(self, self.callee)
+        expected = [flat_memref(dtype_of(buffer)) for buffer in self.inputs]
+        expected += [builtin.IndexType()] * (len(self.sizes.data) + 2)
+        with verifying():
+            if not isinstance(task, func.FuncOp) or list(task.function_type.inputs) != expected:
+                raise ValueError(f"{self.callee} must be a function of {format_list(expected)}")
+
+
+def flat_memref(dtype: DType) -> Attribute:
+    element = (
+        builtin.i8
+        if dtype.kind == "b"
+        else (element_type if dtype.kind == "c" else scalar_type)(dtype)
+    )
+    return builtin.MemRefType(element, [builtin.DYNAMIC_INDEX])
+
+
+@irdl_op_definition
+class CallOp(IRDLOperation):
+    """Calls an `llvm.func` with the context and the buffers, and passes on a failing status."""
+
+    name = "kernel.call"
+    inputs = var_operand_def(BufferType)
+    callee = prop_def(FlatSymbolRefAttrConstr)
+    custom_directives = (Values,)
+    assembly_format = f"$callee `(` {INPUTS} `)` attr-dict"
+
+
+@irdl_op_definition
+class GemmOp(IRDLOperation):
+    """In a task function, one row-major BLAS product.
+
+    The operands are a memref, an offset and a leading dimension for each of the left operand, the
+    right and the output, and then m, n and k.
+    """
+
+    name = "kernel.gemm"
+    inputs = var_operand_def()
+    transposed = prop_def(NumbersAttr)
+    custom_directives = (Values,)
+    assembly_format = f"{INPUTS} `transposed` $transposed attr-dict"
+
+    def verify_(self) -> None:
+        index, types = builtin.IndexType(), list(self.operand_types)
+        with verifying():
+            if (
+                len(self.transposed.data) != 2
+                or types != [*types[:1], index, index] * 3 + [index] * 3
+            ):
+                raise ValueError("expected three (memref, offset, leading), m, n, k and two flags")
+            if types[0] not in (flat_memref(FLOAT32), flat_memref(FLOAT64)):
+                raise ValueError("expected memrefs of type memref<?xf32> or memref<?xf64>")
+
+
+@irdl_op_definition
+class FailOp(IRDLOperation):
+    """In a task function, makes the launch end the call as `kernel.check` does."""
+
+    name = "kernel.fail"
+    message = prop_def(StringAttr)
+    exception = opt_prop_def(WordAttr)
+    assembly_format = "$message (`as` $exception^)? attr-dict"
+
+    def verify_(self) -> None:
+        with verifying():
+            exception_name(self.exception)
+
+
+TASK_OPS = (LaunchOp, CallOp, GemmOp, FailOp)

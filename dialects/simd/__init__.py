@@ -1,0 +1,1 @@
+"""The `simd` dialect, and the building of scalar and vector arithmetic."""

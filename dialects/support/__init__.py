@@ -1,0 +1,1 @@
+"""What the dialects share: extents, dtypes, meshes, types, syntax and errors."""

@@ -1,0 +1,200 @@
+"""The index structure of each primitive, which shapes, sharding, kernels and costs all read.
+
+A factor is an index variable of an op. A matrix product has three: `[m, k], [k, n] -> [m, n]`.
+"""
+
+import string
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .extents import Extent, Shape, product
+
+Factors = tuple[int | None, ...]
+
+
+class FactorMap(NamedTuple):
+    """The factor of each dimension. A dimension with None shares its index with no other."""
+
+    operands: tuple[Factors, ...]
+    result: Factors
+    reduction: str | None = None
+    """How values combine along the factors that the result lacks."""
+    coupled: frozenset[int] = frozenset()
+    """Factors along which an element comes from other positions, so that shards must talk."""
+    seeds: tuple[int, ...] = ()
+    """Operands that the reduction counts once, although they lack its factors."""
+
+    def sizes(self, shapes: Sequence[Shape], result: Shape | None = None) -> dict[int, Extent]:
+        """The extent of each factor. Raises ValueError where two dimensions disagree."""
+        tensors = list(zip(self.operands, shapes, strict=True))
+        if result is not None:
+            tensors.append((self.result, result))
+        sizes: dict[int, Extent] = {}
+        for factors, shape in tensors:
+            if len(factors) != len(shape):
+                raise ValueError(f"expected {len(factors)} dimensions, found {show(shape)}")
+            for factor, extent in zip(factors, shape):
+                if factor is None or factor in self.coupled:
+                    continue
+                if sizes.setdefault(factor, extent) != extent:
+                    listed = " and ".join(show(shape) for _, shape in tensors)
+                    raise ValueError(
+                        f"shapes {listed} do not match: {sizes[factor]} is not {extent}"
+                    )
+        return sizes
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        """For ops whose operands determine every dimension of the result."""
+        sizes = self.sizes(shapes)
+        return tuple(1 if factor is None else sizes[factor] for factor in self.result)
+
+    @property
+    def reduced(self) -> list[int]:
+        seen = (factor for factors in self.operands for factor in factors)
+        return [f for f in dict.fromkeys(seen) if f is not None and f not in self.result]
+
+
+def show(shape: Sequence[Extent]) -> str:
+    return str(tuple(shape))
+
+
+def _aligned(shape: Shape, result: Shape) -> Factors:
+    skipped = len(result) - len(shape)
+    return tuple(
+        None if extent == 1 and result[dim] != 1 else dim
+        for dim, extent in enumerate(shape, skipped)
+    )
+
+
+def elementwise(shapes: Sequence[Shape]) -> FactorMap:
+    """NumPy's broadcasting. Only a constant 1 stretches; a symbol never does."""
+    result: list[Extent] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for dim, extent in enumerate(shape, len(result) - len(shape)):
+            if extent != 1:
+                result[dim] = extent
+    return FactorMap(tuple(_aligned(s, tuple(result)) for s in shapes), tuple(range(len(result))))
+
+
+def broadcast(shape: Shape, result: Shape) -> FactorMap:
+    if len(shape) > len(result):
+        raise ValueError(f"cannot broadcast {show(shape)} to {show(result)}")
+    return FactorMap((_aligned(shape, result),), tuple(range(len(result))))
+
+
+def generate(ndim: int) -> FactorMap:
+    return FactorMap((), tuple(range(ndim)))
+
+
+def transpose(permutation: Sequence[int]) -> FactorMap:
+    if sorted(permutation) != list(range(len(permutation))):
+        raise ValueError(f"{list(permutation)} is not a permutation")
+    return FactorMap((tuple(range(len(permutation))),), tuple(permutation))
+
+
+def _check_axes(axes: Sequence[int], ndim: int) -> None:
+    for axis in axes:
+        if not 0 <= axis < ndim:
+            raise ValueError(f"axis {axis} is out of range for {ndim} dimensions")
+    if len(set(axes)) != len(axes):
+        raise ValueError(f"axes {list(axes)} repeat an axis")
+
+
+def reduce(ndim: int, axes: Sequence[int], reduction: str | None) -> FactorMap:
+    _check_axes(axes, ndim)
+    return FactorMap(
+        (tuple(range(ndim)),), tuple(d for d in range(ndim) if d not in axes), reduction
+    )
+
+
+def along(ndim: int, axes: Sequence[int], operands: int = 1) -> FactorMap:
+    """An op that works along `axes` and passes the other dimensions through."""
+    _check_axes(axes, ndim)
+    factors = tuple(range(ndim))
+    return FactorMap((factors,) * operands, factors, coupled=frozenset(axes))
+
+
+def whole_along(factor_map: FactorMap, factors: Sequence[int]) -> FactorMap:
+    """The same rule for an op that cannot work on parts of these factors."""
+
+    def without(tensor: Factors) -> Factors:
+        return tuple(None if factor in factors else factor for factor in tensor)
+
+    return FactorMap(tuple(map(without, factor_map.operands)), without(factor_map.result))
+
+
+def take(table_ndim: int, axis: int, index_ndim: int) -> FactorMap:
+    """A lookup is a sum over the table's rows in which all terms but one are absent."""
+    _check_axes([axis], table_ndim)
+    table = tuple(range(table_ndim))
+    index = tuple(range(table_ndim, table_ndim + index_ndim))
+    return FactorMap((table, index), table[:axis] + index + table[axis + 1 :], "sum")
+
+
+def scatter(table_ndim: int, axis: int, index_ndim: int, reduction: str | None) -> FactorMap:
+    """Without a reduction the last of equal indices wins, so they must stay in one order."""
+    _check_axes([axis], table_ndim)
+    table = tuple(range(table_ndim))
+    index = tuple(table_ndim + dim if reduction else None for dim in range(index_ndim))
+    values = table[:axis] + index + table[axis + 1 :]
+    return FactorMap((table, index, values), table, reduction, seeds=(0,))
+
+
+def matmul(subscripts: str) -> FactorMap:
+    """A product of two operands, written as for `np.einsum` with an explicit result."""
+    operands, arrow, result = subscripts.partition("->")
+    terms = [*operands.split(","), result]
+    letters = "".join(terms)
+    if not arrow or len(terms) != 3 or not set(letters) <= set(string.ascii_letters):
+        raise ValueError(f'subscripts are written like "mk,kn->mn", not "{subscripts}"')
+    if any(len(set(term)) != len(term) for term in terms):
+        raise ValueError(f'subscripts "{subscripts}" repeat a letter within one tensor')
+    if any(letters.count(letter) < 2 for letter in letters):
+        raise ValueError(f'each letter of "{subscripts}" must occur in at least two tensors')
+    left, right, out = (tuple(map(letters.index, term)) for term in terms)
+    return FactorMap((left, right), out, "sum")
+
+
+def matmul_subscripts(left: Shape, right: Shape) -> str:
+    """The subscripts of `left @ right`, where batch dimensions are equal or absent."""
+    if not left or not right:
+        raise ValueError("a matrix product needs operands of one or more dimensions")
+    free = "".join(letter for letter in string.ascii_letters if letter not in "mnk")
+    batch = free[: max(len(left), len(right), 2) - 2]
+    m, n = "m" * (len(left) > 1), "n" * (len(right) > 1)
+    return f"{(batch + m + 'k')[-len(left) :]},{(batch + 'k' + n)[-len(right) :]}->{batch}{m}{n}"
+
+
+def reshape_groups(shape: Shape, result: Shape) -> list[tuple[list[int], list[int]]]:
+    """Pair runs of dimensions that hold the same elements. Dimensions of 1 are in no group."""
+    old = [dim for dim, extent in enumerate(shape) if extent != 1]
+    new = [dim for dim, extent in enumerate(result) if extent != 1]
+    groups: list[tuple[list[int], list[int]]] = []
+    # Unrelated symbols stop the matching, so it is tried from both ends.
+    for _ in range(0 if 0 in shape else 2):
+        while lengths := _shortest_equal([shape[d] for d in old], [result[d] for d in new]):
+            groups.append((sorted(old[: lengths[0]]), sorted(new[: lengths[1]])))
+            old, new = old[lengths[0] :], new[lengths[1] :]
+        old, new = old[::-1], new[::-1]
+    return [*groups, (old, new)] if old or new else groups
+
+
+def _shortest_equal(old: list[Extent], new: list[Extent]) -> tuple[int, int] | None:
+    for i in range(1, len(old) + 1):
+        for j in range(1, len(new) + 1):
+            if product(old[:i]) == product(new[:j]):
+                return i, j
+    return None
+
+
+def reshape(shape: Shape, result: Shape) -> FactorMap:
+    operand: list[int | None] = [None] * len(shape)
+    out: list[int | None] = [None] * len(result)
+    coupled: set[int] = set()
+    for factor, (old, new) in enumerate(reshape_groups(shape, result)):
+        if 0 in shape or not old or not new:
+            continue
+        operand[old[0]] = out[new[0]] = factor
+        if len(old) > 1 or len(new) > 1 or shape[old[0]] != result[new[0]]:
+            coupled.add(factor)
+    return FactorMap((tuple(operand),), tuple(out), coupled=frozenset(coupled))

@@ -1,0 +1,1 @@
+"""The `trace` dialect: tensor ops with NumPy's meaning."""

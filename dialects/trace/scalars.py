@@ -1,0 +1,61 @@
+"""The `trace` ops between tensors without dimensions and the scalars that steer control flow.
+
+They take any of our tensor types, which `tensor.extract` and `tensor.from_elements` do not.
+"""
+
+from xdsl.ir import SSAValue
+from xdsl.irdl import IRDLOperation, irdl_op_definition, result_def, traits_def, var_operand_def
+from xdsl.traits import Pure
+
+from ..support.control_flow import SCALAR_TYPES
+from ..support.shaped import BufferType, element_type, shaped
+from ..support.syntax import INPUTS, RESULT, Values, format_list, verifying
+
+
+def _check_pair(tensor: SSAValue, scalar: SSAValue) -> None:
+    shape, dtype = shaped(tensor)
+    if shape or isinstance(tensor.type, BufferType):
+        raise ValueError(f"expected a tensor without dimensions, found {tensor.type}")
+    if element_type(dtype) not in SCALAR_TYPES:
+        raise ValueError(f"a scalar is one of {format_list(SCALAR_TYPES)}; use trace.cast")
+    if scalar.type != element_type(dtype):
+        raise ValueError(f"the scalar has type {element_type(dtype)}, not {scalar.type}")
+
+
+@irdl_op_definition
+class ItemOp(IRDLOperation):
+    """The element of a tensor without dimensions, as a scalar. Every rank must hold the same."""
+
+    name = "trace.item"
+    inputs = var_operand_def()
+    result = result_def()
+    traits = traits_def(Pure())
+    custom_directives = (Values,)
+    assembly_format = f"{INPUTS} {RESULT}"
+
+    def verify_(self) -> None:
+        with verifying():
+            if len(self.inputs) != 1:
+                raise ValueError(f"expected 1 operand, found {len(self.inputs)}")
+            _check_pair(self.inputs[0], self.result)
+
+
+@irdl_op_definition
+class FromScalarOp(IRDLOperation):
+    """A scalar, as a tensor without dimensions."""
+
+    name = "trace.from_scalar"
+    inputs = var_operand_def()
+    result = result_def()
+    traits = traits_def(Pure())
+    custom_directives = (Values,)
+    assembly_format = f"{INPUTS} {RESULT}"
+
+    def verify_(self) -> None:
+        with verifying():
+            if len(self.inputs) != 1:
+                raise ValueError(f"expected 1 operand, found {len(self.inputs)}")
+            _check_pair(self.result, self.inputs[0])
+
+
+SCALAR_OPS = (ItemOp, FromScalarOp)

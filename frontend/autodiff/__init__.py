@@ -1,0 +1,1 @@
+"""Records what `mw.grad` needs for the backward pass, and then that pass."""

@@ -1,0 +1,114 @@
+"""Records the backward pass of one piece, as a `pullback` step for the compiler to expand."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from ...dialects.support.dtypes import is_inexact
+from ..recording.loops import LOOP_LENGTH
+from ..recording.recorder import PER_SHARD, Recorder
+from ..recording.segment import WINDOW_OPS, Properties, plan_of
+from ..recording.traced import Traced
+from .tape import Piece
+
+VARIABLES = ("variable", "own")
+"""The second is one of a per-shard function."""
+
+
+def like(recorder: Recorder, name: str, *operands: int, properties: Properties = ()) -> int:
+    """A step with the type of its first operand."""
+    type_ = recorder.segment.types[operands[0]]
+    plan = plan_of(name, type_.shape, type_.dtype, properties)
+    return recorder.segment.add(plan, recorder.site, *operands)
+
+
+def new_variable(recorder: Recorder, node: int) -> int:
+    return like(recorder, VARIABLES[recorder.forbids_cuts == PER_SHARD], node)
+
+
+@contextmanager
+def strong_zeros(recorder: Recorder, cotangents: Sequence[Traced]) -> Iterator[None]:
+    """What a user's rule multiplies or divides a cotangent by cannot spoil its zeros.
+
+    That holds for the steps since the rule's last cut, as the others have run.
+    """
+    segment, linear = recorder.segment, set(map(recorder.node, cotangents))
+    first = len(segment.steps)
+    yield
+    if segment is not recorder.segment:
+        segment, first = recorder.segment, 0
+        linear = {x._entry for x in cotangents if x._segment is segment}
+    for node in range(first, len(segment.steps)):
+        op, *operands = segment.steps[node]
+        if linear.isdisjoint(operands) or not is_inexact(op.dtype):
+            continue
+        linear.add(node)
+        if op.name == "multiply" or (op.name == "divide" and operands[0] in linear):
+            operands.sort(key=lambda operand: operand not in linear)
+            strong, _ = plan_of(f"strong_{op.name}", segment.types[node].shape, op.dtype)
+            segment.steps[node] = (strong, *operands)
+
+
+def _node_of(recorder: Recorder, residual: Traced) -> int:
+    """It may be that of an earlier call. Nothing else knows its memory, so it cannot change."""
+    if (owner := residual._recorder) is not recorder:
+        if residual._error is None and not residual._is_in_memory():
+            owner.flush("a pullback in another call")
+        if residual._error is not None:
+            raise residual._error
+        assert residual._memory is not None
+        residual = recorder.holding(residual._memory)
+    return recorder.node(residual)
+
+
+def _repeated(recorder: Recorder, piece: Piece, needed: list[int]) -> dict[int, int]:
+    """The piece's steps once more, on variables of their own. The compiler shares what it can."""
+    segment, nodes = recorder.segment, dict[int, int]()
+    is_at_hand = piece.segment is segment
+    for node in needed:
+        if node in piece.inputs:
+            nodes[node] = _node_of(recorder, piece.inputs[node])
+        if node in piece.origins:
+            source = like(recorder, "again", nodes[node]) if piece.recomputes else nodes[node]
+            nodes[node] = new_variable(recorder, source)
+    for node in filter(piece.steps.__contains__, needed):
+        (op, *operands), type_, site, numbers = piece.steps[node]
+        if op.name == "constant" and is_at_hand:
+            nodes[node] = node
+            continue
+        if op.name == "constant":
+            segment.scalars.append(numbers)
+        elif op.name in WINDOW_OPS:
+            segment.starts.append(numbers)
+        nodes[node] = segment.add((op, type_), site, *[nodes[x] for x in operands])
+        if node in piece.products and not is_at_hand:
+            kept = _node_of(recorder, piece.products[node])
+            nodes[node] = like(recorder, "detach", kept, nodes[node])
+    return nodes
+
+
+def pulled_back(
+    recorder: Recorder, piece: Piece, cotangents: Mapping[int, Traced]
+) -> dict[int, Traced]:
+    """From those of some of the piece's steps to those of its varying inputs."""
+    is_at_hand = piece.segment is recorder.segment
+    if not is_at_hand and recorder.forbids_cuts is None:
+        if len(recorder.segment.steps) >= LOOP_LENGTH:
+            recorder.flush("the backward pass of an earlier trace")
+    segment, needed = recorder.segment, piece.needed(cotangents)
+    if not (sources := [node for node in needed if node in piece.origins]):
+        return {}
+    seeds = [recorder.node(cotangent) for cotangent in cotangents.values()]
+    # An outer ledger must find the forward steps in the same piece as their pullback.
+    if is_at_hand and not (recorder.ledgers or piece.recomputes):
+        is_at_hand = all(segment.steps[node][0].name in VARIABLES for node in sources)
+    else:
+        is_at_hand = False
+    nodes = {node: node for node in needed} if is_at_hand else _repeated(recorder, piece, needed)
+    values, variables = ([nodes[node] for node in own] for own in (cotangents, sources))
+    plan = plan_of("pullback", (), segment.types[values[0]].dtype, (("count", len(values)),))
+    call, gradients = segment.add(plan, recorder.site, *values, *seeds, *variables), {}
+    for number, (node, variable) in enumerate(zip(sources, variables)):
+        type_ = segment.types[variable]
+        plan = plan_of("result", type_.shape, type_.dtype, (("number", number),))
+        gradients[node] = recorder.pending(segment.add(plan, recorder.site, call))
+    return gradients

@@ -1,0 +1,192 @@
+"""Notes which recorded values depend on the arguments of a function that is being differentiated.
+
+The function's steps are kept in pieces. A piece ends at a cut, at a call that has a rule of its
+own, and around a call that is to be recomputed. The compiler differentiates each piece.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ...dialects.support.dtypes import is_inexact
+from ...runtime.aliases import same_bits
+from ..recording.locations import Site
+from ..recording.segment import OF_A_RANK, RESULT_OPS, WINDOW_OPS, Data, Segment, Step, Type
+from ..recording.traced import Traced
+
+if TYPE_CHECKING:
+    from ..recording.recorder import Recorder
+
+_WITH_RESULTS = ("vectorize", "leave", "pullback", "op")
+
+
+class Origin(NamedTuple):
+    """Where a varying value comes from."""
+
+    entry: int
+    node: int
+    """In a piece. For any other entry, the position among its results."""
+
+
+class Kept(NamedTuple):
+    step: Step
+    type: Type
+    site: Site
+    numbers: Any
+    """The value of a constant, or the starts of a window."""
+
+
+class Piece(NamedTuple):
+    segment: Segment
+    steps: dict[int, Kept]
+    inputs: dict[int, Traced]
+    """What the steps read from outside the piece. These and `products` are its residuals."""
+    products: dict[int, Traced]
+    origins: dict[int, Origin]
+    """Of the inputs that vary."""
+    recomputes: bool
+
+    def needed(self, nodes: Iterable[int]) -> list[int]:
+        return _closure({n: kept.step for n, kept in self.steps.items()}, nodes)
+
+
+def _closure(steps: dict[int, Step], nodes: Iterable[int]) -> list[int]:
+    """In order. The steps of all results follow their call."""
+    needed = set(nodes)
+    for node in reversed(steps):
+        if node in needed:
+            needed.update(steps[node][1:])
+    results = (n for n, step in steps.items() if step[0].name in RESULT_OPS and step[1] in needed)
+    return sorted(needed.union(results))
+
+
+class Ledger:
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder, self.forbade_cuts = recorder, recorder.forbids_cuts
+        self.entries: list[Any] = []
+        """The pieces, and between them whatever has made new variables."""
+        self._key, self._recomputing = object(), 0
+        self._visible: dict[int, Traced] = {}
+        """Varying arrays that plain ones stand for, and that must therefore stay traced."""
+        self._copies: dict[int, tuple[Data, Traced]] = {}
+        self._begin(recorder.segment)
+        segment = recorder.segment
+        self._first = self._seen = len(segment.steps)
+        self._scalars, self._starts = len(segment.scalars), len(segment.starts)
+        self._inputs = len(segment.inputs)
+
+    def _begin(self, segment: Segment) -> None:
+        self._segment, self._origins = segment, dict[int, Origin]()
+        self._numbers: dict[int, Any] = {}
+        self._first = self._seen = self._scalars = self._starts = self._inputs = 0
+
+    def _catch_up(self) -> None:
+        if (segment := self.recorder.segment) is not self._segment:
+            self._begin(segment)
+        origins, entry = self._origins, len(self.entries)
+        for node in range(self._seen, len(segment.steps)):
+            op, *operands = segment.steps[node]
+            if op.name == "constant":
+                self._numbers[node] = segment.scalars[self._scalars]
+                self._scalars += 1
+            elif op.name == "input":
+                self._numbers[node] = segment.inputs[self._inputs]
+                self._inputs += 1
+            elif op.name in WINDOW_OPS:
+                self._numbers[node] = segment.starts[self._starts]
+                self._starts += 1
+            if not origins.keys().isdisjoint(operands[op.name == "detach" :]):
+                if is_inexact(op.dtype) or op.name in _WITH_RESULTS:
+                    origins[node] = Origin(entry, node)
+        self._seen = len(segment.steps)
+
+    def origin(self, value: Traced) -> Origin | None:
+        """None if the value does not vary. A view has the origin of its root."""
+        root = value._root()
+        self._catch_up()
+        if root._segment is self._segment:
+            return self._origins.get(root._node)
+        return root._origins.get(self._key) if root._origins else None
+
+    def _declare(self, node: int, origin: Origin) -> None:
+        self._catch_up()
+        self._origins[node] = origin
+
+    def ignore(self, nodes: Iterable[int | None]) -> None:
+        """Take these new steps for constants."""
+        self._catch_up()
+        for node in nodes:
+            self._origins.pop(node, None)  # pyright: ignore[reportArgumentType, reportCallIssue]
+
+    def entered(self, root: Traced, node: int) -> None:
+        if root._origins and (origin := root._origins.get(self._key)) is not None:
+            self._declare(node, origin)
+
+    def add(self, entry: Any, nodes: Iterable[int | None]) -> None:
+        """Follow `end_piece` with something whose results are these new steps."""
+        self._catch_up()
+        for position, node in enumerate(nodes):
+            if node is not None:
+                self._declare(node, Origin(len(self.entries), position))
+        self.entries.append(entry)
+        self._first = self._seen
+
+    def recompute(self, change: int) -> None:
+        self.end_piece()
+        self._recomputing += change
+
+    def end_piece(self) -> None:
+        self._catch_up()
+        segment, origins, entry = self._segment, self._origins, len(self.entries)
+        span, self._first = range(self._first, self._seen), self._seen
+        if not (varying := [node for node in span if origins.get(node) == (entry, node)]):
+            return
+        own = {
+            node: segment.steps[node]
+            for node in span
+            if segment.steps[node][0].name != "input"
+            and origins.get(node, (entry, node)) == (entry, node)
+        }
+        needed = _closure(own, varying)
+        steps = {
+            node: Kept(own[node], segment.types[node], segment.sites[node], self._numbers.get(node))
+            for node in needed
+            if node in own
+        }
+        inputs = {node: self._held(node) for node in needed if node not in own}
+        names = {node: kept.step[0].name for node, kept in steps.items()}
+        saves = not self._recomputing and not any(n.startswith(OF_A_RANK) for n in names.values())
+        products = {n: self.recorder.pending(n) for n in steps if saves and names[n] == "matmul"}
+        sources = {node: origins[node] for node in inputs if node in origins}
+        self.entries.append(Piece(segment, steps, inputs, products, sources, self._recomputing > 0))
+
+    def _held(self, node: int) -> Traced:
+        """All pieces of a long loop share one copy of an array that it only reads."""
+        if self._segment.steps[node][0].name != "input" or node not in self._numbers:
+            return self.recorder.pending(node)
+        data = self._numbers[node]
+        _, copy = self._copies.get(id(data), (None, None))
+        is_watched = self.recorder.tape.refusal is None
+        if copy is None or not (is_watched or same_bits(data, copy._memory)):
+            copy = self.recorder.pending(node)
+            self._copies[id(data)] = (data, copy)
+        return copy
+
+    def carry(self, roots: Iterable[Traced]) -> None:
+        """These are about to be computed, and to enter later segments as inputs."""
+        for root in roots:
+            self._copies.pop(id(root._memory), None)
+            others = {
+                key: own for key, own in (root._origins or {}).items() if key is not self._key
+            }
+            origin = self._origins.get(root._node)
+            root._origins = others if origin is None else others | {self._key: origin}
+            if origin is not None and root._is_visible:
+                self._visible[id(root)] = root
+
+
+def residuals_of(entries: Iterable[Any]) -> Iterator[Traced]:
+    for entry in entries:
+        if isinstance(entry, Piece):
+            yield from (*entry.inputs.values(), *entry.products.values())

@@ -1,0 +1,1 @@
+"""Runs a recorded segment: in NumPy, or compiled by way of IR."""

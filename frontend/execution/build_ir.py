@@ -1,0 +1,180 @@
+"""Turns the recorder's tuples into a module at the `trace` level."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import DictionaryAttr, IntegerAttr, ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from ...dialects.coll import ops as coll
+from ...dialects.dist import ops as dist
+from ...dialects.registry import Trace
+from ...dialects.support.building import OpBuilder, location_attr
+from ...dialects.support.in_place import IN_PLACE
+from ...dialects.support.mesh import Mesh, same_grid
+from ...dialects.support.shaped import Shaped, dist_type, tensor_type
+from ...dialects.support.syntax import ExtentAttr, ExtentsAttr, NumberAttr, NumbersAttr, WordAttr
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.gradients import PullbackOp, VariableOp
+from ...lowering.rewriting import SymbolNames
+from ..gufunc.core_ir import CoreCalls
+from ..recording.locations import locate
+from ..recording.segment import OF_A_RANK, RESULT_OPS, WINDOW_OPS
+from .generalize import Pattern
+from .job import Job
+from .shard_ir import ShardFunctions
+
+MESH_NAME = "mesh"
+
+_OPS: dict[str, type[Operation]] = {
+    op.name.partition(".")[2]: op
+    for op in (*Trace.operations, dist.AnnotateOp, dist.RedistributeOp)
+} | {"position": trace.IotaOp, "own": VariableOp, **{op.name: op for op in coll.GROUP_OPS}}
+
+
+def _attribute(name: str, value: Any) -> Attribute:
+    if isinstance(value, Attribute):
+        return value
+    if name == "start":
+        return ExtentAttr(value)
+    if isinstance(value, str):
+        return StringAttr(value) if name == "subscripts" else WordAttr(value)
+    return NumberAttr(value) if isinstance(value, int) else NumbersAttr(value)
+
+
+def _name_hint(path: str | None) -> str | None:
+    """`p['blocks'][0]['w']` becomes `p.blocks.0.w`."""
+    hint = ".".join(re.findall(r"\w+", path or "", re.ASCII))
+    return hint if SSAValue.is_valid_name(hint) else None
+
+
+class _Meshes:
+    """Names each grid as it comes, unless the host has declared it."""
+
+    def __init__(self, first: Mesh | None, host: ModuleOp, names: SymbolNames) -> None:
+        self.declarations, self._first, self._names = list[dist.MeshOp](), first, names
+        self._known = [(op.mesh, op.sym_name.data) for op in dist.declared_meshes(host)]
+        if first is not None:
+            self.name_of(first)
+
+    def name_of(self, mesh: Mesh | None) -> str:
+        """None is the call's own."""
+        mesh = mesh or self._first
+        assert mesh is not None
+        name = next((name for known, name in self._known if same_grid(known, mesh)), None)
+        if name is None:
+            name = self._names.fresh(f"{MESH_NAME}{len(self._known) or ''}")
+            self.declarations.append(dist.MeshOp.of(name, mesh))
+            self._known.append((mesh, name))
+        return name
+
+
+class _Main:
+    def __init__(self, job: Job, host: ModuleOp) -> None:
+        names, self.block = SymbolNames(host.ops), Block()
+        self.meshes, self.cores = _Meshes(job.structure.mesh, host, names), CoreCalls(names.fresh)
+        self.build = TraceBuilder(self.block)
+        self.shards = ShardFunctions(self.build, self.meshes.name_of, names.fresh)
+        self.values: dict[int, Any] = {}
+        """Of a step with several results, all of them."""
+
+    def placed(self, name: str, operands: list[SSAValue]) -> tuple[OpBuilder, list[SSAValue]]:
+        """Where an op goes, and its operands there."""
+        if name.startswith(OF_A_RANK) or any(map(self.shards.holds, operands)):
+            return self.shards.builder(), list(map(self.shards.inside, operands))
+        return self.build, operands
+
+    def computed(
+        self, name: str, operands: list[Any], type_: Attribute, settings: dict[str, Any]
+    ) -> Any:
+        mesh, shards = settings.pop("mesh", None), self.shards
+        if name in RESULT_OPS:
+            return operands[0][settings["number"]]
+        if name == "enter":
+            return shards.entered(operands[0], type_)
+        if name == "leave":
+            return shards.call(operands, settings["types"], mesh)
+        build, operands = self.placed(name, operands)
+        if name == "op":
+            return settings["op"]._built(build, operands).results
+        if name == "pullback":
+            count = settings["count"]
+            lists = [operands[:count], operands[count : 2 * count], operands[2 * count :]]
+            types = [variable.type for variable in lists[2]]
+            return build.insert(PullbackOp.build(operands=lists, result_types=[types])).results
+        if name == "coll.shift":
+            return shards.shifted(operands[0], mesh, **settings)
+        properties = {key: _attribute(key, value) for key, value in settings.items()}
+        if name.startswith("coll."):
+            properties["mesh"] = SymbolRefAttr(self.meshes.name_of(mesh))
+        return build.value(_OPS[name], operands, type_, **properties)
+
+
+def build_module(
+    job: Job, pattern: Pattern, kept: Collection[int], host: ModuleOp | None = None
+) -> ModuleOp:
+    """`@main` takes the `kept` inputs, and then the scalars that the pattern leaves open.
+
+    If the ops are to move into a `host`, they use its meshes, and no name that it has.
+    """
+    structure, main, numbers = job.structure, _Main(job, host or ModuleOp([])), pattern.extents()
+    block, build, values = main.block, main.build, main.values
+    extents, starts = iter(numbers), iter(numbers[len(numbers) - sum(map(len, job.starts)) :])
+    shapes = [
+        tuple(next(extents) if extent is None else extent for extent in op.pattern)
+        for op, *_ in structure.steps
+    ]
+    scalars, names = iter(pattern.scalars), iter(job.input_names)
+    arguments: dict[int, int] = {}
+    for node, ((op, *operands), shape) in enumerate(zip(structure.steps, shapes)):
+        settings = dict(op.properties)
+        if op.name in WINDOW_OPS:
+            settings[WINDOW_OPS[op.name]] = ExtentsAttr(tuple(next(starts) for _ in shape))
+        scalar = next(scalars) if op.name == "constant" else None
+        name = next(names) if op.name == "input" else None
+        if node not in kept:
+            continue
+        type_, inputs = tensor_type(shape, op.dtype), [values[operand] for operand in operands]
+        if (placement := settings.pop("placement", None)) is not None:
+            home = main.meshes.name_of(settings.pop("mesh", None))
+            type_ = dist_type(Shaped(shape, op.dtype), home, placement)
+        build.location = location_attr(locate(job.sites[node]))
+        if op.name == "input":
+            arguments[node] = len(arguments)
+            values[node] = block.insert_arg(type_, arguments[node])
+            values[node].name_hint = _name_hint(name)
+        elif scalar is not None:
+            values[node] = build.constant(np.frombuffer(scalar, op.dtype)[0])
+        elif op.name == "constant":
+            values[node] = block.insert_arg(type_, len(block.args))
+        elif op.name == "vectorize":
+            # The steps of all results follow their call.
+            core, (builder, inputs) = settings["core"], main.placed(op.name, inputs)
+            types = list(
+                map(tensor_type, shapes[node + 1 : node + 1 + len(core.dtypes)], core.dtypes)
+            )
+            values[node] = main.cores.call(builder, core, inputs, types)
+        else:
+            values[node] = main.computed(op.name, inputs, type_, settings)
+    results = [values[node] for node in structure.outputs]
+    build.create(func.ReturnOp, results)
+    function = func.FuncOp("main", (block.arg_types, [v.type for v in results]), Region(block))
+    function.location = next((op.location for op in block.ops), build.location)
+    if any(home >= 0 for home in structure.homes):
+        function.attributes[IN_PLACE] = NumbersAttr(
+            tuple(arguments.get(n, -1) for n in structure.homes)
+        )
+    if structure.mesh is not None and (positions := pattern.symbol_positions()):
+        sizes = {name: IntegerAttr(job.sample.numbers[at], 64) for name, at in positions.items()}
+        function.attributes[dist.TYPICAL] = DictionaryAttr(sizes)
+    helpers = [*main.cores.declarations.values(), *main.shards.functions]
+    return ModuleOp([*main.meshes.declarations, *helpers, function])
+
+
+def module_as_seen(job: Job, also: Collection[int] = (), host: ModuleOp | None = None) -> ModuleOp:
+    """With every number compiled in. `also` lists inputs to keep although nothing needs them."""
+    return build_module(job, Pattern.covering([job.sample]), job.structure.needed() | {*also}, host)

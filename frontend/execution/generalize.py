@@ -1,0 +1,64 @@
+"""Decides which numbers of a segment are compiled in, and which are symbols.
+
+Everything is constant until it has been seen to change. Numbers that have always been equal, or
+in one whole ratio, share a symbol. A call that fits no earlier pattern only ever separates
+numbers, so the compiles for one structure come to an end.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ...dialects.support.extents import Extent, symbol
+
+
+class Sample(NamedTuple):
+    numbers: tuple[int, ...]
+    """The extents of all steps, and then the starts of their windows."""
+    scalars: tuple[bytes, ...]
+
+
+class Pattern(NamedTuple):
+    numbers: tuple[tuple[int, int | None], ...]
+    """Each as a multiple of the number at some position, or of 1."""
+    scalars: tuple[bytes | None, ...]
+    """None for a scalar that is passed as an input."""
+
+    @staticmethod
+    def covering(samples: Sequence[Sample], groups: Sequence[Any] = ()) -> "Pattern":
+        """The last numbers may each have a group. If one changes, all of its group stand alone.
+
+        That ends the chance equalities between the iterations of a loop at once.
+        """
+        histories = list(zip(*(sample.numbers for sample in samples)))
+        numbers: list[tuple[int, int | None]] = [(history[0], None) for history in histories]
+        changing = [(math.gcd(*h), at) for at, h in enumerate(histories) if len(set(h)) > 1]
+        bases: dict[tuple[int, ...], list[tuple[int, int]]] = {}
+        for scale, at in sorted(changing):
+            known = bases.setdefault(tuple(value // scale for value in histories[at]), [])
+            base = next((base for base in known if scale % base[0] == 0), None)
+            if base is None:
+                known.append(base := (scale, at))
+            numbers[at] = (scale // base[0], base[1])
+        grouped = list(enumerate(groups, len(numbers) - len(groups)))
+        moving = {group for at, group in grouped if numbers[at][1] is not None}
+        for at, group in grouped:
+            if group in moving:
+                numbers[at] = (1, at)
+        columns = zip(*(sample.scalars for sample in samples))
+        return Pattern(tuple(numbers), tuple(c[0] if len(set(c)) == 1 else None for c in columns))
+
+    def matches(self, sample: Sample) -> bool:
+        numbers = sample.numbers
+        expected = tuple([k if at is None else k * numbers[at] for k, at in self.numbers])
+        return expected == numbers and all(
+            fixed is None or fixed == seen for fixed, seen in zip(self.scalars, sample.scalars)
+        )
+
+    def symbol_positions(self) -> dict[str, int]:
+        positions = sorted({at for _, at in self.numbers if at is not None})
+        return {f"n{number}": at for number, at in enumerate(positions)}
+
+    def extents(self) -> list[Extent]:
+        symbols = {at: symbol(name) for name, at in self.symbol_positions().items()}
+        return [k if at is None else k * symbols[at] for k, at in self.numbers]

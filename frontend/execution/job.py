@@ -1,0 +1,79 @@
+"""A segment with all its numbers, but without the arrays that it runs on."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...targets.shards import Array
+from ..recording.segment import VIEW_OPS, WINDOW_OPS, Data, Segment, Structure
+from .generalize import Sample
+
+Runner = Callable[[Sequence[Data]], list[Any]]
+
+TERMS_AN_ELEMENT = 256
+"""For this many multiplications in a matrix product, generated code saves about an element."""
+
+_MOVES = ("input", "constant", *VIEW_OPS)
+
+
+class Job:
+    def __init__(self, structure: Structure, segment: Segment) -> None:
+        self.structure = structure
+        self.types, self.starts = tuple(segment.types), tuple(segment.starts)
+        self.sites, self.input_names = tuple(segment.sites), tuple(segment.input_names)
+        self._numbers = tuple(segment.scalars)
+        self.compiled: Runner | None = None
+        self.bind_to: Callable[[Sequence[Any]], Runner] | None = None
+        """Gives the compiled code for inputs that lie at other positions, or are constants."""
+
+    @cached_property
+    def scalars(self) -> list[Array]:
+        dtypes = (step[0].dtype for step in self.structure.steps if step[0].name == "constant")
+        with np.errstate(all="ignore"):
+            return [np.array(number, dtype) for number, dtype in zip(self._numbers, dtypes)]
+
+    @cached_property
+    def sample(self) -> Sample:
+        extents = [number for type_ in self.types for number in type_.numbers]
+        starts = [number for starts in self.starts for number in starts]
+        return Sample((*extents, *starts), tuple([scalar.tobytes() for scalar in self.scalars]))
+
+    def start_groups(self) -> list[Any]:
+        """For each of the windows' starts, its instruction and dimension."""
+        steps = self.structure.steps
+        sites = (site for step, site in zip(steps, self.sites) if step[0].name in WINDOW_OPS)
+        return [
+            (site, dim) for site, starts in zip(sites, self.starts) for dim in range(len(starts))
+        ]
+
+    @cached_property
+    def _elements(self) -> tuple[int, int]:
+        """Roughly how many NumPy would go through, and how many of those compiled code saves."""
+        work = saved = 0
+        sizes = [type_.size for type_ in self.types]
+        for step, size in zip(self.structure.steps, sizes):
+            if (name := step[0].name) in ("update", "scatter"):
+                own = sizes[step[-1]]
+            elif name in _MOVES:
+                continue
+            else:
+                own = max([size, *(sizes[operand] for operand in step[1 + (name == "take") :])])
+            if name == "matmul":
+                # A product with a vector takes as long as in NumPy, which has the same BLAS.
+                terms = math.isqrt(size * sizes[step[1]] * sizes[step[2]])
+                gain = terms // TERMS_AN_ELEMENT if terms > 2 * own else 0
+                work, saved = work + own + gain, saved + gain
+            else:
+                work, saved = work + own, saved + own
+        return work, saved
+
+    @property
+    def work(self) -> int:
+        return self._elements[0]
+
+    @property
+    def savings(self) -> int:
+        return self._elements[1]

@@ -1,0 +1,378 @@
+"""Chooses between machine code and the interpreter for a job, and runs it."""
+
+import copy
+import sys
+import threading
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property, partial
+from time import perf_counter
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ...dialects.support.errors import CompileError, Location
+from ...dialects.support.extents import evaluate_all
+from ...runtime import cache
+from ...runtime.callbacks import Callbacks
+from ...runtime.collector import collector_paused
+from ...runtime.executable import Artifact, Executable, executable_on
+from ...runtime.sharded import with_own_shards
+from ..plans.planning import Planning
+from ..recording import switches
+from ..recording.locations import locate
+from ..recording.locking import LOCK
+from ..recording.segment import Data, Segment, Structure, complex_bits, float_bits
+from ..recording.stats import Stats
+from .generalize import Pattern, Sample
+from .interpret import Schedule, interpret
+from .job import Job, Runner
+
+MAX_STRUCTURES = 256
+MAX_VARIANTS = 8
+MAX_JOBS = 4
+PAIRS_A_COMPILE = 16
+"""An exchange of unknown sizes among this many pairs of ranks takes as long as one compile."""
+MOST_PAIRS = 256
+
+# Rough times in nanoseconds, in which an element of work counts as one.
+INTERPRETED_STEP = 3_000
+NATIVE_CALL = 30_000
+WORTH_COMPILING = 2_000_000
+WORTH_COMPILING_A_STEP = 20_000
+HOT_RUNS = 4
+LONG_TRACES = ((100_000_000, 200), (2_000_000_000, 50))
+"""From this much work, a copy of what is written is cheap if the work is so many times its size."""
+
+# Optional compiles are paid for in steps. Each takes about 2 ms, so a millisecond in the
+# interpreter earns one, and compiling cannot take much longer than it might save.
+MOST_CREDIT = 1500
+STEPS_A_COMPILE = 30
+EARNS_A_STEP = 1_000_000
+CALL_EARNS = 500
+HOPED_RUNS = 50
+"""A trace that costs more than all credit gets it only if so many runs would earn its price."""
+
+_COMPLEX = frozenset({complex, np.complex64, np.complex128})
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def recall(table: OrderedDict[K, V], key: K, make: Callable[[], V], most: int) -> V:
+    """The table's entry, made if need be. The least recently used makes room for it."""
+    if (value := table.pop(key, None)) is None:
+        value = make()
+    table[key] = value
+    if len(table) > most:
+        table.popitem(last=False)
+    return value
+
+
+RECORDED = "recorded"
+"""In the place of a pass's name, for the IR before all of them."""
+
+
+class Altered(NamedTuple):
+    """What a user's transforms and executors have made of a trace."""
+
+    module: Any
+    history: list[tuple[str, str]]
+    callbacks: Callbacks
+
+
+Alter = Callable[[Any], Altered]
+"""Changes a module in place."""
+
+
+class Compile(NamedTuple):
+    job: Job
+    pattern: Pattern
+    altered: Altered | None
+
+
+class _Built(NamedTuple):
+    artifact: Artifact
+    gathers: list[tuple[int, str]]
+    """The steps at which a whole tensor is gathered, and from which placement."""
+
+
+class _Variant(NamedTuple):
+    pattern: Pattern
+    executable: Executable
+    inputs: list[int]
+    scalars: list[int]
+
+    def bound_to(self, job: Job) -> tuple[Runner, Callable[[Sequence[Any]], Runner] | None]:
+        symbols = {
+            name: job.sample.numbers[at] for name, at in self.pattern.symbol_positions().items()
+        }
+        scalars, positions = [job.scalars[position] for position in self.scalars], self.inputs
+        if job.structure.mesh is None:
+
+            def bind_to(sources: Sequence[Any]) -> Runner:
+                own = [sources[position] for position in positions]
+                return self.executable.bind_alone(symbols, own + scalars)
+
+            return bind_to(range(len(job.input_names))), bind_to
+        run, specs = self.executable.bind(symbols), self.executable.signature.outputs
+        layouts = [
+            (evaluate_all(spec.shape, symbols), self.executable.mesh_of(spec), spec.placement)
+            for spec in specs
+        ]
+
+        def call(inputs: Sequence[Data]) -> list[Any]:
+            results = run([inputs[position] for position in positions] + scalars)
+            return [with_own_shards(shards, *layout) for shards, layout in zip(results, layouts)]
+
+        return call, None
+
+
+class Family:
+    """All that is known of one structure."""
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+        self.jobs: OrderedDict[Any, Job] = OrderedDict()
+        self.samples: list[Sample] = []
+        self.variants: list[_Variant] = []
+        self.runs = self.spent = 0
+        self.is_refused = False
+        self.needs_code = structure.mesh is not None or not structure.has_meaning()
+        self.gathers: list[tuple[str, Location | None]] = []
+        is_spread = structure.mesh is not None and structure.mesh._world is not None
+        self.by_thread = threading.local() if is_spread else None
+        self._twins: WeakKeyDictionary[Job, Job] = WeakKeyDictionary()
+
+    def in_this_thread(self, job: Job) -> tuple["Family", Job]:
+        """For MPI ranks, which must all choose the same variant.
+
+        That depends on the sizes seen so far, and only within a thread is their order the same.
+        """
+        assert self.by_thread is not None
+        if (family := getattr(self.by_thread, "family", None)) is None:
+            family = self.by_thread.family = Family(self.structure)
+        if (twin := family._twins.get(job)) is None:
+            twin = family._twins[job] = copy.copy(job)
+        return family, twin
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule(self.structure)
+
+    def repays_compiling(self, cost: int) -> bool:
+        """Asked with the cost of each run in the interpreter."""
+        steps = len(self.structure.steps)
+        self.runs, self.spent = self.runs + 1, self.spent + cost
+        is_hot = (
+            self.runs >= HOT_RUNS or self.spent > WORTH_COMPILING + steps * WORTH_COMPILING_A_STEP
+        )
+        return is_hot and cost > NATIVE_CALL
+
+    def compile(
+        self, job: Job, alter: Alter | None, planning: Planning | None
+    ) -> tuple[_Variant, Compile]:
+        groups = job.start_groups() if len(self.variants) >= 2 else ()
+        pattern = Pattern.covering([*self.samples, job.sample], groups)
+        needed, as_seen = self.structure.needed(), Pattern.covering([job.sample]).numbers
+
+        def used(name: str) -> list[int]:
+            nodes = [node for node, step in enumerate(self.structure.steps) if step[0].name == name]
+            return [position for position, node in enumerate(nodes) if node in needed]
+
+        # Until many sizes have come, compiling for each is quicker than a wide exchange for all.
+        most_pairs = min(PAIRS_A_COMPILE * len(self.samples), MOST_PAIRS)
+        if alter is None:
+            altered = None
+            while (built := _built(job, pattern, needed, most_pairs, planning)) is None:
+                pattern = pattern._replace(numbers=as_seen)
+        else:
+            # NumPy code needs shapes, and there is no key for what Python code will do.
+            pattern = pattern._replace(numbers=as_seen)
+            altered, built = _built_altered(job, pattern, needed, alter, planning)
+        executable = executable_on(
+            self.structure.mesh, built.artifact, altered and altered.callbacks
+        )
+        self.gathers = [(held, locate(job.sites[node])) for node, held in built.gathers]
+        scalars = [position for position in used("constant") if pattern.scalars[position] is None]
+        self.samples.append(job.sample)
+        self.variants = [*self.variants, _Variant(pattern, executable, used("input"), scalars)]
+        del self.variants[:-MAX_VARIANTS]
+        self._twins.clear()
+        return self.variants[-1], Compile(job, pattern, altered)
+
+
+def _is_long_for_its_writes(job: Job) -> bool:
+    """A program cannot be interrupted once it writes in place, so a long one had better not."""
+    homes = job.structure.homes
+    if max(homes, default=-1) < 0 or job.work < LONG_TRACES[0][0]:
+        return False
+    written = sum(job.types[at].size for at in homes if at >= 0)
+    return any(job.work > max(least, times * written) for least, times in LONG_TRACES)
+
+
+def _hosts(job: Job) -> tuple[int, ...] | None:
+    world = job.structure.mesh and job.structure.mesh._world
+    return None if world is None else world.hosts
+
+
+def _compiled(
+    job: Job, module: Any, most_pairs: int, externals: Collection[str], planning: Planning | None
+) -> _Built | None:
+    """None if symbols would leave it open for too many pairs of ranks what they exchange."""
+    from ...runtime.compiler import compile_module, partition
+
+    fastmath = job.structure.fastmath
+    gathers, open_pairs = partition(module, fastmath)
+    if open_pairs > most_pairs:
+        return None
+    if planning is not None:
+        planning.add_to(module)
+    # The same trace may come from other lines another time, so steps stand for them.
+    nodes = {locate(site): node for node, site in enumerate(job.sites if gathers else ())}
+    artifact = compile_module(
+        module, fastmath=fastmath, level="coll", externals=externals, hosts=_hosts(job)
+    )
+    return _Built(artifact, [(nodes.get(place, 0), held) for place, held in gathers])
+
+
+def _built_altered(
+    job: Job, pattern: Pattern, needed: set[int], alter: Alter, planning: Planning | None
+) -> tuple[Altered, _Built]:
+    from .build_ir import build_module
+
+    altered = alter(build_module(job, pattern, needed))
+    with collector_paused():
+        module, externals = altered.module.clone(), altered.callbacks.addresses
+        built = _compiled(job, module, MOST_PAIRS, externals, planning)
+    assert built is not None
+    return altered, built
+
+
+def _built(
+    job: Job, pattern: Pattern, needed: set[int], most_pairs: int, planning: Planning | None
+) -> _Built | None:
+    def build() -> _Built | None:
+        from .build_ir import build_module
+
+        return _compiled(job, build_module(job, pattern, needed), most_pairs, (), planning)
+
+    # On a mesh, the rough sizes of the symbols decide the placements.
+    positions = () if job.structure.mesh is None else pattern.symbol_positions().values()
+    scales = [job.sample.numbers[at].bit_length() for at in positions]
+    key = (
+        job.structure,
+        pattern,
+        scales and (scales, most_pairs),
+        planning and planning.key,
+        _hosts(job),
+    )
+    return cache.remembered(repr(key), build, is_contended=_hosts(job) is not None)
+
+
+def trace_text(job: Job) -> str:
+    from .build_ir import module_as_seen
+
+    return str(module_as_seen(job))
+
+
+class Programs:
+    """The traces of one function, or of all lazy arrays."""
+
+    def __init__(self) -> None:
+        self.stats, self._credit = Stats(), float(MOST_CREDIT)
+        self.alter: Alter | None = None
+        self.planning: Planning | None = None
+        self.last_compile: Compile | None = None
+        self._families: OrderedDict[Structure, Family] = OrderedDict()
+
+    @property
+    def is_altered(self) -> bool:
+        return self.alter is not None
+
+    def note_call(self) -> None:
+        """A function that is called again is worth more compiling."""
+        if self._credit < MOST_CREDIT:
+            self._credit += CALL_EARNS
+
+    def job_for(self, structure: Structure, segment: Segment) -> tuple[Family, Job]:
+        family = recall(self._families, structure, lambda: Family(structure), MAX_STRUCTURES)
+        # The zeros are equal but not the same, as parts too, and NaN is the reverse.
+        scalars = [
+            complex_bits(x) if type(x) in _COMPLEX else x if x and x == x else float_bits(x)
+            for x in segment.scalars
+        ]
+        key = (tuple(segment.types), tuple(segment.starts), tuple(scalars))
+        job = recall(family.jobs, key, lambda: Job(family.structure, segment), MAX_JOBS)
+        if _is_long_for_its_writes(job):
+            return self.job_for(structure._replace(homes=(-1,) * len(structure.homes)), segment)
+        return family, job
+
+    def runner(self, family: Family, job: Job, urgency: str) -> Runner:
+        """Machine code is `required`, `wanted` at once, or `optional`."""
+        engine = switches.current.engine
+        if switches.current.print_traces:
+            print(trace_text(job), file=sys.stderr)
+        if family.by_thread is not None:
+            family, job = family.in_this_thread(job)
+        needs_code = family.needs_code or self.alter is not None
+        if engine != "interpreter" or needs_code:
+            if job.compiled is not None:
+                self.stats._hits += 1
+                return job.compiled
+            with LOCK:
+                self._find_code(
+                    family, job, "required" if engine == "compiler" or needs_code else urgency
+                )
+            if job.compiled is not None:
+                return job.compiled
+        self.stats.interpreted += 1
+        return partial(interpret, job, family.schedule)
+
+    def timed(self, runner: Runner, inputs: Sequence[Data]) -> list[Any]:
+        started = perf_counter()
+        results = runner(inputs)
+        self.stats._run_seconds += perf_counter() - started
+        return results
+
+    def run(self, family: Family, job: Job, urgency: str, inputs: Sequence[Data]) -> list[Any]:
+        return self.timed(self.runner(family, job, urgency), inputs)
+
+    def _affords(self, family: Family, job: Job) -> bool:
+        steps = len(family.structure.steps)
+        cost, price = job.work + steps * INTERPRETED_STEP, steps + STEPS_A_COMPILE
+        self._credit = min(self._credit + cost / EARNS_A_STEP, MOST_CREDIT)
+        is_hopeful = price <= MOST_CREDIT or cost * HOPED_RUNS > price * EARNS_A_STEP
+        is_paid = (self._credit > 0 and is_hopeful) or family.spent + cost > price * EARNS_A_STEP
+        if not family.repays_compiling(cost) or not is_paid:
+            return False
+        self._credit = max(self._credit - price, -MOST_CREDIT)
+        return True
+
+    def _find_code(self, family: Family, job: Job, urgency: str) -> None:
+        variant = next((v for v in family.variants if v.pattern.matches(job.sample)), None)
+        if variant is not None:
+            self.stats._hits += 1
+        elif family.is_refused and urgency != "required":
+            return
+        elif urgency == "optional" and not self._affords(family, job):
+            # What has changed so far will change again, so the first code should allow for it.
+            if not family.variants:
+                family.samples = [*family.samples[-HOT_RUNS:], job.sample]
+            return
+        else:
+            started = perf_counter()
+            try:
+                variant, self.last_compile = family.compile(job, self.alter, self.planning)
+            except CompileError as error:
+                if urgency == "required":
+                    raise
+                family.is_refused = True
+                self.stats._refused[error.message, error.location] += 1
+                return
+            finally:
+                self.stats.compile_seconds += perf_counter() - started
+            self.stats.compiles += 1
+            self.stats._gathers |= Counter((f"from '{held}'", at) for held, at in family.gathers)
+        job.compiled, job.bind_to = variant.bound_to(job)

@@ -1,0 +1,117 @@
+"""Runs a job, and stores in the caller's arrays just those elements that it has written.
+
+Other threads or processes may own the other elements. Code that works in place touches none of
+them. Any other gives the whole array anew, so it runs on a copy, and the differences are stored.
+"""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...runtime.sharded import ShardedArray, gathered
+from ...targets.shards import Array
+from ..recording.locking import LOCK
+from ..recording.segment import Data, Structure
+from .job import Job
+from .programs import Family, Programs
+
+_REARRANGING = ("reshape", "transpose", "annotate", "redistribute")
+_KEEPING_ELEMENTS = ("update", "scatter", "where", "complex")
+"""The ops that a write to a part of an array ends in."""
+
+
+class Target(NamedTuple):
+    """An output that belongs in an array of the caller's."""
+
+    output: int
+    input: int
+    is_partial: bool
+
+    @staticmethod
+    def of(structure: Structure, output: int, entry: int) -> "Target":
+        """`entry` is the node that holds the array as it was."""
+        steps, last = structure.steps, structure.outputs[output]
+        while steps[entry][0].name != "input":
+            entry = steps[entry][1]
+        while steps[last][0].name in _REARRANGING:
+            last = steps[last][1]
+        return Target(output, entry, steps[last][0].name in _KEEPING_ELEMENTS)
+
+
+def _store_changes(home: Array, before: Array, after: Array) -> None:
+    if home.dtype.kind == "c":
+        for part in (np.real, np.imag):
+            _store_changes(part(home), part(before), part(after))
+        return
+    home, before, after = (x.view(f"u{home.itemsize}") for x in (home, before, after))
+    np.copyto(home, after, where=after != before)
+
+
+def _as_input(elements: Array, home: Array, given: Array) -> Array:
+    """A copy of the home's elements, laid out like the input that stands for it."""
+    if given.shape == home.shape:
+        return elements
+    span = np.empty_like(given)  # The gaps are never touched, and so take no memory.
+    np.ndarray(home.shape, home.dtype, span.view(np.uint8), 0, home.strides)[...] = elements
+    return span
+
+
+class Execution:
+    """Takes the job's inputs, and then the targets' arrays. Gives a target's array in its place."""
+
+    def __init__(
+        self, programs: Programs, family: Family, job: Job, urgency: str, targets: Sequence[Target]
+    ) -> None:
+        self._programs, self._family, self.job, self._urgency = programs, family, job, urgency
+        steps = job.structure.steps if targets else ()
+        nodes = (node for node, step in enumerate(steps) if step[0].name == "input")
+        positions = {node: position for position, node in enumerate(nodes)}
+        self._targets = [target._replace(input=positions[target.input]) for target in targets]
+        self.may_have_written = False
+
+    def _works_in_place(self, target: Target, home: Array, is_compiled: bool) -> bool:
+        structure = self.job.structure
+        if (entry := structure.homes[target.output]) < 0:
+            return False
+        if is_compiled:
+            return home.flags.c_contiguous and home.flags.aligned
+        node, in_place = structure.outputs[target.output], self._family.schedule.in_place
+        while node in in_place:
+            node = structure.steps[node][1]
+        return node == entry
+
+    def __call__(self, arrays: Sequence[Any]) -> list[Data]:
+        programs, job = self._programs, self.job
+        runner = programs.runner(self._family, job, self._urgency)
+        self.may_have_written = max(job.structure.homes, default=-1) >= 0
+        if not self._targets:
+            return programs.timed(runner, arrays)
+        inputs, homes = list(arrays[: -len(self._targets)]), arrays[-len(self._targets) :]
+        befores: list[Array | None] = []
+        for target, home in zip(self._targets, homes):
+            before = None
+            if target.is_partial and type(home) is not ShardedArray:
+                if not self._works_in_place(target, home, runner is job.compiled):
+                    before = home.copy()
+                    is_overwritten = job.structure.homes[target.output] >= 0
+                    elements = before.copy() if is_overwritten else before
+                    inputs[target.input] = _as_input(elements, home, inputs[target.input])
+            befores.append(before)
+        # Shards that are replaced must not be ones that another thread has replaced meanwhile.
+        takes_turns = any(type(x) is ShardedArray and x.mesh._world is None for x in homes)
+        with LOCK if takes_turns else nullcontext():
+            results = list(programs.timed(runner, inputs))
+            self.may_have_written = True
+            for target, home, before in zip(self._targets, homes, befores):
+                result, results[target.output] = results[target.output], home
+                if type(home) is ShardedArray:
+                    home._take_shards(result)
+                elif result is not home:
+                    after = gathered(result)
+                    if before is None:
+                        home[...] = after
+                    else:
+                        _store_changes(home, before, after)
+        return results

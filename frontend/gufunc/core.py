@@ -1,0 +1,68 @@
+"""A core, compiled for one list of argument types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from ...dialects.support.cores import CoreSignature, source_may_fail
+from ...dialects.support.dtypes import DType
+from .options import Options, Pattern
+
+GENERATOR_FIELDS = (
+    "state_address",
+    "state",
+    "next_uint64",
+    "next_uint32",
+    "next_double",
+    "bit_generator",
+)
+"""A `np.random.Generator` is passed as an array of these words of its bit generator."""
+
+
+class Kind(NamedTuple):
+    """What a core must know of an argument."""
+
+    dtype: DType
+    whole_rank: int | None = None
+    """The dimensions of an input that is passed whole."""
+    is_generator: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class Core:
+    options: Options
+    kinds: tuple[Kind, ...]
+    signature: CoreSignature
+    """Of all operands. Every dimension of a whole input is a core dimension."""
+    dtypes: tuple[DType, ...]
+    """Of the outputs."""
+    gives_tuple: bool
+    source: str
+    """LLVM IR that defines `@core`."""
+    programs: dict[Any, Any] = field(default_factory=dict)
+
+    @cached_property
+    def may_fail(self) -> bool:
+        return source_may_fail(self.source)
+
+    @cached_property
+    def outputs(self) -> list[tuple[Pattern | None, str]]:
+        return self.options.per_output(len(self.dtypes))
+
+    @cached_property
+    def _identity(self) -> str:
+        digest = sha256(self.source.encode()).hexdigest()
+        return repr((self.options, self.kinds, self.signature, self.dtypes, digest))
+
+    def __repr__(self) -> str:
+        """It is part of the disk cache's key."""
+        return self._identity
+
+    def evaluate(self, operands: Any, shapes: Any) -> list[Any]:
+        """For the interpreter: results of these shapes, in new memory."""
+        from .program import evaluate
+
+        return evaluate(self, operands, shapes)

@@ -1,0 +1,250 @@
+"""Records indexing by arrays, as one lookup or scatter along one axis."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ...dialects.support.dtypes import BOOL, INT64
+from ...dialects.trace.meanings import check_indices
+from ..recording.segment import Shape, Unsupported
+from ..recording.traced import is_traced, may_repeat, permute
+from ..recording.windows import inverse
+from .active import current
+from .catalog import lowers
+from .layouts import may_be_permuted, order_given_by, stored_in
+from .ufuncs import broadcast_shape
+from .values import (
+    PLAIN_ARRAYS,
+    Value,
+    as_scalar,
+    cast,
+    converted,
+    deliver,
+    holds_traced,
+    iota,
+    lift,
+    record,
+    reshaped,
+    spread,
+    without_extra_axes,
+    writable,
+)
+
+MOST_INDICES = 32
+"""Of arrays in one index. NumPy has a limit of its own."""
+
+
+def items_of(index: Any) -> tuple[Any, ...]:
+    """A named tuple counts as a tuple."""
+    return tuple(index) if issubclass(type(index), tuple) else (index,)
+
+
+def is_range(item: Any) -> bool:
+    """Whether it is one of the indices that make dimensions."""
+    return item is None or item is ... or type(item) is slice
+
+
+def with_every_dimension(items: list[Any], ndim: int, whole: Any) -> list[Any]:
+    """Spell out the `...`, whether it is written or implied."""
+    ellipses = [at for at, item in enumerate(items) if item is ...]
+    if len(ellipses) > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if (used := sum(item is not None for item in items) - len(ellipses)) > ndim:
+        raise IndexError(
+            f"too many indices for array: array is {ndim}-dimensional, but {used} were indexed"
+        )
+    gap = ellipses[0] if ellipses else len(items)
+    return [*items[:gap], *[whole] * (ndim - used), *items[gap + 1 :]]
+
+
+def _as_array(item: Any) -> Any:
+    """A traced array, or a plain one whose value is part of the program."""
+    if holds_traced(item):
+        return lift(item)
+    if type(item) in PLAIN_ARRAYS:
+        found = current().memory.find(item)
+        return np.asarray(item) if found is None else found
+    array = np.asarray(item)
+    return array if array.size else array.astype(INT64)
+
+
+class _Index(NamedTuple):
+    value: Value
+    may_fail: bool
+
+
+def _checked(indices: Any, axis: int, extent: int) -> _Index:
+    """Indices that are already known are checked now, so that the error comes in its place."""
+    recorder = current()
+    if indices.dtype.kind not in "iu":
+        raise Unsupported
+    known = recorder.in_memory(indices) if is_traced(indices) else indices
+    if known is not None:
+        check_indices(known, axis, extent)
+    if not extent and indices.size:
+        raise Unsupported
+    is_sure = known is indices or (
+        known is not None and recorder.tape.checks_first(indices, extent)
+    )
+    return _Index(cast(indices, INT64), not is_sure)
+
+
+def _take(table: Value, index: _Index, axis: int) -> Value:
+    shape = (*table.shape[:axis], *index.value.shape, *table.shape[axis + 1 :])
+    result = record("take", [table, index.value], shape, table.dtype, axis=axis)
+    if index.may_fail:
+        current().may_fail(result)
+    return result
+
+
+def _linear(indices: Sequence[Any], extents: Shape, axes: Sequence[int]) -> _Index:
+    if len(indices) == 1:
+        return _checked(indices[0], axes[0], extents[0])
+    try:
+        broadcast_shape(*(index.shape for index in indices))
+    except ValueError:
+        raise IndexError(
+            "shape mismatch: indexing arrays could not be broadcast together"
+        ) from None
+    total: Any = None
+    for index, extent, axis in zip(indices, extents, axes):
+        checked = _checked(index, axis, extent)
+        own = checked.value
+        own = (
+            _take(iota(extent), checked, 0)
+            if checked.may_fail
+            else np.where(own < 0, own + extent, own)
+        )
+        total = own if total is None else total * extent + own
+    return _Index(total, False)
+
+
+class _Lookup:
+    """An index as a view, whose dimensions from `axis` on are merged and then looked up."""
+
+    def __init__(self, x: Value, index: Any) -> None:
+        items: list[Any] = []
+        masks: dict[int, int] = {}
+        for item in items_of(index):
+            if not is_range(item) and type(item) is not int:
+                item = _as_array(item)
+                if item.dtype == BOOL:
+                    if is_traced(item) and current().ledgers:  # NumPy would lose the gradient.
+                        item = np.array(item._look("indexing by a mask"))
+                    if is_traced(item) or not item.ndim:
+                        raise Unsupported
+                    positions = [np.array(own) for own in item.nonzero()]
+                    masks.update(zip(map(id, positions), item.shape))
+                    items += positions
+                    continue
+            items.append(item)
+        advanced = [at for at, item in enumerate(items) if not is_range(item)]
+        is_parted = bool(advanced) and advanced[-1] - advanced[0] >= len(advanced)
+        self.is_element = len(advanced) == len(items)
+        items = with_every_dimension(items, x.ndim, slice(None))
+        arrays = [item for item in items if not is_range(item) and type(item) is not int]
+        if not 0 < len(arrays) <= MOST_INDICES:
+            raise Unsupported
+        is_array = [any(item is array for array in arrays) for item in items]
+        view = x[(*(slice(None) if flag else item for item, flag in zip(items, is_array)), ...)]
+        dims = [
+            at
+            for at, flag in enumerate(f for f, i in zip(is_array, items) if type(i) is not int)
+            if flag
+        ]
+        axes = [
+            at
+            for at, flag in enumerate(f for f, i in zip(is_array, items) if i is not None)
+            if flag
+        ]
+        extents = tuple([view.shape[dim] for dim in dims])
+        if any(masks.get(id(array), extent) != extent for array, extent in zip(arrays, extents)):
+            raise IndexError("a boolean index does not match the indexed array")
+        self.axis = 0 if is_parted else dims[0]
+        others = [dim for dim in range(view.ndim) if dim not in dims]
+        self.order = (*others[: self.axis], *dims, *others[self.axis :])
+        self.view, self.arrays, self.index = view, arrays, _linear(arrays, extents, axes)
+        rest = [view.shape[dim] for dim in others]
+        before, after = rest[: self.axis], rest[self.axis :]
+        self.shape = (*before, *self.index.value.shape, *after)
+        self.table = reshaped(permute(view, self.order), (*before, math.prod(extents), *after))
+
+    def storage_order(self) -> Shape:
+        """NumPy stores the index's dimensions outermost, and then moves them to their place."""
+        axis, count = self.axis, self.index.value.ndim
+        places = (*range(axis, axis + count), *range(axis), *range(axis + count, len(self.shape)))
+        is_plain = not any(map(may_be_permuted, (self.view, *self.arrays)))
+        if 0 in self.shape or (is_plain and not may_repeat(self.view)):
+            return places
+        end = axis + len(self.arrays)
+        table = permute(self.view, (*self.order[axis:end], *self.order[:axis], *self.order[end:]))
+        return tuple([places[dim] for dim in order_given_by(_indexed, [table, *self.arrays])])
+
+
+def _indexed(table: Any, *indices: Any) -> Any:
+    return table[indices]
+
+
+def gather(x: Value, index: Any) -> Value:
+    lookup = _Lookup(x, index)
+    result = _take(lookup.table, lookup.index, lookup.axis)
+    result = stored_in(result, lookup.storage_order())
+    return as_scalar(result) if lookup.is_element else result
+
+
+def scatter(x: Value, index: Any, values: Any, reduction: str) -> None:
+    if x._is_scalar or (x.dtype.kind == "c" and reduction not in ("set", "sum")):
+        raise Unsupported
+    lookup = _Lookup(x, index)
+    values = converted(values, x.dtype)
+    if reduction == "set" and lookup.shape:
+        values = without_extra_axes(values, len(lookup.shape))
+    table, view = lookup.table, lookup.view
+    operands = [table, lookup.index.value, spread(values, lookup.shape)]
+    result = record(
+        "scatter", operands, table.shape, x.dtype, reduction=reduction, axis=lookup.axis
+    )
+    if lookup.index.may_fail:
+        current().may_fail(result)
+    result = reshaped(result, [view.shape[dim] for dim in lookup.order])
+    current().write(view, permute(result, inverse(lookup.order)))
+
+
+@lowers(np.take, method="take")
+def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
+    table, indices = lift(a), _as_array(indices)
+    if axis is None or not table.ndim:
+        table, axis = reshaped(table, (table.size,)), axis or 0
+    axis = normalize_axis_index(axis, table.ndim)
+    extent = table.shape[axis]
+    if mode == "raise":
+        index = _checked(indices, axis, extent)
+    elif mode in ("wrap", "clip") and extent and indices.dtype.kind in "iu":
+        wide = cast(indices, INT64)
+        index = _Index(wide % extent if mode == "wrap" else np.clip(wide, 0, extent - 1), False)
+    else:
+        raise Unsupported
+    return deliver(as_scalar(_take(table, index, axis)), out)
+
+
+def _grid(x: Value, indices: Any, axis: int) -> tuple[Any, ...]:
+    axis = normalize_axis_index(axis, x.ndim)
+    if np.ndim(indices) != x.ndim or indices.dtype.kind not in "iu":
+        raise Unsupported
+    lines = np.ogrid[tuple(map(slice, x.shape))]
+    return tuple([indices if dim == axis else line for dim, line in enumerate(lines)])
+
+
+@lowers(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Value:
+    x = lift(arr)
+    return gather(x, _grid(x, indices, axis))
+
+
+@lowers(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
+    x = writable(arr)
+    scatter(x, _grid(x, indices, axis), values, "set")

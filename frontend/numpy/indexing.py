@@ -1,0 +1,167 @@
+"""Records `a[index]` and `a[index] = value`. Basic indices give views."""
+
+import operator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ...dialects.support.dtypes import BOOL
+from ...dialects.trace.meanings import out_of_bounds
+from ..recording.locations import Site
+from ..recording.locking import LOCK
+from ..recording.recorder import Recorder
+from ..recording.segment import Shape, Type, Unsupported
+from ..recording.traced import Traced, is_traced, pick, view_of
+from ..recording.windows import Pick, Strided, narrowed
+from . import gathers, selections
+from .active import current
+from .values import Value, as_scalar, assign, copied, is_same_view, lift, viewable, writable
+
+MOST_DIMENSIONS = 64
+_BOUNDS = (type(None), int)
+
+
+def basic_key(items: tuple[Any, ...], may_look: bool = True) -> tuple[Any, ...] | None:
+    """A basic index in a form that can be hashed, with triples for slices. None for any other."""
+    key: list[Any] = []
+    for item in items:
+        kind = type(item)
+        if kind is slice:
+            start, stop, step = bounds = item.start, item.stop, item.step
+            if type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS:
+                key.append(bounds)
+            elif may_look:
+                key.append(tuple([x if x is None else operator.index(x) for x in bounds]))
+            else:
+                return None
+        elif kind is int or item is None or item is ...:
+            key.append(item)
+        elif issubclass(kind, np.integer):
+            key.append(int(item))
+        else:
+            return None
+    return tuple(key)
+
+
+@lru_cache(maxsize=1024)
+def basic_picks(shape: Shape, key: tuple[Any, ...]) -> tuple[Shape, tuple[Pick, ...]]:
+    items = gathers.with_every_dimension(list(key), len(shape), (None, None, None))
+    offsets: list[int] = []
+    picks: list[Pick] = []
+    for item in items:
+        dim = len(offsets)
+        if item is None:
+            picks.append((None, 1, 1))
+        elif type(item) is tuple:
+            run = range(*slice(*item).indices(shape[dim]))
+            offsets.append(run.start if run else 0)
+            picks.append((dim, run.step, len(run)))
+        elif -shape[dim] <= item < shape[dim]:
+            offsets.append(item % shape[dim])
+        else:
+            raise out_of_bounds(item, dim, shape[dim])
+    if len(picks) > MOST_DIMENSIONS:
+        raise IndexError(f"number of dimensions must be within [0, {MOST_DIMENSIONS}]")
+    return tuple(offsets), tuple(picks)
+
+
+def _is_computed_integer(item: Any) -> bool:
+    return is_traced(item) and item._is_scalar and item.dtype.kind in "iu"
+
+
+def _masked(x: Value, items: tuple[Any, ...]) -> tuple[Value, selections.Mask] | None:
+    """For an index that is basic but for one traced mask: the basic part's view, and the mask."""
+    masks = [item for item in items if is_traced(item) and item.dtype == BOOL and item.ndim]
+    if (
+        len(masks) != 1
+        or basic_key(tuple([item for item in items if item is not masks[0]])) is None
+    ):
+        return None
+    mask = lift(masks[0])
+    whole = gathers.with_every_dimension(list(items), x.ndim - mask.ndim + 1, slice(None))
+    at = next(at for at, item in enumerate(whole) if item is masks[0])
+    first = sum(map(gathers.is_range, whole[:at]))
+    advanced = [at for at, item in enumerate(items) if not gathers.is_range(item)]
+    if first and advanced[-1] - advanced[0] >= len(advanced):
+        raise Unsupported  # NumPy moves the mask's dimension to the front.
+    view = x[(*whole[:at], *[slice(None)] * mask.ndim, *whole[at + 1 :])]
+    if view.shape[first : first + mask.ndim] != mask.shape:
+        raise IndexError(f"a boolean index of shape {mask.shape} does not match shape {x.shape}")
+    return view, selections.Mask.of(mask, first)
+
+
+def getitem(a: Any, index: Any) -> Any:
+    items = gathers.items_of(index)
+    x = viewable(a)
+    key = basic_key(items)
+    if key is None and any(map(_is_computed_integer, items)):
+        is_basic = basic_key(tuple([i for i in items if not _is_computed_integer(i)])) is not None
+        if is_basic and (len(items) != x.ndim or any(map(gathers.is_range, items))):
+            # It gives a view, which a lookup would not be.
+            key = basic_key(tuple([operator.index(i) if is_traced(i) else i for i in items]))
+    if key is None:
+        masked = _masked(x, items)
+        return gathers.gather(x, items) if masked is None else selections.selected(*masked)
+    view = pick(x, *basic_picks(x.shape, key))
+    if view._type.shape or ... in key:
+        return view
+    current().segment.element_accesses += 1
+    return as_scalar(copied(view))
+
+
+def setitem(a: Any, index: Any, value: Any) -> None:
+    items = gathers.items_of(index)
+    x = writable(a)
+    if (key := basic_key(items)) is not None:
+        view = pick(x, *basic_picks(x.shape, key))
+        if not view._type.shape:
+            if x._is_scalar or (... not in key and np.ndim(value)):
+                raise Unsupported
+            current().segment.element_accesses += 1
+        assign(view, value)
+        return
+    if (masked := _masked(x, items)) is not None:
+        with suppress(Unsupported):
+            return selections.assign_where(*masked, value)
+    gathers.scatter(x, items, value, "set")
+
+
+@lru_cache(maxsize=1024)
+def _window_of_root(type_: Type, key: tuple[Any, ...]) -> tuple[Strided, Shape]:
+    return narrowed(type_, (), *basic_picks(type_.shape, key))
+
+
+def quick_view(recorder: Recorder, array: Traced, index: Any) -> Traced | None:
+    """A view records nothing until it is read, so one by plain integers needs no `dispatch`."""
+    key = basic_key(index if type(index) is tuple else (index,), may_look=False)
+    if key is None or array._is_scalar or array._root()._recorder is not recorder:
+        return None
+    try:
+        if array._base is not None:
+            view = pick(array, *basic_picks(array._type.shape, key))
+        else:
+            view = view_of(array, *_window_of_root(array._type, key))
+    except (ValueError, IndexError):
+        return None
+    return view if view._type.shape else None
+
+
+def quick_write(recorder: Recorder, target: Traced, value: Traced, site: Site) -> bool:
+    """Write a value of just the target's type, unless that needs more care."""
+    with LOCK:
+        if value._type is not target._type or target._is_read_only or recorder.site is not None:
+            return False
+        if is_same_view(target, value):
+            return True
+        if not recorder.begin_op(site) or target._root()._recorder is not recorder:
+            return False
+        recorder.site = site
+        try:
+            recorder.write(target, value)
+        except (Unsupported, ValueError):
+            return False
+        finally:
+            recorder.site = None
+        return True

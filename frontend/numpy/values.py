@@ -1,0 +1,241 @@
+"""Turns operands into recorded values, and gives results their dtype, layout and home."""
+
+import operator
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ...dialects.support.dtypes import FLOAT64, INT64, DType, compiles
+from ...runtime.sharded import ShardedArray
+from ...targets.shards import Array
+from ..recording.locking import LOCK
+from ..recording.memory import owner_of
+from ..recording.recorder import Recorder
+from ..recording.segment import Shape, Unsupported
+from ..recording.traced import Traced, is_traced, pick
+from .active import current
+from .fallback import run_in_numpy
+from .layouts import iteration_order, stored_in
+
+Value = Any
+"""A `Tracer`, with all of an array's operators."""
+
+PLAIN_ARRAYS = (np.ndarray, np.memmap)
+WEAK = (int, float, complex)
+"""The numbers that take their dtype from the other operands."""
+
+
+def is_array(value: Any) -> bool:
+    return type(value) in PLAIN_ARRAYS or type(value) is ShardedArray or is_traced(value)
+
+
+def holds_traced(operand: Any) -> bool:
+    if type(operand) not in (list, tuple):
+        return is_traced(operand)
+    return not {*map(type, operand)} <= {*WEAK} and any(map(holds_traced, operand))
+
+
+def lift(operand: Any) -> Value:
+    """Any operand as a value to read. A plain array is taken as it is now."""
+    recorder, kind = current(), type(operand)
+    if issubclass(kind, Traced):
+        value = recorder.own(operand)
+        return as_scalar(recorder.copy(value)) if value._is_weak else value
+    if kind in PLAIN_ARRAYS:
+        found = recorder.memory.find(operand)
+        return recorder.snapshot(np.asarray(operand)) if found is None else found
+    if kind is bool or kind in WEAK or issubclass(kind, np.generic):
+        return as_scalar(recorder.constant(operand, np.asarray(operand).dtype))
+    if kind is ShardedArray:
+        return recorder.holding(np.asarray(operand) if recorder.mesh is None else operand)
+    if kind not in (list, tuple, range):
+        raise Unsupported
+    if holds_traced(operand):
+        return copied(np.stack(list(map(lift, operand))))
+    return recorder.plain_operand(np.array(operand))
+
+
+def lift_unless_weak(operand: Any) -> Any:
+    is_weak = type(operand) in WEAK or (is_traced(operand) and operand._is_weak)
+    return operand if is_weak else lift(operand)
+
+
+def viewable(operand: Any) -> Value:
+    """The array itself: a view must see later writes, so it cannot be taken of a snapshot."""
+    if is_traced(operand) and operand._is_scalar:
+        return current().copy(lift(operand))
+    return lift(operand) if type(operand) in (list, tuple) else current().own(operand)
+
+
+def adopted(recorder: Recorder, array: Array) -> Value:
+    """A plain array that a jitted call made, traced from now on with all views of its memory."""
+    with LOCK:
+        if (found := recorder.memory.find(array)) is not None:
+            return found
+        whole = recorder.memory.adopt(owner_of(array))
+        whole._root()._steers = True
+        return whole if whole._original is array else recorder.memory.adopt(array)
+
+
+def writable(operand: Any) -> Value:
+    """Only a jitted call can trace a plain array, because it sees every later use of it."""
+    recorder = current()
+    if type(operand) in PLAIN_ARRAYS and not recorder.is_lazy and compiles(operand.dtype):
+        return adopted(recorder, operand)
+    return recorder.own(operand)
+
+
+def record(
+    name: str, operands: Sequence[Traced], shape: Shape, dtype: DType, **named: Any
+) -> Value:
+    return current().record(name, operands, shape, dtype, **named)
+
+
+def copied(value: Value) -> Value:
+    return current().copy(value)
+
+
+def as_scalar(value: Value) -> Value:
+    """NumPy gives a scalar in the place of a new 0-d array."""
+    if not value._type.shape:
+        value._is_scalar = True
+    return value
+
+
+def checked_dtype(dtype: Any) -> DType:
+    """One that a call asks for. `longlong`, fields and metadata compare equal, so would be lost."""
+    dtype = np.dtype(dtype)
+    is_plain = dtype.names is None and dtype.metadata is None and dtype.char not in "qQ"
+    if not (is_plain and compiles(dtype)):
+        raise Unsupported
+    return dtype
+
+
+def cast(operand: Any, dtype: DType) -> Value:
+    if type(operand) is bool or type(operand) in WEAK:
+        return current().constant(operand, dtype)
+    value = lift(operand)
+    if value.dtype == dtype:
+        return value
+    if value.dtype.kind == "c" and dtype.kind not in "cb":
+        raise Unsupported  # NumPy warns.
+    result = record("cast", [value], value.shape, dtype)
+    return stored_in(result, iteration_order(value)) if value._is_permuted else result
+
+
+def common_dtype(operands: Sequence[Any]) -> DType:
+    return np.result_type(
+        *((0j if x._is_weak else x.dtype) if is_traced(x) else x for x in operands)
+    )
+
+
+def reshaped(value: Value, shape: Sequence[int]) -> Value:
+    """To read: it may be the value itself."""
+    shape = tuple(shape)
+    return value if value.shape == shape else record("reshape", [value], shape, value.dtype)
+
+
+def spread(value: Value, shape: Shape) -> Value:
+    """A broadcast view."""
+    if value.shape == shape:
+        return value
+    extra = len(shape) - value.ndim
+    if extra < 0 or any(own not in (1, n) for own, n in zip(value.shape, shape[extra:])):
+        raise ValueError(
+            f"could not broadcast input array from shape {value.shape} into shape {shape}"
+        )
+    picks = [
+        (dim - extra if dim >= extra and value.shape[dim - extra] == n else None, 1, n)
+        for dim, n in enumerate(shape)
+    ]
+    view = pick(value, (0,) * value.ndim, tuple(picks))
+    view._is_read_only = True
+    return view
+
+
+def iota(count: int) -> Value:
+    return record("iota", [], (count,), INT64, start=0)
+
+
+def integers(shape: Any) -> Shape:
+    is_sequence = type(shape) in (tuple, list) or np.ndim(shape) > 0
+    return tuple(map(operator.index, shape if is_sequence else (shape,)))
+
+
+@lru_cache(maxsize=1024)
+def stand_in(shape: Shape) -> Array:
+    """An array of this shape that takes no memory, for NumPy to work out a result's shape."""
+    return np.broadcast_to(False, shape)
+
+
+def is_same_view(left: Value, right: Value) -> bool:
+    """As in the second half of `x[a:b] += y`."""
+    if left._base is None or left._base is not right._base:
+        return False
+    return left._window is right._window and left._starts == right._starts
+
+
+def assign(target: Value, value: Any) -> None:
+    """`target[...] = value`."""
+    value = packed(value, target.dtype)
+    if is_same_view(target, value) and not target._is_read_only:
+        return
+    current().write(target, spread(without_extra_axes(value, target.ndim), target.shape))
+
+
+def converted(value: Any, dtype: DType) -> Value:
+    """A plain number or list that does not fit is an error."""
+    if type(value) in (list, tuple) and holds_traced(value):
+        return np.stack([packed(item, dtype) for item in value])
+    if holds_traced(value) or type(value) in (*PLAIN_ARRAYS, ShardedArray):
+        return cast(value, dtype)
+    plain = np.empty(np.shape(value), dtype)
+    plain[...] = value
+    return current().plain_operand(plain) if plain.ndim else current().constant(plain, dtype)
+
+
+def packed(value: Any, dtype: DType) -> Value:
+    """As by assignment: a computed scalar that a signed integer cannot hold is an error too."""
+    is_narrowed = is_traced(value) and value._is_scalar and not np.can_cast(value.dtype, dtype)
+    if is_traced(value) and value._is_weak and dtype.kind not in "cb":
+        raise Unsupported
+    if not is_narrowed or dtype.kind != "i" or value.dtype.kind not in "iuf":
+        return converted(value, dtype)
+    recorder, value, limits = current(), lift(value), np.iinfo(dtype)
+    op, *operands = recorder.segment.steps[recorder.node(value)]
+    recorder.looks += 1  # What follows holds for this value, and not for all of its type.
+    if op.name == "argreduce" and recorder.segment.types[operands[0]].size <= limits.max:
+        return cast(value, dtype)
+    if recorder.forbids_cuts is None:
+        reason = "storing a scalar as an integer"
+        return lift(run_in_numpy(recorder, reason, np.array, ([value], dtype), {}))[0]
+    whole = np.trunc(cast(value, FLOAT64)) if value.dtype.kind == "f" else value
+    fits = (cast(whole, FLOAT64) >= float(limits.min)) & (whole < limits.max + 1)
+    # Only a lookup can fail within a trace.
+    result = record(
+        "take", [reshaped(cast(value, dtype), (1,)), cast(~fits, INT64)], (), dtype, axis=0
+    )
+    recorder.may_fail(result)
+    return result
+
+
+def without_extra_axes(value: Value, ndim: int) -> Value:
+    extra = value.ndim - ndim
+    return (
+        reshaped(value, value.shape[extra:])
+        if extra > 0 and {*value.shape[:extra]} == {1}
+        else value
+    )
+
+
+def deliver(result: Value, out: Any) -> Any:
+    """For the `out` of a function that is no ufunc. Those differ in how they convert to it."""
+    if out is None:
+        return result
+    target = writable(out)
+    if target.shape != result.shape or target.dtype != result.dtype:
+        raise Unsupported
+    current().write(target, result)
+    return target

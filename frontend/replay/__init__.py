@@ -1,0 +1,1 @@
+"""Repeats a jitted call without running its Python, while its guards hold."""

@@ -1,0 +1,302 @@
+"""All that a call read from outside itself, as a list of reads that can be made again.
+
+Each read starts from the arguments, from a constant, or from an earlier read's object. Whatever
+is not found here was made by the call.
+"""
+
+import enum
+import marshal
+import operator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from functools import partial
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    UnionType,
+)
+from typing import Any
+
+import numpy as np
+
+from ...runtime.cpython.reads import SAME, Read, Reader, array_layout, itself, nothing, the_key
+from ...runtime.sharded import ShardedArray
+from ..capture.kinds import (
+    ATOMS,
+    BUILTIN_CONTAINERS,
+    CONTAINERS,
+    GETTERS,
+    MISSING,
+    PYTHON_ATOMS,
+    adds_special_methods,
+    builtin_base,
+    class_attribute,
+    is_fixed,
+    is_python_class,
+)
+from ..numpy.values import PLAIN_ARRAYS
+from ..recording.segment import complex_bits, float_bits
+from ..recording.traced import Traced
+from .journal import Tape
+
+MOST_ITEMS = 4096
+MOST_ATOMS = 1 << 16
+MOST_UNGUARDED = 256
+"""Once there will be no replay, a container is searched only to find its arrays."""
+
+
+def _sharded(array: ShardedArray) -> Any:
+    return array.shape, array.dtype, array.mesh, array._placement, not array._live_alias()
+
+
+def _bits(scalar: Any) -> Any:
+    return scalar.dtype, scalar.tobytes()
+
+
+def _atoms(container: Any) -> bytes:
+    # Version 2 is the last whose bytes do not depend on reference counts.
+    return marshal.dumps(container, 2)
+
+
+def _parts(container: Any, _: Any = None) -> tuple[Any, ...]:
+    """Without running any method that a subclass has overridden."""
+    if isinstance(container, OrderedDict):
+        keys = list(OrderedDict.keys(container))
+        return (*keys, *(dict.__getitem__(container, key) for key in keys))
+    if isinstance(container, dict):
+        return (*dict.keys(container), *dict.values(container))
+    return tuple(builtin_base(type(container)).__iter__(container))
+
+
+def field(holder: Any, name: str) -> Any:
+    """What a slot or a getter in C holds, or MISSING."""
+    try:
+        return object.__getattribute__(holder, name)
+    except AttributeError:
+        return MISSING
+
+
+def _is_modelled_slot(method: Any) -> bool:
+    """For `__hash__` and `__eq__`."""
+    owner = getattr(method, "__objclass__", None)
+    return owner in ATOMS or owner in (object, tuple, frozenset) or method is enum.Enum.__hash__
+
+
+_FIELDS: dict[Any, tuple[str, ...]] = {
+    slice: ("start", "stop", "step"),
+    MethodType: ("__func__", "__self__"),
+    BuiltinFunctionType: ("__self__",),
+    MethodWrapperType: ("__self__",),
+    classmethod: ("__func__",),
+    staticmethod: ("__func__",),
+    property: ("fget", "fset"),
+    partial: ("func", "args", "keywords"),
+    UnionType: ("__args__",),
+    deque: ("maxlen",),
+    defaultdict: ("default_factory",),
+}
+
+
+_SUMMARISERS: dict[type, Callable[[Any], Any]] = {
+    **{kind: _bits if issubclass(kind, np.generic) else itself for kind in ATOMS},
+    float: float_bits,
+    complex: complex_bits,
+    range: repr,
+    **dict.fromkeys(PLAIN_ARRAYS, array_layout),
+    **dict.fromkeys((BuiltinFunctionType, MethodWrapperType), operator.attrgetter("__qualname__")),
+    ShardedArray: _sharded,
+    FunctionType: nothing,
+}
+
+
+def _summariser(kind: type) -> Callable[[Any], Any]:
+    """What must stay the same about an object, apart from the reads that start from it."""
+    if kind in _SUMMARISERS:
+        return _SUMMARISERS[kind]
+    if issubclass(kind, np.dtype):
+        return itself
+    is_known_by_identity = (
+        issubclass(kind, int | float | complex | str | bytes | type | ModuleType | enum.Enum)
+        or is_fixed(kind)
+        or kind in GETTERS
+        or kind.__module__.startswith(("meshwright.", "numpy"))
+        or kind.__name__.endswith("descriptor")
+    )
+    return id if is_known_by_identity else nothing
+
+
+class Guards:
+    def __init__(self, tape: Tape, arguments: tuple[Any, ...]) -> None:
+        self._tape = tape
+        self.reads: list[Read] = []
+        self.objects: list[Any] = [arguments]
+        """What each read found, after the arguments. They stay alive, and so keep their ids."""
+        self.positions: dict[int, int] = {}
+        self.slots: dict[int, int] = {}
+        """The tape's slot for each array, by its position."""
+        self._done: set[Any] = set()
+        self._constants: dict[int, int] = {}
+        self.is_complete = True
+        """Whether every object that the call has reached from outside is among them."""
+        self._finalizable: list[int] = []
+        """The positions of objects with a `__del__`."""
+        for at in range(len(arguments)):
+            self.read(0, operator.getitem, at)
+
+    def _add(
+        self, source: int, reader: Reader, key: Any, value: Any, summarise: Any, summary: Any
+    ) -> int:
+        self.reads.append(Read(source, reader, key, type(value), summarise, summary))
+        self.objects.append(value)
+        return len(self.reads)
+
+    def constant(self, value: Any) -> int:
+        """The position of a namespace that is always the same object."""
+        if (position := self._constants.get(id(value))) is None:
+            position = self._constants[id(value)] = self._add(
+                0, the_key, value, value, nothing, None
+            )
+        return position
+
+    def include(self, value: Any) -> None:
+        """An object from outside that is always the same, although what it holds may not be."""
+        if id(value) not in self.positions:
+            self._observe(0, the_key, value, value)
+
+    def read(self, source: int, reader: Reader, key: Any) -> Any:
+        value = reader(self.objects[source], key)
+        if (source, reader, key) not in self._done:
+            self._done.add((source, reader, key))
+            self._observe(source, reader, key, value)
+        return value
+
+    def class_attribute(self, kind: type, name: str) -> Any:
+        """As it is stored, with no descriptor applied. MISSING if there is none."""
+        if not is_python_class(kind):
+            return class_attribute(kind, name)
+        return self.read(self.constant(kind), class_attribute, name)
+
+    def adds_special_methods(self, kind: type) -> bool:
+        return self.read(self.constant(kind), adds_special_methods, None)
+
+    def is_plain_key(self, key: Any) -> bool:
+        """Whether hashing and comparing it run only Python's own code."""
+        waiting = [key]
+        for key in waiting:
+            if (kind := type(key)) in ATOMS or is_fixed(kind):
+                continue
+            methods = (self.class_attribute(kind, name) for name in ("__hash__", "__eq__"))
+            if not all(map(_is_modelled_slot, methods)):
+                return False
+            if issubclass(kind, tuple | frozenset):
+                waiting += _parts(key)
+        return True
+
+    def release_finalizable(self) -> bool:
+        """Once there is no replay, let objects die when they would. Gives whether there are any."""
+        for position in self._finalizable:
+            self.positions.pop(id(self.objects[position]), None)
+            self.objects[position] = None
+        return bool(self._finalizable)
+
+    def _observe(self, source: int, reader: Reader, key: Any, value: Any) -> None:
+        waiting = [(source, reader, key, value)]
+        for source, reader, key, value in waiting:
+            kind = type(value)
+            if (known := self.positions.get(id(value))) is not None:
+                self._add(source, reader, key, value, SAME, known)
+                continue
+            summarise, parts = _summariser(kind), None
+            if kind in ATOMS and value != value:  # A list finds a NaN only by its identity.
+                summarise = id
+            elif issubclass(kind, CONTAINERS):
+                summarise, parts = self._contents(value)
+            position = self._add(source, reader, key, value, summarise, summarise(value))
+            if kind in ATOMS or value is MISSING or issubclass(kind, np.dtype):
+                continue
+            self.positions[id(value)] = position
+            if summarise is array_layout or summarise is _sharded:
+                self.slots[position] = self._tape.new_slot()
+                self._tape.given.add(self.slots[position])
+            elif parts is not None:
+                listed = self._add(position, _parts, None, (), len, len(parts))
+                waiting += [(listed, operator.getitem, at, part) for at, part in enumerate(parts)]
+            elif kind is FunctionType:
+                # A function's globals cannot be replaced, but another function may take its place.
+                for name in ("__code__",) if reader is the_key else ("__code__", "__globals__"):
+                    part = getattr(value, name)
+                    self._add(position, getattr, name, part, id, id(part))
+            elif issubclass(kind, Traced):
+                self._tape.refuse("it uses a lazy array, or a value of another call")
+            elif is_python_class(kind) and class_attribute(kind, "__del__") is not MISSING:
+                self._finalizable.append(position)
+            waiting += [
+                (position, getattr, name, getattr(value, name)) for name in _FIELDS.get(kind, ())
+            ]
+            if parts is not None and kind not in BUILTIN_CONTAINERS and kind.__dictoffset__:
+                # A copy of the container takes its attributes along.
+                waiting.append((position, field, "__dict__", field(value, "__dict__")))
+
+    def _contents(self, container: Any) -> tuple[Callable[[Any], Any], tuple[Any, ...] | None]:
+        """How to summarise a container, and the parts that need reads of their own."""
+        kind, base = type(container), builtin_base(type(container))
+        count = base.__len__(container)
+        if count <= (MOST_ATOMS if self._tape.refusal is None else MOST_UNGUARDED):
+            keys = dict.keys(container) if issubclass(base, dict) else ()
+            keys = base.__iter__(container) if base in (set, frozenset) else keys
+            if not all(type(key) in ATOMS or self.is_plain_key(key) for key in keys):
+                self._tape.refuse(f"it reads a {kind.__name__} whose keys compare in their own way")
+                self.is_complete = False
+                return nothing, tuple(dict.values(container)) if issubclass(base, dict) else None
+            parts = _parts(container)
+            if kind in (list, tuple, dict) and PYTHON_ATOMS.issuperset(map(type, parts)):
+                if all(map(operator.eq, parts, parts)):
+                    return _atoms, None
+            if count <= MOST_ITEMS:
+                return nothing, parts
+        self._tape.refuse(f"it reads a {kind.__name__} that is too long to check")
+        self.is_complete = False
+        return nothing, None
+
+
+def what_changed(reads: list[Read], held: int) -> str:
+    """Why only the first reads hold, in words."""
+    if held == len(reads):
+        return "its arrays alias or steer it in another way"
+    read = reads[held]
+    while read.source and (type(read.key) is not str or read.reader is getattr):
+        read = reads[read.source - 1]
+    if read.source:
+        return f"{read.key!r} has changed"
+    return "a function has changed" if read.reader is the_key else "an argument has changed"
+
+
+def _scale(value: Any) -> Any:
+    return value.bit_length() if type(value) is int else value.size.bit_length()
+
+
+def loosened(guards: Guards) -> list[Read]:
+    """Reads that hold while the call's arrays and integers keep their rough sizes."""
+    needed: set[int] = set()
+    for position in reversed(range(1, len(guards.objects))):
+        if position in needed or guards.reads[position - 1].kind in (int, *PLAIN_ARRAYS):
+            needed.update((position, guards.reads[position - 1].source))
+    renumbered = {old: new for new, old in enumerate(sorted(needed | {0}))}
+    reads: list[Read] = []
+    for position in sorted(needed - {0}):
+        source, reader, key, kind, _, _ = guards.reads[position - 1]
+        summarise = _scale if kind in (int, *PLAIN_ARRAYS) else nothing
+        reads.append(
+            Read(
+                renumbered[source],
+                reader,
+                key,
+                kind,
+                summarise,
+                summarise(guards.objects[position]),
+            )
+        )
+    return reads

@@ -1,0 +1,142 @@
+"""What a call did to memory, in a form that can be done again on other arrays.
+
+The tape's slots hold the arrays: first what the guards read, then constants and results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...dialects.support.errors import Location
+from ...runtime.aliases import seen_through
+from ..execution.job import Job
+from ..recording.locations import user_location
+from ..recording.segment import Data, Shape
+from ..recording.traced import Traced
+from ..recording.windows import Window
+
+MAX_CONSTANT_BYTES = 64 * 2**20
+MAX_STEPS = 1 << 18
+
+Refusal = tuple[str, Location | None]
+"""Why a call cannot be replayed."""
+
+
+class Entry(NamedTuple):
+    run: Callable[[list[Any]], Sequence[Any]]
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+    written_back: frozenset[int]
+    """The slots whose arrays it writes to."""
+    may_fail: bool = False
+    job: Job | None = None
+
+
+class ReplayMiss(Exception):
+    """A replay has met something other than what was recorded."""
+
+
+class Place:
+    """Where an array lies in one of the slots."""
+
+    def __init__(self, slot: int, windows: list[tuple[Window, Shape]], value: Traced) -> None:
+        self.slot, self.windows, self._is_scalar = slot, windows, value._is_scalar
+        self._is_read_only = value._is_read_only and bool(windows)
+
+    @staticmethod
+    def of(value: Traced) -> Place:
+        slot, windows, view = value._root()._slot, [], value
+        while view._base is not None:
+            windows.insert(0, (view._window, view._starts))
+            view = view._base
+        return Place(slot, windows, value)
+
+    def within(self, slots: Any) -> Any:
+        array = seen_through(self.windows, slots[self.slot])
+        if self._is_read_only:
+            array = array.view()
+            array.flags.writeable = False
+        return array[()] if self._is_scalar and type(array) is np.ndarray else array
+
+
+class Tape:
+    def __init__(self, refusal: Refusal | None = None) -> None:
+        self.refusal = refusal
+        """Nothing is added once there is one."""
+        self.entries: list[Entry] = []
+        self.constants: dict[int, Data] = {}
+        self.origins: dict[int, int] = {}
+        """For a slot that holds a transposition, the slot of the array."""
+        self.written: set[int] = set()
+        self.given: set[int] = set()
+        """The slots of the arrays that the call was given or captured."""
+        self.peeked: set[int] = set()
+        """Those of them whose elements steered the call."""
+        self.indices: dict[Any, tuple[Place, int]] = {}
+        """Arrays of indices, with the extents that they must be within before a replay starts."""
+        self.kept: list[object] = []
+        """Plain arrays must stay traced once they may hold computed values."""
+        self.slot_count = self.constant_bytes = self._steps = 0
+
+    def refuse(self, reason: str, location: Location | None = None) -> None:
+        if self.refusal is None:
+            self.refusal = (reason, location or user_location())
+            self.entries, self.constants, self.kept = [], {}, []
+
+    def new_slot(self) -> int:
+        self.slot_count += 1
+        return self.slot_count - 1
+
+    def constant(self, data: Data, may_change: bool) -> int:
+        slot = self.new_slot()
+        if self.refusal is None:
+            self.constant_bytes += data.size * data.dtype.itemsize
+            if self.constant_bytes > MAX_CONSTANT_BYTES:
+                self.refuse("the plain arrays that it makes are too large to keep")
+            else:
+                self.constants[slot] = np.array(data, order="K") if may_change else data
+        return slot
+
+    def transposed(self, slot: int, order: tuple[int, ...]) -> int:
+        """A write to it counts as one to the array."""
+        result = self.derived(slot, lambda array: array.transpose(order))
+        self.origins[result] = slot
+        return result
+
+    def derived(self, slot: int, view: Callable[[Any], Any]) -> int:
+        """A new slot, for a view of the array in this one."""
+        result = self.new_slot()
+        self.add(Entry(lambda arrays: [view(arrays[0])], [slot], [result], frozenset()))
+        return result
+
+    def keeps_strides(self, slot: int) -> bool:
+        """Whether a replay will find the slot's array laid out as it is now."""
+        return self.refusal is not None or self.origins.get(slot, slot) in self.given
+
+    def checks_first(self, indices: Traced, extent: int) -> bool:
+        """Have a replay check these indices in memory before it starts, if it can."""
+        slot = indices._root()._slot
+        if self.refusal is not None:
+            return True
+        if slot in self.written or not (slot in self.given or slot in self.constants):
+            return False
+        if slot in self.given:
+            key = (slot, extent) if indices._base is None else len(self.indices)
+            self.indices[key] = (Place.of(indices), extent)
+        return True
+
+    def add(self, entry: Entry, steps: int = 1) -> None:
+        """A replay that fails is abandoned for the body, so it must not have written anything."""
+        if self.refusal is not None:
+            return
+        self._steps += steps
+        if entry.may_fail and self.written & self.given:
+            self.refuse("an op that may fail follows a write to one of its arrays")
+        elif self._steps > MAX_STEPS:
+            self.refuse(f"it records more than {MAX_STEPS} steps")
+        else:
+            self.entries.append(entry)
+            self.written.update(self.origins.get(slot, slot) for slot in entry.written_back)

@@ -1,0 +1,1 @@
+"""Chunk programs become `llvm` functions."""

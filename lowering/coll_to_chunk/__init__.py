@@ -1,0 +1,1 @@
+"""Collectives become launches of chunk programs."""

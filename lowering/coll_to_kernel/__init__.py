@@ -1,0 +1,1 @@
+"""Bufferization: tensors become buffers, and ops become kernels."""

@@ -1,0 +1,213 @@
+"""Finds which elements of an in-place argument a function writes, so that it stores no others.
+
+Tensor ops are pure, so a write to part of an argument gives a whole new tensor. Storing all of that
+would undo what other threads have written meanwhile to the other elements.
+
+The *chain* of a result is the ops through which it inherits elements of its argument: updates,
+scatters, the last operand of a `where`, reshapes, transposes and casts. Afterwards a chain has only
+ops that can work in the argument's own memory. Each other run of its ops ends in a masked store.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from xdsl.builder import Builder
+from xdsl.dialects import func
+from xdsl.ir import Operation, SSAValue
+from xdsl.irdl import irdl_op_definition, opt_prop_def
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects.support.dtypes import BOOL
+from ...dialects.support.extents import Shape
+from ...dialects.support.in_place import in_place_pairs
+from ...dialects.support.mesh import Box
+from ...dialects.support.shaped import dtype_of, shape_of
+from ...dialects.support.syntax import ExtentsAttr, NumberAttr, WordAttr
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+
+
+@irdl_op_definition
+class MaskedUpdateOp(trace.WindowOp):
+    """`base, value, mask`: an update of the elements that the mask chooses, or of one `part` each.
+
+    It exists only while `convert-coll-to-kernel` runs.
+    """
+
+    name = "trace.masked_update"
+    ARITY: ClassVar[int | None] = 3
+    part = opt_prop_def(NumberAttr)
+
+    def counts(self) -> Shape:
+        return self.shapes[1]
+
+
+_Moves = tuple[tuple[type, Any, Any], ...]
+"""The reshapes, transposes and casts that have not been undone: a kind, from what, and to what."""
+
+
+def _inherited(op: Any) -> SSAValue | None:
+    """The operand whose elements the op passes on, apart from those that it writes."""
+    match op:
+        case trace.WhereOp():
+            return op.inputs[2] if op.inputs[2].type == op.result.type else None
+        case trace.UpdateOp() | trace.ScatterOp() | trace.ReshapeOp() | trace.TransposeOp():
+            return op.inputs[0]
+        case trace.CastOp():
+            return op.inputs[0]
+        case _:
+            return None
+
+
+def _after(moves: _Moves, op: trace.TraceOp) -> _Moves:
+    kind = type(op)
+    last = moves[-1] if moves and moves[-1][0] is kind else None
+    match op:
+        case trace.ReshapeOp():
+            old, new = last[1] if last else op.shapes[0], shape_of(op.result)
+        case trace.TransposeOp():
+            old = tuple(range(op.ndim))
+            new = tuple((last[2] if last else old)[dim] for dim in op.permutation.data)
+        case trace.CastOp():
+            last = last if last and np.can_cast(last[1], last[2]) else None
+            old, new = last[1] if last else dtype_of(op.inputs[0]), dtype_of(op.result)
+        case _:
+            return moves
+    return (moves[:-1] if last else moves) + (() if old == new else ((kind, old, new),))
+
+
+def _chain(value: SSAValue) -> tuple[SSAValue, list[trace.TraceOp]] | None:
+    """Where the value's unwritten elements come from, if they are where they were, and the ops."""
+    ops: list[Any] = []
+    while (source := _inherited(value.owner)) is not None:
+        ops.append(value.owner)
+        value = source
+    moves: _Moves = ()
+    for op in reversed(ops):
+        moves = _after(moves, op)
+    return None if moves else (value, ops[::-1])
+
+
+def _after_op(op: Operation) -> TraceBuilder:
+    return TraceBuilder(Builder(InsertPoint.after(op)), op.location)
+
+
+def _either(build: TraceBuilder, mask: SSAValue, other: SSAValue) -> SSAValue:
+    is_empty = (splat := trace.splat_of(mask)) is not None and not splat
+    if not is_empty:
+        return build.apply("bitwise_or", mask, other)
+    return other if other.type == mask.type else build.broadcast(other, shape_of(mask))
+
+
+def _written(build: TraceBuilder, ops: Sequence[trace.TraceOp], shape: Shape) -> SSAValue:
+    """Which elements a run of a chain's ops writes. `shape` is that before the first."""
+    mask = build.full(shape, BOOL, 0)
+    for op in ops:
+        match op:
+            case trace.WhereOp():
+                mask = _either(build, mask, op.inputs[0])
+            case trace.UpdateOp():
+                starts, steps = op.starts.data, () if op.steps is None else op.steps.data
+                if (inner := _written_in_window(build, op)) is None:
+                    inner = build.full(op.counts(), BOOL, 1)
+                else:
+                    before = build.slice(mask, Box(starts, op.counts()), steps)
+                    inner = _either(build, before, inner)
+                mask = build.update(mask, inner, starts, steps)
+            case trace.ScatterOp():
+                properties = op.properties | {"reduction": WordAttr(trace.OVERWRITE)}
+                flags = build.full(op.shapes[2], BOOL, 1)
+                mask = build.infer(trace.ScatterOp, mask, op.inputs[1], flags, **properties)
+            case trace.ReshapeOp():
+                mask = build.reshape(mask, shape_of(op.result))
+            case trace.TransposeOp():
+                mask = build.transpose(mask, op.permutation.data)
+            case _:
+                pass
+    return mask
+
+
+def _written_in_window(build: TraceBuilder, op: trace.UpdateOp) -> SSAValue | None:
+    """A write through a view changes a slice and puts it back. None if all of it is written."""
+    source, ops = _chain(op.inputs[1]) or (None, [])
+    read = None if source is None else source.owner
+    if not ops or not isinstance(read, trace.SliceOp) or read.inputs[0] is not op.inputs[0]:
+        return None
+    shifts = [old - new for old, new in zip(read.starts.data, op.starts.data) if old != new]
+    if read.steps != op.steps or any(isinstance(shift, int) for shift in shifts):
+        return None
+    mask = _written(build, ops, op.counts())
+    for shift in shifts:  # Two symbols may stand for one offset.
+        is_elsewhere = build.apply("not_equal", build.extent(shift), build.extent(0))
+        mask = _either(build, mask, is_elsewhere)
+    return mask
+
+
+def _masked(
+    build: TraceBuilder, base: SSAValue, value: SSAValue, mask: SSAValue, **properties: Any
+) -> SSAValue:
+    whole = {"starts": ExtentsAttr((0,) * len(shape_of(base)))}
+    return build.value(MaskedUpdateOp, [base, value, mask], base.type, **whole | properties)
+
+
+def _in_place_chain(argument: SSAValue, ops: list[trace.TraceOp]) -> list[SSAValue]:
+    """Rewrites the chain, and gives its values that lie in the argument."""
+    states, run, moves = [argument], list[trace.TraceOp](), _Moves()
+    for op, following in zip(ops, [*ops[1:], None]):
+        moves, build = _after(moves, op), _after_op(op)
+        if not run and isinstance(op, trace.ReshapeOp | trace.ScatterOp):
+            states.append(op.result)
+        elif not run and isinstance(op, trace.UpdateOp):
+            states.append(op.result)
+            if (mask := _written_in_window(build, op)) is not None:
+                states[-1] = _masked(build, op.inputs[0], op.inputs[1], mask, **op.properties)
+                Rewriter.replace_op(op, (), states[-1:])
+        else:
+            run.append(op)
+            is_in_order = [kind for kind, *_ in moves] in ([], [trace.ReshapeOp])
+            if is_in_order and not isinstance(following, trace.WhereOp):
+                uses, shape = list(op.result.uses), shape_of(op.result)
+                mask = _written(build, run, shape_of(states[-1]))
+                states.append(build.reshape(states[-1], shape))
+                states.append(_masked(build, states[-1], op.result, mask))
+                for use in uses:
+                    use.operation.operands[use.index] = states[-1]
+                run = []
+    return states
+
+
+def _in_place_parts(argument: SSAValue, op: trace.ComplexOp) -> list[SSAValue]:
+    """Complex numbers are written part by part, so each part has a chain of its own."""
+    build, states, uses = _after_op(op), [argument], list(op.result.uses)
+    chains = [_chain(x) if shape_of(x) == shape_of(argument) else None for x in op.inputs]
+    runs = [
+        chain[1]
+        if chain and isinstance(read := chain[0].owner, kind) and read.inputs[0] is argument
+        else None
+        for chain, kind in zip(chains, (trace.RealOp, trace.ImagOp))
+    ]
+    if runs == [None, None] or any(shape != shape_of(argument) for shape in op.shapes):
+        return []
+    for part, (value, run) in enumerate(zip(op.inputs, runs)):
+        shape = shape_of(argument)
+        mask = build.full(shape, BOOL, 1) if run is None else _written(build, run, shape)
+        states.append(_masked(build, states[-1], value, mask, part=NumberAttr(part)))
+    for use in uses:
+        use.operation.operands[use.index] = states[-1]
+    return states
+
+
+def keep_writes_in_place(function: func.FuncOp) -> set[SSAValue]:
+    """Gives the arguments that are only partly written, and the values that must lie in them."""
+    returned, states = function.body.block.last_op, set[SSAValue]()
+    assert returned is not None
+    for result, number in in_place_pairs(function).items():
+        argument, value = function.args[number], returned.operands[result]
+        if isinstance(value.owner, trace.ComplexOp):
+            states.update(_in_place_parts(argument, value.owner))
+        elif (chain := _chain(value)) is not None and chain[0] is argument:
+            states.update(_in_place_chain(argument, chain[1]))
+    return states

@@ -1,0 +1,105 @@
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from ...dialects.kernel.apply import ApplyOp, InvokeOp
+from ...dialects.kernel.ops import root_of
+from ...dialects.support.extents import ceildiv, estimate, product, total
+from ..rewriting import apply_patterns, entry_functions
+from .code import Code
+from .costs import Loop, merged
+from .loops import Number
+from .nest import Stream
+from .tasks import Outliner, Size, Sizes, Task
+
+CALL_COST = 256
+"""A guess, since a core that is not inlined into a kernel's body usually has loops."""
+ELEMENT_COST = 16
+ITEM_COST = 2**17
+
+
+class _Calls(NamedTuple):
+    callee: SymbolRefAttr
+    extents: tuple[Size, ...]
+    grid: tuple[Size, ...]
+    """How many items lie along each batch loop."""
+    span: int
+    """The iterations of the last batch loop in one item."""
+    streams: tuple[Stream, ...]
+    core_extents: tuple[Size, ...]
+
+
+def _emit(calls: _Calls, task: Task) -> None:
+    number = task.number
+
+    def descend(code: Code, index: list[Number]) -> None:
+        if len(index) < len(calls.extents):
+            end = number(calls.extents[len(index)])
+            code.each(0, end, 1, lambda code, i: descend(code, [*index, i]))
+            return
+        operands: list[Number] = []
+        for memory, (offset, strides, _) in zip(task.memories, calls.streams):
+            operands += [memory, code.moved(number(offset), index, map(number, strides))]
+        operands += map(number, calls.core_extents)
+        code.create(InvokeOp, list(map(code.index, operands)), callee=calls.callee)
+
+    def item(code: Code, position: SSAValue) -> None:
+        *outer, last = code.unravel(position, list(map(number, calls.grid)))
+        low = code.multiply(last, calls.span)
+        high = code.block_end(low, calls.span, number(calls.extents[len(outer)]))
+        code.each(low, high, 1, lambda code, i: descend(code, [*outer, i]))
+
+    task.code.each(task.begin, task.end, 1, item)
+
+
+@dataclass
+class OutlineApply(RewritePattern):
+    outliner: Outliner
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if not isinstance(op, ApplyOp):
+            return
+        forms, split = [access.strided(len(op.loops)) for access in op.accesses], len(op.batch.data)
+        loops = [Loop(n, tuple(strides[k] for _, strides in forms)) for k, n in enumerate(op.loops)]
+        batch = merged(loops[:split]) or [Loop(1, (0,) * len(forms))]
+        loops, sizes, shapes = batch + merged(loops[split:]), Sizes(), op.core_shapes()
+        cost = CALL_COST + ELEMENT_COST * total(map(product, shapes))
+        span = max(ITEM_COST // max(estimate(cost), 1), 1)
+        grid = [*(loop.extent for loop in batch[:-1]), ceildiv(batch[-1].extent, span)]
+        calls = _Calls(
+            op.callee,
+            tuple(sizes.of(loop.extent) for loop in loops),
+            tuple(map(sizes.of, grid)),
+            span,
+            tuple(
+                Stream.of(sizes, offset, (loop.strides[number] for loop in loops), None)
+                for number, (offset, _) in enumerate(forms)
+            ),
+            tuple(map(sizes.of, op.numbers())),
+        )
+        roots, written = list(map(root_of, op.operands)), {root_of(out.buffer) for out in op.outs}
+        unaliased = [root not in written or roots.count(root) == 1 for root in roots]
+        work, emit = product(op.loops) * cost, partial(_emit, calls)
+        self.outliner.replace(op, rewriter, calls, sizes, product(grid), work, emit, unaliased)
+
+
+@dataclass(frozen=True)
+class OutlineApplyPass(ModulePass):
+    """Replaces each `kernel.apply` by the launch of loops that call its core.
+
+    The threads share the batch loops, and the other loops run in order. A buffer is marked
+    `noalias` unless it is written and another operand shares its memory.
+    """
+
+    name = "kernel-apply-to-loops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        pattern = OutlineApply(Outliner(op))
+        for function in entry_functions(op):
+            apply_patterns(function, pattern)

@@ -1,0 +1,82 @@
+"""The vector loops that reduce and copy chunks."""
+
+from collections.abc import Callable, Sequence
+
+from xdsl.dialects import func
+from xdsl.ir import Block, Region, SSAValue
+
+from ...dialects.chunk import ops as chunk
+from ...dialects.kernel.ops import scalar_reduction
+from ...dialects.kernel.tasks import flat_memref
+from ...dialects.simd import halves
+from ...dialects.simd.builder import INDEX
+from ...dialects.support.dtypes import is_half
+from ..llvm.builder import Declarations
+from ..llvm.functions import convert_function
+from .code import Code, Number, Values
+from .host import host_vector_bits
+
+
+def _strip(
+    program: chunk.ProgramOp, sources: Values, targets: Values, streamed: Values, lanes: int
+) -> Callable[[Code, Number, SSAValue | None, Values], Values]:
+    dtype, reduction = program.dtype.data, program.reduction
+    widens = is_half(dtype) and len(sources) > 1
+
+    def strip(code: Code, i: Number, mask: SSAValue | None, _: Values) -> Values:
+        values = [code.read(memory, i, lanes, 1, mask) for memory in sources]
+        total, *others = (halves.widen(code, v, dtype) if widens else v for v in values)
+        for other in others:
+            assert reduction is not None
+            total = code.combine(scalar_reduction(reduction.data, dtype), total, other)
+        total = halves.narrow(code, total, dtype) if widens else total
+        for memory in targets:
+            if mask is None and memory in streamed:
+                code.write_past_caches(total, memory, i, None, memory)
+            else:
+                code.write(total, memory, i, 1, mask)
+        return ()
+
+    return strip
+
+
+def chunk_loop(
+    program: chunk.ProgramOp, sources: int, streams: Sequence[bool], declarations: Declarations
+) -> str:
+    """The name of a function `(context, sources..., targets..., length)`.
+
+    `streams` says of each target whether it is to be written past the caches.
+    """
+    dtype, what = program.dtype.data, program.reduction if sources > 1 else None
+    name = f"{'copy' if what is None else f'reduce.{what.data}'}.{dtype}.{sources}to{len(streams)}"
+    name += f".far{''.join(str(int(own)) for own in streams)}" * any(streams)
+    if name in declarations.names:
+        return name
+    width = host_vector_bits() // 8
+    block = Block(arg_types=[*[flat_memref(dtype)] * (sources + len(streams)), INDEX])
+    read, written, length = block.args[:sources], block.args[sources:-1], block.args[-1]
+    lanes, code = width // dtype.itemsize, Code(block, program.location)
+
+    def as_usual(code: Code) -> Values:
+        return code.strips(0, length, lanes, (), _strip(program, read, written, (), lanes))
+
+    if streamed := [memory for memory, flag in zip(written, streams) if flag]:
+        gaps = [
+            code.compute("andi", code.subtract(0, code.address(m)), width - 1) for m in streamed
+        ]
+        odd = code.compute("andi", gaps[0], dtype.itemsize - 1)
+        for gap in gaps[1:]:
+            odd = code.compute("ori", odd, code.subtract(gap, gaps[0]))
+        head = code.compute("divui", gaps[0], dtype.itemsize)
+        strip = _strip(program, read, written, streamed, lanes)
+        is_aligned = code.compare("eq", code.index(odd), code.index(0))
+        code.either(
+            is_aligned, lambda c: c.peeled_strips(0, length, head, lanes, (), strip), as_usual
+        )
+    else:
+        as_usual(code)
+    code.create(func.ReturnOp)
+    function = func.FuncOp(name, (block.arg_types, ()), Region(block))
+    function.location = program.location
+    convert_function(function, declarations, name).mark("no_inline")
+    return name

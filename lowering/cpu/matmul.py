@@ -1,0 +1,113 @@
+"""Chooses the tiles and items of generated matrix products."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from ...dialects.kernel.matmul import MatmulOp
+from ...dialects.kernel.tiles import is_in_tiles
+from ...dialects.support.extents import Extent, ceildiv, estimate, maximum, product
+from ...dialects.support.shaped import dtype_of
+from ..rewriting import apply_patterns, entry_functions
+from .costs import TYPICAL_EXTENT, product_work
+from .emit_matmul import Product, ProductEmitter
+from .machine import PRIVATE_CACHE_BYTES, Cpu, CpuPass
+from .nest import Stream
+from .tasks import Outliner, Sizes
+
+MOST_DEPTH = 1024
+"""Of a packed panel."""
+MOST_ROWS = 960
+"""Of an item, so that its rows stay in the shared cache for the next panel."""
+LEAST_ROWS = 48
+ITEMS_PER_CORE = 4
+
+
+def register_tile(op: MatmulOp, cpu: Cpu) -> tuple[int, int]:
+    """The rows and columns whose sums fill three quarters of the registers."""
+    m, n, _ = op.core.data
+    lanes = cpu.bits // (8 * dtype_of(op.operands[0]).itemsize)
+    vectors = cpu.registers // 8
+    while (
+        isinstance(n, int)
+        and vectors > 1
+        and -n % (vectors * lanes) >= max(n // 4, vectors * lanes // 2)
+    ):
+        vectors //= 2
+    rows = min(cpu.registers * 3 // 4 // vectors, 8)
+    if isinstance(m, int) and m:
+        rows = -(-m // -(-m // rows))
+    return rows, vectors * lanes
+
+
+def is_generated(op: MatmulOp) -> bool:
+    """A product with a vector uses the matrix once, and BLAS does not pack it."""
+    m, n, _ = op.core.data
+    return m != 1 and n != 1 and op.blas is None
+
+
+def _row_blocks(m: Extent, others: Extent, cores: int) -> Extent:
+    wanted = (
+        -(-ITEMS_PER_CORE * cores // max(estimate(others, TYPICAL_EXTENT), 1)) if cores > 1 else 1
+    )
+    if isinstance(m, int):
+        return max(min(wanted, m // LEAST_ROWS), -(-m // MOST_ROWS))
+    return maximum(ceildiv(m, LEAST_ROWS * 4) if wanted > 1 else 0, ceildiv(m, MOST_ROWS))
+
+
+@dataclass
+class GenerateMatmul(RewritePattern):
+    outliner: Outliner
+    cpu: Cpu
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if not isinstance(op, MatmulOp) or not is_generated(op):
+            return
+        batch, (m, n, k), sizes = op.batch.data, op.core.data, Sizes()
+        tile = register_tile(op, self.cpu)
+        panels = ceildiv(n, tile[1])
+        cores = 1 if is_in_tiles(op) else self.cpu.cores
+        grid = (*batch, _row_blocks(m, product(batch) * panels, cores), panels)
+        # Each step of a transposed left operand is another cache line, which the next tile reuses.
+        most = MOST_DEPTH // (4 if op.matrices()[0].transposed else 1)
+        depth = -(-k // -(-k // most)) if isinstance(k, int) and k else most
+        is_cached = (
+            isinstance(size := op.matrices()[1].leading * k, int)
+            and size * 8 <= PRIVATE_CACHE_BYTES
+        )
+        plan = Product(
+            tuple(map(sizes.of, grid)),
+            tuple(map(sizes.of, op.core.data)),
+            tile,
+            depth,
+            tuple(Stream.of(sizes, *access.strided(len(op.loops)), None) for access in op.accesses),
+            not is_cached,
+        )
+        self.outliner.replace(
+            op,
+            rewriter,
+            plan,
+            sizes,
+            product(grid),
+            product_work(op),
+            lambda task: ProductEmitter(plan, self.cpu, task).emit(),
+        )
+
+
+@dataclass(frozen=True)
+class GenerateMatmulPass(CpuPass):
+    """Replaces each product of matrices by the launch of register-tiled vector code.
+
+    A `kernel.matmul` with one row or one column, or one that is marked `blas`, is left to
+    `kernel-to-blas`.
+    """
+
+    name = "kernel-generate-matmul"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        pattern = GenerateMatmul(Outliner(op), self.cpu())
+        for function in entry_functions(op):
+            apply_patterns(function, pattern)

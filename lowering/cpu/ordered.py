@@ -1,0 +1,185 @@
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from ...dialects.kernel.ops import scalar_reduction
+from ...dialects.kernel.ordered import OrderedOp, ScanOp
+from ...dialects.simd import halves
+from ...dialects.simd.builder import INDEX
+from ...dialects.support.dtypes import OVERWRITE, DType, is_half
+from ...dialects.support.extents import ceildiv, estimate, product
+from ...dialects.support.shaped import dtype_of
+from ..rewriting import apply_patterns, entry_functions
+from .code import Code
+from .costs import SHORT_ROW
+from .loops import Number, Values
+from .machine import Cpu, CpuPass
+from .nest import Stream
+from .tasks import Outliner, Size, Sizes, Task
+
+ROW_ELEMENTS = 512
+"""How much of a contiguous batch loop is one item for the threads."""
+
+
+class _Loops(NamedTuple):
+    is_scan: bool
+    reduction: str
+    dtype: DType
+    extents: tuple[Size, ...]
+    grid: tuple[Size, ...]
+    """How many items lie along each batch loop."""
+    lanes: int | None
+    """Set if the last batch loop is contiguous in the output, and so runs innermost."""
+    streams: tuple[Stream, ...]
+
+
+class _Emitter:
+    def __init__(self, loops: _Loops, task: Task) -> None:
+        self.loops, self.task = loops, task
+        self.batch = len(loops.grid)
+        self.row: tuple[Number, Number] = (0, 1)
+
+    def emit(self) -> None:
+        self.task.code.loop(self.task.begin, self.task.end, 1, (), self._item)
+
+    def _stride(self, stream: int, loop: int) -> Number:
+        return self.task.number(self.loops.streams[stream].strides[loop])
+
+    def _moved(self, code: Code, offsets: list[Number], loop: int, steps: Number) -> list[Number]:
+        return [
+            code.add(offset, code.multiply(steps, self._stride(stream, loop)))
+            for stream, offset in enumerate(offsets)
+        ]
+
+    def _item(self, code: Code, item: SSAValue, _: Values) -> Values:
+        loops, number = self.loops, self.task.number
+        coordinates = code.unravel(item, list(map(number, loops.grid)))
+        if loops.lanes is not None:
+            low = code.multiply(coordinates.pop(), ROW_ELEMENTS)
+            extent = number(loops.extents[self.batch - 1])
+            self.row = (low, code.compute("minsi", code.add(low, ROW_ELEMENTS), extent))
+        offsets = [number(stream.offset) for stream in loops.streams]
+        for loop, coordinate in enumerate(coordinates):
+            offsets = self._moved(code, offsets, loop, coordinate)
+        return (
+            self._scan(code, offsets) if loops.is_scan else self._scatter(code, offsets, self.batch)
+        )
+
+    def _scan(self, code: Code, offsets: list[Number]) -> Values:
+        count = self.task.number(self.loops.extents[-1])
+
+        def step(code: Code, i: SSAValue, _: Values) -> Values:
+            source, target = self._moved(code, offsets, self.batch, i)
+            return self._move(code, source, code.subtract(target, self._stride(1, -1)), target)
+
+        first = code.compute("minsi", count, 1)
+        code.loop(0, first, 1, (), lambda c, _, __: self._move(c, offsets[0], None, offsets[1]))
+        return code.loop(1, count, 1, (), step)
+
+    def _scatter(self, code: Code, offsets: list[Number], loop: int) -> Values:
+        number = self.task.number
+        if loop < len(self.loops.extents):
+
+            def inner(code: Code, i: SSAValue, _: Values) -> Values:
+                return self._scatter(code, self._moved(code, offsets, loop, i), loop + 1)
+
+            return code.loop(0, number(self.loops.extents[loop]), 1, (), inner)
+        column = self.loops.streams[-1].column
+        assert column is not None
+        index = code.cast_index(code.read(self.task.memories[0], offsets[0]), INDEX)
+        target = code.add(offsets[2], code.multiply(index, number(column[1])))
+        earlier = None if self.loops.reduction == OVERWRITE else target
+        inside = code.compare("ult", index, code.index(number(column[0])))
+        return code.when(inside, (), lambda code: self._move(code, offsets[1], earlier, target))
+
+    def _combined(self, code: Code, old: SSAValue, new: SSAValue) -> SSAValue:
+        if not is_half(dtype := self.loops.dtype):
+            return code.combine(self.loops.reduction, old, new)
+        wide = (halves.widen(code, value, dtype) for value in (old, new))
+        return halves.narrow(code, code.combine(self.loops.reduction, *wide), dtype)
+
+    def _move(self, code: Code, source: Number, earlier: Number | None, target: Number) -> Values:
+        """Write the value at `source`, combined with the output at `earlier` if that is given."""
+        *_, values, out = self.task.memories
+        lanes = self.loops.lanes
+        stride = 0 if lanes is None else self._stride(-2, self.batch - 1)
+
+        def strip(code: Code, i: Number, mask: SSAValue | None, _: Values) -> Values:
+            at = code.add(source, code.multiply(i, stride))
+            value = code.read(values, at, None if stride == 0 else lanes, stride, mask)
+            value = code.splat(value, lanes)
+            if earlier is not None:
+                old = code.read(out, code.add(earlier, i), lanes, 1, mask)
+                value = self._combined(code, old, value)
+            code.write(value, out, code.add(target, i), 1, mask)
+            return ()
+
+        return (
+            strip(code, 0, None, ()) if lanes is None else code.strips(*self.row, lanes, (), strip)
+        )
+
+
+def _folds_long_rows(op: OrderedOp) -> bool:
+    """One row at a time is then quicker than gathering an element of each."""
+    if not isinstance(op, ScanOp) or estimate(op.core.data[0]) <= SHORT_ROW:
+        return False
+    source, out = (access.strided(len(op.loops))[1][-1] for access in op.accesses)
+    return source in (1, -1) and out == 0
+
+
+def _emit(loops: _Loops, task: Task) -> None:
+    _Emitter(loops, task).emit()
+
+
+@dataclass
+class OutlineOrdered(RewritePattern):
+    outliner: Outliner
+    cpu: Cpu
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if not isinstance(op, OrderedOp):
+            return
+        sizes, grid, dtype = Sizes(), list(op.batch.data), dtype_of(op.operands[-1])
+        forms = [access.strided(len(op.loops)) for access in op.accesses]
+        lanes = None
+        if grid and forms[-1][1][len(grid) - 1] == 1 and not _folds_long_rows(op):
+            lanes = self.cpu.bits // (8 * dtype.itemsize)
+            grid[-1] = ceildiv(grid[-1], ROW_ELEMENTS)
+        streams = tuple(
+            Stream.of(sizes, *form, access.column()) for form, access in zip(forms, op.accesses)
+        )
+        reduction = op.reduction.data
+        loops = _Loops(
+            isinstance(op, ScanOp),
+            reduction if reduction == OVERWRITE else scalar_reduction(reduction, dtype),
+            dtype,
+            tuple(map(sizes.of, op.loops)),
+            tuple(map(sizes.of, grid)),
+            lanes,
+            streams,
+        )
+        work = 16 * product(op.loops)
+        self.outliner.replace(
+            op, rewriter, loops, sizes, product(grid), work, partial(_emit, loops)
+        )
+
+
+@dataclass(frozen=True)
+class OutlineOrderedPass(CpuPass):
+    """Replaces each `kernel.scan` and `kernel.scatter` by the launch of tasks of loops.
+
+    The threads share the batch loops, and the other loops run in order. The code is scalar, unless
+    the last batch loop is contiguous in the output: then it is vectorised along that loop.
+    """
+
+    name = "kernel-ordered-to-loops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        pattern = OutlineOrdered(Outliner(op), self.cpu())
+        for function in entry_functions(op):
+            apply_patterns(function, pattern)

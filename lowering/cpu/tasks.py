@@ -1,0 +1,113 @@
+"""Outlines kernels as task functions, one for all kernels that differ only in run-time sizes."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, SymbolRefAttr, UnitAttr
+from xdsl.ir import Block, Region, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
+
+from ...dialects.kernel.builder import KernelBuilder
+from ...dialects.kernel.ops import LoopOp
+from ...dialects.kernel.tasks import NOALIAS, LaunchOp, flat_memref
+from ...dialects.simd.builder import INDEX
+from ...dialects.support.extents import Extent
+from ...dialects.support.shaped import dtype_of
+from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
+from ..rewriting import SymbolNames
+from .code import Code
+from .loops import Number
+
+
+class Parameter(NamedTuple):
+    position: int
+
+
+Size = int | Parameter
+"""A number as a task function knows it: compiled in, or passed by the launch."""
+
+
+@dataclass
+class Sizes:
+    """The values that a launch passes."""
+
+    passed: list[Extent] = field(default_factory=list[Extent])
+
+    def of(self, extent: Extent) -> Size:
+        if isinstance(extent, int):
+            return extent
+        return (
+            Parameter(self.passed.index(extent)) if extent in self.passed else self.offset(extent)
+        )
+
+    def offset(self, extent: Extent) -> Size:
+        """Constant offsets are passed too, so that kernels on different slices are shared."""
+        if extent == 0:
+            return 0
+        self.passed.append(extent)
+        return Parameter(len(self.passed) - 1)
+
+
+class Task(NamedTuple):
+    """A task function under construction."""
+
+    code: Code
+    memories: Sequence[SSAValue]
+    parameters: Sequence[SSAValue]
+    begin: SSAValue
+    end: SSAValue
+
+    def number(self, size: Size) -> Number:
+        return size if isinstance(size, int) else self.parameters[size.position]
+
+
+class Outliner:
+    def __init__(self, module: ModuleOp) -> None:
+        self.module = module
+        self.names = SymbolNames(module.ops)
+        self.functions: dict[Hashable, str] = {}
+
+    def replace(
+        self,
+        op: LoopOp,
+        rewriter: PatternRewriter,
+        key: Hashable,
+        sizes: Sizes,
+        items: Extent,
+        work: Extent,
+        emit: Callable[[Task], None],
+        unaliased: Sequence[bool] = (),
+    ) -> None:
+        """Launch the function that `key` describes, and `emit` it if it is new.
+
+        `unaliased` says of each buffer that no other is written where it is read, or the reverse.
+        """
+        memrefs = tuple(flat_memref(dtype_of(buffer)) for buffer in op.operands)
+        key = (key, memrefs, tuple(unaliased), len(sizes.passed))
+        if key not in self.functions:
+            block = Block(arg_types=[*memrefs, *[INDEX] * (len(sizes.passed) + 2)])
+            code, (*args, begin, end) = Code(block, op.location), block.args
+            begin.name_hint, end.name_hint = "begin", "end"
+            emit(Task(code, args[: len(memrefs)], args[len(memrefs) :], begin, end))
+            code.create(func.ReturnOp)
+            name = self.functions[key] = self.names.fresh(op.name.removeprefix("kernel."))
+            function = func.FuncOp(name, (block.arg_types, ()), Region(block), "private")
+            function.location = op.location
+            if any(unaliased):
+                flags = [*unaliased, *[False] * (len(block.args) - len(unaliased))]
+                marks = (DictionaryAttr({NOALIAS: UnitAttr()} if flag else {}) for flag in flags)
+                function.arg_attrs = ArrayAttr(marks)
+            self.module.body.block.add_op(function)
+        build = KernelBuilder(rewriter, op.location)
+        build.require(op.requirements())
+        build.create(
+            LaunchOp,
+            op.operands,
+            callee=SymbolRefAttr(self.functions[key]),
+            sizes=ExtentsAttr(tuple(sizes.passed)),
+            items=ExtentAttr(items),
+            work=ExtentAttr(work),
+        )
+        rewriter.erase(op)

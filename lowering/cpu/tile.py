@@ -1,0 +1,214 @@
+"""Runs chains of kernels tile by tile, so that what passes between them stays in the cache."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.builder import Builder
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...dialects.kernel import ops as kernel
+from ...dialects.kernel.builder import KernelBuilder
+from ...dialects.kernel.matmul import MatmulOp
+from ...dialects.kernel.ops import Access, LoopOp, root_of
+from ...dialects.support.extents import Extent, Shape, estimate
+from ...dialects.support.shaped import buffer_type, dtype_of, shape_of, shaped
+from ..kernel.order import Order
+from ..kernel.parts import cut, in_tiles, narrow, set_accesses
+from ..rewriting import entry_functions
+from .costs import TYPICAL_EXTENT
+from .footprints import Member, Span, can_tile, footprints, parallel_loops
+from .machine import PRIVATE_CACHE_BYTES, CpuPass
+from .matmul import ITEMS_PER_CORE, MOST_ROWS
+
+MOST_REPEATED = 1.4
+"""How much of a cheap kernel the tiles may compute in all, where they overlap."""
+ALIGNED_SIZE = 64
+"""Larger tiles are a multiple of this, which suits vectors and the panels of products."""
+LEAST_PRODUCT_ROWS = 96
+ROW_BYTES = 2048
+"""Starting to fetch a row costs about as much as this much traffic, or less beside a product."""
+
+
+def _guess(extent: Extent) -> int:
+    return estimate(extent, TYPICAL_EXTENT)
+
+
+class _Verdict(NamedTuple):
+    gain: float
+    """In bytes of traffic."""
+    members: list[Member]
+
+
+class _Planner:
+    """Halves one loop after another, and keeps the best tile whose buffers fit the cache."""
+
+    def __init__(self, members: list[Member], cores: int) -> None:
+        self.root, *self.producers = members
+        op, self.cores = self.root.op, cores
+        self.loops = op.loops[: parallel_loops(op)]
+        self.extents = list(map(_guess, self.loops))
+        strides = op.outs[0].strided(len(op.loops))[1]
+        self.order = sorted(range(len(self.loops)), key=lambda loop: -abs(_guess(strides[loop])))
+        self.contiguous = (
+            self.order[-1] if strides[self.order[-1]] == 1 and not op.core.data else None
+        )
+        self.bytes = {m.op: _guess(shaped(m.op.operands[-1]).bytes) for m in self.producers}
+
+    def _lengths(self, spans: Sequence[Span], sizes: Sequence[int]) -> list[int]:
+        return [_guess(span.length(sizes)) for span in spans]
+
+    def _repacked(self, member: Member, sizes: Sequence[int], tiles: float) -> float:
+        """The bytes that a product packs because of the tiles; infinite if they are tiny."""
+        if not isinstance(op := member.op, MatmulOp):
+            return 0
+        *batch, m, n, k = self._lengths(member.loops, sizes)
+        all_m, all_n, _ = map(_guess, op.core.data)
+        if m < min(all_m, LEAST_PRODUCT_ROWS) or n < min(all_n, ALIGNED_SIZE):
+            return math.inf
+        packed = tiles * math.prod(batch) * n * k * dtype_of(op.operands[0]).itemsize
+        return packed * max(1 - m / min(all_m, MOST_ROWS), 0)
+
+    def _fits(self, member: Member, sizes: Sequence[int]) -> bool:
+        size = (
+            math.prod(self._lengths(member.box, sizes)) * dtype_of(member.op.operands[-1]).itemsize
+        )
+        exact = [n if own is None else own for n, own in zip(self.loops, self._cuts(sizes))]
+        if all(isinstance(span.length(exact), int) for span in member.box):
+            return size <= PRIVATE_CACHE_BYTES
+        # A symbol may turn out so large that only the constant loops are left to share out.
+        certain = (n // size for n, size in zip(self.loops, sizes) if isinstance(n, int))
+        return size <= PRIVATE_CACHE_BYTES and math.prod(certain) >= max(self.cores, 2)
+
+    def _cuts(self, sizes: Sequence[int]) -> list[int | None]:
+        return [None if size == extent else size for size, extent in zip(sizes, self.extents)]
+
+    def _judge(self, sizes: Sequence[int], must_fit: bool) -> _Verdict:
+        tiles = math.prod(extent / size for extent, size in zip(self.extents, sizes))
+        gain, kept = -self._repacked(self.root, sizes, tiles), {self.root.op: self.root}
+        for member in self.producers:
+            whole, itemsize = self.bytes[member.op], dtype_of(member.op.operands[-1]).itemsize
+            repeated = tiles * math.prod(self._lengths(member.box, sizes)) * itemsize / whole
+            is_product = isinstance(member.op, MatmulOp)
+            repacked = self._repacked(member, sizes, tiles)
+            if (
+                member.readers <= kept.keys()
+                and repeated <= (1.001 if is_product else MOST_REPEATED)
+                and repacked < math.inf
+                and (not must_fit or self._fits(member, sizes))
+            ):
+                kept[member.op] = member
+                gain += whole * (2 - (repeated - 1) / 2) - repacked
+        if (loop := self.contiguous) is not None:
+            rows = math.prod(self.extents) * (1 / sizes[loop] - 1 / self.extents[loop])
+            gain -= rows * ROW_BYTES / (4 if any(isinstance(op, MatmulOp) for op in kept) else 1)
+        return _Verdict(gain, list(kept.values()))
+
+    def plan(self) -> tuple[list[Member], list[int | None]] | None:
+        sizes, best = list(self.extents), None
+        while choices := [_halved(sizes, loop) for loop in self.order if sizes[loop] > 1]:
+            hopes = [self._judge(choice, must_fit=False) for choice in choices]
+            sizes, hope = max(zip(choices, hopes), key=lambda pair: round(max(pair[1].gain, -1e18)))
+            if hope.gain <= (best[0].gain if best else 0):
+                break
+            tiles = math.prod(-(-extent // size) for extent, size in zip(self.extents, sizes))
+            verdict = self._judge(sizes, must_fit=True)
+            if tiles >= ITEMS_PER_CORE * self.cores and verdict.gain > (
+                best[0].gain if best else 0
+            ):
+                best = verdict, self._cuts(sizes)
+        return best and (best[0].members, best[1])
+
+
+def _halved(sizes: Sequence[int], loop: int) -> list[int]:
+    half = -(-sizes[loop] // 2)
+    half += -half % ALIGNED_SIZE if half > ALIGNED_SIZE else 0
+    return [*sizes[:loop], half, *sizes[loop + 1 :]]
+
+
+_Scratch = dict[SSAValue, tuple[kernel.AllocOp, Shape]]
+"""For a buffer between members, the tile's own, and where in the whole that starts."""
+
+
+def _tile(members: list[Member], sizes: list[int | None]) -> None:
+    root = members[0].op
+    extents = root.loops[: len(sizes)]
+    grid, starts, lengths = cut(extents, sizes)
+    longest = [extent if size is None else size for extent, size in zip(extents, sizes)]
+    build = KernelBuilder(Builder(InsertPoint.after(root)), root.location)
+    scratch: _Scratch = {}
+    ops: list[Operation] = []
+    for op, loops, box, _ in reversed(members):
+        build.location = op.location
+        build.require(op.requirements())
+        op.detach()
+        narrow(
+            op,
+            tuple(s.start(starts, lengths) for s in loops),
+            tuple(s.length(lengths) for s in loops),
+        )
+        if op is not root:
+            buffer = op.operands[-1]
+            type_ = buffer_type(tuple(span.length(longest) for span in box), dtype_of(buffer))
+            ops.append(alloc := kernel.AllocOp.create(result_types=[type_], location=op.location))
+            alloc.result.name_hint = buffer.name_hint
+            scratch[buffer] = alloc, tuple(span.start(starts, lengths) for span in box)
+        set_accesses(op, [_within(access, scratch) for access in op.accesses])
+        ops.append(op)
+    build.insert(in_tiles(grid, ops, root.location))
+    for buffer in scratch:
+        assert isinstance(buffer.owner, kernel.AllocOp)
+        Rewriter.erase_op(buffer.owner)
+
+
+def _within(access: Access, scratch: _Scratch) -> Access:
+    if access.buffer not in scratch:
+        return access
+    alloc, origin = scratch[access.buffer]
+    return Access(
+        alloc.result, tuple(None if at is None else at - o for at, o in zip(access.at, origin))
+    )
+
+
+def _is_large(member: Member) -> bool:
+    shape = shape_of(member.op.operands[-1])
+    return 0 not in shape and _guess(shaped(member.op.operands[-1]).bytes) >= PRIVATE_CACHE_BYTES
+
+
+def _tile_function(function: func.FuncOp, cores: int) -> None:
+    order, taken, plans = Order(function), set[LoopOp](), []
+    for op in reversed(order.ops):
+        if not isinstance(op, LoopOp) or op in taken or not can_tile(op):
+            continue
+        if len({*map(root_of, op.operands)}) < len({*op.operands}):
+            continue
+        root, *producers = footprints(op, order, taken)
+        producers = list(filter(_is_large, producers))
+        if producers and (plan := _Planner([root, *producers], cores).plan()) is not None:
+            plans.append(plan)
+            taken.update(member.op for member in plan[0])
+    for plan in plans:
+        _tile(*plan)
+
+
+@dataclass(frozen=True)
+class TilePass(CpuPass):
+    """Runs chains of kernels and matrix products tile by tile, to keep their data in the cache.
+
+    A kernel, and those whose large outputs only the chain reads, move into one `kernel.tiles`. That
+    joins stencils, whose tiles overlap a little, and products with the kernels before and after
+    them. Each buffer between them shrinks to what one tile needs. A chain stays as it is unless
+    tiles save memory traffic and there are several for each core.
+    """
+
+    name = "kernel-tile"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        cores = self.cpu().cores
+        for function in entry_functions(op):
+            _tile_function(function, cores)

@@ -1,0 +1,1 @@
+"""Partitions a placed function into the one program that every rank runs."""

@@ -1,0 +1,53 @@
+"""Makes a kernel that is written for whole tensors work on one rank's shards."""
+
+from xdsl.ir import Attribute, SSAValue
+
+from ...dialects.dist.calls import CallOp
+from ...dialects.kernel import ops as kernel
+from ...dialects.kernel.factors import KernelFactors
+from ...dialects.kernel.functions import KernelFuncOp, retype_buffers
+from ...dialects.support.extents import Shape, at_loops, loop_indices
+from ...dialects.support.factors import Factors
+from ...dialects.support.mesh import Box, Mesh, own_coordinates
+from ...dialects.support.shaped import buffer_type, placement_of, shaped
+from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
+
+
+def localized_kernel(op: CallOp, name: str, mesh: Mesh) -> KernelFuncOp | None:
+    """With smaller buffers and shorter loops. None if the call can stay as it is."""
+    values = (*op.operands, *op.results)
+    if not any(placement_of(value).split_axes for value in values):
+        return None
+    function = op.bound_kernel(name)
+    assert function is not None
+    factors, body = KernelFactors(function), function.body.block
+    axes = {
+        factor: placement_of(value).axes_of(dim)
+        for value, argument in zip(values, body.args)
+        for dim, factor in enumerate(factors.of(argument))
+    }
+
+    def own(extents: Shape, listed: Factors) -> Box:
+        box = Box.whole(extents)
+        for dim, factor in enumerate(listed):
+            box = box.cut(dim, axes.get(factor, ()), mesh, own_coordinates(mesh))
+        return box
+
+    for loop in body.ops:
+        if not isinstance(loop, kernel.LoopOp):
+            continue
+        (starts, extents), split = own(loop.loops, factors.of(loop)), len(loop.batch.data)
+        loop.batch, loop.core = ExtentsAttr(extents[:split]), ExtentsAttr(extents[split:])
+        places = [first + i for first, i in zip(starts, loop_indices(len(starts)))]
+        for index in loop.walk():
+            if isinstance(index, kernel.IndexOp):
+                index.index = ExtentAttr(at_loops([index.index.data], places)[0])
+
+    def shrunk(buffer: SSAValue) -> Attribute:
+        if buffer.owner not in (body, *body.ops):
+            return buffer.type
+        shape, dtype = shaped(buffer)
+        return buffer_type(own(shape, factors.of(buffer)).shape, dtype)
+
+    retype_buffers(function, shrunk)
+    return function

@@ -1,0 +1,108 @@
+"""Emits the local ops and exchanges that fill an array from patches."""
+
+from collections.abc import Mapping
+
+from xdsl.ir import SSAValue
+
+from ...dialects.dist import ops as dist
+from ...dialects.support.extents import Shape, estimate, product
+from ...dialects.support.layouts import Exchange, is_local
+from ...dialects.support.mesh import Box, own_coordinates
+from ...dialects.support.shaped import (
+    Distributed,
+    dtype_of,
+    held_as,
+    placement_of,
+    shape_of,
+    tensor_type,
+)
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+from ..dist.patches import Fetch, Patch
+from .reshard import exchanged
+
+MOST_FILLED = 1 << 15
+"""Up to this many elements, an array is first filled with its border's value, in one kernel."""
+
+
+def _filling(value: SSAValue) -> SSAValue | None:
+    """The constant, or the tensor without dimensions, that has the value's one element."""
+    while True:
+        op = value.owner
+        if not shape_of(value) or trace.splat_of(value) is not None:
+            return value
+        if not isinstance(op, trace.BroadcastOp | trace.ReshapeOp | dist.RedistributeOp):
+            return None
+        old, new = placement_of(op.inputs[0]), placement_of(value)
+        if (old.partial_axes, old.reduction) != (new.partial_axes, new.reduction):
+            return None
+        value = op.inputs[0]
+
+
+def _sliced(build: TraceBuilder, x: SSAValue, exchange: Exchange) -> SSAValue:
+    """The rank's part of the target lies within its shard of the source."""
+    source, target, _ = exchange
+    own = own_coordinates(source.mesh)
+    held, wanted = source.shard(own), target.shard(own)
+    places = zip(target.offsets, target.steps, wanted.starts, source.offsets, held.starts)
+    starts = tuple(offset + step * first - a - b for offset, step, first, a, b in places)
+    return build.slice(x, Box(starts, wanted.shape), target.steps)
+
+
+def _pasted(build: TraceBuilder, x: SSAValue, into: SSAValue, exchange: Exchange) -> SSAValue:
+    source, target, _ = exchange
+    own = own_coordinates(source.mesh)
+    hull = target._replace(halo=target.halo and target.halo._replace(corners=True))
+    for counts, sent, received in Exchange(source, hull).overlaps(own, own):
+        (first, steps), (starts, strides) = (
+            (tuple(span.start for span in spans), [span.step for span in spans])
+            for spans in (sent, received)
+        )
+        into = build.update(into, build.slice(x, Box(first, counts), steps), starts, strides)
+    return into
+
+
+class Fetcher:
+    def __init__(self, build: TraceBuilder, shards: Mapping[SSAValue, SSAValue]) -> None:
+        self.build, self.shards = build, shards
+
+    def _element(self, filling: SSAValue) -> SSAValue:
+        if isinstance(op := filling.owner, trace.ConstantOp):
+            type_ = tensor_type((), dtype_of(filling))
+            return self.build.value(trace.ConstantOp, (), type_, value=op.value)
+        return self.shards[filling]
+
+    def _local(self, patch: Patch) -> tuple[SSAValue, Exchange]:
+        """A tensor with one element everywhere needs no exchange, however it is placed."""
+        (source, target, _), filling = patch.exchange, _filling(patch.value)
+        if filling is None or not source.shape:
+            return self.shards[patch.value], patch.exchange
+        whole = source.placed(source.placement.gathered())
+        return self.build.broadcast(self._element(filling), source.shape), Exchange(whole, target)
+
+    def fetched(self, fetch: Fetch, like: SSAValue, into: SSAValue | None = None) -> SSAValue:
+        """Without `into`, the patches cover all that is read of the array."""
+        build, patches, held = self.build, fetch.patches, held_as(like)
+        shape = fetch.target.held(own_coordinates(fetch.target.mesh)).shape
+        fillings = [_filling(patch.value) for patch in patches]
+        filling = next(filter(None, fillings), None)
+        if into is None and filling is not None and estimate(product(shape)) <= MOST_FILLED:
+            into = build.broadcast(self._element(filling), shape)
+            patches = [patch for patch, own in zip(patches, fillings) if own is not filling]
+        # An exchange can make the array, which saves clearing it first.
+        for x, exchange in sorted(map(self._local, patches), key=lambda own: is_local(own[1])):
+            if not is_local(exchange):
+                into = exchanged(build, [x] if into is None else [x, into], exchange, held)
+            elif into is None and len(patches) == 1 and _is_a_slice(exchange):
+                into = _sliced(build, x, exchange)
+            else:
+                into = _pasted(build, x, into or self._zeros(shape, held), exchange)
+        return into or self._zeros(shape, held)
+
+    def _zeros(self, shape: Shape, like: Distributed) -> SSAValue:
+        zero = self.build.cast(self.build.extent(0), like.tensor.dtype)
+        return self.build.broadcast(zero, shape)
+
+
+def _is_a_slice(exchange: Exchange) -> bool:
+    return exchange.target.halo is None and exchange.source.is_dense

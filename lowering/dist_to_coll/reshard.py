@@ -1,0 +1,87 @@
+"""Emits the collectives and local ops that move a tensor from one placement to another."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import SymbolRefAttr, UnitAttr
+from xdsl.ir import SSAValue
+
+from ...dialects.coll import ops as coll
+from ...dialects.coll.exchange import ExchangeOp, LayoutAttr
+from ...dialects.support.dtypes import neutral
+from ...dialects.support.extents import Shape, estimate, total
+from ...dialects.support.layouts import Exchange, Layout
+from ...dialects.support.mesh import Box, Mesh, Placement, own_coordinates, shard_box
+from ...dialects.support.shaped import Distributed, dtype_of, shape_of, tensor_type
+from ...dialects.support.syntax import NumberAttr, NumbersAttr, WordAttr
+from ...dialects.trace import ops as trace
+from ...dialects.trace.builder import TraceBuilder
+from ..dist.moves import Move, plan
+
+_COLLECTIVES = {op.name.removeprefix("coll."): op for op in coll.GROUP_OPS}
+
+
+def exchanged(
+    build: TraceBuilder, operands: Sequence[SSAValue], exchange: Exchange, like: Distributed
+) -> SSAValue:
+    """Within the mesh of `like`."""
+    source, target, reshapes = exchange
+    return build.value(
+        ExchangeOp,
+        operands,
+        tensor_type(target.held(own_coordinates(target.mesh)).shape, like.tensor.dtype),
+        source=LayoutAttr.of(source, like),
+        target=LayoutAttr.of(target, like),
+        reshape=UnitAttr() if reshapes else None,
+    )
+
+
+def _cut(shape: Shape, axes: Sequence[int], placement: Placement, mesh: Mesh) -> Box:
+    only = placement.with_entry(set(range(len(mesh.shape))) - set(axes), None)
+    return shard_box(shape, only, mesh, own_coordinates(mesh))
+
+
+def _moved(build: TraceBuilder, x: SSAValue, held: Distributed, move: Move, mesh: Mesh) -> SSAValue:
+    ((shape, dtype), mesh_name, before), (kind, axes, after) = held, move
+    own = own_coordinates(mesh)
+    local = shard_box(shape, after, mesh, own).shape
+    if kind == "slice":
+        return build.slice(x, _cut(shape_of(x), axes, after, mesh))
+    if kind == "exchange":
+        exchange = Exchange(Layout.of(shape, before, mesh), Layout.of(shape, after, mesh))
+        return exchanged(build, [x], exchange, held)
+    if kind in _COLLECTIVES:
+        old, new = before.entries[axes[0]], after.entries[axes[0]]
+        return build.value(
+            _COLLECTIVES[kind],
+            (x,),
+            tensor_type(local, dtype),
+            mesh=SymbolRefAttr(mesh_name),
+            axes=NumbersAttr(axes),
+            reduction=WordAttr(old) if isinstance(old, str) else None,
+            join=NumberAttr(old) if isinstance(old, int) else None,
+            split=NumberAttr(new) if isinstance(new, int) else None,
+        )
+    assert after.reduction is not None
+    nothing = neutral_element(build, after.reduction, x)
+    if kind == "embed":
+        starts = _cut(local, axes, before, mesh).starts
+        return build.update(build.broadcast(nothing, local), x, starts)
+    is_first = build.apply("equal", build.extent(total(own[a] for a in axes)), build.extent(0))
+    return build.infer(trace.WhereOp, is_first, x, nothing)
+
+
+def neutral_element(build: TraceBuilder, reduction: str, like: SSAValue) -> SSAValue:
+    number = neutral(reduction, dtype_of(like))
+    if number.dtype.kind != "c":
+        return build.constant(number)
+    return build.infer(trace.ComplexOp, build.constant(number.real), build.constant(number.imag))
+
+
+def resharded(
+    build: TraceBuilder, x: SSAValue, held: Distributed, wanted: Placement, mesh: Mesh
+) -> SSAValue:
+    """`x` is the running rank's shard of `held`."""
+    held = held._replace(placement=held.placement.effective(mesh))
+    for move in plan(tuple(map(estimate, held.tensor.shape)), mesh, held.placement, wanted):
+        x, held = _moved(build, x, held, move, mesh), held._replace(placement=move.after)
+    return x

@@ -1,0 +1,1 @@
+"""Functions on buffers, and their tasks, become `llvm` functions."""

@@ -1,0 +1,1 @@
+"""All that knows the memory layout of CPython's and NumPy's objects."""

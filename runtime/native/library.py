@@ -1,0 +1,88 @@
+"""What generated code is linked with: the runtime's own native code, and BLAS.
+
+The former is the `.ll` files of this folder. They are LLVM IR because installing needs no C
+compiler.
+"""
+
+import ctypes
+import os
+import re
+import threading
+from contextlib import nullcontext
+from functools import cache
+
+from ...dialects.support.abi import CARRIERS
+from .. import cache as disk
+from ..blas import ROUTINES, connect_blas
+from ..locks import LLVM_LOCK
+from ..memory_limit import most_parked_bytes
+from .machine_code import link, quick_machine_code
+
+_RUNTIME = os.path.dirname(os.path.dirname(__file__))
+_SOURCES = (
+    "native/context native/threads native/interrupts native/memory cpython/calls cpython/reads "
+    "native/integers native/profile native/blas"
+).split()
+
+
+def read_sources(*files: str) -> tuple[str, list[str]]:
+    """As one module, with the names that it exports."""
+    source = ""
+    for name in files:
+        with open(os.path.join(_RUNTIME, f"{name}.ll")) as file:
+            source += file.read()
+    return source, re.findall(r"^(?:define \w+ )?@(mw_\w+)", source, re.MULTILINE)
+
+
+def _compile_support() -> tuple[bytes, list[str]]:
+    source, names = read_sources(*_SOURCES)
+    return quick_machine_code(source), names
+
+
+def keep_for_ever(value: object) -> None:
+    """Arrays and threads use the native code while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+
+
+@cache
+def _support() -> dict[str, int]:
+    code, names = disk.remembered("support", _compile_support)
+    keep_for_ever(library := link(code, {}, names))
+    ctypes.CFUNCTYPE(None, ctypes.c_int64)(library["mw_init_memory"])(most_parked_bytes())
+    main_thread = ctypes.c_uint64.from_address(library["mw_main_thread"])
+    main_thread.value = threading.main_thread().ident or 0
+    os.register_at_fork(after_in_child=lambda: setattr(main_thread, "value", threading.get_ident()))
+    return {name: library[name] for name in names}
+
+
+def support_addresses() -> dict[str, int]:
+    # A call need not wait for another thread's compile.
+    with nullcontext() if _support.cache_info().currsize else LLVM_LOCK:
+        return _support()
+
+
+def is_linkable(name: str) -> bool:
+    """Whether generated code can call a function of this name."""
+    return (
+        name in (*ROUTINES, *CARRIERS)
+        or name in support_addresses()
+        or hasattr(ctypes.CDLL(None), name)
+    )
+
+
+class Library:
+    """Loaded machine code. It is unloaded when this object goes."""
+
+    def __init__(
+        self, code: bytes, entry: str, numba_imports: tuple[str, ...], externals: dict[str, int]
+    ) -> None:
+        with LLVM_LOCK:
+            imports = dict(support_addresses())
+            if b"_cblas_" in code:
+                imports |= connect_blas(imports["mw_blas_routines"], imports["mw_blas_places"])
+        if numba_imports:
+            from ..numba_support import numba_address
+
+            imports |= {name: numba_address(name) for name in numba_imports}
+        self._resources = link(code, imports | externals, [entry])
+        self.entry: int = self._resources[entry]

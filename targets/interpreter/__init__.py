@@ -1,0 +1,1 @@
+"""Runs IR in NumPy, as the reference for what the compiler makes of it."""

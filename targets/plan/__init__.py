@@ -1,0 +1,1 @@
+"""MSCCL++ plans, their manifests, and topologies, as JSON."""

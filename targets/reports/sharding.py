@@ -1,0 +1,181 @@
+"""Tells a person how a program lies on its meshes, and what that costs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from io import StringIO
+from os.path import basename
+from textwrap import indent
+from typing import IO, Any
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass, PassPipeline
+from xdsl.printer import Printer
+from xdsl.utils.target import Target
+
+from ...dialects.coll import ops as coll
+from ...dialects.coll.exchange import ExchangeOp
+from ...dialects.dist import ops as dist
+from ...dialects.support.building import location_of
+from ...dialects.support.errors import line_at
+from ...dialects.support.extents import USUAL_SYMBOL, evaluate_all, symbols_of
+from ...dialects.support.mesh import Mesh
+from ...dialects.support.shaped import DistTensorType, held_as, shape_of
+from ...dialects.support.syntax import ExtentsAttr
+from ...dialects.verify import function_mesh
+from ...lowering.coll import cost
+from ...lowering.coll.memory import Memory, memory
+from ...lowering.coll.merge import MergePass
+from ...lowering.dist.meshes import global_functions, whole_gathers
+from ...lowering.pipelines import steps
+from ...lowering.rewriting import entry_functions
+from .placement import listed_devices, picture
+
+MOST_GROUPS = 16
+MOST_SOURCE = 72
+
+
+def _table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    listed = [heads, *rows]
+    cells = [[f"{x:,}" if isinstance(x, int) else str(x) for x in row] for row in listed]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    aligns = [str.rjust if isinstance(x, int) else str.ljust for x in listed[-1]]
+    lines = (
+        "  ".join(f(text, n) for f, text, n in zip(aligns, row, widths)).rstrip() for row in cells
+    )
+    return f"{title}\n" + indent("\n".join(lines) if listed[1:] else "none", "  ")
+
+
+def _line(op: Operation, with_source: bool = True) -> str:
+    if (place := location_of(op)) is None:
+        return ""
+    source = line_at(place).strip() if with_source else ""
+    shown = source if len(source) <= MOST_SOURCE else source[: MOST_SOURCE - 3] + "..."
+    return f"{basename(place.file)}:{place.line}  {shown}"
+
+
+def _names(function: func.FuncOp) -> dict[SSAValue, str]:
+    """As the `dist` level prints them."""
+    printer = Printer(StringIO())
+    values = (*function.args, *(value for op in function.body.ops for value in op.results))
+    return {value: f"%{printer.print_ssa_value(value)}" for value in values}
+
+
+def _placements(function: func.FuncOp, meshes: Sequence[str]) -> Iterator[str]:
+    names, ops = _names(function), list(function.body.ops)
+
+    def described(value: SSAValue) -> tuple[str, ...]:
+        tensor, mesh, placement = held_as(value)
+        return names[value], str(tensor), f"{placement}" + f" on @{mesh}" * (len(meshes) > 1)
+
+    rows = [(*described(argument), "argument", "") for argument in function.args]
+    rows += [(*described(x), op.name, _line(op, False)) for op in ops for x in op.results]
+    yield _table("Placements", ("value", "type", "placement", "op", "line"), rows)
+
+    gathers = [(*described(op.inputs[0]), _line(op)) for op in whole_gathers(function)]
+    yield _table("Whole tensors that are gathered", ("value", "type", "from", "line"), gathers)
+
+
+def _pictures(function: func.FuncOp, sizes: cost.Sizes) -> Iterator[str]:
+    """One for all arguments and results of a type."""
+    names, terminator = _names(function), function.body.block.last_op
+    assert terminator is not None
+    labels: dict[DistTensorType, list[str]] = {}
+    results = ((f"result {number}", value) for number, value in enumerate(terminator.operands))
+    for label, value in (*((names[argument], argument) for argument in function.args), *results):
+        labels.setdefault(DistTensorType(held_as(value)), []).append(label)
+    for type_, listed in labels.items():
+        tensor, mesh, placement = type_.data
+        if placement.split_axes:
+            who = ", ".join(listed[:4]) + f" and {len(listed) - 4} more" * (len(listed) > 4)
+            drawn = picture(
+                evaluate_all(tensor.shape, sizes), placement, dist.find_mesh(function, mesh)
+            )
+            yield f"{who}: {tensor}, {placement}\n{indent(drawn, '  ')}"
+
+
+def _group(op: coll.CollectiveOp) -> str:
+    if isinstance(op, ExchangeOp) and dist.spanned_mesh(op) is not None:
+        return f"@{op.source.data.tensor.mesh} to @{op.target.data.tensor.mesh}"
+    names = dist.find_mesh(op, op.mesh_name()).names
+    return ", ".join(names[axis] if names else f"axis {axis}" for axis in op.group_axes())
+
+
+def _collectives(function: func.FuncOp, mesh: Mesh, sizes: cost.Sizes) -> str:
+    rows = [
+        (
+            " ".join(filter(None, (op.name.removeprefix("coll."), op.reduction_name()))),
+            _group(op),
+            round(max(received.values())),
+            _line(op),
+        )
+        for op, received in cost.received(function, mesh, sizes)
+    ]
+    title = "Collectives, with the most bytes that a rank receives"
+    return _table(title, ("kind", "over", "bytes", "line"), rows)
+
+
+def _ranks(per_rank: func.FuncOp, on_buffers: func.FuncOp, mesh: Mesh, sizes: cost.Sizes) -> str:
+    figures = zip(
+        cost.traffic(per_rank, mesh, sizes),
+        cost.flops(per_rank, mesh, sizes),
+        memory(on_buffers, mesh, sizes),
+    )
+    alike: dict[tuple[int, int, Memory], list[int]] = {}
+    for own, device in zip(figures, mesh.devices):
+        alike.setdefault(own, []).append(device)
+    rows: list[tuple[Any, ...]] = [
+        (listed_devices(devices), *used, sum(used), received, flops)
+        for (received, flops, used), devices in alike.items()
+    ]
+    if len(rows) > MOST_GROUPS:
+        most = (max(column) for column in list(zip(*rows))[1:])
+        rows[MOST_GROUPS - 1 :] = [("at most", *most)]
+    heads = ("device", "arguments", "results", "intermediates", "memory", "received", "flops")
+    return _table("Bytes and matrix-product operations of each rank", heads, rows)
+
+
+def _lowered(module: ModuleOp, passes: Iterable[ModulePass]) -> ModuleOp:
+    copy = module.clone()
+    PassPipeline(tuple(passes)).apply(Context(), copy)
+    return copy
+
+
+def to_report(module: ModuleOp) -> str:
+    """Of a module at the `dist` level."""
+    # Before merging, each collective has the one line that causes it.
+    per_rank = _lowered(module, (own for own in steps("coll") if not isinstance(own, MergePass)))
+    levels = [
+        {function.sym_name.data: function for function in entry_functions(own)}
+        for own in (per_rank, _lowered(per_rank, steps("kernel")))
+    ]
+    parts: list[str] = []
+    for function, meshes in global_functions(module):
+        name, found = function.sym_name.data, function_mesh(levels[0][function.sym_name.data])
+        values = [*function.args, *(value for op in function.body.ops for value in op.results)]
+        stated = [own for op in function.body.ops for own in op.properties.values()]
+        extents = [e for own in stated if isinstance(own, ExtentsAttr) for e in own.data]
+        symbols = sorted(symbols_of(*extents, *(e for x in values for e in shape_of(x))))
+        sizes = dict.fromkeys(symbols, USUAL_SYMBOL) | dist.typical_sizes(function)
+        listed = " and ".join(f"@{own} = {dist.find_mesh(module, own)}" for own in meshes)
+        parts.append(
+            f"@{name} on {listed}" + "".join(f", with {own} = {sizes[own]}" for own in symbols)
+        )
+        assert found is not None
+        placements, gathers = _placements(function, meshes)
+        parts += [_collectives(levels[0][name], found[1], sizes), gathers]
+        parts += [_ranks(levels[0][name], levels[1][name], found[1], sizes)]
+        parts += [*_pictures(function, sizes), placements]
+    return "\n\n".join(parts or ["No function is in global view on a mesh."]) + "\n"
+
+
+@dataclass(frozen=True)
+class ReportTarget(Target):
+    """Places the module if it is not placed yet."""
+
+    name = "report"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        output.write(to_report(_lowered(module, steps("dist"))))
