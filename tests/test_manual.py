@@ -1,5 +1,6 @@
 """Every example of the manual runs, every link leads somewhere, and generated pages are current."""
 
+import ast
 import json
 import os
 import re
@@ -19,6 +20,8 @@ from meshwright.scripts import mw_opt, mw_plan, mw_run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+RELEASED_PAGES = sorted(ROOT.glob("tests/released_manuals/*/*.md"))
+"""The code blocks of each release's manual, with the output that it showed. They never change."""
 COMMANDS = {"mw-opt": mw_opt.main, "mw-run": mw_run.main, "mw-plan": mw_plan.main}
 
 
@@ -41,12 +44,20 @@ def check_shown(expected, printed):
         assert any(re.fullmatch(pattern, line.strip()) for line in lines), wanted
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_work(page, tmp_path, monkeypatch, capfd):
-    """A block whose first line names a file is that file. Text just after code is its output."""
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    """An empty folder to work in, with the commands and `examples/` at hand."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     Path("examples").symlink_to(ROOT / "examples")
+
+
+def run_examples(page, capfd):
+    """Runs a page's blocks in order.
+
+    A block whose first line names a file is saved as that file. A `text` block just after code is
+    its output. A block marked `py`, and not `python`, shows another library and is only parsed.
+    """
     names = {}
     blocks = r"(?s)```(\w+)\n(.*?)```(?:\n\n```text\n(.*?)```)?"
     for language, code, shown in re.findall(blocks, page.read_text()):
@@ -56,6 +67,8 @@ def test_the_examples_work(page, tmp_path, monkeypatch, capfd):
             Path(named[1]).write_text(code)
         elif language == "python":
             exec(compile(code, page.name, "exec"), names)
+        elif language == "py":
+            ast.parse(code)
         elif language == "sh":
             for line in code.splitlines():
                 run_line(line)
@@ -66,6 +79,17 @@ def test_the_examples_work(page, tmp_path, monkeypatch, capfd):
         elif language == "toml":
             assert tomllib.loads(code)
         check_shown(shown, "".join(capfd.readouterr()))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_work(page, workspace, capfd):
+    run_examples(page, capfd)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", RELEASED_PAGES, ids=lambda page: f"{page.parent.name}-{page.name}")
+def test_the_released_examples_still_work(page, workspace, capfd):
+    run_examples(page, capfd)
 
 
 def anchors(page):
@@ -99,4 +123,4 @@ def test_the_stated_limits_are_those_in_force():
     for name, value in vars(limits).items():
         if name.startswith("MOST_"):
             spellings = (f" {value:,}", f" {value >> 20} MiB", f" 2^{value.bit_length() - 1} ")
-            assert any(own in stated for own in spellings), name
+            assert any(spelling in stated for spelling in spellings), name
