@@ -10,6 +10,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
+    opt_prop_def,
     prop_def,
     region_def,
     traits_def,
@@ -21,7 +22,9 @@ from xdsl.rewriter import Rewriter
 from xdsl.traits import IsolatedFromAbove, NoTerminator, SymbolOpInterface
 
 from ..coll.ops import check_stage
+from ..support.building import find_function
 from ..support.extents import Extent, substitute, substitute_all
+from ..support.in_place import in_place_pairs
 from ..support.shaped import BufferType, buffer_type
 from ..support.syntax import (
     INPUTS,
@@ -33,7 +36,16 @@ from ..support.syntax import (
     format_list,
     verifying,
 )
-from .ops import AllocOp, ConstantOp, IndicesAttr, LoopOp, RequireOp, ViewOp, check_writable
+from .ops import (
+    AllocOp,
+    ConstantOp,
+    IndicesAttr,
+    LoopOp,
+    RequireOp,
+    ViewOp,
+    check_writable,
+    root_of,
+)
 
 
 @irdl_op_definition
@@ -127,18 +139,36 @@ def retype_buffers(scope: Operation, new_type: Callable[[SSAValue], Attribute]) 
 
 @irdl_op_definition
 class EnterOp(IRDLOperation):
-    """`coll.run` on buffers: the first `input_count` are arguments, and the rest results."""
+    """Calls a function on buffers: the first `input_count` are its arguments, the rest its results.
+
+    The callee computes its results in the caller's buffers. With a mesh, this is `coll.run`, and
+    only the ranks of that mesh call. Without one it is `func.call`, and all ranks do.
+    """
 
     name = "kernel.enter"
     inputs = var_operand_def(BufferType)
     callee = prop_def(FlatSymbolRefAttrConstr)
-    mesh = prop_def(FlatSymbolRefAttrConstr)
+    mesh = opt_prop_def(FlatSymbolRefAttrConstr)
     input_count = prop_def(NumberAttr)
     custom_directives = (Values,)
-    assembly_format = f"$callee `(` {INPUTS} `)` `ins` $input_count `on` $mesh attr-dict"
+    assembly_format = f"$callee `(` {INPUTS} `)` `ins` $input_count (`on` $mesh^)? attr-dict"
 
     def verify_(self) -> None:
         with verifying():
-            check_stage(self, self.callee, self.mesh, self.operands, self.input_count.data)
+            if self.mesh is None:
+                self._check_call()
+            else:
+                check_stage(self, self.callee, self.mesh, self.operands, self.input_count.data)
             for out in self.operands[self.input_count.data :]:
                 check_writable(out)
+
+    def _check_call(self) -> None:
+        callee, count = find_function(self, self.callee), self.input_count.data
+        inputs, outputs = callee.function_type.inputs.data, callee.function_type.outputs.data
+        if callee.is_declaration or in_place_pairs(callee):
+            raise ValueError(f"{self.callee} must have a body, and cannot write its arguments")
+        if (tuple(self.operand_types), count) != (inputs + outputs, len(inputs)):
+            raise ValueError(f"expected ins {format_list(inputs)} and outs {format_list(outputs)}")
+        roots = list(map(root_of, self.operands))
+        if any(roots.count(root) > 1 for root in roots[count:]):
+            raise ValueError("a buffer that is written can be passed only once")

@@ -10,7 +10,7 @@ from abc import ABC
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
-from xdsl.dialects import arith, builtin, func
+from xdsl.dialects import arith, builtin
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, Region, SSAValue
 from xdsl.irdl import (
@@ -29,6 +29,7 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
 
 from ..support.abi import EXCEPTIONS
+from ..support.control_flow import RegionOp, data_flow_edges
 from ..support.dtypes import DType, is_half
 from ..support.errors import UnfitError
 from ..support.extents import (
@@ -113,10 +114,32 @@ class Access(NamedTuple):
 
 
 def root_of(buffer: SSAValue) -> SSAValue:
-    """The allocation or argument that a buffer is a view of."""
+    """What a buffer is a view of: an allocation, a constant, an argument or a carried buffer."""
     while isinstance(buffer, OpResult) and isinstance(buffer.op, ViewOp):
         buffer = buffer.op.inputs[0]
     return buffer
+
+
+def carrier_of(root: SSAValue) -> RegionOp | None:
+    """The loop or branch that has this buffer as a result, or as an argument of a region."""
+    owner = root.block.parent_op() if isinstance(root, BlockArgument) else root.owner
+    return owner if isinstance(owner, RegionOp) else None
+
+
+def possible_roots(buffer: SSAValue) -> list[SSAValue]:
+    """The allocations, constants and arguments that a buffer may lie in.
+
+    There is one, unless it is carried: each of two buffers that a loop swaps may be either.
+    """
+    if carrier_of(root := root_of(buffer)) is None:
+        return [root]
+    found = [root]
+    for root in found:
+        if (carrier := carrier_of(root)) is not None:
+            edge = next(edge for edge in data_flow_edges(carrier) if root in edge.targets)
+            sources = dict.fromkeys(root_of(source.value) for source in edge.sources)
+            found += [source for source in sources if source not in found]
+    return [root for root in found if carrier_of(root) is None]
 
 
 def _parse_index(parser: AttrParser) -> Index:
@@ -337,7 +360,10 @@ def _input_count(op: Operation | None) -> int | None:
 
 
 def is_writable(buffer: SSAValue) -> bool:
-    root = root_of(buffer)
+    return all(map(_is_writable_root, possible_roots(buffer)))
+
+
+def _is_writable_root(root: SSAValue) -> bool:
     if isinstance(root, BlockArgument):
         owner = root.block.parent_op()
         if (count := _input_count(owner)) is not None:
@@ -518,10 +544,21 @@ class YieldOp(BodyOp):
 
 
 def written_buffers(op: Operation) -> Sequence[SSAValue]:
-    """The operands that an op of an entry function may write."""
+    """The buffers that an op of a function may write. One that has results writes no operand.
+
+    For a loop or a branch, these are the roots from outside it that its regions may write.
+    """
     if (count := _input_count(op)) is not None:
         return op.operands[count:]
-    return () if op.has_trait(Pure) or isinstance(op, func.ReturnOp) else op.operands
+    if isinstance(op, RegionOp):
+        blocks = (block for region in op.regions for block in region.blocks)
+        steps = (step for block in blocks for step in block.ops)
+        written = (buffer for step in steps for buffer in written_buffers(step))
+        roots = dict.fromkeys(root for buffer in written for root in possible_roots(buffer))
+        return [root for root in roots if not op.is_ancestor(root.owner)]
+    if op.results or op.has_trait(IsTerminator):
+        return ()
+    return [operand for operand in op.operands if isinstance(operand.type, BufferType)]
 
 
 LOOP_OPS = (

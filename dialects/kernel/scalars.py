@@ -1,7 +1,8 @@
 """The `kernel` ops between buffers of one element and the scalars that steer control flow."""
 
 from xdsl.ir import SSAValue
-from xdsl.irdl import IRDLOperation, irdl_op_definition, result_def, var_operand_def
+from xdsl.irdl import IRDLOperation, irdl_op_definition, result_def, traits_def, var_operand_def
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 
 from ..support.control_flow import is_scalar
 from ..support.shaped import BufferType, dtype_of, element_type, shape_of
@@ -23,6 +24,7 @@ class ReadOp(IRDLOperation):
     name = "kernel.read"
     inputs = var_operand_def(BufferType)
     result = result_def()
+    traits = traits_def(MemoryReadEffect())
     custom_directives = (Values,)
     assembly_format = f"{INPUTS} {RESULT}"
 
@@ -39,6 +41,7 @@ class WriteOp(IRDLOperation):
 
     name = "kernel.write"
     inputs = var_operand_def()
+    traits = traits_def(MemoryWriteEffect())
     custom_directives = (Values,)
     assembly_format = f"{INPUTS} attr-dict"
 

@@ -1,51 +1,79 @@
-"""Where the ops of a function stand, and which of them write or touch each buffer."""
+"""The order of the ops in a block, and which of them write or touch each buffer.
+
+A loop or a branch counts as one op of its block, which reads and writes all that its regions do.
+So a buffer from outside a loop is alive for the whole loop, and what one trip leaves in it is safe
+for the next.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 
 from xdsl.dialects import func
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import IsTerminator
 
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.apply import ApplyOp, core_may_fail
-from ...dialects.kernel.ops import root_of, written_buffers
+from ...dialects.kernel.functions import EnterOp
+from ...dialects.kernel.ops import possible_roots, root_of, written_buffers
 from ...dialects.support.building import find_function
+from ...dialects.support.control_flow import ancestor_in, used_values
+from ...dialects.support.shaped import BufferType
 
 
 def has_checks(op: Operation) -> bool:
-    """Whether the op may end the call."""
-    if isinstance(op, ApplyOp):
-        return core_may_fail(find_function(op, op.callee))
-    return any(isinstance(nested, kernel.CheckOp) for nested in op.walk())
+    """Whether the op, or one inside it, may end the call with an error."""
+    return any(
+        core_may_fail(find_function(nested, nested.callee))
+        if isinstance(nested, ApplyOp)
+        else isinstance(nested, (kernel.CheckOp, kernel.RequireOp, EnterOp))
+        for nested in op.walk()
+    )
 
 
 def lifetimes(ops: Iterable[Operation]) -> dict[SSAValue, tuple[Operation, Operation]]:
-    """The first and the last op that touches each buffer that is neither given nor returned."""
+    """For the ops of one block: the first and the last that touches each buffer that they define.
+
+    A buffer that the block returns is left out.
+    """
     spans: dict[SSAValue, tuple[Operation, Operation]] = {}
     for op in ops:
         if isinstance(op, kernel.AllocOp | kernel.ViewOp):
             continue
-        for root in map(root_of, (*op.operands, *op.results)):
-            if isinstance(root.owner, Operation):
-                spans[root] = (spans.get(root, (op,))[0], op)
-    return {root: span for root, span in spans.items() if not isinstance(span[1], func.ReturnOp)}
+        for value in (*used_values(op), *op.results):
+            for root in possible_roots(value) if isinstance(value.type, BufferType) else ():
+                if isinstance(root.owner, Operation) and root.owner.parent is op.parent:
+                    spans[root] = (spans.get(root, (op,))[0], op)
+    return {root: span for root, span in spans.items() if not span[1].has_trait(IsTerminator)}
 
 
 class Order:
-    def __init__(self, function: func.FuncOp) -> None:
-        self.ops = list(function.body.ops)
+    """The positions of a block's ops, and of those that write each root, within one run of it."""
+
+    def __init__(self, scope: Block | func.FuncOp) -> None:
+        self.block = scope if isinstance(scope, Block) else scope.body.block
+        self.ops = list(self.block.ops)
         self.positions = {op: position for position, op in enumerate(self.ops)}
         self.writes: dict[SSAValue, list[int]] = defaultdict(list)
         for op, position in self.positions.items():
             for buffer in written_buffers(op):
-                self.writes[root_of(buffer)].append(position)
+                for root in possible_roots(buffer):
+                    self.writes[root].append(position)
+
+    def position_of(self, op: Operation) -> int | None:
+        """Of the op, or of the loop or branch that holds it. None if it lies outside the block."""
+        ancestor = ancestor_in(self.block, op)
+        return None if ancestor is None else self.positions[ancestor]
 
     def is_written(self, root: SSAValue, after: int, before: int) -> bool:
-        writes = self.writes.get(root, [])
-        return bisect_right(writes, after) < bisect_left(writes, before)
+        """Whether an op strictly between two positions may write it."""
+        lists = (self.writes.get(candidate, []) for candidate in possible_roots(root))
+        return any(bisect_right(writes, after) < bisect_left(writes, before) for writes in lists)
 
     def only_writer(self, buffer: SSAValue) -> kernel.LoopOp | None:
-        writes = self.writes.get(buffer, [])
-        op = self.ops[writes[0]] if len(writes) == 1 else None
+        """None for a buffer from outside the block too, which may be written there."""
+        writes, owner = self.writes.get(buffer, []), root_of(buffer).owner
+        is_local = owner is self.block or (isinstance(owner, Operation) and owner in self.positions)
+        op = self.ops[writes[0]] if len(writes) == 1 and is_local else None
         return op if isinstance(op, kernel.LoopOp) and buffer in op.operands else None
