@@ -9,12 +9,18 @@ from __future__ import annotations
 
 import math
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
-from typing import TypeAlias
+from functools import lru_cache, partial, reduce
+from operator import add, eq, lt, mul, sub
+from typing import Generic, Literal, TypeAlias, TypeVar
 
 from .errors import UnfitError
 from .limits import MOST_TERMS
+
+T = TypeVar("T")
+Operator: TypeAlias = Literal["add", "sub", "mul", "div", "min", "max", "lt", "eq"]
+"""On signed integers. `div` rounds towards zero, and its divisor is a positive constant."""
 
 USUAL_SYMBOL = 128
 """What costs are weighed for, unless a function states its own sizes."""
@@ -159,7 +165,7 @@ def ceildiv(size: Extent, count: Extent) -> Extent:
     if not isinstance(count, int) or count < 1:
         raise ValueError(f"an extent can only be divided by a positive constant, not by {count}")
     if isinstance(size, int):
-        return -(-size // count)
+        return _CONSTANTS.ceildiv(size, count)
     if content(size) % count == 0:
         return _polynomial((monomial, c // count) for monomial, c in size.terms.items())
     return symbol(Call("ceildiv", size, count))
@@ -171,7 +177,7 @@ def start(size: Extent, count: Extent, index: Extent) -> Extent:
     if index == 0 or step * count == size:
         return step * index
     if isinstance(size, int) and isinstance(index, int):
-        return minimum(step * index, size)
+        return _CONSTANTS.start(size, count, index)
     return symbol(Call("start", size, count, index))
 
 
@@ -181,7 +187,7 @@ def part(size: Extent, count: Extent, index: Extent) -> Extent:
     if index == 0 or step * count == size:
         return step
     if isinstance(size, int) and isinstance(index, int):
-        return start(size, count, index + 1) - start(size, count, index)
+        return _CONSTANTS.part(size, count, index)
     return symbol(Call("part", size, count, index))
 
 
@@ -218,7 +224,7 @@ def pick(index: Extent, *choices: Extent) -> Extent:
     if not choices:
         raise ValueError("pick takes an index and one or more choices")
     if isinstance(index, int):
-        return choices[index if 0 <= index < len(choices) else -1]
+        return choices[_number(_CONSTANTS.pick(index, *range(len(choices))))]
     return choices[0] if len(set(choices)) == 1 else symbol(Call("pick", index, *choices))
 
 
@@ -242,8 +248,8 @@ def _is_nonnegative(extent: Expr) -> bool:
     for monomial, coefficient in extent.terms.items():
         match monomial:
             case (Call(function="part") as piece,) if coefficient < 0:
-                room = piece.arguments[0] - start(*piece.arguments)
-                return is_nonnegative(extent + coefficient * (room - symbol(piece)))
+                rest = piece.arguments[0] - start(*piece.arguments)
+                return is_nonnegative(extent + coefficient * (rest - symbol(piece)))
             case (Call(function="min") as least,) if coefficient < 0:
                 bounds = (extent + coefficient * (x - symbol(least)) for x in least.arguments)
                 return any(map(is_nonnegative, bounds))
@@ -268,40 +274,138 @@ def unless_empty(slack: Extent, extents: Iterable[Extent]) -> Extent:
     return slack * product(minimum(extent, 1) for extent in extents)
 
 
+class Evaluator(ABC, Generic[T]):
+    """Computes extents in some arithmetic, such as Python's integers or ops of generated code.
+
+    A subclass gives the abstract methods, and `evaluator(n * m + 1)` then gives a `T`. The methods
+    that are named after `FUNCTIONS` define what those mean. Nothing is computed twice.
+    """
+
+    def __init__(self) -> None:
+        self.known: dict[str, T] = {}
+        """The values of symbols and of larger extents, by their text."""
+
+    @abstractmethod
+    def constant(self, number: int) -> T: ...
+    @abstractmethod
+    def symbol(self, name: str) -> T: ...
+    @abstractmethod
+    def binary(self, operator: Operator, left: T, right: T) -> T: ...
+    @abstractmethod
+    def select(self, condition: T, chosen: T, other: T) -> T: ...
+
+    def __call__(self, extent: Extent) -> T:
+        if isinstance(extent, int):
+            return self.constant(extent)
+        known = self.known
+        if extent.text not in known:
+            terms: list[T] = []
+            for monomial, coefficient in extent.terms.items():
+                factors: list[T] = []
+                for atom in monomial:
+                    if (key := atom if isinstance(atom, str) else atom.text) not in known:
+                        known[key] = self.symbol(key) if isinstance(atom, str) else self.call(atom)
+                    factors.append(known[key])
+                if coefficient != 1 or not factors:
+                    factors.append(self.constant(coefficient))
+                terms.append(self.product(factors))
+            known[extent.text] = self.sum(terms)
+        return known[extent.text]
+
+    def sum(self, terms: list[T]) -> T:
+        return reduce(partial(self.binary, "add"), terms)
+
+    def product(self, factors: list[T]) -> T:
+        return reduce(partial(self.binary, "mul"), factors)
+
+    def call(self, call: Call) -> T:
+        return getattr(self, call.function)(*call.arguments)
+
+    def min(self, left: Extent, right: Extent) -> T:
+        return self.binary("min", self(left), self(right))
+
+    def max(self, left: Extent, right: Extent) -> T:
+        return self.binary("max", self(left), self(right))
+
+    def ceildiv(self, size: Extent, count: int) -> T:
+        # Division rounds towards zero, which for a negative size is upwards already.
+        is_negative = self.binary("lt", exact := self(size), self.constant(0))
+        rounded = self.select(is_negative, exact, self(size + count - 1))
+        return self.binary("div", rounded, self.constant(count))
+
+    def start(self, size: Extent, count: Extent, index: Extent) -> T:
+        return self.min(ceildiv(size, count) * index, size)
+
+    def part(self, size: Extent, count: Extent, index: Extent) -> T:
+        step = ceildiv(size, count)
+        begin = self.min(step * index, size)
+        return self.binary("min", self(step), self.binary("sub", self(size), begin))
+
+    def pick(self, index: Extent, *choices: Extent) -> T:
+        position, value = self(index), self(choices[-1])
+        for number, choice in enumerate(choices):
+            if choice != choices[-1]:
+                value = self.select(self.binary("eq", position, self(number)), self(choice), value)
+        return value
+
+
+class _Polynomials(Evaluator[Extent]):
+    """The arithmetic of extents themselves. A symbol that has no value stays a symbol."""
+
+    def __init__(self, values: Mapping[str, Extent]) -> None:
+        self.known = {**values}
+
+    def constant(self, number: int) -> Extent:
+        return number
+
+    def symbol(self, name: str) -> Extent:
+        return symbol(name)
+
+    def binary(self, operator: Operator, left: Extent, right: Extent) -> Extent:
+        return _OPERATORS[operator](left, right)
+
+    def select(self, condition: Extent, chosen: Extent, other: Extent) -> Extent:
+        return chosen if condition else other
+
+    def sum(self, terms: list[Extent]) -> Extent:
+        return total(terms)
+
+    def product(self, factors: list[Extent]) -> Extent:
+        return math.prod(factors)
+
+    def call(self, call: Call) -> Extent:
+        return FUNCTIONS[call.function][1](*map(self, call.arguments))
+
+
+_OPERATORS: dict[Operator, Callable[..., Extent]] = {
+    **{"add": add, "sub": sub, "mul": mul, "min": minimum, "max": maximum, "lt": lt, "eq": eq},
+    "div": lambda left, right: left // right if left >= 0 else -(-left // right),
+}
+_CONSTANTS = _Polynomials({})
+"""Folds a function of integers."""
+
+
 def substitute(extent: Extent, values: Mapping[str, Extent]) -> Extent:
     """Replace the named symbols, all at once."""
-    return extent if isinstance(extent, int) else _substituted(extent, values, {})
-
-
-def _substituted(extent: Extent, values: Mapping[str, Extent], done: dict[Call, Extent]) -> Extent:
-    if isinstance(extent, int):
-        return extent
-
-    def replaced(atom: Atom) -> Extent:
-        if isinstance(atom, str):
-            return values[atom] if atom in values else symbol(atom)
-        if atom not in done:
-            arguments = (_substituted(own, values, done) for own in atom.arguments)
-            done[atom] = FUNCTIONS[atom.function][1](*arguments)
-        return done[atom]
-
-    return total([c * product(map(replaced, monomial)) for monomial, c in extent.terms.items()])
+    return extent if isinstance(extent, int) else _Polynomials(values)(extent)
 
 
 def substitute_all(extents: Iterable[Extent], values: Mapping[str, Extent]) -> Shape:
-    done: dict[Call, Extent] = {}
-    return tuple([_substituted(extent, values, done) for extent in extents])
+    return tuple(map(_Polynomials(values), extents))
 
 
 def evaluate(extent: Extent, values: Mapping[str, int]) -> int:
-    result = substitute(extent, values)
-    if isinstance(result, Expr):
-        raise ValueError(f"no value for {', '.join(sorted(symbols_of(result)))}")
-    return result
+    return _number(substitute(extent, values))
 
 
 def evaluate_all(extents: Iterable[Extent], values: Mapping[str, int]) -> tuple[int, ...]:
-    return tuple(evaluate(extent, values) for extent in extents)
+    return tuple(map(_number, map(_Polynomials(values), extents)))
+
+
+def _number(extent: Extent) -> int:
+    if isinstance(extent, Expr):
+        raise ValueError(f"no value for {', '.join(sorted(symbols_of(extent)))}")
+    return extent
 
 
 def estimate(extent: Extent, typical: int = USUAL_SYMBOL) -> int:

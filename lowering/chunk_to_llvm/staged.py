@@ -31,7 +31,7 @@ class _PieceCode(RankCode):
         self, build: FunctionBuilder, program: ProgramOp, rank: int, mesh: Mesh, axes: Sequence[int]
     ) -> None:
         super().__init__(build, program, rank, mesh, axes)
-        self.extent.known.update(zip((ANY_LENGTH, _WHOLE), build.arguments[2:]))
+        self.extent.known.update(zip(map(str, (ANY_LENGTH, _WHOLE)), build.arguments[2:]))
 
     def streamed_bytes(self, sources: Sequence[Ref]) -> Extent:
         _, parts = parts_of(self.program.collective.data, len(self.ranks))

@@ -22,14 +22,13 @@ from ...dialects.support.extents import (
     pick,
     product,
     substitute,
-    symbol,
     total,
 )
 from ...dialects.support.mesh import Mesh, coordinate_values, coordinates_in, position_in_group
 from ...dialects.support.shaped import shaped
 from ...dialects.support.symbols import find_symbol
 from ..llvm.builder import POINTER, STATUS, WORD, FunctionBuilder, stem_for
-from ..llvm.extents import ExtentValues, Slacks
+from ..llvm.extents import ExtentValues, SaturatingExtentValues
 from ..rewriting import SymbolNames, unexpected
 from .launchers import add_launcher
 
@@ -58,7 +57,7 @@ class Steps:
     ) -> None:
         self.build, self.mesh, self.names, self.arena = build, mesh, names, arena
         self.module, self.extent = build.declarations.module, ExtentValues(build, mesh)
-        self.slack = Slacks(build, mesh)
+        self.slack = SaturatingExtentValues(build, mesh)
         self._allocated: Extent = 0
         self._peaks: list[Extent] = []
         self.pointers: dict[SSAValue, SSAValue] = {}
@@ -170,7 +169,7 @@ class Steps:
         steps = Steps(one, self.mesh, self.names, one.arguments[0])
         steps.pointers.update(zip(op.body.block.args, one.arguments[1:]))
         for values in (steps.extent, steps.slack):
-            values.known.update(zip(map(symbol, axes), one.arguments[1 + len(pointers) :]))
+            values.known.update(zip(axes, one.arguments[1 + len(pointers) :]))
         steps.convert(op.body.block)
 
         body = FunctionBuilder(

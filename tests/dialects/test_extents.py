@@ -1,5 +1,9 @@
 """Symbolic arithmetic must agree with integers, whatever it simplifies on the way."""
 
+import math
+import operator
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from xdsl.context import Context
@@ -63,3 +67,40 @@ def test_the_largest_of_thousands_can_be_read_back():
     found = parse_extent(Parser(Context(), str(extents.largest(sizes))))
     for values in ({"n": 1, "m": 0}, {"n": 2, "m": 3}):
         assert extents.evaluate(found, values) == max(extents.evaluate_all(sizes, values))
+
+
+class Words(extents.Evaluator):
+    """An arithmetic that simplifies nothing, as that of generated code."""
+
+    def __init__(self, values):
+        super().__init__()
+        self.values = values
+
+    def constant(self, number):
+        return number
+
+    def symbol(self, name):
+        return self.values[name]
+
+    def binary(self, name, left, right):
+        others = {"min": min, "max": max, "div": lambda a, b: int(a / b)}
+        return (others.get(name) or getattr(operator, name))(left, right)
+
+    def select(self, condition, chosen, other):
+        return chosen if condition else other
+
+
+@pytest.mark.parametrize("n", range(12))
+def test_each_arithmetic_gets_the_functions_from_its_four_methods(n):
+    size, rank = extents.symbol("n"), extents.symbol("axis0")
+    pieces = [range(n)[k * -(-n // 4) :][: -(-n // 4)] for k in range(4)]
+    for axis0, piece in enumerate(pieces):
+        expected = {
+            extents.ceildiv(size - 7, 3): math.ceil((n - 7) / 3),
+            extents.start(size, 4, rank): sum(map(len, pieces[:axis0])),
+            extents.part(size, 4, rank): len(piece),
+            extents.pick(rank, 5, size, 2 * size + 1): [5, n, 2 * n + 1][min(axis0, 2)],
+        }
+        values = {"n": n, "axis0": axis0}
+        assert list(map(Words(values), expected)) == list(expected.values())
+        assert extents.evaluate_all(expected, values) == tuple(expected.values())
