@@ -5,15 +5,22 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
-from xdsl.dialects import func
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp, StringAttr, TensorType, VectorType
-from xdsl.ir import Attribute, Data, Operation, SSAValue
+from xdsl.dialects import func, scf
+from xdsl.dialects.builtin import (
+    DYNAMIC_INDEX,
+    ModuleOp,
+    StringAttr,
+    TensorType,
+    VectorType,
+    i1,
+)
+from xdsl.ir import Attribute, Data, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation
 from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import VerifyException
 
 from .chunk.ops import LaunchOp
-from .coll.ops import CollectiveOp
+from .coll.ops import CollectiveOp, RunOp
 from .dist.ops import (
     RANKS,
     ReplicaToShardOp,
@@ -25,8 +32,10 @@ from .dist.ops import (
     spanned_mesh,
     typical_sizes,
 )
+from .kernel.functions import EnterOp
 from .kernel.ops import IndexOp, IndicesAttr
 from .support.building import location_of
+from .support.control_flow import RegionOp, RegionTerminator
 from .support.errors import CompileError, Location
 from .support.extents import Expr, axis_number, loop_number, product, symbols_of, terms_of
 from .support.in_place import IN_PLACE, check_in_place, in_place_pairs
@@ -34,7 +43,8 @@ from .support.limits import MOST_DIMENSIONS, MOST_ELEMENTS, MOST_LANES
 from .support.literal import LiteralAttr
 from .support.mesh import SINGLE, Mesh
 from .support.shaped import DistTensorType, is_shaped, shaped
-from .support.symbols import unchanging
+from .support.symbols import find_symbol, unchanging
+from .support.syntax import format_list
 
 Locator = Callable[[Operation], Location | None]
 
@@ -83,6 +93,8 @@ def _verify(op: Operation, visible: set[SSAValue], locate: Locator) -> None:
                     _verify(nested, inner, locate)
                 if block.last_op is None and isinstance(op, func.FuncOp):
                     raise ValueError("the body must end with func.return")
+        if isinstance(op, RegionOp):
+            _check_data_flow(op)
         verify_op(op)
         _check_reserved(op)
     except ValueError as error:
@@ -105,6 +117,32 @@ def _verify_around(op: Operation, locate: Locator) -> None:
             verify_op(op)
     except ValueError as error:
         raise CompileError(f"{op.name}: {error}", locate(op)) from None
+
+
+def _check_data_flow(op: RegionOp) -> None:
+    """xDSL's verifiers leave out what a region yields, in part or altogether."""
+
+    def check(what: str, found: Sequence[Attribute], expected: Sequence[Attribute]) -> None:
+        if list(found) != list(expected):
+            raise ValueError(f"{what} must be {format_list(expected)}, not {format_list(found)}")
+
+    def passed(region: Region, kind: type[Operation]) -> Sequence[Attribute]:
+        if len(region.blocks) != 1 or not isinstance(end := region.block.last_op, kind):
+            raise ValueError(f"expected a region of one block that ends with {kind.name}")
+        return end.operand_types
+
+    if isinstance(op, scf.WhileOp):
+        before, after = op.regions
+        check("the types of scf.condition", passed(before, scf.ConditionOp), (i1, *op.result_types))
+        check("the yielded types", passed(after, scf.YieldOp), op.operand_types)
+        check("the first region's arguments", before.block.arg_types, op.operand_types)
+        check("the second region's arguments", after.block.arg_types, op.result_types)
+        return
+    for region in op.regions:
+        if region.blocks or op.results or region is op.regions[0]:
+            check("the yielded types", passed(region, scf.YieldOp), op.result_types)
+            if isinstance(op, scf.IfOp):
+                check("a branch's arguments", region.block.arg_types, ())
 
 
 def _symbols_in(data: object) -> Iterator[str]:
@@ -176,7 +214,9 @@ def _check_size(type_: Attribute) -> None:
 
 def _check_one_mesh(op: Operation) -> None:
     names = {type_.data.mesh for type_ in op.operand_types if isinstance(type_, DistTensorType)}
-    if len(names) > 1 and not isinstance(op, func.ReturnOp):
+    if len(names) > 1 and not isinstance(
+        op, func.ReturnOp | func.CallOp | RegionOp | RegionTerminator
+    ):
         first, *others = sorted({mesh_name(op, name) for name in names})
         if others:
             raise ValueError(on_different_meshes(f"@{first}", f"@{others[0]}"))
@@ -195,7 +235,7 @@ def function_meshes(function: Operation) -> list[str]:
     types = [] if signature is None else [*signature.inputs, *signature.outputs]
     types += [arg.type for block in function.regions[0].blocks for arg in block.args]
     names: dict[str, None] = {}
-    for op in function.walk():
+    for op in _with_callees(function):
         types += op.result_types
         if isinstance(op, CollectiveOp):
             names[op.mesh_name()] = None
@@ -207,12 +247,33 @@ def function_meshes(function: Operation) -> list[str]:
     return [name for name in declared if name in used or len(declared) == 1]
 
 
+def _with_callees(root: Operation) -> Iterator[Operation]:
+    """The ops inside it, and inside the functions that its own ranks call. No kernel's body."""
+    pending, seen = [root], {root}
+    while pending:
+        yield (op := pending.pop())
+        if isinstance(op, func.FuncOp | RegionOp):
+            pending += (x for region in op.regions for block in region.blocks for x in block.ops)
+        elif isinstance(op, func.CallOp | EnterOp) and "mesh" not in op.properties:
+            if (callee := find_symbol(op, op.callee)) is not None and callee not in seen:
+                seen.add(callee)
+                pending.append(callee)
+
+
+def meets_other_ranks(op: Operation) -> bool:
+    meeting = CollectiveOp | LaunchOp | RunOp
+    return any(
+        isinstance(inner, meeting) or (isinstance(inner, EnterOp) and "mesh" in inner.properties)
+        for inner in _with_callees(op)
+    )
+
+
 def is_per_rank(function: func.FuncOp) -> bool:
     """Whether its tensors are one rank's own, and not whole ones."""
     return global_signature(function) is not None or any(
         isinstance(op, CollectiveOp | LaunchOp)
         or (isinstance(op, ReplicaToShardOp) and not isinstance(op.result.type, DistTensorType))
-        for op in function.body.ops
+        for op in _with_callees(function)
     )
 
 

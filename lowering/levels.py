@@ -8,6 +8,7 @@ from xdsl.ir import Operation
 
 from ..dialects.chunk.ops import LaunchOp, ProgramOp
 from ..dialects.support.building import refuse
+from ..dialects.support.control_flow import nested_ops
 from ..dialects.support.shaped import DistTensorType
 from ..dialects.verify import function_meshes, is_per_rank
 from .rewriting import entry_functions, uses_buffers
@@ -16,6 +17,7 @@ LEVELS = ("trace", "dist", "coll", "kernel", "chunk", "llvm")
 TRACE, DIST, COLL, KERNEL, CHUNK, LLVM = range(len(LEVELS))
 
 _WORKS_AT = {
+    "trace-inline": (TRACE, CHUNK),
     "trace-": (TRACE, COLL),
     "dist-": (TRACE, DIST),
     "coll-": (COLL, COLL),
@@ -41,7 +43,7 @@ class _Part(NamedTuple):
 def _parts(module: ModuleOp) -> Iterator[_Part]:
     entries = list(entry_functions(module))
     for function in entries:
-        ops = list(function.body.ops)
+        ops = list(nested_ops(function.body.block))
         if uses_buffers(function):
             has_collectives = any(op.dialect_name() == "coll" for op in ops)
             is_launching = any(isinstance(op, LaunchOp) for op in ops)

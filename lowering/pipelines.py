@@ -13,6 +13,8 @@ from .registry import pass_named
 STEPS = {
     "trace": (),
     "dist": (
+        "trace-inline",
+        "trace-legalize-scalars",
         "trace-differentiate",
         "trace-legalize-dtypes",
         "trace-decompose",

@@ -5,6 +5,8 @@ from importlib import import_module
 from xdsl.passes import ModulePass
 
 HOMES = {
+    "trace-inline": "trace.inline.InlinePass",
+    "trace-legalize-scalars": "trace.scalars.LegalizeScalarsPass",
     "trace-differentiate": "grad.differentiate.DifferentiatePass",
     "trace-vjp": "grad.vjp.VjpPass",
     "trace-legalize-dtypes": "trace.legalize.LegalizeDTypesPass",

@@ -1,9 +1,10 @@
 """What the passes share: running patterns, finding functions and naming symbols."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.pattern_rewriter import (
     GreedyRewritePatternApplier,
@@ -13,7 +14,7 @@ from xdsl.pattern_rewriter import (
 )
 
 from ..dialects.support.building import refuse
-from ..dialects.support.control_flow import nested_ops
+from ..dialects.support.control_flow import is_scalar, nested_ops
 from ..dialects.support.shaped import BufferType, is_shaped
 
 
@@ -52,12 +53,20 @@ def replace_body(function: func.FuncOp, block: Block) -> None:
     function.update_function_type()
 
 
+def _is_entry(function: func.FuncOp) -> bool:
+    types = (*function.function_type.inputs, *function.function_type.outputs)
+    if all(map(is_shaped, types)):
+        return True
+    if not all(is_scalar(t) or (is_shaped(t) and not isinstance(t, BufferType)) for t in types):
+        return False
+    inner = (type_ for op in function.walk() for type_ in op.result_types)
+    return any(map(is_shaped, chain(types, inner)))
+
+
 def entry_functions(module: ModuleOp) -> Iterator[func.FuncOp]:
     """The functions on tensors or buffers, as opposed to the task functions below them."""
     for op in list(module.ops):
-        if not isinstance(op, func.FuncOp) or op.is_declaration:
-            continue
-        if all(map(is_shaped, (*op.function_type.inputs, *op.function_type.outputs))):
+        if isinstance(op, func.FuncOp) and not op.is_declaration and _is_entry(op):
             if len(op.body.blocks) > 1:
                 raise refuse(op, "a function on tensors or buffers must have one block")
             yield op
@@ -70,7 +79,18 @@ def uses_buffers(function: func.FuncOp) -> bool:
 
 
 def tensor_functions(module: ModuleOp) -> Iterator[func.FuncOp]:
-    return (function for function in entry_functions(module) if not uses_buffers(function))
+    for function in entry_functions(module):
+        if any(map(is_scalar, (*function.function_type.inputs, *function.function_type.outputs))):
+            message = "takes or gives scalars; run trace-legalize-scalars first"
+            raise refuse(function, f"@{function.sym_name.data} {message}")
+        if not uses_buffers(function):
+            yield function
+
+
+def called_symbols(op: Operation) -> list[str]:
+    """With an entry for each call, of any kind, inside the op."""
+    callees = (inner.properties.get("callee") for inner in op.walk())
+    return [callee.string_value() for callee in callees if isinstance(callee, SymbolRefAttr)]
 
 
 def unexpected(op: Operation, pass_name: str, remedy: str | None = None) -> Exception:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 from xdsl.dialects import func, llvm
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ..dialects.support.dtypes import is_half, is_inexact, part_dtype
 from ..dialects.support.entry_points import PREFIX
 from ..dialects.support.mesh import Mesh, Placement
-from ..lowering.rewriting import entry_functions
+from ..lowering.rewriting import called_symbols, entry_functions
 from ..targets.shards import Array, assemble
 
 TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-10}
@@ -20,11 +20,7 @@ TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-10}
 
 def entries_of(module: ModuleOp) -> dict[str, Operation]:
     """The functions that can be run, at any level, and that no other calls."""
-    called = {
-        own.string_value()
-        for op in module.walk()
-        if isinstance(own := op.properties.get("callee"), SymbolRefAttr)
-    }
+    called = set(called_symbols(module))
     entries: dict[str, Operation] = {
         f.sym_name.data: f for f in entry_functions(module) if f.sym_name.data not in called
     }
@@ -59,7 +55,7 @@ def difference(results: Sequence[Array], expected: Sequence[Array], whose: str) 
         return f"there are {len(results)} results, not {len(expected)}"
     for number, (found, wanted) in enumerate(zip(results, expected)):
         if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
-            kinds = [f"{own.dtype} of shape {own.shape}" for own in (found, wanted)]
+            kinds = [f"{x.dtype} of shape {x.shape}" for x in (found, wanted)]
             return f"result {number} is {kinds[0]}, not {kinds[1]}"
         if (wrong := np.asarray(_mismatches(found, wanted))).any():
             at = tuple(np.argwhere(wrong)[0].tolist())

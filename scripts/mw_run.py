@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ..dialects.registry import new_context
 from ..dialects.support.building import location_of, refuse
 from ..dialects.support.errors import CompileError, Location, located_cause
-from ..lowering.rewriting import entry_functions
+from ..dialects.support.symbols import find_symbol
+from ..lowering.rewriting import called_symbols, entry_functions
 from ..runtime.collector import collector_paused
 from ..runtime.compiler import compile_module
 from ..runtime.executable import executable_on
@@ -49,9 +50,12 @@ def _select(module: ModuleOp, wanted: str | None) -> tuple[str, Operation]:
     if name not in entries:
         others = f"; choose one of {', '.join(entries)} with --function" if entries else ""
         raise refuse(module, f"there is no function @{name} on tensors or buffers{others}")
-    used = {op.properties.get("callee") for op in entries[name].walk()}
+    used = [name]
+    for caller in used:
+        if (function := find_symbol(module, caller)) is not None:
+            used += {*called_symbols(function)}.difference(used)
     for op in list(entry_functions(module)):
-        if op is not entries[name] and SymbolRefAttr(op.sym_name) not in used:
+        if op.sym_name.data not in used:
             module.body.block.erase_op(op)
     return name, entries[name]
 
@@ -115,7 +119,7 @@ def _run(options: argparse.Namespace, source: Source) -> int:
     comm, module = _launchers_comm(), source.parse(new_context())
     name, function = _select(module, options.function)
     if options.check and not can_interpret(function):
-        raise refuse(function, "--check needs trace, dist or coll IR, which the interpreter runs")
+        raise refuse(function, "--check needs IR without task functions")
     run = partial(_results, options, module, name, source.argument_names(function), comm)
     is_here = comm is not None or is_checked(module)  # MPI's launcher reports a crash itself.
     with placed_at(function):

@@ -23,3 +23,6 @@ MOST_MESH_AXES = 8
 
 MOST_LOCAL_RANKS = 1024
 """Each is a thread."""
+
+MOST_INLINED_OPS = 50_000
+"""That are copied from functions which cannot stay calls."""

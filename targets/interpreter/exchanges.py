@@ -19,7 +19,7 @@ def evaluated_box(box: Box, values: Values) -> Box:
 
 
 def _within(layout: Layout, dim: int, index: Array, sizes: Values) -> Array:
-    first, count = (evaluate(own[dim], sizes) for own in layout.window or Box.whole(layout.shape))
+    first, count = (evaluate(side[dim], sizes) for side in layout.window or Box.whole(layout.shape))
     return (index >= first) & (index < first + count)
 
 
@@ -28,18 +28,19 @@ def _paste(whole: Array, result: Array, op: ExchangeOp, rank: Sequence[int], siz
     held, shard = (evaluated_box(box, sizes) for box in (target.held(rank), target.shard(rank)))
     picks, places, outside = [], [], np.zeros(result.shape, int)
     for dim, (first, count) in enumerate(zip(*held)):
-        own = evaluate(first, {}) + np.arange(evaluate(count, {}))
+        elements = evaluate(first, {}) + np.arange(evaluate(count, {}))
         position = (
-            evaluate(target.offsets[dim] - source.offsets[dim], sizes) + target.steps[dim] * own
+            evaluate(target.offsets[dim] - source.offsets[dim], sizes)
+            + target.steps[dim] * elements
         )
         index, remainder = np.divmod(position, source.steps[dim])
         found = (remainder == 0) & (index >= 0) & (index < whole.shape[dim])
         found &= _within(source, dim, index, sizes)
         if target.window is not None:
-            found &= _within(target, dim, own, sizes)
+            found &= _within(target, dim, elements, sizes)
         picks.append(index[found])
         places.append(np.flatnonzero(found))
-        in_halo = ~_within(target._replace(window=shard), dim, own, sizes)
+        in_halo = ~_within(target._replace(window=shard), dim, elements, sizes)
         outside += in_halo.reshape(-1, *[1] * (whole.ndim - dim - 1))
     at, most = np.ix_(*places), whole.ndim if target.halo and target.halo.corners else 1
     if 0 not in shard.shape:
@@ -60,8 +61,8 @@ def exchanged(
             whole = wholes.setdefault(tuple(rank[axis] for axis in copies), blank)
             whole[(*evaluated_box(source.shard(rank), sizes).slices(), ...)] = shard
     results: list[Array] = []
-    for number, own in enumerate(mesh.coordinates()):
-        shape = evaluate_all(shape_of(op.result), {**sizes, **coordinate_values(own)})
+    for number, coordinates in enumerate(mesh.coordinates()):
+        shape = evaluate_all(shape_of(op.result), {**sizes, **coordinate_values(coordinates)})
         result = np.array(operands[1][number]) if operands[1:] else np.zeros(shape, dtype)
         home, rank = held[number] or (0,) * len(source.mesh.shape), wanted[number]
         whole = wholes[tuple(home[axis] for axis in copies)]

@@ -1,144 +1,137 @@
-"""Runs the maps and products of a `kernel.func` in NumPy, with all iterations at once."""
+"""Runs one kernel on one rank's buffers, with all its iterations at once."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from functools import singledispatch
 
 import numpy as np
-from xdsl.dialects import arith, builtin
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects.kernel import ops as kernel
-from ...dialects.kernel.functions import KernelFuncOp
 from ...dialects.kernel.matmul import MatmulOp
-from ...dialects.kernel.ops import Access, LoopOp, MapOp, RequireOp
+from ...dialects.kernel.ops import Access, LoopOp, MapOp, exception_name, scalar_type
+from ...dialects.kernel.ordered import ScanOp, ScatterOp
+from ...dialects.support.abi import EXCEPTIONS
 from ...dialects.support.building import location_of
-from ...dialects.support.dtypes import REDUCTIONS, is_half, neutral
+from ...dialects.support.dtypes import REDUCTIONS, neutral
 from ...dialects.support.errors import fault
 from ...dialects.support.extents import Extent, evaluate, evaluate_all, linear_form
-from ...dialects.support.shaped import dtype_of, dtype_of_element, shape_of
-from ...dialects.trace import ops as trace
 from ..shards import Array
+from .scalars import run_scalar_op, scalar_dtype, scalar_function, unsigned
 
-Values = Mapping[str, int]
-
-
-def _table(prefix: str, text: str) -> dict[str, Callable[..., Any]]:
-    """Each word is `op=function`, or the name of both."""
-    pairs = (word.partition("=") for word in text.split())
-    return {prefix + name: getattr(np, function or name) for name, _, function in pairs}
+Sizes = Mapping[str, int]
 
 
-_FUNCTIONS = {
-    **_table(
-        "arith.",
-        "addf=add addi=add subf=subtract subi=subtract mulf=multiply muli=multiply divf=divide "
-        "negf=negative maximumf=maximum minimumf=minimum maxnumf=fmax minnumf=fmin maxsi=maximum "
-        "minsi=minimum andi=bitwise_and ori=bitwise_or xori=bitwise_xor select=where",
-    ),
-    **_table(
-        "math.",
-        "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan tanh floor ceil copysign absf=abs "
-        "powf=power atan=arctan atan2=arctan2",
-    ),
-}
-_CASTS = ("arith.extf", "arith.truncf", "arith.sitofp", "arith.fptosi", "arith.trunci")
-_COMPARISONS = _table("", "eq=equal ne=not_equal lt=less le=less_equal gt=greater ge=greater_equal")
-_PREDICATES = {
-    "arith.cmpi": dict(enumerate(("eq", "ne", "lt", "le", "gt", "ge"))),
-    "arith.cmpf": {1: "eq", 2: "gt", 3: "ge", 4: "lt", 5: "le", 13: "ne"},
-}
+class Iterations:
+    """A value is an array with a dimension for each loop, of length 1 where it does not vary."""
 
-
-def require(op: trace.FactoredOp | LoopOp | RequireOp, values: Values) -> None:
-    for slack, message in op.requirements():
-        if evaluate(slack, values) < 0:
-            raise fault(ValueError, message, location_of(op))
-
-
-def _function(op: Operation) -> Callable[..., Any] | None:
-    if isinstance(op, arith.CmpiOp | arith.CmpfOp):
-        return _COMPARISONS.get(_PREDICATES[op.name].get(op.predicate.value.data, ""))
-    if isinstance(op, arith.ConstantOp):
-        is_scalar = isinstance(op.value, builtin.IntegerAttr | builtin.FloatAttr)
-        return partial(np.asarray, cast(Any, op.value).value.data) if is_scalar else None
-    return np.asarray if op.name in _CASTS else _FUNCTIONS.get(op.name)
-
-
-def _is_known(op: Operation) -> bool:
-    if isinstance(op, kernel.ReduceOp):
-        return op.reduction.data in REDUCTIONS
-    if isinstance(op, MapOp | MatmulOp):
-        dtypes = map(dtype_of, op.operands)
-        is_plain = not any(dtype.kind == "u" or is_half(dtype) for dtype in dtypes)
-        return is_plain and not any(None in access.at for access in op.accesses)
-    kinds = KernelFuncOp | kernel.AllocOp | RequireOp | kernel.IndexOp | kernel.YieldOp
-    return isinstance(op, kinds) or _function(op) is not None
-
-
-def can_run_kernels(function: KernelFuncOp) -> bool:
-    return all(map(_is_known, function.walk()))
-
-
-class _Loops:
-    def __init__(self, op: LoopOp, buffers: dict[SSAValue, Array], values: Values) -> None:
-        self.buffers, self.values, self.shape = buffers, values, evaluate_all(op.loops, values)
+    def __init__(self, op: LoopOp, buffers: Sequence[Array], sizes: Sizes) -> None:
+        self.buffers, self.sizes = dict(zip(op.operands, buffers)), sizes
+        self.shape = evaluate_all(op.loops, sizes)
         self.core = tuple(range(len(op.batch.data), len(self.shape)))
 
     def index(self, index: Extent) -> Array:
         offset, strides = linear_form(index, len(self.shape))
-        steps = zip(evaluate_all(strides, self.values), np.indices(self.shape, sparse=True))
-        return np.asarray(sum((n * i for n, i in steps if n), evaluate(offset, self.values)))
+        steps = zip(evaluate_all(strides, self.sizes), np.indices(self.shape, sparse=True))
+        first = np.full((1,) * len(self.shape), evaluate(offset, self.sizes))
+        return np.asarray(sum((stride * i for stride, i in steps if stride), first))
 
-    def read(self, access: Access) -> Array:
-        if 0 in self.shape:
-            return np.zeros(self.shape, dtype_of(access.buffer))
-        return self.buffers[access.buffer][tuple(map(self.index, access.position))]
+    def position(self, access: Access, row: Array | None = None) -> tuple[Array, ...]:
+        """`row` is the index along the dimension that is handed over whole."""
+        return tuple(np.asarray(row) if i is None else self.index(i) for i in access.at)
+
+    def read(self, access: Access, row: Array | None = None) -> Array:
+        buffer = self.buffers[access.buffer]
+        if not buffer.size:  # Nothing can use the value.
+            return np.zeros((1,) * len(self.shape), buffer.dtype)
+        # Where a loop has no iterations, an index need not lie within the buffer.
+        at = (np.clip(i, 0, n - 1) for i, n in zip(self.position(access, row), buffer.shape))
+        return np.array(buffer[tuple(at)], ndmin=len(self.shape))
 
     def write(self, access: Access, value: Array) -> None:
-        value, *at = np.broadcast_arrays(value, *map(self.index, access.position))
-        if value.size:
-            self.buffers[access.buffer][tuple(at)] = value if at else value.flat[0]
+        buffer = self.buffers[access.buffer]
+        value, *at = np.broadcast_arrays(value.view(buffer.dtype), *self.position(access))
+        if value.size and 0 not in self.shape[: len(self.shape) - len(self.core)]:
+            buffer[tuple(at)] = value if at else value.flat[-1]
 
-    def reduce(self, reduction: str, value: Array, axes: tuple[int, ...]) -> Array:
+    def everywhere(self, value: Array) -> Array:
+        return np.broadcast_to(value, self.shape)
+
+    def reduce(self, reduction: str, value: Array) -> Array:
+        if reduction in ("umax", "umin"):
+            return self.reduce(reduction[1:], unsigned(value)).astype(value.dtype)
         first = value.dtype.type(0) if reduction == "sum" else neutral(reduction, value.dtype)
-        spread = np.broadcast_to(value, self.shape)
-        return REDUCTIONS[reduction].reduce(spread, axes, value.dtype, keepdims=True, initial=first)
+        combine, spread = REDUCTIONS[reduction].reduce, self.everywhere(value)
+        return combine(spread, self.core, value.dtype, keepdims=True, initial=first)
 
 
-def _run_map(op: MapOp, loops: _Loops) -> None:
-    known: dict[SSAValue, Array] = dict(zip(op.body.block.args, map(loops.read, op.ins)))
-    for own in op.body.ops:
-        operands = [known[operand] for operand in own.operands]
-        if isinstance(own, kernel.YieldOp):
-            for access, value in zip(op.outs, operands):
-                loops.write(access, value)
-        elif isinstance(own, kernel.IndexOp):
-            known[own.result] = loops.index(own.index.data)
-        elif isinstance(own, kernel.ReduceOp):
-            known[own.result] = loops.reduce(own.reduction.data, operands[0], loops.core)
-        elif (function := _function(own)) is not None:
-            dtype = dtype_of_element(own.results[0].type)
-            known[own.results[0]] = np.asarray(function(*operands)).astype(dtype)
+@singledispatch
+def run_kernel(op: LoopOp, loops: Iterations) -> None:
+    raise NotImplementedError(op.name)
 
 
-def run_kernels(function: KernelFuncOp, inputs: Sequence[Array], values: Values) -> list[Array]:
-    def blank(buffer: SSAValue) -> Array:
-        return np.zeros(evaluate_all(shape_of(buffer), values), dtype_of(buffer))
+_BODY_OPS = kernel.IndexOp | kernel.ReduceOp | kernel.LoadOp | kernel.CheckOp | kernel.YieldOp
 
-    outs = function.body.block.args[len(inputs) :]
-    buffers: dict[SSAValue, Array] = dict(
-        zip(function.body.block.args, (*inputs, *map(blank, outs)))
+
+def can_run_kernel(op: Operation) -> bool:
+    body = op.body.ops if isinstance(op, MapOp) else ()
+    return type(op) in run_kernel.registry and all(
+        isinstance(inner, _BODY_OPS) or scalar_function(inner) is not None for inner in body
     )
-    for op in function.body.ops:
-        if isinstance(op, LoopOp | RequireOp):
-            require(op, values)
-        if isinstance(op, kernel.AllocOp):
-            buffers[op.result] = blank(op.result)
-        elif isinstance(op, MapOp):
-            _run_map(op, _Loops(op, buffers, values))
-        elif isinstance(op, MatmulOp):
-            loops = _Loops(op, buffers, values)
-            left, right = map(loops.read, op.ins)
-            loops.write(op.outs[0], loops.reduce("sum", left * right, loops.core[-1:]))
-    return [buffers[out] for out in outs]
+
+
+@run_kernel.register
+def _map(op: MapOp, loops: Iterations) -> None:
+    def element(access: Access, row: Array | None = None) -> Array:
+        value = loops.read(access, row)
+        return value.view(scalar_dtype(scalar_type(value.dtype)))
+
+    accesses: dict[SSAValue, Access] = dict(zip(op.body.block.args, op.ins))
+    known = {x: element(access) for x, access in accesses.items() if None not in access.at}
+    for inner in op.body.ops:
+        operands = [known[x] for x in inner.operands if x in known]
+        match inner:
+            case kernel.YieldOp():
+                for access, value in zip(op.outs, operands):
+                    loops.write(access, value)
+            case kernel.IndexOp():
+                known[inner.result] = loops.index(inner.index.data)
+            case kernel.ReduceOp():
+                known[inner.result] = loops.reduce(inner.reduction.data, operands[0])
+            case kernel.LoadOp():
+                (row, fill), column = operands, accesses[inner.inputs[0]]
+                is_held = (row >= 0) & (
+                    row < loops.buffers[column.buffer].shape[column.at.index(None)]
+                )
+                known[inner.result] = np.where(is_held, element(column, row), fill)
+            case kernel.CheckOp():
+                if not loops.everywhere(operands[0]).all():
+                    exception = EXCEPTIONS[exception_name(inner.exception)]
+                    raise fault(exception, inner.message.data, location_of(inner))
+            case _:
+                known[inner.results[0]] = run_scalar_op(inner, operands)
+
+
+@run_kernel.register
+def _matmul(op: MatmulOp, loops: Iterations) -> None:
+    (*batch, m, n, k), (left, right) = loops.shape, map(loops.read, op.ins)
+    left = np.broadcast_to(left, (*batch, m, 1, k))[..., 0, :]
+    right = np.broadcast_to(right, (*batch, 1, n, k))[..., 0, :, :]
+    loops.write(op.outs[0], (left @ right.mT)[..., None])
+
+
+@run_kernel.register
+def _scan(op: ScanOp, loops: Iterations) -> None:
+    values = loops.everywhere(loops.read(op.ins[0]))
+    loops.write(op.outs[0], REDUCTIONS[op.reduction.data].accumulate(values, -1, values.dtype))
+
+
+@run_kernel.register
+def _scatter(op: ScatterOp, loops: Iterations) -> None:
+    (rows, values), (out,) = map(loops.read, op.ins), op.outs
+    table = loops.buffers[out.buffer]
+    is_held = loops.everywhere((rows >= 0) & (rows < table.shape[out.at.index(None)]))
+    values, *at = (loops.everywhere(x)[is_held] for x in (values, *loops.position(out, rows)))
+    if op.reduction.data in REDUCTIONS:
+        REDUCTIONS[op.reduction.data].at(table, tuple(at), values)
+    else:
+        table[tuple(at)] = values

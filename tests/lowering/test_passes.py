@@ -13,7 +13,7 @@ from meshwright.lowering.coll.merge import MergePass
 from meshwright.lowering.coll.simplify import SimplifyPass
 from meshwright.lowering.pipelines import LowerToLLVM
 from meshwright.lowering.trace.canonicalize import CanonicalizePass
-from meshwright.targets.interpreter.functions import _call, can_interpret, interpret
+from meshwright.targets.interpreter.functions import can_interpret, interpret, run_on_shards
 
 PASSES = LowerToLLVM().passes()
 ARGS = [floats(7, 10), floats(10, 9), np.array([3, -1, 0])]
@@ -58,7 +58,7 @@ def test_collectives_give_every_rank_the_same_after(step):
     mesh = before.ops.first.mesh
     for old, new in list(zip(before.ops, after.ops))[1:]:
         shards = [[floats(*shape_of(x), seed=n) for n in range(mesh.size)] for x in old.args]
-        assert_same(_call(new, shards, mesh, {}), _call(old, shards, mesh, {}))
+        assert_same(run_on_shards(new, shards, mesh, {}), run_on_shards(old, shards, mesh, {}))
 
 
 TINY_DIVISOR = """
