@@ -214,9 +214,8 @@ def _check_size(type_: Attribute) -> None:
 
 def _check_one_mesh(op: Operation) -> None:
     names = {type_.data.mesh for type_ in op.operand_types if isinstance(type_, DistTensorType)}
-    if len(names) > 1 and not isinstance(
-        op, func.ReturnOp | func.CallOp | RegionOp | RegionTerminator
-    ):
+    only_passes_on = func.ReturnOp | func.CallOp | RegionOp | RegionTerminator
+    if len(names) > 1 and not isinstance(op, only_passes_on):
         first, *others = sorted({mesh_name(op, name) for name in names})
         if others:
             raise ValueError(on_different_meshes(f"@{first}", f"@{others[0]}"))

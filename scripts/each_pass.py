@@ -58,7 +58,7 @@ class EachPass:
         self, module: ModuleOp, sizes: Mapping[str, int], paths: Sequence[str], source: Source
     ) -> None:
         self._sizes, self._paths, self._source, self._text = sizes, paths, source, str(module)
-        self._passes = [own for own in LowerToLLVM().passes() if own.name not in OPTIMISATIONS]
+        self._passes = [step for step in LowerToLLVM().passes() if step.name not in OPTIMISATIONS]
         support_addresses()  # Loaded once, and not by each isolated run.
         started = time.monotonic()
         self._first = {name: self._run(module, name) for name in entries_of(module)}
@@ -130,7 +130,7 @@ class EachPass:
             elif (problem := difference(run.outcome, first.outcome, "the first run's")) is None:
                 continue
             message = f"{step} changes the result of @{name}: {problem}"
-            if untried := [own for own in run.helpers if own not in (before or ())]:
+            if untried := [helper for helper in run.helpers if helper not in (before or ())]:
                 message += f"\nnote: its output was compiled by {', '.join(untried)}, "
                 message += "which may be at fault instead"
             raise refuse(function, message)

@@ -31,13 +31,13 @@ def _seeded_inputs(signature: Signature, sizes: Mapping[str, int]) -> list[Array
 
 def _by_name(stored: Sequence[Stored], names: Sequence[str], first: int) -> dict[int, Stored]:
     """Of one file, whose arrays would otherwise fill the positions from `first`."""
-    named = {names.index(own.name): own for own in stored if own.name in names}
+    named = {names.index(entry.name): entry for entry in stored if entry.name in names}
     if len(named) == len(stored):
         return named
-    for position, own in named.items():
-        if position != first + stored.index(own):
+    for position, entry in named.items():
+        if position != first + stored.index(entry):
             raise ValueError(
-                f"{own.origin} has an argument's name, but others there do not; "
+                f"{entry.origin} has an argument's name, but others there do not; "
                 f"name them all after {', '.join(names)}, or none"
             )
     return {}

@@ -5,7 +5,6 @@ import dataclasses
 import difflib
 import io
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
@@ -25,9 +24,10 @@ from ..lowering.levels import check_level
 from ..runtime.collector import collector_paused
 from .checks import entries_of
 from .expectations import mismatches
-from .options import add_inputs, add_version
-from .plugins import failure_of, installed_passes, passes_in_file
+from .options import add_inputs, add_plugins, add_version
+from .plugins import PASS_GROUP, failure_of, installed, load_plugins
 from .source import Source, placed_at, run_command
+from .timing import Timer
 from .universe import UNIVERSE
 
 
@@ -39,7 +39,8 @@ class _Flags:
         ("input_file", "IR at any level, or a JSON plan (default: standard input)"),
         ("--disable-verify", "Do not verify the input, nor what the passes make of it"),
         ("--passes", "Such as lower-to-coll, or 'kernel-fuse,kernel-tile{cores=4}'"),
-        ("--target", "mlir (the default), llvm-ir, plan, manifest or report"),
+        ("--target", "mlir (the default), llvm-ir, asm, plan, manifest or report"),
+        ("--time-passes", "Report how long each step took, on standard error"),
         ("--verify-diagnostics", "Succeed if the errors are those of the expected-error comments"),
         ("--parsing-diagnostics", "Print an error in the text as the output, and succeed"),
     )
@@ -53,7 +54,8 @@ class _Flags:
             details |= {"action": "append", "default": []}
         if names[-1] not in self.DROPPED:
             details["help"] = dict(self.HELP).get(names[-1], details.get("help"))
-            self.parser.add_argument(*names, **details)
+            mlir_spelling = ["--timing"] * (names[-1] == "--time-passes")
+            self.parser.add_argument(*names, *mlir_spelling, **details)
 
 
 class MeshwrightOpt(xDSLOptMain):
@@ -67,7 +69,7 @@ class MeshwrightOpt(xDSLOptMain):
 
     def register_all_passes(self) -> None:
         super().register_all_passes()
-        self.available_passes = installed_passes() | self.available_passes | UNIVERSE.all_passes
+        self.available_passes = installed(PASS_GROUP) | self.available_passes | UNIVERSE.all_passes
 
     def register_all_targets(self) -> None:
         """xDSL's others take none of our ops."""
@@ -79,7 +81,6 @@ class MeshwrightOpt(xDSLOptMain):
         arg_parser.prog, add = "mw-opt", arg_parser.add_argument
         arg_parser.epilog = f"Passes, besides xDSL's own: {', '.join(UNIVERSE.all_passes)}."
         repeated: dict[str, Any] = {"action": "append", "default": []}
-        add("--load", metavar="PASSES.py", help="Add the passes that this file defines", **repeated)
         add(
             "--topology",
             metavar="FILE",
@@ -91,14 +92,13 @@ class MeshwrightOpt(xDSLOptMain):
             action="store_true",
             help="Run the module after each pass, and name the first that changes a result",
         )
+        add_plugins(arg_parser)
         add_inputs(arg_parser)
         add_version(arg_parser)
 
     def setup_pipeline(self) -> None:
-        for path in self.args.load:
-            if taken := (loaded := passes_in_file(path)).keys() & self.available_passes.keys():
-                raise CompileError(f"{path} defines the pass {min(taken)}, but that name is taken")
-            self.available_passes |= loaded
+        self.available_passes |= load_plugins(self.ctx, self.args.load, self.available_passes)
+        self.timer = Timer()
         try:
             specs = [spec for text in self.args.passes for spec in parse_pipeline(text)]
         except ArgSpecParseError as error:
@@ -115,41 +115,39 @@ class MeshwrightOpt(xDSLOptMain):
         try:
             return kind.from_spec(dataclasses.replace(spec, name=kind.name))
         except (ValueError, TypeError) as error:
-            options = ", ".join(own.name for own in dataclasses.fields(kind)) or "no options"
+            options = ", ".join(field.name for field in dataclasses.fields(kind)) or "no options"
             raise CompileError(f"{spec} cannot be run: {error}; it takes {options}") from None
 
     def _advice(self, name: str) -> str:
         close = difflib.get_close_matches(name, UNIVERSE.all_passes)
-        close += (own for own in UNIVERSE.all_passes if name.replace("_", "-") in own)
+        close += (known for known in UNIVERSE.all_passes if name.replace("_", "-") in known)
         close += difflib.get_close_matches(name, self.available_passes)
         best = difflib.get_close_matches(name, self.available_passes, 1, 0.8)
         named = list(dict.fromkeys([*best, *close]))[:3]
         return f"; did you mean {' or '.join(named)}?" if named else "; mw-opt --help lists them"
 
     def _steps(self, module: ModuleOp) -> Iterator[tuple[str, ModulePass]]:
-        """With each pipeline's own. The caller runs one before it asks for the next."""
+        """A pipeline stands for its passes. The caller runs one before it asks for the next."""
         for name, step in self.passes:
             if name in UNIVERSE.all_passes:
                 check_level(name, module)
             if name in UNIVERSE.all_passes and name.startswith("lower-to-"):
-                yield from ((own.name, own) for own in cast(Any, step).passes())
+                yield from ((inner.name, inner) for inner in cast(Any, step).passes())
             else:
                 yield name, step
 
     def _apply(self, name: str, step: ModulePass, module: ModuleOp) -> None:
-        started = time.perf_counter()
         try:
-            with collector_paused():
+            with self.timer(name), collector_paused():
                 step.apply(self.ctx, module)
         except Exception as error:
             if isinstance(error, CompileError | MemoryError) or name in UNIVERSE.all_passes:
                 raise
             raise failure_of(name, error) from None
-        if self.args.time_passes:
-            print(f"{name}: {time.perf_counter() - started:.3f} s", file=sys.stderr)
         try:
             if not self.args.disable_verify:
-                verify_after(name, module)
+                with self.timer("verifying"):
+                    verify_after(name, module)
         except CompileError:
             self._show(name, module, is_broken=True)
             raise
@@ -177,7 +175,8 @@ class MeshwrightOpt(xDSLOptMain):
 
     def _output(self, source: Source, piece: tuple[int, int], planning: Planning) -> str:
         try:
-            module = source.parse(self.ctx, piece, not self.args.disable_verify)
+            with self.timer("parsing"):
+                module = source.parse(self.ctx, piece, not self.args.disable_verify)
         except CompileError as error:
             if self.args.parsing_diagnostics:
                 return source.report(error) + "\n"
@@ -190,7 +189,8 @@ class MeshwrightOpt(xDSLOptMain):
                 if names := fragile.get(name):
                     entry.attributes[ARGUMENT_NAMES] = ArrayAttr(list(map(StringAttr, names)))
             try:
-                return self.output_resulting_program(module)
+                with self.timer("writing"):
+                    return self.output_resulting_program(module)
             except (
                 LookupError,
                 AssertionError,
@@ -214,6 +214,8 @@ class MeshwrightOpt(xDSLOptMain):
                 problems += mismatches(source, piece, failure)
             elif failure is not None:
                 problems.append(failure)
+        if self.args.time_passes:
+            print(self.timer.report(), file=sys.stderr)
         for problem in problems:
             print(source.report(problem), file=sys.stderr)
         if self.args.output_file in (None, "-"):

@@ -25,7 +25,8 @@ from .array_files import is_archive, write_arrays
 from .checks import agreed, difference, entries_of, is_checked, warn_of_blanks
 from .inputs import GivenInputs
 from .isolation import isolated
-from .options import add_inputs, add_version
+from .options import add_inputs, add_plugins, add_version
+from .plugins import load_plugins
 from .source import Source, placed_at, run_command
 
 
@@ -39,6 +40,7 @@ def _arguments() -> argparse.ArgumentParser:
     add("--library", metavar="LIB.so", help="where external kernels are defined", **listed)
     add("--function", help="what to run (default: main, or the only function)")
     add("--check", action="store_true", help="compare with the interpreter")
+    add_plugins(parser)
     add_version(parser)
     return parser
 
@@ -116,7 +118,8 @@ def _run(options: argparse.Namespace, source: Source) -> int:
             ctypes.CDLL(os.path.abspath(path), ctypes.RTLD_GLOBAL)
         except OSError as error:
             raise CompileError(f"cannot load a library: {error}") from None
-    comm, module = _launchers_comm(), source.parse(new_context())
+    load_plugins(context := new_context(), options.load)
+    comm, module = _launchers_comm(), source.parse(context)
     name, function = _select(module, options.function)
     if options.check and not can_interpret(function):
         raise refuse(function, "--check needs IR without task functions")

@@ -20,6 +20,11 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     add("--size", metavar="N=8", type=_size, help="a symbol that no input determines", **listed)
 
 
+def add_plugins(parser: argparse.ArgumentParser) -> None:
+    text = "add the dialects and passes that this file defines"
+    parser.add_argument("--load", metavar="PLUGIN.py", action="append", default=[], help=text)
+
+
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         print(f"{parser.prog} {version('meshwright')}, on xDSL {version('xdsl')}")

@@ -1,16 +1,19 @@
-"""Other people's passes: where they come from, and what to say when one fails."""
+"""Other people's passes and dialects: where they come from, and what to say when one fails."""
 
 import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from importlib.machinery import SourceFileLoader
 from importlib.metadata import EntryPoint, entry_points
+from types import ModuleType
+from typing import Any
 
 import xdsl
-from xdsl.ir import Operation
+from xdsl.context import Context
+from xdsl.ir import Dialect, Operation
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import DiagnosticException
 
@@ -19,6 +22,9 @@ from ..dialects.support.errors import CompileError
 PASS_GROUP = "meshwright.passes"
 """Each entry point of this group gives a class of pass its name on the command line."""
 
+DIALECT_GROUP = "meshwright.dialects"
+"""Each entry point of this group is a dialect, under that dialect's name."""
+
 Factories = dict[str, Callable[[], type[ModulePass]]]
 
 _HERE = os.path.dirname(os.path.dirname(__file__))
@@ -26,7 +32,7 @@ _FRAMEWORKS = tuple(
     os.path.join(folder, "")
     for folder in (
         os.path.dirname(xdsl.__file__),
-        *(os.path.join(_HERE, own) for own in ("dialects", "lowering", "frontend", "scripts")),
+        *(os.path.join(_HERE, part) for part in ("dialects", "lowering", "frontend", "scripts")),
     )
 )
 
@@ -35,24 +41,26 @@ def _is_pass(found: object) -> bool:
     return isinstance(found, type) and issubclass(found, ModulePass)
 
 
-def _plugged_in(entry: EntryPoint) -> type[ModulePass]:
+def _plugged_in(entry: EntryPoint) -> Any:
+    kind = "pass" if entry.group == PASS_GROUP else "dialect"
     try:
         found = entry.load()
     except Exception as error:
-        message = f"cannot load the pass {entry.name} from {entry.value}: {error}"
+        message = f"cannot load the {kind} {entry.name} from {entry.value}: {error}"
         raise CompileError(message) from None
-    if not _is_pass(found):
+    if kind == "pass" and not _is_pass(found):
         raise CompileError(f"the pass {entry.name} is {found!r}, not a class of xDSL pass")
+    if kind == "dialect" and not (isinstance(found, Dialect) and found.name == entry.name):
+        raise CompileError(f"{entry.value} is not an xDSL dialect named {entry.name}")
     return found
 
 
-def installed_passes() -> Factories:
-    return {entry.name: partial(_plugged_in, entry) for entry in entry_points(group=PASS_GROUP)}
+def installed(group: str) -> dict[str, Callable[[], Any]]:
+    return {entry.name: partial(_plugged_in, entry) for entry in entry_points(group=group)}
 
 
-def passes_in_file(path: str) -> Factories:
-    """Those that a Python file defines, by their own names."""
-    loader = SourceFileLoader(name := f"mw_opt_passes_{len(sys.modules)}", path)
+def _run_file(path: str) -> ModuleType:
+    loader = SourceFileLoader(name := f"meshwright_plugin_{len(sys.modules)}", path)
     spec = importlib.util.spec_from_loader(name, loader)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -60,15 +68,43 @@ def passes_in_file(path: str) -> Factories:
         loader.exec_module(module)
     except Exception as error:
         raise CompileError(f"cannot load {path}: {_described(error)}") from None
-    own = [x for x in vars(module).values() if _is_pass(x) and x.__module__ == name]
-    if not (named := {x.name: partial(lambda x: x, x) for x in own if hasattr(x, "name")}):
-        raise CompileError(f"{path} defines no pass with a name")
-    return dict(named)
+    return module
+
+
+def load_plugins(context: Context, paths: Sequence[str], taken: Iterable[str] = ()) -> Factories:
+    """Adds the installed dialects and those of these files, and gives the files' passes."""
+    for name, factory in installed(DIALECT_GROUP).items():
+        if name not in context.registered_dialect_names:
+            context.register_dialect(name, factory)
+    passes: Factories = {}
+    for path in paths:
+        module = _run_file(path)
+        found = vars(module).values()
+        kinds = [x for x in found if _is_pass(x) and x.__module__ == module.__name__]
+        named = {x.name: partial(lambda x: x, x) for x in kinds if hasattr(x, "name")}
+        dialects = [
+            x
+            for x in found
+            if isinstance(x, Dialect)
+            and any(op.__module__ == module.__name__ for op in x.operations)
+        ]
+        if not named and not dialects:
+            raise CompileError(f"{path} defines no pass with a name, and no dialect")
+        if clash := named.keys() & {*taken, *passes}:
+            raise CompileError(f"{path} defines the pass {min(clash)}, but that name is taken")
+        for dialect in dialects:
+            if dialect.name in context.registered_dialect_names:
+                raise CompileError(
+                    f"{path} defines the dialect {dialect.name}, whose name is taken"
+                )
+            context.load_dialect(dialect)
+        passes |= named
+    return passes
 
 
 def _described(error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [own for own in frames if not own.filename.startswith((*_FRAMEWORKS, "<"))]
+    theirs = [frame for frame in frames if not frame.filename.startswith((*_FRAMEWORKS, "<"))]
     reason = str(error).strip().partition("\n")[0]
     where = f" at {theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
     return f"{type(error).__name__}{where}" + f": {reason}" * bool(reason)

@@ -41,7 +41,7 @@ class Source:
         if isinstance(stated := function.attributes.get(ARGUMENT_NAMES), ArrayAttr):
             return [name.data if isinstance(name, StringAttr) else "" for name in stated]
         arguments = function.args if isinstance(function, func.FuncOp) else ()
-        return [self._names.get(own, "") for own in arguments]
+        return [self._names.get(argument, "") for argument in arguments]
 
     def fragile_argument_names(self, function: Operation) -> list[str] | None:
         """If they would not be printed as they are. xDSL numbers suffixes such as `_1` afresh."""

@@ -23,4 +23,4 @@ class Timer:
     def report(self) -> str:
         total = sum(self.seconds.values())
         rows = [*self.seconds.items(), ("total", total)]
-        return "\n".join(f"{took / total:6.1%}  {step}: {took:.3f} s" for step, took in rows)
+        return "\n".join(f"{step}: {took:.3f} s ({took / total:.0%})" for step, took in rows)

@@ -20,6 +20,7 @@ _PASSES = {name: f"lowering.{home}" for name, home in HOMES.items()} | {
 }
 _TARGETS = {
     "llvm-ir": "targets.llvm_ir.LLVMIRTarget",
+    "asm": "scripts.assembly.AssemblyTarget",
     "plan": "targets.plan.writer.PlanTarget",
     "manifest": "targets.plan.manifest.ManifestTarget",
     "report": "targets.reports.sharding.ReportTarget",

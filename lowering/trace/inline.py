@@ -7,9 +7,14 @@ from graphlib import CycleError, TopologicalSorter
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+from xdsl.pattern_rewriter import (
+    PatternRewriter,
+    PatternRewriteWalker,
+    RewritePattern,
+    op_type_rewrite_pattern,
+)
 
 from ...dialects.dist.calls import CallLocalOp
 from ...dialects.dist.ops import global_signature
@@ -49,10 +54,9 @@ class InlineCall(RewritePattern):
     """The functions whose calls stay, in the function that is being rewritten."""
     forced_ops: int = 0
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, func.CallOp) or not isinstance(
-            op.parent_op(), func.FuncOp | RegionOp
-        ):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: func.CallOp, rewriter: PatternRewriter, /) -> None:
+        if not isinstance(op.parent_op(), func.FuncOp | RegionOp):  # It is in a kernel's body.
             return
         if (callee := find_function(op, op.callee)) in self.kept:
             return

@@ -129,7 +129,7 @@ def _box_signature(function: func.FuncOp, callees: Container[func.FuncOp]) -> No
 
 @dataclass(frozen=True)
 class LegalizeScalarsPass(ModulePass):
-    """Rewrites the `tensor` ops on single elements, and scalar arguments and results, as `trace` ops.
+    """Expresses the `tensor` ops on elements, and scalar arguments and results, by `trace` ops.
 
     `tensor.extract` and `tensor.insert` become lookups, so that their indices are checked, and a
     split tensor is not gathered. A function then takes and gives a tensor without dimensions in
@@ -139,18 +139,19 @@ class LegalizeScalarsPass(ModulePass):
     name = "trace-legalize-scalars"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        patterns = [
+            ExtractToTake(),
+            InsertToScatter(),
+            FromElementsToConcatenate(),
+            SplatToBroadcast(),
+        ]
         functions = dict.fromkeys(entry_functions(op))
         for function in functions:
             _box_signature(function, functions)
             if any(inner.dialect_name() == "tensor" for inner in nested_ops(function.body.block)):
                 apply_conversion(
                     function,
-                    (
-                        ExtractToTake(),
-                        InsertToScatter(),
-                        FromElementsToConcatenate(),
-                        SplatToBroadcast(),
-                    ),
+                    patterns,
                     lambda inner: inner.dialect_name() != "tensor",
                     lambda inner: unexpected(inner, self.name),
                 )

@@ -29,11 +29,8 @@ def _paste(whole: Array, result: Array, op: ExchangeOp, rank: Sequence[int], siz
     picks, places, outside = [], [], np.zeros(result.shape, int)
     for dim, (first, count) in enumerate(zip(*held)):
         elements = evaluate(first, {}) + np.arange(evaluate(count, {}))
-        position = (
-            evaluate(target.offsets[dim] - source.offsets[dim], sizes)
-            + target.steps[dim] * elements
-        )
-        index, remainder = np.divmod(position, source.steps[dim])
+        shift = evaluate(target.offsets[dim] - source.offsets[dim], sizes)
+        index, remainder = np.divmod(shift + target.steps[dim] * elements, source.steps[dim])
         found = (remainder == 0) & (index >= 0) & (index < whole.shape[dim])
         found &= _within(source, dim, index, sizes)
         if target.window is not None:

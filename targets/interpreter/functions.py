@@ -37,9 +37,7 @@ def _reached_ops(root: Operation) -> list[Operation]:
             callees.add(callee)
             ops.append(callee)
         if not isinstance(op, MapOp):
-            ops += (
-                inner for region in op.regions for block in region.blocks for inner in block.ops
-            )
+            ops += (x for region in op.regions for block in region.blocks for x in block.ops)
     return ops
 
 

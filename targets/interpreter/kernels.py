@@ -39,6 +39,9 @@ class Iterations:
         """`row` is the index along the dimension that is handed over whole."""
         return tuple(np.asarray(row) if i is None else self.index(i) for i in access.at)
 
+    def holds(self, column: Access, row: Array) -> Array:
+        return (row >= 0) & (row < self.buffers[column.buffer].shape[column.at.index(None)])
+
     def read(self, access: Access, row: Array | None = None) -> Array:
         buffer = self.buffers[access.buffer]
         if not buffer.size:  # Nothing can use the value.
@@ -99,10 +102,7 @@ def _map(op: MapOp, loops: Iterations) -> None:
                 known[inner.result] = loops.reduce(inner.reduction.data, operands[0])
             case kernel.LoadOp():
                 (row, fill), column = operands, accesses[inner.inputs[0]]
-                is_held = (row >= 0) & (
-                    row < loops.buffers[column.buffer].shape[column.at.index(None)]
-                )
-                known[inner.result] = np.where(is_held, element(column, row), fill)
+                known[inner.result] = np.where(loops.holds(column, row), element(column, row), fill)
             case kernel.CheckOp():
                 if not loops.everywhere(operands[0]).all():
                     exception = EXCEPTIONS[exception_name(inner.exception)]
@@ -129,7 +129,7 @@ def _scan(op: ScanOp, loops: Iterations) -> None:
 def _scatter(op: ScatterOp, loops: Iterations) -> None:
     (rows, values), (out,) = map(loops.read, op.ins), op.outs
     table = loops.buffers[out.buffer]
-    is_held = loops.everywhere((rows >= 0) & (rows < table.shape[out.at.index(None)]))
+    is_held = loops.everywhere(loops.holds(out, rows))
     values, *at = (loops.everywhere(x)[is_held] for x in (values, *loops.position(out, rows)))
     if op.reduction.data in REDUCTIONS:
         REDUCTIONS[op.reduction.data].at(table, tuple(at), values)
