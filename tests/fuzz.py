@@ -21,6 +21,7 @@ from random_scripts import random_script
 
 import meshwright as mw
 from frontend import test_random_python, test_random_scripts
+from lowering import test_random_ir
 from lowering.dist import test_sharding, test_stencils
 from lowering.grad import test_gradient_rules
 from lowering.kernel import test_random_kernels
@@ -47,6 +48,7 @@ CHECKS = {
     "meshes": lambda seed, _: test_sharding.check_random_program(seed),
     "stencils": lambda seed, _: test_stencils.check_seed(seed),
     "gradients": lambda seed, _: test_gradient_rules.check_random_program(seed),
+    "regions": lambda seed, _: test_random_ir.check_seed(seed),
     "ir": damage.check_ir,
     "plans": damage.check_plan,
     "topologies": damage.check_topology,
