@@ -10,8 +10,7 @@ import numpy as np
 
 from ..dialects.support.dtypes import REDUCTIONS, check_unmasked, compiles
 from ..dialects.support.mesh import Mesh, Placement, axis_numbers, device_groups, group_size
-from ..runtime.cpython.objects import new_result
-from ..runtime.executable import dense
+from ..runtime.cpython.objects import dense, new_result
 from ..runtime.sharded import ShardedArray
 from ..targets.shards import Array
 

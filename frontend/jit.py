@@ -17,7 +17,7 @@ from ..runtime.platforms import check_python
 from ..runtime.sharded import distribute
 from .annotations import checked_placement, placed_view
 from .capture import calls
-from .capture.kinds import Callee, package_of
+from .capture.kinds import Callee, home_of
 from .capture.watcher import Watcher
 from .execution.programs import Programs
 from .numpy.active import state
@@ -40,17 +40,6 @@ from .trees import TreeMap
 
 if TYPE_CHECKING:
     from .lowered import Lowered
-
-
-def home_of(function: Any) -> str:
-    """Its package, whose code is watched even if it is installed."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    if isinstance(function, MethodType):
-        function = function.__func__
-    if inspect.isfunction(function := inspect.unwrap(function)):
-        return package_of(function)
-    return type(function).__module__.partition(".")[0]
 
 
 def _plain(argument: Any) -> Any:

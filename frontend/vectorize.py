@@ -18,7 +18,7 @@ from .capture.kinds import Callee
 from .capture.watcher import Watcher
 from .gufunc import program
 from .gufunc.captured import Captured
-from .gufunc.core import GENERATOR_FIELDS, Core, Kind
+from .gufunc.core import GENERATOR_FIELDS, Core, Gufunc, Kind
 from .gufunc.options import Options, checked_options
 from .gufunc.shapes import InPython, Solution, solve
 from .jit import Jitted, name_leading_to
@@ -199,7 +199,7 @@ def _with_batch(core: Core, values: Sequence[Any], solution: Solution) -> list[A
     return [spread(first, solution.batch + first.shape[first.ndim - rank :]), *values[1:]]
 
 
-class Vectorized(Callee):
+class Vectorized(Callee, Gufunc):
     """A generalised ufunc, made by `mw.vectorize`.
 
     After the inputs, a call takes `size`, `out` and the core dimensions that only outputs have.

@@ -25,7 +25,7 @@ from ..lowering.dist.meshes import global_functions, whole_gathers
 from ..lowering.llvm.modules import verified
 from ..lowering.pipelines import LEVELS, steps
 from ..targets.llvm_ir import cores_of, to_llvm_ir
-from .executable import Artifact
+from .entry_point import Artifact
 from .native.library import is_linkable
 from .native.machine_code import machine_code
 from .thread_pool import check_local_ranks

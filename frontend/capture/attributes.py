@@ -28,15 +28,7 @@ from ..numpy.values import PLAIN_ARRAYS, adopted
 from ..recording.traced import Traced, is_traced
 from ..replay.guards import field
 from . import calls
-from .kinds import (
-    ATOMS,
-    CONTAINERS,
-    MISSING,
-    class_attribute,
-    is_fixed,
-    is_ours,
-    is_python_class,
-)
+from .kinds import ATOMS, CONTAINERS, MISSING, class_attribute, is_fixed, is_ours, is_python_class
 from .watcher import Foreign, Watcher
 
 _METADATA = frozenset(

@@ -2,12 +2,14 @@
 
 import collections
 import enum
+import inspect
 import itertools
 import operator
 import os
 import site
 import sysconfig
 import types
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -157,3 +159,14 @@ def is_users(function: types.FunctionType, home: str) -> bool:
         return False
     is_installed = function.__code__.co_filename.startswith((*_LIBRARIES, "<frozen"))
     return not is_installed or package == home or package in _PLAIN_PYTHON
+
+
+def home_of(function: Any) -> str:
+    """Its package, whose code is watched even if it is installed."""
+    while isinstance(function, partial):
+        function = function.func
+    if isinstance(function, types.MethodType):
+        function = function.__func__
+    if inspect.isfunction(function := inspect.unwrap(function)):
+        return package_of(function)
+    return type(function).__module__.partition(".")[0]

@@ -85,8 +85,10 @@ def interpret(job: Job, schedule: Schedule, inputs: Sequence[Data]) -> list[Arra
                 if node in schedule.in_place:
                     value = IN_PLACE[name](*args, **settings)
                 elif name == "vectorize":
+                    from ..gufunc.program import evaluate
+
                     types = job.types[node + 1 : node + 1 + len(settings["core"].dtypes)]
-                    value = settings["core"].evaluate(args, [own.shape for own in types])
+                    value = evaluate(settings["core"], args, [result.shape for result in types])
                 elif name == "result":
                     value = args[0][settings["number"]]
                 elif "placement" in settings:

@@ -17,7 +17,8 @@ from ...dialects.support.extents import evaluate_all
 from ...runtime import cache
 from ...runtime.callbacks import Callbacks
 from ...runtime.collector import collector_paused
-from ...runtime.executable import Artifact, Executable, executable_on
+from ...runtime.entry_point import Artifact, EntryPoint
+from ...runtime.executable import Executable, executable_on
 from ...runtime.sharded import with_own_shards
 from ..plans.planning import Planning
 from ..recording import switches
@@ -100,7 +101,7 @@ class _Built(NamedTuple):
 
 class _Variant(NamedTuple):
     pattern: Pattern
-    executable: Executable
+    executable: EntryPoint
     inputs: list[int]
     scalars: list[int]
 
@@ -109,11 +110,10 @@ class _Variant(NamedTuple):
             name: job.sample.numbers[at] for name, at in self.pattern.symbol_positions().items()
         }
         scalars, positions = [job.scalars[position] for position in self.scalars], self.inputs
-        if job.structure.mesh is None:
+        if job.structure.mesh is None and isinstance(alone := self.executable, Executable):
 
             def bind_to(sources: Sequence[Any]) -> Runner:
-                own = [sources[position] for position in positions]
-                return self.executable.bind_alone(symbols, own + scalars)
+                return alone.bind_alone(symbols, [sources[at] for at in positions] + scalars)
 
             return bind_to(range(len(job.input_names))), bind_to
         run, specs = self.executable.bind(symbols), self.executable.signature.outputs

@@ -61,8 +61,6 @@ class Core:
         """It is part of the disk cache's key."""
         return self._identity
 
-    def evaluate(self, operands: Any, shapes: Any) -> list[Any]:
-        """For the interpreter: results of these shapes, in new memory."""
-        from .program import evaluate
 
-        return evaluate(self, operands, shapes)
+class Gufunc:
+    """The base of what `mw.vectorize` makes: a function whose core can be compiled in."""

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 from ...runtime import cache
-from ...runtime.executable import Artifact, Executable
+from ...runtime.entry_point import Artifact
+from ...runtime.executable import Executable
 from ...targets.shards import Array
 from .core import Core
 from .shapes import Branches, InPython, Length, Shape
@@ -52,7 +53,7 @@ def run(core: Core, arrays: Sequence[Array], batch: Shape, dims: Mapping[str, in
 
 
 def evaluate(core: Core, arrays: Sequence[Array], results: Sequence[Shape]) -> list[Array]:
-    """The shapes are known to agree."""
+    """For the interpreter: results of these shapes, which are known to fit the arrays."""
     shapes, dims = [*(array.shape for array in arrays), *results], dict[str, int]()
     batch = [1] * (len(results[0]) - len(core.signature.outputs[0]))
     for shape, names in zip(shapes, core.signature.operands):

@@ -23,8 +23,8 @@ from ...lowering.grad.differentiate import DifferentiatePass
 from ...lowering.rewriting import SymbolNames, tensor_functions
 from ...runtime.callbacks import Callbacks
 from ...targets.shards import Array
+from ..gufunc.core import Gufunc
 from ..numpy.active import Unrecorded
-from ..vectorize import Vectorized
 from .inlining import constant_shape, results_of
 from .ops import Op
 from .substitution import Rewrite, dashed, ops_between, substitute_in
@@ -113,7 +113,7 @@ class Claims:
             return None
         if not callable(function):
             raise op._refusal(f"{executor._name} claims it with {function!r}, not a function")
-        if isinstance(function, Vectorized):
+        if isinstance(function, Gufunc):
             op._check_count(results := results_of(op.trace(function)))
             _check_type(op, executor, shaped(result := results[0]))
         else:

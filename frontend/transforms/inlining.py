@@ -15,9 +15,9 @@ from ...dialects.trace.builder import TraceBuilder
 from ...lowering.dist.meshes import nearest_mesh
 from ..autodiff.backward import is_number, own_value
 from ..capture import calls
+from ..capture.kinds import home_of
 from ..execution.build_ir import module_as_seen
 from ..execution.programs import Programs
-from ..jit import home_of
 from ..numpy.tracer import Tracer
 from ..recorded_call import Body, RecordedCall
 from ..recording.recorder import A_TRANSFORM, Recorder

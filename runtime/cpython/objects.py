@@ -108,3 +108,9 @@ def new_result(shape: tuple[int, ...], dtype: DType, size: int) -> Array:
         return np.empty(shape, dtype)
     tables = Tables()
     return _new_array()(tables.layout(dtype, shape), size)
+
+
+def dense(array: Array) -> Array:
+    """The array, or a copy of it, as generated code needs it: C-contiguous and aligned."""
+    array = np.asarray(array)
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()

@@ -11,7 +11,7 @@ from ...dialects.support.mesh import Mesh, group_size
 from ...targets.shards import Array
 from .. import cache as disk
 from ..cpython.objects import ALIGNED, CONTIGUOUS, WRITEABLE, Tables
-from ..executable import Artifact
+from ..entry_point import Artifact
 from ..native.library import Library
 from ..native.machine_code import machine_code
 from . import links

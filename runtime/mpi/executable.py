@@ -1,7 +1,6 @@
 """A compiled entry point, run by this process as one rank."""
 
 import ctypes
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -11,8 +10,8 @@ from ...dialects.support.abi import TensorSpec
 from ...dialects.support.extents import evaluate_all
 from ...targets.shards import Array, Gather, assemble, shard_of
 from ..callbacks import Callbacks
-from ..cpython.objects import Tables
-from ..executable import Artifact, Executable, Inputs, Sizes, dense
+from ..cpython.objects import Tables, dense
+from ..entry_point import Artifact, EntryPoint, Inputs, Sizes, size_in_bytes
 from ..memory_limit import check_room
 from ..meshes import Mesh, mesh_on, own_position
 from ..sharded import ShardedArray
@@ -20,7 +19,7 @@ from . import links
 from .world import Job, World
 
 
-class RankExecutable(Executable):
+class RankExecutable(EntryPoint):
     """Only the buffers that other ranks touch lie in shared memory, where pages are small."""
 
     def __init__(self, artifact: Artifact, callbacks: Callbacks | None, world: World) -> None:
@@ -90,7 +89,7 @@ class RankExecutable(Executable):
         ]
         specs, first = self.signature.outputs, len(self.signature.inputs)
         results = [
-            (shape, spec.dtype, math.prod(shape) * spec.dtype.itemsize, first + n in self._shared)
+            (shape, spec.dtype, size_in_bytes(shape, spec), first + n in self._shared)
             for n, (shape, spec) in enumerate(zip(shapes, specs))
         ]
         arena = 0 if self.position is None else sizes.arenas[self.position]

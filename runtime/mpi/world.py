@@ -20,8 +20,7 @@ from ...dialects.support.dtypes import BYTE, DType
 from ...dialects.support.mesh import Mesh
 from ...lowering.cpu.cgroups import cpu_quotas
 from ...targets.shards import Array
-from ..cpython.objects import ARRAY_OF_ARGUMENTS, Tables, new_result
-from ..executable import dense
+from ..cpython.objects import ARRAY_OF_ARGUMENTS, Tables, dense, new_result
 from ..locks import others_may_record
 from ..native.library import keep_for_ever
 from ..thread_pool import Crew, is_crowded, positive_setting, share_cores, thread_count
