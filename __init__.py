@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from .frontend.plans.language import ChunkProgram
     from .frontend.plans.plan import Plan
     from .frontend.strategies import data_parallel, fsdp, tensor_parallel
+    from .frontend.traces import Trace, find_nan
     from .frontend.transforms.executors import Executor
     from .frontend.transforms.substitution import Substitution
-    from .frontend.transforms.traces import Trace, find_nan
     from .frontend.vectorize import vectorize
     from .runtime.meshes import Mesh
     from .runtime.profile import profile
@@ -79,8 +79,8 @@ _HOMES = {
     "data_parallel": ".frontend.strategies",
     "fsdp": ".frontend.strategies",
     "tensor_parallel": ".frontend.strategies",
-    "Trace": ".frontend.transforms.traces",
-    "find_nan": ".frontend.transforms.traces",
+    "Trace": ".frontend.traces",
+    "find_nan": ".frontend.traces",
     "Substitution": ".frontend.transforms.substitution",
     "Executor": ".frontend.transforms.executors",
     "ChunkProgram": ".frontend.plans.language",

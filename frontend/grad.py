@@ -11,7 +11,6 @@ import numpy as np
 
 from ..dialects.support.errors import CompileError
 from ..dialects.support.mesh import Mesh
-from .annotations import Stepping
 from .autodiff.backward import (
     Backward,
     Rule,
@@ -24,15 +23,14 @@ from .autodiff.backward import (
     varying_ledgers,
 )
 from .autodiff.pullbacks import like
-from .autodiff.tape import residuals_of
-from .capture import calls
-from .capture.kinds import Callee
+from .capture.kinds import Callee, name_of
 from .capture.watcher import Watcher
 from .execution.programs import Programs
 from .jit import Jitted
+from .locations import user_error, user_location
 from .numpy.active import state
-from .recording.locations import user_error, user_location
-from .recording.recorder import PER_SHARD
+from .recording.recorder import PER_SHARD, Stepping
+from .recording.tape import residuals_of
 from .signatures import signature_of
 from .trees import map_leaves
 from .wrapper import Wrapper
@@ -122,7 +120,7 @@ class Vjp(Wrapper):
         with open_ledger(watcher, primals) as (ledger, variables):
             replaced = dict(zip(positions, variables))
             given = (replaced.get(n, x) for n, x in enumerate(args))
-            result = calls.call(watcher, self._function, *given, **kwargs)
+            result = watcher.call(self._function, *given, **kwargs)
             if self._has_aux:
                 result, aux = _pair(result, "with has_aux, the function must return a pair")
             slots = slots_for(watcher, result, [ledger])
@@ -161,7 +159,7 @@ class CustomVjp(Wrapper):
     """Made by `mw.custom_vjp`."""
 
     def _run(self, result: Any) -> tuple[Any, Callable[..., Any]]:
-        message = f"{calls.name_of(self._function)} must return its value and its pullback"
+        message = f"{name_of(self._function)} must return its value and its pullback"
         value, pullback = _pair(result, message)
         if not callable(pullback):
             raise user_error(TypeError, message)
@@ -171,9 +169,9 @@ class CustomVjp(Wrapper):
         return self._run(self._function(*args, **kwargs))[0]
 
     def _within(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        recorder, name = watcher.recorder, calls.name_of(self._function)
+        recorder, name = watcher.recorder, name_of(self._function)
         if not (ledgers := varying_ledgers(watcher, args)):
-            return self._run(calls.call(watcher, self._function, *args, **kwargs))[0]
+            return self._run(watcher.call(self._function, *args, **kwargs))[0]
         if recorder.forbids_cuts == PER_SHARD != ledgers[0].forbade_cuts:
             message = f"{name} has a rule of its own, which cannot be used from outside {PER_SHARD}"
             raise CompileError(f"{message}; give the rule to all of that", user_location())
@@ -181,7 +179,7 @@ class CustomVjp(Wrapper):
         slots, innermost = slots_for(watcher, tuple(args), ledgers), ledgers[-1]
         variables, nodes = as_variables(watcher, tuple(args))
         innermost.ignore(nodes)
-        value, pullback = self._run(calls.call(watcher, self._function, *variables, **kwargs))
+        value, pullback = self._run(watcher.call(self._function, *variables, **kwargs))
         if innermost in varying_ledgers(watcher, value):
             message = f"{name} uses a differentiated value that is not a positional argument"
             raise CompileError(f"{message}, so its rule cannot cover it", user_location())
@@ -204,7 +202,7 @@ class Recomputed(Wrapper):
         for ledger in ledgers:
             ledger.recompute(1)
         try:
-            return calls.call(watcher, self._function, *args, **kwargs)
+            return watcher.call(self._function, *args, **kwargs)
         finally:
             for ledger in ledgers:
                 ledger.recompute(-1)

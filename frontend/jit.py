@@ -13,27 +13,26 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 import numpy as np
 
 from ..dialects.support.mesh import Mesh
+from ..runtime.locks import RECORDING_LOCK
 from ..runtime.platforms import check_python
 from ..runtime.sharded import distribute
-from .annotations import checked_placement, placed_view
-from .capture import calls
 from .capture.kinds import Callee, home_of
 from .capture.watcher import Watcher
+from .execution import switches
 from .execution.programs import Programs
+from .execution.stats import Stats
+from .locations import user_error
 from .numpy.active import state
+from .numpy.placements import checked_placement, placed_view
 from .numpy.tracer import Tracer
 from .numpy.values import is_array
 from .plans.planning import Given, Planning
-from .recorded_call import Body, Lowering, RecordedCall
-from .recording import switches
 from .recording.errstate import errstate_token, reports_errors, warning_filters
-from .recording.locations import user_error
-from .recording.locking import LOCK
+from .recording.journal import Refusal
 from .recording.recorder import Recorder
-from .recording.stats import Stats
 from .recording.traced import is_traced
 from .replay.history import History
-from .replay.journal import Refusal
+from .replay.recorded_call import Body, Lowering, RecordedCall
 from .signatures import signature_of
 from .strategies import Placer, like_the_state
 from .trees import TreeMap
@@ -149,7 +148,7 @@ class Jitted(Callee):
 
     def _body(self, watcher: Watcher, tree: TreeMap | None, args: Any, kwargs: Any) -> Body:
         watcher.guards.include(self._function)
-        call, key = functools.partial(calls.call, watcher, self._function), dict[Any, Any]()
+        call, key = functools.partial(watcher.call, self._function), dict[Any, Any]()
 
         def of_results(result: Any) -> Any:
             stated = self._out_placements
@@ -264,7 +263,7 @@ class Jitted(Callee):
             call.watcher, None if call.recorder.mesh is None else call.tree, args, kwargs
         )
         result, replay = call.run(body)
-        with LOCK:
+        with RECORDING_LOCK:
             if replay is not None and may_replay:
                 history.add(arguments, replay)
             elif call.refusal is not None and call.recorder.mesh is None:

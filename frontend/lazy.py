@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..dialects.support.dtypes import compiles
+from ..runtime.locks import RECORDING_LOCK
+from .execution import switches
 from .execution.job import Job
 from .execution.programs import Programs, trace_text
+from .execution.stats import Stats
 from .numpy.active import state
 from .numpy.tracer import Tracer
-from .recording import switches
-from .recording.flush import live_roots, structure_for
-from .recording.locking import LOCK
+from .recording.flush import structure_for
 from .recording.recorder import Recorder
-from .recording.stats import Stats
+from .recording.segment import live_roots
 from .recording.traced import is_traced
 
 _programs = Programs()
@@ -53,7 +54,7 @@ class LazyArray(Tracer):
             ((_, first_at), first), (last_read, last) = self._rows_read
             is_swap = first() is value and last_read == (index, first_at)
             if is_swap and first_at == _instruction() and (row := last()) is not None:
-                with LOCK:
+                with RECORDING_LOCK:
                     kept = row.copy()[...]
                     vars(row).clear()
                     vars(row).update(vars(kept))
@@ -78,7 +79,7 @@ class _Lazy:
         copy = np.array(array, order="K")
         if not compiles(copy.dtype):
             return copy  # Nothing that is done with it could be recorded.
-        with LOCK:
+        with RECORDING_LOCK:
             value = _thread_recorder().holding(copy)
         value._root()._owner = ref(value)
         return value
@@ -90,7 +91,7 @@ class _Lazy:
 
     def pending(self) -> str:
         """The ops that this thread has recorded and still needs, as IR. Nothing is run."""
-        with LOCK:
+        with RECORDING_LOCK:
             recorder = state.recorder or _thread_recorder()
             roots = live_roots(recorder.segment)
             return (
@@ -111,7 +112,7 @@ def tracing(**changes: Any) -> Iterator[None]:
     """
 
     def use(wanted: switches.Switches) -> None:
-        with LOCK:
+        with RECORDING_LOCK:
             switches.current = wanted
             if state.lazy is not None:
                 state.lazy.segment.limit = 0

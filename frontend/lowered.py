@@ -21,7 +21,7 @@ from ..targets.reports.sharding import to_report
 from .execution.build_ir import build_module, module_as_seen
 from .execution.programs import RECORDED, Alter, Compile
 from .plans.planning import Planning
-from .recorded_call import Lowering
+from .replay.recorded_call import Lowering
 
 
 def after_each_pass(last: Compile, planning: Planning | None) -> list[tuple[str, str]]:

@@ -21,15 +21,14 @@ from ..dialects.support.mesh import (
     group_size,
     position_in_group,
 )
-from .annotations import Stepping, checked_placement, place
-from .capture import calls
 from .capture.kinds import Handle
 from .capture.watcher import Watcher
+from .execution.steps import OF_A_RANK, Shape
+from .locations import user_error, user_location
+from .numpy.placements import checked_placement, place
 from .numpy.values import as_scalar, is_array, lift
-from .recording.flush import live_roots
-from .recording.locations import user_error, user_location
-from .recording.recorder import PER_SHARD, Recorder
-from .recording.segment import OF_A_RANK, Segment, Shape
+from .recording.recorder import PER_SHARD, Recorder, Stepping
+from .recording.segment import Segment, live_roots
 from .recording.traced import Traced, is_traced
 from .signatures import signature_of
 from .trees import TreeMap, leaves_of, map_leaves
@@ -217,7 +216,7 @@ class PerShard(Wrapper):
                 ValueError, f"a function on {self._mesh} is called from one on no mesh"
             )
         if recorder.mesh is None:
-            return calls.call(watcher, self._function, Rank(None, SINGLE), *args, **kwargs)
+            return watcher.call(self._function, Rank(None, SINGLE), *args, **kwargs)
         return self._recorded(watcher, map_leaves(watcher.see, args), kwargs)
 
     def _recorded(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -231,7 +230,7 @@ class PerShard(Wrapper):
                 lambda x, text, path: _entered(recorder, x, text, path, mesh) if is_array(x) else x
             )
             shards = entering(tuple(args), self._in_placements, "the argument list")
-            result = calls.call(watcher, self._function, Rank(recorder, mesh), *shards, **kwargs)
+            result = watcher.call(self._function, Rank(recorder, mesh), *shards, **kwargs)
             result = _left(recorder, map_leaves(watcher.see, result), self._out_placements, mesh)
         finally:
             recorder.forbids_cuts, recorder.checks_at_once = outer, checks_at_once

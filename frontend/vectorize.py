@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from ..dialects.support.dtypes import check_unmasked
+from ..runtime.locks import RECORDING_LOCK
 from ..runtime.sharded import ShardedArray
 from .capture.kinds import Callee
 from .capture.watcher import Watcher
+from .execution.steps import Unsupported, plan_of
 from .gufunc import program
 from .gufunc.captured import Captured
 from .gufunc.core import GENERATOR_FIELDS, Core, Gufunc, Kind
@@ -25,8 +27,6 @@ from .jit import Jitted, name_leading_to
 from .numpy.active import current, state
 from .numpy.dispatch import dispatch
 from .numpy.values import as_scalar, assign, integers, lift, spread, writable
-from .recording.locking import LOCK
-from .recording.segment import Unsupported, plan_of
 from .recording.traced import is_traced
 from .signatures import signature_of
 
@@ -77,7 +77,7 @@ class _Calls(Callee):
         if (captured := self._captured) is None or not captured.paths:
             return
         arrays = [x for x in captured.values() if type(x) is np.ndarray]
-        with LOCK:
+        with RECORDING_LOCK:
             is_in_use = any(watcher.recorder.memory.find(x) is not None for x in arrays)
         if is_in_use:  # A write to it may be pending.
             watcher.lose_track(f"shares an array with the core {self.options.name}")

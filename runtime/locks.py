@@ -12,6 +12,7 @@ from typing import Any
 from .signals import LAZY_PACKAGES
 
 RECORDING_LOCK = threading.RLock()
+"""Held while any trace grows, compiles or runs, as one thread may flush another's lazy arrays."""
 LLVM_LOCK = threading.RLock()
 
 _IMPORTER: Any = import_module("importlib._bootstrap")

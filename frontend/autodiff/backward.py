@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...dialects.support.dtypes import DType, compiles, is_inexact
-from ..annotations import Stepping
-from ..capture import calls
 from ..capture.watcher import Watcher
+from ..execution.steps import Properties, Shape
+from ..locations import user_error
 from ..numpy.ufuncs import primitive, select
 from ..numpy.values import as_scalar, cast, is_array, lift
-from ..recording.locations import user_error
-from ..recording.segment import Properties, Shape
+from ..recording.recorder import Stepping
+from ..recording.tape import Ledger, Origin, Piece
 from ..recording.traced import Traced, is_traced
 from ..trees import TreeMap, leaves_along, leaves_of, map_leaves
 from .pullbacks import like, new_variable, pulled_back, strong_zeros
-from .tape import Ledger, Origin, Piece
 
 
 class Slot:
@@ -205,7 +204,7 @@ class Backward:
         with Stepping(recorder, "a gradient"):  # The rule may write to the cotangent itself.
             only = recorder.copy(leaves[0]) if len(leaves) == 1 else None
         with strong_zeros(recorder, leaves):
-            shares = calls.call(self.watcher, rule.pullback, cotangents)
+            shares = self.watcher.call(rule.pullback, cotangents)
         is_listed = type(shares) in (tuple, list) and len(shares) == 1
         is_bare = len(rule.arguments) == 1 and not (
             is_listed and type(rule.arguments[0]) not in (tuple, list)

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ...dialects.support.dtypes import is_inexact
+from ..execution.steps import WINDOW_OPS, Properties, plan_of
 from ..recording.loops import LOOP_LENGTH
-from ..recording.recorder import PER_SHARD, Recorder
-from ..recording.segment import WINDOW_OPS, Properties, plan_of
+from ..recording.recorder import PER_SHARD, Recorder, recorder_of
+from ..recording.tape import Piece
 from ..recording.traced import Traced
-from .tape import Piece
 
 VARIABLES = ("variable", "own")
 """The second is one of a per-shard function."""
@@ -50,9 +50,9 @@ def strong_zeros(recorder: Recorder, cotangents: Sequence[Traced]) -> Iterator[N
 
 def _node_of(recorder: Recorder, residual: Traced) -> int:
     """It may be that of an earlier call. Nothing else knows its memory, so it cannot change."""
-    if (owner := residual._recorder) is not recorder:
+    if residual._recorder is not recorder:
         if residual._error is None and not residual._is_in_memory():
-            owner.flush("a pullback in another call")
+            recorder_of(residual).flush("a pullback in another call")
         if residual._error is not None:
             raise residual._error
         assert residual._memory is not None

@@ -26,8 +26,7 @@ from ...runtime.cpython.reads import dict_entry
 from ...runtime.sharded import ShardedArray
 from ..numpy.values import PLAIN_ARRAYS, adopted
 from ..recording.traced import Traced, is_traced
-from ..replay.guards import field
-from . import calls
+from .guards import field
 from .kinds import ATOMS, CONTAINERS, MISSING, class_attribute, is_fixed, is_ours, is_python_class
 from .watcher import Foreign, Watcher
 
@@ -89,9 +88,9 @@ def bound(watcher: Watcher, stored: Any, holder: Any, kind: type) -> Any:
     if (get := watcher.class_attribute(descriptor, "__get__")) is MISSING:
         return stored
     if descriptor is property and holder is not None and stored.fget is not None:
-        return calls.call(watcher, stored.fget, holder)
+        return watcher.call(stored.fget, holder)
     if type(get) is FunctionType and not is_ours(get):
-        return calls.call(watcher, get, stored, holder, kind)
+        return watcher.call(get, stored, holder, kind)
     if (
         descriptor in _ONLY_BIND
         or descriptor.__name__ == "cython_function_or_method"
@@ -154,7 +153,7 @@ def _of_object(watcher: Watcher, holder: Any, name: str) -> Any:
     except AttributeError:
         if (last_resort := watcher.class_attribute(kind, "__getattr__")) is MISSING:
             raise
-    return calls.call(watcher, bound(watcher, last_resort, holder, kind), name)
+    return watcher.call(bound(watcher, last_resort, holder, kind), name)
 
 
 def has_usual_class(watcher: Watcher, value: Any) -> bool:
@@ -237,13 +236,13 @@ def set_attribute(watcher: Watcher, holder: Any, name: str, value: Any, setter: 
         return setattr(holder, name, value)
     method, store = setter or watcher.class_attribute(kind, "__setattr__"), setter or setattr
     if type(method) is FunctionType:
-        return calls.call(watcher, method, holder, name, value)
+        return watcher.call(method, holder, name, value)
     stored = watcher.class_attribute(kind, name)
     if _is_generic(method):
         if type(stored) is property and stored.fset is not None:
-            return calls.call(watcher, stored.fset, holder, value)
+            return watcher.call(stored.fset, holder, value)
         if type(assign := watcher.class_attribute(type(stored), "__set__")) is FunctionType:
-            return calls.call(watcher, assign, stored, holder, value)
+            return watcher.call(assign, stored, holder, value)
     if not _has_plain_storage(watcher, holder, stored, method):
         reason = f"the setter of {kind.__name__}.{name}"
         return watcher.opaque(reason, store, (holder, name, value), {})

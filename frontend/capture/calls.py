@@ -4,12 +4,9 @@ The user's functions run as instrumented copies, and NumPy's are recorded. Of Py
 in `standard` are understood. Any other runs on plain arrays, and may have any side effect.
 """
 
-from __future__ import annotations
-
 import functools
 import sys
 import weakref
-from collections.abc import Callable
 from functools import partial
 from types import (
     BuiltinFunctionType,
@@ -25,17 +22,16 @@ from typing import Any
 import numpy as np
 
 from ...runtime.cpython.reads import dict_entry
-from ..numpy.active import state
 from ..numpy.creation import CREATORS
 from ..numpy.purity import PURE_METHODS, is_pure_numpy
 from ..numpy.tracer import call_function, call_method, giving_arrays, to_scalar_type
 from ..numpy.values import PLAIN_ARRAYS, holds_traced
 from ..recording.traced import is_traced
-from . import attributes, operators, standard
-from .kinds import GETTERS, MISSING, Callee, Handle, class_attribute, is_ours, is_users
-from .watcher import Foreign, Watcher
-
-Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
+from . import operators, standard
+from .callbacks import Manager
+from .kinds import GETTERS, MISSING, Callee, Handle, is_ours, is_users, name_of
+from .special_methods import users_method
+from .watcher import Call, Foreign, Watcher
 
 MOST_FRAMES = 4000
 """Each call in watched code takes some of the C stack, which is only a few megabytes."""
@@ -46,40 +42,6 @@ _TAKING_ANYTHING = """
 """Our functions that find the arrays among their arguments themselves."""
 
 _PLACEHOLDER = getattr(functools, "Placeholder", MISSING)
-
-
-def name_of(function: Any) -> str:
-    if class_attribute(type(function), "__getattr__") is not MISSING:
-        return type(function).__name__  # Asking it would run its code.
-    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
-    return name if type(name) is str else type(function).__name__
-
-
-def call(watcher: Watcher, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    function, args, kwargs = resolve(watcher, function, args, kwargs)
-    return function(*args, **kwargs)
-
-
-def on_data(watcher: Watcher, name: str, function: Callable[..., Any], *args: Any) -> Any:
-    """Call one of Python's own functions, which is modelled if all that it is given is data."""
-    try:
-        prepared = watcher.prepared(args)
-    except Foreign:
-        prepared = None
-    return watcher.opaque(name, function, args, {}) if prepared is None else function(*prepared)
-
-
-class Callback:
-    """Lets code in C call a function as watched code would. `after` takes each result."""
-
-    def __init__(self, function: Any, after: Callable[[Watcher, Any], Any] | None = None) -> None:
-        self._function, self._after = function, after
-
-    def __call__(self, *args: Any) -> Any:
-        if (watcher := state.watcher) is None:
-            return self._function(*args)
-        result = call(watcher, self._function, *args)
-        return result if self._after is None else self._after(watcher, result)
 
 
 def _cell(function: FunctionType, position: int) -> Any:
@@ -187,14 +149,14 @@ def _array_method(
 def _construct(watcher: Watcher, kind: type, /, *args: Any, **kwargs: Any) -> Any:
     new = watcher.class_attribute(kind, "__new__")
     if type(new) is staticmethod:
-        made = call(watcher, new.__func__, kind, *args, **kwargs)
+        made = watcher.call(new.__func__, kind, *args, **kwargs)
     else:
-        made = call(watcher, object.__new__, kind)
+        made = watcher.call(object.__new__, kind)
     if kind not in type(made).__mro__:
         return made
     initialise = watcher.class_attribute(type(made), "__init__")
     if initialise is not object.__init__:
-        result = call(watcher, initialise, made, *args, **kwargs)
+        result = watcher.call(initialise, made, *args, **kwargs)
         if result is not None:
             raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
     return made
@@ -216,8 +178,8 @@ def _class_call(
     finalizer = watcher.class_attribute(kind, "__del__")
     if type(finalizer) is FunctionType and is_users(finalizer, watcher.home):
         return _construct_mortal, (watcher, kind, *args), kwargs
-    if method := operators.users_method(watcher, kind, "__call__"):
-        return resolve(watcher, method, (kind, *args), kwargs)
+    if method := users_method(watcher, kind, "__call__"):
+        return watcher.resolve(method, (kind, *args), kwargs)
     if watcher.class_attribute(type(kind), "__call__") is not vars(type)["__call__"]:
         raise Foreign
     new, initialise = (watcher.class_attribute(kind, name) for name in ("__new__", "__init__"))
@@ -255,28 +217,6 @@ def _python_call(
     raise Foreign
 
 
-class Manager:
-    """Calls a context manager's methods as watched code would."""
-
-    def __init__(self, manager: Any) -> None:
-        self._manager = manager
-
-    def _call(self, name: str, *args: Any) -> Any:
-        manager, watcher = self._manager, state.watcher
-        if watcher is None:
-            stored = class_attribute(type(manager), name)
-            get = getattr(type(stored), "__get__", lambda stored, *_: stored)
-            return get(stored, manager, type(manager))(*args)
-        stored = watcher.class_attribute(type(manager), name)
-        return call(watcher, attributes.bound(watcher, stored, manager, type(manager)), *args)
-
-    def __enter__(self) -> Any:
-        return self._call("__enter__")
-
-    def __exit__(self, *exception: Any) -> Any:
-        return self._call("__exit__", *exception)
-
-
 def _c_call(watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     receiver = function.__self__
     if type(receiver) in PLAIN_ARRAYS:
@@ -300,7 +240,7 @@ def _understood(
             return function, watcher.prepared(args), watcher.prepared(kwargs) if kwargs else kwargs
         if standard.is_harmless(function.__self__):
             return standard.with_side_effect(watcher, function, args, kwargs)
-        return resolve(watcher, function.__func__, (function.__self__, *args), kwargs)
+        return watcher.resolve(function.__func__, (function.__self__, *args), kwargs)
     if is_pure_numpy(function):
         return _numpy_call(watcher, function, args, kwargs)
     if kind in (BuiltinFunctionType, FunctionType, type) and function in standard.HANDLERS:
@@ -315,27 +255,27 @@ def _understood(
         ):
             return _array_method(watcher, args[0], function.__name__, args[1:], kwargs)
         if issubclass(type(args[0]), function.__objclass__):
-            return resolve(watcher, function.__get__(args[0], type(args[0])), args[1:], kwargs)
+            return watcher.resolve(function.__get__(args[0], type(args[0])), args[1:], kwargs)
     elif kind is partial:
         if sum(fixed is _PLACEHOLDER for fixed in function.args) <= len(args):
             rest = iter(args)
             leading = [next(rest) if fixed is _PLACEHOLDER else fixed for fixed in function.args]
-            return resolve(watcher, function.func, (*leading, *rest), function.keywords | kwargs)
+            return watcher.resolve(function.func, (*leading, *rest), function.keywords | kwargs)
     elif kind in GETTERS:
         if len(args) == 1 and not kwargs and standard.has_plain_keys(function):
             return standard.apply_getter, (watcher, function, *args), kwargs
     elif issubclass(kind, type):
         return _class_call(watcher, function, args, kwargs)
-    elif method := operators.users_method(watcher, function, "__call__"):
+    elif method := users_method(watcher, function, "__call__"):
         if is_ours(method):  # `mw.lazy`
             return function, args, kwargs
-        return resolve(watcher, method, (function, *args), kwargs)
+        return watcher.resolve(method, (function, *args), kwargs)
     raise Foreign
 
 
-def resolve(watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-    """What to call in its place."""
-    try:
-        return _understood(watcher, function, args, kwargs)
-    except Foreign:
-        return watcher.opaque, (name_of(function), function, args, kwargs), {}
+class CallWatcher(Watcher):
+    def resolve(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        try:
+            return _understood(self, function, args, kwargs)
+        except Foreign:
+            return self.opaque, (name_of(function), function, args, kwargs), {}

@@ -1,15 +1,11 @@
 """The methods of Python's containers that are modelled."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-from . import containers, roles
+from . import roles
 from .kinds import MISSING, builtin_base, class_attribute
-from .watcher import Foreign, Watcher
-
-if TYPE_CHECKING:
-    from .calls import Call
+from .special_methods import keeps_to_itself
+from .watcher import Call, Foreign, Watcher
 
 _SEQUENCE_READS = {"copy": (), "__len__": (), "__iter__": (), "__getitem__": (roles.data,)}
 _SEQUENCE_CHANGES = {
@@ -49,7 +45,7 @@ def resolve_method(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> C
     """A method of one of Python's containers. Raises `Foreign`."""
     holder, name = function.__self__, function.__name__
     base = builtin_base(type(holder))
-    if not containers.keeps_to_itself(watcher, holder) or class_attribute(base, name) is MISSING:
+    if not keeps_to_itself(watcher, holder) or class_attribute(base, name) is MISSING:
         raise Foreign
     if issubclass(base, dict):
         reads, changes = _DICT_READS, _DICT_CHANGES

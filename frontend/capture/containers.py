@@ -1,49 +1,25 @@
 """Subscripts, keys and membership, for watched code."""
 
-from __future__ import annotations
-
 import operator
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict
 from typing import Any
 
 import numpy as np
 
+from ..locations import NUMPY
 from ..numpy.tracer import assign_item
 from ..numpy.values import PLAIN_ARRAYS, adopted, holds_traced, is_array
-from ..recording.locations import NUMPY
 from ..recording.traced import class_of, is_traced, original_of
 from ..trees import map_leaves
-from . import calls, iteration, operators
-from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, builtin_base, class_attribute
+from . import iteration, operators
+from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, builtin_base
+from .special_methods import has_builtin_method, is_made_here, is_plain_container, users_method
 from .watcher import Foreign, Watcher
 
 _KEYS = (type({}.keys()), type(OrderedDict().keys()))
 _PLAIN_FACTORIES = (list, int, float, dict, set)
 """Those of a `defaultdict` that run none of the user's code."""
 _INDEX_TRICKS = (np.r_, np.c_, np.mgrid, np.ogrid)
-
-
-def is_plain_container(watcher: Watcher, value: Any) -> bool:
-    """One of Python's own, or of a subclass that leaves all special methods as they are."""
-    if (kind := type(value)) in BUILTIN_CONTAINERS:
-        return True
-    return builtin_base(kind) is not None and not watcher.guards.adds_special_methods(kind)
-
-
-def keeps_to_itself(watcher: Watcher, container: Any) -> bool:
-    """Whether the methods of its base never call those that a subclass overrides."""
-    calls_back = builtin_base(type(container)) in (OrderedDict, defaultdict, deque)
-    return not calls_back or is_plain_container(watcher, container)
-
-
-def has_builtin_method(watcher: Watcher, value: Any, name: str) -> bool:
-    """Whether it is a container that has this special method from Python's own class."""
-    if (kind := type(value)) in BUILTIN_CONTAINERS:
-        return True
-    if (base := builtin_base(kind)) is None:
-        return False
-    is_inherited = watcher.class_attribute(kind, name) is class_attribute(base, name)
-    return is_inherited and keeps_to_itself(watcher, value)
 
 
 def hashable(watcher: Watcher, key: Any) -> Any:
@@ -90,7 +66,7 @@ def _pair(watcher: Watcher, pair: Any) -> Any:
 def pairs(watcher: Watcher, source: Any) -> Any:
     """What a dict is made from, or updated with."""
     if type(source) not in (list, tuple, *PLAIN_ARRAYS) and not is_traced(source):
-        if not iteration.is_made_here(watcher, source):
+        if not is_made_here(watcher, source):
             return mapping(watcher, source)
     return iteration.mapped(watcher, _pair, source)
 
@@ -100,7 +76,7 @@ def mapping(watcher: Watcher, source: Any) -> Any:
     is_dict = issubclass(type(source), dict) and is_plain_container(watcher, source)
     if not is_dict or (
         type(source) is not dict
-        and any(operators.users_method(watcher, source, name) for name in ("keys", "get"))
+        and any(users_method(watcher, source, name) for name in ("keys", "get"))
     ):
         watcher.lose_track(f"unpacks a {type(source).__name__}")
     return source
@@ -119,8 +95,8 @@ def _is_item(watcher: Watcher, item: Any, sought: Any) -> bool:
 
 def contains(watcher: Watcher, item: Any, container: Any) -> bool:
     kind = type(container)
-    if method := operators.users_method(watcher, container, "__contains__"):
-        return operators.truth(watcher, calls.call(watcher, method, container, item))
+    if method := users_method(watcher, container, "__contains__"):
+        return operators.truth(watcher, watcher.call(method, container, item))
     if has_builtin_method(watcher, container, "__contains__"):
         if isinstance(container, dict | set | frozenset):
             return hashable(watcher, item) in container
@@ -130,15 +106,20 @@ def contains(watcher: Watcher, item: Any, container: Any) -> bool:
         ):
             return item in container
         return any(_is_item(watcher, each, item) for each in items)
-    if kind in _KEYS and iteration.is_made_here(watcher, container):
+    if kind in _KEYS and is_made_here(watcher, container):
         return hashable(watcher, item) in container
     if watcher.class_attribute(kind, "__contains__") is MISSING:
         if watcher.class_attribute(kind, "__iter__") is not MISSING:
             items = iteration.iterable(watcher, container)
             return any(_is_item(watcher, each, item) for each in items)
-    return calls.on_data(
-        watcher, f"{kind.__name__}.__contains__", operator.contains, container, item
-    )
+    try:
+        operands = watcher.prepared((container, item))
+    except Foreign:
+        operands = None
+    if operands is None:
+        name = f"{kind.__name__}.__contains__"
+        return watcher.opaque(name, operator.contains, (container, item), {})
+    return operator.contains(*operands)
 
 
 def _subscripted(watcher: Watcher, holder: Any, key: Any) -> tuple[Any, Any]:
@@ -172,9 +153,9 @@ def _subscripted(watcher: Watcher, holder: Any, key: Any) -> tuple[Any, Any]:
 
 
 def get_item(watcher: Watcher, holder: Any, key: Any, /) -> Any:
-    method = operators.users_method(watcher, holder, "__getitem__")
+    method = users_method(watcher, holder, "__getitem__")
     if method and not method.__code__.co_filename.startswith(NUMPY):
-        return calls.call(watcher, method, holder, key)
+        return watcher.call(method, holder, key)
     try:
         prepared, index = _subscripted(watcher, holder, key)
     except Foreign:
@@ -213,8 +194,8 @@ def _prepared_change(watcher: Watcher, holder: Any, key: Any, method: str) -> An
 
 
 def set_item(watcher: Watcher, holder: Any, key: Any, value: Any, /) -> None:
-    if method := operators.users_method(watcher, holder, "__setitem__"):
-        return calls.call(watcher, method, holder, key, value)
+    if method := users_method(watcher, holder, "__setitem__"):
+        return watcher.call(method, holder, key, value)
     if is_array(holder):
         try:
             (array, index, data), _ = watcher.for_numpy((holder, key, value), {})

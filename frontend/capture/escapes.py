@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 
 from ..recording.traced import Traced
-from ..replay.guards import field
 from ..trees import Recursion, run_recursion
+from .guards import field
 from .kinds import ATOMS, ITERATORS, MISSING, is_python_class
 
 Change = Callable[[Any], Any]

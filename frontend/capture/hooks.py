@@ -9,6 +9,7 @@ import numpy as np
 
 from ...runtime.cpython.reads import dict_entry
 from ...runtime.sharded import ShardedArray
+from ..locations import Site, user_site
 from ..numpy.active import state
 from ..numpy.catalog import FUNCTIONS
 from ..numpy.elements import is_element
@@ -16,11 +17,12 @@ from ..numpy.indexing import quick_view, quick_write
 from ..numpy.templates import repeat
 from ..numpy.tracer import ARITHMETIC, COMPARISONS, LOWERING_OF_METHOD, Tracer, quickly
 from ..numpy.ufunc_methods import lowering_of
-from ..recording.locations import Site, user_site
 from ..recording.traced import Traced, is_traced
-from . import attributes, calls, containers, iteration, operators
+from . import attributes, containers, iteration, operators
+from .callbacks import Manager
 from .escapes import Escapes
 from .kinds import ATOMS, MISSING, class_attribute
+from .special_methods import is_plain_container
 from .watcher import DIRECT, Watcher
 
 NOTHING: Any = type("Nothing", (), {})()
@@ -195,7 +197,7 @@ class DeleteAttribute(GetAttribute):
 
 def _call(function: Any, *args: Any) -> Any:
     watcher = state.watcher
-    return function(*args) if watcher is None else calls.call(watcher, function, *args)
+    return function(*args) if watcher is None else watcher.call(function, *args)
 
 
 class Import(GetAttribute):
@@ -257,7 +259,7 @@ def _callee(first: Any, second: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[
 
 def _resolved(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if (watcher := state.watcher) is not None:
-        function, args, kwargs = calls.resolve(watcher, function, args, kwargs)
+        function, args, kwargs = watcher.resolve(function, args, kwargs)
         if type(function) is MethodType and function.__func__ is Watcher.opaque:
             return _stacked(watcher.opaque_call(*args), (), {})
     return _stacked(function, args, kwargs)
@@ -321,7 +323,7 @@ def _subject(watcher: Watcher, value: Any) -> Any:
     if issubclass(type(value), dict):
         return containers.mapping(watcher, value)
     value = watcher.see(value)
-    if type(value) not in DIRECT and not containers.is_plain_container(watcher, value):
+    if type(value) not in DIRECT and not is_plain_container(watcher, value):
         watcher.lose_track(f"matches a {type(value).__name__}")
     return value
 
@@ -334,7 +336,7 @@ class _Manager(Hook):
         find = class_attribute if watcher is None else watcher.class_attribute
         if kind is np.errstate or any(find(kind, x) is MISSING for x in ("__enter__", "__exit__")):
             return operands
-        return calls.Manager(operands)
+        return Manager(operands)
 
 
 def _matched(watcher: Watcher, value: Any) -> Any:
@@ -345,7 +347,7 @@ def _matched(watcher: Watcher, value: Any) -> Any:
 def _raised(watcher: Watcher, value: Any) -> Any:
     """`raise` makes an instance of a class, and sets the traceback of one that exists."""
     if issubclass(type(value), type):
-        return calls.call(watcher, value) if issubclass(value, BaseException) else value
+        return watcher.call(value) if issubclass(value, BaseException) else value
     watcher.changes(value, "raises an exception that it did not make")
     return value
 

@@ -1,22 +1,17 @@
 """Iterates for watched code, and for code in C that it calls."""
 
 import operator
-from types import GeneratorType
 from typing import Any
 
 from ...runtime.sharded import ShardedArray
 from ..numpy.active import state
 from ..numpy.values import PLAIN_ARRAYS
 from ..recording.traced import Traced, is_traced
-from . import calls, containers, operators
-from .kinds import ATOMS, BUILTIN_CONTAINERS, ITERATORS, MISSING
+from . import operators
+from .callbacks import Callback
+from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING
+from .special_methods import has_builtin_method, is_made_here, users_method
 from .watcher import Watcher
-
-
-def is_made_here(watcher: Watcher, value: Any) -> bool:
-    """Whether it is an iterator or a view that the call made, which runs only watched code."""
-    is_watched = type(value) is GeneratorType and id(value.gi_code) in watcher.codes
-    return (is_watched or type(value) in ITERATORS) and not watcher.is_external(value)
 
 
 class _Rows:
@@ -46,7 +41,7 @@ def _builtin_source(watcher: Watcher, value: Any) -> Any:
         if kind is ShardedArray or value.dtype.hasobject:
             return MISSING
         return map(_Rows(value), range(len(value))) if value.ndim else value
-    is_builtin = (containers.has_builtin_method(watcher, value, x) for x in ("__iter__", "__len__"))
+    is_builtin = (has_builtin_method(watcher, value, x) for x in ("__iter__", "__len__"))
     return value if is_made_here(watcher, value) or all(is_builtin) else MISSING
 
 
@@ -54,9 +49,9 @@ def iterator(watcher: Watcher, value: Any) -> Any:
     """`iter(value)`."""
     if (source := _builtin_source(watcher, value)) is not MISSING:
         return iter(source)
-    if not (method := operators.users_method(watcher, value, "__iter__")):
+    if not (method := users_method(watcher, value, "__iter__")):
         return watcher.opaque(f"the iterator of a {type(value).__name__}", iter, (value,), {})
-    result = calls.call(watcher, method, value)
+    result = watcher.call(method, value)
     if watcher.class_attribute(type(result), "__next__") is MISSING:
         raise TypeError(f"iter() returned non-iterator of type {result.__class__.__name__!r}")
     return result
@@ -67,8 +62,8 @@ def step(watcher: Watcher, steps: Any, default: Any = MISSING, /) -> Any:
     try:
         if is_made_here(watcher, steps):
             return next(steps)
-        if method := operators.users_method(watcher, steps, "__next__"):
-            return calls.call(watcher, method, steps)
+        if method := users_method(watcher, steps, "__next__"):
+            return watcher.call(method, steps)
         return watcher.opaque(f"the iterator {type(steps).__name__}", next, (steps,), {})
     except StopIteration:
         if default is MISSING:
@@ -92,11 +87,11 @@ class _Stepper:
     def __length_hint__(self) -> int:
         if not any(hasattr(type(self._steps), name) for name in ("__len__", "__length_hint__")):
             return NotImplemented
-        return calls.Callback(operator.length_hint)(self._steps)
+        return Callback(operator.length_hint)(self._steps)
 
     def __getattr__(self, name: str) -> Any:
         """`yield from` asks for `send`, `throw` and `close`."""
-        return calls.Callback(getattr(self._steps, name))
+        return Callback(getattr(self._steps, name))
 
 
 class _Iterable:

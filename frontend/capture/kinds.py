@@ -16,7 +16,7 @@ import numpy as np
 
 from ...runtime.cpython.reads import MISSING
 from ...runtime.meshes import Mesh
-from ..recording.locations import FRONTEND
+from ..locations import FRONTEND
 
 PYTHON_ATOMS = frozenset({type(None), type(...), bool, int, float, complex, str, bytes})
 ATOMS = frozenset(
@@ -170,3 +170,10 @@ def home_of(function: Any) -> str:
     if inspect.isfunction(function := inspect.unwrap(function)):
         return package_of(function)
     return type(function).__module__.partition(".")[0]
+
+
+def name_of(function: Any) -> str:
+    if class_attribute(type(function), "__getattr__") is not MISSING:
+        return type(function).__name__  # Asking it would run its code.
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    return name if type(name) is str else type(function).__name__

@@ -4,7 +4,7 @@ import operator
 from abc import ABCMeta
 from collections import deque
 from collections.abc import Callable
-from types import FunctionType, GenericAlias, UnionType, WrapperDescriptorType
+from types import GenericAlias, UnionType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,15 @@ import numpy as np
 from ...runtime.sharded import ShardedArray
 from ..numpy.values import PLAIN_ARRAYS, adopted, holds_traced
 from ..recording.traced import Traced, class_of, is_traced, original_of
-from . import attributes, calls, containers, iteration
+from . import attributes
 from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, PYTHON_ATOMS, SEQUENCES
+from .special_methods import (
+    BUILTIN_TYPES,
+    has_builtin_method,
+    is_made_here,
+    is_plain_container,
+    users_method,
+)
 from .watcher import Foreign, Watcher
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -26,15 +33,6 @@ _SYMBOLS: dict[str, str] = dict(
 _NUMBERS = (int, float, complex, bool)
 _SEQUENCE_METHODS = ("__add__", "__iadd__", "__mul__", "__rmul__", "__imul__")
 _ANNOTATIONS = (type, ABCMeta, GenericAlias, UnionType, type(None))
-_BUILTIN = ATOMS | BUILTIN_CONTAINERS | {*PLAIN_ARRAYS, ShardedArray}
-
-
-def users_method(watcher: Watcher, holder: Any, name: str) -> Any:
-    """The special method, if it is a function written in Python. Otherwise None."""
-    if type(holder) in _BUILTIN or is_traced(holder):
-        return None
-    method = watcher.class_attribute(type(holder), name)
-    return method if type(method) is FunctionType else None
 
 
 Attempt = tuple[Any, str, Any]
@@ -92,7 +90,7 @@ def _attempted(watcher: Watcher, operand: Any, name: str, other: Any) -> Any:
     if type(stored) is WrapperDescriptorType:
         reason = f"{stored.__objclass__.__name__}.{name}"
         return watcher.opaque(reason, stored, (operand, other), {})
-    return calls.call(watcher, attributes.bound(watcher, stored, operand, type(operand)), other)
+    return watcher.call(attributes.bound(watcher, stored, operand, type(operand)), other)
 
 
 def _by_special_methods(watcher: Watcher, name: str, in_place: bool, left: Any, right: Any) -> Any:
@@ -120,7 +118,7 @@ def _ignores_items(watcher: Watcher, name: str, left: Any, right: Any) -> bool:
         return False
     if name == "or" and all(type(x) in _ANNOTATIONS for x in (left, right)):
         return True
-    are_containers = [containers.is_plain_container(watcher, x) for x in (left, right)]
+    are_containers = [is_plain_container(watcher, x) for x in (left, right)]
     if not are_containers[0]:
         return are_containers[1] and type(left) is int
     if isinstance(left, dict):  # With anything but a dict, `|=` unpacks each item as a pair.
@@ -132,7 +130,7 @@ def binary(
     watcher: Watcher, name: str, in_place: bool, function: Callable[..., Any], left: Any, right: Any
 ) -> Any:
     watcher.operations += 1
-    if not all(type(x) in _BUILTIN or is_traced(x) for x in (left, right)):
+    if not all(type(x) in BUILTIN_TYPES or is_traced(x) for x in (left, right)):
         if (result := _by_special_methods(watcher, name, in_place, left, right)) is not MISSING:
             return result
     changes_container = in_place and issubclass(type(left), list | dict | set | deque)
@@ -167,7 +165,7 @@ def for_writing(watcher: Watcher, array: Any, operands: Any) -> Any:
 
 def unary(watcher: Watcher, name: str, value: Any) -> Any:
     if method := users_method(watcher, value, f"__{name}__"):
-        return calls.call(watcher, method, value)
+        return watcher.call(method, value)
     function = getattr(operator, name)
     try:
         prepared = watcher.prepared(value)
@@ -197,15 +195,15 @@ def is_same(watcher: Watcher | None, left: Any, right: Any) -> bool:
 
 def length(watcher: Watcher, value: Any) -> int:
     if method := users_method(watcher, value, "__len__"):
-        count = calls.call(watcher, operator.index, calls.call(watcher, method, value))
+        count = watcher.call(operator.index, watcher.call(method, value))
         if count < 0:
             raise ValueError("__len__() should return >= 0")
         return count
     if (
-        type(value) in _BUILTIN
+        type(value) in BUILTIN_TYPES
         or is_traced(value)
-        or iteration.is_made_here(watcher, value)
-        or containers.has_builtin_method(watcher, value, "__len__")
+        or is_made_here(watcher, value)
+        or has_builtin_method(watcher, value, "__len__")
     ):
         return len(value)
     return watcher.opaque(f"{type(value).__name__}.__len__", len, (value,), {})
@@ -225,6 +223,6 @@ def truth(watcher: Watcher, value: Any) -> bool:
         return bool(seen)
     if not users_method(watcher, value, "__bool__"):
         return watcher.opaque(f"{kind.__name__}.__bool__", bool, (value,), {})
-    if type(result := calls.call(watcher, method, value)) is not bool:
+    if type(result := watcher.call(method, value)) is not bool:
         raise TypeError(f"__bool__ should return bool, returned {result.__class__.__name__}")
     return result

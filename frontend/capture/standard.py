@@ -1,7 +1,5 @@
 """The functions and methods of Python's own library whose behaviour is modelled."""
 
-from __future__ import annotations
-
 import abc
 import builtins
 import cmath
@@ -17,7 +15,7 @@ import sys
 import time
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...runtime.cpython.reads import dict_entry
 from ...runtime.meshes import Mesh
@@ -25,15 +23,14 @@ from ..numpy.purity import PURE_METHODS
 from ..numpy.tracer import ARITHMETIC, COMPARISONS
 from ..recording.traced import is_traced, original_of
 from ..trees import leaves_of
-from . import attributes, calls, container_methods, containers, iteration, operators, roles
-from .kinds import ATOMS, BUILTIN_CONTAINERS, GETTERS, MISSING, builtin_base, is_fixed
+from . import attributes, container_methods, containers, iteration, operators, roles
+from .callbacks import Callback
+from .kinds import ATOMS, BUILTIN_CONTAINERS, GETTERS, MISSING, builtin_base, is_fixed, name_of
 from .roles import Role
-from .watcher import Foreign, Watcher
+from .special_methods import is_made_here, is_plain_container, users_method
+from .watcher import Call, Foreign, Watcher
 
-if TYPE_CHECKING:
-    from .calls import Call
-
-    Handler = Callable[[Watcher, Any, tuple[Any, ...], dict[str, Any]], Call]
+Handler = Callable[[Watcher, Any, tuple[Any, ...], dict[str, Any]], Call]
 
 HANDLERS: dict[Any, Handler] = {}
 
@@ -114,9 +111,7 @@ def _ordering(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
     """The items are compared through a key, so that the results are the items themselves."""
     key = kwargs.get("key")
     key = (
-        functools.partial(roles.compared, watcher)
-        if key is None
-        else calls.Callback(key, roles.compared)
+        functools.partial(roles.compared, watcher) if key is None else Callback(key, roles.compared)
     )
     handler = _taking(
         rest=roles.iterated if len(args) == 1 else roles.kept, key=roles.kept, default=roles.kept
@@ -135,7 +130,7 @@ def with_side_effect(watcher: Watcher, function: Any, args: Any, kwargs: Any) ->
     prepared = watcher.prepared((args, kwargs))
     if function is not print and any(map(is_traced, leaves_of(prepared))):
         raise Foreign
-    watcher.side_effect(f"calls {calls.name_of(function)}")
+    watcher.side_effect(f"calls {name_of(function)}")
     return function, *prepared
 
 
@@ -172,10 +167,10 @@ def _reversed(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
         raise Foreign
     if type(args[0]) is tuple:
         return function, (iteration.iterable(watcher, args[0]),), kwargs
-    if containers.is_plain_container(watcher, args[0]) or iteration.is_made_here(watcher, args[0]):
+    if is_plain_container(watcher, args[0]) or is_made_here(watcher, args[0]):
         return function, args, kwargs
-    if method := operators.users_method(watcher, args[0], "__reversed__"):
-        return calls.resolve(watcher, method, args, kwargs)
+    if method := users_method(watcher, args[0], "__reversed__"):
+        return watcher.resolve(method, args, kwargs)
     return _pure(watcher, function, args, kwargs)
 
 
@@ -340,12 +335,12 @@ _performed_by(hasattr, _hasattr, 2)
 _performed_by(setattr, lambda w, x, name, y: attributes.set_attribute(w, x, _name(name), y), 3)
 _performed_by(isinstance, _isinstance, 2)
 _performed_by(issubclass, _issubclass, 2)
-_performed_by(len, lambda *args: operators.length(*args), 1)
-_performed_by(bool, lambda *args: operators.truth(*args), 1)
-_performed_by(iter, lambda *args: iteration.iterator(*args), 1)
-_performed_by(next, lambda *args: iteration.step(*args), 1, 2)
-_performed_by(operator.getitem, lambda *args: containers.get_item(*args), 2)
-_performed_by(operator.setitem, lambda *args: containers.set_item(*args), 3)
+_performed_by(len, operators.length, 1)
+_performed_by(bool, operators.truth, 1)
+_performed_by(iter, iteration.iterator, 1)
+_performed_by(next, iteration.step, 1, 2)
+_performed_by(operator.getitem, containers.get_item, 2)
+_performed_by(operator.setitem, containers.set_item, 3)
 if type(IMPORT) is types.BuiltinFunctionType:
     _performed_by(IMPORT, _import, 5)
 

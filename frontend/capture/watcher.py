@@ -9,19 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray
 from ..numpy.active import Unrecorded, state
 from ..numpy.creation import MOST_PLAIN
 from ..numpy.tracer import TracedScalar, Tracer
 from ..numpy.values import PLAIN_ARRAYS, adopted
-from ..recording.locking import LOCK
-from ..recording.recorder import Recorder
+from ..recording.recorder import Recorder, recorder_of
 from ..recording.traced import Traced, is_traced
-from ..replay.guards import Guards, field
 from ..trees import TreeMap, leaves_of
 from .escapes import Escapes
+from .guards import Guards, field
 from .kinds import ATOMS, PYTHON_ATOMS, is_fixed, is_python_class
 
+Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
+"""A function, its positional arguments and its keywords."""
 MOST_STEERING = 64
 MOST_NESTING = 64
 """Of lists that are prepared. It is the most dimensions that an array can have."""
@@ -73,6 +75,15 @@ class Watcher:
         self._given: dict[int, Traced] = {}
         self._resumption: weakref.ref[Any] | None = None
 
+    def resolve(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """What to call in the place of a call that watched code makes. See `calls`."""
+        raise NotImplementedError
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Make a call as watched code would."""
+        function, args, kwargs = self.resolve(function, args, kwargs)
+        return function(*args, **kwargs)
+
     def is_external(self, value: Any) -> bool:
         return id(value) in self.guards.positions or issubclass(type(value), type | ModuleType)
 
@@ -84,7 +95,7 @@ class Watcher:
     def given(self, array: Any, position: int) -> Traced:
         """A new value for the array from outside that a read found."""
         recorder, slot = self.recorder, self.guards.slots[position]
-        with LOCK:
+        with RECORDING_LOCK:
             value = recorder.memory.adopt_apart(array, slot)
         root = value._root()
         root._name = ""
@@ -105,7 +116,7 @@ class Watcher:
         recorder, position = self.recorder, self.guards.positions.get(id(value))
         if value.dtype.hasobject or (kind is ShardedArray and recorder.mesh is None):
             return value
-        with LOCK:
+        with RECORDING_LOCK:
             recorder.memory.follow_loans()
             if (known := recorder.memory.known(value)) is not None:
                 return known
@@ -239,7 +250,7 @@ class Watcher:
             return array
 
         def plain_unless_lazy(value: Traced) -> Any:
-            if (owner := value._root()._recorder).is_lazy:
+            if (owner := recorder_of(value)).is_lazy:
                 return value
             handed.append(checked(value))
             return value._as_numpy_gives(owner.hand_over(value, name))

@@ -22,11 +22,11 @@ from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.gradients import PullbackOp, VariableOp
 from ...lowering.rewriting import SymbolNames
 from ..gufunc.core_ir import CoreCalls
-from ..recording.locations import locate
-from ..recording.segment import OF_A_RANK, RESULT_OPS, WINDOW_OPS
+from ..locations import locate
 from .generalize import Pattern
 from .job import Job
 from .shard_ir import ShardFunctions
+from .steps import OF_A_RANK, RESULT_OPS, WINDOW_OPS
 
 MESH_NAME = "mesh"
 

@@ -9,9 +9,9 @@ from ...dialects.support.errors import Location, fault, located_cause
 from ...dialects.trace.meanings import IN_PLACE, MEANINGS
 from ...runtime.sharded import gathered
 from ...targets.shards import Array
-from ..recording.locations import locate
-from ..recording.segment import VIEW_OPS, WINDOW_OPS, Data, Structure
+from ..locations import locate
 from .job import Job
+from .steps import VIEW_OPS, WINDOW_OPS, Data, Structure
 
 _VIEWS = {*VIEW_OPS, "annotate", "redistribute"}
 

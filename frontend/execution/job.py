@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...targets.shards import Array
-from ..recording.segment import VIEW_OPS, WINDOW_OPS, Data, Segment, Structure
 from .generalize import Sample
+from .steps import VIEW_OPS, WINDOW_OPS, Data, StepList, Structure
 
 Runner = Callable[[Sequence[Data]], list[Any]]
 
@@ -20,7 +20,7 @@ _MOVES = ("input", "constant", *VIEW_OPS)
 
 
 class Job:
-    def __init__(self, structure: Structure, segment: Segment) -> None:
+    def __init__(self, structure: Structure, segment: StepList) -> None:
         self.structure = structure
         self.types, self.starts = tuple(segment.types), tuple(segment.starts)
         self.sites, self.input_names = tuple(segment.sites), tuple(segment.input_names)

@@ -19,16 +19,16 @@ from ...runtime.callbacks import Callbacks
 from ...runtime.collector import collector_paused
 from ...runtime.entry_point import Artifact, EntryPoint
 from ...runtime.executable import Executable, executable_on
+from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import with_own_shards
+from ..locations import locate
 from ..plans.planning import Planning
-from ..recording import switches
-from ..recording.locations import locate
-from ..recording.locking import LOCK
-from ..recording.segment import Data, Segment, Structure, complex_bits, float_bits
-from ..recording.stats import Stats
+from . import switches
 from .generalize import Pattern, Sample
 from .interpret import Schedule, interpret
 from .job import Job, Runner
+from .stats import Stats
+from .steps import Data, StepList, Structure, complex_bits, float_bits
 
 MAX_STRUCTURES = 256
 MAX_VARIANTS = 8
@@ -296,7 +296,7 @@ class Programs:
         if self._credit < MOST_CREDIT:
             self._credit += CALL_EARNS
 
-    def job_for(self, structure: Structure, segment: Segment) -> tuple[Family, Job]:
+    def job_for(self, structure: Structure, segment: StepList) -> tuple[Family, Job]:
         family = recall(self._families, structure, lambda: Family(structure), MAX_STRUCTURES)
         # The zeros are equal but not the same, as parts too, and NaN is the reverse.
         scalars = [
@@ -321,7 +321,7 @@ class Programs:
             if job.compiled is not None:
                 self.stats._hits += 1
                 return job.compiled
-            with LOCK:
+            with RECORDING_LOCK:
                 self._find_code(
                     family, job, "required" if engine == "compiler" or needs_code else urgency
                 )

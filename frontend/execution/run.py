@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray, gathered
 from ...targets.shards import Array
-from ..recording.locking import LOCK
-from ..recording.segment import Data, Structure
 from .job import Job
 from .programs import Family, Programs
+from .steps import Data, Structure
 
 _REARRANGING = ("reshape", "transpose", "annotate", "redistribute")
 _KEEPING_ELEMENTS = ("update", "scatter", "where", "complex")
@@ -101,7 +101,7 @@ class Execution:
             befores.append(before)
         # Shards that are replaced must not be ones that another thread has replaced meanwhile.
         takes_turns = any(type(x) is ShardedArray and x.mesh._world is None for x in homes)
-        with LOCK if takes_turns else nullcontext():
+        with RECORDING_LOCK if takes_turns else nullcontext():
             results = list(programs.timed(runner, inputs))
             self.may_have_written = True
             for target, home, before in zip(self._targets, homes, befores):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
@@ -64,3 +65,5 @@ class Core:
 
 class Gufunc:
     """The base of what `mw.vectorize` makes: a function whose core can be compiled in."""
+
+    __call__: Callable[..., Any]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ...dialects.support.dtypes import BOOL, FLOAT16, FLOAT64, is_bfloat16
-from ..recording.segment import Unsupported
+from ..execution.steps import Unsupported
 from ..recording.traced import is_traced
 from .active import current
 from .catalog import lowers

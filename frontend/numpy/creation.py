@@ -9,9 +9,9 @@ from weakref import ref
 import numpy as np
 
 from ...dialects.support.dtypes import FLOAT64, INT64, DType
-from ..recording.segment import Shape, Unsupported
+from ..execution.steps import Shape, Unsupported
+from ..recording.journal import Entry
 from ..recording.traced import is_traced, layout_of
-from ..replay.journal import Entry
 from .active import current
 from .catalog import lowers
 from .layouts import order_of, stored_in, stored_like

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...dialects.support.errors import describe, located_cause
-from ..recording.locations import locate, user_site
-from ..recording.locking import LOCK
+from ...runtime.locks import RECORDING_LOCK
+from ..execution.steps import Unsupported
+from ..locations import locate, user_site
 from ..recording.recorder import Recorder
-from ..recording.segment import Unsupported
 from . import templates
 from .active import state
 from .catalog import Lowering
@@ -32,7 +32,7 @@ def dispatch(
     if recorder is None:
         return run_in_numpy(None, name, in_numpy, args, kwargs)
     refusal: Exception | None = None
-    with LOCK:
+    with RECORDING_LOCK:
         if recorder.site is not None and state.recorder is recorder:  # Within another lowering.
             if lowering is None:
                 raise Unsupported

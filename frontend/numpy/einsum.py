@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..recording.segment import Shape, Unsupported
+from ..execution.steps import Shape, Unsupported
 from ..recording.traced import permute
 from .active import current
 from .catalog import lowers

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..recording.locking import LOCK
+from ...runtime.locks import RECORDING_LOCK
 from ..recording.loops import ELEMENT_RUN, only_elements_lately
 from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced
@@ -20,7 +20,7 @@ def is_element(array: Traced, index: Any) -> bool:
 
 def memory_for(recorder: Recorder, array: Traced, to_write: bool) -> Any:
     """The array in memory, if one of its elements may be touched there now. Otherwise None."""
-    with LOCK:
+    with RECORDING_LOCK:
         root, segment = array._root(), recorder.segment
         if root._recorder is not recorder or recorder.site is not None:
             return None

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from ...dialects.support.dtypes import compiles
+from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import gathered
 from ..recording.errstate import reports_errors
-from ..recording.locking import LOCK
+from ..recording.journal import Entry, Place, ReplayMiss
 from ..recording.memory import owner_of
-from ..recording.recorder import Recorder, no_gradient
+from ..recording.recorder import Recorder, no_gradient, recorder_of
 from ..recording.traced import is_traced
-from ..replay.journal import Entry, Place, ReplayMiss
 from ..trees import leaves_of, map_leaves
 from .active import Unrecorded
 
@@ -113,7 +113,7 @@ def run_in_numpy(
     call = (tuple(args), kwargs)
     leaves = leaves_of(call)
     # A library's callback, or another thread, has no recorder but may use the values of one.
-    owners = [recorder] if recorder else [x._root()._recorder for x in leaves if is_traced(x)]
+    owners = [recorder] if recorder else [recorder_of(x) for x in leaves if is_traced(x)]
     differentiating = next((owner for owner in owners if owner.varies(leaves)), None)
     result = _run(recorder, reason, function, call, is_pure)
     if differentiating is not None and not all(map(_is_discrete, leaves_of(result))):
@@ -148,7 +148,7 @@ def _run(
     if not any(map(is_traced, leaves)):
         # One may lie in a container that is not known, and NumPy would dispatch on it again.
         return getattr(function, "_implementation", function)(*args, **kwargs)
-    with LOCK:
+    with RECORDING_LOCK:
         if recorder is not None:
             recorder.refuse_cut(reason)
             recorder.count_fallback(reason)
@@ -161,7 +161,7 @@ def _run(
         given: dict[int, Any] = {}
 
         def unwrap(leaf: Any) -> Any:
-            array = leaf._root()._recorder.hand_over(leaf, reason) if is_traced(leaf) else leaf
+            array = recorder_of(leaf).hand_over(leaf, reason) if is_traced(leaf) else leaf
             if isinstance(array, np.ndarray):
                 given[id(array)] = (leaf, array)
             return leaf._as_numpy_gives(array) if is_traced(leaf) else array

@@ -9,9 +9,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ...dialects.support.dtypes import BOOL, INT64
 from ...dialects.trace.meanings import check_indices
-from ..recording.segment import Shape, Unsupported
+from ..execution.steps import Shape, Unsupported
+from ..recording.index_maps import inverse
 from ..recording.traced import is_traced, may_repeat, permute
-from ..recording.windows import inverse
 from .active import current
 from .catalog import lowers
 from .layouts import may_be_permuted, order_given_by, stored_in

@@ -9,12 +9,12 @@ import numpy as np
 
 from ...dialects.support.dtypes import BOOL
 from ...dialects.trace.meanings import out_of_bounds
-from ..recording.locations import Site
-from ..recording.locking import LOCK
+from ...runtime.locks import RECORDING_LOCK
+from ..execution.steps import Shape, Type, Unsupported
+from ..locations import Site
+from ..recording.index_maps import Pick, Strided, narrowed
 from ..recording.recorder import Recorder
-from ..recording.segment import Shape, Type, Unsupported
 from ..recording.traced import Traced, is_traced, pick, view_of
-from ..recording.windows import Pick, Strided, narrowed
 from . import gathers, selections
 from .active import current
 from .values import Value, as_scalar, assign, copied, is_same_view, lift, viewable, writable
@@ -150,7 +150,7 @@ def quick_view(recorder: Recorder, array: Traced, index: Any) -> Traced | None:
 
 def quick_write(recorder: Recorder, target: Traced, value: Traced, site: Site) -> bool:
     """Write a value of just the target's type, unless that needs more care."""
-    with LOCK:
+    with RECORDING_LOCK:
         if value._type is not target._type or target._is_read_only or recorder.site is not None:
             return False
         if is_same_view(target, value):

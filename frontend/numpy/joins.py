@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ...dialects.support import factors
-from ..recording.segment import Shape, Unsupported
+from ..execution.steps import Shape, Unsupported
 from ..recording.traced import is_traced, layout_of, may_repeat
 from .catalog import lowers
 from .layouts import order_of, stored_in

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ...targets.shards import Array
-from ..recording.segment import Shape, Unsupported
+from ..execution.steps import Shape, Unsupported
+from ..recording.index_maps import inverse
 from ..recording.traced import Traced, is_traced, layout_of, may_repeat, permute, stride_order
-from ..recording.windows import inverse
 from .active import Unrecorded, current
 
 Miniature = tuple[Shape, Shape]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..recording.locations import NUMPY
+from ..locations import NUMPY
 
 _CREATION = """
     arange array asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray astype

@@ -12,10 +12,10 @@ import numpy as np
 
 from ...dialects.support.dtypes import FLOAT64
 from ...targets.shards import Array
-from ..recording.locations import Site
-from ..recording.segment import Segment, Shape
+from ..execution.steps import Shape, StepList
+from ..locations import Site
+from ..recording.index_maps import Window
 from ..recording.traced import is_traced
-from ..recording.windows import Window
 
 _RECORDED = (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg)
 
@@ -23,7 +23,7 @@ _RECORDED = (operator.add, operator.sub, operator.mul, operator.truediv, operato
 class AsNumber(Window):
     """The view of a scalar that is Python's number, also in a replay."""
 
-    def read(self, segment: Segment, site: Site, base: int, starts: Shape) -> int:
+    def read(self, segment: StepList, site: Site, base: int, starts: Shape) -> int:
         return base
 
     def apply(self, array: Array, starts: Shape) -> Any:

@@ -7,15 +7,16 @@ from weakref import ref
 
 import numpy as np
 
+from ..recording.index_maps import Window
 from ..recording.memory import Loan
+from ..recording.recorder import recorder_of
 from ..recording.traced import Traced, become_view, is_traced
-from ..recording.windows import Window
 from .storage import base_of
 
 
 def _move_aside(array: Traced) -> Traced:
     """Another object that takes over the array's state and its views."""
-    recorder = array._root()._recorder
+    recorder = recorder_of(array)
     former = object.__new__(recorder.array_type)
     vars(former).update(vars(array), _original=None)
     # Arrays do not list their views, so that making one stays cheap.
@@ -32,7 +33,7 @@ def _move_aside(array: Traced) -> Traced:
 
 def set_attribute(array: Traced, name: str, value: Any) -> None:
     """Assign to `shape`, `dtype` or `strides`."""
-    recorder, reason = array._root()._recorder, f"setting `{name}`"
+    recorder, reason = recorder_of(array), f"setting `{name}`"
     if name != "shape":
         recorder.refuse_loss(reason, [array])
     is_owner = base_of(array) is None
@@ -58,7 +59,7 @@ def set_attribute(array: Traced, name: str, value: Any) -> None:
 
 def resize(array: Traced, *shape: Any, refcheck: bool = True) -> None:
     root = array._root()
-    recorder = root._recorder
+    recorder = recorder_of(root)
     recorder.refuse_loss("ndarray.resize", [array])
     memory = recorder.hand_over(array, "ndarray.resize")
     resized: Any = memory.copy("A") if memory.flags.forc else memory.view()

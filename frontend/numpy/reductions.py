@@ -19,7 +19,7 @@ from ...dialects.support.dtypes import (
     neutral,
     part_dtype,
 )
-from ..recording.segment import Shape, Unsupported
+from ..execution.steps import Shape, Unsupported
 from ..recording.traced import is_traced, permute
 from .catalog import lowers
 from .layouts import iteration_order, order_of, stored_in, stored_like

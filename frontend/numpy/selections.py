@@ -7,7 +7,8 @@ from weakref import ref
 import numpy as np
 
 from ...dialects.support.dtypes import DType
-from ..recording.segment import Type, Unsupported
+from ..execution.steps import Type, Unsupported
+from ..recording.recorder import recorder_of
 from ..recording.traced import Traced, is_traced
 from . import ufuncs
 from .active import current
@@ -61,7 +62,7 @@ class Selection(Traced):
         return tuple(range(first, first + self._chooser.value.ndim)) if is_chosen else None
 
     def _root(self) -> Traced:
-        recorder = self._dense._root()._recorder
+        recorder = recorder_of(self._dense)
         operands = (self._dense, (*[slice(None)] * self._chooser.first, self._chooser.value))
         if recorder.varies([self._dense]):
             mask = np.array(self._chooser.value._look("indexing by a mask"))
@@ -73,7 +74,7 @@ class Selection(Traced):
         vars(self).clear()
         vars(self).update(vars(made))
         if self._segment is not None:
-            self._segment.pending.append(ref(self))
+            recorder_of(self).segment.pending.append(ref(self))
         return self._root()
 
 

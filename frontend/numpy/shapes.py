@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ..execution.steps import Shape, Unsupported, type_of
+from ..recording.index_maps import Part, Window
 from ..recording.memory import view_for
-from ..recording.segment import Shape, Unsupported, type_of
 from ..recording.traced import (
     dense_layout,
     is_traced,
@@ -18,7 +19,6 @@ from ..recording.traced import (
     view_of,
     view_within,
 )
-from ..recording.windows import Part, Window
 from .catalog import lowers
 from .layouts import iteration_order, order_of, stored_in
 from .values import (

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..recording.recorder import recorder_of
 from ..recording.traced import Traced, layout_of
 
 _OWNS_DATA = 4
@@ -14,7 +15,7 @@ _OF_STRIDES = ("c_contiguous", "f_contiguous", "contiguous", "fortran", "fnc", "
 
 def base_of(array: Traced) -> Any:
     root = array._root()
-    recorder = root._recorder
+    recorder = recorder_of(root)
     if root._owner is None and root._is_visible and not recorder.is_lazy:
         # Its memory may be older than the traced array. The root is named, as it may be the base.
         recorder.hand_over(root, "ndarray.base")
@@ -27,14 +28,18 @@ def base_of(array: Traced) -> Any:
 def set_flags(array: Traced, change: Any) -> None:
     """`change` sets them on a plain array."""
     root = array._root()
-    plain = root._recorder.hand_over(array, "setting an array's flags")
+    plain = recorder_of(root).hand_over(array, "setting an array's flags")
     memory, was_writable = root._memory, plain.flags.writeable
     if plain is memory and was_writable:
         root._memory = plain.view()  # Views that were made earlier stay writable.
     change(plain)
     is_writable = plain.flags.writeable
     if is_writable and not was_writable:
-        if root._recorder.is_lazy and (base := base_of(array)) is not None and base._is_read_only:
+        if (
+            recorder_of(root).is_lazy
+            and (base := base_of(array)) is not None
+            and base._is_read_only
+        ):
             raise ValueError("cannot set WRITEABLE flag to True of this array")
         if root._is_locked():
             np.asarray(memory).setflags(write=True)
@@ -120,10 +125,10 @@ def mapped_file(array: Traced, name: str) -> np.memmap[Any, Any]:
         holder = holder.base
     if not isinstance(holder, np.memmap):
         raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-    array._root()._recorder.tape.refuse(f"it reads memmap.{name}")
+    recorder_of(array).tape.refuse(f"it reads memmap.{name}")
     return holder
 
 
 def flush_file(array: Traced) -> None:
-    array._root()._recorder.hand_over(array, "memmap.flush")
+    recorder_of(array).hand_over(array, "memmap.flush")
     mapped_file(array, "flush").flush()

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..recording.locations import Site
-from ..recording.locking import LOCK
+from ...runtime.locks import RECORDING_LOCK
+from ..execution.steps import Op, Shape, Type, Unsupported, float_bits
+from ..locations import Site
 from ..recording.recorder import Recorder
-from ..recording.segment import Op, Segment, Shape, Type, Unsupported, float_bits
+from ..recording.segment import Segment
 from ..recording.traced import Traced, is_traced, may_repeat
 from . import gathers, indexing, products, shapes
 from .catalog import METHODS, Lowering
@@ -123,7 +124,7 @@ def repeat(
 ) -> Traced | None:
     """Record a call that has a template, with none of `dispatch`. Otherwise None."""
     operands: list[Traced] = []
-    with LOCK:
+    with RECORDING_LOCK:
         template = _templates.get(_key(recorder, lowering, args, kwargs, operands))
         if template is None or recorder.site is not None or not recorder.begin_op(site):
             return None

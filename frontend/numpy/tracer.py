@@ -14,10 +14,10 @@ import numpy as np
 from ...runtime.cpython.buffers import NoBuffer
 from ...runtime.sharded import METADATA
 from ...targets.shards import Array
-from ..recording.locations import Site, user_site
-from ..recording.recorder import Recorder
-from ..recording.segment import Unsupported
-from ..recording.shortcuts import take_shortcut
+from ..execution.steps import Unsupported
+from ..locations import Site, user_site
+from ..recording.fast_path import take_shortcut
+from ..recording.recorder import Recorder, recorder_of
 from ..recording.traced import Traced, become_view, is_traced, layout_of
 from ..trees import map_leaves
 from . import (  # noqa: F401  Importing a module registers its lowerings.
@@ -106,7 +106,7 @@ class TracedValue(Traced, NoBuffer):
         return call_function(self._recorder_now(), function, args, kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        reason, recorder = "conversion to a plain array", self._root()._recorder
+        reason, recorder = "conversion to a plain array", recorder_of(self)
         recorder.refuse_loss(reason, [self])
         if copy or self._is_scalar:
             return np.array(recorder.look(self, reason), dtype)
@@ -131,7 +131,7 @@ class TracedValue(Traced, NoBuffer):
         return operator.index(self._look("use of an array as a Python integer"))
 
     def _look(self, reason: str) -> Any:
-        return self._as_numpy_gives(self._root()._recorder.look(self, reason))
+        return self._as_numpy_gives(recorder_of(self).look(self, reason))
 
     def __copy__(self) -> Any:
         return _METHODS["copy"](self, "K")
@@ -326,7 +326,7 @@ def _as_python(value: TracedValue, ufunc: np.ufunc, function: Any, operands: Any
     recorded = python_complex.is_recorded(function, operands)
     if recorded and is_traced(result := ufunc(*operands)):
         return _python_complex(result)
-    value._root()._recorder.refuse_loss("an operator of Python's complex", operands)
+    recorder_of(value).refuse_loss("an operator of Python's complex", operands)
     return function(*(x._look("Python's complex") if is_traced(x) else x for x in operands))
 
 
@@ -393,7 +393,7 @@ def _in_place(ufunc: np.ufunc, in_python: Callable[..., Any]) -> Any:
 def _looking(name: str, reason: str, function: Callable[..., Any]) -> Any:
     def method(self: TracedValue, *args: Any) -> Any:
         if name in _GIVING_THE_VALUE:
-            self._root()._recorder.refuse_loss(reason, [self])
+            recorder_of(self).refuse_loss(reason, [self])
         return function(self._look(reason), *args)
 
     return method
@@ -465,7 +465,7 @@ def _of_some_scalars(name: str) -> property:
     def read(self: TracedScalar) -> Any:
         getattr(self.__class__, name)
         if name in _GIVING_THE_VALUE:
-            self._root()._recorder.refuse_loss(name, [self])
+            recorder_of(self).refuse_loss(name, [self])
         return getattr(self._look(f"a scalar's {name}"), name)
 
     return property(read)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.support.dtypes import BOOL, REDUCTIONS
-from ..recording.segment import Unsupported
+from ..execution.steps import Unsupported
 from . import gathers, indexing, products, reductions, selections, ufuncs
 from .catalog import Lowering
 from .values import Value, cast, deliver, lift, writable

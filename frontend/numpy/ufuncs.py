@@ -8,8 +8,8 @@ import numpy as np
 
 from ...dialects.support.dtypes import BOOL, FLOAT32, FLOAT64, DType, compiles, kind_of, part_dtype
 from ...dialects.trace.functions import FUNCTIONS
-from ..recording.segment import Shape, Type, Unsupported, plan_of
-from ..recording.shortcuts import Operand, Shortcut
+from ..execution.steps import Shape, Type, Unsupported, plan_of
+from ..recording.fast_path import Operand, Shortcut
 from ..recording.traced import is_traced
 from .active import current
 from .layouts import stored_like

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...dialects.support.dtypes import FLOAT64, INT64, DType, compiles
+from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray
 from ...targets.shards import Array
-from ..recording.locking import LOCK
+from ..execution.steps import Shape, Unsupported
 from ..recording.memory import owner_of
 from ..recording.recorder import Recorder
-from ..recording.segment import Shape, Unsupported
 from ..recording.traced import Traced, is_traced, pick
 from .active import current
 from .fallback import run_in_numpy
@@ -71,7 +71,7 @@ def viewable(operand: Any) -> Value:
 
 def adopted(recorder: Recorder, array: Array) -> Value:
     """A plain array that a jitted call made, traced from now on with all views of its memory."""
-    with LOCK:
+    with RECORDING_LOCK:
         if (found := recorder.memory.find(array)) is not None:
             return found
         whole = recorder.memory.adopt(owner_of(array))

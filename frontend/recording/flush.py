@@ -1,34 +1,24 @@
 """Runs a recorder's segment, and gives each array that is still referenced its value."""
 
-from __future__ import annotations
-
 import copy
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from ...dialects.support.errors import located_cause
 from ...runtime.sharded import ShardedArray
 from ..execution.interpret import Schedule, StepError, interpret
 from ..execution.job import Job
 from ..execution.run import Execution, Target
-from ..replay.journal import Entry
-from .segment import Segment, Structure, plan_of
+from ..execution.steps import Structure, plan_of
+from .builder import SegmentBuilder
+from .journal import Entry
+from .segment import live_roots
+from .tape import Ledger
 from .traced import Traced
 
-if TYPE_CHECKING:
-    from .recorder import Recorder
 
-
-def live_roots(segment: Segment) -> list[Traced]:
-    roots = {id(root): root for ref in segment.pending if (root := ref()) is not None}
-    return [
-        root for root in roots.values() if root._segment is segment and root._node != root._entry
-    ]
-
-
-def _may_overwrite(recorder: Recorder) -> bool:
+def _may_overwrite(recorder: SegmentBuilder) -> bool:
     """A segment that fails must leave its inputs whole, for the interpreter to find the fault."""
     segment = recorder.segment
     if recorder.mesh is not None and (segment.fallible or recorder.has_other_meshes):
@@ -37,7 +27,7 @@ def _may_overwrite(recorder: Recorder) -> bool:
     return not segment.keeps_inputs and all(new >= last_check for *_, new in segment.writes)
 
 
-def structure_for(recorder: Recorder, roots: Sequence[Traced]) -> Structure:
+def structure_for(recorder: SegmentBuilder, roots: Sequence[Traced]) -> Structure:
     """The roots are its first outputs."""
     segment = recorder.segment
     outputs = [segment.placed.get(root._node, root._node) for root in roots]
@@ -63,12 +53,12 @@ def structure_for(recorder: Recorder, roots: Sequence[Traced]) -> Structure:
     return structure
 
 
-def run_segment(recorder: Recorder, urgency: str) -> bool:
+def run_segment(recorder: SegmentBuilder, ledgers: Sequence[Ledger], urgency: str) -> bool:
     """Whether there was anything to run. The recorder goes on with a new segment."""
-    for ledger in recorder.ledgers:
+    for ledger in ledgers:
         ledger.end_piece()
     roots = live_roots(recorder.segment)
-    for ledger in recorder.ledgers:
+    for ledger in ledgers:
         ledger.carry(roots)
     if not roots and not recorder.segment.fallible:
         recorder.start_segment()
@@ -93,11 +83,11 @@ def _is_failure_of_an_op(error: BaseException) -> bool:
     )
 
 
-def _is_on_mpi(recorder: Recorder) -> bool:
+def _is_on_mpi(recorder: SegmentBuilder) -> bool:
     return recorder.mesh is not None and recorder.mesh._world is not None
 
 
-def _compute(recorder: Recorder, roots: Sequence[Traced], urgency: str) -> None:
+def _compute(recorder: SegmentBuilder, roots: Sequence[Traced], urgency: str) -> None:
     segment, programs, tape = recorder.segment, recorder.programs, recorder.tape
     family, job = programs.job_for(structure_for(recorder, roots), segment)
     written = {n: root for n, root in enumerate(roots) if root._is_visible}
@@ -129,7 +119,7 @@ def _compute(recorder: Recorder, roots: Sequence[Traced], urgency: str) -> None:
         raise
 
 
-def _first_failure(recorder: Recorder, error: Exception) -> tuple[int, Exception]:
+def _first_failure(recorder: SegmentBuilder, error: Exception) -> tuple[int, Exception]:
     """The node that fails first, and NumPy's exception for it."""
     segment, programs, mesh = recorder.segment, recorder.programs, recorder.mesh
     steps, nodes = tuple(segment.steps), sorted(segment.fallible)
@@ -162,7 +152,7 @@ def _first_failure(recorder: Recorder, error: Exception) -> tuple[int, Exception
     return nodes[0], error
 
 
-def _unwind(recorder: Recorder, roots: Sequence[Traced], error: Exception) -> Exception:
+def _unwind(recorder: SegmentBuilder, roots: Sequence[Traced], error: Exception) -> Exception:
     """Leave every array as it was when the failing op was called, and give NumPy's exception."""
     segment = recorder.segment
     recorder.tape.refuse("an op failed")
@@ -187,7 +177,7 @@ def _drop(roots: Sequence[Traced], error: Exception) -> None:
         root._segment, root._error = None, error if root._memory is None else None
 
 
-def abandon(recorder: Recorder, roots: Sequence[Traced], error: Exception) -> None:
+def abandon(recorder: SegmentBuilder, roots: Sequence[Traced], error: Exception) -> None:
     """Drop the segment. Its writes never happen, and using its other values raises the error."""
     _drop(roots, error)
     recorder.start_segment()

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from ...targets.shards import Array
-from .windows import address_of
+from .index_maps import address_of
 
 T = TypeVar("T")
 

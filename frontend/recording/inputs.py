@@ -6,7 +6,7 @@ from weakref import ref
 
 from ...runtime.aliases import same_bits
 from ...runtime.sharded import ShardedArray
-from .segment import Data
+from ..execution.steps import Data
 from .traced import Traced
 
 MAX_SPENT_BYTES = 16 * 2**20

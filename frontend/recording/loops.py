@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from .locations import Site
+from ..locations import Site
 from .segment import Segment
 
 LOOP_LENGTH = 256

@@ -1,23 +1,21 @@
 """Which traced array stands for which memory, so that aliases see each other's writes."""
 
-from __future__ import annotations
-
 import weakref
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from ...dialects.support.mesh import Mesh, Placement
 from ...runtime.sharded import ShardedArray, lending
 from ...targets.shards import Array
+from ..execution.steps import Data, Plan, Properties, plan_of, type_of
 from .footprints import Footprints, overlap, span_of_bytes
+from .index_maps import Window, address_of, find_in
+from .journal import Tape
 from .placed import Placed
-from .segment import Data, plan_of, type_of
+from .segment import Segment
 from .traced import Traced, become_view, pick, stride_order, view_of
-from .windows import Window, address_of, find_in
-
-if TYPE_CHECKING:
-    from .recorder import Recorder
 
 _FEW = 8
 """So many arrays of one owner are compared without an index."""
@@ -71,11 +69,26 @@ def view_for(array: Array, root: Traced, memory: Any = None) -> Traced | None:
     return None
 
 
+class Host(Protocol):
+    """What `Memory` needs of its recorder, to make arrays into views of each other."""
+
+    tape: Tape
+    segment: Segment
+    mesh: Mesh | None
+
+    def holding(self, data: Data, slot: int | None = None, may_change: bool = False) -> Traced: ...
+    def stating(self, placement: Placement | None, mesh: Mesh | None) -> Properties: ...
+    def way_back(self, base: Traced, mesh: Mesh) -> Plan | None: ...
+    def copy(self, value: Traced) -> Traced: ...
+    def write(self, target: Traced, value: Traced) -> None: ...
+    def cut(self, reason: str) -> None: ...
+
+
 class Memory:
     """The arrays that one call has taken by reference."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = weakref.proxy(recorder)
+    def __init__(self, recorder: Host) -> None:
+        self._recorder: Host = weakref.proxy(recorder)
         self._values: dict[int, weakref.ref[Traced]] = {}
         self._roots: dict[int, list[weakref.ref[Traced]]] = {}
         """By the owner of their memory."""

@@ -1,9 +1,9 @@
 """An array in a stated placement. It is a view, as without a mesh it is the array itself."""
 
 from ...targets.shards import Array
-from .locations import Site
-from .segment import Plan, Segment, Shape
-from .windows import Window
+from ..execution.steps import Plan, Shape, StepList
+from ..locations import Site
+from .index_maps import Window
 
 
 class Placed(Window):
@@ -12,10 +12,10 @@ class Placed(Window):
         super().__init__(there[1], there[1])
         self.there, self.back = there, back
 
-    def read(self, segment: Segment, site: Site, base: int, starts: Shape) -> int:
+    def read(self, segment: StepList, site: Site, base: int, starts: Shape) -> int:
         return segment.add(self.there, site, base)
 
-    def write(self, segment: Segment, site: Site, base: object, value: int, starts: Shape) -> int:
+    def write(self, segment: StepList, site: Site, base: object, value: int, starts: Shape) -> int:
         return value if self.back is None else segment.add(self.back, site, value)
 
     def apply(self, array: Array, starts: Shape) -> Array:

@@ -12,32 +12,26 @@ from ...dialects.support.dtypes import DType, compiles
 from ...dialects.support.errors import CompileError
 from ...dialects.support.mesh import Mesh, Placement, same_grid
 from ...runtime.aliases import same_bits
+from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray, gathered
 from ...targets.shards import Array
-from ..autodiff.tape import Ledger
+from ..execution import switches
 from ..execution.programs import Programs
-from ..replay.journal import Tape
-from . import switches
-from .effort import Effort
+from ..execution.steps import Plan, Shape, Unsupported, plan_of
+from ..locations import Site, user_error, user_location, user_site
+from .builder import SegmentBuilder
 from .errstate import errstate_token, reports_errors, warning_filters
 from .flush import run_segment
 from .footprints import repeats_elements
-from .inputs import Arrivals, Witnesses
-from .locations import Site, user_error, user_location
-from .locking import LOCK
-from .loops import Cutter, only_elements_lately
 from .memory import Loan, Memory, owner_of
-from .segment import Data, Plan, Properties, Segment, Shape, Unsupported, plan_of, type_of
 from .spans import element_strides, span_of
-from .traced import Traced, is_traced, permute, stride_order
-from .windows import inverse
+from .tape import Ledger
+from .traced import Traced, is_traced
 
 PER_SHARD = "a per-shard function"
 A_TRANSFORM = "a transform"
 """Two of the things that forbid cuts."""
 _ONLY_LOWERING = ("lower", A_TRANSFORM)
-
-_new = object.__new__
 
 
 def no_gradient(reason: str) -> CompileError:
@@ -45,7 +39,7 @@ def no_gradient(reason: str) -> CompileError:
     return CompileError(f"{reason} has no gradient; {advice}", user_location())
 
 
-class Recorder:
+class Recorder(SegmentBuilder):
     def __init__(
         self,
         array_type: type[Traced],
@@ -56,12 +50,8 @@ class Recorder:
         is_lazy: bool = False,
     ) -> None:
         """`forbids_cuts` names the option that needs the call to be one segment, if any does."""
-        self.array_type, self.programs, self.mesh = array_type, programs, mesh
-        self.fastmath, self.forbids_cuts, self.is_lazy = fastmath, forbids_cuts, is_lazy
-        self.memory, self.effort, self._cutter = Memory(self), Effort(), Cutter()
-        self.tape = Tape(("it is lazy", None) if is_lazy else None)
-        self.site: Site = None
-        """Of the NumPy call that is being recorded, if that is not a shortcut."""
+        super().__init__(array_type, programs, mesh, fastmath, forbids_cuts, is_lazy)
+        self.memory = Memory(self)
         self.touches_elements = is_lazy
         """Whether single elements in memory are read and written at once."""
         self.checks_at_once = is_lazy
@@ -70,28 +60,12 @@ class Recorder:
         """Once there is one, the call fails, even if the user's code has caught it."""
         self.ledgers: list[Ledger] = []
         """Of the functions that are being differentiated, from the outermost."""
-        self.has_other_meshes = False
         self.looks = 0
         """How often the elements of a value were asked for."""
         self._errstate: object = None
         self._filters: list[Any] = []
         """The last settings seen, if ops may be recorded under them."""
         self._mortals: list[Callable[[], object]] = []
-        self.segment = Segment(0)
-        self.start_segment()
-
-    def start_segment(self) -> None:
-        old, current = self.segment, switches.current
-        # A loop over elements may look at each, and so cut after each.
-        accesses = old.element_accesses and old.element_accesses * only_elements_lately(old)
-        new = Segment(0 if current.bisects else self._cutter.first_limit(current.max_length))
-        new.element_accesses, self.segment = accesses, new
-        self._arrivals, self._witnesses = Arrivals(), Witnesses()
-        for root in old.visible:
-            root._segment = None
-        # Values that outlive the segment must keep nothing of it alive.
-        vars(old).clear()
-        self.memory.prune()
 
     def begin_op(self, site: Site) -> bool:
         """Cut here if it is time to. False means that NumPy itself must compute the op."""
@@ -137,45 +111,6 @@ class Recorder:
 
     # Values
 
-    def holding(self, data: Data, slot: int | None = None, may_change: bool = False) -> Traced:
-        """A value in this memory. Without a `slot`, the tape takes it for a constant."""
-        slot = self.tape.constant(data, may_change) if slot is None else slot
-        is_permuted = False
-        if type(data) is np.ndarray and not data.flags.c_contiguous:
-            order = stride_order(data)
-            is_permuted = order != tuple(range(data.ndim))
-            if is_permuted and self.mesh is None:  # A placement names the user's dimensions.
-                root = self.holding(data.transpose(order), self.tape.transposed(slot, order))
-                if may_change and self.tape.refusal is None:
-                    self.tape.kept.append(root)
-                return permute(root, inverse(order))
-        value = _new(self.array_type)
-        value._type, value._recorder = type_of(data.shape, data.dtype), self
-        value._memory, value._slot = data, slot
-        if is_permuted:
-            value._is_permuted = True
-        if self.tape.origins.get(slot, slot) not in self.tape.given:
-            self._arrivals.add(value, data)
-            if self._arrivals.are_too_many:
-                self.segment.limit = 0
-        if type(data) is np.ndarray and not data.flags.writeable:
-            value._is_read_only = True
-        if may_change and self.tape.refusal is None:
-            self.tape.kept.append(value)
-        return value
-
-    def pending(self, node: int) -> Traced:
-        value, segment = _new(self.array_type), self.segment
-        value._type, value._recorder = segment.types[node], self
-        value._segment, value._node = segment, node
-        segment.pending.append(ref(value))
-        return value
-
-    def constant(self, number: Any, dtype: DType) -> Traced:
-        plan = plan_of("constant", (), dtype)
-        self.segment.scalars.append(np.array(number, dtype)[()])
-        return self.pending(self.segment.add(plan, self.site))
-
     def copy(self, value: Traced) -> Traced:
         return self.pending(self.node(value))
 
@@ -187,9 +122,9 @@ class Recorder:
                 raise Unsupported
             return found
         root = array._root()
-        other = root._recorder
-        if other is self:
+        if root._recorder is self:
             return array
+        other = recorder_of(root)
         if self.is_lazy and other.is_lazy:
             other.flush("a use in another thread")
             root._recorder = self
@@ -278,16 +213,6 @@ class Recorder:
     ) -> Traced:
         plan = plan_of(name, shape, dtype, tuple(properties.items()))
         return self.pending(self.segment.add(plan, self.site, *map(self.node, operands)))
-
-    def stating(self, placement: Placement | None, mesh: Mesh | None) -> Properties:
-        """Of a step that lies so. Only a mesh other than the call's own is named."""
-        if mesh is not None and self.mesh is not None and mesh._world is not self.mesh._world:
-            message = f"{mesh} and {self.mesh} cannot be in one call, as their comms differ"
-            raise user_error(ValueError, message)
-        if mesh is None or self.mesh is None or same_grid(mesh, self.mesh):
-            return (("placement", placement),)
-        self.has_other_meshes = True
-        return ("placement", placement), ("mesh", mesh)
 
     def way_back(self, base: Traced, mesh: Mesh) -> Plan | None:
         """The step that takes a value from this mesh to that of the base, if they differ."""
@@ -394,7 +319,7 @@ class Recorder:
         self.flush(reason)
 
     def _run(self, reason: str | None) -> None:
-        with LOCK:
+        with RECORDING_LOCK:
             if not self.segment.steps:
                 return
             if (code := self._witnesses.first_suspect()) is not None:
@@ -405,9 +330,10 @@ class Recorder:
             elif reason is None and not self.effort.segments:
                 urgency = "wanted"  # A function that is jitted is meant to be called again.
             try:
-                has_run = run_segment(self, urgency)
+                has_run = run_segment(self, self.ledgers, urgency)
             except CompileError as error:
                 raise error if self.is_lazy else self.refusing(error)  # noqa: B904
+            self.memory.prune()
             if has_run and reason is not None:
                 self.programs.stats._flushes[reason, user_location()] += 1
 
@@ -455,7 +381,7 @@ class Recorder:
 
     def look(self, value: Traced, reason: str) -> Array:
         """The elements, for reading at once. A sharded value stays on its ranks."""
-        with LOCK:
+        with RECORDING_LOCK:
             if (memory := self.peek(value)) is not None:
                 return memory
             self.refuse_cut(reason)
@@ -467,7 +393,7 @@ class Recorder:
 
         A jitted call sees what its code does with that later. For lazy arrays it is a loan.
         """
-        with LOCK:
+        with RECORDING_LOCK:
             self.refuse_cut(reason)
             self.tape.refuse(f"it depends on values, through {reason}")
             root = value._root()
@@ -493,3 +419,27 @@ class Recorder:
             if not (self.is_lazy or is_lent):
                 self.memory.name(value, array)
             return array
+
+
+def recorder_of(value: Traced) -> Recorder:
+    recorder = value._root()._recorder
+    assert isinstance(recorder, Recorder)
+    return recorder
+
+
+class Stepping:
+    """For recording steps that have no NumPy to fall back to."""
+
+    def __init__(self, recorder: Recorder, what: str) -> None:
+        self._recorder, self._what = recorder, what
+
+    def __enter__(self) -> None:
+        RECORDING_LOCK.acquire()
+        self._recorder.site = user_site()
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        self._recorder.site = None
+        RECORDING_LOCK.release()
+        if kind is Unsupported:
+            message = f"{self._what}: only arrays of numbers can be placed"
+            raise user_error(TypeError, message) from None

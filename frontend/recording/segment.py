@@ -1,147 +1,24 @@
-"""What the recorder writes down: light tuples, with the numbers kept apart from the structure.
+"""The steps since the last graph break, and the traced arrays that depend on them."""
 
-Types and ops are shared, and compared by identity. One that is made again after it left its
-cache only costs a miss.
-"""
+from typing import Any
+from weakref import ref
 
-from __future__ import annotations
-
-import math
-import struct
-import weakref
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-from ...dialects.support.dtypes import DType, compiles
-from ...dialects.support.mesh import Mesh
 from ...dialects.trace.functions import FUNCTIONS
-from ...dialects.trace.meanings import SAME_VALUE
-from ...runtime.sharded import ShardedArray
 from ...targets.shards import Array
-from .locations import Site
-
-if TYPE_CHECKING:
-    from .traced import Traced
-
-Shape = tuple[int, ...]
-Properties = tuple[tuple[str, Any], ...]
-Data = Array | ShardedArray
+from ..execution.steps import StepList
+from .traced import Traced
 
 _RECENT = 48
 
-WINDOW_OPS = {"slice": "starts", "update": "starts", "strided": "strides"}
-"""The ops that take the next of a segment's `starts`, and as which property."""
 
-RESULT_OPS = ("result", "whole")
-"""The steps that each pick one result of the step before them."""
-
-OF_A_RANK = ("enter", "own", "position", "coll.")
-"""How the names of the steps begin that make each rank's own values in a per-shard function."""
-
-VIEW_OPS = ("slice", "strided", "reshape", "transpose", "broadcast", "real", "imag", *SAME_VALUE)
-"""The ops whose results NumPy can give without a copy."""
-
-
-class Unsupported(Exception):
-    """This use of an op has no lowering, so NumPy must run it."""
-
-
-class Type:
-    __slots__ = ("dtype", "numbers", "pattern", "shape", "size")
-
-    def __init__(self, shape: Shape, dtype: DType) -> None:
-        self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
-        self.pattern = tuple([None if n > 1 else n for n in shape])
-        """0 and 1 decide broadcasting, so they are structure. None takes the next of `numbers`."""
-        self.numbers = tuple([n for n in shape if n > 1])
-
-
-class Op:
-    """An op of `trace` or `dist`, an `input` or a `result`, without its operands and sizes."""
-
-    __slots__ = ("dtype", "name", "pattern", "properties")
-
-    def __init__(
-        self, name: str, properties: Properties, dtype: DType, pattern: tuple[int | None, ...]
-    ) -> None:
-        self.name, self.properties, self.dtype, self.pattern = name, properties, dtype, pattern
-
-    def __repr__(self) -> str:
-        return repr((self.name, self.properties, self.dtype, self.pattern))
-
-
-_shared_type = lru_cache(maxsize=2048)(Type)
-_shared_op = lru_cache(maxsize=1 << 14)(Op)
-
-
-def type_of(shape: Shape, dtype: DType) -> Type:
-    return _shared_type(shape, dtype) if dtype.metadata is None else Type(shape, dtype)
-
-
-float_bits = struct.Struct("d").pack
-"""A key for a float. Equality would take one zero for the other, and `repr` one NaN for another."""
-
-
-def complex_bits(number: Any) -> bytes:
-    return float_bits(number.real) + float_bits(number.imag)
-
-
-Plan = tuple[Op, Type]
-
-
-@lru_cache(maxsize=2048)
-def plan_of(name: str, shape: Shape, dtype: DType, properties: Properties = ()) -> Plan:
-    if not compiles(dtype):
-        raise Unsupported
-    type_ = type_of(shape, dtype)
-    return _shared_op(name, properties, dtype, type_.pattern), type_
-
-
-Step = tuple[Any, ...]
-"""An op, and then the nodes of its operands. A node is a position among the steps."""
-
-
-class Structure(NamedTuple):
-    """The cache key: all that calls of different sizes have in common."""
-
-    steps: tuple[Step, ...]
-    outputs: tuple[int, ...]
-    homes: tuple[int, ...]
-    """For each output, the node of the input that it may overwrite, or -1."""
-    mesh: Mesh | None
-    fastmath: bool
-
-    def has_meaning(self) -> bool:
-        """Whether the interpreter knows all of its steps."""
-        return not any(step[0].name in ("leave", "pullback") for step in self.steps)
-
-    def needed(self) -> set[int]:
-        needed = {*self.outputs, *self.homes} - {-1}
-        for node in reversed(range(len(self.steps))):
-            if node in needed:
-                needed.update(self.steps[node][1:])
-        return needed
-
-
-class Segment:
-    """The ops between two cuts."""
-
+class Segment(StepList):
     def __init__(self, limit: int) -> None:
-        self.steps: list[Step] = []
-        self.types: list[Type] = []
-        self.sites: list[Site] = []
-        self.starts: list[Shape] = []
-        self.scalars: list[Any] = []
-        """The value of each `constant` step."""
-        self.inputs: list[Data] = []
-        """The value of each `input` step, whose name and place on the tape follow."""
-        self.input_names: list[str | None] = []
-        self.input_slots: list[int] = []
-        self.pending: list[weakref.ref[Traced]] = []
+        super().__init__()
+        self.pending: list[ref[Traced]] = []
         """The arrays whose values are computed here. One that is gone by the cut is not needed."""
         self.visible: list[Traced] = []
         """The inputs in memory that others know of. What is written to them is always needed."""
-        self.writes: list[tuple[int, weakref.ref[Traced], int, int]] = []
+        self.writes: list[tuple[int, ref[Traced], int, int]] = []
         """How many steps came before each, its array, and that array's old and new node."""
         self.fallible: set[int] = set()
         """The steps that check their operands."""
@@ -177,25 +54,9 @@ class Segment:
             if steps[at][0] is steps[node][0] and key(at) == key(node)
         )
 
-    def repair(self) -> None:
-        """Drop a step that an interrupt has left half recorded. No array refers to it yet."""
-        count = min(len(self.steps), len(self.types), len(self.sites))
-        inputs = (self.inputs, self.input_names, self.input_slots)
-        lists = {"constant": (self.scalars,), "input": inputs, "window": (self.starts,)}
-        used = dict.fromkeys(lists, 0)
-        for node, (op, *_) in enumerate(self.steps[:count]):
-            if (kind := "window" if op.name in WINDOW_OPS else op.name) in lists:
-                if used[kind] == min(map(len, lists[kind])):
-                    count = node
-                    break
-                used[kind] += 1
-        del self.steps[count:], self.types[count:], self.sites[count:]
-        for kind, group in lists.items():
-            for items in group:
-                del items[used[kind] :]
 
-    def add(self, plan: Plan, site: Site, *operands: int) -> int:
-        self.steps.append((plan[0], *operands))
-        self.types.append(plan[1])
-        self.sites.append(site)
-        return len(self.steps) - 1
+def live_roots(segment: Segment) -> list[Traced]:
+    roots = {id(root): root for ref in segment.pending if (root := ref()) is not None}
+    return [
+        root for root in roots.values() if root._segment is segment and root._node != root._entry
+    ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -13,11 +13,15 @@ from numpy.lib.stride_tricks import as_strided
 from ...dialects.support.dtypes import DType
 from ...dialects.support.mesh import Placement
 from ...targets.shards import Array
-from .segment import Data, Segment, Shape, Type
-from .windows import Pick, Strided, Window, narrowed
+from ..execution.steps import Data, Shape, StepList, Type
+from .index_maps import Pick, Strided, Window, narrowed
 
-if TYPE_CHECKING:
-    from .recorder import Recorder
+
+class Owner(Protocol):
+    """What an array needs of the recorder that made it. `recorder_of` gives the whole."""
+
+    array_type: type[Traced]
+    is_lazy: bool
 
 
 class Traced:
@@ -39,8 +43,8 @@ class Traced:
     _node = -1
 
     # A root's. One that is written in a segment has both a node there and memory, which is stale.
-    _recorder: Recorder
-    _segment: Segment | None = None
+    _recorder: Owner
+    _segment: StepList | None = None
     _memory: Data | None = None
     _entry = -1
     """The node of `_memory` in `_segment`."""
@@ -68,7 +72,7 @@ class Traced:
     _base: Traced | None = None
     _window: Window
     _starts: Shape = ()
-    _read_from: tuple[Segment | None, int] = (None, -1)
+    _read_from: tuple[StepList | None, int] = (None, -1)
     """The node of the base from which `_node` was read."""
 
     @property

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...runtime.cpython.reads import rereader
+from ..capture.guards import Guards, loosened, what_changed
 from ..capture.kinds import MISSING
-from .guards import Guards, loosened, what_changed
-from .journal import Refusal
+from ..recording.journal import Refusal
 from .replay import Replay
 
 MOST_REPLAYS = 64

@@ -9,18 +9,18 @@ import numpy as np
 
 from ...dialects.trace.meanings import check_indices
 from ...runtime.cpython.reads import rereader
+from ..capture.guards import Guards, field
 from ..capture.kinds import ATOMS, MISSING, Callee, class_attribute, is_fixed
 from ..capture.watcher import Watcher
+from ..execution import switches
+from ..execution.stats import Stats
 from ..numpy.values import PLAIN_ARRAYS
-from ..recording import switches
 from ..recording.errstate import errstate_token, warning_filters
 from ..recording.footprints import Footprints, overlap
+from ..recording.journal import Place
 from ..recording.memory import owner_of
-from ..recording.stats import Stats
 from ..recording.traced import is_traced, original_of
 from ..trees import Recursion, run_recursion
-from .guards import Guards, field
-from .journal import Place
 from .shortcut import make_shortcut, outline_of
 
 MOST_COMPARED = 16

@@ -22,11 +22,11 @@ from ...runtime.cpython.reads import (
     the_source,
 )
 from ..capture.watcher import Watcher
+from ..execution import switches
 from ..execution.job import Job
+from ..execution.stats import Stats
 from ..numpy.active import state
-from ..recording import switches
 from ..recording.errstate import errstate_read, filters_read
-from ..recording.stats import Stats
 from ..recording.traced import is_traced
 
 MOST_PAIRS = 1024

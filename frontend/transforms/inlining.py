@@ -14,14 +14,13 @@ from ...dialects.support.shaped import shaped
 from ...dialects.trace.builder import TraceBuilder
 from ...lowering.dist.meshes import nearest_mesh
 from ..autodiff.backward import is_number, own_value
-from ..capture import calls
 from ..capture.kinds import home_of
 from ..execution.build_ir import module_as_seen
 from ..execution.programs import Programs
+from ..execution.steps import plan_of
 from ..numpy.tracer import Tracer
-from ..recorded_call import Body, RecordedCall
 from ..recording.recorder import A_TRANSFORM, Recorder
-from ..recording.segment import plan_of
+from ..replay.recorded_call import Body, RecordedCall
 
 
 def results_of(returned: Any) -> list[Any]:
@@ -55,7 +54,7 @@ def inlined(
         segment.input_names.append(None)
 
     def run() -> list[Any]:
-        results = results_of(calls.call(call.watcher, function, *arguments))
+        results = results_of(call.watcher.call(function, *arguments))
         for result in results:
             if not is_number(result) and type(result) not in (int, bool):
                 raise ValueError(f"its replacement gives a {type(result).__name__}, not an array")

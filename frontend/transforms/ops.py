@@ -23,12 +23,12 @@ from ...runtime.compiler import compile_module
 from ...runtime.executable import Executable
 from ...targets.interpreter.functions import can_run, run_op
 from ...targets.shards import Array
-from ..annotations import Stepping
 from ..autodiff.backward import own_value
 from ..capture.kinds import Callee
 from ..capture.watcher import Watcher
+from ..execution.steps import plan_of
 from ..numpy.active import state
-from ..recording.segment import plan_of
+from ..recording.recorder import Stepping
 from .inlining import constant_shape
 
 

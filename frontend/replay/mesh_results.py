@@ -7,16 +7,16 @@ from weakref import ref
 
 import numpy as np
 
-from ..dialects.support.dtypes import compiles
-from ..runtime.aliases import Alias, Windows
-from ..runtime.sharded import ShardedArray
-from .annotations import checked_placement, place
-from .capture.watcher import Watcher
-from .numpy.values import is_array, lift
-from .recording.locking import LOCK
-from .recording.placed import Placed
-from .recording.traced import Traced, is_traced
-from .replay.journal import Entry, Place
+from ...dialects.support.dtypes import compiles
+from ...runtime.aliases import Alias, Windows
+from ...runtime.locks import RECORDING_LOCK
+from ...runtime.sharded import ShardedArray
+from ..capture.watcher import Watcher
+from ..numpy.placements import checked_placement, place
+from ..numpy.values import is_array, lift
+from ..recording.journal import Entry, Place
+from ..recording.placed import Placed
+from ..recording.traced import Traced, is_traced
 
 
 def placed_copy(watcher: Watcher, leaf: Any, text: str | None, path: str) -> Any:
@@ -24,7 +24,7 @@ def placed_copy(watcher: Watcher, leaf: Any, text: str | None, path: str) -> Any
     recorder, leaf = watcher.recorder, watcher.see(leaf)
     if text is not None and (is_array(leaf) or isinstance(leaf, np.generic)):
         return place(recorder, "annotate", leaf, text, path, is_result=True)
-    with LOCK:
+    with RECORDING_LOCK:
         return recorder.copy(lift(leaf)) if is_array(leaf) and compiles(leaf.dtype) else leaf
 
 

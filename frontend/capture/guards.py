@@ -24,7 +24,11 @@ import numpy as np
 
 from ...runtime.cpython.reads import SAME, Read, Reader, array_layout, itself, nothing, the_key
 from ...runtime.sharded import ShardedArray
-from ..capture.kinds import (
+from ..execution.steps import complex_bits, float_bits
+from ..numpy.values import PLAIN_ARRAYS
+from ..recording.journal import Tape
+from ..recording.traced import Traced
+from .kinds import (
     ATOMS,
     BUILTIN_CONTAINERS,
     CONTAINERS,
@@ -37,10 +41,6 @@ from ..capture.kinds import (
     is_fixed,
     is_python_class,
 )
-from ..numpy.values import PLAIN_ARRAYS
-from ..recording.segment import complex_bits, float_bits
-from ..recording.traced import Traced
-from .journal import Tape
 
 MOST_ITEMS = 4096
 MOST_ATOMS = 1 << 16

@@ -13,10 +13,10 @@ import numpy as np
 from ...dialects.support.errors import Location
 from ...runtime.aliases import seen_through
 from ..execution.job import Job
-from ..recording.locations import user_location
-from ..recording.segment import Data, Shape
-from ..recording.traced import Traced
-from ..recording.windows import Window
+from ..execution.steps import Data, Shape
+from ..locations import user_location
+from .index_maps import Window
+from .traced import Traced
 
 MAX_CONSTANT_BYTES = 64 * 2**20
 MAX_STEPS = 1 << 18

@@ -9,12 +9,12 @@ from types import CodeType, FrameType
 
 import numpy as np
 
-from ...dialects.support.errors import Location, describe
+from ..dialects.support.errors import Location, describe
 
 Site = tuple[CodeType, int] | None
 """An instruction. Turning it into a line and column is slow, and seldom needed."""
 
-FRONTEND = os.path.dirname(os.path.dirname(__file__)) + os.sep
+FRONTEND = os.path.dirname(__file__) + os.sep
 NUMPY = os.path.dirname(np.__file__) + os.sep
 _INTERNAL = (FRONTEND, NUMPY, contextlib.__file__)
 

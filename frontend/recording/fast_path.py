@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 from weakref import ref
 
+from ...runtime.locks import RECORDING_LOCK
+from ..execution.steps import Op, Plan, Type, Unsupported
+from ..locations import Site
 from .errstate import errstate_token, warning_filters
-from .locations import Site
-from .locking import LOCK
 from .recorder import Recorder
-from .segment import Op, Plan, Type, Unsupported
 from .traced import Traced
 
 _new = object.__new__
@@ -36,7 +36,7 @@ def take_shortcut(
     recorder: Recorder, shortcut: Shortcut, first: Any, last: Any, site: Site
 ) -> Traced | None:
     """Record an elementwise op of one operand or two, or give None if more is needed."""
-    with LOCK:
+    with RECORDING_LOCK:
         segment = recorder.segment
         if (
             len(segment.steps) >= segment.limit

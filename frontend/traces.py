@@ -15,30 +15,30 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects.registry import new_context
-from ...dialects.support.building import find_function, refuse
-from ...dialects.support.dtypes import compiles, is_inexact
-from ...dialects.support.parser import LocatingParser
-from ...dialects.support.shaped import Shaped, dtype_of, shaped
-from ...dialects.support.text_files import locator
-from ...dialects.trace.gradients import PullbackOp
-from ...dialects.verify import is_per_rank, verify_after, verify_module
-from ...lowering.grad.differentiate import DifferentiatePass
-from ...lowering.rewriting import tensor_functions
-from ...runtime.sharded import ShardedArray
-from ...targets.interpreter.functions import run_op, signature_of, step_through
-from ...targets.shards import Array
-from ..execution.build_ir import module_as_seen
-from ..jit import Jitted
-from ..numpy.active import Unrecorded
-from ..numpy.values import is_array
-from ..recording.traced import is_traced
-from ..trees import leaves_along, leaves_of, map_leaves
-from ..wrapper import Wrapper
-from .altering import Mapper, as_pass, mapped
-from .inlining import results_of
-from .ops import Op
-from .substitution import DROPPED, substitute_in
+from ..dialects.registry import new_context
+from ..dialects.support.building import find_function, refuse
+from ..dialects.support.dtypes import compiles, is_inexact
+from ..dialects.support.parser import LocatingParser
+from ..dialects.support.shaped import Shaped, dtype_of, shaped
+from ..dialects.support.text_files import locator
+from ..dialects.trace.gradients import PullbackOp
+from ..dialects.verify import is_per_rank, verify_after, verify_module
+from ..lowering.grad.differentiate import DifferentiatePass
+from ..lowering.rewriting import tensor_functions
+from ..runtime.sharded import ShardedArray
+from ..targets.interpreter.functions import run_op, signature_of, step_through
+from ..targets.shards import Array
+from .execution.build_ir import module_as_seen
+from .jit import Jitted
+from .numpy.active import Unrecorded
+from .numpy.values import is_array
+from .recording.traced import is_traced
+from .transforms.altering import Mapper, as_pass, mapped
+from .transforms.inlining import results_of
+from .transforms.ops import Op
+from .transforms.substitution import DROPPED, substitute_in
+from .trees import leaves_along, leaves_of, map_leaves
+from .wrapper import Wrapper
 
 _ARRAY, _SCALAR = object(), object()
 """In a tree of arguments or results, the places of the function's own."""

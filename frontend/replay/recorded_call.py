@@ -6,25 +6,26 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..dialects.support.dtypes import compiles
-from ..dialects.support.errors import CompileError
-from ..dialects.support.mesh import same_grid
-from ..runtime.sharded import ShardedArray, lending
-from .annotations import checked_placement
-from .capture.watcher import Watcher
-from .execution.job import Job
+from ...dialects.support.dtypes import compiles
+from ...dialects.support.errors import CompileError
+from ...dialects.support.mesh import same_grid
+from ...runtime.sharded import ShardedArray, lending
+from ..capture.calls import CallWatcher
+from ..execution.job import Job
+from ..execution.steps import Structure
+from ..locations import user_error
+from ..numpy.active import state
+from ..numpy.placements import checked_placement
+from ..numpy.values import is_array
+from ..recording.errstate import errstate_token
+from ..recording.flush import abandon
+from ..recording.journal import Refusal
+from ..recording.recorder import Recorder
+from ..recording.segment import live_roots
+from ..recording.traced import Traced, is_traced
+from ..trees import TreeMap, leaves_of
 from .mesh_results import MeshResults, placed_copy
-from .numpy.active import state
-from .numpy.values import is_array
-from .recording.errstate import errstate_token
-from .recording.flush import abandon, live_roots
-from .recording.locations import user_error
-from .recording.recorder import Recorder
-from .recording.segment import Structure
-from .recording.traced import Traced, is_traced
-from .replay.journal import Refusal
-from .replay.replay import Replay, Unrepeatable
-from .trees import TreeMap, leaves_of
+from .replay import Replay, Unrepeatable
 
 # Rough times in nanoseconds, in which an element of work counts as one.
 RECORDED_OPERATION = 3_000
@@ -52,7 +53,7 @@ class Lowering(NamedTuple):
 
 class RecordedCall:
     def __init__(self, recorder: Recorder, arguments: tuple[Any, ...], home: str) -> None:
-        self.recorder, self.watcher = recorder, Watcher(recorder, arguments, home)
+        self.recorder, self.watcher = recorder, CallWatcher(recorder, arguments, home)
         self.tree = TreeMap(self._argument)
         """Gives the arguments' arrays their names and placements."""
         self.refusal: Refusal | None = None

@@ -10,8 +10,8 @@ import numpy as np
 from ...dialects.support.dtypes import compiles, part_dtype
 from ...dialects.trace.meanings import window_index
 from ...targets.shards import Array
-from .locations import Site
-from .segment import Plan, Segment, Shape, Type, Unsupported, plan_of, type_of
+from ..execution.steps import Plan, Shape, StepList, Type, Unsupported, plan_of, type_of
+from ..locations import Site
 
 Pick = tuple[int | None, int, int]
 """A dimension of a view: the one that it runs along or None, its step, and its extent."""
@@ -30,11 +30,11 @@ class Window:
     def onto(base: Type, shape: Shape) -> Window:
         return Window(base, type_of(shape, base.dtype))
 
-    def read(self, segment: Segment, site: Site, base: int, starts: Shape) -> int:
+    def read(self, segment: StepList, site: Site, base: int, starts: Shape) -> int:
         return segment.add(plan_of("reshape", self.view.shape, self.view.dtype), site, base)
 
     def write(
-        self, segment: Segment, site: Site, base: Callable[[], int], value: int, starts: Shape
+        self, segment: StepList, site: Site, base: Callable[[], int], value: int, starts: Shape
     ) -> int:
         """The base with the value in the place of this view."""
         return segment.add(plan_of("reshape", self.base.shape, self.base.dtype), site, value)
@@ -50,11 +50,11 @@ class Part(Window):
         super().__init__(base, type_of(base.shape, part_dtype(base.dtype)))
         self.name = name
 
-    def read(self, segment: Segment, site: Site, base: int, starts: Shape) -> int:
+    def read(self, segment: StepList, site: Site, base: int, starts: Shape) -> int:
         return segment.add(plan_of(self.name, self.view.shape, self.view.dtype), site, base)
 
     def write(
-        self, segment: Segment, site: Site, base: Callable[[], int], value: int, starts: Shape
+        self, segment: StepList, site: Site, base: Callable[[], int], value: int, starts: Shape
     ) -> int:
         parts = [
             value if name == self.name else Part(self.base, name).read(segment, site, base(), ())
@@ -97,7 +97,7 @@ class Strided(Window):
             plans.append(plan_of("broadcast", self.view.shape, dtype))
         return plans
 
-    def read(self, segment: Segment, site: Site, base: int, starts: Shape) -> int:
+    def read(self, segment: StepList, site: Site, base: int, starts: Shape) -> int:
         if not self.is_whole:
             segment.starts.append(starts)
         for plan in self.reads:
@@ -105,7 +105,7 @@ class Strided(Window):
         return base
 
     def write(
-        self, segment: Segment, site: Site, base: Callable[[], int], value: int, starts: Shape
+        self, segment: StepList, site: Site, base: Callable[[], int], value: int, starts: Shape
     ) -> int:
         if self.repeats:
             raise Unsupported  # NumPy knows which of the writes to one element is last.

@@ -4,19 +4,16 @@ The function's steps are kept in pieces. A piece ends at a cut, at a call that h
 own, and around a call that is to be recomputed. The compiler differentiates each piece.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ...dialects.support.dtypes import is_inexact
 from ...runtime.aliases import same_bits
-from ..recording.locations import Site
-from ..recording.segment import OF_A_RANK, RESULT_OPS, WINDOW_OPS, Data, Segment, Step, Type
-from ..recording.traced import Traced
-
-if TYPE_CHECKING:
-    from ..recording.recorder import Recorder
+from ..execution.steps import OF_A_RANK, RESULT_OPS, WINDOW_OPS, Data, Step, Type
+from ..locations import Site
+from .builder import SegmentBuilder
+from .segment import Segment
+from .traced import Traced
 
 _WITH_RESULTS = ("vectorize", "leave", "pullback", "op")
 
@@ -62,7 +59,7 @@ def _closure(steps: dict[int, Step], nodes: Iterable[int]) -> list[int]:
 
 
 class Ledger:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: SegmentBuilder) -> None:
         self.recorder, self.forbade_cuts = recorder, recorder.forbids_cuts
         self.entries: list[Any] = []
         """The pieces, and between them whatever has made new variables."""

@@ -1,0 +1,156 @@
+"""What the recorder writes down: light tuples, with the numbers kept apart from the structure.
+
+Types and ops are shared, and compared by identity. One that is made again after it left its
+cache only costs a miss.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ...dialects.support.dtypes import DType, compiles
+from ...dialects.support.mesh import Mesh
+from ...dialects.trace.meanings import SAME_VALUE
+from ...runtime.sharded import ShardedArray
+from ...targets.shards import Array
+from ..locations import Site
+
+Shape = tuple[int, ...]
+Properties = tuple[tuple[str, Any], ...]
+Data = Array | ShardedArray
+
+
+WINDOW_OPS = {"slice": "starts", "update": "starts", "strided": "strides"}
+"""The ops that take the next of a segment's `starts`, and as which property."""
+
+RESULT_OPS = ("result", "whole")
+"""The steps that each pick one result of the step before them."""
+
+OF_A_RANK = ("enter", "own", "position", "coll.")
+"""How the names of the steps begin that make each rank's own values in a per-shard function."""
+
+VIEW_OPS = ("slice", "strided", "reshape", "transpose", "broadcast", "real", "imag", *SAME_VALUE)
+"""The ops whose results NumPy can give without a copy."""
+
+
+class Unsupported(Exception):
+    """This use of an op has no lowering, so NumPy must run it."""
+
+
+class Type:
+    __slots__ = ("dtype", "numbers", "pattern", "shape", "size")
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
+        self.pattern = tuple([None if n > 1 else n for n in shape])
+        """0 and 1 decide broadcasting, so they are structure. None takes the next of `numbers`."""
+        self.numbers = tuple([n for n in shape if n > 1])
+
+
+class Op:
+    """An op of `trace` or `dist`, an `input` or a `result`, without its operands and sizes."""
+
+    __slots__ = ("dtype", "name", "pattern", "properties")
+
+    def __init__(
+        self, name: str, properties: Properties, dtype: DType, pattern: tuple[int | None, ...]
+    ) -> None:
+        self.name, self.properties, self.dtype, self.pattern = name, properties, dtype, pattern
+
+    def __repr__(self) -> str:
+        return repr((self.name, self.properties, self.dtype, self.pattern))
+
+
+_shared_type = lru_cache(maxsize=2048)(Type)
+_shared_op = lru_cache(maxsize=1 << 14)(Op)
+
+
+def type_of(shape: Shape, dtype: DType) -> Type:
+    return _shared_type(shape, dtype) if dtype.metadata is None else Type(shape, dtype)
+
+
+float_bits = struct.Struct("d").pack
+"""A key for a float. Equality would take one zero for the other, and `repr` one NaN for another."""
+
+
+def complex_bits(number: Any) -> bytes:
+    return float_bits(number.real) + float_bits(number.imag)
+
+
+Plan = tuple[Op, Type]
+
+
+@lru_cache(maxsize=2048)
+def plan_of(name: str, shape: Shape, dtype: DType, properties: Properties = ()) -> Plan:
+    if not compiles(dtype):
+        raise Unsupported
+    type_ = type_of(shape, dtype)
+    return _shared_op(name, properties, dtype, type_.pattern), type_
+
+
+Step = tuple[Any, ...]
+"""An op, and then the nodes of its operands. A node is a position among the steps."""
+
+
+class Structure(NamedTuple):
+    """The cache key: all that calls of different sizes have in common."""
+
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+    homes: tuple[int, ...]
+    """For each output, the node of the input that it may overwrite, or -1."""
+    mesh: Mesh | None
+    fastmath: bool
+
+    def has_meaning(self) -> bool:
+        """Whether the interpreter knows all of its steps."""
+        return not any(step[0].name in ("leave", "pullback") for step in self.steps)
+
+    def needed(self) -> set[int]:
+        needed = {*self.outputs, *self.homes} - {-1}
+        for node in reversed(range(len(self.steps))):
+            if node in needed:
+                needed.update(self.steps[node][1:])
+        return needed
+
+
+class StepList:
+    """Steps in the order of their recording, with their types, lines, numbers and inputs."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.types: list[Type] = []
+        self.sites: list[Site] = []
+        self.starts: list[Shape] = []
+        self.scalars: list[Any] = []
+        """The value of each `constant` step."""
+        self.inputs: list[Data] = []
+        """The value of each `input` step, whose name and place on the tape follow."""
+        self.input_names: list[str | None] = []
+        self.input_slots: list[int] = []
+
+    def repair(self) -> None:
+        """Drop a step that an interrupt has left half recorded. No array refers to it yet."""
+        count = min(len(self.steps), len(self.types), len(self.sites))
+        inputs = (self.inputs, self.input_names, self.input_slots)
+        lists = {"constant": (self.scalars,), "input": inputs, "window": (self.starts,)}
+        used = dict.fromkeys(lists, 0)
+        for node, (op, *_) in enumerate(self.steps[:count]):
+            if (kind := "window" if op.name in WINDOW_OPS else op.name) in lists:
+                if used[kind] == min(map(len, lists[kind])):
+                    count = node
+                    break
+                used[kind] += 1
+        del self.steps[count:], self.types[count:], self.sites[count:]
+        for kind, group in lists.items():
+            for items in group:
+                del items[used[kind] :]
+
+    def add(self, plan: Plan, site: Site, *operands: int) -> int:
+        self.steps.append((plan[0], *operands))
+        self.types.append(plan[1])
+        self.sites.append(site)
+        return len(self.steps) - 1

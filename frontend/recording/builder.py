@@ -1,0 +1,104 @@
+"""The lower half of the recorder: its state, and what adds to a segment without running one."""
+
+from typing import Any
+from weakref import ref
+
+import numpy as np
+
+from ...dialects.support.dtypes import DType
+from ...dialects.support.mesh import Mesh, Placement, same_grid
+from ..execution import switches
+from ..execution.programs import Programs
+from ..execution.steps import Data, Properties, plan_of, type_of
+from ..locations import Site, user_error
+from .effort import Effort
+from .index_maps import inverse
+from .inputs import Arrivals, Witnesses
+from .journal import Tape
+from .loops import Cutter, only_elements_lately
+from .segment import Segment
+from .traced import Traced, permute, stride_order
+
+_new = object.__new__
+
+
+class SegmentBuilder:
+    def __init__(
+        self,
+        array_type: type[Traced],
+        programs: Programs,
+        mesh: Mesh | None,
+        fastmath: bool,
+        forbids_cuts: str | None,
+        is_lazy: bool,
+    ) -> None:
+        self.array_type, self.programs, self.mesh = array_type, programs, mesh
+        self.fastmath, self.forbids_cuts, self.is_lazy = fastmath, forbids_cuts, is_lazy
+        self.effort, self._cutter = Effort(), Cutter()
+        self.tape = Tape(("it is lazy", None) if is_lazy else None)
+        self.site: Site = None
+        """Of the NumPy call that is being recorded, unless that takes the fast path."""
+        self.has_other_meshes = False
+        self.segment = Segment(0)
+        self.start_segment()
+
+    def start_segment(self) -> None:
+        old, current = self.segment, switches.current
+        # A loop over elements may look at each, and so cut after each.
+        accesses = old.element_accesses and old.element_accesses * only_elements_lately(old)
+        new = Segment(0 if current.bisects else self._cutter.first_limit(current.max_length))
+        new.element_accesses, self.segment = accesses, new
+        self._arrivals, self._witnesses = Arrivals(), Witnesses()
+        for root in old.visible:
+            root._segment = None
+        # Values that outlive the segment must keep nothing of it alive.
+        vars(old).clear()
+
+    def holding(self, data: Data, slot: int | None = None, may_change: bool = False) -> Traced:
+        """A value in this memory. Without a `slot`, the tape takes it for a constant."""
+        slot = self.tape.constant(data, may_change) if slot is None else slot
+        is_permuted = False
+        if type(data) is np.ndarray and not data.flags.c_contiguous:
+            order = stride_order(data)
+            is_permuted = order != tuple(range(data.ndim))
+            if is_permuted and self.mesh is None:  # A placement names the user's dimensions.
+                root = self.holding(data.transpose(order), self.tape.transposed(slot, order))
+                if may_change and self.tape.refusal is None:
+                    self.tape.kept.append(root)
+                return permute(root, inverse(order))
+        value = _new(self.array_type)
+        value._type, value._recorder = type_of(data.shape, data.dtype), self
+        value._memory, value._slot = data, slot
+        if is_permuted:
+            value._is_permuted = True
+        if self.tape.origins.get(slot, slot) not in self.tape.given:
+            self._arrivals.add(value, data)
+            if self._arrivals.are_too_many:
+                self.segment.limit = 0
+        if type(data) is np.ndarray and not data.flags.writeable:
+            value._is_read_only = True
+        if may_change and self.tape.refusal is None:
+            self.tape.kept.append(value)
+        return value
+
+    def pending(self, node: int) -> Traced:
+        value, segment = _new(self.array_type), self.segment
+        value._type, value._recorder = segment.types[node], self
+        value._segment, value._node = segment, node
+        segment.pending.append(ref(value))
+        return value
+
+    def constant(self, number: Any, dtype: DType) -> Traced:
+        plan = plan_of("constant", (), dtype)
+        self.segment.scalars.append(np.array(number, dtype)[()])
+        return self.pending(self.segment.add(plan, self.site))
+
+    def stating(self, placement: Placement | None, mesh: Mesh | None) -> Properties:
+        """Of a step that lies so. Only a mesh other than the call's own is named."""
+        if mesh is not None and self.mesh is not None and mesh._world is not self.mesh._world:
+            message = f"{mesh} and {self.mesh} cannot be in one call, as their comms differ"
+            raise user_error(ValueError, message)
+        if mesh is None or self.mesh is None or same_grid(mesh, self.mesh):
+            return (("placement", placement),)
+        self.has_other_meshes = True
+        return ("placement", placement), ("mesh", mesh)
