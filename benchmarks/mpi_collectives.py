@@ -31,10 +31,13 @@ def turn(function, arguments, count):
 def compared(*contenders):
     """Their best times, as a pause of either core stalls both ranks. They take turns."""
     counts = []
-    for own in contenders:
-        turn(*own, 3)
-        counts.append(max(int(SECONDS_A_TURN / turn(*own, 3)), 2))
-    rounds = [[turn(*own, count) for own, count in zip(contenders, counts)] for _ in range(ROUNDS)]
+    for contender in contenders:
+        turn(*contender, 3)
+        counts.append(max(int(SECONDS_A_TURN / turn(*contender, 3)), 2))
+    rounds = [
+        [turn(*contender, count) for contender, count in zip(contenders, counts)]
+        for _ in range(ROUNDS)
+    ]
     return list(map(min, zip(*rounds)))
 
 

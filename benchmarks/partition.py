@@ -49,7 +49,7 @@ def blank(*shape):
 
 def partitioned(shape):
     """The batch is split along the first axis, and the weights along the second."""
-    layers = [{name: blank(*own) for name, own in SHAPES.items()} for _ in range(LAYERS)]
+    layers = [{name: blank(*shape) for name, shape in SHAPES.items()} for _ in range(LAYERS)]
     weights = {name: f"R, S[{dim}]" for name, dim in SPLIT_DIMENSIONS.items()}
     options = {"in_placements": ["S[0], R", [weights] * LAYERS], "out_placements": "S[0], R"}
     gc.collect()

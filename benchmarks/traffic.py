@@ -67,7 +67,7 @@ def cost_of(text):
     found, received, flops = instructions(text), 0, 0
 
     def users(name):
-        return [user for user, own in found.items() if name in own.operands]
+        return [user for user, other in found.items() if name in other.operands]
 
     def is_only_sliced(name):
         kinds = [found[user].kind for user in users(name)]
@@ -92,7 +92,7 @@ def in_xla(program):
     def sharding(text, ndim):
         axes = (Placement.parse(text).axes_of(dim) for dim in range(ndim))
         return NamedSharding(
-            mesh, PartitionSpec(*(tuple(names[a] for a in own) or None for own in axes))
+            mesh, PartitionSpec(*(tuple(names[a] for a in split) or None for split in axes))
         )
 
     def constrained(x, text):

@@ -93,8 +93,8 @@ def compare(name, sizes):
     rounds = [{who: one_round(call) for who, call in calls.items()} for _ in range(ROUNDS)]
     print(f"{name}: {sizes}")
     for who in calls:
-        seconds = statistics.median(own[who] for own in rounds)
-        ratio = statistics.median(own["JAX"] / own[who] for own in rounds)
+        seconds = statistics.median(times[who] for times in rounds)
+        ratio = statistics.median(times["JAX"] / times[who] for times in rounds)
         print(f"  {who:14}{seconds * 1e3:9.2f} ms{ratio:7.2f}x   first call {firsts[who]:.1f} s")
 
 

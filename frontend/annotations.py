@@ -16,7 +16,7 @@ def _stated(op: str, x: ArrayT, text: str, what: str, mesh: Mesh | None = None) 
     if recorder is None or recorder.mesh is None:
         Placement.parse(text)
         return x
-    if recorder.forbids_cuts == PER_SHARD:
+    if recorder.forbids_breaks == PER_SHARD:
         raise user_error(ValueError, f"{what}: {PER_SHARD} has no placements")
     return cast(ArrayT, placed_view(recorder, op, x, text, what, mesh))
 

@@ -60,7 +60,7 @@ class Collectives:
         device = 0 if self._world is None else self._world.rank
         self.size = group_size(mesh, self._axes)
         self.rank = next(
-            own.index(device) for own in device_groups(mesh, self._axes) if device in own
+            group.index(device) for group in device_groups(mesh, self._axes) if device in group
         )
 
     def all_reduce(self, x: Any, out: Array | None = None, *, reduction: str = "sum") -> Any:

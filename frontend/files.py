@@ -19,7 +19,7 @@ from ..dialects.support.output_files import (
     begin_replacement,
     finish_replacement,
 )
-from ..runtime.meshes import own_ranks
+from ..runtime.meshes import local_ranks
 from ..runtime.sharded import Index, ShardedArray, distribute
 from ..targets.shards import Array
 from .jit import Jitted
@@ -46,8 +46,8 @@ def _on_all(mesh: Mesh, what: str, action: Callable[[], T]) -> list[T]:
     return list(results)
 
 
-def _last_cut(shape: tuple[int, ...], whole: tuple[int, ...]) -> int:
-    return max((dim for dim, own in enumerate(shape) if own != whole[dim]), default=0)
+def _last_split(shape: tuple[int, ...], whole: tuple[int, ...]) -> int:
+    return max((dim for dim, extent in enumerate(shape) if extent != whole[dim]), default=0)
 
 
 @lru_cache(maxsize=16)
@@ -59,9 +59,9 @@ def _in_long_runs(array: ShardedArray) -> ShardedArray:
     """Shards that would lie in the file in short runs are moved together."""
     mesh, shape, placement = array.mesh, array.shape, array._placement
     first = evaluate_all(shard_box(shape, placement, mesh, (0,) * len(mesh.shape)).shape, {})
-    cut = _last_cut(first, shape)
+    split = _last_split(first, shape)
     is_scattered = (
-        math.prod(first[cut:]) * array.dtype.itemsize < SHORTEST_RUN < math.prod(first[:cut])
+        math.prod(first[split:]) * array.dtype.itemsize < SHORTEST_RUN < math.prod(first[:split])
     )
     if placement.reduction is None and not is_scattered:
         return array
@@ -84,7 +84,7 @@ def _write_shard(file: int, start: int, array: ShardedArray, shard: Array, rank:
     starts = evaluate_all(shard_box(array.shape, array._placement, array.mesh, rank).starts, {})
     strides = [math.prod(array.shape[dim + 1 :]) * shard.itemsize for dim in range(array.ndim)]
     start += sum(map(math.prod, zip(starts, strides)))
-    for index in np.ndindex(shard.shape[: _last_cut(shard.shape, array.shape)]):
+    for index in np.ndindex(shard.shape[: _last_split(shard.shape, array.shape)]):
         _write_all(file, shard[*index, ...], start + sum(map(math.prod, zip(index, strides))))
 
 
@@ -99,12 +99,12 @@ def _is_first(mesh: Mesh) -> bool:
     return mesh._world is None or mesh._world.rank == 0
 
 
-def _write_own_shards(path: str, array: ShardedArray) -> None:
+def _write_local_shards(path: str, array: ShardedArray) -> None:
     header = _header(array)
     with open(path, "r+b", buffering=0) as file:
         if _is_first(array.mesh):
             _write_all(file.fileno(), np.frombuffer(header, np.uint8), 0)
-        for shard, rank in zip(array.shards, own_ranks(array.mesh)):
+        for shard, rank in zip(array.shards, local_ranks(array.mesh)):
             _write_shard(file.fileno(), len(header), array, shard, rank)
         os.fsync(file.fileno())
 
@@ -151,7 +151,7 @@ def save(path: Path, array: ShardedArray) -> None:
         partial_path = step(lambda: begin_replacement(path) if is_first else None)[0]
         if partial_path is None:
             return _stream(path, array, step)
-        step(partial(_write_own_shards, partial_path, array))
+        step(partial(_write_local_shards, partial_path, array))
         step(partial(finish_replacement, partial_path, path) if is_first else lambda: None)
     finally:
         abandon_replacement(partial_path)

@@ -13,14 +13,14 @@ from ..dialects.support.errors import CompileError
 from ..dialects.support.mesh import Mesh
 from .autodiff.backward import (
     Backward,
-    Rule,
-    Slot,
+    CustomRule,
+    GradientSlot,
     as_variables,
+    fresh_copy,
     has_gradient,
-    open_ledger,
-    own_value,
+    open_tape,
     slots_for,
-    varying_ledgers,
+    varying_tapes,
 )
 from .autodiff.pullbacks import like
 from .capture.kinds import Callee, name_of
@@ -71,8 +71,8 @@ class Pullback(Callee):
     @property
     def residuals(self) -> list[Any]:
         """The arrays that the forward pass has kept for it."""
-        kept = {id(own): own for own in residuals_of(self._entries)}.values()
-        return [own if own._memory is None else own._memory for own in kept]
+        kept = {id(residual): residual for residual in residuals_of(self._entries)}.values()
+        return [residual if residual._memory is None else residual._memory for residual in kept]
 
     def _entry(self, cotangent: Any, /) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         if (watcher := state.watcher) is None:
@@ -117,14 +117,14 @@ class Vjp(Wrapper):
     ) -> tuple[Any, Pullback, Any]:
         positions, names, aux = self._positions(len(args)), self._parameters, None
         primals = {names[n] if n < len(names) else f"argument {n}": args[n] for n in positions}
-        with open_ledger(watcher, primals) as (ledger, variables):
+        with open_tape(watcher, primals) as (tape, variables):
             replaced = dict(zip(positions, variables))
             given = (replaced.get(n, x) for n, x in enumerate(args))
             result = watcher.call(self._function, *given, **kwargs)
             if self._has_aux:
                 result, aux = _pair(result, "with has_aux, the function must return a pair")
-            slots = slots_for(watcher, result, [ledger])
-        return result, Pullback(ledger.entries, id(ledger), slots, watcher.recorder.mesh), aux
+            slots = slots_for(watcher, result, [tape])
+        return result, Pullback(tape.entries, id(tape), slots, watcher.recorder.mesh), aux
 
     def _within(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return self._forward(watcher, args, kwargs)[: 3 if self._has_aux else 2]
@@ -143,7 +143,7 @@ class Grad(Vjp):
     def _within(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         value, pullback, aux = self._forward(watcher, args, kwargs)
         slot = pullback._results
-        if not isinstance(slot, Slot) or slot.shape or slot.dtype.kind == "c":
+        if not isinstance(slot, GradientSlot) or slot.shape or slot.dtype.kind == "c":
             is_array = hasattr(value, "dtype")
             found = f"{value.dtype} of shape {value.shape}" if is_array else type(value).__name__
             message = f"{self._name} needs a function that gives one real float, not {found}"
@@ -170,23 +170,23 @@ class CustomVjp(Wrapper):
 
     def _within(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recorder, name = watcher.recorder, name_of(self._function)
-        if not (ledgers := varying_ledgers(watcher, args)):
+        if not (tapes := varying_tapes(watcher, args)):
             return self._run(watcher.call(self._function, *args, **kwargs))[0]
-        if recorder.forbids_cuts == PER_SHARD != ledgers[0].forbade_cuts:
+        if recorder.forbids_breaks == PER_SHARD != tapes[0].forbade_breaks:
             message = f"{name} has a rule of its own, which cannot be used from outside {PER_SHARD}"
             raise CompileError(f"{message}; give the rule to all of that", user_location())
         # Outer ledgers follow the body, as they will differentiate the pullback.
-        slots, innermost = slots_for(watcher, tuple(args), ledgers), ledgers[-1]
+        slots, innermost = slots_for(watcher, tuple(args), tapes), tapes[-1]
         variables, nodes = as_variables(watcher, tuple(args))
         innermost.ignore(nodes)
         value, pullback = self._run(watcher.call(self._function, *variables, **kwargs))
-        if innermost in varying_ledgers(watcher, value):
+        if innermost in varying_tapes(watcher, value):
             message = f"{name} uses a differentiated value that is not a positional argument"
             raise CompileError(f"{message}, so its rule cannot cover it", user_location())
-        rule = Rule(name, pullback, slots, slots_for(watcher, value, ()))
-        value, nodes = as_variables(watcher, value, ledgers)
-        for ledger in ledgers:
-            ledger.add(rule, nodes)
+        rule = CustomRule(name, pullback, slots, slots_for(watcher, value, ()))
+        value, nodes = as_variables(watcher, value, tapes)
+        for tape in tapes:
+            tape.add(rule, nodes)
         return value
 
 
@@ -198,14 +198,14 @@ class Recomputed(Wrapper):
 
     def _within(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recorder = watcher.recorder
-        ledgers = [own for own in recorder.ledgers if own.forbade_cuts == recorder.forbids_cuts]
-        for ledger in ledgers:
-            ledger.recompute(1)
+        tapes = [tape for tape in recorder.tapes if tape.forbade_breaks == recorder.forbids_breaks]
+        for tape in tapes:
+            tape.recompute(1)
         try:
             return watcher.call(self._function, *args, **kwargs)
         finally:
-            for ledger in ledgers:
-                ledger.recompute(-1)
+            for tape in tapes:
+                tape.recompute(-1)
 
 
 def grad(
@@ -247,14 +247,14 @@ def recompute(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 def stop_gradient(x: TreeT) -> TreeT:
     """A copy that gradients take for a constant. Where there is no gradient, it is `x` itself."""
-    if (watcher := state.watcher) is None or not watcher.recorder.ledgers:
+    if (watcher := state.watcher) is None or not watcher.recorder.tapes:
         return x
     recorder = watcher.recorder
 
     def detached(leaf: Any) -> Any:
-        if not has_gradient(leaf) or not varying_ledgers(watcher, leaf):
+        if not has_gradient(leaf) or not varying_tapes(watcher, leaf):
             return leaf
-        value = own_value(watcher, leaf)
+        value = fresh_copy(watcher, leaf)
         with Stepping(recorder, "stop_gradient"):
             copy = recorder.pending(like(recorder, "detach", recorder.node(value)))
         copy._is_scalar = value._is_scalar

@@ -16,7 +16,7 @@ from ..dialects.support.mesh import Mesh
 from ..runtime.locks import RECORDING_LOCK
 from ..runtime.platforms import check_python
 from ..runtime.sharded import distribute
-from .capture.kinds import Callee, home_of
+from .capture.kinds import Callee, home_package
 from .capture.watcher import Watcher
 from .execution import switches
 from .execution.programs import Programs
@@ -32,7 +32,7 @@ from .recording.journal import Refusal
 from .recording.recorder import Recorder
 from .recording.traced import is_traced
 from .replay.history import History
-from .replay.recorded_call import Body, Lowering, RecordedCall
+from .replay.recorded_call import Body, LoweredCall, RecordedCall
 from .signatures import signature_of
 from .strategies import Placer, like_the_state
 from .trees import TreeMap
@@ -89,7 +89,7 @@ class Jitted(Callee):
         functools.update_wrapper(self, function, updated=())
         self._function, self._mesh, self._fastmath, self._strict = function, mesh, fastmath, strict
         self._in_placements, self._out_placements = in_placements, out_placements
-        self._programs, self._history, self._home = Programs(), History(), home_of(function)
+        self._programs, self._history, self._package = Programs(), History(), home_package(function)
         self._alterations = (transforms, executors)
         self._programs.planning = planning
         if transforms != () or executors != ():
@@ -132,10 +132,10 @@ class Jitted(Callee):
             and (kwargs or len(args) < len(self._names))
         ):
             bound = self._signature.bind(*args, **kwargs)
-            if self._home != "numpy":  # Its defaults are markers that only it understands.
+            if self._package != "numpy":  # Its defaults are markers that only it understands.
                 bound.apply_defaults()
             given, args = len(args), bound.args
-            kwargs = {name: own for name, own in bound.kwargs.items() if name in kwargs}
+            kwargs = {name: value for name, value in bound.kwargs.items() if name in kwargs}
             if isinstance(placements, list | tuple) and given <= len(placements) < len(args):
                 placements = [*placements, *[None] * (len(args) - len(placements))]
         if placements is None or isinstance(placements, str):
@@ -194,8 +194,8 @@ class Jitted(Callee):
         recorder = watcher.recorder
         if self._programs.is_altered and recorder.programs is not self._programs:
             raise _not_outermost("transforms or executors")
-        own, outer = self._programs.planning, recorder.programs.planning
-        if own is not None and (outer is None or own.key != outer.key):
+        inner, outer = self._programs.planning, recorder.programs.planning
+        if inner is not None and (outer is None or inner.key != outer.key):
             raise _not_outermost("a topology or plans")
         if self._mesh is None:
             return self._body(watcher, None, args, kwargs).call()
@@ -222,14 +222,14 @@ class Jitted(Callee):
         return TreeMap(of_result)(result, body.placements(result), "the result")
 
     def _start(
-        self, forbids_cuts: str | None, arguments: tuple[Any, ...], refusal: Refusal | None = None
+        self, forbids_breaks: str | None, arguments: tuple[Any, ...], refusal: Refusal | None = None
     ) -> RecordedCall:
         check_python()
-        recorder = Recorder(Tracer, self._programs, self._mesh, self._fastmath, forbids_cuts)
-        recorder.tape.refusal = refusal
+        recorder = Recorder(Tracer, self._programs, self._mesh, self._fastmath, forbids_breaks)
+        recorder.journal.refusal = refusal
         if self._programs.is_altered:
             recorder.effort.needs_recording()
-        return RecordedCall(recorder, arguments, self._home)
+        return RecordedCall(recorder, arguments, self._package)
 
     def _may_replay(self) -> bool:
         if (token := errstate_token()) is not self._errstate or warning_filters() != self._filters:
@@ -296,7 +296,7 @@ class Jitted(Callee):
 
         return Lowered(self._lowering(args, kwargs), self._programs.alter, self._programs.planning)
 
-    def _lowering(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Lowering:
+    def _lowering(self, args: Sequence[Any], kwargs: dict[str, Any]) -> LoweredCall:
         call = self._start("lower", (*args, *kwargs.values()))
         return call.lower(self._body(call.watcher, call.tree, args, kwargs))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..dialects.support.errors import Location, describe
 
-Site = tuple[CodeType, int] | None
+CallSite = tuple[CodeType, int] | None
 """An instruction. Turning it into a line and column is slow, and seldom needed."""
 
 FRONTEND = os.path.dirname(__file__) + os.sep
@@ -19,7 +19,7 @@ NUMPY = os.path.dirname(np.__file__) + os.sep
 _INTERNAL = (FRONTEND, NUMPY, contextlib.__file__)
 
 
-def user_site(frame: FrameType | None = None) -> Site:
+def user_site(frame: FrameType | None = None) -> CallSite:
     """Searching from a given frame saves making objects for those within it."""
     frame = frame or sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(_INTERNAL):
@@ -33,7 +33,7 @@ def _position(code: CodeType, offset: int) -> tuple[int, int]:
     return line or code.co_firstlineno, (column or 0) + 1
 
 
-def locate(site: Site) -> Location | None:
+def locate(site: CallSite) -> Location | None:
     return None if site is None else Location(site[0].co_filename, *_position(*site))
 
 

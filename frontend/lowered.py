@@ -21,7 +21,7 @@ from ..targets.reports.sharding import to_report
 from .execution.build_ir import build_module, module_as_seen
 from .execution.programs import RECORDED, Alter, Compile
 from .plans.planning import Planning
-from .replay.recorded_call import Lowering
+from .replay.recorded_call import LoweredCall
 
 
 def after_each_pass(last: Compile, planning: Planning | None) -> list[tuple[str, str]]:
@@ -47,7 +47,9 @@ class Lowered:
     It returns the array results, and then the arrays that the call wrote to.
     """
 
-    def __init__(self, lowering: Lowering, alter: Alter | None, planning: Planning | None) -> None:
+    def __init__(
+        self, lowering: LoweredCall, alter: Alter | None, planning: Planning | None
+    ) -> None:
         self._fastmath = lowering.job.structure.fastmath
         self._modules = [module_as_seen(lowering.job, lowering.arguments)]
         if alter is not None:

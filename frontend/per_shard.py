@@ -37,7 +37,7 @@ from .wrapper import Wrapper
 Axes = int | str | Iterable[int | str] | None
 
 
-def _cut(shape: Shape, dim: int, count: int, what: str) -> Shape:
+def _split(shape: Shape, dim: int, count: int, what: str) -> Shape:
     if shape[dim] % count:
         raise user_error(
             ValueError,
@@ -65,7 +65,7 @@ class Rank(Handle):
             axes = axis_numbers(self._mesh, axis) if self._recorder is not None else ()
         except ValueError as error:
             raise user_error(ValueError, str(error)) from None
-        return tuple(own for own in axes if self._mesh.shape[own] > 1)
+        return tuple(number for number in axes if self._mesh.shape[number] > 1)
 
     def size(self, axis: Axes = None) -> int:
         """How many ranks the group has."""
@@ -88,7 +88,9 @@ class Rank(Handle):
             )
         for key in sorted({"split", "join"} & settings.keys(), reverse=True):
             dim = settings[key] = normalize_axis_index(settings[key], len(shape), name)
-            shape = _cut(shape, dim, count, name) if key == "split" else _joined(shape, dim, count)
+            shape = (
+                _split(shape, dim, count, name) if key == "split" else _joined(shape, dim, count)
+            )
         if "split" in settings and settings["split"] == settings.get("join"):
             raise user_error(ValueError, f"{name}: split and join must be different dimensions")
         if self._recorder is None or not axes:
@@ -136,7 +138,7 @@ def _entered(recorder: Recorder, x: Any, text: str | None, path: str, mesh: Mesh
     whole = place(recorder, "annotate", x, stated, path, mesh)
     shape = whole.shape
     for count, entry in zip(mesh.shape, Placement.parse(stated).entries):
-        shape = _cut(shape, entry, count, path) if isinstance(entry, int) else shape
+        shape = _split(shape, entry, count, path) if isinstance(entry, int) else shape
     with Stepping(recorder, path):
         # With the shape among the properties, no later call turns it into symbols.
         shard = recorder.record("enter", [whole], shape, whole.dtype, whole=whole.shape)
@@ -174,17 +176,17 @@ def _left(recorder: Recorder, result: Any, placements: Any, mesh: Mesh) -> Any:
 
 def _retire(segment: Segment, first: int) -> bool:
     """Make the ranks' own values unusable, and say whether one was written to an outer array."""
-    own: set[int] = set()
+    local: set[int] = set()
     for node, (op, *operands) in enumerate(segment.steps[first:], first):
-        if op.name.startswith(OF_A_RANK) or (op.name != "whole" and not own.isdisjoint(operands)):
-            own.add(node)
-    if not own.isdisjoint(segment.fallible):
+        if op.name.startswith(OF_A_RANK) or (op.name != "whole" and not local.isdisjoint(operands)):
+            local.add(node)
+    if not local.isdisjoint(segment.fallible):
         last = len(segment.steps) - 1
-        segment.fallible = (segment.fallible | {last}) - own
+        segment.fallible = (segment.fallible | {last}) - local
     message = f"this is a value of {PER_SHARD}, and is used outside it; return it instead"
     error, has_written = CompileError(message, user_location()), False
     for root in live_roots(segment):
-        if root._node in own:
+        if root._node in local:
             has_written |= root._memory is not None
             root._segment, root._error = None, error if root._memory is None else None
     return has_written
@@ -209,7 +211,7 @@ class PerShard(Wrapper):
 
     def _within(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recorder = watcher.recorder
-        if recorder.forbids_cuts == PER_SHARD:
+        if recorder.forbids_breaks == PER_SHARD:
             raise user_error(ValueError, f"{PER_SHARD} cannot call another")
         if recorder.mesh is None and self._mesh is not None:
             raise user_error(
@@ -222,7 +224,7 @@ class PerShard(Wrapper):
     def _recorded(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recorder = watcher.recorder
         mesh = self._mesh or recorder.mesh_of(*filter(is_traced, leaves_of(args)))
-        outer, recorder.forbids_cuts = recorder.forbids_cuts, PER_SHARD
+        outer, recorder.forbids_breaks = recorder.forbids_breaks, PER_SHARD
         checks_at_once, recorder.checks_at_once = recorder.checks_at_once, False
         segment, first = recorder.segment, len(recorder.segment.steps)
         try:
@@ -233,7 +235,7 @@ class PerShard(Wrapper):
             result = watcher.call(self._function, Rank(recorder, mesh), *shards, **kwargs)
             result = _left(recorder, map_leaves(watcher.see, result), self._out_placements, mesh)
         finally:
-            recorder.forbids_cuts, recorder.checks_at_once = outer, checks_at_once
+            recorder.forbids_breaks, recorder.checks_at_once = outer, checks_at_once
             has_written = _retire(segment, first)
         if has_written:
             raise user_error(

@@ -87,7 +87,7 @@ class Placer:
         self._mesh, listed = mesh, [strategy._splits for strategy in listed]
         # What is left to choose is chosen last.
         ordered = sorted(listed, key=lambda strategy: strategy.splits_state)
-        self._strategies = [(own, axis_numbers(mesh, own.axis)) for own in ordered]
+        self._strategies = [(strategy, axis_numbers(mesh, strategy.axis)) for strategy in ordered]
         used = [axis for _, axes in self._strategies for axis in axes]
         if len(set(used)) < len(used):
             raise ValueError("two strategies use one mesh axis; give each its own, as axis=")
@@ -132,8 +132,8 @@ class Placer:
         matched, results = set[str](), dict[Any, str | None]()
 
         def tree_of(position: int) -> Any:
-            own = {position, position - len(args) if is_whole else position, names[position]}
-            axes = [a for s, axes in self._strategies if own & set(s.batch) for a in axes]
+            spellings = {position, position - len(args) if is_whole else position, names[position]}
+            axes = [a for s, axes in self._strategies if spellings & set(s.batch) for a in axes]
 
             def placement(leaf: Any, text: str | None, path: str) -> str | None:
                 if not is_array(leaf):

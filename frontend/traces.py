@@ -139,8 +139,8 @@ class Trace:
         result = map_leaves(
             lambda x: (_SCALAR if not x.shape else _ARRAY) if is_traced(x) else x, lowering.result
         )
-        count = sum(own is _ARRAY for own in leaves_of(arguments))
-        captured = [np.array(own) for own in lowering.inputs[count:]]
+        count = sum(leaf is _ARRAY for leaf in leaves_of(arguments))
+        captured = [np.array(array) for array in lowering.inputs[count:]]
         written = [number if number < count else -1 for number in lowering.written]
         trace = Trace(module, _Interface(signature, arguments, captured, result, written))
         trace = trace.transform(*transforms) if (transforms := jitted._alterations[0]) else trace
@@ -195,15 +195,15 @@ class Trace:
                 raise ValueError(f"{found}; retrace gives the trace for other types")
         # Neither a write at the end nor a mapper's may change what an earlier value was.
         values = [_frozen(x.copy() if n in written else x) for n, x in enumerate(inputs)]
-        env = dict(zip((own.name_hint for own in main.args), values))
+        env = dict(zip((argument.name_hint for argument in main.args), values))
 
-        def step(own: Operation, operands: Sequence[Any]) -> Sequence[Any]:
-            if not own.results:
-                return run_op(own, operands, sizes)
-            op = Op(own, sizes)
+        def step(operation: Operation, operands: Sequence[Any]) -> Sequence[Any]:
+            if not operation.results:
+                return run_op(operation, operands, sizes)
+            op = Op(operation, sizes)
             function = op if mapper is None else mapper(op) or op
             if function is DROPPED:
-                return [_Skipped(op)] * len(own.results)
+                return [_Skipped(op)] * len(operation.results)
             _check_computed(operands, op.name)
             op._check_count(results := results_of(function(*operands)))
             results = [_frozen(np.asarray(x)) for x in results]

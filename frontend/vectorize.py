@@ -17,10 +17,10 @@ from ..runtime.locks import RECORDING_LOCK
 from ..runtime.sharded import ShardedArray
 from .capture.kinds import Callee
 from .capture.watcher import Watcher
-from .execution.steps import Unsupported, plan_of
+from .execution.steps import Unsupported, typed_op
 from .gufunc import program
 from .gufunc.captured import Captured
-from .gufunc.core import GENERATOR_FIELDS, Core, Gufunc, Kind
+from .gufunc.core import GENERATOR_FIELDS, ArgumentKind, Core, Gufunc
 from .gufunc.options import Options, checked_options
 from .gufunc.shapes import InPython, Solution, solve
 from .jit import Jitted, name_leading_to
@@ -52,7 +52,7 @@ class _Calls(Callee):
 
     def __init__(self, function: Any, options: Options) -> None:
         self.function, self.options = function, options
-        self._cores: dict[tuple[bytes, tuple[Kind, ...]], Core] = {}
+        self._cores: dict[tuple[bytes, tuple[ArgumentKind, ...]], Core] = {}
         self._dispatchers: dict[bytes, tuple[Any, list[Any]]] = {}
         """For each state of what the function has captured, with the values."""
         self._lowerings: dict[bytes, Callable[..., Any]] = {}
@@ -62,7 +62,7 @@ class _Calls(Callee):
     def _state(self) -> bytes:
         return self._captured.state() if self._captured else b""
 
-    def core_for(self, kinds: tuple[Kind, ...]) -> Core:
+    def core_for(self, kinds: tuple[ArgumentKind, ...]) -> Core:
         key = (seen := self._state(), kinds)
         if key not in self._cores:
             from .gufunc.compiling import compile_core, dispatcher_for
@@ -83,11 +83,11 @@ class _Calls(Callee):
             watcher.lose_track(f"shares an array with the core {self.options.name}")
         watcher.guards.read(watcher.guards.constant(captured), Captured.state, None)
 
-    def _plan(
+    def _solved(
         self, arrays: Sequence[Any], originals: Sequence[Any], named: Mapping[str, Any]
     ) -> tuple[Core, Solution]:
         kinds = tuple(
-            Kind(
+            ArgumentKind(
                 x.dtype,
                 x.ndim if n in self.options.whole or _is_generator(y) else None,
                 _is_generator(y),
@@ -125,7 +125,7 @@ class _Calls(Callee):
 
     def at_once(self, *args: Any, **named: Any) -> Any:
         arrays = [_words(x) if _is_generator(x) else _native(x) for x in args]
-        core, solution = self._plan(arrays, args, named)
+        core, solution = self._solved(arrays, args, named)
         homes = self._homes(core, solution, args, named.get("out"))
         with ExitStack() as held:
             generators = {id(x.bit_generator): x.bit_generator for x in args if _is_generator(x)}
@@ -145,19 +145,19 @@ class _Calls(Callee):
         if any(map(_is_generator, args)):
             raise Unsupported  # Its draws must keep their order among the program's others.
         recorder, values = current(), list(map(lift, args))
-        core, solution = self._plan(values, args, named)
+        core, solution = self._solved(values, args, named)
         homes = [
             None if x is None else writable(x)
             for x in self._homes(core, solution, args, named.get("out"))
         ]
         if not _carries_batch(core, values, solution):
             values = _with_batch(core, values, solution)
-        plans = [plan_of("vectorize", (), core.dtypes[0], (("core", core),))]
+        typed_ops = [typed_op("vectorize", (), core.dtypes[0], (("core", core),))]
         for number, type_ in enumerate(zip(solution.results, core.dtypes)):
-            plans.append(plan_of("result", *type_, (("number", number),)))
-        call = recorder.segment.add(plans[0], recorder.site, *map(recorder.node, values))
+            typed_ops.append(typed_op("result", *type_, (("number", number),)))
+        call = recorder.segment.add(typed_ops[0], recorder.site, *map(recorder.node, values))
         results = [
-            recorder.pending(recorder.segment.add(p, recorder.site, call)) for p in plans[1:]
+            recorder.pending(recorder.segment.add(p, recorder.site, call)) for p in typed_ops[1:]
         ]
         if core.may_fail:
             recorder.may_fail(results[0])
@@ -176,8 +176,8 @@ class _Calls(Callee):
         traced = next(filter(is_traced, args), None)
         recorder = state.recorder or (None if traced is None else traced._recorder_now())
         if recorder is not None and any(map(_is_generator, args)):
-            recorder.refuse_cut(f"{self.options.name}, which draws random numbers,")
-            recorder.tape.refuse(f"it calls {self.options.name} with a Generator")
+            recorder.refuse_break(f"{self.options.name}, which draws random numbers,")
+            recorder.journal.refuse(f"it calls {self.options.name} with a Generator")
         # `dispatch` repeats what a lowering has recorded before, so each state needs another.
         lowering = self._lowerings.setdefault(self._state(), functools.partial(self.recorded))
         return dispatch(

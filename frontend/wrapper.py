@@ -45,7 +45,7 @@ class Wrapper(Callee):
             if recorder.refusal is not None:
                 raise recorder.refusal
         except CompileError as error:
-            if error is recorder.refusal and not recorder.ledgers and not recorder.forbids_cuts:
+            if error is recorder.refusal and not recorder.tapes and not recorder.forbids_breaks:
                 recorder.refusal = None  # It has come out, and its caller may do without it.
             raise
         return result

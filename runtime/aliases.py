@@ -9,7 +9,7 @@ import numpy as np
 
 from ..targets.shards import Array
 
-Windows = Sequence[tuple[Any, tuple[int, ...]]]
+IndexMaps = Sequence[tuple[Any, tuple[int, ...]]]
 """How a view lies in an array, as the recorder's windows and their starts."""
 
 
@@ -17,9 +17,9 @@ _UNSHARED = 2
 """What `sys.getrefcount` gives for an attribute that nothing else refers to."""
 
 
-def seen_through(windows: Windows, array: Array) -> Array:
-    for window, starts in windows:
-        array = window.apply(array, starts)
+def seen_through(index_maps: IndexMaps, array: Array) -> Array:
+    for index_map, starts in index_maps:
+        array = index_map.apply(array, starts)
     return array
 
 
@@ -38,14 +38,14 @@ class Alias:
     It lasts until nothing else refers to the source, and so nobody could tell the two apart.
     """
 
-    def __init__(self, source: Any, windows: Windows = ()) -> None:
+    def __init__(self, source: Any, index_maps: IndexMaps = ()) -> None:
         if not isinstance(source, np.ndarray) and (inner := source._live_alias()) is not None:
-            source, windows = inner.source, (*inner.windows, *windows)
+            source, index_maps = inner.source, (*inner.index_maps, *index_maps)
         self.is_plain = isinstance(source, np.ndarray)
         if self.is_plain:
-            source, windows = seen_through(windows, np.asarray(source)).view(), ()
+            source, index_maps = seen_through(index_maps, np.asarray(source)).view(), ()
         self.source: Any = source
-        self.windows = tuple(windows)
+        self.index_maps = tuple(index_maps)
         self._seen = self.source.copy() if self.is_plain else self.source._version
 
     def is_needed(self) -> bool:
@@ -71,4 +71,4 @@ class Alias:
         if self._seen == self.source._version:
             return None
         self._seen = self.source._version
-        return seen_through(self.windows, self.source._part(None))
+        return seen_through(self.index_maps, self.source._part(None))

@@ -41,7 +41,7 @@ class Artifact(NamedTuple):
     """For MPI ranks: equal where they have compiled the same program."""
 
 
-class Sizes(NamedTuple):
+class BufferSizes(NamedTuple):
     symbols: list[int]
     arenas: list[int]
     inputs: list[Shape]
@@ -51,11 +51,11 @@ class Sizes(NamedTuple):
     """What a call allocates, on all ranks together."""
 
 
-def _sizes(signature: Signature, bindings: tuple[tuple[str, int], ...]) -> Sizes:
+def _sizes(signature: Signature, bindings: tuple[tuple[str, int], ...]) -> BufferSizes:
     values, mesh = dict(bindings), signature.mesh
     arena = substitute(signature.arena_bytes, values)
     outputs = [evaluate_all(spec.shape, values) for spec in signature.outputs]
-    sizes = Sizes(
+    sizes = BufferSizes(
         [values[name] for name in signature.symbols],
         [evaluate(substitute(arena, coordinate_values(r)), {}) for r in mesh.coordinates()],
         [evaluate_all(spec.shape, values) for spec in signature.inputs],
@@ -71,10 +71,10 @@ def _sizes(signature: Signature, bindings: tuple[tuple[str, int], ...]) -> Sizes
     )
     reused, results = dict(signature.in_place), enumerate(zip(sizes.shards, signature.outputs))
     fresh = (
-        size_in_bytes(own, spec)
+        size_in_bytes(shard, spec)
         for n, (shapes, spec) in results
         if n not in reused
-        for own in shapes
+        for shard in shapes
     )
     return sizes._replace(all_bytes=sum(sizes.arenas) + sum(fresh))
 
@@ -110,17 +110,17 @@ class EntryPoint(ABC):
         """Shards that another rank, input or array may read are copied before they are written."""
         if not self._reused:
             return inputs
-        uses, own = Counter(map(id, inputs)), list(inputs)
+        uses, private = Counter(map(id, inputs)), list(inputs)
         for number in self._reused.values():
-            value, spec = own[number], self.signature.inputs[number]
+            value, spec = private[number], self.signature.inputs[number]
             mesh = self.mesh_of(spec)
             if not isinstance(value, ShardedArray) and (mesh.size > 1 or mesh._world is not None):
-                own[number] = value = distribute(value, mesh, str(spec.placement))
+                private[number] = value = distribute(value, mesh, str(spec.placement))
             if isinstance(value, ShardedArray) and (not value._is_private or uses[id(value)] > 1):
-                own[number] = copy.copy(value)
-        return own
+                private[number] = copy.copy(value)
+        return private
 
-    def check_inputs(self, sizes: Sizes, inputs: Inputs) -> None:
+    def check_inputs(self, sizes: BufferSizes, inputs: Inputs) -> None:
         wanted = zip(inputs, self.signature.inputs, sizes.inputs, strict=True)
         for number, (value, spec, shape) in enumerate(wanted):
             if value.shape != shape or value.dtype != spec.dtype:

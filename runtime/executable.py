@@ -13,7 +13,7 @@ from ..dialects.support.mesh import Mesh
 from ..targets.shards import Array, Gather, among, assemble, held_by, split
 from .callbacks import Callbacks
 from .cpython.objects import ALIGNED, CONTIGUOUS, Tables, dense, new_result
-from .entry_point import Artifact, EntryPoint, Inputs, Shape, Sizes, size_in_bytes
+from .entry_point import Artifact, BufferSizes, EntryPoint, Inputs, Shape, size_in_bytes
 from .memory_limit import check_room
 from .sharded import ShardedArray
 from .thread_pool import crew_for, share_threads
@@ -41,7 +41,7 @@ def _poisoned_result(shape: Shape, dtype: DType, size: int) -> Array:
 class Executable(EntryPoint):
     """Its ranks are threads. An in-place result is its input, or a dense copy of that."""
 
-    def _fitting_sizes(self, symbols: Mapping[str, int]) -> Sizes:
+    def _fitting_sizes(self, symbols: Mapping[str, int]) -> BufferSizes:
         """For ranks that all lie in this process."""
         sizes = self.sizes(tuple(symbols.items()))
         check_room(sizes.all_bytes, "the results and intermediate arrays")
@@ -49,7 +49,7 @@ class Executable(EntryPoint):
 
     def bind(self, symbols: Mapping[str, int]) -> Callable[[Inputs], list[list[Array]]]:
         if self.signature.mesh.size > 1:
-            return partial(self._run_on_crew, self._fitting_sizes(symbols))
+            return partial(self._run_on_threads, self._fitting_sizes(symbols))
         call = self.bind_alone(symbols, range(len(self.signature.inputs)))
         return lambda inputs: [[result] for result in call(self._overwritable(inputs))]
 
@@ -79,7 +79,7 @@ class Executable(EntryPoint):
             ),
         )
 
-    def _columns(self, sizes: Sizes, inputs: Inputs) -> list[Sequence[Array]]:
+    def _columns(self, sizes: BufferSizes, inputs: Inputs) -> list[Sequence[Array]]:
         self.check_inputs(sizes, inputs)
         pairs = zip(inputs, self.signature.inputs)
         return [among(_shards(x, spec), spec.mesh, self.signature.mesh) for x, spec in pairs]
@@ -91,8 +91,8 @@ class Executable(EntryPoint):
         columns = self._columns(self.sizes(tuple(symbols.items())), inputs)
         return self.bind_alone(symbols, range(len(inputs)))([dense(x) for (x,) in columns])
 
-    def _run_on_crew(
-        self, sizes: Sizes, inputs: Inputs, make: Callable[..., Array] = new_result
+    def _run_on_threads(
+        self, sizes: BufferSizes, inputs: Inputs, make: Callable[..., Array] = new_result
     ) -> list[list[Array]]:
         columns, ranks = self._columns(sizes, self._overwritable(inputs)), self.signature.mesh.size
         results = [
@@ -115,7 +115,7 @@ class Executable(EntryPoint):
     ) -> list[Array]:
         """An element that the program never writes comes out as NaN, or -1."""
         inputs = [x.copy() if n in self._reused.values() else x for n, x in enumerate(inputs)]
-        results = self._run_on_crew(self._fitting_sizes(symbols), inputs, _poisoned_result)
+        results = self._run_on_threads(self._fitting_sizes(symbols), inputs, _poisoned_result)
         return [
             gather(shards, evaluate_all(spec.shape, symbols), spec.placement, spec.mesh)
             for shards, spec in zip(results, self.signature.outputs)

@@ -76,14 +76,14 @@ def _restored(shape: Any, names: Any, devices: Any, comm: Any) -> Mesh:
     return Mesh(shape, names, devices, comm=comm)
 
 
-def own_position(mesh: Grid, world: Any) -> int | None:
+def local_position(mesh: Grid, world: Any) -> int | None:
     return mesh.devices.index(world.rank) if world.rank in mesh.devices else None
 
 
-def own_ranks(mesh: Grid) -> list[tuple[int, ...] | None]:
+def local_ranks(mesh: Grid) -> list[tuple[int, ...] | None]:
     """The coordinates of this process's ranks. An MPI process outside the mesh has just None."""
     ranks: list[tuple[int, ...] | None] = list(mesh.coordinates())
     if mesh._world is None:
         return ranks
-    position = own_position(mesh, mesh._world)
+    position = local_position(mesh, mesh._world)
     return [None if position is None else ranks[position]]

@@ -28,7 +28,7 @@ _in_use = threading.Lock()
 
 
 @cache
-def _room() -> Array:
+def _notebook() -> Array:
     """It lasts, as a thread may still be writing when a profile ends. Unused pages are free."""
     return np.zeros(MOST_NOTES, _NOTE)
 
@@ -63,18 +63,18 @@ def profile(path: str | os.PathLike[str], mesh: Mesh | None = None) -> Iterator[
     if not _in_use.acquire(blocking=False):
         raise RuntimeError("a profile is already being taken")
     try:
-        world, room = mesh and mesh._world, _room()
+        world, notebook = mesh and mesh._world, _notebook()
         state = (ctypes.c_int64 * 3).from_address(support_addresses()["mw_notes"])
         if world is not None:
             world.tell_all("the start of a profile", None)  # So that the hosts' clocks may differ.
         started = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
-        state[1], state[2], state[0] = 0, MOST_NOTES, room.ctypes.data
+        state[1], state[2], state[0] = 0, MOST_NOTES, notebook.ctypes.data
         try:
             yield
         finally:
             state[0] = 0
-            notes = room[: state[1]].copy()
-            room[: state[1]] = np.zeros((), _NOTE)
+            notes = notebook[: state[1]].copy()
+            notebook[: state[1]] = np.zeros((), _NOTE)
         if state[1] > MOST_NOTES:
             warnings.warn(f"the profile has only the first {MOST_NOTES} steps", stacklevel=3)
     finally:
@@ -82,6 +82,6 @@ def profile(path: str | os.PathLike[str], mesh: Mesh | None = None) -> Iterator[
     events = _events(notes, started, world and world.rank)
     if world is not None:
         gathered = world.tell_all("the end of a profile", events, root=0)
-        events = [event for own in gathered or () for event in own]
+        events = [event for of_a_rank in gathered or () for event in of_a_rank]
     if world is None or world.rank == 0:
         write_text(path, _trace(events))

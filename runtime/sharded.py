@@ -14,7 +14,7 @@ from ..dialects.support.dtypes import DType, check_unmasked, compiles, neutral
 from ..dialects.support.mesh import Box, Mesh, Placement, group_members, same_grid, shard_box
 from ..targets.shards import Array, assemble
 from .aliases import Alias, seen_through
-from .meshes import own_ranks
+from .meshes import local_ranks
 
 Shape = tuple[int, ...]
 Index = tuple[slice, ...]
@@ -100,7 +100,7 @@ class ShardedArray(NDArrayOperatorsMixin):
         if alias is None:
             alias = self._alias = Alias(self._part(None))
         elif not alias.is_plain:
-            alias = self._alias = Alias(seen_through(alias.windows, alias.source._lend()))
+            alias = self._alias = Alias(seen_through(alias.index_maps, alias.source._lend()))
         if lending.loans is not None:
             lending.loans.append(self)
         return alias.source.view()
@@ -178,7 +178,7 @@ class ShardedArray(NDArrayOperatorsMixin):
 
     def __copy__(self) -> "ShardedArray":
         shards = [shard.copy() for shard in self.shards]
-        return with_own_shards(shards, self.shape, self.mesh, self._placement)
+        return with_private_shards(shards, self.shape, self.mesh, self._placement)
 
     def __reduce__(self) -> Any:
         return ShardedArray, (self.shards, self.shape, self.mesh, self._placement)
@@ -199,7 +199,9 @@ class ShardedArray(NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> Any:
         entries = index if type(index) is tuple else (index,)
-        is_basic = all(type(own) in (int, slice) or isinstance(own, np.integer) for own in entries)
+        is_basic = all(
+            type(entry) in (int, slice) or isinstance(entry, np.integer) for entry in entries
+        )
         if not is_basic:
             return self._gathered()[index]
         np.broadcast_to(0, self.shape)[index]  # For NumPy's own errors.
@@ -256,7 +258,7 @@ def _as_plain(value: Any, gather: Callable[[Any], Array] = np.asarray) -> Any:
     return gather(value) if isinstance(value, ShardedArray) else value
 
 
-def with_own_shards(
+def with_private_shards(
     shards: Sequence[Array], shape: Shape, mesh: Mesh, placement: Placement
 ) -> ShardedArray:
     array = ShardedArray(shards, shape, mesh, placement)
@@ -306,7 +308,7 @@ def distribute(
     made: dict[Box, Array] = {}
     is_stated = dtype is not None
     shards: list[Array] = []
-    for rank in own_ranks(mesh):
+    for rank in local_ranks(mesh):
         box = Box.whole((0,) * len(sizes)) if rank is None else shard_box(sizes, parsed, mesh, rank)
         if box not in made:
             part = np.asarray(read(box.slices()))
@@ -332,7 +334,7 @@ def distribute(
         ):
             shard = np.full_like(shard, neutral(parsed.reduction, shard.dtype))
         shards.append(shard)
-    return with_own_shards(shards, sizes, mesh, parsed)
+    return with_private_shards(shards, sizes, mesh, parsed)
 
 
 def from_shard(shard: ArrayLike, mesh: Mesh, placement: str) -> ShardedArray:
@@ -343,22 +345,22 @@ def from_shard(shard: ArrayLike, mesh: Mesh, placement: str) -> ShardedArray:
     if not isinstance(mesh, Mesh) or (mesh._world is None and mesh.size > 1):
         raise TypeError(f"from_shard needs a mesh with a comm, not {mesh!r}; see distribute")
     check_unmasked(shard, "from_shard")
-    own = np.asarray(shard)
-    own = np.array(own, own.dtype.newbyteorder("="), order="C")
-    parsed, kinds = Placement.parse(placement), [(own.shape, own.dtype.name)]
+    local = np.asarray(shard)
+    local = np.array(local, local.dtype.newbyteorder("="), order="C")
+    parsed, kinds = Placement.parse(placement), [(local.shape, local.dtype.name)]
     if mesh._world is not None:
         everyone = mesh._world.tell_all(f"from_shard on {mesh} as '{parsed}'", kinds[0])
         kinds = [everyone[device] for device in mesh.devices]
     if len({(len(shape), dtype) for shape, dtype in kinds}) > 1:
         raise ValueError(f"the ranks' shards differ in dtype or dimensions: {kinds}")
-    if not compiles(own.dtype):
-        raise TypeError(f"an array of {own.dtype} cannot be distributed")
-    parsed.check(mesh, own.ndim)
+    if not compiles(local.dtype):
+        raise TypeError(f"an array of {local.dtype} cannot be distributed")
+    parsed.check(mesh, local.ndim)
     shapes = dict(zip(mesh.coordinates(), (shape for shape, _ in kinds)))
     first = (0,) * len(mesh.shape)
     sizes = tuple(
         sum(shapes[rank][dim] for rank in group_members(mesh, parsed.axes_of(dim), first))
-        for dim in range(own.ndim)
+        for dim in range(local.ndim)
     )
     for device, (rank, shape) in zip(mesh.devices, shapes.items()):
         if shape != (wanted := shard_box(sizes, parsed, mesh, rank).shape):
@@ -366,4 +368,4 @@ def from_shard(shard: ArrayLike, mesh: Mesh, placement: str) -> ShardedArray:
                 f"rank {device} has a shard of shape {shape}, but in an array of shape {sizes} "
                 f"as '{parsed}' it would be {wanted}"
             )
-    return with_own_shards([own], sizes, mesh, parsed)
+    return with_private_shards([local], sizes, mesh, parsed)

@@ -31,7 +31,7 @@ class _Gate(ctypes.Structure):
     _fields_ = (("sleepers", c_int64), ("yields", c_int64), ("pthread", c_int64 * 32))
 
 
-class _Pool(ctypes.Structure):
+class _Workers(ctypes.Structure):
     _fields_ = (
         ("state", c_int64 * 36),
         ("workers", _Gate),
@@ -64,13 +64,13 @@ class _Context(ctypes.Structure):
     )
 
 
-_share_of_cores = math.inf
+_cpu_limit = math.inf
 
 
-def share_cores(cores: float) -> None:
+def limit_cpus(cpus: float) -> None:
     """Note that other ranks on this machine leave only so many cores to this process."""
-    global _share_of_cores
-    _share_of_cores = min(_share_of_cores, cores)
+    global _cpu_limit
+    _cpu_limit = min(_cpu_limit, cpus)
 
 
 def positive_setting(name: str) -> int | None:
@@ -81,17 +81,17 @@ def positive_setting(name: str) -> int | None:
     return int(text)
 
 
-def _cores() -> float:
-    return min(usable_cores(), _share_of_cores)
+def _cpus() -> float:
+    return min(usable_cores(), _cpu_limit)
 
 
 def thread_count() -> int:
     stated = positive_setting("MESHWRIGHT_NUM_THREADS")
-    return min(stated or max(int(_cores()), 1), MOST_LOCAL_RANKS)
+    return min(stated or max(int(_cpus()), 1), MOST_LOCAL_RANKS)
 
 
 def is_crowded(threads: int) -> bool:
-    return threads > _cores()
+    return threads > _cpus()
 
 
 def _function(name: str, result: Any, arguments: int) -> Any:
@@ -109,7 +109,7 @@ def _words(count: int) -> Any:
 
 
 def _stop(
-    pools: list[_Pool], threads: list[c_void_p], process: int, is_over: Any = sys.is_finalizing
+    pools: list[_Workers], threads: list[c_void_p], process: int, is_over: Any = sys.is_finalizing
 ) -> None:
     if is_over() or process != os.getpid():  # A forked child has none of the threads.
         return
@@ -125,14 +125,14 @@ def check_local_ranks(ranks: int) -> None:
         raise UnfitError(f"at most {MOST_LOCAL_RANKS} ranks can run as threads, not {ranks}")
 
 
-class Crew:
+class ThreadPool:
     """A thread for each rank, and for each rank a pool with its share of the other threads."""
 
     def __init__(self, ranks: int, threads: int) -> None:
         check_local_ranks(ranks)
-        share = max(threads // ranks, 1)
-        self._yields = YIELDS_WHEN_CROWDED if is_crowded(ranks * share) else YIELDS_BEFORE_SLEEP
-        self._pools: list[_Pool] = []
+        per_rank = max(threads // ranks, 1)
+        self._yields = YIELDS_WHEN_CROWDED if is_crowded(ranks * per_rank) else YIELDS_BEFORE_SLEEP
+        self._pools: list[_Workers] = []
         self._threads: list[c_void_p] = []
         # The threads outlast the interpreter, as exit handlers and finalisers may still call.
         keep_for_ever(self._pools)
@@ -148,7 +148,10 @@ class Crew:
         self._rank_pool = self._start_pool(ranks - 1, needs_all=True)
         for rank, context in enumerate(self._contexts):
             context.rank, context.ranks, context.contexts = rank, ranks, addressof(self._contexts)
-            context.threads, context.pool = share, self._start_pool(share - 1, needs_all=False)
+            context.threads, context.pool = (
+                per_rank,
+                self._start_pool(per_rank - 1, needs_all=False),
+            )
             context.abort, context.position = addressof(self._abort), rank
             context.watch = addressof(self._watch)
             context.moved = _address(self._moved[rank])
@@ -165,7 +168,7 @@ class Crew:
 
     def _start_pool(self, workers: int, needs_all: bool) -> int:
         """A limit on processes or on memory may allow fewer threads."""
-        pool = _Pool()
+        pool = _Workers()
         self._open(pool.workers)
         self._open(pool.submitter)
         self._pools.append(pool)
@@ -191,7 +194,7 @@ class Crew:
         values = _words(len(symbols))(*symbols)
         with self._lock:
             if self._is_running:  # This is a signal handler, in the middle of another call.
-                spare = Crew(len(self._contexts), self._thread_count)
+                spare = ThreadPool(len(self._contexts), self._thread_count)
                 return spare.run(entry, buffers, symbols, arena_bytes)
             try:
                 self._is_running = True
@@ -217,7 +220,7 @@ class Crew:
         read, written = self._moved[:, : len(self._contexts)].transpose(2, 0, 1)
         return read.sum(1) + written.sum(0)
 
-    def share(self) -> None:
+    def serve_single_ranks(self) -> None:
         """Let calls on one rank use the first rank's threads."""
         c_void_p.from_address(support_addresses()["mw_shared_context"]).value = addressof(
             self._contexts
@@ -225,27 +228,27 @@ class Crew:
 
 
 @lru_cache(maxsize=4)
-def _crew(ranks: int, threads: int, process: int) -> Crew:
-    return Crew(ranks, threads)
+def _thread_pool(ranks: int, threads: int, process: int) -> ThreadPool:
+    return ThreadPool(ranks, threads)
 
 
-def crew_for(ranks: int) -> Crew:
-    return _crew(ranks, thread_count(), os.getpid())
+def crew_for(ranks: int) -> ThreadPool:
+    return _thread_pool(ranks, thread_count(), os.getpid())
 
 
 @cache
-def _lasting_crew(threads: int, process: int) -> Crew:
+def _lasting_pool(threads: int, process: int) -> ThreadPool:
     """Native callers hold no reference to it."""
-    return Crew(1, threads)
+    return ThreadPool(1, threads)
 
 
 def share_threads() -> None:
     """Prepare for calls on one rank, which need no crew of their own."""
-    _lasting_crew(thread_count(), os.getpid()).share()
+    _lasting_pool(thread_count(), os.getpid()).serve_single_ranks()
 
 
 def _after_fork() -> None:
-    if _lasting_crew.cache_info().currsize:
+    if _lasting_pool.cache_info().currsize:
         share_threads()
 
 

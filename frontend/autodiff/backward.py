@@ -16,13 +16,13 @@ from ..locations import user_error
 from ..numpy.ufuncs import primitive, select
 from ..numpy.values import as_scalar, cast, is_array, lift
 from ..recording.recorder import Stepping
-from ..recording.tape import Ledger, Origin, Piece
+from ..recording.tape import Origin, Piece, Tape
 from ..recording.traced import Traced, is_traced
 from ..trees import TreeMap, leaves_along, leaves_of, map_leaves
 from .pullbacks import like, new_variable, pulled_back, strong_zeros
 
 
-class Slot:
+class GradientSlot:
     """Stands in a tree for an array that has a cotangent."""
 
     def __init__(self, shape: Shape, dtype: DType, origins: dict[Any, Origin | None]) -> None:
@@ -31,7 +31,7 @@ class Slot:
         """The placement that its gradient is given."""
 
 
-class Rule(NamedTuple):
+class CustomRule(NamedTuple):
     """A call of a function that has a pullback of its own."""
 
     name: str
@@ -50,7 +50,7 @@ def has_gradient(leaf: Any) -> bool:
     return is_number(leaf) and isinstance(dtype, np.dtype) and compiles(dtype) and is_inexact(dtype)
 
 
-def own_value(watcher: Watcher, leaf: Any) -> Traced:
+def fresh_copy(watcher: Watcher, leaf: Any) -> Traced:
     """As it is now, and with a step of its own."""
     value = watcher.see(leaf)
     if is_traced(value):
@@ -61,18 +61,20 @@ def own_value(watcher: Watcher, leaf: Any) -> Traced:
     return copy
 
 
-def slots_for(watcher: Watcher, tree: Any, ledgers: Sequence[Ledger]) -> Any:
-    def slot(leaf: Any) -> Slot | None:
+def slots_for(watcher: Watcher, tree: Any, tapes: Sequence[Tape]) -> Any:
+    def slot(leaf: Any) -> GradientSlot | None:
         if not has_gradient(leaf):
             return None
-        value = own_value(watcher, leaf)
-        return Slot(value.shape, value.dtype, {id(own): own.origin(value) for own in ledgers})
+        value = fresh_copy(watcher, leaf)
+        return GradientSlot(
+            value.shape, value.dtype, {id(tape): tape.origin(value) for tape in tapes}
+        )
 
     return map_leaves(slot, tree)
 
 
 def as_variables(
-    watcher: Watcher, tree: Any, ledgers: Sequence[Ledger] = ()
+    watcher: Watcher, tree: Any, tapes: Sequence[Tape] = ()
 ) -> tuple[Any, list[int | None]]:
     """The tree with a new variable for each inexact leaf, and each leaf's node or None.
 
@@ -80,11 +82,11 @@ def as_variables(
     """
     recorder = watcher.recorder
     # Computing one leaf may cut the trace.
-    values = [own_value(watcher, x) if has_gradient(x) else None for x in leaves_of(tree)]
+    values = [fresh_copy(watcher, x) if has_gradient(x) else None for x in leaves_of(tree)]
     with Stepping(recorder, "a gradient"):
         sources = [value if value is None else recorder.node(value) for value in values]
-        for ledger in ledgers:
-            ledger.end_piece()
+        for tape in tapes:
+            tape.end_piece()
         nodes = [node if node is None else new_variable(recorder, node) for node in sources]
     remaining = zip(values, nodes)
 
@@ -108,38 +110,38 @@ def _check_primal(leaf: Any, _: Any, path: str) -> Any:
 
 
 @contextmanager
-def open_ledger(watcher: Watcher, primals: dict[str, Any]) -> Iterator[tuple[Ledger, list[Any]]]:
+def open_tape(watcher: Watcher, primals: dict[str, Any]) -> Iterator[tuple[Tape, list[Any]]]:
     """Gives the variables that stand for the primals. Its first entry is their slots."""
     recorder = watcher.recorder
     for name, primal in primals.items():
         TreeMap(_check_primal)(primal, None, name)
     variables, nodes = as_variables(watcher, list(primals.values()))
-    ledger, remaining = Ledger(recorder), iter(nodes)
+    tape, remaining = Tape(recorder), iter(nodes)
 
-    def slot(leaf: Any) -> Slot | None:
+    def slot(leaf: Any) -> GradientSlot | None:
         if (node := next(remaining)) is None:
             return None
-        made, steps = Slot(leaf.shape, leaf.dtype, {}), recorder.segment.steps
+        made, steps = GradientSlot(leaf.shape, leaf.dtype, {}), recorder.segment.steps
         stated = dict(steps[steps[node][1]][0].properties)
         if stated.get("placement") is not None:
             made.stated = recorder.stating(stated["placement"].reduced(), stated.get("mesh"))
         return made
 
-    ledger.add(map_leaves(slot, variables), nodes)
-    recorder.ledgers.append(ledger)
+    tape.add(map_leaves(slot, variables), nodes)
+    recorder.tapes.append(tape)
     recorder.effort.needs_recording()
     try:
-        yield ledger, variables
-        ledger.end_piece()
+        yield tape, variables
+        tape.end_piece()
     finally:
-        recorder.ledgers.remove(ledger)
+        recorder.tapes.remove(tape)
 
 
-def _without_spoilt_zeros(share: Traced, cotangent: Traced) -> Traced:
+def _with_zeros_kept(gradient: Traced, cotangent: Traced) -> Traced:
     """A NaN in the place of a zero is that zero times a slope that does not count."""
     was_zero = primitive("equal", cotangent, cast(0, cotangent.dtype))
-    is_spoilt = primitive("bitwise_and", was_zero, primitive("isnan", share))
-    return select(is_spoilt, cast(0, share.dtype), share)
+    is_spoilt = primitive("bitwise_and", was_zero, primitive("isnan", gradient))
+    return select(is_spoilt, cast(0, gradient.dtype), gradient)
 
 
 class Backward:
@@ -169,7 +171,7 @@ class Backward:
                 continue
             if not is_number(given) and type(given) is not int:
                 raise user_error(TypeError, f"{path} is a {type(given).__name__}, not an array")
-            value = own_value(self.watcher, given)
+            value = fresh_copy(self.watcher, given)
             if value.shape != slot.shape:
                 raise user_error(ValueError, f"{path} has shape {value.shape}, not {slot.shape}")
             if value.dtype.kind == "c" != slot.dtype.kind:
@@ -177,13 +179,13 @@ class Backward:
             with Stepping(self.recorder, path):
                 value = cast(value, slot.dtype)
                 if source is not None and source.shape == value.shape:
-                    value = _without_spoilt_zeros(value, source)
+                    value = _with_zeros_kept(value, source)
             self._add(slot.origins.get(self._key), value)
 
     def _gathered(self, slots: Any, sums: dict[int, Traced]) -> Any:
         positions, recorder = iter(range(len(leaves_of(slots)))), self.recorder
 
-        def total(slot: Slot | None) -> Traced | None:
+        def total(slot: GradientSlot | None) -> Traced | None:
             value = sums.get(next(positions))
             if slot is None:
                 return None
@@ -198,38 +200,38 @@ class Backward:
 
         return map_leaves(total, slots)
 
-    def _through_rule(self, rule: Rule, sums: dict[int, Traced]) -> None:
+    def _through_rule(self, rule: CustomRule, sums: dict[int, Traced]) -> None:
         cotangents, recorder = self._gathered(rule.results, sums), self.recorder
         leaves, segment = list(filter(is_traced, leaves_of(cotangents))), recorder.segment
         with Stepping(recorder, "a gradient"):  # The rule may write to the cotangent itself.
             only = recorder.copy(leaves[0]) if len(leaves) == 1 else None
         with strong_zeros(recorder, leaves):
-            shares = self.watcher.call(rule.pullback, cotangents)
-        is_listed = type(shares) in (tuple, list) and len(shares) == 1
+            gradients = self.watcher.call(rule.pullback, cotangents)
+        is_listed = type(gradients) in (tuple, list) and len(gradients) == 1
         is_bare = len(rule.arguments) == 1 and not (
             is_listed and type(rule.arguments[0]) not in (tuple, list)
         )
         what = f"what the pullback of {rule.name} gives"
-        if shares is None:
+        if gradients is None:
             raise user_error(TypeError, f"the pullback of {rule.name} has returned nothing")
         unseen = None if segment is recorder.segment else only
-        self.seed(rule.arguments[0] if is_bare else rule.arguments, shares, what, unseen)
+        self.seed(rule.arguments[0] if is_bare else rule.arguments, gradients, what, unseen)
 
     def gradients(self, entries: Sequence[Any]) -> list[Any]:
         for number in reversed(range(1, len(entries))):
             entry, sums = entries[number], self._sums.pop(number, None)
             if sums and isinstance(entry, Piece):
                 with Stepping(self.recorder, "a gradient"):
-                    shares = pulled_back(self.recorder, entry, sums)
-                for node, share in shares.items():
-                    self._add(entry.origins[node], share)
+                    gradients = pulled_back(self.recorder, entry, sums)
+                for node, gradient in gradients.items():
+                    self._add(entry.origins[node], gradient)
             elif sums:
                 self._through_rule(entry, sums)
         return self._gathered(entries[0], self._sums.pop(0, {}))
 
 
-def varying_ledgers(watcher: Watcher, tree: Any) -> list[Ledger]:
+def varying_tapes(watcher: Watcher, tree: Any) -> list[Tape]:
     """Those in which one of the leaves varies, from the outermost."""
-    ledgers = watcher.recorder.ledgers
-    traced = list(filter(is_traced, map(watcher.see, leaves_of(tree)))) if ledgers else []
-    return [own for own in ledgers if any(own.origin(x) is not None for x in traced)]
+    tapes = watcher.recorder.tapes
+    traced = list(filter(is_traced, map(watcher.see, leaves_of(tree)))) if tapes else []
+    return [tape for tape in tapes if any(tape.origin(x) is not None for x in traced)]

@@ -4,25 +4,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ...dialects.support.dtypes import is_inexact
-from ..execution.steps import WINDOW_OPS, Properties, plan_of
+from ..execution.steps import OFFSET_OPS, Properties, typed_op
 from ..recording.loops import LOOP_LENGTH
 from ..recording.recorder import PER_SHARD, Recorder, recorder_of
 from ..recording.tape import Piece
 from ..recording.traced import Traced
 
-VARIABLES = ("variable", "own")
+VARIABLES = ("variable", "rank_variable")
 """The second is one of a per-shard function."""
 
 
 def like(recorder: Recorder, name: str, *operands: int, properties: Properties = ()) -> int:
     """A step with the type of its first operand."""
     type_ = recorder.segment.types[operands[0]]
-    plan = plan_of(name, type_.shape, type_.dtype, properties)
-    return recorder.segment.add(plan, recorder.site, *operands)
+    typed = typed_op(name, type_.shape, type_.dtype, properties)
+    return recorder.segment.add(typed, recorder.site, *operands)
 
 
 def new_variable(recorder: Recorder, node: int) -> int:
-    return like(recorder, VARIABLES[recorder.forbids_cuts == PER_SHARD], node)
+    return like(recorder, VARIABLES[recorder.forbids_breaks == PER_SHARD], node)
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def strong_zeros(recorder: Recorder, cotangents: Sequence[Traced]) -> Iterator[N
         linear.add(node)
         if op.name == "multiply" or (op.name == "divide" and operands[0] in linear):
             operands.sort(key=lambda operand: operand not in linear)
-            strong, _ = plan_of(f"strong_{op.name}", segment.types[node].shape, op.dtype)
+            strong, _ = typed_op(f"strong_{op.name}", segment.types[node].shape, op.dtype)
             segment.steps[node] = (strong, *operands)
 
 
@@ -77,7 +77,7 @@ def _repeated(recorder: Recorder, piece: Piece, needed: list[int]) -> dict[int, 
             continue
         if op.name == "constant":
             segment.scalars.append(numbers)
-        elif op.name in WINDOW_OPS:
+        elif op.name in OFFSET_OPS:
             segment.starts.append(numbers)
         nodes[node] = segment.add((op, type_), site, *[nodes[x] for x in operands])
         if node in piece.products and not is_at_hand:
@@ -91,7 +91,7 @@ def pulled_back(
 ) -> dict[int, Traced]:
     """From those of some of the piece's steps to those of its varying inputs."""
     is_at_hand = piece.segment is recorder.segment
-    if not is_at_hand and recorder.forbids_cuts is None:
+    if not is_at_hand and recorder.forbids_breaks is None:
         if len(recorder.segment.steps) >= LOOP_LENGTH:
             recorder.flush("the backward pass of an earlier trace")
     segment, needed = recorder.segment, piece.needed(cotangents)
@@ -99,16 +99,16 @@ def pulled_back(
         return {}
     seeds = [recorder.node(cotangent) for cotangent in cotangents.values()]
     # An outer ledger must find the forward steps in the same piece as their pullback.
-    if is_at_hand and not (recorder.ledgers or piece.recomputes):
+    if is_at_hand and not (recorder.tapes or piece.recomputes):
         is_at_hand = all(segment.steps[node][0].name in VARIABLES for node in sources)
     else:
         is_at_hand = False
     nodes = {node: node for node in needed} if is_at_hand else _repeated(recorder, piece, needed)
-    values, variables = ([nodes[node] for node in own] for own in (cotangents, sources))
-    plan = plan_of("pullback", (), segment.types[values[0]].dtype, (("count", len(values)),))
-    call, gradients = segment.add(plan, recorder.site, *values, *seeds, *variables), {}
+    values, variables = ([nodes[node] for node in group] for group in (cotangents, sources))
+    typed = typed_op("pullback", (), segment.types[values[0]].dtype, (("count", len(values)),))
+    call, gradients = segment.add(typed, recorder.site, *values, *seeds, *variables), {}
     for number, (node, variable) in enumerate(zip(sources, variables)):
         type_ = segment.types[variable]
-        plan = plan_of("result", type_.shape, type_.dtype, (("number", number),))
-        gradients[node] = recorder.pending(segment.add(plan, recorder.site, call))
+        typed = typed_op("result", type_.shape, type_.dtype, (("number", number),))
+        gradients[node] = recorder.pending(segment.add(typed, recorder.site, call))
     return gradients

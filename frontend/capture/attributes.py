@@ -202,7 +202,7 @@ def _of_super(watcher: Watcher, proxy: Any, name: str) -> Any:
 def get_attribute(watcher: Watcher, holder: Any, name: str) -> Any:
     kind = type(holder)
     if name == "metadata" and is_fixed(kind):
-        watcher.recorder.tape.refuse("it reads a dtype's metadata")  # Equal ones differ in that.
+        watcher.recorder.journal.refuse("it reads a dtype's metadata")  # Equal ones differ in that.
     if kind in ATOMS or issubclass(kind, Traced) or is_fixed(kind):
         return getattr(holder, name)
     try:

@@ -56,13 +56,13 @@ def _is_watched(watcher: Watcher, function: FunctionType) -> bool:
     """A library's decorator is watched for the sake of the user's function inside."""
     wrapped = function.__dict__.get("__wrapped__")
     is_wrapper = type(wrapped) is FunctionType and _is_watched(watcher, wrapped)
-    return is_wrapper or is_users(function, watcher.home)
+    return is_wrapper or is_users(function, watcher.home_package)
 
 
 def _is_too_deep(watcher: Watcher) -> bool:
     """Hooks add frames, so the rest of a deep recursion runs unwatched if it may."""
     recorder = watcher.recorder
-    must_record = recorder.ledgers or recorder.forbids_cuts is not None
+    must_record = recorder.tapes or recorder.forbids_breaks is not None
     try:
         sys._getframe(
             MOST_FRAMES if must_record else min(sys.getrecursionlimit() // 2, MOST_FRAMES)
@@ -162,7 +162,7 @@ def _construct(watcher: Watcher, kind: type, /, *args: Any, **kwargs: Any) -> An
     return made
 
 
-def _construct_mortal(watcher: Watcher, kind: type, /, *args: Any, **kwargs: Any) -> Any:
+def _construct_finalizable(watcher: Watcher, kind: type, /, *args: Any, **kwargs: Any) -> Any:
     """Its `__del__` may run between any two ops, and use any array."""
     made = watcher.opaque(f"{kind.__name__}, a class with a finalizer,", kind, args, kwargs)
     if type(made).__weakrefoffset__:
@@ -176,8 +176,8 @@ def _class_call(
     watcher: Watcher, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Call:
     finalizer = watcher.class_attribute(kind, "__del__")
-    if type(finalizer) is FunctionType and is_users(finalizer, watcher.home):
-        return _construct_mortal, (watcher, kind, *args), kwargs
+    if type(finalizer) is FunctionType and is_users(finalizer, watcher.home_package):
+        return _construct_finalizable, (watcher, kind, *args), kwargs
     if method := users_method(watcher, kind, "__call__"):
         return watcher.resolve(method, (kind, *args), kwargs)
     if watcher.class_attribute(type(kind), "__call__") is not vars(type)["__call__"]:

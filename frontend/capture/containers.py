@@ -27,13 +27,13 @@ def hashable(watcher: Watcher, key: Any) -> Any:
     if type(key) in ATOMS:
         return key
 
-    def looked_at(part: Any) -> Any:
+    def materialized(part: Any) -> Any:
         if not is_traced(part) or not part._is_scalar:
             return part
         watcher.recorder.refuse_loss("use as a key", [part])
-        return part._look("use as a key")
+        return part._materialize("use as a key")
 
-    key = map_leaves(looked_at, key) if type(key) not in (list, dict) else key
+    key = map_leaves(materialized, key) if type(key) not in (list, dict) else key
     if not watcher.guards.is_plain_key(key):
         watcher.lose_track(f"hashes a {type(key).__name__}")
     return key

@@ -26,7 +26,7 @@ from ...runtime.cpython.reads import SAME, Read, Reader, array_layout, itself, n
 from ...runtime.sharded import ShardedArray
 from ..execution.steps import complex_bits, float_bits
 from ..numpy.values import PLAIN_ARRAYS
-from ..recording.journal import Tape
+from ..recording.journal import Journal
 from ..recording.traced import Traced
 from .kinds import (
     ATOMS,
@@ -129,8 +129,8 @@ def _summariser(kind: type) -> Callable[[Any], Any]:
 
 
 class Guards:
-    def __init__(self, tape: Tape, arguments: tuple[Any, ...]) -> None:
-        self._tape = tape
+    def __init__(self, journal: Journal, arguments: tuple[Any, ...]) -> None:
+        self._journal = journal
         self.reads: list[Read] = []
         self.objects: list[Any] = [arguments]
         """What each read found, after the arguments. They stay alive, and so keep their ids."""
@@ -219,8 +219,8 @@ class Guards:
                 continue
             self.positions[id(value)] = position
             if summarise is array_layout or summarise is _sharded:
-                self.slots[position] = self._tape.new_slot()
-                self._tape.given.add(self.slots[position])
+                self.slots[position] = self._journal.new_slot()
+                self._journal.given.add(self.slots[position])
             elif parts is not None:
                 listed = self._add(position, _parts, None, (), len, len(parts))
                 waiting += [(listed, operator.getitem, at, part) for at, part in enumerate(parts)]
@@ -230,7 +230,7 @@ class Guards:
                     part = getattr(value, name)
                     self._add(position, getattr, name, part, id, id(part))
             elif issubclass(kind, Traced):
-                self._tape.refuse("it uses a lazy array, or a value of another call")
+                self._journal.refuse("it uses a lazy array, or a value of another call")
             elif is_python_class(kind) and class_attribute(kind, "__del__") is not MISSING:
                 self._finalizable.append(position)
             waiting += [
@@ -244,11 +244,13 @@ class Guards:
         """How to summarise a container, and the parts that need reads of their own."""
         kind, base = type(container), builtin_base(type(container))
         count = base.__len__(container)
-        if count <= (MOST_ATOMS if self._tape.refusal is None else MOST_UNGUARDED):
+        if count <= (MOST_ATOMS if self._journal.refusal is None else MOST_UNGUARDED):
             keys = dict.keys(container) if issubclass(base, dict) else ()
             keys = base.__iter__(container) if base in (set, frozenset) else keys
             if not all(type(key) in ATOMS or self.is_plain_key(key) for key in keys):
-                self._tape.refuse(f"it reads a {kind.__name__} whose keys compare in their own way")
+                self._journal.refuse(
+                    f"it reads a {kind.__name__} whose keys compare in their own way"
+                )
                 self.is_complete = False
                 return nothing, tuple(dict.values(container)) if issubclass(base, dict) else None
             parts = _parts(container)
@@ -257,7 +259,7 @@ class Guards:
                     return _atoms, None
             if count <= MOST_ITEMS:
                 return nothing, parts
-        self._tape.refuse(f"it reads a {kind.__name__} that is too long to check")
+        self._journal.refuse(f"it reads a {kind.__name__} that is too long to check")
         self.is_complete = False
         return nothing, None
 

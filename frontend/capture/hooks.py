@@ -9,7 +9,7 @@ import numpy as np
 
 from ...runtime.cpython.reads import dict_entry
 from ...runtime.sharded import ShardedArray
-from ..locations import Site, user_site
+from ..locations import CallSite, user_site
 from ..numpy.active import state
 from ..numpy.catalog import FUNCTIONS
 from ..numpy.elements import is_element
@@ -44,9 +44,9 @@ class Hook:
 class _Placed(Hook):
     """Serves one instruction, whose place it finds out once."""
 
-    site: Site = None
+    site: CallSite = None
 
-    def find_site(self) -> Site:
+    def find_site(self) -> CallSite:
         self.site = user_site()
         return self.site
 

@@ -225,8 +225,8 @@ def _named_by(code: Bytecode, *names: str) -> list[Any]:
 
 def _cells_written(code: Bytecode) -> set[str]:
     inner = [Bytecode.from_code(c) for c in _named_by(code, "LOAD_CONST") if type(c) is CodeType]
-    own = {cell.name for cell in _named_by(code, "STORE_DEREF", "DELETE_DEREF")}
-    return own.union(*map(_cells_written, inner)) & set(code.freevars)
+    here = {cell.name for cell in _named_by(code, "STORE_DEREF", "DELETE_DEREF")}
+    return here.union(*map(_cells_written, inner)) & set(code.freevars)
 
 
 def _has_template_string(code: CodeType) -> bool:

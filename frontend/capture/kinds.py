@@ -161,7 +161,7 @@ def is_users(function: types.FunctionType, home: str) -> bool:
     return not is_installed or package == home or package in _PLAIN_PYTHON
 
 
-def home_of(function: Any) -> str:
+def home_package(function: Any) -> str:
     """Its package, whose code is watched even if it is installed."""
     while isinstance(function, partial):
         function = function.func

@@ -189,7 +189,7 @@ def is_same(watcher: Watcher | None, left: Any, right: Any) -> bool:
     kind = type(left)
     if watcher is not None and kind is type(right) and kind in ATOMS and not _is_unique(left):
         if left == right or left != left:
-            watcher.recorder.tape.refuse(f"it asks whether two equal {kind.__name__}s are one")
+            watcher.recorder.journal.refuse(f"it asks whether two equal {kind.__name__}s are one")
     return original_of(left) is original_of(right)
 
 

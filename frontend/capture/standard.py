@@ -137,8 +137,8 @@ def with_side_effect(watcher: Watcher, function: Any, args: Any, kwargs: Any) ->
 @_handles(id)
 def _identity(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
     recorder = watcher.recorder
-    recorder.tape.refuse("it calls id")
-    if recorder.forbids_cuts is None and recorder.mesh is None and not recorder.ledgers:
+    recorder.journal.refuse("it calls id")
+    if recorder.forbids_breaks is None and recorder.mesh is None and not recorder.tapes:
         for x in args:  # It must have the identity now that it will have as a plain array.
             if is_traced(x) and not x._is_scalar and x._root()._recorder is recorder:
                 recorder.hand_over(x, "id")

@@ -24,7 +24,7 @@ from .kinds import ATOMS, PYTHON_ATOMS, is_fixed, is_python_class
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 """A function, its positional arguments and its keywords."""
-MOST_STEERING = 64
+MOST_STATIC_ELEMENTS = 64
 MOST_NESTING = 64
 """Of lists that are prepared. It is the most dimensions that an array can have."""
 
@@ -60,9 +60,9 @@ class Foreign(Exception):
 
 
 class Watcher:
-    def __init__(self, recorder: Recorder, arguments: tuple[Any, ...], home: str) -> None:
-        self.recorder, self.home = recorder, home
-        self.guards = Guards(recorder.tape, arguments)
+    def __init__(self, recorder: Recorder, arguments: tuple[Any, ...], home_package: str) -> None:
+        self.recorder, self.home_package = recorder, home_package
+        self.guards = Guards(recorder.journal, arguments)
         self.class_attribute = self.guards.class_attribute
         self.escapes = Escapes(self.guards.positions)
         self.operations = 0
@@ -99,8 +99,8 @@ class Watcher:
             value = recorder.memory.adopt_apart(array, slot)
         root = value._root()
         root._name = ""
-        is_table = array.dtype.kind in "iub" and array.size <= MOST_STEERING
-        root._steers = is_table and position >= self._argument_count
+        is_table = array.dtype.kind in "iub" and array.size <= MOST_STATIC_ELEMENTS
+        root._is_static = is_table and position >= self._argument_count
         if (first := self._given.setdefault(id(array), value)) is not value:
             recorder.memory.name(first, array)
         return value
@@ -179,7 +179,7 @@ class Watcher:
         if not DIRECT.issuperset(map(type, args)):  # A named tuple is an index like any tuple.
             args = tuple([tuple(x) if issubclass(type(x), tuple) else x for x in args])
         if _names_the_clock((*args, *kwargs.values())):
-            self.recorder.tape.refuse("it may read the clock")
+            self.recorder.journal.refuse("it may read the clock")
         return args, kwargs
 
     def for_text(self, value: Any) -> Any:
@@ -209,7 +209,7 @@ class Watcher:
         """It must not come before an error that is due, and a replay would skip it."""
         self.recorder.check_now()
         self.recorder.segment.has_side_effects = True
-        self.recorder.tape.refuse(f"it {what}")
+        self.recorder.journal.refuse(f"it {what}")
 
     def changes(self, target: Any, what: str) -> bool:
         """Note a change to an object. Gives whether other code may know that object."""
@@ -236,7 +236,7 @@ class Watcher:
         self.guards.is_complete = False
         self.functions.clear()
         self.guards.release_finalizable()
-        if self.recorder.ledgers:
+        if self.recorder.tapes:
             written = (value for value in self._given.values() if value._root()._is_checked)
             reason = f"code that {what} after a differentiated value was stored outside the call"
             self.recorder.refuse_loss(reason, written)
@@ -256,7 +256,7 @@ class Watcher:
             return value._as_numpy_gives(owner.hand_over(value, name))
 
         call = self.escapes.replaced(
-            (tuple(args), kwargs), plain_unless_lazy, checked if recorder.ledgers else None
+            (tuple(args), kwargs), plain_unless_lazy, checked if recorder.tapes else None
         )
         if handed:
             recorder.count_fallback(name)

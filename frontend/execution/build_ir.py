@@ -26,14 +26,18 @@ from ..locations import locate
 from .generalize import Pattern
 from .job import Job
 from .shard_ir import ShardFunctions
-from .steps import OF_A_RANK, RESULT_OPS, WINDOW_OPS
+from .steps import OF_A_RANK, OFFSET_OPS, RESULT_OPS
 
 MESH_NAME = "mesh"
 
 _OPS: dict[str, type[Operation]] = {
     op.name.partition(".")[2]: op
     for op in (*Trace.operations, dist.AnnotateOp, dist.RedistributeOp)
-} | {"position": trace.IotaOp, "own": VariableOp, **{op.name: op for op in coll.GROUP_OPS}}
+} | {
+    "position": trace.IotaOp,
+    "rank_variable": VariableOp,
+    **{op.name: op for op in coll.GROUP_OPS},
+}
 
 
 def _attribute(name: str, value: Any) -> Attribute:
@@ -125,23 +129,23 @@ def build_module(
     block, build, values = main.block, main.build, main.values
     extents, starts = iter(numbers), iter(numbers[len(numbers) - sum(map(len, job.starts)) :])
     shapes = [
-        tuple(next(extents) if extent is None else extent for extent in op.pattern)
+        tuple(next(extents) if extent is None else extent for extent in op.outline)
         for op, *_ in structure.steps
     ]
     scalars, names = iter(pattern.scalars), iter(job.input_names)
     arguments: dict[int, int] = {}
     for node, ((op, *operands), shape) in enumerate(zip(structure.steps, shapes)):
         settings = dict(op.properties)
-        if op.name in WINDOW_OPS:
-            settings[WINDOW_OPS[op.name]] = ExtentsAttr(tuple(next(starts) for _ in shape))
+        if op.name in OFFSET_OPS:
+            settings[OFFSET_OPS[op.name]] = ExtentsAttr(tuple(next(starts) for _ in shape))
         scalar = next(scalars) if op.name == "constant" else None
         name = next(names) if op.name == "input" else None
         if node not in kept:
             continue
         type_, inputs = tensor_type(shape, op.dtype), [values[operand] for operand in operands]
         if (placement := settings.pop("placement", None)) is not None:
-            home = main.meshes.name_of(settings.pop("mesh", None))
-            type_ = dist_type(Shaped(shape, op.dtype), home, placement)
+            mesh_name = main.meshes.name_of(settings.pop("mesh", None))
+            type_ = dist_type(Shaped(shape, op.dtype), mesh_name, placement)
         build.location = location_attr(locate(job.sites[node]))
         if op.name == "input":
             arguments[node] = len(arguments)
@@ -164,9 +168,9 @@ def build_module(
     build.create(func.ReturnOp, results)
     function = func.FuncOp("main", (block.arg_types, [v.type for v in results]), Region(block))
     function.location = next((op.location for op in block.ops), build.location)
-    if any(home >= 0 for home in structure.homes):
+    if any(donor >= 0 for donor in structure.donors):
         function.attributes[IN_PLACE] = NumbersAttr(
-            tuple(arguments.get(n, -1) for n in structure.homes)
+            tuple(arguments.get(n, -1) for n in structure.donors)
         )
     if structure.mesh is not None and (positions := pattern.symbol_positions()):
         sizes = {name: IntegerAttr(job.sample.numbers[at], 64) for name, at in positions.items()}

@@ -11,7 +11,7 @@ from ...runtime.sharded import gathered
 from ...targets.shards import Array
 from ..locations import locate
 from .job import Job
-from .steps import VIEW_OPS, WINDOW_OPS, Data, Structure
+from .steps import OFFSET_OPS, VIEW_OPS, Data, Structure
 
 _VIEWS = {*VIEW_OPS, "annotate", "redistribute"}
 
@@ -44,7 +44,7 @@ class Schedule:
             for node, name in names.items()
             if name in IN_PLACE
             and last[base := steps[node][1]] == node
-            and (base in self.fresh or base in structure.homes)
+            and (base in self.fresh or base in structure.donors)
         }
         overwritten = {steps[node][1]: node for node in self.in_place}
         self.detached = {
@@ -76,8 +76,8 @@ def interpret(job: Job, schedule: Schedule, inputs: Sequence[Data]) -> list[Arra
             if name == "constant":
                 values[node] = next(scalars)
                 continue
-            if name in WINDOW_OPS:
-                settings[WINDOW_OPS[name]] = next(starts)
+            if name in OFFSET_OPS:
+                settings[OFFSET_OPS[name]] = next(starts)
             if node not in schedule.needed:
                 continue
             args = [values[operand] for operand in operands]
@@ -105,9 +105,9 @@ def interpret(job: Job, schedule: Schedule, inputs: Sequence[Data]) -> list[Arra
                 del values[dead]
     taken = set(map(id, homes.values()))
     results: list[Array] = []
-    for node, home in zip(structure.outputs, structure.homes):
+    for node, home in zip(structure.outputs, structure.donors):
         value = values[node]
-        is_own = node in schedule.fresh and id(value) not in taken and value.flags.c_contiguous
-        results.append(value if is_own or value is homes.get(home) else value.copy())
+        is_fresh = node in schedule.fresh and id(value) not in taken and value.flags.c_contiguous
+        results.append(value if is_fresh or value is homes.get(home) else value.copy())
         taken.add(id(value))
     return results

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...targets.shards import Array
 from .generalize import Sample
-from .steps import VIEW_OPS, WINDOW_OPS, Data, StepList, Structure
+from .steps import OFFSET_OPS, VIEW_OPS, Data, StepList, Structure
 
 Runner = Callable[[Sequence[Data]], list[Any]]
 
@@ -44,7 +44,7 @@ class Job:
     def start_groups(self) -> list[Any]:
         """For each of the windows' starts, its instruction and dimension."""
         steps = self.structure.steps
-        sites = (site for step, site in zip(steps, self.sites) if step[0].name in WINDOW_OPS)
+        sites = (site for step, site in zip(steps, self.sites) if step[0].name in OFFSET_OPS)
         return [
             (site, dim) for site, starts in zip(sites, self.starts) for dim in range(len(starts))
         ]
@@ -56,18 +56,20 @@ class Job:
         sizes = [type_.size for type_ in self.types]
         for step, size in zip(self.structure.steps, sizes):
             if (name := step[0].name) in ("update", "scatter"):
-                own = sizes[step[-1]]
+                elements = sizes[step[-1]]
             elif name in _MOVES:
                 continue
             else:
-                own = max([size, *(sizes[operand] for operand in step[1 + (name == "take") :])])
+                elements = max(
+                    [size, *(sizes[operand] for operand in step[1 + (name == "take") :])]
+                )
             if name == "matmul":
                 # A product with a vector takes as long as in NumPy, which has the same BLAS.
                 terms = math.isqrt(size * sizes[step[1]] * sizes[step[2]])
-                gain = terms // TERMS_AN_ELEMENT if terms > 2 * own else 0
-                work, saved = work + own + gain, saved + gain
+                gain = terms // TERMS_AN_ELEMENT if terms > 2 * elements else 0
+                work, saved = work + elements + gain, saved + gain
             else:
-                work, saved = work + own, saved + own
+                work, saved = work + elements, saved + elements
         return work, saved
 
     @property

@@ -20,7 +20,7 @@ from ...runtime.collector import collector_paused
 from ...runtime.entry_point import Artifact, EntryPoint
 from ...runtime.executable import Executable, executable_on
 from ...runtime.locks import RECORDING_LOCK
-from ...runtime.sharded import with_own_shards
+from ...runtime.sharded import with_private_shards
 from ..locations import locate
 from ..plans.planning import Planning
 from . import switches
@@ -124,7 +124,9 @@ class _Variant(NamedTuple):
 
         def call(inputs: Sequence[Data]) -> list[Any]:
             results = run([inputs[position] for position in positions] + scalars)
-            return [with_own_shards(shards, *layout) for shards, layout in zip(results, layouts)]
+            return [
+                with_private_shards(shards, *layout) for shards, layout in zip(results, layouts)
+            ]
 
         return call, None
 
@@ -205,10 +207,10 @@ class Family:
 
 def _is_long_for_its_writes(job: Job) -> bool:
     """A program cannot be interrupted once it writes in place, so a long one had better not."""
-    homes = job.structure.homes
-    if max(homes, default=-1) < 0 or job.work < LONG_TRACES[0][0]:
+    donors = job.structure.donors
+    if max(donors, default=-1) < 0 or job.work < LONG_TRACES[0][0]:
         return False
-    written = sum(job.types[at].size for at in homes if at >= 0)
+    written = sum(job.types[at].size for at in donors if at >= 0)
     return any(job.work > max(least, times * written) for least, times in LONG_TRACES)
 
 
@@ -306,7 +308,7 @@ class Programs:
         key = (tuple(segment.types), tuple(segment.starts), tuple(scalars))
         job = recall(family.jobs, key, lambda: Job(family.structure, segment), MAX_JOBS)
         if _is_long_for_its_writes(job):
-            return self.job_for(structure._replace(homes=(-1,) * len(structure.homes)), segment)
+            return self.job_for(structure._replace(donors=(-1,) * len(structure.donors)), segment)
         return family, job
 
     def runner(self, family: Family, job: Job, urgency: str) -> Runner:

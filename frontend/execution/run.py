@@ -73,7 +73,7 @@ class Execution:
 
     def _works_in_place(self, target: Target, home: Array, is_compiled: bool) -> bool:
         structure = self.job.structure
-        if (entry := structure.homes[target.output]) < 0:
+        if (entry := structure.donors[target.output]) < 0:
             return False
         if is_compiled:
             return home.flags.c_contiguous and home.flags.aligned
@@ -85,7 +85,7 @@ class Execution:
     def __call__(self, arrays: Sequence[Any]) -> list[Data]:
         programs, job = self._programs, self.job
         runner = programs.runner(self._family, job, self._urgency)
-        self.may_have_written = max(job.structure.homes, default=-1) >= 0
+        self.may_have_written = max(job.structure.donors, default=-1) >= 0
         if not self._targets:
             return programs.timed(runner, arrays)
         inputs, homes = list(arrays[: -len(self._targets)]), arrays[-len(self._targets) :]
@@ -95,7 +95,7 @@ class Execution:
             if target.is_partial and type(home) is not ShardedArray:
                 if not self._works_in_place(target, home, runner is job.compiled):
                     before = home.copy()
-                    is_overwritten = job.structure.homes[target.output] >= 0
+                    is_overwritten = job.structure.donors[target.output] >= 0
                     elements = before.copy() if is_overwritten else before
                     inputs[target.input] = _as_input(elements, home, inputs[target.input])
             befores.append(before)

@@ -73,7 +73,7 @@ class ShardFunctions:
 
     def call(self, results: Sequence[SSAValue], types: Any, mesh: Mesh) -> Sequence[SSAValue]:
         """End the function, and call it."""
-        outer, block, home = self._outer, self._block, self._name_of(mesh)
+        outer, block, mesh_name = self._outer, self._block, self._name_of(mesh)
         results = list(map(self.inside, results))
         self.builder().create(func.ReturnOp, results)
         name, signature = (
@@ -84,7 +84,9 @@ class ShardFunctions:
         self.functions[-1].location = outer.location
         operands = [
             outer.value(
-                dist.RedistributeOp, [x], dist_type(shaped(x), home, Placement.replicated(mesh))
+                dist.RedistributeOp,
+                [x],
+                dist_type(shaped(x), mesh_name, Placement.replicated(mesh)),
             )
             if isinstance(x.type, DistTensorType) and not is_shard
             else x
@@ -94,7 +96,8 @@ class ShardFunctions:
         call = CallLocalOp.create(
             operands=operands,
             result_types=[
-                dist_type(Shaped(shape, dtype), home, own) for shape, dtype, own in types
+                dist_type(Shaped(shape, dtype), mesh_name, placement)
+                for shape, dtype, placement in types
             ],
             properties={"callee": SymbolRefAttr(name)},
         )

@@ -16,20 +16,20 @@ from ...dialects.support.mesh import Mesh
 from ...dialects.trace.meanings import SAME_VALUE
 from ...runtime.sharded import ShardedArray
 from ...targets.shards import Array
-from ..locations import Site
+from ..locations import CallSite
 
 Shape = tuple[int, ...]
 Properties = tuple[tuple[str, Any], ...]
 Data = Array | ShardedArray
 
 
-WINDOW_OPS = {"slice": "starts", "update": "starts", "strided": "strides"}
+OFFSET_OPS = {"slice": "starts", "update": "starts", "strided": "strides"}
 """The ops that take the next of a segment's `starts`, and as which property."""
 
 RESULT_OPS = ("result", "whole")
 """The steps that each pick one result of the step before them."""
 
-OF_A_RANK = ("enter", "own", "position", "coll.")
+OF_A_RANK = ("enter", "rank_variable", "position", "coll.")
 """How the names of the steps begin that make each rank's own values in a per-shard function."""
 
 VIEW_OPS = ("slice", "strided", "reshape", "transpose", "broadcast", "real", "imag", *SAME_VALUE)
@@ -41,11 +41,11 @@ class Unsupported(Exception):
 
 
 class Type:
-    __slots__ = ("dtype", "numbers", "pattern", "shape", "size")
+    __slots__ = ("dtype", "numbers", "outline", "shape", "size")
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
         self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
-        self.pattern = tuple([None if n > 1 else n for n in shape])
+        self.outline = tuple([None if n > 1 else n for n in shape])
         """0 and 1 decide broadcasting, so they are structure. None takes the next of `numbers`."""
         self.numbers = tuple([n for n in shape if n > 1])
 
@@ -53,15 +53,15 @@ class Type:
 class Op:
     """An op of `trace` or `dist`, an `input` or a `result`, without its operands and sizes."""
 
-    __slots__ = ("dtype", "name", "pattern", "properties")
+    __slots__ = ("dtype", "name", "outline", "properties")
 
     def __init__(
-        self, name: str, properties: Properties, dtype: DType, pattern: tuple[int | None, ...]
+        self, name: str, properties: Properties, dtype: DType, outline: tuple[int | None, ...]
     ) -> None:
-        self.name, self.properties, self.dtype, self.pattern = name, properties, dtype, pattern
+        self.name, self.properties, self.dtype, self.outline = name, properties, dtype, outline
 
     def __repr__(self) -> str:
-        return repr((self.name, self.properties, self.dtype, self.pattern))
+        return repr((self.name, self.properties, self.dtype, self.outline))
 
 
 _shared_type = lru_cache(maxsize=2048)(Type)
@@ -80,15 +80,15 @@ def complex_bits(number: Any) -> bytes:
     return float_bits(number.real) + float_bits(number.imag)
 
 
-Plan = tuple[Op, Type]
+TypedOp = tuple[Op, Type]
 
 
 @lru_cache(maxsize=2048)
-def plan_of(name: str, shape: Shape, dtype: DType, properties: Properties = ()) -> Plan:
+def typed_op(name: str, shape: Shape, dtype: DType, properties: Properties = ()) -> TypedOp:
     if not compiles(dtype):
         raise Unsupported
     type_ = type_of(shape, dtype)
-    return _shared_op(name, properties, dtype, type_.pattern), type_
+    return _shared_op(name, properties, dtype, type_.outline), type_
 
 
 Step = tuple[Any, ...]
@@ -100,7 +100,7 @@ class Structure(NamedTuple):
 
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
-    homes: tuple[int, ...]
+    donors: tuple[int, ...]
     """For each output, the node of the input that it may overwrite, or -1."""
     mesh: Mesh | None
     fastmath: bool
@@ -110,7 +110,7 @@ class Structure(NamedTuple):
         return not any(step[0].name in ("leave", "pullback") for step in self.steps)
 
     def needed(self) -> set[int]:
-        needed = {*self.outputs, *self.homes} - {-1}
+        needed = {*self.outputs, *self.donors} - {-1}
         for node in reversed(range(len(self.steps))):
             if node in needed:
                 needed.update(self.steps[node][1:])
@@ -123,7 +123,7 @@ class StepList:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.types: list[Type] = []
-        self.sites: list[Site] = []
+        self.sites: list[CallSite] = []
         self.starts: list[Shape] = []
         self.scalars: list[Any] = []
         """The value of each `constant` step."""
@@ -136,10 +136,10 @@ class StepList:
         """Drop a step that an interrupt has left half recorded. No array refers to it yet."""
         count = min(len(self.steps), len(self.types), len(self.sites))
         inputs = (self.inputs, self.input_names, self.input_slots)
-        lists = {"constant": (self.scalars,), "input": inputs, "window": (self.starts,)}
+        lists = {"constant": (self.scalars,), "input": inputs, "offsets": (self.starts,)}
         used = dict.fromkeys(lists, 0)
         for node, (op, *_) in enumerate(self.steps[:count]):
-            if (kind := "window" if op.name in WINDOW_OPS else op.name) in lists:
+            if (kind := "offsets" if op.name in OFFSET_OPS else op.name) in lists:
                 if used[kind] == min(map(len, lists[kind])):
                     count = node
                     break
@@ -149,8 +149,8 @@ class StepList:
             for items in group:
                 del items[used[kind] :]
 
-    def add(self, plan: Plan, site: Site, *operands: int) -> int:
-        self.steps.append((plan[0], *operands))
-        self.types.append(plan[1])
+    def add(self, typed: TypedOp, site: CallSite, *operands: int) -> int:
+        self.steps.append((typed[0], *operands))
+        self.types.append(typed[1])
         self.sites.append(site)
         return len(self.steps) - 1

@@ -34,7 +34,7 @@ class Switches:
         return self.ops <= self.flush_until + 1 > 1 or self.ops >= self.flush_from > 0
 
     def changed(self, changes: dict[str, Any]) -> "Switches":
-        known = [own.name for own in fields(self) if own.init]
+        known = [switch.name for switch in fields(self) if switch.init]
         if unknown := [name for name in changes if name not in known]:
             raise ValueError(f"there is no switch {unknown[0]!r}; there are {', '.join(known)}")
         return replace(self, **changes)

@@ -15,7 +15,7 @@ from numba.np import numpy_support
 from ...dialects.support.abi import UNRECORDED
 from ...dialects.support.cores import CoreSignature, Dims
 from ...dialects.support.dtypes import DType, compiles, is_half
-from .core import GENERATOR_FIELDS, Core, Kind
+from .core import GENERATOR_FIELDS, ArgumentKind, Core
 from .options import Options
 from .source import portable
 
@@ -72,17 +72,17 @@ def _check_dtype(dtype: DType, what: str) -> DType:
     return dtype
 
 
-def _inputs(options: Options, kinds: Sequence[Kind]) -> tuple[Dims, ...]:
+def _inputs(options: Options, kinds: Sequence[ArgumentKind]) -> tuple[Dims, ...]:
     stated, inputs = iter(options.signature.inputs if options.signature else ()), list[Dims]()
     for number, kind in enumerate(kinds):
         _check_dtype(kind.dtype, f"input {number} of {options.name}")
-        own = () if number in options.whole else next(stated, ())
-        if kind.is_generator and own:
+        dims = () if number in options.whole else next(stated, ())
+        if kind.is_generator and dims:
             raise TypeError(
                 f"input {number} of {options.name} is a Generator, which has no core dimensions"
             )
         rank = kind.whole_rank
-        inputs.append(own if rank is None else tuple(f"_{number}_{axis}" for axis in range(rank)))
+        inputs.append(dims if rank is None else tuple(f"_{number}_{axis}" for axis in range(rank)))
     return tuple(inputs)
 
 
@@ -90,7 +90,7 @@ def _array_type(dtype: DType, rank: int, readonly: bool = False) -> Any:
     return types.Array(numpy_support.from_dtype(dtype), max(rank, 1), "C", readonly=readonly)
 
 
-def _input_type(kind: Kind, dims: Dims, is_overwritten: bool) -> Any:
+def _input_type(kind: ArgumentKind, dims: Dims, is_overwritten: bool) -> Any:
     if kind.is_generator:
         return types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
     return (
@@ -131,7 +131,7 @@ def _returned(options: Options, returned: Any) -> tuple[tuple[Dims, ...], list[D
 
 
 def _output_dtypes(
-    options: Options, kinds: Sequence[Kind], natural: Sequence[DType]
+    options: Options, kinds: Sequence[ArgumentKind], natural: Sequence[DType]
 ) -> tuple[DType, ...]:
     options.per_output(len(natural))
     dtypes = list(options.otypes or natural)
@@ -246,7 +246,7 @@ def generator_field(name: str) -> str:
 
 
 @global_compiler_lock
-def compile_core(dispatcher: Any, options: Options, kinds: tuple[Kind, ...]) -> Core:
+def compile_core(dispatcher: Any, options: Options, kinds: tuple[ArgumentKind, ...]) -> Core:
     inputs, overwritten = _inputs(options, kinds), {source for _, source in options.in_place}
     given = [
         _input_type(kind, dims, n in overwritten)

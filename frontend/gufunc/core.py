@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ...dialects.support.cores import CoreSignature, source_may_fail
 from ...dialects.support.dtypes import DType
-from .options import Options, Pattern
+from .options import BroadcastFlags, Options
 
 GENERATOR_FIELDS = (
     "state_address",
@@ -23,7 +23,7 @@ GENERATOR_FIELDS = (
 """A `np.random.Generator` is passed as an array of these words of its bit generator."""
 
 
-class Kind(NamedTuple):
+class ArgumentKind(NamedTuple):
     """What a core must know of an argument."""
 
     dtype: DType
@@ -35,7 +35,7 @@ class Kind(NamedTuple):
 @dataclass(eq=False, repr=False)
 class Core:
     options: Options
-    kinds: tuple[Kind, ...]
+    kinds: tuple[ArgumentKind, ...]
     signature: CoreSignature
     """Of all operands. Every dimension of a whole input is a core dimension."""
     dtypes: tuple[DType, ...]
@@ -50,7 +50,7 @@ class Core:
         return source_may_fail(self.source)
 
     @cached_property
-    def outputs(self) -> list[tuple[Pattern | None, str]]:
+    def outputs(self) -> list[tuple[BroadcastFlags | None, str]]:
         return self.options.per_output(len(self.dtypes))
 
     @cached_property

@@ -65,11 +65,11 @@ def general_module(core: Core, ranks: Sequence[int], rank: int) -> ModuleOp:
         return [dim if isinstance(dim, int) else symbol(f"dim_{dim}") for dim in dims]
 
     operands: list[SSAValue] = []
-    for number, (kind, dims, own) in enumerate(zip(core.kinds, core.signature.inputs, ranks)):
+    for number, (kind, dims, axes) in enumerate(zip(core.kinds, core.signature.inputs, ranks)):
         rows = block.insert_arg(
             tensor_type((symbol(f"rows{number}"), *lengths(dims)), kind.dtype), number
         )
-        strides = [0] * (rank - own) + [symbol(f"stride{number}_{axis}") for axis in range(own)]
+        strides = [0] * (rank - axes) + [symbol(f"stride{number}_{axis}") for axis in range(axes)]
         type_ = tensor_type((*batch, *lengths(dims)), kind.dtype)
         operands.append(
             build.value(trace.StridedOp, (rows,), type_, strides=ExtentsAttr(tuple(strides)))

@@ -19,12 +19,12 @@ from ...runtime.native.library import support_addresses
 from ...runtime.numba_support import propagate
 from ...runtime.thread_pool import share_threads
 from .compiling import WORD, generator_field, parts_of, unpacked
-from .core import GENERATOR_FIELDS, Core, Kind
+from .core import GENERATOR_FIELDS, ArgumentKind, Core
 from .options import Options
 from .program import batch_ranks, general_program, symbols_for
 from .shapes import Length, Shape, solve
 
-CoreFor = Callable[[tuple[Kind, ...]], Core]
+CoreFor = Callable[[tuple[ArgumentKind, ...]], Core]
 
 
 class _Word:
@@ -164,14 +164,14 @@ class _Call:
         )
 
     def _evaluate(self, extent: Extent, symbols: dict[str, Length]) -> _Word:
-        def atom(own: Atom) -> _Word:
-            if isinstance(own, str):
-                return self.word(symbols[own])
-            left, right = (self._evaluate(x, symbols) for x in own.arguments)
-            if own.function == "ceildiv":
+        def atom(term: Atom) -> _Word:
+            if isinstance(term, str):
+                return self.word(symbols[term])
+            left, right = (self._evaluate(x, symbols) for x in term.arguments)
+            if term.function == "ceildiv":
                 return (left + right + -1) // right
             return self.choose(
-                left < right, *((left, right) if own.function == "min" else (right, left))
+                left < right, *((left, right) if term.function == "min" else (right, left))
             )
 
         terms = (
@@ -240,9 +240,9 @@ def _overwrite(target: Any, value: Any) -> None:
         flat[at] = source[at]
 
 
-def _kind(options: Options, number: int, type_: Any) -> Kind:
+def _kind(options: Options, number: int, type_: Any) -> ArgumentKind:
     if isinstance(type_, types.NumPyRandomGeneratorType):
-        return Kind(np.dtype(np.uint64), 1, is_generator=True)
+        return ArgumentKind(np.dtype(np.uint64), 1, is_generator=True)
     is_array = isinstance(type_, types.Array)
     if not is_array and not isinstance(type_, types.Number | types.Boolean):
         raise errors.TypingError(
@@ -253,7 +253,7 @@ def _kind(options: Options, number: int, type_: Any) -> Kind:
             f"input {number} of {options.name} is overwritten, and must be a writable array"
         )
     dtype = numpy_support.as_dtype(type_.dtype if is_array else type_)
-    return Kind(dtype, (type_.ndim if is_array else 0) if number in options.whole else None)
+    return ArgumentKind(dtype, (type_.ndim if is_array else 0) if number in options.whole else None)
 
 
 def _typed(options: Options, core_for: CoreFor, arguments: Sequence[Any]) -> tuple[Any, Any]:
@@ -287,7 +287,7 @@ def _typed(options: Options, core_for: CoreFor, arguments: Sequence[Any]) -> tup
         call, given = _Call(context, builder, core), list(zip(arguments, values))
         shapes = [call.shape(*pair) for pair in given[: options.arity]]
         size, *dims = (call.lengths(*pair) for pair in given[options.arity :])
-        named = {name: own[0] for name, own in zip(options.open_dims, dims) if own}
+        named = {name: lengths[0] for name, lengths in zip(options.open_dims, dims) if lengths}
         solution = solve(core, shapes, size, named, call)
         addresses = [call.address(*pair) for pair in given[: options.arity]]
         made = list(map(call.allocate, solution.results, core.dtypes))

@@ -10,7 +10,7 @@ from ...dialects.support.cores import CoreSignature, parse_signature
 from ...dialects.support.dtypes import REDUCTIONS, DType
 from ..signatures import signature_of
 
-Pattern = tuple[bool, ...]
+BroadcastFlags = tuple[bool, ...]
 RESERVED = ("size", "out")
 
 
@@ -24,15 +24,15 @@ class Options(NamedTuple):
     """Whether the core takes its outputs as arguments."""
     otypes: tuple[DType, ...] | None
     whole: tuple[int, ...]
-    in_broadcast: tuple[Pattern | None, ...]
-    out_broadcast: tuple[Pattern | None, ...] | None
+    in_broadcast: tuple[BroadcastFlags | None, ...]
+    out_broadcast: tuple[BroadcastFlags | None, ...] | None
     reduce: tuple[str, ...] | str
     in_place: tuple[tuple[int, int], ...]
     """Pairs of an output and an input."""
     open_dims: tuple[str, ...]
     """The core dimensions that only outputs have, which a call must give."""
 
-    def per_output(self, count: int) -> list[tuple[Pattern | None, str]]:
+    def per_output(self, count: int) -> list[tuple[BroadcastFlags | None, str]]:
         """The broadcast pattern and the reduction of each."""
         reductions = [self.reduce] * count if isinstance(self.reduce, str) else self.reduce
         patterns = self.out_broadcast or [None] * count
@@ -53,7 +53,7 @@ class Options(NamedTuple):
         return list(zip(patterns, reductions))
 
 
-def _patterns(name: str, stated: Any) -> tuple[Pattern | None, ...] | None:
+def _patterns(name: str, stated: Any) -> tuple[BroadcastFlags | None, ...] | None:
     def is_pattern(entry: Any) -> bool:
         return entry is None or (
             isinstance(entry, tuple | list) and all(x in (0, 1) for x in entry)

@@ -87,8 +87,8 @@ def solve(
     batch = _batch(core, batches, size, flow)
     for name, length in given.items():
         flow.refuse(length < 0, f"core dimension {name} is negative", length, "0 or more")
-    for number, (shape, own, names) in enumerate(zip(shapes, batches, core.signature.inputs)):
-        for axis, name in enumerate(names, len(own)):
+    for number, (shape, leading, names) in enumerate(zip(shapes, batches, core.signature.inputs)):
+        for axis, name in enumerate(names, len(leading)):
             wanted = name if isinstance(name, int) else dims.setdefault(name, shape[axis])
             message = (
                 f"input {number} has the wrong length along axis {axis}, for core dimension {name}"
@@ -101,10 +101,12 @@ def solve(
                 f"the batch has {len(batch)} axes, "
                 f"but out_broadcast states {len(pattern)} for output {number}"
             )
-        own = (
+        leading = (
             1 if flag else length for flag, length in zip(pattern or [False] * len(batch), batch)
         )
-        results.append((*own, *(name if isinstance(name, int) else dims[name] for name in names)))
+        results.append(
+            (*leading, *(name if isinstance(name, int) else dims[name] for name in names))
+        )
     for output, source in core.options.in_place:
         message = f"input {source} is overwritten by output {output}, and so must have its shape"
         if len(shapes[source]) != len(results[output]):

@@ -62,9 +62,9 @@ def _filled(shape: Shape, fill: Any, dtype: Any, order: Shape) -> Value:
 
 def _untouched_zeros(shape: Shape, dtype: DType, order: str) -> Value:
     """NumPy's own, of which only the pages that are written take memory."""
-    tape = (recorder := current()).tape
-    memory, slot = np.zeros(shape, dtype, order), tape.new_slot()  # pyright: ignore
-    tape.add(Entry(lambda _: [np.zeros(shape, dtype, order)], [], [slot], frozenset()))  # pyright: ignore
+    journal = (recorder := current()).journal
+    memory, slot = np.zeros(shape, dtype, order), journal.new_slot()  # pyright: ignore
+    journal.add(Entry(lambda _: [np.zeros(shape, dtype, order)], [], [slot], frozenset()))  # pyright: ignore
     value = recorder.holding(memory, slot)
     value._root()._owner = ref(value)
     return value
@@ -83,7 +83,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Va
 @creates(np.zeros, np.empty)
 def zeros(shape: Any, dtype: Any = None, order: str = "C") -> Value:
     shape, dtype, recorder = _large(shape), checked_dtype(dtype), current()
-    is_local = recorder.mesh is None and recorder.forbids_cuts is None
+    is_local = recorder.mesh is None and recorder.forbids_breaks is None
     if is_local and math.prod(shape) * dtype.itemsize > MOST_FILLED_BYTES:
         return _untouched_zeros(shape, dtype, order)
     return full(shape, 0, dtype, order)

@@ -61,7 +61,7 @@ def dispatch(
             finally:
                 recorder.site, state.recorder = None, outer
     # NumPy has the last word on what is an error, unless the call may not be cut to ask it.
-    if recorder.forbids_cuts is None or type(refusal) not in _REWORDED:
+    if recorder.forbids_breaks is None or type(refusal) not in _REWORDED:
         try:
             return run_in_numpy(recorder, name, in_numpy, args, kwargs, is_pure)
         except Exception as error:

@@ -148,7 +148,7 @@ def einsum(subscripts: Any, *arrays: Any, out: Any = None, optimize: Any = False
         return deliver(permute(operands[0], list(map(terms[0].index, result))), out)
     path, is_modest = _good_path(terms, result, shapes, wanted)
     recorder = current()
-    may_fall_back = not (recorder.forbids_cuts or recorder.mesh or recorder.must_record)
+    may_fall_back = not (recorder.forbids_breaks or recorder.mesh or recorder.must_record)
     if not is_modest and wanted is None and may_fall_back:
         raise Unsupported  # NumPy's single loop needs no intermediate arrays.
     dtype = common_dtype(operands)

@@ -24,16 +24,20 @@ def memory_for(recorder: Recorder, array: Traced, to_write: bool) -> Any:
         root, segment = array._root(), recorder.segment
         if root._recorder is not recorder or recorder.site is not None:
             return None
-        if recorder.varies([root]) or (recorder.ledgers and to_write):
+        if recorder.varies([root]) or (recorder.tapes and to_write):
             return None
-        if root._steers and not to_write and (memory := recorder.peek(array)) is not None:
+        if (
+            root._is_static
+            and not to_write
+            and (memory := recorder.static_elements(array)) is not None
+        ):
             return memory
         if segment.element_accesses >= ELEMENT_RUN:
             segment.element_accesses = 0
-            may_cut = recorder.mesh is None and recorder.forbids_cuts is None
-            may_cut = may_cut and not (recorder.ledgers or recorder.programs.is_altered)
-            if may_cut and only_elements_lately(segment):
-                recorder.tape.refuse("it loops over single elements")
+            may_break = recorder.mesh is None and recorder.forbids_breaks is None
+            may_break = may_break and not (recorder.tapes or recorder.programs.is_altered)
+            if may_break and only_elements_lately(segment):
+                recorder.journal.refuse("it loops over single elements")
                 recorder.touches_elements = True
                 recorder.flush("a loop over single elements")
         if not recorder.touches_elements or type(root._memory) is not np.ndarray:
@@ -52,7 +56,7 @@ def memory_for(recorder: Recorder, array: Traced, to_write: bool) -> Any:
 
 def known_scalars(recorder: Recorder, operands: tuple[Any, ...]) -> list[Any] | None:
     """The operands as NumPy's scalars, if all that are traced are scalars in memory."""
-    if recorder.site is not None or recorder.ledgers:
+    if recorder.site is not None or recorder.tapes:
         return None
     for x in filter(is_traced, operands):
         if not x._is_scalar or type(x._memory) is not np.ndarray:

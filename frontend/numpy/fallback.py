@@ -44,24 +44,24 @@ def _is_constant(leaf: Any) -> bool:
     return type(leaf) in _PLAIN_VALUES or isinstance(leaf, np.generic | np.dtype)
 
 
-def _on_the_tape(recorder: Recorder, reason: str, function: Callable[..., Any], call: Any) -> Any:
+def _journaled(recorder: Recorder, reason: str, function: Callable[..., Any], call: Any) -> Any:
     """Run a call that only reads its operands and makes new arrays, in a way that can be replayed.
 
     NumPy is given read-only operands, so any other call fails or gives itself away. Then the
     result is `NotImplemented`.
     """
-    tape = recorder.tape
+    journal = recorder.journal
 
     def traced(leaf: Any) -> Any:
         if type(leaf) is not np.ndarray:
-            return recorder.own(leaf) if is_traced(leaf) else leaf
+            return recorder.by_reference(leaf) if is_traced(leaf) else leaf
         found = recorder.memory.find(leaf)
         return recorder.holding(leaf.copy("K")) if found is None else found
 
     call = map_leaves(traced, call)
     recorder.flush(reason)
     roots = [leaf._root() for leaf in leaves_of(call) if is_traced(leaf)]
-    if tape.refusal is not None or any(root._memory is None for root in roots):
+    if journal.refusal is not None or any(root._memory is None for root in roots):
         return NotImplemented
     template = map_leaves(lambda leaf: Place.of(leaf) if is_traced(leaf) else leaf, call)
     slots, modes = [root._slot for root in roots], np.geterr()
@@ -89,8 +89,8 @@ def _on_the_tape(recorder: Recorder, reason: str, function: Callable[..., Any], 
             raise ReplayMiss
         return list(map(np.asarray, found))
 
-    outputs = [tape.new_slot() for _ in leaves]
-    tape.add(Entry(replay, slots, outputs, frozenset(), may_fail=True))
+    outputs = [journal.new_slot() for _ in leaves]
+    journal.add(Entry(replay, slots, outputs, frozenset(), may_fail=True))
     unused = iter(outputs)
 
     def wrap(leaf: Any) -> Any:
@@ -126,7 +126,7 @@ def rehearse(reason: str, function: Callable[..., Any], args: Any, kwargs: Any) 
 
     def copied(leaf: Any) -> Any:
         if is_traced(leaf):
-            leaf = leaf._look(reason)
+            leaf = leaf._materialize(reason)
         return leaf.copy("K") if type(leaf) is np.ndarray else leaf
 
     args, kwargs = map_leaves(copied, (tuple(args), kwargs))
@@ -150,13 +150,13 @@ def _run(
         return getattr(function, "_implementation", function)(*args, **kwargs)
     with RECORDING_LOCK:
         if recorder is not None:
-            recorder.refuse_cut(reason)
+            recorder.refuse_break(reason)
             recorder.count_fallback(reason)
-            can_replay = is_pure and recorder.tape.refusal is None and not reports_errors()
+            can_replay = is_pure and recorder.journal.refusal is None and not reports_errors()
             if can_replay and all(
                 is_traced(x) or type(x) is np.ndarray or _is_constant(x) for x in leaves
             ):
-                if (result := _on_the_tape(recorder, reason, function, call)) is not NotImplemented:
+                if (result := _journaled(recorder, reason, function, call)) is not NotImplemented:
                     return result
         given: dict[int, Any] = {}
 

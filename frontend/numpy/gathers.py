@@ -87,7 +87,7 @@ def _checked(indices: Any, axis: int, extent: int) -> _Index:
     if not extent and indices.size:
         raise Unsupported
     is_sure = known is indices or (
-        known is not None and recorder.tape.checks_first(indices, extent)
+        known is not None and recorder.journal.checks_first(indices, extent)
     )
     return _Index(cast(indices, INT64), not is_sure)
 
@@ -112,13 +112,13 @@ def _linear(indices: Sequence[Any], extents: Shape, axes: Sequence[int]) -> _Ind
     total: Any = None
     for index, extent, axis in zip(indices, extents, axes):
         checked = _checked(index, axis, extent)
-        own = checked.value
-        own = (
+        position = checked.value
+        position = (
             _take(iota(extent), checked, 0)
             if checked.may_fail
-            else np.where(own < 0, own + extent, own)
+            else np.where(position < 0, position + extent, position)
         )
-        total = own if total is None else total * extent + own
+        total = position if total is None else total * extent + position
     return _Index(total, False)
 
 
@@ -132,11 +132,11 @@ class _Lookup:
             if not is_range(item) and type(item) is not int:
                 item = _as_array(item)
                 if item.dtype == BOOL:
-                    if is_traced(item) and current().ledgers:  # NumPy would lose the gradient.
-                        item = np.array(item._look("indexing by a mask"))
+                    if is_traced(item) and current().tapes:  # NumPy would lose the gradient.
+                        item = np.array(item._materialize("indexing by a mask"))
                     if is_traced(item) or not item.ndim:
                         raise Unsupported
-                    positions = [np.array(own) for own in item.nonzero()]
+                    positions = [np.array(along_axis) for along_axis in item.nonzero()]
                     masks.update(zip(map(id, positions), item.shape))
                     items += positions
                     continue

@@ -11,7 +11,7 @@ from ...dialects.support.dtypes import BOOL
 from ...dialects.trace.meanings import out_of_bounds
 from ...runtime.locks import RECORDING_LOCK
 from ..execution.steps import Shape, Type, Unsupported
-from ..locations import Site
+from ..locations import CallSite
 from ..recording.index_maps import Pick, Strided, narrowed
 from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced, pick, view_of
@@ -23,7 +23,7 @@ MOST_DIMENSIONS = 64
 _BOUNDS = (type(None), int)
 
 
-def basic_key(items: tuple[Any, ...], may_look: bool = True) -> tuple[Any, ...] | None:
+def basic_key(items: tuple[Any, ...], may_materialize: bool = True) -> tuple[Any, ...] | None:
     """A basic index in a form that can be hashed, with triples for slices. None for any other."""
     key: list[Any] = []
     for item in items:
@@ -32,7 +32,7 @@ def basic_key(items: tuple[Any, ...], may_look: bool = True) -> tuple[Any, ...] 
             start, stop, step = bounds = item.start, item.stop, item.step
             if type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS:
                 key.append(bounds)
-            elif may_look:
+            elif may_materialize:
                 key.append(tuple([x if x is None else operator.index(x) for x in bounds]))
             else:
                 return None
@@ -129,26 +129,26 @@ def setitem(a: Any, index: Any, value: Any) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _window_of_root(type_: Type, key: tuple[Any, ...]) -> tuple[Strided, Shape]:
+def _map_of_root(type_: Type, key: tuple[Any, ...]) -> tuple[Strided, Shape]:
     return narrowed(type_, (), *basic_picks(type_.shape, key))
 
 
 def quick_view(recorder: Recorder, array: Traced, index: Any) -> Traced | None:
     """A view records nothing until it is read, so one by plain integers needs no `dispatch`."""
-    key = basic_key(index if type(index) is tuple else (index,), may_look=False)
+    key = basic_key(index if type(index) is tuple else (index,), may_materialize=False)
     if key is None or array._is_scalar or array._root()._recorder is not recorder:
         return None
     try:
         if array._base is not None:
             view = pick(array, *basic_picks(array._type.shape, key))
         else:
-            view = view_of(array, *_window_of_root(array._type, key))
+            view = view_of(array, *_map_of_root(array._type, key))
     except (ValueError, IndexError):
         return None
     return view if view._type.shape else None
 
 
-def quick_write(recorder: Recorder, target: Traced, value: Traced, site: Site) -> bool:
+def quick_write(recorder: Recorder, target: Traced, value: Traced, site: CallSite) -> bool:
     """Write a value of just the target's type, unless that needs more care."""
     with RECORDING_LOCK:
         if value._type is not target._type or target._is_read_only or recorder.site is not None:

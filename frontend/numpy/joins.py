@@ -185,8 +185,8 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Value:
     shifts, axes = integers(shift), normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     result = x
     for count, dim in np.broadcast(shifts, axes):
-        if cut := -int(count) % (x.shape[dim] or 1):
-            pieces = [along(result, dim, slice(cut, None)), along(result, dim, slice(cut))]
+        if start := -int(count) % (x.shape[dim] or 1):
+            pieces = [along(result, dim, slice(start, None)), along(result, dim, slice(start))]
             result = concatenate(pieces, int(dim))
     return stored_in(copied(result), order_of(x, "K"))
 
@@ -239,8 +239,8 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     if indexing == "xy" and len(xi) > 1:
         dims[:2] = 1, 0
     lines = [
-        reshaped(x, [x.size if dim == own else 1 for dim in range(len(xi))])
-        for x, own in zip(map(lift, xi), dims)
+        reshaped(x, [x.size if dim == line_dim else 1 for dim in range(len(xi))])
+        for x, line_dim in zip(map(lift, xi), dims)
     ]
     shape = broadcast_shape(*[x.shape for x in lines])
     return tuple([copied(x if sparse else spread(x, shape)) for x in lines])

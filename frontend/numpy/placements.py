@@ -54,9 +54,9 @@ def placed_view(
     if not is_traced(x) or x._is_scalar:
         return value
     with Stepping(recorder, what):
-        base, segment = recorder.own(x), recorder.segment
+        base, segment = recorder.by_reference(x), recorder.segment
         # A loop that places one array again and again must not make a chain of views.
-        while base._base is not None and type(base._window) is Placed:
+        while base._base is not None and type(base._index_map) is Placed:
             base = base._base
         back = recorder.way_back(base, recorder.mesh_of(value))
         view = view_of(base, Placed((segment.steps[value._node][0], value._type), back))

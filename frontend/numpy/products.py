@@ -36,10 +36,12 @@ def _without_stretched(subscripts: str, *shapes: Shape) -> tuple[str, list[Shape
     given, _, result = subscripts.partition("->")
     left, right = (dict(zip(term, shape)) for term, shape in zip(given.split(","), shapes))
     kept = [
-        {c: n for c, n in own.items() if n != 1 or other.get(c, 1) == 1 or c not in result}
-        for own, other in ((left, right), (right, left))
+        {c: n for c, n in extents.items() if n != 1 or other.get(c, 1) == 1 or c not in result}
+        for extents, other in ((left, right), (right, left))
     ]
-    return f"{','.join(map(''.join, kept))}->{result}", [tuple(own.values()) for own in kept]
+    return f"{','.join(map(''.join, kept))}->{result}", [
+        tuple(extents.values()) for extents in kept
+    ]
 
 
 def broadcast_product(subscripts: str, left: Value, right: Value, usual: bool = False) -> Value:
@@ -95,12 +97,12 @@ def vecmat(a: Any, b: Any) -> Value:
 
 
 def _summed_over(a: Value, b: Value, pairs: Any) -> Value:
-    summed = [normalize_axis_tuple(own, x.ndim) for own, x in zip(pairs, (a, b), strict=True)]
+    summed = [normalize_axis_tuple(axes, x.ndim) for axes, x in zip(pairs, (a, b), strict=True)]
     left, right = string.ascii_lowercase[: a.ndim], list(string.ascii_uppercase[: b.ndim])
     if len(summed[0]) != len(summed[1]) or max(a.ndim, b.ndim) > len(string.ascii_lowercase):
         raise Unsupported
-    for own, other in zip(*summed):
-        right[other] = left[own]
+    for axis, other in zip(*summed):
+        right[other] = left[axis]
     result = [c for c in (*left, *right) if (c in left) != (c in right)]
     return _contract(f"{left},{''.join(right)}->{''.join(result)}", a, b)
 

@@ -13,17 +13,17 @@ import numpy as np
 from ...dialects.support.dtypes import FLOAT64
 from ...targets.shards import Array
 from ..execution.steps import Shape, StepList
-from ..locations import Site
-from ..recording.index_maps import Window
+from ..locations import CallSite
+from ..recording.index_maps import IndexMap
 from ..recording.traced import is_traced
 
 _RECORDED = (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg)
 
 
-class AsNumber(Window):
+class AsNumber(IndexMap):
     """The view of a scalar that is Python's number, also in a replay."""
 
-    def read(self, segment: StepList, site: Site, base: int, starts: Shape) -> int:
+    def read(self, segment: StepList, site: CallSite, base: int, starts: Shape) -> int:
         return base
 
     def apply(self, array: Array, starts: Shape) -> Any:

@@ -7,7 +7,7 @@ from weakref import ref
 
 import numpy as np
 
-from ..recording.index_maps import Window
+from ..recording.index_maps import IndexMap
 from ..recording.memory import Loan
 from ..recording.recorder import recorder_of
 from ..recording.traced import Traced, become_view, is_traced
@@ -48,7 +48,7 @@ def set_attribute(array: Traced, name: str, value: Any) -> None:
         vars(source._root())["_loan"] = loan
     elif name != "shape":
         source = recorder.memory.adopt(probe)
-    become_view(array, source, Window.onto(source._type, probe.shape), ())
+    become_view(array, source, IndexMap.onto(source._type, probe.shape), ())
     if is_owner:
         array._root()._owner = ref(array)
     if original is not None:
@@ -71,7 +71,7 @@ def resize(array: Traced, *shape: Any, refcheck: bool = True) -> None:
         return set_attribute(array, "shape", resized.shape)
     if base_of(array) is not None:
         raise ValueError("cannot resize this array: it does not own its data")
-    is_older = array._original is not None and (root._name is not None or root._steers)
+    is_older = array._original is not None and (root._name is not None or root._is_static)
     if is_older:  # Others hold the plain array, so it must change itself.
         if refcheck:
             raise ValueError(
@@ -84,7 +84,7 @@ def resize(array: Traced, *shape: Any, refcheck: bool = True) -> None:
     if is_older:
         resized.resize(*shape, refcheck=False)
     source = recorder.holding(resized.view())
-    become_view(array, source, Window.onto(source._type, resized.shape), ())
+    become_view(array, source, IndexMap.onto(source._type, resized.shape), ())
     source._root()._owner = ref(array)
     if not recorder.is_lazy:
         recorder.memory.publish(source._root())

@@ -65,7 +65,7 @@ class Selection(Traced):
         recorder = recorder_of(self._dense)
         operands = (self._dense, (*[slice(None)] * self._chooser.first, self._chooser.value))
         if recorder.varies([self._dense]):
-            mask = np.array(self._chooser.value._look("indexing by a mask"))
+            mask = np.array(self._chooser.value._materialize("indexing by a mask"))
             made = self._dense[(*operands[1][:-1], mask)]
         else:
             made = run_in_numpy(recorder, "indexing by a mask", operator.getitem, operands, {})

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..execution.steps import Shape, Unsupported, type_of
-from ..recording.index_maps import Part, Window
+from ..recording.index_maps import IndexMap, Part
 from ..recording.memory import view_for
 from ..recording.traced import (
     dense_layout,
@@ -72,7 +72,7 @@ def _with_shape(a: Value, shape: Shape) -> Value:
         picks = tuple([(None if n == 1 else next(dims), 1, n) for n in shape])
         if a._base is not None:
             return pick(a, (0,) * a.ndim, picks)
-    view = view_of(_nearer_its_root(a), Window(a._type, type_of(shape, a.dtype)))
+    view = view_of(_nearer_its_root(a), IndexMap(a._type, type_of(shape, a.dtype)))
     view._is_read_only = a._is_read_only
     return view
 

@@ -125,7 +125,7 @@ def mapped_file(array: Traced, name: str) -> np.memmap[Any, Any]:
         holder = holder.base
     if not isinstance(holder, np.memmap):
         raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-    recorder_of(array).tape.refuse(f"it reads memmap.{name}")
+    recorder_of(array).journal.refuse(f"it reads memmap.{name}")
     return holder
 
 

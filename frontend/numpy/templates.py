@@ -10,7 +10,7 @@ import numpy as np
 
 from ...runtime.locks import RECORDING_LOCK
 from ..execution.steps import Op, Shape, Type, Unsupported, float_bits
-from ..locations import Site
+from ..locations import CallSite
 from ..recording.recorder import Recorder
 from ..recording.segment import Segment
 from ..recording.traced import Traced, is_traced, may_repeat
@@ -65,7 +65,13 @@ def _describe(items: Any, key: list[Any], operands: list[Traced]) -> bool:
 
 def _marks(recorder: Recorder) -> tuple[Any, ...]:
     segment = recorder.segment
-    return segment, recorder.looks, len(segment.inputs), len(segment.writes), len(segment.fallible)
+    return (
+        segment,
+        recorder.materializations,
+        len(segment.inputs),
+        len(segment.writes),
+        len(segment.fallible),
+    )
 
 
 def _template(segment: Segment, nodes: list[int], sizes: Shape, result: Traced) -> _Template | None:
@@ -120,7 +126,11 @@ def _repeated(recorder: Recorder, template: _Template, operands: list[Traced]) -
 
 
 def repeat(
-    recorder: Recorder, lowering: Lowering, args: Sequence[Any], kwargs: dict[str, Any], site: Site
+    recorder: Recorder,
+    lowering: Lowering,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    site: CallSite,
 ) -> Traced | None:
     """Record a call that has a template, with none of `dispatch`. Otherwise None."""
     operands: list[Traced] = []

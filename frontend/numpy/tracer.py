@@ -15,8 +15,8 @@ from ...runtime.cpython.buffers import NoBuffer
 from ...runtime.sharded import METADATA
 from ...targets.shards import Array
 from ..execution.steps import Unsupported
-from ..locations import Site, user_site
-from ..recording.fast_path import take_shortcut
+from ..locations import CallSite, user_site
+from ..recording.fast_path import take_fast_path
 from ..recording.recorder import Recorder, recorder_of
 from ..recording.traced import Traced, become_view, is_traced, layout_of
 from ..trees import map_leaves
@@ -38,12 +38,12 @@ from .purity import PURE_METHODS, is_pure_numpy
 from .selections import SELECTION_TYPES, Selection
 from .templates import ORDINARY_TYPES
 from .ufunc_methods import lowering_of
-from .ufuncs import scalar_root, shortcut_for
+from .ufuncs import fast_path_for, scalar_root
 from .values import as_scalar, copied
 
 LOWERING_OF_METHOD: dict[Any, Lowering] = {}
 
-_shortcut_for = lru_cache(maxsize=1024)(shortcut_for)
+_fast_path_for = lru_cache(maxsize=1024)(fast_path_for)
 _MATCHES_SEQUENCES = 1 << 5
 _set_class = vars(object)["__class__"].__set__
 
@@ -109,7 +109,7 @@ class TracedValue(Traced, NoBuffer):
         reason, recorder = "conversion to a plain array", recorder_of(self)
         recorder.refuse_loss(reason, [self])
         if copy or self._is_scalar:
-            return np.array(recorder.look(self, reason), dtype)
+            return np.array(recorder.materialize(self, reason), dtype)
         return np.array(recorder.hand_over(self, reason), dtype, copy=copy)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
@@ -128,10 +128,10 @@ class TracedValue(Traced, NoBuffer):
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":
             raise TypeError("only integer scalar arrays can be converted to a scalar index")
-        return operator.index(self._look("use of an array as a Python integer"))
+        return operator.index(self._materialize("use of an array as a Python integer"))
 
-    def _look(self, reason: str) -> Any:
-        return self._as_numpy_gives(recorder_of(self).look(self, reason))
+    def _materialize(self, reason: str) -> Any:
+        return self._as_numpy_gives(recorder_of(self).materialize(self, reason))
 
     def __copy__(self) -> Any:
         return _METHODS["copy"](self, "K")
@@ -270,7 +270,7 @@ class TracedScalar(TracedValue):
         return self.dtype.type
 
     def __hash__(self) -> int:
-        return hash(self._look("hash() of a scalar"))
+        return hash(self._materialize("hash() of a scalar"))
 
     def __pow__(self, other: Any) -> Any:
         if self.dtype.kind == "f" and issubclass(type(other), float | np.floating) and other == 0.5:
@@ -327,25 +327,25 @@ def _as_python(value: TracedValue, ufunc: np.ufunc, function: Any, operands: Any
     if recorded and is_traced(result := ufunc(*operands)):
         return _python_complex(result)
     recorder_of(value).refuse_loss("an operator of Python's complex", operands)
-    return function(*(x._look("Python's complex") if is_traced(x) else x for x in operands))
+    return function(*(x._materialize("Python's complex") if is_traced(x) else x for x in operands))
 
 
-def quickly(array: TracedValue, ufunc: np.ufunc, operands: tuple[Any, ...], site: Site) -> Any:
+def quickly(array: TracedValue, ufunc: np.ufunc, operands: tuple[Any, ...], site: CallSite) -> Any:
     """Record a ufunc of one or two operands by a shortcut, or give None. One of them is `array`."""
     first, last = operands[0], operands[-1]
     kind = first._type if type(first) in ORDINARY_TYPES else type(first)
     if len(operands) == 2:
-        shortcut = _shortcut_for(
+        path = _fast_path_for(
             ufunc, kind, last._type if type(last) in ORDINARY_TYPES else type(last)
         )
     else:
-        shortcut = _shortcut_for(ufunc, kind) if len(operands) == 1 else None
-    if shortcut is None or (recorder := state.recorder or array._recorder_now()) is None:
+        path = _fast_path_for(ufunc, kind) if len(operands) == 1 else None
+    if path is None or (recorder := state.recorder or array._recorder_now()) is None:
         return None
-    if recorder.touches_elements and not shortcut.type.shape:
+    if recorder.touches_elements and not path.type.shape:
         if (scalars := elements.known_scalars(recorder, operands)) is not None:
             return ufunc(*scalars)
-    return take_shortcut(recorder, shortcut, first, last, recorder.site or site)
+    return take_fast_path(recorder, path, first, last, recorder.site or site)
 
 
 def assign_item(recorder: Recorder | None, array: Any, index: Any, value: Any) -> None:
@@ -390,11 +390,11 @@ def _in_place(ufunc: np.ufunc, in_python: Callable[..., Any]) -> Any:
     return method
 
 
-def _looking(name: str, reason: str, function: Callable[..., Any]) -> Any:
+def _materializing(name: str, reason: str, function: Callable[..., Any]) -> Any:
     def method(self: TracedValue, *args: Any) -> Any:
         if name in _GIVING_THE_VALUE:
             recorder_of(self).refuse_loss(reason, [self])
-        return function(self._look(reason), *args)
+        return function(self._materialize(reason), *args)
 
     return method
 
@@ -466,7 +466,7 @@ def _of_some_scalars(name: str) -> property:
         getattr(self.__class__, name)
         if name in _GIVING_THE_VALUE:
             recorder_of(self).refuse_loss(name, [self])
-        return getattr(self._look(f"a scalar's {name}"), name)
+        return getattr(self._materialize(f"a scalar's {name}"), name)
 
     return property(read)
 
@@ -495,7 +495,7 @@ COMPARISONS: dict[str, np.ufunc] = {
     "ne": np.not_equal,
 }
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
-_LOOKS: dict[str, tuple[str, Callable[..., Any]]] = {
+_MATERIALIZING: dict[str, tuple[str, Callable[..., Any]]] = {
     "__bool__": ("a branch on an array's value", bool),
     "__int__": ("int() of an array", int),
     "__float__": ("float() of an array", float),
@@ -524,7 +524,7 @@ _METHODS: dict[str, Any] = {
         for name in (*dir(np.ndarray), "__dlpack__", "__dlpack_device__")
         if not name.startswith("_") or name.startswith("__dlpack")
     },
-    **{name: _looking(name, *look) for name, look in _LOOKS.items()},
+    **{name: _materializing(name, *row) for name, row in _MATERIALIZING.items()},
     **{f"__{name}__": lambda self, ufunc=ufunc: ufunc(self) for name, ufunc in _UNARY.items()},
     "__divmod__": _binary(np.divmod, divmod),
     "__rdivmod__": _binary(np.divmod, divmod, is_reflected=True),

@@ -13,7 +13,7 @@ from .values import Value, cast, deliver, lift, writable
 
 LOGICAL = {np.logical_or: "sum", np.logical_and: "prod"}
 REDUCING = {ufunc: name for name, ufunc in REDUCTIONS.items()} | LOGICAL
-WITH_CORES = {
+GUFUNCS = {
     getattr(np, name): getattr(products, name)
     for name in ("matmul", "vecdot", "matvec", "vecmat")
     if hasattr(np, name)
@@ -68,8 +68,8 @@ def _at(ufunc: np.ufunc, a: Any, index: Any, b: Any) -> None:
         gathers.scatter(target, index, values, REDUCING[ufunc])
 
 
-def _with_core(ufunc: np.ufunc, a: Any, b: Any, out: Any = (None,), **named: Any) -> Any:
-    return deliver(WITH_CORES[ufunc](a, b, **named), out[0])
+def _gufunc(ufunc: np.ufunc, a: Any, b: Any, out: Any = (None,), **named: Any) -> Any:
+    return deliver(GUFUNCS[ufunc](a, b, **named), out[0])
 
 
 @cache
@@ -78,7 +78,7 @@ def lowering_of(ufunc: np.ufunc, method: str) -> tuple[str, Lowering | None]:
     name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
     lowering = None
     if method == "__call__":
-        lowering = _with_core if ufunc in WITH_CORES else selections.call
+        lowering = _gufunc if ufunc in GUFUNCS else selections.call
     elif method == "outer":
         lowering = _outer
     elif ufunc in REDUCING or (ufunc, method) == (np.subtract, "at"):

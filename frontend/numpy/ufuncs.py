@@ -8,8 +8,8 @@ import numpy as np
 
 from ...dialects.support.dtypes import BOOL, FLOAT32, FLOAT64, DType, compiles, kind_of, part_dtype
 from ...dialects.trace.functions import FUNCTIONS
-from ..execution.steps import Shape, Type, Unsupported, plan_of
-from ..recording.fast_path import Operand, Shortcut
+from ..execution.steps import Shape, Type, Unsupported, typed_op
+from ..recording.fast_path import FastPath, Operand
 from ..recording.traced import is_traced
 from .active import current
 from .layouts import stored_like
@@ -200,7 +200,7 @@ def _bounds(dtype: DType, number: type) -> tuple[Any, Any] | None:
     return -most, most
 
 
-def shortcut_for(ufunc: np.ufunc, *operands: Type | type) -> Shortcut | None:
+def fast_path_for(ufunc: np.ufunc, *operands: Type | type) -> FastPath | None:
     """For arrays of these types, or numbers of these classes."""
     kinds: list[Any] = []
     for x in operands:
@@ -219,15 +219,15 @@ def shortcut_for(ufunc: np.ufunc, *operands: Type | type) -> Shortcut | None:
             if isinstance(x, Type):
                 is_same = x.dtype == dtype
                 conversions.append(
-                    None if is_same else Operand(plan_of("cast", x.shape, dtype), None)
+                    None if is_same else Operand(typed_op("cast", x.shape, dtype), None)
                 )
             elif (bounds := _bounds(dtype, x)) is not None:
-                conversions.append(Operand(plan_of("constant", (), dtype), bounds))
+                conversions.append(Operand(typed_op("constant", (), dtype), bounds))
             else:
                 return None
         shape = broadcast_shape(*[x.shape for x in operands if isinstance(x, Type)])
-        return Shortcut(
-            *plan_of(name, shape, result), len(operands) == 2, conversions[0], conversions[-1]
+        return FastPath(
+            *typed_op(name, shape, result), len(operands) == 2, conversions[0], conversions[-1]
         )
     except (Unsupported, TypeError, ValueError):
         return None

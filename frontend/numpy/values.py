@@ -41,7 +41,7 @@ def lift(operand: Any) -> Value:
     """Any operand as a value to read. A plain array is taken as it is now."""
     recorder, kind = current(), type(operand)
     if issubclass(kind, Traced):
-        value = recorder.own(operand)
+        value = recorder.by_reference(operand)
         return as_scalar(recorder.copy(value)) if value._is_weak else value
     if kind in PLAIN_ARRAYS:
         found = recorder.memory.find(operand)
@@ -66,7 +66,7 @@ def viewable(operand: Any) -> Value:
     """The array itself: a view must see later writes, so it cannot be taken of a snapshot."""
     if is_traced(operand) and operand._is_scalar:
         return current().copy(lift(operand))
-    return lift(operand) if type(operand) in (list, tuple) else current().own(operand)
+    return lift(operand) if type(operand) in (list, tuple) else current().by_reference(operand)
 
 
 def adopted(recorder: Recorder, array: Array) -> Value:
@@ -75,7 +75,7 @@ def adopted(recorder: Recorder, array: Array) -> Value:
         if (found := recorder.memory.find(array)) is not None:
             return found
         whole = recorder.memory.adopt(owner_of(array))
-        whole._root()._steers = True
+        whole._root()._is_static = True
         return whole if whole._original is array else recorder.memory.adopt(array)
 
 
@@ -84,7 +84,7 @@ def writable(operand: Any) -> Value:
     recorder = current()
     if type(operand) in PLAIN_ARRAYS and not recorder.is_lazy and compiles(operand.dtype):
         return adopted(recorder, operand)
-    return recorder.own(operand)
+    return recorder.by_reference(operand)
 
 
 def record(
@@ -142,7 +142,7 @@ def spread(value: Value, shape: Shape) -> Value:
     if value.shape == shape:
         return value
     extra = len(shape) - value.ndim
-    if extra < 0 or any(own not in (1, n) for own, n in zip(value.shape, shape[extra:])):
+    if extra < 0 or any(extent not in (1, n) for extent, n in zip(value.shape, shape[extra:])):
         raise ValueError(
             f"could not broadcast input array from shape {value.shape} into shape {shape}"
         )
@@ -174,7 +174,7 @@ def is_same_view(left: Value, right: Value) -> bool:
     """As in the second half of `x[a:b] += y`."""
     if left._base is None or left._base is not right._base:
         return False
-    return left._window is right._window and left._starts == right._starts
+    return left._index_map is right._index_map and left._starts == right._starts
 
 
 def assign(target: Value, value: Any) -> None:
@@ -205,10 +205,12 @@ def packed(value: Any, dtype: DType) -> Value:
         return converted(value, dtype)
     recorder, value, limits = current(), lift(value), np.iinfo(dtype)
     op, *operands = recorder.segment.steps[recorder.node(value)]
-    recorder.looks += 1  # What follows holds for this value, and not for all of its type.
+    recorder.materializations += (
+        1  # What follows holds for this value, and not for all of its type.
+    )
     if op.name == "argreduce" and recorder.segment.types[operands[0]].size <= limits.max:
         return cast(value, dtype)
-    if recorder.forbids_cuts is None:
+    if recorder.forbids_breaks is None:
         reason = "storing a scalar as an integer"
         return lift(run_in_numpy(recorder, reason, np.array, ([value], dtype), {}))[0]
     whole = np.trunc(cast(value, FLOAT64)) if value.dtype.kind == "f" else value

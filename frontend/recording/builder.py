@@ -9,13 +9,13 @@ from ...dialects.support.dtypes import DType
 from ...dialects.support.mesh import Mesh, Placement, same_grid
 from ..execution import switches
 from ..execution.programs import Programs
-from ..execution.steps import Data, Properties, plan_of, type_of
-from ..locations import Site, user_error
+from ..execution.steps import Data, Properties, type_of, typed_op
+from ..locations import CallSite, user_error
 from .effort import Effort
 from .index_maps import inverse
-from .inputs import Arrivals, Witnesses
-from .journal import Tape
-from .loops import Cutter, only_elements_lately
+from .inputs import InputChecks, RetainedInputs
+from .journal import Journal
+from .loops import LoopBreaks, only_elements_lately
 from .segment import Segment
 from .traced import Traced, permute, stride_order
 
@@ -29,14 +29,14 @@ class SegmentBuilder:
         programs: Programs,
         mesh: Mesh | None,
         fastmath: bool,
-        forbids_cuts: str | None,
+        forbids_breaks: str | None,
         is_lazy: bool,
     ) -> None:
         self.array_type, self.programs, self.mesh = array_type, programs, mesh
-        self.fastmath, self.forbids_cuts, self.is_lazy = fastmath, forbids_cuts, is_lazy
-        self.effort, self._cutter = Effort(), Cutter()
-        self.tape = Tape(("it is lazy", None) if is_lazy else None)
-        self.site: Site = None
+        self.fastmath, self.forbids_breaks, self.is_lazy = fastmath, forbids_breaks, is_lazy
+        self.effort, self._loop_breaks = Effort(), LoopBreaks()
+        self.journal = Journal(("it is lazy", None) if is_lazy else None)
+        self.site: CallSite = None
         """Of the NumPy call that is being recorded, unless that takes the fast path."""
         self.has_other_meshes = False
         self.segment = Segment(0)
@@ -46,9 +46,9 @@ class SegmentBuilder:
         old, current = self.segment, switches.current
         # A loop over elements may look at each, and so cut after each.
         accesses = old.element_accesses and old.element_accesses * only_elements_lately(old)
-        new = Segment(0 if current.bisects else self._cutter.first_limit(current.max_length))
+        new = Segment(0 if current.bisects else self._loop_breaks.first_limit(current.max_length))
         new.element_accesses, self.segment = accesses, new
-        self._arrivals, self._witnesses = Arrivals(), Witnesses()
+        self._retained, self._input_checks = RetainedInputs(), InputChecks()
         for root in old.visible:
             root._segment = None
         # Values that outlive the segment must keep nothing of it alive.
@@ -56,29 +56,29 @@ class SegmentBuilder:
 
     def holding(self, data: Data, slot: int | None = None, may_change: bool = False) -> Traced:
         """A value in this memory. Without a `slot`, the tape takes it for a constant."""
-        slot = self.tape.constant(data, may_change) if slot is None else slot
+        slot = self.journal.constant(data, may_change) if slot is None else slot
         is_permuted = False
         if type(data) is np.ndarray and not data.flags.c_contiguous:
             order = stride_order(data)
             is_permuted = order != tuple(range(data.ndim))
             if is_permuted and self.mesh is None:  # A placement names the user's dimensions.
-                root = self.holding(data.transpose(order), self.tape.transposed(slot, order))
-                if may_change and self.tape.refusal is None:
-                    self.tape.kept.append(root)
+                root = self.holding(data.transpose(order), self.journal.transposed(slot, order))
+                if may_change and self.journal.refusal is None:
+                    self.journal.kept.append(root)
                 return permute(root, inverse(order))
         value = _new(self.array_type)
         value._type, value._recorder = type_of(data.shape, data.dtype), self
         value._memory, value._slot = data, slot
         if is_permuted:
             value._is_permuted = True
-        if self.tape.origins.get(slot, slot) not in self.tape.given:
-            self._arrivals.add(value, data)
-            if self._arrivals.are_too_many:
+        if self.journal.origins.get(slot, slot) not in self.journal.given:
+            self._retained.add(value, data)
+            if self._retained.are_too_many:
                 self.segment.limit = 0
         if type(data) is np.ndarray and not data.flags.writeable:
             value._is_read_only = True
-        if may_change and self.tape.refusal is None:
-            self.tape.kept.append(value)
+        if may_change and self.journal.refusal is None:
+            self.journal.kept.append(value)
         return value
 
     def pending(self, node: int) -> Traced:
@@ -89,9 +89,9 @@ class SegmentBuilder:
         return value
 
     def constant(self, number: Any, dtype: DType) -> Traced:
-        plan = plan_of("constant", (), dtype)
+        typed = typed_op("constant", (), dtype)
         self.segment.scalars.append(np.array(number, dtype)[()])
-        return self.pending(self.segment.add(plan, self.site))
+        return self.pending(self.segment.add(typed, self.site))
 
     def stating(self, placement: Placement | None, mesh: Mesh | None) -> Properties:
         """Of a step that lies so. Only a mesh other than the call's own is named."""

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 from weakref import ref
 
 from ...runtime.locks import RECORDING_LOCK
-from ..execution.steps import Op, Plan, Type, Unsupported
-from ..locations import Site
+from ..execution.steps import Op, Type, TypedOp, Unsupported
+from ..locations import CallSite
 from .errstate import errstate_token, warning_filters
 from .recorder import Recorder
 from .traced import Traced
@@ -16,13 +16,13 @@ _new = object.__new__
 class Operand(NamedTuple):
     """How an operand of a `Shortcut` gets its dtype."""
 
-    plan: Plan
+    typed: TypedOp
     """A cast for an array, and a constant for a number."""
     bounds: tuple[Any, Any] | None
     """Of the numbers that convert without more ado."""
 
 
-class Shortcut(NamedTuple):
+class FastPath(NamedTuple):
     """All that an elementwise op needs, worked out once for its operands' types."""
 
     op: Op
@@ -32,8 +32,8 @@ class Shortcut(NamedTuple):
     last: Operand | None
 
 
-def take_shortcut(
-    recorder: Recorder, shortcut: Shortcut, first: Any, last: Any, site: Site
+def take_fast_path(
+    recorder: Recorder, path: FastPath, first: Any, last: Any, site: CallSite
 ) -> Traced | None:
     """Record an elementwise op of one operand or two, or give None if more is needed."""
     with RECORDING_LOCK:
@@ -46,7 +46,7 @@ def take_shortcut(
             if recorder.site is None and not recorder.begin_op(site):
                 return None
             segment = recorder.segment
-        op, type_, is_binary, first_conversion, last_conversion = shortcut
+        op, type_, is_binary, first_conversion, last_conversion = path
         if first_conversion is None and first._segment is segment:
             left = first._node
         elif (left := _converted(recorder, first, first_conversion, site)) < 0:
@@ -77,14 +77,14 @@ def take_shortcut(
         return value
 
 
-def _converted(recorder: Recorder, operand: Any, conversion: Operand | None, site: Site) -> int:
+def _converted(recorder: Recorder, operand: Any, conversion: Operand | None, site: CallSite) -> int:
     """The node of a shortcut's operand, or -1."""
     segment = recorder.segment
     if conversion is not None and (bounds := conversion.bounds) is not None:
         if not bounds[0] <= operand <= bounds[1]:
             return -1
         segment.scalars.append(operand)
-        return segment.add(conversion.plan, site)
+        return segment.add(conversion.typed, site)
     if operand._is_permuted:
         return -1
     outer, recorder.site = recorder.site, site
@@ -94,4 +94,4 @@ def _converted(recorder: Recorder, operand: Any, conversion: Operand | None, sit
         return -1
     finally:
         recorder.site = outer
-    return node if conversion is None else segment.add(conversion.plan, site, node)
+    return node if conversion is None else segment.add(conversion.typed, site, node)

@@ -10,11 +10,11 @@ from ...runtime.sharded import ShardedArray
 from ..execution.interpret import Schedule, StepError, interpret
 from ..execution.job import Job
 from ..execution.run import Execution, Target
-from ..execution.steps import Structure, plan_of
+from ..execution.steps import Structure, typed_op
 from .builder import SegmentBuilder
 from .journal import Entry
 from .segment import live_roots
-from .tape import Ledger
+from .tape import Tape
 from .traced import Traced
 
 
@@ -31,35 +31,35 @@ def structure_for(recorder: SegmentBuilder, roots: Sequence[Traced]) -> Structur
     """The roots are its first outputs."""
     segment = recorder.segment
     outputs = [segment.placed.get(root._node, root._node) for root in roots]
-    homes = [-1] * len(roots)
+    donors = [-1] * len(roots)
     in_place = bool(segment.writes) and _may_overwrite(recorder)
     for position, root in enumerate(roots) if segment.writes else ():
         if isinstance(root._memory, ShardedArray) and root._is_visible:
             stated = recorder.stating(root._memory._placement, root._memory.mesh)
-            plan = plan_of("redistribute", root.shape, root.dtype, stated)
-            outputs[position] = segment.add(plan, segment.sites[root._node], root._node)
+            typed = typed_op("redistribute", root.shape, root.dtype, stated)
+            outputs[position] = segment.add(typed, segment.sites[root._node], root._node)
         elif recorder.mesh is not None:
             continue
         if in_place and root._memory is not None and not root._is_shared:
             is_input = segment.steps[root._entry][0].name == "input"
-            homes[position] = root._entry if is_input else -1
+            donors[position] = root._entry if is_input else -1
     options = (recorder.mesh, recorder.fastmath)
-    structure = Structure(tuple(segment.steps), tuple(outputs), tuple(homes), *options)
+    structure = Structure(tuple(segment.steps), tuple(outputs), tuple(donors), *options)
     if segment.fallible and (unused := sorted(segment.fallible - structure.needed())):
         # A bad index raises even if nothing uses what it finds.
         structure = Structure(
-            structure.steps, (*outputs, *unused), (*homes, *[-1] * len(unused)), *options
+            structure.steps, (*outputs, *unused), (*donors, *[-1] * len(unused)), *options
         )
     return structure
 
 
-def run_segment(recorder: SegmentBuilder, ledgers: Sequence[Ledger], urgency: str) -> bool:
+def run_segment(recorder: SegmentBuilder, tapes: Sequence[Tape], urgency: str) -> bool:
     """Whether there was anything to run. The recorder goes on with a new segment."""
-    for ledger in ledgers:
-        ledger.end_piece()
+    for tape in tapes:
+        tape.end_piece()
     roots = live_roots(recorder.segment)
-    for ledger in ledgers:
-        ledger.carry(roots)
+    for tape in tapes:
+        tape.carry(roots)
     if not roots and not recorder.segment.fallible:
         recorder.start_segment()
         return False
@@ -88,7 +88,7 @@ def _is_on_mpi(recorder: SegmentBuilder) -> bool:
 
 
 def _compute(recorder: SegmentBuilder, roots: Sequence[Traced], urgency: str) -> None:
-    segment, programs, tape = recorder.segment, recorder.programs, recorder.tape
+    segment, programs, journal = recorder.segment, recorder.programs, recorder.journal
     family, job = programs.job_for(structure_for(recorder, roots), segment)
     written = {n: root for n, root in enumerate(roots) if root._is_visible}
     targets = [Target.of(job.structure, n, root._entry) for n, root in written.items()]
@@ -97,13 +97,13 @@ def _compute(recorder: SegmentBuilder, roots: Sequence[Traced], urgency: str) ->
         results = execution([*segment.inputs, *(root._memory for root in written.values())])
         programs.stats.lengths[len(segment.steps)] += 1
         recorder.effort.count(job)
-        if tape.refusal is None:
+        if journal.refusal is None:
             for root in roots:
-                root._slot = tape.new_slot() if root._memory is None else root._slot
+                root._slot = journal.new_slot() if root._memory is None else root._slot
             homes, outputs = ([root._slot for root in x] for x in (written.values(), roots))
             inputs, may_fail = [*segment.input_slots, *homes], bool(segment.fallible)
             entry = Entry(execution, inputs, outputs, frozenset(homes), may_fail, job)
-            tape.add(entry, len(segment.steps))
+            journal.add(entry, len(segment.steps))
         for root, result in zip(roots, results):
             root._memory, root._segment, root._recorder = result, None, recorder
         recorder.start_segment()
@@ -155,7 +155,7 @@ def _first_failure(recorder: SegmentBuilder, error: Exception) -> tuple[int, Exc
 def _unwind(recorder: SegmentBuilder, roots: Sequence[Traced], error: Exception) -> Exception:
     """Leave every array as it was when the failing op was called, and give NumPy's exception."""
     segment = recorder.segment
-    recorder.tape.refuse("an op failed")
+    recorder.journal.refuse("an op failed")
     failed, error = _first_failure(recorder, error)
     for position, ref, old, _ in reversed(segment.writes):
         if position > failed and (root := ref()) is not None and root._segment is segment:

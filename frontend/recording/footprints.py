@@ -85,11 +85,11 @@ class Footprints(Generic[T]):
     def near(self, array: Array) -> list[T]:
         """In the order of their adding. All that overlap the array are among them."""
         (start, end), found = span_of_bytes(array), set[int]()
-        own_period, width = _period_and_width(array, end - start)
+        its_period, width = _period_and_width(array, end - start)
         for period, (addresses, residues) in self._by_period.items():
             positions = addresses.positions_near(start, end - start)
             numbers = addresses.numbers(positions)
-            if period == own_period > 0:
+            if period == its_period > 0:
                 shifts = (start % period + turn * period for turn in (-1, 0, 1))
                 ranges = [residues.positions_near(shift, width) for shift in shifts]
                 if sum(map(len, ranges)) < len(positions):

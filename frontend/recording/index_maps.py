@@ -10,14 +10,14 @@ import numpy as np
 from ...dialects.support.dtypes import compiles, part_dtype
 from ...dialects.trace.meanings import window_index
 from ...targets.shards import Array
-from ..execution.steps import Plan, Shape, StepList, Type, Unsupported, plan_of, type_of
-from ..locations import Site
+from ..execution.steps import Shape, StepList, Type, TypedOp, Unsupported, type_of, typed_op
+from ..locations import CallSite
 
 Pick = tuple[int | None, int, int]
 """A dimension of a view: the one that it runs along or None, its step, and its extent."""
 
 
-class Window:
+class IndexMap:
     """The same elements in another shape. The subclasses choose among the elements."""
 
     is_permuted = False
@@ -27,46 +27,46 @@ class Window:
         self.base, self.view = base, view
 
     @staticmethod
-    def onto(base: Type, shape: Shape) -> Window:
-        return Window(base, type_of(shape, base.dtype))
+    def onto(base: Type, shape: Shape) -> IndexMap:
+        return IndexMap(base, type_of(shape, base.dtype))
 
-    def read(self, segment: StepList, site: Site, base: int, starts: Shape) -> int:
-        return segment.add(plan_of("reshape", self.view.shape, self.view.dtype), site, base)
+    def read(self, segment: StepList, site: CallSite, base: int, starts: Shape) -> int:
+        return segment.add(typed_op("reshape", self.view.shape, self.view.dtype), site, base)
 
     def write(
-        self, segment: StepList, site: Site, base: Callable[[], int], value: int, starts: Shape
+        self, segment: StepList, site: CallSite, base: Callable[[], int], value: int, starts: Shape
     ) -> int:
         """The base with the value in the place of this view."""
-        return segment.add(plan_of("reshape", self.base.shape, self.base.dtype), site, value)
+        return segment.add(typed_op("reshape", self.base.shape, self.base.dtype), site, value)
 
     def apply(self, array: Array, starts: Shape) -> Array:
         return array.reshape(self.view.shape)
 
 
-class Part(Window):
+class Part(IndexMap):
     """The real or the imaginary parts."""
 
     def __init__(self, base: Type, name: str) -> None:
         super().__init__(base, type_of(base.shape, part_dtype(base.dtype)))
         self.name = name
 
-    def read(self, segment: StepList, site: Site, base: int, starts: Shape) -> int:
-        return segment.add(plan_of(self.name, self.view.shape, self.view.dtype), site, base)
+    def read(self, segment: StepList, site: CallSite, base: int, starts: Shape) -> int:
+        return segment.add(typed_op(self.name, self.view.shape, self.view.dtype), site, base)
 
     def write(
-        self, segment: StepList, site: Site, base: Callable[[], int], value: int, starts: Shape
+        self, segment: StepList, site: CallSite, base: Callable[[], int], value: int, starts: Shape
     ) -> int:
         parts = [
             value if name == self.name else Part(self.base, name).read(segment, site, base(), ())
             for name in ("real", "imag")
         ]
-        return segment.add(plan_of("complex", self.base.shape, self.base.dtype), site, *parts)
+        return segment.add(typed_op("complex", self.base.shape, self.base.dtype), site, *parts)
 
     def apply(self, array: Array, starts: Shape) -> Array:
         return getattr(array, self.name)
 
 
-class Strided(Window):
+class Strided(IndexMap):
     """Any chain of slices, transposes, new axes and broadcasts, as one."""
 
     def __init__(self, base: Type, picks: tuple[Pick, ...]) -> None:
@@ -85,42 +85,44 @@ class Strided(Window):
         self.repeats = self.view.shape != self.compact
         self.reads = self._reads() if compiles(base.dtype) else []
 
-    def _reads(self) -> list[Plan]:
-        dtype, plans = self.base.dtype, list[Plan]()
+    def _reads(self) -> list[TypedOp]:
+        dtype, typed_ops = self.base.dtype, list[TypedOp]()
         if not self.is_whole:
-            plans.append(plan_of("slice", self.counts, dtype, self.stepping))
+            typed_ops.append(typed_op("slice", self.counts, dtype, self.stepping))
         if self.is_permuted:
-            plans.append(plan_of("transpose", self.permuted, dtype, (("permutation", self.order),)))
+            typed_ops.append(
+                typed_op("transpose", self.permuted, dtype, (("permutation", self.order),))
+            )
         if self.compact != self.permuted:
-            plans.append(plan_of("reshape", self.compact, dtype))
+            typed_ops.append(typed_op("reshape", self.compact, dtype))
         if self.repeats:
-            plans.append(plan_of("broadcast", self.view.shape, dtype))
-        return plans
+            typed_ops.append(typed_op("broadcast", self.view.shape, dtype))
+        return typed_ops
 
-    def read(self, segment: StepList, site: Site, base: int, starts: Shape) -> int:
+    def read(self, segment: StepList, site: CallSite, base: int, starts: Shape) -> int:
         if not self.is_whole:
             segment.starts.append(starts)
-        for plan in self.reads:
-            base = segment.add(plan, site, base)
+        for typed in self.reads:
+            base = segment.add(typed, site, base)
         return base
 
     def write(
-        self, segment: StepList, site: Site, base: Callable[[], int], value: int, starts: Shape
+        self, segment: StepList, site: CallSite, base: Callable[[], int], value: int, starts: Shape
     ) -> int:
         if self.repeats:
             raise Unsupported  # NumPy knows which of the writes to one element is last.
         dtype = self.base.dtype
         if self.compact != self.permuted:
-            value = segment.add(plan_of("reshape", self.permuted, dtype), site, value)
+            value = segment.add(typed_op("reshape", self.permuted, dtype), site, value)
         if self.is_permuted:
             back = (("permutation", inverse(self.order)),)
-            value = segment.add(plan_of("transpose", self.counts, dtype, back), site, value)
+            value = segment.add(typed_op("transpose", self.counts, dtype, back), site, value)
         if self.is_whole:
             return value
         old = base()
         segment.starts.append(starts)
         return segment.add(
-            plan_of("update", self.base.shape, dtype, self.stepping), site, old, value
+            typed_op("update", self.base.shape, dtype, self.stepping), site, old, value
         )
 
     def apply(self, array: Array, starts: Shape) -> Array:

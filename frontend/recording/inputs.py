@@ -13,7 +13,7 @@ MAX_SPENT_BYTES = 16 * 2**20
 """How much a segment may keep alive that NumPy might have freed, before it is cut."""
 
 
-class Arrivals:
+class RetainedInputs:
     """The arrays that are new in a segment. A loop over a stream must not keep them all."""
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ def _state_of(data: Any) -> Any:
     return data._version
 
 
-class Witnesses:
+class InputChecks:
     """What a segment's inputs held when unwatched code ran, for a call that may not be cut."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from ...runtime.aliases import seen_through
 from ..execution.job import Job
 from ..execution.steps import Data, Shape
 from ..locations import user_location
-from .index_maps import Window
+from .index_maps import IndexMap
 from .traced import Traced
 
 MAX_CONSTANT_BYTES = 64 * 2**20
@@ -42,27 +42,27 @@ class ReplayMiss(Exception):
 class Place:
     """Where an array lies in one of the slots."""
 
-    def __init__(self, slot: int, windows: list[tuple[Window, Shape]], value: Traced) -> None:
-        self.slot, self.windows, self._is_scalar = slot, windows, value._is_scalar
-        self._is_read_only = value._is_read_only and bool(windows)
+    def __init__(self, slot: int, index_maps: list[tuple[IndexMap, Shape]], value: Traced) -> None:
+        self.slot, self.index_maps, self._is_scalar = slot, index_maps, value._is_scalar
+        self._is_read_only = value._is_read_only and bool(index_maps)
 
     @staticmethod
     def of(value: Traced) -> Place:
-        slot, windows, view = value._root()._slot, [], value
+        slot, index_maps, view = value._root()._slot, [], value
         while view._base is not None:
-            windows.insert(0, (view._window, view._starts))
+            index_maps.insert(0, (view._index_map, view._starts))
             view = view._base
-        return Place(slot, windows, value)
+        return Place(slot, index_maps, value)
 
     def within(self, slots: Any) -> Any:
-        array = seen_through(self.windows, slots[self.slot])
+        array = seen_through(self.index_maps, slots[self.slot])
         if self._is_read_only:
             array = array.view()
             array.flags.writeable = False
         return array[()] if self._is_scalar and type(array) is np.ndarray else array
 
 
-class Tape:
+class Journal:
     def __init__(self, refusal: Refusal | None = None) -> None:
         self.refusal = refusal
         """Nothing is added once there is one."""
@@ -73,7 +73,7 @@ class Tape:
         self.written: set[int] = set()
         self.given: set[int] = set()
         """The slots of the arrays that the call was given or captured."""
-        self.peeked: set[int] = set()
+        self.static: set[int] = set()
         """Those of them whose elements steered the call."""
         self.indices: dict[Any, tuple[Place, int]] = {}
         """Arrays of indices, with the extents that they must be within before a replay starts."""

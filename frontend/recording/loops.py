@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from ..locations import Site
+from ..locations import CallSite
 from .segment import Segment
 
 LOOP_LENGTH = 256
@@ -29,11 +29,11 @@ def _repeating_tail(items: Sequence[Any]) -> tuple[int, int]:
     return best
 
 
-def _key(site: Site) -> tuple[int, int] | None:
+def _key(site: CallSite) -> tuple[int, int] | None:
     return site and (id(site[0]), site[1])
 
 
-class Cutter:
+class LoopBreaks:
     def __init__(self) -> None:
         self._anchor: tuple[int, int] | None = None
         """The instruction before which the present loop is cut."""
@@ -45,7 +45,7 @@ class Cutter:
     def forget(self) -> None:
         self._anchor = None
 
-    def reason_to_cut(self, segment: Segment, site: Site, max_length: int) -> str | None:
+    def reason_to_break(self, segment: Segment, site: CallSite, max_length: int) -> str | None:
         """Asked before each op once the segment has reached its limit, which this may raise."""
         length = len(segment.steps)
         if length >= max_length:

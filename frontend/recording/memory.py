@@ -9,10 +9,10 @@ import numpy as np
 from ...dialects.support.mesh import Mesh, Placement
 from ...runtime.sharded import ShardedArray, lending
 from ...targets.shards import Array
-from ..execution.steps import Data, Plan, Properties, plan_of, type_of
+from ..execution.steps import Data, Properties, TypedOp, type_of, typed_op
 from .footprints import Footprints, overlap, span_of_bytes
-from .index_maps import Window, address_of, find_in
-from .journal import Tape
+from .index_maps import IndexMap, address_of, find_in
+from .journal import Journal
 from .placed import Placed
 from .segment import Segment
 from .traced import Traced, become_view, pick, stride_order, view_of
@@ -51,7 +51,7 @@ def view_for(array: Array, root: Traced, memory: Any = None) -> Traced | None:
         return None
     if (found := find_in(array, memory)) is not None:
         return pick(root, *found)
-    flat = view_of(root, Window(root._type, type_of((root.size,), root.dtype)))
+    flat = view_of(root, IndexMap(root._type, type_of((root.size,), root.dtype)))
     if (found := find_in(array, memory.reshape(-1))) is not None:
         return pick(flat, *found)
     # Or a part of some other shape of the memory: each stride gives one dimension of that.
@@ -65,23 +65,23 @@ def view_for(array: Array, root: Traced, memory: Any = None) -> Traced | None:
         count = int(np.prod(shape))
         if found := find_in(array, memory.reshape(-1)[start : start + count].reshape(shape)):
             run = pick(flat, (start,), ((0, 1, count),))
-            return pick(view_of(run, Window(run._type, type_of(shape, root.dtype))), *found)
+            return pick(view_of(run, IndexMap(run._type, type_of(shape, root.dtype))), *found)
     return None
 
 
 class Host(Protocol):
     """What `Memory` needs of its recorder, to make arrays into views of each other."""
 
-    tape: Tape
+    journal: Journal
     segment: Segment
     mesh: Mesh | None
 
     def holding(self, data: Data, slot: int | None = None, may_change: bool = False) -> Traced: ...
     def stating(self, placement: Placement | None, mesh: Mesh | None) -> Properties: ...
-    def way_back(self, base: Traced, mesh: Mesh) -> Plan | None: ...
+    def way_back(self, base: Traced, mesh: Mesh) -> TypedOp | None: ...
     def copy(self, value: Traced) -> Traced: ...
     def write(self, target: Traced, value: Traced) -> None: ...
-    def cut(self, reason: str) -> None: ...
+    def graph_break(self, reason: str) -> None: ...
 
 
 class Memory:
@@ -181,12 +181,12 @@ class Memory:
         recorder, plain = self._recorder, np.asarray(array)
         neighbours = self._neighbours(plain)
         if slot is None and neighbours:
-            recorder.tape.refuse("two of its arrays overlap")
+            recorder.journal.refuse("two of its arrays overlap")
         for root in neighbours:
             if root._is_checked and overlap(plain, root._memory):  # pyright: ignore[reportArgumentType]
-                recorder.tape.refuse("it writes an array that overlaps another")
+                recorder.journal.refuse("it writes an array that overlaps another")
                 if not root._is_in_memory():
-                    recorder.cut("a write to overlapping arrays")
+                    recorder.graph_break("a write to overlapping arrays")
                 root._is_checked = False
         value = recorder.holding(plain, slot, may_change=True)
         self.publish(value._root())
@@ -195,7 +195,7 @@ class Memory:
 
     def _adopt_sharded(self, array: ShardedArray, slot: int | None) -> Traced:
         if slot is None:
-            self._recorder.tape.refuse("it uses a sharded array that no guard has found")
+            self._recorder.journal.refuse("it uses a sharded array that no guard has found")
         value = self._recorder.holding(array, slot)
         value._is_visible = True
         is_given_twice = self.known(array) is not None
@@ -230,9 +230,9 @@ class Memory:
             sharded = root._original
             if root._base is not None or (base := self._source_of(root, sharded)) is None:
                 continue
-            recorder.tape.refuse("it writes, and a sharded array of its is a view of another")
+            recorder.journal.refuse("it writes, and a sharded array of its is a view of another")
             stated = recorder.stating(root._placement or sharded._placement, sharded.mesh)
-            there = plan_of("redistribute", root.shape, root.dtype, stated)
+            there = typed_op("redistribute", root.shape, root.dtype, stated)
             root._segment = root._memory = None
             become_view(root, base, Placed(there, recorder.way_back(base, sharded.mesh)), ())
 
@@ -244,8 +244,8 @@ class Memory:
             return None
         base = self.adopt(alias.source) if alias.is_plain else self.known(alias.source)
         base = self.adopt_apart(alias.source) if base is None else base
-        for window, starts in alias.windows:
-            base = view_of(base, window, starts)
+        for index_map, starts in alias.index_maps:
+            base = view_of(base, index_map, starts)
         return base
 
     def untangle(self, root: Traced) -> None:
@@ -259,7 +259,7 @@ class Memory:
             return
         group = [member for key in self._owners(memory) for member in self._members(key)]
         recorder = self._recorder
-        recorder.tape.refuse("it writes an array that overlaps another")
+        recorder.journal.refuse("it writes an array that overlaps another")
         owner = np.asarray(owner_of(memory))
         if any(member._is_exposed() for member in group) or not owner.flags.writeable:
             return
@@ -275,7 +275,7 @@ class Memory:
             is_plain = member._is_in_memory() and not member._origins
             written = None if is_plain else recorder.copy(member)
             is_read_only, member._segment, member._memory = member._is_read_only, None, None
-            become_view(member, view._base, view._window, view._starts)
+            become_view(member, view._base, view._index_map, view._starts)
             member._is_read_only = is_read_only
             if written is not None:
                 recorder.write(member, written)

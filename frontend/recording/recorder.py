@@ -17,15 +17,15 @@ from ...runtime.sharded import ShardedArray, gathered
 from ...targets.shards import Array
 from ..execution import switches
 from ..execution.programs import Programs
-from ..execution.steps import Plan, Shape, Unsupported, plan_of
-from ..locations import Site, user_error, user_location, user_site
+from ..execution.steps import Shape, TypedOp, Unsupported, typed_op
+from ..locations import CallSite, user_error, user_location, user_site
 from .builder import SegmentBuilder
 from .errstate import errstate_token, reports_errors, warning_filters
 from .flush import run_segment
 from .footprints import repeats_elements
 from .memory import Loan, Memory, owner_of
 from .spans import element_strides, span_of
-from .tape import Ledger
+from .tape import Tape
 from .traced import Traced, is_traced
 
 PER_SHARD = "a per-shard function"
@@ -46,11 +46,11 @@ class Recorder(SegmentBuilder):
         programs: Programs,
         mesh: Mesh | None = None,
         fastmath: bool = False,
-        forbids_cuts: str | None = None,
+        forbids_breaks: str | None = None,
         is_lazy: bool = False,
     ) -> None:
         """`forbids_cuts` names the option that needs the call to be one segment, if any does."""
-        super().__init__(array_type, programs, mesh, fastmath, forbids_cuts, is_lazy)
+        super().__init__(array_type, programs, mesh, fastmath, forbids_breaks, is_lazy)
         self.memory = Memory(self)
         self.touches_elements = is_lazy
         """Whether single elements in memory are read and written at once."""
@@ -58,63 +58,63 @@ class Recorder(SegmentBuilder):
         """Whether the code may catch an exception, which must then not come late."""
         self.refusal: CompileError | None = None
         """Once there is one, the call fails, even if the user's code has caught it."""
-        self.ledgers: list[Ledger] = []
+        self.tapes: list[Tape] = []
         """Of the functions that are being differentiated, from the outermost."""
-        self.looks = 0
+        self.materializations = 0
         """How often the elements of a value were asked for."""
         self._errstate: object = None
         self._filters: list[Any] = []
         """The last settings seen, if ops may be recorded under them."""
-        self._mortals: list[Callable[[], object]] = []
+        self._finalizable: list[Callable[[], object]] = []
 
-    def begin_op(self, site: Site) -> bool:
+    def begin_op(self, site: CallSite) -> bool:
         """Cut here if it is time to. False means that NumPy itself must compute the op."""
         segment, current = self.segment, switches.current
-        if len(segment.steps) >= segment.limit and self.forbids_cuts is None:
-            if self._arrivals.are_too_many:
+        if len(segment.steps) >= segment.limit and self.forbids_breaks is None:
+            if self._retained.are_too_many:
                 self.flush("the memory that the trace keeps alive")
             elif current.bisects and current.flushes_before_next_op():
                 self.flush("a switch")
-            elif len(segment.steps) >= self._cutter.first_limit(current.max_length):
-                if reason := self._cutter.reason_to_cut(segment, site, current.max_length):
+            elif len(segment.steps) >= self._loop_breaks.first_limit(current.max_length):
+                if reason := self._loop_breaks.reason_to_break(segment, site, current.max_length):
                     self._run(reason)
                 elif current.bisects:
                     segment.limit = 0
         elif len(segment.steps) >= segment.limit:
             segment.limit = 2 * len(segment.steps) + 1
-        while self._mortals and self._mortals[-1]() is None:
-            self._mortals.pop()
-        if self._mortals and self.forbids_cuts is None and not self.must_record:
+        while self._finalizable and self._finalizable[-1]() is None:
+            self._finalizable.pop()
+        if self._finalizable and self.forbids_breaks is None and not self.must_record:
             return False
         if (token := errstate_token()) is not self._errstate or warning_filters() != self._filters:
-            if self.forbids_cuts not in _ONLY_LOWERING:
-                if reports_errors(heeds_filters=self.forbids_cuts is None):
+            if self.forbids_breaks not in _ONLY_LOWERING:
+                if reports_errors(heeds_filters=self.forbids_breaks is None):
                     return self.must_record and not self.rehearses
-            if self.forbids_cuts is None or not reports_errors():
+            if self.forbids_breaks is None or not reports_errors():
                 self._errstate, self._filters = token, list(warning_filters())
         return True
 
-    def run_in_numpy_while(self, mortal: Callable[[], object]) -> None:
+    def run_in_numpy_while(self, finalizable: Callable[[], object]) -> None:
         """For as long as this weak reference lives, no op waits to be computed."""
-        self._mortals.append(mortal)
+        self._finalizable.append(finalizable)
         self._errstate = None
 
     @property
     def must_record(self) -> bool:
         """NumPy could not take an op's place."""
-        return bool(self.ledgers) or self.programs.is_altered
+        return bool(self.tapes) or self.programs.is_altered
 
     @property
     def rehearses(self) -> bool:
         """Whether an op that must be recorded runs in NumPy too, as its error could be caught."""
-        return self.must_record and self.checks_at_once and self.forbids_cuts is None
+        return self.must_record and self.checks_at_once and self.forbids_breaks is None
 
     # Values
 
     def copy(self, value: Traced) -> Traced:
         return self.pending(self.node(value))
 
-    def own(self, array: Any) -> Traced:
+    def by_reference(self, array: Any) -> Traced:
         """The array itself as a value of this recorder, for a view of it or a write to it."""
         if not isinstance(array, Traced):
             found = self.memory.find(array) if type(array) is np.ndarray else None
@@ -131,7 +131,7 @@ class Recorder(SegmentBuilder):
             return array
         if self.is_lazy:
             raise Unsupported
-        self.tape.refuse("it uses a lazy array, or a value of another call")
+        self.journal.refuse("it uses a lazy array, or a value of another call")
         value = self.memory.adopt(other.hand_over(array, "a use in a jitted function"))
         value._is_scalar = array._is_scalar
         return value
@@ -162,7 +162,7 @@ class Recorder(SegmentBuilder):
             return self._enter(value)
         source = base._node if base._segment is segment else self.node(base)
         if value._read_from != (segment, source):
-            value._node = value._window.read(segment, self.site, source, value._starts)
+            value._node = value._index_map.read(segment, self.site, source, value._starts)
             value._read_from = (segment, source)
         return value._node
 
@@ -184,12 +184,12 @@ class Recorder(SegmentBuilder):
         )
         shape, dtype, wanted = root._type.shape, root._type.dtype, root._placement
         slot, strides = root._slot, None
-        is_run = self.forbids_cuts not in _ONLY_LOWERING
-        if self.mesh is None and is_run and self.tape.keeps_strides(slot):
+        is_run = self.forbids_breaks not in _ONLY_LOWERING
+        if self.mesh is None and is_run and self.journal.keeps_strides(slot):
             if (strides := element_strides(data)) is not None:
-                slot, data = self.tape.derived(slot, span_of), span_of(data)
+                slot, data = self.journal.derived(slot, span_of), span_of(data)
         stated = self.stating(held or wanted, mesh)
-        node = segment.add(plan_of("input", data.shape, dtype, stated), self.site)
+        node = segment.add(typed_op("input", data.shape, dtype, stated), self.site)
         if not root._is_operand:
             segment.last_array = node
         segment.inputs.append(data)
@@ -197,34 +197,34 @@ class Recorder(SegmentBuilder):
         segment.input_slots.append(slot)
         if strides is not None:
             segment.starts.append(strides)
-            node = segment.add(plan_of("strided", shape, dtype), self.site, node)
+            node = segment.add(typed_op("strided", shape, dtype), self.site, node)
         if held is not None and wanted not in (None, held):
-            plan = plan_of("redistribute", shape, dtype, (("placement", wanted),))
-            node = segment.add(plan, self.site, node)
+            typed = typed_op("redistribute", shape, dtype, (("placement", wanted),))
+            node = segment.add(typed, self.site, node)
         if root._is_visible:
             segment.visible.append(root)
         root._segment, root._node, root._entry = segment, node, node
-        for ledger in self.ledgers:
-            ledger.entered(root, node)
+        for tape in self.tapes:
+            tape.entered(root, node)
         return node
 
     def record(
         self, name: str, operands: Sequence[Traced], shape: Shape, dtype: DType, **properties: Any
     ) -> Traced:
-        plan = plan_of(name, shape, dtype, tuple(properties.items()))
-        return self.pending(self.segment.add(plan, self.site, *map(self.node, operands)))
+        typed = typed_op(name, shape, dtype, tuple(properties.items()))
+        return self.pending(self.segment.add(typed, self.site, *map(self.node, operands)))
 
-    def way_back(self, base: Traced, mesh: Mesh) -> Plan | None:
+    def way_back(self, base: Traced, mesh: Mesh) -> TypedOp | None:
         """The step that takes a value from this mesh to that of the base, if they differ."""
         if same_grid(home := self.mesh_of(base), mesh):
             return None
         stated = self.stating(Placement.replicated(home), home)
-        return plan_of("redistribute", base.shape, base.dtype, stated)
+        return typed_op("redistribute", base.shape, base.dtype, stated)
 
     def mesh_of(self, *values: Traced) -> Mesh:
         """That of the nearest placement before them, or else the call's own."""
         assert self.mesh is not None
-        nodes = [self.node(self.own(value)) for value in values]
+        nodes = [self.node(self.by_reference(value)) for value in values]
         seen = set(nodes)
         for node in nodes if self.has_other_meshes else ():
             op, *operands = self.segment.steps[node]
@@ -241,7 +241,7 @@ class Recorder(SegmentBuilder):
 
     def check_now(self) -> None:
         """Raise the error of any op that is waiting for its check."""
-        if self.segment.fallible and self.forbids_cuts is None:
+        if self.segment.fallible and self.forbids_breaks is None:
             self.flush("an op that may fail, before code that could tell")
 
     def check_at_once(self) -> None:
@@ -268,12 +268,12 @@ class Recorder(SegmentBuilder):
             if root._is_read_only:
                 raise ValueError("assignment destination is read-only")
         if root._is_shared:
-            self.refuse_cut("a write to overlapping arrays")
+            self.refuse_break("a write to overlapping arrays")
             self.refuse_loss("a write to overlapping arrays", [value])
         segment, node, old = self.segment, self.node(value), self.node(root)
         while (base := target._base) is not None:
             read_base = lambda base=base: self.node(base)  # noqa: E731
-            node = target._window.write(segment, self.site, read_base, node, target._starts)
+            node = target._index_map.write(segment, self.site, read_base, node, target._starts)
             target = base
         if old == root._entry:
             segment.pending.append(ref(root))
@@ -284,10 +284,10 @@ class Recorder(SegmentBuilder):
 
     # Cuts
 
-    def refuse_cut(self, reason: str) -> None:
-        if self.forbids_cuts is not None:
+    def refuse_break(self, reason: str) -> None:
+        if self.forbids_breaks is not None:
             message = (
-                f"{reason} cannot be compiled, and {self.forbids_cuts} needs the whole call to be"
+                f"{reason} cannot be compiled, and {self.forbids_breaks} needs the whole call to be"
             )
             raise self.refusing(CompileError(message, user_location()))
 
@@ -298,9 +298,9 @@ class Recorder(SegmentBuilder):
 
     def varies(self, values: Iterable[Any]) -> bool:
         """Whether a gradient could pass through one of them."""
-        for value in values if self.ledgers else ():
+        for value in values if self.tapes else ():
             value: Any = self.memory.find(value) if type(value) is np.ndarray else value
-            if is_traced(value) and any(own.origin(value) is not None for own in self.ledgers):
+            if is_traced(value) and any(tape.origin(value) is not None for tape in self.tapes):
                 return True
         return False
 
@@ -311,26 +311,26 @@ class Recorder(SegmentBuilder):
 
     def flush(self, reason: str | None) -> None:
         """Compute the values that are still referenced. No reason means the end of the call."""
-        self._cutter.forget()
+        self._loop_breaks.forget()
         self._run(reason)
 
-    def cut(self, reason: str) -> None:
-        self.refuse_cut(reason)
+    def graph_break(self, reason: str) -> None:
+        self.refuse_break(reason)
         self.flush(reason)
 
     def _run(self, reason: str | None) -> None:
         with RECORDING_LOCK:
             if not self.segment.steps:
                 return
-            if (code := self._witnesses.first_suspect()) is not None:
-                self.refuse_cut(f"a change to an array, by {code} or a later call,")
+            if (code := self._input_checks.first_suspect()) is not None:
+                self.refuse_break(f"a change to an array, by {code} or a later call,")
             urgency = "optional"
-            if self.mesh is not None or self.forbids_cuts is not None:
+            if self.mesh is not None or self.forbids_breaks is not None:
                 urgency = "required"
             elif reason is None and not self.effort.segments:
                 urgency = "wanted"  # A function that is jitted is meant to be called again.
             try:
-                has_run = run_segment(self, self.ledgers, urgency)
+                has_run = run_segment(self, self.tapes, urgency)
             except CompileError as error:
                 raise error if self.is_lazy else self.refusing(error)  # noqa: B904
             self.memory.prune()
@@ -345,18 +345,18 @@ class Recorder(SegmentBuilder):
         """
         self._errstate = None  # That code may change the filters of `warnings`.
         visible = self.segment.visible
-        if visible and self.forbids_cuts is None:
+        if visible and self.forbids_breaks is None:
             self.flush(reason)
         elif visible and (is_given_arrays or not all(root._is_in_memory() for root in visible)):
-            self.refuse_cut(reason)
-        elif self.forbids_cuts not in _ONLY_LOWERING:
-            self._witnesses.add(visible, reason)
+            self.refuse_break(reason)
+        elif self.forbids_breaks not in _ONLY_LOWERING:
+            self._input_checks.add(visible, reason)
 
     def count_fallback(self, reason: str) -> None:
         self.programs.stats._fallbacks[reason, user_location()] += 1
 
     def _memory_of(self, root: Traced, reason: str) -> Array:
-        self.looks += 1
+        self.materializations += 1
         if not root._is_in_memory():
             self.flush(reason)
         if root._error is not None:
@@ -366,26 +366,30 @@ class Recorder(SegmentBuilder):
     def in_memory(self, value: Traced) -> Array | None:
         """The elements, if they need neither computing nor gathering."""
         root = value._root()
-        self.looks += 1
+        self.materializations += 1
         is_there = type(root._memory) is np.ndarray and root._is_in_memory()
         return value._within(root._memory) if is_there else None  # pyright: ignore[reportArgumentType]
 
-    def peek(self, value: Traced) -> Array | None:
+    def static_elements(self, value: Traced) -> Array | None:
         """The elements of a small table, as the call found it. A replay must find it the same."""
-        root, tape = value._root(), self.tape
-        slot = tape.origins.get(root._slot, root._slot)
-        if not root._steers or slot in tape.written or (memory := self.in_memory(value)) is None:
+        root, journal = value._root(), self.journal
+        slot = journal.origins.get(root._slot, root._slot)
+        if (
+            not root._is_static
+            or slot in journal.written
+            or (memory := self.in_memory(value)) is None
+        ):
             return None
-        tape.peeked.add(slot)
+        journal.static.add(slot)
         return memory
 
-    def look(self, value: Traced, reason: str) -> Array:
+    def materialize(self, value: Traced, reason: str) -> Array:
         """The elements, for reading at once. A sharded value stays on its ranks."""
         with RECORDING_LOCK:
-            if (memory := self.peek(value)) is not None:
+            if (memory := self.static_elements(value)) is not None:
                 return memory
-            self.refuse_cut(reason)
-            self.tape.refuse(f"it depends on values, through {reason}")
+            self.refuse_break(reason)
+            self.journal.refuse(f"it depends on values, through {reason}")
             return value._within(self._memory_of(value._root(), reason))
 
     def hand_over(self, value: Traced, reason: str) -> Array:
@@ -394,8 +398,8 @@ class Recorder(SegmentBuilder):
         A jitted call sees what its code does with that later. For lazy arrays it is a loan.
         """
         with RECORDING_LOCK:
-            self.refuse_cut(reason)
-            self.tape.refuse(f"it depends on values, through {reason}")
+            self.refuse_break(reason)
+            self.journal.refuse(f"it depends on values, through {reason}")
             root = value._root()
             self.flush(reason)
             if isinstance(sharded := root._memory, ShardedArray):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from ...dialects.support.dtypes import is_inexact
 from ...runtime.aliases import same_bits
-from ..execution.steps import OF_A_RANK, RESULT_OPS, WINDOW_OPS, Data, Step, Type
-from ..locations import Site
+from ..execution.steps import OF_A_RANK, OFFSET_OPS, RESULT_OPS, Data, Step, Type
+from ..locations import CallSite
 from .builder import SegmentBuilder
 from .segment import Segment
 from .traced import Traced
@@ -29,7 +29,7 @@ class Origin(NamedTuple):
 class Kept(NamedTuple):
     step: Step
     type: Type
-    site: Site
+    site: CallSite
     numbers: Any
     """The value of a constant, or the starts of a window."""
 
@@ -58,9 +58,9 @@ def _closure(steps: dict[int, Step], nodes: Iterable[int]) -> list[int]:
     return sorted(needed.union(results))
 
 
-class Ledger:
+class Tape:
     def __init__(self, recorder: SegmentBuilder) -> None:
-        self.recorder, self.forbade_cuts = recorder, recorder.forbids_cuts
+        self.recorder, self.forbade_breaks = recorder, recorder.forbids_breaks
         self.entries: list[Any] = []
         """The pieces, and between them whatever has made new variables."""
         self._key, self._recomputing = object(), 0
@@ -90,7 +90,7 @@ class Ledger:
             elif op.name == "input":
                 self._numbers[node] = segment.inputs[self._inputs]
                 self._inputs += 1
-            elif op.name in WINDOW_OPS:
+            elif op.name in OFFSET_OPS:
                 self._numbers[node] = segment.starts[self._starts]
                 self._starts += 1
             if not origins.keys().isdisjoint(operands[op.name == "detach" :]):
@@ -139,19 +139,21 @@ class Ledger:
         span, self._first = range(self._first, self._seen), self._seen
         if not (varying := [node for node in span if origins.get(node) == (entry, node)]):
             return
-        own = {
+        computed = {
             node: segment.steps[node]
             for node in span
             if segment.steps[node][0].name != "input"
             and origins.get(node, (entry, node)) == (entry, node)
         }
-        needed = _closure(own, varying)
+        needed = _closure(computed, varying)
         steps = {
-            node: Kept(own[node], segment.types[node], segment.sites[node], self._numbers.get(node))
+            node: Kept(
+                computed[node], segment.types[node], segment.sites[node], self._numbers.get(node)
+            )
             for node in needed
-            if node in own
+            if node in computed
         }
-        inputs = {node: self._held(node) for node in needed if node not in own}
+        inputs = {node: self._held(node) for node in needed if node not in computed}
         names = {node: kept.step[0].name for node, kept in steps.items()}
         saves = not self._recomputing and not any(n.startswith(OF_A_RANK) for n in names.values())
         products = {n: self.recorder.pending(n) for n in steps if saves and names[n] == "matmul"}
@@ -164,7 +166,7 @@ class Ledger:
             return self.recorder.pending(node)
         data = self._numbers[node]
         _, copy = self._copies.get(id(data), (None, None))
-        is_watched = self.recorder.tape.refusal is None
+        is_watched = self.recorder.journal.refusal is None
         if copy is None or not (is_watched or same_bits(data, copy._memory)):
             copy = self.recorder.pending(node)
             self._copies[id(data)] = (data, copy)
@@ -175,7 +177,7 @@ class Ledger:
         for root in roots:
             self._copies.pop(id(root._memory), None)
             others = {
-                key: own for key, own in (root._origins or {}).items() if key is not self._key
+                key: found for key, found in (root._origins or {}).items() if key is not self._key
             }
             origin = self._origins.get(root._node)
             root._origins = others if origin is None else others | {self._key: origin}

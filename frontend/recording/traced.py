@@ -14,7 +14,7 @@ from ...dialects.support.dtypes import DType
 from ...dialects.support.mesh import Placement
 from ...targets.shards import Array
 from ..execution.steps import Data, Shape, StepList, Type
-from .index_maps import Pick, Strided, Window, narrowed
+from .index_maps import IndexMap, Pick, Strided, narrowed
 
 
 class Owner(Protocol):
@@ -59,7 +59,7 @@ class Traced:
     """Alive while unwatched code holds its memory, and so can read or write it at any time."""
     _is_operand = False
     """It is a copy of a plain operand, and the user never sees it."""
-    _steers = False
+    _is_static = False
     """It is a constant, or a small table of integers that was captured, as of shapes or shifts."""
     _error: Exception | None = None
     _placement: Placement | None = None
@@ -70,7 +70,7 @@ class Traced:
 
     # A view's.
     _base: Traced | None = None
-    _window: Window
+    _index_map: IndexMap
     _starts: Shape = ()
     _read_from: tuple[StepList | None, int] = (None, -1)
     """The node of the base from which `_node` was read."""
@@ -124,7 +124,7 @@ class Traced:
     def _located(self, memory: Array) -> Array:
         if self._base is None:
             return memory
-        return self._window.apply(self._base._located(memory), self._starts)
+        return self._index_map.apply(self._base._located(memory), self._starts)
 
 
 def is_traced(value: object) -> bool:
@@ -141,22 +141,22 @@ def original_of(value: Any) -> Any:
     return value._original if is_traced(value) and value._original is not None else value
 
 
-def view_of(base: Traced, window: Window, starts: Shape = ()) -> Traced:
+def view_of(base: Traced, index_map: IndexMap, starts: Shape = ()) -> Traced:
     view = object.__new__(base._root()._recorder.array_type)
-    become_view(view, base, window, starts)
+    become_view(view, base, index_map, starts)
     return view
 
 
-def become_view(view: Traced, base: Traced, window: Window, starts: Shape) -> None:
-    view._type, view._base, view._window, view._starts = window.view, base, window, starts
+def become_view(view: Traced, base: Traced, index_map: IndexMap, starts: Shape) -> None:
+    view._type, view._base, view._index_map, view._starts = index_map.view, base, index_map, starts
     view._is_read_only = base._is_read_only
-    view._is_permuted = window.is_permuted or base._is_permuted
+    view._is_permuted = index_map.is_permuted or base._is_permuted
 
 
 def pick(value: Traced, offsets: Shape, picks: tuple[Pick, ...]) -> Traced:
     """The view that begins at this element and has these dimensions."""
-    if value._base is not None and type(value._window) is Strided:
-        view = view_of(value._base, *narrowed(value._window, value._starts, offsets, picks))
+    if value._base is not None and type(value._index_map) is Strided:
+        view = view_of(value._base, *narrowed(value._index_map, value._starts, offsets, picks))
     else:
         view = view_of(value, *narrowed(value._type, (), offsets, picks))
     view._is_read_only = value._is_read_only
@@ -185,7 +185,7 @@ def layout_of(value: Traced) -> Array:
 def may_repeat(value: Traced) -> bool:
     """Whether a stride may be zero, as after a broadcast."""
     while value._base is not None:
-        if value._window.repeats:
+        if value._index_map.repeats:
             return True
         value = value._base
     return type(value._memory) is np.ndarray and 0 in value._memory.strides
@@ -197,8 +197,8 @@ def view_within(value: Traced, layout: Array) -> Array | None:
         return layout
     if (base := view_within(value._base, layout)) is None:
         return None
-    if type(value._window) is not Window:
-        return value._window.apply(base, value._starts)
+    if type(value._index_map) is not IndexMap:
+        return value._index_map.apply(base, value._starts)
     try:
         return base.reshape(value.shape, copy=False)
     except ValueError:

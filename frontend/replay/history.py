@@ -23,7 +23,7 @@ SETTLED = 4
 RETRY_PERIOD = 16
 
 
-def _outline(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+def _quick_key(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     """A quick key that narrows down which replays to try."""
     return tuple(
         [
@@ -44,7 +44,7 @@ class History:
 
     def replay(self, arguments: tuple[Any, ...]) -> tuple[Replay, Any] | None:
         """The one that holds, and its result."""
-        for replay in self._replays.get(_outline(arguments), ()):
+        for replay in self._replays.get(_quick_key(arguments), ()):
             if (result := replay(arguments)) is not MISSING:
                 self._refusals = self._misses = 0
                 replay.last_used = next(self._clock)
@@ -57,7 +57,7 @@ class History:
 
     def why_missed(self, arguments: tuple[Any, ...]) -> Refusal | None:
         """Asked when no replay was found."""
-        alike = self._replays.get(_outline(arguments))
+        alike = self._replays.get(_quick_key(arguments))
         if alike is None:
             return ("an argument has changed", None) if self._replays else None
         held, reads = alike[0].read_again(arguments), alike[0].reads
@@ -85,7 +85,7 @@ class History:
         replay.last_used = next(self._clock)
         entries = [(key, each) for key, alike in self._replays.items() for each in alike]
         entries.sort(key=lambda entry: -entry[1].last_used)
-        table, total = {_outline(arguments): [replay]}, replay.bytes
+        table, total = {_quick_key(arguments): [replay]}, replay.bytes
         for key, each in entries[: MOST_REPLAYS - 1]:
             if len(table.get(key, ())) < MOST_ALIKE and total + each.bytes <= MOST_CONSTANT_BYTES:
                 table.setdefault(key, []).append(each)

@@ -8,7 +8,7 @@ from weakref import ref
 import numpy as np
 
 from ...dialects.support.dtypes import compiles
-from ...runtime.aliases import Alias, Windows
+from ...runtime.aliases import Alias, IndexMaps
 from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray
 from ..capture.watcher import Watcher
@@ -28,9 +28,9 @@ def placed_copy(watcher: Watcher, leaf: Any, text: str | None, path: str) -> Any
         return recorder.copy(lift(leaf)) if is_array(leaf) and compiles(leaf.dtype) else leaf
 
 
-def _link(windows: Windows, arrays: list[Any]) -> list[Any]:
+def _link(index_maps: IndexMaps, arrays: list[Any]) -> list[Any]:
     view, source = arrays
-    view._alias = Alias(source, windows)
+    view._alias = Alias(source, index_maps)
     return []
 
 
@@ -40,7 +40,7 @@ class MeshResults:
     def __init__(self, watcher: Watcher) -> None:
         self._watcher, self._recorder = watcher, watcher.recorder
         self._copies: dict[tuple[int, str | None], tuple[Any, Traced]] = {}
-        self._views: list[tuple[Traced, ref[Traced], Windows]] = []
+        self._views: list[tuple[Traced, ref[Traced], IndexMaps]] = []
         self._shared: list[Traced] = []
 
     def _lies_as(self, value: Traced, text: str | None, path: str) -> bool:
@@ -57,14 +57,14 @@ class MeshResults:
         value = self._watcher.see(leaf)
         if not is_traced(value) or not compiles(value.dtype):
             return placed_copy(self._watcher, value, text, path)
-        value = self._recorder.own(value)
+        value = self._recorder.by_reference(value)
         if self._lies_as(value, text, path):
             return value
         if (id(value), text) not in self._copies:
             copy = placed_copy(self._watcher, value, text, path)
             self._copies[id(value), text] = (value, copy)
             if value.size and not value._is_scalar:
-                self._views.append((copy, ref(value._root()), Place.of(value).windows))
+                self._views.append((copy, ref(value._root()), Place.of(value).index_maps))
         return self._copies[id(value), text][1]
 
     def stored(self, value: Traced) -> Any:
@@ -72,7 +72,7 @@ class MeshResults:
         root = value._root()
         if value is root or value._original is not None or value.size != root.size:
             return value
-        is_placed = any(type(window) is Placed for window, _ in Place.of(value).windows)
+        is_placed = any(type(index_map) is Placed for index_map, _ in Place.of(value).index_maps)
         return self.result(value, None, "") if is_placed or not root._is_visible else value
 
     def release(self) -> None:
@@ -84,8 +84,8 @@ class MeshResults:
 
     def link(self) -> None:
         """After it has run."""
-        for copy, weak_root, windows in self._views:
+        for copy, weak_root, index_maps in self._views:
             if (root := weak_root()) is not None and root._memory is not None:
-                link = partial(_link, windows)
+                link = partial(_link, index_maps)
                 link([copy._memory, root._memory])
-                self._recorder.tape.add(Entry(link, [copy._slot, root._slot], [], frozenset()))
+                self._recorder.journal.add(Entry(link, [copy._slot, root._slot], [], frozenset()))

@@ -39,7 +39,7 @@ class Body(NamedTuple):
     """Those of a result."""
 
 
-class Lowering(NamedTuple):
+class LoweredCall(NamedTuple):
     job: Job
     arguments: range
     """Their nodes."""
@@ -52,8 +52,8 @@ class Lowering(NamedTuple):
 
 
 class RecordedCall:
-    def __init__(self, recorder: Recorder, arguments: tuple[Any, ...], home: str) -> None:
-        self.recorder, self.watcher = recorder, CallWatcher(recorder, arguments, home)
+    def __init__(self, recorder: Recorder, arguments: tuple[Any, ...], package: str) -> None:
+        self.recorder, self.watcher = recorder, CallWatcher(recorder, arguments, package)
         self.tree = TreeMap(self._argument)
         """Gives the arguments' arrays their names and placements."""
         self.refusal: Refusal | None = None
@@ -82,14 +82,14 @@ class RecordedCall:
             else None
         )
         if is_traced(leaf):
-            leaf = value = recorder.own(leaf)
+            leaf = value = recorder.by_reference(leaf)
         elif position is None or leaf.dtype.hasobject:
             value = watcher.see(leaf)
         else:
             value = watcher.known_as(leaf)
             if value is None:
                 value = watcher.given(leaf, position)
-            elif value._placement != placement or recorder.forbids_cuts == "lower":
+            elif value._placement != placement or recorder.forbids_breaks == "lower":
                 # One array that is given twice is two inputs.
                 leaf = value = watcher.given(leaf, position)
         if is_traced(value):
@@ -98,11 +98,11 @@ class RecordedCall:
         return leaf
 
     def _each_escaping(self, result: Any, change: Callable[[Traced], Any]) -> Any:
-        def own(value: Traced) -> Any:
+        def change_if_ours(value: Traced) -> Any:
             return change(value) if value._root()._recorder is self.recorder else value
 
-        self.watcher.escapes.replace_stored(own)
-        return self.watcher.escapes.replaced(result, own)
+        self.watcher.escapes.replace_stored(change_if_ours)
+        return self.watcher.escapes.replaced(result, change_if_ours)
 
     def _plain(self, value: Traced) -> Any:
         if value._original is not None and not value._is_scalar:
@@ -114,10 +114,10 @@ class RecordedCall:
         return value._as_numpy_gives(self.recorder.hand_over(value, "the end of the call"))
 
     def _end(self) -> None:
-        self.recorder.forbids_cuts = self.recorder.refusal = None
+        self.recorder.forbids_breaks = self.recorder.refusal = None
         # Without this cycle, the call's arrays are freed at once and not by the collector.
         self.tree = TreeMap(lambda leaf, _, __: leaf)
-        self.recorder.tape.refuse("it has ended")
+        self.recorder.journal.refuse("it has ended")
 
     def _recorded(self, function: Callable[[], Any]) -> Any:
         """An interrupt may come at any point, so no call of ours restores the thread's state."""
@@ -135,7 +135,7 @@ class RecordedCall:
         recorder, errstate = self.recorder, errstate_token()
         result = body.call()
         if errstate_token() is not errstate:
-            recorder.tape.refuse("it changes NumPy's error state")
+            recorder.journal.refuse("it changes NumPy's error state")
         self.watcher.write_back(self.tree)
         if recorder.mesh is None:
             # A selection by a mask is computed when it is first asked for its root.
@@ -154,7 +154,7 @@ class RecordedCall:
             raise
         on_mesh.link()
         replay = self._replay(result)
-        self.refusal = recorder.tape.refusal
+        self.refusal = recorder.journal.refusal
         self._end()
         return self._each_escaping(result, self._plain), replay
 
@@ -182,13 +182,13 @@ class RecordedCall:
             self._each_escaping(error, self._plain)
 
     def _replay(self, result: Any) -> Replay | None:
-        tape = self.recorder.tape
+        journal = self.recorder.journal
         try:
-            replay = None if tape.refusal else Replay(self.watcher, result)
+            replay = None if journal.refusal else Replay(self.watcher, result)
         except Unrepeatable as what:
-            tape.refuse(f"it returns {what}")
+            journal.refuse(f"it returns {what}")
             return None
-        return None if tape.refusal else replay
+        return None if journal.refusal else replay
 
     def gains_nothing(self) -> bool:
         """Whether recording a call like this takes longer than compiled code can save."""
@@ -200,7 +200,7 @@ class RecordedCall:
         cost = operations * RECORDED_OPERATION + effort.segments * RECORDED_SEGMENT
         return cost > effort.work and (cost > NOTICEABLE or recorder.touches_elements)
 
-    def lower(self, body: Body) -> Lowering:
+    def lower(self, body: Body) -> LoweredCall:
         """The whole call as one job. Nothing is computed."""
         recorder, segment = self.recorder, self.recorder.segment
 
@@ -213,7 +213,7 @@ class RecordedCall:
             result = copies(result, body.placements(result), "the result")
             outputs = list(filter(is_traced, leaves_of(result)))
             if unsupported := [value.dtype for value in outputs if not compiles(value.dtype)]:
-                recorder.refuse_cut(f"a result of dtype {unsupported[0]}")
+                recorder.refuse_break(f"a result of dtype {unsupported[0]}")
             written = [root for root in live_roots(segment) if root._is_visible]
             return arguments, result, written, tuple(map(recorder.node, (*outputs, *written)))
 
@@ -225,7 +225,9 @@ class RecordedCall:
             entries = (node for node, step in enumerate(segment.steps) if step[0].name == "input")
             inputs = {node: data for node, data in zip(entries, segment.inputs) if node in kept}
             homes = [list(inputs).index(r._entry) if r._entry in inputs else -1 for r in written]
-            return Lowering(Job(structure, segment), arguments, [*inputs.values()], result, homes)
+            return LoweredCall(
+                Job(structure, segment), arguments, [*inputs.values()], result, homes
+            )
         finally:
             error = CompileError("this array was only lowered, and so has no value")
             abandon(recorder, live_roots(recorder.segment), error)

@@ -21,7 +21,7 @@ from ..recording.journal import Place
 from ..recording.memory import owner_of
 from ..recording.traced import is_traced, original_of
 from ..trees import Recursion, run_recursion
-from .shortcut import make_shortcut, outline_of
+from .shortcut import make_shortcut, simple_call
 
 MOST_COMPARED = 16
 """So many arrays are compared pair by pair."""
@@ -89,7 +89,7 @@ class _Recipe:
             if id(owner := owner_of(value)) in self._owners:
                 raise Unrepeatable("views of one plain array")
             self._owners.add(id(owner))
-            watcher.recorder.tape.constant_bytes += value.nbytes
+            watcher.recorder.journal.constant_bytes += value.nbytes
             if value.strides != value.copy("K").strides:
                 raise Unrepeatable("a view with gaps of a plain array")
             constant = value.copy("K")
@@ -128,15 +128,15 @@ class Replay:
     """Made once the call's last segment has run. It keeps none of the call's arrays."""
 
     def __init__(self, watcher: Watcher, result: Any) -> None:
-        guards, tape = watcher.guards, watcher.recorder.tape
+        guards, journal = watcher.guards, watcher.recorder.journal
         recipe = _Recipe(watcher, result)
-        if tape.peeked & tape.written & tape.given:
-            tape.refuse("it writes a table that steered it")
-        self.reads, self._makers, self._entries = guards.reads, recipe.makers, tape.entries
+        if journal.static & journal.written & journal.given:
+            journal.refuse("it writes a table that steered it")
+        self.reads, self._makers, self._entries = guards.reads, recipe.makers, journal.entries
         self._given, self._slot_count, self.bytes = (
             guards.slots,
-            tape.slot_count,
-            tape.constant_bytes,
+            journal.slot_count,
+            journal.constant_bytes,
         )
         self.read_again, self._distinct = rereader(guards.reads), _confusable(guards)
         # A guard that compares ids holds only while no other object can have them.
@@ -145,41 +145,43 @@ class Replay:
         self._tables = {
             at: guards.objects[at].tobytes()
             for at, slot in self._given.items()
-            if slot in tape.peeked
+            if slot in journal.static
         }
         self._arrays = [at for at in self._given if type(guards.objects[at]) in PLAIN_ARRAYS]
-        self._written = [at for at in self._arrays if self._given[at] in tape.written]
-        self._constants, self._indices = tape.constants, list(tape.indices.values())
-        escaping = {tape.origins.get(slot, slot) for slot in recipe.slots}
-        self._copied = [slot for slot in tape.constants if slot in tape.written or slot in escaping]
+        self._written = [at for at in self._arrays if self._given[at] in journal.written]
+        self._constants, self._indices = journal.constants, list(journal.indices.values())
+        escaping = {journal.origins.get(slot, slot) for slot in recipe.slots}
+        self._copied = [
+            slot for slot in journal.constants if slot in journal.written or slot in escaping
+        ]
         last = {
             slot: at
-            for at, entry in enumerate(tape.entries)
+            for at, entry in enumerate(journal.entries)
             for slot in (*entry.inputs, *entry.outputs)
         }
-        self._dying: list[list[int]] = [[] for _ in tape.entries]
+        self._dying: list[list[int]] = [[] for _ in journal.entries]
         for slot in last.keys() - recipe.slots:
             self._dying[last[slot]].append(slot)
-        self._outline = outline_of(watcher, result)
+        self._simple_call = simple_call(watcher, result)
         self.last_used = 0
         self._shortcut_state: tuple[Any, ...] = ()
         self._shortcuts: list[Callable[..., Any]] = []
 
     def install(self, callees: Sequence[Callee], stats: Stats) -> None:
         """After a call without keywords, let these make the next such call natively."""
-        if self._outline is None:
+        if self._simple_call is None:
             return
         state = (
             errstate_token(),
             [*warning_filters()],
             switches.current,
-            self._outline.job.bind_to,
+            self._simple_call.job.bind_to,
         )
         if state != self._shortcut_state:
             guards = (self.reads, self._alive)
             self._shortcut_state, made = (
                 state,
-                make_shortcut(self._outline, *guards, self._distinct, stats),
+                make_shortcut(self._simple_call, *guards, self._distinct, stats),
             )
             self._shortcuts = [made(partial(type(c)._entry, c)) for c in callees] if made else []
         for callee, shortcut in zip(callees, self._shortcuts):

@@ -35,7 +35,7 @@ Shortcut = Callable[[Callable[..., Any]], Callable[..., Any]]
 """Gives the native function, for the function that takes all other calls."""
 
 
-class Outline(NamedTuple):
+class SimpleCall(NamedTuple):
     """What a call did, if that was simple enough."""
 
     job: Job
@@ -46,24 +46,24 @@ class Outline(NamedTuple):
     is_tuple: bool
 
 
-def outline_of(watcher: Watcher, result: Any) -> Outline | None:
-    guards, tape = watcher.guards, watcher.recorder.tape
-    if len(tape.entries) != 1 or tape.peeked or tape.indices or tape.written:
+def simple_call(watcher: Watcher, result: Any) -> SimpleCall | None:
+    guards, journal = watcher.guards, watcher.recorder.journal
+    if len(journal.entries) != 1 or journal.static or journal.indices or journal.written:
         return None
-    (entry,), is_tuple = tape.entries, type(result) is tuple
+    (entry,), is_tuple = journal.entries, type(result) is tuple
     results = result if is_tuple else (result,)
     if entry.job is None or entry.job.structure.mesh is not None or entry.may_fail or not results:
         return None
     if not all(is_traced(x) and x._base is None and x._slot in entry.outputs for x in results):
         return None
     known: dict[int, Any] = {slot: at for at, slot in guards.slots.items()}
-    for slot, constant in tape.constants.items():
+    for slot, constant in journal.constants.items():
         if type(constant) is np.ndarray and constant.flags.c_contiguous and constant.flags.aligned:
             known[slot] = constant
     if not known.keys() >= {*entry.inputs}:
         return None
     picks = [(entry.outputs.index(x._slot), x._is_scalar) for x in results]
-    return Outline(entry.job, [known[slot] for slot in entry.inputs], picks, is_tuple)
+    return SimpleCall(entry.job, [known[slot] for slot in entry.inputs], picks, is_tuple)
 
 
 def _on_plain_arguments(reads: Sequence[Read]) -> list[Read]:
@@ -79,7 +79,7 @@ def _on_plain_arguments(reads: Sequence[Read]) -> list[Read]:
 
 
 def make_shortcut(
-    outline: Outline,
+    call: SimpleCall,
     guards: Sequence[Read],
     guarded: object,
     distinct: Sequence[Sequence[int]],
@@ -87,7 +87,7 @@ def make_shortcut(
 ) -> Shortcut | None:
     """It also requires the thread's state to be what it is now. It keeps `guarded` alive."""
     current = switches.current
-    if (bind := outline.job.bind_to) is None:
+    if (bind := call.job.bind_to) is None:
         return None
     if current.engine == "interpreter" or current.print_traces:
         return None
@@ -110,7 +110,5 @@ def make_shortcut(
     holder, reader, key = filters_read()
     reads.append(Read(0, the_key, holder, type(holder), nothing, None))
     reads.append(Read(len(reads), reader, key, list, itself, [*reader(holder, key)]))
-    program = bind(outline.sources)
-    return partial(
-        shortcut, reads, program, outline.picks, outline.is_tuple, stats._shortcuts, alive
-    )
+    program = bind(call.sources)
+    return partial(shortcut, reads, program, call.picks, call.is_tuple, stats._shortcuts, alive)

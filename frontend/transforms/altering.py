@@ -58,7 +58,7 @@ def _interface(module: ModuleOp) -> tuple[str, str]:
         types = find_function(module, SymbolRefAttr("main")).function_type
     except ValueError:
         return "nothing", "nothing"
-    inputs, outputs = (format_list(map(shaped, own)) for own in (types.inputs, types.outputs))
+    inputs, outputs = (format_list(map(shaped, side)) for side in (types.inputs, types.outputs))
     return inputs, outputs
 
 
@@ -74,9 +74,9 @@ def _apply(name: str, step: ModulePass, context: Context, module: ModuleOp) -> N
 
 
 def alteration(transforms: Sequence[Any], executors: Sequence[Any]) -> Alter | None:
-    if not all(isinstance(own, list | tuple) for own in (transforms, executors)):
+    if not all(isinstance(given, list | tuple) for given in (transforms, executors)):
         raise TypeError("transforms and executors are lists")
-    passes = [as_pass(own) for own in (DifferentiatePass(), *transforms)]
+    passes = [as_pass(transform) for transform in (DifferentiatePass(), *transforms)]
     claimants = checked_executors(executors)
 
     def alter(module: ModuleOp) -> Altered:

@@ -77,11 +77,11 @@ _BUILT_IN = {kind._name: kind() for kind in (Blas, Llvm, Numpy)}
 def checked_executors(given: Sequence[Any]) -> list[Executor]:
     """The compiler comes last, and takes what is left."""
     executors: list[Executor] = []
-    for own in (*given, Llvm._name):
-        own = own() if isinstance(own, type) and issubclass(own, Executor) else own
-        if not isinstance(found := _BUILT_IN.get(own) if type(own) is str else own, Executor):
+    for entry in (*given, Llvm._name):
+        entry = entry() if isinstance(entry, type) and issubclass(entry, Executor) else entry
+        if not isinstance(found := _BUILT_IN.get(entry) if type(entry) is str else entry, Executor):
             known = ", ".join(map(repr, _BUILT_IN))
-            raise ValueError(f"an executor is an mw.Executor or one of {known}, not {own!r}")
+            raise ValueError(f"an executor is an mw.Executor or one of {known}, not {entry!r}")
         executors.append(found)
     return executors
 

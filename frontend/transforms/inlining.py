@@ -13,11 +13,11 @@ from ...dialects.dist import ops as dist
 from ...dialects.support.shaped import shaped
 from ...dialects.trace.builder import TraceBuilder
 from ...lowering.dist.meshes import nearest_mesh
-from ..autodiff.backward import is_number, own_value
-from ..capture.kinds import home_of
+from ..autodiff.backward import fresh_copy, is_number
+from ..capture.kinds import home_package
 from ..execution.build_ir import module_as_seen
 from ..execution.programs import Programs
-from ..execution.steps import plan_of
+from ..execution.steps import typed_op
 from ..numpy.tracer import Tracer
 from ..recording.recorder import A_TRANSFORM, Recorder
 from ..replay.recorded_call import Body, RecordedCall
@@ -44,12 +44,12 @@ def inlined(
     meshes = dist.declared_meshes(module)
     name = next(filter(None, map(nearest_mesh, values if meshes[1:] else ())), "mesh[0]")
     mesh = dist.find_mesh(module, name) if meshes else None
-    recorder = Recorder(Tracer, Programs(), mesh, forbids_cuts=A_TRANSFORM)
-    call, segment = RecordedCall(recorder, (function,), home_of(function)), recorder.segment
+    recorder = Recorder(Tracer, Programs(), mesh, forbids_breaks=A_TRANSFORM)
+    call, segment = RecordedCall(recorder, (function,), home_package(function)), recorder.segment
     arguments: list[Any] = []
     for value in values:
-        plan = plan_of("input", constant_shape(value), shaped(value).dtype)
-        arguments.append(recorder.pending(segment.add(plan, None)))
+        typed = typed_op("input", constant_shape(value), shaped(value).dtype)
+        arguments.append(recorder.pending(segment.add(typed, None)))
         segment.inputs.append(np.empty(0))
         segment.input_names.append(None)
 
@@ -58,7 +58,7 @@ def inlined(
         for result in results:
             if not is_number(result) and type(result) not in (int, bool):
                 raise ValueError(f"its replacement gives a {type(result).__name__}, not an array")
-        return [own_value(call.watcher, result) for result in results]
+        return [fresh_copy(call.watcher, result) for result in results]
 
     lowering = call.lower(Body(run, lambda _: None))
     *declarations, main = module_as_seen(lowering.job, lowering.arguments, module).ops

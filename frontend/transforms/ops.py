@@ -23,10 +23,10 @@ from ...runtime.compiler import compile_module
 from ...runtime.executable import Executable
 from ...targets.interpreter.functions import can_run, run_op
 from ...targets.shards import Array
-from ..autodiff.backward import own_value
+from ..autodiff.backward import fresh_copy
 from ..capture.kinds import Callee
 from ..capture.watcher import Watcher
-from ..execution.steps import plan_of
+from ..execution.steps import typed_op
 from ..numpy.active import state
 from ..recording.recorder import Stepping
 from .inlining import constant_shape
@@ -54,7 +54,9 @@ class Op(Callee):
         self.dtypes: list[DType] = list(map(dtype_of, op.operands))
         self.shape, self.dtype = shaped(op.results[0])
         self.results = [result.name_hint for result in op.results]
-        self.settings = {k: own.data for k, own in op.properties.items() if isinstance(own, Data)}
+        self.settings = {
+            k: value.data for k, value in op.properties.items() if isinstance(value, Data)
+        }
         if isinstance(op, trace.ConstantOp):
             self.settings["value"] = op.array()
         self._sizes, self._module = sizes or {}, module_of(op)
@@ -77,7 +79,7 @@ class Op(Callee):
             raise self._refusal(error) from None
 
     def _alone(self, types: Sequence[Shaped]) -> Block:
-        block = Block(arg_types=[tensor_type(*own) for own in types])
+        block = Block(arg_types=[tensor_type(*type_) for type_ in types])
         self._built(TraceBuilder(block, self.ir.location), block.args)
         return block
 
@@ -89,16 +91,18 @@ class Op(Callee):
         return results[0] if len(results) == 1 else tuple(results)
 
     def _recorded(self, watcher: Watcher, operands: Sequence[Any]) -> list[Any]:
-        recorder, values = watcher.recorder, [own_value(watcher, x) for x in operands]
+        recorder, values = watcher.recorder, [fresh_copy(watcher, x) for x in operands]
         made = self._alone([Shaped(x.shape, x.dtype) for x in values]).last_op
         assert made is not None
         with Stepping(recorder, self.name):
             call = recorder.record("op", values, (), self.dtype, op=self)._node
-            plans = (
-                plan_of("result", constant_shape(result), dtype_of(result), (("number", number),))
+            typed_ops = (
+                typed_op("result", constant_shape(result), dtype_of(result), (("number", number),))
                 for number, result in enumerate(made.results)
             )
-            return [recorder.pending(recorder.segment.add(p, recorder.site, call)) for p in plans]
+            return [
+                recorder.pending(recorder.segment.add(p, recorder.site, call)) for p in typed_ops
+            ]
 
     def _computed(self, arrays: list[Array]) -> list[Array]:
         if unknown := [array.dtype for array in arrays if not compiles(array.dtype)]:

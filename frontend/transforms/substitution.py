@@ -70,9 +70,9 @@ class Rewrite(Op):
 
         def insert() -> Sequence[SSAValue]:
             for op in ops:
-                own = op.location
+                stated = op.location
                 self._builder.insert(op)
-                op.location = op.location if isinstance(own, UnknownLoc) else own
+                op.location = op.location if isinstance(stated, UnknownLoc) else stated
             return ops[-1].results if ops else ()
 
         return self._noting(insert, again)
@@ -140,7 +140,7 @@ class _Walk:
         if values == list(op.results):
             return
         made = ops_between(last, op)
-        if any(x.owner is op for x in (*values, *(x for own in made for x in own.operands))):
+        if any(x.owner is op for x in (*values, *(x for added in made for x in added.operands))):
             raise view._refusal("its own result cannot be used to replace it; use op.keep()")
         for number, (old, new) in enumerate(zip(op.results, values)):
             stated = old.type if isinstance(old.type, DistTensorType) else None

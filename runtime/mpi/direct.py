@@ -39,7 +39,7 @@ class Operation(NamedTuple):
     def parts(self) -> tuple[int, int]:
         """Of the input and of the output."""
         ranks = group_size(self.mesh, self.axes)
-        splits, joins = (self.kind in (own, "alltoall") for own in ("reducescatter", "allgather"))
+        splits, joins = (self.kind in (kind, "alltoall") for kind in ("reducescatter", "allgather"))
         return ranks if splits else 1, ranks if joins else 1
 
 
@@ -106,7 +106,9 @@ def _quick(
     dtype, dense = operation.dtype, CONTIGUOUS | ALIGNED
     flags = zip(shapes, (dense, dense | WRITEABLE))
     layouts = [tables.layout(dtype, shape, None, wanted, wanted) for shape, wanted in flags]
-    return tables.words((*layouts, *(math.prod(own) * dtype.itemsize for own in shapes), may_alias))
+    return tables.words(
+        (*layouts, *(math.prod(shape) * dtype.itemsize for shape in shapes), may_alias)
+    )
 
 
 def bind(
@@ -144,8 +146,8 @@ def bind(
     job = executable.job(sizes, description, quick, tables)
 
     def finish_shared(x: Array, out: Array, status: int) -> None:
-        is_own = is_resident or world.window is None
-        result = out if is_own else world.empty(out.shape, out.dtype, out.nbytes, is_shared=True)
+        is_direct = is_resident or world.window is None
+        result = out if is_direct else world.empty(out.shape, out.dtype, out.nbytes, is_shared=True)
         executable.run_job(job, sizes, (world.shared(x), result), status == links.DISAGREED)
         if result is not out:
             out[...] = result

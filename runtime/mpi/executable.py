@@ -11,9 +11,9 @@ from ...dialects.support.extents import evaluate_all
 from ...targets.shards import Array, Gather, assemble, shard_of
 from ..callbacks import Callbacks
 from ..cpython.objects import Tables, dense
-from ..entry_point import Artifact, EntryPoint, Inputs, Sizes, size_in_bytes
+from ..entry_point import Artifact, BufferSizes, EntryPoint, Inputs, size_in_bytes
 from ..memory_limit import check_room
-from ..meshes import Mesh, mesh_on, own_position
+from ..meshes import Mesh, local_position, mesh_on
 from ..sharded import ShardedArray
 from . import links
 from .world import Job, World
@@ -25,7 +25,7 @@ class RankExecutable(EntryPoint):
     def __init__(self, artifact: Artifact, callbacks: Callbacks | None, world: World) -> None:
         super().__init__(artifact, callbacks, links.addresses())
         self.world, self._fingerprint = world, artifact.fingerprint[:12]
-        self.position = own_position(self.signature.mesh, world)
+        self.position = local_position(self.signature.mesh, world)
         self._shared = set(self.signature.shared)
         self._has_links = b"mw_publish" in artifact.code
 
@@ -34,7 +34,7 @@ class RankExecutable(EntryPoint):
 
     def job(
         self,
-        sizes: Sizes,
+        sizes: BufferSizes,
         description: str | None = None,
         quick: int = 0,
         tables: Tables | None = None,
@@ -50,7 +50,7 @@ class RankExecutable(EntryPoint):
         )
         if description is None:
             kinds = [
-                f"{spec.dtype}{list(own)}" for spec, own in zip(signature.inputs, sizes.inputs)
+                f"{spec.dtype}{list(shape)}" for spec, shape in zip(signature.inputs, sizes.inputs)
             ]
             values = f" with {sizes.symbols}" * bool(sizes.symbols)
             description = f"program {self._fingerprint} on {', '.join(kinds) or 'nothing'}{values}"
@@ -66,7 +66,7 @@ class RankExecutable(EntryPoint):
         return job._replace(run=run)
 
     def run_job(
-        self, job: Job, sizes: Sizes, buffers: Sequence[Array], refused: bool = False
+        self, job: Job, sizes: BufferSizes, buffers: Sequence[Array], refused: bool = False
     ) -> None:
         def action() -> int:
             size = 0 if self.position is None else sizes.arenas[self.position]
@@ -84,8 +84,8 @@ class RankExecutable(EntryPoint):
     def bind(self, symbols: Mapping[str, int]) -> Callable[[Inputs], list[list[Array]]]:
         sizes = self.sizes(tuple(symbols.items()))
         shapes = [
-            (0,) * len(own[0]) if self.position is None else own[self.position]
-            for own in sizes.shards
+            (0,) * len(by_rank[0]) if self.position is None else by_rank[self.position]
+            for by_rank in sizes.shards
         ]
         specs, first = self.signature.outputs, len(self.signature.inputs)
         results = [
@@ -97,7 +97,7 @@ class RankExecutable(EntryPoint):
         check_room(arena + sum(fresh), "this rank's results and intermediate arrays")
         return partial(self._call, self.job(sizes), sizes, results)
 
-    def _own_shard(self, number: int, value: Array | ShardedArray) -> Array:
+    def _local_shard(self, number: int, value: Array | ShardedArray) -> Array:
         spec, is_shared = self.signature.inputs[number], number in self._shared
         if isinstance(value, ShardedArray) and value._lies_as(
             spec.placement, spec.mesh, self.world
@@ -106,17 +106,17 @@ class RankExecutable(EntryPoint):
                 value._shards = (self.world.shared(value.shards[0]),)
                 value.shards[0].flags.writeable = False
             return value.shards[0]
-        whole, position = np.asarray(value), own_position(spec.mesh, self.world)
+        whole, position = np.asarray(value), local_position(spec.mesh, self.world)
         if position is None:
             return np.zeros((0,) * whole.ndim, whole.dtype)
         shard = shard_of(whole, spec.placement, spec.mesh, position)
         return self.world.shared(shard) if is_shared else dense(shard)
 
     def _call(
-        self, job: Job, sizes: Sizes, results: Sequence[tuple], inputs: Inputs
+        self, job: Job, sizes: BufferSizes, results: Sequence[tuple], inputs: Inputs
     ) -> list[list[Array]]:
         self.check_inputs(sizes, inputs)
-        shards = [self._own_shard(n, value) for n, value in enumerate(self._overwritable(inputs))]
+        shards = [self._local_shard(n, value) for n, value in enumerate(self._overwritable(inputs))]
         outputs = [
             shards[self._reused[number]] if number in self._reused else self.world.empty(*result)
             for number, result in enumerate(results)
@@ -134,8 +134,8 @@ class RankExecutable(EntryPoint):
         return [
             np.asarray(
                 ShardedArray(
-                    own, evaluate_all(spec.shape, symbols), self.mesh_of(spec), spec.placement
+                    shards, evaluate_all(spec.shape, symbols), self.mesh_of(spec), spec.placement
                 )
             )
-            for own, spec in zip(self.bind(symbols)(inputs), self.signature.outputs)
+            for shards, spec in zip(self.bind(symbols)(inputs), self.signature.outputs)
         ]

@@ -115,7 +115,7 @@ class Notices:
             )
 
 
-class Guard:
+class Supervisor:
     """Ends the job after an uncaught exception, and speaks for the process if it is killed."""
 
     def __init__(self) -> None:
@@ -197,7 +197,7 @@ class Guard:
 
     def _ends_job(self, error: BaseException | None) -> None:
         if not self._has_left:
-            failures = (own.notices.failure for own in self.worlds if own.notices.failure)
+            failures = (world.notices.failure for world in self.worlds if world.notices.failure)
             reason = next(
                 failures, f"rank {self._rank} failed with {type(error).__name__}: {error}"
             )
@@ -237,5 +237,5 @@ class Guard:
 
 
 @cache
-def guard() -> Guard:
-    return Guard()
+def supervisor() -> Supervisor:
+    return Supervisor()

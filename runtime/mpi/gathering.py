@@ -19,7 +19,7 @@ def _broadcast(world: World, shard: Array, root: int) -> Array:
 
 
 def gather(
-    own: Array,
+    shard: Array,
     shape: tuple[int, ...],
     placement: Placement,
     mesh: Mesh,
@@ -28,17 +28,17 @@ def gather(
     """Each process may ask for other ranges. It holds one other's shard at a time."""
     world, replicas = mesh._world, placement.axes_of(None)
     if len(replicas) == len(mesh.shape) and mesh.size == world.size:
-        return own[(*(ranges or ()), ...)].copy()
+        return shard[(*(ranges or ()), ...)].copy()
 
     def shards() -> Iterator[Array]:
         for device, rank in zip(mesh.devices, mesh.coordinates()):
             if any(rank[axis] for axis in replicas):
-                yield own  # It is not looked at.
+                yield shard  # It is not looked at.
                 continue
             sizes = evaluate_all(shard_box(shape, placement, mesh, rank).shape, {})
             yield _broadcast(
-                world, own if device == world.rank else np.empty(sizes, own.dtype), device
+                world, shard if device == world.rank else np.empty(sizes, shard.dtype), device
             )
 
-    what = f"gathering {own.dtype} of shape {shape} from {mesh} as '{placement}'"
+    what = f"gathering {shard.dtype} of shape {shape} from {mesh} as '{placement}'"
     return world.together(what, lambda: assemble(shards(), shape, placement, mesh, ranges))

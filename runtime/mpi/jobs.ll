@@ -103,14 +103,14 @@ define internal i32 @run(ptr %job, ptr %buffers) {
 entry:
   %world = call ptr @pointer(ptr %job, i64 0)
   %function = call ptr @pointer(ptr %job, i64 1)
-  %own = call i64 @word(ptr %job, i64 2)
+  %stated = call i64 @word(ptr %job, i64 2)
   %symbols = call i64 @word(ptr %job, i64 3)
   %position = call i64 @word(ptr %job, i64 4)
   %devices = call i64 @word(ptr %job, i64 5)
   %comms = call i64 @word(ptr %job, i64 6)
   %quick = call ptr @pointer(ptr %job, i64 7)
   %thread = call i64 @word(ptr %world, i64 11)
-  %digest = xor i64 %own, %thread
+  %digest = xor i64 %stated, %thread
   call void @announce(ptr %world, i64 %digest)
   %context = call ptr @pointer(ptr %world, i64 24)
   %buffers.address = getelementptr %Context, ptr %context, i32 0, i32 2

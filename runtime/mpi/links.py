@@ -33,7 +33,7 @@ class State(ctypes.Structure):
     _fields_ = tuple(
         (name, c_int64)
         for name in """peers segment neighbours neighbour_count calls unsettled digest devices comms
-        holder favourite thread_digest looks yields may_go_on stage stage_bits comm started finished
+        holder favourite thread_digest polls yields may_go_on stage stage_bits comm started finished
         requests longest_message sum types context""".split()
     )
 

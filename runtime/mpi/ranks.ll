@@ -34,7 +34,7 @@
   i64, ; 9 the thread that has the world, or zero
   i64, ; 10 the thread that may take it without asking Python
   i64, ; 11 the digest of the name of the thread that has it
-  i64, ; 12 looks before each yield
+  i64, ; 12 polls before each yield
   i64, ; 13 yields before sleeping
   ptr, ; 14 a Python function of the nanoseconds slept, which raises to end the wait
   i64, ; 15 where the stage in use lies in each segment

@@ -50,7 +50,7 @@ def _limit(kind: int) -> int | None:
     return None if limit == resource.RLIM_INFINITY else limit
 
 
-def room_for_each(ranks: int) -> int:
+def segment_limit(ranks: int) -> int:
     """The size of a segment, of which each process maps one for every rank."""
     try:
         status = os.statvfs("/dev/shm")
@@ -59,11 +59,13 @@ def room_for_each(ranks: int) -> int:
     except OSError:
         return 0
     free = status.f_bavail * status.f_frsize
-    room = min(min(free, _limit(resource.RLIMIT_FSIZE) or free) * 9 // 10 // ranks, usable_bytes())
+    available = min(
+        min(free, _limit(resource.RLIMIT_FSIZE) or free) * 9 // 10 // ranks, usable_bytes()
+    )
     if (addresses := _limit(resource.RLIMIT_AS)) is not None:
-        if (share := (addresses - mapped) // 4 // ranks) < room:
-            room = share if share >= LEAST_SEGMENT_UNDER_LIMIT else 0
-    return room // _PAGE * _PAGE
+        if (each := (addresses - mapped) // 4 // ranks) < available:
+            available = each if each >= LEAST_SEGMENT_UNDER_LIMIT else 0
+    return available // _PAGE * _PAGE
 
 
 def _unmap(segments: list[int], size: int, munmap: Any = _libc.munmap) -> None:
@@ -162,9 +164,9 @@ class Heap:
                 del self._parked[size]
 
     def _carve(self, size: int) -> int | None:
-        for at, (start, room) in enumerate(self._free):
-            if room >= size:
-                self._free[at : at + 1] = [(start + size, room - size)] * (room > size)
+        for at, (start, available) in enumerate(self._free):
+            if available >= size:
+                self._free[at : at + 1] = [(start + size, available - size)] * (available > size)
                 # Touching a page that cannot be had would kill the process.
                 is_had = not _libc.madvise(start, size, _POPULATE_WRITE)
                 if is_had or ctypes.get_errno() == errno.EINVAL:

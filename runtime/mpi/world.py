@@ -23,15 +23,15 @@ from ...targets.shards import Array
 from ..cpython.objects import ARRAY_OF_ARGUMENTS, Tables, dense, new_result
 from ..locks import others_may_record
 from ..native.library import keep_for_ever
-from ..thread_pool import Crew, is_crowded, positive_setting, share_cores, thread_count
+from ..thread_pool import ThreadPool, is_crowded, limit_cpus, positive_setting, thread_count
 from . import links, threading_level
-from .faults import Notices, guard, listed
-from .window import LEAST_SEGMENT_BYTES, open_window, room_for_each
+from .faults import Notices, listed, supervisor
+from .window import LEAST_SEGMENT_BYTES, open_window, segment_limit
 
 LONGEST_MESSAGE = 1 << 30
 
-LOOKS, YIELDS = 4096, 1000
-LOOKS_WHEN_CROWDED, YIELDS_WHEN_CROWDED = 1, 500
+POLLS, YIELDS = 4096, 1000
+POLLS_WHEN_CROWDED, YIELDS_WHEN_CROWDED = 1, 500
 
 _NOBODY = -1
 """In the place of a thread, so that native code leaves the world alone."""
@@ -49,14 +49,14 @@ def _thread_name() -> str:
     return "" if thread is threading.main_thread() else thread.name
 
 
-def _share_cores(machine: MPI.Intracomm) -> None:
+def _divide_cpus(machine: MPI.Intracomm) -> None:
     """The ranks that may run on the same cores, or that have the same quota, divide it."""
-    cores = os.sched_getaffinity(0)
+    cpus = os.sched_getaffinity(0)
     quotas = {os.stat(folder).st_ino: quota for folder, quota in cpu_quotas().items()}
-    all_cores, all_quotas = zip(*machine.allgather((cores, quotas)))
-    share_cores(len(cores) / sum(not cores.isdisjoint(theirs) for theirs in all_cores))
+    all_cpus, all_quotas = zip(*machine.allgather((cpus, quotas)))
+    limit_cpus(len(cpus) / sum(not cpus.isdisjoint(theirs) for theirs in all_cpus))
     for group, quota in quotas.items():
-        share_cores(math.ceil(quota) / sum(group in theirs for theirs in all_quotas))
+        limit_cpus(math.ceil(quota) / sum(group in theirs for theirs in all_quotas))
 
 
 class Job(NamedTuple):
@@ -92,12 +92,12 @@ class World:
     def _find_host(self) -> list[int]:
         """The ranks that share memory with this one."""
         machine: Any = self.messages.Split_type(MPI.COMM_TYPE_SHARED)
-        _share_cores(machine)
-        stated = (room_for_each(machine.size), positive_setting("MESHWRIGHT_RANKS_PER_HOST"))
-        rooms, limits = zip(*machine.allgather(stated))
+        _divide_cpus(machine)
+        stated = (segment_limit(machine.size), positive_setting("MESHWRIGHT_RANKS_PER_HOST"))
+        sizes, limits = zip(*machine.allgather(stated))
         most = min(filter(None, limits), default=machine.size)
-        host = machine.Split(machine.rank // (most if min(rooms) >= LEAST_SEGMENT_BYTES else 1))
-        self.window = open_window(host, min(rooms)) if host.size > 1 else None
+        host = machine.Split(machine.rank // (most if min(sizes) >= LEAST_SEGMENT_BYTES else 1))
+        self.window = open_window(host, min(sizes)) if host.size > 1 else None
         members = [self.rank] if self.window is None else host.allgather(self.rank)
         host.Free()
         machine.Free()
@@ -121,8 +121,8 @@ class World:
             state.stage, other = self.window.stages
             state.stage_bits = state.stage ^ other
             state.favourite = self._quick_thread = threading_level.unchecked_thread()
-        crowded = LOOKS_WHEN_CROWDED, YIELDS_WHEN_CROWDED
-        state.looks, state.yields = crowded if is_crowded(threads) else (LOOKS, YIELDS)
+        crowded = POLLS_WHEN_CROWDED, YIELDS_WHEN_CROWDED
+        state.polls, state.yields = crowded if is_crowded(threads) else (POLLS, YIELDS)
         notices = self.notices
         state.may_go_on = tables.pointer(lambda slept: notices.check(state.calls, slept / 1e9))
         state.comm, state.sum = links.handle_of(self.messages), links.handle_of(MPI.SUM)
@@ -131,8 +131,8 @@ class World:
         )
         state.requests = tables.words([0] * links.MOST_REQUESTS)
         state.longest_message = LONGEST_MESSAGE
-        self._crew = Crew(1, threads)
-        self._context = self._crew.first_context
+        self._thread_pool = ThreadPool(1, threads)
+        self._context = self._thread_pool.first_context
         state.context, self._context.world = addressof(self._context), addressof(state)
 
     def forsake(self) -> None:
@@ -158,7 +158,7 @@ class World:
         if self.window is not None:
             self.window.heap.close()
         self.window = None
-        del self._crew, self._context
+        del self._thread_pool, self._context
 
     @property
     def is_busy(self) -> bool:
@@ -253,13 +253,13 @@ class World:
 
     def _all_agree(self, job: Job) -> bool:
         """Between hosts. Within one, the job itself asks."""
-        own, everyone = (
+        digest, everyone = (
             np.array([job.digest ^ self.state.thread_digest]),
             np.empty(self.size, np.int64),
         )
         self.state.calls += 1
-        self.wait(self.messages.Iallgather(own, everyone))
-        is_agreed = bool((everyone == own).all())
+        self.wait(self.messages.Iallgather(digest, everyone))
+        is_agreed = bool((everyone == digest).all())
         self.state.calls -= is_agreed  # The job counts itself.
         return is_agreed
 
@@ -273,7 +273,7 @@ class World:
         if len(set(names)) > 1:
             return names[0], None
         lines = (
-            f"\n  {listed(r for r, own in enumerate(descriptions) if own == text)}: {text}"
+            f"\n  {listed(r for r, theirs in enumerate(descriptions) if theirs == text)}: {text}"
             for text in list(dict.fromkeys(descriptions))[:8]
         )
         return names[0], ValueError("the ranks do not agree on this call:" + "".join(lines))
@@ -354,11 +354,11 @@ class World:
 @cache
 def _key() -> int:
     """A world is kept by its communicator, whose handle another may get once it is freed."""
-    return MPI.Comm.Create_keyval(delete_fn=lambda comm, key, world: guard().release(world))
+    return MPI.Comm.Create_keyval(delete_fn=lambda comm, key, world: supervisor().release(world))
 
 
 def _is_any_busy() -> bool:
-    return any(world.is_busy for world in guard().worlds)
+    return any(world.is_busy for world in supervisor().worlds)
 
 
 _preparing = threading.Lock()
@@ -375,7 +375,7 @@ def world_for(comm: Any, mesh: Mesh, names_devices: bool, timeout: float | None)
     if MPI.Is_finalized() or not MPI.Is_initialized():
         raise RuntimeError("a mesh with a comm needs MPI to be initialised, and not yet finalised")
     with _preparing:
-        watch, key = (guard(), _key()) if MPI.COMM_WORLD.size > 1 else (None, 0)
+        watch, key = (supervisor(), _key()) if MPI.COMM_WORLD.size > 1 else (None, 0)
     if max(mesh.devices) >= comm.size or (mesh.size < comm.size and not names_devices):
         raise ValueError(
             f"{Mesh.__repr__(mesh)} needs {max(mesh.devices) + 1} processes, but comm has "

@@ -63,9 +63,9 @@ def test_a_profile_has_each_ranks_steps_in_order(ranks, tmp_path):
     with mw.profile(path := tmp_path / "trace.json"):
         f(floats(60, 50))
     f(floats(60, 50))
-    events = [own for own in json.loads(path.read_text())["traceEvents"] if own["ph"] == "X"]
+    events = [event for event in json.loads(path.read_text())["traceEvents"] if event["ph"] == "X"]
     for rank in range(ranks or 1):
-        own = [event for event in events if event["pid"] == rank]
-        assert [event["cat"] for event in own] == ["kernel", "collective"][: 1 + bool(ranks)]
-        assert own[0]["args"]["line"].startswith("test_files.py:") and own[0]["dur"] > 0
-        assert own[0]["ts"] <= own[-1]["ts"]
+        of_rank = [event for event in events if event["pid"] == rank]
+        assert [event["cat"] for event in of_rank] == ["kernel", "collective"][: 1 + bool(ranks)]
+        assert of_rank[0]["args"]["line"].startswith("test_files.py:") and of_rank[0]["dur"] > 0
+        assert of_rank[0]["ts"] <= of_rank[-1]["ts"]

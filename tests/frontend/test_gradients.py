@@ -101,7 +101,7 @@ def test_a_long_loop_is_compiled_a_few_times_and_keeps_one_copy_of_what_it_reads
     slope = (evolved(x + 1e-6 * d).sum() - evolved(x - 1e-6 * d).sum()) / 2e-6
     assert [f(x) @ d, f(x) @ d] == pytest.approx([slope] * 2, rel=1e-6)
     assert f.stats.compiles < 10 < f.stats.flushes and f.stats.replays == 1
-    assert sum(own.size == table.size for own in mw.vjp(evolved, x)[1].residuals) == 1
+    assert sum(residual.size == table.size for residual in mw.vjp(evolved, x)[1].residuals) == 1
 
 
 def test_an_array_that_changes_between_cuts_is_kept_as_it_was():
@@ -121,7 +121,7 @@ def test_a_pullback_can_be_called_later_and_again():
     (y, count), pullback = mw.vjp(lambda x, w: (np.tanh(x @ w), (x > 0).sum()), x, W)
     x[...] = 0
     assert count == (X > 0).sum()
-    assert [own.shape for own in pullback.residuals] == [(3, 4), (4, 4), (3, 4)]
+    assert [residual.shape for residual in pullback.residuals] == [(3, 4), (4, 4), (3, 4)]
     for g in (np.ones((3, 4)), X):
         inner = g * (1 - y * y)
         assert_same(pullback((g, None)), [inner @ W.T, X.T @ inner])
@@ -321,10 +321,10 @@ def test_each_rank_can_take_its_own_gradient():
     erf_like = mw.custom_vjp(lambda x: (np.tanh(x), lambda g: g / np.cosh(x) ** 2))
 
     def step(w, x):
-        def own(rank, x):
+        def local(rank, x):
             return rank.all_reduce(mw.grad(loss)(w, x))
 
-        return mw.per_shard(own, in_placements="S[0]", out_placements="R")(x)
+        return mw.per_shard(local, in_placements="S[0]", out_placements="R")(x)
 
     f = mw.jit(step, mesh=mesh)
     assert_same(f(W, x), mw.grad(loss)(W, x))

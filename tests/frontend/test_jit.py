@@ -425,11 +425,11 @@ def test_numpy_stays_as_it_is_for_other_threads_and_afterwards():
     seen, zeros = [], np.zeros
 
     def f(x):
-        own = np.zeros(5000)
+        local = np.zeros(5000)
         worker = threading.Thread(target=lambda: seen.append((np.zeros, type(np.zeros(5000)))))
         worker.start()
         worker.join()
-        return own + x
+        return local + x
 
     assert type(mw.jit(f)(1.0)) is np.ndarray
     assert seen == [(zeros, np.ndarray)] and np.zeros is zeros

@@ -14,7 +14,7 @@ SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, np.inf, -np.inf, np.nan, 1e-40, 3e38, -2.5
 
 DTYPES = [*NUMPY_DTYPES, bfloat16()]
 LIKE_OTHERS = ("int16", "uint16", "int32", "uint32", "complex128")
-MOSTLY_QUICK = [slow(own) if own.name in LIKE_OTHERS else own for own in DTYPES]
+MOSTLY_QUICK = [slow(dtype) if dtype.name in LIKE_OTHERS else dtype for dtype in DTYPES]
 
 
 def samples(dtype):

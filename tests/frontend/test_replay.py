@@ -438,7 +438,7 @@ def test_caches_are_bounded_and_keep_no_arguments():
     before = count_replays()
     for n in range(3 * history.MOST_REPLAYS):
         jitted(x, layer, n)
-    gone = [weakref.ref(own) for own in (x, layer, layer.w)]
+    gone = [weakref.ref(value) for value in (x, layer, layer.w)]
     del x, layer
     gc.collect()
     assert [ref() for ref in gone] == [None] * 3

@@ -102,7 +102,7 @@ def test_returned_parameters_lie_as_the_old_did(strategy, placements):
 def test_stated_placements_prevail():
     stated = {"in_placements": [{"up": "R, S[0]"}, None], "strategy": mw.data_parallel("x")}
     params, x = mw.jit(functional_step, mesh=GRID, **stated).distribute(PARAMS, X)
-    assert [own.placement for own in (*params.values(), x)] == [
+    assert [array.placement for array in (*params.values(), x)] == [
         "R, S[0]",
         "R, R",
         "R, R",
@@ -134,7 +134,7 @@ def shifted(x, y):
 @pytest.mark.parametrize("mesh, placement", [(1, "R"), (3, "R"), (3, "S[0]"), (4, "S[1]")])
 def test_shards_are_overwritten_only_where_nothing_else_sees_them(mesh, placement):
     f, plain = mw.jit(shifted), [X.copy(), X * 0.5]
-    arrays = [mw.distribute(own, mw.Mesh(mesh), placement) for own in plain]
+    arrays = [mw.distribute(array, mw.Mesh(mesh), placement) for array in plain]
     f(*arrays), shifted(*plain)
     before, kept, old = addresses(arrays), copy.copy(arrays[0]), plain[0].copy()
     f(*arrays), shifted(*plain)

@@ -105,7 +105,7 @@ def test_a_wrong_number_of_results_names_the_op(method):
 
 def test_names_and_locations_carry_over():
     new = TRACE.retrace(mapper=replacing("tanh", lambda h: 1 / (1 + np.exp(-h)) * TABLE))
-    before, after = ({op.results[0]: op for op in own.ops} for own in (TRACE, new))
+    before, after = ({op.results[0]: op for op in trace.ops} for trace in (TRACE, new))
     assert after["tanh0"].name == "trace.multiply"
     assert all(after[name].location == op.location for name, op in before.items())
     assert after["exp0"].location == before["tanh0"].location
@@ -171,7 +171,9 @@ def test_every_op_can_be_traced_in_its_own_place(seed):
     assert_same([traced(*args), again(*args)], [function(*args)] * 2)
     singles = [args[0], *(x.astype(np.float32) for x in args[1:])]
     found = traced.retrace(*singles)(*singles)
-    assert_same(*([np.float32(x) for x in own] for own in (found, function(*singles))), 1e-4)
+    assert_same(
+        *([np.float32(x) for x in results] for results in (found, function(*singles))), 1e-4
+    )
 
 
 def test_the_first_nan_is_found_with_its_line():
@@ -234,11 +236,11 @@ def test_transforms_reach_every_trace_of_a_call_and_every_call():
 
 
 def test_a_substitution_reaches_per_shard_functions():
-    own = mw.per_shard(
+    local = mw.per_shard(
         lambda rank, x: rank.all_reduce(np.sin(x)), in_placements="S[0]", out_placements="R"
     )
     narrow = replacing("sin", lambda x: np.cos(x.astype(float)).astype(x.dtype))
-    f = mw.jit(own, mesh=mw.Mesh(2), transforms=[narrow])
+    f = mw.jit(local, mesh=mw.Mesh(2), transforms=[narrow])
     assert_same(f(W), np.cos(W[:2]) + np.cos(W[2:]))
     assert_same(mw.Trace.of(f, W)(W), np.cos(W[:2]) + np.cos(W[2:]))
 

@@ -83,7 +83,7 @@ def test_sums_are_the_same_on_any_number_of_threads(monkeypatch):
         monkeypatch.setenv("MESHWRIGHT_NUM_THREADS", threads)
         f = mw.jit(sums)
         results += [f(x) for _ in range(5)]
-    assert_same(results[0], [own.astype(np.float32) for own in sums(x.astype(float))])
+    assert_same(results[0], [total.astype(np.float32) for total in sums(x.astype(float))])
     assert_same(results, results[:1] * len(results), tolerance=0)
 
 
