@@ -8,13 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..targets.shards import Array
+from .cpython.headers import UNSHARED
 
 IndexMaps = Sequence[tuple[Any, tuple[int, ...]]]
 """How a view lies in an array, as the recorder's windows and their starts."""
-
-
-_UNSHARED = 2
-"""What `sys.getrefcount` gives for an attribute that nothing else refers to."""
 
 
 def seen_through(index_maps: IndexMaps, array: Array) -> Array:
@@ -49,13 +46,13 @@ class Alias:
         self._seen = self.source.copy() if self.is_plain else self.source._version
 
     def is_needed(self) -> bool:
-        if sys.getrefcount(self.source) > _UNSHARED:
+        if sys.getrefcount(self.source) > UNSHARED:
             return True
         if not self.is_plain:
             return self.source._live_alias() is not None
         view = self.source
         while getattr(view, "base", None) is not None:
-            if sys.getrefcount(view.base) > _UNSHARED or isinstance(view.base, mmap | memoryview):
+            if sys.getrefcount(view.base) > UNSHARED or isinstance(view.base, mmap | memoryview):
                 return True
             view = view.base
         return False

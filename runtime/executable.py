@@ -12,7 +12,8 @@ from ..dialects.support.extents import evaluate_all
 from ..dialects.support.mesh import Mesh
 from ..targets.shards import Array, Gather, among, assemble, held_by, split
 from .callbacks import Callbacks
-from .cpython.objects import ALIGNED, CONTIGUOUS, Tables, dense, new_result
+from .cpython.headers import ALIGNED, CONTIGUOUS
+from .cpython.objects import Tables, dense, new_result
 from .entry_point import Artifact, BufferSizes, EntryPoint, Inputs, Shape, size_in_bytes
 from .memory_limit import check_room
 from .sharded import ShardedArray

@@ -18,7 +18,7 @@ LLVM_LOCK = threading.RLock()
 _IMPORTER: Any = import_module("importlib._bootstrap")
 _IN_ORDER = (
     (__name__, "RECORDING_LOCK"),
-    ("numba.core.compiler_lock", "global_compiler_lock._lock"),
+    (f"{__package__}.numba_support", "COMPILER_LOCK"),
     (__name__, "LLVM_LOCK"),
     ("llvmlite.binding.ffi", "lib._lock._lock"),
 )
@@ -46,6 +46,9 @@ def _being_imported() -> set[str]:
 
 
 def _before_fork() -> None:
+    if "numba" in sys.modules:  # The program itself may be compiling with it.
+        with suppress(ImportError):
+            from . import numba_support  # noqa: F401
     awaited = set[str]()
     while True:
         for module, place in _IN_ORDER:

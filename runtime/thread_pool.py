@@ -18,7 +18,8 @@ from ..dialects.support.errors import UnfitError
 from ..dialects.support.limits import MOST_LOCAL_RANKS
 from ..lowering.cpu.host import usable_cores
 from ..targets.shards import Array
-from .native.library import keep_for_ever, support_addresses
+from .cpython.headers import keep_for_ever, let_go
+from .native.library import support_addresses
 
 YIELDS_BEFORE_SLEEP = 1000
 YIELDS_WHEN_CROWDED = 4
@@ -117,7 +118,7 @@ def _stop(
         _function("mw_stop", None, 1)(addressof(pool))
     for thread in filter(None, threads):
         _libc.pthread_join(thread, None)
-    ctypes.pythonapi.Py_DecRef(ctypes.py_object(pools))
+    let_go(pools)
 
 
 def check_local_ranks(ranks: int) -> None:

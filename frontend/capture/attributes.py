@@ -22,12 +22,13 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.cpython.headers import is_python_class
 from ...runtime.cpython.reads import dict_entry
 from ...runtime.sharded import ShardedArray
 from ..numpy.values import PLAIN_ARRAYS, adopted
 from ..recording.traced import Traced, is_traced
 from .guards import field
-from .kinds import ATOMS, CONTAINERS, MISSING, class_attribute, is_fixed, is_ours, is_python_class
+from .kinds import ATOMS, CONTAINERS, MISSING, class_attribute, is_fixed, is_ours
 from .watcher import Foreign, Watcher
 
 _METADATA = frozenset(

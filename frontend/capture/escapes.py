@@ -18,10 +18,11 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.cpython.headers import UNSHARED, is_python_class
 from ..recording.traced import Traced
 from ..trees import Recursion, run_recursion
 from .guards import field
-from .kinds import ATOMS, ITERATORS, MISSING, is_python_class
+from .kinds import ATOMS, ITERATORS, MISSING
 
 Change = Callable[[Any], Any]
 
@@ -63,7 +64,9 @@ class Escapes:
 
     def _prune(self) -> None:
         """Let go of what nothing else refers to, so that a loop's temporaries are freed."""
-        self.stores = {key: s for key, s in self.stores.items() if sys.getrefcount(s.holder) > 2}
+        self.stores = {
+            key: s for key, s in self.stores.items() if sys.getrefcount(s.holder) > UNSHARED
+        }
         self._pruned_size = len(self.stores)
 
     def add(self, holder: Any, start: int = 0) -> None:

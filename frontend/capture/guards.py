@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.cpython.headers import is_python_class
 from ...runtime.cpython.reads import SAME, Read, Reader, array_layout, itself, nothing, the_key
 from ...runtime.sharded import ShardedArray
 from ..execution.steps import complex_bits, float_bits
@@ -39,7 +40,6 @@ from .kinds import (
     builtin_base,
     class_attribute,
     is_fixed,
-    is_python_class,
 )
 
 MOST_ITEMS = 4096

@@ -51,13 +51,6 @@ ITERATORS = frozenset(
 
 GETTERS = (operator.itemgetter, operator.attrgetter)
 
-_IMMUTABLE_TYPE = 1 << 8
-
-
-def is_python_class(kind: type) -> bool:
-    """Whether its attributes can be assigned."""
-    return not kind.__flags__ & _IMMUTABLE_TYPE
-
 
 def is_fixed(kind: type) -> bool:
     """Whether its instances are known by their identity, and their attributes do not change."""

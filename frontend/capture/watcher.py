@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.cpython.headers import is_python_class
 from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray
 from ..numpy.active import Unrecorded, state
@@ -20,7 +21,7 @@ from ..recording.traced import Traced, is_traced
 from ..trees import TreeMap, leaves_of
 from .escapes import Escapes
 from .guards import Guards, field
-from .kinds import ATOMS, PYTHON_ATOMS, is_fixed, is_python_class
+from .kinds import ATOMS, PYTHON_ATOMS, is_fixed
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 """A function, its positional arguments and its keywords."""

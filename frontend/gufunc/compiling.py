@@ -6,21 +6,27 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, config, types
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.dispatcher import Dispatcher
-from numba.np import numpy_support
+from numba import types
+from numba.extending import is_jitted
 
-from ...dialects.support.abi import UNRECORDED
 from ...dialects.support.cores import CoreSignature, Dims
 from ...dialects.support.dtypes import DType, compiles, is_half
+from ...runtime.numba_support import (
+    GENERATOR,
+    WORD,
+    CoreEmitter,
+    NumbaType,
+    Overload,
+    Typed,
+    element_dtype,
+    is_enabled,
+    parts_of,
+    with_compiler_lock,
+    without_wrappers,
+)
 from .core import GENERATOR_FIELDS, ArgumentKind, Core
 from .options import Options
 from .source import portable
-
-WORD = ir.IntType(64)
-_INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def _unannotated(function: FunctionType) -> FunctionType:
@@ -33,14 +39,14 @@ def _unannotated(function: FunctionType) -> FunctionType:
 
 def dispatcher_for(function: Any) -> Any:
     """Division and indices follow NumPy, unless the user has applied `numba.njit` already."""
-    if config.DISABLE_JIT:  # pyright: ignore[reportAttributeAccessIssue]
+    if not is_enabled():
         raise RuntimeError("mw.vectorize needs numba's compiler, which NUMBA_DISABLE_JIT turns off")
-    if isinstance(function, Dispatcher):
+    if is_jitted(function):
         return function
-    return numba.njit(error_model="numpy", boundscheck=True, **_INTERNAL)(_unannotated(function))
+    return without_wrappers(_unannotated(function), error_model="numpy", boundscheck=True)
 
 
-@numba.njit(**_INTERNAL)
+@without_wrappers
 def _store_array(target: Any, value: Any) -> None:
     """The value may be a view of the target."""
     if value.shape != target.shape:
@@ -50,20 +56,9 @@ def _store_array(target: Any, value: Any) -> None:
         flat[at] = source[at]
 
 
-@numba.njit(**_INTERNAL)
+@without_wrappers
 def _store_copy(target: Any, value: Any) -> None:
     _store_array(target, value.copy())
-
-
-def parts_of(type_: Any) -> list[Any]:
-    """The types in a tuple, or any other type alone."""
-    is_tuple = issubclass(type(type_), types.BaseTuple)
-    return list(type_) if is_tuple else [type_]
-
-
-def unpacked(builder: Any, type_: Any, value: Any) -> list[tuple[Any, Any]]:
-    is_tuple = isinstance(type_, types.BaseTuple)
-    return list(zip(parts_of(type_), cgutils.unpack_tuple(builder, value) if is_tuple else [value]))
 
 
 def _check_dtype(dtype: DType, what: str) -> DType:
@@ -87,28 +82,17 @@ def _inputs(options: Options, kinds: Sequence[ArgumentKind]) -> tuple[Dims, ...]
 
 
 def _array_type(dtype: DType, rank: int, readonly: bool = False) -> Any:
-    return types.Array(numpy_support.from_dtype(dtype), max(rank, 1), "C", readonly=readonly)
+    return types.Array(numba.from_dtype(dtype), max(rank, 1), "C", readonly=readonly)
 
 
 def _input_type(kind: ArgumentKind, dims: Dims, is_overwritten: bool) -> Any:
     if kind.is_generator:
-        return types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
+        return GENERATOR
     return (
         _array_type(kind.dtype, len(dims), not is_overwritten)
         if dims
-        else numpy_support.from_dtype(kind.dtype)
+        else numba.from_dtype(kind.dtype)
     )
-
-
-def _compiled(dispatcher: Any, arguments: Sequence[Any]) -> Any:
-    """A function with stated signatures converts its arguments to the nearest."""
-    if dispatcher._can_compile:
-        dispatcher.compile(tuple(arguments))
-        return dispatcher.overloads[tuple(arguments)]
-    found = dispatcher.typingctx.resolve_function_type(types.Dispatcher(dispatcher), arguments, {})
-    if found is None:
-        raise TypeError(f"{dispatcher.__name__} has no signature for {arguments}")
-    return dispatcher.overloads[found.args]
 
 
 def _returned(options: Options, returned: Any) -> tuple[tuple[Dims, ...], list[DType]]:
@@ -126,7 +110,7 @@ def _returned(options: Options, returned: Any) -> tuple[tuple[Dims, ...], list[D
             raise TypeError(
                 f"{options.name} returns {part} for output {number}, which must be {wanted}"
             )
-        dtypes.append(numpy_support.as_dtype(getattr(part, "dtype", part)))
+        dtypes.append(element_dtype(part))
     return outputs, dtypes
 
 
@@ -150,102 +134,39 @@ def _output_dtypes(
     )
 
 
-class _Adapter:
-    """Defines `i64 @core(pointers..., extents...)`, which calls numba's function."""
+def _source(core: Core, main: Overload, given: Sequence[NumbaType]) -> str:
+    """`@core` calls numba's function on arguments of the `given` types, and stores its results."""
+    signature = core.signature
+    emit = CoreEmitter(main, len(signature.operands), len(signature.names))
+    extents = dict(zip(signature.names, emit.extents))
 
-    def __init__(self, compiled: Any, signature: CoreSignature) -> None:
-        self.compiled, self.context = compiled, compiled.target_context
-        self.library = self.context.codegen().create_library("core")
-        self.module = self.library.create_ir_module("core")
-        count, names = len(signature.operands), signature.names
-        type_ = ir.FunctionType(WORD, [cgutils.voidptr_t] * count + [WORD] * len(names))
-        function = ir.Function(self.module, type_, "core")
-        self.builder = ir.IRBuilder(function.append_basic_block())
-        self.pointers, self.extents = function.args[:count], dict(zip(names, function.args[count:]))
-        for extent in self.extents.values():  # So that LLVM can drop the checks of more indices.
-            self.builder.assume(self.builder.icmp_signed(">=", extent, WORD(0)))
-
-    def _element_pointer(self, number: int, element: Any) -> Any:
-        return self.builder.bitcast(
-            self.pointers[number], self.context.get_data_type(element).as_pointer()
-        )
-
-    def argument(self, number: int, type_: Any, dims: Dims) -> Any:
-        context, builder = self.context, self.builder
-        if isinstance(type_, types.NumPyRandomGeneratorType):
-            bits = cgutils.create_struct_proxy(types.NumPyRandomBitGeneratorType("bit_generator"))(
-                context, builder
-            )
-            words = self._element_pointer(number, types.uintp)
-            for at, name in enumerate(GENERATOR_FIELDS):
-                setattr(bits, generator_field(name), builder.load(builder.gep(words, [WORD(at)])))
-            generator = cgutils.create_struct_proxy(type_)(context, builder)
-            generator.bit_generator = bits._getvalue()
-            return generator._getvalue()
+    def argument(type_: NumbaType, pointer: Any, dims: Dims) -> Typed:
+        if type_ == GENERATOR:
+            return Typed(type_, emit.generator(pointer, GENERATOR_FIELDS))
         if not isinstance(type_, types.Array):
-            return context.unpack_value(builder, type_, self._element_pointer(number, type_))
-        shape = [WORD(dim) if isinstance(dim, int) else self.extents[dim] for dim in dims or (1,)]
-        strides: list[Any] = [WORD(context.get_abi_sizeof(context.get_data_type(type_.dtype)))]
-        for extent in reversed(shape[1:]):
-            strides.insert(0, builder.mul(strides[0], extent))
-        array, data = (
-            context.make_array(type_)(context, builder),
-            self._element_pointer(number, type_.dtype),
-        )
-        context.populate_array(
-            array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
-        )
-        return array._getvalue()
+            return Typed(type_, emit.load(type_, pointer))
+        shape = [WORD(dim) if isinstance(dim, int) else extents[dim] for dim in dims or (1,)]
+        return Typed(type_, emit.array(type_, pointer, shape))
 
-    def call(
-        self, compiled: Any, values: Sequence[Any], given: Sequence[Any], cleanup: Any = None
-    ) -> Any:
-        context, builder = self.context, self.builder
-        self.library.add_linking_library(compiled.library)
-        values = [
-            context.cast(builder, *each) for each in zip(values, given, compiled.signature.args)
-        ]
-        status, result = context.call_internal_no_propagate(
-            builder, compiled.fndesc, compiled.signature, values
-        )
-        with builder.if_then(status.is_error, likely=False):
-            if cleanup is not None:
-                context.nrt.decref(builder, *cleanup)
-            record = builder.ptrtoint(status.excinfoptr, WORD)
-            builder.ret(builder.select(status.is_user_exc, record, WORD(UNRECORDED)))
-        return result
-
-    def store(self, core: Core, result: Any) -> None:
-        context, builder, returned = self.context, self.builder, self.compiled.signature.return_type
-        parts = unpacked(builder, returned, result)
-        for output, ((type_, value), dtype, dims) in enumerate(
-            zip(parts, core.dtypes, core.signature.outputs)
-        ):
-            number, element = len(core.kinds) + output, numpy_support.from_dtype(dtype)
+    with emit.body():
+        for extent in emit.extents:  # So that LLVM can drop the checks of more indices.
+            emit.builder.assume(emit.builder.icmp_signed(">=", extent, WORD(0)))
+        result = emit.call(main, *map(argument, given, emit.pointers, signature.operands))
+        parts = () if core.options.fills_outputs else emit.unpack(result)
+        outputs = emit.pointers[len(core.kinds) :]
+        for part, pointer, dtype, dims in zip(parts, outputs, core.dtypes, signature.outputs):
             if dims:
-                given = (_array_type(dtype, len(dims)), type_)
-                store = _compiled(_store_copy if core.options.in_place else _store_array, given)
-                self.call(
-                    store, (self.argument(number, given[0], dims), value), given, (returned, result)
-                )
+                target = argument(_array_type(dtype, len(dims)), pointer, dims)
+                store = _store_copy if core.options.in_place else _store_array
+                emit.call(Overload(store, (target.type, part.type)), target, part, held=result)
             else:
-                value = context.cast(builder, value, type_, element)
-                context.pack_value(builder, element, value, self._element_pointer(number, element))
-
-    def finish(self, result: Any) -> str:
-        self.context.nrt.decref(self.builder, self.compiled.signature.return_type, result)
-        self.builder.ret(WORD(0))
-        self.library.add_ir_module(self.module)
-        self.library.finalize()
-        return portable(self.library.get_llvm_str())
+                element = numba.from_dtype(dtype)
+                emit.store(element, emit.cast(part, element), pointer)
+        emit.release(result)
+    return portable(emit.llvm_ir())
 
 
-def generator_field(name: str) -> str:
-    """Its name in numba's structure."""
-    return f"fnptr_{name}" if name.startswith("next") else name
-
-
-@global_compiler_lock
+@with_compiler_lock
 def compile_core(dispatcher: Any, options: Options, kinds: tuple[ArgumentKind, ...]) -> Core:
     inputs, overwritten = _inputs(options, kinds), {source for _, source in options.in_place}
     given = [
@@ -258,25 +179,17 @@ def compile_core(dispatcher: Any, options: Options, kinds: tuple[ArgumentKind, .
         batched = [kind.dtype for kind in kinds if kind.whole_rank is None] or [np.float64]
         dtypes = _output_dtypes(options, kinds, [np.result_type(*batched)] * len(outputs))
         given += [_array_type(dtype, len(dims)) for dtype, dims in zip(dtypes, outputs)]
-        compiled, gives_tuple = _compiled(dispatcher, given), len(outputs) > 1
+        compiled, gives_tuple = Overload(dispatcher, given), len(outputs) > 1
     else:
-        compiled = _compiled(dispatcher, given)
-        outputs, natural = _returned(options, compiled.signature.return_type)
+        compiled = Overload(dispatcher, given)
+        outputs, natural = _returned(options, compiled.return_type)
         dtypes = _output_dtypes(options, kinds, natural)
-        gives_tuple = isinstance(compiled.signature.return_type, types.BaseTuple)
+        gives_tuple = isinstance(compiled.return_type, types.BaseTuple)
     core = Core(options, kinds, CoreSignature(inputs, outputs), dtypes, gives_tuple, "")
     for output, source in options.in_place:
         if outputs[output] != inputs[source]:
             raise ValueError(
                 f"output {output} needs the core dimensions of input {source} to overwrite it"
             )
-    adapter = _Adapter(compiled, core.signature)
-    with adapter.context.push_code_library(adapter.library):
-        values = [
-            adapter.argument(n, *pair) for n, pair in enumerate(zip(given, core.signature.operands))
-        ]
-        result = adapter.call(compiled, values, given)
-        if not options.fills_outputs:
-            adapter.store(core, result)
-        core.source = adapter.finish(result)
+    core.source = _source(core, compiled, given)
     return core

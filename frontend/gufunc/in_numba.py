@@ -2,23 +2,28 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
+import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, errors, types
-from numba.core.registry import cpu_target
-from numba.extending import intrinsic
-from numba.np import numpy_support
+from numba import TypingError, types
 
 from ...dialects.support.abi import EXCEPTIONS, FROM_NUMBA, UNRECORDED
-from ...dialects.support.extents import Atom, Extent, terms_of
+from ...dialects.support.extents import Evaluator, Operator
 from ...runtime.executable import Executable
 from ...runtime.native.library import support_addresses
-from ...runtime.numba_support import propagate
+from ...runtime.numba_support import (
+    GENERATOR,
+    WORD,
+    Emitter,
+    NumbaType,
+    Typed,
+    element_dtype,
+    intrinsic_type,
+    parts_of,
+)
 from ...runtime.thread_pool import share_threads
-from .compiling import WORD, generator_field, parts_of, unpacked
 from .core import GENERATOR_FIELDS, ArgumentKind, Core
 from .options import Options
 from .program import batch_ranks, general_program, symbols_for
@@ -27,211 +32,132 @@ from .shapes import Length, Shape, solve
 CoreFor = Callable[[tuple[ArgumentKind, ...]], Core]
 
 
+def _instruction(name: str, *predicate: str) -> Callable[..., Any]:
+    def method(self: "_Word", other: Any) -> "_Word":
+        operand = other.value if isinstance(other, _Word) else self.value.type(int(other))
+        return _Word(self.builder, getattr(self.builder, name)(*predicate, self.value, operand))
+
+    return method
+
+
 class _Word:
-    """An integer or a condition of the function under construction."""
+    """An integer or a condition of the function under construction, with Python's operators."""
 
     def __init__(self, builder: Any, value: Any) -> None:
         self.builder, self.value = builder, value
 
-    def _with(self, instruction: Callable[..., Any], other: Any, *predicate: str) -> Any:
-        operand = other.value if isinstance(other, _Word) else self.value.type(int(other))
-        return _Word(self.builder, instruction(*predicate, self.value, operand))
-
-    def __eq__(self, other: object) -> Any:
-        return self._with(self.builder.icmp_signed, other, "==")
-
-    def __ne__(self, other: object) -> Any:
-        return self._with(self.builder.icmp_signed, other, "!=")
-
-    def __lt__(self, other: Any) -> Any:
-        return self._with(self.builder.icmp_signed, other, "<")
-
-    def __add__(self, other: Any) -> Any:
-        return self._with(self.builder.add, other)
-
-    def __mul__(self, other: Any) -> Any:
-        return self._with(self.builder.mul, other)
-
-    def __floordiv__(self, other: Any) -> Any:
-        return self._with(self.builder.sdiv, other)
-
-    def __and__(self, other: Any) -> Any:
-        return self._with(self.builder.and_, other)
-
+    __eq__, __ne__, __lt__ = (_instruction("icmp_signed", test) for test in ("==", "!=", "<"))
+    __add__, __sub__, __mul__, __div__, __and__ = map(_instruction, "add sub mul sdiv and_".split())
     __radd__, __rmul__, __rand__, __hash__ = __add__, __mul__, __and__, object.__hash__
 
 
-class _Call:
-    """Generates one call. It is also the `Branches` of the checks."""
+class _Call(Evaluator[Length]):
+    """Generates one call. It also evaluates extents, and is the `Branches` of the checks."""
 
-    def __init__(self, context: Any, builder: Any, core: Core) -> None:
-        self.context, self.builder, self.core = context, builder, core
-        self.owned: list[tuple[Any, Any]] = []
-        """The arrays that it has made, with their types."""
+    def __init__(self, emit: Emitter) -> None:
+        super().__init__()
+        self.emit, self.builder = emit, emit.builder
+        self.symbols: dict[str, Length] = {}
+        self._owned: list[Typed] = []
 
-    def word(self, length: Length) -> _Word:
-        return length if isinstance(length, _Word) else _Word(self.builder, WORD(length))
+    def constant(self, number: Length) -> _Word:
+        return number if isinstance(number, _Word) else _Word(self.builder, WORD(number))
 
-    def choose(self, condition: Any, chosen: Length, other: Length) -> Length:
+    def symbol(self, name: str) -> _Word:
+        return self.constant(self.symbols[name])
+
+    def binary(self, operator: Operator, left: Length, right: Length) -> Length:
+        if operator in ("min", "max"):
+            return self.select(left < right if operator == "min" else right < left, left, right)
+        return getattr(left, f"__{operator}__")(right)
+
+    def select(self, condition: Any, chosen: Length, other: Length) -> Length:
         if not isinstance(condition, _Word):
             return chosen if condition else other
-        arms = (self.word(arm).value for arm in (chosen, other))
+        arms = (self.constant(arm).value for arm in (chosen, other))
         return _Word(self.builder, self.builder.select(condition.value, *arms))
 
-    def _release(self) -> None:
-        for owned in self.owned:
-            self.context.nrt.decref(self.builder, *owned)
+    def release(self) -> None:
+        """The arrays that it has made."""
+        for array in self._owned:
+            self.emit.release(array)
 
-    def refuse(
-        self,
-        condition: Any,
-        message: str,
-        found: Length = None,
-        expected: Length = None,
-        kind: type = ValueError,
-    ) -> None:
+    def refuse(self, condition: Any, message: str, *_: Length, kind: type = ValueError) -> None:
         flag = condition.value if isinstance(condition, _Word) else ir.IntType(1)(int(condition))
         with self.builder.if_then(flag, likely=False):
-            self._release()
-            self.context.call_conv.return_user_exc(self.builder, kind, (message,))
+            self.release()
+            self.emit.throw(kind, message)
 
-    def lengths(self, type_: Any, value: Any) -> Shape | None:
+    def lengths(self, given: Typed) -> Shape | None:
         """Of an integer or a tuple of them."""
-        if isinstance(type_, types.NoneType | types.Omitted):
+        if isinstance(given.type, types.NoneType | types.Omitted):
             return None
-        parts = unpacked(self.builder, type_, value)
-        return tuple(
-            _Word(self.builder, self.context.cast(self.builder, v, t, types.int64))
-            for t, v in parts
-        )
+        parts = self.emit.unpack(given)
+        return tuple(_Word(self.builder, self.emit.cast(part, types.int64)) for part in parts)
 
-    def shape(self, type_: Any, value: Any) -> Shape:
-        if not isinstance(type_, types.Array):
-            return (
-                (len(GENERATOR_FIELDS),)
-                if isinstance(type_, types.NumPyRandomGeneratorType)
-                else ()
-            )
-        array = self.context.make_array(type_)(self.context, self.builder, value)
-        return tuple(
-            _Word(self.builder, n) for n in cgutils.unpack_tuple(self.builder, array.shape)
-        )
+    def shape(self, given: Typed) -> Shape:
+        if isinstance(given.type, types.Array):
+            return tuple(_Word(self.builder, n) for n in self.emit.data_and_shape(given)[1])
+        return (len(GENERATOR_FIELDS),) if given.type == GENERATOR else ()
 
-    def _own(self, function: Any, result: Any, given: Sequence[Any], values: Sequence[Any]) -> Any:
-        self.owned.append(
-            (result, self.context.compile_internal(self.builder, function, result(*given), values))
-        )
-        return self.owned[-1][1]
+    def _new_array(self, function: Any, type_: NumbaType, *arguments: Typed) -> Typed:
+        self._owned.append(self.emit.call_python(function, type_, *arguments))
+        return self._owned[-1]
 
-    def _table(self, words: Sequence[Any]) -> Any:
-        table = cgutils.alloca_once(self.builder, WORD, max(len(words), 2))
-        for at, word in enumerate(words):
-            self.builder.store(word, self.builder.gep(table, [WORD(at)]))
-        return table
-
-    def address(self, type_: Any, value: Any) -> Any:
+    def address(self, given: Typed) -> Any:
         """Of dense elements."""
-        context, builder = self.context, self.builder
-        if isinstance(type_, types.NumPyRandomGeneratorType):
-            generator = cgutils.create_struct_proxy(type_)(context, builder, value)
-            bit_type = types.NumPyRandomBitGeneratorType("bit_generator")
-            bits = cgutils.create_struct_proxy(bit_type)(context, builder, generator.bit_generator)
-            pointer = self._table(
-                [getattr(bits, generator_field(name)) for name in GENERATOR_FIELDS]
-            )
-        elif isinstance(type_, types.Array):
-            if type_.layout != "C":
-                dense = type_.copy(layout="C", readonly=False)
-                type_, value = dense, self._own(lambda x: x.copy(), dense, [type_], [value])
-            pointer = context.make_array(type_)(context, builder, value).data
+        emit = self.emit
+        if given.type == GENERATOR:
+            pointer = emit.on_stack(types.uintp, emit.generator_words(given, GENERATOR_FIELDS))
+        elif isinstance(given.type, types.Array):
+            if given.type.layout != "C":
+                dense = given.type.copy(layout="C", readonly=False)
+                given = self._new_array(lambda x: x.copy(), dense, given)
+            pointer, _ = emit.data_and_shape(given)
         else:
-            pointer = cgutils.alloca_once(builder, context.get_data_type(type_))
-            context.pack_value(builder, type_, value, pointer)
-        return builder.ptrtoint(pointer, WORD)
+            pointer = emit.on_stack(given.type, [given.value])
+        return self.builder.ptrtoint(pointer, WORD)
 
-    def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> tuple[Any, Any]:
-        element, lengths = (
-            numpy_support.from_dtype(dtype),
-            types.UniTuple(types.int64, len(shape) or 1),
-        )
-        packed = self.context.make_tuple(
-            self.builder, lengths, [self.word(n).value for n in shape or (1,)]
-        )
-        type_, scalar = types.Array(element, len(shape) or 1, "C"), types.NumberClass(element)
-        given = (packed, self.context.get_dummy_value())
-        return type_, self._own(
-            lambda shape, dtype: np.empty(shape, dtype), type_, [lengths, scalar], given
-        )
+    def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> Typed:
+        element, words = numba.from_dtype(dtype), [self.constant(n).value for n in shape or (1,)]
+        lengths = self.emit.pack(types.UniTuple(types.int64, len(words)), words)
+        type_, scalar = types.Array(element, len(words), "C"), self.emit.dtype(element)
+        return self._new_array(lambda shape, dtype: np.empty(shape, dtype), type_, lengths, scalar)
 
-    def _evaluate(self, extent: Extent, symbols: dict[str, Length]) -> _Word:
-        def atom(term: Atom) -> _Word:
-            if isinstance(term, str):
-                return self.word(symbols[term])
-            left, right = (self._evaluate(x, symbols) for x in term.arguments)
-            if term.function == "ceildiv":
-                return (left + right + -1) // right
-            return self.choose(
-                left < right, *((left, right) if term.function == "min" else (right, left))
-            )
-
-        terms = (
-            reduce(_Word.__mul__, map(atom, m), self.word(c)) for m, c in terms_of(extent).items()
-        )
-        return sum(terms, self.word(0))
-
-    def run(
-        self, program: Executable, addresses: Sequence[Any], symbols: dict[str, Length]
-    ) -> None:
-        context, builder, signature = self.context, self.builder, program.signature
+    def run(self, program: Executable, addresses: Sequence[Any]) -> None:
+        emit, builder, signature = self.emit, self.builder, program.signature
         share_threads()
-        runner, entry = (
-            context.add_dynamic_addr(builder, address, "meshwright")
-            for address in (support_addresses()["mw_run_alone"], program.library.entry)
+        runner = emit.address(support_addresses()["mw_run_alone"])
+        symbols = [self.symbol(name).value for name in signature.symbols]
+        buffers, values, outcome = (
+            emit.on_stack(types.int64, x, 2) for x in (addresses, symbols, [])
         )
-        values, outcome = (
-            self._table([self.word(symbols[n]).value for n in signature.symbols]),
-            self._table([]),
-        )
-        arena = self._evaluate(signature.arena_bytes, symbols).value
-        arguments = (entry, self._table(addresses), values, arena, outcome)
+        arena = self(signature.arena_bytes).value
+        arguments = (emit.address(program.library.entry), buffers, values, arena, outcome)
         type_ = ir.FunctionType(ir.IntType(32), [argument.type for argument in arguments])
-        status = _Word(
-            builder, builder.call(builder.bitcast(runner, type_.as_pointer()), arguments)
-        )
+        runner = builder.bitcast(runner, type_.as_pointer())
+        status: Length = _Word(builder, builder.call(runner, arguments))
         for number, (exception, message, _) in enumerate(signature.failures, 1):
             if exception == FROM_NUMBA:
                 with builder.if_then((status == number).value, likely=False):
                     record = _Word(builder, builder.load(builder.gep(outcome, [WORD(1)])))
                     self.refuse(record == UNRECORDED, message)
-                    self._release()
-                    propagate(context, builder, record.value)
+                    self.release()
+                    emit.propagate(record.value)
             else:
                 self.refuse(status == number, message, kind=EXCEPTIONS.get(exception, ValueError))
         self.refuse(status != 0, "there is no memory for the intermediate arrays", kind=MemoryError)
 
-    def results(
-        self,
-        made: Sequence[tuple[Any, Any]],
-        wanted: Sequence[Any],
-        given: Sequence[tuple[Any, Any]],
-    ) -> list[Any]:
-        """New references to the results, after all else is released."""
-        context, builder = self.context, self.builder
-        pairs, results = dict(self.core.options.in_place), list[Any]()
-        for number, ((type_, value), result) in enumerate(zip(made, wanted)):
-            if number in pairs:
-                home = given[pairs[number]]
-                context.compile_internal(
-                    builder, _overwrite, types.none(home[0], type_), [home[1], value]
-                )
-                value = home[1]
-            elif not isinstance(result, types.Array):
-                data = context.make_array(type_)(context, builder, value).data
-                value = context.unpack_value(builder, result, data)
-            context.nrt.incref(builder, result, value)
-            results.append(value)
-        self._release()
-        return results
+    def result(self, made: Typed, wanted: NumbaType, overwritten: Typed | None) -> Any:
+        """A new reference to what the caller gets for this array."""
+        value = made.value
+        if overwritten is not None:
+            self.emit.call_python(_overwrite, types.none, overwritten, made)
+            value = overwritten.value
+        elif not isinstance(wanted, types.Array):
+            value = self.emit.load(wanted, self.emit.data_and_shape(made)[0])
+        self.emit.retain(Typed(wanted, value))
+        return value
 
 
 def _overwrite(target: Any, value: Any) -> None:
@@ -241,18 +167,16 @@ def _overwrite(target: Any, value: Any) -> None:
 
 
 def _kind(options: Options, number: int, type_: Any) -> ArgumentKind:
-    if isinstance(type_, types.NumPyRandomGeneratorType):
+    if type_ == GENERATOR:
         return ArgumentKind(np.dtype(np.uint64), 1, is_generator=True)
     is_array = isinstance(type_, types.Array)
     if not is_array and not isinstance(type_, types.Number | types.Boolean):
-        raise errors.TypingError(
-            f"input {number} of {options.name} is {type_}, not an array or a number"
-        )
+        raise TypingError(f"input {number} of {options.name} is {type_}, not an array or a number")
     if number in dict(options.in_place).values() and not (is_array and type_.mutable):
-        raise errors.TypingError(
+        raise TypingError(
             f"input {number} of {options.name} is overwritten, and must be a writable array"
         )
-    dtype = numpy_support.as_dtype(type_.dtype if is_array else type_)
+    dtype = element_dtype(type_)
     return ArgumentKind(dtype, (type_.ndim if is_array else 0) if number in options.whole else None)
 
 
@@ -260,19 +184,19 @@ def _typed(options: Options, core_for: CoreFor, arguments: Sequence[Any]) -> tup
     inputs, (size, *dims) = arguments[: options.arity], arguments[options.arity :]
     sizes = [] if size == types.none else parts_of(size)
     if not all(isinstance(type_, types.Integer) for type_ in (*sizes, *dims)):
-        raise errors.TypingError(f"size and the core dimensions of {options.name} must be integers")
+        raise TypingError(f"size and the core dimensions of {options.name} must be integers")
     try:
         core = core_for(tuple(_kind(options, *pair) for pair in enumerate(inputs)))
         ones = [(1,) * (k.whole_rank or getattr(t, "ndim", 0)) for k, t in zip(core.kinds, inputs)]
         stated = None if size == types.none else (1,) * len(sizes)
         outline = solve(core, ones, stated, dict.fromkeys(options.open_dims, 1), _Unchecked())
     except (TypeError, ValueError) as error:
-        raise errors.TypingError(f"{options.name}: {error}") from None
+        raise TypingError(f"{options.name}: {error}") from None
     program, pairs = (
         general_program(core, batch_ranks(core, ones), len(outline.batch)),
         dict(options.in_place),
     )
-    elements = map(numpy_support.from_dtype, core.dtypes)
+    elements = map(numba.from_dtype, core.dtypes)
     wanted = [
         inputs[pairs[k]]
         if k in pairs
@@ -284,17 +208,19 @@ def _typed(options: Options, core_for: CoreFor, arguments: Sequence[Any]) -> tup
     returned = types.Tuple(wanted) if core.gives_tuple else wanted[0]
 
     def generate(context: Any, builder: Any, _: Any, values: Sequence[Any]) -> Any:
-        call, given = _Call(context, builder, core), list(zip(arguments, values))
-        shapes = [call.shape(*pair) for pair in given[: options.arity]]
-        size, *dims = (call.lengths(*pair) for pair in given[options.arity :])
+        call, given = _Call(Emitter(context, builder)), list(map(Typed, arguments, values))
+        shapes = list(map(call.shape, given[: options.arity]))
+        size, *dims = map(call.lengths, given[options.arity :])
         named = {name: lengths[0] for name, lengths in zip(options.open_dims, dims) if lengths}
         solution = solve(core, shapes, size, named, call)
-        addresses = [call.address(*pair) for pair in given[: options.arity]]
+        addresses = list(map(call.address, given[: options.arity]))
         made = list(map(call.allocate, solution.results, core.dtypes))
-        symbols = symbols_for(core, shapes, solution.batch, solution.dims, call)
-        call.run(program, addresses + [call.address(*pair) for pair in made], symbols)
-        results = call.results(made, wanted, given)
-        return context.make_tuple(builder, returned, results) if core.gives_tuple else results[0]
+        call.symbols = symbols_for(core, shapes, solution.batch, solution.dims, call)
+        call.run(program, [*addresses, *map(call.address, made)])
+        overwritten = [given[pairs[k]] if k in pairs else None for k in range(len(made))]
+        results = list(map(call.result, made, wanted, overwritten))
+        call.release()
+        return call.emit.pack(returned, results).value if core.gives_tuple else results[0]
 
     return returned(*arguments), generate
 
@@ -302,7 +228,7 @@ def _typed(options: Options, core_for: CoreFor, arguments: Sequence[Any]) -> tup
 class _Unchecked:
     """For finding the ranks of the results."""
 
-    def choose(self, condition: Any, chosen: Length, other: Length) -> Length:
+    def select(self, condition: Any, chosen: Length, other: Length) -> Length:
         return chosen
 
     def refuse(self, condition: Any, message: str, found: Length, expected: Length) -> None:
@@ -323,7 +249,4 @@ def numba_type(options: Options, core_for: CoreFor) -> Any:
         return _typed(options, core_for, [*map(types.unliteral, (*args[1:], *named))])
 
     call.__signature__, call.__name__ = signature, options.name  # pyright: ignore[reportFunctionMemberAccess]
-    function = intrinsic(call)
-    context: Any = cpu_target.typing_context
-    context.refresh()
-    return context.resolve_value_type(function)
+    return intrinsic_type(call)

@@ -38,7 +38,7 @@ def symbols_for(
     for number, (shape, rank) in enumerate(zip(shapes, batch_ranks(core, shapes))):
         rows = 1
         for axis in reversed(range(rank)):
-            symbols[f"stride{number}_{axis}"] = flow.choose(shape[axis] == 1, 0, rows)
+            symbols[f"stride{number}_{axis}"] = flow.select(shape[axis] == 1, 0, rows)
             rows = shape[axis] * rows
         symbols[f"rows{number}"] = rows
     return symbols

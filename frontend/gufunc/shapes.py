@@ -12,14 +12,14 @@ Shape = tuple[Length, ...]
 
 
 class Branches(Protocol):
-    def choose(self, condition: Any, chosen: Length, other: Length) -> Length: ...
+    def select(self, condition: Any, chosen: Length, other: Length) -> Length: ...
 
-    def refuse(self, condition: Any, message: str, found: Length, expected: Length) -> None:
+    def refuse(self, condition: Any, message: str, found: Length, expected: Length, /) -> None:
         """Raise ValueError if the condition holds."""
 
 
 class InPython:
-    def choose(self, condition: Any, chosen: Length, other: Length) -> Length:
+    def select(self, condition: Any, chosen: Length, other: Length) -> Length:
         return chosen if condition else other
 
     def refuse(self, condition: Any, message: str, found: Length, expected: Length) -> None:
@@ -59,7 +59,7 @@ def _batch(core: Core, batches: Sequence[Shape], size: Shape | None, flow: Branc
                 f"input {number} has {len(shape)} batch axes, but size has {len(batch)}"
             )
         for axis, length in enumerate(shape, -len(shape)) if size is None else ():
-            batch[axis] = flow.choose(batch[axis] == 1, length, batch[axis])
+            batch[axis] = flow.select(batch[axis] == 1, length, batch[axis])
     for axis, length in enumerate(size or ()):
         flow.refuse(length < 0, f"size is negative along axis {axis}", length, "0 or more")
     against = "the other inputs" if size is None else "size"

@@ -3,14 +3,12 @@
 import re
 from hashlib import sha256
 
-from numba.core.environment import lookup_environment
-
 from ...runtime.native.machine_code import simplified_core
-from ...runtime.numba_support import ENVIRONMENT, offer_environment
+from ...runtime.numba_support import ENVIRONMENT, NUMBAS_ENVIRONMENT, offer_environment
 
 _SYMBOL = r"@([\w.$]+)"
 _INTERNAL = rf"^(?:define internal [^@\n]*|(?=@\S+ = internal)){_SYMBOL}"
-_ENVIRONMENT = r"^@(_ZN08NumbaEnv[\w.$]+) = common .*"
+_ENVIRONMENT = rf"^@({NUMBAS_ENVIRONMENT}[\w.$]+) = common .*"
 
 
 def _renamed(text: str, names: dict[str, str]) -> str:
@@ -28,5 +26,5 @@ def portable(llvm_ir: str) -> str:
     for name in environments:
         if f"@{name} " in text:
             names[name] = f"{stem}.{len(names)}"
-            offer_environment(names[name], lookup_environment(name))
+            offer_environment(names[name], name)
     return _renamed(text, names)

@@ -7,6 +7,7 @@ from weakref import ref
 import numpy as np
 
 from ...dialects.support.dtypes import DType
+from ...runtime.cpython.headers import set_class
 from ..execution.steps import Type, Unsupported
 from ..recording.recorder import recorder_of
 from ..recording.traced import Traced, is_traced
@@ -15,8 +16,6 @@ from .active import current
 from .fallback import run_in_numpy
 from .layouts import order_of, stored_in
 from .values import Value, cast, converted, copied, reshaped, spread
-
-_set_class = vars(object)["__class__"].__set__
 
 
 class Mask(NamedTuple):
@@ -70,7 +69,7 @@ class Selection(Traced):
         else:
             made = run_in_numpy(recorder, "indexing by a mask", operator.getitem, operands, {})
         made = made if is_traced(made) else recorder.holding(made)
-        _set_class(self, recorder.array_type)
+        set_class(self, recorder.array_type)
         vars(self).clear()
         vars(self).update(vars(made))
         if self._segment is not None:

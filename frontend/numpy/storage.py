@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.cpython.headers import OWNS_DATA
 from ..recording.recorder import recorder_of
 from ..recording.traced import Traced, layout_of
 
-_OWNS_DATA = 4
 _OF_THE_MEMORY = ("owndata", "writebackifcopy")
 _OF_STRIDES = ("c_contiguous", "f_contiguous", "contiguous", "fortran", "fnc", "forc")
 
@@ -71,7 +71,7 @@ class Flags:
         if name == "owndata":
             return base_of(self._array) is None
         value = getattr(self._of_layout(), name)
-        return value | _OWNS_DATA * self.owndata if name == "num" else value
+        return value | OWNS_DATA * self.owndata if name == "num" else value
 
     def __getitem__(self, key: str) -> bool:
         return self.owndata if key in ("O", "OWNDATA") else self._of_layout()[key]

@@ -1,7 +1,6 @@
 """The array that recorded code sees, which meets NumPy through its dispatch protocols."""
 
 import operator
-from abc import ABC
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import cache, lru_cache
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.cpython.buffers import NoBuffer
+from ...runtime.cpython.headers import MatchesSequences, matches_sequences, set_class
 from ...runtime.sharded import METADATA
 from ...targets.shards import Array
 from ..execution.steps import Unsupported
@@ -44,8 +44,6 @@ from .values import as_scalar, copied
 LOWERING_OF_METHOD: dict[Any, Lowering] = {}
 
 _fast_path_for = lru_cache(maxsize=1024)(fast_path_for)
-_MATCHES_SEQUENCES = 1 << 5
-_set_class = vars(object)["__class__"].__set__
 
 
 def _hollow(x: Any) -> Any:
@@ -75,12 +73,6 @@ def _defers(other: Any) -> bool:
     if hasattr(kind, "__array_ufunc__"):
         return kind.__array_ufunc__ is None
     return getattr(other, "__array_priority__", 0) > 0
-
-
-class _MatchesSequences(ABC):  # noqa: B024
-    """A class that is registered here matches sequence patterns, but is no `abc.Sequence`."""
-
-    __abc_tpflags__ = _MATCHES_SEQUENCES
 
 
 class TracedValue(Traced, NoBuffer):
@@ -189,7 +181,7 @@ class Tracer(TracedValue):
     @_is_scalar.setter
     def _is_scalar(self, is_scalar: bool) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
         if is_scalar:
-            _set_class(self, TracedScalar)
+            set_class(self, TracedScalar)
 
     @property
     def __class__(self) -> type:  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -263,7 +255,7 @@ class TracedScalar(TracedValue):
     @_is_scalar.setter
     def _is_scalar(self, is_scalar: bool) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
         if not is_scalar:
-            _set_class(self, self._root()._recorder.array_type)
+            set_class(self, self._root()._recorder.array_type)
 
     @property
     def __class__(self) -> type:  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -542,7 +534,7 @@ for _name, _member in _METHODS.items():
         setattr(_kind, _name, _member)
 for _name in "as_integer_ratio bit_count denominator fromhex hex is_integer numerator".split():
     setattr(TracedScalar, _name, _of_some_scalars(_name))
-if np.ndarray.__flags__ & _MATCHES_SEQUENCES:  # From NumPy 2.5 on.
-    _MatchesSequences.register(Tracer)
+if matches_sequences(np.ndarray):  # From NumPy 2.5 on.
+    MatchesSequences.register(Tracer)
 _register(Tracer)
 ORDINARY_TYPES.add(TracedScalar)

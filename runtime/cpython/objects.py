@@ -14,9 +14,9 @@ import numpy as np
 from ...dialects.support.dtypes import DType
 from ...targets.shards import Array
 from ..locks import LLVM_LOCK
-from ..native.library import keep_for_ever, support_addresses
+from ..native.library import support_addresses
+from .headers import keep_for_ever
 
-CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400
 ONE_ARGUMENT, ANY_ARGUMENTS, ARRAY_OF_ARGUMENTS = 0x8, 0x3, 0x80
 # Positions in NumPy's table of C functions, which its ABI fixes.
 _NEW_FROM_DESCR, _EQUIVALENT_TYPES, _SET_HANDLER = 94, 182, 304

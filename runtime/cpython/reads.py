@@ -5,7 +5,8 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .objects import ANY_ARGUMENTS, WRITEABLE, Tables
+from .headers import WRITEABLE
+from .objects import ANY_ARGUMENTS, Tables
 
 MISSING: Any = type("Missing", (), {})()
 

@@ -10,7 +10,8 @@ from ...dialects.support.dtypes import BYTE, DType
 from ...dialects.support.mesh import Mesh, group_size
 from ...targets.shards import Array
 from .. import cache as disk
-from ..cpython.objects import ALIGNED, CONTIGUOUS, WRITEABLE, Tables
+from ..cpython.headers import ALIGNED, CONTIGUOUS, WRITEABLE
+from ..cpython.objects import Tables
 from ..entry_point import Artifact
 from ..native.library import Library
 from ..native.machine_code import machine_code

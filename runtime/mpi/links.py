@@ -8,7 +8,8 @@ from functools import cache
 from mpi4py import MPI
 
 from .. import cache as disk
-from ..native.library import keep_for_ever, read_sources, support_addresses
+from ..cpython.headers import keep_for_ever
+from ..native.library import read_sources, support_addresses
 from ..native.machine_code import link, machine_code
 
 DISAGREED, UNSUITED = -3, -4

@@ -20,9 +20,9 @@ from ...dialects.support.dtypes import BYTE, DType
 from ...dialects.support.mesh import Mesh
 from ...lowering.cpu.cgroups import cpu_quotas
 from ...targets.shards import Array
+from ..cpython.headers import keep_for_ever
 from ..cpython.objects import ARRAY_OF_ARGUMENTS, Tables, dense, new_result
 from ..locks import others_may_record
-from ..native.library import keep_for_ever
 from ..thread_pool import ThreadPool, is_crowded, limit_cpus, positive_setting, thread_count
 from . import links, threading_level
 from .faults import Notices, listed, supervisor

@@ -14,6 +14,7 @@ from functools import cache
 from ...dialects.support.abi import CARRIERS
 from .. import cache as disk
 from ..blas import ROUTINES, connect_blas
+from ..cpython.headers import keep_for_ever
 from ..locks import LLVM_LOCK
 from ..memory_limit import most_parked_bytes
 from .machine_code import link, quick_machine_code
@@ -37,11 +38,6 @@ def read_sources(*files: str) -> tuple[str, list[str]]:
 def _compile_support() -> tuple[bytes, list[str]]:
     source, names = read_sources(*_SOURCES)
     return quick_machine_code(source), names
-
-
-def keep_for_ever(value: object) -> None:
-    """Arrays and threads use the native code while the interpreter shuts down."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
 @cache
