@@ -68,7 +68,7 @@ def steps(level: str, fastmath: bool = False, **cpu: int | None) -> tuple[Module
     """Each pass gets those of the options that it has. `cpu` has `CpuPass`'s."""
     options = {"fastmath": fastmath, **cpu}
     return tuple(
-        kind(**{own.name: options[own.name] for own in fields(kind) if own.name in options})
+        kind(**{name: options[name] for name in options.keys() & {f.name for f in fields(kind)}})
         for kind in map(pass_named, STEPS[level])
     )
 
@@ -114,3 +114,8 @@ class LowerToLLVM(Pipeline):
     """The `llvm` dialect: what `-t llvm-ir` reads."""
 
     name = "lower-to-llvm"
+
+
+def essential_passes() -> list[ModulePass]:
+    """Those that lead to the `llvm` level, without the ones that only optimise."""
+    return [step for step in LowerToLLVM().passes() if step.name not in OPTIMISATIONS]

@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 
 from ..dialects.support.building import location_of, refuse
 from ..dialects.support.errors import CompileError, located_cause
-from ..lowering.pipelines import LEVELS, OPTIMISATIONS, LowerToLLVM
+from ..lowering.pipelines import LEVELS, essential_passes
 from ..runtime.compiler import compile_module
 from ..runtime.executable import Executable
 from ..runtime.native.library import support_addresses
@@ -58,7 +58,7 @@ class EachPass:
         self, module: ModuleOp, sizes: Mapping[str, int], paths: Sequence[str], source: Source
     ) -> None:
         self._sizes, self._paths, self._source, self._text = sizes, paths, source, str(module)
-        self._passes = [step for step in LowerToLLVM().passes() if step.name not in OPTIMISATIONS]
+        self._passes = essential_passes()
         support_addresses()  # Loaded once, and not by each isolated run.
         started = time.monotonic()
         self._first = {name: self._run(module, name) for name in entries_of(module)}

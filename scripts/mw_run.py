@@ -19,7 +19,6 @@ from ..runtime.collector import collector_paused
 from ..runtime.compiler import compile_module
 from ..runtime.executable import executable_on
 from ..runtime.meshes import Mesh, mesh_on
-from ..targets.interpreter.functions import can_interpret, interpret
 from ..targets.shards import Array, assemble
 from .array_files import is_archive, write_arrays
 from .checks import agreed, difference, entries_of, is_checked, warn_of_blanks
@@ -27,6 +26,7 @@ from .inputs import GivenInputs
 from .isolation import isolated
 from .options import add_inputs, add_plugins, add_version
 from .plugins import load_plugins
+from .reference import interpreted
 from .source import Source, placed_at, run_command
 
 
@@ -101,7 +101,7 @@ def _results(
         results = executable.run_gathered(inputs, sizes, gather)
         if original is None or (comm is not None and comm.rank):
             return results
-        expected = interpret(original, inputs, sizes, name, gather)
+        expected = interpreted(original, name, inputs, sizes)
     except (ValueError, IndexError, MemoryError) as error:
         raise _reported(error, place) from None
     except Exception as error:
@@ -121,8 +121,6 @@ def _run(options: argparse.Namespace, source: Source) -> int:
     load_plugins(context := new_context(), options.load)
     comm, module = _launchers_comm(), source.parse(context)
     name, function = _select(module, options.function)
-    if options.check and not can_interpret(function):
-        raise refuse(function, "--check needs IR without task functions")
     run = partial(_results, options, module, name, source.argument_names(function), comm)
     is_here = comm is not None or is_checked(module)  # MPI's launcher reports a crash itself.
     with placed_at(function):

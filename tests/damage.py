@@ -146,8 +146,6 @@ def check_ir(seed, folder):
     ):
         run = (mw_run.main, path, "--function", name, "--size", *sizes)
         said = command(*run, "--check")[2]
-        if "--check needs" in said:
-            said = command(*run)[2]
         assert is_unchecked or not re.search("SIG(?!FPE)|differs from the interp", said), said
 
 

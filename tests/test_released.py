@@ -77,7 +77,7 @@ class TestRelease:
     @pytest.mark.parametrize("level", LEVELS)
     def test_its_ir_runs(self, release, level, tmp_path):
         files = [release / f"{level}.mlir", "--input", release / "inputs.npz"]
-        assert mw_run.main([*map(str, files), "--output", str(tmp_path / "y.npy")]) == 0
+        assert mw_run.main([*map(str, files), "--check", "--output", str(tmp_path / "y.npy")]) == 0
         saved = mw.load(release / "result.npy", mw.Mesh(3), "S[0]")
         assert_same(np.load(tmp_path / "y.npy"), saved)
 

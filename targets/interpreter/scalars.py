@@ -108,7 +108,7 @@ def compare(predicate: str, x: Array, y: Array) -> Array:
 def cast(conversion: str, dtype: DType) -> Function:
     if conversion == "bitcast":
         return lambda x: x.view(dtype)
-    return np.asarray if conversion in ("trunc", "inttoptr") else FUNCTIONS[conversion]
+    return np.asarray if conversion in ("trunc", "inttoptr", "ptrtoint") else FUNCTIONS[conversion]
 
 
 def _compare_by(predicate: str) -> Function:

@@ -137,8 +137,8 @@ def test_run_makes_inputs_up_when_it_knows_their_sizes(capsys):
 
 
 def test_check_notices_a_wrong_result(monkeypatch, capsys):
-    honest = mw_run.interpret
-    monkeypatch.setattr(mw_run, "interpret", lambda *args: [honest(*args)[0] + 0.01])
+    honest = mw_run.interpreted
+    monkeypatch.setattr(mw_run, "interpreted", lambda *args: [honest(*args)[0] + 0.01])
     assert mw_run.main([str(MLP), "--check"]) == 1
     assert "result 0 differs from the interpreter's" in capsys.readouterr().err
 
@@ -199,3 +199,20 @@ def test_no_result_is_saved_unless_all_can_be(capsys):
     assert "cannot write absent/z.npy" in capsys.readouterr().err
     assert sorted(map(str, Path().iterdir())) == ["a.mlir", "y.npy"]
     assert Path("y.npy").read_text() == "precious"
+
+
+def test_timing_reports_each_step_and_leaves_the_output_alone(capsys):
+    assert mw_opt.main([str(MLP), "-p", "lower-to-coll"]) == 0
+    plain = capsys.readouterr().out
+    assert mw_opt.main([str(MLP), "-p", "lower-to-coll", "--timing"]) == 0
+    timed = capsys.readouterr()
+    steps = [line.partition(":")[0] for line in timed.err.splitlines()]
+    assert timed.out == plain and {"parsing", "dist-partition", "verifying"} < set(steps)
+    assert steps[-1] == "total"
+
+
+def test_assembly_is_written_for_the_llvm_level_only(capsys):
+    assert mw_opt.main(["a.mlir", "-p", "lower-to-llvm", "-t", "asm"]) == 0
+    assert "mw.pick:" in capsys.readouterr().out
+    assert mw_opt.main(["a.mlir", "-t", "asm"]) == 1
+    assert "run lower-to-llvm first" in capsys.readouterr().err
