@@ -1,11 +1,14 @@
+"""`dist-partition`: one pattern for each way in which a global op becomes work on shards."""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.builder import Builder
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
@@ -13,22 +16,32 @@ from ...dialects.dist.calls import CallLocalOp, CallOp, find_callee, is_per_shar
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.support.building import refuse
 from ...dialects.support.layouts import is_local
-from ...dialects.support.mesh import Box, Mesh, own_coordinates, shard_box
-from ...dialects.support.shaped import DistTensorType, dtype_of, held_as, placement_of, tensor_type
+from ...dialects.support.mesh import Box, Mesh
+from ...dialects.support.shaped import DistTensorType, held_as, placement_of
 from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.composites import CompositeOp
 from ..dist.meshes import global_functions, locally_called
-from ..dist.patches import Fetch, Patched, Planner, own_patches
+from ..dist.patches import Patched, own_patches
 from ..dist.strategies import Mover, Way, partial_ways, split_ways
-from ..rewriting import SymbolNames, apply_patterns, replace_body, tensor_functions, unexpected
+from ..rewriting import (
+    SymbolNames,
+    apply_conversion,
+    apply_patterns,
+    replace_with,
+    tensor_functions,
+    unexpected,
+)
 from .calls import localized_kernel
 from .fetch import Fetcher
+from .partition import Partition, PartitionPattern
 from .products import GatherFactors
 from .reshard import exchanged, resharded
 from .scans import carried
 from .stages import split_by_mesh
+
+Shards = Sequence[SSAValue]
 
 
 def _check_placed(function: func.FuncOp) -> None:
@@ -38,9 +51,6 @@ def _check_placed(function: func.FuncOp) -> None:
             raise unexpected(op, PartitionPass.name, "trace-decompose")
         if not all(isinstance(value.type, DistTensorType) for value in values):
             raise refuse(op, f"{op.name} has a value without a placement; run dist-propagate first")
-    for op in ops:
-        if not isinstance(op, trace.FactoredOp | dist.RedistributeOp | CallLocalOp | func.ReturnOp):
-            raise unexpected(op, PartitionPass.name, "dist-propagate")
 
 
 def _runs_on_shards(op: trace.FactoredOp, mesh: Mesh) -> bool:
@@ -66,114 +76,164 @@ def _runs_on_shards(op: trace.FactoredOp, mesh: Mesh) -> bool:
     )
 
 
-class _Partition:
-    def __init__(self, function: func.FuncOp, mesh: Mesh, names: SymbolNames) -> None:
-        self.function, self.mesh, self.names = function, mesh, names
-        self.block = Block(arg_types=list(map(self._local_type, function.args)))
-        self.build = TraceBuilder(self.block)
-        self.shards: dict[SSAValue, SSAValue] = dict(zip(function.args, self.block.args))
-        self.fetcher = Fetcher(self.build, self.shards)
-        self.halos: dict[Fetch, SSAValue] = {}
+class ConvertRedistribute(PartitionPattern):
+    """A change of placement becomes collectives and local ops."""
 
-    def run(self) -> None:
-        ops = list(self.function.body.ops)
-        for op in ops:
-            if isinstance(op, trace.FactoredOp) and not _runs_on_shards(op, self.mesh):
-                listed = " and ".join(f"'{placement_of(x)}'" for x in op.operands) or "nothing"
-                raise refuse(
-                    op,
-                    f"{op.name} cannot give '{placement_of(op.results[0])}' from {listed} without "
-                    "communication; run dist-propagate first",
-                )
-        planner = Planner(ops, self.mesh)
-        for op in ops:
-            self.build.location = op.location
-            for old, new in zip(op.results, self._converted(op, planner)):
-                self.shards[old], new.name_hint = new, new.name_hint or old.name_hint
-        self.function.attributes[dist.SIGNATURE] = self.function.function_type
-        replace_body(self.function, self.block)
+    SOURCE = dist.RedistributeOp
 
-    def _own_box(self, value: SSAValue) -> Box:
-        tensor, _, placement = held_as(value)
-        return shard_box(tensor.shape, placement, self.mesh, own_coordinates(self.mesh))
+    def convert(self, op: dist.RedistributeOp, build: TraceBuilder) -> Shards:
+        (value,), wanted, mesh = op.inputs, placement_of(op.result), self.partition.mesh
+        return [resharded(build, self.partition.shards[value], held_as(value), wanted, mesh)]
 
-    def _local_type(self, value: SSAValue) -> Attribute:
-        return tensor_type(self._own_box(value).shape, dtype_of(value))
 
-    def _on_shards(self, op: Operation, **changes: Attribute | None) -> list[SSAValue]:
-        properties = {k: v for k, v in (op.properties | changes).items() if v is not None}
-        local = (CallOp if isinstance(op, CallLocalOp) else type(op)).create(
-            operands=[self.shards[operand] for operand in op.operands],
-            result_types=list(map(self._local_type, op.results)),
-            properties=properties,
-            attributes=op.attributes,
-        )
-        return list(self.build.insert(local).results)
+class SliceFromHalo(PartitionPattern):
+    """Slices that lie close together are cut from one shard with a halo, fetched for the first."""
 
-    def _converted(self, op: Operation, planner: Planner) -> list[SSAValue]:
-        match op:
-            case dist.RedistributeOp():
-                (value,), wanted = op.inputs, placement_of(op.result)
-                return [
-                    resharded(self.build, self.shards[value], held_as(value), wanted, self.mesh)
-                ]
-            case _ if isinstance(op, Mover):
-                KernelBuilder(self.block, op.location).require(op.requirements())
-                return self._fetched(op, planner)
-            case trace.IotaOp():
-                first = sum(self._own_box(op.result).starts, op.start.data)
-                return self._on_shards(op, start=ExtentAttr(first))
-            case trace.TableOp() if (
-                start := self._own_box(op.inputs[0]).starts[op.axis.data]
-            ) != 0:
-                first, count = op.window()
-                return self._on_shards(op, rows=ExtentsAttr((first + start, count)))
-            case trace.ScanOp():
-                (own,), (_, name, placement) = self._on_shards(op), held_as(op.result)
-                axes = placement.effective(self.mesh).axes_of(op.axis.data)
-                return [carried(self.build, op, own, axes, name, self.mesh) if axes else own]
-            case CallOp():
-                return self._called(op)
-            case CallLocalOp() if is_per_shard(callee := find_callee(op)):
-                return self._inlined(op, callee)
-            case _:
-                return self._on_shards(op)
+    SOURCE = trace.SliceOp
 
-    def _fetched(self, op: Mover, planner: Planner) -> list[SSAValue]:
-        own = own_patches(op, self.mesh)
-        if not isinstance(op, Patched):
-            ((value, exchange),) = own
-            if is_local(exchange):
-                return self._on_shards(op)
-            return [exchanged(self.build, [self.shards[value]], exchange, held_as(value))]
-        if op in planner.in_halo:
-            fetch, starts = planner.in_halo[op]
-            if fetch not in self.halos:
-                self.halos[fetch] = self.fetcher.fetched(fetch, op.result)
-            box = Box(starts, self._own_box(op.result).shape)
-            return [self.build.slice(self.halos[fetch], box)]
-        if op not in planner.fetches:
-            return []
-        fetch, placement = planner.fetches[op], own[0].exchange.target.placement
-        is_alike = all(patch.exchange.source.placement == placement for patch in own)
-        if fetch.patches == own and is_alike and not op.factor_map().coupled & placement.split_dims:
-            return self._on_shards(op)
-        into = self.shards[op.inputs[0]] if isinstance(op, trace.UpdateOp) else None
-        return [self.fetcher.fetched(fetch, op.result, into)]
+    def convert(self, op: trace.SliceOp, build: TraceBuilder) -> Shards | None:
+        partition = self.partition
+        if op not in partition.fetch_plan.in_halo:
+            return None
+        KernelBuilder(build.builder, op.location).require(op.requirements())
+        fetch, starts = partition.fetch_plan.in_halo[op]
+        if fetch not in partition.halos:
+            partition.halos[fetch] = Fetcher(build, partition.shards).fetched(fetch, op.result)
+        box = Box(starts, partition.local_box(op.result).shape)
+        return [build.slice(partition.halos[fetch], box)]
 
-    def _called(self, op: CallOp) -> list[SSAValue]:
-        name = self.names.fresh(f"{op.callee.string_value()}.shard")
-        if (kernel := localized_kernel(op, name, self.mesh)) is None:
-            return self._on_shards(op)
-        Rewriter.insert_op(kernel, InsertPoint.before(self.function))
-        return self._on_shards(op, callee=SymbolRefAttr(name), sizes=None)
 
-    def _inlined(self, op: CallLocalOp, callee: Operation) -> list[SSAValue]:
-        body = callee.regions[0].block
-        values = dict[SSAValue, SSAValue](zip(body.args, (self.shards[x] for x in op.operands)))
-        *ops, terminator = body.ops
-        self.block.add_ops(own.clone(values) for own in ops)
+class FetchPatches(PartitionPattern):
+    """A slice, update or concatenation fills its shard from patches, near or on other ranks."""
+
+    SOURCE = Patched
+
+    def convert(self, op: Patched, build: TraceBuilder) -> Shards:
+        partition = self.partition
+        KernelBuilder(build.builder, op.location).require(op.requirements())
+        if (fetch := partition.fetch_plan.fetches.get(op)) is None:
+            return []  # Its users fetch straight from its operands.
+        direct = own_patches(op, partition.mesh)
+        placement = direct[0].exchange.target.placement
+        is_alike = all(patch.exchange.source.placement == placement for patch in direct)
+        crosses_shards = op.factor_map().coupled & placement.split_dims
+        if fetch.patches == direct and is_alike and not crosses_shards:
+            return build.insert(partition.local_copy(op)).results
+        into = partition.shards[op.inputs[0]] if isinstance(op, trace.UpdateOp) else None
+        return [Fetcher(build, partition.shards).fetched(fetch, op.result, into)]
+
+
+class ConvertReshape(PartitionPattern):
+    """A reshape is an exchange, unless each rank's new shard holds the elements of its old one."""
+
+    SOURCE = trace.ReshapeOp
+
+    def convert(self, op: trace.ReshapeOp, build: TraceBuilder) -> Shards:
+        KernelBuilder(build.builder, op.location).require(op.requirements())
+        ((value, exchange),) = own_patches(op, self.partition.mesh)
+        if is_local(exchange):
+            return build.insert(self.partition.local_copy(op)).results
+        return [exchanged(build, [self.partition.shards[value]], exchange, held_as(value))]
+
+
+class ShrinkKernel(PartitionPattern):
+    """A `dist.call` on split tensors calls a copy of the kernel with shorter loops."""
+
+    SOURCE = CallOp
+
+    def convert(self, op: CallOp, build: TraceBuilder) -> Shards | None:
+        partition = self.partition
+        name = partition.names.fresh(f"{op.callee.string_value()}.shard")
+        if (kernel := localized_kernel(op, name, partition.mesh)) is None:
+            return None
+        Rewriter.insert_op(kernel, InsertPoint.before(partition.function))
+        call = partition.local_copy(op, callee=SymbolRefAttr(name), sizes=None)
+        return build.insert(call).results
+
+
+class ConvertCallLocal(PartitionPattern):
+    """Its callee is written for shards. A function is inlined, and a kernel is called as it is."""
+
+    SOURCE = CallLocalOp
+
+    def convert(self, op: CallLocalOp, build: TraceBuilder) -> Shards:
+        if not is_per_shard(callee := find_callee(op)):
+            return build.insert(self.partition.local_copy(op, CallOp)).results
+        shards = (self.partition.shards[operand] for operand in op.operands)
+        values = dict[SSAValue, SSAValue](zip(callee.body.block.args, shards))
+        *ops, terminator = callee.body.ops
+        build.builder.insert([inner.clone(values) for inner in ops])
         return [values[value] for value in terminator.operands]
+
+
+class RunOnShards(PartitionPattern):
+    """An op with factors does to the shards what it did to the whole tensors."""
+
+    SOURCE = trace.FactoredOp
+
+    def convert(self, op: trace.FactoredOp, build: TraceBuilder) -> Shards:
+        partition, changes = self.partition, {}
+        if isinstance(op, trace.IotaOp):
+            changes["start"] = ExtentAttr(sum(partition.local_box(op.result).starts, op.start.data))
+        if isinstance(op, trace.TableOp):
+            start = partition.local_box(op.inputs[0]).starts[op.axis.data]
+            if start != 0:
+                changes["rows"] = ExtentsAttr((op.window()[0] + start, op.window()[1]))
+        results = build.insert(partition.local_copy(op, **changes)).results
+        if isinstance(op, trace.ScanOp):
+            _, name, placement = held_as(op.result)
+            if axes := placement.effective(partition.mesh).axes_of(op.axis.data):
+                return [carried(build, op, results[0], axes, name, partition.mesh)]
+        return results
+
+
+class PassShards(PartitionPattern):
+    """An op that only hands values on hands on their shards."""
+
+    SOURCE = func.ReturnOp
+
+    def convert(self, op: Operation, build: TraceBuilder) -> Shards:
+        return build.insert(self.partition.local_copy(op)).results
+
+
+class SliceReplica(RewritePattern):
+    """In a per-rank function, `dist.redistribute_replica_to_shard` is a slice."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op, dist.ReplicaToShardOp):
+            piece = TraceBuilder(rewriter, op.location).slice(op.inputs[0], op.piece())
+            replace_with(rewriter, op, piece)
+
+
+PATTERNS = (
+    ConvertRedistribute,
+    SliceFromHalo,
+    FetchPatches,
+    ConvertReshape,
+    ShrinkKernel,
+    ConvertCallLocal,
+    RunOnShards,
+    PassShards,
+)
+
+
+def _partition(function: func.FuncOp, mesh: Mesh, names: SymbolNames) -> None:
+    for op in function.body.ops:
+        if isinstance(op, trace.FactoredOp) and not _runs_on_shards(op, mesh):
+            listed = " and ".join(f"'{placement_of(x)}'" for x in op.operands) or "nothing"
+            raise refuse(
+                op,
+                f"{op.name} cannot give '{placement_of(op.results[0])}' from {listed} without "
+                "communication; run dist-propagate first",
+            )
+    partition = Partition(function, mesh, names)
+    apply_conversion(
+        function,
+        [pattern(partition) for pattern in PATTERNS],
+        is_legal=lambda op: op not in partition.unconverted,
+        refusal=lambda op: unexpected(op, PartitionPass.name, "dist-propagate"),
+    )
+    partition.finish()
 
 
 @dataclass(frozen=True)
@@ -197,13 +257,9 @@ class PartitionPass(ModulePass):
             _check_placed(function)
             stages = split_by_mesh(function, op, meshes) if meshes[1:] else [(function, meshes[0])]
             for stage, name in stages:
-                _Partition(stage, dist.find_mesh(op, name), SymbolNames(op.ops)).run()
+                _partition(stage, dist.find_mesh(op, name), SymbolNames(op.ops))
         for function in tensor_functions(op):
             if function.sym_name.data in per_shard:
                 Rewriter.erase_op(function)
-                continue
-            for own in list(function.body.ops):
-                if isinstance(own, dist.ReplicaToShardOp):
-                    build = TraceBuilder(Builder(InsertPoint.before(own)), own.location)
-                    Rewriter.replace_op(own, (), (build.slice(own.inputs[0], own.piece()),))
-            apply_patterns(function, GatherFactors())
+            else:
+                apply_patterns(function, SliceReplica(), GatherFactors())
