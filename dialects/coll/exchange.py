@@ -125,6 +125,10 @@ class ExchangeOp(CollectiveOp):
             return self.geometry().axes
         return tuple(range(len(find_mesh(self, spanned).shape)))
 
+    def spreads(self, axis: int) -> bool:
+        is_split = axis in self.target.data.tensor.placement.split_axes
+        return is_split or spanned_mesh(self) is not None
+
     def members(self, mesh: Mesh) -> list[Member]:
         source, target, _ = self.geometry()
         if spanned_mesh(self) is None:

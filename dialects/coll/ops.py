@@ -70,6 +70,14 @@ class CollectiveOp(IRDLOperation, ABC):
     def check(self, mesh: Mesh) -> None:
         raise NotImplementedError
 
+    def spreads(self, axis: int) -> bool:
+        """Whether ranks along this mesh axis get different parts, even of equal operands."""
+        return axis in self.group_axes() and self.optional("split") is not None
+
+    def unifies(self, axis: int) -> bool:
+        """Whether ranks along this mesh axis get the same, even from different first operands."""
+        return axis in self.group_axes() and not self.spreads(axis)
+
     def optional(self, name: str) -> int | None:
         """The value of an integer property that only some collectives have."""
         value = self.properties.get(name)

@@ -1,4 +1,8 @@
-"""What a per-rank function costs each rank."""
+"""What a per-rank function costs each rank.
+
+A loop counts once for each trip if its bounds are constant, and else as one trip. Both arms of a
+branch count.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -13,6 +17,7 @@ from ...dialects.coll.exchange import ExchangeOp
 from ...dialects.dist.calls import multiply_adds
 from ...dialects.dist.ops import find_mesh
 from ...dialects.support.building import find_function
+from ...dialects.support.control_flow import LoopOp, nested_ops
 from ...dialects.support.extents import Extent, evaluate, product, total
 from ...dialects.support.mesh import (
     Mesh,
@@ -22,20 +27,31 @@ from ...dialects.support.mesh import (
     position_in_group,
 )
 from ...dialects.support.shaped import dtype_of, shape_of
+from ..dist.control_flow import call_tree, run_counts, trip_count
 
 Sizes = Mapping[str, int]
 PerRank = Mapping[int, Fraction | int]
 """By device id."""
 
 
-def ops_run_by(function: func.FuncOp, mesh: Mesh) -> Iterator[tuple[Operation, Mesh]]:
-    """With those of the functions that it runs, and the mesh of each."""
-    for op in function.body.ops:
+def _counted_trips(loop: LoopOp) -> int:
+    trips = trip_count(loop)
+    return 1 if trips is None else trips
+
+
+def ops_run_by(
+    function: func.FuncOp, mesh: Mesh, calls: int = 1
+) -> Iterator[tuple[Operation, Mesh, int]]:
+    """Each op, its mesh and how often it runs, also in the functions that it calls or runs."""
+    functions = call_tree(function)
+    runs = run_counts(functions, _counted_trips)
+    for op in (op for callee in functions for op in nested_ops(callee.body.block)):
+        assert op.parent is not None
         if isinstance(op, coll.RunOp):
-            stage = find_function(op, op.callee)
-            yield from ops_run_by(stage, find_mesh(op, op.mesh.string_value()))
+            stage, stage_mesh = find_function(op, op.callee), find_mesh(op, op.mesh.string_value())
+            yield from ops_run_by(stage, stage_mesh, calls * runs[op.parent])
         else:
-            yield op, mesh
+            yield op, mesh, calls * runs[op.parent]
 
 
 @lru_cache(maxsize=256)
@@ -73,23 +89,25 @@ def _elements_received(
 
 def received(
     function: func.FuncOp, mesh: Mesh, sizes: Sizes
-) -> Iterator[tuple[coll.CollectiveOp, PerRank]]:
-    """Each collective, with the bytes that it brings. Equal collectives share one table."""
+) -> Iterator[tuple[coll.CollectiveOp, PerRank, int]]:
+    """Each collective, the bytes that it brings, and how often. Equal ones share one table."""
     known: dict[object, PerRank] = {}
-    for op, own in ops_run_by(function, mesh):
+    for op, own, runs in ops_run_by(function, mesh):
         if isinstance(op, coll.CollectiveOp):
             key = (own, op.name, op.result.type, op.inputs[0].type, *op.properties.items())
             if key not in known:
                 elements = _elements_received(op, own, sizes)
                 itemsize = dtype_of(op.result).itemsize
                 known[key] = {device: n * itemsize for device, n in zip(own.devices, elements)}
-            yield op, known[key]
+            yield op, known[key], runs
 
 
 def traffic(function: func.FuncOp, mesh: Mesh, sizes: Sizes) -> list[int]:
     """The bytes that each rank receives under bandwidth-optimal algorithms."""
-    tables = [table for _, table in received(function, mesh, sizes)]
-    counts, distinct = Counter(map(id, tables)), {id(table): table for table in tables}
+    counts, distinct = Counter[int](), dict[int, PerRank]()
+    for _, table, runs in received(function, mesh, sizes):
+        counts[id(table)] += runs
+        distinct[id(table)] = table
     return [
         round(sum(count * distinct[key].get(device, 0) for key, count in counts.items()))
         for device in mesh.devices
@@ -99,8 +117,8 @@ def traffic(function: func.FuncOp, mesh: Mesh, sizes: Sizes) -> list[int]:
 def flops(function: func.FuncOp, mesh: Mesh, sizes: Sizes) -> list[int]:
     """Each rank's matrix-product operations, two for a multiply-add."""
     counts: dict[Mesh, list[Extent]] = {}
-    for op, own in ops_run_by(function, mesh):
-        counts.setdefault(own, []).append(2 * multiply_adds(op))
+    for op, own, runs in ops_run_by(function, mesh):
+        counts.setdefault(own, []).append(2 * runs * multiply_adds(op))
     done = Counter[int]()
     for own, listed in counts.items():
         done.update(dict(zip(own.devices, on_each_rank(total(listed), own, sizes))))

@@ -5,15 +5,17 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from xdsl.dialects import func
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from ...dialects.dist.ops import find_mesh
 from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import root_of
 from ...dialects.support.building import find_function
+from ...dialects.support.control_flow import RegionOp
 from ...dialects.support.extents import Extent, total
 from ...dialects.support.mesh import Mesh
 from ...dialects.support.shaped import shaped
+from ..dist.control_flow import blocks_of
 from ..kernel.order import lifetimes
 from .cost import Sizes, on_each_rank
 
@@ -37,22 +39,32 @@ def _alive(ops: list[Operation]) -> list[Extent]:
     return list(accumulate(changes[:-1]))
 
 
-def memory(function: func.FuncOp, mesh: Mesh, sizes: Sizes) -> list[Memory]:
-    ops = list(function.body.ops)
-    results = set(map(root_of, ops[-1].operands)) - set(function.args)
+def _peak(block: Block, mesh: Mesh, sizes: Sizes, known: dict[Block, Counter[int]]) -> Counter[int]:
+    """By device id, the most bytes of intermediates in the block and in all that it runs."""
+    if block in known:
+        return known[block]
+    ops, peak = list(block.ops), Counter[int]()
     alive = _alive(ops)
-    moments = [on_each_rank(extent, mesh, sizes) for extent in set(alive)]
+    held = {n: Counter(dict(zip(mesh.devices, on_each_rank(n, mesh, sizes)))) for n in set(alive)}
+    for moment in held.values():
+        peak |= moment
     for op, extent in zip(ops, alive):
+        inner_mesh, blocks = mesh, blocks_of(op) if isinstance(op, RegionOp) else []
         if isinstance(op, EnterOp):
-            own = find_mesh(op, op.mesh.string_value())
-            stage = memory(find_function(op, op.callee), own, sizes)
-            inner = Counter(
-                {device: used.intermediates for device, used in zip(own.devices, stage)}
-            )
-            outer = on_each_rank(extent, mesh, sizes)
-            moments.append([used + inner[device] for used, device in zip(outer, mesh.devices)])
+            inner_mesh = mesh if op.mesh is None else find_mesh(op, op.mesh.string_value())
+            blocks = blocks_of(find_function(op, op.callee))
+        for inner in blocks:
+            peak |= held[extent] + _peak(inner, inner_mesh, sizes, known)
+    return known.setdefault(block, peak)
+
+
+def memory(function: func.FuncOp, mesh: Mesh, sizes: Sizes) -> list[Memory]:
+    block = function.body.block
+    assert block.last_op is not None
+    results = set(map(root_of, block.last_op.operands)) - set(function.args)
     kept = (
         on_each_rank(total(shaped(buffer).bytes for buffer in buffers), mesh, sizes)
         for buffers in (function.args, results)
     )
-    return list(map(Memory, *kept, map(max, zip(*moments))))
+    peak = _peak(block, mesh, sizes, {})
+    return list(map(Memory, *kept, (peak[device] for device in mesh.devices)))

@@ -3,14 +3,14 @@ from dataclasses import dataclass, field
 
 from xdsl.builder import Builder
 from xdsl.context import Context
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.coll import ops as coll
 from ...dialects.dist.ops import find_mesh
+from ...dialects.support.control_flow import nested_blocks, used_values
 from ...dialects.support.extents import Shape, estimate, product
 from ...dialects.support.mesh import Box, group_size
 from ...dialects.support.shaped import dtype_of, shape_of, shaped, tensor_type
@@ -92,7 +92,7 @@ class _Batch:
     waiting: dict[Operation, None] = field(default_factory=dict[Operation, None])
 
     def is_needed_by(self, op: Operation) -> bool:
-        return any(operand.owner in self.waiting for operand in op.operands)
+        return any(operand.owner in self.waiting for operand in used_values(op))
 
     def close(self) -> None:
         for members in self.groups.values():
@@ -106,7 +106,7 @@ class _Batch:
         op, after = members[0].next_op, last.next_op
         assert after is not None
         while op is not None and op is not last:
-            if any(operand.owner in late for operand in op.operands):
+            if any(operand.owner in late for operand in used_values(op)):
                 late[op] = None
             op = op.next_op
         for user in list(late)[len(members) :]:
@@ -115,9 +115,9 @@ class _Batch:
         _merge(members, last)
 
 
-def _merge_in(function: func.FuncOp, small: int) -> None:
+def _merge_in(block: Block, small: int) -> None:
     batch = _Batch()
-    for op in list(function.body.ops):
+    for op in list(block.ops):
         is_late = batch.is_needed_by(op)
         if (is_late and isinstance(op, coll.CollectiveOp)) or len(batch.waiting) > MOST_WAITING:
             batch.close()
@@ -148,5 +148,6 @@ class MergePass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in tensor_functions(op):
-            if any(isinstance(own, Mergeable) for own in function.body.ops):
-                _merge_in(function, self.small)
+            for block in list(nested_blocks(function.body.block)):
+                if any(isinstance(own, Mergeable) for own in block.ops):
+                    _merge_in(block, self.small)

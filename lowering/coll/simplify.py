@@ -14,6 +14,7 @@ from xdsl.transforms.common_subexpression_elimination import cse
 
 from ...dialects.coll import ops as coll
 from ...dialects.dist.ops import find_mesh
+from ...dialects.support.control_flow import nested_ops
 from ...dialects.support.extents import axis_name, symbols_of
 from ...dialects.support.mesh import Box, own_coordinates
 from ...dialects.support.shaped import dtype_of, shape_of, tensor_type
@@ -37,7 +38,11 @@ class FormReduceScatter(RewritePattern):
         whole = op.operands[0].owner if isinstance(op, trace.SliceOp) else None
         if not isinstance(op, trace.SliceOp) or not isinstance(whole, coll.AllReduceOp):
             return
-        if whole.result.has_more_than_one_use() or op.steps is not None:
+        if (
+            whole.result.has_more_than_one_use()
+            or op.steps is not None
+            or whole.parent is not op.parent
+        ):
             return
         kept, axes = Box(op.starts.data, op.counts()), whole.axes.data
         for dim, (first, count) in enumerate(zip(*kept)):
@@ -70,7 +75,8 @@ def _siblings(op: coll.GroupOp, kind: type[GroupT]) -> Iterator[GroupT]:
     """Collectives of this kind that do the same to the same operand, but for a split."""
     for use in op.inputs[0].uses:
         if isinstance(other := use.operation, kind) and other.result.first_use is not None:
-            if all(op.properties.get(name) == own for name, own in other.properties.items()):
+            is_alike = all(op.properties.get(name) == own for name, own in other.properties.items())
+            if is_alike and other.parent is op.parent:
                 yield other
 
 
@@ -98,7 +104,7 @@ class FormAllReduce(RewritePattern):
         if not isinstance(op, coll.AllGatherOp) or not isinstance(piece, coll.ReduceScatterOp):
             return
         is_inverse = (op.mesh, op.axes, op.join) == (piece.mesh, piece.axes, piece.split)
-        if is_inverse and not piece.result.has_more_than_one_use():
+        if is_inverse and piece.parent is op.parent and not piece.result.has_more_than_one_use():
             common = {"mesh": op.mesh, "axes": op.axes, "reduction": piece.reduction}
             build = TraceBuilder(rewriter, piece.location)
             replace_with(
@@ -120,7 +126,7 @@ class SimplifyPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in tensor_functions(op):
-            if any(isinstance(own, coll.CollectiveOp) for own in function.body.ops):
+            if any(isinstance(own, coll.CollectiveOp) for own in nested_ops(function.body.block)):
                 cse(function)
                 patterns = (FormReduceScatter(), CutFromWhole(), FormAllReduce())
                 apply_patterns(function, *patterns, repeat=True)

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
@@ -26,6 +26,7 @@ from ...dialects.support.shaped import (
 from ...dialects.support.syntax import ExtentsAttr, NumberAttr
 from ...dialects.trace import ops as trace
 from ..rewriting import apply_patterns
+from .control_flow import call_tree, tensors_in
 from .meshes import global_functions
 from .patches import own_patches
 
@@ -56,7 +57,7 @@ def _margins(exchange: Exchange) -> Margins:
     return margins
 
 
-def _formula(root: SSAValue, margins: Margins) -> list[trace.TraceOp] | None:
+def _formula(root: SSAValue, margins: Margins, block: Block | None) -> list[trace.TraceOp] | None:
     """The elementwise ops that lead to the value and nothing else, and their slices, in order.
 
     Whole numbers are left out, because some of their functions refuse an operand.
@@ -69,7 +70,7 @@ def _formula(root: SSAValue, margins: Margins) -> list[trace.TraceOp] | None:
             dim < len(shape) - len(own) or own[dim - len(shape)] == 1 for dim in margins
         ):
             continue
-        if own != shape or placement_of(value) != placement_of(root):
+        if own != shape or placement_of(value) != placement_of(root) or op.parent is not block:
             return None
         if isinstance(op, trace.ElementwiseOp) and kind_of(dtype_of(value)) in "fb":
             waiting += op.operands
@@ -129,7 +130,7 @@ class AlignWithTarget(RewritePattern):
         for value, exchange in own_patches(op, dist.find_mesh(op, held_as(op.result).mesh)):
             is_alike = placement_of(value) == placement_of(op.result).reduced()
             margins = _margins(exchange) if is_alike and not is_local(exchange) else {}
-            if margins and (ops := _formula(value, margins)) is not None:
+            if margins and (ops := _formula(value, margins, op.parent)) is not None:
                 value.replace_all_uses_with(_widen(rewriter, ops, margins))
                 for old in reversed(ops):
                     if old.result.first_use is None:
@@ -149,10 +150,6 @@ class AlignPass(ModulePass):
     name = "dist-align"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function, _ in global_functions(op):
-            values = (
-                *function.args,
-                *(value for own in function.body.ops for value in own.results),
-            )
-            if all(isinstance(value.type, DistTensorType) for value in values):
+        for function in (callee for root, _ in global_functions(op) for callee in call_tree(root)):
+            if all(isinstance(value.type, DistTensorType) for value in tensors_in(function)):
                 apply_patterns(function, AlignWithTarget())

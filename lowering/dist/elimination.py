@@ -24,6 +24,14 @@ class Table(NamedTuple):
     """In increasing order, one for each dimension."""
     costs: NDArray[np.float64]
 
+    @staticmethod
+    def of(variables: tuple[int, ...], costs: NDArray[np.float64]) -> "Table":
+        """For variables in any order. Of one that is named twice, it takes the diagonal."""
+        ordered = tuple(sorted(set(variables)))
+        if ordered != variables:
+            costs = np.einsum(costs, list(map(ordered.index, variables)), range(len(ordered)))
+        return Table(ordered, costs)
+
     def at(self, choices: Sequence[int]) -> float:
         return self.costs.item(*[choices[variable] for variable in self.variables])
 

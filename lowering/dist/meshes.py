@@ -1,6 +1,7 @@
 """Finds the functions in global view, and the mesh on which each of their values lies."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
@@ -10,20 +11,22 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp
 from ...dialects.support.building import location_of
+from ...dialects.support.control_flow import RegionOp, nested_ops, used_values
 from ...dialects.support.errors import MeshError
 from ...dialects.support.shaped import DistTensorType, held_as
 from ...dialects.support.symbols import unchanging
 from ...dialects.verify import function_meshes, is_per_rank, on_different_meshes
 from ..rewriting import tensor_functions
+from .control_flow import call_tree, callee_of, calls_in, defined_values, root_functions, tensors_in
 
 
 def locally_called(module: ModuleOp) -> set[str]:
-    ops = (op for function in tensor_functions(module) for op in function.body.ops)
+    ops = (op for function in tensor_functions(module) for op in nested_ops(function.body.block))
     return {op.callee.string_value() for op in ops if isinstance(op, CallLocalOp)}
 
 
 def global_functions(module: ModuleOp) -> Iterator[tuple[func.FuncOp, list[str]]]:
-    """The functions on meshes that are not yet per-rank programs, with those meshes."""
+    """The root functions on meshes that are not yet per-rank programs, with those meshes."""
     if not dist.declared_meshes(module):
         return
     with unchanging(module):
@@ -33,12 +36,12 @@ def global_functions(module: ModuleOp) -> Iterator[tuple[func.FuncOp, list[str]]
 
 def _global_functions(module: ModuleOp) -> Iterator[tuple[func.FuncOp, list[str]]]:
     per_shard = locally_called(module)
-    for function in tensor_functions(module):
-        values = (*function.args, *(value for op in function.body.ops for value in op.results))
+    for root in root_functions(module):
+        values = (value for function in call_tree(root) for value in tensors_in(function))
         is_placed = any(isinstance(value.type, DistTensorType) for value in values)
-        if is_placed or not (is_per_rank(function) or function.sym_name.data in per_shard):
-            if names := function_meshes(function):
-                yield function, names
+        if is_placed or not (is_per_rank(root) or root.sym_name.data in per_shard):
+            if names := function_meshes(root):
+                yield root, names
 
 
 def nearest_mesh(value: SSAValue) -> str | None:
@@ -54,13 +57,13 @@ def nearest_mesh(value: SSAValue) -> str | None:
 
 
 def whole_gathers(function: func.FuncOp) -> Iterator[dist.RedistributeOp]:
-    """Of a placed function, the moves after which every rank has all of a split tensor."""
+    """In a placed function or its callees, the ops that give every rank all of a split tensor."""
 
     def is_split(value: SSAValue) -> bool:
         _, name, placement = held_as(value)
         return bool(placement.effective(dist.find_mesh(function, name)).split_axes)
 
-    for op in function.body.ops:
+    for op in (op for callee in call_tree(function) for op in nested_ops(callee.body.block)):
         if (
             isinstance(op, dist.RedistributeOp)
             and is_split(op.inputs[0])
@@ -69,46 +72,71 @@ def whole_gathers(function: func.FuncOp) -> Iterator[dist.RedistributeOp]:
             yield op
 
 
-def assign_meshes(function: func.FuncOp, names: list[str]) -> dict[SSAValue, str]:
+MeshNames = dict[SSAValue | Operation, str]
+"""The mesh on which each value lies, and each op runs."""
+
+
+def _assign(op: Operation, name: str, meshes: MeshNames) -> None:
+    for inner in op.walk() if op.regions else (op,):
+        meshes[inner] = name
+        for value in defined_values(inner):
+            meshes[value] = name
+
+
+def assign_meshes(function: func.FuncOp, names: list[str]) -> MeshNames:
     """A value lies where it is stated to, else with its operands, else with its users.
 
-    An op that no placement comes down to is repeated on each mesh that uses it.
+    An op that no placement comes down to is repeated on each mesh that uses it. A loop, a branch or
+    a call lies on one mesh with all that it holds. So does a scalar.
     """
-    ops = list(function.body.ops)
-    values = [*function.args, *(value for op in ops for value in op.results)]
+    meshes: MeshNames = {}
     if len(names) == 1:
-        return dict.fromkeys(values, names[0])
-    homes: dict[SSAValue, str] = {
-        value: dist.mesh_name(function, value.type.data.mesh)
-        for value in values
-        if isinstance(value.type, DistTensorType)
-    }
+        _assign(function, names[0], meshes)
+        return meshes
+
+    def stated(values: list[SSAValue]) -> MeshNames:
+        placed = (value for value in values if isinstance(value.type, DistTensorType))
+        return {value: dist.mesh_name(function, held_as(value).mesh) for value in placed}
+
+    of_callee = cache(function_meshes)
+    meshes |= stated(list(function.args))
     free: list[Operation] = []
-    for op in ops[:-1]:
-        used = list(dict.fromkeys(homes[x] for x in op.operands if x in homes))
-        if used[1:]:
-            meshes = (dist.find_mesh(op, name) for name in used[:2])
-            raise MeshError(f"{op.name}: {on_different_meshes(*meshes)}", location_of(op))
-        if op.results[0] not in homes and not used:
+    for op in list(function.body.ops)[:-1]:
+        inside = list(stated([x for inner in op.walk() for x in defined_values(inner)]).values())
+        used = [meshes[value] for value in used_values(op) if value in meshes]
+        if is_compound := isinstance(op, RegionOp | func.CallOp):
+            used += [
+                *inside,
+                *(name for call in calls_in(op) for name in of_callee(callee_of(call))),
+            ]
+        if (distinct := list(dict.fromkeys(used)))[1:]:
+            first, second = (dist.find_mesh(op, name) for name in distinct[:2])
+            problem = f"{op.name}: {on_different_meshes(first, second)}"
+            if is_compound:
+                problem = (
+                    f"{op.name} must lie on one mesh, but uses {first} and {second}; "
+                    "redistribute to one of them before it, or from it afterwards"
+                )
+            raise MeshError(problem, location_of(op))
+        if inside or used:
+            _assign(op, (inside or used)[0], meshes)
+        else:
             free.append(op)
-        elif op.results[0] not in homes:
-            homes |= dict.fromkeys(op.results, used[0])
 
     def wanted(value: SSAValue) -> list[str]:
-        users = (use.operation for use in value.uses)
-        found = {homes[user.results[0]] for user in users if user.results}
+        found = {meshes.get(use.operation) for use in value.uses}
         return [name for name in names if name in found]
 
     for op in reversed(free):
         first, *others = dict.fromkeys(name for x in op.results for name in wanted(x)) or names[:1]
-        homes |= dict.fromkeys(op.results, first)
+        _assign(op, first, meshes)
         for name in others:
             Rewriter.insert_op(copy := op.clone(), InsertPoint.before(op))
-            homes |= dict.fromkeys(copy.results, name)
+            _assign(copy, name, meshes)
             for old, new in zip(op.results, copy.results):
                 for use in list(old.uses):
-                    if use.operation.results and homes[use.operation.results[0]] == name:
+                    if meshes.get(use.operation) == name:
                         use.operation.operands[use.index] = new
     for argument in function.args:
-        homes.setdefault(argument, (wanted(argument) or names)[0])
-    return homes
+        meshes.setdefault(argument, (wanted(argument) or names)[0])
+    return meshes

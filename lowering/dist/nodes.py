@@ -5,8 +5,8 @@ A choice is worth trying if it continues a split that the user stated, forwards 
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -36,6 +36,10 @@ class Site:
         self.ways = [self.idle] * len(mesh.shape)
         """The present choice for each mesh axis."""
         self.cargoes = list(map(self._cargo, self.operands))
+        self.runs = 1
+        """How often it runs, in loops and calls."""
+        self.operand_runs = [1] * len(self.operands)
+        """How often each operand is brought to it."""
 
     def _cargo(self, value: SSAValue) -> Cargo:
         shape, dtype = shaped(value)
@@ -107,6 +111,21 @@ class OpenResult(Site):
     """It is reduced, and split only in a way that its value might be anyway."""
 
 
+class Carried(Site):
+    """A data-flow edge, such as a loop's carried value: all its sources and targets lie alike."""
+
+    def _alike(self, entries: Iterable[Entry]) -> list[Way]:
+        sides = (self.operands, self.results)
+        ordered = sorted(set(entries), key=str)
+        return [Way(*((entry,) * len(side) for side in sides)) for entry in ordered]
+
+    def following(self, axis: int, reached: Entries, is_bold: bool) -> list[Way]:
+        return self._alike(entry for source in self.operands for entry in reached[source])
+
+    def leading(self, axis: int, wished: Entries) -> list[Way]:
+        return self._alike(dim for target in self.results for dim in _dimensions(wished[target]))
+
+
 def _dimensions(entries: Iterable[Entry]) -> set[int]:
     return {entry for entry in entries if isinstance(entry, int)}
 
@@ -166,6 +185,7 @@ class Computing(Site):
                 )
             }
             return any(old[dim] != 1 for dim in _dimensions(arriving[0]) - kept)
+        is_bold = is_bold and self.runs == 1  # In a loop, a stencil exchanges halos.
         return any(
             (factors[dim] is None or (is_bold and factors[dim] in factor_map.coupled))
             and shape_of(operand)[dim] != 1
@@ -190,33 +210,72 @@ class Options(NamedTuple):
     """Whether a stated split comes down to the site, or all uses of its results lead to one."""
 
 
-def _note(entries: Entries, pairs: Iterable[tuple[SSAValue, Entry]]) -> None:
+def _note(entries: Entries, pairs: Iterable[tuple[SSAValue, Entry]]) -> list[SSAValue]:
+    """Gives the values for which an entry is new."""
+    grown: list[SSAValue] = []
     for value, entry in pairs:
-        if entry is not None:
+        if entry is not None and entry not in entries[value]:
             entries[value].add(entry)
+            grown.append(value)
+    return grown
+
+
+def _to_fixed_point(
+    sites: Iterable[Site], visit: Callable[[Site], list[SSAValue]], is_forwards: bool
+) -> None:
+    """Visit each site, and again whenever a visit says that it has learnt of one of its values.
+
+    Only a loop or a call leads back to a site that has had its turn.
+    """
+    pending = OrderedDict.fromkeys(sites)
+    readers: dict[SSAValue, list[Site]] = defaultdict(list)
+    visited = set[Site]()
+    while pending:
+        site, _ = pending.popitem(last=False)
+        if site not in visited:
+            visited.add(site)
+            for value in site.operands if is_forwards else site.results:
+                readers[value].append(site)
+        for value in visit(site):
+            for reader in readers.get(value, ()):
+                pending[reader] = None
 
 
 def _forwards(ways: dict[Site, list[Way]], axis: int, is_bold: bool) -> Entries:
     """Add the ways that continue those before them, and give what reaches each value."""
     reached: Entries = defaultdict(set)
-    for site, own in ways.items():
-        own += site.following(axis, reached, is_bold)
-        _note(reached, (pair for way in own for pair in zip(site.results, way.results)))
+
+    def visit(site: Site) -> list[SSAValue]:
+        # A loop keeps a split that the user stated, however many trips would pay for another.
+        is_settled = is_bold and isinstance(site, Carried) and ways[site]
+        following = [] if is_settled else site.following(axis, reached, is_bold)
+        own = ways[site] = list(dict.fromkeys(ways[site] + following))
+        return _note(reached, (pair for way in own for pair in zip(site.results, way.results)))
+
+    _to_fixed_point(ways, visit, is_forwards=True)
     return reached
 
 
 def _backwards(ways: dict[Site, list[Way]], axis: int) -> tuple[Entries, set[Site]]:
     """Add the ways that lead to those after them. Give what is wished, and the due sites."""
-    wished, due, needed_whole = defaultdict[SSAValue, set[Entry]](set), set[Site](), set[SSAValue]()
-    for site, own in reversed(ways.items()):
-        is_reached = any(_dimensions(way.operands) for way in own)
-        own += site.leading(axis, wished)
-        _note(wished, (pair for way in own for pair in site.wishes(way)))
-        if is_reached or all(wished[x] and x not in needed_whole for x in site.results):
-            due.add(site)
-        for operand, *entries in zip(site.operands, *(way.operands for way in own)):
-            if site not in due or not _dimensions(entries):
-                needed_whole.add(operand)
+    wished, due, needed_whole = defaultdict[SSAValue, set[Entry]](set), set(ways), set[SSAValue]()
+    reached = {site for site, own in ways.items() if any(_dimensions(w.operands) for w in own)}
+
+    def wish(site: Site) -> list[SSAValue]:
+        own = ways[site] = list(dict.fromkeys(ways[site] + site.leading(axis, wished)))
+        return _note(wished, (pair for way in own for pair in site.wishes(way)))
+
+    def need(site: Site) -> list[SSAValue]:
+        if site not in reached and any(not wished[x] or x in needed_whole for x in site.results):
+            due.discard(site)
+        columns = zip(site.operands, *(way.operands for way in ways[site]))
+        whole = [x for x, *entries in columns if site not in due or not _dimensions(entries)]
+        new = [value for value in whole if value not in needed_whole]
+        needed_whole.update(new)
+        return new
+
+    _to_fixed_point(reversed(ways), wish, is_forwards=False)
+    _to_fixed_point(reversed(ways), need, is_forwards=False)
     return wished, due
 
 

@@ -16,6 +16,7 @@ from ...dialects.support.layouts import Exchange, Halo, Layout, is_local
 from ...dialects.support.mesh import Box, Mesh, Placement
 from ...dialects.support.shaped import placement_of
 from ...dialects.trace import ops as trace
+from .control_flow import defining_block
 from .strategies import movements
 
 Patched = trace.SliceOp | trace.UpdateOp | trace.ConcatenateOp
@@ -48,6 +49,7 @@ def own_patches(op: Operation, mesh: Mesh) -> list[Patch]:
 def _is_only_fetched(value: SSAValue) -> bool:
     return value.first_use is not None and all(
         isinstance(use.operation, Patched)
+        and use.operation.parent is defining_block(value)
         and (use.index == 1 or not isinstance(use.operation, trace.UpdateOp))
         for use in value.uses
     )
@@ -154,7 +156,7 @@ class Planner:
         for op in self._own:
             if isinstance(op, trace.SliceOp) and op.steps is None:
                 if not _is_only_fetched(op.result):
-                    groups[op.inputs[0], op.result.type].append(op)
+                    groups[op.parent, op.inputs[0], op.result.type].append(op)
         shared: list[Fetch] = []
         for cluster in (own for group in groups.values() for own in _clusters(group, self.mesh)):
             if cluster[1:] and not all(is_local(self._own[op][0].exchange) for op in cluster):

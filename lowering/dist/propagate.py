@@ -1,37 +1,72 @@
+"""`dist-propagate`: builds the graph of a function's choices, searches it, and applies the best."""
+
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import cast
 
 from xdsl.builder import Builder
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp
 from ...dialects.support.building import OpBuilder
+from ...dialects.support.control_flow import (
+    DataFlowEdge,
+    LoopOp,
+    Operand,
+    RegionOp,
+    RegionTerminator,
+    is_scalar_op,
+    nested_ops,
+)
 from ...dialects.support.mesh import Mesh, Placement
-from ...dialects.support.shaped import DistTensorType, dist_type, shaped, tensor_type
+from ...dialects.support.shaped import DistTensorType, dist_type, is_shaped, shaped, tensor_type
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.composites import CompositeOp
+from ...dialects.trace.scalars import FromScalarOp, ItemOp
 from ..rewriting import unexpected
-from .meshes import assign_meshes, global_functions
-from .nodes import Computing, OpenArgument, OpenResult, Site, Stated
+from .control_flow import (
+    call_tree,
+    callee_of,
+    calls_in,
+    defined_values,
+    edges_in,
+    hoisting_point,
+    run_counts,
+    separate_callees,
+    trip_count,
+)
+from .meshes import MeshNames, assign_meshes, global_functions
+from .nodes import Carried, Computing, OpenArgument, OpenResult, Site, Stated
 from .routes import route
 from .search import Search
 
+USUAL_TRIPS = 16
+"""Of a loop without constant bounds: enough for its body to outweigh the code around it."""
+MOST_RUNS = 1 << 20
+"""Counting more would lose the costs of the ops that run once to rounding."""
+
 _Moving = dist.PlacingOp | dist.ReplicaToShardOp
+_Forwarding = RegionOp | RegionTerminator | func.CallOp | func.ReturnOp
+
+
+def _weighed_trips(loop: LoopOp) -> int:
+    """At least two, so that a loop is placed as a loop whatever its bounds."""
+    trips = trip_count(loop)
+    return USUAL_TRIPS if trips is None else max(trips, 2)
 
 
 def _stated(value: SSAValue) -> Placement | None:
     return value.type.data.placement if isinstance(value.type, DistTensorType) else None
 
 
-def _annotate_stated_results(op: trace.FactoredOp) -> None:
+def _annotate_stated_results(op: Operation) -> None:
     for result in op.results:
         if _stated(result) is not None:
             build = OpBuilder(Builder(InsertPoint.after(op)), op.location)
@@ -48,45 +83,62 @@ def _look_up_strides(op: trace.StridedOp) -> None:
 
 
 def _prepare(function: func.FuncOp) -> None:
-    for op in list(function.body.ops):
+    for op in list(nested_ops(function.body.block)):
         if isinstance(op, CompositeOp):
             raise unexpected(op, PropagatePass.name, "trace-decompose")
-        if not isinstance(op, trace.FactoredOp | _Moving | CallLocalOp | func.ReturnOp):
-            raise unexpected(op, PropagatePass.name)
+        if isinstance(op, trace.FactoredOp | FromScalarOp):
+            _annotate_stated_results(op)
+        elif not isinstance(op, _Moving | CallLocalOp | ItemOp | _Forwarding):
+            if not is_scalar_op(op):
+                raise unexpected(op, PropagatePass.name)
         if isinstance(op, dist.ReplicaToShardOp) and _stated(op.result) is None:
             raise unexpected(op, PropagatePass.name)
-        if isinstance(op, trace.FactoredOp):
-            _annotate_stated_results(op)
         if isinstance(op, trace.StridedOp):
             _look_up_strides(op)
 
 
 class _Propagation:
-    def __init__(self, function: func.FuncOp, names: list[str], fastmath: bool) -> None:
-        self.function, self.fastmath = function, fastmath
+    def __init__(
+        self, function: func.FuncOp, names: list[str], homes: MeshNames, fastmath: bool
+    ) -> None:
+        self.function, self.homes, self.fastmath = function, homes, fastmath
         self.meshes = {name: dist.find_mesh(function, name) for name in names}
         self.typical = dist.typical_sizes(function)
-        self.homes = assign_meshes(function, names)
         if len(names) > 1:
             self._bridge_arguments()
+        self.functions = call_tree(function)
+        for call in (call for caller in self.functions for call in calls_in(caller)):
+            if callee_of(call) not in homes:
+                homes |= assign_meshes(callee_of(call), [homes[call]])
+        self.runs = run_counts(self.functions, _weighed_trips)
         self.sites: dict[str, list[Site]] = {name: [] for name in names}
-        self.takers: dict[Operation, list[tuple[Site, int]]] = {}
-        """For each operand of an op, the site that takes it and as which of its own."""
-        for argument in function.args:
-            self._add(self._argument(argument))
-        for op in function.body.ops:
-            sites = list(map(self._add, self._sites_of(op)))
-            self.takers[op] = [(site, n) for site in sites for n in range(len(site.operands))]
+        self.takers: dict[Operation, list[tuple[int, Site, int, Operation]]] = defaultdict(list)
+        """For each tensor operand of an op: its index, the site that takes it and as which of its
+        own, and the op before which it is resharded."""
         self.shared: dict[SSAValue, Placement] = {}
+        edges: dict[Operation, list[DataFlowEdge]] = defaultdict(list)
+        for owner, edge in edges_in(self.functions):
+            if is_shaped(edge.targets[0].type):
+                edges[owner].append(edge)
+        for argument in function.args:
+            self._add(self._argument(argument), [], function.body.block)
+        for caller in self.functions:
+            for op in (caller, *nested_ops(caller.body.block)):
+                for edge in edges.get(op, ()):
+                    self._add(self._edge(edge), list(edge.sources), function.body.block)
+                operands = (Operand(op, number) for number in range(len(op.operands)))
+                for site in self._sites_of(op):
+                    self._add(site, [next(operands) for _ in site.operands], op.parent)
 
     def _bridge_arguments(self) -> None:
         """An open argument that several meshes use is sent from the first to the others."""
         for argument in self.function.args:
             copies: dict[str, SSAValue] = {self.homes[argument]: argument}
             for use in list(argument.uses) if _stated(argument) is None else ():
-                if isinstance(use.operation, dist.PlacingOp | func.ReturnOp):
+                is_outermost = use.operation.parent_op() is self.function
+                if is_outermost and isinstance(use.operation, dist.PlacingOp | func.ReturnOp):
                     continue
-                if (name := self.homes[use.operation.results[0]]) not in copies:
+                if (name := self.homes[use.operation]) not in copies:
                     build = OpBuilder(Builder(InsertPoint.at_start(self.function.body.block)))
                     build.location = use.operation.location
                     type_ = dist_type(
@@ -99,10 +151,20 @@ class _Propagation:
     def _mesh_of(self, value: SSAValue) -> Mesh:
         return self.meshes[self.homes[value]]
 
-    def _add(self, site: Site) -> Site:
+    def _runs(self, block: Block | None) -> int:
+        assert block is not None
+        return min(self.runs[block], MOST_RUNS)
+
+    def _add(self, site: Site, operands: list[Operand], block: Block | None) -> None:
         site.assume(self.typical)
+        site.runs = self._runs(block)
         self.sites[self.homes[(*site.operands, *site.results)[0]]].append(site)
-        return site
+        for number, (op, index) in enumerate(operands):
+            point = hoisting_point(op, op.operands[index])
+            self.takers[op].append((index, site, number, point))
+            # An op that fetches is charged on each trip, or a long loop would gather its operand.
+            is_fetched = site.cargoes[number].movement is not None
+            site.operand_runs[number] = self._runs((op if is_fetched else point).parent)
 
     def _required(self, value: SSAValue) -> tuple[SSAValue, Placement]:
         return value, _stated(value) or Placement.replicated(self._mesh_of(value))
@@ -117,15 +179,31 @@ class _Propagation:
             return OpenResult([value], (), self._mesh_of(value))
         return Stated([self._required(value)], (), self._mesh_of(value))
 
+    def _edge(self, edge: DataFlowEdge) -> Site:
+        sources, mesh = [source.value for source in edge.sources], self._mesh_of(edge.targets[0])
+        if (placement := _stated(edge.targets[0])) is None:
+            return Carried(sources, edge.targets, mesh)
+        sides = ([(value, placement) for value in side] for side in (sources, edge.targets))
+        return Stated(next(sides), next(sides), mesh)
+
     def _sites_of(self, op: Operation) -> Iterator[Site]:
-        if isinstance(op, func.ReturnOp):
+        """In the order of the operands that they take. Data-flow edges take the rest."""
+        if op is self.function.body.block.last_op:
             yield from map(self._result, op.operands)
+            return
+        if isinstance(op, ItemOp):
+            mesh = self._mesh_of(op.inputs[0])
+            yield Stated([(op.inputs[0], Placement.replicated(mesh))], (), mesh)
+            return
+        if not isinstance(op, trace.FactoredOp | CallLocalOp | FromScalarOp | _Moving):
             return
         mesh, results = self._mesh_of(op.results[0]), list(map(self._required, op.results))
         if isinstance(op, trace.FactoredOp):
             yield Computing(op, mesh, self.fastmath)
         elif isinstance(op, CallLocalOp):
             yield Stated(list(map(self._required, op.operands)), results, mesh)
+        elif isinstance(op, FromScalarOp):
+            yield Stated((), results, mesh)
         elif self._crosses(op):
             yield OpenResult(op.operands, (), self._mesh_of(op.operands[0]))
             yield Stated((), results, mesh)
@@ -151,51 +229,63 @@ class _Propagation:
             for site in sites
             for number, value in enumerate(site.results)
         }
-        copies: dict[SSAValue, dict[Placement, SSAValue]] = {}
-        places = {cast(SSAValue, x): op.location for op in self.takers for x in op.results}
+        placed: dict[SSAValue, SSAValue] = {}
+        copies: dict[tuple[SSAValue, Block | None], dict[Placement, SSAValue]] = {}
+        """The resharded copies of each value, by the block that they are made in."""
+        places: dict[SSAValue, LocationAttr] = {}
 
         def placed_type(value: SSAValue, placement: Placement) -> DistTensorType:
             return dist_type(shaped(value), self.homes[value], placement)
 
-        def place(value: SSAValue) -> None:
-            type_ = placed_type(value, placements[value])
-            copies[value] = {placements[value]: Rewriter.replace_value_with_new_type(value, type_)}
+        def place(op: Operation) -> None:
+            for value in defined_values(op):
+                if value in placements:
+                    type_ = placed_type(value, placements[value])
+                    placed[value] = Rewriter.replace_value_with_new_type(value, type_)
 
-        def moved(value: SSAValue, old: Placement, new: Placement, build: OpBuilder) -> SSAValue:
-            if new not in copies[value]:
-                first = placements[value]
-                operand = moved(value, first, first if old == new else old, build)
-                type_ = placed_type(value, new)
-                copies[value][new] = build.value(dist.RedistributeOp, (operand,), type_)
-            return copies[value][new]
+        def visible(value: SSAValue, point: Operation | None) -> dict[Placement, SSAValue]:
+            if point is None or isinstance(point, func.FuncOp):
+                return {placements[value]: placed[value]}
+            return visible(value, point.parent_op()) | copies.get((value, point.parent), {})
 
-        def taken(site: Site, number: int, build: OpBuilder) -> SSAValue:
+        def taken(site: Site, number: int, point: Operation, location: LocationAttr) -> SSAValue:
             value, needed = site.operands[number], site.needs(number)
-            cargo = site.cargoes[number]
+            cargo, known = site.cargoes[number], visible(value, point)
             result = needed if cargo.movement is None else site.gives(0)
-            origins = dict.fromkeys((*copies[value], self.shared.get(value, placements[value])))
+            origins = dict.fromkeys((*known, self.shared.get(value, placements[value])))
             routes = {origin: route(cargo, origin, needed, result) for origin in origins}
             # A reduction is owed to the op that began it, and a return is no cause of anything.
-            if (placements[value].reduction or not site.results) and value in places:
-                build = OpBuilder(build.builder, places[value])
+            if placements[value].reduction or not site.results:
+                location = places.get(value, location)
             origin = min(routes, key=lambda origin: routes[origin][0])
-            return moved(value, origin, routes[origin][1], build)
+            copy, wanted = placed[value], routes[origin][1]
+            for placement in (wanted,) if wanted in known else (origin, wanted):
+                if placement not in known:
+                    build = OpBuilder(Builder(InsertPoint.before(point)), location)
+                    type_ = placed_type(value, placement)
+                    known[placement] = build.value(dist.RedistributeOp, (copy,), type_)
+                    copies.setdefault((value, point.parent), {})[placement] = known[placement]
+                copy = known[placement]
+            return copy
 
-        for argument in self.function.args:
-            place(argument)
-        for op, takers in self.takers.items():
-            build = OpBuilder(Builder(InsertPoint.before(op)), op.location)
-            op.operands = [taken(site, number, build) for site, number in takers]
-            if isinstance(op, _Moving):
-                value, type_ = op.operands[0], placed_type(op.result, placements[op.result])
-                if value.type != type_:
-                    value = build.value(dist.RedistributeOp, (value,), type_)
-                copies[op.result] = {placements[op.result]: value}
-                Rewriter.replace_op(op, (), (value,))
-            else:
-                for result in list(op.results):
-                    place(result)
-        self.function.update_function_type()
+        for function in self.functions:
+            place(function)
+            for op in list(nested_ops(function.body.block)):
+                operands = list(op.operands)
+                for index, site, number, point in self.takers.get(op, ()):
+                    operands[index] = taken(site, number, point, op.location)
+                op.operands = operands
+                places |= dict.fromkeys(op.results, op.location)
+                if isinstance(op, _Moving):
+                    value, type_ = op.operands[0], placed_type(op.result, placements[op.result])
+                    if value.type != type_:
+                        build = OpBuilder(Builder(InsertPoint.before(op)), op.location)
+                        value = build.value(dist.RedistributeOp, (value,), type_)
+                    placed[op.result] = value
+                    Rewriter.replace_op(op, (), (value,))
+                else:
+                    place(op)
+            function.update_function_type()
 
 
 @dataclass(frozen=True)
@@ -207,6 +297,11 @@ class PropagatePass(ModulePass):
     placement but those that a slice, update, concatenation or reshape makes as it fetches. A
     `trace.strided` becomes a `trace.take`.
 
+    A value that a loop carries, or a branch or a call hands on, has one placement throughout. What
+    a loop's body moves counts once for each trip, and so does work that a split would have spared.
+    A value from outside a loop is resharded before the loop. The operand of `trace.item` is
+    replicated, so that all ranks take the same branch. A loop, branch or call lies on one mesh.
+
     A partial sum of floats is scaled before its reduction only by a constant between 0 and 1, and
     no arithmetic is done on a partial product of floats. `fastmath=true` lifts both limits.
     """
@@ -215,8 +310,14 @@ class PropagatePass(ModulePass):
     fastmath: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function, names in global_functions(op):
+        roots, homes = dict(global_functions(op)), MeshNames()
+        for function in dict.fromkeys(callee for root in roots for callee in call_tree(root)):
             _prepare(function)
-            propagation = _Propagation(function, names, self.fastmath)
+        for root, names in roots.items():
+            homes |= assign_meshes(root, names)
+        if roots:
+            separate_callees(op, homes)
+        for root, names in roots.items():
+            propagation = _Propagation(root, names, homes, self.fastmath)
             propagation.choose()
             propagation.rewrite()

@@ -3,6 +3,7 @@
 One mesh axis is chosen at a time, with the others held, until none can be improved.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -21,6 +22,11 @@ from .routes import COLLECTIVE, IMPOSSIBLE, REPEATED_OP, Cargo, is_mixed, route
 from .strategies import Way
 
 REPEATED_PRODUCT = 1e20
+REPEATED_BYTE = 0.5
+"""In a loop, the cost of a byte of work that a split would have spared. A received byte costs 1.
+
+Bytes received alone would have a long loop gather its arrays once, and every rank do all the work.
+"""
 MOST_SWEEPS = 3
 SMALL_PROGRAM = 300
 """Up to this many sites, the mesh axes are also tried in the opposite order."""
@@ -49,6 +55,7 @@ def _shared_costs(cargo: Cargo, held: Choices, shared: Choices, *user: Choices) 
 
 def _own_cost(site: Site, way: Way, axis: int, is_due: bool) -> float:
     is_split = any(isinstance(entry, int) for entry in (*way.operands, *way.results))
+    ranks = site.mesh.shape[axis]
     op = site.op if isinstance(site, Computing) else None
     if any(isinstance(entry, str) for entry in way.results):
         placements = (site.gives(n).with_entry([axis], e) for n, e in enumerate(way.results))
@@ -57,8 +64,11 @@ def _own_cost(site: Site, way: Way, axis: int, is_due: bool) -> float:
     if not is_split:
         if is_due and op is not None and multiply_adds(op) != 0:
             return REPEATED_PRODUCT
-        return REPEATED_OP * (1 if way == site.idle else 2)
-    ranks = site.mesh.shape[axis]
+        cost = REPEATED_OP * (1 if way == site.idle else 2)
+        if is_due and op is not None and site.runs > 1:
+            work = max((math.prod(c.shape) * c.itemsize for c in site.cargoes), default=0)
+            cost += REPEATED_BYTE * work * (1 - 1 / ranks)
+        return cost
     if isinstance(op, trace.ScanOp) and way.results[0] == op.axis.data and ranks > 1:
         (shape, itemsize, mesh, *_), held = site.cargoes[0], site.gives(0)
         across = (a for a in held.split_axes if a != axis and held.entries[a] != op.axis.data)
@@ -152,19 +162,21 @@ class Search:
         for position, (site, (ways, is_due)) in enumerate(zip(self.sites, options)):
             if ways[1:]:
                 own = [_own_cost(site, way, axis, is_due) for way in ways]
-                yield Table((position,), np.array(own))
+                yield Table((position,), site.runs * np.array(own))
             for value, held in zip(site.results, given[position]):
                 shared = _varied(self.shared[value], axis, hubs[value]) if value in hubs else ()
                 for count, (at, number) in enumerate(self.users.get(value, ())):
                     user, entries = self.sites[at], [w.operands[number] for w in options[at].ways]
                     cargo, needed = user.cargoes[number], _varied(user.needs(number), axis, entries)
                     results = needed if cargo.movement is None else given[at][0]
+                    runs = user.operand_runs[number]
                     if not shared:
-                        yield Table((position, at), _route_costs(cargo, held, needed, results))
+                        costs = _route_costs(cargo, held, needed, results)
+                        yield Table.of((position, at), runs * costs)
                         continue
                     if not count:
-                        plain = Cargo(*cargo[:3])
-                        costs = _route_costs(plain, held, shared, shared)
-                        yield Table((position, numbers[value]), costs)
+                        most = max(self.sites[n].operand_runs[k] for n, k in self.users[value])
+                        costs = _route_costs(Cargo(*cargo[:3]), held, shared, shared)
+                        yield Table((position, numbers[value]), most * costs)
                     costs = _shared_costs(cargo, held, shared, needed, results)
-                    yield Table((position, at, numbers[value]), costs.swapaxes(1, 2))
+                    yield Table.of((position, at, numbers[value]), runs * costs.swapaxes(1, 2))

@@ -15,6 +15,7 @@ from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp, CallOp, find_callee, is_per_shard
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.support.building import refuse
+from ...dialects.support.control_flow import RegionOp, RegionTerminator, is_scalar, nested_ops
 from ...dialects.support.layouts import is_local
 from ...dialects.support.mesh import Box, Mesh
 from ...dialects.support.shaped import DistTensorType, held_as, placement_of
@@ -22,6 +23,9 @@ from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.composites import CompositeOp
+from ...dialects.trace.scalars import FromScalarOp, ItemOp
+from ..coll.uniformity import check_uniform_control
+from ..dist.control_flow import call_tree, defined_values, root_functions
 from ..dist.meshes import global_functions, locally_called
 from ..dist.patches import Patched, own_patches
 from ..dist.strategies import Mover, Way, partial_ways, split_ways
@@ -29,6 +33,7 @@ from ..rewriting import (
     SymbolNames,
     apply_conversion,
     apply_patterns,
+    called_symbols,
     replace_with,
     tensor_functions,
     unexpected,
@@ -45,12 +50,18 @@ Shards = Sequence[SSAValue]
 
 
 def _check_placed(function: func.FuncOp) -> None:
-    ops = list(function.body.ops)
-    for op, values in ((function, function.args), *((op, op.results) for op in ops)):
+    for op in (function, *nested_ops(function.body.block)):
         if isinstance(op, CompositeOp):
             raise unexpected(op, PartitionPass.name, "trace-decompose")
-        if not all(isinstance(value.type, DistTensorType) for value in values):
+        types = (value.type for value in defined_values(op))
+        if not all(isinstance(type_, DistTensorType) or is_scalar(type_) for type_ in types):
             raise refuse(op, f"{op.name} has a value without a placement; run dist-propagate first")
+        if isinstance(op, ItemOp) and any(
+            e is not None for e in placement_of(op.inputs[0]).entries
+        ):
+            raise refuse(op, f"{op.name} needs a replicated operand; run dist-propagate first")
+        if isinstance(op, FromScalarOp) and placement_of(op.result).reduction is not None:
+            raise refuse(op, f"{op.name} gives a replicated result; run dist-propagate first")
 
 
 def _runs_on_shards(op: trace.FactoredOp, mesh: Mesh) -> bool:
@@ -187,10 +198,24 @@ class RunOnShards(PartitionPattern):
         return results
 
 
-class PassShards(PartitionPattern):
-    """An op that only hands values on hands on their shards."""
+class ConvertRegions(PartitionPattern):
+    """A loop or a branch carries shards. The ops inside it have their own turns afterwards."""
 
-    SOURCE = func.ReturnOp
+    SOURCE = RegionOp
+
+    def convert(self, op: RegionOp, build: TraceBuilder) -> Shards:
+        local = build.insert(self.partition.local_copy(op))
+        for region in op.regions:
+            local.add_region(op.detach_region(region))
+            if region.blocks:
+                self.partition.convert_arguments(region)
+        return local.results
+
+
+class PassShards(PartitionPattern):
+    """An op that only hands values on hands on their shards. Scalars are the same on all ranks."""
+
+    SOURCE = func.ReturnOp | func.CallOp | RegionTerminator | ItemOp | FromScalarOp
 
     def convert(self, op: Operation, build: TraceBuilder) -> Shards:
         return build.insert(self.partition.local_copy(op)).results
@@ -213,12 +238,13 @@ PATTERNS = (
     ShrinkKernel,
     ConvertCallLocal,
     RunOnShards,
+    ConvertRegions,
     PassShards,
 )
 
 
 def _partition(function: func.FuncOp, mesh: Mesh, names: SymbolNames) -> None:
-    for op in function.body.ops:
+    for op in nested_ops(function.body.block):
         if isinstance(op, trace.FactoredOp) and not _runs_on_shards(op, mesh):
             listed = " and ".join(f"'{placement_of(x)}'" for x in op.operands) or "nothing"
             raise refuse(
@@ -247,19 +273,30 @@ class PartitionPass(ModulePass):
     into functions on one mesh each, which it runs. A product of floats over more than two ranks
     gathers its factors, to keep their order. The pipelines then legalise dtypes and canonicalise
     again.
+
+    Loops and branches carry shards, and a callee becomes a per-rank function too. Where ranks may
+    disagree about a loop or a branch with a collective inside, as they can in code that is written
+    for one rank, the pass refuses it, because those that enter would wait for ever.
     """
 
     name = "dist-partition"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        per_shard = locally_called(op)
-        for function, meshes in list(global_functions(op)):
+        per_shard, names = locally_called(op), SymbolNames(op.ops)
+        roots = dict(global_functions(op))
+        for function in (callee for root in roots for callee in call_tree(root)):
             _check_placed(function)
-            stages = split_by_mesh(function, op, meshes) if meshes[1:] else [(function, meshes[0])]
-            for stage, name in stages:
-                _partition(stage, dist.find_mesh(op, name), SymbolNames(op.ops))
+        meshes: dict[func.FuncOp, str] = {}
+        for root, used in roots.items():
+            stages = split_by_mesh(root, op, used, names) if used[1:] else [(root, used[0])]
+            meshes |= {callee: name for stage, name in stages for callee in call_tree(stage)}
+        for function, name in meshes.items():
+            _partition(function, dist.find_mesh(op, name), names)
+        unused = per_shard and per_shard - set(called_symbols(op))
         for function in tensor_functions(op):
-            if function.sym_name.data in per_shard:
+            if function.sym_name.data in unused:
                 Rewriter.erase_op(function)
             else:
                 apply_patterns(function, SliceReplica(), GatherFactors())
+        for function in root_functions(op) if dist.declared_meshes(op) else ():
+            check_uniform_control(function)

@@ -16,6 +16,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import Rewriter
 
 from ...dialects.dist import ops as dist
+from ...dialects.support.control_flow import is_scalar, is_scalar_op, nested_ops
 from ...dialects.support.mesh import Box, Mesh, own_coordinates, shard_box
 from ...dialects.support.shaped import dtype_of, held_as, tensor_type
 from ...dialects.trace.builder import TraceBuilder
@@ -28,8 +29,8 @@ class Partition:
 
     def __init__(self, function: func.FuncOp, mesh: Mesh, names: SymbolNames) -> None:
         self.function, self.mesh, self.names = function, mesh, names
-        self._global_ops = list(function.body.ops)
-        self.unconverted = set(self._global_ops)
+        self._global_ops = [op for op in nested_ops(function.body.block) if not is_scalar_op(op)]
+        self.unconverted = set[object](self._global_ops)
         self.fetch_plan = Planner(self._global_ops, mesh)
         self.halos: dict[Fetch, SSAValue] = {}
         """The shards with halos that have been fetched so far."""
@@ -43,6 +44,8 @@ class Partition:
         return shard_box(tensor.shape, placement, self.mesh, own_coordinates(self.mesh))
 
     def local_type(self, value: SSAValue) -> Attribute:
+        if is_scalar(value.type):
+            return value.type
         return tensor_type(self.local_box(value).shape, dtype_of(value))
 
     def convert_arguments(self, region: Region) -> None:
@@ -56,6 +59,8 @@ class Partition:
     def record(self, values: Sequence[SSAValue], shards: Sequence[SSAValue]) -> None:
         for value, shard in zip(values, shards):
             self.shards[value], shard.name_hint = shard, shard.name_hint or value.name_hint
+            if is_scalar(value.type):  # The ops on scalars stay as they are.
+                value.replace_all_uses_with(shard)
 
     def local_copy(
         self, op: Operation, kind: type[Operation] | None = None, **changes: Attribute | None
@@ -63,7 +68,7 @@ class Partition:
         """The same op on shards, or one of another `kind`, with these properties changed."""
         properties = op.properties | changes
         return (kind or type(op)).create(
-            operands=[self.shards[operand] for operand in op.operands],
+            operands=[x if is_scalar(x.type) else self.shards[x] for x in op.operands],
             result_types=list(map(self.local_type, op.results)),
             properties={name: value for name, value in properties.items() if value is not None},
             attributes=op.attributes,
@@ -90,7 +95,9 @@ class PartitionPattern(RewritePattern, ABC):
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         unconverted = self.partition.unconverted
-        if not isinstance(op, self.SOURCE) or any(x.owner in unconverted for x in op.operands):
+        if not isinstance(op, self.SOURCE):
+            return
+        if not unconverted.isdisjoint((op.parent_op(), *(x.owner for x in op.operands))):
             return
         if (shards := self.convert(op, TraceBuilder(rewriter, op.location))) is not None:
             self.partition.record(op.results, shards)

@@ -1,7 +1,7 @@
 """Cuts a function on several meshes into functions on one each, with exchanges between them."""
 
 from xdsl.builder import Builder
-from xdsl.dialects import func
+from xdsl.dialects import arith, builtin, func
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
@@ -10,9 +10,12 @@ from ...dialects.coll import ops as coll
 from ...dialects.coll.exchange import ExchangeOp, LayoutAttr
 from ...dialects.dist import ops as dist
 from ...dialects.support.building import OpBuilder
+from ...dialects.support.control_flow import ancestor_in, is_scalar, used_values
 from ...dialects.support.layouts import Layout
-from ...dialects.support.mesh import joint_mesh, same_grid
-from ...dialects.support.shaped import dist_type, held_as, tensor_type
+from ...dialects.support.mesh import Placement, joint_mesh, same_grid
+from ...dialects.support.shaped import Shaped, dist_type, dtype_of_element, held_as, tensor_type
+from ...dialects.trace.scalars import FromScalarOp, ItemOp
+from ..dist.meshes import assign_meshes
 from ..rewriting import SymbolNames, replace_body
 
 
@@ -34,34 +37,67 @@ def _cross_reduced(op: Operation) -> None:
     op.operands = [value]
 
 
+def _cast(build: OpBuilder, scalar: SSAValue, type_: Attribute) -> SSAValue:
+    return scalar if scalar.type == type_ else build.insert(arith.IndexCastOp(scalar, type_)).result
+
+
+def _element_type(scalar: SSAValue) -> Attribute:
+    return builtin.i64 if isinstance(scalar.type, builtin.IndexType) else scalar.type
+
+
 class _Stages:
-    def __init__(self, function: func.FuncOp, module: ModuleOp, meshes: list[str]) -> None:
-        self.function, self.module, self.names = function, module, SymbolNames(module.ops)
+    def __init__(
+        self, function: func.FuncOp, module: ModuleOp, meshes: list[str], names: SymbolNames
+    ) -> None:
+        self.function, self.module, self.names = function, module, names
         self.ranks = joint_mesh(dist.find_mesh(module, name) for name in meshes)
+        self.homes = assign_meshes(function, meshes)
         self.block = Block(arg_types=[self._local(argument) for argument in function.args])
         self.build = OpBuilder(self.block)
         self.values: dict[SSAValue, SSAValue] = dict(zip(function.args, self.block.args))
         self.waiting: dict[str, list[Operation]] = {}
         self.stages: list[tuple[func.FuncOp, str]] = []
 
+    def _passed_as(self, value: SSAValue) -> Attribute:
+        """A scalar passes from one stage to the next as a replicated tensor."""
+        if not is_scalar(value.type):
+            return value.type
+        mesh, tensor = self.homes[value], Shaped((), dtype_of_element(_element_type(value)))
+        return dist_type(tensor, mesh, Placement.replicated(dist.find_mesh(self.module, mesh)))
+
     def _local(self, value: SSAValue) -> Attribute:
-        return tensor_type(*dist.local_shaped(value.type, self.module, self.ranks))
+        return tensor_type(*dist.local_shaped(self._passed_as(value), self.module, self.ranks))
 
     def _outline(self, mesh: str, ops: list[Operation]) -> None:
-        inside = set(ops)
-        inputs = list(dict.fromkeys(x for op in ops for x in op.operands if x.owner not in inside))
-        results = [x for op in ops for x in op.results]
-        outputs = [x for x in results if any(use.operation not in inside for use in x.uses)]
+        inside, block = set(ops), self.function.body.block
+        used = dict.fromkeys(x for op in ops for x in used_values(op) if x.owner not in inside)
+        # Constants are copied, so that loops keep their constant bounds.
+        constants = [x.owner for x in used if isinstance(x.owner, arith.ConstantOp)]
+        inputs = [x for x in used if not isinstance(x.owner, arith.ConstantOp)]
+        outputs = [
+            x
+            for op in ops
+            for x in op.results
+            if not isinstance(op, arith.ConstantOp)
+            and any(ancestor_in(block, use.operation) not in inside for use in x.uses)
+        ]
         if not outputs:
             return
-        body = Block(arg_types=[value.type for value in inputs])
-        values: dict[SSAValue, SSAValue] = dict(zip(inputs, body.args))
-        for old, new in values.items():
-            new.name_hint = old.name_hint
-        body.add_ops(op.clone(values) for op in ops)
-        OpBuilder(body, ops[-1].location).create(func.ReturnOp, [values[x] for x in outputs])
+        body = Block(arg_types=list(map(self._passed_as, inputs)))
+        build, values = OpBuilder(body, ops[0].location), dict[SSAValue, SSAValue]()
+        for old, new in zip(inputs, body.args):
+            new.name_hint, values[old] = old.name_hint, new
+            if is_scalar(old.type):
+                values[old] = _cast(build, build.value(ItemOp, [new], _element_type(old)), old.type)
+        body.add_ops(op.clone(values) for op in (*constants, *ops))
+        build.location = ops[-1].location
+        for old in outputs:
+            if is_scalar(old.type):
+                element = _cast(build, values[old], _element_type(old))
+                values[old] = build.value(FromScalarOp, [element], self._passed_as(old))
+        build.create(func.ReturnOp, [values[x] for x in outputs])
         name = self.names.fresh(f"{self.function.sym_name.data}.{mesh}")
-        types = (body.arg_types, [value.type for value in outputs])
+        types = (body.arg_types, list(map(self._passed_as, outputs)))
         stage = func.FuncOp(name, types, Region(body), "private")
         stage.location = self.build.location = ops[0].location
         self.module.body.block.insert_op_before(stage, self.function)
@@ -79,13 +115,13 @@ class _Stages:
         return LayoutAttr.of(layout, held_as(value))
 
     def add(self, op: Operation) -> None:
-        if op.results and not _crosses(op):
-            self.waiting.setdefault(_home(op.results[0], op), []).append(op)
+        if not isinstance(op, func.ReturnOp) and not _crosses(op):
+            self.waiting.setdefault(self.homes[op], []).append(op)
             return
         # Other meshes work meanwhile, unless all that they have so far is constants.
         for mesh, ops in list(self.waiting.items()):
             is_needed = any(x.owner in ops for x in op.operands)
-            if is_needed or any(x in self.values for own in ops for x in own.operands):
+            if is_needed or any(x in self.values for own in ops for x in used_values(own)):
                 self._outline(mesh, self.waiting.pop(mesh))
         operands, self.build.location = [self.values[x] for x in op.operands], op.location
         if not op.results:
@@ -106,12 +142,12 @@ class _Stages:
 
 
 def split_by_mesh(
-    function: func.FuncOp, module: ModuleOp, meshes: list[str]
+    function: func.FuncOp, module: ModuleOp, meshes: list[str], names: SymbolNames
 ) -> list[tuple[func.FuncOp, str]]:
     """Make the function a per-rank one that runs the new functions, which are still global."""
     for op in filter(_crosses, list(function.body.ops)):
         _cross_reduced(op)
-    stages = _Stages(function, module, meshes)
+    stages = _Stages(function, module, meshes, names)
     for op in function.body.ops:
         stages.add(op)
     function.attributes[dist.SIGNATURE] = function.function_type

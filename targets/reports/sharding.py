@@ -8,7 +8,7 @@ from textwrap import indent
 from typing import IO, Any
 
 from xdsl.context import Context
-from xdsl.dialects import func
+from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass, PassPipeline
@@ -19,15 +19,17 @@ from ...dialects.coll import ops as coll
 from ...dialects.coll.exchange import ExchangeOp
 from ...dialects.dist import ops as dist
 from ...dialects.support.building import location_of
+from ...dialects.support.control_flow import RegionOp, nested_ops
 from ...dialects.support.errors import line_at
 from ...dialects.support.extents import USUAL_SYMBOL, evaluate_all, symbols_of
 from ...dialects.support.mesh import Mesh
-from ...dialects.support.shaped import DistTensorType, held_as, shape_of
+from ...dialects.support.shaped import DistTensorType, held_as, is_shaped, shape_of
 from ...dialects.support.syntax import ExtentsAttr
 from ...dialects.verify import function_mesh
 from ...lowering.coll import cost
 from ...lowering.coll.memory import Memory, memory
 from ...lowering.coll.merge import MergePass
+from ...lowering.dist.control_flow import call_tree, defined_values, tensors_in, trip_count
 from ...lowering.dist.meshes import global_functions, whole_gathers
 from ...lowering.pipelines import steps
 from ...lowering.rewriting import entry_functions
@@ -56,22 +58,38 @@ def _line(op: Operation, with_source: bool = True) -> str:
     return f"{basename(place.file)}:{place.line}  {shown}"
 
 
+def _ops(function: func.FuncOp) -> list[Operation]:
+    """It and each function that it calls, with the ops inside them."""
+    return [op for callee in call_tree(function) for op in (callee, *nested_ops(callee.body.block))]
+
+
 def _names(function: func.FuncOp) -> dict[SSAValue, str]:
-    """As the `dist` level prints them."""
-    printer = Printer(StringIO())
-    values = (*function.args, *(value for op in function.body.ops for value in op.results))
-    return {value: f"%{printer.print_ssa_value(value)}" for value in values}
+    """As the `dist` level prints them. Those in a callee follow its name."""
+    names: dict[SSAValue, str] = {}
+    for callee in call_tree(function):
+        printer = Printer(StringIO())
+        prefix = "" if callee is function else f"@{callee.sym_name.data} "
+        for op in (callee, *nested_ops(callee.body.block)):
+            names |= {x: f"{prefix}%{printer.print_ssa_value(x)}" for x in defined_values(op)}
+    return names
 
 
 def _placements(function: func.FuncOp, meshes: Sequence[str]) -> Iterator[str]:
-    names, ops = _names(function), list(function.body.ops)
+    names = _names(function)
 
     def described(value: SSAValue) -> tuple[str, ...]:
         tensor, mesh, placement = held_as(value)
         return names[value], str(tensor), f"{placement}" + f" on @{mesh}" * (len(meshes) > 1)
 
-    rows = [(*described(argument), "argument", "") for argument in function.args]
-    rows += [(*described(x), op.name, _line(op, False)) for op in ops for x in op.results]
+    rows = [
+        (
+            *described(x),
+            *(("argument", "") if isinstance(op, func.FuncOp) else (op.name, _line(op, False))),
+        )
+        for op in _ops(function)
+        for x in defined_values(op)
+        if is_shaped(x.type)
+    ]
     yield _table("Placements", ("value", "type", "placement", "op", "line"), rows)
 
     gathers = [(*described(op.inputs[0]), _line(op)) for op in whole_gathers(function)]
@@ -104,17 +122,30 @@ def _group(op: coll.CollectiveOp) -> str:
 
 
 def _collectives(function: func.FuncOp, mesh: Mesh, sizes: cost.Sizes) -> str:
+    collectives = list(cost.received(function, mesh, sizes))
+    repeats = any(runs != 1 for *_, runs in collectives)
     rows = [
         (
             " ".join(filter(None, (op.name.removeprefix("coll."), op.reduction_name()))),
             _group(op),
             round(max(received.values())),
+            *[runs] * repeats,
             _line(op),
         )
-        for op, received in cost.received(function, mesh, sizes)
+        for op, received, runs in collectives
     ]
     title = "Collectives, with the most bytes that a rank receives"
-    return _table(title, ("kind", "over", "bytes", "line"), rows)
+    return _table(title, ("kind", "over", "bytes", *["times"] * repeats, "line"), rows)
+
+
+def _assumptions(function: func.FuncOp) -> Iterator[str]:
+    rows = [
+        (op.name, "both arms run" if isinstance(op, scf.IfOp) else "one trip", _line(op))
+        for op in _ops(function)
+        if isinstance(op, RegionOp) and (isinstance(op, scf.IfOp) or trip_count(op) is None)
+    ]
+    if rows:
+        yield _table("What the figures assume", ("op", "assumed", "line"), rows)
 
 
 def _ranks(per_rank: func.FuncOp, on_buffers: func.FuncOp, mesh: Mesh, sizes: cost.Sizes) -> str:
@@ -154,8 +185,8 @@ def to_report(module: ModuleOp) -> str:
     parts: list[str] = []
     for function, meshes in global_functions(module):
         name, found = function.sym_name.data, function_mesh(levels[0][function.sym_name.data])
-        values = [*function.args, *(value for op in function.body.ops for value in op.results)]
-        stated = [own for op in function.body.ops for own in op.properties.values()]
+        values = [value for callee in call_tree(function) for value in tensors_in(callee)]
+        stated = [own for op in _ops(function) for own in op.properties.values()]
         extents = [e for own in stated if isinstance(own, ExtentsAttr) for e in own.data]
         symbols = sorted(symbols_of(*extents, *(e for x in values for e in shape_of(x))))
         sizes = dict.fromkeys(symbols, USUAL_SYMBOL) | dist.typical_sizes(function)
@@ -166,7 +197,10 @@ def to_report(module: ModuleOp) -> str:
         assert found is not None
         placements, gathers = _placements(function, meshes)
         parts += [_collectives(levels[0][name], found[1], sizes), gathers]
-        parts += [_ranks(levels[0][name], levels[1][name], found[1], sizes)]
+        parts += [
+            _ranks(levels[0][name], levels[1][name], found[1], sizes),
+            *_assumptions(function),
+        ]
         parts += [*_pictures(function, sizes), placements]
     return "\n\n".join(parts or ["No function is in global view on a mesh."]) + "\n"
 
