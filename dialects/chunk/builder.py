@@ -1,20 +1,22 @@
-"""Builds the ops that hold a `chunk` program."""
+"""Builds the ops that hold a `chunk` program, and those that launch it."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
-from xdsl.dialects.builtin import LocationAttr, StringAttr, UnitAttr, UnknownLoc
-from xdsl.ir import Attribute, Block, Operation, Region
+from xdsl.dialects.builtin import LocationAttr, StringAttr, SymbolRefAttr, UnitAttr, UnknownLoc
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
+from ..kernel.builder import KernelBuilder
 from ..support.dtypes import DType
-from ..support.extents import Shape, symbol
+from ..support.extents import Shape, maximum, symbol, total
 from ..support.shaped import DTypeAttr
 from ..support.syntax import NumberAttr, NumbersAttr, WordAttr
-from .ops import ProgramOp, RankOp, set_steps
+from .ops import LaunchOp, ProgramOp, RankOp, set_steps
 from .steps import PipelineOp
 
 ANY_LENGTH = symbol("n")
-"""Of every chunk of a plan that is not made for one message."""
+"""The length of every chunk of a program that suits any size of message."""
 
 LARGEST_MESSAGE = 2**64 - 1
 
@@ -43,7 +45,7 @@ def new_program(
 
 
 def add_rank(program: ProgramOp, inputs: Shape, outputs: Shape, scratch: Shape = ()) -> RankOp:
-    """The next, with the lengths of its chunks."""
+    """Appends a rank whose chunks have these lengths."""
     last = program.body.block.last_op
     number = NumberAttr(last.number.data + 1 if isinstance(last, RankOp) else 0)
     rank = RankOp.create(
@@ -60,3 +62,23 @@ def new_pipeline(unit: int, chunks: int, ops: Sequence[Operation]) -> PipelineOp
     pipeline = PipelineOp.create(properties=properties, regions=[Region(Block())])
     set_steps(pipeline, ops)
     return pipeline
+
+
+def allocate_scratch(build: KernelBuilder, program: ProgramOp) -> list[SSAValue]:
+    """A buffer as large as any rank needs, or none if the program has no scratch."""
+    sizes = dict.fromkeys(total(rank.lengths("s")) for rank in program.ranks)
+    has_scratch = any(rank.lengths("s") for rank in program.ranks)
+    return [build.alloc((reduce(maximum, sizes),), program.dtype.data)] if has_scratch else []
+
+
+def add_launch(
+    build: KernelBuilder,
+    program: ProgramOp,
+    buffers: Sequence[SSAValue],
+    mesh: str,
+    axes: tuple[int, ...],
+) -> LaunchOp:
+    """`buffers` are the input and the output."""
+    symbols = {"program": SymbolRefAttr(program.sym_name), "mesh": SymbolRefAttr(mesh)}
+    operands = (*buffers, *allocate_scratch(build, program))
+    return build.create(LaunchOp, operands, axes=NumbersAttr(axes), **symbols)

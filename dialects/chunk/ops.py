@@ -47,6 +47,7 @@ ROOTED = ("broadcast", "scatter")
 COLLECTIVES = (*REDUCING, "allgather", "alltoall", *ROOTED, "exchange", "sendrecv", "custom")
 
 MOST_RANKS = 1024
+LARGEST_MESSAGE = 2**64 - 1
 
 BUFFER_NAMES = {"i": "input", "o": "output", "s": "scratch"}
 
@@ -56,7 +57,7 @@ LABEL = "label"
 """On a custom program: what its plan calls the collective."""
 PREFERRED = "preferred"
 """On a program that the compiler is to use for the collectives that it fits."""
-CARRIED = "carried"
+OVER_MPI = "carried"
 """On a program whose nodes are hosts, and whose ports are MPI's messages."""
 
 
@@ -136,7 +137,7 @@ class ProgramOp(IRDLOperation):
     @property
     def hosts(self) -> tuple[int, ...] | None:
         """Of its ranks, if they are several. Other nodes are only those of a model."""
-        return self.nodes.data if self.nodes and CARRIED in self.attributes else None
+        return self.nodes.data if self.nodes and OVER_MPI in self.attributes else None
 
     @property
     def all_lengths(self) -> dict[Extent, None]:
@@ -152,6 +153,21 @@ class ProgramOp(IRDLOperation):
         """Those that make up the size of a message."""
         buffer = "o" if self.collective.data == "allgather" else "i"
         return max(len(self.ranks[0].lengths(buffer)), 1)
+
+    @property
+    def message_step(self) -> int:
+        """The bytes of a message must be a multiple of this, or its plan does not load."""
+        return self.unit * self.message_chunks
+
+    @property
+    def size_range(self) -> tuple[int, ...]:
+        """The least and the most bytes of a message."""
+        return (0, LARGEST_MESSAGE) if self.sizes is None else self.sizes.data
+
+    def set_chunk_length(self, length: Extent) -> None:
+        for rank in self.ranks:
+            for buffer in BUFFERS:
+                rank.set_lengths(buffer, (length,) * len(rank.lengths(buffer)))
 
     def lengths_of(self, ref: Ref, rank: int, ranks: Sequence[RankOp]) -> Shape:
         """Raises ValueError unless these chunks exist, and are alike on all their owners."""

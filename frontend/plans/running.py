@@ -5,10 +5,11 @@ from functools import reduce
 
 import numpy as np
 from xdsl.dialects import func
-from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr
 from xdsl.ir import Block, Region
 
-from ...dialects.chunk.ops import REDUCING, LaunchOp, ProgramOp
+from ...dialects.chunk.builder import add_launch
+from ...dialects.chunk.ops import REDUCING, ProgramOp
 from ...dialects.chunk.refs import BUFFERS
 from ...dialects.dist.ops import SIGNATURE, MeshOp
 from ...dialects.kernel.builder import KernelBuilder
@@ -16,8 +17,6 @@ from ...dialects.support.building import refuse
 from ...dialects.support.dtypes import REDUCTIONS, DType
 from ...dialects.support.mesh import Mesh, Placement
 from ...dialects.support.shaped import BufferType, Distributed, DistTensorType, DTypeAttr, Shaped
-from ...dialects.support.syntax import NumbersAttr
-from ...lowering.chunk.flatten import give_scratch
 from ...lowering.chunk.library import MOST_BUILT_RANKS
 from ...lowering.chunk.postcondition import expected_chunks
 from ...lowering.chunk.prove import Proof
@@ -53,14 +52,7 @@ def _module(original: ProgramOp, length: int, dtype: DType) -> ModuleOp:
     ]
     block = Block(arg_types=[BufferType(local[0])])
     build = KernelBuilder(block, program.location)
-    launch = build.create(
-        LaunchOp,
-        (block.args[0], output := build.alloc(*local[1])),
-        program=SymbolRefAttr("plan"),
-        mesh=SymbolRefAttr("mesh"),
-        axes=NumbersAttr((0,)),
-    )
-    give_scratch(launch, program)
+    add_launch(build, program, (block.args[0], output := build.alloc(*local[1])), "mesh", (0,))
     build.create(func.ReturnOp, (output,))
     function = func.FuncOp("main", (block.arg_types, [output.type]), Region(block))
     function.attributes[SIGNATURE] = FunctionType.from_lists(whole[:1], whole[1:])

@@ -8,7 +8,6 @@ hosts that link is a port, and each transfer a message.
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 from xdsl.builder import Builder
 from xdsl.context import Context
@@ -17,9 +16,9 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.chunk import steps
-from ...dialects.chunk.builder import add_rank, new_program
+from ...dialects.chunk.builder import add_rank, allocate_scratch, new_program
 from ...dialects.chunk.ops import (
-    CARRIED,
+    OVER_MPI,
     ExpectOp,
     LaunchOp,
     ProgramOp,
@@ -31,7 +30,7 @@ from ...dialects.chunk.refs import PACKETS, Link, LinksAttr, Ref
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.ops import Access, ConstantOp, root_of
 from ...dialects.kernel.views import loops_for
-from ...dialects.support.extents import Shape, maximum, part, total
+from ...dialects.support.extents import Shape, part
 from ...dialects.support.shaped import shape_of, shaped
 from ...dialects.support.syntax import WordAttr
 from .prove import Proof, programs_of, prove
@@ -219,7 +218,7 @@ def _flattened(program: ProgramOp, proof: Proof) -> ProgramOp:
     name, collective, atoms = program.sym_name.data, program.collective.data, flattener.atoms
     flat = new_program(name, collective, program.dtype.data, program.location, **settings)
     if program.hosts is not None:
-        flat.nodes, flat.attributes[CARRIED] = program.nodes, program.attributes[CARRIED]
+        flat.nodes, flat.attributes[OVER_MPI] = program.nodes, program.attributes[OVER_MPI]
     for number, (old, ops) in enumerate(zip(program.ranks, flattener.ops)):
         inputs, outputs = (flattener.cut(number, buffer) for buffer in "io")
         rank = add_rank(flat, inputs, outputs, flattener.scratch[number])
@@ -231,14 +230,6 @@ def _flattened(program: ProgramOp, proof: Proof) -> ProgramOp:
             rank.add_expectation(ExpectOp.of(target, sources))
         set_steps(rank.add_block(), ops)
     return flat
-
-
-def give_scratch(launch: LaunchOp, program: ProgramOp) -> None:
-    """A new buffer, as large as any rank of the program needs."""
-    size = reduce(maximum, dict.fromkeys(total(rank.lengths("s")) for rank in program.ranks))
-    if any(rank.lengths("s") for rank in program.ranks):
-        build = KernelBuilder(Builder(InsertPoint.before(launch)), launch.location)
-        launch.operands = (*launch.operands[:2], build.alloc((size,), program.dtype.data))
 
 
 def _copy_constant(launch: LaunchOp) -> None:
@@ -279,4 +270,5 @@ class FlattenPass(ModulePass):
                 continue
             Rewriter.replace_op(program, flat := _flattened(program, proof))
             for launch in own:
-                give_scratch(launch, flat)
+                build = KernelBuilder(Builder(InsertPoint.before(launch)), launch.location)
+                launch.operands = (*launch.operands[:2], *allocate_scratch(build, flat))

@@ -1,18 +1,19 @@
+"""`convert-coll-to-chunk`: each collective becomes a launch, and kernels that pack and unpack."""
+
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from ...dialects.chunk import ops as chunk
+from ...dialects.chunk.builder import add_launch
 from ...dialects.coll import ops as coll
 from ...dialects.coll.exchange import ExchangeOp
 from ...dialects.dist.ops import find_mesh
-from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.ops import Access, root_of
 from ...dialects.kernel.views import View, copied, loops_for
@@ -20,19 +21,28 @@ from ...dialects.support.building import refuse
 from ...dialects.support.extents import Extent, Shape, flat_index, part, product, total
 from ...dialects.support.mesh import Box, Mesh, group_members, group_size, own_coordinates
 from ...dialects.support.shaped import BufferType, dtype_of, shape_of, shaped
-from ...dialects.support.syntax import ExtentsAttr, NumbersAttr
-from ..chunk.choice import Chooser, Collective
-from ..chunk.flatten import give_scratch
+from ...dialects.support.syntax import ExtentsAttr
+from ..chunk.choice import ProgramChooser
 from ..chunk.library import MOST_BUILT_RANKS
-from ..kernel.order import Order
-from ..rewriting import apply_patterns, entry_functions, replace_with, unexpected
-from .bypass import Ranks, bypass
-from .exchanges import Expansion
-from .halos import find_home, move_into
+from ..rewriting import apply_conversion, replace_with, unexpected
+from .bypass import KeptCopy, bypass
+from .exchanges import ExchangeCopies
+from .halos import embed, find_embeddable
+from .uses import Timeline, users
+
+
+def _mesh_if_ready(op: coll.CollectiveOp) -> Mesh | None:
+    """None while the op is on tensors, which leaves it to the legality check."""
+    if not isinstance(op.result.type, BufferType):
+        return None
+    mesh = find_mesh(op, op.mesh_name())
+    if (count := group_size(mesh, op.group_axes())) > MOST_BUILT_RANKS:
+        raise refuse(op, f"a chunk program can span {MOST_BUILT_RANKS} ranks, not {count}")
+    return mesh
 
 
 def _boxes(op: coll.GroupOp, mesh: Mesh, rank: Shape) -> tuple[list[Box], list[Box]]:
-    """The parts of a rank's operand, and of its result, that are one chunk each."""
+    """The parts of a rank's operand that go to each peer, and those of its result from each."""
     members = group_members(mesh, op.group_axes(), rank)
     receivers = [rank] if op.optional("split") is None else members
     senders = [rank] if op.optional("join") is None else members
@@ -42,23 +52,8 @@ def _boxes(op: coll.GroupOp, mesh: Mesh, rank: Shape) -> tuple[list[Box], list[B
     )
 
 
-def _collective(op: coll.GroupOp, mesh: Mesh) -> Collective:
-    members = group_members(mesh, op.group_axes(), own_coordinates(mesh))
-    if isinstance(op, coll.AllReduceOp):
-        size = product(shape_of(op.result))
-        pieces = tuple(part(size, len(members), member) for member in range(len(members)))
-        inputs = outputs = (pieces,) * len(members)
-    else:
-        inputs, outputs = (
-            tuple(tuple(product(box.shape) for box in boxes) for boxes in side)
-            for side in zip(*(_boxes(op, mesh, member) for member in members))
-        )
-    dtype = dtype_of(op.result)
-    return Collective(op.KIND, dtype, op.reduction_name(), op.optional("root"), inputs, outputs)
-
-
-class _Parts:
-    """How a rank's buffer lies in a program's: densely, or with a `stride` from part to part."""
+class _Packing:
+    """A program wants a buffer's boxes one after another, maybe each padded to a `stride`."""
 
     def __init__(
         self, buffer: SSAValue, boxes: Sequence[Box], dimension: int | None, stride: Extent | None
@@ -84,95 +79,90 @@ class _Parts:
             offset += length if self.stride is None else self.stride
 
 
-def _launch(
-    build: KernelBuilder, op: coll.CollectiveOp, program: chunk.ProgramOp, *buffers: SSAValue
-) -> chunk.LaunchOp:
-    launch = build.create(
-        chunk.LaunchOp,
-        buffers,
-        program=SymbolRefAttr(program.sym_name),
-        mesh=SymbolRefAttr(op.mesh_name()),
-        axes=NumbersAttr(op.group_axes()),
-    )
-    give_scratch(launch, program)
-    return launch
-
-
-def _is_free_after(buffer: SSAValue, op: Operation, positions: dict[Operation, int]) -> bool:
-    """Whether the op may overwrite the buffer, which is the function's own and is read no more."""
-    views = [root_of(buffer)]
-    if not isinstance(views[0].owner, kernel.AllocOp) or root_of(op.operands[0]) is views[0]:
-        return False
-    for view in views:
-        for user in (use.operation for use in view.uses):
-            if isinstance(user, kernel.ViewOp):
-                views.append(user.result)
-            elif positions.get(user, -1) > positions[op]:
-                return False
-    return shaped(buffer).bytes == shaped(views[0]).bytes
-
-
 @dataclass
-class LowerCollective(RewritePattern):
-    chooser: Chooser
-    positions: dict[Operation, int]
-    """Of the ops as they were. Those that are added come before the next collective."""
-    kept: list[tuple[kernel.MapOp, Ranks]] = field(default_factory=list[tuple[kernel.MapOp, Ranks]])
-    """The copies by which exchanges keep what a rank has already."""
+class LowerGroupOp(RewritePattern):
+    """A collective that splits or joins a dimension has a chunk for each peer's part of it."""
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, coll.CollectiveOp):
+    programs: ProgramChooser
+
+    def chunks(self, op: coll.GroupOp, mesh: Mesh, rank: Shape) -> tuple[Shape, Shape]:
+        """The lengths of a rank's input and output chunks."""
+        sent, received = (tuple(product(b.shape) for b in side) for side in _boxes(op, mesh, rank))
+        return sent, received
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: coll.GroupOp, rewriter: PatternRewriter, /) -> None:
+        if (mesh := _mesh_if_ready(op)) is None:
             return
-        if not isinstance(op.result.type, BufferType):
-            raise unexpected(op, ConvertToChunkPass.name, "convert-coll-to-kernel")
-        mesh = find_mesh(op, op.mesh_name())
-        if (count := group_size(mesh, op.group_axes())) > MOST_BUILT_RANKS:
-            raise refuse(op, f"a chunk program can span {MOST_BUILT_RANKS} ranks, not {count}")
-        build = KernelBuilder(rewriter, op.location)
-        if isinstance(op, ExchangeOp):
-            replace_with(rewriter, op, self._exchange(build, op, mesh))
-        elif isinstance(op, coll.GroupOp):
-            replace_with(rewriter, op, self._standard(build, op, mesh))
-
-    def _standard(self, build: KernelBuilder, op: coll.GroupOp, mesh: Mesh) -> SSAValue:
-        program, stride = self.chooser.choose(op, mesh, _collective(op, mesh))
-        boxes = _boxes(op, mesh, own_coordinates(mesh))
-        sent = _Parts(op.inputs[0], boxes[0], op.optional("split"), stride)
+        build, rank = KernelBuilder(rewriter, op.location), own_coordinates(mesh)
+        lengths = [self.chunks(op, mesh, m) for m in group_members(mesh, op.group_axes(), rank)]
+        program, stride = self.programs.choose(op, mesh, lengths)
+        boxes = _boxes(op, mesh, rank)
+        sent = _Packing(op.inputs[0], boxes[0], op.optional("split"), stride)
         sent.copy(build, source := sent.allocate(build), pack=True)
         result = build.alloc(*shaped(op.result))
-        received = _Parts(result, boxes[1], op.optional("join"), stride)
-        launch = _launch(build, op, program, source, target := received.allocate(build))
+        received = _Packing(result, boxes[1], op.optional("join"), stride)
+        target = received.allocate(build)
+        launch = add_launch(build, program, (source, target), op.mesh_name(), op.group_axes())
         if sent.is_padded or received.is_padded:
             launch.sent, launch.received = ExtentsAttr(sent.lengths), ExtentsAttr(received.lengths)
         received.copy(build, target, pack=False)
-        return result
+        replace_with(rewriter, op, result)
 
-    def _exchange(self, build: KernelBuilder, op: ExchangeOp, mesh: Mesh) -> SSAValue:
-        (operand, *rest), (shape, dtype) = op.inputs, shaped(op.result)
-        if not rest:
+
+class LowerAllReduce(LowerGroupOp):
+    """It splits no dimension, but its elements are cut into a chunk for each rank to reduce."""
+
+    def chunks(self, op: coll.GroupOp, mesh: Mesh, rank: Shape) -> tuple[Shape, Shape]:
+        size, count = product(shape_of(op.result)), group_size(mesh, op.group_axes())
+        lengths = tuple(part(size, count, member) for member in range(count))
+        return lengths, lengths
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op, coll.AllReduceOp):
+            super().match_and_rewrite(op, rewriter)
+
+
+def _may_overwrite(exchange: ExchangeOp, buffer: SSAValue, timeline: Timeline) -> bool:
+    root, now = root_of(buffer), timeline.time(exchange)
+    if not timeline.allocates(root) or root_of(exchange.inputs[0]) is root:
+        return False
+    is_dead = all(timeline.time(op) <= now for op in users(root))
+    return is_dead and shaped(buffer).bytes == shaped(root).bytes
+
+
+class LowerExchange(RewritePattern):
+    """Only what changes ranks is packed and sent. What a rank keeps goes straight to its place."""
+
+    def __init__(self, programs: ProgramChooser) -> None:
+        self.programs, self.timeline_of = programs, cache(Timeline)
+        self.kept: list[KeptCopy] = []
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ExchangeOp, rewriter: PatternRewriter, /) -> None:
+        if (mesh := _mesh_if_ready(op)) is None:
+            return
+        build, timeline = KernelBuilder(rewriter, op.location), self.timeline_of(op.parent)
+        (operand, *background), (shape, dtype) = op.inputs, shaped(op.result)
+        if not background:
             result = build.alloc(shape, dtype)
-        elif not _is_free_after(result := rest[0], op, self.positions):
+        elif not _may_overwrite(op, result := background[0], timeline):
             result = copied(build, View.of(result), shape, dtype)
-        expansion = Expansion(op, mesh)
-        home = None if rest else find_home(expansion, op, operand, self.positions)
-        chunks = (expansion.sent, expansion.received)
-        if any(length != 0 for lengths in expansion.sent for length in lengths):
-            source, target = (
-                build.alloc((own.size,), dtype) for own in (expansion.packing, expansion.unpacking)
-            )
-            expansion.packing.emit(build, operand, source)
-            collective = Collective(op.KIND, dtype, None, None, *chunks)
-            _launch(build, op, self.chooser.choose(op, mesh, collective)[0], source, target)
-            expansion.unpacking.emit(build, target, result)
-        if home is not None:
-            move_into(result, *home)
-        elif expansion.keep_as_a_box(build, operand, result):
-            copy = op.prev_op
-            assert isinstance(copy, kernel.MapOp)
-            self.kept.append((copy, Ranks(mesh, op.group_axes())))
+        copies = ExchangeCopies(op, mesh)
+        embedded = None if background else find_embeddable(copies, op, timeline)
+        if any(length != 0 for sent, _ in copies.lengths for length in sent):
+            source, target = (build.alloc((n,), dtype) for n in copies.packed_sizes)
+            copies.packing.emit(build, operand, source)
+            program = self.programs.choose(op, mesh, copies.lengths).program
+            add_launch(build, program, (source, target), op.mesh_name(), op.group_axes())
+            copies.unpacking.emit(build, target, result)
+        if embedded is not None:
+            embed(*embedded, result)
+        elif (copy := copies.keep_as_box(build, operand, result)) is not None:
+            self.kept.append(KeptCopy(copy, mesh, op.group_axes()))
         else:
-            expansion.keeping.emit(build, operand, result)
-        return result
+            copies.keeping.emit(build, operand, result)
+        replace_with(rewriter, op, result)
 
 
 @dataclass(frozen=True)
@@ -185,18 +175,20 @@ class ConvertToChunkPass(ModulePass):
     all-pairs. The topology, and preferred programs that nothing launches, are removed.
 
     What a rank keeps in an exchange is not copied if it can be computed in its new place, or if it
-    is large and the kernels that read it can be cut into an inside and thin edges.
+    is large and the kernels that read it can be cut into an interior and thin edges.
     """
 
     name = "convert-coll-to-chunk"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        pattern = LowerCollective(
-            chooser := Chooser(op),
-            {own: n for f in entry_functions(op) for n, own in enumerate(f.body.ops)},
+        exchanges = LowerExchange(programs := ProgramChooser(op))
+        apply_conversion(
+            op,
+            (LowerAllReduce(programs), LowerGroupOp(programs), exchanges),
+            is_legal=lambda left: not isinstance(left, coll.CollectiveOp),
+            refusal=lambda left: unexpected(left, self.name, "convert-coll-to-kernel"),
         )
-        apply_patterns(op, pattern)
-        chooser.finish()
-        order_of = cache(Order)
-        for copy, ranks in pattern.kept:
-            bypass(copy, ranks, order_of(copy.parent_op()))
+        programs.finish()
+        timeline_of = cache(Timeline)
+        for kept in exchanges.kept:
+            bypass(kept, timeline_of(kept.copy.parent))
