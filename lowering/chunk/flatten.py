@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from xdsl.builder import Builder
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -28,11 +29,14 @@ from ...dialects.chunk.ops import (
 )
 from ...dialects.chunk.refs import PACKETS, Link, LinksAttr, Ref
 from ...dialects.kernel.builder import KernelBuilder
-from ...dialects.kernel.ops import Access, ConstantOp, root_of
-from ...dialects.kernel.views import loops_for
+from ...dialects.kernel.functions import EnterOp
+from ...dialects.kernel.ops import ConstantOp, possible_roots
+from ...dialects.kernel.views import View, copied
+from ...dialects.support.control_flow import Operand, nested_ops
 from ...dialects.support.extents import Shape, part
-from ...dialects.support.shaped import shape_of, shaped
+from ...dialects.support.shaped import shaped
 from ...dialects.support.syntax import WordAttr
+from ..rewriting import entry_functions
 from .prove import Proof, programs_of, prove
 from .schedule import Event, Place, Schedule
 from .sizes import telling_sizes
@@ -232,13 +236,25 @@ def _flattened(program: ProgramOp, proof: Proof) -> ProgramOp:
     return flat
 
 
-def _copy_constant(launch: LaunchOp) -> None:
-    """A constant lies among the code, where another process cannot reach it."""
-    if isinstance(root_of(source := launch.inputs[0]).owner, ConstantOp):
-        build = KernelBuilder(Builder(InsertPoint.before(launch)), launch.location)
-        copy, (loops, index) = build.alloc(*shaped(source)), loops_for(shape_of(source))
-        build.copy(loops, Access(source, index), Access(copy, index))
-        launch.operands[0] = copy
+def _copy_constants(module: ModuleOp, launches: Sequence[LaunchOp]) -> None:
+    """A constant lies among the code, where another process cannot reach it.
+
+    So a launch reads a copy. If the constant comes as an argument, the caller makes the copy.
+    """
+    calls = defaultdict[SSAValue, list[Operand]](list)
+    functions = {function.sym_name: function for function in entry_functions(module)}
+    for op in (op for function in functions.values() for op in nested_ops(function.body.block)):
+        if isinstance(op, EnterOp):
+            for number, argument in enumerate(functions[op.callee.root_reference].args):
+                calls[argument].append(Operand(op, number))
+    shared = [Operand(launch, 0) for launch in launches]
+    for use in shared:
+        roots = possible_roots(use.value)
+        if any(isinstance(root.owner, ConstantOp) for root in roots):
+            build = KernelBuilder(Builder(InsertPoint.before(use.op)), use.op.location)
+            use.op.operands[use.number] = copied(build, View.of(use.value), *shaped(use.value))
+        else:
+            shared += (call for root in roots for call in calls.pop(root, ()))
 
 
 def _shares_scratch(program: ProgramOp) -> bool:
@@ -259,9 +275,8 @@ class FlattenPass(ModulePass):
     name = "chunk-flatten"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        launches = launches_of(op)
-        for launch in launches:
-            _copy_constant(launch)
+        if launches := launches_of(op):
+            _copy_constants(op, launches)
         for program in programs_of(op):
             own = [one for one in launches if one.program.root_reference == program.sym_name]
             if not own or (is_flat(program) and not _shares_scratch(program)):

@@ -4,31 +4,42 @@ An exchange copies the box that a rank keeps from its operand, the source, to it
 target. For a stencil that is the whole shard. So each reader of the target is cut into an interior,
 which needs only kept elements and reads the source instead, and thin edges, which also need what
 arrived. The copy then shrinks to the few rows that the edges read.
+
+In a loop the reader often updates the source, as in `u[1:-1] = u[2:] + u[:-2]`. It then writes a
+second buffer, which `kernel-assign-buffers` swaps with the first after each trip.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.builder import Builder
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.kernel.builder import KernelBuilder
-from ...dialects.kernel.ops import Access, Index, MapOp, root_of
-from ...dialects.kernel.views import copy_box
-from ...dialects.support.extents import Extent, Shape, flat_index, linear_form, substitute
+from ...dialects.kernel.ops import Access, AllocOp, Index, MapOp, ViewOp, root_of
+from ...dialects.kernel.views import View, copy_box, copy_into
+from ...dialects.support.control_flow import LoopOp
+from ...dialects.support.extents import (
+    Extent,
+    Shape,
+    flat_index,
+    linear_form,
+    loop_indices,
+    substitute,
+)
 from ...dialects.support.mesh import Box, Mesh, coordinate_values, group_members, position_in_group
-from ...dialects.support.shaped import dtype_of, shape_of
+from ...dialects.support.shaped import dtype_of, shape_of, shaped
 from ..kernel.order import has_checks
 from ..kernel.parts import narrow, set_accesses
 from .exchanges import pick_row
-from .uses import Timeline, users
+from .uses import Timeline, direct_users, users
 
 LEAST_BYTES = 2**18
-"""A smaller copy is cheaper than compiling the edges' kernels."""
+"""A smaller copy is cheaper than compiling the edges' kernels, unless a loop repeats it."""
 MOST_READERS = 4
 """Each is cloned for every edge, so more would bloat the code."""
 ITERATIONS_PER_EDGE = 8
@@ -131,11 +142,53 @@ class _Bypass:
 
     def _intact_source(self, readers: Sequence[MapOp]) -> SSAValue:
         """The source, or a duplicate of it, that holds the kept elements until all are read."""
-        if not self.timeline.writers_between(self.source, self.copy, *readers):
+        if not (writers := self.timeline.writers_between(self.source, self.copy, *readers)):
             return self.source
         for duplicate in self.timeline.duplicates(self.source, self.copy, *readers):
             return duplicate
-        raise _CopyNeeded
+        is_body = isinstance(self.copy.parent_op(), LoopOp)
+        if not is_body or writers != [readers[-1]] or readers[-1].parent is not self.copy.parent:
+            raise _CopyNeeded
+        self._double_buffer(readers[-1])
+        return self.source
+
+    def _unwritten_margins(self, update: MapOp) -> dict[int, tuple[Extent, ...]]:
+        """If the kernel writes one dense box of the source, the widths on either side of that."""
+        out, *others = (out for out in update.outs if root_of(out.buffer) is self.source)
+        steps = (entry - linear_form(entry, len(update.loops))[0] for entry in out.position)
+        is_dense = tuple(step for step in steps if step != 0) == loop_indices(len(update.loops))
+        if others or out.buffer is not self.source or not is_dense:
+            raise _CopyNeeded
+        shape = self._table(shape_of(self.source))
+        low, end = (table.clip(0, shape) for table in self._bounds(update, out.at))
+        return dict(
+            enumerate(zip(*(pick_row(self.position, t.tolist()) for t in (low, shape - end))))
+        )
+
+    def _double_buffer(self, update: MapOp) -> None:
+        """A new buffer takes the source's place from this kernel's output to the block's end."""
+        source, time = self.source, self.timeline.time
+        if not isinstance(source.owner, AllocOp):
+            raise _CopyNeeded
+        for view in direct_users(source):  # An older view would go on showing the old buffer.
+            if isinstance(view, ViewOp) and time(view) <= time(update):
+                if any(time(op) >= time(update) for op in users(view.result)):
+                    raise _CopyNeeded
+        unwritten, _ = _shell(shape_of(source), self._unwritten_margins(update))
+        build = KernelBuilder(Builder(InsertPoint.before(update)), update.location)
+        new = build.alloc(*shaped(source))
+        outs = (Access(new, at) if out is source else Access(out, at) for out, at in update.outs)
+        set_accesses(update, [*update.ins, *outs])
+        last: Operation = update
+        while last.next_op is not None:
+            for op in (last := last.next_op).walk():
+                if source in op.operands:
+                    op.operands = [new if x is source else x for x in op.operands]
+        for starts, counts in unwritten:
+            copy_box(build, counts, Access(source, starts), Access(new, starts))
+        if not self.timeline.allocates(source):
+            build = KernelBuilder(Builder(InsertPoint.before(last)), update.location)
+            copy_into(build, View.of(new), shape_of(source), View.of(source))
 
     def _margins(self, reader: MapOp) -> Margins:
         margins, counts = Margins(), self._table(reader.loops).min(axis=0)
@@ -180,7 +233,8 @@ class _Bypass:
 
     def run(self) -> None:
         sizes = (self.kept.end - self.kept.low).prod(axis=1) * dtype_of(self.target).itemsize
-        if sizes.min() < LEAST_BYTES or not self.timeline.allocates(self.target):
+        is_worth_it = sizes.min() >= LEAST_BYTES or _is_in_loop(self.copy)
+        if not is_worth_it or not self.timeline.allocates(self.target):
             raise _CopyNeeded
         margins = {reader: self._margins(reader) for reader in self._readers()}
         source = self._intact_source(list(margins))
@@ -190,16 +244,26 @@ class _Bypass:
         Rewriter.erase_op(self.copy)
 
 
+def _is_in_loop(op: Operation | None) -> bool:
+    return op is not None and (isinstance(op, LoopOp) or _is_in_loop(op.parent_op()))
+
+
+def _shell(shape: Shape, margins: Mapping[int, Shape]) -> tuple[list[Box], Box]:
+    """Cuts a box into edges, as wide as the margins of each dimension say, and the interior."""
+    interior, edges = Box.whole(shape), list[Box]()
+    for dim, (first, last) in sorted(margins.items()):
+        sides = ((0, first), (shape[dim] - last, last))
+        edges += (interior.with_range(dim, start, width) for start, width in sides if width != 0)
+        interior = interior.with_range(dim, first, shape[dim] - first - last)
+    return edges, interior
+
+
 def _peel_edges(reader: MapOp, margins: Margins) -> list[MapOp]:
     """Returns a new kernel for each edge. The reader itself keeps the interior."""
-    interior, edges = Box.whole(reader.loops), list[MapOp]()
-    for loop, (first, last) in sorted(margins.items()):
-        count = reader.loops[loop]
-        for start, width in ((0, first), (count - last, last)):
-            if width:
-                edges.append(reader.clone())
-                narrow(edges[-1], *interior.with_range(loop, start, width))
-        interior = interior.with_range(loop, first, count - first - last)
+    boxes, interior = _shell(reader.loops, margins)
+    edges = [reader.clone() for _ in boxes]
+    for edge, box in zip(edges, boxes):
+        narrow(edge, *box)
     Rewriter.insert_op(edges, InsertPoint.before(reader))
     narrow(reader, *interior)
     return edges

@@ -15,7 +15,7 @@ from ...dialects.coll import ops as coll
 from ...dialects.coll.exchange import ExchangeOp
 from ...dialects.dist.ops import find_mesh
 from ...dialects.kernel.builder import KernelBuilder
-from ...dialects.kernel.ops import Access, root_of
+from ...dialects.kernel.ops import Access, AllocOp, root_of
 from ...dialects.kernel.views import View, copied, loops_for
 from ...dialects.support.building import refuse
 from ...dialects.support.extents import Extent, Shape, flat_index, part, product, total
@@ -28,7 +28,7 @@ from ..rewriting import apply_conversion, replace_with, unexpected
 from .bypass import KeptCopy, bypass
 from .exchanges import ExchangeCopies
 from .halos import embed, find_embeddable
-from .uses import Timeline, users
+from .uses import Timeline, has_aliases, users
 
 
 def _mesh_if_ready(op: coll.CollectiveOp) -> Mesh | None:
@@ -131,6 +131,19 @@ def _may_overwrite(exchange: ExchangeOp, buffer: SSAValue, timeline: Timeline) -
     return is_dead and shaped(buffer).bytes == shaped(root).bytes
 
 
+def _write_back(exchange: ExchangeOp, carried: SSAValue, timeline: Timeline) -> Operation | None:
+    """The copy of the result to the second operand, if that is the next and last use of both."""
+    time, root, operand = timeline.time, root_of(carried), exchange.inputs[0]
+    for copy in timeline.write_backs(exchange.result):
+        if copy.operands[1] is carried and copy.parent is timeline.block:
+            is_next = [op for op in users(root) if time(op) > time(exchange)] == [copy]
+            is_last = all(time(op) <= time(copy) for op in users(exchange.result))
+            is_apart = root_of(operand) is not root and not any(map(has_aliases, (root, operand)))
+            if is_next and is_last and is_apart and isinstance(root.owner, AllocOp):
+                return copy
+    return None
+
+
 class LowerExchange(RewritePattern):
     """Only what changes ranks is packed and sent. What a rank keeps goes straight to its place."""
 
@@ -146,7 +159,9 @@ class LowerExchange(RewritePattern):
         (operand, *background), (shape, dtype) = op.inputs, shaped(op.result)
         if not background:
             result = build.alloc(shape, dtype)
-        elif not _may_overwrite(op, result := background[0], timeline):
+        elif (write_back := _write_back(op, result := background[0], timeline)) is not None:
+            rewriter.erase(write_back)
+        elif not _may_overwrite(op, result, timeline):
             result = copied(build, View.of(result), shape, dtype)
         copies = ExchangeCopies(op, mesh)
         embedded = None if background else find_embeddable(copies, op, timeline)
@@ -175,7 +190,7 @@ class ConvertToChunkPass(ModulePass):
     all-pairs. The topology, and preferred programs that nothing launches, are removed.
 
     What a rank keeps in an exchange is not copied if it can be computed in its new place, or if it
-    is large and the kernels that read it can be cut into an interior and thin edges.
+    is large or in a loop, and the kernels that read it can be cut into an interior and thin edges.
     """
 
     name = "convert-coll-to-chunk"

@@ -75,7 +75,11 @@ def find_embeddable(
         return None
     for buffer in (shard, *timeline.duplicates(shard, exchange, exchange)):
         if timeline.allocates(buffer) and _can_shift(buffer, exchange):
-            if all(timeline.time(op) < now for op in writers(buffer)):
+            # A buffer that a loop carries, or writes back to a carried one, must stay whole.
+            is_final = all(
+                op.parent is exchange.parent and timeline.time(op) < now for op in writers(buffer)
+            )
+            if is_final and not timeline.write_backs(buffer):
                 return buffer, rows
     return None
 
