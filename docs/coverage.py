@@ -1,4 +1,4 @@
-"""Writes coverage.md from the table of lowerings, and from trying each ufunc on each dtype."""
+"""Writes coverage.md from the catalogue of functions, and by trying each ufunc on each dtype."""
 
 import inspect
 import textwrap
@@ -30,7 +30,7 @@ def listed(names):
 
 
 def falls_back(ufunc, dtype):
-    """None if NumPy refuses the dtype too."""
+    """Whether a jitted call of the ufunc runs in NumPy, or None if NumPy refuses the dtype."""
     operands = [np.ones((2, 2), dtype)] * ufunc.nin
     try:
         ufunc(*operands)
@@ -44,7 +44,9 @@ def falls_back(ufunc, dtype):
 def ufunc_table():
     rows = {}
     for ufunc in {value for value in vars(np).values() if isinstance(value, np.ufunc)}:
-        tried = {kind: {falls_back(ufunc, own) for own in names} for kind, names in DTYPES.items()}
+        tried = {
+            kind: {falls_back(ufunc, dtype) for dtype in dtypes} for kind, dtypes in DTYPES.items()
+        }
         kinds = ", ".join(kind for kind, found in tried.items() if True in found)
         compiles = any(False in found for found in tried.values())
         rows.setdefault((kinds or "none") if compiles else "all", []).append(ufunc.__name__)
@@ -66,24 +68,25 @@ def page():
         table = ufunc_table()
     return f"""# What compiles
 
-`make docs` generates this page from the code, for {NUMPY}. Whatever does not compile
-[runs in NumPy](numpy.md#fallbacks-and-looks), and so does a function that is given an option that it does
-not compile. `f.stats` names each such call.
+Search this page for the operation that you need. One that does not compile still works: it
+[falls back](numpy.md#graph-breaks-and-fallbacks) to NumPy. So does a function that compiles, when it is given an
+option that does not. `f.stats` names each fallback. `make docs` generates this page from the code, for {NUMPY}.
 
-The dtypes are bool, all integers, float16, bfloat16 (from `ml_dtypes`), float32, float64, complex64 and
-complex128, in the machine's byte order.
+The dtypes that compile are bool, all integers, float16, bfloat16 (from `ml_dtypes`), float32, float64,
+complex64 and complex128, in the machine's byte order.
 
 ## Ufuncs
 
-Operators count as their ufuncs. They compile with `out=`, `where=`, `dtype=` and `casting=`, and as
-`.outer`. Below, "floats" are float32 and float64.
+A ufunc is an elementwise function such as `np.add`, and an operator such as `+` counts as its ufunc. Ufuncs
+also compile with `out=`, `where=`, `dtype=` and `casting=`, and with their method `.outer`. Those in the first
+row compile for every dtype.
 
-| Falls back for | Ufuncs |
+| Dtypes that fall back | Ufuncs |
 |---|---|
 {table}
 
-`.reduce`, `.accumulate` and `.at` compile for these, and `.at` for `subtract` too. Of complex numbers only
-sums do.
+The methods `.reduce`, `.accumulate` and `.at` compile for the following ufuncs, and `.at` also for `subtract`.
+On complex numbers they compile only for sums.
 
 {listed(ufunc.__name__ for ufunc in ufunc_methods.REDUCING)}
 
@@ -91,10 +94,10 @@ sums do.
 
 | Index | Reading | Writing |
 |---|---|---|
-| Integers, slices, `None`, `...` | A view | Compiles |
+| Integers, slices, `None`, `...` | Compiles, and gives a view | Compiles |
 | Integer arrays, lists and ranges, and masks that are plain arrays | Compiles | Compiles |
-| One traced mask, with any basic indices | Compiles as far as ufuncs, `sum`, `prod` and `mean` | Compiles for a value that is the same everywhere, or is selected by the same mask |
-| A computed integer | A look, unless it gives one element | Compiles |
+| One mask that the trace computes, as in `x[x > 0]`, with any integers and slices | Compiles if the selection goes only to ufuncs, `sum`, `prod` and `mean` | Compiles if the value is the same everywhere, or is selected by the same mask |
+| An integer that the trace computes, as in `x[x.argmax()]` | Compiles if it selects one element, and is otherwise a graph break | Compiles |
 
 ## Functions
 
@@ -102,7 +105,8 @@ These compile:
 
 {listed(name_of(function) for function in FUNCTIONS if function not in CREATORS)}
 
-These compile within `mw.jit`, if they make more than {MOST_PLAIN:,} elements:
+These compile within `mw.jit`, if they make more than {MOST_PLAIN:,} elements. Smaller arrays are made by
+NumPy, without a graph break:
 
 {listed(map(name_of, CREATORS))}
 
@@ -119,6 +123,8 @@ These compile, and so do `T`, `mT`, `real` and `imag`:
 These fall back:
 
 {listed(set(methods) - set(METHODS))}
+
+Next: [Why is it slow?](tracing.md)
 """  # noqa: E501
 
 

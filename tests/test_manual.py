@@ -93,8 +93,10 @@ def test_the_released_examples_still_work(page, workspace, capfd):
 
 
 def anchors(page):
-    headings = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?s)```.*?```", "", page.read_text()))
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    prose = re.sub(r"(?s)```.*?```", "", page.read_text())
+    headings = re.findall(r"(?m)^#+ (.*)", prose)
+    slugs = {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    return slugs | set(re.findall(r'<a id="([\w-]+)">', prose))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
