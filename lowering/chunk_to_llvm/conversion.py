@@ -1,12 +1,15 @@
+"""`convert-chunk-to-llvm`: a function for each launched program, and a call of it."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Block
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects.chunk import ops as chunk
 from ...dialects.chunk import steps
@@ -14,7 +17,7 @@ from ...dialects.chunk.topology import HostsOp, TopologyOp, hosts_of
 from ...dialects.dist.ops import find_mesh
 from ...dialects.kernel.tasks import CallOp
 from ...dialects.support.abi import MPI_COLLECTIVES, MPI_TYPES
-from ...dialects.support.building import refuse
+from ...dialects.support.building import OpBuilder, refuse
 from ...dialects.support.dtypes import BYTE
 from ...dialects.support.entry_points import communicator_position
 from ...dialects.support.extents import total
@@ -24,8 +27,8 @@ from ..chunk.flatten import is_flat
 from ..chunk.prove import prove
 from ..llvm.builder import POINTER, STATUS, Declarations, FunctionBuilder, stem_for
 from ..llvm.extents import ExtentValues
-from ..rewriting import unexpected
-from .ranks import emit_ranks
+from ..rewriting import apply_conversion, entry_functions, unexpected
+from .ranks import PASS_NAME, convert_ranks
 
 
 def _check_hosts(
@@ -50,7 +53,7 @@ def _check_hosts(
 def _leave_to_mpi(
     build: FunctionBuilder, program: chunk.ProgramOp, mesh: Mesh, axes: Sequence[int]
 ) -> None:
-    """Where no two ranks share memory, and MPI has the same collective for so many elements."""
+    """Call MPI's own collective if it has one, no two ranks share a host, and the count fits."""
     kind, dtype, ranks = program.collective.data, program.dtype.data, program.ranks
     is_apart = len(set(program.hosts or ())) == len(ranks)
     if not is_apart or kind not in MPI_COLLECTIVES or len(program.all_lengths) > 1:
@@ -75,7 +78,7 @@ def _leave_to_mpi(
 def _add_function(name: str, launch: chunk.LaunchOp, declarations: Declarations) -> None:
     program, axes = launch.find_program(), launch.axes.data
     if not ((proof := prove(program)).is_enclosed and is_flat(program)):
-        raise unexpected(program, ConvertChunkPass.name, "chunk-flatten")
+        raise unexpected(program, PASS_NAME, "chunk-flatten")
     mesh = find_mesh(launch, launch.mesh.string_value())
     _check_hosts(launch, program, mesh, declarations.module)
     build = FunctionBuilder(
@@ -85,7 +88,22 @@ def _add_function(name: str, launch: chunk.LaunchOp, declarations: Declarations)
     _leave_to_mpi(build, program, mesh, axes)
     scratch = build.arguments[2:] or [build.value(llvm.ZeroOp, (), POINTER)]
     build.call("mw_publish", build.context, *build.arguments[:2], *scratch)
-    emit_ranks(build, proof.schedule, mesh, axes)
+    convert_ranks(build, proof.schedule, mesh, axes)
+
+
+@dataclass
+class LaunchToCall(RewritePattern):
+    declarations: Declarations
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: chunk.LaunchOp, rewriter: PatternRewriter, /) -> None:
+        program, mesh = (stem_for(name.string_value()) for name in (op.program, op.mesh))
+        name = f"{program}.{mesh}.{'_'.join(map(str, op.axes.data))}"
+        name += ".scratch" * (len(op.inputs) == 3)
+        if name not in self.declarations.names:
+            _add_function(name, op, self.declarations)
+        OpBuilder(rewriter, op.location).create(CallOp, op.inputs, callee=SymbolRefAttr(name))
+        rewriter.erase(op)
 
 
 @dataclass(frozen=True)
@@ -95,23 +113,14 @@ class ConvertChunkPass(ModulePass):
     Each `chunk.launch` becomes a `kernel.call`. The programs, topology and hosts are removed.
     """
 
-    name = "convert-chunk-to-llvm"
+    name = PASS_NAME
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        declarations = Declarations(op)
-        for launch in chunk.launches_of(op):
-            axes = "_".join(map(str, launch.axes.data))
-            program, mesh = (stem_for(own.string_value()) for own in (launch.program, launch.mesh))
-            name = f"{program}.{mesh}.{axes}"
-            name += ".scratch" * (len(launch.inputs) == 3)
-            if name not in declarations.names:
-                _add_function(name, launch, declarations)
-            properties = {"callee": SymbolRefAttr(name)}
-            call = CallOp.create(
-                operands=launch.inputs, properties=properties, location=launch.location
-            )
-            Rewriter.replace_op(launch, call)
-        for done in [
-            own for own in op.ops if isinstance(own, chunk.ProgramOp | TopologyOp | HostsOp)
-        ]:
+        patterns, illegal = (
+            [LaunchToCall(Declarations(op))],
+            partial(unexpected, pass_name=PASS_NAME),
+        )
+        for function in entry_functions(op):
+            apply_conversion(function, patterns, lambda x: x.dialect_name() != "chunk", illegal)
+        for done in [x for x in op.ops if isinstance(x, chunk.ProgramOp | TopologyOp | HostsOp)]:
             op.body.block.erase_op(done)

@@ -1,4 +1,4 @@
-"""The native code of one rank of a flat chunk program."""
+"""Converts the steps of a flat chunk program, with a branch of code for each rank."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,7 +8,7 @@ from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects.chunk import ops as chunk
 from ...dialects.chunk import steps
-from ...dialects.chunk.refs import BUFFERS, Ref
+from ...dialects.chunk.refs import BUFFERS, Link, Ref
 from ...dialects.kernel.tasks import flat_memref
 from ...dialects.support.building import refuse
 from ...dialects.support.extents import Extent, flat_index
@@ -16,21 +16,25 @@ from ...dialects.support.mesh import Mesh, group_members, own_coordinates, posit
 from ..chunk.schedule import Event, Schedule
 from ..cpu.chunk_loops import chunk_loop
 from ..llvm.builder import POINTER, FunctionBuilder
+from ..llvm.converter import ConversionPattern, Values, by_op_type
 from ..llvm.extents import ExtentValues
+from ..rewriting import unexpected
+
+PASS_NAME = "convert-chunk-to-llvm"
 
 LEAST_STREAMED_BYTES = 1 << 24
 """With this much data at hand, an output would only push the rest out of the caches."""
 
 
-class RankCode:
-    """The function takes the input, the output and maybe the scratch.
+class RankConverter:
+    """Builds one rank's branch of a function of the input, the output and maybe the scratch.
 
-    Both ends of a message start it at its place in the proof's order, and neither waits there.
-    All that a rank then waits for lies earlier in that order, so it cannot hang.
+    A step on a port is an MPI message. Both ends start it at its place in the proof's order, and
+    neither waits there. All that a rank then waits for lies earlier in that order, so none hangs.
     """
 
     is_in_pieces = False
-    """Then a copy is part of a longer one, which `memmove` would not suit its method to."""
+    """Whether each copy is a piece of a longer one. `memmove` would tune itself for the piece."""
 
     def __init__(
         self,
@@ -45,8 +49,10 @@ class RankCode:
         members = group_members(mesh, axes, own_coordinates(mesh))
         self.mesh_ranks = [flat_index(member, mesh.shape) for member in members]
         self.element = get_element_type_or_self(flat_memref(program.dtype.data))
-        self._in_flight: list[Ref] | None = None
-        """What the messages that are under way read and write."""
+        self.in_flight: list[Ref] | None = None
+        """The chunks of the messages that are under way, or None if there are no messages."""
+        self.sender = rank
+        """Whose step is being converted. Another rank's is a message to this one."""
 
     def owner(self, ref: Ref) -> int:
         return ref.owners(self.rank)[0]
@@ -68,7 +74,7 @@ class RankCode:
     def _bytes(self, ref: Ref) -> Extent:
         return self.ranks[self.owner(ref)].elements(ref)[1] * self.program.dtype.data.itemsize
 
-    def _move(self, sources: Sequence[Ref], targets: Sequence[Ref]) -> None:
+    def move(self, sources: Sequence[Ref], targets: Sequence[Ref]) -> None:
         if self._bytes(sources[0]) == 0:
             return
         build, size = self.build, self.extent(self._bytes(sources[0]))
@@ -77,7 +83,8 @@ class RankCode:
         addresses += [self.address(ref, size, True) for ref in targets]
         _, length = self.ranks[self.owner(sources[0])].elements(sources[0])
 
-        def run(streams: list[bool]) -> None:
+        def run(is_large: bool) -> None:
+            streams = [is_large and ref.buffer == "o" for ref in targets]
             if len(sources) > 1 or any(streams) or self.is_in_pieces:
                 name = chunk_loop(self.program, len(sources), streams, build.declarations)
                 build.call(name, build.context, *addresses, count)
@@ -87,91 +94,113 @@ class RankCode:
                 build.intrinsic("memmove.p0.p0.i64", arguments)
 
         count, whole = self.extent(length), self.streamed_bytes(sources)
-        streams = [ref.buffer == "o" for ref in targets]
-        if not any(streams) or isinstance(whole, int):
-            run(
-                [
-                    own and isinstance(whole, int) and whole >= LEAST_STREAMED_BYTES
-                    for own in streams
-                ]
-            )
-            return
+        if isinstance(whole, int) or all(ref.buffer != "o" for ref in targets):
+            return run(isinstance(whole, int) and whole >= LEAST_STREAMED_BYTES)
         near, far, after = Block(), Block(), Block()
         is_near = build.compare("slt", self.extent(whole), build.number(LEAST_STREAMED_BYTES))
         build.branch(is_near, near, far)
-        for block, own in ((near, [False] * len(streams)), (far, streams)):
+        for block in (near, far):
             build.enter(block)
-            run(own)
+            run(block is far)
             build.jump(after)
         build.enter(after)
 
     def streamed_bytes(self, sources: Sequence[Ref]) -> Extent:
-        """It decides whether a move bypasses the caches. A whole copy leaves that to `memmove`."""
+        """What is compared with `LEAST_STREAMED_BYTES`. A plain copy leaves that to `memmove`."""
         return self._bytes(sources[0]) * len(sources) if len(sources) > 1 else 0
 
-    def _complete(self) -> None:
-        if self._in_flight is not None:
+    def complete_messages(self) -> None:
+        if self.in_flight is not None:
             self.build.call_checked("mw_mpi_complete")
-        self._in_flight = None
+        self.in_flight = None
 
-    def _make_way(self, refs: Iterable[Ref]) -> None:
-        if any(ref.overlaps(other) for ref in refs for other in self._in_flight or ()):
-            self._complete()
+    def before_writing(self, refs: Iterable[Ref]) -> None:
+        if any(ref.overlaps(other) for ref in refs for other in self.in_flight or ()):
+            self.complete_messages()
 
-    def _start_message(self, function: str, peer: int, refs: Sequence[Ref]) -> None:
-        """Without chunks it is only a signal."""
+    def start_message(self, link: Link, sources: Sequence[Ref], targets: Sequence[Ref]) -> None:
+        """Send it or receive it, if this rank is at either end. Without chunks it is a signal."""
+        if self.sender == self.rank:
+            function, peer, refs = "mw_mpi_send", link.peer, sources
+        elif link.peer == self.rank:
+            function, peer = "mw_mpi_receive", self.sender
+            self.before_writing(refs := [ref._replace(peer=None) for ref in targets])
+        else:
+            return
         size = self.extent(self._bytes(refs[0]) if refs else 0)
         address = self.address(refs[0], size, False) if refs else self.build.arguments[0]
         self.build.call_checked(function, self.peer(peer), address, size)
-        self._in_flight = [*(self._in_flight or ()), *refs]
+        self.in_flight = [*(self.in_flight or ()), *refs]
 
-    def _messages(self, op: steps.PostOp | steps.SignalOp, sender: int) -> None:
-        for number, link in enumerate(op.links.data):
-            sources, targets = op.moves()[number] if isinstance(op, steps.PostOp) else ((), ())
-            if sender == self.rank:
-                self._start_message("mw_mpi_send", link.peer, sources)
-            elif link.peer == self.rank:
-                self._make_way(own := [ref._replace(peer=None) for ref in targets])
-                self._start_message("mw_mpi_receive", sender, own)
-
-    def _emit(self, op: chunk.StepOp) -> None:
-        if isinstance(op, steps.WaitOp) and op.links.data[0].is_port:
-            self._complete()
-        elif isinstance(op, steps.WaitOp):
-            for link in op.links.data:
-                self.build.call_checked("mw_wait", self.peer(link.peer))
-        elif isinstance(op, steps.SignalOp):
-            if self._in_flight:  # The peer may take it that what was sent has left.
-                self._complete()
-            for link in op.links.data:
-                self.build.call("mw_signal", self.build.context, self.peer(link.peer))
-        elif isinstance(op, steps.DataOp):
-            self._make_way(op.targets.data)
-            for sources, targets in op.moves():
-                self._move(sources, targets)
-
-    def emit(self, order: Iterable[Event]) -> None:
-        """Syncs need no code: one thread runs the ops in order."""
+    def convert(self, order: Iterable[Event]) -> None:
         for event in order:
-            op, rank = event.op, event.agent.rank
+            op, self.sender = event.op, event.agent.rank
             self.build.location = op.location
+            if (pattern := _PATTERNS.get(type(op))) is None:
+                raise unexpected(op, PASS_NAME, "chunk-flatten")
             try:
-                if isinstance(op, steps.PostOp | steps.SignalOp) and op.links.data[0].is_port:
-                    self._messages(op, rank)
-                elif rank == self.rank:
-                    self._emit(op)
+                pattern.lower(op, (), self)
             except ValueError as error:
                 raise refuse(op, str(error)) from None
-        self._complete()
+        self.complete_messages()
         self.build.succeed()
 
 
-def emit_ranks(
+_MoveOp = steps.CopyOp | steps.PutOp | steps.GetOp | steps.ReduceOp
+_LocalSyncOp = steps.SyncOp | steps.BarrierOp | steps.ReleaseOp | steps.AcquireOp | steps.FlushOp
+
+
+class MoveLowering(ConversionPattern):
+    def lower(self, op: _MoveOp, operands: Values, rank: RankConverter) -> None:
+        rank.before_writing(op.targets.data)
+        for sources, targets in op.moves():
+            rank.move(sources, targets)
+
+
+class PostLowering(ConversionPattern):
+    def lower(self, op: steps.PostOp, operands: Values, rank: RankConverter) -> None:
+        for link, move in zip(op.links.data, op.moves()):
+            rank.start_message(link, *move)
+
+
+class SignalLowering(ConversionPattern):
+    def lower(self, op: steps.SignalOp, operands: Values, rank: RankConverter) -> None:
+        for link in op.links.data:
+            if link.is_port:
+                rank.start_message(link, (), ())
+                continue
+            if rank.in_flight:  # The peer may take it that what was sent has left.
+                rank.complete_messages()
+            rank.build.call("mw_signal", rank.build.context, rank.peer(link.peer))
+
+
+class WaitLowering(ConversionPattern):
+    def lower(self, op: steps.WaitOp, operands: Values, rank: RankConverter) -> None:
+        for link in op.links.data:
+            if link.is_port:
+                rank.complete_messages()
+            else:
+                rank.build.call_checked("mw_wait", rank.peer(link.peer))
+
+
+class LocalSyncLowering(ConversionPattern):
+    """It needs no code, as one thread runs the rank's ops in the proof's order."""
+
+    def lower(self, op: _LocalSyncOp, operands: Values, rank: RankConverter) -> None:
+        pass
+
+
+_PATTERNS = by_op_type(
+    MoveLowering(), PostLowering(), SignalLowering(), WaitLowering(), LocalSyncLowering()
+)
+
+
+def convert_ranks(
     build: FunctionBuilder,
     schedule: Schedule,
     mesh: Mesh,
     axes: Sequence[int],
-    kind: type[RankCode] = RankCode,
+    kind: type[RankConverter] = RankConverter,
 ) -> None:
     """Ends the function with a branch for each member of the group."""
     orders = [list[Event]() for _ in schedule.ranks]
@@ -183,7 +212,7 @@ def emit_ranks(
         mine, others = Block(), Block()
         build.branch(build.compare("eq", member, build.number(rank)), mine, others)
         build.enter(mine)
-        kind(build, schedule.program, rank, mesh, axes).emit(order)
+        kind(build, schedule.program, rank, mesh, axes).convert(order)
         build.enter(others)
     build.insert(llvm.UnreachableOp())
     build.finish()

@@ -1,4 +1,8 @@
-"""Compiles a staged chunk program into a loop over the pieces of two arrays."""
+"""Compiles a staged chunk program into a loop over the pieces of two arrays.
+
+MPI ranks cannot touch each other's private arrays. A staged program moves those piece by piece
+through its scratch, the stage, which is a small block of shared memory.
+"""
 
 from collections.abc import Sequence
 
@@ -17,12 +21,12 @@ from ...dialects.support.extents import Extent, symbol
 from ...dialects.support.mesh import Mesh
 from ..chunk.prove import prove
 from ..llvm.builder import POINTER, STATUS, WORD, Declarations, FunctionBuilder
-from .ranks import RankCode, emit_ranks
+from .ranks import RankConverter, convert_ranks
 
 _WHOLE = symbol("whole")
 
 
-class _PieceCode(RankCode):
+class _PieceConverter(RankConverter):
     """Its function takes where the piece begins in each array, its length, and that of a part."""
 
     is_in_pieces = True
@@ -53,7 +57,7 @@ def staged_module(program: ProgramOp, mesh: Mesh, axes: Sequence[int]) -> Module
     """`@mw.main` has an input and an output. Its symbols are the lengths of a part and a piece."""
     declarations, place = Declarations(module := ModuleOp([])), program.location
     piece = FunctionBuilder(declarations, "piece", [POINTER, POINTER, WORD, WORD], STATUS, place)
-    emit_ranks(piece, prove(program).schedule, mesh, axes, _PieceCode)
+    convert_ranks(piece, prove(program).schedule, mesh, axes, _PieceConverter)
 
     build = FunctionBuilder(declarations, f"{PREFIX}main", (), STATUS, place, "external")
     buffers = build.word(build.context, ContextWord.BUFFERS, POINTER)
@@ -62,14 +66,11 @@ def staged_module(program: ProgramOp, mesh: Mesh, axes: Sequence[int]) -> Module
     count, step = (build.word(symbols, number) for number in range(2))
     element = get_element_type_or_self(flat_memref(program.dtype.data))
 
-    def run_piece(first: SSAValue) -> list[SSAValue]:
-        left = build.binary(llvm.SubOp, count, first)
-        (length,) = build.intrinsic("smin.i64", (left, step), WORD).results
+    def run_piece(first: SSAValue) -> Sequence[SSAValue]:
+        length = build.overloaded("smin", build.binary(llvm.SubOp, count, first), step)
         build.call("mw_turn_stage", build.context)
-        build.call_checked(
-            "piece", *(build.address(x, first, element) for x in arrays), length, count
-        )
-        return []
+        starts = (build.address(array, first, element) for array in arrays)
+        return build.call_checked("piece", *starts, length, count)
 
     build.note_step(step_name("collective", program.collective.data, ""))
     build.loop(build.number(0), count, step, (), run_piece)

@@ -1,17 +1,16 @@
+"""`convert-kernel-to-llvm`: the order in which functions are converted, and their entry points."""
+
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr, SymbolRefAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ...dialects.chunk import ops as chunk
 from ...dialects.dist import ops as dist
-from ...dialects.kernel import ops as kernel
-from ...dialects.kernel.functions import EnterOp
-from ...dialects.kernel.ops import root_of
-from ...dialects.kernel.tasks import CallOp, LaunchOp
+from ...dialects.kernel.ops import AllocOp, root_of
+from ...dialects.kernel.tasks import LaunchOp
 from ...dialects.support import entry_points
 from ...dialects.support.abi import ARGUMENT_NAMES, ContextWord
 from ...dialects.support.building import refuse
@@ -22,84 +21,91 @@ from ...dialects.support.mesh import SINGLE
 from ...dialects.support.shaped import BufferType, shape_of, shaped, tensor_type
 from ...dialects.support.syntax import ExtentAttr, NumbersAttr
 from ...dialects.verify import function_mesh
-from ..llvm.builder import POINTER, STATUS, Declarations, FunctionBuilder, stem_for
-from ..llvm.functions import convert_function, core_symbol, declare_core
-from ..rewriting import SymbolNames, entry_functions, unexpected
+from ..llvm.builder import POINTER, STATUS, Declarations, stem_for
+from ..llvm.functions import callee_symbol, convert_function, declare_core
+from ..rewriting import entry_functions, unexpected
+from .converter import PASS_NAME, BufferConverter, Summary, illegal
 from .launchers import add_launcher
 from .overwrites import first_overwrite
-from .steps import PASS_NAME, Steps
+from .patterns import EntryConverter
 
 
-class _EntryPoint:
-    def __init__(
-        self, function: func.FuncOp, declarations: Declarations, names: SymbolNames
-    ) -> None:
-        self.function, self.module = function, declarations.module
-        name = entry_points.PREFIX + function.sym_name.data
-        self.build = FunctionBuilder(declarations, name, (), STATUS, function.location, "external")
-        self.mesh_name, self.mesh = function_mesh(function) or (None, SINGLE)
-        arena = self.build.word(self.build.context, ContextWord.ARENA, POINTER)
-        self.steps = Steps(self.build, self.mesh, names, arena)
+def _result_allocations(function: func.FuncOp, build: BufferConverter) -> list[SSAValue]:
+    terminator = function.body.block.last_op
+    assert terminator is not None
+    roots, pairs = list[SSAValue](), in_place_pairs(function)
+    for number, result in enumerate(terminator.operands):
+        if not isinstance(result.type, BufferType):
+            raise unexpected(terminator, PASS_NAME, "lower-to-chunk")
+        root = root_of(result)
+        if isinstance(root.owner, Operation) and root.owner.dialect_name() == "coll":
+            raise illegal(root.owner)
+        if number in pairs:
+            if result is not function.args[pairs[number]]:
+                raise refuse(terminator, f"result {number} must be argument {pairs[number]}")
+        elif not isinstance(root.owner, AllocOp) or root in roots:
+            raise refuse(terminator, "each result must be a kernel.alloc of its own")
+        slack = shaped(result).bytes - shaped(root).bytes
+        build.require(terminator, slack, "a result must be its whole allocation")
+        roots.append(root)
+    return roots
 
-    def convert(self) -> None:
-        table = self.build.word(self.build.context, ContextWord.BUFFERS, POINTER)
-        buffers = [*self.function.args, *self._result_allocations()]
-        for position, buffer in enumerate(buffers):
-            self.steps.pointers[buffer] = self.build.word(table, position, POINTER)
-        self.steps.convert(self.function.body.block, first_overwrite(self.function))
-        self._describe()
-        calls = (op for op in self.function.body.ops if isinstance(op, CallOp | EnterOp))
-        passed = {root_of(buffer) for op in calls for buffer in op.operands}
-        shared = tuple(position for position, own in enumerate(buffers) if own in passed)
-        if shared and self.mesh.size > 1:
-            self.build.function.attributes[entry_points.SHARED] = NumbersAttr(shared)
 
-    def _result_allocations(self) -> list[SSAValue]:
-        terminator = self.function.body.block.last_op
-        assert terminator is not None
-        roots: list[SSAValue] = []
-        pairs = in_place_pairs(self.function)
-        for number, result in enumerate(terminator.operands):
-            if not isinstance(result.type, BufferType):
-                raise unexpected(terminator, PASS_NAME, "lower-to-chunk")
-            root = root_of(result)
-            if isinstance(root.owner, Operation) and root.owner.dialect_name() == "coll":
-                raise unexpected(root.owner, PASS_NAME, "lower-to-chunk")
-            if number in pairs:
-                if result is not self.function.args[pairs[number]]:
-                    raise refuse(terminator, f"result {number} must be argument {pairs[number]}")
-            elif not isinstance(root.owner, kernel.AllocOp) or root in roots:
-                raise refuse(terminator, "each result must be a kernel.alloc of its own")
-            self.steps.require(
-                terminator,
-                shaped(result).bytes - shaped(root).bytes,
-                "a result must be its whole allocation",
-            )
-            roots.append(root)
-        return roots
+def _description(function: func.FuncOp, summary: Summary, module: ModuleOp) -> dict[str, Attribute]:
+    """The attributes from which `entry_points.read_signature` learns how to call the function."""
+    local = function.function_type
+    signature = dist.global_signature(function) or FunctionType.from_lists(
+        *([tensor_type(*shaped(t)) for t in types] for types in (local.inputs, local.outputs))
+    )
+    extents = [e for type_ in (*signature.inputs, *signature.outputs) for e in shape_of(type_)]
+    if any(axis_number(name) is not None for name in symbols_of(*extents)):
+        raise refuse(function, "shapes that differ between ranks need a dist.signature")
+    for name in sorted(symbols_of(*extents, summary.arena_bytes)):
+        if axis_number(name) is None:
+            entry_points.symbol_position(module, name)
+    attributes = {dist.SIGNATURE: signature, entry_points.ARENA: ExtentAttr(summary.arena_bytes)}
+    if any(names := [argument.name_hint or "" for argument in function.args]):
+        attributes[ARGUMENT_NAMES] = ArrayAttr(list(map(StringAttr, names)))
+    attributes |= {k: x for k, x in function.attributes.items() if k in (IN_PLACE, ARGUMENT_NAMES)}
+    if (found := function_mesh(function)) is not None:
+        attributes[entry_points.MESH] = SymbolRefAttr(found[0])
+        if summary.shared and found[1].size > 1:
+            attributes[entry_points.SHARED] = NumbersAttr(summary.shared)
+    return attributes
 
-    def _describe(self) -> None:
-        own = self.function.function_type
-        signature = dist.global_signature(self.function) or FunctionType.from_lists(
-            *([tensor_type(*shaped(t)) for t in types] for types in (own.inputs, own.outputs))
-        )
-        extents = [e for type_ in (*signature.inputs, *signature.outputs) for e in shape_of(type_)]
-        if any(axis_number(name) is not None for name in symbols_of(*extents)):
-            raise refuse(self.function, "shapes that differ between ranks need a dist.signature")
-        for name in sorted(symbols_of(*extents, self.steps.arena_bytes)):
-            if axis_number(name) is None:
-                entry_points.symbol_position(self.module, name)
-        attributes = self.build.function.attributes
-        attributes[dist.SIGNATURE] = signature
-        attributes[entry_points.ARENA] = ExtentAttr(self.steps.arena_bytes)
-        if IN_PLACE in self.function.attributes:
-            attributes[IN_PLACE] = self.function.attributes[IN_PLACE]
-        if ARGUMENT_NAMES in self.function.attributes:
-            attributes[ARGUMENT_NAMES] = self.function.attributes[ARGUMENT_NAMES]
-        elif any(names := [argument.name_hint or "" for argument in self.function.args]):
-            attributes[ARGUMENT_NAMES] = ArrayAttr(list(map(StringAttr, names)))
-        if self.mesh_name is not None:
-            attributes[entry_points.MESH] = SymbolRefAttr(self.mesh_name)
+
+def _convert_entry(
+    function: func.FuncOp, declarations: Declarations, summaries: dict[str, Summary]
+) -> None:
+    name = function.sym_name.data
+    symbol, (_, mesh) = entry_points.PREFIX + name, function_mesh(function) or (None, SINGLE)
+    build = EntryConverter(declarations, symbol, (), STATUS, function.location, "external")
+    build.begin(mesh, build.word(build.context, ContextWord.ARENA, POINTER), summaries)
+    table = build.word(build.context, ContextWord.BUFFERS, POINTER)
+    buffers = [*function.args, *_result_allocations(function, build)]
+    build.values.update((x, build.word(table, number, POINTER)) for number, x in enumerate(buffers))
+    arena_bytes = build.convert_body(function.body.block, first_overwrite(function))
+    shared = tuple(number for number, buffer in enumerate(buffers) if buffer in build.shared)
+    summaries[name] = Summary(arena_bytes, shared)
+    build.function.attributes |= _description(function, summaries[name], declarations.module)
+
+
+def _convert_tasks(functions: list[func.FuncOp], declarations: Declarations) -> None:
+    """A function may be both launched and called. One that is neither is still checked."""
+    calls = [op for op in declarations.module.walk() if isinstance(op, LaunchOp | func.CallOp)]
+    launched = {op.callee.string_value() for op in calls if isinstance(op, LaunchOp)}
+    called = {op.callee.string_value() for op in calls if isinstance(op, func.CallOp)}
+    for function in functions:
+        if function.is_declaration and SOURCE in function.attributes:
+            declare_core(function, declarations)
+    defined = [function for function in functions if not function.is_declaration]
+    declarations.promise(map(callee_symbol, defined))
+    for function in defined:
+        if (name := function.sym_name.data) in launched:
+            body = convert_function(function, declarations, f"{stem_for(name)}.body")
+            add_launcher(stem_for(name), body)
+        if name in called or name not in launched:
+            convert_function(function, declarations, callee_symbol(function)).mark("always_inline")
 
 
 @dataclass(frozen=True)
@@ -113,30 +119,15 @@ class ConvertKernelPass(ModulePass):
     name = PASS_NAME
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        declarations, names = Declarations(op), SymbolNames(op.ops)
-        sources = list(op.ops)
-        entries = list(entry_functions(op))
-        calls = [own for own in op.walk() if isinstance(own, LaunchOp | func.CallOp)]
-        launched = {own.callee.string_value() for own in calls if isinstance(own, LaunchOp)}
-        called = {own.callee.string_value() for own in calls if isinstance(own, func.CallOp)}
-        helpers = [o for o in sources if isinstance(o, func.FuncOp) and o not in entries]
-        for helper in helpers:
-            if helper.is_declaration and SOURCE in helper.attributes:
-                declare_core(helper, declarations)
-        helpers = [helper for helper in helpers if not helper.is_declaration]
-        declarations.promise(map(core_symbol, helpers))
-        for helper in helpers:
-            if helper.sym_name.data in launched:
-                name = stem_for(helper.sym_name.data)
-                add_launcher(name, convert_function(helper, declarations, f"{name}.body"))
-            if helper.sym_name.data in called or helper.sym_name.data not in launched:
-                convert_function(helper, declarations, core_symbol(helper)).mark("always_inline")
+        declarations, entries = Declarations(op), dict.fromkeys(entry_functions(op))
+        functions = [function for function in op.ops if isinstance(function, func.FuncOp)]
+        _convert_tasks([x for x in functions if x not in entries], declarations)
+        summaries: dict[str, Summary] = {}
         # A function that runs others must know the size of their arenas.
         for entry in sorted(entries, key=lambda entry: dist.RANKS in entry.attributes):
-            _EntryPoint(entry, declarations, names).convert()
-        for source in sources:
-            if isinstance(source, func.FuncOp):
-                op.body.block.erase_op(source)
-            elif source.dialect_name() != "llvm" and not isinstance(source, dist.MeshOp):
-                remedy = "convert-chunk-to-llvm" if isinstance(source, chunk.ProgramOp) else None
-                raise unexpected(source, self.name, remedy)
+            _convert_entry(entry, declarations, summaries)
+        for function in functions:
+            op.body.block.erase_op(function)
+        for survivor in op.ops:
+            if survivor.dialect_name() != "llvm" and not isinstance(survivor, dist.MeshOp):
+                raise illegal(survivor)

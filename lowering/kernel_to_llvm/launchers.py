@@ -24,8 +24,7 @@ def add_launcher(name: str, body: FunctionBuilder) -> None:
     build.mark("no_inline")
     *arguments, items, work = build.arguments
     frame = build.insert(llvm.AllocaOp(build.number(len(types)), WORD, alignment=8)).res
-    for position, argument in enumerate(arguments):
-        build.insert(llvm.StoreOp(argument, build.address(frame, position, WORD)))
+    build.store_words(frame, arguments)
     address = build.insert(llvm.AddressOfOp(f"{name}.task", POINTER)).result
     call = build.call("mw_parallel", build.context, address, frame, items, work, result=STATUS)
     build.insert(llvm.ReturnOp(call.results[0]))

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from xdsl.dialects import func, memref, vector
 from xdsl.ir import Operation, SSAValue, Use
 
-from ...dialects.kernel.functions import EnterOp
-from ...dialects.kernel.ops import root_of
+from ...dialects.kernel.ops import root_of, written_buffers
 from ...dialects.kernel.tasks import CallOp, GemmOp, LaunchOp
-from ...dialects.kernel.tiles import TilesOp
 from ...dialects.simd import ops as simd
+from ...dialects.support.building import find_function
 from ...dialects.support.in_place import in_place_pairs
-from ...dialects.support.symbols import find_symbol
 
 _READS = (memref.LoadOp, vector.LoadOp, vector.MaskedLoadOp, simd.GatherOp, simd.PrefetchOp)
 _GEMM_OUTPUT = 6
@@ -23,20 +21,12 @@ def _only_reads(use: Use) -> bool:
 
 
 def _may_write(op: Operation) -> Sequence[SSAValue]:
-    match op:
-        case LaunchOp():
-            task = find_symbol(op, op.callee)
-            assert isinstance(task, func.FuncOp)
-            pairs = zip(op.inputs, task.body.block.args if task.body.blocks else ())
-            return [buffer for buffer, memory in pairs if not all(map(_only_reads, memory.uses))]
-        case TilesOp():
-            return op.operands[op.input_count.data :]
-        case CallOp():
-            return op.inputs[1:]  # A collective's input stays as it is.
-        case EnterOp():
-            return op.operands
-        case _:
-            return ()
+    """`written_buffers`, but looking into a task function, and knowing a collective's input."""
+    if isinstance(op, LaunchOp):
+        task = find_function(op, op.callee)
+        pairs = zip(op.inputs, task.body.block.args if task.body.blocks else ())
+        return [buffer for buffer, memory in pairs if not all(map(_only_reads, memory.uses))]
+    return op.inputs[1:] if isinstance(op, CallOp) else written_buffers(op)
 
 
 def first_overwrite(function: func.FuncOp) -> Operation | None:

@@ -3,24 +3,32 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from xdsl.builder import Builder
 from xdsl.dialects import builtin, llvm
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.rewriter import InsertPoint
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.simd.builder import number_attr
-from ...dialects.simd.ops import lanes_of
-from ...dialects.support.building import OpBuilder
+from ...dialects.simd.ops import ConvertOp, lanes_of, type_suffix
+from ...dialects.support.abi import Failure
+from ...dialects.support.building import OpBuilder, OpT, location_of
+from ...dialects.support.entry_points import failure_status
+from ...dialects.support.syntax import WordAttr
 from ..rewriting import SymbolNames
 
 POINTER = llvm.LLVMPointerType()
 STATUS = builtin.i32
 WORD = builtin.i64
 
+_CASTS: dict[str, type[Operation]] = {
+    **{"trunc": llvm.TruncOp, "zext": llvm.ZExtOp, "sext": llvm.SExtOp, "bitcast": llvm.BitcastOp},
+    **{"fpext": llvm.FPExtOp, "fptrunc": llvm.FPTruncOp, "sitofp": llvm.SIToFPOp},
+}
+"""Those that xDSL's `llvm` dialect has. `simd.convert` stands for the others."""
+
 
 def stem_for(name: str) -> str:
-    """With a dot and a suffix it names nothing else: no C function, intrinsic or entry point."""
+    """Starts a function's symbols. `stem.suffix` can be no C function, intrinsic or entry point."""
     plain = re.sub(r"[^A-Za-z0-9_]", lambda odd: f"${ord(odd[0]):X}$", name)
     return f"${plain}" if plain in ("llvm", "mw") else plain
 
@@ -49,7 +57,7 @@ class Declarations:
 
 
 class FunctionBuilder(OpBuilder):
-    """Appends blocks in an order in which each follows its dominators."""
+    """Builds an `llvm.func`, block by block. xDSL needs each block to follow its dominators."""
 
     def __init__(
         self,
@@ -77,9 +85,14 @@ class FunctionBuilder(OpBuilder):
     def mark(self, attribute: str) -> None:
         self.function.attributes[attribute] = builtin.UnitAttr()
 
+    def insert(self, op: OpT) -> OpT:
+        op.location = self.location
+        self.block.add_op(op)
+        return op
+
     def enter(self, block: Block) -> None:
         self.function.body.add_block(block)
-        self.block, self.builder = block, Builder(InsertPoint.at_end(block))
+        self.block = block
 
     def jump(self, block: Block, arguments: Sequence[SSAValue] = ()) -> None:
         self.insert(llvm.BrOp(block, *arguments))
@@ -113,8 +126,10 @@ class FunctionBuilder(OpBuilder):
         self.insert(llvm.CondBrOp(condition, following, (), self._exit, [status]))
         self.enter(following)
 
-    def return_if_failed(self, status: SSAValue) -> None:
-        self.return_unless(self.compare("eq", status, self.number(0, STATUS)), status)
+    def status(self, op: Operation, message: str, exception: str = "ValueError") -> SSAValue:
+        """The status for which the caller raises this exception, at the op's place."""
+        failure = Failure(exception, message, location_of(op))
+        return self.number(failure_status(self.declarations.module, failure), STATUS)
 
     def succeed(self) -> None:
         self.insert(llvm.ReturnOp(self.number(0, STATUS)))
@@ -129,7 +144,7 @@ class FunctionBuilder(OpBuilder):
             op = llvm.ConstantOp.create(
                 result_types=[type_], properties={"value": value}, location=self.location
             )
-            self.builder.insert(op, InsertPoint.at_start(self.entry))
+            Rewriter.insert_op(op, InsertPoint.at_start(self.entry))
             self._constants[value, type_] = op.result
         return self._constants[value, type_]
 
@@ -142,6 +157,11 @@ class FunctionBuilder(OpBuilder):
     def compare(self, predicate: str, left: SSAValue, right: SSAValue) -> SSAValue:
         flag = builtin.IntegerAttr(llvm.ICmpPredicateFlag(predicate).to_int(), builtin.i64)
         return self.insert(llvm.ICmpOp(left, right, flag)).res
+
+    def cast(self, conversion: str, value: SSAValue, type_: Attribute) -> SSAValue:
+        if conversion in _CASTS:
+            return self.value(_CASTS[conversion], (value,), type_)
+        return self.value(ConvertOp, (value,), type_, conversion=WordAttr(conversion))
 
     def splat(self, value: SSAValue, type_: Attribute) -> SSAValue:
         lanes = lanes_of(type_)
@@ -171,7 +191,7 @@ class FunctionBuilder(OpBuilder):
         return self.insert(llvm.AddressOfOp(tables[numbers, word], POINTER)).result
 
     def note_step(self, name: tuple[int, ...] | None) -> None:
-        """For a profile: what begins here, until the next note. None begins nothing."""
+        """Tell `mw.profile` that a step begins, or with None only that the last one has ended."""
         address = self.value(llvm.ZeroOp, (), POINTER) if name is None else self.table(name, WORD)
         self.call("mw_note_step", self.context, address)
 
@@ -180,25 +200,34 @@ class FunctionBuilder(OpBuilder):
     ) -> SSAValue:
         return self.insert(llvm.LoadOp(self.address(pointer, position, WORD), type_)).results[0]
 
+    def store_words(self, pointer: SSAValue, words: Sequence[SSAValue]) -> None:
+        for position, word in enumerate(words):
+            self.insert(llvm.StoreOp(word, self.address(pointer, position, WORD)))
+
     def intrinsic(self, name: str, arguments: Sequence[SSAValue], *result: Attribute) -> Operation:
         return self.insert(llvm.CallIntrinsicOp(f"llvm.{name}", arguments, result))
+
+    def overloaded(self, name: str, *arguments: SSAValue) -> SSAValue:
+        """An intrinsic whose name ends with the type of its first argument and its result."""
+        type_ = arguments[0].type
+        return self.intrinsic(f"{name}.{type_suffix(type_)}", arguments, type_).results[0]
 
     def call(self, name: str, *arguments: SSAValue, result: Attribute | None = None) -> Operation:
         self.declarations.declare(name, [argument.type for argument in arguments], result)
         return self.insert(llvm.CallOp(name, *arguments, return_type=result))
 
-    def leave_unless(self, condition: SSAValue, last_words: Callable[[], object]) -> None:
-        """In a function without a result."""
+    def leave_unless(self, condition: SSAValue, on_leaving: Callable[[], object]) -> None:
+        """Return early from a function without a result."""
         onward, leaving = Block(), Block()
         self.branch(condition, onward, leaving)
         self.enter(leaving)
-        last_words()
+        on_leaving()
         self.give_back()
         self.insert(llvm.ReturnOp())
         self.enter(onward)
 
     def borrow(self, size: SSAValue) -> SSAValue:
-        """The thread's own scratch. Without it the call has failed, and the function returns."""
+        """This thread's scratch memory. Without any, the call fails and the function returns."""
         (block,) = self.call("mw_borrow", self.context, size, result=POINTER).results
         address = self.value(llvm.PtrToIntOp, (block,), WORD)
         self.leave_unless(self.compare("ne", address, self.number(0)), lambda: None)
@@ -210,17 +239,19 @@ class FunctionBuilder(OpBuilder):
             self.call("mw_give_back", block)
 
     def fail(self, status: SSAValue, detail: SSAValue | None = None) -> Sequence[SSAValue]:
-        """Have the launch end the call."""
+        """Record a failure. The task goes on, and its launch then returns the status."""
         return self.call("mw_fail", self.context, status, detail or self.number(0)).results
 
-    def fail_unless_zero(self, status: SSAValue) -> None:
-        failed, after = Block(), Block()
-        self.branch(self.compare("ne", status, self.number(0, STATUS)), failed, after)
-        self.enter(failed)
-        self.fail(status)
+    def when(self, condition: SSAValue, body: Callable[[], object]) -> None:
+        inside, after = Block(), Block()
+        self.branch(condition, inside, after)
+        self.enter(inside)
+        body()
         self.jump(after)
         self.enter(after)
 
-    def call_checked(self, name: str, *arguments: SSAValue) -> None:
-        """Call a function of the context, and return its status if it fails."""
-        self.return_if_failed(self.call(name, self.context, *arguments, result=STATUS).results[0])
+    def call_checked(self, name: str, *arguments: SSAValue) -> Sequence[SSAValue]:
+        """Call a function of the context, and return its status if it fails. It has no results."""
+        (status,) = self.call(name, self.context, *arguments, result=STATUS).results
+        self.return_unless(self.compare("eq", status, self.number(0, STATUS)), status)
+        return ()

@@ -39,7 +39,7 @@ class ExtentValues(Evaluator[SSAValue]):
             return self.build.binary(_INSTRUCTIONS[operator], left, right)
         if operator in _PREDICATES:
             return self.build.compare(_PREDICATES[operator], left, right)
-        return self.build.intrinsic(f"s{operator}.i64", (left, right), WORD).results[0]
+        return self.build.overloaded(f"s{operator}", left, right)
 
     def select(self, condition: SSAValue, chosen: SSAValue, other: SSAValue) -> SSAValue:
         return self.build.value(llvm.SelectOp, (condition, chosen, other), WORD)
@@ -49,8 +49,8 @@ class ExtentValues(Evaluator[SSAValue]):
         numbers = tuple(choice for choice in choices if isinstance(choice, int))
         if len(numbers) < len(choices):
             return super().pick(index, *choices)
-        bounded = self.build.intrinsic("umin.i64", (self(index), self(len(choices) - 1)), WORD)
-        return self.build.word(self.build.table(numbers, WORD), bounded.results[0])
+        bounded = self.build.overloaded("umin", self(index), self(len(choices) - 1))
+        return self.build.word(self.build.table(numbers, WORD), bounded)
 
 
 class SaturatingExtentValues(ExtentValues):
@@ -61,8 +61,8 @@ class SaturatingExtentValues(ExtentValues):
 
     def binary(self, operator: Operator, left: SSAValue, right: SSAValue) -> SSAValue:
         if operator == "add":
-            return self.build.intrinsic("sadd.sat.i64", (left, right), WORD).results[0]
+            return self.build.overloaded("sadd.sat", left, right)
         if operator == "mul":
-            operands = (left, right, self.build.number(0, builtin.i32))
-            return self.build.intrinsic("smul.fix.sat.i64", operands, WORD).results[0]
+            scale = self.build.number(0, builtin.i32)
+            return self.build.overloaded("smul.fix.sat", left, right, scale)
         return super().binary(operator, left, right)

@@ -1,0 +1,107 @@
+"""What the patterns share while they convert a function on buffers, or the body of a tile.
+
+Such code runs on one thread. It checks extents, launches kernels and calls collectives, and it
+returns a status at the first failure. A buffer becomes a pointer. Those that the function
+allocates lie in its arena, one block of memory that the caller provides.
+"""
+
+import os
+from typing import NamedTuple
+
+from xdsl.dialects import builtin
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...dialects.chunk import ops as chunk
+from ...dialects.kernel.apply import ApplyOp
+from ...dialects.kernel.matmul import MatmulOp
+from ...dialects.kernel.ops import MapOp
+from ...dialects.kernel.ordered import ScanOp, ScatterOp
+from ...dialects.kernel.tiles import is_in_tiles
+from ...dialects.support.abi import ALIGNMENT, step_name
+from ...dialects.support.building import location_of
+from ...dialects.support.extents import Extent, ceildiv, is_nonnegative, largest
+from ...dialects.support.mesh import Mesh
+from ..llvm.converter import Converter, Lowered, Values
+from ..llvm.extents import ExtentValues, SaturatingExtentValues
+from ..rewriting import unexpected
+
+PASS_NAME = "convert-kernel-to-llvm"
+
+_EARLIER_PASSES: dict[type[Operation], str] = {
+    MapOp: "kernel-vectorize",
+    MatmulOp: "kernel-to-blas",
+    ApplyOp: "kernel-apply-to-loops",
+    **dict.fromkeys((ScanOp, ScatterOp), "kernel-ordered-to-loops"),
+    **dict.fromkeys((chunk.LaunchOp, chunk.ProgramOp), "convert-chunk-to-llvm"),
+}
+
+
+def illegal(op: Operation) -> Exception:
+    """The refusal of an op that an earlier pass should have lowered, or that none can."""
+    is_higher = op.dialect_name() in ("trace", "dist", "coll")
+    remedy = "lower-to-chunk" if is_higher else _EARLIER_PASSES.get(type(op))
+    return unexpected(op, PASS_NAME, remedy)
+
+
+class Summary(NamedTuple):
+    """What callers need to know of a function that has been converted."""
+
+    arena_bytes: Extent
+    shared: tuple[int, ...]
+    """The positions, among its arguments and then its results, that other ranks may touch."""
+
+
+class BufferConverter(Converter):
+    def begin(self, mesh: Mesh, arena: SSAValue, summaries: dict[str, Summary]) -> None:
+        self.mesh, self.arena, self.summaries = mesh, arena, summaries
+        self.extent, self.slack = ExtentValues(self, mesh), SaturatingExtentValues(self, mesh)
+        self.shared: set[SSAValue] = set()
+        """The arguments and allocations that other ranks may touch."""
+        self._allocated: Extent = 0
+        self._peaks: list[Extent] = []
+        self._first_overwrite: Operation | None = None
+        self._has_steps = False
+
+    def convert_body(self, block: Block, first_overwrite: Operation | None = None) -> Extent:
+        """Complete the function, and give the size of its arena."""
+        self._first_overwrite = first_overwrite
+        self.convert_block(block)
+        if self._has_steps:
+            self.note_step(None)
+        self.succeed()
+        self.finish()
+        return largest([self._allocated, *self._peaks])
+
+    def convert_op(self, op: Operation, operands: Values) -> Lowered:
+        if op is self._first_overwrite:
+            self.call_checked("mw_commit")
+        return super().convert_op(op, operands)
+
+    def illegal(self, op: Operation) -> Exception:
+        return illegal(op)
+
+    def begin_step(self, op: Operation, category: str, symbol: str) -> None:
+        """Name what runs from here on, for `mw.profile`. All tiles together are one step."""
+        if not is_in_tiles(op):
+            place = location_of(op)
+            line = "" if place is None else f"{os.path.basename(place.file)}:{place.line}"
+            self.note_step(step_name(category, symbol.partition(".")[0], line))
+            self._has_steps = True
+
+    def require(self, op: Operation, slack: Extent, message: str) -> None:
+        """End the call with a ValueError at the op's place, if the slack is negative."""
+        if not is_nonnegative(slack):
+            status = self.status(op, message)
+            self.return_unless(self.compare("sge", self.slack(slack), self.number(0)), status)
+
+    def arena_top(self) -> SSAValue:
+        return self.address(self.arena, self.extent(self._allocated), builtin.i8)
+
+    def allocate(self, size: Extent) -> SSAValue:
+        pointer = self.arena_top()
+        self._allocated += ALIGNMENT * ceildiv(size, ALIGNMENT)
+        return pointer
+
+    def reserve(self, size: Extent) -> None:
+        """Make sure that this many bytes lie above the top, for a callee to use as its arena."""
+        self._peaks.append(self._allocated + size)
