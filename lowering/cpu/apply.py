@@ -1,5 +1,7 @@
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -9,7 +11,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects.kernel.apply import ApplyOp, InvokeOp
-from ...dialects.kernel.ops import root_of
+from ...dialects.kernel.ops import possible_roots
 from ...dialects.support.extents import ceildiv, estimate, product, total
 from ..rewriting import apply_patterns, entry_functions
 from .code import Code
@@ -83,8 +85,9 @@ class OutlineApply(RewritePattern):
             ),
             tuple(map(sizes.of, op.numbers())),
         )
-        roots, written = list(map(root_of, op.operands)), {root_of(out.buffer) for out in op.outs}
-        unaliased = [root not in written or roots.count(root) == 1 for root in roots]
+        roots = list(map(possible_roots, op.operands))
+        uses, written = Counter(chain(*roots)), set(chain(*roots[op.input_count.data :]))
+        unaliased = [all(x not in written or uses[x] == 1 for x in choices) for choices in roots]
         work, emit = product(op.loops) * cost, partial(_emit, calls)
         self.outliner.replace(op, rewriter, calls, sizes, product(grid), work, emit, unaliased)
 
@@ -94,7 +97,7 @@ class OutlineApplyPass(ModulePass):
     """Replaces each `kernel.apply` by the launch of loops that call its core.
 
     The threads share the batch loops, and the other loops run in order. A buffer is marked
-    `noalias` unless it is written and another operand shares its memory.
+    `noalias` unless it is written and another operand may share its memory.
     """
 
     name = "kernel-apply-to-loops"

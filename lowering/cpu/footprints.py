@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.apply import ApplyOp
 from ...dialects.kernel.matmul import MatmulOp
-from ...dialects.kernel.ops import Access, LoopOp, MapOp, root_of
+from ...dialects.kernel.ops import Access, LoopOp, MapOp, possible_roots
 from ...dialects.support.extents import Extent, Shape, linear_form, loop_indices, total
 from ...dialects.support.shaped import shape_of
 from ..kernel.order import Order, has_checks
@@ -110,7 +110,7 @@ def footprints(root: LoopOp, order: Order, taken: set[LoopOp]) -> list[Member]:
     spans = [Span(tuple(int(k == loop) for k in range(count)), 0, 0) for loop in range(count)]
     spans += [Span.whole(extent, count) for extent in root.loops[count:]]
     members: dict[LoopOp, Member] = {root: Member(root, spans, [], set())}
-    written = {root_of(out.buffer) for out in root.outs}
+    written = {x for out in root.outs for x in possible_roots(out.buffer)}
     waiting: set[SSAValue] = {access.buffer for access in root.ins}
     while len(members) < MOST_MEMBERS:
         producers = [op for buffer in waiting if (op := order.only_writer(buffer)) is not None]
@@ -121,7 +121,7 @@ def footprints(root: LoopOp, order: Order, taken: set[LoopOp]) -> list[Member]:
         waiting -= {out.buffer for out in op.outs}
         buffer = op.operands[-1]
         readers = {use.operation for use in buffer.uses} - {op}
-        inputs = {root_of(access.buffer) for access in op.ins}
+        inputs = {x for access in op.ins for x in possible_roots(access.buffer)}
         if (
             op in taken
             or op in members

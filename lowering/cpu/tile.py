@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from xdsl.builder import Builder
 from xdsl.context import Context
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.matmul import MatmulOp
 from ...dialects.kernel.ops import Access, LoopOp, root_of
+from ...dialects.support.control_flow import nested_blocks
 from ...dialects.support.extents import Extent, Shape, estimate
 from ...dialects.support.shaped import buffer_type, dtype_of, shape_of, shaped
 from ..kernel.order import Order
@@ -180,8 +180,8 @@ def _is_large(member: Member) -> bool:
     return 0 not in shape and _guess(shaped(member.op.operands[-1]).bytes) >= PRIVATE_CACHE_BYTES
 
 
-def _tile_function(function: func.FuncOp, cores: int) -> None:
-    order, taken, plans = Order(function), set[LoopOp](), []
+def _tile_block(block: Block, cores: int) -> None:
+    order, taken, plans = Order(block), set[LoopOp](), []
     for op in reversed(order.ops):
         if not isinstance(op, LoopOp) or op in taken or not can_tile(op):
             continue
@@ -203,7 +203,8 @@ class TilePass(CpuPass):
     A kernel, and those whose large outputs only the chain reads, move into one `kernel.tiles`. That
     joins stencils, whose tiles overlap a little, and products with the kernels before and after
     them. Each buffer between them shrinks to what one tile needs. A chain stays as it is unless
-    tiles save memory traffic and there are several for each core.
+    tiles save memory traffic and there are several for each CPU core. It lies within one block,
+    such as a loop's body, together with the buffers between its kernels.
     """
 
     name = "kernel-tile"
@@ -211,4 +212,5 @@ class TilePass(CpuPass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         cores = self.cpu().cores
         for function in entry_functions(op):
-            _tile_function(function, cores)
+            for block in list(nested_blocks(function.body.block)):
+                _tile_block(block, cores)

@@ -1,19 +1,23 @@
 """`convert-kernel-to-llvm`: the order in which functions are converted, and their entry points."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 
 from xdsl.context import Context
-from xdsl.dialects import func
+from xdsl.dialects import func, llvm
 from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects.dist import ops as dist
+from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import AllocOp, root_of
 from ...dialects.kernel.tasks import LaunchOp
 from ...dialects.support import entry_points
 from ...dialects.support.abi import ARGUMENT_NAMES, ContextWord
-from ...dialects.support.building import refuse
+from ...dialects.support.building import find_function, refuse
+from ...dialects.support.control_flow import nested_ops
 from ...dialects.support.cores import SOURCE
 from ...dialects.support.extents import axis_number, symbols_of
 from ...dialects.support.in_place import IN_PLACE, in_place_pairs
@@ -22,12 +26,16 @@ from ...dialects.support.shaped import BufferType, shape_of, shaped, tensor_type
 from ...dialects.support.syntax import ExtentAttr, NumbersAttr
 from ...dialects.verify import function_mesh
 from ..llvm.builder import POINTER, STATUS, Declarations, stem_for
+from ..llvm.converter import Values
 from ..llvm.functions import callee_symbol, convert_function, declare_core
 from ..rewriting import entry_functions, unexpected
 from .converter import PASS_NAME, BufferConverter, Summary, illegal
 from .launchers import add_launcher
-from .overwrites import first_overwrite
-from .patterns import EntryConverter
+from .overwrites import first_overwrite, may_loop
+from .regions import EntryConverter, call_symbol
+
+Started = tuple[EntryConverter, Values]
+"""A function under construction, and the addresses of its arena, its arguments and its results."""
 
 
 def _result_allocations(function: func.FuncOp, build: BufferConverter) -> list[SSAValue]:
@@ -74,20 +82,71 @@ def _description(function: func.FuncOp, summary: Summary, module: ModuleOp) -> d
     return attributes
 
 
-def _convert_entry(
-    function: func.FuncOp, declarations: Declarations, summaries: dict[str, Summary]
-) -> None:
-    name = function.sym_name.data
-    symbol, (_, mesh) = entry_points.PREFIX + name, function_mesh(function) or (None, SINGLE)
+def _start_entry_point(function: func.FuncOp, declarations: Declarations) -> Started:
+    symbol = entry_points.PREFIX + function.sym_name.data
     build = EntryConverter(declarations, symbol, (), STATUS, function.location, "external")
-    build.begin(mesh, build.word(build.context, ContextWord.ARENA, POINTER), summaries)
+    arena = build.word(build.context, ContextWord.ARENA, POINTER)
     table = build.word(build.context, ContextWord.BUFFERS, POINTER)
+    count = len(function.args) + len(function.function_type.outputs)
+    return build, [arena, *(build.word(table, number, POINTER) for number in range(count))]
+
+
+def _start_callee(function: func.FuncOp, declarations: Declarations) -> Started:
+    types = [POINTER] * (1 + len(function.args) + len(function.function_type.outputs))
+    symbol = call_symbol(function.sym_name.data)
+    build = EntryConverter(declarations, symbol, types, STATUS, function.location)
+    build.mark("no_inline")
+    return build, build.arguments
+
+
+def _convert_body(
+    function: func.FuncOp, started: Started, summaries: dict[str, Summary]
+) -> Summary:
+    (build, (arena, *pointers)), block = started, function.body.block
+    _, mesh = function_mesh(function) or (None, SINGLE)
+    build.begin(mesh, arena, summaries)
     buffers = [*function.args, *_result_allocations(function, build)]
-    build.values.update((x, build.word(table, number, POINTER)) for number, x in enumerate(buffers))
-    arena_bytes = build.convert_body(function.body.block, first_overwrite(function))
-    shared = tuple(number for number, buffer in enumerate(buffers) if buffer in build.shared)
-    summaries[name] = Summary(arena_bytes, shared)
-    build.function.attributes |= _description(function, summaries[name], declarations.module)
+    build.values.update(zip(buffers, pointers))
+    return Summary(
+        build.convert_body(block, first_overwrite(function, summaries)),
+        tuple(number for number, buffer in enumerate(buffers) if buffer in build.shared),
+        any(may_loop(op, summaries) for op in nested_ops(block)),
+    )
+
+
+def _convert_entries(functions: Collection[func.FuncOp], declarations: Declarations) -> None:
+    summaries: dict[str, Summary] = {}
+    for function, calls in _callees_first(functions).items():
+        name, is_callee = function.sym_name.data, any(call.mesh is None for call in calls)
+        build, pointers = (_start_callee if is_callee else _start_entry_point)(
+            function, declarations
+        )
+        summaries[name] = summary = _convert_body(function, (build, pointers), summaries)
+        if is_callee:  # It gets an entry point as well, if anything else may run it.
+            is_private = function.sym_visibility == StringAttr("private")
+            if is_private and all(call.mesh is None for call in calls):
+                continue
+            build, pointers = _start_entry_point(function, declarations)
+            call = build.call(call_symbol(name), build.context, *pointers, result=STATUS)
+            build.insert(llvm.ReturnOp(*call.results))
+        build.function.attributes |= _description(function, summary, declarations.module)
+
+
+def _callees_first(functions: Collection[func.FuncOp]) -> dict[func.FuncOp, list[EnterOp]]:
+    """Each function with the calls of it. A caller must know the size of its callees' arenas."""
+    calls = {function: list[EnterOp]() for function in functions}
+    order = TopologicalSorter(dict.fromkeys(functions, ()))
+    for caller in functions:
+        for op in nested_ops(caller.body.block):
+            if isinstance(op, EnterOp):
+                order.add(caller, callee := find_function(op, op.callee))
+                calls[callee].append(op)
+    try:
+        return {function: calls[function] for function in order.static_order()}
+    except CycleError as error:
+        callee, caller, *_ = error.args[1]
+        call = next(op for op in calls[callee] if caller.is_ancestor(op))
+        raise refuse(call, f"{call.callee} is recursive, which is not supported") from None
 
 
 def _convert_tasks(functions: list[func.FuncOp], declarations: Declarations) -> None:
@@ -114,6 +173,9 @@ class ConvertKernelPass(ModulePass):
 
     An entry point takes the context and returns a status. Its attributes and the module's keep
     what a caller needs: the global types, the mesh, the symbols, the arena and the failures.
+
+    Loops and branches become blocks, and loops poll for signals and for other ranks' failures. A
+    function that its own ranks call is compiled once, and takes an arena and its buffers directly.
     """
 
     name = PASS_NAME
@@ -122,10 +184,7 @@ class ConvertKernelPass(ModulePass):
         declarations, entries = Declarations(op), dict.fromkeys(entry_functions(op))
         functions = [function for function in op.ops if isinstance(function, func.FuncOp)]
         _convert_tasks([x for x in functions if x not in entries], declarations)
-        summaries: dict[str, Summary] = {}
-        # A function that runs others must know the size of their arenas.
-        for entry in sorted(entries, key=lambda entry: dist.RANKS in entry.attributes):
-            _convert_entry(entry, declarations, summaries)
+        _convert_entries(entries, declarations)
         for function in functions:
             op.body.block.erase_op(function)
         for survivor in op.ops:

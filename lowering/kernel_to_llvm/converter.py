@@ -49,15 +49,19 @@ class Summary(NamedTuple):
     arena_bytes: Extent
     shared: tuple[int, ...]
     """The positions, among its arguments and then its results, that other ranks may touch."""
+    has_loops: bool
+    """Whether it, or a function that it calls, has a loop."""
 
 
 class BufferConverter(Converter):
     def begin(self, mesh: Mesh, arena: SSAValue, summaries: dict[str, Summary]) -> None:
         self.mesh, self.arena, self.summaries = mesh, arena, summaries
-        self.extent, self.slack = ExtentValues(self, mesh), SaturatingExtentValues(self, mesh)
+        self.evaluators = ExtentValues(self, mesh), SaturatingExtentValues(self, mesh)
+        self.preheader: Block | None = None
+        """Inside regions, the block before the outermost. It is ended only after that region."""
         self.shared: set[SSAValue] = set()
         """The arguments and allocations that other ranks may touch."""
-        self._allocated: Extent = 0
+        self.allocated: Extent = 0
         self._peaks: list[Extent] = []
         self._first_overwrite: Operation | None = None
         self._has_steps = False
@@ -66,11 +70,10 @@ class BufferConverter(Converter):
         """Complete the function, and give the size of its arena."""
         self._first_overwrite = first_overwrite
         self.convert_block(block)
-        if self._has_steps:
-            self.note_step(None)
+        self.end_step()
         self.succeed()
         self.finish()
-        return largest([self._allocated, *self._peaks])
+        return largest([self.allocated, *self._peaks])
 
     def convert_op(self, op: Operation, operands: Values) -> Lowered:
         if op is self._first_overwrite:
@@ -88,20 +91,30 @@ class BufferConverter(Converter):
             self.note_step(step_name(category, symbol.partition(".")[0], line))
             self._has_steps = True
 
+    def end_step(self) -> None:
+        if self._has_steps:
+            self.note_step(None)
+
+    def extent(self, extent: Extent, saturates: bool = False) -> SSAValue:
+        """It is computed before all regions: once, and where it dominates every later use."""
+        with self.appending_to(self.preheader or self.block):
+            return self.evaluators[saturates](extent)
+
     def require(self, op: Operation, slack: Extent, message: str) -> None:
         """End the call with a ValueError at the op's place, if the slack is negative."""
         if not is_nonnegative(slack):
             status = self.status(op, message)
-            self.return_unless(self.compare("sge", self.slack(slack), self.number(0)), status)
+            holds = self.compare("sge", self.extent(slack, saturates=True), self.number(0))
+            self.return_unless(holds, status)
 
     def arena_top(self) -> SSAValue:
-        return self.address(self.arena, self.extent(self._allocated), builtin.i8)
+        return self.address(self.arena, self.extent(self.allocated), builtin.i8)
 
     def allocate(self, size: Extent) -> SSAValue:
         pointer = self.arena_top()
-        self._allocated += ALIGNMENT * ceildiv(size, ALIGNMENT)
+        self.allocated += ALIGNMENT * ceildiv(size, ALIGNMENT)
         return pointer
 
     def reserve(self, size: Extent) -> None:
         """Make sure that this many bytes lie above the top, for a callee to use as its arena."""
-        self._peaks.append(self._allocated + size)
+        self._peaks.append(self.allocated + size)

@@ -23,7 +23,7 @@ def add_launcher(name: str, body: FunctionBuilder) -> None:
     build = FunctionBuilder(declarations, f"{name}.launch", [*types, WORD, WORD], STATUS, place)
     build.mark("no_inline")
     *arguments, items, work = build.arguments
-    frame = build.insert(llvm.AllocaOp(build.number(len(types)), WORD, alignment=8)).res
+    frame = build.stack_words(len(types))
     build.store_words(frame, arguments)
     address = build.insert(llvm.AddressOfOp(f"{name}.task", POINTER)).result
     call = build.call("mw_parallel", build.context, address, frame, items, work, result=STATUS)

@@ -1,15 +1,23 @@
-"""Finds where a function begins to overwrite its arguments, and so can no longer be interrupted."""
+"""Finds where a function begins to overwrite its arguments.
 
-from collections.abc import Sequence
+From there on Ctrl-C waits, so that a call has changed either nothing or everything. But a loop may
+never end. If one runs there or later, the call stays open to Ctrl-C, and keeps what it has written.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 
 from xdsl.dialects import func, memref, vector
 from xdsl.ir import Operation, SSAValue, Use
 
-from ...dialects.kernel.ops import root_of, written_buffers
+from ...dialects.kernel.functions import EnterOp
+from ...dialects.kernel.ops import possible_roots, written_buffers
 from ...dialects.kernel.tasks import CallOp, GemmOp, LaunchOp
 from ...dialects.simd import ops as simd
 from ...dialects.support.building import find_function
+from ...dialects.support.control_flow import LoopOp, RegionOp, ancestor_in, nested_ops
 from ...dialects.support.in_place import in_place_pairs
+from .converter import Summary
 
 _READS = (memref.LoadOp, vector.LoadOp, vector.MaskedLoadOp, simd.GatherOp, simd.PrefetchOp)
 _GEMM_OUTPUT = 6
@@ -29,8 +37,20 @@ def _may_write(op: Operation) -> Sequence[SSAValue]:
     return op.inputs[1:] if isinstance(op, CallOp) else written_buffers(op)
 
 
-def first_overwrite(function: func.FuncOp) -> Operation | None:
-    """The first step that may write to an argument."""
+def may_loop(op: Operation, summaries: Mapping[str, Summary]) -> bool:
+    """Whether it is a loop, or calls a function with one."""
+    if isinstance(op, EnterOp):
+        return summaries[op.callee.string_value()].has_loops
+    return isinstance(op, LoopOp)
+
+
+def first_overwrite(function: func.FuncOp, summaries: Mapping[str, Summary]) -> Operation | None:
+    """The first op of the body that may write to an argument, unless a loop runs there or later."""
     arguments = {function.args[number] for number in in_place_pairs(function).values()}
-    steps = function.body.block.ops if arguments else ()
-    return next((op for op in steps if arguments.intersection(map(root_of, _may_write(op)))), None)
+    body, first = function.body.block, None
+    for op in nested_ops(body) if arguments else ():
+        written = () if isinstance(op, RegionOp) else _may_write(op)
+        if first is None and any(arguments.intersection(possible_roots(x)) for x in written):
+            first = ancestor_in(body, op)
+    later = dropwhile(lambda op: op is not first, nested_ops(body))
+    return None if first is None or any(may_loop(op, summaries) for op in later) else first

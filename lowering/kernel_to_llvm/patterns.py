@@ -1,18 +1,13 @@
-"""The patterns for the ops of a function on buffers, and of a tile."""
+"""The patterns for buffers and for the launches of kernels, alone or in tiles."""
 
 import numpy as np
 from xdsl.dialects import builtin, llvm
 from xdsl.ir import SSAValue
 
-from ...dialects.dist.ops import find_mesh
 from ...dialects.kernel import ops as kernel
-from ...dialects.kernel.functions import EnterOp
-from ...dialects.kernel.ops import possible_roots
-from ...dialects.kernel.tasks import CallOp, LaunchOp
+from ...dialects.kernel.tasks import LaunchOp
 from ...dialects.kernel.tiles import TilesOp, is_in_tiles, tile_name
-from ...dialects.support.entry_points import PREFIX
-from ...dialects.support.extents import Extent, pick, product, substitute, total
-from ...dialects.support.mesh import coordinate_values, coordinates_in, position_in_group
+from ...dialects.support.extents import Extent, product, substitute, total
 from ...dialects.support.shaped import shaped
 from ..llvm.builder import POINTER, STATUS, WORD, FunctionBuilder, stem_for
 from ..llvm.converter import ConversionPattern, Lowered, Values, by_op_type
@@ -57,35 +52,6 @@ class LaunchLowering(ConversionPattern):
         return build.call_checked(f"{stem_for(task)}.launch", *operands, *sizes)
 
 
-class CollectiveLowering(ConversionPattern):
-    def lower(self, op: CallOp, operands: Values, build: BufferConverter) -> Lowered:
-        build.begin_step(op, "collective", op.callee.string_value())
-        build.shared.update(*map(possible_roots, op.operands))
-        return build.call_checked(op.callee.string_value(), *operands)
-
-
-class EnterLowering(ConversionPattern):
-    """The callee's arena is the rest of this one, and is free again afterwards."""
-
-    def lower(self, op: EnterOp, operands: Values, build: BufferConverter) -> Lowered:
-        name, callee = op.callee.string_value(), build.summaries[op.callee.string_value()]
-        build.shared.update(*(possible_roots(op.operands[number]) for number in callee.shared))
-        if op.mesh is None:
-            return None
-        mesh, outer = find_mesh(op, op.mesh.string_value()), build.mesh
-        sizes = (
-            0 if rank is None else substitute(callee.arena_bytes, coordinate_values(rank))
-            for rank in coordinates_in(mesh, outer)
-        )
-        build.reserve(pick(position_in_group(outer, range(len(outer.shape))), *sizes))
-        table = build.insert(llvm.AllocaOp(build.number(len(operands)), POINTER)).res
-        build.store_words(table, operands)
-        entry = build.insert(llvm.AddressOfOp(PREFIX + name, POINTER)).result
-        members = build.table(tuple(map(outer.devices.index, mesh.devices)), WORD)
-        count = build.number(mesh.size)
-        return build.call_checked("mw_enter", entry, members, count, table, build.arena_top())
-
-
 class TilesLowering(ConversionPattern):
     """`tiles.one` runs one tile. `tiles.body` runs a range, with the thread's scratch as arena."""
 
@@ -106,7 +72,7 @@ class TilesLowering(ConversionPattern):
         arena, *arguments = build.arguments
         build.begin(outer.mesh, arena, outer.summaries)
         build.values.update(zip(op.body.block.args, arguments))
-        for evaluator in (build.extent, build.slack):
+        for evaluator in build.evaluators:
             evaluator.known.update(zip(axes, arguments[len(op.operands) :]))
         return build.convert_body(op.body.block)
 
@@ -139,11 +105,4 @@ class TileConverter(BufferConverter):
         ConstantBufferLowering(),
         RequireLowering(),
         LaunchLowering(),
-    )
-
-
-class EntryConverter(BufferConverter):
-    patterns = by_op_type(
-        *TileConverter.patterns.values(),
-        *(CollectiveLowering(), EnterLowering(), TilesLowering()),
     )

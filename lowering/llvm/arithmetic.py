@@ -5,7 +5,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects.simd import ops as simd
-from ...dialects.simd.builder import CONVERSIONS, OPS
+from ...dialects.simd.builder import CONVERSIONS, OPS, bit_width
 from ...dialects.simd.ops import is_float, lanes_of, type_suffix
 from ..cpu.expand_math import EXPANSIONS
 from .builder import WORD, FunctionBuilder
@@ -69,7 +69,12 @@ class ConvertLowering(ConversionPattern):
 
 class IndexCastLowering(ConversionPattern):
     def lower(self, op: arith.IndexCastOp, operands: Values, build: Converter) -> Lowered:
-        return operands if operands[0].type == result_type(op) else None
+        (value,), type_ = operands, result_type(op)
+        if value.type == type_:
+            return value
+        return build.cast(
+            "sext" if bit_width(value.type) < bit_width(type_) else "trunc", value, type_
+        )
 
 
 class ConstantLowering(ConversionPattern):
@@ -151,6 +156,7 @@ _INSTRUCTIONS: dict[type[Operation], type[Operation]] = {
 _INTRINSICS: dict[type[Operation], str] = {
     **{arith.MaxSIOp: "smax", arith.MinSIOp: "smin", arith.MaxUIOp: "umax", arith.MinUIOp: "umin"},
     **{arith.MaximumfOp: "maximum", arith.MinimumfOp: "minimum", math.AbsFOp: "fabs"},
+    **{arith.MaxnumfOp: "maximumnum", arith.MinnumfOp: "minimumnum", math.RoundOp: "round"},
     **{OPS[f"math.{n}"]: n for n in "sqrt fma copysign floor ceil trunc roundeven ctpop".split()},
 }
 _LIBRARY_FUNCTIONS: dict[type[Operation], str] = {

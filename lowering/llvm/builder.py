@@ -1,7 +1,9 @@
 """Builds `llvm` functions."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 from xdsl.dialects import builtin, llvm
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
@@ -94,6 +96,12 @@ class FunctionBuilder(OpBuilder):
         self.function.body.add_block(block)
         self.block = block
 
+    @contextmanager
+    def appending_to(self, block: Block) -> Iterator[None]:
+        current, self.block = self.block, block
+        yield
+        self.block = current
+
     def jump(self, block: Block, arguments: Sequence[SSAValue] = ()) -> None:
         self.insert(llvm.BrOp(block, *arguments))
 
@@ -107,8 +115,12 @@ class FunctionBuilder(OpBuilder):
         step: SSAValue,
         carried: Sequence[SSAValue],
         body: Callable[..., Sequence[SSAValue]],
+        may_wrap: bool = False,
     ) -> Sequence[SSAValue]:
-        """`body` takes the counter and the carried values, and gives their successors."""
+        """`body` takes the counter and the carried values, and gives their successors.
+
+        If the last step `may_wrap` around, the counter stops at the largest integer instead.
+        """
         header = Block(arg_types=[value.type for value in (low, *carried)])
         inside, after = Block(), Block()
         self.jump(header, (low, *carried))
@@ -116,7 +128,8 @@ class FunctionBuilder(OpBuilder):
         self.branch(self.compare("slt", header.args[0], high), inside, after)
         self.enter(inside)
         updated = body(*header.args)
-        self.jump(header, (self.binary(llvm.AddOp, header.args[0], step), *updated))
+        add = partial(self.overloaded, "sadd.sat") if may_wrap else partial(self.binary, llvm.AddOp)
+        self.jump(header, (add(header.args[0], step), *updated))
         self.enter(after)
         return header.args[1:]
 
@@ -199,6 +212,15 @@ class FunctionBuilder(OpBuilder):
         self, pointer: SSAValue, position: SSAValue | int, type_: Attribute = WORD
     ) -> SSAValue:
         return self.insert(llvm.LoadOp(self.address(pointer, position, WORD), type_)).results[0]
+
+    def stack_words(self, count: int) -> SSAValue:
+        """Memory in the function's frame. In a loop, an `alloca` would take more on each trip."""
+        size = self.number(count)
+        assert isinstance(size.owner, Operation)
+        op = llvm.AllocaOp(size, WORD, alignment=8)
+        op.location = self.location
+        self.entry.insert_op_after(op, size.owner)
+        return op.res
 
     def store_words(self, pointer: SSAValue, words: Sequence[SSAValue]) -> None:
         for position, word in enumerate(words):

@@ -1,17 +1,36 @@
 """The patterns that turn the regions of `scf` ops into blocks and branches."""
 
 from xdsl.dialects import scf
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 
 from .converter import ConversionPattern, Converter, Lowered, Values, convert_type
 
 
 class ForLowering(ConversionPattern):
+    """In a task function, whose steps are positive and whose bounds lie within its buffers."""
+
+    may_wrap = False
+
     def lower(self, op: scf.ForOp, operands: Values, build: Converter) -> Lowered:
         low, high, step, *carried = operands
-        return build.loop(
-            low, high, step, carried, lambda *args: build.convert_block(op.body.block, args)
-        )
+
+        def body(*arguments: SSAValue) -> Values:
+            return build.convert_block(op.body.block, arguments)
+
+        return build.loop(low, high, step, carried, body, self.may_wrap)
+
+
+class WhileLowering(ConversionPattern):
+    def lower(self, op: scf.WhileOp, operands: Values, build: Converter) -> Lowered:
+        header, body, after = Block(arg_types=[x.type for x in operands]), Block(), Block()
+        build.jump(header, operands)
+        build.enter(header)
+        condition, *passed = build.convert_block(op.before_region.block, header.args)
+        build.branch(condition, body, after)
+        build.enter(body)
+        build.jump(header, build.convert_block(op.after_region.block, passed))
+        build.enter(after)
+        return passed
 
 
 class IfLowering(ConversionPattern):
@@ -25,4 +44,4 @@ class IfLowering(ConversionPattern):
         return after.args
 
 
-CONTROL_FLOW_PATTERNS = (ForLowering(), IfLowering())
+CONTROL_FLOW_PATTERNS = (ForLowering(), WhileLowering(), IfLowering())

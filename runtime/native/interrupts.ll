@@ -120,11 +120,11 @@ done:
   ret void
 }
 
-define internal i1 @is_interrupted(ptr %context) {
+; Generated code calls it in loops. It gives the call's status, which any rank may have set.
+define i32 @mw_poll(ptr %context) {
   call void @poll_signals(ptr %context)
   %status = call i32 @status(ptr %context)
-  %interrupted = icmp eq i32 %status, -2
-  ret i1 %interrupted
+  ret i32 %status
 }
 
 ; Generated code calls it before it first overwrites an argument. It gives the call's status.

@@ -261,7 +261,9 @@ entry:
   br label %poll
 poll:
   %from = phi i64 [ %begin, %entry ], [ %to, %run ]
-  %interrupted = call i1 @is_interrupted(ptr %context)
+  call void @poll_signals(ptr %context)
+  %status = call i32 @status(ptr %context)
+  %interrupted = icmp eq i32 %status, -2
   br i1 %interrupted, label %done, label %run
 run:
   %left = sub i64 %end, %from
