@@ -90,8 +90,8 @@ def copy_box(build: KernelBuilder, counts: Shape, source: Access, target: Access
     """The accesses give the first element on each side."""
     loops, index = loops_for(counts)
     sides = (
-        Access(own.buffer, tuple(first + i for first, i in zip(own.position, index)))
-        for own in (source, target)
+        Access(side.buffer, tuple(first + i for first, i in zip(side.position, index)))
+        for side in (source, target)
     )
     build.copy(loops, *sides)
 
@@ -145,3 +145,10 @@ def copied(build: KernelBuilder, view: View, shape: Shape, dtype: DType) -> SSAV
     out = build.alloc(shape, dtype)
     copy_into(build, view, shape, View.of(out))
     return out
+
+
+def reshape_view(build: KernelBuilder, view: View, old: Shape, new: Shape, dtype: DType) -> View:
+    """The same elements in another shape. They are copied only if no index can reach them."""
+    if not view.can_reshape(old, new):
+        view = View.of(copied(build, view, old, dtype))
+    return view.reshaped(build, old, new)

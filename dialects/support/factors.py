@@ -5,24 +5,55 @@ A factor is an index variable of an op. A matrix product has three: `[m, k], [k,
 
 import string
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 from .extents import Extent, Shape, product
 
 Factors = tuple[int | None, ...]
+"""The factor of each dimension of a tensor. None is a whole factor that no other dimension has."""
+
+
+class FactorKind(Enum):
+    """What it takes to compute an op on one part of a factor's range."""
+
+    PARALLEL = auto()
+    """Nothing more, as for `m` and `n` of a matrix product."""
+    REDUCTION = auto()
+    """The parts' results must be combined, as for its `k`."""
+    WINDOW = auto()
+    """Elements from other parts, as along a slice or a scan. Its dimensions may differ in size."""
+    WHOLE = auto()
+    """The full dimension, as along a sort."""
 
 
 class FactorMap(NamedTuple):
-    """The factor of each dimension. A dimension with None shares its index with no other."""
+    """The factors of an op's operands and of one result.
+
+    A sum over the rows of a matrix is `FactorMap(((0, 1),), (1,), "sum")`.
+    """
 
     operands: tuple[Factors, ...]
     result: Factors
     reduction: str | None = None
     """How values combine along the factors that the result lacks."""
-    coupled: frozenset[int] = frozenset()
-    """Factors along which an element comes from other positions, so that shards must talk."""
+    windows: frozenset[int] = frozenset()
+    whole: frozenset[int] = frozenset()
     seeds: tuple[int, ...] = ()
     """Operands that the reduction counts once, although they lack its factors."""
+
+    @property
+    def coupled(self) -> frozenset[int]:
+        return self.windows
+
+    def kind(self, factor: int | None) -> FactorKind:
+        if factor is None or factor in self.whole:
+            return FactorKind.WHOLE
+        if factor in self.windows:
+            return FactorKind.WINDOW
+        if factor in self.result:
+            return FactorKind.PARALLEL
+        return FactorKind.WHOLE if self.reduction is None else FactorKind.REDUCTION
 
     def sizes(self, shapes: Sequence[Shape], result: Shape | None = None) -> dict[int, Extent]:
         """The extent of each factor. Raises ValueError where two dimensions disagree."""
@@ -34,7 +65,7 @@ class FactorMap(NamedTuple):
             if len(factors) != len(shape):
                 raise ValueError(f"expected {len(factors)} dimensions, found {show(shape)}")
             for factor, extent in zip(factors, shape):
-                if factor is None or factor in self.coupled:
+                if factor is None or factor in self.windows:
                     continue
                 if sizes.setdefault(factor, extent) != extent:
                     listed = " and ".join(show(shape) for _, shape in tensors)
@@ -108,10 +139,15 @@ def reduce(ndim: int, axes: Sequence[int], reduction: str | None) -> FactorMap:
 
 
 def along(ndim: int, axes: Sequence[int], operands: int = 1) -> FactorMap:
-    """An op that works along `axes` and passes the other dimensions through."""
+    """Window factors along `axes`, and parallel ones along the other dimensions."""
     _check_axes(axes, ndim)
     factors = tuple(range(ndim))
-    return FactorMap((factors,) * operands, factors, coupled=frozenset(axes))
+    return FactorMap((factors,) * operands, factors, windows=frozenset(axes))
+
+
+def needing_whole(ndim: int, axes: Sequence[int]) -> FactorMap:
+    """An op that keeps its operand's shape, with whole factors along `axes`."""
+    return along(ndim, axes)._replace(windows=frozenset(), whole=frozenset(axes))
 
 
 def whole_along(factor_map: FactorMap, factors: Sequence[int]) -> FactorMap:
@@ -190,11 +226,11 @@ def _shortest_equal(old: list[Extent], new: list[Extent]) -> tuple[int, int] | N
 def reshape(shape: Shape, result: Shape) -> FactorMap:
     operand: list[int | None] = [None] * len(shape)
     out: list[int | None] = [None] * len(result)
-    coupled: set[int] = set()
+    windows: set[int] = set()
     for factor, (old, new) in enumerate(reshape_groups(shape, result)):
         if 0 in shape or not old or not new:
             continue
         operand[old[0]] = out[new[0]] = factor
         if len(old) > 1 or len(new) > 1 or shape[old[0]] != result[new[0]]:
-            coupled.add(factor)
-    return FactorMap((tuple(operand),), tuple(out), coupled=frozenset(coupled))
+            windows.add(factor)
+    return FactorMap((tuple(operand),), tuple(out), windows=frozenset(windows))

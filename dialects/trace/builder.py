@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, SSAValue
 
 from ..support.building import OpBuilder
 from ..support.dtypes import INT64, DType, part_dtype
-from ..support.extents import Extent, Shape, is_nonnegative, maximum, total
+from ..support.extents import Extent, Shape, maximum, total
 from ..support.literal import LiteralAttr
 from ..support.mesh import Box
 from ..support.shaped import dtype_of, shape_of, shaped, tensor_type
@@ -35,6 +34,9 @@ class TraceBuilder(OpBuilder):
 
     def apply(self, function: str, *operands: SSAValue) -> SSAValue:
         return self.infer(trace.FUNCTION_OPS[function], *operands)
+
+    def where(self, condition: SSAValue, chosen: SSAValue, other: SSAValue) -> SSAValue:
+        return self.infer(trace.WhereOp, condition, chosen, other)
 
     def constant(self, values: ArrayLike) -> SSAValue:
         array = np.asarray(values)
@@ -107,13 +109,6 @@ class TraceBuilder(OpBuilder):
             trace.ReduceOp, x, reduction=WordAttr(reduction), axes=NumbersAttr(tuple(axes))
         )
 
-    def scan(self, reduction: str, x: SSAValue, axis: int) -> SSAValue:
-        properties = {"reduction": WordAttr(reduction), "axis": NumberAttr(axis)}
-        return self.value(trace.ScanOp, (x,), tensor_type(*shaped(x)), **properties)
-
-    def matmul(self, left: SSAValue, right: SSAValue, subscripts: str) -> SSAValue:
-        return self.infer(trace.MatmulOp, left, right, subscripts=StringAttr(subscripts))
-
     def take(self, table: SSAValue, rows: SSAValue) -> SSAValue:
         return self.infer(trace.TakeOp, table, rows, axis=NumberAttr(0))
 
@@ -122,13 +117,4 @@ class TraceBuilder(OpBuilder):
         return self.infer(trace.ScatterOp, table, rows, new, **properties)
 
     def strided_rows(self, op: trace.StridedOp) -> SSAValue:
-        """The indices with which a lookup reads what the op does."""
-        rows, strides = self.extent(0), op.strides.data
-        for dim, (stride, count) in enumerate(zip(strides, shape_of(op.result))):
-            line = self.keepdims(self.iota(count), range(1, len(strides) - dim))
-            rows = self.apply("add", rows, self.apply("multiply", line, self.extent(stride)))
-        if all(map(is_nonnegative, strides)):
-            return rows
-        # A negative index would count from the end, where it must be an error.
-        is_before = self.apply("less", rows, self.extent(0))
-        return self.infer(trace.WhereOp, is_before, self.extent(op.shapes[0][0]), rows)
+        return op.row_indices(self)

@@ -2,47 +2,32 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import ABC
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Any
 
 from xdsl.ir import SSAValue
-from xdsl.irdl import (
-    irdl_op_definition,
-    opt_prop_def,
-    prop_def,
-)
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
+from ..interfaces import Decomposable, Differentiable, Evaluable, Mask, TensorBuilder
 from ..support import factors
-from ..support.dtypes import FLOAT16, INT64, DType, is_half, kind_of, neutral
+from ..support.dtypes import INT64, DType, kind_of, neutral
 from ..support.extents import Extent, maximum, product
 from ..support.factors import FactorMap
+from ..support.requirements import Requirement
 from ..support.shaped import dtype_of
 from ..support.syntax import INPUTS, RESULT, NumberAttr, NumbersAttr, WordAttr
-from .ops import (
-    OVERWRITE,
-    FunctionOp,
-    MatmulOp,
-    ReduceOp,
-    Requirement,
-    ScanOp,
-    ScatterOp,
-    TraceOp,
-    WhereOp,
-    check_combines,
-)
-
-if TYPE_CHECKING:
-    from .builder import TraceBuilder
+from .base import TraceOp, check_combines
+from .cotangents import coarse, unreduced_mask, wide, wide_keepdims
+from .derivatives import absorbed, over, times
+from .meanings import MEANINGS
+from .terms import Term
 
 
-class CompositeOp(TraceOp, ABC):
+class CompositeOp(TraceOp, Evaluable, Decomposable, ABC):
     """An op that works along `axes` and is defined by its decomposition into primitives."""
 
     axes = prop_def(NumbersAttr)
-
-    @abstractmethod
-    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue: ...
 
     def factor_map(self) -> FactorMap:
         return factors.reduce(self.ndim, self.axes.data, None)
@@ -57,53 +42,93 @@ class CompositeOp(TraceOp, ABC):
         return product(self.shapes[0][axis] for axis in self.axes.data)
 
 
+class AverageOp(CompositeOp, Differentiable, ABC):
+    """A sum over the axes, divided by `divisor`."""
+
+    def divisor(self) -> Extent:
+        return self.count()
+
+    def per_element(self, build: TensorBuilder, cotangent: SSAValue) -> Any:
+        divisor = Term(build, build.extent(self.divisor(), dtype_of(cotangent)))
+        return over(wide_keepdims(build, cotangent, self.axes.data), divisor)
+
+    def operand_mask(
+        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
+    ) -> Mask:
+        return unreduced_mask(build, cotangent, mask, self.axes.data)
+
+
 @irdl_op_definition
-class MeanOp(CompositeOp):
+class MeanOp(AverageOp):
     """`np.mean`."""
 
     name = "trace.mean"
     assembly_format = f"{INPUTS} `axes` $axes {RESULT}"
+    meaning = staticmethod(MEANINGS["mean"])
 
-    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue:
-        count = build.extent(self.count(), dtype_of(x))
-        return build.apply("divide", build.reduce("sum", x, self.axes.data), count)
+    def decompose(self, build: TensorBuilder) -> SSAValue:
+        count = build.extent(self.divisor(), dtype_of(self.result))
+        return build.apply("divide", build.reduce("sum", self.inputs[0], self.axes.data), count)
+
+    def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
+        return self.per_element(build, cotangent).spread(self.shapes[0])
 
 
 @irdl_op_definition
-class VarOp(CompositeOp):
+class VarOp(AverageOp):
     """`np.var`."""
 
     name = "trace.var"
     ddof = opt_prop_def(NumberAttr)
     assembly_format = f"{INPUTS} `axes` $axes (`ddof` $ddof^)? {RESULT}"
+    meaning = staticmethod(MEANINGS["var"])
 
-    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue:
-        axes = self.axes.data
+    def divisor(self) -> Extent:
+        return maximum(self.count() - (0 if self.ddof is None else self.ddof.data), 0)
+
+    def _centred(self, build: TensorBuilder, x: SSAValue) -> SSAValue:
         mean = build.infer(MeanOp, x, axes=self.axes)
-        centred = build.apply("subtract", x, build.keepdims(mean, axes))
-        squares = build.reduce("sum", build.apply("multiply", centred, centred), axes)
-        freedom = maximum(self.count() - (0 if self.ddof is None else self.ddof.data), 0)
-        return build.apply("divide", squares, build.extent(freedom, dtype_of(x)))
+        return build.apply("subtract", x, build.keepdims(mean, self.axes.data))
+
+    def decompose(self, build: TensorBuilder) -> SSAValue:
+        centred = self._centred(build, self.inputs[0])
+        squares = build.reduce("sum", build.apply("multiply", centred, centred), self.axes.data)
+        return build.apply("divide", squares, build.extent(self.divisor(), dtype_of(squares)))
+
+    def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
+        x, each = wide(build, self.inputs[0]), self.per_element(build, cotangent)
+        return absorbed(each * 2, Term(build, self._centred(build, x.value))).value
 
 
 @irdl_op_definition
-class SoftmaxOp(CompositeOp):
+class SoftmaxOp(CompositeOp, Differentiable):
     """`exp(x - max(x))`, divided by its sum."""
 
     name = "trace.softmax"
     assembly_format = f"{INPUTS} `axes` $axes {RESULT}"
+    meaning = staticmethod(MEANINGS["softmax"])
 
     def factor_map(self) -> FactorMap:
-        super().factor_map()
-        return factors.elementwise(self.shapes)
+        return factors.needing_whole(self.ndim, self.axes.data)
 
-    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue:
-        axes = self.axes.data
+    def decompose(self, build: TensorBuilder) -> SSAValue:
+        x, axes = self.inputs[0], self.axes.data
         peak = build.keepdims(build.reduce("max", x, axes), axes)
         weights = build.apply("exp", build.apply("subtract", x, peak))
         return build.apply(
             "divide", weights, build.keepdims(build.reduce("sum", weights, axes), axes)
         )
+
+    def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
+        y, axes = wide(build, self.result), self.axes.data
+        weighted = times(wide(build, cotangent), y)
+        whole = wide_keepdims(build, build.reduce("sum", weighted.value, axes), axes)
+        return (weighted - times(whole, y)).value
+
+    def operand_mask(
+        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
+    ) -> Mask:
+        return coarse(mask)
 
 
 @irdl_op_definition
@@ -113,6 +138,7 @@ class ArgReduceOp(CompositeOp):
     name = "trace.argreduce"
     reduction = prop_def(WordAttr)
     assembly_format = f"$reduction {INPUTS} `axes` $axes {RESULT}"
+    meaning = staticmethod(MEANINGS["argreduce"])
 
     def infer_dtype(self) -> DType:
         if self.reduction.data not in ("max", "min") or len(self.axes.data) != 1:
@@ -123,35 +149,19 @@ class ArgReduceOp(CompositeOp):
     def requirements(self) -> Iterator[Requirement]:
         yield self.count() - 1, f"attempt to get arg{self.reduction.data} of an empty sequence"
 
-    def decompose(self, build: TraceBuilder, x: SSAValue) -> SSAValue:
-        axes = self.axes.data
+    def decompose(self, build: TensorBuilder) -> SSAValue:
+        x, axes = self.inputs[0], self.axes.data
         extreme = build.keepdims(build.reduce(self.reduction.data, x, axes), axes)
         found = build.apply("equal", x, extreme)
         if kind_of(dtype_of(x)) == "f":
             found = build.apply("bitwise_or", found, build.apply("not_equal", x, x))
         positions = build.keepdims(build.iota(self.count()), range(1, self.ndim - axes[0]))
-        candidates = build.infer(WhereOp, found, positions, build.constant(neutral("min", INT64)))
+        candidates = build.where(found, positions, build.constant(neutral("min", INT64)))
         return build.reduce("min", candidates, axes)
 
 
 def needs_widening(op: TraceOp) -> bool:
-    """Whether it computes on halves in float32.
-
-    NumPy rounds each step of a product of float16, unless it is reducing the last axis.
-    """
-    if not computes(op) or not is_half(dtype := dtype_of(op.inputs[0])):
-        return False
-    is_product = isinstance(op, ScanOp | ScatterOp | ReduceOp) and op.reduction.data == "prod"
-    if dtype != FLOAT16 or not is_product:
-        return True
-    return isinstance(op, ReduceOp) and {*op.shapes[0][max(op.axes.data, default=0) + 1 :]} <= {1}
-
-
-def computes(op: TraceOp) -> bool:
-    """Whether the op does arithmetic on its operands, and does not just move or convert them."""
-    if isinstance(op, ScatterOp):
-        return op.reduction.data != OVERWRITE
-    return isinstance(op, FunctionOp | ReduceOp | ScanOp | MatmulOp | CompositeOp)
+    return op.needs_widening()
 
 
 COMPOSITE_OPS = (MeanOp, VarOp, SoftmaxOp, ArgReduceOp)

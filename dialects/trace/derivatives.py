@@ -1,7 +1,7 @@
 """The derivatives of the elementwise functions, as NumPy code.
 
 A row has an entry for each operand. That takes the cotangent `g`, the result `y` and the operands,
-and gives the operand's share of `g`. Complex cotangents are conjugated on the way in and out of a
+and gives the operand's cotangent. Complex cotangents are conjugated on the way in and out of a
 sweep, so a holomorphic function needs only its real row.
 
 `g` meets a slope only in `times`, `over` or `absorbed`. So a zero stays zero, and a value that
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-Share = Callable[..., Any]
+Rule = Callable[..., Any]
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
@@ -52,7 +52,7 @@ def _nonzero(x: Any) -> Any:
     return np.where(x == 0, 1, x)
 
 
-def power_share(g: Any, x: Any, factor: Any, exponent: Any) -> Any:
+def power_vjp(g: Any, x: Any, factor: Any, exponent: Any) -> Any:
     """`g * factor * x**exponent`."""
     return absorbed(g, absorbed(x**exponent, factor))
 
@@ -84,16 +84,16 @@ def _of_tanh(g: Any, y: Any, x: Any) -> Any:
     return times(g, small * 4 / np.square(1 + small))
 
 
-def _logistic(exp: np.ufunc) -> tuple[Share, Share]:
+def _logistic(exp: np.ufunc) -> tuple[Rule, Rule]:
     """From the operands' difference, as the result has lost its digits where they are large."""
 
-    def share(g: Any, y: Any, a: Any, b: Any) -> Any:
+    def rule(g: Any, y: Any, a: Any, b: Any) -> Any:
         is_infinite_tie = np.isinf(a) & (a == b)
         lead = np.where(is_infinite_tie, 0, a) - np.where(is_infinite_tie, 0, b)
         small = exp(np.where(lead < 0, lead, -lead))
         return times(g, np.where(lead < 0, small, 1) / (1 + small))
 
-    return share, lambda g, y, a, b: share(g, y, b, a)
+    return rule, lambda g, y, a, b: rule(g, y, b, a)
 
 
 _CHOICE = (_chosen, lambda g, y, a, b: _chosen(g, y, b, a))
@@ -105,14 +105,14 @@ CHOICES = ("maximum", "minimum", "fmax", "fmin")
 FLATTENING = ("log", "log2", "log10", "log1p", "sqrt")
 """They grow without bound while their slope falls to zero, which an overflow must not pass for."""
 
-DERIVATIVES: dict[str, tuple[Share | None, ...]] = {
+DERIVATIVES: dict[str, tuple[Rule | None, ...]] = {
     "add": (_same, _same),
     "subtract": (_same, _opposite),
     "multiply": _PRODUCT,
     "divide": (lambda g, y, a, b: over(g, b), lambda g, y, a, b: -times(over(g, b), y)),
     "remainder": (_same, lambda g, y, a, b: -times(g, np.floor_divide(a, b))),
     "fmod": (_same, lambda g, y, a, b: -times(g, np.rint((a - y) / b))),
-    "power": (lambda g, y, x, p: power_share(g, x, p, p - 1), _of_exponent),
+    "power": (lambda g, y, x, p: power_vjp(g, x, p, p - 1), _of_exponent),
     "square": (lambda g, y, x: absorbed(g, x) * 2,),
     "reciprocal": (lambda g, y, x: -times(times(g, y), y),),
     **dict.fromkeys(CHOICES, _CHOICE),
@@ -161,7 +161,7 @@ DERIVATIVES: dict[str, tuple[Share | None, ...]] = {
 }
 """None stands for an operand on which the function is flat, wherever it is continuous."""
 
-OF_STRONG_ZEROS: dict[str, tuple[Share | None, ...]] = {
+OF_STRONG_ZEROS: dict[str, tuple[Rule | None, ...]] = {
     "strong_multiply": (lambda g, y, a, b: times(g, b), lambda g, y, a, b: absorbed(g, a)),
     "strong_divide": (lambda g, y, a, b: over(g, b), lambda g, y, a, b: -absorbed(over(g, b), y)),
     "absorbing_multiply": _PRODUCT,
@@ -174,7 +174,7 @@ def _of_complex_sign(g: Any, y: Any, z: Any) -> Any:
     return over((turn - np.conjugate(turn)) * 0.5, _nonzero(z))
 
 
-OF_COMPLEX: dict[str, tuple[Share | None, ...]] = {
+OF_COMPLEX: dict[str, tuple[Rule | None, ...]] = {
     "absolute": (lambda g, y, z: absorbed(g.astype(z.dtype), np.conjugate(np.sign(z))),),
     "sign": (_of_complex_sign,),
 }

@@ -58,6 +58,11 @@ class Function(NamedTuple):
         kind = kind_of(dtype)
         return next((found for kinds, found in self.definitions.items() if kind in kinds), None)
 
+    def scalar_body(self, dtype: DType) -> Body:
+        body = self.definition(dtype)
+        assert body is not None and not isinstance(body, Formula)
+        return body
+
     def result_dtype(self, dtype: DType) -> DType:
         if self.gives is not None:
             return self.gives

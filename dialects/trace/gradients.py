@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xdsl.ir import BlockArgument
+from xdsl.ir import BlockArgument, SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
@@ -12,26 +12,31 @@ from xdsl.irdl import (
     var_result_def,
 )
 
+from ..interfaces import Differentiable, Mask, TensorBuilder
 from ..support.dtypes import is_inexact
-from ..support.shaped import BufferType, dtype_of, shaped
+from ..support.shaped import dtype_of, shaped
 from ..support.syntax import INPUTS, RESULT, Values, format_list, verifying
+from .base import check_tensors
 
 
-def _check_tensors(op: IRDLOperation) -> None:
-    if any(isinstance(value.type, BufferType) for value in (*op.operands, *op.results)):
-        raise ValueError("expected tensors, found a buffer")
-
-
-class MarkerOp(IRDLOperation):
+class MarkerOp(Differentiable):
     """Its value is its first operand's. It is not pure, so that no pass merges two."""
 
     inputs = var_operand_def()
     result = result_def()
     custom_directives = (Values,)
 
+    def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
+        return cotangent
+
+    def operand_mask(
+        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
+    ) -> Mask:
+        return mask
+
     def check(self, most_operands: int) -> None:
         with verifying():
-            _check_tensors(self)
+            check_tensors(self)
             if not 1 <= len(self.inputs) <= most_operands:
                 wanted = "one operand" if most_operands == 1 else "one or two operands"
                 raise ValueError(f"expected {wanted}, found {len(self.inputs)}")
@@ -90,7 +95,7 @@ class PullbackOp(IRDLOperation):
 
     def verify_(self) -> None:
         with verifying():
-            _check_tensors(self)
+            check_tensors(self)
             if not self.values or not self.variables:
                 raise ValueError("expected one or more values and variables")
             for what, found, wanted in (

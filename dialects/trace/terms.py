@@ -9,17 +9,19 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from xdsl.ir import SSAValue
 
+from ..interfaces import TensorBuilder
 from ..support.dtypes import DType
 from ..support.extents import Shape
 from ..support.shaped import dtype_of, shape_of
-from . import ops as trace
-from .builder import TraceBuilder
 
 
 class Term(NDArrayOperatorsMixin):
-    """Has the ufuncs, `np.where`, `np.full_like` and `astype`. Nothing is promoted."""
+    """A tensor of the IR that acts as an array: `np.exp(x) + 1` emits three ops.
 
-    def __init__(self, build: TraceBuilder, value: SSAValue) -> None:
+    It has the ufuncs, `np.where`, `np.full_like` and `astype`. No dtype is promoted.
+    """
+
+    def __init__(self, build: TensorBuilder, value: SSAValue) -> None:
         self.build, self.value = build, value
 
     @property
@@ -52,4 +54,4 @@ class Term(NDArrayOperatorsMixin):
             return Term(self.build, self._values(args)[1])
         assert function is np.where
         choices = self._values(args[1:])
-        return Term(self.build, self.build.infer(trace.WhereOp, args[0].value, *choices))
+        return Term(self.build, self.build.where(args[0].value, *choices))

@@ -8,6 +8,7 @@ from xdsl.dialects import builtin, func
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, StringAttr, UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_result_def
 
+from ..interfaces import FactoredOp
 from ..kernel.apply import core_requirements, core_type, operand_name
 from ..kernel.ops import scalar_type
 from ..support.building import find_function
@@ -16,9 +17,9 @@ from ..support.dtypes import is_half
 from ..support.extents import Extent, Shape, maximum, minimum
 from ..support.factors import FactorMap, Factors
 from ..support.requirements import Requirement, check_requirements, equal
-from ..support.shaped import BufferType, dtype_of, shape_of
+from ..support.shaped import dtype_of, shape_of
 from ..support.syntax import INPUTS, NumbersAttr, WordsAttr, verifying
-from .ops import FactoredOp, check_combines
+from .base import check_combines, check_tensors
 
 
 def is_scalar_core(core: func.FuncOp) -> bool:
@@ -76,7 +77,7 @@ class VectorizeOp(FactoredOp):
     def accumulated(self, result: int) -> list[int]:
         """The batch axes along which the result accumulates."""
         pairs = zip(shape_of(self.results[result]), self.batch())
-        return [axis for axis, (own, length) in enumerate(pairs) if own == 1 and length != 1]
+        return [axis for axis, (extent, length) in enumerate(pairs) if extent == 1 and length != 1]
 
     def reduction(self, result: int) -> str:
         assert self.reductions is not None
@@ -98,15 +99,15 @@ class VectorizeOp(FactoredOp):
 
         def factors(shape: Shape, core: Shape) -> Factors:
             axes = enumerate(shape, len(batch) - len(shape))
-            own = (axis if n == batch[axis] and axis not in unsure else None for axis, n in axes)
-            return (*own, *[None] * len(core))
+            shared = (axis if n == batch[axis] and axis not in unsure else None for axis, n in axes)
+            return (*shared, *[None] * len(core))
 
         listed, count = list(map(factors, batches, cores)), len(self.operands)
         return [
             FactorMap(
-                tuple(listed[:count]), own, self.reduction(k) if self.accumulated(k) else None
+                tuple(listed[:count]), result, self.reduction(k) if self.accumulated(k) else None
             )
-            for k, own in enumerate(listed[count:])
+            for k, result in enumerate(listed[count:])
         ]
 
     def requirements(self) -> Iterator[Requirement]:
@@ -127,7 +128,7 @@ class VectorizeOp(FactoredOp):
         ]
         for number, shape in enumerate(batches[: len(self.operands)]):
             for axis, extent in enumerate(shape, -len(shape)):
-                others = {own[axis] for own in batches if len(own) >= -axis} - {1, extent}
+                others = {other[axis] for other in batches if len(other) >= -axis} - {1, extent}
                 message = undeclared_one(number, axis + len(shape))
                 for other in sorted(others, key=str) if extent != 1 else ():
                     yield _differs(extent, 1) - _differs(extent, other), message
@@ -181,8 +182,7 @@ class VectorizeOp(FactoredOp):
                 map(len, signature)
             ) or not self.results:
                 raise ValueError(f"the operands and results do not match the signature {signature}")
-            if any(isinstance(value.type, BufferType) for value in values):
-                raise ValueError("expected tensors, found a buffer")
+            check_tensors(self)
             for number, (value, dims) in enumerate(zip(values, signature.operands)):
                 if len(shape_of(value)) < len(dims):
                     raise ValueError(

@@ -11,6 +11,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from ...dialects.coll import ops as coll
 from ...dialects.coll.exchange import ExchangeOp
 from ...dialects.dist import ops as dist
+from ...dialects.interfaces import Cotangent
 from ...dialects.support.mesh import Placement, position_in_group
 from ...dialects.support.shaped import (
     DistTensorType,
@@ -21,11 +22,12 @@ from ...dialects.support.shaped import (
     tensor_type,
 )
 from ...dialects.support.syntax import WordAttr
-from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
+from ...dialects.trace.cotangents import cotangent_dtype, no_gradient
+from ...dialects.trace.reduction_derivatives import reduction_vjp
 from ...dialects.trace.terms import Term
+from ...dialects.trace.windows import WindowCotangent
 from ..dist.meshes import nearest_mesh
-from .shares import Share, Window, cotangent_dtype, no_rule, of_reduction
 
 
 def _alike(
@@ -53,7 +55,7 @@ def _of_group(build: TraceBuilder, op: coll.GroupOp, g: SSAValue) -> SSAValue:
     if (root := op.optional("root")) is not None:
         position = position_in_group(dist.find_mesh(op, op.mesh_name()), op.axes.data)
         is_root = build.apply("equal", build.extent(position), build.extent(root))
-        return build.infer(trace.WhereOp, is_root, whole, build.full((), shaped(g).dtype, 0))
+        return build.where(is_root, whole, build.full((), shaped(g).dtype, 0))
     if (reduction := op.reduction_name()) in (None, "sum"):
         return whole
 
@@ -63,14 +65,14 @@ def _of_group(build: TraceBuilder, op: coll.GroupOp, g: SSAValue) -> SSAValue:
 
     parts = [Term(build, op.inputs[0]).astype(cotangent_dtype(op.inputs[0]))]
     results = totals(reduction, parts)
-    return of_reduction(reduction, [Term(build, whole)], parts, results, totals)[0].value
+    return reduction_vjp(reduction, [Term(build, whole)], parts, results, totals)[0].value
 
 
 def _of_exchange(build: TraceBuilder, op: ExchangeOp, g: SSAValue, number: int) -> SSAValue:
     source, target, reshapes = op.geometry()
     # Otherwise one element may go to several ranks, and an exchange adds nothing up.
     if target.halo is not None or source.placement.split_axes != target.placement.split_axes:
-        raise no_rule(op)
+        raise no_gradient(op)
     g, zeros = build.cast(g, dtype_of(op.result)), build.full(*shaped(op.inputs[0]), 0)
     if number == 1:
         return build.value(ExchangeOp, [zeros, g], op.result.type, **op.properties)
@@ -98,7 +100,7 @@ def _of_redistribute(build: TraceBuilder, op: dist.RedistributeOp, g: SSAValue) 
     return build.value(dist.RedistributeOp, [g], dist_type(shaped(g), source, placement))
 
 
-def share_across_ranks(build: TraceBuilder, op: Operation, g: SSAValue, number: int) -> Share:
+def vjp_across_ranks(build: TraceBuilder, op: Operation, g: SSAValue, number: int) -> Cotangent:
     match op:
         case coll.GroupOp():
             return _of_group(build, op, g)
@@ -110,9 +112,9 @@ def share_across_ranks(build: TraceBuilder, op: Operation, g: SSAValue, number: 
             return _of_redistribute(build, op, g)
         case dist.ReplicaToShardOp():
             is_global = isinstance(op.result.type, DistTensorType)
-            return g if is_global else Window(g, op.piece().starts, ())
+            return g if is_global else WindowCotangent(g, op.piece().starts)
         case _:
-            raise no_rule(op)
+            raise no_gradient(op)
 
 
 def dual_type(op: Operation, value: SSAValue, mesh: str) -> Attribute:
@@ -123,6 +125,6 @@ def dual_type(op: Operation, value: SSAValue, mesh: str) -> Attribute:
     stated = value.type.data.placement if isinstance(value.type, DistTensorType) else None
     placement = stated or Placement.replicated(dist.find_mesh(op, mesh))
     if placement.reduction not in (None, "sum"):
-        raise no_rule(op)
+        raise no_gradient(op)
     dual = placement.reduced().with_entry(placement.axes_of(None), "sum")
     return dist_type(shaped(value), mesh, dual)

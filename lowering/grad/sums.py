@@ -1,17 +1,21 @@
-"""Adds up the shares that a value gets from its users."""
+"""Adds up the cotangents that a value gets from its users."""
 
 from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
+from ...dialects.interfaces import SparseCotangent
 from ...dialects.support.extents import Extent, Shape, estimate
 from ...dialects.support.mesh import Box
 from ...dialects.support.shaped import shape_of
 from ...dialects.trace.builder import TraceBuilder
-from .shares import Rows, Window, cotangent_dtype, scattered
+from ...dialects.trace.cotangents import cotangent_dtype
+from ...dialects.trace.windows import WindowCotangent
 
 
-def _side_by_side(windows: Sequence[Window], shape: Shape) -> tuple[list[SSAValue], int] | None:
+def _side_by_side(
+    windows: Sequence[WindowCotangent], shape: Shape
+) -> tuple[list[SSAValue], int] | None:
     """Of windows that fill the tensor, as those of `np.split` do: their values, and the axis."""
     first = shape_of(windows[0].value)
     cut = [dim for dim, extent in enumerate(shape) if first[dim] != extent]
@@ -29,30 +33,25 @@ def _side_by_side(windows: Sequence[Window], shape: Shape) -> tuple[list[SSAValu
     return [window.value for window in ordered], cut[0]
 
 
-def fill(sparse: Sequence[Window | Rows], shape: Shape) -> bool:
-    windows = [share for share in sparse if isinstance(share, Window)]
+def fills(sparse: Sequence[SparseCotangent], shape: Shape) -> bool:
+    """Whether some of them are windows that leave no element out."""
+    windows = [each for each in sparse if isinstance(each, WindowCotangent)]
     return bool(windows) and _side_by_side(windows, shape) is not None
 
 
-def completed(
-    build: TraceBuilder, like: SSAValue, dense: SSAValue | None, sparse: Sequence[Window | Rows]
+def dense_sum(
+    build: TraceBuilder, value: SSAValue, dense: SSAValue | None, sparse: Sequence[SparseCotangent]
 ) -> SSAValue:
-    """Sparse shares are added where they lie, so many small ones cost no more than their size."""
-    shape, dtype = shape_of(like), cotangent_dtype(like)
-    windows = [share for share in sparse if isinstance(share, Window)]
+    """Sparse ones are added where they lie, so many small ones cost no more than their size."""
+    shape, dtype = shape_of(value), cotangent_dtype(value)
+    windows = [each for each in sparse if isinstance(each, WindowCotangent)]
     if windows and (pieces := _side_by_side(windows, shape)) is not None:
         joined = build.concatenate(*pieces)
         dense, windows = joined if dense is None else build.apply("add", dense, joined), []
-    for value, starts, steps in windows:
-        if dense is None:
-            dense = build.full(shape, dtype, 0)
-        else:
-            earlier = build.slice(dense, Box(starts, shape_of(value)), steps)
-            value = build.apply("add", earlier, value)
-        dense = build.update(dense, value, starts, steps)
     if dense is None:
         dense = build.full(shape, dtype, 0)
-    for share in sparse:
-        if isinstance(share, Rows):
-            dense = scattered(build, share.lookup, "sum", dense, share.value)
+        if windows:
+            dense = build.update(dense, *windows.pop(0))
+    for each in (*windows, *(each for each in sparse if not isinstance(each, WindowCotangent))):
+        dense = each.added_to(build, dense)
     return dense

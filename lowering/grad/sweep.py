@@ -11,18 +11,45 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp, find_callee, is_per_shard
+from ...dialects.interfaces import Cotangent, Differentiable, Live, Mask, SparseCotangent
 from ...dialects.support.dtypes import is_inexact
 from ...dialects.support.shaped import dtype_of, held_as, shape_of
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
-from ...dialects.trace.gradients import DetachOp, VariableOp
-from ...dialects.trace.terms import Term
+from ...dialects.trace.cotangents import coarse, cotangent_dtype, no_gradient, wide
+from ...dialects.trace.derivatives import power_vjp
+from ...dialects.trace.gradients import DetachOp
+from ...dialects.trace.ufuncs import is_function, minus
 from ..rewriting import SymbolNames
-from . import masks
-from .collectives import dual_type, share_across_ranks
-from .masks import Counts, Mask
-from .shares import Rows, Share, Window, cotangent_dtype, no_rule, share_of, summed_to, through_root
-from .sums import completed, fill
+from .collectives import dual_type, vjp_across_ranks
+from .sums import dense_sum, fills
+
+
+def _union(build: TraceBuilder, first: Mask, second: Mask) -> Mask:
+    if isinstance(first, SSAValue) and isinstance(second, SSAValue):
+        return first if first is second else build.apply("bitwise_or", first, second)
+    return Live.EVERYWHERE if Live.EVERYWHERE in (first, second) else Live.WHERE_NONZERO
+
+
+def _through_root(
+    build: TraceBuilder, op: Operation, cotangent: SSAValue, number: int
+) -> tuple[SSAValue, SSAValue] | None:
+    """For a power of a square root, as of a norm: the root's operand and its cotangent.
+
+    One step at a time, that would be zero times infinity where the root is zero.
+    """
+    root = op.operands[number]
+    if not is_function(root.owner, "sqrt") or root.type != op.results[0].type:
+        return None
+    if is_function(op, "square", "multiply") and all(x is root for x in op.operands):
+        found = wide(build, cotangent) / len(op.operands)
+    elif is_function(op, "power") and number == 0:
+        half, less = wide(build, op.operands[1]) / 2, minus(build, op.operands[1], 2)
+        found = power_vjp(wide(build, cotangent), wide(build, root), half, less)
+    else:
+        return None
+    assert isinstance(root.owner, Operation)
+    return root.owner.operands[0], found.value
 
 
 def _conjugated(build: TraceBuilder, x: SSAValue) -> SSAValue:
@@ -43,7 +70,7 @@ class Sweep:
         self._dense: dict[SSAValue, SSAValue] = {}
         self._masks: dict[SSAValue, Mask] = {}
         """Of the dense sums."""
-        self._sparse: dict[SSAValue, list[tuple[Window | Rows, Mask]]] = defaultdict(list)
+        self._sparse: dict[SSAValue, list[tuple[SparseCotangent, Mask]]] = defaultdict(list)
 
     def gradients(
         self,
@@ -64,7 +91,8 @@ class Sweep:
                     self._after_products.update(op.results)
         for value, cotangent in cotangents:
             if value in self._varying:
-                self._add(value, _conjugated(build, cotangent), masks.of_seed(cotangent))
+                mask = Live.EVERYWHERE if trace.splat_of(cotangent) else Live.WHERE_NONZERO
+                self._add(value, _conjugated(build, cotangent), mask)
         for op in reversed(between):
             if reached := [x for x in op.results if x in self._dense or x in self._sparse]:
                 build.location = op.location
@@ -74,50 +102,48 @@ class Sweep:
         return [sums[variable] for variable in variables]
 
     def _sum(self, value: SSAValue) -> tuple[SSAValue, Mask]:
-        pairs, mask = self._sparse.pop(value, []), self._masks.pop(value, Counts.NONZERO)
-        sparse = [share for share, _ in pairs]
-        if pairs and mask is not Counts.EVERYWHERE:
-            are_whole = all(known is Counts.EVERYWHERE for _, known in pairs)
-            is_filled = are_whole and fill(sparse, shape_of(value))
-            mask = Counts.EVERYWHERE if is_filled else Counts.NONZERO
-        return completed(self.build, value, self._dense.pop(value, None), sparse), mask
+        pairs, mask = self._sparse.pop(value, []), self._masks.pop(value, Live.WHERE_NONZERO)
+        sparse = [cotangent for cotangent, _ in pairs]
+        if pairs and mask is not Live.EVERYWHERE:
+            are_live = all(known is Live.EVERYWHERE for _, known in pairs)
+            is_filled = are_live and fills(sparse, shape_of(value))
+            mask = Live.EVERYWHERE if is_filled else Live.WHERE_NONZERO
+        return dense_sum(self.build, value, self._dense.pop(value, None), sparse), mask
 
     def _narrow_sum(self, value: SSAValue) -> SSAValue:
         return self.build.cast(self._sum(value)[0], dtype_of(value))
 
-    def _add(self, value: SSAValue, share: Share, mask: Mask = Counts.NONZERO) -> None:
-        if not isinstance(share, SSAValue):
-            self._sparse[value].append((share, mask))
+    def _add(self, value: SSAValue, cotangent: Cotangent, mask: Mask = Live.WHERE_NONZERO) -> None:
+        if not isinstance(cotangent, SSAValue):
+            self._sparse[value].append((cotangent, mask))
             return
-        share = self.build.cast(share, cotangent_dtype(value))
+        cotangent = self.build.cast(cotangent, cotangent_dtype(value))
         if value in self._dense:
-            share = self.build.apply("add", self._dense[value], share)
-            mask = masks.union(self.build, self._masks[value], mask)
-        self._dense[value] = share
-        self._masks[value] = mask if value in self._after_products else Counts.NONZERO
+            cotangent = self.build.apply("add", self._dense[value], cotangent)
+            mask = _union(self.build, self._masks[value], mask)
+        self._dense[value] = cotangent
+        self._masks[value] = mask if value in self._after_products else Live.WHERE_NONZERO
 
     def _step_back(self, op: Operation, reached: Sequence[SSAValue]) -> None:
         wanted = [(number, x) for number, x in _sources(op) if x in self._varying]
         if isinstance(op, CallLocalOp) and is_per_shard(find_callee(op)):
             return self._through_shards(op, reached, [number for number, _ in wanted])
         if len(op.results) > 1:
-            raise no_rule(op)
+            raise no_gradient(op)
         build, (g, mask) = self.build, self._sum(op.results[0])
         for number, operand in wanted:
-            if isinstance(op, VariableOp | DetachOp):
-                share = g
-            elif not isinstance(op, trace.TraceOp):
-                share = share_across_ranks(build, op, g, number)
-            elif (shortcut := through_root(build, op, g, number)) is not None:
-                operand, share = shortcut
-            elif (share := share_of(build, op, g, number, mask)) is None:
+            if not isinstance(op, Differentiable):
+                kept = mask if isinstance(op, dist.AnnotateOp) else coarse(mask)
+                self._add(operand, vjp_across_ranks(build, op, g, number), kept)
                 continue
-            if isinstance(op, trace.ElementwiseOp) and isinstance(share, SSAValue):
-                share = summed_to(build, Term(build, share).spread(shape_of(g)), shape_of(operand))
+            if (shortcut := _through_root(build, op, g, number)) is not None:
+                operand, cotangent = shortcut
+            elif (cotangent := op.masked_vjp(build, g, number, mask)) is None:
+                continue
             if operand in self._after_products:
-                self._add(operand, share, masks.of_share(build, op, number, g, mask))
+                self._add(operand, cotangent, op.operand_mask(build, g, number, mask))
             else:
-                self._add(operand, share)
+                self._add(operand, cotangent)
 
     def _through_shards(
         self, op: CallLocalOp, reached: Sequence[SSAValue], wanted: Sequence[int]
@@ -137,8 +163,8 @@ class Sweep:
             for result, value in zip(op.results, returned.operands)
             if result in reached
         ]
-        shares = Sweep(inner, self.names).gradients(ops, pairs, [block.args[n] for n in wanted])
-        returned.operands = [_conjugated(inner, share) for share in shares]
+        found = Sweep(inner, self.names).gradients(ops, pairs, [block.args[n] for n in wanted])
+        returned.operands = [_conjugated(inner, gradient) for gradient in found]
         twin.update_function_type()
         cotangents = [
             self.build.value(dist.RedistributeOp, [self._narrow_sum(x)], dual_type(op, x, mesh))
@@ -149,5 +175,5 @@ class Sweep:
             result_types=[dual_type(op, op.operands[number], mesh) for number in wanted],
             properties={"callee": SymbolRefAttr(name)},
         )
-        for number, share in zip(wanted, self.build.insert(call).results):
-            self._add(op.operands[number], share)
+        for number, cotangent in zip(wanted, self.build.insert(call).results):
+            self._add(op.operands[number], cotangent)

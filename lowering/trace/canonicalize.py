@@ -19,19 +19,11 @@ from ...dialects.support.mesh import Box
 from ...dialects.support.shaped import DistTensorType, dtype_of, shape_of
 from ...dialects.support.syntax import NumbersAttr
 from ...dialects.trace import ops as trace
+from ...dialects.trace.base import has_complex
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.functions import STRONG_ZEROS
 from ...dialects.trace.terms import Term
 from ..rewriting import apply_patterns, replace_with, tensor_functions
-
-
-def _is_exactly(value: SSAValue, number: float) -> bool:
-    splat = trace.splat_of(value)
-    return splat is not None and splat.tobytes() == np.asarray(number).astype(splat.dtype).tobytes()
-
-
-def _is_complex(op: trace.TraceOp) -> bool:
-    return any(dtype_of(value).kind == "c" for value in (*op.inputs, op.result))
 
 
 def _is_placed(op: Operation) -> bool:
@@ -55,34 +47,8 @@ class DropIdentity(Simplify):
     """An op that gives back its operand, bit for bit."""
 
     def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
-        same = None
-        match op:
-            case trace.ReshapeOp() | trace.BroadcastOp() | trace.CastOp():
-                same = op.inputs[0]
-            case trace.TransposeOp() | trace.SliceOp():
-                factor_map = op.factor_map()
-                is_same = factor_map.result == tuple(range(op.ndim)) and not factor_map.coupled
-                same = op.inputs[0] if is_same else None
-            case trace.UpdateOp() if not op.factor_map().coupled:
-                same = op.inputs[1]
-            case trace.ConcatenateOp() if len(op.inputs) == 1:
-                same = op.inputs[0]
-            case trace.FunctionOp() if _is_complex(op):
-                pass
-            case trace.FunctionOp() if op.FUNCTION.name in _RIGHT_IDENTITIES:
-                identity = _RIGHT_IDENTITIES[op.FUNCTION.name]
-                left, right = op.inputs
-                if _is_exactly(right, identity):
-                    same = left
-                elif op.FUNCTION.name in ("add", "multiply") and _is_exactly(left, identity):
-                    same = right
-            case _:
-                pass
+        same = op.fold()
         return same if same is not None and same.type == op.result.type else None
-
-
-# Adding 0.0 would turn -0.0 into 0.0.
-_RIGHT_IDENTITIES = {"add": -0.0, "subtract": 0.0, "multiply": 1.0, "divide": 1.0, "power": 1.0}
 
 
 class MergeChain(Simplify):
@@ -148,7 +114,7 @@ class DropStrongZeros(Simplify):
         if not isinstance(op, trace.FunctionOp) or op.FUNCTION.name not in STRONG_ZEROS:
             return None
         splats = (trace.splat_of(x) for x in op.inputs)
-        if _is_complex(op) or not any(x is not None and 0 < abs(x) < np.inf for x in splats):
+        if has_complex(op) or not any(x is not None and 0 < abs(x) < np.inf for x in splats):
             return None
         return build.apply(op.FUNCTION.ufunc.__name__, *op.inputs)
 
@@ -157,7 +123,7 @@ class CastConstant(Simplify):
     def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
         if not isinstance(op, trace.CastOp) or (splat := trace.splat_of(op.inputs[0])) is None:
             return None
-        if _is_complex(op):
+        if has_complex(op):
             return None
         with np.errstate(all="ignore"):
             value = LiteralAttr.of(splat.astype(dtype_of(op.result)))
@@ -187,7 +153,7 @@ class ReduceStrength(Simplify):
         if not isinstance(op, trace.FunctionOp) or op.FUNCTION.name not in ("power", "divide"):
             return None
         x, splat = op.inputs[0], trace.splat_of(op.inputs[1])
-        if splat is None or shape_of(x) != shape_of(op.result) or _is_complex(op):
+        if splat is None or shape_of(x) != shape_of(op.result) or has_complex(op):
             return None
         number = float(splat)
         if op.FUNCTION.name == "divide":

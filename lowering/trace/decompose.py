@@ -1,54 +1,41 @@
+"""Replaces ops that are defined by simpler ones by those."""
+
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from ...dialects.coll import ops as coll
 from ...dialects.dist import ops as dist
-from ...dialects.support.shaped import DistTensorType, dtype_of, shape_of
-from ...dialects.trace import ops as trace
+from ...dialects.interfaces import Decomposable
+from ...dialects.support.shaped import DistTensorType
 from ...dialects.trace.builder import TraceBuilder
-from ...dialects.trace.composites import CompositeOp
-from ...dialects.trace.functions import Formula
-from ...dialects.trace.terms import Term
 from ..rewriting import apply_patterns, replace_with
 
 
-def replace_placed(
-    rewriter: PatternRewriter, op: trace.TraceOp | coll.CollectiveOp, value: SSAValue
-) -> None:
+def replace_placed(rewriter: PatternRewriter, op: Operation, value: SSAValue) -> None:
     """Replace an op, and keep the placement that it states."""
-    if isinstance(op.result.type, DistTensorType):
-        value = TraceBuilder(rewriter, op.location).value(dist.AnnotateOp, (value,), op.result.type)
+    if isinstance(stated := op.results[0].type, DistTensorType):
+        value = TraceBuilder(rewriter, op.location).value(dist.AnnotateOp, (value,), stated)
     replace_with(rewriter, op, value)
 
 
-def _real_formula(op: Operation) -> Formula | None:
-    if not isinstance(op, trace.FunctionOp) or (dtype := dtype_of(op.inputs[0])).kind == "c":
-        return None
-    definition = op.FUNCTION.definition(dtype)
-    return definition if isinstance(definition, Formula) else None
-
-
 def is_composite(op: Operation) -> bool:
-    return isinstance(op, CompositeOp) or _real_formula(op) is not None
+    return isinstance(op, Decomposable) and op.is_composite()
 
 
-def decomposed(build: TraceBuilder, op: trace.TraceOp) -> SSAValue:
-    if isinstance(op, CompositeOp):
-        return op.decompose(build, op.inputs[0])
-    formula = _real_formula(op)
-    assert formula is not None
-    return formula.expand(*(Term(build, x) for x in op.inputs)).spread(shape_of(op.result))
+def decomposed(build: TraceBuilder, op: Operation) -> SSAValue:
+    assert isinstance(op, Decomposable)
+    return op.decompose(build)
 
 
 class Decompose(RewritePattern):
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, trace.TraceOp) and is_composite(op):
-            replace_placed(rewriter, op, decomposed(TraceBuilder(rewriter, op.location), op))
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: Decomposable, rewriter: PatternRewriter, /) -> None:
+        if op.is_composite():
+            replace_placed(rewriter, op, op.decompose(TraceBuilder(rewriter, op.location)))
 
 
 @dataclass(frozen=True)

@@ -1,57 +1,42 @@
+"""Rewrites ops on halves and complex numbers, which kernels cannot compute with."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects.coll import ops as coll
 from ...dialects.dist import ops as dist
+from ...dialects.interfaces import SplitsComplex
 from ...dialects.support.building import refuse
-from ...dialects.support.dtypes import BOOL, FLOAT32, DType, is_half, part_dtype
-from ...dialects.support.literal import LiteralAttr
-from ...dialects.support.shaped import (
-    DistTensorType,
-    Shaped,
-    dist_type,
-    dtype_of,
-    shape_of,
-    tensor_type,
-)
+from ...dialects.support.dtypes import FLOAT32, is_half
+from ...dialects.support.shaped import DistTensorType, dtype_of, shape_of, shaped
 from ...dialects.trace import ops as trace
+from ...dialects.trace.base import has_complex, on_each_part, with_operands
 from ...dialects.trace.builder import TraceBuilder
-from ...dialects.trace.complex_formulas import FORMULAS, MOST_WHOLE_POWER, Parts, whole_power
-from ...dialects.trace.composites import needs_widening
+from ...dialects.trace.complex_formulas import Parts
+from ...dialects.trace.retyping import placed_as
 from ...dialects.trace.terms import Term
-from ..rewriting import apply_patterns, tensor_functions
+from ..rewriting import apply_patterns, replace_with, tensor_functions
 from .decompose import replace_placed
-
-Splittable = trace.TraceOp | dist.PlacingOp | coll.CollectiveOp
-
-
-def _again(build: TraceBuilder, op: Operation, operands: Sequence[SSAValue], dtype: DType) -> Term:
-    """The same op on operands of another dtype."""
-    shape, type_ = shape_of(op.results[0]), op.results[0].type
-    result: Attribute = tensor_type(shape, dtype)
-    if isinstance(op, dist.PlacingOp) and isinstance(type_, DistTensorType):
-        result = dist_type(Shaped(shape, dtype), type_.data.mesh, type_.data.placement)
-    return Term(build, build.value(type(op), operands, result, **op.properties))
 
 
 class WidenHalves(RewritePattern):
     """NumPy too computes a function of halves in float32, and rounds its result."""
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, trace.TraceOp) or not needs_widening(op):
-            return
-        build, dtype = TraceBuilder(rewriter, op.location), dtype_of(op.result)
-        operands = [build.cast(x, FLOAT32) if is_half(dtype_of(x)) else x for x in op.inputs]
-        wide = _again(build, op, operands, FLOAT32 if is_half(dtype) else dtype)
-        replace_placed(rewriter, op, wide.astype(dtype).value)
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: trace.TraceOp, rewriter: PatternRewriter, /) -> None:
+        if op.needs_widening():
+            build, dtype = TraceBuilder(rewriter, op.location), dtype_of(op.result)
+            terms = (Term(build, x) for x in op.inputs)
+            operands = [x.astype(FLOAT32) if is_half(x.dtype) else x for x in terms]
+            wide = with_operands(build, op, operands, FLOAT32 if is_half(dtype) else dtype)
+            replace_placed(rewriter, op, wide.astype(dtype).value)
 
 
 def _known_parts(value: SSAValue) -> Sequence[SSAValue]:
@@ -61,7 +46,10 @@ def _known_parts(value: SSAValue) -> Sequence[SSAValue]:
     return ()
 
 
-def _parts(build: TraceBuilder, value: SSAValue) -> Parts:
+def _split(build: TraceBuilder, value: SSAValue) -> Any:
+    """The `Parts` of a complex value, or the `Term` of a real one."""
+    if dtype_of(value).kind != "c":
+        return Term(build, value)
     if known := _known_parts(value):
         parts = [Term(build, part).spread(shape_of(value)) for part in known]
     else:
@@ -69,74 +57,62 @@ def _parts(build: TraceBuilder, value: SSAValue) -> Parts:
     return Parts(*(Term(build, part) for part in parts))
 
 
-def _whole_exponent(value: SSAValue) -> int | None:
-    if not isinstance(value.owner, trace.ComplexOp):
-        return None
-    real, imag = map(trace.splat_of, value.owner.inputs)
-    if real is None or imag is None or imag != 0 or not abs(real) <= MOST_WHOLE_POWER or real % 1:
-        return None
-    return int(real)
+def _joined(build: TraceBuilder, op: Operation, result: Parts | Term) -> SSAValue:
+    shape = shape_of(op.results[0])
+    if isinstance(result, Term):
+        return result.spread(shape)
+    return build.infer(trace.ComplexOp, *(part.spread(shape) for part in result))
+
+
+class ForwardPart(RewritePattern):
+    """`real(complex(a, b))` is `a`."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: trace.PartOp, rewriter: PatternRewriter, /) -> None:
+        if _known_parts(op.inputs[0]):
+            parts = _split(TraceBuilder(rewriter, op.location), op.inputs[0])
+            replace_placed(rewriter, op, parts[op.PART].value)
 
 
 class SplitComplex(RewritePattern):
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, Splittable) or isinstance(op, trace.ComplexOp):
-            return
-        if all(dtype_of(value).kind != "c" for value in (*op.operands, op.result)):
-            return
-        if isinstance(op, trace.PartOp) and not _known_parts(op.inputs[0]):
-            return
-        build, shape = TraceBuilder(rewriter, op.location), shape_of(op.result)
-        result = self._split(build, op)
-        if isinstance(result, Parts):
-            value = build.infer(trace.ComplexOp, *(part.spread(shape) for part in result))
-        else:
-            value = result.spread(shape)
-        if isinstance(op, dist.PlacingOp):
-            rewriter.replace(op, (), (value,))
-        else:
-            replace_placed(rewriter, op, value)
+    """An op on complex numbers, by its own rule."""
 
-    def _split(self, build: TraceBuilder, op: Splittable) -> Any:
-        dtype = part_dtype(dtype_of(op.result))
-        operands = [
-            _parts(build, x) if dtype_of(x).kind == "c" else Term(build, x) for x in op.operands
-        ]
-        match op, operands:
-            case trace.PartOp(), [Parts() as z]:
-                return z[isinstance(op, trace.ImagOp)]
-            case trace.FunctionOp(), [Parts() as z, *_]:
-                exponent = _whole_exponent(op.inputs[-1]) if op.FUNCTION.name == "power" else None
-                if exponent is not None:
-                    return whole_power(z, exponent)
-                return FORMULAS[op.FUNCTION.name](*operands)
-            case trace.ConstantOp(), _:
-                real = build.value(
-                    trace.ConstantOp,
-                    (),
-                    tensor_type(shape_of(op.result), dtype),
-                    value=LiteralAttr.of(np.real(op.array())),
-                )
-                return Parts(Term(build, real), np.full_like(Term(build, real), 0))
-            case trace.CastOp(), [Term() as x]:
-                return Parts(x.astype(dtype), np.full_like(x.astype(dtype), 0))
-            case trace.CastOp(), [Parts() as z] if dtype_of(op.result).kind == "c":
-                return Parts(*(part.astype(dtype) for part in z))
-            case trace.CastOp(), [Parts() as z]:
-                return (z.real != 0) | (z.imag != 0) if dtype == BOOL else z.real.astype(dtype)
-            case trace.MatmulOp(), [Parts() as a, Parts() as b]:
-                rr, ri, ir, ii = (
-                    _again(build, op, (x.value, y.value), dtype) for x in a for y in b
-                )
-                return Parts(rr - ii, ri + ir)
-            case _ if getattr(op.properties.get("reduction"), "data", "sum") not in ("sum", "set"):
-                raise refuse(op, "complex numbers can only be reduced by a sum")
-            case _:  # Every other op moves or adds elements, so it treats the parts alike.
-                halves = (
-                    [(x[part] if isinstance(x, Parts) else x).value for x in operands]
-                    for part in range(2)
-                )
-                return Parts(*(_again(build, op, values, dtype) for values in halves))
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: trace.TraceOp, rewriter: PatternRewriter, /) -> None:
+        if op.has_legal_dtypes() or not has_complex(op):
+            return
+        if not isinstance(op, SplitsComplex):
+            raise refuse(op, f"{op.name} has no rule for complex numbers")
+        build = TraceBuilder(rewriter, op.location)
+        result = op.split_complex(build, [_split(build, x) for x in op.inputs])
+        replace_placed(rewriter, op, _joined(build, op, result))
+
+
+class SplitCollective(RewritePattern):
+    """A collective moves or adds the real parts, and then the imaginary ones."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: coll.CollectiveOp, rewriter: PatternRewriter, /) -> None:
+        if not has_complex(op):
+            return
+        if isinstance(op, coll.GroupOp) and op.reduction_name() not in (None, "sum"):
+            raise refuse(op, "complex numbers can only be reduced by a sum")
+        build = TraceBuilder(rewriter, op.location)
+        parts = on_each_part(build, op, [_split(build, x) for x in op.operands])
+        replace_placed(rewriter, op, _joined(build, op, parts))
+
+
+class SplitPlacement(RewritePattern):
+    """Each part is placed as the complex value was."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: dist.PlacingOp, rewriter: PatternRewriter, /) -> None:
+        if has_complex(op):
+            build = TraceBuilder(rewriter, op.location)
+            parts = [part.value for part in _split(build, op.inputs[0])]
+            type_ = placed_as(shaped(parts[0]), op.result.type)
+            placed = [build.value(type(op), [part], type_, **op.properties) for part in parts]
+            replace_with(rewriter, op, build.infer(trace.ComplexOp, *placed))
 
 
 @dataclass(frozen=True)
@@ -156,5 +132,6 @@ class LegalizeDTypesPass(ModulePass):
             dtypes = {dtype_of(x) for nested in function.body.ops for x in nested.results}
             dtypes.update(map(dtype_of, function.args))
             if any(is_half(dtype) or dtype.kind == "c" for dtype in dtypes):
-                apply_patterns(function, WidenHalves(), SplitComplex())
+                splits = (ForwardPart(), SplitComplex(), SplitCollective(), SplitPlacement())
+                apply_patterns(function, WidenHalves(), *splits)
                 function.update_function_type()
