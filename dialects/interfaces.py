@@ -94,6 +94,7 @@ class FactoredOp(IRDLOperation, ABC):
     """An op whose factors (see `FactorMap`) give its shapes and its sharding strategies.
 
     Replicating everything is always a strategy too, so sharding gathers what an op cannot split.
+    Passes take the strategies from here, and ask `FactorMap.kind` why a dimension has none.
     """
 
     inputs = var_operand_def()
@@ -331,7 +332,8 @@ class Buffers(Protocol):
 class Bufferizable(IRDLOperation, ABC):
     """An op with one result that can be lowered to kernels on buffers.
 
-    The pass first checks the op's `requirements`, and refuses composites and illegal dtypes.
+    The pass first refuses it if it `is_composite` or fails `TraceOp.has_legal_dtypes`, and emits
+    checks of its `requirements`. It keeps for itself a reshape that must not copy.
     """
 
     @abstractmethod
