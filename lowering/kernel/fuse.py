@@ -1,31 +1,52 @@
+"""`kernel-fuse`: merges kernels, so that the values between them stay in registers.
+
+A *producer* is a kernel whose output another reads. *Siblings* are kernels that read the same
+input. The planner walks a block backwards, and adds each kernel to the group of its first reader or
+of a later sibling. No kernel leaves its block.
+"""
+
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
 from xdsl.context import Context
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.common_subexpression_elimination import cse
 
+from ...dialects.coll.exchange import ExchangeOp
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.matmul import MatmulOp
 from ...dialects.kernel.ops import Access, MapOp, root_of
+from ...dialects.support.control_flow import ancestor_in, nested_blocks
 from ...dialects.support.extents import Extent, Shape, loop_indices, loop_name, symbols_of
 from ...dialects.support.shaped import shape_of
-from ..cpu.costs import is_costly
 from ..rewriting import entry_functions
-from .order import Order, has_checks
+from .copies import as_copy, is_in_loop, is_local
+from .order import Order, carries_buffers, has_checks
 from .parts import moved, reindex
 
 MOST_MEMBERS = 128
 """Bounds the size of one loop body, and so LLVM's time and the registers it spills."""
 
 MOST_OUTPUTS = 8
+"""Siblings merge up to this many outputs: each is one more stream of stores for the loop."""
+
 NEAREST_SIBLINGS = 4
+"""How many later readers of an input are tried, which keeps planning linear in the kernels."""
+
+_CHEAP_MATH = {
+    f"math.{name}" for name in ("absf", "copysign", "floor", "ceil", "trunc", "roundeven", "fma")
+}
+
+
+def is_costly(op: Operation) -> bool:
+    """Whether an op of a body takes much longer than a load, on any target: a division, say."""
+    costly = op.name.startswith(("arith.div", "arith.rem", "math.", "simd."))
+    return costly and op.name not in _CHEAP_MATH
 
 
 @dataclass(eq=False)
@@ -65,15 +86,15 @@ class _Group:
             each_once = len(used) == len(index) and len(used) in (len(batch), len(batch + core))
             if not (visits_all and each_once and outermost):
                 return False
-        own_core = loop_indices(len(batch + core))[len(batch) :] if producer.core.data else ()
+        core_index = loop_indices(len(batch + core))[len(batch) :] if producer.core.data else ()
         for out in next(iter(self.members)).outs:
             shared = (a for a in producer.ins if root_of(a.buffer) is root_of(out.buffer))
-            if any(moved(access, index + own_core) != out for access in shared):
+            if any(moved(access, index + core_index) != out for access in shared):
                 return False
         if needed_later:
             self.stored.add(producer)
         self.batch, self.core = batch, core
-        self.members[producer] = index + own_core
+        self.members[producer] = index + core_index
         return True
 
 
@@ -91,18 +112,18 @@ def _loops_from_elements(producer: MapOp, at: Shape) -> Shape | None:
 
 
 class _Planner:
-    def __init__(self, function: func.FuncOp) -> None:
-        self.order, self.groups = Order(function), dict[Operation, _Group]()
+    def __init__(self, block: Block, arguments: Sequence[SSAValue]) -> None:
+        self.order, self.groups = Order(block), dict[Operation, _Group]()
         self.positions = self.order.positions
         self._products = list(accumulate(int(isinstance(op, MatmulOp)) for op in self.positions))
         """How many there are up to each position."""
-        self.written_arguments = [arg for arg in function.args if arg in self.order.writes]
+        self.written_arguments = [arg for arg in arguments if arg in self.order.writes]
         self.readers: dict[SSAValue, list[_Group]] = defaultdict(list)
         """The groups that read each buffer, from last to first."""
 
-    def plan(self, joins_readers: bool) -> list[_Group]:
+    def plan(self, joins_readers: bool, may_fuse: Callable[[MapOp], bool]) -> list[_Group]:
         for op, position in reversed(self.positions.items()):
-            if isinstance(op, MapOp):
+            if isinstance(op, MapOp) and may_fuse(op):
                 group = (joins_readers and self._join_readers(op)) or self._join_sibling(op)
                 self.groups[op] = group or _Group(
                     position, op.batch.data, op.core.data, {op: loop_indices(len(op.loops))}, {op}
@@ -114,10 +135,19 @@ class _Planner:
     def _runs_at(self, op: Operation) -> int:
         return self.groups[op].position if op in self.groups else self.positions[op]
 
+    def _is_allocated_here(self, buffer: SSAValue) -> bool:
+        """What a region writes to a buffer from outside it, later trips and ops may read."""
+        return isinstance(buffer.owner, kernel.AllocOp) and buffer.owner in self.positions
+
+    def _users(self, buffer: SSAValue) -> set[Operation]:
+        """A loop or a branch stands for the ops inside it."""
+        ancestors = (ancestor_in(self.order.block, use.operation) for use in buffer.uses)
+        return {op for op in ancestors if op is not None}
+
     def _join_readers(self, producer: MapOp) -> _Group | None:
         buffer, position = producer.outs[0].buffer, self.positions[producer]
-        readers = {use.operation for use in buffer.uses} - {producer}
-        if len(producer.outs) > 1 or not isinstance(buffer.owner, kernel.AllocOp) or not readers:
+        readers = self._users(buffer) - {producer}
+        if len(producer.outs) > 1 or not self._is_allocated_here(buffer) or not readers:
             return None
         if buffer in producer.operands[:-1] or any(self.positions[r] < position for r in readers):
             return None
@@ -141,16 +171,14 @@ class _Planner:
 
     def _join_sibling(self, op: MapOp) -> _Group | None:
         """A later group with the same loops that reads the same elements, before any reads ours."""
-        buffers, own = [out.buffer for out in op.outs], loop_indices(len(op.loops))
-        users = [use.operation for x in buffers for use in x.uses if use.operation is not op]
-        are_new = all(
-            isinstance(x.owner, kernel.AllocOp) and op.operands.count(x) == 1 for x in buffers
-        )
+        buffers, index = [out.buffer for out in op.outs], loop_indices(len(op.loops))
+        users = {user for buffer in buffers for user in self._users(buffer)} - {op}
+        are_new = all(self._is_allocated_here(x) and op.operands.count(x) == 1 for x in buffers)
         if not are_new or not users or has_checks(op):
             return None
         deadline = min(map(self._runs_at, users))
         for access in op.ins:
-            if len(symbols_of(*access.position) & {*map(str, own)}) < len(own):
+            if len(symbols_of(*access.position) & {*map(str, index)}) < len(index):
                 continue
             for group in self.readers[access.buffer][: -NEAREST_SIBLINGS - 1 : -1]:
                 members = group.members
@@ -163,7 +191,7 @@ class _Planner:
                     and not group.writes_any(op.ins)
                     and any(access == moved(a, at) for m, at in members.items() for a in m.ins)
                 ):
-                    members[op] = own
+                    members[op] = index
                     group.stored.add(op)
                     return group
         return None
@@ -225,6 +253,41 @@ def _erase(members: Sequence[MapOp]) -> None:
             Rewriter.erase_op(buffer.owner)
 
 
+def _fuse_block(block: Block, arguments: Sequence[SSAValue]) -> None:
+    """In a loop, a copy to or from a carried buffer takes in all of its producer or nothing.
+
+    With all of it, the buffer is updated in place. With nothing, `kernel-assign-buffers` can swap
+    buffers in the copy's place. With a part, every trip would pass over the memory twice.
+    """
+
+    def fuse(joins_readers: bool, may_fuse: Callable[[MapOp], bool]) -> None:
+        for group in _Planner(block, arguments).plan(joins_readers, may_fuse):
+            if len(group.members) > 1:
+                _merge(group)
+
+    copies = {
+        copy.op: copy
+        for copy in map(as_copy, block.ops if is_in_loop(block) else ())
+        if copy is not None and not (is_local(copy.source, block) and is_local(copy.target, block))
+    }
+    # Some kernels get the same loops only once they have absorbed their producers.
+    for joins_readers in (True, False):
+        fuse(joins_readers, lambda op: op not in copies)
+    if copies:
+        order, sources = Order(block), {copy.source for copy in copies.values()}
+        pairs: set[Operation] = set()
+        for copy in copies.values():
+            producer = order.only_writer(copy.source)
+            if producer is not None and copy.target not in sources and not _reads_halos(producer):
+                pairs |= {producer, copy.op}
+        fuse(True, pairs.__contains__)
+
+
+def _reads_halos(op: Operation) -> bool:
+    """`convert-coll-to-chunk` spares an exchange its copy only if the operand stays intact."""
+    return any(isinstance(root_of(buffer).owner, ExchangeOp) for buffer in op.operands)
+
+
 @dataclass(frozen=True)
 class FusePass(ModulePass):
     """Merges each `kernel.map` into the first kernel that reads its output, where that pays.
@@ -232,15 +295,12 @@ class FusePass(ModulePass):
     A reduction joins readers that broadcast it along the same rows. A value that is also needed
     later becomes one more output. Kernels with the same loops that sweep the same input merge too.
     Costly work is never repeated along a broadcast, and no reduction joins a reader beyond a matrix
-    product.
+    product. Kernels merge within each region, and none enters or leaves a loop or a branch.
     """
 
     name = "kernel-fuse"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in entry_functions(op):
-            # Some kernels get the same loops only once they have absorbed their producers.
-            for joins_readers in (True, False):
-                for group in _Planner(function).plan(joins_readers):
-                    if len(group.members) > 1:
-                        _merge(group)
+            for block in () if carries_buffers(function) else nested_blocks(function.body.block):
+                _fuse_block(block, function.args)

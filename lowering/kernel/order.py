@@ -7,7 +7,8 @@ for the next.
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
@@ -18,7 +19,7 @@ from ...dialects.kernel.apply import ApplyOp, core_may_fail
 from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import possible_roots, root_of, written_buffers
 from ...dialects.support.building import find_function
-from ...dialects.support.control_flow import ancestor_in, used_values
+from ...dialects.support.control_flow import RegionOp, ancestor_in, nested_ops, used_values
 from ...dialects.support.shaped import BufferType
 
 
@@ -32,6 +33,17 @@ def has_checks(op: Operation) -> bool:
     )
 
 
+def _touched_roots(op: Operation) -> Iterator[SSAValue]:
+    if not isinstance(op, (kernel.AllocOp, kernel.ViewOp)):
+        for value in (*used_values(op), *op.results):
+            yield from possible_roots(value) if isinstance(value.type, BufferType) else ()
+
+
+def inner_blocks(op: Operation) -> list[Block]:
+    """Those of a loop or a branch. Any other op has none."""
+    return [b for region in op.regions for b in region.blocks] if isinstance(op, RegionOp) else []
+
+
 def lifetimes(ops: Iterable[Operation]) -> dict[SSAValue, tuple[Operation, Operation]]:
     """For the ops of one block: the first and the last that touches each buffer that they define.
 
@@ -39,13 +51,34 @@ def lifetimes(ops: Iterable[Operation]) -> dict[SSAValue, tuple[Operation, Opera
     """
     spans: dict[SSAValue, tuple[Operation, Operation]] = {}
     for op in ops:
-        if isinstance(op, kernel.AllocOp | kernel.ViewOp):
-            continue
-        for value in (*used_values(op), *op.results):
-            for root in possible_roots(value) if isinstance(value.type, BufferType) else ():
-                if isinstance(root.owner, Operation) and root.owner.parent is op.parent:
-                    spans[root] = (spans.get(root, (op,))[0], op)
+        for root in _touched_roots(op):
+            if isinstance(root.owner, Operation) and root.owner.parent is op.parent:
+                spans[root] = (spans.get(root, (op,))[0], op)
     return {root: span for root, span in spans.items() if not span[1].has_trait(IsTerminator)}
+
+
+def lifetime_events(block: Block) -> Iterator[tuple[SSAValue, bool]]:
+    """Each allocation of a block and its regions: with True as its life starts, False as it ends.
+
+    Two that are not alive at once in this sequence never are when the block runs.
+    """
+    starts, ends = (defaultdict[Operation, list[SSAValue]](list) for _ in range(2))
+    for root, (first, last) in lifetimes(block.ops).items():
+        if isinstance(root.owner, kernel.AllocOp):
+            starts[first].append(root)
+            ends[last].append(root)
+    for op in block.ops:
+        yield from ((root, True) for root in starts[op])
+        for inner in inner_blocks(op):
+            yield from lifetime_events(inner)
+        yield from ((root, False) for root in ends[op])
+
+
+def carries_buffers(function: func.FuncOp) -> bool:
+    """If so, two roots may be the same memory."""
+    carriers = (op for op in nested_ops(function.body.block) if isinstance(op, RegionOp))
+    types = (type_ for op in carriers for type_ in (*op.operand_types, *op.result_types))
+    return any(isinstance(type_, BufferType) for type_ in types)
 
 
 class Order:
@@ -60,6 +93,21 @@ class Order:
             for buffer in written_buffers(op):
                 for root in possible_roots(buffer):
                     self.writes[root].append(position)
+
+    @cached_property
+    def touches(self) -> dict[SSAValue, list[int]]:
+        """The positions of the ops that read or write each root."""
+        touches: dict[SSAValue, list[int]] = defaultdict(list)
+        for position, op in enumerate(self.ops):
+            for root in dict.fromkeys(_touched_roots(op)):
+                touches[root].append(position)
+        return touches
+
+    def next_touch(self, root: SSAValue, op: Operation) -> Operation | None:
+        """The first op of the block after `op` that reads or writes the root."""
+        touches = self.touches[root]
+        later = bisect_right(touches, self.positions[op])
+        return self.ops[touches[later]] if later < len(touches) else None
 
     def position_of(self, op: Operation) -> int | None:
         """Of the op, or of the loop or branch that holds it. None if it lies outside the block."""

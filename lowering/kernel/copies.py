@@ -1,0 +1,90 @@
+"""Recognises the kernels that only copy one buffer to all or most of another.
+
+`convert-coll-to-kernel` ends a loop's body with such a copy for each carried tensor that it could
+not compute in place.
+"""
+
+from typing import NamedTuple
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...dialects.kernel.ops import Access, MapOp, root_of
+from ...dialects.kernel.views import View
+from ...dialects.support.control_flow import LoopOp
+from ...dialects.support.extents import (
+    estimate,
+    is_nonnegative,
+    loop_indices,
+    loop_number,
+    product,
+    symbols_of,
+)
+from ...dialects.support.mesh import Box
+from ...dialects.support.shaped import shape_of, shaped
+
+
+class Copy(NamedTuple):
+    """`source` and `target` are roots. All of the source is read."""
+
+    op: MapOp
+    source: SSAValue
+    target: SSAValue
+    window: Box | None
+    """The part of the target that is written, which has the source's shape. None for all of it."""
+
+    @property
+    def roots(self) -> tuple[SSAValue, SSAValue]:
+        return self.source, self.target
+
+
+def is_local(root: SSAValue, block: Block | None) -> bool:
+    """Whether an op of this block defines it, so that in a loop it lives for only one trip."""
+    return isinstance(root.owner, Operation) and root.owner.parent is block
+
+
+def is_in_loop(block: Block) -> bool:
+    holder = block.parent_op()
+    while holder is not None and not isinstance(holder, LoopOp):
+        holder = holder.parent_op()
+    return holder is not None
+
+
+def _sweeps_its_root(op: MapOp, access: Access) -> bool:
+    """Whether the kernel visits all of the memory once, in order."""
+    is_whole = shaped(access.buffer).bytes == shaped(root_of(access.buffer)).bytes
+    view = View(access.buffer, access.position)
+    return is_whole and view.contiguous_buffer(op.loops) is not None
+
+
+def large_window(op: MapOp, access: Access) -> Box | None:
+    """The box of a root that the kernel visits, if it is more than the border around it."""
+    shape, loops = shape_of(access.buffer), dict(zip(loop_indices(len(op.loops)), op.loops))
+    box = Box(access.position, (1,) * len(shape))
+    for dim, entry in enumerate(access.position):
+        for index in list(loops):
+            if all(loop_number(name) is None for name in symbols_of(entry - index)):
+                box = box.with_range(dim, entry - index, loops.pop(index))
+    margins = (*box.starts, *(n - start - count for n, start, count in zip(shape, *box)))
+    is_box = not loops and all(loop_number(name) is None for name in symbols_of(*box.starts))
+    if not is_box or root_of(access.buffer) is not access.buffer:
+        return None
+    is_large = 2 * estimate(product(box.shape)) > estimate(product(shape))
+    return box if is_large and all(map(is_nonnegative, margins)) else None
+
+
+def as_copy(op: Operation) -> Copy | None:
+    if not isinstance(op, MapOp) or len(op.operands) != 2 or op.core.data:
+        return None
+    if len(op.body.ops) > 1 or list(op.yielded) != list(op.body.block.args):
+        return None
+    read, written = op.accesses
+    source, target = root_of(read.buffer), root_of(written.buffer)
+    if source is target or not _sweeps_its_root(op, read):
+        return None
+    if _sweeps_its_root(op, written):
+        return Copy(op, source, target, None)
+    window = large_window(op, written)
+    if window is None or read.buffer is not source or shape_of(source) != window.shape:
+        return None
+    moves = (entry - start for entry, start in zip(written.position, window.starts))
+    return Copy(op, source, target, window) if tuple(moves) == read.at else None
