@@ -1,10 +1,21 @@
-"""Decides where tensors lie while a function moves to buffers, and when one may be overwritten."""
+"""Bufferization: which buffer holds each live tensor of a block, and when it may be overwritten.
 
-from collections.abc import Sequence
+A tensor is *live* until its last use. Several live tensors may be views of one buffer, as a matrix
+and its transpose are; those are the buffer's *aliases*. An op such as `trace.update` overwrites its
+operand's buffer if the block owns that buffer, once the aliases that are still needed have been
+copied away. If those are as large as the buffer, it works on a copy.
+
+A block owns what it allocates, and what is *donated* to it. To a function, that is the arguments
+of `abi.in_place`.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from xdsl.builder import Builder
-from xdsl.dialects import func
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...dialects.coll import ops as coll
@@ -12,13 +23,9 @@ from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.ops import root_of, written_buffers
 from ...dialects.kernel.views import View, copied, copy_into
+from ...dialects.support.control_flow import used_values
 from ...dialects.support.extents import estimate
-from ...dialects.support.in_place import in_place_pairs
-from ...dialects.support.shaped import buffer_type, shape_of, shaped
-from .writes import keep_writes_in_place
-
-_OWNERS = kernel.AllocOp | coll.CollectiveOp
-"""The ops whose buffers belong to the function."""
+from ...dialects.support.shaped import shape_of, shaped
 
 
 def _root(view: View) -> SSAValue | None:
@@ -29,114 +36,130 @@ def _bytes(value: SSAValue) -> int:
     return estimate(shaped(value).bytes)
 
 
-class Storage:
-    def __init__(self, function: func.FuncOp) -> None:
-        self.pinned = keep_writes_in_place(function)
-        """The states of the arguments that are partly written. Nothing else may write to those."""
-        self.block = Block(arg_types=[buffer_type(*shaped(arg)) for arg in function.args])
-        self.build = KernelBuilder(self.block)
-        self.views: dict[SSAValue, View] = {}
-        """Of the tensors that are still to be used."""
-        self._last_users = {value: op for op in function.body.ops for value in op.operands}
-        for old, new in zip(function.args, self.block.args):
-            new.name_hint = old.name_hint
-            self.define(old, View.of(new))
-        terminator = function.body.block.last_op
-        assert terminator is not None
-        self._pairs = {k: self.block.args[n] for k, n in in_place_pairs(function).items()}
-        self._owed: dict[SSAValue, SSAValue] = {
-            arg: terminator.operands[k] for k, arg in self._pairs.items()
-        }
-        """The tensor that each in-place argument must end up holding."""
-        self._reserved = {
-            new for old, new in zip(function.args, self.block.args) if old in self.pinned
-        }
+class Bufferization:
+    """The state of one block while its ops are converted in order. It supplies `Buffers`."""
+
+    def __init__(self, block: Block, donated: Iterable[SSAValue], in_place: set[SSAValue]) -> None:
+        self.block, self.build = block, KernelBuilder(block)
+        self.in_place = in_place
+        """The partly written arguments' buffers, and the tensors that alone may overwrite them."""
+        self.final_values: dict[SSAValue, SSAValue] = {}
+        """In a function's own block, the tensor that each donated argument must end up holding."""
+        self._donated = set(map(root_of, donated))
+        self._views: dict[SSAValue, View] = {}
+        self._last_users = {value: op for op in block.ops for value in used_values(op)}
+        self._last_used: dict[Operation, list[SSAValue]] = defaultdict(list)
+        for value, op in self._last_users.items():
+            self._last_used[op].append(value)
+
+    def view(self, value: SSAValue) -> View:
+        return self._views[value]
 
     def define(self, value: SSAValue, view: View) -> None:
         if value in self._last_users:
-            self.views[value] = view
+            self._views[value] = view
+
+    def is_last_use(self, value: SSAValue, op: Operation) -> bool:
+        return self._last_users[value] is op
 
     def finish(self, op: Operation) -> None:
-        """Forget what the op was the last to use, and overwrite arguments as soon as may be.
+        """Forget what the op was the last to use, and fill donated arguments as soon as may be.
 
         An early copy can fuse with the kernel that computes its source.
         """
-        for value in op.operands:
-            if self._last_users[value] is op:
-                self.views.pop(value, None)
-        for argument, value in self._owed.items():
-            if value in self.views and value not in self.pinned and not self._viewers(argument):
-                copy_into(self.build, self.views[value], shape_of(value), View.of(argument))
-                self.views[value] = View.of(argument)
+        for value in self._last_used[op]:
+            self._views.pop(value, None)
+        for argument, value in self.final_values.items():
+            if value in self._views and value not in self.in_place and not self._aliases(argument):
+                copy_into(self.build, self._views[value], shape_of(value), View.of(argument))
+                self._views[value] = View.of(argument)
 
-    def _viewers(self, root: SSAValue) -> list[SSAValue]:
-        return [value for value, view in self.views.items() if _root(view) is root]
+    def _aliases(self, root: SSAValue) -> list[SSAValue]:
+        return [value for value, view in self._views.items() if _root(view) is root]
 
-    def stored(self, value: SSAValue) -> SSAValue:
-        """A buffer that holds the tensor in row-major order."""
-        view, (shape, dtype) = self.views[value], shaped(value)
+    def filled_root(self, value: SSAValue) -> SSAValue | None:
+        """The memory that holds just this tensor, in row-major order, if there is such."""
+        buffer = self._views[value].contiguous_buffer(shape_of(value))
+        return None if buffer is None else root_of(buffer)
+
+    def contiguous(self, value: SSAValue) -> SSAValue:
+        view, (shape, dtype) = self._views[value], shaped(value)
         if (buffer := view.contiguous_buffer(shape)) is None:
             return copied(self.build, view, shape, dtype)
         return self.build.view(buffer, shape)
 
-    def _move_out(self, value: SSAValue) -> None:
-        self.views[value] = View.of(copied(self.build, self.views[value], *shaped(value)))
-
     def writable(self, op: Operation, number: int = 0) -> SSAValue:
-        """A buffer that holds this operand of the op, and that nothing else will read."""
         others = list(op.operands)
-        base = others.pop(number)
-        buffer = self.stored(base)
-        root = root_of(buffer)
-        if root in self._reserved and op.results[0] not in self.pinned:
-            return copied(self.build, View.of(buffer), *shaped(buffer))
-        later = [value for value in self._viewers(root) if self._last_users[value] is not op]
-        are_few = sum(map(_bytes, later)) < _bytes(root)
-        if root in self._owed and self._owed[root] not in later and not are_few:
-            self._preserve(root)
-        elif not (are_few and (root in self._owed or isinstance(root.owner, _OWNERS))):
-            return copied(self.build, View.of(buffer), *shaped(buffer))
-        for value in self._viewers(root):
-            if value in later or value in others:
-                self._move_out(value)
-        return buffer
+        return self.take_over(op, others.pop(number), op.results[0], others)
 
-    def _preserve(self, argument: SSAValue) -> None:
-        """Copy it right after its last write, so that kernels since can fuse into the next."""
-        since: list[Operation] = []
-        op = self.block.last_op
-        while op is not None and argument not in map(root_of, written_buffers(op)):
-            since.append(op)
-            op = op.prev_op
-        point = InsertPoint.before(since[-1]) if since else InsertPoint.at_end(self.block)
-        early = KernelBuilder(Builder(point), self.build.location)
-        copy = copied(early, View.of(argument), *shaped(argument))
-        for op in since:
+    def take_over(
+        self, op: Operation, old: SSAValue, new: SSAValue, still_read: Collection[SSAValue]
+    ) -> SSAValue:
+        """A buffer that holds `old`, for the op to turn into `new` while it reads `still_read`."""
+        buffer = self.contiguous(old)
+        if self.vacate(root_of(buffer), op, new in self.in_place, still_read):
+            return buffer
+        return copied(self.build, View.of(buffer), *shaped(buffer))
+
+    def vacate(
+        self, root: SSAValue, op: Operation, is_in_place: bool, still_read: Collection[SSAValue]
+    ) -> bool:
+        """Free a buffer for the op to overwrite, if that is allowed and cheaper than a copy."""
+        is_allocated = isinstance(root.owner, kernel.AllocOp | coll.CollectiveOp)
+        if root not in self._donated and not (is_allocated and root.owner.parent is self.block):
+            return False
+        if root in self.in_place and not is_in_place:
+            return False
+        later = [value for value in self._aliases(root) if not self.is_last_use(value, op)]
+        if later and sum(map(_bytes, later)) >= _bytes(root):
+            is_unfilled = root in self.final_values and self.final_values[root] not in later
+            if not is_unfilled and root not in self.in_place:
+                return False
+            self._move_readers_to_a_copy(root, op)
+        for value in self._aliases(root):
+            if value in later or value in still_read:
+                self._copy_away(value)
+        return True
+
+    def _copy_away(self, value: SSAValue) -> None:
+        self._views[value] = View.of(copied(self.build, self._views[value], *shaped(value)))
+
+    def _move_readers_to_a_copy(self, argument: SSAValue, writer: Operation) -> None:
+        """Copy it right after its last write, so that the kernels since can fuse into `writer`."""
+        first = writer
+        while first.prev_op and argument not in map(root_of, written_buffers(first.prev_op)):
+            first = first.prev_op
+        early = KernelBuilder(Builder(InsertPoint.before(first)), self.build.location)
+        copy, op = copied(early, View.of(argument), *shaped(argument)), first
+        while op is not None and op is not writer:
             if isinstance(op, kernel.LoopOp):
                 op.operands = [copy if buffer is argument else buffer for buffer in op.operands]
-        for value in self._viewers(argument):
-            view = self.views[value]
-            self.views[value] = View(self.build.view(copy, *shaped(view.access().buffer)), view.at)
+            op = op.next_op
+        for value in self._aliases(argument):
+            view = self._views[value]
+            self._views[value] = View(self.build.view(copy, *shaped(view.access().buffer)), view.at)
 
-    def results(self, values: Sequence[SSAValue]) -> list[SSAValue]:
-        buffers: dict[int, SSAValue] = {}
-        for number, value in enumerate(values):
-            if number not in self._pairs:
-                buffer = self.stored(value)
-                root = root_of(buffer)
-                is_borrowed = isinstance(root.owner, Block | kernel.ConstantOp)
-                if is_borrowed or root in map(root_of, buffers.values()):
-                    buffer = copied(self.build, View.of(buffer), *shaped(buffer))
-                buffers[number] = buffer
-        owed = {
-            argument: value
-            for argument, value in self._owed.items()
-            if self.views[value].contiguous_buffer(shape_of(value)) is None
-            or _root(self.views[value]) is not argument
+    def store(self, tensors: Mapping[SSAValue, SSAValue]) -> None:
+        """Fill each buffer with its tensor, as if all at once: each may lie in another's buffer."""
+        pending = {
+            buffer: value
+            for buffer, value in tensors.items()
+            if self.filled_root(value) is not root_of(buffer)
         }
-        for value in owed.values():
-            if isinstance(root := _root(self.views[value]), BlockArgument) and root in owed:
-                self._move_out(value)
-        for argument, value in owed.items():
-            copy_into(self.build, self.views[value], shape_of(value), View.of(argument))
-        return [(buffers | self._pairs)[number] for number in range(len(values))]
+        while pending:
+            read = {_root(self._views[value]) for value in pending.values()}
+            if not (ready := [buffer for buffer in pending if root_of(buffer) not in read]):
+                self._copy_away(next(iter(pending.values())))
+            for buffer in ready:
+                value = pending.pop(buffer)
+                copy_into(self.build, self._views[value], shape_of(value), View.of(buffer))
+
+    def fresh_results(self, values: Sequence[SSAValue]) -> list[SSAValue]:
+        """For each tensor a buffer that the function has allocated, and no two the same."""
+        buffers: dict[SSAValue, SSAValue] = {}
+        for buffer in map(self.contiguous, values):
+            root = root_of(buffer)
+            if isinstance(root.owner, Block | kernel.ConstantOp) or root in buffers:
+                root = buffer = copied(self.build, View.of(buffer), *shaped(buffer))
+            buffers[root] = buffer
+        return list(buffers.values())

@@ -1,21 +1,51 @@
-"""Turns calls on tensors into kernels on buffers."""
+"""Converts calls on tensors to calls that fill their callers' buffers."""
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import Rewriter
 
 from ...dialects.coll import ops as coll
-from ...dialects.dist.calls import CallOp, sizes_of
+from ...dialects.dist import calls as dist
 from ...dialects.kernel.apply import ApplyOp
-from ...dialects.kernel.functions import EnterOp, KernelFuncOp
+from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import Access
+from ...dialects.kernel.views import View
 from ...dialects.support.cores import CoreSignature
 from ...dialects.support.shaped import shape_of, shaped
 from ...dialects.support.syntax import NumberAttr
-from .bufferization import Storage
+from .bufferization import Bufferization
+from .state import BufferizePattern
 
 
-def _apply_core(op: CallOp, ins: list[SSAValue], outs: list[SSAValue]) -> Operation:
+def _ins_and_outs(op: Operation, buffers: Bufferization) -> tuple[list[SSAValue], list[SSAValue]]:
+    ins = list(map(buffers.contiguous, op.operands))
+    return ins, [buffers.build.alloc(*shaped(result)) for result in op.results]
+
+
+class ConvertCall(BufferizePattern[coll.RunOp]):
+    """To a `kernel.enter` of the callee, which is converted like any other function."""
+
+    def rewrite(self, op: coll.RunOp, buffers: Bufferization) -> None:
+        ins, outs = _ins_and_outs(op, buffers)
+        count = NumberAttr(len(ins))
+        buffers.build.create(EnterOp, [*ins, *outs], input_count=count, **op.properties)
+        self.state.replace(op, list(map(View.of, outs)))
+
+
+class ConvertKernelCall(BufferizePattern[dist.CallOp]):
+    """Inlines a `kernel.func`, so that it fuses with its neighbours, or applies a core function."""
+
+    def rewrite(self, op: dist.CallOp, buffers: Bufferization) -> None:
+        ins, outs = _ins_and_outs(op, buffers)
+        if (callee := op.bound_kernel("inlined")) is None:
+            buffers.build.insert(_applied_once(op, ins, outs))
+        else:
+            values: dict[SSAValue, SSAValue] = dict(zip(callee.body.block.args, (*ins, *outs)))
+            for nested in callee.body.ops:
+                buffers.build.builder.insert(nested.clone(values))
+        self.state.replace(op, list(map(View.of, outs)))
+
+
+def _applied_once(op: dist.CallOp, ins: list[SSAValue], outs: list[SSAValue]) -> Operation:
     """One call, in which every dimension is a core dimension with a name of its own."""
     accesses = [Access(buffer, (None,) * len(shape_of(buffer))) for buffer in (*ins, *outs)]
     dims = tuple(
@@ -24,25 +54,4 @@ def _apply_core(op: CallOp, ins: list[SSAValue], outs: list[SSAValue]) -> Operat
     )
     signature = StringAttr(str(CoreSignature(dims[: len(ins)], dims[len(ins) :])))
     call = ApplyOp.of((), (), accesses[: len(ins)], accesses[len(ins) :])
-    return call.calling(op.callee, signature, sizes_of(op))
-
-
-def called(storage: Storage, op: CallOp | coll.RunOp) -> list[SSAValue]:
-    """The results' buffers. A `kernel.func` is inlined, so that it fuses with its neighbours."""
-    build, ins = storage.build, list(map(storage.stored, op.operands))
-    outs = [build.alloc(*shaped(result)) for result in op.results]
-    if isinstance(op, coll.RunOp):
-        build.create(EnterOp, [*ins, *outs], input_count=NumberAttr(len(ins)), **op.properties)
-    elif (kernel := op.bound_kernel("inlined")) is None:
-        build.insert(_apply_core(op, ins, outs))
-    else:
-        values: dict[SSAValue, SSAValue] = dict(zip(kernel.body.block.args, (*ins, *outs)))
-        for own in kernel.body.ops:
-            build.builder.insert(own.clone(values))
-    return outs
-
-
-def erase_kernel_functions(module: ModuleOp) -> None:
-    for op in list(module.ops):
-        if isinstance(op, KernelFuncOp):
-            Rewriter.erase_op(op)
+    return call.calling(op.callee, signature, dist.sizes_of(op))

@@ -20,6 +20,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, opt_prop_def
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...dialects.interfaces import Bufferizable, Buffers
+from ...dialects.kernel.views import View, add_map, as_floats, loops_for
 from ...dialects.support.dtypes import BOOL
 from ...dialects.support.extents import Shape
 from ...dialects.support.in_place import in_place_pairs
@@ -31,7 +33,7 @@ from ...dialects.trace.builder import TraceBuilder
 
 
 @irdl_op_definition
-class MaskedUpdateOp(trace.WindowOp):
+class MaskedUpdateOp(trace.WindowOp, Bufferizable):
     """`base, value, mask`: an update of the elements that the mask chooses, or of one `part` each.
 
     It exists only while `convert-coll-to-kernel` runs.
@@ -43,6 +45,18 @@ class MaskedUpdateOp(trace.WindowOp):
 
     def counts(self) -> Shape:
         return self.shapes[1]
+
+    def has_legal_dtypes(self) -> bool:
+        return True
+
+    def bufferize(self, buffers: Buffers) -> View:
+        out, (loops, index) = buffers.writable(self), loops_for(self.counts())
+        at = self.window_index() + (() if self.part is None else (self.part.data,))
+        target = View(as_floats(buffers.build, out), at).indexed(index)
+        value, mask = (buffers.view(operand).indexed(index) for operand in self.inputs[1:])
+        operands = [mask, value, target]
+        add_map(buffers.build, loops, (), operands, target.access(), lambda e, x: e.select(*x))
+        return View.of(out)
 
 
 _Moves = tuple[tuple[type, Any, Any], ...]
@@ -179,25 +193,42 @@ def _in_place_chain(argument: SSAValue, ops: list[trace.TraceOp]) -> list[SSAVal
     return states
 
 
+def _part_chains(op: trace.ComplexOp) -> dict[int, tuple[SSAValue, list[trace.TraceOp]]]:
+    """For each part that inherits from that part of a complex tensor: the tensor, and the ops."""
+    is_whole = all(shape == shape_of(op.result) for shape in op.shapes)
+    chains = enumerate(map(_chain, op.inputs) if is_whole else ())
+    return {
+        part: (read.inputs[0], chain[1])
+        for part, chain in chains
+        if chain and isinstance(read := chain[0].owner, (trace.RealOp, trace.ImagOp)[part])
+    }
+
+
 def _in_place_parts(argument: SSAValue, op: trace.ComplexOp) -> list[SSAValue]:
     """Complex numbers are written part by part, so each part has a chain of its own."""
     build, states, uses = _after_op(op), [argument], list(op.result.uses)
-    chains = [_chain(x) if shape_of(x) == shape_of(argument) else None for x in op.inputs]
-    runs = [
-        chain[1]
-        if chain and isinstance(read := chain[0].owner, kind) and read.inputs[0] is argument
-        else None
-        for chain, kind in zip(chains, (trace.RealOp, trace.ImagOp))
-    ]
-    if runs == [None, None] or any(shape != shape_of(argument) for shape in op.shapes):
-        return []
-    for part, (value, run) in enumerate(zip(op.inputs, runs)):
+    runs = {part: ops for part, (start, ops) in _part_chains(op).items() if start is argument}
+    for part, value in enumerate(op.inputs):
         shape = shape_of(argument)
-        mask = build.full(shape, BOOL, 1) if run is None else _written(build, run, shape)
+        mask = _written(build, runs[part], shape) if part in runs else build.full(shape, BOOL, 1)
         states.append(_masked(build, states[-1], value, mask, part=NumberAttr(part)))
     for use in uses:
         use.operation.operands[use.index] = states[-1]
     return states
+
+
+def _chain_starts(value: SSAValue) -> list[SSAValue]:
+    """The tensors that the value's unwritten elements come from."""
+    is_complex = isinstance(value.owner, trace.ComplexOp)
+    chains = _part_chains(value.owner).values() if is_complex else [_chain(value)]
+    return [chain[0] for chain in chains if chain is not None]
+
+
+def _keep_chain_in_place(start: SSAValue, value: SSAValue) -> list[SSAValue]:
+    if isinstance(value.owner, trace.ComplexOp):
+        return _in_place_parts(start, value.owner)
+    chain = _chain(value)  # If it shares ops with one that is rewritten, it now starts after those.
+    return [] if chain is None else _in_place_chain(*chain)
 
 
 def keep_writes_in_place(function: func.FuncOp) -> set[SSAValue]:
@@ -206,8 +237,6 @@ def keep_writes_in_place(function: func.FuncOp) -> set[SSAValue]:
     assert returned is not None
     for result, number in in_place_pairs(function).items():
         argument, value = function.args[number], returned.operands[result]
-        if isinstance(value.owner, trace.ComplexOp):
-            states.update(_in_place_parts(argument, value.owner))
-        elif (chain := _chain(value)) is not None and chain[0] is argument:
-            states.update(_in_place_chain(argument, chain[1]))
+        if argument in _chain_starts(value):
+            states.update(_keep_chain_in_place(argument, value))
     return states

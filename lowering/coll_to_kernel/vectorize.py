@@ -1,4 +1,8 @@
-"""Turns `trace.vectorize` into kernels: a body for a scalar core, and calls for any other."""
+"""Converts `trace.vectorize`, which applies a *core function* along batch dimensions.
+
+A core function on scalars becomes the body of a `kernel.map`. Any other is called by a
+`kernel.apply`, on the *core dimensions* of its operands: those that its signature names.
+"""
 
 import math
 from collections.abc import Collection, Sequence
@@ -19,10 +23,13 @@ from ...dialects.support.shaped import dtype_of, shape_of, shaped
 from ...dialects.trace.vectorize import VectorizeOp, is_scalar_core
 from ..kernel.parts import cut, in_tiles
 from ..rewriting import entry_functions
-from .bufferization import Storage
+from .bufferization import Bufferization
+from .state import BufferizePattern
 
 LEAST_CUT_LENGTH = 64
+"""Along a shorter axis, storing every call's result before reducing them takes little memory."""
 TYPICAL_LENGTH = 2**16
+"""What a symbolic length is taken to be: long enough that it is always cut."""
 
 
 def _within(shape: Shape, index: Sequence[Extent]) -> Shape:
@@ -42,10 +49,10 @@ def _kept_then_accumulated(batch: Shape, axes: Sequence[int]) -> tuple[Shape, Sh
     )
 
 
-def _inlined(storage: Storage, op: VectorizeOp, core: func.FuncOp, number: int) -> View:
+def _inlined(buffers: Bufferization, op: VectorizeOp, callee: func.FuncOp, number: int) -> View:
     """Each result gets a kernel with the ops that it needs. Fusion joins them again."""
     (shape, dtype), axes = shaped(op.results[number]), op.accumulated(number)
-    *ops, returned = core.body.ops
+    *ops, returned = callee.body.ops
     needed, kept = {returned.operands[number]}, list[Operation]()
     for nested in reversed(ops):
         if nested.regions or len(nested.results) != 1:
@@ -57,22 +64,22 @@ def _inlined(storage: Storage, op: VectorizeOp, core: func.FuncOp, number: int) 
             needed.update(nested.operands)
 
     def body(emit: BodyBuilder, elements: Sequence[SSAValue]) -> SSAValue:
-        values: dict[SSAValue, SSAValue] = dict(zip(core.args, elements))
+        values: dict[SSAValue, SSAValue] = dict(zip(callee.args, elements))
         for nested in kept:
             emit.insert(nested.clone(values))
         value = values[returned.operands[number]]
         return emit.reduce(op.reduction(number), value, dtype) if axes else value
 
     batch, accumulated, index = _kept_then_accumulated(op.batch(), axes)
-    operands = [storage.views[x].indexed(_within(shape_of(x), index)) for x in op.operands]
-    out = storage.build.alloc(shape, dtype)
-    add_map(storage.build, batch, accumulated, operands, Access(out, _within(shape, index)), body)
+    operands = [buffers.view(x).indexed(_within(shape_of(x), index)) for x in op.operands]
+    out = buffers.build.alloc(shape, dtype)
+    add_map(buffers.build, batch, accumulated, operands, Access(out, _within(shape, index)), body)
     return View.of(out)
 
 
-def _dense_cores(storage: Storage, value: SSAValue, rank: int) -> View:
+def _with_dense_core_dims(buffers: Bufferization, value: SSAValue, rank: int) -> View:
     """A view whose last dimensions are those of its buffer, whole."""
-    view, shape = storage.views[value], shape_of(value)
+    view, shape = buffers.view(value), shape_of(value)
     if isinstance(view.source, SSAValue):
         held, first = shape_of(view.source), len(shape) - rank
         outer = view.indexed((*loop_indices(first), *[0] * rank)).at[: len(held) - rank]
@@ -82,7 +89,7 @@ def _dense_cores(storage: Storage, value: SSAValue, rank: int) -> View:
         indexed = view.indexed((*loop_indices(first), *inner))
         if held[max(len(held) - rank, 0) :] == shape[first:] and indexed.at == (*outer, *inner):
             return view
-    return View.of(storage.stored(value))
+    return View.of(buffers.contiguous(value))
 
 
 def _accumulate(
@@ -100,11 +107,11 @@ def _accumulate(
             (*target.at, loop_indices(len(lengths) + 1)[-1]),
         )
         source, lengths = as_floats(build, source), (*lengths, 2)
-    batch, core, index = _kept_then_accumulated(lengths, axes)
+    batch, core_loops, index = _kept_then_accumulated(lengths, axes)
     out = target.indexed([0 if axis in axes else i for axis, i in enumerate(index)]).access()
     build.map(
         batch,
-        core,
+        core_loops,
         [Access(source, index)],
         out,
         lambda emit, x: emit.reduce(name, x[0], dtype_of(source)),
@@ -129,76 +136,78 @@ def _piece_lengths(op: VectorizeOp) -> list[int | None]:
     return sizes
 
 
-def _applied(storage: Storage, op: VectorizeOp) -> list[View]:
-    build, batch, inputs = storage.build, op.batch(), len(op.operands)
-    (batches, cores), sizes = op.split_shapes(), _piece_lengths(op)
+def _applied(buffers: Bufferization, op: VectorizeOp) -> list[View]:
+    build, batch, inputs = buffers.build, op.batch(), len(op.operands)
+    (batches, core_shapes), sizes = op.split_shapes(), _piece_lengths(op)
     (grid, starts, lengths), (_, index) = cut(batch, sizes), loops_for(batch)
     here = tuple(start + i for start, i in zip(starts, index))
     block = Block()
     inner = KernelBuilder(block, op.location) if grid else build
 
-    def access(view: View, at: Shape, core: Shape) -> Access:
-        buffer, own = view.indexed((*at, *[0] * len(core))).access()
-        return Access(buffer, (*own[: len(own) - len(core)], *[None] * len(core)))
+    def access(view: View, at: Shape, core_rank: int) -> Access:
+        buffer, first = view.indexed((*at, *[0] * core_rank)).access()
+        return Access(buffer, (*first[: len(first) - core_rank], *[None] * core_rank))
 
     sources = map(op.initial, range(len(op.results)))
-    reused = {number: storage.writable(op, number) for number in sources if number is not None}
+    reused = {number: buffers.writable(op, number) for number in sources if number is not None}
     ins: list[Access] = []
-    for number, (value, shape, core) in enumerate(zip(op.operands, batches, cores)):
-        view = (
-            View.of(reused[number]) if number in reused else _dense_cores(storage, value, len(core))
-        )
-        ins.append(access(view, _within(shape, here), core))
+    for number, (value, rank) in enumerate(zip(op.operands, map(len, core_shapes))):
+        is_reused = number in reused
+        view = View.of(reused[number]) if is_reused else _with_dense_core_dims(buffers, value, rank)
+        ins.append(access(view, _within(batches[number], here), rank))
     results = [
         build.alloc(*shaped(result)) if (source := op.initial(number)) is None else reused[source]
         for number, result in enumerate(op.results)
     ]
     outs: list[Access] = []
-    for number, (result, core) in enumerate(zip(results, cores[inputs:])):
+    for number, (result, core_shape) in enumerate(zip(results, core_shapes[inputs:])):
         if op.accumulated(number):
             piece = tuple(size or length for size, length in zip(sizes, batch))
-            outs.append(access(View.of(inner.alloc(piece + core, dtype_of(result))), index, core))
+            terms = inner.alloc(piece + core_shape, dtype_of(result))
+            outs.append(access(View.of(terms), index, len(core_shape)))
         else:
-            outs.append(access(View.of(result), here, core))
+            outs.append(access(View.of(result), here, len(core_shape)))
     loops = tuple(length for length, extent in zip(lengths, batch) if extent != 1)
     extents = (loops, ()) if op.ordered is None else ((), loops or (1,))
     signature = StringAttr(str(op.core_signature()))
     inner.insert(ApplyOp.of(*extents, ins, outs).calling(op.callee, signature))
 
     partials: dict[int, SSAValue] = {}
-    for number, (out, result, core) in enumerate(zip(outs, results, cores[inputs:])):
+    for number, (out, result, core_shape) in enumerate(zip(outs, results, core_shapes[inputs:])):
         if axes := op.accumulated(number):
             target = View.of(result)
             if grid:
                 partials[number] = build.alloc(grid + shape_of(result), dtype_of(result))
                 target = View(partials[number], (symbol(tile_name(0)), *target.at))
-            _accumulate(inner, out.buffer, lengths + core, target, axes, op.reduction(number))
+            _accumulate(inner, out.buffer, lengths + core_shape, target, axes, op.reduction(number))
     if grid:
-        build.insert(in_tiles(grid, [block.detach_op(own) for own in list(block.ops)], op.location))
+        build.insert(in_tiles(grid, list(map(block.detach_op, list(block.ops))), op.location))
     for number, partial in partials.items():
         target = View(results[number], loop_indices(len(shape_of(partial)))[1:])
         _accumulate(build, partial, shape_of(partial), target, [0], op.reduction(number))
     return list(map(View.of, results))
 
 
-def vectorized(storage: Storage, op: VectorizeOp) -> list[View]:
-    core = find_function(op, op.callee)
-    if is_scalar_core(core):
-        return [_inlined(storage, op, core, number) for number in range(len(op.results))]
-    return _applied(storage, op)
+class ConvertVectorize(BufferizePattern[VectorizeOp]):
+    def rewrite(self, op: VectorizeOp, buffers: Bufferization) -> None:
+        if is_scalar_core(callee := find_function(op, op.callee)):
+            views = [_inlined(buffers, op, callee, number) for number in range(len(op.results))]
+        else:
+            views = _applied(buffers, op)
+        self.state.replace(op, views)
 
 
-def erase_scalar_cores(module: ModuleOp, inlined: Collection[str]) -> None:
-    """Those that have been inlined, and those that, with several results, could only be."""
+def erase_scalar_functions(module: ModuleOp, inlined: Collection[str]) -> None:
+    """Those that were inlined, and those with several results, which can only be inlined."""
     entries = set(entry_functions(module))
-    cores = [
+    functions = [
         op
         for op in module.ops
         if isinstance(op, func.FuncOp) and is_scalar_core(op) and op not in entries
         if op.sym_name.data in inlined or len(op.function_type.outputs) > 1
     ]
-    calls = (op for op in (module.walk() if cores else ()) if isinstance(op, func.CallOp))
+    calls = (op for op in (module.walk() if functions else ()) if isinstance(op, func.CallOp))
     called = {op.callee.string_value() for op in calls}
-    for core in cores:
-        if core.sym_name.data not in called:
-            Rewriter.erase_op(core)
+    for function in functions:
+        if function.sym_name.data not in called:
+            Rewriter.erase_op(function)
