@@ -6,7 +6,8 @@ operand's buffer if the block owns that buffer, once the aliases that are still 
 copied away. If those are as large as the buffer, it works on a copy.
 
 A block owns what it allocates, and what is *donated* to it. To a function, that is the arguments
-of `abi.in_place`.
+of `abi.in_place`. To a loop's body it is the buffers of the carried tensors, and to a branch those
+that nothing needs after it. All else that a region captures it only reads.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.ops import root_of, written_buffers
 from ...dialects.kernel.views import View, copied, copy_into
-from ...dialects.support.control_flow import used_values
+from ...dialects.support.control_flow import RegionOp, used_values
 from ...dialects.support.extents import estimate
 from ...dialects.support.shaped import shape_of, shaped
 
@@ -108,7 +109,9 @@ class Bufferization:
         is_allocated = isinstance(root.owner, kernel.AllocOp | coll.CollectiveOp)
         if root not in self._donated and not (is_allocated and root.owner.parent is self.block):
             return False
-        if root in self.in_place and not is_in_place:
+        # An argument is no scratch memory for a loop, which may fail or be interrupted on any trip.
+        is_reserved = root in (self.final_values if isinstance(op, RegionOp) else ())
+        if (is_reserved or root in self.in_place) and not is_in_place:
             return False
         later = [value for value in self._aliases(root) if not self.is_last_use(value, op)]
         if later and sum(map(_bytes, later)) >= _bytes(root):

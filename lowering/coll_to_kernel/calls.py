@@ -1,5 +1,6 @@
 """Converts calls on tensors to calls that fill their callers' buffers."""
 
+from xdsl.dialects import func
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Operation, SSAValue
 
@@ -9,11 +10,13 @@ from ...dialects.kernel.apply import ApplyOp
 from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import Access
 from ...dialects.kernel.views import View
+from ...dialects.support.building import find_function, refuse
 from ...dialects.support.cores import CoreSignature
+from ...dialects.support.in_place import IN_PLACE, in_place_pairs
 from ...dialects.support.shaped import shape_of, shaped
 from ...dialects.support.syntax import NumberAttr
 from .bufferization import Bufferization
-from .state import BufferizePattern
+from .state import BufferizePattern, is_tensor
 
 
 def _ins_and_outs(op: Operation, buffers: Bufferization) -> tuple[list[SSAValue], list[SSAValue]]:
@@ -21,10 +24,16 @@ def _ins_and_outs(op: Operation, buffers: Bufferization) -> tuple[list[SSAValue]
     return ins, [buffers.build.alloc(*shaped(result)) for result in op.results]
 
 
-class ConvertCall(BufferizePattern[coll.RunOp]):
+class ConvertCall(BufferizePattern[func.CallOp | coll.RunOp]):
     """To a `kernel.enter` of the callee, which is converted like any other function."""
 
-    def rewrite(self, op: coll.RunOp, buffers: Bufferization) -> None:
+    def matches(self, op: func.CallOp | coll.RunOp) -> bool:
+        has_body = not find_function(op, op.callee).is_declaration
+        return has_body and all(map(is_tensor, (*op.operands, *op.results)))
+
+    def rewrite(self, op: func.CallOp | coll.RunOp, buffers: Bufferization) -> None:
+        if in_place_pairs(find_function(op, op.callee)):
+            raise refuse(op, f"{op.callee} has {IN_PLACE}, so only an inlined call can run it")
         ins, outs = _ins_and_outs(op, buffers)
         count = NumberAttr(len(ins))
         buffers.build.create(EnterOp, [*ins, *outs], input_count=count, **op.properties)

@@ -16,15 +16,18 @@ from xdsl.rewriter import Rewriter
 from ...dialects.coll.ops import CollectiveOp
 from ...dialects.interfaces import Bufferizable
 from ...dialects.kernel.functions import KernelFuncOp
+from ...dialects.kernel.scalars import ReadOp, WriteOp
 from ...dialects.kernel.views import View
 from ...dialects.support.building import refuse
 from ...dialects.support.in_place import in_place_pairs
 from ...dialects.support.shaped import buffer_type, shape_of, shaped
+from ...dialects.trace.scalars import FromScalarOp, ItemOp
 from ...dialects.trace.shapes import ReshapeOp
 from ...dialects.trace.vectorize import VectorizeOp
 from ..rewriting import apply_conversion, tensor_functions, unexpected
 from .bufferization import Bufferization
 from .calls import ConvertCall, ConvertKernelCall
+from .regions import REGION_PATTERNS
 from .state import BufferizePattern, ConversionState, missing_pass
 from .vectorize import ConvertVectorize, erase_scalar_functions
 
@@ -59,6 +62,22 @@ class ConvertCollective(BufferizePattern[CollectiveOp]):
         self.state.replace(op, [View.of(result)])
 
 
+class ConvertItem(BufferizePattern[ItemOp]):
+    def rewrite(self, op: ItemOp, buffers: Bufferization) -> None:
+        scalar = buffers.build.value(ReadOp, [buffers.contiguous(op.inputs[0])], op.result.type)
+        scalar.name_hint = op.result.name_hint
+        op.result.replace_all_uses_with(scalar)
+        self.state.replace(op, [])
+
+
+class ConvertFromScalar(BufferizePattern[FromScalarOp]):
+    def rewrite(self, op: FromScalarOp, buffers: Bufferization) -> None:
+        buffer = buffers.build.alloc(*shaped(op.result))
+        buffer.name_hint = op.result.name_hint
+        buffers.build.create(WriteOp, [op.inputs[0], buffer])
+        self.state.replace(op, [View.of(buffer)])
+
+
 class ConvertReturn(BufferizePattern[func.ReturnOp]):
     """Gives each result a buffer of its own, or stores it in its donated argument."""
 
@@ -80,6 +99,9 @@ PATTERNS = (
     ConvertVectorize,
     ConvertCall,
     ConvertKernelCall,
+    ConvertItem,
+    ConvertFromScalar,
+    *REGION_PATTERNS,
     ConvertReturn,
 )
 
@@ -93,6 +115,9 @@ class ConvertToKernelPass(ModulePass):
     buffers. Updates and scatters write in place where that is safe. Every result has a buffer of
     its own, or else that of its `abi.in_place` argument. Of such an argument, only the elements
     that the function writes are stored.
+
+    Loops and branches stay, and carry only scalars. A tensor that one carried or gave is a buffer
+    from outside it, which its regions overwrite. A call becomes `kernel.enter`.
     """
 
     name = "convert-coll-to-kernel"

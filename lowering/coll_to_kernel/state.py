@@ -58,6 +58,10 @@ class ConversionState:
         self._replaced: dict[Block | None, list[Operation]] = defaultdict(list)
         self.blocks: dict[Block | None, Bufferization] = {}
         """Those that are being converted."""
+        self.donated: dict[Operation, list[SSAValue]] = {}
+        """The buffers that each loop or branch may overwrite."""
+        self.passed: dict[Operation, list[SSAValue]] = {}
+        """The buffers of the tensors that each `scf.while` passes on from its condition."""
 
         arguments: dict[SSAValue, SSAValue] = {}
         for tensor in block.args:

@@ -6,10 +6,13 @@ would undo what other threads have written meanwhile to the other elements.
 The *chain* of a result is the ops through which it inherits elements of its argument: updates,
 scatters, the last operand of a `where`, reshapes, transposes and casts. Afterwards a chain has only
 ops that can work in the argument's own memory. Each other run of its ops ends in a masked store.
+
+A loop or a branch links chains: one leads to a carried tensor, and another from there to the yield.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -21,7 +24,9 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.interfaces import Bufferizable, Buffers
+from ...dialects.kernel.ops import carrier_of
 from ...dialects.kernel.views import View, add_map, as_floats, loops_for
+from ...dialects.support.control_flow import Operand, data_flow_edges
 from ...dialects.support.dtypes import BOOL
 from ...dialects.support.extents import Shape
 from ...dialects.support.in_place import in_place_pairs
@@ -231,12 +236,32 @@ def _keep_chain_in_place(start: SSAValue, value: SSAValue) -> list[SSAValue]:
     return [] if chain is None else _in_place_chain(*chain)
 
 
+_Chains = dict[SSAValue, list[tuple[Operand, Sequence[SSAValue]]]]
+"""By the tensor where they start: the operand where each ends, and what that operand becomes."""
+
+
+def _chains_to(returned: Operand) -> _Chains:
+    """The operand's chain, and those that lead to its start through loops and branches."""
+    chains: _Chains = defaultdict(list)
+    ends, seen = [(returned, tuple[SSAValue, ...]())], set[SSAValue]()
+    for end, targets in ends:
+        for start in dict.fromkeys(_chain_starts(end.value)):
+            chains[start].append((end, targets))
+            if start not in seen and (carrier := carrier_of(start)) is not None:
+                edge = next(edge for edge in data_flow_edges(carrier) if start in edge.targets)
+                seen.update(edge.targets)
+                ends += [(source, edge.targets) for source in edge.sources]
+    return chains
+
+
 def keep_writes_in_place(function: func.FuncOp) -> set[SSAValue]:
     """Gives the arguments that are only partly written, and the values that must lie in them."""
     returned, states = function.body.block.last_op, set[SSAValue]()
     assert returned is not None
     for result, number in in_place_pairs(function).items():
-        argument, value = function.args[number], returned.operands[result]
-        if argument in _chain_starts(value):
-            states.update(_keep_chain_in_place(argument, value))
+        chains, reached = _chains_to(Operand(returned, result)), [function.args[number]]
+        for start in reached:
+            for end, targets in chains.pop(start, ()):
+                states.update((start, *_keep_chain_in_place(start, end.value), *targets))
+                reached += targets
     return states

@@ -1,0 +1,183 @@
+"""Converts loops and branches, so that they carry only scalars and capture buffers.
+
+A carried tensor gets one buffer, from outside the loop, which is donated to the body. So an update
+of it works in place, and a tensor that is passed on as it is costs nothing. Any other is copied there
+at the end of the trip; `kernel-fuse` and `kernel-assign-buffers` remove that copy.
+
+    %y = scf.for ... iter_args(%a = %x) {        copy %x to %y, unless the loop may overwrite %x
+      %b = trace.exp %a                          scf.for ... {
+      scf.yield %b                                 %b = kernel.alloc; exp of %y to %b; copy %b to %y
+    }                                            }
+
+The results of a branch, and what an `scf.condition` passes on, stay in a donated buffer if they lie
+in one. Otherwise they too are copied to a buffer from outside.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...dialects.kernel.ops import root_of
+from ...dialects.kernel.views import View
+from ...dialects.support.control_flow import LoopOp, RegionOp, used_values
+from ...dialects.support.shaped import shaped
+from .bufferization import Bufferization
+from .state import BufferizePattern, ConversionState, is_tensor
+
+
+def _tensors(values: Iterable[SSAValue]) -> list[SSAValue]:
+    return list(filter(is_tensor, values))
+
+
+def _scalars(values: Iterable[SSAValue]) -> list[SSAValue]:
+    return [value for value in values if not is_tensor(value)]
+
+
+def _captured(op: RegionOp, outer: Bufferization) -> dict[SSAValue, View]:
+    return {value: outer.view(value) for value in _tensors(used_values(op)[len(op.operands) :])}
+
+
+def _blocks(op: RegionOp) -> list[Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def _holder(terminator: Operation) -> RegionOp:
+    holder = terminator.parent_op()
+    assert isinstance(holder, RegionOp)
+    return holder
+
+
+def _arguments(block: Block, buffers: Sequence[SSAValue]) -> dict[SSAValue, View]:
+    return dict(zip(_tensors(block.args), map(View.of, buffers), strict=True))
+
+
+def _leave(state: ConversionState, op: RegionOp, results: Sequence[SSAValue]) -> None:
+    """Move the converted regions to an op without tensors. `results` has the tensors' buffers."""
+    for block in _blocks(op):
+        assert block.last_op is not None
+        state.close(block.last_op, _scalars(block.last_op.operands))
+    new = type(op).create(
+        operands=_scalars(op.operands),
+        result_types=[result.type for result in _scalars(op.results)],
+        properties=op.properties,
+        attributes=op.attributes,
+        regions=[op.detach_region(region) for region in op.regions],
+    )
+    state.blocks[op.parent].build.insert(new)
+    for old, result in zip(_scalars(op.results), new.results):
+        result.name_hint = old.name_hint
+        old.replace_all_uses_with(result)
+    state.replace(op, list(map(View.of, results)))
+
+
+def _buffer_for(outer: Bufferization, result: SSAValue, root: SSAValue | None) -> SSAValue:
+    """Before the op that has this result: a view of the root, or else new memory."""
+    if root is not None:
+        return outer.build.view(root, *shaped(result))
+    buffer = outer.build.alloc(*shaped(result))
+    buffer.name_hint = result.name_hint
+    return buffer
+
+
+def _claim(
+    outer: Bufferization, result: SSAValue, wanted: Iterable[SSAValue | None], free: list[SSAValue]
+) -> SSAValue | None:
+    """Take the first of the wanted roots that is free, and that this result may overwrite."""
+    for root in wanted:
+        if root in free and (root not in outer.in_place or result in outer.in_place):
+            free.remove(root)
+            return root
+    return None
+
+
+class EnterLoop(BufferizePattern[LoopOp]):
+    """Gives each carried tensor a buffer that holds its first value, and that no other lies in."""
+
+    def rewrite(self, op: LoopOp, buffers: Bufferization) -> None:
+        block, firsts, captured = op.regions[0].block, _tensors(op.operands), _captured(op, buffers)
+        carried = self.state.donated[op] = list[SSAValue]()
+        for number, (first, argument) in enumerate(zip(firsts, _tensors(block.args))):
+            still_read = {*firsts[number + 1 :], *captured}
+            carried.append(buffer := buffers.take_over(op, first, argument, still_read))
+            buffer.name_hint = buffer.name_hint or argument.name_hint
+        self.state.open(block, _captured(op, buffers) | _arguments(block, carried), carried)
+
+
+class ConvertCondition(BufferizePattern[scf.ConditionOp]):
+    """Chooses the buffers that the second region of an `scf.while` starts with, and its results.
+
+    A tensor stays in the carried buffer that it lies in, or else goes to a free one of its type.
+    """
+
+    def rewrite(self, op: scf.ConditionOp, buffers: Bufferization) -> None:
+        loop = _holder(op)
+        outer, carried = self.state.blocks[loop.parent], self.state.donated[loop]
+        values, results = _tensors(op.operands), _tensors(loop.results)
+        free = list(map(root_of, carried))
+        roots = [_claim(outer, r, [buffers.filled_root(x)], free) for r, x in zip(results, values)]
+        passed: list[SSAValue] = []
+        for result, root in zip(results, roots):
+            alike = (root_of(buffer) for buffer in carried if shaped(buffer) == shaped(result))
+            passed.append(_buffer_for(outer, result, root or _claim(outer, result, alike, free)))
+        buffers.store(dict(zip(passed, values)))
+        self.state.passed[loop], after = passed, loop.regions[1].block
+        views = _captured(loop, outer) | _arguments(after, passed)
+        self.state.open(after, views, [*carried, *passed])
+
+
+class ConvertLoopYield(BufferizePattern[scf.YieldOp]):
+    """Stores the next trip's tensors in the carried buffers."""
+
+    def matches(self, op: scf.YieldOp) -> bool:
+        return isinstance(op.parent_op(), LoopOp)
+
+    def rewrite(self, op: scf.YieldOp, buffers: Bufferization) -> None:
+        carried = self.state.donated[loop := _holder(op)]
+        buffers.store(dict(zip(carried, _tensors(op.operands))))
+        _leave(self.state, loop, self.state.passed.get(loop, carried))
+
+
+class EnterIf(BufferizePattern[scf.IfOp]):
+    """Donates to both branches the buffers of those captured tensors that could be a result."""
+
+    def rewrite(self, op: scf.IfOp, buffers: Bufferization) -> None:
+        results, captured = _tensors(op.results), _captured(op, buffers)
+        sizes = {shaped(result).bytes for result in results}
+        is_in_place = any(result in buffers.in_place for result in results)
+        donated = self.state.donated[op] = list[SSAValue]()
+        for value in captured:
+            root, stays = buffers.filled_root(value), is_in_place and value in buffers.in_place
+            if root is None or root in donated or shaped(value).bytes not in sizes:
+                continue
+            if (stays or buffers.is_last_use(value, op)) and buffers.vacate(root, op, stays, ()):
+                donated.append(root)
+        for block in _blocks(op):
+            self.state.open(block, captured, donated)
+
+
+class ConvertIfYield(BufferizePattern[scf.YieldOp]):
+    """Once both branches are converted, has each store its tensors in the results' buffers.
+
+    A result takes a donated buffer in which either branch has left it, so that one copies nothing.
+    """
+
+    def matches(self, op: scf.YieldOp) -> bool:
+        return isinstance(op.parent_op(), scf.IfOp)
+
+    def rewrite(self, op: scf.YieldOp, buffers: Bufferization) -> None:
+        blocks = _blocks(branch := _holder(op))
+        if op.parent is not blocks[-1]:
+            return
+        outer, free = self.state.blocks[branch.parent], self.state.donated[branch]
+        arms = {self.state.blocks[b]: _tensors(b.last_op.operands) for b in blocks if b.last_op}
+        results: list[SSAValue] = []
+        for number, result in enumerate(_tensors(branch.results)):
+            roots = (arm.filled_root(values[number]) for arm, values in arms.items())
+            results.append(_buffer_for(outer, result, _claim(outer, result, roots, free)))
+        for arm, values in arms.items():
+            arm.store(dict(zip(results, values)))
+        _leave(self.state, branch, results)
+
+
+REGION_PATTERNS = (EnterLoop, ConvertCondition, ConvertLoopYield, EnterIf, ConvertIfYield)
