@@ -59,51 +59,39 @@ __all__ = [
     "vjp",
 ]
 
-_HOMES = {
-    "CompileError": ".dialects.support.errors",
-    "DistBuilder": ".dialects.dist.builder",
-    "Mesh": ".runtime.meshes",
-    "Collectives": ".frontend.collectives",
-    "load": ".frontend.files",
-    "save": ".frontend.files",
-    "profile": ".runtime.profile",
-    "from_shard": ".runtime.sharded",
-    "ShardedArray": ".runtime.sharded",
-    "distribute": ".runtime.sharded",
-    "grad": ".frontend.grad",
-    "value_and_grad": ".frontend.grad",
-    "vjp": ".frontend.grad",
-    "custom_vjp": ".frontend.grad",
-    "recompute": ".frontend.grad",
-    "stop_gradient": ".frontend.grad",
-    "data_parallel": ".frontend.strategies",
-    "fsdp": ".frontend.strategies",
-    "tensor_parallel": ".frontend.strategies",
-    "Trace": ".frontend.traces",
-    "find_nan": ".frontend.traces",
-    "Substitution": ".frontend.transforms.substitution",
-    "Executor": ".frontend.transforms.executors",
-    "ChunkProgram": ".frontend.plans.language",
-    "Plan": ".frontend.plans.plan",
-    "jit": ".frontend.jit",
-    "lazy": ".frontend.lazy",
-    "per_shard": ".frontend.per_shard",
-    "redistribute": ".frontend.annotations",
-    "shard": ".frontend.annotations",
-    "tracing": ".frontend.lazy",
-    "vectorize": ".frontend.vectorize",
+_NAMES_BY_MODULE = {
+    ".dialects.dist.builder": "DistBuilder",
+    ".dialects.support.errors": "CompileError",
+    ".frontend.annotations": "redistribute shard",
+    ".frontend.collectives": "Collectives",
+    ".frontend.files": "load save",
+    ".frontend.grad": "custom_vjp grad recompute stop_gradient value_and_grad vjp",
+    ".frontend.jit": "jit",
+    ".frontend.lazy": "lazy tracing",
+    ".frontend.per_shard": "per_shard",
+    ".frontend.plans.language": "ChunkProgram",
+    ".frontend.plans.plan": "Plan",
+    ".frontend.strategies": "data_parallel fsdp tensor_parallel",
+    ".frontend.traces": "Trace find_nan",
+    ".frontend.transforms.executors": "Executor",
+    ".frontend.transforms.substitution": "Substitution",
+    ".frontend.vectorize": "vectorize",
+    ".runtime.meshes": "Mesh",
+    ".runtime.profile": "profile",
+    ".runtime.sharded": "ShardedArray distribute from_shard",
 }
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from .runtime.collector import collector_paused
     from .runtime.platforms import check_platform
 
     check_platform()
     with collector_paused():
-        value = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+        value = globals()[name] = getattr(import_module(_MODULES[name], __name__), name)
     return value
 
 

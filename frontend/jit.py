@@ -246,7 +246,7 @@ class Jitted(Callee):
         # The count comes first, so that the guards tell every way of calling apart.
         arguments = (f"{len(args)}/{len(kwargs)}", *args, *kwargs, *kwargs.values())
         stats, history, may_replay = self._programs.stats, self._history, self._may_replay()
-        self._programs.note_call()
+        self._programs.budget.note_call()
         if may_replay and (replayed := history.replay(arguments)) is not None:
             stats._replays += 1
             if not kwargs:

@@ -25,6 +25,7 @@ from ..dialects.trace.gradients import PullbackOp
 from ..dialects.verify import is_per_rank, verify_after, verify_module
 from ..lowering.grad.differentiate import DifferentiatePass
 from ..lowering.rewriting import tensor_functions
+from ..runtime.aliases import read_only
 from ..runtime.sharded import ShardedArray
 from ..targets.interpreter.functions import run_op, signature_of, step_through
 from ..targets.shards import Array
@@ -194,7 +195,7 @@ class Trace:
                 found = f"{argument.name_hint} has dtype {array.dtype}, not {dtype_of(argument)}"
                 raise ValueError(f"{found}; retrace gives the trace for other types")
         # Neither a write at the end nor a mapper's may change what an earlier value was.
-        values = [_frozen(x.copy() if n in written else x) for n, x in enumerate(inputs)]
+        values = [read_only(x.copy() if n in written else x) for n, x in enumerate(inputs)]
         env = dict(zip((argument.name_hint for argument in main.args), values))
 
         def step(operation: Operation, operands: Sequence[Any]) -> Sequence[Any]:
@@ -206,7 +207,7 @@ class Trace:
                 return [_Skipped(op)] * len(operation.results)
             _check_computed(operands, op.name)
             op._check_count(results := results_of(function(*operands)))
-            results = [_frozen(np.asarray(x)) for x in results]
+            results = [read_only(np.asarray(x)) for x in results]
             env.update(zip(op.results, results) if with_env else ())
             return results
 
@@ -271,12 +272,6 @@ class Trace:
             verify_after(name, module)
         trace = Trace(module, self._interface)
         return self._leading_to(trace, lambda remade: remade.transform(*transforms))
-
-
-def _frozen(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _check_computed(values: Sequence[Any], user: str) -> None:

@@ -152,13 +152,10 @@ class _Calls(Callee):
         ]
         if not _carries_batch(core, values, solution):
             values = _with_batch(core, values, solution)
-        typed_ops = [typed_op("vectorize", (), core.dtypes[0], (("core", core),))]
-        for number, type_ in enumerate(zip(solution.results, core.dtypes)):
-            typed_ops.append(typed_op("result", *type_, (("number", number),)))
-        call = recorder.segment.add(typed_ops[0], recorder.site, *map(recorder.node, values))
-        results = [
-            recorder.pending(recorder.segment.add(p, recorder.site, call)) for p in typed_ops[1:]
-        ]
+        call = typed_op("vectorize", (), core.dtypes[0], (("core", core),))
+        operands, types = list(map(recorder.node, values)), zip(solution.results, core.dtypes)
+        nodes = recorder.segment.add_call(call, recorder.site, operands, types)
+        results = list(map(recorder.pending, nodes))
         if core.may_fail:
             recorder.may_fail(results[0])
             recorder.segment.keeps_inputs |= any(home is not None for home in homes)

@@ -69,3 +69,11 @@ class Alias:
             return None
         self._seen = self.source._version
         return seen_through(self.index_maps, self.source._part(None))
+
+
+def read_only(array: Any) -> Any:
+    """A view that refuses writes. Anything but a plain array is given back."""
+    if type(array) is np.ndarray:
+        array = array.view()
+        array.flags.writeable = False
+    return array

@@ -190,8 +190,7 @@ class ShardedArray(NDArrayOperatorsMixin):
         """Read-only, where a write to it would not reach the shards."""
         if lending.loans is not None:
             return self._lend()[(*(index or ()), ...)]
-        array = self._part(index)
-        array.flags.writeable = False
+        (array := self._part(index)).flags.writeable = False
         return array
 
     def __iter__(self) -> Iterator[Any]:

@@ -18,7 +18,7 @@ from ..dialects.support.errors import UnfitError
 from ..dialects.support.limits import MOST_LOCAL_RANKS
 from ..lowering.cpu.host import usable_cores
 from ..targets.shards import Array
-from .cpython.headers import keep_for_ever, let_go
+from .cpython.headers import address_of, keep_for_ever, let_go
 from .native.library import support_addresses
 
 YIELDS_BEFORE_SLEEP = 1000
@@ -99,10 +99,6 @@ def _function(name: str, result: Any, arguments: int) -> Any:
     return CFUNCTYPE(result, *[c_void_p] * arguments)(support_addresses()[name])
 
 
-def _address(array: Array) -> int:
-    return array.__array_interface__["data"][0]  # `ctypes.data` imports, which fails at the exit.
-
-
 @lru_cache(maxsize=256)
 def _words(count: int) -> Any:
     """ctypes would make the type anew for each call."""
@@ -155,8 +151,8 @@ class ThreadPool:
             )
             context.abort, context.position = addressof(self._abort), rank
             context.watch = addressof(self._watch)
-            context.moved = _address(self._moved[rank])
-            context.counters, context.tickets = map(_address, self._links[:, rank])
+            context.moved = address_of(self._moved[rank])
+            context.counters, context.tickets = map(address_of, self._links[:, rank])
             self._open(context.gate)
 
     @property
@@ -191,7 +187,7 @@ class ThreadPool:
         arena_bytes: Sequence[int],
     ) -> tuple[int, int]:
         """Run the entry point on every rank, without the GIL, and give its status and detail."""
-        tables = [_words(len(arrays))(*map(_address, arrays)) for arrays in buffers]
+        tables = [_words(len(arrays))(*map(address_of, arrays)) for arrays in buffers]
         values = _words(len(symbols))(*symbols)
         with self._lock:
             if self._is_running:  # This is a signal handler, in the middle of another call.
@@ -213,7 +209,7 @@ class ThreadPool:
     def _provide_arena(self, rank: int, size: int) -> None:
         if self._arenas[rank].size < size + ALIGNMENT:
             arena = np.empty(size + ALIGNMENT, np.uint8)
-            start = _address(arena) + -_address(arena) % ALIGNMENT
+            start = address_of(arena) + -address_of(arena) % ALIGNMENT
             self._arenas[rank], self._contexts[rank].arena = arena, start
 
     def bytes_received(self) -> Array:

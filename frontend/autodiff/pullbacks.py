@@ -106,9 +106,6 @@ def pulled_back(
     nodes = {node: node for node in needed} if is_at_hand else _repeated(recorder, piece, needed)
     values, variables = ([nodes[node] for node in group] for group in (cotangents, sources))
     typed = typed_op("pullback", (), segment.types[values[0]].dtype, (("count", len(values)),))
-    call, gradients = segment.add(typed, recorder.site, *values, *seeds, *variables), {}
-    for number, (node, variable) in enumerate(zip(sources, variables)):
-        type_ = segment.types[variable]
-        typed = typed_op("result", type_.shape, type_.dtype, (("number", number),))
-        gradients[node] = recorder.pending(segment.add(typed, recorder.site, call))
-    return gradients
+    types = [(segment.types[node].shape, segment.types[node].dtype) for node in variables]
+    results = segment.add_call(typed, recorder.site, (*values, *seeds, *variables), types)
+    return dict(zip(sources, map(recorder.pending, results)))

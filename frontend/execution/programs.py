@@ -24,6 +24,7 @@ from ...runtime.sharded import with_private_shards
 from ..locations import locate
 from ..plans.planning import Planning
 from . import switches
+from .budget import HOT_RUNS, INTERPRETED_STEP, CompileBudget
 from .generalize import Pattern, Sample
 from .interpret import Schedule, interpret
 from .job import Job, Runner
@@ -37,23 +38,8 @@ PAIRS_A_COMPILE = 16
 """An exchange of unknown sizes among this many pairs of ranks takes as long as one compile."""
 MOST_PAIRS = 256
 
-# Rough times in nanoseconds, in which an element of work counts as one.
-INTERPRETED_STEP = 3_000
-NATIVE_CALL = 30_000
-WORTH_COMPILING = 2_000_000
-WORTH_COMPILING_A_STEP = 20_000
-HOT_RUNS = 4
 LONG_TRACES = ((100_000_000, 200), (2_000_000_000, 50))
 """From this much work, a copy of what is written is cheap if the work is so many times its size."""
-
-# Optional compiles are paid for in steps. Each takes about 2 ms, so a millisecond in the
-# interpreter earns one, and compiling cannot take much longer than it might save.
-MOST_CREDIT = 1500
-STEPS_A_COMPILE = 30
-EARNS_A_STEP = 1_000_000
-CALL_EARNS = 500
-HOPED_RUNS = 50
-"""A trace that costs more than all credit gets it only if so many runs would earn its price."""
 
 _COMPLEX = frozenset({complex, np.complex64, np.complex128})
 
@@ -162,15 +148,6 @@ class Family:
     @cached_property
     def schedule(self) -> Schedule:
         return Schedule(self.structure)
-
-    def repays_compiling(self, cost: int) -> bool:
-        """Asked with the cost of each run in the interpreter."""
-        steps = len(self.structure.steps)
-        self.runs, self.spent = self.runs + 1, self.spent + cost
-        is_hot = (
-            self.runs >= HOT_RUNS or self.spent > WORTH_COMPILING + steps * WORTH_COMPILING_A_STEP
-        )
-        return is_hot and cost > NATIVE_CALL
 
     def compile(
         self, job: Job, alter: Alter | None, planning: Planning | None
@@ -283,7 +260,7 @@ class Programs:
     """The traces of one function, or of all lazy arrays."""
 
     def __init__(self) -> None:
-        self.stats, self._credit = Stats(), float(MOST_CREDIT)
+        self.stats, self.budget = Stats(), CompileBudget()
         self.alter: Alter | None = None
         self.planning: Planning | None = None
         self.last_compile: Compile | None = None
@@ -292,11 +269,6 @@ class Programs:
     @property
     def is_altered(self) -> bool:
         return self.alter is not None
-
-    def note_call(self) -> None:
-        """A function that is called again is worth more compiling."""
-        if self._credit < MOST_CREDIT:
-            self._credit += CALL_EARNS
 
     def job_for(self, structure: Structure, segment: StepList) -> tuple[Family, Job]:
         family = recall(self._families, structure, lambda: Family(structure), MAX_STRUCTURES)
@@ -338,19 +310,11 @@ class Programs:
         self.stats._run_seconds += perf_counter() - started
         return results
 
-    def run(self, family: Family, job: Job, urgency: str, inputs: Sequence[Data]) -> list[Any]:
-        return self.timed(self.runner(family, job, urgency), inputs)
-
     def _affords(self, family: Family, job: Job) -> bool:
         steps = len(family.structure.steps)
-        cost, price = job.work + steps * INTERPRETED_STEP, steps + STEPS_A_COMPILE
-        self._credit = min(self._credit + cost / EARNS_A_STEP, MOST_CREDIT)
-        is_hopeful = price <= MOST_CREDIT or cost * HOPED_RUNS > price * EARNS_A_STEP
-        is_paid = (self._credit > 0 and is_hopeful) or family.spent + cost > price * EARNS_A_STEP
-        if not family.repays_compiling(cost) or not is_paid:
-            return False
-        self._credit = max(self._credit - price, -MOST_CREDIT)
-        return True
+        time = job.work + steps * INTERPRETED_STEP
+        family.runs, family.spent = family.runs + 1, family.spent + time
+        return self.budget.affords(steps, time, family.runs, family.spent)
 
     def _find_code(self, family: Family, job: Job, urgency: str) -> None:
         variant = next((v for v in family.variants if v.pattern.matches(job.sample)), None)

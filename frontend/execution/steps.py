@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -154,3 +155,11 @@ class StepList:
         self.types.append(typed[1])
         self.sites.append(site)
         return len(self.steps) - 1
+
+    def add_call(
+        self, call: TypedOp, site: CallSite, operands: Iterable[int], results: Iterable[Any]
+    ) -> list[int]:
+        """A step with several results, and one that picks each, given its shape and dtype."""
+        picks = [typed_op("result", *type_, (("number", n),)) for n, type_ in enumerate(results)]
+        node = self.add(call, site, *operands)
+        return [self.add(pick, site, node) for pick in picks]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.support.dtypes import compiles
+from ...runtime.aliases import read_only
 from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import gathered
 from ..recording.errstate import reports_errors
@@ -31,13 +32,6 @@ def _is_fresh(leaf: Any, taken: set[int]) -> bool:
 
 def _signature(results: Sequence[Any]) -> list[Any]:
     return [(type(result), result.shape, result.strides, result.dtype) for result in results]
-
-
-def _read_only(array: Any) -> Any:
-    if type(array) is np.ndarray:
-        array = array.view()
-        array.flags.writeable = False
-    return array
 
 
 def _is_constant(leaf: Any) -> bool:
@@ -69,7 +63,7 @@ def _journaled(recorder: Recorder, reason: str, function: Callable[..., Any], ca
     def run(arrays: Sequence[Any]) -> tuple[Any, list[Any]]:
         memory = {slot: gathered(array) for slot, array in zip(slots, arrays)}
         args, kwargs = map_leaves(
-            lambda x: _read_only(x.within(memory)) if type(x) is Place else x, template
+            lambda x: read_only(x.within(memory)) if type(x) is Place else x, template
         )
         with np.errstate(**modes), Unrecorded():
             result = function(*args, **kwargs)

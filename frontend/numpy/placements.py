@@ -6,7 +6,7 @@ from typing import Any
 from ...dialects.support.dtypes import compiles
 from ...dialects.support.mesh import Mesh, Placement
 from ..locations import user_error
-from ..recording.placed import Placed
+from ..recording.index_maps import Placed
 from ..recording.recorder import Recorder, Stepping
 from ..recording.traced import Traced, is_traced, view_of
 from .values import PLAIN_ARRAYS, adopted, lift

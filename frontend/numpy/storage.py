@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.aliases import read_only
 from ...runtime.cpython.headers import OWNS_DATA
 from ..recording.recorder import recorder_of
 from ..recording.traced import Traced, layout_of
@@ -57,10 +58,8 @@ class Flags:
         vars(self).update({name: getattr(flags, name) for name in _OF_STRIDES}, _array=array)
 
     def _of_layout(self) -> Any:
-        layout = layout_of(self._array).view()
-        if self._array._is_read_only:
-            layout.flags.writeable = False
-        return layout.flags
+        layout = layout_of(self._array)
+        return (read_only(layout) if self._array._is_read_only else layout.view()).flags
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

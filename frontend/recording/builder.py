@@ -1,5 +1,6 @@
 """The lower half of the recorder: its state, and what adds to a segment without running one."""
 
+import math
 from typing import Any
 from weakref import ref
 
@@ -8,10 +9,10 @@ import numpy as np
 from ...dialects.support.dtypes import DType
 from ...dialects.support.mesh import Mesh, Placement, same_grid
 from ..execution import switches
+from ..execution.job import Job
 from ..execution.programs import Programs
 from ..execution.steps import Data, Properties, type_of, typed_op
 from ..locations import CallSite, user_error
-from .effort import Effort
 from .index_maps import inverse
 from .inputs import InputChecks, RetainedInputs
 from .journal import Journal
@@ -20,6 +21,23 @@ from .segment import Segment
 from .traced import Traced, permute, stride_order
 
 _new = object.__new__
+
+
+class Effort:
+    """How much a call has recorded, against how much compiling it could save."""
+
+    steps: int = 0
+    work: float = 0
+    segments: int = 0
+
+    def count(self, job: Job) -> None:
+        self.steps += len(job.types)
+        self.work += job.savings
+        self.segments += 1
+
+    def needs_recording(self) -> None:
+        """Plain NumPy would not do the same."""
+        self.work = math.inf
 
 
 class SegmentBuilder:

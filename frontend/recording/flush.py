@@ -129,7 +129,8 @@ def _first_failure(recorder: SegmentBuilder, error: Exception) -> tuple[int, Exc
 
     def fails(count: int) -> bool:
         try:
-            programs.run(*programs.job_for(checking(count), segment), "required", segment.inputs)
+            runner = programs.runner(*programs.job_for(checking(count), segment), "required")
+            programs.timed(runner, segment.inputs)
         except Exception as error:
             if not _is_failure_of_an_op(error):
                 raise

@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from ...runtime.cpython.headers import address_of
 from ...targets.shards import Array
-from .index_maps import address_of
 
 T = TypeVar("T")
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...dialects.support.dtypes import compiles, part_dtype
 from ...dialects.trace.meanings import window_index
+from ...runtime.cpython.headers import address_of
 from ...targets.shards import Array
 from ..execution.steps import Shape, StepList, Type, TypedOp, Unsupported, type_of, typed_op
 from ..locations import CallSite
@@ -168,10 +169,6 @@ def narrowed(
     return strided(source.base, tuple(composed)), tuple(moved)
 
 
-def address_of(array: Array) -> int:
-    return array.__array_interface__["data"][0]
-
-
 def find_in(array: Array, base: Array) -> tuple[Shape, tuple[Pick, ...]] | None:
     """The offsets and picks that give this array from a C-contiguous one, if any do."""
     first, misaligned = divmod(address_of(array) - address_of(base), base.itemsize)
@@ -193,3 +190,23 @@ def find_in(array: Array, base: Array) -> tuple[Shape, tuple[Pick, ...]] | None:
         free.remove(dim)
         picks.append((dim, step, extent))
     return offsets, tuple(picks)
+
+
+class Placed(IndexMap):
+    """An array in a stated placement. It is a view, as without a mesh it is the array itself."""
+
+    def __init__(self, there: TypedOp, back: TypedOp | None) -> None:
+        """`back` takes what is written to the base's mesh, if that is another."""
+        super().__init__(there[1], there[1])
+        self.there, self.back = there, back
+
+    def read(self, segment: StepList, site: CallSite, base: int, starts: Shape) -> int:
+        return segment.add(self.there, site, base)
+
+    def write(
+        self, segment: StepList, site: CallSite, base: object, value: int, starts: Shape
+    ) -> int:
+        return value if self.back is None else segment.add(self.back, site, value)
+
+    def apply(self, array: Array, starts: Shape) -> Array:
+        return array

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...dialects.support.errors import Location
-from ...runtime.aliases import seen_through
+from ...runtime.aliases import read_only, seen_through
 from ..execution.job import Job
 from ..execution.steps import Data, Shape
 from ..locations import user_location
@@ -56,9 +56,7 @@ class Place:
 
     def within(self, slots: Any) -> Any:
         array = seen_through(self.index_maps, slots[self.slot])
-        if self._is_read_only:
-            array = array.view()
-            array.flags.writeable = False
+        array = read_only(array) if self._is_read_only else array
         return array[()] if self._is_scalar and type(array) is np.ndarray else array
 
 

@@ -7,13 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...dialects.support.mesh import Mesh, Placement
+from ...runtime.cpython.headers import address_of
 from ...runtime.sharded import ShardedArray, lending
 from ...targets.shards import Array
 from ..execution.steps import Data, Properties, TypedOp, type_of, typed_op
 from .footprints import Footprints, overlap, span_of_bytes
-from .index_maps import IndexMap, address_of, find_in
+from .index_maps import IndexMap, Placed, find_in
 from .journal import Journal
-from .placed import Placed
 from .segment import Segment
 from .traced import Traced, become_view, pick, stride_order, view_of
 

@@ -11,7 +11,7 @@ import numpy as np
 from ...dialects.support.dtypes import DType, compiles
 from ...dialects.support.errors import CompileError
 from ...dialects.support.mesh import Mesh, Placement, same_grid
-from ...runtime.aliases import same_bits
+from ...runtime.aliases import read_only, same_bits
 from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray, gathered
 from ...targets.shards import Array
@@ -418,8 +418,7 @@ class Recorder(SegmentBuilder):
                 return value._original
             array = value._within(memory)
             if value._is_read_only and value is not root:
-                array = array.view()
-                array.flags.writeable = False
+                array = read_only(array)
             if not (self.is_lazy or is_lent):
                 self.memory.name(value, array)
             return array

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ...dialects.support.dtypes import DType
 from ...dialects.support.mesh import Placement
+from ...runtime.aliases import read_only
 from ...targets.shards import Array
 from ..execution.steps import Data, Shape, StepList, Type
 from .index_maps import IndexMap, Pick, Strided, narrowed
@@ -116,10 +117,7 @@ class Traced:
     def _within(self, memory: Array) -> Array:
         """This array, given its root's memory."""
         array = self._located(memory)
-        if self._is_read_only and array.flags.writeable:
-            array = array.view()
-            array.flags.writeable = False
-        return array
+        return read_only(array) if self._is_read_only and array.flags.writeable else array
 
     def _located(self, memory: Array) -> Array:
         if self._base is None:

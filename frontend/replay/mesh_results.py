@@ -14,8 +14,8 @@ from ...runtime.sharded import ShardedArray
 from ..capture.watcher import Watcher
 from ..numpy.placements import checked_placement, place
 from ..numpy.values import is_array, lift
+from ..recording.index_maps import Placed
 from ..recording.journal import Entry, Place
-from ..recording.placed import Placed
 from ..recording.traced import Traced, is_traced
 
 

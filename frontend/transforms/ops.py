@@ -95,14 +95,13 @@ class Op(Callee):
         made = self._alone([Shaped(x.shape, x.dtype) for x in values]).last_op
         assert made is not None
         with Stepping(recorder, self.name):
-            call = recorder.record("op", values, (), self.dtype, op=self)._node
-            typed_ops = (
-                typed_op("result", constant_shape(result), dtype_of(result), (("number", number),))
-                for number, result in enumerate(made.results)
+            call, operands = (
+                typed_op("op", (), self.dtype, (("op", self),)),
+                map(recorder.node, values),
             )
-            return [
-                recorder.pending(recorder.segment.add(p, recorder.site, call)) for p in typed_ops
-            ]
+            types = [(constant_shape(result), dtype_of(result)) for result in made.results]
+            nodes = recorder.segment.add_call(call, recorder.site, operands, types)
+            return list(map(recorder.pending, nodes))
 
     def _computed(self, arrays: list[Array]) -> list[Array]:
         if unknown := [array.dtype for array in arrays if not compiles(array.dtype)]:

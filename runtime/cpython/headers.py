@@ -3,6 +3,8 @@
 import ctypes
 from abc import ABC
 
+from ...targets.shards import Array
+
 _SEQUENCE, _IMMUTABLE_TYPE = 1 << 5, 1 << 8
 """Flags of a type."""
 CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x4, 0x100, 0x400
@@ -36,3 +38,7 @@ def keep_for_ever(value: object) -> None:
 def let_go(value: object) -> None:
     """Undoes `keep_for_ever`."""
     ctypes.pythonapi.Py_DecRef(ctypes.py_object(value))
+
+
+def address_of(array: Array) -> int:
+    return array.__array_interface__["data"][0]  # `ctypes.data` imports, which fails at the exit.
