@@ -131,7 +131,7 @@ def recording(rounds):
         for _ in range(20 * rounds):
             timed(small, small, numpy)
             timed(lazy_x, lazy_y, lazy)
-            float(mw.lazy(0) + 1)  # Ends the trace, which would be cut and run once it grew long.
+            float(mw.lazy(0) + 1)  # Ends the trace, which would be run once it grew long.
             jitted(x, y, jit)
         cells = (f"{statistics.median(times) * 1e6:.1f} µs" for times in (numpy, lazy, jit))
         print(f"| {function.__name__} |", " | ".join(cells), "|")

@@ -1,1 +1,15 @@
-"""Python in. A jitted call imports the modules that need xDSL only when something compiles."""
+"""From a user's Python to compiled calls. xDSL is imported only when something compiles.
+
+The public functions are in the files here; begin with `jit` or `lazy`. The folders are layers, and
+each imports only from those before it:
+
+  plans       collective plans as Python objects
+  gufunc      has numba compile the cores of `mw.vectorize`
+  execution   runs a list of steps, interpreted or compiled
+  recording   collects steps, and decides when to run them
+  numpy       turns each NumPy call into steps
+  capture     watches the Python around those calls
+  replay      records a jitted call, and later repeats it without its Python
+  autodiff    adds the steps of backward passes
+  transforms  runs users' passes and executors on the IR
+"""

@@ -16,6 +16,7 @@ from ..targets.shards import Array
 
 MOST_CALLS = 1024
 LEAST_POOLED_BYTES = 1 << 17
+"""From this size `malloc` maps fresh pages, so results reuse the runtime's memory."""
 
 _NAMES = {
     "allreduce": "all_reduce",
@@ -27,6 +28,8 @@ _NAMES = {
 
 
 class _Call(NamedTuple):
+    """A collective that is bound to a shape and a dtype. See `Bound` for `quick` and `finish`."""
+
     quick: Any
     finish: Any
     shape: tuple[int, ...]

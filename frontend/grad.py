@@ -84,7 +84,7 @@ class Pullback(Callee):
 
 
 class Vjp(Wrapper):
-    """Runs the function under a ledger, and gives its result and its `Pullback`."""
+    """Runs the function under an autodiff tape, and gives its result and its `Pullback`."""
 
     def __init__(
         self, function: Callable[..., Any], name: str, argnums: Sequence[int] | None, has_aux: bool
@@ -175,7 +175,7 @@ class CustomVjp(Wrapper):
         if recorder.forbids_breaks == PER_SHARD != tapes[0].forbade_breaks:
             message = f"{name} has a rule of its own, which cannot be used from outside {PER_SHARD}"
             raise CompileError(f"{message}; give the rule to all of that", user_location())
-        # Outer ledgers follow the body, as they will differentiate the pullback.
+        # Outer tapes follow the body, as they will differentiate the pullback.
         slots, innermost = slots_for(watcher, tuple(args), tapes), tapes[-1]
         variables, nodes = as_variables(watcher, tuple(args))
         innermost.ignore(nodes)

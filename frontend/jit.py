@@ -90,8 +90,7 @@ class Jitted(Callee):
         self._function, self._mesh, self._fastmath, self._strict = function, mesh, fastmath, strict
         self._in_placements, self._out_placements = in_placements, out_placements
         self._programs, self._history, self._package = Programs(), History(), home_package(function)
-        self._alterations = (transforms, executors)
-        self._programs.planning = planning
+        self._transforms, self._programs.planning = transforms, planning
         if transforms != () or executors != ():
             from .transforms.altering import alteration
 
@@ -107,7 +106,8 @@ class Jitted(Callee):
         parameters = () if self._signature is None else self._signature.parameters.values()
         self._defaults = [p.default for p in parameters]
         self._names = [p.name for p in parameters if p.kind < inspect.Parameter.VAR_POSITIONAL]
-        self._strategy = strategy
+        options = (fastmath, strict, strategy, transforms, executors, planning)
+        self._settings = (function, mesh, in_placements, out_placements, *options)
         self._placer = (
             None if mesh is None or strategy is None else Placer(strategy, mesh, self._names)
         )
@@ -276,19 +276,7 @@ class Jitted(Callee):
 
     def __reduce__(self) -> Any:
         """By name, as for a function, if the name leads here. A copy starts with empty caches."""
-        placements = (self._in_placements, self._out_placements)
-        settings = (
-            self._function,
-            self._mesh,
-            *placements,
-            self._fastmath,
-            self._strict,
-            self._strategy,
-        )
-        return name_leading_to(self) or (
-            Jitted,
-            (*settings, *self._alterations, self._programs.planning),
-        )
+        return name_leading_to(self) or (Jitted, self._settings)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Record a call without running it. The mesh may have any size."""
@@ -348,7 +336,7 @@ def jit(  # pyright: ignore[reportInconsistentOverload]
     With a `mesh` it runs on that mesh's ranks and returns `ShardedArray`s. `in_placements` has an
     entry per argument and `out_placements` is nested like the result; one string covers a whole
     container, and None leaves the choice to the compiler. `fastmath` allows reassociation and
-    contraction. `strict` raises CompileError rather than cut the call or fall back to NumPy.
+    contraction. `strict` raises CompileError rather than break the graph or fall back to NumPy.
 
     `strategy` places a training step's arguments and results. `transforms` are passes that each
     trace goes through first, and `executors` then claim its ops, in order.

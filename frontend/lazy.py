@@ -32,7 +32,7 @@ def _thread_recorder() -> Recorder:
 
 
 class LazyArray(Tracer):
-    """Made by `mw.lazy`. It works as an `np.ndarray`, and computes when a value is looked at."""
+    """Made by `mw.lazy`. It works as an `np.ndarray`, and computes when its elements are needed."""
 
     _default_recorder = staticmethod(_thread_recorder)
     _rows_read: tuple[tuple[Any, ref[Any]], ...] = ()
@@ -68,7 +68,7 @@ def _instruction() -> tuple[Any, int] | None:
 
 
 class _Lazy:
-    """`mw.lazy(a)` gives an array that records what is done with it, until a value is looked at."""
+    """`mw.lazy(a)` gives an array that records what is done with it, until elements are needed."""
 
     def __call__(self, array: ArrayLike, /) -> Any:
         """A lazy copy of the array. Inside a jitted call it is an ordinary copy."""

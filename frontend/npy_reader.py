@@ -12,6 +12,7 @@ from ..dialects.support.dtypes import DType, is_bfloat16
 from ..targets.shards import Array
 
 BLOCK_BYTES = 1 << 24
+"""The most for one system call, which bounds temporary memory and the wait for Ctrl-C."""
 SHORTEST_RUN = 4096
 """In bytes. A system call for each shorter run would cost more than moving the data does."""
 

@@ -144,7 +144,7 @@ class Trace:
         captured = [np.array(array) for array in lowering.inputs[count:]]
         written = [number if number < count else -1 for number in lowering.written]
         trace = Trace(module, _Interface(signature, arguments, captured, result, written))
-        trace = trace.transform(*transforms) if (transforms := jitted._alterations[0]) else trace
+        trace = trace.transform(*transforms) if (transforms := jitted._transforms) else trace
         trace._remake = lambda args, kwargs: Trace.of(jitted, *args, **kwargs)
         return trace
 

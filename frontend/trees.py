@@ -15,6 +15,7 @@ Recursion = Generator[Any, Any, Any]
 """A recursive function that yields its inner calls, and is sent their results."""
 
 LONGEST_PATH = 500
+"""In characters. Without a limit, the paths of a deep tree would take quadratic memory."""
 
 
 def run_recursion(call: Recursion) -> Any:

@@ -87,12 +87,8 @@ class _Calls(Callee):
         self, arrays: Sequence[Any], originals: Sequence[Any], named: Mapping[str, Any]
     ) -> tuple[Core, Solution]:
         kinds = tuple(
-            ArgumentKind(
-                x.dtype,
-                x.ndim if n in self.options.whole or _is_generator(y) else None,
-                _is_generator(y),
-            )
-            for n, (x, y) in enumerate(zip(arrays, originals))
+            ArgumentKind(x.dtype, x.ndim if draws or n in self.options.whole else None, draws)
+            for n, (x, draws) in enumerate(zip(arrays, map(_is_generator, originals)))
         )
         core, size = self.core_for(kinds), named.get("size")
         given = {name: operator.index(named[name]) for name in self.options.open_dims}
@@ -202,12 +198,12 @@ class Vectorized(Callee, Gufunc):
     After the inputs, a call takes `size`, `out` and the core dimensions that only outputs have.
     """
 
-    def __init__(self, function: Callable[..., Any], settings: dict[str, Any]) -> None:
+    def __init__(self, function: Callable[..., Any], settings: tuple[Any, ...]) -> None:
         source = getattr(function, "py_func", function)
         if not inspect.isfunction(source):
             raise TypeError(f"vectorize takes a Python function, not {function!r}")
         functools.update_wrapper(self, source, updated=())
-        self._settings, self._options = settings, checked_options(source, **settings)
+        self._settings, self._options = settings, checked_options(source, *settings)
         self._calls = _Calls(function, self._options)
         self._alone = Jitted(self._calls)
         self._alone._callees.append(self)
@@ -275,15 +271,7 @@ def vectorize(
     A call may give the batch's shape as `size`, arrays for the results as `out`, and must give by
     name each core dimension that only outputs have.
     """
-    settings = {
-        "signature": signature,
-        "otypes": otypes,
-        "whole": whole,
-        "in_broadcast": in_broadcast,
-        "out_broadcast": out_broadcast,
-        "reduce": reduce,
-        "in_place": in_place,
-    }
+    settings = (signature, otypes, whole, in_broadcast, out_broadcast, reduce, in_place)
     return (
         functools.partial(Vectorized, settings=settings) if fn is None else Vectorized(fn, settings)
     )

@@ -1,4 +1,4 @@
-"""What the functions share that record a user's function in a way of their own."""
+"""The base of `grad`, `per_shard` and others that record a user's function in their own way."""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -11,7 +11,7 @@ from ..targets.shards import Array
 from .cpython.headers import UNSHARED
 
 IndexMaps = Sequence[tuple[Any, tuple[int, ...]]]
-"""How a view lies in an array, as the recorder's windows and their starts."""
+"""How a view lies in an array, as the recorder's index maps and their starts."""
 
 
 def seen_through(index_maps: IndexMaps, array: Array) -> Array:
@@ -30,7 +30,7 @@ def same_bits(left: Any, right: Any) -> bool:
 
 
 class Alias:
-    """The source holds the true elements. Writes go there, and the shards follow when next read.
+    """Ties shards to a source, which holds the true elements. The shards follow when next read.
 
     It lasts until nothing else refers to the source, and so nobody could tell the two apart.
     """

@@ -18,7 +18,7 @@ _CLOSE_ON_EXEC = 1
 
 @contextmanager
 def _single_threaded() -> Iterator[None]:
-    """Otherwise it would start a thread for each of the machine's cores as it loads."""
+    """Otherwise it would start a thread for each of the machine's CPUs as it loads."""
     try:
         os.putenv(_THREADS, "1")
         yield

@@ -120,7 +120,7 @@ def _in_turn(path: str) -> Iterator[None]:
 
 
 def remembered(key: str, make: Callable[[], T], is_contended: bool = False) -> T:
-    """What `make` gave for this key, with this compiler, kind of CPU and number of cores.
+    """What `make` gave for this key, with this compiler, kind of CPU and number of CPUs.
 
     If other processes want it at the same time, as MPI ranks do, just one makes it.
     """

@@ -42,6 +42,8 @@ class Artifact(NamedTuple):
 
 
 class BufferSizes(NamedTuple):
+    """What a signature's extents come to, for given values of its symbols."""
+
     symbols: list[int]
     arenas: list[int]
     inputs: list[Shape]
@@ -69,14 +71,9 @@ def _sizes(signature: Signature, bindings: tuple[tuple[str, int], ...]) -> Buffe
             for shape, spec in zip(outputs, signature.outputs)
         ],
     )
-    reused, results = dict(signature.in_place), enumerate(zip(sizes.shards, signature.outputs))
-    fresh = (
-        size_in_bytes(shard, spec)
-        for n, (shapes, spec) in results
-        if n not in reused
-        for shard in shapes
-    )
-    return sizes._replace(all_bytes=sum(sizes.arenas) + sum(fresh))
+    fresh = (n for n in range(len(outputs)) if n not in dict(signature.in_place))
+    results = sum(size_in_bytes(x, signature.outputs[n]) for n in fresh for x in sizes.shards[n])
+    return sizes._replace(all_bytes=sum(sizes.arenas) + results)
 
 
 def size_in_bytes(shape: Shape, spec: TensorSpec) -> int:

@@ -22,17 +22,22 @@ from .cpython.headers import address_of, keep_for_ever, let_go
 from .native.library import support_addresses
 
 YIELDS_BEFORE_SLEEP = 1000
+"""Enough to bridge the gap between two kernels, as waking a sleeper takes far longer."""
 YIELDS_WHEN_CROWDED = 4
-"""With more threads than cores, a waiter that stays awake keeps a core from the one it awaits."""
+"""With more threads than CPUs, a waiter that stays awake keeps a CPU from the one it awaits."""
 
 _libc = ctypes.CDLL(None)
 
 
 class _Gate(ctypes.Structure):
+    """Where threads sleep until there is news."""
+
     _fields_ = (("sleepers", c_int64), ("yields", c_int64), ("pthread", c_int64 * 32))
 
 
 class _Workers(ctypes.Structure):
+    """`%Pool`: the threads that take the tasks of one submitter."""
+
     _fields_ = (
         ("state", c_int64 * 36),
         ("workers", _Gate),
@@ -69,7 +74,7 @@ _cpu_limit = math.inf
 
 
 def limit_cpus(cpus: float) -> None:
-    """Note that other ranks on this machine leave only so many cores to this process."""
+    """Note that other ranks on this machine leave only so many CPUs to this process."""
     global _cpu_limit
     _cpu_limit = min(_cpu_limit, cpus)
 
@@ -123,7 +128,7 @@ def check_local_ranks(ranks: int) -> None:
 
 
 class ThreadPool:
-    """A thread for each rank, and for each rank a pool with its share of the other threads."""
+    """A thread for each rank, and for each rank an equal part of the other threads as workers."""
 
     def __init__(self, ranks: int, threads: int) -> None:
         check_local_ranks(ranks)
@@ -240,7 +245,7 @@ def _lasting_pool(threads: int, process: int) -> ThreadPool:
 
 
 def share_threads() -> None:
-    """Prepare for calls on one rank, which need no crew of their own."""
+    """Prepare for calls on one rank, which all use one lasting pool."""
     _lasting_pool(thread_count(), os.getpid()).serve_single_ranks()
 
 

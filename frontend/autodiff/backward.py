@@ -1,4 +1,4 @@
-"""Runs a function under a ledger, and chains the pullbacks of its pieces and rules."""
+"""Runs a function under a tape, and chains the pullbacks of its pieces and custom rules."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class GradientSlot:
 
 
 class CustomRule(NamedTuple):
-    """A call of a function that has a pullback of its own."""
+    """On a tape: a call of a function that has a pullback of its own, from `mw.custom_vjp`."""
 
     name: str
     pullback: Callable[..., Any]
@@ -51,7 +51,7 @@ def has_gradient(leaf: Any) -> bool:
 
 
 def fresh_copy(watcher: Watcher, leaf: Any) -> Traced:
-    """As it is now, and with a step of its own."""
+    """A new traced array with the leaf's present value."""
     value = watcher.see(leaf)
     if is_traced(value):
         value._root()  # A selection by a mask is computed here.
@@ -78,10 +78,10 @@ def as_variables(
 ) -> tuple[Any, list[int | None]]:
     """The tree with a new variable for each inexact leaf, and each leaf's node or None.
 
-    The present pieces of the `ledgers` end right before them.
+    The present pieces of the `tapes` end right before them.
     """
     recorder = watcher.recorder
-    # Computing one leaf may cut the trace.
+    # Computing one leaf may break the graph.
     values = [fresh_copy(watcher, x) if has_gradient(x) else None for x in leaves_of(tree)]
     with Stepping(recorder, "a gradient"):
         sources = [value if value is None else recorder.node(value) for value in values]
@@ -138,14 +138,14 @@ def open_tape(watcher: Watcher, primals: dict[str, Any]) -> Iterator[tuple[Tape,
 
 
 def _with_zeros_kept(gradient: Traced, cotangent: Traced) -> Traced:
-    """A NaN in the place of a zero is that zero times a slope that does not count."""
+    """Zero where the cotangent is zero and a rule has made NaN of it, as by `0 * inf`."""
     was_zero = primitive("equal", cotangent, cast(0, cotangent.dtype))
     is_spoilt = primitive("bitwise_and", was_zero, primitive("isnan", gradient))
     return select(is_spoilt, cast(0, gradient.dtype), gradient)
 
 
 class Backward:
-    """One backward pass through the entries of a ledger."""
+    """One backward pass through the entries of a tape. It sums the cotangents of each value."""
 
     def __init__(self, watcher: Watcher, key: int) -> None:
         self.watcher, self.recorder, self._key = watcher, watcher.recorder, key
@@ -161,7 +161,7 @@ class Backward:
             sums[origin.node] = cotangent
 
     def seed(self, slots: Any, cotangents: Any, what: str, source: Traced | None = None) -> None:
-        """None stands for zeros. `source` is a cotangent from which NumPy has computed these."""
+        """Add cotangents; None is zeros. `source` is one from which NumPy has computed these."""
         try:
             pairs = list(leaves_along(slots, cotangents, what))
         except ValueError as error:

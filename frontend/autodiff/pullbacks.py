@@ -11,7 +11,7 @@ from ..recording.tape import Piece
 from ..recording.traced import Traced
 
 VARIABLES = ("variable", "rank_variable")
-"""The second is one of a per-shard function."""
+"""The ops that mark a value to differentiate by. The second is for a per-shard function."""
 
 
 def like(recorder: Recorder, name: str, *operands: int, properties: Properties = ()) -> int:
@@ -27,9 +27,9 @@ def new_variable(recorder: Recorder, node: int) -> int:
 
 @contextmanager
 def strong_zeros(recorder: Recorder, cotangents: Sequence[Traced]) -> Iterator[None]:
-    """What a user's rule multiplies or divides a cotangent by cannot spoil its zeros.
+    """Within a user's rule, a zero cotangent stays zero even if it is multiplied by inf or NaN.
 
-    That holds for the steps since the rule's last cut, as the others have run.
+    That holds for the steps since the rule's last graph break, as the others have run.
     """
     segment, linear = recorder.segment, set(map(recorder.node, cotangents))
     first = len(segment.steps)
@@ -49,7 +49,7 @@ def strong_zeros(recorder: Recorder, cotangents: Sequence[Traced]) -> Iterator[N
 
 
 def _node_of(recorder: Recorder, residual: Traced) -> int:
-    """It may be that of an earlier call. Nothing else knows its memory, so it cannot change."""
+    """It may come from an earlier call. Nothing else knows its memory, so it is unchanged."""
     if residual._recorder is not recorder:
         if residual._error is None and not residual._is_in_memory():
             recorder_of(residual).flush("a pullback in another call")
@@ -89,7 +89,7 @@ def _repeated(recorder: Recorder, piece: Piece, needed: list[int]) -> dict[int, 
 def pulled_back(
     recorder: Recorder, piece: Piece, cotangents: Mapping[int, Traced]
 ) -> dict[int, Traced]:
-    """From those of some of the piece's steps to those of its varying inputs."""
+    """From the cotangents of some of the piece's steps to those of its varying inputs."""
     is_at_hand = piece.segment is recorder.segment
     if not is_at_hand and recorder.forbids_breaks is None:
         if len(recorder.segment.steps) >= LOOP_LENGTH:
@@ -98,7 +98,7 @@ def pulled_back(
     if not (sources := [node for node in needed if node in piece.origins]):
         return {}
     seeds = [recorder.node(cotangent) for cotangent in cotangents.values()]
-    # An outer ledger must find the forward steps in the same piece as their pullback.
+    # An outer tape must find the forward steps in the same piece as their pullback.
     if is_at_hand and not (recorder.tapes or piece.recomputes):
         is_at_hand = all(segment.steps[node][0].name in VARIABLES for node in sources)
     else:

@@ -274,6 +274,8 @@ def _understood(
 
 
 class CallWatcher(Watcher):
+    """It is apart from its base, as resolving calls needs all the rest of `capture`."""
+
     def resolve(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         try:
             return _understood(self, function, args, kwargs)

@@ -33,6 +33,7 @@ _HOLDERS += (BaseException, GeneratorType, *ITERATORS)
 _WITHIN_ITERATORS = frozenset({list, tuple, dict, deque, CellType, *ITERATORS})
 
 _ALWAYS_PRUNED = 32
+"""Up to so many holders, each store prunes. Beyond, only a doubling does, to stay linear."""
 
 
 class _Stores:

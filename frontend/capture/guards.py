@@ -1,7 +1,7 @@
-"""All that a call read from outside itself, as a list of reads that can be made again.
+"""Guards: all that a call read from outside itself, as a list of reads that can be made again.
 
-Each read starts from the arguments, from a constant, or from an earlier read's object. Whatever
-is not found here was made by the call.
+Each read starts from the arguments, from a constant, or from an earlier read's object, and keeps a
+summary of what it found, such as an array's shape. Whatever is not found here was made by the call.
 """
 
 import enum
@@ -42,8 +42,8 @@ from .kinds import (
     is_fixed,
 )
 
-MOST_ITEMS = 4096
-MOST_ATOMS = 1 << 16
+MOST_ITEMS, MOST_ATOMS = 4096, 1 << 16
+"""The longest containers to guard: item by item, and as one string of bytes. Each call pays."""
 MOST_UNGUARDED = 256
 """Once there will be no replay, a container is searched only to find its arrays."""
 
@@ -136,7 +136,7 @@ class Guards:
         """What each read found, after the arguments. They stay alive, and so keep their ids."""
         self.positions: dict[int, int] = {}
         self.slots: dict[int, int] = {}
-        """The tape's slot for each array, by its position."""
+        """The journal's slot for each array, by its position."""
         self._done: set[Any] = set()
         self._constants: dict[int, int] = {}
         self.is_complete = True

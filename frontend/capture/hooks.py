@@ -271,7 +271,7 @@ class Call(_Placed):
         self._keywords = keywords
 
     def _recorded_quickly(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """The result of a ufunc by its shortcut, or of a function or method by its template."""
+        """The result of a ufunc by its fast path, or of a function or method by its template."""
         kind, watcher = type(function), state.watcher
         if kind is MethodType and type(function.__self__) is Tracer:
             lowering, args = LOWERING_OF_METHOD.get(function.__func__), (function.__self__, *args)

@@ -1,4 +1,4 @@
-"""What is known of one call's Python objects while its code runs."""
+"""The watcher: what is known of one call's Python objects while its instrumented code runs."""
 
 import enum
 import weakref
@@ -26,6 +26,7 @@ from .kinds import ATOMS, PYTHON_ATOMS, is_fixed
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 """A function, its positional arguments and its keywords."""
 MOST_STATIC_ELEMENTS = 64
+"""A captured table of integers up to this size may give shapes. Each replay compares its bytes."""
 MOST_NESTING = 64
 """Of lists that are prepared. It is the most dimensions that an array can have."""
 
@@ -228,7 +229,7 @@ class Watcher:
                 self.escapes.add(container)
 
     def lose_track(self, what: str) -> None:
-        """Code that is not watched is about to run, and may use any array that others know."""
+        """Rule out a replay: unwatched code is about to run, and may use any known array."""
         self._before_unwatched(what)
         self.recorder.settle(f"code that is not watched: it {what}")
 

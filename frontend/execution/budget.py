@@ -1,8 +1,8 @@
 """The compile budget: when a trace that could stay in the interpreter is worth compiling.
 
-Compiling takes about 2 ms a step. A function is granted one step for each millisecond that it spends
-in the interpreter, so compiling cannot take much longer than it might save. Times are rough
-nanoseconds, in which NumPy's work on one element counts as one.
+Compiling takes about 2 ms a step. A function is granted one step for each millisecond that it
+spends in the interpreter, so compiling cannot take much longer than it might save. Times are
+rough nanoseconds, in which NumPy's work on one element counts as one.
 """
 
 INTERPRETED_STEP, NATIVE_CALL = 3_000, 30_000

@@ -1,8 +1,8 @@
-"""Decides which numbers of a segment are compiled in, and which are symbols.
+"""Decides which numbers of a trace are compiled in, and which are symbols.
 
-Everything is constant until it has been seen to change. Numbers that have always been equal, or
-in one whole ratio, share a symbol. A call that fits no earlier pattern only ever separates
-numbers, so the compiles for one structure come to an end.
+Everything is constant until it has been seen to change. Numbers that have always been equal, or in
+one whole ratio, share a symbol: extents (4, 8) and then (5, 10) become (n, 2n). A call that fits no
+earlier pattern only ever separates numbers, so the compiles for one structure come to an end.
 """
 
 import math
@@ -14,7 +14,7 @@ from ...dialects.support.extents import Extent, symbol
 
 class Sample(NamedTuple):
     numbers: tuple[int, ...]
-    """The extents of all steps, and then the starts of their windows."""
+    """The extents of all steps, and then the starts of their slices."""
     scalars: tuple[bytes, ...]
 
 
@@ -26,9 +26,9 @@ class Pattern(NamedTuple):
 
     @staticmethod
     def covering(samples: Sequence[Sample], groups: Sequence[Any] = ()) -> "Pattern":
-        """The last numbers may each have a group. If one changes, all of its group stand alone.
+        """The most specific that fits all samples. `groups` has a key for each of the last numbers.
 
-        That ends the chance equalities between the iterations of a loop at once.
+        If one of a group changes, each gets a symbol. So a loop's offsets need no compile a trip.
         """
         histories = list(zip(*(sample.numbers for sample in samples)))
         numbers: list[tuple[int, int | None]] = [(history[0], None) for history in histories]

@@ -21,7 +21,7 @@ class StepError(Exception):
 
 
 class Schedule:
-    """When each value dies, and which updates can therefore write in place."""
+    """Liveness: when each value dies, and which updates can therefore write in place."""
 
     def __init__(self, structure: Structure) -> None:
         steps, end = structure.steps, len(structure.steps)

@@ -1,4 +1,4 @@
-"""A segment with all its numbers, but without the arrays that it runs on."""
+"""A job: a trace's structure with all its numbers, but without the arrays that it runs on."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -42,7 +42,7 @@ class Job:
         return Sample((*extents, *starts), tuple([scalar.tobytes() for scalar in self.scalars]))
 
     def start_groups(self) -> list[Any]:
-        """For each of the windows' starts, its instruction and dimension."""
+        """For each of the slices' starts, its instruction and dimension."""
         steps = self.structure.steps
         sites = (site for step, site in zip(steps, self.sites) if step[0].name in OFFSET_OPS)
         return [

@@ -29,17 +29,18 @@ from .generalize import Pattern, Sample
 from .interpret import Schedule, interpret
 from .job import Job, Runner
 from .stats import Stats
-from .steps import Data, StepList, Structure, complex_bits, float_bits
+from .steps import Data, StepList, Structure, complex_bits, float_bits, nodes_named
 
-MAX_STRUCTURES = 256
-MAX_VARIANTS = 8
-MAX_JOBS = 4
+MAX_STRUCTURES, MAX_VARIANTS, MAX_JOBS = 256, 8, 4
+"""The sizes of caches, which only bound memory: a loop seldom alternates between more."""
 PAIRS_A_COMPILE = 16
 """An exchange of unknown sizes among this many pairs of ranks takes as long as one compile."""
 MOST_PAIRS = 256
+"""With symbolic sizes, each pair of ranks gets code for an exchange. Beyond this, they are fixed.
+"""
 
 LONG_TRACES = ((100_000_000, 200), (2_000_000_000, 50))
-"""From this much work, a copy of what is written is cheap if the work is so many times its size."""
+"""Pairs of an amount of work and a ratio. With more of both, copying what is written is cheap."""
 
 _COMPLEX = frozenset({complex, np.complex64, np.complex128})
 
@@ -48,7 +49,7 @@ V = TypeVar("V")
 
 
 def recall(table: OrderedDict[K, V], key: K, make: Callable[[], V], most: int) -> V:
-    """The table's entry, made if need be. The least recently used makes room for it."""
+    """The table's entry, made if need be. The least recently used is evicted for it."""
     if (value := table.pop(key, None)) is None:
         value = make()
     table[key] = value
@@ -86,6 +87,8 @@ class _Built(NamedTuple):
 
 
 class _Variant(NamedTuple):
+    """Machine code for the jobs that match a pattern, with the inputs and scalars that it takes."""
+
     pattern: Pattern
     executable: EntryPoint
     inputs: list[int]
@@ -118,7 +121,7 @@ class _Variant(NamedTuple):
 
 
 class Family:
-    """All that is known of one structure."""
+    """The cache entry of one structure: the sizes seen, and the variants compiled for them."""
 
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
@@ -157,7 +160,7 @@ class Family:
         needed, as_seen = self.structure.needed(), Pattern.covering([job.sample]).numbers
 
         def used(name: str) -> list[int]:
-            nodes = [node for node, step in enumerate(self.structure.steps) if step[0].name == name]
+            nodes = nodes_named(self.structure.steps, name)
             return [position for position, node in enumerate(nodes) if node in needed]
 
         # Until many sizes have come, compiling for each is quicker than a wide exchange for all.

@@ -15,7 +15,7 @@ from ...runtime.sharded import ShardedArray, gathered
 from ...targets.shards import Array
 from .job import Job
 from .programs import Family, Programs
-from .steps import Data, Structure
+from .steps import Data, Structure, nodes_named
 
 _REARRANGING = ("reshape", "transpose", "annotate", "redistribute")
 _KEEPING_ELEMENTS = ("update", "scatter", "where", "complex")
@@ -23,7 +23,7 @@ _KEEPING_ELEMENTS = ("update", "scatter", "where", "complex")
 
 
 class Target(NamedTuple):
-    """An output that belongs in an array of the caller's."""
+    """An output that belongs in an array of the caller's, which is called its home."""
 
     output: int
     input: int
@@ -65,8 +65,7 @@ class Execution:
         self, programs: Programs, family: Family, job: Job, urgency: str, targets: Sequence[Target]
     ) -> None:
         self._programs, self._family, self.job, self._urgency = programs, family, job, urgency
-        steps = job.structure.steps if targets else ()
-        nodes = (node for node, step in enumerate(steps) if step[0].name == "input")
+        nodes = nodes_named(job.structure.steps, "input") if targets else ()
         positions = {node: position for position, node in enumerate(nodes)}
         self._targets = [target._replace(input=positions[target.input]) for target in targets]
         self.may_have_written = False

@@ -11,7 +11,7 @@ Causes = Counter[tuple[str, Location | None]]
 
 @dataclass(repr=False)
 class Stats:
-    """Counts of traces, calls and seconds. Printed, it lists each cut and fallback with its line.
+    """Counts of traces, calls and seconds. Printed, it lists graph breaks and fallbacks by line.
 
     `compiles` are the traces that needed new machine code, built or found on disk, which took
     `compile_seconds`. `interpreted` are those that ran in the interpreter. `lengths` counts the
@@ -51,7 +51,7 @@ class Stats:
 
     @property
     def flushes(self) -> int:
-        """Traces that were cut before the end of their call."""
+        """Graph breaks: traces that ran before the end of their call."""
         return self._flushes.total()
 
     @property

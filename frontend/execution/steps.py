@@ -1,14 +1,15 @@
 """What the recorder writes down: light tuples, with the numbers kept apart from the structure.
 
-Types and ops are shared, and compared by identity. One that is made again after it left its
-cache only costs a miss.
+A step is an op and its operands, and a node is a step's position. `x + 1` gives the steps
+`(input,)`, `(constant,)` and `(add, 0, 1)`; the 1 and the extents of `x` go in other lists. Types
+and ops are interned, and compared by identity. One that left its cache only costs a miss.
 """
 
 from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -25,7 +26,7 @@ Data = Array | ShardedArray
 
 
 OFFSET_OPS = {"slice": "starts", "update": "starts", "strided": "strides"}
-"""The ops that take the next of a segment's `starts`, and as which property."""
+"""The ops that take the next entry of `StepList.starts`, and the property that it becomes."""
 
 RESULT_OPS = ("result", "whole")
 """The steps that each pick one result of the step before them."""
@@ -82,6 +83,7 @@ def complex_bits(number: Any) -> bytes:
 
 
 TypedOp = tuple[Op, Type]
+"""An op and the type of its result: a step without its operands."""
 
 
 @lru_cache(maxsize=2048)
@@ -96,18 +98,22 @@ Step = tuple[Any, ...]
 """An op, and then the nodes of its operands. A node is a position among the steps."""
 
 
+def nodes_named(steps: Sequence[Step], name: str) -> list[int]:
+    return [node for node, step in enumerate(steps) if step[0].name == name]
+
+
 class Structure(NamedTuple):
     """The cache key: all that calls of different sizes have in common."""
 
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
     donors: tuple[int, ...]
-    """For each output, the node of the input that it may overwrite, or -1."""
+    """For each output, the node of the donated input that it may overwrite, or -1."""
     mesh: Mesh | None
     fastmath: bool
 
     def has_meaning(self) -> bool:
-        """Whether the interpreter knows all of its steps."""
+        """Whether it can be interpreted. Per-shard functions and gradients need the compiler."""
         return not any(step[0].name in ("leave", "pullback") for step in self.steps)
 
     def needed(self) -> set[int]:
@@ -129,7 +135,7 @@ class StepList:
         self.scalars: list[Any] = []
         """The value of each `constant` step."""
         self.inputs: list[Data] = []
-        """The value of each `input` step, whose name and place on the tape follow."""
+        """The value of each `input` step, whose name and slot in the journal follow."""
         self.input_names: list[str | None] = []
         self.input_slots: list[int] = []
 

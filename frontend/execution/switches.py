@@ -1,4 +1,4 @@
-"""The switches that choose how traces are cut and run."""
+"""The switches that choose where traces are broken, and what runs them."""
 
 import os
 from dataclasses import dataclass, field, fields, replace

@@ -1,4 +1,4 @@
-"""A core, compiled for one list of argument types."""
+"""A core, the function for one element of a batch, compiled for one list of argument types."""
 
 from __future__ import annotations
 

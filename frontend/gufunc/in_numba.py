@@ -27,7 +27,7 @@ from ...runtime.thread_pool import share_threads
 from .core import GENERATOR_FIELDS, ArgumentKind, Core
 from .options import Options
 from .program import batch_ranks, general_program, symbols_for
-from .shapes import Length, Shape, solve
+from .shapes import InPython, Length, Shape, solve
 
 CoreFor = Callable[[tuple[ArgumentKind, ...]], Core]
 
@@ -225,13 +225,10 @@ def _typed(options: Options, core_for: CoreFor, arguments: Sequence[Any]) -> tup
     return returned(*arguments), generate
 
 
-class _Unchecked:
+class _Unchecked(InPython):
     """For finding the ranks of the results."""
 
-    def select(self, condition: Any, chosen: Length, other: Length) -> Length:
-        return chosen
-
-    def refuse(self, condition: Any, message: str, found: Length, expected: Length) -> None:
+    def refuse(self, *_: Any) -> None:
         pass
 
 

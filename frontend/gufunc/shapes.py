@@ -12,6 +12,8 @@ Shape = tuple[Length, ...]
 
 
 class Branches(Protocol):
+    """How to act on a condition about lengths: at once in Python, or by generating code."""
+
     def select(self, condition: Any, chosen: Length, other: Length) -> Length: ...
 
     def refuse(self, condition: Any, message: str, found: Length, expected: Length, /) -> None:

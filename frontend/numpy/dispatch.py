@@ -60,7 +60,7 @@ def dispatch(
                 return result
             finally:
                 recorder.site, state.recorder = None, outer
-    # NumPy has the last word on what is an error, unless the call may not be cut to ask it.
+    # NumPy has the last word on what is an error, unless asking it is a forbidden graph break.
     if recorder.forbids_breaks is None or type(refusal) not in _REWORDED:
         try:
             return run_in_numpy(recorder, name, in_numpy, args, kwargs, is_pure)

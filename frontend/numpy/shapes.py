@@ -38,6 +38,7 @@ from .values import (
 )
 
 MOST_VIEWS = 6
+"""The length at which a chain of views is shortened, since each read walks all of it."""
 
 
 def _is_dense(a: Value) -> bool:

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator
 from copy import copy
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from sys import _getframe
 from types import MethodType
 from typing import Any
@@ -323,7 +323,7 @@ def _as_python(value: TracedValue, ufunc: np.ufunc, function: Any, operands: Any
 
 
 def quickly(array: TracedValue, ufunc: np.ufunc, operands: tuple[Any, ...], site: CallSite) -> Any:
-    """Record a ufunc of one or two operands by a shortcut, or give None. One of them is `array`."""
+    """Record a ufunc of one or two operands by its fast path, or give None. One is `array`."""
     first, last = operands[0], operands[-1]
     kind = first._type if type(first) in ORDINARY_TYPES else type(first)
     if len(operands) == 2:
@@ -440,17 +440,11 @@ def _method(name: str) -> Any:
 
 
 def _attribute(name: str) -> property:
-    def read(self: TracedValue) -> Any:
-        return dispatch(
-            self._recorder_now(), f"ndarray.{name}", None, getattr, (self, name), {}, False
-        )
+    def access(function: Any, self: TracedValue, *value: Any) -> Any:
+        args = (self, name, *value)
+        return dispatch(self._recorder_now(), f"ndarray.{name}", None, function, args, {}, False)
 
-    def write(self: TracedValue, value: Any) -> None:
-        dispatch(
-            self._recorder_now(), f"ndarray.{name}", None, setattr, (self, name, value), {}, False
-        )
-
-    return property(read, write)
+    return property(partial(access, getattr), partial(access, setattr))
 
 
 def _of_some_scalars(name: str) -> property:

@@ -1,4 +1,4 @@
-"""Records `reduce`, `accumulate`, `outer` and `at` of ufuncs, and the ufuncs with cores."""
+"""Records `reduce`, `accumulate`, `outer` and `at` of ufuncs, and NumPy's generalised ufuncs."""
 
 from functools import cache, partial
 from typing import Any

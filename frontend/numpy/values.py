@@ -38,7 +38,7 @@ def holds_traced(operand: Any) -> bool:
 
 
 def lift(operand: Any) -> Value:
-    """Any operand as a value to read. A plain array is taken as it is now."""
+    """Any operand as a traced array to read. A plain array is taken as it is now."""
     recorder, kind = current(), type(operand)
     if issubclass(kind, Traced):
         value = recorder.by_reference(operand)

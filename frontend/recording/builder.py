@@ -1,6 +1,7 @@
 """The lower half of the recorder: its state, and what adds to a segment without running one."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 from weakref import ref
 
@@ -36,24 +37,23 @@ class Effort:
         self.segments += 1
 
     def needs_recording(self) -> None:
-        """Plain NumPy would not do the same."""
+        """Never run the call unrecorded: gradients and transforms need its steps."""
         self.work = math.inf
 
 
+@dataclass(eq=False, repr=False)
 class SegmentBuilder:
-    def __init__(
-        self,
-        array_type: type[Traced],
-        programs: Programs,
-        mesh: Mesh | None,
-        fastmath: bool,
-        forbids_breaks: str | None,
-        is_lazy: bool,
-    ) -> None:
-        self.array_type, self.programs, self.mesh = array_type, programs, mesh
-        self.fastmath, self.forbids_breaks, self.is_lazy = fastmath, forbids_breaks, is_lazy
+    array_type: type[Traced]
+    programs: Programs
+    mesh: Mesh | None = None
+    fastmath: bool = False
+    forbids_breaks: str | None = None
+    """The option that needs the call to be one segment, if any does."""
+    is_lazy: bool = False
+
+    def __post_init__(self) -> None:
         self.effort, self._loop_breaks = Effort(), LoopBreaks()
-        self.journal = Journal(("it is lazy", None) if is_lazy else None)
+        self.journal = Journal(("it is lazy", None) if self.is_lazy else None)
         self.site: CallSite = None
         """Of the NumPy call that is being recorded, unless that takes the fast path."""
         self.has_other_meshes = False
@@ -62,7 +62,7 @@ class SegmentBuilder:
 
     def start_segment(self) -> None:
         old, current = self.segment, switches.current
-        # A loop over elements may look at each, and so cut after each.
+        # A loop over elements may materialise each, and so break the graph after each.
         accesses = old.element_accesses and old.element_accesses * only_elements_lately(old)
         new = Segment(0 if current.bisects else self._loop_breaks.first_limit(current.max_length))
         new.element_accesses, self.segment = accesses, new
@@ -73,7 +73,7 @@ class SegmentBuilder:
         vars(old).clear()
 
     def holding(self, data: Data, slot: int | None = None, may_change: bool = False) -> Traced:
-        """A value in this memory. Without a `slot`, the tape takes it for a constant."""
+        """A root for this memory. Without a `slot`, the journal takes it for a constant."""
         slot = self.journal.constant(data, may_change) if slot is None else slot
         is_permuted = False
         if type(data) is np.ndarray and not data.flags.c_contiguous:
@@ -100,6 +100,7 @@ class SegmentBuilder:
         return value
 
     def pending(self, node: int) -> Traced:
+        """A root for the value of this step, which has yet to be computed."""
         value, segment = _new(self.array_type), self.segment
         value._type, value._recorder = segment.types[node], self
         value._segment, value._node = segment, node
@@ -112,7 +113,7 @@ class SegmentBuilder:
         return self.pending(self.segment.add(typed, self.site))
 
     def stating(self, placement: Placement | None, mesh: Mesh | None) -> Properties:
-        """Of a step that lies so. Only a mesh other than the call's own is named."""
+        """The properties of a step with this placement. The call's own mesh goes unnamed."""
         if mesh is not None and self.mesh is not None and mesh._world is not self.mesh._world:
             message = f"{mesh} and {self.mesh} cannot be in one call, as their comms differ"
             raise user_error(ValueError, message)

@@ -14,7 +14,7 @@ _new = object.__new__
 
 
 class Operand(NamedTuple):
-    """How an operand of a `Shortcut` gets its dtype."""
+    """How an operand of a `FastPath` gets its dtype."""
 
     typed: TypedOp
     """A cast for an array, and a constant for a number."""
@@ -78,7 +78,7 @@ def take_fast_path(
 
 
 def _converted(recorder: Recorder, operand: Any, conversion: Operand | None, site: CallSite) -> int:
-    """The node of a shortcut's operand, or -1."""
+    """The node of an operand, or -1 if it needs the general path."""
     segment = recorder.segment
     if conversion is not None and (bounds := conversion.bounds) is not None:
         if not bounds[0] <= operand <= bounds[1]:

@@ -1,4 +1,4 @@
-"""Runs a recorder's segment, and gives each array that is still referenced its value."""
+"""Runs a segment at a graph break, and gives each array that is still referenced its value."""
 
 import copy
 from bisect import bisect_left
@@ -19,7 +19,7 @@ from .traced import Traced
 
 
 def _may_overwrite(recorder: SegmentBuilder) -> bool:
-    """A segment that fails must leave its inputs whole, for the interpreter to find the fault."""
+    """Whether inputs may be donated. A failing segment is run again on them, to find the fault."""
     segment = recorder.segment
     if recorder.mesh is not None and (segment.fallible or recorder.has_other_meshes):
         return False  # One rank may be writing while another fails.

@@ -14,6 +14,7 @@ from ...targets.shards import Array
 T = TypeVar("T")
 
 _MAX_OVERLAP_WORK = 10_000
+"""Deciding an overlap exactly can take exponential time. Past this, one is assumed."""
 
 
 def span_of_bytes(array: Array) -> tuple[int, int]:
@@ -66,7 +67,7 @@ def _period_and_width(array: Array, length: int) -> tuple[int, int]:
 
 
 class Footprints(Generic[T]):
-    """Rows of an array differ in their addresses, and columns in those modulo their stride."""
+    """An index of arrays by address. Columns are told apart by their addresses modulo a stride."""
 
     def __init__(self) -> None:
         self.items: list[T] = []

@@ -1,4 +1,7 @@
-"""How a view lies in its base: the steps that read and write it, and the same view in NumPy."""
+"""Index maps: how a view lies in its base, as steps that read and write it, and in NumPy.
+
+The offsets, called `starts`, are kept apart, so `x[1:4]` and `x[2:5]` have the same map.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ Pick = tuple[int | None, int, int]
 
 
 class IndexMap:
-    """The same elements in another shape. The subclasses choose among the elements."""
+    """A reshape: the same elements in another shape. The subclasses choose among the elements."""
 
     is_permuted = False
     repeats = False
@@ -152,7 +155,7 @@ def inverse(order: Shape) -> Shape:
 def narrowed(
     source: Strided | Type, starts: Shape, offsets: Shape, picks: tuple[Pick, ...]
 ) -> tuple[Strided, Shape]:
-    """The window and starts of a view of `source` that begins at its element `offsets`."""
+    """The map and starts of a view of `source` that begins at its element `offsets`."""
     if isinstance(source, Type):
         whole = tuple([(dim, 1, extent) for dim, extent in enumerate(source.shape)])
         source, starts = strided(source, whole), (0,) * len(whole)

@@ -1,4 +1,4 @@
-"""What it costs, and risks, that a segment reads its inputs only when it runs."""
+"""A segment reads its inputs only when it runs. Until then it retains them, and they may change."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from ..execution.steps import Data
 from .traced import Traced
 
 MAX_SPENT_BYTES = 16 * 2**20
-"""How much a segment may keep alive that NumPy might have freed, before it is cut."""
+"""How much a segment may keep alive that NumPy might have freed, before a graph break."""
 
 
 class RetainedInputs:
@@ -43,7 +43,7 @@ def _state_of(data: Any) -> Any:
 
 
 class InputChecks:
-    """What a segment's inputs held when unwatched code ran, for a call that may not be cut."""
+    """What a segment's inputs held when unwatched code ran, in a call that forbids graph breaks."""
 
     def __init__(self) -> None:
         self._seen: list[tuple[Any, Any, str]] = []

@@ -1,6 +1,7 @@
-"""What a call did to memory, in a form that can be done again on other arrays.
+"""The journal: what a call did to memory, in a form that a replay can do again on other arrays.
 
-The tape's slots hold the arrays: first what the guards read, then constants and results.
+Arrays are named by numbered slots: first what the guards read, then constants and results. An
+entry, such as a segment, reads some slots and fills others. A refusal rules a replay out.
 """
 
 from __future__ import annotations
@@ -18,8 +19,8 @@ from ..locations import user_location
 from .index_maps import IndexMap
 from .traced import Traced
 
-MAX_CONSTANT_BYTES = 64 * 2**20
-MAX_STEPS = 1 << 18
+MAX_CONSTANT_BYTES, MAX_STEPS = 64 * 2**20, 1 << 18
+"""A replay keeps its constants and steps for as long as it lives, so both are bounded."""
 
 Refusal = tuple[str, Location | None]
 """Why a call cannot be replayed."""
@@ -63,7 +64,7 @@ class Place:
 class Journal:
     def __init__(self, refusal: Refusal | None = None) -> None:
         self.refusal = refusal
-        """Nothing is added once there is one."""
+        """Why there will be no replay. Nothing is added once there is one."""
         self.entries: list[Entry] = []
         self.constants: dict[int, Data] = {}
         self.origins: dict[int, int] = {}
@@ -72,7 +73,7 @@ class Journal:
         self.given: set[int] = set()
         """The slots of the arrays that the call was given or captured."""
         self.static: set[int] = set()
-        """Those of them whose elements steered the call."""
+        """Those of them whose elements Python read, as for a shape."""
         self.indices: dict[Any, tuple[Place, int]] = {}
         """Arrays of indices, with the extents that they must be within before a replay starts."""
         self.kept: list[object] = []

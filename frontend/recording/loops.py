@@ -1,4 +1,4 @@
-"""Chooses where a long trace is cut, so that every piece of a loop has the same structure."""
+"""Chooses where a long trace is broken, so that every piece of a loop has the same structure."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from ..locations import CallSite
 from .segment import Segment
 
 LOOP_LENGTH = 256
-"""Compiling takes time in proportion to the length, and a cut costs as much as a dozen ops."""
+"""Compiling takes time in proportion to the length, and a break costs as much as a dozen ops."""
 
 ELEMENT_RUN = 32
 """How many accesses to single elements, with no array work between, make a loop over elements."""
@@ -34,9 +34,11 @@ def _key(site: CallSite) -> tuple[int, int] | None:
 
 
 class LoopBreaks:
+    """Finds the period of the steps, and then breaks the graph always before one instruction."""
+
     def __init__(self) -> None:
         self._anchor: tuple[int, int] | None = None
-        """The instruction before which the present loop is cut."""
+        """The instruction before which the present loop is broken."""
         self._deadline = 0
 
     def first_limit(self, max_length: int) -> int:

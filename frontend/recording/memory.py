@@ -85,7 +85,7 @@ class Host(Protocol):
 
 
 class Memory:
-    """The arrays that one call has taken by reference."""
+    """The arrays that one call has taken by reference, or "adopted"."""
 
     def __init__(self, recorder: Host) -> None:
         self._recorder: Host = weakref.proxy(recorder)
@@ -149,10 +149,12 @@ class Memory:
         ]
 
     def name(self, value: Traced, array: Any) -> None:
+        """Note that the value stands for this plain array."""
         value._original = array
         self._values[id(array)] = weakref.ref(value)
 
     def publish(self, root: Traced) -> None:
+        """Note that code outside the recorder knows this root's memory, so writes must reach it."""
         root._is_visible = True
         if type(root._memory) is np.ndarray:
             owner = owner_of(root._memory)
@@ -175,7 +177,7 @@ class Memory:
         return value
 
     def adopt_apart(self, array: Data, slot: int | None = None) -> Traced:
-        """With a root of its own. The tape's `slot` holds the array if the call was given it."""
+        """With a root of its own. The journal's `slot` holds the array if the call was given it."""
         if isinstance(array, ShardedArray):
             return self._adopt_sharded(array, slot)
         recorder, plain = self._recorder, np.asarray(array)

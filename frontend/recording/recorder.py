@@ -16,7 +16,6 @@ from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray, gathered
 from ...targets.shards import Array
 from ..execution import switches
-from ..execution.programs import Programs
 from ..execution.steps import Shape, TypedOp, Unsupported, typed_op
 from ..locations import CallSite, user_error, user_location, user_site
 from .builder import SegmentBuilder
@@ -30,7 +29,7 @@ from .traced import Traced, is_traced
 
 PER_SHARD = "a per-shard function"
 A_TRANSFORM = "a transform"
-"""Two of the things that forbid cuts."""
+"""Two of the things that forbid graph breaks, as errors name them."""
 _ONLY_LOWERING = ("lower", A_TRANSFORM)
 
 
@@ -40,21 +39,12 @@ def no_gradient(reason: str) -> CompileError:
 
 
 class Recorder(SegmentBuilder):
-    def __init__(
-        self,
-        array_type: type[Traced],
-        programs: Programs,
-        mesh: Mesh | None = None,
-        fastmath: bool = False,
-        forbids_breaks: str | None = None,
-        is_lazy: bool = False,
-    ) -> None:
-        """`forbids_cuts` names the option that needs the call to be one segment, if any does."""
-        super().__init__(array_type, programs, mesh, fastmath, forbids_breaks, is_lazy)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.memory = Memory(self)
-        self.touches_elements = is_lazy
+        self.touches_elements = self.is_lazy
         """Whether single elements in memory are read and written at once."""
-        self.checks_at_once = is_lazy
+        self.checks_at_once = self.is_lazy
         """Whether the code may catch an exception, which must then not come late."""
         self.refusal: CompileError | None = None
         """Once there is one, the call fails, even if the user's code has caught it."""
@@ -68,7 +58,7 @@ class Recorder(SegmentBuilder):
         self._finalizable: list[Callable[[], object]] = []
 
     def begin_op(self, site: CallSite) -> bool:
-        """Cut here if it is time to. False means that NumPy itself must compute the op."""
+        """Break the graph here if it is time to. False means that NumPy must compute the op."""
         segment, current = self.segment, switches.current
         if len(segment.steps) >= segment.limit and self.forbids_breaks is None:
             if self._retained.are_too_many:
@@ -101,7 +91,7 @@ class Recorder(SegmentBuilder):
 
     @property
     def must_record(self) -> bool:
-        """NumPy could not take an op's place."""
+        """Whether gradients or transforms need every op, so that none may fall back to NumPy."""
         return bool(self.tapes) or self.programs.is_altered
 
     @property
@@ -137,7 +127,7 @@ class Recorder(SegmentBuilder):
         return value
 
     def snapshot(self, array: Array) -> Traced:
-        """The array as it is now. Uses share a copy but no node, so no address shapes a trace."""
+        """A copy of the array as it is now. Each use gets a node, so aliasing alters no key."""
         if not compiles(array.dtype):
             raise Unsupported
         segment, key = self.segment, (id(owner_of(array)), array.shape, array.strides, array.dtype)
@@ -155,6 +145,7 @@ class Recorder(SegmentBuilder):
     # Steps
 
     def node(self, value: Traced) -> int:
+        """The step that has the value. An array in memory becomes an input, and a view is read."""
         segment = self.segment
         if value._segment is segment:
             return value._node
@@ -282,7 +273,7 @@ class Recorder(SegmentBuilder):
         if root._is_shared:
             self.flush("a write to overlapping arrays")
 
-    # Cuts
+    # Graph breaks
 
     def refuse_break(self, reason: str) -> None:
         if self.forbids_breaks is not None:
@@ -292,7 +283,7 @@ class Recorder(SegmentBuilder):
             raise self.refusing(CompileError(message, user_location()))
 
     def refusing(self, error: CompileError) -> CompileError:
-        """To raise. A handler of the user's must not turn it into a result."""
+        """Note an error that is about to be raised. The call fails even if the user catches it."""
         self.refusal = self.refusal or error
         return error
 
@@ -305,7 +296,7 @@ class Recorder(SegmentBuilder):
         return False
 
     def refuse_loss(self, reason: str, values: Iterable[Any]) -> None:
-        """They are about to be used in a way that is not recorded."""
+        """Raise if a gradient would be lost, as the values are about to be used unrecorded."""
         if self.varies(values):
             raise self.refusing(no_gradient(reason))
 
@@ -338,10 +329,10 @@ class Recorder(SegmentBuilder):
                 self.programs.stats._flushes[reason, user_location()] += 1
 
     def settle(self, reason: str, is_given_arrays: bool = False) -> None:
-        """Finish with the memory that others know, before code runs that is not watched.
+        """Bring the arrays that others can see up to date, before unwatched code runs.
 
-        A call that may not be cut goes on if that code is given no array and can miss no write.
-        It is refused at its end if an array that it had read has changed.
+        A call that forbids graph breaks goes on if that code is given no array and can miss no
+        write. It is refused at its end if an array that it had read has changed.
         """
         self._errstate = None  # That code may change the filters of `warnings`.
         visible = self.segment.visible
@@ -371,7 +362,7 @@ class Recorder(SegmentBuilder):
         return value._within(root._memory) if is_there else None  # pyright: ignore[reportArgumentType]
 
     def static_elements(self, value: Traced) -> Array | None:
-        """The elements of a small table, as the call found it. A replay must find it the same."""
+        """The elements of a static array, with no graph break. A replay compares them."""
         root, journal = value._root(), self.journal
         slot = journal.origins.get(root._slot, root._slot)
         if (
@@ -384,7 +375,7 @@ class Recorder(SegmentBuilder):
         return memory
 
     def materialize(self, value: Traced, reason: str) -> Array:
-        """The elements, for reading at once. A sharded value stays on its ranks."""
+        """Compute the elements, for reading at once. A sharded value stays on its ranks."""
         with RECORDING_LOCK:
             if (memory := self.static_elements(value)) is not None:
                 return memory
@@ -395,7 +386,7 @@ class Recorder(SegmentBuilder):
     def hand_over(self, value: Traced, reason: str) -> Array:
         """The array's own memory, for NumPy to read, write or keep.
 
-        A jitted call sees what its code does with that later. For lazy arrays it is a loan.
+        A jitted call watches what its code does with that later. A lazy array gives a `Loan`.
         """
         with RECORDING_LOCK:
             self.refuse_break(reason)

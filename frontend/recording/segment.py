@@ -5,17 +5,18 @@ from weakref import ref
 
 from ...dialects.trace.functions import FUNCTIONS
 from ...targets.shards import Array
-from ..execution.steps import StepList
+from ..execution.steps import StepList, nodes_named
 from .traced import Traced
 
 _RECENT = 48
+"""How far back `first_equal` searches: a few statements' worth of steps."""
 
 
 class Segment(StepList):
     def __init__(self, limit: int) -> None:
         super().__init__()
         self.pending: list[ref[Traced]] = []
-        """The arrays whose values are computed here. One that is gone by the cut is not needed."""
+        """The arrays whose values are computed here. One that is gone by then is not needed."""
         self.visible: list[Traced] = []
         """The inputs in memory that others know of. What is written to them is always needed."""
         self.writes: list[tuple[int, ref[Traced], int, int]] = []
@@ -33,17 +34,15 @@ class Segment(StepList):
         """Python has done something meanwhile that could not be taken back with these steps."""
         self.element_accesses = 0
         self.limit = limit
-        """The length from which each op asks whether to cut before it."""
+        """The length from which each op asks whether to break the graph before it."""
 
     def first_equal(self, node: int) -> int:
         """The earliest of the last few nodes with the same op, on the same operands or numbers."""
         steps, first = self.steps, max(len(self.steps) - _RECENT, 0)
         if node < first or steps[node][0].name not in FUNCTIONS:
             return node
-        constants = (
-            at for at in reversed(range(first, len(steps))) if steps[at][0].name == "constant"
-        )
-        numbers = dict(zip(constants, reversed(self.scalars)))
+        constants = [first + at for at in nodes_named(steps[first:], "constant")]
+        numbers = dict(zip(reversed(constants), reversed(self.scalars)))
 
         def key(at: int) -> list[Any]:
             return [(steps[x][0], repr(numbers[x])) if x in numbers else x for x in steps[at][1:]]

@@ -1,7 +1,7 @@
-"""Notes which recorded values depend on the arguments of a function that is being differentiated.
+"""The autodiff tape: which steps vary, that is, depend on the arguments being differentiated.
 
-The function's steps are kept in pieces. A piece ends at a cut, at a call that has a rule of its
-own, and around a call that is to be recomputed. The compiler differentiates each piece.
+The steps are kept in pieces. A piece ends at a graph break, at a call that has a custom rule, and
+around a call that is to be recomputed. The compiler differentiates each piece.
 """
 
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,7 @@ class Kept(NamedTuple):
     type: Type
     site: CallSite
     numbers: Any
-    """The value of a constant, or the starts of a window."""
+    """The value of a constant, or the starts of a slice."""
 
 
 class Piece(NamedTuple):
@@ -173,7 +173,7 @@ class Tape:
         return copy
 
     def carry(self, roots: Iterable[Traced]) -> None:
-        """These are about to be computed, and to enter later segments as inputs."""
+        """Keep the origins of roots that are about to be computed, for later segments."""
         for root in roots:
             self._copies.pop(id(root._memory), None)
             others = {

@@ -1,4 +1,8 @@
-"""The state behind a traced array: a root, which is pending or in memory, or a view of a base."""
+"""The state behind a traced array, which is either a root or a view of a base.
+
+A root is pending (a step of the present segment) or in memory. A view holds no elements: a write
+through it is recorded as an update of its root, so the steps stay pure.
+"""
 
 from __future__ import annotations
 
@@ -61,13 +65,13 @@ class Traced:
     _is_operand = False
     """It is a copy of a plain operand, and the user never sees it."""
     _is_static = False
-    """It is a constant, or a small table of integers that was captured, as of shapes or shifts."""
+    """Python may read its elements: it is a constant, or a small captured table of integers."""
     _error: Exception | None = None
     _placement: Placement | None = None
     _name: str | None = None
     _slot = -1
     _origins: dict[object, Any] | None = None
-    """Where its memory's contents come from, for each ledger in which they vary."""
+    """Where its memory's contents come from, for each autodiff tape in which they vary."""
 
     # A view's.
     _base: Traced | None = None

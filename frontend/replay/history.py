@@ -12,15 +12,14 @@ from ..capture.kinds import MISSING
 from ..recording.journal import Refusal
 from .replay import Replay
 
-MOST_REPLAYS = 64
+MOST_REPLAYS, MOST_CONSTANT_BYTES = 64, 256 * 2**20
+"""With the bytes of their constants, this bounds the memory that one function keeps."""
 MOST_ALIKE = 8
-"""For calls whose arguments have one outline."""
-MOST_CONSTANT_BYTES = 256 * 2**20
+"""For one quick key. They are tried in turn, so each slows a miss down."""
 MOST_AS_IT_IS = 8
 
-SETTLED = 4
-"""After this many calls in a row whose bodies ran, the next is expected to be like them."""
-RETRY_PERIOD = 16
+SETTLED, RETRY_PERIOD = 4, 16
+"""After so many refusals in a row, only one call in each period prepares a replay."""
 
 
 def _quick_key(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -52,7 +51,7 @@ class History:
         return None
 
     def why_as_it_is(self, arguments: tuple[Any, ...]) -> Refusal | None:
-        """If recording gained nothing for a call of about this size."""
+        """Why to run the plain function, if recording gained nothing for calls of this size."""
         return next((why for read, why in self._as_it_is if type(read(arguments)) is list), None)
 
     def why_missed(self, arguments: tuple[Any, ...]) -> Refusal | None:
@@ -64,7 +63,7 @@ class History:
         return what_changed(reads, held if isinstance(held, int) else len(reads)), None
 
     def expected_refusal(self) -> Refusal | None:
-        """A call that starts with it is spared the preparing of a replay."""
+        """Why recent calls had no replay. A call that starts with it skips preparing one."""
         is_settled = self._refusals >= SETTLED and self._refusals % RETRY_PERIOD
         return self._refusal if is_settled else None
 
@@ -72,7 +71,7 @@ class History:
         self._refusal, self._refusals = why, self._refusals + 1
 
     def note_no_gain(self, guards: Guards, why: Refusal) -> None:
-        """A call that can be replayed is given some chances to be."""
+        """Run such calls unrecorded from now on, unless a replay may still come of them."""
         if self._refusals or self._misses > SETTLED:
             self._as_it_is = [
                 (rereader(loosened(guards)), why),
@@ -80,7 +79,7 @@ class History:
             ]
 
     def add(self, arguments: tuple[Any, ...], replay: Replay) -> None:
-        """The least recently used make room."""
+        """The least recently used are evicted."""
         self._refusals, self._misses = 0, self._misses + 1
         replay.last_used = next(self._clock)
         entries = [(key, each) for key, alike in self._replays.items() for each in alike]

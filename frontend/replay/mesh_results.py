@@ -44,7 +44,7 @@ class MeshResults:
         self._shared: list[Traced] = []
 
     def _lies_as(self, value: Traced, text: str | None, path: str) -> bool:
-        """Whether it is a whole `ShardedArray` already, or will be one."""
+        """Whether it is a whole `ShardedArray` in this placement already, or will be one."""
         if type(sharded := value._original) is ShardedArray:
             wanted = value._placement
             if text is not None:

@@ -12,7 +12,7 @@ from ...dialects.support.mesh import same_grid
 from ...runtime.sharded import ShardedArray, lending
 from ..capture.calls import CallWatcher
 from ..execution.job import Job
-from ..execution.steps import Structure
+from ..execution.steps import Structure, nodes_named
 from ..locations import user_error
 from ..numpy.active import state
 from ..numpy.placements import checked_placement
@@ -27,10 +27,8 @@ from ..trees import TreeMap, leaves_of
 from .mesh_results import MeshResults, placed_copy
 from .replay import Replay, Unrepeatable
 
-# Rough times in nanoseconds, in which an element of work counts as one.
-RECORDED_OPERATION = 3_000
-RECORDED_SEGMENT = 80_000
-NOTICEABLE = 1_000_000
+RECORDED_OPERATION, RECORDED_SEGMENT, NOTICEABLE = 3_000, 80_000, 1_000_000
+"""Rough nanoseconds: to record an operation, to end a segment, and a loss worth avoiding."""
 
 
 class Body(NamedTuple):
@@ -52,6 +50,8 @@ class LoweredCall(NamedTuple):
 
 
 class RecordedCall:
+    """Runs the body under a recorder and a watcher, and makes a `Replay` of it if that is safe."""
+
     def __init__(self, recorder: Recorder, arguments: tuple[Any, ...], package: str) -> None:
         self.recorder, self.watcher = recorder, CallWatcher(recorder, arguments, package)
         self.tree = TreeMap(self._argument)
@@ -222,7 +222,7 @@ class RecordedCall:
             options = (recorder.mesh, recorder.fastmath)
             structure = Structure(tuple(segment.steps), nodes, (-1,) * len(nodes), *options)
             kept = structure.needed() | {*arguments}
-            entries = (node for node, step in enumerate(segment.steps) if step[0].name == "input")
+            entries = nodes_named(segment.steps, "input")
             inputs = {node: data for node, data in zip(entries, segment.inputs) if node in kept}
             homes = [list(inputs).index(r._entry) if r._entry in inputs else -1 for r in written]
             return LoweredCall(

@@ -27,7 +27,7 @@ MOST_COMPARED = 16
 """So many arrays are compared pair by pair."""
 
 Maker = Callable[[list[Any], list[Any], list[Any]], Any]
-"""Takes what the guards found, the tape's slots, and the earlier parts of the result."""
+"""Takes what the guards found, the journal's slots, and the earlier parts of the result."""
 
 
 class Unrepeatable(Exception):
@@ -113,7 +113,7 @@ class _Recipe:
 
 
 def _confusable(guards: Guards) -> list[list[int]]:
-    """The groups of objects that were distinct, and that their own guards do not keep so."""
+    """Groups of objects that were distinct, and that their guards would let be one in a replay."""
     by_kind: dict[type, list[int]] = {}
     for at in guards.positions.values():
         by_kind.setdefault(guards.reads[at - 1].kind, []).append(at)

@@ -1,4 +1,4 @@
-"""Does the usual replay in one native call: the guards, one program, and its results.
+"""The shortcut: the usual replay as one native call, of the guards, one program and its results.
 
 Each step in Python would take as long as the whole of a small program.
 """
@@ -30,6 +30,7 @@ from ..recording.errstate import errstate_read, filters_read
 from ..recording.traced import is_traced
 
 MOST_PAIRS = 1024
+"""Of objects that must be distinct. Each takes a guard, where Python would need just one set."""
 
 Shortcut = Callable[[Callable[..., Any]], Callable[..., Any]]
 """Gives the native function, for the function that takes all other calls."""

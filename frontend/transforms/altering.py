@@ -81,7 +81,7 @@ def alteration(transforms: Sequence[Any], executors: Sequence[Any]) -> Alter | N
 
     def alter(module: ModuleOp) -> Altered:
         history, callbacks, context = [(RECORDED, str(module))], Callbacks(), new_context()
-        # A cut may have come in the middle of the call's own code.
+        # A graph break may have come in the middle of the call's own code.
         with Unrecorded():
             for name, step in passes:
                 _apply(name, step, context, module)

@@ -122,7 +122,7 @@ class Op(Callee):
         return results  # pyright: ignore[reportPossiblyUnboundVariable]
 
     def _compiled(self, arrays: list[Array], has_its_types: bool) -> list[Array]:
-        """A core has no meaning but its code."""
+        """A call of a core has no NumPy meaning, so it is compiled alone and run."""
         module = self._module.clone()
         for function in list(entry_functions(module)):
             if function.sym_name.data != self.ir.properties["callee"].string_value():  # pyright: ignore[reportAttributeAccessIssue]

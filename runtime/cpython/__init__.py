@@ -1,1 +1,5 @@
-"""All that knows the memory layout of CPython's and NumPy's objects."""
+"""All that knows the memory layout of CPython's and NumPy's objects.
+
+Read `headers`, then `objects` with `calls.ll` (calls with no Python frame), and `reads` with
+`reads.ll` (guards).
+"""

@@ -23,7 +23,7 @@ from .world import World
 Shape = tuple[int, ...]
 
 LEAST_FOR_MPI = {"allgather": 1 << 17, "alltoall": 1 << 16}
-"""The bytes of a part."""
+"""The bytes of a part from which MPI's own collective is used. See `_suits_mpi`."""
 
 
 class Operation(NamedTuple):
@@ -95,7 +95,7 @@ def _as_plain(operation: Operation) -> Operation:
 
 
 def _suits_mpi(operation: Operation, part_bytes: int) -> bool:
-    """MPI can have the kernel copy between private arrays once, where a stage takes two copies."""
+    """MPI can have Linux copy between private arrays once, where a stage takes two copies."""
     mesh, least = operation.mesh, LEAST_FOR_MPI.get(operation.kind, math.inf)
     is_everyone = mesh.devices == range(group_size(mesh, operation.axes))
     return is_everyone and least <= part_bytes < 2**31 // mesh.size

@@ -24,6 +24,7 @@ from ..memory_limit import most_parked_bytes, usable_bytes
 from .links import HEAD_BYTES, LINE_BYTES
 
 STAGE_BYTES = 1 << 19
+"""A stage is the buffer through which private arrays pass, in pieces that stay in cache."""
 LEAST_SEGMENT_BYTES = 1 << 26
 """With less room than this for each, as in a container's defaults, ranks share no memory."""
 LEAST_SEGMENT_UNDER_LIMIT = 1 << 30

@@ -20,7 +20,7 @@ from ...dialects.support.dtypes import BYTE, DType
 from ...dialects.support.mesh import Mesh
 from ...lowering.cpu.cgroups import cpu_quotas
 from ...targets.shards import Array
-from ..cpython.headers import keep_for_ever
+from ..cpython.headers import address_of, keep_for_ever
 from ..cpython.objects import ARRAY_OF_ARGUMENTS, Tables, dense, new_result
 from ..locks import others_may_record
 from ..thread_pool import ThreadPool, is_crowded, limit_cpus, positive_setting, thread_count
@@ -29,8 +29,10 @@ from .faults import Notices, listed, supervisor
 from .window import LEAST_SEGMENT_BYTES, open_window, segment_limit
 
 LONGEST_MESSAGE = 1 << 30
+"""MPI counts in 32 bits."""
 
 POLLS, YIELDS = 4096, 1000
+"""A waiter polls so often between yields, and yields so often before it sleeps."""
 POLLS_WHEN_CROWDED, YIELDS_WHEN_CROWDED = 1, 500
 
 _NOBODY = -1
@@ -50,7 +52,7 @@ def _thread_name() -> str:
 
 
 def _divide_cpus(machine: MPI.Intracomm) -> None:
-    """The ranks that may run on the same cores, or that have the same quota, divide it."""
+    """The ranks that may run on the same CPUs, or that have the same quota, divide it."""
     cpus = os.sched_getaffinity(0)
     quotas = {os.stat(folder).st_ino: quota for folder, quota in cpu_quotas().items()}
     all_cpus, all_quotas = zip(*machine.allgather((cpus, quotas)))
@@ -230,7 +232,7 @@ class World:
             self._turns.notify_all()
 
     def broken_by(self, error: BaseException) -> BaseException:
-        """For an error in the middle of a call, of which the other ranks must be told."""
+        """Tell the other ranks of an error in the middle of a call. Gives the error."""
         self.notices.fail(error)
         self.state.holder = _NOBODY
         return error
@@ -253,10 +255,8 @@ class World:
 
     def _all_agree(self, job: Job) -> bool:
         """Between hosts. Within one, the job itself asks."""
-        digest, everyone = (
-            np.array([job.digest ^ self.state.thread_digest]),
-            np.empty(self.size, np.int64),
-        )
+        digest = np.array([job.digest ^ self.state.thread_digest])
+        everyone = np.empty(self.size, np.int64)
         self.state.calls += 1
         self.wait(self.messages.Iallgather(digest, everyone))
         is_agreed = bool((everyone == digest).all())
@@ -339,11 +339,8 @@ class World:
         if self._arenas[is_shared][1] < size:
             self._arenas[is_shared] = (None, 0, 0)
             arena = self.empty((size + ALIGNMENT,), BYTE, size + ALIGNMENT, is_shared)
-            self._arenas[is_shared] = (
-                arena,
-                size,
-                arena.ctypes.data + -arena.ctypes.data % ALIGNMENT,
-            )
+            start = address_of(arena) + -address_of(arena) % ALIGNMENT
+            self._arenas[is_shared] = (arena, size, start)
         self._context.arena = self._arenas[is_shared][2]
 
     @property

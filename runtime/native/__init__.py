@@ -1,1 +1,1 @@
-"""Machine code: how it is made and loaded, and the LLVM IR of the runtime itself."""
+"""Machine code: `machine_code` makes and loads it, and `library` links it with the `.ll` files."""

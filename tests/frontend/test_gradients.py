@@ -78,12 +78,12 @@ def branching(x, w):
     return x, history, picked * 2, x.ravel()[np.argsort(x, None)]
 
 
-def test_branches_on_values_and_other_cuts():
+def test_branches_on_values_and_other_graph_breaks():
     assert check_gradient(branching, X, W, strict=False).stats.flushes > 4
     check_second_order(branching, X, W, strict=False)
 
 
-def test_cuts_on_a_mesh():
+def test_graph_breaks_on_a_mesh():
     options = {"mesh": mw.Mesh(2), "in_placements": ["S[0]", "S[1]"]}
     check_gradient(branching, X, W, strict=False, **options)
 
@@ -104,7 +104,7 @@ def test_a_long_loop_is_compiled_a_few_times_and_keeps_one_copy_of_what_it_reads
     assert sum(residual.size == table.size for residual in mw.vjp(evolved, x)[1].residuals) == 1
 
 
-def test_an_array_that_changes_between_cuts_is_kept_as_it_was():
+def test_an_array_that_changes_between_graph_breaks_is_kept_as_it_was():
     def function(x, factor):
         for _ in range(3):
             x = np.sin(x) * factor
@@ -205,7 +205,7 @@ def test_what_would_lose_a_gradient_is_an_error_at_its_line(what):
     assert caught.value.location.file == __file__
 
 
-def test_values_can_be_looked_at_where_no_gradient_is_lost(capsys):
+def test_values_can_be_materialised_where_no_gradient_is_lost(capsys):
     def function(x):
         print(f"{x.sum():.2f}")
         return (x * float(mw.stop_gradient(x.sum())) * int(x.max() + 2)).sum()

@@ -93,7 +93,7 @@ def branches(x):
 
 
 @pytest.mark.parametrize("mesh", MESHES, ids=str)
-def test_a_look_cuts_the_call_into_segments(mesh):
+def test_materialising_breaks_the_call_into_segments(mesh):
     options = {"mesh": mesh, "in_placements": ["S[0]"]} if mesh else {}
     for x in (abs(floats(5)), -abs(floats(5))):
         with mw.tracing(engine="compiler"):
@@ -103,7 +103,7 @@ def test_a_look_cuts_the_call_into_segments(mesh):
     assert mesh is None or f(x).placement == "S[0]"
 
 
-def test_strict_and_lower_name_the_line_that_cuts():
+def test_strict_and_lower_name_the_line_of_the_graph_break():
     for attempt in (mw.jit(branches, strict=True), mw.jit(branches).lower):
         with pytest.raises(
             mw.CompileError, match=r"(?s)test_jit.py:\d+:\d+: error: a branch.*y.sum"
@@ -126,7 +126,7 @@ def test_strict_lets_a_library_call_pass_only_if_it_can_miss_nothing():
             mw.jit(f, strict=True)(np.ones(3), step)
 
 
-def test_a_long_call_is_cut_and_its_pieces_are_reused():
+def test_a_long_call_is_broken_and_its_pieces_are_reused():
     def loop(x):
         for _ in range(200):
             x = x * 0.5 + 1

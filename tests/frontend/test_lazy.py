@@ -1,4 +1,4 @@
-"""`mw.lazy`: when traces are cut, what runs them, and the switches."""
+"""`mw.lazy`: when the graph breaks, what runs them, and the switches."""
 
 import subprocess
 import sys
@@ -20,15 +20,25 @@ def grown():
     return lambda name: getattr(mw.lazy.stats, name) - getattr(before, name)
 
 
-LOOKS = [str, repr, bool, float, int, np.asarray, range(9).__getitem__, "{:d}".format, np.unique]
+MATERIALIZERS = [
+    str,
+    repr,
+    bool,
+    float,
+    int,
+    np.asarray,
+    range(9).__getitem__,
+    "{:d}".format,
+    np.unique,
+]
 
 
-@pytest.mark.parametrize("look", LOOKS)
-def test_only_a_look_flushes(look, grown):
+@pytest.mark.parametrize("materialize", MATERIALIZERS)
+def test_only_materialising_flushes(materialize, grown):
     x = (mw.lazy([[1, 2], [3, 4]]).T * 2)[0].min()
     assert (x.shape, x.dtype, x.ndim, np.shape(x), np.result_type(x)) == ((), int, 0, (), int)
     assert grown("flushes") == 0
-    assert str(look(x)) == str(look(np.int64(2)))
+    assert str(materialize(x)) == str(materialize(np.int64(2)))
     assert grown("flushes") == 1
     assert "test_lazy.py" in str(mw.lazy.stats)
 
@@ -139,7 +149,7 @@ def test_a_computed_bad_index_raises_and_leaves_earlier_values_whole():
 @pytest.mark.parametrize(
     ("switch", "flushes"), [({"flush_until": 2}, 3), ({"flush_from": 4}, 4), ({"max_length": 5}, 3)]
 )
-def test_switches_cut_the_trace(switch, flushes, grown):
+def test_switches_break_the_graph(switch, flushes, grown):
     x = mw.lazy(np.zeros(2))
     with mw.tracing(**switch):
         for _ in range(6):

@@ -70,6 +70,6 @@ def test_with_compilation_left_to_choice(check, script):
 @pytest.mark.parametrize("check", [check_jit, check_lazy])
 @seeded(200)
 @given(script=SCRIPTS, max_length=st.sampled_from([1, 7, 4096]))
-def test_in_the_interpreter_and_cut_anywhere(check, script, max_length):
+def test_in_the_interpreter_and_broken_anywhere(check, script, max_length):
     with mw.tracing(engine="interpreter", max_length=max_length):
         check(script)
