@@ -6,7 +6,7 @@ import copy
 import inspect
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,17 +17,19 @@ from xdsl.ir import Operation, SSAValue
 
 from ..dialects.registry import new_context
 from ..dialects.support.building import find_function, refuse
+from ..dialects.support.control_flow import nested_ops
 from ..dialects.support.dtypes import compiles, is_inexact
+from ..dialects.support.mesh import SINGLE
 from ..dialects.support.parser import LocatingParser
 from ..dialects.support.shaped import Shaped, dtype_of, shaped
 from ..dialects.support.text_files import locator
 from ..dialects.trace.gradients import PullbackOp
 from ..dialects.verify import is_per_rank, verify_after, verify_module
-from ..lowering.grad.differentiate import DifferentiatePass
 from ..lowering.rewriting import tensor_functions
 from ..runtime.aliases import read_only
 from ..runtime.sharded import ShardedArray
-from ..targets.interpreter.functions import run_op, signature_of, step_through
+from ..targets.interpreter.functions import signature_of
+from ..targets.interpreter.ranks import Ranks, Values
 from ..targets.shards import Array
 from .execution.build_ir import module_as_seen
 from .jit import Jitted
@@ -36,7 +38,7 @@ from .numpy.values import is_array
 from .recording.traced import is_traced
 from .transforms.altering import Mapper, as_pass, mapped
 from .transforms.inlining import results_of
-from .transforms.ops import Op
+from .transforms.ops import Op, is_tensor_op, prepare
 from .transforms.substitution import DROPPED, substitute_in
 from .trees import leaves_along, leaves_of, map_leaves
 from .wrapper import Wrapper
@@ -63,6 +65,21 @@ class _Skipped(NamedTuple):
     op: Op
 
 
+class _Stepper(Ranks):
+    """The interpreter, with `step` in the place of the meaning of each op on tensors."""
+
+    def __init__(self, sizes: Any, step: Callable[[Operation, list[Any]], Sequence[Any]]) -> None:
+        super().__init__(SINGLE, sizes)
+        self._step = step
+
+    def run_op(self, op: Operation, operands: Values) -> Values:
+        if is_tensor_op(op):
+            return [[result] for result in self._step(op, [x for (x,) in operands])]
+        _check_computed([x for (x,) in operands], op.name)
+        with nullcontext() if op.regions else np.errstate(all="ignore"):
+            return super().run_op(op, operands)
+
+
 def _by_name(signature: inspect.Signature | None, args: Any, kwargs: Any) -> dict[Any, Any]:
     if signature is None:
         return dict(enumerate(args)) | kwargs
@@ -75,12 +92,12 @@ def _is_tensor(leaf: Any) -> bool:
 
 def _fingerprint(function: func.FuncOp) -> list[Any]:
     """Changes when someone edits the function."""
-    return [(op, *op.operands, *op.properties.values()) for op in function.body.ops]
+    return [(op, *op.operands, *op.properties.values()) for op in function.body.walk()]
 
 
 def _name_values(function: func.FuncOp) -> None:
     """Each gets a name of its own, which it keeps when ops before it come or go."""
-    values: list[SSAValue] = [*function.args, *(x for op in function.body.ops for x in op.results)]
+    values: list[SSAValue] = [*function.args, *(x for op in function.walk() for x in op.results)]
     taken, counts = {value.name_hint for value in values}, Counter[str]()
     seen: set[str | None] = {None}
     for value in values:
@@ -105,7 +122,7 @@ class Trace:
     SKIP = DROPPED
 
     def __init__(self, module: ModuleOp, interface: _Interface | None = None, /) -> None:
-        DifferentiatePass().apply(new_context(), module)
+        prepare(new_context(), module)
         functions = list(tensor_functions(module))
         main = next((f for f in functions if f.sym_name.data == "main" or not functions[1:]), None)
         if main is None or is_per_rank(main):
@@ -165,8 +182,8 @@ class Trace:
 
     @property
     def ops(self) -> list[Op]:
-        """The ops that have results, in order."""
-        return [Op(op) for op in self._main.body.ops if op.results]
+        """The ops on tensors, in order, with those inside loops and branches."""
+        return list(map(Op, filter(is_tensor_op, nested_ops(self._main.body.block))))
 
     def _arrays(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         signature, arguments, *_ = self._interface
@@ -199,8 +216,6 @@ class Trace:
         env = dict(zip((argument.name_hint for argument in main.args), values))
 
         def step(operation: Operation, operands: Sequence[Any]) -> Sequence[Any]:
-            if not operation.results:
-                return run_op(operation, operands, sizes)
             op = Op(operation, sizes)
             function = op if mapper is None else mapper(op) or op
             if function is DROPPED:
@@ -212,8 +227,8 @@ class Trace:
             return results
 
         with Unrecorded():
-            outputs = step_through(main, values, step)
-        remaining = iter(None if type(x) is _Skipped else np.array(x) for x in outputs)
+            outputs = _Stepper(sizes, step).run_block(main.body.block, [[x] for x in values])
+        remaining = iter(None if type(x) is _Skipped else np.array(x) for (x,) in outputs)
 
         def filled(leaf: Any) -> Any:
             if leaf is not _ARRAY and leaf is not _SCALAR:

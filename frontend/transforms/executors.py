@@ -19,14 +19,13 @@ from ...dialects.kernel.apply import core_type
 from ...dialects.support.dtypes import FLOAT32, FLOAT64
 from ...dialects.support.shaped import Shaped, shaped, tensor_type
 from ...dialects.trace import ops as trace
-from ...lowering.grad.differentiate import DifferentiatePass
 from ...lowering.rewriting import SymbolNames, tensor_functions
 from ...runtime.callbacks import Callbacks
 from ...targets.shards import Array
 from ..gufunc.core import Gufunc
 from ..numpy.active import Unrecorded
 from .inlining import constant_shape, results_of
-from .ops import Op
+from .ops import Op, prepare
 from .substitution import Rewrite, dashed, ops_between, substitute_in
 
 COMPILED: Any = object()
@@ -156,5 +155,5 @@ class AssignExecutorsPass(ModulePass):
         checked_executors(self.executors)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        DifferentiatePass().apply(ctx, op)
+        prepare(ctx, op)
         Claims(checked_executors(self.executors), op)

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Data, Operation, Region, SSAValue
 
 from ...dialects.support.building import location_of
+from ...dialects.support.control_flow import is_scalar
 from ...dialects.support.dtypes import DType, compiles
 from ...dialects.support.errors import CompileError, Location
 from ...dialects.support.extents import Shape, evaluate_all
@@ -18,7 +20,10 @@ from ...dialects.support.shaped import Shaped, dtype_of, shape_of, shaped, tenso
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.retyping import retyped
+from ...lowering.grad.differentiate import DifferentiatePass
 from ...lowering.rewriting import SymbolNames, entry_functions
+from ...lowering.trace.inline import InlinePass
+from ...lowering.trace.scalars import LegalizeScalarsPass
 from ...runtime.compiler import compile_module
 from ...runtime.executable import Executable
 from ...targets.interpreter.functions import can_run, run_op
@@ -30,6 +35,18 @@ from ..execution.steps import typed_op
 from ..numpy.active import state
 from ..recording.recorder import Stepping
 from .inlining import constant_shape
+
+
+def prepare(context: Context, module: ModuleOp) -> None:
+    """Inline calls, box scalars and expand gradients, so that a user's code meets all their ops."""
+    for step in (InlinePass(), LegalizeScalarsPass(), DifferentiatePass()):
+        step.apply(context, module)
+
+
+def is_tensor_op(op: Operation) -> bool:
+    """Whether a user's code is asked about it. Control flow and ops on scalars stay as they are."""
+    types = (*op.operand_types, *op.result_types)
+    return bool(op.results) and not op.regions and not any(map(is_scalar, types))
 
 
 def module_of(op: Operation) -> ModuleOp:

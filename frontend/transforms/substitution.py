@@ -17,16 +17,16 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
 from ...dialects.support.building import refuse
+from ...dialects.support.control_flow import nested_ops
 from ...dialects.support.shaped import DistTensorType, Shaped, shape_of, shaped
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.retyping import placed_as, retyped
 from ...dialects.verify import verify_after
-from ...lowering.grad.differentiate import DifferentiatePass
 from ...lowering.rewriting import tensor_functions
 from ...lowering.trace.decompose import decomposed, is_composite
 from .inlining import inlined, results_of
-from .ops import Op
+from .ops import Op, is_tensor_op, prepare
 
 MOST_ROUNDS = 64
 """How often what replaces an op may itself be replaced."""
@@ -103,13 +103,15 @@ class _Walk:
 
     def __init__(self, function: func.FuncOp, hook: Callable[[Rewrite], Any]) -> None:
         self.function, self.hook = function, hook
-        self.waiting: list[tuple[Operation, list[Shaped], int]] = []
+        self.waiting: list[tuple[Operation, list[Shaped] | None, int]] = []
         """From the last to the next: each op, the operands that it was made for, and its round."""
         self.dropped: list[Operation] = []
-        self._wait_for(function.body.ops, 0)
+        self._wait_for(nested_ops(function.body.block), 0)
 
     def _wait_for(self, ops: Iterable[Operation], round_: int) -> None:
-        self.waiting += reversed([(op, list(map(shaped, op.operands)), round_) for op in ops])
+        for op in reversed(list(ops)):
+            old = list(map(shaped, op.operands)) if is_tensor_op(op) else None
+            self.waiting.append((op, old, round_))
 
     def run(self) -> None:
         while self.waiting:
@@ -117,7 +119,7 @@ class _Walk:
             if source := next((x.owner for x in op.operands if x.owner in self.dropped), None):
                 assert isinstance(source, Operation)
                 raise refuse(source, f"{source.name} is skipped, but {op.name} uses its result")
-            if op.results:
+            if old is not None:
                 is_unchanged = list(map(shaped, op.operands)) == old
                 self._visit(op if is_unchanged else _followed(op, old), round_)
         for op in reversed(self.dropped):
@@ -183,9 +185,9 @@ def substitute_in(
 class Substitution(ModulePass):
     """A pass that asks `substitute` about each op of each function on tensors, in order.
 
-    Gradients are expanded first, so it sees their ops too. Where a replacement has another shape
-    or dtype, the ops after it follow. A subclass that is a frozen dataclass takes its fields as
-    options in `mw-opt`.
+    It sees the ops of gradients, and those inside loops and branches. Where a replacement has
+    another shape or dtype, the ops after it follow, but a carried value must keep its type. A
+    subclass that is a frozen dataclass takes its fields as options in `mw-opt`.
     """
 
     name = "substitution"
@@ -200,7 +202,7 @@ class Substitution(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         """Run the pass on a module, in place."""
-        DifferentiatePass().apply(ctx, op)
+        prepare(ctx, op)
         for function in tensor_functions(op):
             substitute_in(function, self.substitute)
         verify_after(self.name, op)

@@ -360,3 +360,37 @@ def test_unknown_executors_and_transforms():
         mw.jit(np.sin, transforms=["cse"])
     with pytest.raises(TypeError, match="are lists"):
         mw.jit(np.sin, executors="blas")
+
+
+LOOP = """
+func.func private @grow(%x: tensor<3xf32>) -> tensor<3xf32> {
+  %y = trace.exp %x : tensor<3xf32>
+  func.return %y : tensor<3xf32>
+}
+func.func @main(%x: tensor<3xf32>, %n: index) -> tensor<3xf32> {
+  %zero = arith.constant 0 : index
+  %one = arith.constant 1 : index
+  %y = scf.for %i = %zero to %n step %one iter_args(%a = %x) -> (tensor<3xf32>) {
+    %b = func.call @grow(%a) : (tensor<3xf32>) -> tensor<3xf32>
+    scf.yield %b : tensor<3xf32>
+  }
+  func.return %y : tensor<3xf32>
+}
+"""
+
+
+def test_mappers_see_the_ops_inside_loops():
+    trace, x, trips = mw.Trace.parse(LOOP), np.float32([-1, 0, 1]), np.int64(2)
+
+    def sine(op):
+        return np.sin if op.name == "trace.exp" else None
+
+    assert [op.name for op in trace.ops] == ["trace.exp"]
+    assert_same(trace(x, trips), np.exp(np.exp(x)))
+    assert_same(trace(x, trips, mapper=sine), np.sin(np.sin(x)))
+    assert_same(trace.transform(sine)(x, trips), np.sin(np.sin(x)))
+    assert mw.find_nan(trace, x * np.nan, trips).name == "trace.exp"
+    with pytest.raises(mw.CompileError, match="f64"):
+        trace.transform(lambda op: lambda x: x.astype(np.float64))
+    with pytest.raises(mw.CompileError, match=r"skipped, but scf\.yield uses"):
+        trace.transform(lambda op: mw.Trace.SKIP)
