@@ -8,7 +8,7 @@ import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
@@ -25,7 +25,8 @@ from ..dialects.support.abi import UNRECORDED
 from ..dialects.support.errors import CompileError, Location
 
 F = TypeVar("F", bound=Callable[..., Any])
-NumbaType = Value = Any
+NumbaType = Any
+Value = Any
 """An instance of `numba.types.Type`, and an `llvmlite.ir.Value`. Neither has usable annotations."""
 
 WORD = ir.IntType(64)
@@ -82,7 +83,7 @@ class Overload:
 
 def intrinsic_type(typer: Callable[..., Any]) -> NumbaType:
     """That of a function whose calls `typer` types and generates, as for `numba.extending`."""
-    function, context = intrinsic(typer), cpu_target.typing_context
+    function, context = intrinsic(typer), cast(Any, cpu_target.typing_context)
     context.refresh()
     return context.resolve_value_type(function)
 
@@ -128,7 +129,9 @@ class Emitter:
         """The items of a tuple, or any other value alone."""
         if not isinstance(given.type, types.BaseTuple):
             return [given]
-        return list(map(Typed, given.type, cgutils.unpack_tuple(self.builder, given.value)))
+        return list(
+            map(Typed, parts_of(given.type), cgutils.unpack_tuple(self.builder, given.value))
+        )
 
     def dtype(self, element: NumbaType) -> Typed:
         return Typed(types.NumberClass(element), self._context.get_dummy_value())

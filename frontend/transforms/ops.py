@@ -112,12 +112,11 @@ class Op(Callee):
         made = self._alone([Shaped(x.shape, x.dtype) for x in values]).last_op
         assert made is not None
         with Stepping(recorder, self.name):
-            call, operands = (
-                typed_op("op", (), self.dtype, (("op", self),)),
-                map(recorder.node, values),
-            )
+            call = typed_op("op", (), self.dtype, (("op", self),))
             types = [(constant_shape(result), dtype_of(result)) for result in made.results]
-            nodes = recorder.segment.add_call(call, recorder.site, operands, types)
+            nodes = recorder.segment.add_call(
+                call, recorder.site, map(recorder.node, values), types
+            )
             return list(map(recorder.pending, nodes))
 
     def _computed(self, arrays: list[Array]) -> list[Array]:
