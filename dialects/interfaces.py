@@ -9,6 +9,7 @@ an object that the pass supplies and that a `Protocol` here describes.
 | `FactoredOp`     | its shapes, and how it may be split       |                   |
 | `Partitionable`  | what one rank does, if not the op itself  | `Shards`          |
 | `Fetching`       | where it moves its operands' elements to  |                   |
+| `Fallible`       | what it checks at run time, and may raise |                   |
 | `Evaluable`      | what it means in NumPy                    |                   |
 | `Differentiable` | its gradient                              | `TensorBuilder`   |
 | `Decomposable`   | which simpler ops define it               | `TensorBuilder`   |
@@ -19,13 +20,14 @@ an object that the pass supplies and that a `Protocol` here describes.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import ArrayLike, NDArray
 from xdsl.ir import Attribute, Data, Operation, SSAValue
-from xdsl.irdl import IRDLOperation, var_operand_def
+from xdsl.irdl import IRDLOperation, traits_def, var_operand_def
+from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind, Resource
 
 from .kernel.builder import KernelBuilder
 from .kernel.views import View
@@ -66,7 +68,7 @@ class TensorBuilder(Protocol):
     def reduce(self, reduction: str, x: SSAValue, axes: Sequence[int]) -> SSAValue: ...
     def take(self, table: SSAValue, rows: SSAValue) -> SSAValue: ...
     def scatter(
-        self, reduction: str, table: SSAValue, rows: SSAValue, new: SSAValue
+        self, reduction: str, x: SSAValue, rows: SSAValue, new: SSAValue, in_bounds: bool = False
     ) -> SSAValue: ...
 
 
@@ -105,7 +107,7 @@ class FactoredOp(IRDLOperation, ABC):
         """One for each result. They agree about the operands."""
 
     def requirements(self) -> Iterator[Requirement]:
-        """What must hold of the extents. What depends on symbols is checked at run time."""
+        """What must hold of the extents. With symbols, it is checked if the op runs."""
         return iter(())
 
     def split_strategies(self) -> Iterator[Strategy]:
@@ -200,6 +202,37 @@ class Fetching(FactoredOp, ABC):
         """By operand number, where its elements go in the result. The layouts are not yet split.
 
         An operand that is left out must be split as the result is, and is what they overwrite.
+        """
+
+
+class _Failure(Resource):
+    def name(self) -> str:
+        return "<Failure>"
+
+
+RAISES = frozenset({EffectInstance(MemoryEffectKind.WRITE, resource=_Failure())})
+
+
+class _RaisesIfItChecks(MemoryEffect):
+    @classmethod
+    def get_effects(cls, op: Operation) -> frozenset[EffectInstance]:
+        assert isinstance(op, Fallible)
+        return frozenset() if op.runtime_check() is None else RAISES
+
+
+class Fallible(IRDLOperation, ABC):
+    """An op that raises for some values of its operands, so that it stays even if it is unused.
+
+    Other ops say that they are `Pure`. One that says neither is never dropped or shared.
+    """
+
+    traits = traits_def(_RaisesIfItChecks())
+
+    @abstractmethod
+    def runtime_check(self) -> Hashable:
+        """What it checks, or None if it cannot fail. Ops with equal checks fail together.
+
+        For a lookup it is the indices and the number of rows.
         """
 
 

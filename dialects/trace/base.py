@@ -42,7 +42,6 @@ class TraceOp(FactoredOp, ABC):
     """The number of operands, or None for one or more."""
 
     result = result_def()
-    traits = traits_def(Pure())
 
     @property
     def shapes(self) -> list[Shape]:
@@ -115,6 +114,8 @@ class DataMovementOp(TraceOp, PartsAlike, ABC):
     So it works on any dtype, and a pending reduction over ranks can wait until after it.
     """
 
+    traits = traits_def(Pure())
+
     def computes(self) -> bool:
         return False
 
@@ -131,7 +132,10 @@ def with_operands(
 ) -> Term:
     """The same op on operands of another dtype. `dtype` is the new result's."""
     type_ = tensor_type(shape_of(op.results[0]), dtype)
-    return Term(build, build.value(type(op), [x.value for x in operands], type_, **op.properties))
+    result = build.value(type(op), [x.value for x in operands], type_, **op.properties)
+    assert isinstance(result.owner, Operation)
+    result.owner.attributes.update(op.attributes)
+    return Term(build, result)
 
 
 def on_each_part(build: TensorBuilder, op: Operation, operands: Sequence[Any]) -> Parts:

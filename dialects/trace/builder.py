@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, SSAValue
 
 from ..support.building import OpBuilder
@@ -14,6 +15,7 @@ from ..support.mesh import Box
 from ..support.shaped import dtype_of, shape_of, shaped, tensor_type
 from ..support.syntax import ExtentAttr, ExtentsAttr, NumberAttr, NumbersAttr, WordAttr
 from . import ops as trace
+from .indexing import IN_BOUNDS
 
 
 def _window(starts: Shape, steps: Sequence[int]) -> dict[str, Attribute | None]:
@@ -112,9 +114,15 @@ class TraceBuilder(OpBuilder):
     def take(self, table: SSAValue, rows: SSAValue) -> SSAValue:
         return self.infer(trace.TakeOp, table, rows, axis=NumberAttr(0))
 
-    def scatter(self, reduction: str, table: SSAValue, rows: SSAValue, new: SSAValue) -> SSAValue:
+    def scatter(
+        self, reduction: str, x: SSAValue, rows: SSAValue, new: SSAValue, in_bounds: bool = False
+    ) -> SSAValue:
+        """With `in_bounds`, the caller knows that all the rows exist."""
         properties = {"reduction": WordAttr(reduction), "axis": NumberAttr(0)}
-        return self.infer(trace.ScatterOp, table, rows, new, **properties)
+        op = self.create(trace.ScatterOp, (x, rows, new), tensor_type(*shaped(x)), **properties)
+        if in_bounds:
+            op.attributes[IN_BOUNDS] = UnitAttr()
+        return op.result
 
     def strided_rows(self, op: trace.StridedOp) -> SSAValue:
         return op.row_indices(self)

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, traits_def
+from xdsl.traits import Pure
 
 from ..interfaces import Decomposable, Differentiable, Evaluable, Mask, TensorBuilder
 from ..support import factors
@@ -28,6 +29,7 @@ class CompositeOp(TraceOp, Evaluable, Decomposable, ABC):
     """An op that works along `axes` and is defined by its decomposition into primitives."""
 
     axes = prop_def(NumbersAttr)
+    traits = traits_def(Pure())
 
     def factor_map(self) -> FactorMap:
         return factors.reduce(self.ndim, self.axes.data, None)

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, prop_def
+from xdsl.irdl import irdl_op_definition, prop_def, traits_def
+from xdsl.traits import Pure
 
 from ..interfaces import (
     Bufferizable,
@@ -41,6 +42,7 @@ class ConstantOp(TraceOp, Evaluable, SplitsComplex, Bufferizable):
     name = "trace.constant"
     ARITY: ClassVar[int | None] = 0
     value = prop_def(LiteralAttr)
+    traits = traits_def(Pure())
     assembly_format = f"$value {INPUTS} {RESULT}"
     meaning = staticmethod(MEANINGS["constant"])
 
@@ -76,6 +78,11 @@ def splat_of(value: SSAValue) -> NDArray[Any] | None:
     return op.array() if isinstance(op, ConstantOp) and op.value.is_splat else None
 
 
+def is_constant_within(value: SSAValue, low: float, end: float) -> bool:
+    op = value.owner
+    return isinstance(op, ConstantOp) and all(low <= x < end for x in op.array().flat)
+
+
 @irdl_op_definition
 class IotaOp(TraceOp, Evaluable, Partitionable, Bufferizable):
     """The integers from `start`: as many as the result holds, or with no dimensions just one."""
@@ -83,6 +90,7 @@ class IotaOp(TraceOp, Evaluable, Partitionable, Bufferizable):
     name = "trace.iota"
     ARITY: ClassVar[int | None] = 0
     start = prop_def(ExtentAttr)
+    traits = traits_def(Pure())
     assembly_format = f"$start {INPUTS} {RESULT}"
     meaning = staticmethod(MEANINGS["iota"])
 

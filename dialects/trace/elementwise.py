@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition
+from xdsl.irdl import irdl_op_definition, traits_def
+from xdsl.traits import Pure
 
 from ..interfaces import Buffers, Live, Mask, PartialOperands, SplitsComplex, TensorBuilder
 from ..kernel.views import View, as_floats, copy_into
@@ -61,6 +62,7 @@ class CastOp(ElementwiseOp, SplitsComplex):
     """`astype` to the result's dtype."""
 
     name = "trace.cast"
+    traits = traits_def(Pure())
     assembly_format = f"{INPUTS} {RESULT}"
     meaning = staticmethod(MEANINGS["cast"])
 
@@ -118,6 +120,7 @@ class WhereOp(ElementwiseOp, PartsAlike):
 
     name = "trace.where"
     ARITY: ClassVar[int | None] = 3
+    traits = traits_def(Pure())
     assembly_format = f"{INPUTS} {RESULT}"
     meaning = staticmethod(MEANINGS["where"])
 
@@ -156,6 +159,8 @@ class WhereOp(ElementwiseOp, PartsAlike):
 
 class ComplexLayoutOp(ElementwiseOp, ABC):
     """An op between complex numbers and their parts. Only these keep complex tensors to the end."""
+
+    traits = traits_def(Pure())
 
     def computes(self) -> bool:
         return False

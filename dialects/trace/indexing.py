@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
-from ..interfaces import Buffers, PartialOperands, Partitionable, Shards, TensorBuilder
+from ..interfaces import Buffers, Fallible, PartialOperands, Partitionable, Shards, TensorBuilder
 from ..kernel import ops as kernel
 from ..kernel import ordered
 from ..kernel.builder import BodyBuilder
@@ -24,18 +24,22 @@ from ..support.shaped import dtype_of, shape_of, shaped
 from ..support.syntax import INPUTS, RESULT, ExtentsAttr, NumberAttr, WordAttr
 from .base import PartsAlike, PrimitiveOp, check_combines, check_same_shape, view_in_memory
 from .cotangents import flat_positions, no_gradient, wide, wide_keepdims
+from .creation import is_constant_within
 from .meanings import MEANINGS
 from .reduction_derivatives import reduction_vjp
 from .reductions import rounds_each_step
 from .terms import Term
 
+IN_BOUNDS = "in_bounds"
+
 _ROWS = f"{INPUTS} `axis` $axis (`rows` $rows^)? {RESULT}"
 
 
-class TableOp(PrimitiveOp, PartsAlike, Partitionable, ABC):
+class TableOp(PrimitiveOp, PartsAlike, Partitionable, Fallible, ABC):
     """An op on a table and indices into its `axis`. A bad index raises IndexError.
 
     With `rows [first, count]` the table is the part from row `first` of one with `count` rows.
+    The attribute `in_bounds` says that no index is bad, so that an unused op may be dropped.
     """
 
     axis = prop_def(NumberAttr)
@@ -51,6 +55,14 @@ class TableOp(PrimitiveOp, PartsAlike, Partitionable, ABC):
         if (dtype := dtype_of(self.operands[1])) != INT64:
             raise ValueError(f"indices are i64, not {dtype}; use trace.cast")
         return dtype_of(self.operands[0])
+
+    def runtime_check(self) -> Hashable:
+        indices, count = self.inputs[1], self.window()[1]
+        if IN_BOUNDS in self.attributes or 0 in self.shapes[1]:
+            return None
+        if isinstance(count, int) and is_constant_within(indices, -count, count):
+            return None
+        return "index", indices, count
 
     def partition(self, shards: Shards) -> Sequence[SSAValue]:
         if (start := shards.box(self.inputs[0]).starts[self.axis.data]) == 0:

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import StringAttr, UnitAttr
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, opt_prop_def
+from xdsl.irdl import irdl_op_definition, opt_prop_def, traits_def
+from xdsl.traits import Pure
 
 from ..interfaces import Buffers, Live, Mask, PartialOperands, SplitsComplex, TensorBuilder
 from ..kernel import matmul as kernel
@@ -37,6 +38,7 @@ class MatmulOp(PrimitiveOp, SplitsComplex):
     name = "trace.matmul"
     ARITY: ClassVar[int | None] = 2
     subscripts = opt_prop_def(StringAttr)
+    traits = traits_def(Pure())
     assembly_format = f"{INPUTS} (`as` $subscripts^)? {RESULT}"
     meaning = staticmethod(MEANINGS["matmul"])
 

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition, prop_def
+from xdsl.irdl import irdl_op_definition, prop_def, traits_def
+from xdsl.traits import Pure
 
 from ..interfaces import Buffers, Live, Mask, PartialOperands, TensorBuilder
 from ..kernel import ordered
@@ -42,6 +43,7 @@ class CombiningOp(PrimitiveOp, PartsAlike, ABC):
     """An op that combines elements of its one operand by a sum, prod, max or min."""
 
     reduction = prop_def(WordAttr)
+    traits = traits_def(Pure())
 
     def keeps_order(self) -> bool:
         return is_ordered(self.reduction.data, dtype_of(self.inputs[0]))

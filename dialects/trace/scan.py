@@ -92,7 +92,8 @@ class ScanOp(CombiningOp, Partitionable):
         positions = wide(build, flat_positions(build, shape))
         sources = running("max", np.where((x == y) | (x != x), positions, 0))
         flat = build.full((product(shape),), dtype, 0)
-        return build.reshape(build.scatter("sum", flat, sources.value, cotangent), shape)
+        flat = build.scatter("sum", flat, sources.value, cotangent, in_bounds=True)
+        return build.reshape(flat, shape)
 
     def operand_mask(
         self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask

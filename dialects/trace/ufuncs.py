@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.ir import SSAValue
-from xdsl.irdl import irdl_op_definition
+from xdsl.irdl import irdl_op_definition, traits_def
+from xdsl.traits import Pure
 
 from ..dist.ops import PlacingOp
 from ..interfaces import (
     Buffers,
     Decomposable,
+    Fallible,
     Live,
     Mask,
     PartialOperands,
@@ -27,7 +30,7 @@ from ..support.syntax import INPUTS, RESULT
 from .base import TraceOp, all_partial, has_complex, map_over_factors
 from .complex_formulas import FORMULAS, MOST_WHOLE_POWER, whole_power
 from .cotangents import cotangent_dtype, no_gradient, wide
-from .creation import ConstantOp, splat_of
+from .creation import ConstantOp, is_constant_within, splat_of
 from .derivatives import (
     CHOICES,
     DERIVATIVES,
@@ -131,6 +134,14 @@ class FunctionOp(ElementwiseOp, Decomposable, SplitsComplex, ABC):
         return map_over_factors(self, buffers, lambda emit, elements: body(emit, *elements))
 
 
+class _PowerOp(FunctionOp, Fallible, ABC):
+    def runtime_check(self) -> Hashable:
+        """An integer's exponent must not be negative."""
+        if dtype_of(self.result).kind != "i" or is_constant_within(self.inputs[1], 0, math.inf):
+            return None
+        return self.name, self.inputs[1], self.result.type
+
+
 def is_function(op: object, *names: str) -> bool:
     return isinstance(op, FunctionOp) and op.FUNCTION.name in names
 
@@ -188,7 +199,7 @@ def _define(function: Function) -> type[FunctionOp]:
     if function.name in STRONG_ZEROS:
         which = "the first" if STRONG_ZEROS[function.name][1] == 1 else "either"
         summary += f", but zero wherever {which} is zero. Gradients use it"
-    namespace = {
+    namespace: dict[str, Any] = {
         "name": f"trace.{function.name}",
         "assembly_format": f"{INPUTS} {RESULT}",
         "meaning": staticmethod(MEANINGS[function.name]),
@@ -197,8 +208,11 @@ def _define(function: Function) -> type[FunctionOp]:
         "__annotations__": {"ARITY": ClassVar[int], "FUNCTION": ClassVar[Function]},
         "__doc__": f"{summary}.",
     }
+    if function.name != "power":
+        namespace["traits"] = traits_def(Pure())
+    base = _PowerOp if function.name == "power" else FunctionOp
     class_name = function.name.title().replace("_", "") + "Op"
-    return irdl_op_definition(type(class_name, (FunctionOp,), namespace))
+    return irdl_op_definition(type(class_name, (base,), namespace))
 
 
 FUNCTION_OPS = {

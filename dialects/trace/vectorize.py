@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from xdsl.dialects import builtin, func
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, StringAttr, UnitAttr
-from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_result_def
+from xdsl.ir import Operation
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, traits_def, var_result_def
+from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
 
-from ..interfaces import FactoredOp
-from ..kernel.apply import core_requirements, core_type, operand_name
+from ..interfaces import FactoredOp, Fallible
+from ..kernel.apply import core_may_fail, core_requirements, core_type, operand_name
 from ..kernel.ops import scalar_type
 from ..support.building import find_function
 from ..support.cores import CoreSignature, parse_signature, undeclared_one
 from ..support.dtypes import is_half
-from ..support.extents import Extent, Shape, maximum, minimum
+from ..support.extents import Extent, Shape, is_nonnegative, maximum, minimum
 from ..support.factors import FactorMap, Factors
 from ..support.requirements import Requirement, check_requirements, equal
 from ..support.shaped import dtype_of, shape_of
@@ -32,8 +34,16 @@ def _differs(left: Extent, right: Extent) -> Extent:
     return minimum(maximum(left - right, right - left), 1)
 
 
+class _WritesIfOrdered(MemoryEffect):
+    """A core is called in order because it has state, such as a random generator."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> set[EffectInstance]:
+        return {EffectInstance(MemoryEffectKind.WRITE)} if "ordered" in op.properties else set()
+
+
 @irdl_op_definition
-class VectorizeOp(FactoredOp):
+class VectorizeOp(FactoredOp, Fallible):
     """Applies a core along the batch dimensions, which are those before the signature's.
 
     They are aligned at their ends, and only a constant 1 broadcasts. A result with a 1 where the
@@ -49,6 +59,7 @@ class VectorizeOp(FactoredOp):
     reductions = opt_prop_def(WordsAttr)
     in_place = opt_prop_def(NumbersAttr)
     ordered = opt_prop_def(UnitAttr)
+    traits = traits_def(_WritesIfOrdered())
     assembly_format = (
         f"$callee `(` {INPUTS} `)` (`as` $signature^)? (`reduce` $reductions^)? "
         "(`in_place` $in_place^)? (`ordered` $ordered^)? attr-dict `:` type($outputs)"
@@ -136,6 +147,12 @@ class VectorizeOp(FactoredOp):
             message = f"{subject} {extent} along axis {axis}, but the batch has {length}"
             yield from equal(extent, length, message) if extent != 1 else ()
         yield from core_requirements(signature, cores)
+
+    def runtime_check(self) -> Hashable:
+        core = find_function(self, self.callee)
+        is_safe = is_scalar_core(core) or not core_may_fail(core)
+        fits = all(is_nonnegative(slack) for slack, _ in self.requirements())
+        return None if is_safe and fits else self
 
     def _check_core(self) -> None:
         core, signature = find_function(self, self.callee), self.core_signature()

@@ -186,7 +186,7 @@ class StridedOp(PrimitiveOp, DataMovementOp):
 
     def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
         zeros = build.full(self.shapes[0], dtype_of(cotangent), 0)
-        return build.scatter("sum", zeros, self.row_indices(build), cotangent)
+        return build.scatter("sum", zeros, self.row_indices(build), cotangent, in_bounds=True)
 
     def bufferize(self, buffers: Buffers) -> View:
         strides, loops = self.strides.data, loop_indices(len(shape_of(self.result)))

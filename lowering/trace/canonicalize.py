@@ -9,7 +9,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
-from xdsl.transforms.common_subexpression_elimination import cse
 
 from ...dialects.support import factors
 from ...dialects.support.dtypes import FLOAT16
@@ -24,6 +23,7 @@ from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.functions import STRONG_ZEROS
 from ...dialects.trace.terms import Term
 from ..rewriting import apply_patterns, replace_with, tensor_functions
+from .redundancy import drop_unused_ops, share_equal_ops
 
 
 def _is_placed(op: Operation) -> bool:
@@ -179,6 +179,9 @@ class CanonicalizePass(ModulePass):
     No rewrite changes a NaN, an infinity or the sign of a zero. Only one can change a rounding:
     small whole and half powers become products, quotients and roots. An op whose result has a
     placement is not simplified.
+
+    An unused op that can raise stays, unless another op of its block makes the same check. So does
+    a loop or branch that holds one. No op leaves its region.
     """
 
     name = "trace-canonicalize"
@@ -195,4 +198,5 @@ class CanonicalizePass(ModulePass):
         )
         for function in tensor_functions(op):
             apply_patterns(function, *patterns, repeat=True)
-            cse(function)
+            share_equal_ops(function.body.block, {})
+            drop_unused_ops(function.body.block)
