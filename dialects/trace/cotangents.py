@@ -15,6 +15,8 @@ from .terms import Term
 
 def no_gradient(op: Operation) -> Exception:
     advice = "give the function around it one with mw.custom_vjp, or use mw.stop_gradient"
+    if op.regions:
+        advice = "put the pullback inside its region, or detach the values that enter it"
     callee = op.properties.get("callee")
     return refuse(op, f"{op.name}{f' {callee}' if callee else ''} has no gradient; {advice}")
 

@@ -29,6 +29,10 @@ from ...dialects.trace.terms import Term
 from ...dialects.trace.windows import WindowCotangent
 from ..dist.meshes import nearest_mesh
 
+AcrossRanksOp = (
+    coll.GroupOp | ExchangeOp | dist.AnnotateOp | dist.RedistributeOp | dist.ReplicaToShardOp
+)
+
 
 def _alike(
     build: TraceBuilder,
@@ -100,7 +104,7 @@ def _of_redistribute(build: TraceBuilder, op: dist.RedistributeOp, g: SSAValue) 
     return build.value(dist.RedistributeOp, [g], dist_type(shaped(g), source, placement))
 
 
-def vjp_across_ranks(build: TraceBuilder, op: Operation, g: SSAValue, number: int) -> Cotangent:
+def vjp_across_ranks(build: TraceBuilder, op: AcrossRanksOp, g: SSAValue, number: int) -> Cotangent:
     match op:
         case coll.GroupOp():
             return _of_group(build, op, g)
@@ -113,8 +117,6 @@ def vjp_across_ranks(build: TraceBuilder, op: Operation, g: SSAValue, number: in
         case dist.ReplicaToShardOp():
             is_global = isinstance(op.result.type, DistTensorType)
             return g if is_global else WindowCotangent(g, op.piece().starts)
-        case _:
-            raise no_gradient(op)
 
 
 def dual_type(op: Operation, value: SSAValue, mesh: str) -> Attribute:

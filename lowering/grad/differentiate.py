@@ -1,42 +1,37 @@
+"""Expands the ops that ask for gradients."""
+
 from dataclasses import dataclass
 
-from xdsl.builder import Builder
 from xdsl.context import Context
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
-from ...dialects.dist import ops as dist
-from ...dialects.support.shaped import DistTensorType
-from ...dialects.trace.builder import TraceBuilder
+from ...dialects.support.control_flow import nested_ops
 from ...dialects.trace.gradients import MarkerOp, PullbackOp
 from ..dist.meshes import locally_called
 from ..rewriting import SymbolNames, tensor_functions
+from ..trace.placed_types import builder_before, keep_placement, reconcile_types
 from .sweep import Sweep
 
 
-def _since_variables(op: PullbackOp) -> list[Operation]:
-    awaited, ops = {variable.owner for variable in op.variables}, list[Operation]()
-    earlier = op.prev_op
-    while earlier is not None and awaited:
-        ops.append(earlier)
-        awaited.discard(earlier)
-        earlier = earlier.prev_op
+def _since_variables(pullback: PullbackOp) -> list[Operation]:
+    """The ops that have run or begun since its first variable: also the loops that it lies in."""
+    awaited, ops = {variable.owner for variable in pullback.variables}, list[Operation]()
+    op: Operation | None = pullback
+    while op is not None:
+        awaited.discard(op)
+        if op.prev_op is None and op.parent is not None:
+            awaited.discard(op.parent)
+        if (op := (op.prev_op or op.parent_op()) if awaited else None) is not None:
+            ops.append(op)
     return ops[::-1]
 
 
-def _replace(op: Operation, build: TraceBuilder, values: list[SSAValue]) -> None:
-    """A placement that the op states is kept."""
-    for number, result in enumerate(op.results):
-        if isinstance(result.type, DistTensorType) and values[number].type != result.type:
-            values[number] = build.value(dist.AnnotateOp, [values[number]], result.type)
-    Rewriter.replace_op(op, (), values)
-
-
-def _before(op: Operation) -> TraceBuilder:
-    return TraceBuilder(Builder(InsertPoint.before(op)), op.location)
+def _replace(op: Operation, values: list[SSAValue]) -> None:
+    build = builder_before(op)
+    Rewriter.replace_op(op, (), [keep_placement(build, *pair) for pair in zip(values, op.results)])
 
 
 def expand_pullbacks(module: ModuleOp) -> None:
@@ -44,16 +39,15 @@ def expand_pullbacks(module: ModuleOp) -> None:
     per_shard, names = locally_called(module), SymbolNames(module.ops)
     functions = sorted(tensor_functions(module), key=lambda f: f.sym_name.data not in per_shard)
     for function in functions:
-        for op in [op for op in function.body.ops if isinstance(op, PullbackOp)]:
-            build, pairs = _before(op), zip(op.values, op.cotangents)
-            gradients = Sweep(build, names).gradients(_since_variables(op), pairs, op.variables)
-            _replace(op, build, gradients)
+        for op in [op for op in nested_ops(function.body.block) if isinstance(op, PullbackOp)]:
+            sweep, pairs = Sweep(builder_before(op), names), zip(op.values, op.cotangents)
+            _replace(op, sweep.gradients(_since_variables(op), pairs, op.variables))
 
 
-def erase_markers(function: func.FuncOp) -> None:
-    for op in [op for op in function.body.ops if isinstance(op, MarkerOp)]:
-        _replace(op, _before(op), [op.inputs[0]])
-    function.update_function_type()
+def erase_markers(module: ModuleOp) -> None:
+    for op in [op for op in module.walk() if isinstance(op, MarkerOp)]:
+        _replace(op, [op.inputs[0]])
+    reconcile_types(module)
 
 
 @dataclass(frozen=True)
@@ -63,14 +57,14 @@ class DifferentiatePass(ModulePass):
     Pullbacks are expanded in the order of the program, so a later one can go through an earlier.
     The ops that only guide gradients, such as `trace.variable` and `trace.detach`, are then
     dropped. Each new op has the source location of the op whose derivative it is. An op that a
-    gradient must pass, and that has no rule, is an error.
+    gradient must pass, and that has no rule, is an error. Loops, branches, calls and
+    `trace.item` have none, but a pullback may lie inside a region.
     """
 
     name = "trace-differentiate"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        ops = (own for function in tensor_functions(op) for own in function.body.ops)
-        if any(isinstance(own, PullbackOp | MarkerOp) for own in ops):
+        bodies = (function.body.block for function in tensor_functions(op))
+        if any(isinstance(x, PullbackOp | MarkerOp) for body in bodies for x in nested_ops(body)):
             expand_pullbacks(op)
-            for function in tensor_functions(op):
-                erase_markers(function)
+            erase_markers(op)

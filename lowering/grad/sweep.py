@@ -12,16 +12,15 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp, find_callee, is_per_shard
 from ...dialects.interfaces import Cotangent, Differentiable, Live, Mask, SparseCotangent
-from ...dialects.support.dtypes import is_inexact
 from ...dialects.support.shaped import dtype_of, held_as, shape_of
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.cotangents import coarse, cotangent_dtype, no_gradient, wide
 from ...dialects.trace.derivatives import power_vjp
-from ...dialects.trace.gradients import DetachOp
 from ...dialects.trace.ufuncs import is_function, minus
 from ..rewriting import SymbolNames
-from .collectives import dual_type, vjp_across_ranks
+from .activity import activated_by, active_operands, first_obstacle
+from .collectives import AcrossRanksOp, dual_type, vjp_across_ranks
 from .sums import dense_sum, fills
 
 
@@ -56,20 +55,18 @@ def _conjugated(build: TraceBuilder, x: SSAValue) -> SSAValue:
     return build.apply("conjugate", x) if dtype_of(x).kind == "c" else x
 
 
-def _sources(op: Operation) -> Iterable[tuple[int, SSAValue]]:
-    """The operands that a gradient can reach."""
-    return list(enumerate(op.operands))[isinstance(op, DetachOp) :]
-
-
 class Sweep:
+    """Computes the gradients of one pullback."""
+
     def __init__(self, build: TraceBuilder, names: SymbolNames) -> None:
         self.build, self.names = build, names
-        self._varying: set[SSAValue] = set()
+        self._active: set[SSAValue] = set()
         self._after_products: set[SSAValue] = set()
         """The values whose cotangents will reach a matrix product. Only they need masks."""
         self._dense: dict[SSAValue, SSAValue] = {}
+        """For each value, the sum of the dense cotangents that its users have given so far."""
         self._masks: dict[SSAValue, Mask] = {}
-        """Of the dense sums."""
+        """Of those sums."""
         self._sparse: dict[SSAValue, list[tuple[SparseCotangent, Mask]]] = defaultdict(list)
 
     def gradients(
@@ -80,21 +77,21 @@ class Sweep:
     ) -> list[SSAValue]:
         """`ops` are all that lie between the variables and the values that have cotangents."""
         build, place = self.build, self.build.location
-        self._varying.update(variables)
-        between: list[Operation] = []
+        self._active.update(variables)
+        between: list[tuple[Operation, list[SSAValue]]] = []
         for op in ops:
-            is_reached = any(operand in self._varying for _, operand in _sources(op))
-            if is_reached and self._varying.isdisjoint(op.results):
-                between.append(op)
-                self._varying.update(x for x in op.results if is_inexact(dtype_of(x)))
+            # A variable is active already, and counts as independent of what it is made from.
+            if outputs := [x for x in activated_by(op, self._active) if x not in self._active]:
+                between.append((op, outputs))
+                self._active.update(outputs)
                 if isinstance(op, trace.MatmulOp) or self._after_products & {*op.operands}:
-                    self._after_products.update(op.results)
+                    self._after_products.update(outputs)
         for value, cotangent in cotangents:
-            if value in self._varying:
+            if value in self._active:
                 mask = Live.EVERYWHERE if trace.splat_of(cotangent) else Live.WHERE_NONZERO
                 self._add(value, _conjugated(build, cotangent), mask)
-        for op in reversed(between):
-            if reached := [x for x in op.results if x in self._dense or x in self._sparse]:
+        for op, outputs in reversed(between):
+            if reached := [x for x in outputs if x in self._dense or x in self._sparse]:
                 build.location = op.location
                 self._step_back(op, reached)
         build.location = place
@@ -125,13 +122,14 @@ class Sweep:
         self._masks[value] = mask if value in self._after_products else Live.WHERE_NONZERO
 
     def _step_back(self, op: Operation, reached: Sequence[SSAValue]) -> None:
-        wanted = [(number, x) for number, x in _sources(op) if x in self._varying]
+        wanted = active_operands(op, self._active)
         if isinstance(op, CallLocalOp) and is_per_shard(find_callee(op)):
-            return self._through_shards(op, reached, [number for number, _ in wanted])
-        if len(op.results) > 1:
-            raise no_gradient(op)
+            return self._through_shards(op, reached, wanted)
+        if not isinstance(op, Differentiable | AcrossRanksOp):
+            raise no_gradient(first_obstacle(op, self._active))
         build, (g, mask) = self.build, self._sum(op.results[0])
-        for number, operand in wanted:
+        for number in wanted:
+            operand = op.operands[number]
             if not isinstance(op, Differentiable):
                 kept = mask if isinstance(op, dist.AnnotateOp) else coarse(mask)
                 self._add(operand, vjp_across_ranks(build, op, g, number), kept)

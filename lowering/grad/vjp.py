@@ -1,3 +1,5 @@
+"""Cuts a function and its gradient into a forward and a backward function."""
+
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -9,6 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
 from ...dialects.support.building import refuse
+from ...dialects.support.control_flow import used_values
 from ...dialects.support.dtypes import is_inexact
 from ...dialects.support.shaped import dtype_of, shaped, tensor_type
 from ...dialects.support.symbols import find_symbol
@@ -37,8 +40,9 @@ def _needed(results: list[SSAValue], saved: set[Operation]) -> set[SSAValue]:
     needed, waiting = set(results), list(results)
     for value in waiting:
         if isinstance(value.owner, Operation) and value.owner not in saved:
-            waiting += (x for x in value.owner.operands if x not in needed)
-            needed.update(value.owner.operands)
+            used = used_values(value.owner)
+            waiting += (x for x in used if x not in needed)
+            needed.update(used)
     return needed
 
 
@@ -120,5 +124,4 @@ class VjpPass(ModulePass):
         halves = _split(found, SymbolNames(op.ops), self.recompute)
         Rewriter.insert_op(halves, InsertPoint.before(found))
         Rewriter.erase_op(found)
-        for function in tensor_functions(op):
-            erase_markers(function)
+        erase_markers(op)

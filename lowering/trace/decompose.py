@@ -8,18 +8,16 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from ...dialects.dist import ops as dist
 from ...dialects.interfaces import Decomposable
-from ...dialects.support.shaped import DistTensorType
 from ...dialects.trace.builder import TraceBuilder
 from ..rewriting import apply_patterns, replace_with
+from .placed_types import keep_placement, reconcile_types
 
 
 def replace_placed(rewriter: PatternRewriter, op: Operation, value: SSAValue) -> None:
     """Replace an op, and keep the placement that it states."""
-    if isinstance(stated := op.results[0].type, DistTensorType):
-        value = TraceBuilder(rewriter, op.location).value(dist.AnnotateOp, (value,), stated)
-    replace_with(rewriter, op, value)
+    build = TraceBuilder(rewriter, op.location)
+    replace_with(rewriter, op, keep_placement(build, value, op.results[0]))
 
 
 def is_composite(op: Operation) -> bool:
@@ -52,3 +50,4 @@ class DecomposePass(ModulePass):
         # A decomposition may use other composites.
         while any(map(is_composite, op.walk())):
             apply_patterns(op, Decompose())
+            reconcile_types(op)

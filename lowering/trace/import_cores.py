@@ -16,6 +16,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects.kernel.ops import scalar_type
 from ...dialects.simd.builder import CONVERSIONS, ScalarBuilder
 from ...dialects.support.building import find_function
+from ...dialects.support.control_flow import nested_ops
 from ...dialects.support.cores import SOURCE, source_may_fail
 from ...dialects.support.errors import CompileError
 from ...dialects.support.shaped import dtype_of
@@ -213,8 +214,8 @@ class ImportCoresPass(ModulePass):
     name = "trace-import-cores"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        blocks = (block for own in op.ops for region in own.regions for block in region.blocks)
-        users = [own for block in blocks for own in block.ops if isinstance(own, VectorizeOp)]
+        tops = (block for symbol in op.ops for region in symbol.regions for block in region.blocks)
+        users = [x for block in tops for x in nested_ops(block) if isinstance(x, VectorizeOp)]
         names, scalar = SymbolNames(op.ops), dict[Any, SymbolRefAttr]()
         for user in users:
             core = find_function(user, user.callee)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
@@ -14,8 +15,9 @@ from ...dialects.coll import ops as coll
 from ...dialects.dist import ops as dist
 from ...dialects.interfaces import SplitsComplex
 from ...dialects.support.building import refuse
+from ...dialects.support.control_flow import nested_ops
 from ...dialects.support.dtypes import FLOAT32, is_half
-from ...dialects.support.shaped import DistTensorType, dtype_of, shape_of, shaped
+from ...dialects.support.shaped import DistTensorType, dtype_of, is_shaped, shape_of, shaped
 from ...dialects.trace import ops as trace
 from ...dialects.trace.base import has_complex, on_each_part, with_operands
 from ...dialects.trace.builder import TraceBuilder
@@ -24,6 +26,7 @@ from ...dialects.trace.retyping import placed_as
 from ...dialects.trace.terms import Term
 from ..rewriting import apply_patterns, replace_with, tensor_functions
 from .decompose import replace_placed
+from .placed_types import reconcile_types
 
 
 class WidenHalves(RewritePattern):
@@ -115,6 +118,12 @@ class SplitPlacement(RewritePattern):
             replace_with(rewriter, op, build.infer(trace.ComplexOp, *placed))
 
 
+def _has_halves_or_complex(function: func.FuncOp) -> bool:
+    results = (x for op in nested_ops(function.body.block) for x in op.results)
+    dtypes = {dtype_of(x) for x in (*function.args, *results) if is_shaped(x.type)}
+    return any(is_half(dtype) or dtype.kind == "c" for dtype in dtypes)
+
+
 @dataclass(frozen=True)
 class LegalizeDTypesPass(ModulePass):
     """Computes on halves in float32, and on complex numbers by their parts.
@@ -128,10 +137,9 @@ class LegalizeDTypesPass(ModulePass):
     name = "trace-legalize-dtypes"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in tensor_functions(op):
-            dtypes = {dtype_of(x) for nested in function.body.ops for x in nested.results}
-            dtypes.update(map(dtype_of, function.args))
-            if any(is_half(dtype) or dtype.kind == "c" for dtype in dtypes):
-                splits = (ForwardPart(), SplitComplex(), SplitCollective(), SplitPlacement())
-                apply_patterns(function, WidenHalves(), *splits)
-                function.update_function_type()
+        splits = (ForwardPart(), SplitComplex(), SplitCollective(), SplitPlacement())
+        functions = list(filter(_has_halves_or_complex, tensor_functions(op)))
+        for function in functions:
+            apply_patterns(function, WidenHalves(), *splits)
+        if functions:
+            reconcile_types(op)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-
 from checking import parse, run
 
 UNUSED = {
