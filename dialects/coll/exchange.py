@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 from xdsl.dialects.builtin import UnitAttr
@@ -11,7 +12,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from ..dist.ops import RANKS, find_mesh, local_shaped, spanned_mesh
-from ..support.extents import Shape, axis_number, is_nonnegative, product, symbols_of
+from ..support.extents import Shape, axis_number, evaluate, is_nonnegative, product, symbols_of
 from ..support.layouts import Exchange, Halo, Layout
 from ..support.mesh import (
     Box,
@@ -19,7 +20,9 @@ from ..support.mesh import (
     coordinates_in,
     group_members,
     group_size,
+    on_each_rank,
     own_coordinates,
+    position_in_group,
     same_grid,
 )
 from ..support.shaped import Distributed, DistTensorType, Shaped, dtype_of, shaped
@@ -145,8 +148,16 @@ class ExchangeOp(CollectiveOp):
             members.append(Member(held, wanted, tuple(home[axis] for axis in copies)))
         return members
 
+    def elements_received(self, mesh: Mesh, sizes: Mapping[str, int]) -> list[int]:
+        geometry, position = self.geometry(), position_in_group(mesh, self.group_axes())
+        lacking = [
+            0 if target is None else evaluate(geometry.lacking(target, source), sizes)
+            for source, target, _ in self.members(mesh)
+        ]
+        return [lacking[member] for member in on_each_rank(position, mesh, {})]
+
     def open_pairs(self) -> int:
-        """How many pairs of ranks may or may not meet, depending on symbols."""
+        """How many pairs of ranks may or may not send to each other, depending on symbols."""
         source, target, reshapes = self.geometry()
         dims = source.placement.split_dims | target.placement.split_dims
         if reshapes:
@@ -157,8 +168,8 @@ class ExchangeOp(CollectiveOp):
             extents = [
                 e
                 for line in lines
-                for own in (line.shape, line.offsets, *(line.window or ()))
-                for e in own
+                for listed in (line.shape, line.offsets, *(line.window or ()))
+                for e in listed
             ]
         count = group_size(find_mesh(self, self.mesh_name()), self.group_axes())
         return count * count if symbols_of(*extents) else 0

@@ -6,8 +6,9 @@ and result are both tensors or, once the ops around it are kernels, both buffers
 
 from __future__ import annotations
 
-from abc import ABC
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import ClassVar
 
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, SymbolRefAttr
@@ -21,7 +22,7 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import Pure
+from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind, Resource
 
 from ..dist.ops import (
     RANKS,
@@ -35,9 +36,17 @@ from ..dist.ops import (
 )
 from ..support.building import find_function
 from ..support.dtypes import check_reduction
-from ..support.extents import Shape, axis_name, substitute_all, symbols_of
+from ..support.extents import Shape, axis_name, product, substitute_all, symbols_of
 from ..support.layouts import Rank
-from ..support.mesh import Box, Mesh, coordinate_values, group_size, own_coordinates
+from ..support.mesh import (
+    Box,
+    Mesh,
+    coordinate_values,
+    group_size,
+    on_each_rank,
+    own_coordinates,
+    position_in_group,
+)
 from ..support.shaped import BufferType, DistTensorType, dtype_of, shape_of, shaped
 from ..support.syntax import (
     INPUTS,
@@ -50,6 +59,21 @@ from ..support.syntax import (
     verifying,
 )
 
+Counts = Sequence[Fraction | int]
+
+
+class Network(Resource):
+    def name(self) -> str:
+        return "<Network>"
+
+
+class MeetsOtherRanks(MemoryEffect):
+    """Peers wait for the op, so only a pass that knows collectives may drop, share or move it."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> set[EffectInstance]:
+        return {EffectInstance(MemoryEffectKind.WRITE, resource=Network())}
+
 
 class CollectiveOp(IRDLOperation, ABC):
     KIND: ClassVar[str]
@@ -58,17 +82,21 @@ class CollectiveOp(IRDLOperation, ABC):
 
     inputs = var_operand_def()
     result = result_def()
-    traits = traits_def(Pure())
+    traits = traits_def(MeetsOtherRanks())
     custom_directives = (Values,)
 
-    def mesh_name(self) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def mesh_name(self) -> str: ...
 
-    def group_axes(self) -> tuple[int, ...]:
-        raise NotImplementedError
+    @abstractmethod
+    def group_axes(self) -> tuple[int, ...]: ...
 
-    def check(self, mesh: Mesh) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def check(self, mesh: Mesh) -> None: ...
+
+    @abstractmethod
+    def elements_received(self, mesh: Mesh, sizes: Mapping[str, int]) -> Counts:
+        """By each rank in turn, under a bandwidth-optimal algorithm."""
 
     def spreads(self, axis: int) -> bool:
         """Whether ranks along this mesh axis get different parts, even of equal operands."""
@@ -129,11 +157,25 @@ class GroupOp(CollectiveOp, ABC):
             self._piece(result, self.optional("join"), mesh, sender),
         )
 
+    def elements_received(self, mesh: Mesh, sizes: Mapping[str, int]) -> Counts:
+        """The result, less what the rank sends to itself. Each peer adds to a reduction."""
+        rank, count = own_coordinates(mesh), group_size(mesh, self.axes.data)
+        results = on_each_rank(product(shape_of(self.result)), mesh, sizes)
+        if self.reduction_name() is not None:
+            # An all-reduce is a reduce-scatter and then an all-gather of the pieces.
+            share = Fraction(2, count) if self.optional("split") is None else 1
+            return [share * (count - 1) * result for result in results]
+        if (root := self.optional("root")) is not None:
+            positions = on_each_rank(position_in_group(mesh, self.axes.data), mesh, {})
+            return [result * (position != root) for result, position in zip(results, positions)]
+        kept = on_each_rank(product(self.transfer(mesh, rank, rank)[1].shape), mesh, sizes)
+        return [result - held for result, held in zip(results, kept)]
+
     def check(self, mesh: Mesh) -> None:
         check_group_axes(self.axes.data, mesh)
         if (reduction := self.reduction_name()) is not None:
             check_reduction(reduction)
-        own = own_coordinates(mesh)
+        rank = own_coordinates(mesh)
         root = self.optional("root")
         if root is not None and not 0 <= root < group_size(mesh, self.axes.data):
             raise ValueError(f"root {root} is not a member of the group")
@@ -149,7 +191,7 @@ class GroupOp(CollectiveOp, ABC):
         whole = tuple(result[d] if d == join else extent for d, extent in enumerate(operand))
         if symbols_of(*whole) & set(map(axis_name, self.axes.data)):
             raise ValueError(f"shape {whole} must be the same for all members of the group")
-        expected = [self._piece(whole, dim, mesh, own).shape for dim in (join, split)]
+        expected = [self._piece(whole, dim, mesh, rank).shape for dim in (join, split)]
         if expected != [operand, result]:
             raise ValueError(f"expected shapes {expected[0]} -> {expected[1]} for this group")
 
@@ -229,7 +271,7 @@ class RunOp(IRDLOperation):
     outputs = var_result_def()
     callee = prop_def(FlatSymbolRefAttrConstr)
     mesh = prop_def(FlatSymbolRefAttrConstr)
-    traits = traits_def(Pure())
+    traits = traits_def(MeetsOtherRanks())
     custom_directives = (Values,)
     assembly_format = f"$callee `(` {INPUTS} `)` `on` $mesh attr-dict `:` type($outputs)"
 

@@ -37,7 +37,7 @@ Extents = Iterable[int | str]
 
 
 def _extents(listed: Extents) -> Shape:
-    return tuple(symbol(own) if isinstance(own, str) else int(own) for own in listed)
+    return tuple(symbol(extent) if isinstance(extent, str) else int(extent) for extent in listed)
 
 
 class DistBuilder:
@@ -118,8 +118,8 @@ class DistBuilder:
             if dtype.kind != "c":
                 return build.value(trace.ConstantOp, (), type_, value=LiteralAttr.of(array))
             parts = (
-                build.broadcast(build.constant(own), shape)
-                for own in (np.real(array), np.imag(array))
+                build.broadcast(build.constant(part), shape)
+                for part in (np.real(array), np.imag(array))
             )
             return build.value(trace.ComplexOp, list(parts), type_)
 
@@ -144,9 +144,9 @@ class DistBuilder:
         def step(build: TraceBuilder) -> SSAValue:
             is_placed = isinstance(x.type, DistTensorType)
             name = self._name_of(held_as(x).mesh if is_placed else mesh)
-            own = dist.find_mesh(self._module, name)
-            axes = axis_numbers(own, axis)
-            before = held_as(x).placement if is_placed else Placement.replicated(own)
+            grid = dist.find_mesh(self._module, name)
+            axes = axis_numbers(grid, axis)
+            before = held_as(x).placement if is_placed else Placement.replicated(grid)
             return build.value(
                 dist.ReplicaToShardOp,
                 [x],

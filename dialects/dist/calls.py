@@ -57,8 +57,8 @@ def bindings(callee: KernelFuncOp, given: Sequence[Shaped], sizes: Shape) -> dic
         raise ValueError(f"expected sizes for {format_list(callee.sizes.data)}")
     values: dict[str, Extent] = dict(zip(callee.sizes.data, sizes))
     stated = list(map(shaped, callee.body.block.args))
-    for own, actual in zip(stated, given):
-        for extent, found in zip(own.shape, actual.shape):
+    for formal, actual in zip(stated, given):
+        for extent, found in zip(formal.shape, actual.shape):
             for name in symbols_of(extent):
                 if extent == symbol(name):
                     values.setdefault(name, found)
@@ -91,7 +91,7 @@ def _check_per_shard(op: CallLocalOp, callee: func.FuncOp, given: Sequence[Shape
     if list(map(shaped, (*inputs, *outputs))) != list(given) or len(inputs) != len(op.operands):
         sides = (given[: len(op.operands)], given[len(op.operands) :])
         raise ValueError(f"{op.callee} must take {' and give '.join(map(format_list, sides))}")
-    types: list[Attribute] = [*inputs, *(t for own in callee.walk() for t in own.result_types)]
+    types: list[Attribute] = [*inputs, *(t for inner in callee.walk() for t in inner.result_types)]
     if (
         len(callee.body.blocks) != 1
         or op.sizes is not None
@@ -172,4 +172,4 @@ def multiply_adds(op: Operation) -> Extent:
         return product(op.factor_map().sizes(op.shapes).values())
     kernel = op.bound_kernel("kernel") if isinstance(op, CallOp) else None
     ops = () if kernel is None else kernel.body.ops
-    return total(product(own.loops) for own in ops if isinstance(own, kernel_matmul.MatmulOp))
+    return total(product(loop.loops) for loop in ops if isinstance(loop, kernel_matmul.MatmulOp))

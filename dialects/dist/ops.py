@@ -88,13 +88,15 @@ def _declaration(op: Operation, name: str) -> MeshOp:
     if isinstance(found, MeshOp) and found.parent_op() is op.get_toplevel_object():
         return found
     declared = declared_meshes(op)
-    for own in declared:
-        if own.sym_name.data == name:
-            return own
+    for mesh_op in declared:
+        if mesh_op.sym_name.data == name:
+            return mesh_op
     position = re.fullmatch(r"mesh\[([0-9]+)\]", name)
     if position and int(position[1]) < len(declared):
         return declared[int(position[1])]
-    known = ", ".join(f"@{own.sym_name.data} or mesh[{n}]" for n, own in enumerate(declared))
+    known = ", ".join(
+        f"@{mesh_op.sym_name.data} or mesh[{n}]" for n, mesh_op in enumerate(declared)
+    )
     advice = f"use {known}, or " if known else ""
     shown = name if position else f"@{name}"
     raise ValueError(f"{shown} is not a mesh of this module; {advice}declare it with dist.mesh")
@@ -108,7 +110,9 @@ def find_mesh(op: Operation, name: str) -> Mesh:
 def mesh_name(op: Operation, name: str) -> str:
     """The one name for all spellings of a mesh, and for all meshes with the same grid."""
     mesh = find_mesh(op, name)
-    return next(own.sym_name.data for own in declared_meshes(op) if same_grid(own.mesh, mesh))
+    return next(
+        mesh_op.sym_name.data for mesh_op in declared_meshes(op) if same_grid(mesh_op.mesh, mesh)
+    )
 
 
 def spanned_mesh(op: Operation | None) -> str | None:

@@ -1,4 +1,9 @@
-"""Which elements of one sharded tensor another needs: the geometry of an exchange."""
+"""Which elements of one sharded tensor another needs: the geometry of an exchange.
+
+Two `Layout`s put their tensors in one index space, and elements at the same point correspond. For
+`y = x[3:]`, `x` lies at offset 0 and `y` at offset 3. A rank's shard of `y` then overlaps the
+shards of `x` on a few ranks, and each overlap is a box to send.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +47,7 @@ class Layout(NamedTuple):
     offsets: Shape
     steps: tuple[int, ...]
     window: Box | None = None
-    """The part of the tensor that takes part."""
+    """The part of the tensor that is exchanged, or None for all of it."""
     halo: Halo | None = None
 
     @staticmethod
@@ -65,7 +70,7 @@ class Layout(NamedTuple):
         return self._replace(placement=placement.reduced().effective(self.mesh))
 
     def along(self, dim: int) -> Layout:
-        """Just one of its dimensions."""
+        """The one-dimensional layout of this dimension alone."""
         entries = tuple(0 if entry == dim else None for entry in self.placement.entries)
         one, window, halo = slice(dim, dim + 1), self.window, self.halo
         return Layout(
@@ -91,11 +96,11 @@ class Layout(NamedTuple):
         return Box(starts, tuple(map(total, zip(box.shape, below, above))))
 
     def parts(self, rank: Rank) -> Iterator[Box]:
-        """Disjoint boxes that cover what takes part of `held`."""
+        """Disjoint boxes that cover `held` within the window, less unneeded corners."""
         box, held = self.shard(rank), self.held(rank)
         if self.halo is None or self.halo.corners:
             shape = (
-                n if n == own else n * minimum(own, 1) for n, own in zip(held.shape, box.shape)
+                n if n == bare else n * minimum(bare, 1) for n, bare in zip(held.shape, box.shape)
             )
             yield self._clipped(Box(held.starts, tuple(shape)))
             return
@@ -147,7 +152,7 @@ def _meeting(
 
 
 class Exchange(NamedTuple):
-    """In each dimension, one of the two layouts has a step of 1."""
+    """The target gets the source's elements. In each dimension, one of them has a step of 1."""
 
     source: Layout
     target: Layout
@@ -197,20 +202,20 @@ class Exchange(NamedTuple):
             ]
             return [Piece(*found) for found in reshaped_overlaps(*sides)]
         return [
-            Piece(counts, *(_run(own, box.shape) for own, box in zip(spans, boxes)))
+            Piece(counts, *(_run(side, box.shape) for side, box in zip(spans, boxes)))
             for counts, *spans in self.overlaps(sender, receiver)
         ]
 
-    def lacking(self, receiver: Rank, own: Rank | None) -> Extent:
-        """How many elements a rank needs from others. `own` is its place on the source's mesh."""
+    def lacking(self, receiver: Rank, holder: Rank | None) -> Extent:
+        """How many elements a rank needs from others. On the source's mesh, it is `holder`."""
         if self.reshapes:
             needed = product(self.target.shard(receiver).shape)
         else:
             whole = self.source._replace(placement=Placement.replicated(self.source.mesh))
             needed = _size(Exchange(whole, self.target).overlaps((), receiver))
-        if own is None:
+        if holder is None:
             return needed
-        return needed - _size((self.pieces if self.reshapes else self.overlaps)(own, receiver))
+        return needed - _size((self.pieces if self.reshapes else self.overlaps)(holder, receiver))
 
 
 def _size(parts: Iterator[Overlap] | list[Piece]) -> Extent:

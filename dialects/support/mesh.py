@@ -7,8 +7,9 @@ import math
 import operator
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -190,7 +191,7 @@ class Placement(NamedTuple):
 
     def axes_of(self, entry: Entry) -> tuple[int, ...]:
         """The mesh axes that have this entry, major first."""
-        return tuple(axis for axis, own in enumerate(self.entries) if own == entry)
+        return tuple(axis for axis, stated in enumerate(self.entries) if stated == entry)
 
     def with_entry(self, axes: Iterable[int], entry: Entry) -> Placement:
         changed = set(axes)
@@ -267,6 +268,15 @@ def coordinate_values(rank: Sequence[ExtentT]) -> dict[str, ExtentT]:
     return {axis_name(axis): coordinate for axis, coordinate in enumerate(rank)}
 
 
+@lru_cache(maxsize=256)
+def _all_coordinate_values(mesh: Mesh) -> list[dict[str, int]]:
+    return list(map(coordinate_values, mesh.coordinates()))
+
+
+def on_each_rank(extent: Extent, mesh: Mesh, sizes: Mapping[str, int]) -> list[int]:
+    return [evaluate(extent, {**sizes, **rank}) for rank in _all_coordinate_values(mesh)]
+
+
 def shard_box(shape: Shape, placement: Placement, mesh: Mesh, rank: Sequence[Extent]) -> Box:
     box = Box.whole(shape)
     for axis, entry in enumerate(placement.entries):
@@ -277,8 +287,8 @@ def shard_box(shape: Shape, placement: Placement, mesh: Mesh, rank: Sequence[Ext
 
 def position_in_group(mesh: Mesh, axes: Sequence[int]) -> Extent:
     """Of the running rank, among those that differ from it only along `axes`."""
-    own = own_coordinates(mesh)
-    return flat_index([own[axis] for axis in axes], [mesh.shape[axis] for axis in axes])
+    rank = own_coordinates(mesh)
+    return flat_index([rank[axis] for axis in axes], [mesh.shape[axis] for axis in axes])
 
 
 def held_shape(shape: Shape, placement: Placement, mesh: Mesh, ranks: Mesh) -> Shape:

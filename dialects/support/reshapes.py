@@ -49,7 +49,7 @@ def _segments(dims: Sequence[int], placement: Placement) -> list[list[int]]:
 def _units(shape: Shape, placement: Placement, dims: Sequence[int]) -> list[Extent]:
     """For each segment, how many elements of the group lie between two of its own."""
     segments = _segments(dims, placement)
-    return [product(shape[dim] for dim in dims if dim > own[-1]) for own in segments]
+    return [product(shape[dim] for dim in dims if dim > segment[-1]) for segment in segments]
 
 
 def _cuts(units: Sequence[Extent]) -> list[int] | None:
@@ -103,12 +103,14 @@ def _within_group(side: Side, dims: Sequence[int], cuts: list[int]) -> tuple[lis
     choices, strides, offset, covered = list[list[Ranges]](), list[Extent](), 0, 0
     for segment, unit in zip(_segments(dims, placement), _units(shape, placement, dims)):
         assert isinstance(unit, int)
-        own = [cut // unit for cut in cuts[covered:] if cut >= unit]
-        covered += len(own)
+        steps = [cut // unit for cut in cuts[covered:] if cut >= unit]
+        covered += len(steps)
         inner = product(shape[dim] for dim in segment[1:])
         low, count = box.starts[segment[0]] * inner, box.shape[segment[0]] * inner
-        choices.append(list(_boxes(low, low + count, [a // b for a, b in itertools.pairwise(own)])))
-        strides += [step * local[segment[-1]] for step in own]
+        choices.append(
+            list(_boxes(low, low + count, [a // b for a, b in itertools.pairwise(steps)]))
+        )
+        strides += [step * local[segment[-1]] for step in steps]
         offset -= low * local[segment[-1]]
     if not dims:
         return [((0, 1),) * len(cuts)], Run(0, (1,) * len(cuts))

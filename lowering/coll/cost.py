@@ -7,29 +7,21 @@ branch count.
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
-from functools import lru_cache
 
 from xdsl.dialects import func
 from xdsl.ir import Operation
 
 from ...dialects.coll import ops as coll
-from ...dialects.coll.exchange import ExchangeOp
 from ...dialects.dist.calls import multiply_adds
 from ...dialects.dist.ops import find_mesh
 from ...dialects.support.building import find_function
 from ...dialects.support.control_flow import LoopOp, nested_ops
-from ...dialects.support.extents import Extent, evaluate, product, total
-from ...dialects.support.mesh import (
-    Mesh,
-    coordinate_values,
-    group_size,
-    own_coordinates,
-    position_in_group,
-)
-from ...dialects.support.shaped import dtype_of, shape_of
+from ...dialects.support.extents import Extent, total
+from ...dialects.support.mesh import Mesh, on_each_rank
+from ...dialects.support.shaped import dtype_of
 from ..dist.control_flow import call_tree, run_counts, trip_count
 
-Sizes = Mapping[str, int]
+SymbolValues = Mapping[str, int]
 PerRank = Mapping[int, Fraction | int]
 """By device id."""
 
@@ -54,55 +46,22 @@ def ops_run_by(
             yield op, mesh, calls * runs[op.parent]
 
 
-@lru_cache(maxsize=256)
-def _ranks(mesh: Mesh) -> list[dict[str, int]]:
-    return list(map(coordinate_values, mesh.coordinates()))
-
-
-def on_each_rank(extent: Extent, mesh: Mesh, sizes: Sizes) -> list[int]:
-    return [evaluate(extent, {**sizes, **rank}) for rank in _ranks(mesh)]
-
-
-def _elements_received(
-    op: coll.CollectiveOp, mesh: Mesh, sizes: Sizes
-) -> list[Fraction] | list[int]:
-    axes, own = op.group_axes(), own_coordinates(mesh)
-    count, positions = group_size(mesh, axes), on_each_rank(position_in_group(mesh, axes), mesh, {})
-    if isinstance(op, ExchangeOp):
-        geometry = op.geometry()
-        lacking = [
-            0 if target is None else evaluate(geometry.lacking(target, source), sizes)
-            for source, target, _ in op.members(mesh)
-        ]
-        return [lacking[position] for position in positions]
-    assert isinstance(op, coll.GroupOp)
-    results = on_each_rank(product(shape_of(op.result)), mesh, sizes)
-    if isinstance(op, coll.AllReduceOp):
-        return [Fraction(2 * (count - 1) * result, count) for result in results]
-    if isinstance(op, coll.ReduceScatterOp):
-        return [(count - 1) * result for result in results]
-    if (root := op.optional("root")) is not None:
-        return [result * (position != root) for result, position in zip(results, positions)]
-    kept = on_each_rank(product(op.transfer(mesh, own, own)[1].shape), mesh, sizes)
-    return [result - held for result, held in zip(results, kept)]
-
-
 def received(
-    function: func.FuncOp, mesh: Mesh, sizes: Sizes
+    function: func.FuncOp, mesh: Mesh, sizes: SymbolValues
 ) -> Iterator[tuple[coll.CollectiveOp, PerRank, int]]:
     """Each collective, the bytes that it brings, and how often. Equal ones share one table."""
     known: dict[object, PerRank] = {}
-    for op, own, runs in ops_run_by(function, mesh):
+    for op, op_mesh, runs in ops_run_by(function, mesh):
         if isinstance(op, coll.CollectiveOp):
-            key = (own, op.name, op.result.type, op.inputs[0].type, *op.properties.items())
+            key = (op_mesh, op.name, op.result.type, op.inputs[0].type, *op.properties.items())
             if key not in known:
-                elements = _elements_received(op, own, sizes)
+                elements = op.elements_received(op_mesh, sizes)
                 itemsize = dtype_of(op.result).itemsize
-                known[key] = {device: n * itemsize for device, n in zip(own.devices, elements)}
+                known[key] = {device: n * itemsize for device, n in zip(op_mesh.devices, elements)}
             yield op, known[key], runs
 
 
-def traffic(function: func.FuncOp, mesh: Mesh, sizes: Sizes) -> list[int]:
+def traffic(function: func.FuncOp, mesh: Mesh, sizes: SymbolValues) -> list[int]:
     """The bytes that each rank receives under bandwidth-optimal algorithms."""
     counts, distinct = Counter[int](), dict[int, PerRank]()
     for _, table, runs in received(function, mesh, sizes):
@@ -114,12 +73,12 @@ def traffic(function: func.FuncOp, mesh: Mesh, sizes: Sizes) -> list[int]:
     ]
 
 
-def flops(function: func.FuncOp, mesh: Mesh, sizes: Sizes) -> list[int]:
+def flops(function: func.FuncOp, mesh: Mesh, sizes: SymbolValues) -> list[int]:
     """Each rank's matrix-product operations, two for a multiply-add."""
     counts: dict[Mesh, list[Extent]] = {}
-    for op, own, runs in ops_run_by(function, mesh):
-        counts.setdefault(own, []).append(2 * runs * multiply_adds(op))
+    for op, op_mesh, runs in ops_run_by(function, mesh):
+        counts.setdefault(op_mesh, []).append(2 * runs * multiply_adds(op))
     done = Counter[int]()
-    for own, listed in counts.items():
-        done.update(dict(zip(own.devices, on_each_rank(total(listed), own, sizes))))
+    for op_mesh, listed in counts.items():
+        done.update(dict(zip(op_mesh.devices, on_each_rank(total(listed), op_mesh, sizes))))
     return [done[device] for device in mesh.devices]

@@ -13,11 +13,11 @@ from ...dialects.kernel.ops import root_of
 from ...dialects.support.building import find_function
 from ...dialects.support.control_flow import RegionOp
 from ...dialects.support.extents import Extent, total
-from ...dialects.support.mesh import Mesh
+from ...dialects.support.mesh import Mesh, on_each_rank
 from ...dialects.support.shaped import shaped
 from ..dist.control_flow import blocks_of
 from ..kernel.order import lifetimes
-from .cost import Sizes, on_each_rank
+from .cost import SymbolValues
 
 
 class Memory(NamedTuple):
@@ -39,7 +39,9 @@ def _alive(ops: list[Operation]) -> list[Extent]:
     return list(accumulate(changes[:-1]))
 
 
-def _peak(block: Block, mesh: Mesh, sizes: Sizes, known: dict[Block, Counter[int]]) -> Counter[int]:
+def _peak(
+    block: Block, mesh: Mesh, sizes: SymbolValues, known: dict[Block, Counter[int]]
+) -> Counter[int]:
     """By device id, the most bytes of intermediates in the block and in all that it runs."""
     if block in known:
         return known[block]
@@ -58,7 +60,7 @@ def _peak(block: Block, mesh: Mesh, sizes: Sizes, known: dict[Block, Counter[int
     return known.setdefault(block, peak)
 
 
-def memory(function: func.FuncOp, mesh: Mesh, sizes: Sizes) -> list[Memory]:
+def memory(function: func.FuncOp, mesh: Mesh, sizes: SymbolValues) -> list[Memory]:
     block = function.body.block
     assert block.last_op is not None
     results = set(map(root_of, block.last_op.operands)) - set(function.args)

@@ -1,3 +1,5 @@
+"""`coll-merge`: packs small collectives of one kind into one, as a training step's gradients."""
+
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
@@ -20,8 +22,9 @@ from ...dialects.trace.ops import TransposeOp
 from ..rewriting import tensor_functions
 
 MOST_MEMBERS = 32
+"""By then the shared wait is small beside the packing, which is a kernel for each member."""
 MOST_WAITING = 256
-"""Ops that are held back keep their operands alive."""
+"""Users of a batch are held back until it closes, and keep their operands in memory meanwhile."""
 
 _SWAP = NumbersAttr((1, 0, 2))
 
@@ -69,14 +72,14 @@ def _merge(members: Sequence[Mergeable], before: Operation) -> None:
     rows = [_as_rows(build, op.inputs[0], op.optional("split"), count) for op in members]
     joined = build.concatenate(rows, 1)
     properties = {
-        name: NumberAttr(0) if name in ("split", "join") else own
-        for name, own in first.properties.items()
+        name: NumberAttr(0) if name in ("split", "join") else attribute
+        for name, attribute in first.properties.items()
     }
     height = count if isinstance(first, coll.AllGatherOp) else 1
     type_ = tensor_type((height, shape_of(joined)[1]), dtype_of(joined))
     merged, offset = build.value(type(first), [joined], type_, **properties), 0
-    for op, own in zip(members, rows):
-        build.location, width = op.location, shape_of(own)[1]
+    for op, packed in zip(members, rows):
+        build.location, width = op.location, shape_of(packed)[1]
         part = build.slice(merged, Box((0, offset), (height, width)))
         Rewriter.replace_op(
             op, (), (_from_rows(build, part, op.optional("join"), shape_of(op.result)),)
@@ -149,5 +152,5 @@ class MergePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in tensor_functions(op):
             for block in list(nested_blocks(function.body.block)):
-                if any(isinstance(own, Mergeable) for own in block.ops):
+                if any(isinstance(nested, Mergeable) for nested in block.ops):
                     _merge_in(block, self.small)

@@ -1,16 +1,19 @@
-"""Rewrites of single collectives, after which each rank receives less."""
+"""`coll-simplify`: drops, shares and replaces collectives, so that each rank receives less."""
 
+from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.transforms.common_subexpression_elimination import cse
+from xdsl.traits import is_side_effect_free
+from xdsl.transforms.common_subexpression_elimination import OperationInfo
+from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ...dialects.coll import ops as coll
 from ...dialects.dist.ops import find_mesh
@@ -21,14 +24,33 @@ from ...dialects.support.shaped import dtype_of, shape_of, tensor_type
 from ...dialects.support.syntax import NumberAttr, NumbersAttr
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
+from ..dist.control_flow import blocks_of
 from ..rewriting import apply_patterns, replace_with, tensor_functions
 
 GroupT = TypeVar("GroupT", bound=coll.GroupOp)
 
 
-def _own_piece(op: coll.GroupOp, whole: SSAValue, dim: int, axes: tuple[int, ...]) -> Box:
+def _local_piece(op: coll.GroupOp, whole: SSAValue, dim: int, axes: tuple[int, ...]) -> Box:
     mesh = find_mesh(op, op.mesh_name())
     return Box.whole(shape_of(whole)).cut(dim, axes, mesh, own_coordinates(mesh))
+
+
+def _erase_unused(block: Block) -> None:
+    """xDSL keeps a collective for its peers' sake, but they all drop it from this one program."""
+    for op in reversed(list(nested_ops(block))):
+        if is_trivially_dead(op) or (isinstance(op, coll.CollectiveOp) and not op.result.uses):
+            Rewriter.erase_op(op)
+
+
+def _share_equal(block: Block, known: ChainMap[OperationInfo, Operation]) -> None:
+    """Common subexpression elimination that takes in collectives, for the same reason."""
+    for op in list(block.ops):
+        for inner in blocks_of(op):
+            _share_equal(inner, known.new_child())
+        is_shareable = isinstance(op, coll.CollectiveOp) or is_side_effect_free(op)
+        if is_shareable and op.results and not op.regions:
+            if (first := known.setdefault(OperationInfo(op), op)) is not op:
+                Rewriter.replace_op(op, (), first.results)
 
 
 class FormReduceScatter(RewritePattern):
@@ -48,7 +70,7 @@ class FormReduceScatter(RewritePattern):
         for dim, (first, count) in enumerate(zip(*kept)):
             used = symbols_of(first, count)
             cutting = tuple(axis for axis in axes if axis_name(axis) in used)
-            piece = _own_piece(whole, whole.result, dim, cutting)
+            piece = _local_piece(whole, whole.result, dim, cutting)
             if cutting and (piece.starts[dim], piece.shape[dim]) == (first, count):
                 build, dtype = TraceBuilder(rewriter, whole.location), dtype_of(op.result)
                 common = {"mesh": whole.mesh, "reduction": whole.reduction}
@@ -68,14 +90,17 @@ class FormReduceScatter(RewritePattern):
                 if kept != piece:
                     value = build.slice(value, kept.with_range(dim, 0, count))
                 replace_with(rewriter, op, value)
+                rewriter.erase(whole)
                 return
 
 
 def _siblings(op: coll.GroupOp, kind: type[GroupT]) -> Iterator[GroupT]:
     """Collectives of this kind that do the same to the same operand, but for a split."""
     for use in op.inputs[0].uses:
-        if isinstance(other := use.operation, kind) and other.result.first_use is not None:
-            is_alike = all(op.properties.get(name) == own for name, own in other.properties.items())
+        if isinstance(other := use.operation, kind):
+            is_alike = all(
+                op.properties.get(name) == value for name, value in other.properties.items()
+            )
             if is_alike and other.parent is op.parent:
                 yield other
 
@@ -92,7 +117,7 @@ class CutFromWhole(RewritePattern):
         if op.is_before_in_block(whole):
             whole.detach()
             Rewriter.insert_op(whole, InsertPoint.before(op))
-        piece = _own_piece(op, whole.result, op.split.data, op.axes.data)
+        piece = _local_piece(op, whole.result, op.split.data, op.axes.data)
         replace_with(rewriter, op, TraceBuilder(rewriter, op.location).slice(whole.result, piece))
 
 
@@ -110,11 +135,12 @@ class FormAllReduce(RewritePattern):
             replace_with(
                 rewriter, op, build.value(coll.AllReduceOp, piece.inputs, op.result.type, **common)
             )
+            rewriter.erase(piece)
 
 
 @dataclass(frozen=True)
 class SimplifyPass(ModulePass):
-    """Shares repeated collectives, and replaces others by cheaper ones.
+    """Drops unused collectives, shares repeated ones, and replaces others by cheaper ones.
 
     An all-reduce of which each rank keeps only its own slice becomes a reduce-scatter. A
     reduce-scatter beside an all-reduce of the same operand, or an all-to-all beside an all-gather,
@@ -126,8 +152,11 @@ class SimplifyPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in tensor_functions(op):
-            if any(isinstance(own, coll.CollectiveOp) for own in nested_ops(function.body.block)):
-                cse(function)
+            if any(
+                isinstance(nested, coll.CollectiveOp) for nested in nested_ops(function.body.block)
+            ):
+                _erase_unused(function.body.block)
+                _share_equal(function.body.block, ChainMap())
                 patterns = (FormReduceScatter(), CutFromWhole(), FormAllReduce())
                 apply_patterns(function, *patterns, repeat=True)
-                cse(function)
+                _share_equal(function.body.block, ChainMap())

@@ -1,3 +1,5 @@
+"""`dist-align`: widens the inside of a stencil, so that its shards end where its target's do."""
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,7 +46,7 @@ def _widened(shape: Shape, margins: Margins) -> Shape:
 
 
 def _margins(exchange: Exchange) -> Margins:
-    """What would make the source as long as the target wherever that is split, if it is little."""
+    """What pads the source to the target's split extents, if that adds at most a third."""
     (source, target, _), margins = exchange, Margins()
     for dim in target.placement.split_dims:
         first, length, whole = source.offsets[dim], source.shape[dim], target.shape[dim]
@@ -58,19 +60,19 @@ def _margins(exchange: Exchange) -> Margins:
 
 
 def _formula(root: SSAValue, margins: Margins, block: Block | None) -> list[trace.TraceOp] | None:
-    """The elementwise ops that lead to the value and nothing else, and their slices, in order.
+    """In order, the slices and elementwise ops of the block that compute the value and no other.
 
-    Whole numbers are left out, because some of their functions refuse an operand.
+    None for integers, some of whose functions could raise on the padding.
     """
     shape, found, waiting = shape_of(root), set[Operation](), [root]
     while waiting:
         value = waiting.pop()
-        op, own = value.owner, shape_of(value)
+        op, extents = value.owner, shape_of(value)
         if op in found or all(
-            dim < len(shape) - len(own) or own[dim - len(shape)] == 1 for dim in margins
+            dim < len(shape) - len(extents) or extents[dim - len(shape)] == 1 for dim in margins
         ):
             continue
-        if own != shape or placement_of(value) != placement_of(root) or op.parent is not block:
+        if extents != shape or placement_of(value) != placement_of(root) or op.parent is not block:
             return None
         if isinstance(op, trace.ElementwiseOp) and kind_of(dtype_of(value)) in "fb":
             waiting += op.operands

@@ -1,8 +1,9 @@
-"""Minimises a sum of small tables over discrete variables, by eliminating one after another.
+"""Minimises a sum of small cost tables over discrete variables, by variable elimination.
 
-That is exact while the tables that it makes stay small, as they do for programs whose values
-form chains and ladders. Past a limit, a variable's tables are eliminated in groups, each on its
-own (Dechter's mini-buckets), and the answer may miss the minimum.
+To eliminate `b` from `f(a, b) + g(b, c)`, add the two and keep the least over `b`: a table of `a`
+and `c`. That is exact while the tables stay small, as they do where few values are alive at once.
+Past a limit, a variable's tables are eliminated in groups (Dechter's mini-buckets), and the answer
+may miss the minimum.
 """
 
 import heapq
@@ -14,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 MOST_CELLS = 1 << 20
-"""Of one table, while the search has cells to spare."""
+"""The largest table: 8 MiB, which takes milliseconds to add up."""
 CELLS_A_VARIABLE = 1 << 13
-"""What each variable adds to those, so that time and memory grow only as the program does."""
+"""Each variable's share of a budget for all tables, so that time grows only as the program does."""
 
 
 class Table(NamedTuple):
@@ -53,7 +54,7 @@ def _groups(
 
 def _summed(variables: list[int], tables: list[Table], sizes: Sequence[int]) -> Table:
     spread = (
-        costs.reshape([sizes[v] if v in own else 1 for v in variables]) for own, costs in tables
+        costs.reshape([sizes[v] if v in scope else 1 for v in variables]) for scope, costs in tables
     )
     return Table(tuple(variables), sum(spread, next(spread)))
 
@@ -75,13 +76,13 @@ def minimize(sizes: Sequence[int], tables: Iterable[Table]) -> list[int]:
     for variables, costs in tables:
         if free := tuple([variable for variable in variables if sizes[variable] > 1]):
             add(Table(free, costs.reshape([sizes[variable] for variable in free])))
-    weights = {variable: weight(variable) for variable, own in enumerate(buckets) if own}
-    queue = sorted((own, variable) for variable, own in weights.items())
+    weights = {variable: weight(variable) for variable, bucket in enumerate(buckets) if bucket}
+    queue = sorted((cells, variable) for variable, cells in weights.items())
     eliminated: list[tuple[int, list[Table]]] = []
     spare = CELLS_A_VARIABLE * len(weights) + 4 * MOST_CELLS
     while queue:
-        own, variable = heapq.heappop(queue)
-        if weights.get(variable) != own:
+        cells, variable = heapq.heappop(queue)
+        if weights.get(variable) != cells:
             continue
         del weights[variable]
         taken = list(buckets[variable].values())

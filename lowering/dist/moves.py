@@ -1,6 +1,7 @@
-"""Plans how a tensor gets from one placement to another, and what that costs.
+"""Resharding: the moves that take a tensor from one placement to another, and their traffic.
 
-Apart from reductions, a plan has each rank receive exactly what it lacks.
+From "P[sum], R" to "S[0], S[1]" they are a slice along mesh axis 1, which leaves less to reduce,
+and then a reduce-scatter along axis 0. Apart from reductions, a rank receives only what it lacks.
 """
 
 import itertools
@@ -13,20 +14,19 @@ from ...dialects.support.extents import estimate, product
 from ...dialects.support.layouts import Exchange, Layout
 from ...dialects.support.mesh import Mesh, Placement, group_size, shard_box
 
-MOST_TELLING = 32
+MOST_SAMPLED_RANKS = 32
+"""Enough for the ends and the middle of three mesh axes, in all 27 combinations."""
 
 LOCAL = ("slice", "embed", "keep_first")
-"""The kinds of move that are no collective."""
+"""The moves without communication. Two make a value partial: `embed` puts a shard among neutral
+elements, and `keep_first` makes all replicas but the first neutral."""
 
 
 class Move(NamedTuple):
     kind: str
-    """A collective's name, or one of `LOCAL`. The last two of those make a value partial."""
+    """A collective's name, or one of `LOCAL`."""
     axes: tuple[int, ...]
     after: Placement
-
-
-Plan = tuple[Move, ...]
 
 
 def _end(start: Placement, moves: Sequence[Move]) -> Placement:
@@ -62,7 +62,9 @@ def _spreading(start: Placement, goal: Placement) -> list[Move]:
             if axes:
                 changes[dim] = axes
     for split, axes in added.items():
-        join = next((dim for dim, own in dropped.items() if own[-len(axes) :] == axes), None)
+        join = next(
+            (dim for dim, leaving in dropped.items() if leaving[-len(axes) :] == axes), None
+        )
         if join is None or split in dropped or len(added) > 1:
             return [Move("exchange", (), goal)]
         held, dropped[join] = held.with_entry(axes, split), dropped[join][: -len(axes)]
@@ -92,8 +94,10 @@ def _reducing(start: Placement, goal: Placement, ndim: int) -> Iterator[list[Mov
 
 
 @lru_cache(maxsize=1 << 14)
-def plan(shape: tuple[int, ...], mesh: Mesh, old: Placement, new: Placement) -> Plan:
-    """It starts from `old.effective(mesh)`. It is right for any shape, and cheapest for this."""
+def plan_moves(
+    shape: tuple[int, ...], mesh: Mesh, old: Placement, new: Placement
+) -> Sequence[Move]:
+    """They start from `old.effective(mesh)`, are right for any shape, and cheapest for this one."""
     old, new = old.effective(mesh), new.effective(mesh)
     arriving = [axis for axis in new.partial_axes if old.entries[axis] != new.reduction]
     goal = new.with_entry(arriving, None)
@@ -105,7 +109,9 @@ def plan(shape: tuple[int, ...], mesh: Mesh, old: Placement, new: Placement) -> 
     plans = [
         [*moves, *_spreading(_end(old, moves), goal)] for moves in _reducing(old, goal, len(shape))
     ]
-    moves = min(plans, key=lambda own: traffic(shape, mesh, old, own)) if plans[1:] else plans[0]
+    moves = (
+        min(plans, key=lambda moves: traffic(shape, mesh, old, moves)) if plans[1:] else plans[0]
+    )
     for kind, is_split in (("keep_first", False), ("embed", True)):
         if axes := tuple(axis for axis in arriving if (axis in goal.split_axes) == is_split):
             moves.append(Move(kind, axes, _end(old, moves).with_entry(axes, new.reduction)))
@@ -114,28 +120,28 @@ def plan(shape: tuple[int, ...], mesh: Mesh, old: Placement, new: Placement) -> 
 
 @lru_cache(maxsize=16)
 def telling_ranks(mesh: Mesh) -> list[tuple[int, ...]]:
-    """Those at the ends of each axis, and one inside. Their number does not grow with the mesh."""
+    """The ranks at which costs are sampled: those at the ends of each axis, and one inside."""
     choices = [(0, min(1, n - 1), n - 1) for n in mesh.shape]
-    if math.prod(len(set(own)) for own in choices) <= MOST_TELLING:
-        return list(itertools.product(*(sorted(set(own)) for own in choices)))
+    if math.prod(len(set(coordinates)) for coordinates in choices) <= MOST_SAMPLED_RANKS:
+        return list(itertools.product(*(sorted(set(coordinates)) for coordinates in choices)))
     # All combinations of many axes would be too many, so only one axis at a time differs.
     return sorted(
         {
             (*alike[:axis], at, *alike[axis + 1 :])
             for alike in zip(*choices)
-            for axis, own in enumerate(choices)
-            for at in own
+            for axis, coordinates in enumerate(choices)
+            for at in coordinates
         }
     )
 
 
-def burden(received: Sequence[float]) -> float:
-    """What the busiest rank receives, and a little for what the others do."""
+def receiving_cost(received: Sequence[float]) -> float:
+    """What the busiest rank receives, as all wait for it. A little of the mean breaks ties."""
     return max(received) + sum(received) / len(received) / 16
 
 
 def traffic(shape: tuple[int, ...], mesh: Mesh, start: Placement, moves: Sequence[Move]) -> float:
-    """In elements."""
+    """The `receiving_cost` of the moves, in elements."""
     ranks = telling_ranks(mesh)
     received = [0.0] * len(ranks)
     for held, (kind, axes, after) in zip((start, *(move.after for move in moves)), moves):
@@ -149,4 +155,4 @@ def traffic(shape: tuple[int, ...], mesh: Mesh, start: Placement, moves: Sequenc
                 )
             else:
                 received[number] += estimate(exchange.lacking(rank, rank))
-    return burden(received)
+    return receiving_cost(received)

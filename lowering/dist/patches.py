@@ -86,7 +86,7 @@ def composed(second: Exchange, first: Exchange) -> Exchange | None:
     window = window._replace(starts=tuple(a - b for a, b in zip(window.starts, source.offsets)))
     places = zip(middle.offsets, middle.steps, target.offsets, outer.offsets, source.offsets)
     target = target._replace(
-        offsets=tuple(start + step * (own - a) - b for start, step, own, a, b in places),
+        offsets=tuple(start + step * (origin - a) - b for start, step, origin, a, b in places),
         steps=tuple(a * b for a, b in zip(middle.steps, target.steps)),
     )
     whole = Box.whole(source.shape)
@@ -118,15 +118,15 @@ def _with_halo(cluster: Sequence[trace.SliceOp], mesh: Mesh) -> tuple[Patch, lis
     """One patch for all the slices, and where each starts in the array that it fills."""
     first = cluster[0].starts.data
     gaps = [[estimate(a - b) for a, b in zip(op.starts.data, first)] for op in cluster]
-    low, middle, high = ([pick(own) for own in zip(*gaps)] for pick in (min, median_low, max))
+    low, middle, high = ([pick(along) for along in zip(*gaps)] for pick in (min, median_low, max))
     halo = Halo(
         tuple(b - a for a, b in zip(low, middle)),
         tuple(b - a for a, b in zip(middle, high)),
-        any(sum(a != b for a, b in zip(own, middle)) > 1 for own in gaps),
+        any(sum(a != b for a, b in zip(gap, middle)) > 1 for gap in gaps),
     )
     ((value, (source, target, _)),) = own_patches(cluster[0], mesh)
     target = target._replace(offsets=tuple(a + b for a, b in zip(first, middle)), halo=halo)
-    starts: list[Shape] = [tuple(a - b for a, b in zip(own, low)) for own in gaps]
+    starts: list[Shape] = [tuple(a - b for a, b in zip(gap, low)) for gap in gaps]
     return Patch(value, Exchange(source, target)), starts
 
 
@@ -158,11 +158,11 @@ class Planner:
                 if not _is_only_fetched(op.result):
                     groups[op.parent, op.inputs[0], op.result.type].append(op)
         shared: list[Fetch] = []
-        for cluster in (own for group in groups.values() for own in _clusters(group, self.mesh)):
+        for cluster in (near for group in groups.values() for near in _clusters(group, self.mesh)):
             if cluster[1:] and not all(is_local(self._own[op][0].exchange) for op in cluster):
                 patch, starts = _with_halo(cluster, self.mesh)
                 shared.append(Fetch(patch.exchange.target, [patch]))
-                self.in_halo |= {op: (shared[-1], own) for op, own in zip(cluster, starts)}
+                self.in_halo |= {op: (shared[-1], start) for op, start in zip(cluster, starts)}
         for fetch in shared:
             fetch.patches = self._traced(fetch.patches)
 
@@ -171,8 +171,10 @@ class Planner:
         for patch in patches:
             op = patch.value.owner
             if depth and isinstance(op, Operation) and self._is_worth_skipping(op, patch.exchange):
-                inner = ((x, composed(patch.exchange, own)) for x, own in self._own[op])
-                found += self._traced([Patch(x, own) for x, own in inner if own], depth - 1)
+                inner = ((x, composed(patch.exchange, joined)) for x, joined in self._own[op])
+                found += self._traced(
+                    [Patch(x, joined) for x, joined in inner if joined], depth - 1
+                )
             else:
                 found.append(patch)
         return found
@@ -189,7 +191,7 @@ class Planner:
         # Several users would each repeat what the op itself moves.
         kept = placement_of(op.result).reduced().effective(self.mesh).entries
         return isinstance(op, trace.ConcatenateOp) and all(
-            entry in (None, own)
+            entry in (None, wanted)
             for e in inner
-            for entry, own in zip(e.source.placement.entries, kept)
+            for entry, wanted in zip(e.source.placement.entries, kept)
         )

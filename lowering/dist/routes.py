@@ -42,7 +42,7 @@ def resharding_cost(cargo: Cargo, old: Placement, new: Placement) -> float:
     if old == new:
         return 0
     shape, itemsize, mesh, *_ = cargo
-    plan = moves.plan(shape, mesh, old, new)
+    plan = moves.plan_moves(shape, mesh, old, new)
     ties = (
         EXCHANGE if m.kind == "exchange" else _LOCAL_MOVES.get(m.kind, COLLECTIVE) for m in plan
     )
@@ -82,7 +82,7 @@ def _fetching_cost(cargo: Cargo, held: Placement, result: Placement) -> float:
     lacking = [estimate(typical.lacking(rank, rank if is_sound else None)) for rank in ranks]
     if cargo.is_one_of_many:
         lacking = [sum(lacking) / len(lacking)]
-    return moves.burden(lacking) * cargo.itemsize + EXCHANGE
+    return moves.receiving_cost(lacking) * cargo.itemsize + EXCHANGE
 
 
 @lru_cache(maxsize=1 << 14)

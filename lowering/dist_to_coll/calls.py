@@ -27,7 +27,7 @@ def localized_kernel(op: CallOp, name: str, mesh: Mesh) -> KernelFuncOp | None:
         for dim, factor in enumerate(factors.of(argument))
     }
 
-    def own(extents: Shape, listed: Factors) -> Box:
+    def local_box(extents: Shape, listed: Factors) -> Box:
         box = Box.whole(extents)
         for dim, factor in enumerate(listed):
             box = box.cut(dim, axes.get(factor, ()), mesh, own_coordinates(mesh))
@@ -36,7 +36,7 @@ def localized_kernel(op: CallOp, name: str, mesh: Mesh) -> KernelFuncOp | None:
     for loop in body.ops:
         if not isinstance(loop, kernel.LoopOp):
             continue
-        (starts, extents), split = own(loop.loops, factors.of(loop)), len(loop.batch.data)
+        (starts, extents), split = local_box(loop.loops, factors.of(loop)), len(loop.batch.data)
         loop.batch, loop.core = ExtentsAttr(extents[:split]), ExtentsAttr(extents[split:])
         places = [first + i for first, i in zip(starts, loop_indices(len(starts)))]
         for index in loop.walk():
@@ -47,7 +47,7 @@ def localized_kernel(op: CallOp, name: str, mesh: Mesh) -> KernelFuncOp | None:
         if buffer.owner not in (body, *body.ops):
             return buffer.type
         shape, dtype = shaped(buffer)
-        return buffer_type(own(shape, factors.of(buffer)).shape, dtype)
+        return buffer_type(local_box(shape, factors.of(buffer)).shape, dtype)
 
     retype_buffers(function, shrunk)
     return function

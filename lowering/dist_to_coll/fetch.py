@@ -22,11 +22,11 @@ from ..dist.patches import Fetch, Patch
 from .reshard import exchanged
 
 MOST_FILLED = 1 << 15
-"""Up to this many elements, an array is first filled with its border's value, in one kernel."""
+"""An array this small stays in cache, so filling all of it beats a kernel for each border."""
 
 
 def _filling(value: SSAValue) -> SSAValue | None:
-    """The constant, or the tensor without dimensions, that has the value's one element."""
+    """If all its elements are known to be equal, a constant or 0-d tensor that holds one."""
     while True:
         op = value.owner
         if not shape_of(value) or trace.splat_of(value) is not None:
@@ -42,18 +42,19 @@ def _filling(value: SSAValue) -> SSAValue | None:
 def _sliced(build: TraceBuilder, x: SSAValue, exchange: Exchange) -> SSAValue:
     """The rank's part of the target lies within its shard of the source."""
     source, target, _ = exchange
-    own = own_coordinates(source.mesh)
-    held, wanted = source.shard(own), target.shard(own)
+    rank = own_coordinates(source.mesh)
+    held, wanted = source.shard(rank), target.shard(rank)
     places = zip(target.offsets, target.steps, wanted.starts, source.offsets, held.starts)
     starts = tuple(offset + step * first - a - b for offset, step, first, a, b in places)
     return build.slice(x, Box(starts, wanted.shape), target.steps)
 
 
 def _pasted(build: TraceBuilder, x: SSAValue, into: SSAValue, exchange: Exchange) -> SSAValue:
+    """`into`, updated with what this rank itself holds of it."""
     source, target, _ = exchange
-    own = own_coordinates(source.mesh)
+    rank = own_coordinates(source.mesh)
     hull = target._replace(halo=target.halo and target.halo._replace(corners=True))
-    for counts, sent, received in Exchange(source, hull).overlaps(own, own):
+    for counts, sent, received in Exchange(source, hull).overlaps(rank, rank):
         (first, steps), (starts, strides) = (
             (tuple(span.start for span in spans), [span.step for span in spans])
             for spans in (sent, received)
@@ -88,9 +89,9 @@ class Fetcher:
         filling = next(filter(None, fillings), None)
         if into is None and filling is not None and estimate(product(shape)) <= MOST_FILLED:
             into = build.broadcast(self._element(filling), shape)
-            patches = [patch for patch, own in zip(patches, fillings) if own is not filling]
+            patches = [patch for patch, other in zip(patches, fillings) if other is not filling]
         # An exchange can make the array, which saves clearing it first.
-        for x, exchange in sorted(map(self._local, patches), key=lambda own: is_local(own[1])):
+        for x, exchange in sorted(map(self._local, patches), key=lambda pair: is_local(pair[1])):
             if not is_local(exchange):
                 into = exchanged(build, [x] if into is None else [x, into], exchange, held)
             elif into is None and len(patches) == 1 and _is_a_slice(exchange):

@@ -1,4 +1,4 @@
-"""Multiplies the ranks' floats in the order of the ranks."""
+"""Keeps NumPy's order in a product of floats over ranks, by gathering the factors."""
 
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern

@@ -15,7 +15,7 @@ from ...dialects.support.shaped import Distributed, dtype_of, shape_of, tensor_t
 from ...dialects.support.syntax import NumberAttr, NumbersAttr, WordAttr
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
-from ..dist.moves import Move, plan
+from ..dist.moves import Move, plan_moves
 
 _COLLECTIVES = {op.name.removeprefix("coll."): op for op in coll.GROUP_OPS}
 
@@ -42,8 +42,8 @@ def _cut(shape: Shape, axes: Sequence[int], placement: Placement, mesh: Mesh) ->
 
 def _moved(build: TraceBuilder, x: SSAValue, held: Distributed, move: Move, mesh: Mesh) -> SSAValue:
     ((shape, dtype), mesh_name, before), (kind, axes, after) = held, move
-    own = own_coordinates(mesh)
-    local = shard_box(shape, after, mesh, own).shape
+    rank = own_coordinates(mesh)
+    local = shard_box(shape, after, mesh, rank).shape
     if kind == "slice":
         return build.slice(x, _cut(shape_of(x), axes, after, mesh))
     if kind == "exchange":
@@ -66,7 +66,7 @@ def _moved(build: TraceBuilder, x: SSAValue, held: Distributed, move: Move, mesh
     if kind == "embed":
         starts = _cut(local, axes, before, mesh).starts
         return build.update(build.broadcast(nothing, local), x, starts)
-    is_first = build.apply("equal", build.extent(total(own[a] for a in axes)), build.extent(0))
+    is_first = build.apply("equal", build.extent(total(rank[a] for a in axes)), build.extent(0))
     return build.infer(trace.WhereOp, is_first, x, nothing)
 
 
@@ -82,6 +82,6 @@ def resharded(
 ) -> SSAValue:
     """`x` is the running rank's shard of `held`."""
     held = held._replace(placement=held.placement.effective(mesh))
-    for move in plan(tuple(map(estimate, held.tensor.shape)), mesh, held.placement, wanted):
+    for move in plan_moves(tuple(map(estimate, held.tensor.shape)), mesh, held.placement, wanted):
         x, held = _moved(build, x, held, move, mesh), held._replace(placement=move.after)
     return x

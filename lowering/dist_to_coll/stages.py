@@ -1,4 +1,4 @@
-"""Cuts a function on several meshes into functions on one each, with exchanges between them."""
+"""Cuts a function on several meshes into *stages* on one mesh each, with exchanges in between."""
 
 from xdsl.builder import Builder
 from xdsl.dialects import arith, builtin, func
@@ -19,16 +19,18 @@ from ..dist.meshes import assign_meshes
 from ..rewriting import SymbolNames, replace_body
 
 
-def _home(value: SSAValue, op: Operation) -> str:
+def _mesh_name(value: SSAValue, op: Operation) -> str:
     return dist.mesh_name(op, held_as(value).mesh)
 
 
 def _crosses(op: Operation) -> bool:
-    return isinstance(op, dist.RedistributeOp) and _home(op.inputs[0], op) != _home(op.result, op)
+    return isinstance(op, dist.RedistributeOp) and _mesh_name(op.inputs[0], op) != _mesh_name(
+        op.result, op
+    )
 
 
 def _cross_reduced(op: Operation) -> None:
-    """Only whole elements pass between meshes."""
+    """Reduce a partial value before it leaves a mesh. One is made partial after it arrives."""
     build, value = OpBuilder(Builder(InsertPoint.before(op)), op.location), op.operands[0]
     for tensor, mesh, placement in (held_as(value), held_as(op.results[0])):
         type_ = dist_type(tensor, mesh, placement.reduced())
@@ -51,7 +53,7 @@ class _Stages:
     ) -> None:
         self.function, self.module, self.names = function, module, names
         self.ranks = joint_mesh(dist.find_mesh(module, name) for name in meshes)
-        self.homes = assign_meshes(function, meshes)
+        self.mesh_names = assign_meshes(function, meshes)
         self.block = Block(arg_types=[self._local(argument) for argument in function.args])
         self.build = OpBuilder(self.block)
         self.values: dict[SSAValue, SSAValue] = dict(zip(function.args, self.block.args))
@@ -62,7 +64,7 @@ class _Stages:
         """A scalar passes from one stage to the next as a replicated tensor."""
         if not is_scalar(value.type):
             return value.type
-        mesh, tensor = self.homes[value], Shaped((), dtype_of_element(_element_type(value)))
+        mesh, tensor = self.mesh_names[value], Shaped((), dtype_of_element(_element_type(value)))
         return dist_type(tensor, mesh, Placement.replicated(dist.find_mesh(self.module, mesh)))
 
     def _local(self, value: SSAValue) -> Attribute:
@@ -116,12 +118,12 @@ class _Stages:
 
     def add(self, op: Operation) -> None:
         if not isinstance(op, func.ReturnOp) and not _crosses(op):
-            self.waiting.setdefault(self.homes[op], []).append(op)
+            self.waiting.setdefault(self.mesh_names[op], []).append(op)
             return
         # Other meshes work meanwhile, unless all that they have so far is constants.
         for mesh, ops in list(self.waiting.items()):
             is_needed = any(x.owner in ops for x in op.operands)
-            if is_needed or any(x in self.values for own in ops for x in used_values(own)):
+            if is_needed or any(x in self.values for member in ops for x in used_values(member)):
                 self._outline(mesh, self.waiting.pop(mesh))
         operands, self.build.location = [self.values[x] for x in op.operands], op.location
         if not op.results:

@@ -18,8 +18,12 @@ def listed_devices(devices: Sequence[int]) -> str:
 
 
 def _shortened(labels: Sequence[str]) -> list[str]:
-    own = list(dict.fromkeys(labels))
-    return own if len(own) <= MOST_PIECES else [*own[: MOST_PIECES - 2], _GAP, own[-1]]
+    distinct = list(dict.fromkeys(labels))
+    return (
+        distinct
+        if len(distinct) <= MOST_PIECES
+        else [*distinct[: MOST_PIECES - 2], _GAP, distinct[-1]]
+    )
 
 
 def picture(shape: Shape, placement: Placement, mesh: Mesh) -> str:

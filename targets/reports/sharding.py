@@ -96,7 +96,7 @@ def _placements(function: func.FuncOp, meshes: Sequence[str]) -> Iterator[str]:
     yield _table("Whole tensors that are gathered", ("value", "type", "from", "line"), gathers)
 
 
-def _pictures(function: func.FuncOp, sizes: cost.Sizes) -> Iterator[str]:
+def _pictures(function: func.FuncOp, sizes: cost.SymbolValues) -> Iterator[str]:
     """One for all arguments and results of a type."""
     names, terminator = _names(function), function.body.block.last_op
     assert terminator is not None
@@ -121,7 +121,7 @@ def _group(op: coll.CollectiveOp) -> str:
     return ", ".join(names[axis] if names else f"axis {axis}" for axis in op.group_axes())
 
 
-def _collectives(function: func.FuncOp, mesh: Mesh, sizes: cost.Sizes) -> str:
+def _collectives(function: func.FuncOp, mesh: Mesh, sizes: cost.SymbolValues) -> str:
     collectives = list(cost.received(function, mesh, sizes))
     repeats = any(runs != 1 for *_, runs in collectives)
     rows = [
@@ -148,15 +148,17 @@ def _assumptions(function: func.FuncOp) -> Iterator[str]:
         yield _table("What the figures assume", ("op", "assumed", "line"), rows)
 
 
-def _ranks(per_rank: func.FuncOp, on_buffers: func.FuncOp, mesh: Mesh, sizes: cost.Sizes) -> str:
+def _ranks(
+    per_rank: func.FuncOp, on_buffers: func.FuncOp, mesh: Mesh, sizes: cost.SymbolValues
+) -> str:
     figures = zip(
         cost.traffic(per_rank, mesh, sizes),
         cost.flops(per_rank, mesh, sizes),
         memory(on_buffers, mesh, sizes),
     )
     alike: dict[tuple[int, int, Memory], list[int]] = {}
-    for own, device in zip(figures, mesh.devices):
-        alike.setdefault(own, []).append(device)
+    for figure, device in zip(figures, mesh.devices):
+        alike.setdefault(figure, []).append(device)
     rows: list[tuple[Any, ...]] = [
         (listed_devices(devices), *used, sum(used), received, flops)
         for (received, flops, used), devices in alike.items()
@@ -177,22 +179,25 @@ def _lowered(module: ModuleOp, passes: Iterable[ModulePass]) -> ModuleOp:
 def to_report(module: ModuleOp) -> str:
     """Of a module at the `dist` level."""
     # Before merging, each collective has the one line that causes it.
-    per_rank = _lowered(module, (own for own in steps("coll") if not isinstance(own, MergePass)))
+    per_rank = _lowered(module, (step for step in steps("coll") if not isinstance(step, MergePass)))
     levels = [
-        {function.sym_name.data: function for function in entry_functions(own)}
-        for own in (per_rank, _lowered(per_rank, steps("kernel")))
+        {function.sym_name.data: function for function in entry_functions(lowered)}
+        for lowered in (per_rank, _lowered(per_rank, steps("kernel")))
     ]
     parts: list[str] = []
     for function, meshes in global_functions(module):
         name, found = function.sym_name.data, function_mesh(levels[0][function.sym_name.data])
         values = [value for callee in call_tree(function) for value in tensors_in(callee)]
-        stated = [own for op in _ops(function) for own in op.properties.values()]
-        extents = [e for own in stated if isinstance(own, ExtentsAttr) for e in own.data]
+        stated = [attribute for op in _ops(function) for attribute in op.properties.values()]
+        extents = [
+            e for attribute in stated if isinstance(attribute, ExtentsAttr) for e in attribute.data
+        ]
         symbols = sorted(symbols_of(*extents, *(e for x in values for e in shape_of(x))))
         sizes = dict.fromkeys(symbols, USUAL_SYMBOL) | dist.typical_sizes(function)
-        listed = " and ".join(f"@{own} = {dist.find_mesh(module, own)}" for own in meshes)
+        listed = " and ".join(f"@{mesh} = {dist.find_mesh(module, mesh)}" for mesh in meshes)
         parts.append(
-            f"@{name} on {listed}" + "".join(f", with {own} = {sizes[own]}" for own in symbols)
+            f"@{name} on {listed}"
+            + "".join(f", with {symbol} = {sizes[symbol]}" for symbol in symbols)
         )
         assert found is not None
         placements, gathers = _placements(function, meshes)

@@ -196,7 +196,7 @@ def test_a_partial_value_passes_just_the_ops_that_commute(function, x, entry, el
     assert max(f.lower(x, x, x).traffic()) == elements * x.itemsize
 
     def from_real_parts(parts, r):
-        p, q = (getattr(np, reduction)(own, 0) for own in (parts[:, 0], parts[:, 1]))
+        p, q = (getattr(np, reduction)(part, 0) for part in (parts[:, 0], parts[:, 1]))
         return function(mw.shard(p, entry), mw.shard(q, entry), r)
 
     parts = (floats(4, 2, 16, 16) * 3).astype(x.dtype)
@@ -337,8 +337,10 @@ def lower_bound(shape, mesh, source, target):
         ranges = [range(extent) for extent in shape]
         for entry, count, coordinate in zip(text.split(", "), mesh.shape, rank):
             if entry != "R":
-                own = ranges[dim := int(entry[2])]
-                ranges[dim] = own[-(-len(own) // count) * coordinate :][: -(-len(own) // count)]
+                whole = ranges[dim := int(entry[2])]
+                ranges[dim] = whole[-(-len(whole) // count) * coordinate :][
+                    : -(-len(whole) // count)
+                ]
         return set(itertools.product(*ranges))
 
     return [

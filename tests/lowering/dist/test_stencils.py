@@ -56,7 +56,10 @@ def random_stencil(rng, ndim):
         )
     if rng.random() < 0.2:
         steps = [*lines[1:], "u %= 97", "v %= 89", "del kept[:-4]"]
-        lines[1:] = [f"for _ in range({rng.choice([2, 5, 12])}):", *(f"    {own}" for own in steps)]
+        lines[1:] = [
+            f"for _ in range({rng.choice([2, 5, 12])}):",
+            *(f"    {step}" for step in steps),
+        ]
     body = "\n    ".join([*lines, "return u + v, kept"])
     return f"def stencil(u, v):\n    {body}\n"
 
