@@ -8,27 +8,34 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, SymbolRefAttr
 from xdsl.ir import Attribute, Operation
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_op_definition,
     opt_prop_def,
     prop_def,
     traits_def,
-    var_operand_def,
     var_result_def,
 )
 from xdsl.traits import Pure
 
+from ..interfaces import FactoredOp
 from ..kernel import matmul as kernel_matmul
 from ..kernel.apply import core_type
 from ..kernel.factors import KernelFactors
 from ..kernel.functions import KernelFuncOp
 from ..support.extents import Extent, Shape, product, substitute_all, symbol, symbols_of, total
 from ..support.factors import FactorMap
+from ..support.mesh import Mesh, Placement
 from ..support.shaped import BufferType, DistTensorType, Shaped, is_shaped, shape_of, shaped
 from ..support.symbols import find_symbol
-from ..support.syntax import INPUTS, ExtentsAttr, Values, format_list, verifying
-from ..trace.ops import FactoredOp, MatmulOp
-from .ops import find_mesh, global_signature, local_shaped, mesh_name
+from ..support.syntax import INPUTS, ExtentsAttr, format_list, verifying
+from ..trace.ops import MatmulOp
+from .ops import (
+    ConstrainingOp,
+    find_mesh,
+    global_signature,
+    local_shaped,
+    mesh_name,
+    stated_placement,
+)
 
 _CALL = f"$callee `(` {INPUTS} `)` (`sizes` $sizes^)? attr-dict `:` type($outputs)"
 
@@ -136,20 +143,21 @@ class CallOp(FactoredOp):
 
 
 @irdl_op_definition
-class CallLocalOp(IRDLOperation):
+class CallLocalOp(ConstrainingOp):
     """Calls a kernel, or a function on tensors that may hold collectives, on each rank's shards.
 
     The types are global and state the placements. An operand that states none is replicated.
     """
 
     name = "dist.call_local"
-    inputs = var_operand_def()
     outputs = var_result_def(DistTensorType)
     callee = prop_def(FlatSymbolRefAttrConstr)
     sizes = opt_prop_def(ExtentsAttr)
     traits = traits_def(Pure())
-    custom_directives = (Values,)
     assembly_format = _CALL
+
+    def operand_placements(self, mesh: Mesh) -> list[Placement]:
+        return [stated_placement(x) or Placement.replicated(mesh) for x in self.inputs]
 
     def verify_(self) -> None:
         with verifying():

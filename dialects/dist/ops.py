@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from abc import ABC
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import (
@@ -17,7 +18,7 @@ from xdsl.dialects.builtin import (
     SymbolNameConstraint,
     SymbolRefAttr,
 )
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -30,7 +31,7 @@ from xdsl.irdl import (
 from xdsl.traits import Pure, SymbolOpInterface
 
 from ..support.mesh import Box, Mesh, Placement, held_shape, own_coordinates, same_grid
-from ..support.shaped import BufferType, DistTensorType, Shaped, shaped
+from ..support.shaped import BufferType, DistTensorType, Shaped, placement_of, shaped
 from ..support.symbols import find_symbol, outermost
 from ..support.syntax import INPUTS, RESULT, NumberAttr, NumbersAttr, Values, verifying
 
@@ -155,13 +156,30 @@ def global_signature(function: Operation) -> FunctionType | None:
     raise ValueError(f"{SIGNATURE} must be a function type")
 
 
-class PlacingOp(IRDLOperation, ABC):
+def stated_placement(value: SSAValue) -> Placement | None:
+    return value.type.data.placement if isinstance(value.type, DistTensorType) else None
+
+
+class ConstrainingOp(IRDLOperation, ABC):
+    """An op that leaves sharding no choice. Its results lie as their types state."""
+
+    PROPAGATES: ClassVar[bool] = True
+    """Whether earlier ops may be split so as to give the operands as it takes them."""
+    inputs = var_operand_def()
+    custom_directives = (Values,)
+
+    @abstractmethod
+    def operand_placements(self, mesh: Mesh) -> list[Placement]: ...
+
+
+class PlacingOp(ConstrainingOp, ABC):
     """The same global value, in the placement of the result's type."""
 
-    inputs = var_operand_def()
     result = result_def(DistTensorType)
     traits = traits_def(Pure())
-    custom_directives = (Values,)
+
+    def operand_placements(self, mesh: Mesh) -> list[Placement]:
+        return [placement_of(self.result)]
 
     def verify_(self) -> None:
         with verifying():
@@ -185,34 +203,31 @@ class RedistributeOp(PlacingOp):
     """Moves a value into a placement, on any mesh. Nothing before it is split because of it."""
 
     name = "dist.redistribute"
+    PROPAGATES: ClassVar[bool] = False
     assembly_format = f"{INPUTS} {RESULT}"
 
 
 @irdl_op_definition
-class ReplicaToShardOp(IRDLOperation):
+class ReplicaToShardOp(ConstrainingOp):
     """Each rank of a group keeps its own piece of its copy. Nothing is communicated.
 
     A distributed result has the operand's shape. A plain one, in a per-rank function, is the piece.
     """
 
     name = "dist.redistribute_replica_to_shard"
-    inputs = var_operand_def()
     result = result_def()
     mesh = prop_def(FlatSymbolRefAttrConstr)
     axes = prop_def(NumbersAttr)
     split = prop_def(NumberAttr)
     traits = traits_def(Pure())
-    custom_directives = (Values,)
     assembly_format = f"{INPUTS} `over` $mesh $axes `split` $split {RESULT}"
 
     def piece(self) -> Box:
         mesh, whole = find_mesh(self, self.mesh.string_value()), shaped(self.inputs[0]).shape
         return Box.whole(whole).cut(self.split.data, self.axes.data, mesh, own_coordinates(mesh))
 
-    def replicated(self) -> Placement:
-        """The placement of a distributed operand."""
-        assert isinstance(self.result.type, DistTensorType)
-        return self.result.type.data.placement.with_entry(self.axes.data, None)
+    def operand_placements(self, mesh: Mesh) -> list[Placement]:
+        return [placement_of(self.result).with_entry(self.axes.data, None)]
 
     def verify_(self) -> None:
         with verifying():
@@ -241,9 +256,10 @@ class ReplicaToShardOp(IRDLOperation):
             raise ValueError(f"the operand is {shaped(old)}, so the result cannot be {tensor}")
         if placement.axes_of(dim)[-len(axes) :] != axes:
             raise ValueError(f"axes {list(axes)} must be the last to split dimension {dim}")
-        if isinstance(old, DistTensorType) and old.data.placement != self.replicated():
+        (needed,) = self.operand_placements(find_mesh(self, mesh))
+        if isinstance(old, DistTensorType) and old.data.placement != needed:
             raise ValueError(
-                f"the operand must be '{self.replicated()}', not '{old.data.placement}'; "
+                f"the operand must be '{needed}', not '{old.data.placement}'; "
                 "use dist.redistribute, which may communicate"
             )
 

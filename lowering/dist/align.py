@@ -30,7 +30,7 @@ from ...dialects.trace import ops as trace
 from ..rewriting import apply_patterns
 from .control_flow import call_tree, tensors_in
 from .meshes import global_functions
-from .patches import own_patches
+from .patches import direct_patches
 
 Margins = dict[int, tuple[int, int]]
 """For some dimensions, how many elements to add before and after."""
@@ -129,7 +129,7 @@ class AlignWithTarget(RewritePattern):
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not isinstance(op, trace.UpdateOp | trace.ConcatenateOp):
             return
-        for value, exchange in own_patches(op, dist.find_mesh(op, held_as(op.result).mesh)):
+        for value, exchange in direct_patches(op, dist.find_mesh(op, held_as(op.result).mesh)):
             is_alike = placement_of(value) == placement_of(op.result).reduced()
             margins = _margins(exchange) if is_alike and not is_local(exchange) else {}
             if margins and (ops := _formula(value, margins, op.parent)) is not None:

@@ -91,7 +91,7 @@ def root_functions(module: ModuleOp) -> list[func.FuncOp]:
 _PRIVATE = StringAttr("private")
 
 
-def separate_callees(module: ModuleOp, meshes: Mapping[Operation, str]) -> None:
+def separate_callees(module: ModuleOp, meshes: Mapping[SSAValue | Operation, str]) -> None:
     """Copy callees until each serves one root function on one mesh, and can be placed for that.
 
     `meshes` has the mesh of each call in a root function that is in global view.

@@ -27,10 +27,11 @@ class Table(NamedTuple):
 
     @staticmethod
     def of(variables: tuple[int, ...], costs: NDArray[np.float64]) -> "Table":
-        """For variables in any order. Of one that is named twice, it takes the diagonal."""
+        """For up to three variables in any order. One that is named twice gives the diagonal."""
         ordered = tuple(sorted(set(variables)))
         if ordered != variables:
-            costs = np.einsum(costs, list(map(ordered.index, variables)), range(len(ordered)))
+            letters = "".join("abc"[ordered.index(variable)] for variable in variables)
+            costs = np.einsum(f"{letters}->{'abc'[: len(ordered)]}", costs)
         return Table(ordered, costs)
 
     def at(self, choices: Sequence[int]) -> float:

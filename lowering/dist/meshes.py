@@ -1,8 +1,12 @@
-"""Finds the functions in global view, and the mesh on which each of their values lies."""
+"""Finds the functions in global view, and the mesh on which each of their values lies.
+
+A function in *global view* works on whole tensors. A *per-rank* one works on one rank's shards.
+"""
 
 from collections.abc import Iterator
 from functools import cache
 
+from xdsl.builder import Builder
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -10,10 +14,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp
-from ...dialects.support.building import location_of
+from ...dialects.support.building import OpBuilder, location_of
 from ...dialects.support.control_flow import RegionOp, nested_ops, used_values
 from ...dialects.support.errors import MeshError
-from ...dialects.support.shaped import DistTensorType, held_as
+from ...dialects.support.mesh import Placement
+from ...dialects.support.shaped import DistTensorType, dist_type, held_as, shaped
 from ...dialects.support.symbols import unchanging
 from ...dialects.verify import function_meshes, is_per_rank, on_different_meshes
 from ..rewriting import tensor_functions
@@ -86,8 +91,8 @@ def _assign(op: Operation, name: str, meshes: MeshNames) -> None:
 def assign_meshes(function: func.FuncOp, names: list[str]) -> MeshNames:
     """A value lies where it is stated to, else with its operands, else with its users.
 
-    An op that no placement comes down to is repeated on each mesh that uses it. A loop, a branch or
-    a call lies on one mesh with all that it holds. So does a scalar.
+    An op that depends on no placed value, such as a constant, is repeated on each mesh that uses
+    it. A loop, a branch or a call lies on one mesh with all that it holds. So does a scalar.
     """
     meshes: MeshNames = {}
     if len(names) == 1:
@@ -140,3 +145,20 @@ def assign_meshes(function: func.FuncOp, names: list[str]) -> MeshNames:
     for argument in function.args:
         meshes.setdefault(argument, (wanted(argument) or names)[0])
     return meshes
+
+
+def send_arguments(function: func.FuncOp, meshes: MeshNames) -> None:
+    """An unplaced argument that several meshes use is sent from the first to the rest."""
+    for argument in function.args:
+        copies: dict[str, SSAValue] = {meshes[argument]: argument}
+        for use in list(argument.uses) if dist.stated_placement(argument) is None else ():
+            user = use.operation
+            if user.parent_op() is function and isinstance(user, dist.PlacingOp | func.ReturnOp):
+                continue
+            if (name := meshes[user]) not in copies:
+                build = OpBuilder(Builder(InsertPoint.at_start(function.body.block)), user.location)
+                replicated = Placement.replicated(dist.find_mesh(function, name))
+                type_ = dist_type(shaped(argument), name, replicated)
+                _assign(sent := build.create(dist.RedistributeOp, (argument,), type_), name, meshes)
+                copies[name] = sent.result
+            user.operands[use.index] = copies[name]

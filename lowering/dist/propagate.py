@@ -1,7 +1,5 @@
 """`dist-propagate`: builds the graph of a function's choices, searches it, and applies the best."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.builder import Builder
@@ -13,62 +11,30 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
-from ...dialects.dist.calls import CallLocalOp
-from ...dialects.support.building import OpBuilder
-from ...dialects.support.control_flow import (
-    DataFlowEdge,
-    LoopOp,
-    Operand,
-    RegionOp,
-    RegionTerminator,
-    is_scalar_op,
-    nested_ops,
-)
-from ...dialects.support.mesh import Mesh, Placement
-from ...dialects.support.shaped import DistTensorType, dist_type, is_shaped, shaped, tensor_type
-from ...dialects.trace import ops as trace
+from ...dialects.interfaces import FactoredOp
+from ...dialects.support.building import OpBuilder, refuse
+from ...dialects.support.control_flow import RegionOp, RegionTerminator, is_scalar_op, nested_ops
+from ...dialects.support.mesh import Placement
+from ...dialects.support.shaped import DistTensorType, dist_type, shaped, tensor_type
 from ...dialects.trace.builder import TraceBuilder
-from ...dialects.trace.composites import CompositeOp
+from ...dialects.trace.ops import StridedOp
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
 from ..rewriting import unexpected
-from .control_flow import (
-    call_tree,
-    callee_of,
-    calls_in,
-    defined_values,
-    edges_in,
-    hoisting_point,
-    run_counts,
-    separate_callees,
-    trip_count,
-)
-from .meshes import MeshNames, assign_meshes, global_functions
-from .nodes import Carried, Computing, OpenArgument, OpenResult, Site, Stated
-from .routes import route
+from ..trace.decompose import is_composite
+from .control_flow import call_tree, defined_values, separate_callees
+from .graph import Graph, NodeOperand
+from .meshes import MeshNames, assign_meshes, global_functions, send_arguments
+from .operand_costs import cheapest_route
 from .search import Search
 
-USUAL_TRIPS = 16
-"""Of a loop without constant bounds: enough for its body to outweigh the code around it."""
-MOST_RUNS = 1 << 20
-"""Counting more would lose the costs of the ops that run once to rounding."""
-
-_Moving = dist.PlacingOp | dist.ReplicaToShardOp
 _Forwarding = RegionOp | RegionTerminator | func.CallOp | func.ReturnOp
-
-
-def _weighed_trips(loop: LoopOp) -> int:
-    """At least two, so that a loop is placed as a loop whatever its bounds."""
-    trips = trip_count(loop)
-    return USUAL_TRIPS if trips is None else max(trips, 2)
-
-
-def _stated(value: SSAValue) -> Placement | None:
-    return value.type.data.placement if isinstance(value.type, DistTensorType) else None
+"""The ops that only hand values on."""
 
 
 def _annotate_stated_results(op: Operation) -> None:
+    """The op is then free to compute them in another placement, from which they are resharded."""
     for result in op.results:
-        if _stated(result) is not None:
+        if dist.stated_placement(result) is not None:
             build = OpBuilder(Builder(InsertPoint.after(op)), op.location)
             annotation = build.create(dist.AnnotateOp, (), result.type)
             result.replace_all_uses_with(annotation.result)
@@ -76,224 +42,108 @@ def _annotate_stated_results(op: Operation) -> None:
             annotation.operands = [Rewriter.replace_value_with_new_type(result, plain)]
 
 
-def _look_up_strides(op: trace.StridedOp) -> None:
-    """As a lookup, it can be split along any dimension."""
-    build = TraceBuilder(Builder(InsertPoint.before(op)), op.location)
-    Rewriter.replace_op(op, (), (build.take(op.inputs[0], build.strided_rows(op)),))
-
-
 def _prepare(function: func.FuncOp) -> None:
     for op in list(nested_ops(function.body.block)):
-        if isinstance(op, CompositeOp):
-            raise unexpected(op, PropagatePass.name, "trace-decompose")
-        if isinstance(op, trace.FactoredOp | FromScalarOp):
+        if isinstance(op, FactoredOp | FromScalarOp):
+            if is_composite(op):
+                raise unexpected(op, PropagatePass.name, "trace-decompose")
             _annotate_stated_results(op)
-        elif not isinstance(op, _Moving | CallLocalOp | ItemOp | _Forwarding):
-            if not is_scalar_op(op):
+        elif isinstance(op, dist.ConstrainingOp):
+            if not all(map(dist.stated_placement, op.results)):  # It is for per-rank functions.
                 raise unexpected(op, PropagatePass.name)
-        if isinstance(op, dist.ReplicaToShardOp) and _stated(op.result) is None:
-            raise unexpected(op, PropagatePass.name)
-        if isinstance(op, trace.StridedOp):
-            _look_up_strides(op)
+        elif not (isinstance(op, ItemOp | _Forwarding) or is_scalar_op(op)):
+            raise refuse(op, f"{op.name} has no factors, so {PropagatePass.name} cannot shard it")
+        if isinstance(op, StridedOp):  # As a lookup, it can be split along any dimension.
+            build = TraceBuilder(Builder(InsertPoint.before(op)), op.location)
+            Rewriter.replace_op(op, (), (build.take(op.inputs[0], op.row_indices(build)),))
 
 
-class _Propagation:
-    def __init__(
-        self, function: func.FuncOp, names: list[str], homes: MeshNames, fastmath: bool
-    ) -> None:
-        self.function, self.homes, self.fastmath = function, homes, fastmath
-        self.meshes = {name: dist.find_mesh(function, name) for name in names}
-        self.typical = dist.typical_sizes(function)
-        if len(names) > 1:
-            self._bridge_arguments()
-        self.functions = call_tree(function)
-        for call in (call for caller in self.functions for call in calls_in(caller)):
-            if callee_of(call) not in homes:
-                homes |= assign_meshes(callee_of(call), [homes[call]])
-        self.runs = run_counts(self.functions, _weighed_trips)
-        self.sites: dict[str, list[Site]] = {name: [] for name in names}
-        self.takers: dict[Operation, list[tuple[int, Site, int, Operation]]] = defaultdict(list)
-        """For each tensor operand of an op: its index, the site that takes it and as which of its
-        own, and the op before which it is resharded."""
-        self.shared: dict[SSAValue, Placement] = {}
-        edges: dict[Operation, list[DataFlowEdge]] = defaultdict(list)
-        for owner, edge in edges_in(self.functions):
-            if is_shaped(edge.targets[0].type):
-                edges[owner].append(edge)
-        for argument in function.args:
-            self._add(self._argument(argument), [], function.body.block)
-        for caller in self.functions:
-            for op in (caller, *nested_ops(caller.body.block)):
-                for edge in edges.get(op, ()):
-                    self._add(self._edge(edge), list(edge.sources), function.body.block)
-                operands = (Operand(op, number) for number in range(len(op.operands)))
-                for site in self._sites_of(op):
-                    self._add(site, [next(operands) for _ in site.operands], op.parent)
+class _Placer:
+    """States each chosen placement in a type, and each change of one in a `dist.redistribute`.
 
-    def _bridge_arguments(self) -> None:
-        """An open argument that several meshes use is sent from the first to the others."""
-        for argument in self.function.args:
-            copies: dict[str, SSAValue] = {self.homes[argument]: argument}
-            for use in list(argument.uses) if _stated(argument) is None else ():
-                is_outermost = use.operation.parent_op() is self.function
-                if is_outermost and isinstance(use.operation, dist.PlacingOp | func.ReturnOp):
-                    continue
-                if (name := self.homes[use.operation]) not in copies:
-                    build = OpBuilder(Builder(InsertPoint.at_start(self.function.body.block)))
-                    build.location = use.operation.location
-                    type_ = dist_type(
-                        shaped(argument), name, Placement.replicated(self.meshes[name])
-                    )
-                    copies[name] = build.value(dist.RedistributeOp, (argument,), type_)
-                    self.homes[copies[name]] = name
-                use.operation.operands[use.index] = copies[name]
+    Its tables are keyed by the values from before it, as the nodes are.
+    """
 
-    def _mesh_of(self, value: SSAValue) -> Mesh:
-        return self.meshes[self.homes[value]]
-
-    def _runs(self, block: Block | None) -> int:
-        assert block is not None
-        return min(self.runs[block], MOST_RUNS)
-
-    def _add(self, site: Site, operands: list[Operand], block: Block | None) -> None:
-        site.assume(self.typical)
-        site.runs = self._runs(block)
-        self.sites[self.homes[(*site.operands, *site.results)[0]]].append(site)
-        for number, (op, index) in enumerate(operands):
-            point = hoisting_point(op, op.operands[index])
-            self.takers[op].append((index, site, number, point))
-            # An op that fetches is charged on each trip, or a long loop would gather its operand.
-            is_fetched = site.cargoes[number].movement is not None
-            site.operand_runs[number] = self._runs((op if is_fetched else point).parent)
-
-    def _required(self, value: SSAValue) -> tuple[SSAValue, Placement]:
-        return value, _stated(value) or Placement.replicated(self._mesh_of(value))
-
-    def _argument(self, value: SSAValue) -> Site:
-        if _stated(value) is None:
-            return OpenArgument((), [value], self._mesh_of(value))
-        return Stated((), [self._required(value)], self._mesh_of(value))
-
-    def _result(self, value: SSAValue) -> Site:
-        if _stated(value) is None:
-            return OpenResult([value], (), self._mesh_of(value))
-        return Stated([self._required(value)], (), self._mesh_of(value))
-
-    def _edge(self, edge: DataFlowEdge) -> Site:
-        sources, mesh = [source.value for source in edge.sources], self._mesh_of(edge.targets[0])
-        if (placement := _stated(edge.targets[0])) is None:
-            return Carried(sources, edge.targets, mesh)
-        sides = ([(value, placement) for value in side] for side in (sources, edge.targets))
-        return Stated(next(sides), next(sides), mesh)
-
-    def _sites_of(self, op: Operation) -> Iterator[Site]:
-        """In the order of the operands that they take. Data-flow edges take the rest."""
-        if op is self.function.body.block.last_op:
-            yield from map(self._result, op.operands)
-            return
-        if isinstance(op, ItemOp):
-            mesh = self._mesh_of(op.inputs[0])
-            yield Stated([(op.inputs[0], Placement.replicated(mesh))], (), mesh)
-            return
-        if not isinstance(op, trace.FactoredOp | CallLocalOp | FromScalarOp | _Moving):
-            return
-        mesh, results = self._mesh_of(op.results[0]), list(map(self._required, op.results))
-        if isinstance(op, trace.FactoredOp):
-            yield Computing(op, mesh, self.fastmath)
-        elif isinstance(op, CallLocalOp):
-            yield Stated(list(map(self._required, op.operands)), results, mesh)
-        elif isinstance(op, FromScalarOp):
-            yield Stated((), results, mesh)
-        elif self._crosses(op):
-            yield OpenResult(op.operands, (), self._mesh_of(op.operands[0]))
-            yield Stated((), results, mesh)
-        else:
-            needed = op.replicated() if isinstance(op, dist.ReplicaToShardOp) else results[0][1]
-            spreads = not isinstance(op, dist.RedistributeOp)
-            yield Stated([(op.operands[0], needed)], results, mesh, spreads)
-
-    def _crosses(self, op: Operation) -> bool:
-        return self.homes[op.operands[0]] != self.homes[op.results[0]]
-
-    def choose(self) -> None:
-        for name, sites in self.sites.items():
-            search = Search(sites, self.meshes[name])
-            search.run()
-            self.shared |= search.shared
-
-    def rewrite(self) -> None:
-        """State every placement in a type, and every move in a `dist.redistribute`."""
-        placements = {
-            value: site.gives(number)
-            for sites in self.sites.values()
-            for site in sites
-            for number, value in enumerate(site.results)
+    def __init__(self, graph: Graph, shared: dict[SSAValue, Placement]) -> None:
+        self.graph, self.shared = graph, shared
+        self.placements = {
+            value: node.result_placement(number)
+            for nodes in graph.nodes.values()
+            for node in nodes
+            for number, value in enumerate(node.results)
         }
-        placed: dict[SSAValue, SSAValue] = {}
-        copies: dict[tuple[SSAValue, Block | None], dict[Placement, SSAValue]] = {}
+        self.placed: dict[SSAValue, SSAValue] = {}
+        self.locations: dict[SSAValue, LocationAttr] = {}
+        self.copies: dict[tuple[SSAValue, Block | None], dict[Placement, SSAValue]] = {}
         """The resharded copies of each value, by the block that they are made in."""
-        places: dict[SSAValue, LocationAttr] = {}
 
-        def placed_type(value: SSAValue, placement: Placement) -> DistTensorType:
-            return dist_type(shaped(value), self.homes[value], placement)
+    def place(self, op: Operation) -> None:
+        operands = list(op.operands)
+        for index, operand in self.graph.operands.get(op, {}).items():
+            operands[index] = self._brought(operand, op.location)
+        op.operands = operands
+        for value in filter(self.placements.__contains__, defined_values(op)):
+            type_ = self._type(value, self.placements[value])
+            self.placed[value] = Rewriter.replace_value_with_new_type(value, type_)
+            if value.owner is op:
+                self.locations[value] = op.location
+            if isinstance(op, dist.PlacingOp | dist.ReplicaToShardOp):
+                (same,) = operands
+                if same.type != type_:
+                    build = OpBuilder(Builder(InsertPoint.before(op)), op.location)
+                    same = build.value(dist.RedistributeOp, operands, type_)
+                self.placed[value] = same
+                Rewriter.replace_op(op, (), (same,))
 
-        def place(op: Operation) -> None:
-            for value in defined_values(op):
-                if value in placements:
-                    type_ = placed_type(value, placements[value])
-                    placed[value] = Rewriter.replace_value_with_new_type(value, type_)
+    def _type(self, value: SSAValue, placement: Placement) -> DistTensorType:
+        return dist_type(shaped(value), self.graph.mesh_names[value], placement)
 
-        def visible(value: SSAValue, point: Operation | None) -> dict[Placement, SSAValue]:
-            if point is None or isinstance(point, func.FuncOp):
-                return {placements[value]: placed[value]}
-            return visible(value, point.parent_op()) | copies.get((value, point.parent), {})
+    def _visible(self, value: SSAValue, point: Operation | None) -> dict[Placement, SSAValue]:
+        """The value, and its copies in the blocks around an op."""
+        if point is None or isinstance(point, func.FuncOp):
+            return {self.placements[value]: self.placed[value]}
+        return self._visible(value, point.parent_op()) | self.copies.get((value, point.parent), {})
 
-        def taken(site: Site, number: int, point: Operation, location: LocationAttr) -> SSAValue:
-            value, needed = site.operands[number], site.needs(number)
-            cargo, known = site.cargoes[number], visible(value, point)
-            result = needed if cargo.movement is None else site.gives(0)
-            origins = dict.fromkeys((*known, self.shared.get(value, placements[value])))
-            routes = {origin: route(cargo, origin, needed, result) for origin in origins}
-            # A reduction is owed to the op that began it, and a return is no cause of anything.
-            if placements[value].reduction or not site.results:
-                location = places.get(value, location)
-            origin = min(routes, key=lambda origin: routes[origin][0])
-            copy, wanted = placed[value], routes[origin][1]
-            for placement in (wanted,) if wanted in known else (origin, wanted):
-                if placement not in known:
-                    build = OpBuilder(Builder(InsertPoint.before(point)), location)
-                    type_ = placed_type(value, placement)
-                    known[placement] = build.value(dist.RedistributeOp, (copy,), type_)
-                    copies.setdefault((value, point.parent), {})[placement] = known[placement]
-                copy = known[placement]
-            return copy
+    def _brought(self, operand: NodeOperand, location: LocationAttr) -> SSAValue:
+        """The operand as its node takes it, by the cheapest route from it or from a copy."""
+        node, number, point = operand
+        value, needed = node.operands[number], node.operand_placement(number)
+        cost, known = node.operand_costs[number], self._visible(value, point)
+        result = needed if cost.movement is None else node.result_placement(0)
+        origins = dict.fromkeys((*known, self.shared.get(value, self.placements[value])))
+        routes = {origin: cheapest_route(cost, origin, needed, result) for origin in origins}
+        origin = min(routes, key=lambda origin: routes[origin][0])
+        # Reports blame a reduction on the op that began it, and nothing on a return.
+        if self.placements[value].reduction or not node.results:
+            location = self.locations.get(value, location)
+        copy, wanted = self.placed[value], routes[origin][1]
+        for placement in (wanted,) if wanted in known else (origin, wanted):
+            if placement not in known:
+                build = OpBuilder(Builder(InsertPoint.before(point)), location)
+                copy = build.value(dist.RedistributeOp, (copy,), self._type(value, placement))
+                self.copies.setdefault((value, point.parent), {})[placement] = copy
+            copy = known.setdefault(placement, copy)
+        return copy
 
-        for function in self.functions:
-            place(function)
-            for op in list(nested_ops(function.body.block)):
-                operands = list(op.operands)
-                for index, site, number, point in self.takers.get(op, ()):
-                    operands[index] = taken(site, number, point, op.location)
-                op.operands = operands
-                places |= dict.fromkeys(op.results, op.location)
-                if isinstance(op, _Moving):
-                    value, type_ = op.operands[0], placed_type(op.result, placements[op.result])
-                    if value.type != type_:
-                        build = OpBuilder(Builder(InsertPoint.before(op)), op.location)
-                        value = build.value(dist.RedistributeOp, (value,), type_)
-                    placed[op.result] = value
-                    Rewriter.replace_op(op, (), (value,))
-                else:
-                    place(op)
-            function.update_function_type()
+
+def _propagate(root: func.FuncOp, mesh_names: MeshNames, fastmath: bool) -> None:
+    graph, shared = Graph(root, mesh_names, fastmath), dict[SSAValue, Placement]()
+    for name, nodes in graph.nodes.items():
+        (search := Search(nodes, graph.meshes[name])).run()
+        shared |= search.shared
+    placer = _Placer(graph, shared)
+    for function in graph.functions:
+        for op in (function, *nested_ops(function.body.block)):
+            placer.place(op)
+        function.update_function_type()
 
 
 @dataclass(frozen=True)
 class PropagatePass(ModulePass):
     """Gives every value of a function on meshes a placement, so that few bytes are moved.
 
-    Composites must be decomposed. Stated placements are kept, and no matrix product that a split
-    comes down to is repeated on every rank. Afterwards `dist.redistribute` ops hold all changes of
+    Composites must be decomposed. Stated placements are kept, and no matrix product that a stated
+    split reaches is repeated on every rank. Afterwards `dist.redistribute` ops hold all changes of
     placement but those that a slice, update, concatenation or reshape makes as it fetches. A
     `trace.strided` becomes a `trace.take`.
 
@@ -310,14 +160,14 @@ class PropagatePass(ModulePass):
     fastmath: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        roots, homes = dict(global_functions(op)), MeshNames()
+        roots, mesh_names = dict(global_functions(op)), MeshNames()
         for function in dict.fromkeys(callee for root in roots for callee in call_tree(root)):
             _prepare(function)
         for root, names in roots.items():
-            homes |= assign_meshes(root, names)
+            mesh_names |= assign_meshes(root, names)
         if roots:
-            separate_callees(op, homes)
+            separate_callees(op, mesh_names)
         for root, names in roots.items():
-            propagation = _Propagation(root, names, homes, self.fastmath)
-            propagation.choose()
-            propagation.rewrite()
+            if names[1:]:
+                send_arguments(root, mesh_names)
+            _propagate(root, mesh_names, self.fastmath)

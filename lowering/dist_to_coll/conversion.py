@@ -13,22 +13,19 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp, CallOp, find_callee, is_per_shard
+from ...dialects.interfaces import FactoredOp, Fetching, Partitionable, Strategy
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.support.building import refuse
 from ...dialects.support.control_flow import RegionOp, RegionTerminator, is_scalar, nested_ops
 from ...dialects.support.layouts import is_local
 from ...dialects.support.mesh import Box, Mesh
 from ...dialects.support.shaped import DistTensorType, held_as, placement_of
-from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
-from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
-from ...dialects.trace.composites import CompositeOp
+from ...dialects.trace.ops import SliceOp
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
 from ..coll.uniformity import check_uniform_control
 from ..dist.control_flow import call_tree, defined_values, root_functions
 from ..dist.meshes import global_functions, locally_called
-from ..dist.patches import Patched, own_patches
-from ..dist.strategies import Mover, Way, partial_ways, split_ways
 from ..rewriting import (
     SymbolNames,
     apply_conversion,
@@ -38,53 +35,65 @@ from ..rewriting import (
     tensor_functions,
     unexpected,
 )
+from ..trace.decompose import is_composite
 from .calls import localized_kernel
 from .fetch import Fetcher
 from .partition import Partition, PartitionPattern
 from .products import GatherFactors
 from .reshard import exchanged, resharded
-from .scans import carried
 from .stages import split_by_mesh
 
-Shards = Sequence[SSAValue]
+Results = Sequence[SSAValue]
 
 
-def _check_placed(function: func.FuncOp) -> None:
-    for op in (function, *nested_ops(function.body.block)):
-        if isinstance(op, CompositeOp):
-            raise unexpected(op, PartitionPass.name, "trace-decompose")
-        types = (value.type for value in defined_values(op))
-        if not all(isinstance(type_, DistTensorType) or is_scalar(type_) for type_ in types):
-            raise refuse(op, f"{op.name} has a value without a placement; run dist-propagate first")
-        if isinstance(op, ItemOp) and any(
-            e is not None for e in placement_of(op.inputs[0]).entries
+def _has_strategy(op: FactoredOp, mesh: Mesh) -> bool:
+    """Whether its placements make up one of its strategies along each mesh axis."""
+    operands, results = (list(map(placement_of, side)) for side in (op.operands, op.results))
+    pending = {placement.reduction for placement in results if placement.reduction is not None}
+    replicated = Strategy((None,) * len(operands), (None,) * len(results))
+    strategies = [replicated, *op.partial_strategies(pending, fastmath=True)]
+    if isinstance(op, Fetching):  # It takes any splits, but for those of what it overwrites.
+        movements = op.movements(mesh)
+        if not all(
+            movements[n].placed(held, results[0]).is_possible
+            if n in movements
+            else held == results[0]
+            for n, held in enumerate(operands)
         ):
-            raise refuse(op, f"{op.name} needs a replicated operand; run dist-propagate first")
-        if isinstance(op, FromScalarOp) and placement_of(op.result).reduction is not None:
-            raise refuse(op, f"{op.name} gives a replicated result; run dist-propagate first")
-
-
-def _runs_on_shards(op: trace.FactoredOp, mesh: Mesh) -> bool:
-    operands, results = (
-        [placement_of(x).entries for x in own] for own in (op.operands, op.results)
-    )
-    awaited = {entry for entries in results for entry in entries if isinstance(entry, str)}
-    idle = Way((None,) * len(operands), (None,) * len(results))
-    ways = [idle, *partial_ways(op, awaited, fastmath=True)]
-    if not isinstance(op, Mover):
-        ways += split_ways(op, op.factor_maps())
-    elif not all(patch.exchange.is_possible for patch in own_patches(op, mesh)) or (
-        isinstance(op, trace.UpdateOp) and operands[0] != results[0]
-    ):
-        return False
+            return False
+        operands, results = ([each.gathered() for each in side] for side in (operands, results))
     else:
-        operands, results = (
-            [placement_of(x).gathered().entries for x in own] for own in (op.operands, op.results)
-        )
+        strategies += op.split_strategies()
     return all(
-        Way(tuple(own[axis] for own in operands), tuple(own[axis] for own in results)) in ways
+        Strategy(*(tuple(each.entries[axis] for each in side) for side in (operands, results)))
+        in strategies
         for axis in range(len(mesh.shape))
     )
+
+
+def _check_placements(function: func.FuncOp) -> None:
+    """What the patterns assume, and `dist-propagate` ensures."""
+    for op in (function, *nested_ops(function.body.block)):
+        if is_composite(op):
+            raise unexpected(op, PartitionPass.name, "trace-decompose")
+        problem, types = None, (value.type for value in defined_values(op))
+        if not all(isinstance(type_, DistTensorType) or is_scalar(type_) for type_ in types):
+            problem = "has a value without a placement"
+        elif isinstance(op, ItemOp | FromScalarOp):
+            placements = filter(None, map(dist.stated_placement, (*op.operands, *op.results)))
+            problem = "needs a replicated tensor" if next(placements).reduction else None
+        elif isinstance(op, FactoredOp):
+            if not _has_strategy(op, dist.find_mesh(op, held_as(op.results[0]).mesh)):
+                listed = " and ".join(f"'{placement_of(x)}'" for x in op.operands) or "nothing"
+                given = placement_of(op.results[0])
+                problem = f"cannot give '{given}' from {listed} without communication"
+        if problem is not None:
+            raise refuse(op, f"{op.name} {problem}; run dist-propagate first")
+
+
+def _require(op: FactoredOp, partition: Partition) -> None:
+    """An op that becomes an exchange would lose the checks of its extents."""
+    KernelBuilder(partition.build.builder, op.location).require(op.requirements())
 
 
 class ConvertRedistribute(PartitionPattern):
@@ -92,59 +101,62 @@ class ConvertRedistribute(PartitionPattern):
 
     SOURCE = dist.RedistributeOp
 
-    def convert(self, op: dist.RedistributeOp, build: TraceBuilder) -> Shards:
-        (value,), wanted, mesh = op.inputs, placement_of(op.result), self.partition.mesh
-        return [resharded(build, self.partition.shards[value], held_as(value), wanted, mesh)]
+    def convert(self, op: dist.RedistributeOp, partition: Partition) -> Results:
+        shard, held = partition.shards[op.inputs[0]], held_as(op.inputs[0])
+        return [resharded(partition.build, shard, held, placement_of(op.result), partition.mesh)]
 
 
 class SliceFromHalo(PartitionPattern):
     """Slices that lie close together are cut from one shard with a halo, fetched for the first."""
 
-    SOURCE = trace.SliceOp
+    SOURCE = SliceOp
 
-    def convert(self, op: trace.SliceOp, build: TraceBuilder) -> Shards | None:
-        partition = self.partition
+    def convert(self, op: SliceOp, partition: Partition) -> Results | None:
         if op not in partition.fetch_plan.in_halo:
             return None
-        KernelBuilder(build.builder, op.location).require(op.requirements())
-        fetch, starts = partition.fetch_plan.in_halo[op]
+        _require(op, partition)
+        build, (fetch, starts) = partition.build, partition.fetch_plan.in_halo[op]
         if fetch not in partition.halos:
             partition.halos[fetch] = Fetcher(build, partition.shards).fetched(fetch, op.result)
-        box = Box(starts, partition.local_box(op.result).shape)
-        return [build.slice(partition.halos[fetch], box)]
+        return [build.slice(partition.halos[fetch], Box(starts, partition.box(op.result).shape))]
+
+
+class ExchangeReshaped(PartitionPattern):
+    """A reshape is an exchange, unless each rank's new shard holds the elements of its old one."""
+
+    SOURCE = Fetching
+
+    def convert(self, op: Fetching, partition: Partition) -> Results | None:
+        (value, exchange), *_ = partition.fetch_plan.direct[op]
+        if not exchange.reshapes:
+            return None
+        _require(op, partition)
+        if is_local(exchange):
+            return partition.on_shards(op)
+        return [exchanged(partition.build, [partition.shards[value]], exchange, held_as(value))]
 
 
 class FetchPatches(PartitionPattern):
-    """A slice, update or concatenation fills its shard from patches, near or on other ranks."""
+    """An op that moves boxes of elements fills its shard from patches, near or on other ranks."""
 
-    SOURCE = Patched
+    SOURCE = Fetching
 
-    def convert(self, op: Patched, build: TraceBuilder) -> Shards:
-        partition = self.partition
-        KernelBuilder(build.builder, op.location).require(op.requirements())
+    def convert(self, op: Fetching, partition: Partition) -> Results:
+        _require(op, partition)
         if (fetch := partition.fetch_plan.fetches.get(op)) is None:
             return []  # Its users fetch straight from its operands.
-        direct = own_patches(op, partition.mesh)
-        placement = direct[0].exchange.target.placement
+        direct, placement = partition.fetch_plan.direct[op], fetch.target.placement
         is_alike = all(patch.exchange.source.placement == placement for patch in direct)
-        crosses_shards = op.factor_map().coupled & placement.split_dims
-        if fetch.patches == direct and is_alike and not crosses_shards:
-            return build.insert(partition.local_copy(op)).results
-        into = partition.shards[op.inputs[0]] if isinstance(op, trace.UpdateOp) else None
-        return [Fetcher(build, partition.shards).fetched(fetch, op.result, into)]
-
-
-class ConvertReshape(PartitionPattern):
-    """A reshape is an exchange, unless each rank's new shard holds the elements of its old one."""
-
-    SOURCE = trace.ReshapeOp
-
-    def convert(self, op: trace.ReshapeOp, build: TraceBuilder) -> Shards:
-        KernelBuilder(build.builder, op.location).require(op.requirements())
-        ((value, exchange),) = own_patches(op, self.partition.mesh)
-        if is_local(exchange):
-            return build.insert(self.partition.local_copy(op)).results
-        return [exchanged(build, [self.partition.shards[value]], exchange, held_as(value))]
+        factor_map = op.factor_maps()[0]
+        cuts_shards = any(
+            factor_map.result[dim] in factor_map.windows for dim in placement.split_dims
+        )
+        if fetch.patches == direct and is_alike and not cuts_shards:
+            return partition.on_shards(op)
+        moved = op.movements(partition.mesh) if len(direct) < len(op.operands) else None
+        kept = (partition.shards[x] for n, x in enumerate(op.operands) if moved and n not in moved)
+        fetcher = Fetcher(partition.build, partition.shards)
+        return [fetcher.fetched(fetch, op.results[0], into=next(kept, None))]
 
 
 class ShrinkKernel(PartitionPattern):
@@ -152,14 +164,12 @@ class ShrinkKernel(PartitionPattern):
 
     SOURCE = CallOp
 
-    def convert(self, op: CallOp, build: TraceBuilder) -> Shards | None:
-        partition = self.partition
+    def convert(self, op: CallOp, partition: Partition) -> Results | None:
         name = partition.names.fresh(f"{op.callee.string_value()}.shard")
         if (kernel := localized_kernel(op, name, partition.mesh)) is None:
             return None
         Rewriter.insert_op(kernel, InsertPoint.before(partition.function))
-        call = partition.local_copy(op, callee=SymbolRefAttr(name), sizes=None)
-        return build.insert(call).results
+        return partition.on_shards(op, callee=SymbolRefAttr(name), sizes=None)
 
 
 class ConvertCallLocal(PartitionPattern):
@@ -167,58 +177,46 @@ class ConvertCallLocal(PartitionPattern):
 
     SOURCE = CallLocalOp
 
-    def convert(self, op: CallLocalOp, build: TraceBuilder) -> Shards:
+    def convert(self, op: CallLocalOp, partition: Partition) -> Results:
         if not is_per_shard(callee := find_callee(op)):
-            return build.insert(self.partition.local_copy(op, CallOp)).results
-        shards = (self.partition.shards[operand] for operand in op.operands)
+            return partition.emit_as(CallOp, op, op.properties).results
+        shards = (partition.shards[operand] for operand in op.operands)
         values = dict[SSAValue, SSAValue](zip(callee.body.block.args, shards))
         *ops, terminator = callee.body.ops
-        build.builder.insert([inner.clone(values) for inner in ops])
+        partition.build.builder.insert([inner.clone(values) for inner in ops])
         return [values[value] for value in terminator.operands]
 
 
+class ApplyPartitionRule(PartitionPattern):
+    """The op says what one rank does, as a scan does that adds the totals of earlier shards."""
+
+    SOURCE = Partitionable
+
+    def convert(self, op: Partitionable, partition: Partition) -> Results:
+        return op.partition(partition)
+
+
 class RunOnShards(PartitionPattern):
-    """An op with factors does to the shards what it did to the whole tensors."""
+    """An op with factors, or one that hands values on, does to shards what it did to tensors."""
 
-    SOURCE = trace.FactoredOp
+    SOURCE = FactoredOp | func.ReturnOp | func.CallOp | RegionTerminator | ItemOp | FromScalarOp
 
-    def convert(self, op: trace.FactoredOp, build: TraceBuilder) -> Shards:
-        partition, changes = self.partition, {}
-        if isinstance(op, trace.IotaOp):
-            changes["start"] = ExtentAttr(sum(partition.local_box(op.result).starts, op.start.data))
-        if isinstance(op, trace.TableOp):
-            start = partition.local_box(op.inputs[0]).starts[op.axis.data]
-            if start != 0:
-                changes["rows"] = ExtentsAttr((op.window()[0] + start, op.window()[1]))
-        results = build.insert(partition.local_copy(op, **changes)).results
-        if isinstance(op, trace.ScanOp):
-            _, name, placement = held_as(op.result)
-            if axes := placement.effective(partition.mesh).axes_of(op.axis.data):
-                return [carried(build, op, results[0], axes, name, partition.mesh)]
-        return results
+    def convert(self, op: Operation, partition: Partition) -> Results:
+        return partition.on_shards(op)
 
 
 class ConvertRegions(PartitionPattern):
-    """A loop or a branch carries shards. The ops inside it have their own turns afterwards."""
+    """A loop or a branch carries shards. The ops inside it have their turns afterwards."""
 
     SOURCE = RegionOp
 
-    def convert(self, op: RegionOp, build: TraceBuilder) -> Shards:
-        local = build.insert(self.partition.local_copy(op))
+    def convert(self, op: RegionOp, partition: Partition) -> Results:
+        local = partition.emit_as(type(op), op, op.properties)
         for region in op.regions:
             local.add_region(op.detach_region(region))
             if region.blocks:
-                self.partition.convert_arguments(region)
+                partition.convert_arguments(region)
         return local.results
-
-
-class PassShards(PartitionPattern):
-    """An op that only hands values on hands on their shards. Scalars are the same on all ranks."""
-
-    SOURCE = func.ReturnOp | func.CallOp | RegionTerminator | ItemOp | FromScalarOp
-
-    def convert(self, op: Operation, build: TraceBuilder) -> Shards:
-        return build.insert(self.partition.local_copy(op)).results
 
 
 class SliceReplica(RewritePattern):
@@ -233,25 +231,18 @@ class SliceReplica(RewritePattern):
 PATTERNS = (
     ConvertRedistribute,
     SliceFromHalo,
+    ExchangeReshaped,
     FetchPatches,
-    ConvertReshape,
     ShrinkKernel,
     ConvertCallLocal,
+    ApplyPartitionRule,
     RunOnShards,
     ConvertRegions,
-    PassShards,
 )
+"""The first that takes an op converts it."""
 
 
 def _partition(function: func.FuncOp, mesh: Mesh, names: SymbolNames) -> None:
-    for op in nested_ops(function.body.block):
-        if isinstance(op, trace.FactoredOp) and not _runs_on_shards(op, mesh):
-            listed = " and ".join(f"'{placement_of(x)}'" for x in op.operands) or "nothing"
-            raise refuse(
-                op,
-                f"{op.name} cannot give '{placement_of(op.results[0])}' from {listed} without "
-                "communication; run dist-propagate first",
-            )
     partition = Partition(function, mesh, names)
     apply_conversion(
         function,
@@ -285,7 +276,7 @@ class PartitionPass(ModulePass):
         per_shard, names = locally_called(op), SymbolNames(op.ops)
         roots = dict(global_functions(op))
         for function in (callee for root in roots for callee in call_tree(root)):
-            _check_placed(function)
+            _check_placements(function)
         meshes: dict[func.FuncOp, str] = {}
         for root, used in roots.items():
             stages = split_by_mesh(root, op, used, names) if used[1:] else [(root, used[0])]

@@ -6,39 +6,52 @@ ones, and the old ones are erased only when all have been converted.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from xdsl.dialects import func
+from xdsl.dialects.builtin import SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import Rewriter
 
+from ...dialects.coll.ops import AllGatherOp
 from ...dialects.dist import ops as dist
 from ...dialects.support.control_flow import is_scalar, is_scalar_op, nested_ops
-from ...dialects.support.mesh import Box, Mesh, own_coordinates, shard_box
-from ...dialects.support.shaped import dtype_of, held_as, tensor_type
+from ...dialects.support.extents import Extent
+from ...dialects.support.mesh import (
+    Box,
+    Mesh,
+    group_size,
+    own_coordinates,
+    position_in_group,
+    shard_box,
+)
+from ...dialects.support.shaped import dtype_of, held_as, placement_of, shaped, tensor_type
+from ...dialects.support.syntax import NumberAttr, NumbersAttr
 from ...dialects.trace.builder import TraceBuilder
-from ..dist.patches import Fetch, Planner
+from ..dist.patches import Fetch, FetchPlan
 from ..rewriting import SymbolNames
 
 
 class Partition:
-    """The conversion of one function, which lies on one mesh."""
+    """The conversion of one function, which lies on one mesh. To an op's rule it is `Shards`."""
 
     def __init__(self, function: func.FuncOp, mesh: Mesh, names: SymbolNames) -> None:
         self.function, self.mesh, self.names = function, mesh, names
         self._global_ops = [op for op in nested_ops(function.body.block) if not is_scalar_op(op)]
         self.unconverted = set[object](self._global_ops)
-        self.fetch_plan = Planner(self._global_ops, mesh)
+        self.fetch_plan = FetchPlan(self._global_ops, mesh)
         self.halos: dict[Fetch, SSAValue] = {}
         """The shards with halos that have been fetched so far."""
         self.shards: dict[SSAValue, SSAValue] = {}
         """For each global value, what the running rank holds of it."""
         self.convert_arguments(function.body)
+        self.build = TraceBuilder(function.body.block)
+        """Emits before the op that is being converted."""
 
-    def local_box(self, value: SSAValue) -> Box:
+    def box(self, value: SSAValue) -> Box:
         """The running rank's part of a global value."""
         tensor, _, placement = held_as(value)
         return shard_box(tensor.shape, placement, self.mesh, own_coordinates(self.mesh))
@@ -46,7 +59,7 @@ class Partition:
     def local_type(self, value: SSAValue) -> Attribute:
         if is_scalar(value.type):
             return value.type
-        return tensor_type(self.local_box(value).shape, dtype_of(value))
+        return tensor_type(self.box(value).shape, dtype_of(value))
 
     def convert_arguments(self, region: Region) -> None:
         """Move the region's ops to a block whose arguments are shards."""
@@ -62,17 +75,34 @@ class Partition:
             if is_scalar(value.type):  # The ops on scalars stay as they are.
                 value.replace_all_uses_with(shard)
 
-    def local_copy(
-        self, op: Operation, kind: type[Operation] | None = None, **changes: Attribute | None
+    def on_shards(self, op: Operation, **changes: Attribute | None) -> Sequence[SSAValue]:
+        return self.emit_as(type(op), op, op.properties | changes).results
+
+    def emit_as(
+        self, kind: type[Operation], op: Operation, properties: Mapping[str, Attribute | None]
     ) -> Operation:
-        """The same op on shards, or one of another `kind`, with these properties changed."""
-        properties = op.properties | changes
-        return (kind or type(op)).create(
+        """Emit an op of this kind that takes and gives the shards of what `op` does."""
+        local = kind.create(
             operands=[x if is_scalar(x.type) else self.shards[x] for x in op.operands],
             result_types=list(map(self.local_type, op.results)),
             properties={name: value for name, value in properties.items() if value is not None},
             attributes=op.attributes,
         )
+        return self.build.insert(local)
+
+    def _axes(self, value: SSAValue, dim: int) -> tuple[int, ...]:
+        return placement_of(value).effective(self.mesh).axes_of(dim)
+
+    def group(self, value: SSAValue, dim: int) -> tuple[Extent, int]:
+        axes = self._axes(value, dim)
+        return position_in_group(self.mesh, axes), group_size(self.mesh, axes)
+
+    def all_gather(self, local: SSAValue, value: SSAValue, dim: int) -> SSAValue:
+        (shape, dtype), axes = shaped(local), self._axes(value, dim)
+        joined = Box.whole(shape).with_range(dim, 0, shape[dim] * group_size(self.mesh, axes))
+        mesh, type_ = SymbolRefAttr(held_as(value).mesh), tensor_type(joined.shape, dtype)
+        properties = {"mesh": mesh, "axes": NumbersAttr(axes), "join": NumberAttr(dim)}
+        return self.build.value(AllGatherOp, [local], type_, **properties) if axes else local
 
     def finish(self) -> None:
         for op in reversed(self._global_ops):
@@ -86,20 +116,21 @@ class PartitionPattern(RewritePattern, ABC):
     """Builds the ops with which each rank computes its shards of a global op's results."""
 
     SOURCE: ClassVar[Any]
-    """The class of the ops that it converts, or a union of classes."""
+    """The class or interface of the ops that it converts, or a union of them."""
     partition: Partition
 
     @abstractmethod
-    def convert(self, op: Any, build: TraceBuilder) -> Sequence[SSAValue] | None:
+    def convert(self, op: Any, partition: Partition) -> Sequence[SSAValue] | None:
         """The shards of the results, or None to leave the op to another pattern."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        unconverted = self.partition.unconverted
+        partition = self.partition
         if not isinstance(op, self.SOURCE):
             return
-        if not unconverted.isdisjoint((op.parent_op(), *(x.owner for x in op.operands))):
-            return
-        if (shards := self.convert(op, TraceBuilder(rewriter, op.location))) is not None:
-            self.partition.record(op.results, shards)
-            unconverted.remove(op)
-            rewriter.notify_op_modified(op)
+        # What depends on an op that no pattern took is left too, and that op is then refused.
+        if partition.unconverted.isdisjoint((op.parent_op(), *(x.owner for x in op.operands))):
+            partition.build = TraceBuilder(rewriter, op.location)
+            if (shards := self.convert(op, partition)) is not None:
+                partition.record(op.results, shards)
+                partition.unconverted.remove(op)
+                rewriter.notify_op_modified(op)

@@ -11,7 +11,7 @@ from ...dialects.support.dtypes import neutral
 from ...dialects.support.extents import Shape, estimate, total
 from ...dialects.support.layouts import Exchange, Layout
 from ...dialects.support.mesh import Box, Mesh, Placement, own_coordinates, shard_box
-from ...dialects.support.shaped import Distributed, dtype_of, shape_of, tensor_type
+from ...dialects.support.shaped import Distributed, shape_of, tensor_type
 from ...dialects.support.syntax import NumberAttr, NumbersAttr, WordAttr
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
@@ -62,19 +62,12 @@ def _moved(build: TraceBuilder, x: SSAValue, held: Distributed, move: Move, mesh
             split=NumberAttr(new) if isinstance(new, int) else None,
         )
     assert after.reduction is not None
-    nothing = neutral_element(build, after.reduction, x)
+    nothing = build.constant(neutral(after.reduction, dtype))
     if kind == "embed":
         starts = _cut(local, axes, before, mesh).starts
         return build.update(build.broadcast(nothing, local), x, starts)
     is_first = build.apply("equal", build.extent(total(rank[a] for a in axes)), build.extent(0))
     return build.infer(trace.WhereOp, is_first, x, nothing)
-
-
-def neutral_element(build: TraceBuilder, reduction: str, like: SSAValue) -> SSAValue:
-    number = neutral(reduction, dtype_of(like))
-    if number.dtype.kind != "c":
-        return build.constant(number)
-    return build.infer(trace.ComplexOp, build.constant(number.real), build.constant(number.imag))
 
 
 def resharded(

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from checking import assert_same, collectives, parse
+from checking import assert_same, collectives, parse, run
 from xdsl.context import Context
 
 import meshwright as mw
@@ -100,6 +100,7 @@ def check(text, *inputs):
     """Gives the per-rank program, which must compute what the text does."""
     module, expected = lowered(text), interpret(parse(text), inputs)
     assert_same(interpret(module, inputs), expected)
+    assert_same(run(module.clone(), [x.copy() for x in inputs]), expected)
     return module
 
 
@@ -123,7 +124,7 @@ def whole_numbers(*shape):
 def test_a_stencil_in_a_loop_exchanges_halos_only(rows, options):
     x = whole_numbers(9 if rows == "n" else rows, 5)
     text = relaxation(rows, **options)
-    module = lowered(text)
+    module = check(text, x)
     assert_same(interpret(module, [x]), [relaxed(x, options.get("trips", 40))])
     assert set(collectives(str(module))) == {"exchange", "all_reduce"}
     assert not re.search(r'to <[^>]*"R(, R)?">', str(module))

@@ -1,4 +1,7 @@
-"""What it costs to bring an operand to an op: bytes, and fractions of one that break ties."""
+"""What it costs to bring an operand to a node, from the placement in which it is given.
+
+The unit is a byte that the busiest rank receives. Fractions of one break ties.
+"""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,39 +12,46 @@ from ...dialects.support.mesh import Box, Mesh, Placement
 from . import moves
 
 IMPOSSIBLE = 1e30
-COLLECTIVE = 0.25
-EXCHANGE = 0.3
+"""Finite, so that sums and differences of costs stay numbers."""
+COLLECTIVE, EXCHANGE = 0.25, 0.3
+"""For equal bytes, fewer collectives win, and a standard one wins over an exchange."""
 REPEATED_OP = 1e-3
+"""With all else equal an op is split, but hundreds of ops are repeated to spare a collective."""
 _LOCAL_MOVES = {"slice": REPEATED_OP / 8, "keep_first": REPEATED_OP, "embed": REPEATED_OP}
 
 
-class Cargo(NamedTuple):
-    """An operand, with typical numbers for its symbols."""
+class OperandCost(NamedTuple):
+    """All that an operand's cost depends on but placements. Equal layers share cached costs."""
 
     shape: tuple[int, ...]
+    """With typical numbers for its symbols."""
     itemsize: int
     mesh: Mesh
     movement: Exchange | None = None
-    """If the op fetches from it."""
-    stays: bool = False
-    """Whether its splits must be taken as they are."""
-    typical: tuple[tuple[str, int], ...] = ()
+    """Where its elements go, if the op fetches them from wherever they lie, as a slice does."""
+    keeps_splits: bool = False
+    """Whether the op must take its splits as they are."""
+    sizes: tuple[tuple[str, int], ...] = ()
     """The stated values of the movement's symbols."""
     is_one_of_many: bool = False
     """Whether it fills only a part of the result, so that other ranks fetch other operands."""
 
+    def without_fetching(self) -> "OperandCost":
+        return OperandCost(self.shape, self.itemsize, self.mesh)
+
 
 def is_mixed(placement: Placement) -> bool:
+    """Whether it awaits two kinds of reduction, whose order would matter."""
     return len({entry for entry in placement.entries if isinstance(entry, str)}) > 1
 
 
 @lru_cache(maxsize=1 << 14)
-def resharding_cost(cargo: Cargo, old: Placement, new: Placement) -> float:
+def _resharding_cost(operand: OperandCost, old: Placement, new: Placement) -> float:
     if is_mixed(old) or is_mixed(new):
         return IMPOSSIBLE
     if old == new:
         return 0
-    shape, itemsize, mesh, *_ = cargo
+    shape, itemsize, mesh, *_ = operand
     plan = moves.plan_moves(shape, mesh, old, new)
     ties = (
         EXCHANGE if m.kind == "exchange" else _LOCAL_MOVES.get(m.kind, COLLECTIVE) for m in plan
@@ -50,10 +60,10 @@ def resharding_cost(cargo: Cargo, old: Placement, new: Placement) -> float:
     return received * itemsize + max(sum(ties), _LOCAL_MOVES["slice"])
 
 
-def _typical(layout: Layout, cargo: Cargo) -> Layout:
+def _typical(layout: Layout, operand: OperandCost) -> Layout:
     def numbers(extents: Shape, otherwise: int) -> Shape:
         return tuple(
-            estimate(own, otherwise) for own in substitute_all(extents, dict(cargo.typical))
+            estimate(extent, otherwise) for extent in substitute_all(extents, dict(operand.sizes))
         )
 
     window = layout.window and Box(
@@ -64,41 +74,46 @@ def _typical(layout: Layout, cargo: Cargo) -> Layout:
     )
 
 
-def _fetching_cost(cargo: Cargo, held: Placement, result: Placement) -> float:
-    assert cargo.movement is not None
-    exchange = cargo.movement.placed(held, result)
+def _fetching_cost(operand: OperandCost, held: Placement, result: Placement) -> float:
+    assert operand.movement is not None
+    exchange = operand.movement.placed(held, result)
     if is_local(exchange):
         return 0 if held == result or exchange.reshapes else _LOCAL_MOVES["slice"] / 2
     if not exchange.is_possible:
         return IMPOSSIBLE
     typical = Exchange(
-        _typical(exchange.source, cargo), _typical(exchange.target, cargo), exchange.reshapes
+        _typical(exchange.source, operand), _typical(exchange.target, operand), exchange.reshapes
     )
     # Unrelated symbols may give shapes of different sizes. Then a rank is taken to hold nothing.
     is_sound = not exchange.reshapes or (
         product(typical.source.shape) == product(typical.target.shape) and typical.is_possible
     )
-    ranks = moves.telling_ranks(cargo.mesh)
+    ranks = moves.telling_ranks(operand.mesh)
     lacking = [estimate(typical.lacking(rank, rank if is_sound else None)) for rank in ranks]
-    if cargo.is_one_of_many:
+    if operand.is_one_of_many:
         lacking = [sum(lacking) / len(lacking)]
-    return moves.receiving_cost(lacking) * cargo.itemsize + EXCHANGE
+    return moves.receiving_cost(lacking) * operand.itemsize + EXCHANGE
 
 
 @lru_cache(maxsize=1 << 14)
-def route(
-    cargo: Cargo, held: Placement, needed: Placement, result: Placement
+def cheapest_route(
+    operand: OperandCost, held: Placement, needed: Placement, result: Placement
 ) -> tuple[float, Placement]:
-    """The cost, and the placement in which the op then takes the operand."""
-    plain = Cargo(*cargo[:3])
-    if cargo.movement is None:
-        return resharding_cost(plain, held, needed), needed
+    """The cost, and the placement in which the op then takes the operand.
+
+    An op that fetches can take it as its strategy says, with the splits that it has, or gathered.
+    """
+    plain = operand.without_fetching()
+    if operand.movement is None:
+        return _resharding_cost(plain, held, needed), needed
     pairs = zip(held.entries, needed.entries)
     kept = Placement(tuple(b if isinstance(a, str) or isinstance(b, str) else a for a, b in pairs))
     last_resort = needed.gathered()
     costs = {
-        taken: resharding_cost(plain, held, taken) + _fetching_cost(cargo, taken, result)
-        for taken in ([kept] if cargo.stays else dict.fromkeys((needed, kept, last_resort)))
+        taken: _resharding_cost(plain, held, taken) + _fetching_cost(operand, taken, result)
+        for taken in (
+            [kept] if operand.keeps_splits else dict.fromkeys((needed, kept, last_resort))
+        )
     }
     taken = min(costs, key=costs.__getitem__)
     return costs[taken], taken
