@@ -15,16 +15,15 @@ from ..dialects.chunk.ops import COLLECTIVES
 from ..dialects.support.dtypes import REDUCTIONS, dtype_named
 from ..dialects.support.errors import CompileError, Location
 from ..dialects.support.output_files import write_text
-from ..frontend.plans.plan import Plan, parse_plans
-from ..frontend.plans.planning import load_topology
+from ..frontend.plans.plan import Plan, load_topology, parse_plans
 from ..lowering.chunk.algorithms import ALGORITHMS
-from ..lowering.chunk.portable import largest_message, message_step
+from ..lowering.chunk.executor_checks import largest_message
 from ..lowering.chunk.replicate import POLICIES
 from ..targets.plan.writer import plan_text
 from .options import add_version
 from .source import Source, guarded, run_command
 
-MOST_RUN_BYTES = 1 << 32
+MOST_RUN_BYTES = 1 << 32  # So that a slip in --size cannot exhaust the machine's memory.
 
 _MENDED_BY_SYNCHRONISING = ("race", "edge", "unflushed", "fragile")
 
@@ -131,12 +130,12 @@ def _plans(source: Source) -> list[Plan]:
 def _summary(plan: Plan) -> str:
     program = plan._program
     blocks = max(len(rank.blocks) for rank in program.ranks)
-    is_open = plan.collective == "custom" and not any(own.expectations for own in program.ranks)
-    most = min([largest_message(program), *(program.sizes.data[1:] if program.sizes else ())])
+    is_open = plan.collective == "custom" and not any(rank.expectations for rank in program.ranks)
+    most = min(largest_message(program), program.size_range[1])
     return (
         f"{plan.collective}{' with no postcondition' * is_open} on {plan.ranks} ranks, "
         f"{len(steps.all_steps(program))} ops, up to {blocks} blocks a rank, "
-        f"for messages of up to {most} bytes in steps of {message_step(program)}"
+        f"for messages of up to {most} bytes in steps of {program.message_step}"
     )
 
 
@@ -147,8 +146,8 @@ def _check(options: argparse.Namespace, source: Source) -> int:
         for finding in findings:
             print(finding, file=sys.stderr)
         name = source.name + f" ({plan.name})" * (len(plans) > 1)
-        faults = [own.name for own in findings if own.is_error or options.strict]
-        warnings = ", ".join(own.name for own in findings if own.name not in faults)
+        faults = [found.name for found in findings if found.is_error or options.strict]
+        warnings = ", ".join(found.name for found in findings if found.name not in faults)
         verdict = f"refused: {', '.join(faults)}" if faults else f"ok: {_summary(plan)}"
         print(f"{name}: {verdict}" + f"; warnings: {warnings}" * bool(warnings))
         if set(faults) & set(_MENDED_BY_SYNCHRONISING):

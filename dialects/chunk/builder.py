@@ -12,13 +12,17 @@ from ..support.dtypes import DType
 from ..support.extents import Shape, maximum, symbol, total
 from ..support.shaped import DTypeAttr
 from ..support.syntax import NumberAttr, NumbersAttr, WordAttr
-from .ops import LaunchOp, ProgramOp, RankOp, set_steps
+from .ops import LaunchOp, ProgramOp, RankOp, parts_of, set_steps
 from .steps import PipelineOp
 
 ANY_LENGTH = symbol("n")
 """The length of every chunk of a program that suits any size of message."""
 
-LARGEST_MESSAGE = 2**64 - 1
+
+def even_lengths(collective: str, ranks: int, chunks: int) -> list[tuple[Shape, Shape]]:
+    """Each rank's input and output, with `chunks` in each part, or per rank in an all-reduce."""
+    inputs, outputs = (ranks, ranks) if collective == "allreduce" else parts_of(collective, ranks)
+    return [((ANY_LENGTH,) * inputs * chunks, (ANY_LENGTH,) * outputs * chunks)] * ranks
 
 
 def _setting(value: Any) -> Attribute:
@@ -60,6 +64,7 @@ def add_rank(program: ProgramOp, inputs: Shape, outputs: Shape, scratch: Shape =
 def new_pipeline(unit: int, chunks: int, ops: Sequence[Operation]) -> PipelineOp:
     properties: dict[str, Attribute] = {"unit": NumberAttr(unit), "chunks": NumberAttr(chunks)}
     pipeline = PipelineOp.create(properties=properties, regions=[Region(Block())])
+    pipeline.location = ops[0].location if ops else pipeline.location
     set_steps(pipeline, ops)
     return pipeline
 

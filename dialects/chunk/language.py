@@ -1,4 +1,8 @@
-"""The chunk language: Python that says which chunks go where, and builds a `chunk` program."""
+"""The chunk language: Python that says which chunks go where, in the manner of MSCCLang.
+
+`ranks[0].input[1].put(ranks[1].output[0])` records an op in a thread block of rank 0. `assemble.py`
+then turns the recorded ops into a `chunk.program`.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,27 +19,18 @@ from xdsl.dialects.builtin import LocationAttr
 from ..support.building import location_attr
 from ..support.errors import CompileError, caller_location
 from ..support.extents import Shape
-from ..support.syntax import NumberAttr, NumbersAttr
+from ..support.syntax import NumbersAttr
 from . import steps
-from .builder import ANY_LENGTH, add_rank, new_pipeline, new_program
-from .ops import (
-    COLLECTIVES,
-    ORDER,
-    REDUCING,
-    ROOTED,
-    ExpectOp,
-    ProgramOp,
-    StepOp,
-    alias,
-    parts_of,
-    set_steps,
-)
-from .refs import PACKETS, Link, LinksAttr, Ref
+from .ops import COLLECTIVES, REDUCING, StepOp
+from .refs import PACKETS, Link, LinksAttr, Nesting, Ref
 
 Blocks = int | Sequence[int]
 """One thread block, or a group that shares the op."""
 
 Contents = tuple[tuple[int, int], ...]
+"""The inputs that were reduced into something, sorted: each a rank and an index into its input."""
+
+MOST_TERMS = 4096  # Of `Contents`. A faulty program can double them with every op.
 
 
 class Buffer:
@@ -63,7 +57,7 @@ class Buffer:
             count = f"the {self._size} chunks of " * is_fixed
             raise program._refusal(f"[{first}:{end}] is not a range of {count}{self.name}")
         self._size = max(self._size, end)
-        inner, outer, offset = self.rank._alias
+        inner, outer, offset = self.rank._nesting
         if self._kind == inner:  # In place only the enclosing buffer is named, as peers must.
             return Chunks(self.rank._buffers[outer], first + offset, end - first)
         return Chunks(self, first, end - first)
@@ -97,6 +91,11 @@ class Chunks(NamedTuple):
     def _places(self) -> list[tuple[Buffer, int]]:
         return [(self.buffer, self.first + offset) for offset in range(self.size)]
 
+    def _ref(self, rank: int, group: tuple[int, ...] = ()) -> Ref:
+        """How an op of that rank names these chunks."""
+        peer = group or (None if self.rank == rank else self.rank)
+        return Ref(self.buffer._kind, self.buffer._offset + self.first, self.size, peer)
+
     @property
     def holds(self) -> list[Contents]:
         """For each chunk, the inputs that the ops so far have reduced into it: (rank, chunk)."""
@@ -110,7 +109,7 @@ class Chunks(NamedTuple):
 
     def group(self, other: Chunks) -> Chunks:
         """The two as one. They must be neighbours."""
-        low, high = sorted((self, other), key=lambda own: own.first)
+        low, high = sorted((self, other), key=lambda chunks: chunks.first)
         if low.buffer is not high.buffer or low.first + low.size != high.first:
             raise self._program._refusal(f"{self} and {other} are not neighbours")
         return Chunks(low.buffer, low.first, low.size + high.size)
@@ -141,7 +140,7 @@ class Chunks(NamedTuple):
         if not program._uses_port(self.rank, target.rank, port):
             return program._move(steps.PutOp, self.rank, block, [self], [target])
         if target._is_packed and not self._is_packed:
-            source = self.copy(self.buffer.rank._spare(True, self.size), block)
+            source = self.copy(self.buffer.rank._staging(True, self.size), block)
         return program._move(steps.PostOp, self.rank, block, [source], [target])
 
     def get(self, source: Chunks, block: Blocks = 0) -> Chunks:
@@ -162,23 +161,21 @@ class Chunks(NamedTuple):
         program, out = self._program, self if out is None else out
         self._require(out, True, "reduce")
         also = [also] if isinstance(also, Chunks) else also
-        for own in (*others, *also):
-            self._require(own, getattr(own, "rank", None) == self.rank, "reduce")
-        sources = [own._within_reach(self.rank, block) for own in others]
-        far = [own for own in also if program._uses_port(self.rank, own.rank, None)]
-        near = [own for own in also if own not in far]
+        for chunks in (*others, *also):
+            self._require(chunks, getattr(chunks, "rank", None) == self.rank, "reduce")
+        sources = [source._within_reach(self.rank, block) for source in others]
+        far = [target for target in also if program._uses_port(self.rank, target.rank, None)]
+        near = [target for target in also if target not in far]
         program._move(steps.ReduceOp, self.rank, block, [self, *sources], [out, *near])
-        for own in far:
-            out.put(own, block)
+        for target in far:
+            out.put(target, block)
         return out
 
     def _within_reach(self, rank: int, block: Blocks) -> Chunks:
-        """A port can neither read nor reduce, so from another node the chunks are sent."""
+        """Chunks that the rank can read. A port cannot read, so another node sends it a copy."""
         if not self._program._uses_port(rank, self.rank, None):
             return self
-        return self.put(
-            self._program.ranks[rank]._spare(self.buffer._kind == PACKETS, self.size), block
-        )
+        return self.put(self._program.ranks[rank]._staging(self._is_packed, self.size), block)
 
     def group_load_reduce(
         self, out: Chunks | None = None, ranks: Iterable[int] | None = None, block: Blocks = 0
@@ -224,13 +221,13 @@ class Semaphore(NamedTuple):
         self.rank._add(block, partial(steps.AcquireOp.of, [self.number]))
 
 
-class _Written(NamedTuple):
+class PendingOp(NamedTuple):
     """An op that is made once the scratch buffers have their places."""
 
     make: Callable[[], StepOp]
     order: int
     location: LocationAttr
-    pipeline: tuple[int, int, int] | None
+    pipeline: tuple[int, int, int] | None  # An id, the unit in bytes, and the chunks.
 
 
 class Rank:
@@ -239,8 +236,9 @@ class Rank:
         self.input = Buffer(self, "i", "the input", len(inputs))
         self.output = Buffer(self, "o", "the output", len(outputs))
         self._buffers: dict[Any, Buffer] = {"i": self.input, "o": self.output}
-        self._alias = alias(len(inputs), len(outputs), number) if program.in_place else ("", "", 0)
-        self._blocks: dict[int, list[_Written]] = defaultdict(list)
+        nesting = Nesting.of(len(inputs), len(outputs), number)
+        self._nesting = nesting if program.in_place else Nesting()
+        self._blocks: dict[int, list[PendingOp]] = defaultdict(list)
         self._semaphores: list[int] = []
         self._barriers: dict[tuple[int, ...], int] = {}
 
@@ -257,7 +255,7 @@ class Rank:
         """Scratch that carries flags, so that reading it waits for the data. Written once."""
         return self._buffer(PACKETS, name)
 
-    def _spare(self, is_packed: bool, size: int) -> Chunks:
+    def _staging(self, is_packed: bool, size: int) -> Chunks:
         buffer = self._buffer(PACKETS if is_packed else "s", "(staging)")
         return buffer[len(buffer) : len(buffer) + size]
 
@@ -266,9 +264,8 @@ class Rank:
         if not isinstance(block, int) or not 0 <= block < 1024:
             raise program._refusal(f"{block!r} is not the number of a thread block")
         program._count += 1
-        self._blocks[block].append(
-            _Written(make, program._count, program._here(), program._pipeline)
-        )
+        pending = PendingOp(make, program._count, program._here(), program._pipeline)
+        self._blocks[block].append(pending)
 
     def _on_link(
         self,
@@ -330,14 +327,14 @@ class ChunkBuilder:
         self.in_place, self._settings = bool(settings.get("in_place")), settings
         self.root: int = settings.get("root") or 0
         self.nodes: Sequence[int] = settings.get("nodes") or [0] * len(lengths)
-        self.ranks = [Rank(self, number, *own) for number, own in enumerate(lengths)]
+        self.ranks = [Rank(self, number, *sides) for number, sides in enumerate(lengths)]
         self._pipeline: tuple[int, int, int] | None = None
         self._expected: list[tuple[Chunks, Sequence[Chunks], LocationAttr]] = []
         self._reduces = collective in REDUCING
         self._contents: dict[tuple[Buffer, int], Contents] = {
-            own._places()[0]: ((rank.number, index),)
+            chunk._places()[0]: ((rank.number, index),)
             for rank in self.ranks
-            for index, own in enumerate(rank.input)
+            for index, chunk in enumerate(rank.input)
         }
 
     def _here(self) -> LocationAttr:
@@ -375,20 +372,21 @@ class ChunkBuilder:
         targets: Sequence[Chunks],
         group: tuple[int, ...] = (),
     ) -> Chunks:
-        if odd := [own for own in (*sources, *targets) if own.size != sources[0].size]:
+        """Records a data op in each of the blocks, and follows what the chunks then hold."""
+        if odd := [chunks for chunks in (*sources, *targets) if chunks.size != sources[0].size]:
             raise self._refusal(f"{sources[0]} and {odd[0]} differ in size")
         reduces = kind is steps.GroupReduceOp
         read, written = (
-            [own._on(member) for own in side for member in group] if group and spread else side
+            [chunks._on(peer) for chunks in side for peer in group] if group and spread else side
             for side, spread in ((sources, reduces), (targets, not reduces))
         )
         self._reduces |= len(read) > 1 or kind is steps.ReduceOp
-        for column in zip(*(own._places() for own in (*read, *written))):
+        for column in zip(*(chunks._places() for chunks in (*read, *written))):
             held = [x for place in column[: len(read)] for x in self._contents.get(place, ())]
-            self._contents.update(dict.fromkeys(column[len(read) :], tuple(held[:4096])))
+            self._contents.update(dict.fromkeys(column[len(read) :], tuple(held[:MOST_TERMS])))
 
         def refs(side: Sequence[Chunks], is_group: bool) -> list[Ref]:
-            return [_ref(own, rank, group if is_group else ()) for own in side]
+            return [chunks._ref(rank, group if is_group else ()) for chunks in side]
 
         def make(number: int, block: int) -> StepOp:
             links = (Link(target.rank, block, True) for target in targets)
@@ -405,77 +403,3 @@ class ChunkBuilder:
         for number, block in enumerate(listed):
             self.ranks[rank]._add(block, partial(make, number, block))
         return targets[0]
-
-    def _place_scratch(self) -> int:
-        """Alike on all ranks, as a switch needs. Packets come first, and take twice the room."""
-        sizes: dict[tuple[str, str], int] = defaultdict(int)
-        buffers = [own for rank in self.ranks for own in list(rank._buffers.values())[2:]]
-        for own in buffers:
-            sizes[own._kind, own.name] = max(sizes[own._kind, own.name], len(own))
-        offsets, end = dict[tuple[str, str], int](), 0
-        for kind in (PACKETS, "s"):
-            keys = [key for key, size in sizes.items() if key[0] == kind and size]
-            end *= 2 if keys else 1
-            for key in keys:
-                offsets[key], end = end, end + sizes[key]
-        for own in buffers:
-            own._offset = offsets.get((own._kind, own.name), 0)
-        return end
-
-    def _build(self) -> ProgramOp:
-        scratch, settings = self._place_scratch(), dict(self._settings)
-        buffers = (own for rank in self.ranks for own in rank._buffers.values())
-        has_packets = any(own._kind == PACKETS and len(own) for own in buffers)
-        settings["packets"] = settings.get("packets") or has_packets
-        settings["reduction"] = (settings.get("reduction") or "sum") if self._reduces else None
-        settings["root"] = self.root if self.collective in ROOTED else None
-        program = new_program(self.name, self.collective, self._dtype, self._here(), **settings)
-        length = next(iter(self.ranks[0]._lengths[0]), ANY_LENGTH)
-        built = [add_rank(program, *rank._lengths, (length,) * scratch) for rank in self.ranks]
-        for target, inputs, location in self._expected:
-            expectation = _expectation(target, inputs)
-            expectation.location = location
-            built[target.rank].add_expectation(expectation)
-        for rank, op in zip(self.ranks, built):
-            for initial in rank._semaphores:
-                op.add_semaphore(initial)
-            for number in range(max(rank._blocks, default=-1) + 1):
-                set_steps(op.add_block(), _block(rank._blocks.get(number, [])))
-        return program
-
-
-def _ref(chunks: Chunks, rank: int, group: tuple[int, ...] = ()) -> Ref:
-    buffer, peer = chunks.buffer, group or (None if chunks.rank == rank else chunks.rank)
-    return Ref(buffer._kind, buffer._offset + chunks.first, chunks.size, peer)
-
-
-def _expectation(target: Chunks, inputs: Sequence[Chunks]) -> ExpectOp:
-    """In place the chunks have the enclosing buffer's name, and get their own back."""
-
-    def named(chunks: Chunks, buffer: str) -> Ref:
-        ref, (inner, outer, offset) = _ref(chunks, target.rank), chunks.buffer.rank._alias
-        is_renamed = (buffer, ref.buffer) == (inner, outer)
-        return ref._replace(buffer=buffer, first=ref.first - offset) if is_renamed else ref
-
-    return ExpectOp.of(named(target, "o"), [named(own, "i") for own in inputs])
-
-
-def _block(written: Sequence[_Written]) -> list[StepOp]:
-    ops: list[StepOp] = []
-    for pipeline, run in groupby(written, lambda own: own.pipeline):
-        made: list[StepOp] = []
-        for make, order, location, _ in run:
-            made.append(op := make())
-            op.attributes[ORDER], op.location = NumberAttr(order), location
-        if pipeline is not None:
-            ops.append(new_pipeline(*pipeline[1:], made))
-            ops[-1].location = made[0].location
-        else:
-            ops += made
-    return ops
-
-
-def even_lengths(collective: str, ranks: int, chunks: int) -> list[tuple[Shape, Shape]]:
-    """For `chunks` in each part. An all-reduce has a part for each rank too."""
-    inputs, outputs = (ranks, ranks) if collective == "allreduce" else parts_of(collective, ranks)
-    return [((ANY_LENGTH,) * inputs * chunks, (ANY_LENGTH,) * outputs * chunks)] * ranks

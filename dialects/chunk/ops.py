@@ -2,7 +2,7 @@
 
 Each rank cuts its input, output and scratch buffers into chunks of stated lengths, which may be
 uneven, empty or symbolic. Ops name ranges of chunks, so one proof holds for every size. The ops
-of a block are unordered until a `chunk.sync` or `chunk.barrier` separates them.
+of a thread block are in `steps.py`, and are unordered unless a sync or a barrier separates them.
 """
 
 from __future__ import annotations
@@ -40,42 +40,30 @@ from ..support.syntax import (
     WordAttr,
     verifying,
 )
-from .refs import BUFFERS, Ref, RefsAttr
+from .refs import BUFFERS, Link, Nesting, Ref, RefsAttr, SyncCounter
 
 REDUCING = ("allreduce", "reducescatter")
 ROOTED = ("broadcast", "scatter")
 COLLECTIVES = (*REDUCING, "allgather", "alltoall", *ROOTED, "exchange", "sendrecv", "custom")
 
-MOST_RANKS = 1024
-LARGEST_MESSAGE = 2**64 - 1
-
+MOST_RANKS = 1024  # Bounds the memory that reading and proving a plan can take.
+LARGEST_MESSAGE = 2**64 - 1  # MSCCL++'s `max_message_size` for a plan without a limit.
 BUFFER_NAMES = {"i": "input", "o": "output", "s": "scratch"}
 
-ORDER = "order"
-"""On an op: its place in the sequence that `chunk-synchronize` is to keep."""
-LABEL = "label"
-"""On a custom program: what its plan calls the collective."""
-PREFERRED = "preferred"
-"""On a program that the compiler is to use for the collectives that it fits."""
-OVER_MPI = "carried"
-"""On a program whose nodes are hosts, and whose ports are MPI's messages."""
+ORDER = "order"  # On an op: its place in the sequence that `chunk-synchronize` is to keep.
+LABEL = "label"  # On a custom program: what its plan calls the collective.
+PREFERRED = "preferred"  # On a user's program: use it for the collectives that it fits.
+OVER_MPI = "carried"  # On a program whose nodes are hosts, and whose ports are MPI messages.
 
 
 def parts_of(collective: str, ranks: int) -> tuple[int, int]:
-    """Of the input and of the output. All parts have the same number of chunks."""
+    """How many parts the input and the output have: one for each peer, or just one.
+
+    An all-gather has `(1, ranks)`. All parts have the same number of chunks.
+    """
     splits = collective in ("reducescatter", "alltoall", "exchange", "scatter")
-    return ranks if splits else 1, ranks if collective in (
-        "allgather",
-        "alltoall",
-        "exchange",
-    ) else 1
-
-
-def alias(inputs: int, outputs: int, rank: int) -> tuple[str, str, int]:
-    """In place: the buffer that lies inside the other, that one, and from which of its chunks."""
-    if inputs < outputs:
-        return "i", "o", rank * inputs
-    return "o", "i", 0 if inputs == outputs else rank * outputs
+    joins = collective in ("allgather", "alltoall", "exchange")
+    return ranks if splits else 1, ranks if joins else 1
 
 
 def _contents(region: Region) -> Iterator[Operation]:
@@ -85,7 +73,7 @@ def _contents(region: Region) -> Iterator[Operation]:
 
 
 def _block_of(holder: Operation) -> Block:
-    """An empty region is parsed without one."""
+    """The block of its region, which the parser leaves out if it is empty."""
     if not holder.regions[0].blocks:
         holder.regions[0].add_block(Block())
     return holder.regions[0].block
@@ -136,7 +124,7 @@ class ProgramOp(IRDLOperation):
 
     @property
     def hosts(self) -> tuple[int, ...] | None:
-        """Of its ranks, if they are several. Other nodes are only those of a model."""
+        """Each rank's host, if it runs over MPI. Otherwise `nodes` only describes GPUs."""
         return self.nodes.data if self.nodes and OVER_MPI in self.attributes else None
 
     @property
@@ -145,12 +133,12 @@ class ProgramOp(IRDLOperation):
 
     @property
     def unit(self) -> int:
-        """A chunk is a whole number of these, in bytes."""
+        """The alignment in bytes. MSCCL++ makes every chunk a multiple of it."""
         return 16 if self.alignment is None else self.alignment.data
 
     @property
     def message_chunks(self) -> int:
-        """Those that make up the size of a message."""
+        """How many chunks a message has. MSCCL++ measures the input, or an all-gather's output."""
         buffer = "o" if self.collective.data == "allgather" else "i"
         return max(len(self.ranks[0].lengths(buffer)), 1)
 
@@ -250,6 +238,12 @@ class RankOp(IRDLOperation):
     def initial_values(self) -> tuple[int, ...]:
         return () if self.semaphores is None else self.semaphores.data
 
+    @property
+    def nesting(self) -> Nesting:
+        if not isinstance(program := self.parent_op(), ProgramOp) or program.in_place is None:
+            return Nesting()
+        return Nesting.of(len(self.input.data), len(self.output.data), self.number.data)
+
     def lengths(self, buffer: str) -> Shape:
         stated = self.properties.get(BUFFER_NAMES[buffer])
         return stated.data if isinstance(stated, ExtentsAttr) else ()
@@ -268,8 +262,10 @@ class RankOp(IRDLOperation):
         _block_of(self).add_op(block)
         return block
 
-    def add_expectation(self, op: ExpectOp) -> None:
-        _block_of(self).add_op(op)
+    def expect(self, target: Ref, sources: Iterable[Ref]) -> ExpectOp:
+        refs = {"target": RefsAttr((target,)), "sources": RefsAttr(tuple(sources))}
+        _block_of(self).add_op(op := ExpectOp.create(properties=dict[str, Attribute](refs)))
+        return op
 
     def elements(self, ref: Ref) -> tuple[Extent, Extent]:
         """The offset and the length, in elements, of chunks of this rank."""
@@ -299,10 +295,9 @@ class ExpectOp(IRDLOperation):
     traits = traits_def(HasParent(RankOp))
     assembly_format = "$target `=` $sources attr-dict"
 
-    @staticmethod
-    def of(target: Ref, sources: Iterable[Ref]) -> ExpectOp:
-        refs = {"target": RefsAttr((target,)), "sources": RefsAttr(tuple(sources))}
-        return ExpectOp.create(properties=dict[str, Attribute](refs))
+    def scaled(self, count: int) -> tuple[Ref, tuple[Ref, ...]]:
+        """The target and the sources, once every chunk is cut into `count`."""
+        return self.target.data[0].scaled(count), tuple(r.scaled(count) for r in self.sources.data)
 
     def verify_(self) -> None:
         rank = self.parent_op()
@@ -313,13 +308,11 @@ class ExpectOp(IRDLOperation):
         with verifying():
             if program.collective.data not in ("custom", "exchange"):
                 raise ValueError(f"{program.collective.data} has its own postcondition")
-            if others or target[::3] != ("o", None) or {ref.buffer for ref in sources} != {"i"}:
+            is_output = (target.buffer, target.peer) == ("o", None)
+            if others or not is_output or {ref.buffer for ref in sources} != {"i"}:
                 raise ValueError("expected chunks of this rank's o, and then chunks of any i")
-            ranks = program.ranks
-            if (
-                len({program.lengths_of(r, rank.number.data, ranks) for r in (target, *sources)})
-                > 1
-            ):
+            ranks, number = program.ranks, rank.number.data
+            if len({program.lengths_of(ref, number, ranks) for ref in (target, *sources)}) > 1:
                 raise ValueError("all its chunks must have the same lengths")
 
 
@@ -343,6 +336,31 @@ class BlockOp(IRDLOperation):
 
 
 class StepOp(IRDLOperation, ABC):
+    """An op of a thread block. It states the chunks, channels and counters that it uses."""
+
+    @property
+    def refs(self) -> tuple[Ref, ...]:
+        return ()
+
+    @property
+    def channels(self) -> tuple[Link, ...]:
+        return ()
+
+    @property
+    def entries(self) -> tuple[Link | int, ...]:
+        """Its channels or semaphores. Thread j of the block handles entry j."""
+        return self.channels
+
+    @property
+    def uses_packets(self) -> bool:
+        return any(ref.is_packed for ref in self.refs)
+
+    def gives(self, rank: int) -> list[SyncCounter]:
+        return []
+
+    def takes(self, rank: int) -> list[SyncCounter]:
+        return []
+
     def check(self, program: ProgramOp, rank: int) -> None:
         pass
 
@@ -358,7 +376,7 @@ class StepOp(IRDLOperation, ABC):
 
 
 def set_steps(holder: Operation, ops: Iterable[Operation]) -> None:
-    """Of a block or a pipeline. The ops may be among those that it has."""
+    """Replaces the ops of a block or a pipeline. The new ones may include the old."""
     block, ops = _block_of(holder), list(ops)
     for op in list(block.ops):
         block.detach_op(op)
@@ -396,7 +414,7 @@ class LaunchOp(IRDLOperation):
         return [*(product(shape_of(buffer)) for buffer in self.inputs), 0]
 
     def requirements(self) -> Iterator[Requirement]:
-        """That the running rank's chunks lie within its buffers."""
+        """The running rank's chunks must lie within its buffers."""
         program, mesh = self.find_program(), find_mesh(self, self.mesh.string_value())
         member = position_in_group(mesh, self.axes.data)
         for length in program.all_lengths:

@@ -12,10 +12,23 @@ from ..support.syntax import Bare, format_list, parse_int, parse_list
 
 BUFFERS = ("i", "o", "s")
 PACKETS = "p"
-"""Scratch, seen as packets. Packet chunk k lies where plain chunks 2k and 2k + 1 do."""
+"""Scratch, seen as packets: data interleaved with flags, as in NCCL's LL protocol, so that a reader
+needs no signal. Packet chunk k lies where plain chunks 2k and 2k + 1 do."""
 
-Counter = tuple[int, int, int, bool]
-"""The sender, the receiver, the link's number and whether it is a port; or a semaphore's."""
+
+class SyncCounter(NamedTuple):
+    """What a signal counts up and a wait counts down. A semaphore's sender is its receiver."""
+
+    sender: int
+    receiver: int
+    number: int
+    is_port: bool = False
+
+    def __str__(self) -> str:
+        if self.sender == self.receiver:
+            return f"semaphore {self.number} of rank {self.sender}"
+        kind = "port" if self.is_port else "link"
+        return f"{kind} {self.number} from rank {self.sender} to rank {self.receiver}"
 
 
 class Ref(NamedTuple):
@@ -36,9 +49,13 @@ class Ref(NamedTuple):
         return (rank,) if peer is None else peer if isinstance(peer, tuple) else (peer,)
 
     def overlaps(self, other: Ref) -> bool:
-        """By their names. In place, `i` and `o` may be one memory too."""
+        """By name only: in place, `i` and `o` may be the same memory too."""
         is_apart = self.first + self.size <= other.first or other.first + other.size <= self.first
         return (self.buffer, self.peer) == (other.buffer, other.peer) and not is_apart
+
+    def scaled(self, count: int) -> Ref:
+        """The same memory, once every chunk is cut into `count`."""
+        return self._replace(first=self.first * count, size=self.size * count)
 
     @property
     def is_packed(self) -> bool:
@@ -50,18 +67,38 @@ class Ref(NamedTuple):
         return "s" if self.is_packed else self.buffer
 
 
+class Nesting(NamedTuple):
+    """In place, a rank's `inner` buffer lies within its `outer` one, from the chunk `offset`."""
+
+    inner: str = ""
+    outer: str = ""
+    offset: int = 0
+
+    @staticmethod
+    def of(inputs: int, outputs: int, rank: int) -> Nesting:
+        if inputs < outputs:
+            return Nesting("i", "o", rank * inputs)
+        return Nesting("o", "i", 0 if inputs == outputs else rank * outputs)
+
+    def resolve(self, buffer: str, chunk: int) -> tuple[str, int]:
+        return (self.outer, chunk + self.offset) if buffer == self.inner else (buffer, chunk)
+
+
 class Link(NamedTuple):
-    """One end of a channel: `1`, the second to that peer, `1 link 1`, or a port's, `port 1`."""
+    """One end of an MSCCL++ channel: `1` to that peer, `1 link 1` for a second one, or `port 1`.
+
+    Over a memory channel the block's threads load and store. A port has a proxy that copies later.
+    """
 
     peer: int
     number: int = 0
     is_port: bool = False
 
-    def outwards(self, rank: int) -> Counter:
-        return rank, self.peer, self.number, self.is_port
+    def outwards(self, rank: int) -> SyncCounter:
+        return SyncCounter(rank, *self)
 
-    def inwards(self, rank: int) -> Counter:
-        return self.peer, rank, self.number, self.is_port
+    def inwards(self, rank: int) -> SyncCounter:
+        return SyncCounter(self.peer, rank, self.number, self.is_port)
 
     def __str__(self) -> str:
         return "port " * self.is_port + f"{self.peer}" + f" link {self.number}" * bool(self.number)

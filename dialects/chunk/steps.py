@@ -1,10 +1,10 @@
-"""The ops of a thread block in the `chunk` dialect."""
+"""The ops of a thread block in the `chunk` dialect: some move data, and others synchronise."""
 
 from __future__ import annotations
 
 from abc import ABC
-from collections.abc import Iterable, Sequence
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Dialect
@@ -12,23 +12,23 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, region_def, tr
 from xdsl.traits import NoTerminator
 
 from ..support.syntax import NumberAttr, NumbersAttr, WordAttr
-from .ops import BlockOp, ExpectOp, LaunchOp, ProgramOp, RankOp, StepOp, steps_of
-from .refs import Link, LinksAttr, Ref, RefsAttr
+from .ops import BlockOp, ExpectOp, LaunchOp, ProgramOp, RankOp, StepOp, set_steps, steps_of
+from .refs import Link, LinksAttr, Ref, RefsAttr, SyncCounter
 from .topology import HostsOp, TopologyOp
 
 Move = tuple[tuple[Ref, ...], tuple[Ref, ...]]
-"""Combines its sources, and stores the result to all its targets."""
+"""Sources and targets: the sources are reduced, and the result is stored to every target."""
 
 LOCAL, REMOTE, GROUP = "this rank", "a peer", "a switch group"
 
 
-def side_of(ref: Ref) -> str:
+def _side_of(ref: Ref) -> str:
     return LOCAL if ref.peer is None else GROUP if isinstance(ref.peer, tuple) else REMOTE
 
 
 def _check_sides(refs: Iterable[Ref], *allowed: str) -> None:
     for ref in refs:
-        if side_of(ref) not in allowed:
+        if _side_of(ref) not in allowed:
             raise ValueError(f"{ref} must lie on {' or '.join(allowed)}")
 
 
@@ -46,7 +46,7 @@ def _check_links(links: Sequence[Link], rank: int, count: int) -> None:
 
 
 class DataOp(StepOp, ABC):
-    """With `part [k, g]` it handles only the k-th of g slices of each reference."""
+    """With `part [k, g]`, a group of g blocks shares the op, and this one moves the k-th slice."""
 
     sources = prop_def(RefsAttr)
     targets = prop_def(RefsAttr)
@@ -66,11 +66,10 @@ class DataOp(StepOp, ABC):
         return op
 
     def only(self, pairs: Sequence[int]) -> Self:
-        """Of an op that is no reduction: the same, with just these of its pairs."""
+        """A copy with just these of its pairs of source and target. Not for a reduction."""
         sources, targets = ([refs.data[n] for n in pairs] for refs in (self.sources, self.targets))
-        links = self.links.data if isinstance(self, PostOp) else ()
-        kept = LinksAttr(tuple(links[n] for n in pairs)) if links else None
-        return self.changed(sources, targets, links=kept)
+        links = LinksAttr(tuple(self.channels[n] for n in pairs)) if self.channels else None
+        return self.changed(sources, targets, links=links)
 
     @property
     def refs(self) -> tuple[Ref, ...]:
@@ -163,12 +162,18 @@ class PostOp(DataOp):
     def ending(self) -> str | None:
         return None if self.then is None else self.then.data
 
+    @property
+    def channels(self) -> tuple[Link, ...]:
+        return self.links.data
+
+    def gives(self, rank: int) -> list[SyncCounter]:
+        return [link.outwards(rank) for link in self.channels] if self.ending else []
+
     def check_form(self, sources: Sequence[Ref], targets: Sequence[Ref]) -> None:
         _check_sides(sources, LOCAL)
         _check_sides(targets, REMOTE)
-        if [(link.peer, link.is_port) for link in self.links.data] != [
-            (target.peer, True) for target in targets
-        ]:
+        ports = [link.peer if link.is_port else None for link in self.channels]
+        if ports != [target.peer for target in targets]:
             raise ValueError("each target needs a port that leads to its rank")
         if len(kinds := {ref.is_packed for ref in self.refs}) > 1:
             raise ValueError("a port neither packs nor unpacks")
@@ -237,6 +242,13 @@ class LinkOp(StepOp, ABC):
         flags: dict[str, Attribute] = {"relaxed": UnitAttr()} if relaxed else {}
         return cls.create(properties={"links": LinksAttr(tuple(links)), **flags})
 
+    @property
+    def channels(self) -> tuple[Link, ...]:
+        return self.links.data
+
+    def with_entries(self, entries: Iterable[Any]) -> Self:
+        return self.of(entries, self.relaxed is not None)
+
     def check(self, program: ProgramOp, rank: int) -> None:
         _check_links(self.links.data, rank, len(program.ranks))
 
@@ -251,6 +263,9 @@ class SignalOp(LinkOp):
     name = "chunk.signal"
     assembly_format = _LINKS
 
+    def gives(self, rank: int) -> list[SyncCounter]:
+        return [link.outwards(rank) for link in self.channels]
+
 
 @irdl_op_definition
 class WaitOp(LinkOp):
@@ -258,6 +273,9 @@ class WaitOp(LinkOp):
 
     name = "chunk.wait"
     assembly_format = _LINKS
+
+    def takes(self, rank: int) -> list[SyncCounter]:
+        return [link.inwards(rank) for link in self.channels]
 
 
 @irdl_op_definition
@@ -280,6 +298,13 @@ class SemaphoreOp(StepOp, ABC):
     def of(cls, semaphores: Iterable[int]) -> Self:
         return cls.create(properties={"semaphores": NumbersAttr(tuple(semaphores))})
 
+    @property
+    def entries(self) -> tuple[int, ...]:
+        return self.semaphores.data
+
+    def with_entries(self, entries: Iterable[Any]) -> Self:
+        return self.of(entries)
+
     def check(self, program: ProgramOp, rank: int) -> None:
         count = len(program.ranks[rank].initial_values)
         if not self.semaphores.data or not all(0 <= n < count for n in self.semaphores.data):
@@ -293,6 +318,9 @@ class ReleaseOp(SemaphoreOp):
     name = "chunk.release"
     assembly_format = "$semaphores attr-dict"
 
+    def gives(self, rank: int) -> list[SyncCounter]:
+        return [SyncCounter(rank, rank, number) for number in self.entries]
+
 
 @irdl_op_definition
 class AcquireOp(SemaphoreOp):
@@ -300,6 +328,12 @@ class AcquireOp(SemaphoreOp):
 
     name = "chunk.acquire"
     assembly_format = "$semaphores attr-dict"
+
+    def takes(self, rank: int) -> list[SyncCounter]:
+        return [SyncCounter(rank, rank, number) for number in self.entries]
+
+
+CounterOp = LinkOp | SemaphoreOp
 
 
 @irdl_op_definition
@@ -359,19 +393,33 @@ def all_steps(holder: ProgramOp | RankOp | BlockOp) -> list[StepOp]:
     """In the order of the text. A pipeline comes before its ops."""
     if not isinstance(holder, BlockOp):
         parts = holder.ranks if isinstance(holder, ProgramOp) else holder.blocks
-        return [op for own in parts for op in all_steps(own)]
-    nested = ([op, *op.steps] if isinstance(op, PipelineOp) else (op,) for op in holder.steps)
-    return [op for own in nested for op in own]
+        return [op for part in parts for op in all_steps(part)]
+    return [inner for op in holder.steps for inner in with_body(op)]
 
 
-def step_lists(holder: ProgramOp | RankOp) -> list[BlockOp | PipelineOp]:
-    """All that hold a list of steps, each pipeline before its block."""
-    ranks = holder.ranks if isinstance(holder, ProgramOp) else [holder]
-    return [
-        own
-        for block in (block for rank in ranks for block in rank.blocks)
-        for own in (*(op for op in block.steps if isinstance(op, PipelineOp)), block)
-    ]
+def with_body(op: StepOp) -> list[StepOp]:
+    return [op, *op.steps] if isinstance(op, PipelineOp) else [op]
+
+
+def step_holders(parent: ProgramOp | RankOp) -> Iterator[BlockOp | PipelineOp]:
+    """The ops that hold a list of steps, each pipeline before its block."""
+    for rank in parent.ranks if isinstance(parent, ProgramOp) else [parent]:
+        for block in rank.blocks:
+            yield from (*(op for op in block.steps if isinstance(op, PipelineOp)), block)
+
+
+def replace_steps(
+    parent: ProgramOp | RankOp, replace: Callable[[StepOp], Iterable[StepOp]]
+) -> None:
+    """The ops that take the place of each get its location."""
+    for holder in step_holders(parent):
+        old, new = holder.steps, list[StepOp]()
+        for op in old:
+            for replacement in replace(op):
+                replacement.location = op.location
+                new.append(replacement)
+        if new != old:
+            set_steps(holder, new)
 
 
 Chunk = Dialect(

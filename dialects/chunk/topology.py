@@ -1,4 +1,4 @@
-"""The machines that collectives are planned for."""
+"""The machines that collectives are planned for: a model of GPU nodes, or MPI's hosts."""
 
 from __future__ import annotations
 
@@ -18,16 +18,18 @@ ROUTES = ("local", "memory", "port", "switch")
 def _common_nodes(
     groups: Iterable[Iterable[int]], node_of: Callable[[int], int]
 ) -> tuple[int, ...] | None:
-    """For groups of devices that run one program: members share a node if they do in all."""
-    homes = list(zip(*(map(node_of, group) for group in groups)))
-    numbers = {home: number for number, home in enumerate(dict.fromkeys(homes))}
-    return tuple(map(numbers.__getitem__, homes)) if len(numbers) > 1 else None
+    """The node of each member of groups that run one program, or None if all share one.
+
+    Two members count as sharing a node only if they do in every group.
+    """
+    members = list(zip(*(map(node_of, group) for group in groups)))
+    numbers = {nodes: number for number, nodes in enumerate(dict.fromkeys(members))}
+    return tuple(map(numbers.__getitem__, members)) if len(numbers) > 1 else None
 
 
 class Speed(NamedTuple):
     nanoseconds: int
-    megabytes_per_second: int
-    """Of each rank, in each direction."""
+    megabytes_per_second: int  # Of each rank, in each direction.
 
 
 class Topology(NamedTuple):
@@ -62,15 +64,15 @@ class TopologyOp(IRDLOperation):
     @staticmethod
     def of(topology: Topology) -> TopologyOp:
         properties: dict[str, Attribute] = {
-            name: NumberAttr(own) if isinstance(own, int) else NumbersAttr(tuple(own))
-            for name, own in topology._asdict().items()
-            if own is not None
+            name: NumberAttr(value) if isinstance(value, int) else NumbersAttr(tuple(value))
+            for name, value in topology._asdict().items()
+            if value is not None
         }
         return TopologyOp.create(properties=properties)
 
     @property
     def topology(self) -> Topology:
-        local, memory, port = (Speed(*own.data) for own in (self.local, self.memory, self.port))
+        local, memory, port = (Speed(*route.data) for route in (self.local, self.memory, self.port))
         size = self.ranks_per_node and self.ranks_per_node.data
         return Topology(size, local, memory, port, self.switch and Speed(*self.switch.data))
 
@@ -78,8 +80,8 @@ class TopologyOp(IRDLOperation):
         with verifying():
             if self.ranks_per_node is not None and self.ranks_per_node.data < 1:
                 raise ValueError("a node has one rank or more")
-            for own in (self.local, self.memory, self.port, self.switch):
-                if own and (len(own.data) != 2 or own.data[0] < 0 or own.data[1] < 1):
+            for route in (self.local, self.memory, self.port, self.switch):
+                if route and (len(route.data) != 2 or route.data[0] < 0 or route.data[1] < 1):
                     raise ValueError("expected [nanoseconds, megabytes per second] for each route")
 
 

@@ -1,9 +1,10 @@
-"""`mw.ChunkProgram`."""
+"""`mw.ChunkProgram`: the chunk language, and the passes that make a proved plan of it."""
 
 from typing import Any
 
-from ...dialects.chunk.builder import ANY_LENGTH
-from ...dialects.chunk.language import ChunkBuilder, even_lengths
+from ...dialects.chunk.assemble import assemble
+from ...dialects.chunk.builder import ANY_LENGTH, even_lengths
+from ...dialects.chunk.language import ChunkBuilder
 from ...dialects.verify import verify_tree
 from ...lowering.chunk.fuse import fuse
 from ...lowering.chunk.prove import examine
@@ -12,8 +13,8 @@ from ...lowering.chunk.replicate import MOST_INSTANCES, POLICIES, replicate
 from ...lowering.chunk.synchronize import forget_order
 from ...lowering.chunk.synchronize import synchronize as add_synchronisation
 from ...runtime.collector import collector_paused
-from .plan import Plan, checked_settings
-from .planning import Given, load_topology
+from .files import Given
+from .plan import Plan, checked_settings, load_topology
 
 
 class ChunkProgram(ChunkBuilder):
@@ -80,7 +81,7 @@ class ChunkProgram(ChunkBuilder):
         A program that fails its proof raises CompileError, unless `check` is off.
         """
         with collector_paused():
-            verify_tree(program := self._build())
+            verify_tree(program := assemble(self))
             if self._protocol == "Simple" and program.packets is not None:
                 raise self._refusal('packets need the protocol "LL"')
             (add_synchronisation if synchronize else forget_order)(program)

@@ -1,4 +1,4 @@
-"""`mw.Plan`."""
+"""`mw.Plan`: a chunk program that a user can check, run, draw and save as an MSCCL++ plan."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ import numpy as np
 from xdsl.dialects.builtin import StringAttr
 
 from ...dialects.chunk import steps
-from ...dialects.chunk.builder import ANY_LENGTH, LARGEST_MESSAGE
-from ...dialects.chunk.ops import COLLECTIVES, MOST_RANKS, ROOTED, ProgramOp
+from ...dialects.chunk.builder import ANY_LENGTH
+from ...dialects.chunk.ops import COLLECTIVES, LARGEST_MESSAGE, MOST_RANKS, ROOTED, ProgramOp
+from ...dialects.chunk.topology import Topology
 from ...dialects.registry import new_context
 from ...dialects.support.dtypes import REDUCTIONS, DType, compiles, dtype_named
 from ...dialects.support.errors import CompileError, Location
@@ -21,20 +22,27 @@ from ...dialects.support.parser import LocatingParser
 from ...dialects.support.text_files import locator
 from ...dialects.verify import verify_module
 from ...lowering.chunk import library
+from ...lowering.chunk.executor_checks import executor_findings, largest_message
 from ...lowering.chunk.findings import Finding, distinct, raise_first
 from ...lowering.chunk.legalize import legalize
-from ...lowering.chunk.portable import largest_message, unportable
 from ...lowering.chunk.prove import Proof, examine, programs_of
 from ...lowering.chunk.replicate import replicate
 from ...lowering.chunk.timing import timing
 from ...runtime.collector import collector_paused
 from ...targets.plan.reader import MISREADINGS, read_plans
-from ...targets.plan.writer import plan_of, plan_text, with_own_name
+from ...targets.plan.topology_reader import read_topology
+from ...targets.plan.writer import plan_of, plan_text, with_unique_name
 from ...targets.reports.plan import to_picture
 from ...targets.shards import Array
-from .planning import Given, load_topology, text_and_name
+from .files import Given, text_and_name
 
-USUAL_MESSAGE = 1 << 20
+USUAL_MESSAGE = 1 << 20  # In bytes. At this size both latency and bandwidth count.
+
+
+def load_topology(given: Given | Topology | None) -> Topology:
+    if given is None or isinstance(given, Topology):
+        return given or Topology()
+    return read_topology(*text_and_name(given, "topology"))
 
 
 def checked_settings(
@@ -46,7 +54,7 @@ def checked_settings(
     threads: int,
     sizes: tuple[int, int] | None,
 ) -> tuple[DType, dict[str, Any]]:
-    """What the language and the library both take. Raises ValueError."""
+    """Checks the arguments that `Plan.make` and `ChunkProgram` share. Raises ValueError."""
     if collective not in COLLECTIVES:
         raise ValueError(f"{collective!r} is not one of {', '.join(COLLECTIVES)}")
     if not 1 <= ranks <= MOST_RANKS:
@@ -67,7 +75,7 @@ def checked_settings(
     return dtype, {"reduction": reduction, "threads": stated, "sizes": sizes}
 
 
-def _exchange(ranks: int, pairs: Iterable[tuple[int, int]]) -> list[tuple[Shape, Shape]]:
+def _exchange_lengths(ranks: int, pairs: Iterable[tuple[int, int]]) -> list[tuple[Shape, Shape]]:
     sent = np.zeros((ranks, ranks), bool)
     for sender, receiver in pairs:
         if not (0 <= sender < ranks and 0 <= receiver < ranks):
@@ -75,12 +83,12 @@ def _exchange(ranks: int, pairs: Iterable[tuple[int, int]]) -> list[tuple[Shape,
         sent[sender, receiver] = True
     if not sent.any():
         raise ValueError("an exchange needs one or more pairs")
-    rows = [[tuple(ANY_LENGTH if x else 0 for x in row) for row in own] for own in (sent, sent.T)]
+    rows = [[tuple(ANY_LENGTH if x else 0 for x in row) for row in side] for side in (sent, sent.T)]
     return list(zip(*rows))
 
 
-def _as_flushed(program: ProgramOp, notes: Sequence[Finding]) -> ProgramOp | None:
-    """Without the flushes that the executor skips, if there are any."""
+def _without_idle_flushes(program: ProgramOp, notes: Sequence[Finding]) -> ProgramOp | None:
+    """A copy without the flushes that the executor skips, or None if it skips none."""
     idle = {note.ops[0] for note in notes if note.name == "Q3"}
     if not idle:
         return None
@@ -148,14 +156,16 @@ class Plan:
             raise ValueError(f"the message must have from {least} to {most} bytes, not {size!r}")
         machines = load_topology(topology)
         root = (root or 0) if collective in ROOTED else None
-        task = library.Task(collective, ranks, in_place, root, machines.nodes_of([range(ranks)]))
+        problem = library.Problem(
+            collective, ranks, in_place, root, machines.nodes_of([range(ranks)])
+        )
         with collector_paused():
-            algorithm = algorithm or library.fastest(task, machines, dtype, size)
-            if (reason := library.unsuitable(algorithm, task)) is not None:
+            algorithm = algorithm or library.fastest(problem, machines, dtype, size)
+            if (reason := library.unsuitable(algorithm, problem)) is not None:
                 raise ValueError(reason)
             stem = f"{collective}_{algorithm}_{ranks}ranks".replace("-", "_")
-            lengths = None if pairs is None else _exchange(ranks, pairs)
-            program = library.build(algorithm, task, name or stem, dtype, lengths, **settings)
+            lengths = None if pairs is None else _exchange_lengths(ranks, pairs)
+            program = library.build(algorithm, problem, name or stem, dtype, lengths, **settings)
             replicate(program, instances, replication)
             plan = Plan(program)
             plan._known_legal, plan._known_proof = program, legalize(program)
@@ -163,7 +173,7 @@ class Plan:
             if size > (largest := largest_message(program)):
                 raise ValueError(f"with {algorithm}, MSCCL++ can take at most {largest} bytes")
             if name is None:
-                program.sym_name = StringAttr(with_own_name(plan_of(program), stem)["name"])
+                program.sym_name = StringAttr(with_unique_name(plan_of(program), stem)["name"])
         return plan
 
     @property
@@ -193,7 +203,7 @@ class Plan:
 
     @property
     def _legal(self) -> ProgramOp:
-        """Raises CompileError unless it is proved, before and after."""
+        """The program as it is written to JSON. Both it and the original must pass the proof."""
         if self._known_legal is None:
             with collector_paused():
                 raise_first(legalize(program := self._proved().clone()).findings)
@@ -201,7 +211,7 @@ class Plan:
         return self._known_legal
 
     def _proved(self) -> ProgramOp:
-        """It means what it should, even if MSCCL++ could not run it."""
+        """The program, if its proof holds. MSCCL++ may still be unable to run it."""
         misread = (note for note in self._notes or () if note.name in MISREADINGS)
         raise_first([*misread, *self._proof.findings])
         return self._program
@@ -213,10 +223,13 @@ class Plan:
         """
         nodes = load_topology(topology).nodes_of([range(self.ranks)])
         if self._notes is None:
-            limits = unportable(self._legal, nodes) if self._proof.holds else ()
+            limits = executor_findings(self._legal, nodes) if self._proof.holds else ()
             return distinct([*self._proof.findings, *limits])
-        findings = [*self._proof.findings, *self._notes, *unportable(self._program, nodes)]
-        if self._proof.holds and (real := _as_flushed(self._program, self._notes)) is not None:
+        findings = [*self._proof.findings, *self._notes, *executor_findings(self._program, nodes)]
+        if (
+            self._proof.holds
+            and (real := _without_idle_flushes(self._program, self._notes)) is not None
+        ):
             why = "\n  this is without the flushes that do nothing (Q3)"
             findings += (x._replace(message=x.message + why) for x in examine(real).findings)
         return distinct(findings)
@@ -227,7 +240,7 @@ class Plan:
 
     def to_dict(self) -> dict[str, Any]:
         """A portable MSCCL++ plan, ready for `json.dump`. Raises CompileError if there is none."""
-        raise_first(unportable(self._legal))
+        raise_first(executor_findings(self._legal))
         return plan_of(self._legal)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -2,37 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ...dialects.support.text_files import read_text
+from .files import Given, text_and_name
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
-
-    from ...dialects.chunk.topology import Topology
-
-Given = str | os.PathLike[str] | Mapping[str, Any]
-"""A JSON file, or what it holds."""
-
-
-def text_and_name(given: Given, what: str) -> tuple[str, str]:
-    if isinstance(given, Mapping):
-        return json.dumps(dict(given), indent=1), f"<{what}>"
-    if not isinstance(given, str | os.PathLike):
-        raise TypeError(f"a {what} is a path or a dict, not {given!r}")
-    return read_text(given), os.fspath(given)
-
-
-def load_topology(given: Given | None) -> Topology:
-    from ...dialects.chunk.topology import Topology
-    from ...targets.plan.topology_reader import read_topology
-
-    if given is None or isinstance(given, Topology):
-        return given or Topology()
-    return read_topology(*text_and_name(given, "topology"))
 
 
 class Planning:
@@ -43,15 +19,15 @@ class Planning:
             raise TypeError("plans is a list")
         self._topology = None if topology is None else text_and_name(topology, "topology")
         self._plans = [
-            (own.ir(), f"<{own.name}>", True)
-            if hasattr(own, "ir")
-            else (*text_and_name(own, "plan"), False)
-            for own in plans
+            (plan.ir(), f"<{plan.name}>", True)
+            if hasattr(plan, "ir")
+            else (*text_and_name(plan, "plan"), False)
+            for plan in plans
         ]
 
     @property
     def key(self) -> str:
-        return repr((self._topology and self._topology[0], [own[0] for own in self._plans]))
+        return repr((self._topology and self._topology[0], [text for text, *_ in self._plans]))
 
     def add_to(self, module: ModuleOp) -> ModuleOp:
         if self._topology is None and not self._plans:

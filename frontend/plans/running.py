@@ -10,7 +10,6 @@ from xdsl.ir import Block, Region
 
 from ...dialects.chunk.builder import add_launch
 from ...dialects.chunk.ops import REDUCING, ProgramOp
-from ...dialects.chunk.refs import BUFFERS
 from ...dialects.dist.ops import SIGNATURE, MeshOp
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.support.building import refuse
@@ -40,16 +39,10 @@ def chunk_counts(program: ProgramOp) -> tuple[int, int]:
 def _module(original: ProgramOp, length: int, dtype: DType) -> ModuleOp:
     program, mesh = original.clone(), Mesh(len(original.ranks))
     program.sym_name, program.dtype = StringAttr("plan"), DTypeAttr(dtype)
-    for rank in program.ranks:
-        for buffer in BUFFERS:
-            rank.set_lengths(buffer, (length,) * len(rank.lengths(buffer)))
+    program.set_chunk_length(length)
     local = [Shaped((1, count * length), dtype) for count in chunk_counts(program)]
-    whole = [
-        DistTensorType(
-            Distributed(Shaped((mesh.size, own.shape[1]), dtype), "mesh", Placement((0,)))
-        )
-        for own in local
-    ]
+    tensors = (Shaped((mesh.size, row.shape[1]), dtype) for row in local)
+    whole = [DistTensorType(Distributed(tensor, "mesh", Placement((0,)))) for tensor in tensors]
     block = Block(arg_types=[BufferType(local[0])])
     build = KernelBuilder(block, program.location)
     add_launch(build, program, (block.args[0], output := build.alloc(*local[1])), "mesh", (0,))
@@ -60,7 +53,7 @@ def _module(original: ProgramOp, length: int, dtype: DType) -> ModuleOp:
 
 
 def run_program(program: ProgramOp, proof: Proof, inputs: Array) -> Array:
-    """With a row for each rank. Chunks that the program does not write are zero."""
+    """Inputs and outputs have a row for each rank. Chunks that nothing writes are zero."""
     (count, outputs), ranks = chunk_counts(program), len(program.ranks)
     if inputs.ndim != 2 or len(inputs) != ranks or inputs.shape[1] % count:
         raise ValueError(
@@ -70,7 +63,7 @@ def run_program(program: ProgramOp, proof: Proof, inputs: Array) -> Array:
     (result,) = Executable(compile_module(module, level="chunk")).run_gathered([inputs], {})
     assert proof.values is not None
     for rank, index in np.ndindex(ranks, outputs):
-        if proof.schedule.place(rank, "o", index) not in proof.values.held:
+        if proof.schedule.address(rank, "o", index) not in proof.values.held:
             result[rank, index * length : (index + 1) * length] = 0
     return result
 
@@ -87,7 +80,7 @@ def _stated(program: ProgramOp, inputs: Array, outputs: int) -> Array:
 
 
 def in_numpy(program: ProgramOp, inputs: Array, senders: Sequence[int]) -> Array:
-    """Masked where the program states nothing. `senders` are those of a `sendrecv`."""
+    """The expected output, masked where none is stated. `senders` are those of a `sendrecv`."""
     kind, ranks, root = program.collective.data, len(inputs), program.root and program.root.data
     if kind in ("custom", "exchange"):
         return _stated(program, inputs, chunk_counts(program)[1])

@@ -1,4 +1,4 @@
-"""The algorithms, in the chunk language. Each says only what moves, and in which order.
+"""The library's algorithms, in the chunk language. Each says only what moves, and in which order.
 
 A part is one chunk, and an all-reduce has a chunk for each rank. Every sum is formed on one rank
 and then copied, so that all get the same bits; only `one-shot` forms it on each.
@@ -6,6 +6,7 @@ and then copied, so that all get the same bits; only `one-shot` forms it on each
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from ...dialects.chunk.language import Buffer, ChunkBuilder, Chunks, Rank
@@ -37,9 +38,9 @@ def _workspace(rank: Rank) -> Buffer:
 
 
 def _partial(rank: Rank, first: int, end: int) -> Chunks:
-    """For a sum of these chunks. That of its own chunk alone goes straight to the output."""
-    is_own = (first, end) == (rank.number, rank.number + 1)
-    return _received(rank, first) if is_own else _workspace(rank)[first:end]
+    """Where a partial sum of these chunks goes. The rank's final one goes to the output."""
+    is_final = (first, end) == (rank.number, rank.number + 1)
+    return _received(rank, first) if is_final else _workspace(rank)[first:end]
 
 
 def _peers(rank: Rank) -> list[Rank]:
@@ -52,7 +53,7 @@ def _block_for(rank: Rank, peer: Rank) -> int:
     return (peer.number - rank.number - 1) % len(rank.program.ranks) // PEERS_PER_BLOCK
 
 
-def _shares(items: Sequence[Chunks]) -> list[Sequence[Chunks]]:
+def _per_block(items: Sequence[Chunks]) -> list[Sequence[Chunks]]:
     starts = range(0, max(len(items), 1), PEERS_PER_BLOCK)
     return [items[first : first + PEERS_PER_BLOCK] for first in starts]
 
@@ -70,10 +71,10 @@ def _send(source: Chunks, target: Chunks, block: int = 0) -> Chunks:
     return (source.copy if source.rank == target.rank else source.put)(target, block)
 
 
-def _gather_sums(
+def _gather_terms(
     program: ChunkBuilder, chunks: Callable[[Rank, int], Chunks]
 ) -> list[list[Chunks]]:
-    """For each rank, its peers' chunks. Those on other nodes all set out before any sum begins."""
+    """For each rank, its peers' terms. Those from other nodes are sent before any sum begins."""
     return [
         [
             chunks(p, rank.number)._within_reach(rank.number, _block_for(p, rank))
@@ -84,10 +85,10 @@ def _gather_sums(
 
 
 def _add_up(first: Chunks, others: Sequence[Chunks], out: Chunks, also: Sequence[Chunks]) -> None:
-    """The rank's blocks take turns."""
-    for block, share in enumerate(_shares(others)):
-        if share:
-            first = first.reduce(*share, out=out, also=also, block=block)
+    """One block after another adds its peers' terms to `out`."""
+    for block, terms in enumerate(_per_block(others)):
+        if terms:
+            first = first.reduce(*terms, out=out, also=also, block=block)
         else:
             first.copy(out)
 
@@ -99,41 +100,40 @@ def all_pairs(program: ChunkBuilder) -> None:
         return
     is_shared = program.collective == "allreduce"
     is_small = len(program.ranks) <= PEERS_PER_BLOCK + 1 and len(set(program.nodes)) == 1
-    for rank, others in zip(program.ranks, _gather_sums(program, _sent)):
+    for rank, others in zip(program.ranks, _gather_terms(program, _sent)):
         also = [_received(p, rank.number) for p in _peers(rank) if is_shared and is_small]
         _add_up(_sent(rank, rank.number), others, _received(rank, rank.number), also)
     for rank in program.ranks if is_shared and not is_small else ():
         for peer in _peers(rank):
-            own = _received(rank, rank.number)
-            own.put(_received(peer, rank.number), _block_for(rank, peer))
+            _received(rank, rank.number).put(_received(peer, rank.number), _block_for(rank, peer))
 
 
 def _direct(program: ChunkBuilder) -> None:
-    """In place, what would overwrite a part that has yet to leave waits in scratch."""
-    parks = program.in_place and program.collective in ("alltoall", "exchange")
-    parked: list[tuple[Chunks, Chunks, int]] = []
+    """Each part goes straight to its rank. In place it waits in scratch, till its slot is sent."""
+    is_staged = program.in_place and program.collective in ("alltoall", "exchange")
+    staged: list[tuple[Chunks, Chunks, int]] = []
     for rank, peer in _pairs(program):
         target = _received(peer, rank.number)
-        if parks and peer is not rank:
-            parked.append((peer.scratch()[rank.number], target, _block_for(peer, rank)))
-            target = parked[-1][0]
+        if is_staged and peer is not rank:
+            staged.append((peer.scratch()[rank.number], target, _block_for(peer, rank)))
+            target = staged[-1][0]
         _send(_sent(rank, peer.number), target, 0 if peer is rank else _block_for(rank, peer))
-    for source, target, block in parked:
+    for source, target, block in staged:
         source.copy(target, block)
 
 
 def one_shot(program: ChunkBuilder) -> None:
     """Each rank reads all inputs whole, each in an order of its own."""
-    gathered = _gather_sums(program, lambda rank, _: rank.input[:])
-    count, parks = len(program.ranks), program.in_place
-    sums = [rank.scratch()[:count] if parks else rank.output[:] for rank in program.ranks]
+    gathered = _gather_terms(program, lambda rank, _: rank.input[:])
+    count, is_staged = len(program.ranks), program.in_place
+    sums = [rank.scratch()[:count] if is_staged else rank.output[:] for rank in program.ranks]
     for rank, others, out in zip(program.ranks, gathered, sums):
         _add_up(rank.input[:], others, out, ())
     for rank, out in zip(program.ranks, sums):
         out.copy(rank.output[:])
 
 
-def _keep_own(program: ChunkBuilder) -> None:
+def _copy_local_part(program: ChunkBuilder) -> None:
     """What a rank's output has from its own input, before anything is passed on."""
     is_rooted = program.collective in ROOTED
     if program.collective not in REDUCING or len(program.ranks) == 1:
@@ -148,13 +148,13 @@ def ring(program: ChunkBuilder) -> None:
         for rank in ranks:
             _send(rank.input[0], ranks[(rank.number + 1) % count].output[0])
         return
-    _keep_own(program)
+    _copy_local_part(program)
     sums = [
         ranks[(chunk + 1) % count].input[chunk] for chunk in range(count * (collective in REDUCING))
     ]
     for step in range(2, count + 1 if sums else 0):
         adders = [ranks[(chunk + step) % count] for chunk in range(count)]
-        sums = [own._within_reach(rank.number, 0) for own, rank in zip(sums, adders)]
+        sums = [total._within_reach(rank.number, 0) for total, rank in zip(sums, adders)]
         sums = [r.input[c].reduce(sums[c], out=_partial(r, c, c + 1)) for c, r in enumerate(adders)]
     starts = [program.root] if collective == "broadcast" else range(count)
     for step in range(count - 1 if collective != "reducescatter" else 0):
@@ -166,7 +166,7 @@ def ring(program: ChunkBuilder) -> None:
 Half = tuple[int, int]
 
 
-def _halvings(count: int) -> list[list[tuple[Half, Half]]]:
+def _halving_rounds(count: int) -> list[list[tuple[Half, Half]]]:
     """For each round, the ranges of ranks that part ways. A range keeps its own ranks' chunks."""
     rounds, ranges = list[list[tuple[Half, Half]]](), [(0, count)]
     while cuts := [((a, (a + b) // 2), ((a + b) // 2, b)) for a, b in ranges if b - a > 1]:
@@ -177,25 +177,25 @@ def _halvings(count: int) -> list[list[tuple[Half, Half]]]:
 
 def _partners(cut: tuple[Half, Half]) -> Iterator[tuple[int, int, Half]]:
     """A rank, its partner in the other half, and that half. An odd rank shares a partner."""
-    for own, other in (cut, cut[::-1]):
-        for rank in range(*own):
-            yield rank, min(other[0] + rank - own[0], other[1] - 1), other
+    for half, other in (cut, cut[::-1]):
+        for rank in range(*half):
+            yield rank, min(other[0] + rank - half[0], other[1] - 1), other
 
 
 def halving_doubling(program: ChunkBuilder) -> None:
     """Partners swap half of what they sum, and then twice as much of what they have."""
-    ranks, rounds = program.ranks, _halvings(len(program.ranks))
-    _keep_own(program)
+    ranks, rounds = program.ranks, _halving_rounds(len(program.ranks))
+    _copy_local_part(program)
     sums = [rank.input for rank in ranks]
     for cuts in rounds if program.collective in REDUCING else ():
         arriving: dict[tuple[int, Half], list[Chunks]] = defaultdict(list)
-        for rank, partner, half in (own for cut in cuts for own in _partners(cut)):
+        for rank, partner, half in chain(*map(_partners, cuts)):
             arriving[partner, half].append(sums[rank][slice(*half)]._within_reach(partner, 0))
         for (rank, half), others in arriving.items():
             sums[rank][slice(*half)].reduce(*others, out=_partial(ranks[rank], *half))
             sums[rank] = _workspace(ranks[rank])
     for cuts in reversed(rounds if program.collective != "reducescatter" else []):
-        for rank, partner, half in (own for cut in cuts for own in _partners(cut)):
+        for rank, partner, half in chain(*map(_partners, cuts)):
             ranks[partner].output[slice(*half)].put(ranks[rank].output[slice(*half)])
 
 
@@ -203,13 +203,13 @@ def _tree(order: Sequence[Rank], span: slice, block: int) -> None:
     """The children of entry k are entries 2k + 1 and 2k + 2."""
     children = [order[2 * k + 1 : 2 * k + 3] for k in range(len(order))]
     sums = {rank: rank.input[span] for rank in order}
-    for rank, own in reversed(list(zip(order, children))):
-        if own and rank.program.collective == "allreduce":
-            others = (sums[child] for child in own)
+    for rank, below in reversed(list(zip(order, children))):
+        if below and rank.program.collective == "allreduce":
+            others = (sums[child] for child in below)
             sums[rank] = sums[rank].reduce(*others, out=rank.output[span], block=block)
     sums[order[0]].copy(order[0].output[span], block)
-    for rank, own in zip(order, children):
-        for child in own:
+    for rank, below in zip(order, children):
+        for child in below:
             rank.output[span].put(child.output[span], block)
 
 
@@ -230,7 +230,7 @@ def packet(program: ChunkBuilder) -> None:
     inbox = "first"
     for rank, peer in pairs:
         _sent(rank, peer.number).put(peer.packets(inbox)[rank.number], _block_for(rank, peer))
-    _keep_own(program)
+    _copy_local_part(program)
     if program.collective in REDUCING:
         for rank in program.ranks if pairs else ():
             others = (rank.packets(inbox)[peer.number] for peer in _peers(rank))
@@ -239,8 +239,8 @@ def packet(program: ChunkBuilder) -> None:
             return
         inbox = "second"
         for rank, peer in pairs:
-            own = _received(rank, rank.number)
-            own.put(peer.packets(inbox)[rank.number], _block_for(rank, peer))
+            chunk = _received(rank, rank.number)
+            chunk.put(peer.packets(inbox)[rank.number], _block_for(rank, peer))
     for rank, peer in pairs:
         peer.packets(inbox)[rank.number].copy(_received(peer, rank.number), _block_for(peer, rank))
 
@@ -248,17 +248,17 @@ def packet(program: ChunkBuilder) -> None:
 def switch(program: ChunkBuilder) -> None:
     """The switch adds and copies, so that each rank moves its own part once."""
     for rank in [program.ranks[program.root]] if program.collective in ROOTED else program.ranks:
-        own, target = _sent(rank, rank.number), _received(rank, rank.number)
+        chunk, target = _sent(rank, rank.number), _received(rank, rank.number)
         if len(program.ranks) == 1:
-            own.copy(target)
+            chunk.copy(target)
         elif program.collective == "allreduce":
-            own.group_load_reduce(target).group_store()
+            chunk.group_load_reduce(target).group_store()
         else:
-            own.group_store(target)
+            chunk.group_store(target)
 
 
 def two_level(program: ChunkBuilder) -> None:
-    """Each chunk has a keeper on every node, and only keepers talk across nodes."""
+    """Hierarchical: each chunk has a leader on every node, and only leaders talk across nodes."""
     nodes: dict[int, list[Rank]] = defaultdict(list)
     for rank in program.ranks:
         nodes[program.nodes[rank.number]].append(rank)
@@ -266,33 +266,33 @@ def two_level(program: ChunkBuilder) -> None:
     # A block serves the chunks whose owners share a node.
     chunks = [
         (owner, block, [(node[place % len(node)], node) for node in groups])
-        for block, home in enumerate(groups)
-        for place, owner in enumerate(home)
+        for block, owners in enumerate(groups)
+        for place, owner in enumerate(owners)
         if program.collective != "broadcast" or owner.number == program.root
     ]
-    _keep_own(program)
+    _copy_local_part(program)
     if program.collective in REDUCING:
         sums: dict[Rank, list[Chunks]] = defaultdict(list)
-        for owner, block, keepers in chunks:
-            for keeper, node in keepers:
-                at, own = owner.number, keeper.input[owner.number]
-                if others := [rank.input[at] for rank in node if rank is not keeper]:
-                    own = own.reduce(*others, out=_partial(keeper, at, at + 1), block=block)
-                arrived = own._within_reach(at, block)
-                sums[owner].insert(0 if keeper is owner else len(sums[owner]), arrived)
+        for owner, block, leaders in chunks:
+            for leader, node in leaders:
+                at, chunk = owner.number, leader.input[owner.number]
+                if others := [rank.input[at] for rank in node if rank is not leader]:
+                    chunk = chunk.reduce(*others, out=_partial(leader, at, at + 1), block=block)
+                arrived = chunk._within_reach(at, block)
+                sums[owner].insert(0 if leader is owner else len(sums[owner]), arrived)
         for owner, block, _ in chunks:
             first, *others = sums[owner]
             if others:
                 first.reduce(*others, out=_received(owner, owner.number), block=block)
     if program.collective == "reducescatter":
         return
-    for owner, block, keepers in chunks:
-        for keeper, _ in keepers:
-            _send(_received(owner, owner.number), _received(keeper, owner.number), block)
-    for owner, block, keepers in chunks:
-        for keeper, node in keepers:
+    for owner, block, leaders in chunks:
+        for leader, _ in leaders:
+            _send(_received(owner, owner.number), _received(leader, owner.number), block)
+    for owner, block, leaders in chunks:
+        for leader, node in leaders:
             for rank in node:
-                _send(_received(keeper, owner.number), _received(rank, owner.number), block)
+                _send(_received(leader, owner.number), _received(rank, owner.number), block)
 
 
 class Algorithm(NamedTuple):

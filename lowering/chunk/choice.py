@@ -15,8 +15,8 @@ from ...dialects.support.mesh import Mesh, device_groups
 from ...dialects.support.shaped import DTypeAttr, dtype_of
 from ...dialects.support.syntax import WordAttr
 from ..rewriting import SymbolNames
-from .library import DEFAULT, Task, build, fastest, unsuitable
-from .portable import ALIGNMENT
+from .library import DEFAULT, Problem, build, fastest, unsuitable
+from .plan_ops import ALIGNMENT
 from .prove import programs_of, prove
 
 REPLACEABLE = (*REDUCING, "allgather", "alltoall", "broadcast", "scatter")
@@ -26,7 +26,7 @@ REPLACEABLE = (*REDUCING, "allgather", "alltoall", "broadcast", "scatter")
 class _Request(NamedTuple):
     """Collectives with equal requests share a program."""
 
-    task: Task
+    problem: Problem
     dtype: DType
     reduction: str | None
     lengths: tuple[tuple[Shape, Shape], ...]  # Of each rank's input and output chunks.
@@ -34,13 +34,13 @@ class _Request(NamedTuple):
 
     @property
     def longest_part(self) -> Extent:
-        if self.task.collective == "allreduce":  # All its chunks are one part.
+        if self.problem.collective == "allreduce":  # All its chunks are one part.
             return total(self.lengths[0][0])
         return largest(length for inputs, _ in self.lengths for length in inputs)
 
     @property
     def message_bytes(self) -> int:
-        parts = max(parts_of(self.task.collective, self.task.ranks))
+        parts = max(parts_of(self.problem.collective, self.problem.ranks))
         return estimate(self.longest_part) * parts * self.dtype.itemsize
 
 
@@ -52,7 +52,7 @@ class Choice(NamedTuple):
 
 def _resized(program: ProgramOp, request: _Request) -> Choice:
     """A proof holds for any dtype, any reduction, and any one length of all chunks."""
-    parts, _ = parts_of(request.task.collective, request.task.ranks)
+    parts, _ = parts_of(request.problem.collective, request.problem.ranks)
     per_part = len(program.ranks[0].lengths("i")) // parts
     unit = max(max(program.unit, ALIGNMENT) // request.dtype.itemsize, 1)
     program.set_chunk_length(length := unit * ceildiv(request.longest_part, unit * per_part))
@@ -63,10 +63,10 @@ def _resized(program: ProgramOp, request: _Request) -> Choice:
 
 
 def _fits(program: ProgramOp, request: _Request) -> bool:
-    task, step, (least, most) = request.task, program.message_step, program.size_range
+    problem, step, (least, most) = request.problem, program.message_step, program.size_range
     stated = (program.collective.data, len(program.ranks), program.root and program.root.data)
     padded = -(-request.message_bytes // step) * step
-    return stated == (task.collective, task.ranks, task.root) and least <= padded <= most
+    return stated == (problem.collective, problem.ranks, problem.root) and least <= padded <= most
 
 
 class ProgramChooser:
@@ -88,7 +88,10 @@ class ProgramChooser:
         self._chosen: dict[_Request, Choice] = {}
 
     def _make(self, op: CollectiveOp, request: _Request) -> Choice:
-        name, (task, dtype, reduction, lengths, spans_hosts) = self._names.fresh(op.KIND), request
+        name, (problem, dtype, reduction, lengths, spans_hosts) = (
+            self._names.fresh(op.KIND),
+            request,
+        )
         for preferred in () if spans_hosts else self._preferred:
             if _fits(preferred, request):
                 program = preferred.clone()
@@ -97,14 +100,17 @@ class ProgramChooser:
                 return _resized(program, request)
         algorithm = DEFAULT
         if spans_hosts:
-            if len(set(task.nodes or ())) < task.ranks and not unsuitable("two-level", task):
+            shares_hosts = len(set(problem.nodes or ())) < problem.ranks
+            if shares_hosts and not unsuitable("two-level", problem):
                 algorithm = "two-level"
         elif self._topology is not None:
-            algorithm = fastest(task, self._topology, dtype, request.message_bytes)
+            algorithm = fastest(problem, self._topology, dtype, request.message_bytes)
         # Only all-pairs takes uneven chunks, and only while it needs no scratch.
-        is_even = algorithm != DEFAULT or (task.collective in REDUCING and task.nodes is not None)
+        is_even = algorithm != DEFAULT or (
+            problem.collective in REDUCING and problem.nodes is not None
+        )
         lengths = None if is_even else lengths
-        program = build(algorithm, task, name, dtype, lengths, op.location, reduction=reduction)
+        program = build(algorithm, problem, name, dtype, lengths, op.location, reduction=reduction)
         if spans_hosts:
             program.attributes[OVER_MPI] = UnitAttr()
         if spans_hosts or self._topology is not None:
@@ -117,8 +123,8 @@ class ProgramChooser:
         groups = device_groups(mesh, op.group_axes())
         hosts = None if self._hosts is None else self._hosts.nodes_of(groups)
         nodes = hosts or (None if self._topology is None else self._topology.nodes_of(groups))
-        task = Task(op.KIND, len(lengths), False, op.optional("root"), nodes)
-        key = _Request(task, dtype_of(op.result), op.reduction_name(), (*lengths,), bool(hosts))
+        problem = Problem(op.KIND, len(lengths), False, op.optional("root"), nodes)
+        key = _Request(problem, dtype_of(op.result), op.reduction_name(), (*lengths,), bool(hosts))
         if key not in self._chosen:
             self._chosen[key] = self._make(op, key)
         return self._chosen[key]

@@ -1,4 +1,4 @@
-"""What is wrong with a program, or doubtful."""
+"""The errors and warnings about a chunk program. docs/proofs.md explains each by its name."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -17,8 +17,7 @@ _GRAVEST_FIRST = ("deadlock", "race", "uninit", "wrong", "limit")
 class Finding(NamedTuple):
     name: str
     message: str
-    ops: Sequence[Operation]
-    """Those involved. The first gives the place."""
+    ops: Sequence[Operation]  # Those involved. The first gives the location.
 
     @property
     def is_error(self) -> bool:
@@ -29,20 +28,16 @@ class Finding(NamedTuple):
         return f"{f'{place}: ' if place else ''}{kind}: {self.name}: {self.message}"
 
 
-def error_of(finding: Finding) -> CompileError:
-    return CompileError(f"{finding.name}: {finding.message}", location_of(finding.ops[0]))
-
-
 def distinct(findings: Iterable[Finding]) -> list[Finding]:
     """The first of each name, with the errors first."""
     first: dict[str, Finding] = {}
     for finding in findings:
         first.setdefault(finding.name, finding)
     order = {name: position for position, name in enumerate(_GRAVEST_FIRST)}
-    return sorted(first.values(), key=lambda own: (not own.is_error, order.get(own.name, 9)))
+    return sorted(first.values(), key=lambda found: (not found.is_error, order.get(found.name, 9)))
 
 
 def raise_first(findings: Iterable[Finding]) -> None:
     for finding in distinct(findings):
         if finding.is_error:
-            raise error_of(finding)
+            raise CompileError(f"{finding.name}: {finding.message}", location_of(finding.ops[0]))

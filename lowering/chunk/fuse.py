@@ -13,40 +13,36 @@ from ...dialects.chunk import steps
 from ...dialects.chunk.ops import ProgramOp, StepOp, set_steps
 from ...dialects.chunk.refs import LinksAttr
 from ...dialects.support.syntax import WordAttr
-from .changes import attempt
-from .portable import fits_one_op
-from .prove import Proof, programs_of, prove
-from .syncs import is_fence, learns, links_of, tells
+from .plan_ops import fits_one_op
+from .prove import Proof, programs_of, prove, try_change
+from .syncs import is_fence, notifies, waits
 
-Rule = Callable[[StepOp, StepOp], StepOp | None]
+Fusion = Callable[[StepOp, StepOp], StepOp | None]
+"""Returns one op that does what the two do, if there is one."""
 
 
 def _join_links(first: StepOp, second: StepOp) -> StepOp | None:
-    if type(first) is not type(second):
+    """`signal [1]` and `signal [2]` become `signal [1, 2]`, and likewise other ops with entries."""
+    if type(first) is not type(second) or not first.entries:
         return None
-    if isinstance(first, steps.SemaphoreOp) and isinstance(second, steps.SemaphoreOp):
-        return first.of(first.semaphores.data + second.semaphores.data)
-    if not isinstance(first, steps.LinkOp | steps.PostOp):
+    links, flags = first.channels + second.channels, ("relaxed", "then", "raw", "part")
+    is_alike = all(first.properties.get(name) == second.properties.get(name) for name in flags)
+    if not is_alike or len({link.is_port for link in links}) > 1:
         return None
-    assert isinstance(second, steps.LinkOp | steps.PostOp)
-    links, rest = first.links.data + second.links.data, ("relaxed", "then", "raw", "part")
-    if links[0].is_port != links[-1].is_port or any(
-        first.properties.get(name) != second.properties.get(name) for name in rest
-    ):
-        return None
-    if isinstance(first, steps.LinkOp):
-        return first.of(links, first.relaxed is not None)
-    assert isinstance(second, steps.PostOp)
+    if isinstance(first, steps.CounterOp):
+        return first.with_entries(first.entries + second.entries)
+    assert isinstance(first, steps.PostOp) and isinstance(second, steps.PostOp)
     sources, targets = first.sources.data + second.sources.data, first.targets.data
     return first.changed(sources, targets + second.targets.data, links=LinksAttr(links))
 
 
-def _end_post(first: StepOp, second: StepOp) -> StepOp | None:
-    if not isinstance(first, steps.PostOp) or first.refs[0].is_packed:
+def _join_post_ending(first: StepOp, second: StepOp) -> StepOp | None:
+    """A post absorbs the signal after it, and then the flush: MSCCL++'s `pws` and `pwsf`."""
+    if not isinstance(first, steps.PostOp) or first.uses_packets:
         return None
     endings = {(None, steps.SignalOp): "signal", ("signal", steps.FlushOp): "flush"}
     ending = endings.get((first.ending, type(second)))  # pyright: ignore[reportArgumentType]
-    if ending is None or links_of(first) != links_of(second):
+    if ending is None or first.channels != second.channels:
         return None
     return first.changed(first.sources.data, first.targets.data, then=WordAttr(ending))
 
@@ -63,8 +59,8 @@ def _join_transfers(first: StepOp, second: StepOp) -> StepOp | None:
     return first.changed(sources, first.targets.data + second.targets.data)
 
 
-def _pass_on(first: StepOp, second: StepOp) -> StepOp | None:
-    """The second op reads the result of the first, which is a reduction."""
+def _join_reduction(first: StepOp, second: StepOp) -> StepOp | None:
+    """A reduction absorbs an op that adds to its result or sends that on, as in `rres`."""
     if not isinstance(first, steps.DataOp) or not isinstance(second, steps.DataOp):
         return None
     (result, *copies), (source, *others) = first.targets.data, second.sources.data
@@ -92,23 +88,23 @@ def _pass_on(first: StepOp, second: StepOp) -> StepOp | None:
 
 def _relies_on_threads(run: Sequence[StepOp]) -> bool:
     """Without a sync, list entries are ordered by their positions, which joining would change."""
-    uses = [(learns(op), link) for op in run for link in links_of(op)]
-    first = next((n for n, op in enumerate(run) if learns(op)), len(run))
-    passes_on = any(tells(op) or isinstance(op, steps.PostOp) for op in run[first + 1 :])
+    uses = [(waits(op), link) for op in run for link in op.entries]
+    first = next((n for n, op in enumerate(run) if waits(op)), len(run))
+    passes_on = any(notifies(op) or isinstance(op, steps.PostOp) for op in run[first + 1 :])
     return passes_on or len(set(uses)) < len(uses)
 
 
-def _fitting(rule: Rule, first: StepOp, second: StepOp) -> StepOp | None:
-    if (fused := rule(first, second)) is None or not fits_one_op(fused):
+def _fitting(fusion: Fusion, first: StepOp, second: StepOp) -> StepOp | None:
+    if (fused := fusion(first, second)) is None or not fits_one_op(fused):
         return None
     fused.location = first.location
     return fused
 
 
-def _join_neighbours(ops: Sequence[StepOp], rule: Rule) -> list[StepOp]:
+def _join_neighbours(ops: Sequence[StepOp], fusion: Fusion) -> list[StepOp]:
     joined: list[StepOp] = []
     for op in ops:
-        if joined and (fused := _fitting(rule, joined[-1], op)) is not None:
+        if joined and (fused := _fitting(fusion, joined[-1], op)) is not None:
             joined[-1] = fused
         else:
             joined.append(op)
@@ -118,7 +114,7 @@ def _join_neighbours(ops: Sequence[StepOp], rule: Rule) -> list[StepOp]:
 def _join_in_runs(ops: Sequence[StepOp]) -> list[StepOp]:
     joined: list[StepOp] = []
     for _, some in groupby(ops, is_fence):
-        run = _join_neighbours(_join_neighbours(list(some), _end_post), _join_transfers)
+        run = _join_neighbours(_join_neighbours(list(some), _join_post_ending), _join_transfers)
         joined += run if _relies_on_threads(run) else _join_neighbours(run, _join_links)
     return joined
 
@@ -126,25 +122,25 @@ def _join_in_runs(ops: Sequence[StepOp]) -> list[StepOp]:
 def _join_across_syncs(ops: Sequence[StepOp]) -> list[StepOp]:
     """Other ops may need the sync that lay between the two, so it stays on both sides."""
     joined, sync = list[StepOp](), steps.SyncOp.create
-    owed = False
+    needs_sync = False
     for op in ops:
         gap = bool(joined) and isinstance(joined[-1], steps.SyncOp)
         first = joined[-1 - gap] if len(joined) > gap else None
-        if first is not None and (fused := _fitting(_pass_on, first, op)) is not None:
+        if first is not None and (fused := _fitting(_join_reduction, first, op)) is not None:
             del joined[-1 - gap :]
             joined += [sync()] * (gap and bool(joined) and not is_fence(joined[-1]))
             joined.append(fused)
-            owed |= gap
+            needs_sync |= gap
             continue
-        joined += [sync()] * (owed and not is_fence(op))
+        joined += [sync()] * (needs_sync and not is_fence(op))
         joined.append(op)
-        owed = False
+        needs_sync = False
     is_repeated = bool(ops) and isinstance(ops[0].parent_op(), steps.PipelineOp)
-    return joined + [sync()] * (owed and is_repeated)
+    return joined + [sync()] * (needs_sync and is_repeated)
 
 
 def _rewrite(program: ProgramOp, *rewrites: Callable[[Sequence[StepOp]], list[StepOp]]) -> None:
-    for holder in steps.step_lists(program):
+    for holder in steps.step_holders(program):
         for rewrite in rewrites:
             if (ops := rewrite(old := holder.steps)) != old:
                 set_steps(holder, ops)
@@ -157,7 +153,7 @@ def fuse_unproved(program: ProgramOp) -> None:
 
 def fuse(program: ProgramOp, proof: Proof) -> Proof:
     for rewrite in (_join_in_runs, _join_across_syncs):
-        proof = attempt(program, proof, partial(_rewrite, program, rewrite)) or proof
+        proof = try_change(program, proof, partial(_rewrite, program, rewrite)) or proof
     return proof
 
 

@@ -1,28 +1,27 @@
-"""Follows which inputs each atom holds, and compares the outputs with the collective's."""
+"""Follows which inputs each subchunk holds, and compares the outputs with the collective's.
+
+After an all-reduce on two ranks, `o[1]` must hold `((0, 1), (1, 1))`: chunk 1 of each, just once.
+"""
 
 from collections.abc import Iterator, Sequence
 
 from xdsl.ir import Operation
 
+from ...dialects.chunk.language import MOST_TERMS, Contents
 from ...dialects.chunk.ops import REDUCING, ProgramOp, parts_of
 from .findings import Finding
-from .schedule import Event, Place, Schedule
-
-Contents = tuple[tuple[int, int], ...]
-"""The inputs that were reduced into something, sorted: each a rank, and a chunk or an atom."""
+from .schedule import Address, Event, Schedule
 
 UNWRITTEN: Contents = ((-1, 0),)
-
-MOST_TERMS = 4096
-MOST_SHOWN = 12
+MOST_SHOWN = 12  # Terms in a message, which should fit on a few lines.
 
 
 def expected_chunks(program: ProgramOp) -> Iterator[tuple[int, int, Contents]]:
     """A rank, one of its output chunks, and what that must hold. `sendrecv` has none."""
     kind, ranks = program.collective.data, program.ranks
-    stated = [(r, own) for r, rank in enumerate(ranks) for own in rank.expectations]
-    for r, own in stated:
-        (target,), sources = own.target.data, own.sources.data
+    stated = [(r, op) for r, rank in enumerate(ranks) for op in rank.expectations]
+    for r, op in stated:
+        (target,), sources = op.target.data, op.sources.data
         for n in range(target.size):
             terms = ((owner, ref.first + n) for ref in sources for owner in ref.owners(r))
             yield r, target.first + n, tuple(sorted(terms))
@@ -40,7 +39,7 @@ def expected_chunks(program: ProgramOp) -> Iterator[tuple[int, int, Contents]]:
                 yield r, index, tuple([(sender, source) for sender in senders])
 
 
-def miscounted(program: ProgramOp) -> Finding | None:
+def wrong_chunk_counts(program: ProgramOp) -> Finding | None:
     kind, ranks = program.collective.data, program.ranks
     parts = parts_of(kind, len(ranks))
     counts = [n * max(len(ranks[0].lengths("o")) // parts[1], 1) for n in parts]
@@ -51,44 +50,44 @@ def miscounted(program: ProgramOp) -> Finding | None:
     return None
 
 
-class Values:
+class ContentTracker:
     def __init__(self, schedule: Schedule) -> None:
-        self.schedule, self._per_chunk = schedule, schedule.cuts.per_chunk
-        self.held: dict[Place, Contents] = {}
-        self.writers: dict[Place, Event] = {}
+        self.schedule, self._per_chunk = schedule, schedule.per_chunk
+        self.held: dict[Address, Contents] = {}
+        self.writers: dict[Address, Event] = {}
         for r, rank in enumerate(schedule.ranks):
-            _, buffer, first = schedule.place(r, "i", 0)
-            for atom in range(len(rank.lengths("i")) * self._per_chunk):
-                self.held[r, buffer, first + atom] = ((r, atom),)
+            _, buffer, first = schedule.address(r, "i", 0)
+            for subchunk in range(len(rank.lengths("i")) * self._per_chunk):
+                self.held[r, buffer, first + subchunk] = ((r, subchunk),)
         self._inputs = dict(self.held)
 
-    def combined(self, sources: Sequence[Place]) -> Contents:
-        """Raises KeyError for one that is not written."""
+    def combined(self, sources: Sequence[Address]) -> Contents:
+        """The reduction of these subchunks. Raises KeyError for one that is not written."""
         if len(sources) == 1:
             return self.held[sources[0]]
-        return tuple(sorted([x for place in sources for x in self.held[place]])[:MOST_TERMS])
+        return tuple(sorted([x for address in sources for x in self.held[address]])[:MOST_TERMS])
 
-    def _show(self, contents: Contents | None, atom: int) -> str:
+    def _show(self, contents: Contents | None, subchunk: int) -> str:
         def term(rank: int, source: int) -> str:
             if (rank, source) in UNWRITTEN:
                 return "unwritten data"
             index, offset = divmod(source, self._per_chunk)
-            return "another part of " * (offset != atom) + f"i[{index}] of rank {rank}"
+            return "another part of " * (offset != subchunk) + f"i[{index}] of rank {rank}"
 
-        terms = [term(*own) for own in (contents or ())[:MOST_SHOWN]]
+        terms = [term(*source) for source in (contents or ())[:MOST_SHOWN]]
         return " + ".join(terms + ["..."] * (len(contents or ()) > MOST_SHOWN)) or "nothing"
 
-    def _wrong(self, rank: int, index: int, atom: int, wanted: Contents) -> Finding | None:
-        _, buffer, first = self.schedule.place(rank, "o", index)
-        if (found := self.held.get(place := (rank, buffer, first + atom))) == wanted:
+    def _wrong(self, rank: int, index: int, subchunk: int, wanted: Contents) -> Finding | None:
+        _, buffer, first = self.schedule.address(rank, "o", index)
+        if (found := self.held.get(address := (rank, buffer, first + subchunk))) == wanted:
             return None
         message = "a part of " * (self._per_chunk > 1) + f"o[{index}] of rank {rank} ends with "
-        message += f"{self._show(found, atom)}, not {self._show(wanted, atom)}"
+        message += f"{self._show(found, subchunk)}, not {self._show(wanted, subchunk)}"
         if found and max(len(found), len(wanted)) > MOST_SHOWN:
             term = next(x for x in (*wanted, *found) if found.count(x) != wanted.count(x))
-            message += f"; it counts {self._show((term,), atom)} {found.count(term)} times"
+            message += f"; it counts {self._show((term,), subchunk)} {found.count(term)} times"
         ops: Sequence[Operation] = [self.schedule.ranks[rank]]
-        if (writer := self.writers.get(place)) is not None:
+        if (writer := self.writers.get(address)) is not None:
             message, ops = f"{message}\n  it is last written by {writer}", [writer.op]
         else:
             message += "\n  no op writes it"
@@ -96,11 +95,11 @@ class Values:
 
     def senders(self) -> list[int]:
         """Of a `sendrecv`: whose input each rank's output begins with."""
-        places = (self.schedule.place(r, "o", 0) for r in range(len(self.schedule.ranks)))
-        return [self.held.get(place, UNWRITTEN)[0][0] for place in places]
+        places = (self.schedule.address(r, "o", 0) for r in range(len(self.schedule.ranks)))
+        return [self.held.get(address, UNWRITTEN)[0][0] for address in places]
 
     def _of_sendrecv(self) -> Iterator[tuple[int, int, Contents]]:
-        """Any ring will do. Where it has none, the usual one is asked for."""
+        """Any permutation without a fixed point will do. Else r is expected to get r - 1's."""
         senders, count = self.senders(), len(self.schedule.ranks)
         is_ring = sorted(senders) == [*range(count)] and all(s != r for r, s in enumerate(senders))
         for r, rank in enumerate(self.schedule.ranks):
@@ -109,19 +108,23 @@ class Values:
 
     def findings(self) -> Iterator[Finding]:
         program, per_chunk = self.schedule.program, self._per_chunk
-        if (finding := miscounted(program)) is not None:
+        if (finding := wrong_chunk_counts(program)) is not None:
             yield finding
             return
         is_ring = program.collective.data == "sendrecv"
         for rank, index, chunks in self._of_sendrecv() if is_ring else expected_chunks(program):
-            for atom in range(per_chunk):
-                wanted = [(r, n * per_chunk + atom) for r, n in chunks] if per_chunk > 1 else chunks
-                if (finding := self._wrong(rank, index, atom, tuple(wanted))) is not None:
+            for subchunk in range(per_chunk):
+                wanted = (
+                    [(r, n * per_chunk + subchunk) for r, n in chunks] if per_chunk > 1 else chunks
+                )
+                if (finding := self._wrong(rank, index, subchunk, tuple(wanted))) is not None:
                     yield finding
                     return
         if program.in_place is None and program.collective.data != "custom":
-            for place in self._inputs.keys() & self.writers.keys():
-                writer = self.writers[place]
-                message = f"{writer} overwrites {self.schedule.show(place)}, which is not in place"
+            for address in self._inputs.keys() & self.writers.keys():
+                writer = self.writers[address]
+                message = (
+                    f"{writer} overwrites {self.schedule.show(address)}, which is not in place"
+                )
                 yield Finding("clobber", message, [writer.op])
                 return

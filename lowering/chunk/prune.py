@@ -1,7 +1,7 @@
 """Removes the signals, waits, flushes and syncs that the proof does not need."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,10 +11,9 @@ from xdsl.passes import ModulePass
 
 from ...dialects.chunk import steps
 from ...dialects.chunk.ops import ProgramOp, StepOp, set_steps
-from .changes import attempt
-from .prove import Proof, programs_of, prove
+from .prove import Proof, programs_of, prove, try_change
 from .schedule import Schedule
-from .sizes import Cutters
+from .sizes import Slicing
 from .syncs import is_fence
 
 EFFORT = 60_000
@@ -35,33 +34,27 @@ def _without_idle_syncs(ops: Sequence[StepOp], is_block: bool) -> list[StepOp]:
 
 
 def _drop_idle_syncs(program: ProgramOp) -> None:
-    for holder in steps.step_lists(program):
+    for holder in steps.step_holders(program):
         set_steps(holder, _without_idle_syncs(holder.steps, not isinstance(holder, StepOp)))
 
 
-def _shortened(op: StepOp, dropped: set[int]) -> Iterator[StepOp]:
-    if isinstance(op, steps.LinkOp):
-        links = [link for n, link in enumerate(op.links.data) if n not in dropped]
-        made = op.of(links, op.relaxed is not None) if links else None
-    elif isinstance(op, steps.SemaphoreOp):
-        numbers = [own for n, own in enumerate(op.semaphores.data) if n not in dropped]
-        made = op.of(numbers) if numbers else None
-    else:
-        made = steps.SyncOp.create() if isinstance(op, steps.BarrierOp) else None
-    if made is not None:
-        made.location = op.location
-        yield made
-
-
 def _drop(program: ProgramOp, entries: Entries) -> None:
-    for holder in steps.step_lists(program):
-        if any(op in entries for op in holder.steps):
-            kept = (_shortened(op, entries[op]) if op in entries else [op] for op in holder.steps)
-            set_steps(holder, [op for ops in kept for op in ops])
+    def shortened(op: StepOp) -> list[StepOp]:
+        if op not in entries:
+            return [op]
+        kept = [entry for thread, entry in enumerate(op.entries) if thread not in entries[op]]
+        if kept and isinstance(op, steps.CounterOp):
+            return [op.with_entries(kept)]
+        return [steps.SyncOp.create()] if isinstance(op, steps.BarrierOp) else []
+
+    steps.replace_steps(program, shortened)
 
 
 def _candidates(schedule: Schedule, keys: dict[StepOp, int]) -> dict[Hashable, Entries]:
-    """Ops at one position of all blocks go together, which saves proofs; then each alone."""
+    """The removals to try, by keys that sort in the order of trying. A wait goes with its signal.
+
+    First the ops at one position of all blocks go together, which saves proofs; then each alone.
+    """
     found: dict[Hashable, Entries] = defaultdict(lambda: defaultdict(set))
     for event in reversed(schedule.order):
         op = event.op
@@ -71,28 +64,28 @@ def _candidates(schedule: Schedule, keys: dict[StepOp, int]) -> dict[Hashable, E
             if match is not None and not isinstance(match[0].op, steps.PostOp):
                 entries += [(op, thread), (match[0].op, match[1])]
         if isinstance(op, steps.BarrierOp):
-            entries = [(own.op, 0) for own in event.awaited]
+            entries = [(member.op, 0) for member in event.awaited]
         elif isinstance(op, steps.SyncOp):
             entries = [(op, 0)]
         is_sync, key = isinstance(op, steps.SyncOp), keys.setdefault(op, event.position)
-        for own, thread in entries:
-            found[0, is_sync, -key, op.name, 0][own].add(thread)
-            found[1, is_sync, -key, op.name, event.agent.id][own].add(thread)
+        for removed, thread in entries:
+            found[0, is_sync, -key, op.name, 0][removed].add(thread)
+            found[1, is_sync, -key, op.name, event.agent.id][removed].add(thread)
     return found
 
 
 def prune(program: ProgramOp, proof: Proof, effort: int = EFFORT) -> Proof:
-    proof = attempt(program, proof, partial(_drop_idle_syncs, program)) or proof
-    cutters = Cutters.of(program)
-    if cutters.pipelines or cutters.slices:
+    proof = try_change(program, proof, partial(_drop_idle_syncs, program)) or proof
+    slicing = Slicing.of(program)
+    if slicing.pipelines or slicing.groups:
         return proof  # An op that no tried size needs might be needed at another.
     tried, keys = set[Hashable](), dict[StepOp, int]()
     candidates = _candidates(proof.schedule, keys)
     while (effort := effort - len(proof.schedule.order) - 1) > 0 and candidates.keys() - tried:
         tried.add(key := min(candidates.keys() - tried))  # pyright: ignore[reportArgumentType]
-        if after := attempt(program, proof, partial(_drop, program, candidates[key])):
+        if after := try_change(program, proof, partial(_drop, program, candidates[key])):
             proof, candidates = after, _candidates(after.schedule, keys)
-    return attempt(program, proof, partial(_drop_idle_syncs, program)) or proof
+    return try_change(program, proof, partial(_drop_idle_syncs, program)) or proof
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""Runs several instances of a program side by side, each on its own share of the data."""
+"""Runs several instances of a program side by side, each on its share of the data.
+
+With two instances, chunks `a b` of a part become `a0 a1 b0 b1` if interleaved, and `a0 b0 a1 b1` if
+duplicated. Where a reference's chunks would then not be adjacent, its op is split chunk by chunk.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,16 +15,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects.chunk import steps
 from ...dialects.chunk.builder import ANY_LENGTH, new_pipeline
-from ...dialects.chunk.ops import (
-    ExpectOp,
-    ProgramOp,
-    RankOp,
-    StepOp,
-    alias,
-    launches_of,
-    parts_of,
-    set_steps,
-)
+from ...dialects.chunk.ops import ProgramOp, RankOp, StepOp, launches_of, parts_of, set_steps
 from ...dialects.chunk.refs import BUFFERS, LinksAttr, Ref, RefsAttr
 from ...dialects.support.building import refuse
 from ...dialects.support.extents import part
@@ -28,23 +23,16 @@ from ...dialects.support.syntax import NumbersAttr
 from .prove import programs_of, prove
 
 POLICIES = ("interleaved", "duplicated")
-MOST_INSTANCES = 256
+MOST_INSTANCES = 256  # Each needs thread blocks, and a GPU holds only a few hundred at once.
 
 
 def _ranges(program: ProgramOp) -> Iterator[tuple[int, str, int, int]]:
     """Of every reference: the rank, the buffer that holds it in place, its first chunk and size."""
-    ranks = program.ranks
-    aliases = [
-        alias(len(own.lengths("i")), len(own.lengths("o")), n) for n, own in enumerate(ranks)
-    ]
-    for number, rank in enumerate(ranks):
-        for op in steps.all_steps(rank):
-            for ref in op.refs if isinstance(op, steps.DataOp) else ():
-                for owner in ref.owners(number):
-                    inner, outer, offset = aliases[owner]
-                    is_inner = program.in_place is not None and ref.buffer == inner
-                    buffer, shift = (outer, offset) if is_inner else (ref.buffer, 0)
-                    yield owner, buffer, ref.first + shift, ref.size
+    nestings = [rank.nesting for rank in program.ranks]
+    for number, rank in enumerate(program.ranks):
+        for ref in (ref for op in steps.all_steps(rank) for ref in op.refs):
+            for owner in ref.owners(number):
+                yield owner, *nestings[owner].resolve(ref.buffer, ref.first), ref.size
 
 
 class _Replicator:
@@ -55,7 +43,7 @@ class _Replicator:
         self.per_part = len(ranks[0].lengths("o")) // parts[1]
         self.scratch = max(len(rank.lengths("s")) for rank in ranks)
         # Plain chunks must stay clear of all instances' packets, which take twice the room.
-        self.spread = 2 if is_duplicated and {"s", "p"} <= {own[1] for own in ranges} else 1
+        self.spread = 2 if is_duplicated and {"s", "p"} <= {span[1] for span in ranges} else 1
         if is_duplicated:
             self.splits = any(
                 buffer in "io" and first % self.per_part + size > self.per_part
@@ -85,25 +73,24 @@ class _Replicator:
                 [r._replace(first=r.first + n, size=1) if self.splits else r for r in refs.data]
                 for refs in (op.sources, op.targets)
             )
-            made = op.changed(
-                *([self._ref(r, instance) for r in own] for own in (sources, targets))
-            )
+            moved = ([self._ref(ref, instance) for ref in side] for side in (sources, targets))
+            made = op.changed(*moved)
             if n < count - 1:  # One signal follows all the pieces.
                 made.properties.pop("then", None)
             yield made
 
     def _ops(self, ops: Sequence[StepOp], instance: int, blocks: int) -> Iterator[StepOp]:
-        def own(number: int) -> int:
+        def renumbered(number: int) -> int:
             return number * self.count + instance
 
         for op in ops:
             if isinstance(op, steps.DataOp):
                 made = list(self._data(op, instance))
             elif isinstance(op, steps.SemaphoreOp):
-                made = [op.of(map(own, op.semaphores.data))]
+                made = [op.of(map(renumbered, op.semaphores.data))]
             elif isinstance(op, steps.BarrierOp):
                 number, count = op.id_and_count(blocks)
-                made = [op.of(own(number), count)]
+                made = [op.of(renumbered(number), count)]
             elif isinstance(op, steps.PipelineOp):
                 body = list(self._ops(op.steps, instance, blocks))
                 made = [new_pipeline(op.unit.data, 1 if self.splits else op.chunks.data, body)]
@@ -111,18 +98,13 @@ class _Replicator:
                 made = [op.clone()]
             for new in made:
                 if isinstance(new, steps.LinkOp | steps.PostOp):
-                    links = (link._replace(number=own(link.number)) for link in new.links.data)
+                    links = (end._replace(number=renumbered(end.number)) for end in new.channels)
                     new.links = LinksAttr(tuple(links))
                 new.location = op.location
                 yield new
 
-    def _widen(self, expectation: ExpectOp) -> None:
-        for name in ("target", "sources"):
-            refs = getattr(expectation, name).data
-            wide = (r._replace(first=r.first * self.count, size=r.size * self.count) for r in refs)
-            expectation.properties[name] = RefsAttr(tuple(wide))
-
     def replicate(self, rank: RankOp, keeps_totals: bool) -> None:
+        """If it `keeps_totals`, each chunk's length is divided among the instances."""
         count, old = self.count, rank.blocks
         for block in old:
             for instance in range(count):
@@ -130,20 +112,16 @@ class _Replicator:
                 new.location = block.location
                 set_steps(new, self._ops(block.steps, instance, len(old)))
             block.detach()
-        if rank.initial_values:
-            rank.semaphores = NumbersAttr(
-                tuple(n for n in rank.initial_values for _ in range(count))
-            )
+        if values := rank.initial_values:
+            rank.semaphores = NumbersAttr(tuple(value for value in values for _ in range(count)))
         for expectation in rank.expectations:
-            self._widen(expectation)
+            target, sources = expectation.scaled(count)
+            expectation.target, expectation.sources = RefsAttr((target,)), RefsAttr(sources)
         if self.is_duplicated:
             rank.set_lengths("s", rank.lengths("i")[:1] * self.scratch * self.spread)
         for buffer in BUFFERS:
-            lengths = rank.lengths(buffer)
-            pieces = (
-                part(n, count, k) if keeps_totals else n for n in lengths for k in range(count)
-            )
-            rank.set_lengths(buffer, pieces)
+            pieces = ((n, k) for n in rank.lengths(buffer) for k in range(count))
+            rank.set_lengths(buffer, (part(n, count, k) if keeps_totals else n for n, k in pieces))
 
 
 def replicate(program: ProgramOp, count: int, policy: str, is_launched: bool = False) -> None:
@@ -158,7 +136,7 @@ def replicate(program: ProgramOp, count: int, policy: str, is_launched: bool = F
     keeps_totals = is_launched or lengths != [ANY_LENGTH]
     is_duplicated = policy == "duplicated"
     if is_duplicated:
-        if program.collective.data == "custom" or any(own.expectations for own in program.ranks):
+        if program.collective.data == "custom" or any(rank.expectations for rank in program.ranks):
             raise refuse(program, "duplicating would change what its chunks mean; interleave them")
         if len({part(n, count, k) for n in lengths for k in range(count)}) > 1 and keeps_totals:
             raise refuse(program, f"to be duplicated, its chunks must be one multiple of {count}")
@@ -185,9 +163,8 @@ class ReplicatePass(ModulePass):
     policy: Literal["interleaved", "duplicated"] = "interleaved"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        launches = launches_of(op)
+        launched = {launch.program.root_reference for launch in launches_of(op)}
         for program in programs_of(op):
             prove(program)
-            is_launched = any(own.program.root_reference == program.sym_name for own in launches)
-            replicate(program, self.instances, self.policy, is_launched)
+            replicate(program, self.instances, self.policy, program.sym_name in launched)
             prove(program)

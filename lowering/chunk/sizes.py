@@ -1,6 +1,9 @@
-"""The chunk sizes at which a program behaves differently, and how its ops then cut the chunks.
+"""The chunk sizes at which a program must be proved, and how its ops then subdivide the chunks.
 
-A size is in units of the alignment. Only block groups and pipelines make it matter.
+Most programs act alike at every size. But a group of blocks slices a reference, and a pipeline
+walks it unit by unit, so which ops overlap can depend on the size, which counts units of alignment.
+A subchunk is a piece of a chunk that every op touches wholly or not at all: if two blocks share one
+op and three another, a chunk of size 6 has subchunks that start at 0, 2, 3 and 4.
 """
 
 import math
@@ -11,40 +14,38 @@ from ...dialects.chunk.ops import ProgramOp
 from ...dialects.chunk.steps import DataOp, PipelineOp, all_steps
 from ...dialects.support.building import refuse
 
-FEWEST_SIZES = 8
-EFFORT = 100_000
-"""The ops that may be run at all sizes together, once the fewest are tried."""
-MOST_ITERATIONS = 40
-MOST_EVENTS = 4_000_000
-MOST_SEARCHED = 2048
+FEWEST_SIZES = 8  # Proved whatever they cost, which covers the first that `_candidates` gives.
+EFFORT = 100_000  # Ops times subchunks, summed over all further sizes: a few seconds.
+MOST_ITERATIONS = 40  # Of a pipeline, however far a semaphore lets one block run ahead.
+MOST_EVENTS = 4_000_000  # More would take minutes and gigabytes.
+MOST_SEARCHED = 2048  # Sizes tried for new overlaps, enough for any one group of up to 60 blocks.
 
 
-class Cutters(NamedTuple):
-    slices: frozenset[tuple[int, int]]
-    """Of the block groups: the chunks of a reference, and the blocks that share it."""
-    pipelines: frozenset[tuple[int, int, int]]
-    """The unit, the pipeline's chunks, and the chunks of a reference in it."""
-    depth: int
-    """The most iterations by which a semaphore lets one block lead another."""
+class Slicing(NamedTuple):
+    """All in a program that makes its behaviour depend on the size."""
+
+    groups: frozenset[tuple[int, int]]  # The chunks of a reference, and the blocks that share it.
+    pipelines: frozenset[tuple[int, int, int]]  # Its unit and chunks, and those of a reference.
+    lead: int  # The most iterations by which a semaphore lets one block run ahead of another.
     ops: int
 
     @staticmethod
-    def of(program: ProgramOp) -> "Cutters":
-        slices, pipelines = set[tuple[int, int]](), set[tuple[int, int, int]]()
+    def of(program: ProgramOp) -> "Slicing":
+        groups, pipelines = set[tuple[int, int]](), set[tuple[int, int, int]]()
         for op in (ops := all_steps(program)):
             if isinstance(op, DataOp) and op.part is not None:
-                slices.update((ref.size, op.part.data[1]) for ref in op.refs)
+                groups.update((ref.size, op.part.data[1]) for ref in op.refs)
             elif isinstance(op, PipelineOp):
-                sizes = {r.size for own in op.steps if isinstance(own, DataOp) for r in own.refs}
+                sizes = {ref.size for inner in op.steps for ref in inner.refs} or {1}
                 unit = -(-op.unit.data // program.unit)
-                pipelines.update((unit, op.chunks.data, size) for size in sizes or {1})
-        depth = max((n for rank in program.ranks for n in rank.initial_values), default=0)
-        return Cutters(frozenset(slices), frozenset(pipelines), depth, len(ops))
+                pipelines.update((unit, op.chunks.data, size) for size in sizes)
+        lead = max((n for rank in program.ranks for n in rank.initial_values), default=0)
+        return Slicing(frozenset(groups), frozenset(pipelines), lead, len(ops))
 
     @property
     def even_size(self) -> int:
-        """At which all slices are equal."""
-        return math.lcm(*(count for _, count in self.slices))
+        """The least size at which every group's slices are equally long."""
+        return math.lcm(*(blocks for _, blocks in self.groups))
 
     @property
     def period(self) -> int:
@@ -53,7 +54,7 @@ class Cutters(NamedTuple):
         A slice's ends stray from their even places by less than a quarter of the group's blocks.
         Once the even places lie further apart than that, only the size's remainder matters.
         """
-        return max((self.even_size * (count // 2 + 2) for _, count in self.slices), default=0)
+        return max((self.even_size * (blocks // 2 + 2) for _, blocks in self.groups), default=0)
 
 
 def slice_of(length: int, number: int, count: int) -> tuple[int, int]:
@@ -61,72 +62,64 @@ def slice_of(length: int, number: int, count: int) -> tuple[int, int]:
     return number * each + min(number, more), (number + 1) * each + min(number + 1, more)
 
 
-class Cuts:
-    """Cuts every chunk into the same atoms, so that each op touches whole ones."""
+class Subdivision:
+    """At one size, cuts every chunk into the same `per_chunk` subchunks."""
 
-    def __init__(self, cutters: Cutters, size: int, repeats: bool = True) -> None:
+    def __init__(self, slicing: Slicing, size: int, repeats: bool = True) -> None:
         """Unless it `repeats`, each pipeline does everything in one iteration."""
         self.size, self.repeats = size, repeats
-        places = [
-            slice_of(chunks * size, number, count)[0]
-            for chunks, count in sorted(cutters.slices)
-            for number in range(count)
+        starts = [
+            slice_of(chunks * size, number, blocks)[0]
+            for chunks, blocks in sorted(slicing.groups)
+            for number in range(blocks)
         ]
-        for unit, chunks, length in sorted(cutters.pipelines) if repeats else ():
-            reach = self.iterations(unit, chunks) * unit
-            places += range(0, min(reach + 1, length * size), unit)
-        offsets = sorted({0, *(place % size for place in places)})
-        self._atoms = {offset: number for number, offset in enumerate(offsets)}
+        for unit, chunks, length in sorted(slicing.pipelines) if repeats else ():
+            starts += range(0, min(self.iterations(unit, chunks) * unit + 1, length * size), unit)
+        offsets = sorted({0, *(start % size for start in starts)})
+        self._numbers = {offset: number for number, offset in enumerate(offsets)}
         self.per_chunk = len(offsets)
-        self.pattern = tuple(map(self.atom, places))
-        """Equal for sizes at which the ops overlap in the same ways."""
+        self.pattern = tuple(map(self.subchunk_at, starts))  # Equal where ops overlap alike.
 
     def iterations(self, unit: int, chunks: int) -> int:
         return -(-chunks * self.size // unit) if self.repeats else 1
 
-    def atom(self, offset: int) -> int:
-        return offset // self.size * self.per_chunk + self._atoms[offset % self.size]
+    def subchunk_at(self, offset: int) -> int:
+        return offset // self.size * self.per_chunk + self._numbers[offset % self.size]
 
 
-def single_pass(program: ProgramOp) -> Cuts:
+def simplest_subdivision(program: ProgramOp) -> Subdivision:
     """With equal slices, and one iteration of each pipeline."""
-    return Cuts(cutters := Cutters.of(program), cutters.even_size, repeats=False)
+    return Subdivision(slicing := Slicing.of(program), slicing.even_size, repeats=False)
 
 
-def _candidates(cutters: Cutters, least: int) -> Iterator[int]:
-    even = cutters.even_size
-    if not cutters.pipelines:
+def _candidates(slicing: Slicing, least: int) -> Iterator[int]:
+    even = slicing.even_size
+    if not slicing.pipelines:
         yield even
-    # The pipeline with the longest iterations runs once, then a few times, then past any lead.
-    longest = max((unit / chunks for unit, chunks, _ in cutters.pipelines), default=0)
-    for count in (3, 2, 1, min(cutters.depth + 2, MOST_ITERATIONS)) if longest else ():
+    # The pipeline with the longest iterations runs a few times, then once, then past any lead.
+    longest = max((unit / chunks for unit, chunks, _ in slicing.pipelines), default=0)
+    for count in (3, 2, 1, min(slicing.lead + 2, MOST_ITERATIONS)) if longest else ():
         yield max(int(count * longest) // even * even, 1)
     if longest:
-        yield int(2 * longest) + 1
+        yield int(2 * longest) + 1  # Its last iteration is partial.
     yield 1
-    yield from range(least, least + min(cutters.period, MOST_SEARCHED))
+    yield from range(least, least + min(slicing.period, MOST_SEARCHED))
 
 
-class Sizes(NamedTuple):
-    cuts: list[Cuts]
-    is_exhaustive: bool
-    """Whether they show every way in which the block groups' slices overlap."""
-
-
-def telling_sizes(program: ProgramOp) -> Sizes:
-    cutters, found = Cutters.of(program), dict[tuple[int, ...], Cuts]()
-    least, most = program.sizes.data if program.sizes else (0, math.inf)
-    scale, affordable = program.unit * program.message_chunks, EFFORT // (cutters.ops + 1)
-    lowest = max(-(-least // scale), 1)
-    for size in _candidates(cutters, lowest):
-        size = max(size, lowest) if size * scale <= most else max(int(most // scale), lowest)
-        counts = (-(-chunks * size // unit) for unit, chunks, _ in cutters.pipelines)
+def subdivisions_to_prove(program: ProgramOp) -> tuple[list[Subdivision], bool]:
+    """One for each way in which the ops overlap, and whether those are all the ways."""
+    slicing, found = Slicing.of(program), dict[tuple[int, ...], Subdivision]()
+    (least, most), step = program.size_range, program.message_step
+    lowest, affordable = max(-(-least // step), 1), EFFORT // (slicing.ops + 1)
+    for size in _candidates(slicing, lowest):
+        size = max(min(size, most // step), lowest)
+        counts = (-(-chunks * size // unit) for unit, chunks, _ in slicing.pipelines)
         if (count := max(counts, default=0)) > 8 * MOST_ITERATIONS and found:
             continue
-        if count * cutters.ops > MOST_EVENTS:
+        if count * slicing.ops > MOST_EVENTS:
             raise refuse(program, f"limit: {count} iterations of a pipeline are too many to prove")
-        if (cuts := Cuts(cutters, size)).pattern not in found:
-            if len(found) >= FEWEST_SIZES and (affordable := affordable - cuts.per_chunk) < 0:
-                return Sizes(list(found.values()), False)
-            found[cuts.pattern] = cuts
-    return Sizes(list(found.values()), cutters.period <= MOST_SEARCHED)
+        if (new := Subdivision(slicing, size)).pattern not in found:
+            if len(found) >= FEWEST_SIZES and (affordable := affordable - new.per_chunk) < 0:
+                return list(found.values()), False
+            found[new.pattern] = new
+    return list(found.values()), slicing.period <= MOST_SEARCHED

@@ -1,6 +1,6 @@
-"""Programs for arrays that other ranks cannot reach, which pass through scratch piece by piece.
+"""Programs for users' arrays under MPI. Other ranks cannot reach those, so scratch stages them.
 
-A rank copies what others need to its own scratch, signals, and then reads theirs. With double
+A rank copies what others need to its mine scratch, signals, and then reads theirs. With double
 scratch that needs no handshake, so a small collective takes one signal's time.
 """
 
@@ -23,37 +23,37 @@ def _move(source: Ref, target: Ref) -> StepOp:
     return (steps.CopyOp if source.peer is None else steps.GetOp).of([source], [target])
 
 
-def _phases(kind: str, rank: int, peers: list[int], root: int | None, is_cut: bool) -> Phases:
+def _phases(kind: str, rank: int, peers: list[int], root: int | None, two_shots: bool) -> Phases:
     def theirs(index: Callable[[int], int]) -> list[Ref]:
         return [Ref("s", index(peer), peer=peer) for peer in peers]
 
     if kind == "broadcast":
         source = Ref("i", 0) if rank == root else Ref("s", 0, peer=root)
         return [[_move(source, Ref("s", 0))] * (rank == root), [_move(source, Ref("o", 0))]]
-    splits = is_cut or parts_of(kind, 2)[0] > 1
-    own, sources = Ref("i", rank * splits), theirs(lambda _: rank * splits)
+    splits = two_shots or parts_of(kind, 2)[0] > 1
+    mine, sources = Ref("i", rank * splits), theirs(lambda _: rank * splits)
     offered = [_move(Ref("i", n), Ref("s", n)) for n in (peers if splits else [0])]
     if kind in ("allgather", "alltoall"):
-        taken = zip([own, *sources], [rank, *peers])
+        taken = zip([mine, *sources], [rank, *peers])
         return [offered, [_move(source, Ref("o", sender)) for source, sender in taken]]
-    results = [Ref("o", rank), Ref("s", rank)] if is_cut else [Ref("o", 0)]
-    phases = [offered, [steps.ReduceOp.of([own, *sources], results)]]
+    results = [Ref("o", rank), Ref("s", rank)] if two_shots else [Ref("o", 0)]
+    phases = [offered, [steps.ReduceOp.of([mine, *sources], results)]]
     sums = [_move(ref, Ref("o", ref.first)) for ref in theirs(lambda peer: peer)]
-    return [*phases, sums] if is_cut else phases
+    return [*phases, sums] if two_shots else phases
 
 
 def staged_program(
     kind: str, ranks: int, dtype: DType, reduction: str | None, root: int | None
 ) -> ProgramOp:
-    """Each part is `ANY_LENGTH` long. Above two ranks, each sums only its cut of an all-reduce."""
+    """Each part is `ANY_LENGTH` long. Above two ranks, an all-reduce takes two shots."""
     settings = {"reduction": reduction, "root": root, "double_scratch": True}
     program = new_program(kind, kind, dtype, UnknownLoc(), **settings)
     inputs, outputs = ((ANY_LENGTH,) * count for count in parts_of(kind, ranks))
-    if is_cut := kind == "allreduce" and ranks > 2:
+    if two_shots := kind == "allreduce" and ranks > 2:
         inputs = outputs = tuple(part(ANY_LENGTH, ranks, n) for n in range(ranks))
     for rank in range(ranks):
         peers = [(rank + step) % ranks for step in range(1, ranks)]
-        (ops, *later), links = _phases(kind, rank, peers, root, is_cut), list(map(Link, peers))
+        (ops, *later), links = _phases(kind, rank, peers, root, two_shots), list(map(Link, peers))
         for phase in later:
             ops += (steps.SyncOp.create(), steps.SignalOp.of(links), steps.WaitOp.of(links))
             ops += (steps.SyncOp.create(), *phase)

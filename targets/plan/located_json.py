@@ -1,4 +1,4 @@
-"""JSON files of users, read so that each fault has its line."""
+"""Parses users' JSON files so that each object knows its line, for the errors about it."""
 
 import json
 import re

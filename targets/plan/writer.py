@@ -1,4 +1,8 @@
-"""Writes chunk programs as MSCCL++ execution plans, in the format of v0.8 and later."""
+"""Writes chunk programs as MSCCL++ execution plans, in the format of v0.8 and later.
+
+IR names a peer directly. In a plan, an op has an index into its block's table, whose entry is an
+index into its rank's. The key `meshwright`, which MSCCL++ ignores, holds what a plan cannot say.
+"""
 
 import hashlib
 import json
@@ -12,21 +16,20 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.utils.target import Target
 
 from ...dialects.chunk import steps
-from ...dialects.chunk.builder import ANY_LENGTH, LARGEST_MESSAGE
+from ...dialects.chunk.builder import ANY_LENGTH
 from ...dialects.chunk.ops import LABEL, BlockOp, ProgramOp, RankOp, StepOp, launches_of
 from ...dialects.chunk.refs import Link, Ref
 from ...lowering.chunk.legalize import LegalizePass
-from ...lowering.chunk.portable import MOST_THREADS, Tables, channel_type, plan_name, tables_of
+from ...lowering.chunk.plan_ops import MOST_THREADS, Tables, channel_type, plan_name, tables_of
 from ...lowering.chunk.prove import programs_of
 
 Json = dict[str, Any]
 Group = tuple[tuple[int, ...], str]
 
-FORMAT_VERSION = 1
-"""Of the key `meshwright`, and of a manifest."""
+FORMAT_VERSION = 1  # Of the key `meshwright`, and of a manifest.
 NAMED_COLLECTIVES = ("allreduce", "allgather", "reducescatter", "alltoall", "sendrecv")
 
-_ACCESS = ("memory", "port")
+ACCESS_TYPES = ("memory", "port")
 _LINK_NAMES = {steps.SignalOp: "signal", steps.WaitOp: "wait", steps.FlushOp: "flush"}
 
 
@@ -80,8 +83,8 @@ class _BlockWriter:
             entry["ops"] = list(map(self._op, op.steps))
         else:
             entry = {"name": "nop"}
-        if isinstance(op, steps.LinkOp | steps.PostOp):
-            entry["channel_ids"] = [self.ids["channels", kind][link] for link in op.links.data]
+        if op.channels:
+            entry["channel_ids"] = [self.ids["channels", kind][link] for link in op.channels]
         if isinstance(op, steps.FlushOp):  # The executor counts the channels of a flush here.
             entry["dst_buff"] = [{"type": "i", "index": 0, "size": 1} for _ in op.links.data]
         return entry if kind == "none" else entry | {"channel_type": kind}
@@ -89,7 +92,7 @@ class _BlockWriter:
     def write(self, number: int, rank_ids: dict[tuple[str, str], dict[Any, int]]) -> Json:
         def listed(what: str, kind_key: str, ids_key: str) -> list[Json]:
             return [
-                {kind_key: key[1], ids_key: [rank_ids[key][own] for own in entries]}
+                {kind_key: key[1], ids_key: [rank_ids[key][entry] for entry in entries]}
                 for key, entries in sorted(self.ids.items())
                 if key[0] == what
             ]
@@ -107,8 +110,8 @@ class _BlockWriter:
 def _link_ends(tables: list[Tables], kind: str) -> list[list[Link]]:
     """Channels pair by their order, so both ranks list every link that either uses."""
     ends: list[set[Link]] = [set() for _ in tables]
-    for rank, own in enumerate(tables):
-        for link in own.get(("channels", kind), ()):
+    for rank, table in enumerate(tables):
+        for link in table.get(("channels", kind), ()):
             ends[rank].add(link)
             ends[link.peer].add(link._replace(peer=rank))
     return list(map(sorted, ends))
@@ -116,15 +119,16 @@ def _link_ends(tables: list[Tables], kind: str) -> list[list[Link]]:
 
 def _gpu(rank: RankOp, tables: Tables, links: dict[str, list[Link]], groups: list[Group]) -> Json:
     access: dict[tuple[int, str], list[str]] = defaultdict(list)
-    for kind in _ACCESS:
+    for kind in ACCESS_TYPES:
         for buffer in tables.get(("remote buffers", kind), ()):
             access[buffer].append(kind)
-    ids = {("remote buffers", kind): _numbered(access) for kind in _ACCESS}
-    ids |= {("channels", kind): _numbered(own) for kind, own in {**links, "switch": groups}.items()}
+    ids = {("remote buffers", kind): _numbered(access) for kind in ACCESS_TYPES}
+    ids |= {("channels", kind): _numbered(ends) for kind, ends in links.items()}
+    ids["channels", "switch"] = _numbered(groups)
     channels: list[Json] = [
-        {"channel_type": kind, "connected_to": [link.peer for link in own]}
-        for kind, own in links.items()
-        if own
+        {"channel_type": kind, "connected_to": [link.peer for link in ends]}
+        for kind, ends in links.items()
+        if ends
     ]
     for members, buffer in groups:
         group = {"size": len(members), "ranks": list(members)}
@@ -147,16 +151,16 @@ def _gpu(rank: RankOp, tables: Tables, links: dict[str, list[Link]], groups: lis
 
 def _gpus(ranks: list[RankOp]) -> list[Json]:
     tables = [tables_of(steps.all_steps(rank)) for rank in ranks]
-    ends = {kind: _link_ends(tables, kind) for kind in _ACCESS}
+    ends = {kind: _link_ends(tables, kind) for kind in ACCESS_TYPES}
     # Every member lists a switch group, and all in one order.
-    groups = sorted({group for own in tables for group in own.get(("channels", "switch"), ())})
+    groups = sorted({group for table in tables for group in table.get(("channels", "switch"), ())})
     return [
-        _gpu(rank, own, {k: ends[k][n] for k in ends}, [g for g in groups if n in g[0]])
-        for n, (rank, own) in enumerate(zip(ranks, tables))
+        _gpu(rank, table, {k: ends[k][n] for k in ends}, [g for g in groups if n in g[0]])
+        for n, (rank, table) in enumerate(zip(ranks, tables))
     ]
 
 
-def _own_key(program: ProgramOp) -> Json:
+def _extension(program: ProgramOp) -> Json:
     ranks = program.ranks
     entry: Json = {
         "version": FORMAT_VERSION,
@@ -187,10 +191,10 @@ def _own_key(program: ProgramOp) -> Json:
 
 
 def plan_of(program: ProgramOp) -> Json:
-    """The program must be legal."""
+    """The program must have been through `legalize`."""
     collective, label = program.collective.data, program.attributes.get(LABEL)
     other = label.data if isinstance(label, StringAttr) else "custom"
-    least, most = program.sizes.data if program.sizes else (0, LARGEST_MESSAGE)
+    least, most = program.size_range
     return {
         "name": program.sym_name.data,
         "collective": collective if collective in NAMED_COLLECTIVES else other,
@@ -202,12 +206,12 @@ def plan_of(program: ProgramOp) -> Json:
         "buffer_alignment": program.unit,
         "min_message_size": least,
         "max_message_size": most,
-        "meshwright": _own_key(program),
+        "meshwright": _extension(program),
         "gpus": _gpus(program.ranks),
     }
 
 
-def with_own_name(plan: Json, stem: str) -> Json:
+def with_unique_name(plan: Json, stem: str) -> Json:
     """The executor caches its set-up by name, so different plans need different names."""
     digest = hashlib.sha256(json.dumps(plan | {"name": ""}).encode()).hexdigest()[:8]
     return plan | {"name": f"{stem}_{digest}"}
@@ -221,7 +225,7 @@ def plans_by_symbol(module: ModuleOp) -> dict[str, tuple[ProgramOp, Json]]:
     for program in programs_of(legal):
         name, plan = program.sym_name.data, plan_of(program)
         stem = f"{program.collective.data}_{len(program.ranks)}ranks"
-        plans[name] = program, with_own_name(plan, stem) if name in launched else plan
+        plans[name] = program, with_unique_name(plan, stem) if name in launched else plan
     return plans
 
 
@@ -242,7 +246,7 @@ def plan_text(value: Any, depth: int = 0) -> str:
     if isinstance(value, dict):
         lines = (f"{json.dumps(k)}: {plan_text(v, depth + 1)}" for k, v in value.items())
     else:
-        lines = (plan_text(own, depth + 1) for own in value)
+        lines = (plan_text(item, depth + 1) for item in value)
     (opening, closing), indent = "{}" if isinstance(value, dict) else "[]", "\n" + " " * depth
     return f"{opening}{indent} " + f",{indent} ".join(lines) + f"{indent}{closing}"
 

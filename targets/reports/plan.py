@@ -4,17 +4,18 @@ import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from html import escape
+from itertools import chain
 
 from ...dialects.chunk import steps
 from ...dialects.chunk.topology import Topology
 from ...lowering.chunk.findings import Finding
-from ...lowering.chunk.portable import plan_name
+from ...lowering.chunk.plan_ops import plan_name
 from ...lowering.chunk.schedule import Event, Schedule
 from ...lowering.chunk.timing import Timing, timing
 
 STEP, ROW, LINE, MARGIN, LABELS = 46, 24, 16, 16, 124
 CHART_WIDTH, CHART_HEIGHT = 520, 170
-MOST_ARROWS = 4000
+MOST_ARROWS = 4000  # More would hide the ops, and make a browser slow.
 
 _STYLE = """text{font:11px sans-serif;fill:#222}.title{font-size:14px;font-weight:bold}
 .op text{font-size:9px;text-anchor:middle}.band{fill:#f3f4f6}.data rect{fill:#a9cdf0}
@@ -46,24 +47,23 @@ def _arrow(start: Point, end: Point, kind: str) -> str:
 
 def _columns(schedule: Schedule) -> dict[Event, int]:
     """Each op stands after all that it waits for. Those that never run follow in their block."""
-    columns, free, ran = dict[Event, int](), [0] * len(schedule.agents), set(schedule.order)
-    for event in (*schedule.order, *(e for own in schedule.events for e in own if e not in ran)):
+    columns, free, ran = dict[Event, int](), [0] * len(schedule.blocks), set(schedule.order)
+    for event in (*schedule.order, *(e for e in chain(*schedule.events) if e not in ran)):
         if event not in columns:
             group = event.awaited if isinstance(event.op, steps.BarrierOp) else []
             group = group or [event]
             after = (columns[cause] + 1 for cause in event.causes)
-            column = max([*(free[own.agent.id] for own in group), *after])
-            for own in group:
-                columns[own], free[own.agent.id] = column, column + 1
+            column = max([*(free[member.agent.id] for member in group), *after])
+            for member in group:
+                columns[member], free[member.agent.id] = column, column + 1
     return columns
 
 
 def _box(event: Event, at: Point, marks: str) -> str:
     op, (x, y) = event.op, at
     label = (plan_name(op) if isinstance(op, steps.DataOp) else None) or op.name.partition(".")[2]
-    kind = (
-        "data" if event.transfers else "give" if event.gives else "take" if event.takes else "fence"
-    )
+    sync = "give" if event.gives else "take" if event.takes else "fence"
+    kind = "data" if event.transfers else sync
     return (
         f'<g class="op {kind}{marks}"><title>{escape(str(event))}</title>'
         f'<rect x="{x - STEP / 2 + 3:g}" y="{y - 8:g}" width="{STEP - 6}" height="16" rx="3"/>'
@@ -79,16 +79,16 @@ def _arrows(schedule: Schedule, points: dict[Event, Point], tops: list[float]) -
             start, kind = points[cause], "transfer" if event.transfers else "signal"
             yield _arrow((start[0] + reach, start[1]), (x - reach, y), kind)
         ends = {
-            (place[0], is_write): None
+            (address[0], is_write): None
             for transfer in event.transfers
-            for places, is_write in ((transfer.sources, False), (transfer.targets, True))
-            for place in places
-            if place[0] != event.agent.rank and place[1] != "p"
+            for addresses, is_write in ((transfer.sources, False), (transfer.targets, True))
+            for address in addresses
+            if address[0] != event.rank and address[1] != "p"
         }
         for rank, is_write in ends:
             shift, side = 6 if is_write else -6, 8 if tops[rank] > y else -8
-            own, other = (x + shift, y + side), (x + shift, tops[rank] + 3)
-            yield _arrow(*((own, other) if is_write else (other, own)), "transfer")
+            here, there = (x + shift, y + side), (x + shift, tops[rank] + 3)
+            yield _arrow(*((here, there) if is_write else (there, here)), "transfer")
 
 
 def _timeline(schedule: Schedule, fault: Finding | None, top: float) -> tuple[list[str], Point]:
@@ -116,9 +116,8 @@ def _timeline(schedule: Schedule, fault: Finding | None, top: float) -> tuple[li
     marked = [firsts[op] for op in blamed if op in firsts]
     if fault is not None and len(marked) > 1:
         pairs = list(zip(marked, [*marked[1:], marked[0]]))
-        parts += (
-            _arrow(*pair, "fault") for pair in pairs[: None if fault.name == "deadlock" else 1]
-        )
+        shown = pairs if fault.name == "deadlock" else pairs[:1]
+        parts += (_arrow(*pair, "fault") for pair in shown)
     if len(arrows) > MOST_ARROWS:
         parts.append(_text(MARGIN, top + 8, f"The {len(arrows)} arrows are left out."))
     return parts, (width, top + LINE)
@@ -152,17 +151,17 @@ def _chart(predicted: Timing, top: float) -> Iterator[str]:
 
 
 def to_picture(schedule: Schedule, findings: Sequence[Finding], topology: Topology) -> str:
-    program, fault = schedule.program, next((own for own in findings if own.is_error), None)
+    program, fault = schedule.program, next((found for found in findings if found.is_error), None)
     title = f"{program.sym_name.data}: {program.collective.data} on {len(schedule.ranks)} ranks"
     parts, top = [_text(MARGIN, 24, title, ' class="title"')], 24 + LINE * 1.5
     legend = "Blue arrows carry data and green ones signals. Pale ops never run."
-    told = f"{fault.name}: {fault.message}" if fault else "Proved."
-    for line in (*(x for own in told.splitlines() for x in textwrap.wrap(own, 110)), legend):
+    verdict = f"{fault.name}: {fault.message}" if fault else "Proved."
+    for line in (*(x for text in verdict.splitlines() for x in textwrap.wrap(text, 110)), legend):
         parts.append(_text(MARGIN, top, line, ' class="error"' * (bool(fault) and line != legend)))
         top += LINE
     timeline, (width, top) = _timeline(schedule, fault, top)
     parts += timeline
-    if schedule.deadlock() is None:
+    if not schedule.blocked_on:
         parts += _chart(timing(schedule, topology), top + LINE)
         top += CHART_HEIGHT + 4 * LINE
     size = f'width="{max(width, CHART_WIDTH + 200):g}" height="{top:g}"'

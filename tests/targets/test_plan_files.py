@@ -125,7 +125,7 @@ def test_settings_under_which_a_plan_cannot_run(change, message):
 
 def test_a_topology_tells_which_channels_cannot_reach():
     plan = mw.Plan.load(made())
-    assert [own.name for own in plan.check({"ranks_per_node": 1})] == ["reach"]
+    assert [finding.name for finding in plan.check({"ranks_per_node": 1})] == ["reach"]
     assert plan.check({"ranks_per_node": 2}) == []
 
 
@@ -145,7 +145,7 @@ def test_a_missing_signal_is_counted():
 
 def test_a_flush_that_does_nothing_is_an_error_where_it_was_needed():
     findings = mw.Plan.load(flushed()).check()
-    assert [(own.name, own.is_error) for own in findings] == [("unflushed", True), ("Q3", False)]
+    assert [(f.name, f.is_error) for f in findings] == [("unflushed", True), ("Q3", False)]
     assert mw.Plan.load(flushed(dst_buff=[local("i")])).check() == []
 
 

@@ -9,7 +9,7 @@ import meshwright as mw
 from meshwright.lowering.chunk.algorithms import ALGORITHMS
 
 PARTED = ("allreduce", "allgather", "reducescatter")
-SUITED = [(name, own) for name, algorithm in ALGORITHMS.items() for own in algorithm.collectives]
+SUITED = [(name, kind) for name, algorithm in ALGORITHMS.items() for kind in algorithm.collectives]
 
 
 def portable(collective, ranks, algorithm, **options):
@@ -45,8 +45,8 @@ def test_across_nodes(algorithm, collective):
     ("algorithm", "collective"),
     [
         ("all-pairs", "allreduce"),
-        *(slow("all-pairs", own) for own in ("allgather", "reducescatter", "alltoall")),
-        *(slow(name, own) for name in ("ring", "halving-doubling") for own in PARTED),
+        *(slow("all-pairs", kind) for kind in ("allgather", "reducescatter", "alltoall")),
+        *(slow(name, kind) for name in ("ring", "halving-doubling") for kind in PARTED),
     ],
 )
 def test_64_ranks(algorithm, collective):

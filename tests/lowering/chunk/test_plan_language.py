@@ -54,14 +54,14 @@ class RandomProgram:
             buffers = (rank.input, rank.output, rank.scratch())
             first = self.rng.randint(0, 3 - size)
             chunks = self.rng.choice(buffers)[first : first + size]
-            if not is_read or all(own in self.sums for own in chunks.split(size)):
+            if not is_read or all(chunk in self.sums for chunk in chunks.split(size)):
                 return chunks
         return rank.input[:size]
 
     def store(self, sources, targets):
         size = sources[0].size
-        columns = zip(*(own.split(size) for own in sources))
-        totals = [sum(self.sums[own] for own in column) for column in columns]
+        columns = zip(*(source.split(size) for source in sources))
+        totals = [sum(self.sums[chunk] for chunk in column) for column in columns]
         for target in targets:
             self.sums.update(zip(target.split(size), totals))
 
@@ -101,7 +101,7 @@ class RandomProgram:
 
     def expected(self, inputs):
         chunks = inputs.reshape(3 * len(inputs), -1)
-        counts = [self.sums[own][: len(chunks)] for r in self.program.ranks for own in r.output]
+        counts = [self.sums[chunk][: len(chunks)] for r in self.program.ranks for chunk in r.output]
         return (np.array(counts) @ chunks).reshape(len(inputs), -1)
 
 
@@ -124,12 +124,12 @@ def test_a_program_without_synchronisation_acts_in_its_written_order(seed):
 def test_steps_fuse_into_one_op():
     program = mw.ChunkProgram("fused", "allreduce", 3, in_place=True)
     for rank in program.ranks:
-        own, peers = rank.input[rank.number], [p for p in program.ranks if p is not rank]
+        chunk, peers = rank.input[rank.number], [p for p in program.ranks if p is not rank]
         for peer in peers:
-            own.reduce(peer.input[rank.number])
-        assert own.holds == [tuple((sender, rank.number) for sender in range(3))]
+            chunk.reduce(peer.input[rank.number])
+        assert chunk.holds == [tuple((sender, rank.number) for sender in range(3))]
         for peer in peers:
-            own.put(peer.output[rank.number])
+            chunk.put(peer.output[rank.number])
     plan = program.plan()
     assert op_names(plan) == [["rlxsignal", "rlxwait", "nop", "rres", "nop", "signal", "wait"]]
     assert op_names(program.plan(optimize=False))[0].count("rre") == 2

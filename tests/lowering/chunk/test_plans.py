@@ -196,7 +196,7 @@ def test_the_manifest_says_how_to_launch_the_plans(plans):
                 row[positions(member, "input")] = held[member["device"]]
             for row, member in zip(execute(named[launch["plan"]], inputs, 0)[0], group):
                 held[member["device"]] = row[positions(member, "output")]
-    assert_same([own.astype(np.float32) for own in held.values()], [x.sum(axis=0)] * 6)
+    assert_same([row.astype(np.float32) for row in held.values()], [x.sum(axis=0)] * 6)
 
 
 def positions(member, side):
