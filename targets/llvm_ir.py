@@ -29,7 +29,8 @@ class _Freeze(ir.Instruction):
         super().__init__(block, value.type, "freeze", [value])
 
 
-def _own_instruction(op: Operation, builder: Any, values: dict[SSAValue, Any]) -> Any:
+def _extra_instruction(op: Operation, builder: Any, values: dict[SSAValue, Any]) -> Any:
+    """For the ops that xDSL does not translate, or not in full. None leaves the op to it."""
     match op:
         case simd.CompareOp() if simd.is_float(op.inputs[0].type):
             operands = (values[operand] for operand in op.inputs)
@@ -69,7 +70,7 @@ def _define(op: llvm.FuncOp, function: Any) -> None:
         builder: Any = ir.IRBuilder(target)
         for nested in block.ops:
             try:
-                if (instruction := _own_instruction(nested, builder, values)) is not None:
+                if (instruction := _extra_instruction(nested, builder, values)) is not None:
                     values.update(dict.fromkeys(nested.results, instruction))
                     continue
                 convert_op(nested, builder, values, blocks)
@@ -87,9 +88,8 @@ def _declare(op: Operation, module: Any) -> None:
     if isinstance(op, llvm.FuncOp):
         function = ir.Function(module, convert_type(op.function_type), op.sym_name.data)
         if op.body.blocks:
-            function.linkage = (
-                "" if op.linkage.linkage.data == "external" else op.linkage.linkage.data
-            )
+            linkage = op.linkage.linkage.data
+            function.linkage = "" if linkage == "external" else linkage
             function.attributes.add("nounwind")
         for argument, marks in zip(function.args, op.arg_attrs or ()):
             if NOALIAS in marks.data and isinstance(argument.type, ir.PointerType):
@@ -99,10 +99,8 @@ def _declare(op: Operation, module: Any) -> None:
                 function.attributes.add(attribute)
     elif isinstance(op, llvm.GlobalOp) and op.value is not None:
         variable: Any = ir.GlobalVariable(module, convert_type(op.global_type), op.sym_name.data)
-        variable.linkage, variable.global_constant = (
-            op.linkage.linkage.data,
-            op.constant is not None,
-        )
+        variable.linkage = op.linkage.linkage.data
+        variable.global_constant = op.constant is not None
         variable.initializer = create_constant(op.global_type, op.value)
     elif not isinstance(op, MeshOp):
         raise refuse(op, f"{op.name} is not in the llvm dialect; run lower-to-llvm first")
@@ -113,22 +111,22 @@ def cores_of(module: ModuleOp) -> list[llvm.FuncOp]:
 
 
 def _linked(text: str, cores: list[llvm.FuncOp]) -> str:
-    """Each core is inlined where it is called, and nothing else of its module is visible."""
+    """Each core function is inlined where it is called, and the rest of its module is hidden."""
     context = binding.create_context()
     whole = verified(text, context)
     for op in cores:
         name, source = op.sym_name.data, op.attributes[SOURCE]
         try:
-            own = verified(source.data if isinstance(source, StringAttr) else "", context)
-            core = isolated_core(own)
+            linked = verified(source.data if isinstance(source, StringAttr) else "", context)
+            core = isolated_core(linked)
         except CompileError as error:
             raise refuse(op, error.message) from None
         if core.global_value_type != (expected := whole.get_function(name).global_value_type):
             raise refuse(op, f"@core has type {core.global_value_type}, not {expected}")
-        core.name, own.triple, own.data_layout = name, whole.triple, whole.data_layout
+        core.name, linked.triple, linked.data_layout = name, whole.triple, whole.data_layout
         if b"noinline" not in b" ".join(core.attributes):
             core.add_function_attribute("alwaysinline")
-        whole.link_in(own)
+        whole.link_in(linked)
         whole.get_function(name).linkage = "internal"
     return str(whole)
 

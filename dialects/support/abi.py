@@ -1,8 +1,8 @@
 """The contract between generated code and the runtime.
 
 An entry point is `i32 (ptr context)` and returns a status: zero, or one more than an index into
-`Signature.failures`. `runtime/context.ll` declares the whole context; generated code reads only
-its first words and reaches the rest through the `mw_*` functions there.
+`Signature.failures`. `runtime/native/context.ll` declares the whole context. Generated code reads
+only its first words, and reaches the rest through the `mw_*` functions of that folder.
 """
 
 import struct
@@ -27,7 +27,7 @@ OUT_OF_MEMORY = -1
 """The one status that the runtime itself gives on threads."""
 
 CARRIERS = ("mw_mpi_send", "mw_mpi_receive", "mw_mpi_complete", "mw_mpi_collective")
-"""What code for several hosts calls. Only MPI ranks have them."""
+"""The functions that carry data between hosts. Only MPI ranks have them."""
 MPI_COLLECTIVES = ("allreduce", "reducescatter", "allgather", "alltoall")
 MPI_TYPES = {
     "uint8": "UINT8_T",
@@ -42,7 +42,7 @@ MPI_TYPES = {
 
 
 def step_name(category: str, name: str, place: str) -> tuple[int, ...]:
-    """As the words that `mw_note_step` is given. Each field ends with a tab."""
+    """A step of a profile, packed into words for `mw_note_step`. Each field ends with a tab."""
     raw = f"{category}\t{name[:18]}\t{place[-32:]}\t".encode(errors="replace")
     return struct.unpack("8q", raw[: STEP_NAME_BYTES - 1].ljust(STEP_NAME_BYTES, b"\0"))
 
@@ -74,7 +74,7 @@ class Failure(NamedTuple):
 EXCEPTIONS: dict[str, type[Exception]] = {"IndexError": IndexError, "ValueError": ValueError}
 
 FROM_CORE, FROM_NUMBA = "core", "numba"
-"""Failures whose detail is what a core returned: a code, or the address of numba's exception."""
+"""Failures of a core function. Their detail is its code, or the address of numba's exception."""
 UNRECORDED = 1
 """In the place of that address, if numba has no record of the exception."""
 

@@ -54,12 +54,13 @@ def symbol_position(module: ModuleOp, name: str) -> int:
 
 
 def failure_status(module: ModuleOp, failure: Failure) -> int:
+    """What an entry point returns for its caller to raise this."""
     words = (StringAttr(failure.exception), StringAttr(failure.message))
     return 1 + _position(module, FAILURES, ArrayAttr((*words, location_attr(failure.location))))
 
 
 def communicator_position(module: ModuleOp, groups: Iterable[Iterable[int]]) -> int:
-    return _position(module, GROUPS, ArrayAttr([NumbersAttr(tuple(own)) for own in groups]))
+    return _position(module, GROUPS, ArrayAttr([NumbersAttr(tuple(group)) for group in groups]))
 
 
 def _numbers(attribute: Attribute | None) -> tuple[int, ...]:
@@ -74,14 +75,11 @@ def _stated(op: Operation, name: str, kind: type[A]) -> A:
 
 
 def _failure(entry: Attribute) -> Failure:
+    kinds = (*EXCEPTIONS, FROM_CORE, FROM_NUMBA)
     match entry:
-        case ArrayAttr(data=(StringAttr(data=kind), StringAttr(data=message), place)) if kind in (
-            *EXCEPTIONS,
-            FROM_CORE,
-            FROM_NUMBA,
-        ):
+        case ArrayAttr(data=(StringAttr(data=kind), StringAttr(data=text), place)) if kind in kinds:
             known = isinstance(place, FileLineColLoc)
-            return Failure(kind, message, unpack_location(place) if known else None)
+            return Failure(kind, text, unpack_location(place) if known else None)
         case _:
             raise ValueError(f"each entry of {FAILURES} is [exception, message, location]")
 

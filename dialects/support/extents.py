@@ -23,7 +23,7 @@ Operator: TypeAlias = Literal["add", "sub", "mul", "div", "min", "max", "lt", "e
 """On signed integers. `div` rounds towards zero, and its divisor is a positive constant."""
 
 USUAL_SYMBOL = 128
-"""What costs are weighed for, unless a function states its own sizes."""
+"""The value that cost models assume for a symbol, unless a function states its typical sizes."""
 
 
 class _Printed:
@@ -268,7 +268,7 @@ def _atom_is_nonnegative(atom: Atom) -> bool:
 
 
 def unless_empty(slack: Extent, extents: Iterable[Extent]) -> Extent:
-    """An extent that is negative only if `slack` is and none of `extents` is zero."""
+    """A slack is an extent that must not be negative. This one holds also if any extent is zero."""
     if is_nonnegative(slack):
         return 0
     return slack * product(minimum(extent, 1) for extent in extents)

@@ -22,7 +22,7 @@ from ..rewriting import unexpected
 
 PASS_NAME = "convert-chunk-to-llvm"
 
-LEAST_STREAMED_BYTES = 1 << 24
+LEAST_BYPASSING_BYTES = 1 << 24
 """With this much data at hand, an output would only push the rest out of the caches."""
 
 
@@ -84,20 +84,20 @@ class RankConverter:
         _, length = self.ranks[self.owner(sources[0])].elements(sources[0])
 
         def run(is_large: bool) -> None:
-            streams = [is_large and ref.buffer == "o" for ref in targets]
-            if len(sources) > 1 or any(streams) or self.is_in_pieces:
-                name = chunk_loop(self.program, len(sources), streams, build.declarations)
+            bypasses = [is_large and ref.buffer == "o" for ref in targets]
+            if len(sources) > 1 or any(bypasses) or self.is_in_pieces:
+                name = chunk_loop(self.program, len(sources), bypasses, build.declarations)
                 build.call(name, build.context, *addresses, count)
                 return
             for target in addresses[1:]:
                 arguments = (target, addresses[0], size, build.number(0, builtin.i1))
                 build.intrinsic("memmove.p0.p0.i64", arguments)
 
-        count, whole = self.extent(length), self.streamed_bytes(sources)
+        count, whole = self.extent(length), self.bytes_at_hand(sources)
         if isinstance(whole, int) or all(ref.buffer != "o" for ref in targets):
-            return run(isinstance(whole, int) and whole >= LEAST_STREAMED_BYTES)
+            return run(isinstance(whole, int) and whole >= LEAST_BYPASSING_BYTES)
         near, far, after = Block(), Block(), Block()
-        is_near = build.compare("slt", self.extent(whole), build.number(LEAST_STREAMED_BYTES))
+        is_near = build.compare("slt", self.extent(whole), build.number(LEAST_BYPASSING_BYTES))
         build.branch(is_near, near, far)
         for block in (near, far):
             build.enter(block)
@@ -105,8 +105,8 @@ class RankConverter:
             build.jump(after)
         build.enter(after)
 
-    def streamed_bytes(self, sources: Sequence[Ref]) -> Extent:
-        """What is compared with `LEAST_STREAMED_BYTES`. A plain copy leaves that to `memmove`."""
+    def bytes_at_hand(self, sources: Sequence[Ref]) -> Extent:
+        """What is compared with `LEAST_BYPASSING_BYTES`. A plain copy leaves that to `memmove`."""
         return self._bytes(sources[0]) * len(sources) if len(sources) > 1 else 0
 
     def complete_messages(self) -> None:

@@ -37,7 +37,7 @@ class _PieceConverter(RankConverter):
         super().__init__(build, program, rank, mesh, axes)
         self.extent.known.update(zip(map(str, (ANY_LENGTH, _WHOLE)), build.arguments[2:]))
 
-    def streamed_bytes(self, sources: Sequence[Ref]) -> Extent:
+    def bytes_at_hand(self, sources: Sequence[Ref]) -> Extent:
         _, parts = parts_of(self.program.collective.data, len(self.ranks))
         return _WHOLE * parts * self.program.dtype.data.itemsize
 

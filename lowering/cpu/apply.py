@@ -1,3 +1,5 @@
+"""`kernel-apply-to-loops`: loops around the calls of a core function, as in a gufunc."""
+
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
@@ -6,24 +8,24 @@ from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
 from ...dialects.kernel.apply import ApplyOp, InvokeOp
 from ...dialects.kernel.ops import possible_roots
 from ...dialects.support.extents import ceildiv, estimate, product, total
-from ..rewriting import apply_patterns, entry_functions
 from .code import Code
-from .costs import Loop, merged
+from .costs import Loop, loops_of, merged
 from .loops import Number
 from .nest import Stream
-from .tasks import Outliner, Size, Sizes, Task
+from .tasks import LaunchSizes, OutlinePattern, Size, Task
 
 CALL_COST = 256
-"""A guess, since a core that is not inlined into a kernel's body usually has loops."""
 ELEMENT_COST = 16
+"""Guesses, in operations. A core function that no kernel's body has absorbed usually has loops."""
 ITEM_COST = 2**17
+"""Half of the least work that `mw_parallel` hands to another thread."""
 
 
 class _Calls(NamedTuple):
@@ -60,17 +62,12 @@ def _emit(calls: _Calls, task: Task) -> None:
     task.code.each(task.begin, task.end, 1, item)
 
 
-@dataclass
-class OutlineApply(RewritePattern):
-    outliner: Outliner
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, ApplyOp):
-            return
-        forms, split = [access.strided(len(op.loops)) for access in op.accesses], len(op.batch.data)
-        loops = [Loop(n, tuple(strides[k] for _, strides in forms)) for k, n in enumerate(op.loops)]
-        batch = merged(loops[:split]) or [Loop(1, (0,) * len(forms))]
-        loops, sizes, shapes = batch + merged(loops[split:]), Sizes(), op.core_shapes()
+class OutlineApply(OutlinePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ApplyOp, rewriter: PatternRewriter, /) -> None:
+        (offsets, loops), split = loops_of(op), len(op.batch.data)
+        batch = merged(loops[:split]) or [Loop(1, (0,) * len(offsets))]
+        loops, sizes, shapes = batch + merged(loops[split:]), LaunchSizes(), op.core_shapes()
         cost = CALL_COST + ELEMENT_COST * total(map(product, shapes))
         span = max(ITEM_COST // max(estimate(cost), 1), 1)
         grid = [*(loop.extent for loop in batch[:-1]), ceildiv(batch[-1].extent, span)]
@@ -80,8 +77,8 @@ class OutlineApply(RewritePattern):
             tuple(map(sizes.of, grid)),
             span,
             tuple(
-                Stream.of(sizes, offset, (loop.strides[number] for loop in loops), None)
-                for number, (offset, _) in enumerate(forms)
+                Stream.of(sizes, offset, (loop.strides[number] for loop in loops))
+                for number, offset in enumerate(offsets)
             ),
             tuple(map(sizes.of, op.numbers())),
         )
@@ -89,12 +86,12 @@ class OutlineApply(RewritePattern):
         uses, written = Counter(chain(*roots)), set(chain(*roots[op.input_count.data :]))
         unaliased = [all(x not in written or uses[x] == 1 for x in choices) for choices in roots]
         work, emit = product(op.loops) * cost, partial(_emit, calls)
-        self.outliner.replace(op, rewriter, calls, sizes, product(grid), work, emit, unaliased)
+        self.outline(op, rewriter, calls, sizes, product(grid), work, emit, unaliased)
 
 
 @dataclass(frozen=True)
 class OutlineApplyPass(ModulePass):
-    """Replaces each `kernel.apply` by the launch of loops that call its core.
+    """Replaces each `kernel.apply` by the launch of loops that call its core function.
 
     The threads share the batch loops, and the other loops run in order. A buffer is marked
     `noalias` unless it is written and another operand may share its memory.
@@ -103,6 +100,4 @@ class OutlineApplyPass(ModulePass):
     name = "kernel-apply-to-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        pattern = OutlineApply(Outliner(op))
-        for function in entry_functions(op):
-            apply_patterns(function, pattern)
+        OutlineApply().apply(op)

@@ -1,3 +1,5 @@
+"""`kernel-arrange-inputs`: transposed copies of small inputs, for better vectors."""
+
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -17,17 +19,18 @@ from .machine import PRIVATE_CACHE_BYTES, CpuPass
 
 LEAST_REUSE = 8
 LEAST_WORK = 2**14
+"""Reads of each element, and iterations in all, below which the copy's kernel would not pay."""
 LEAST_SPEEDUP = 1.4
+"""A margin, as the costs are rough."""
 
 
 def _reused(op: MapOp, loops: list[Loop]) -> list[int]:
     """The ins of which a copy would be read many times, and would add little to the memory."""
     written = {root_of(out.buffer) for out in op.outs}
-    room = max(sum(estimate(shaped(b).bytes) for b in {*op.operands}) // 8, 2 * PRIVATE_CACHE_BYTES)
+    most = max(sum(estimate(shaped(b).bytes) for b in {*op.operands}) // 8, 2 * PRIVATE_CACHE_BYTES)
 
     def size(number: int, is_used: bool) -> int:
-        own = (loop.extent for loop in loops if (loop.strides[number] != 0) == is_used)
-        return estimate(product(own))
+        return estimate(product(x.extent for x in loops if (x.strides[number] != 0) == is_used))
 
     return [
         number
@@ -35,7 +38,7 @@ def _reused(op: MapOp, loops: list[Loop]) -> list[int]:
         if None not in access.at
         and root_of(access.buffer) not in written
         and size(number, False) >= LEAST_REUSE
-        and size(number, True) * dtype_of(access.buffer).itemsize <= room
+        and size(number, True) * dtype_of(access.buffer).itemsize <= most
     ]
 
 
@@ -50,19 +53,19 @@ class ArrangeInputs(RewritePattern):
         if not (reused := _reused(op, loops)):
             return
         costs = LaneCosts(op, natural_lanes(op, self.vector_bits))
-        present = min(
+        before = min(
             costs.along(loop, is_core)
             for is_core, group in ((False, loops[:split]), (True, loops[split:]))
             for loop in merged(group)
         )
-        awkward = [[n for n in reused if loop.strides[n] not in (0, 1)] for loop in loops]
-        hopes = [costs.along(loop, at >= split, awkward[at]) for at, loop in enumerate(loops)]
-        lane = min(reversed(range(len(loops))), key=hopes.__getitem__)
-        if hopes[lane] * LEAST_SPEEDUP > present:
+        strided = [[n for n in reused if loop.strides[n] not in (0, 1)] for loop in loops]
+        after = [costs.along(loop, at >= split, strided[at]) for at, loop in enumerate(loops)]
+        lane = min(reversed(range(len(loops))), key=after.__getitem__)
+        if after[lane] * LEAST_SPEEDUP > before:
             return
         build, accesses = KernelBuilder(rewriter, op.location), op.accesses
         build.require(op.requirements())
-        for number in awkward[lane]:
+        for number in strided[lane]:
             used = [at for at, loop in enumerate(loops) if loop.strides[number] != 0 and at != lane]
             accesses[number] = _copied(build, op, accesses[number], [*used, lane])
         set_accesses(op, accesses)
@@ -70,10 +73,10 @@ class ArrangeInputs(RewritePattern):
 
 def _copied(build: KernelBuilder, op: MapOp, access: Access, loops: list[int]) -> Access:
     """A buffer with a dimension for each of these loops."""
-    shape, own = tuple(op.loops[loop] for loop in loops), loop_indices(len(loops))
-    renamed: list[Extent] = [own[loops.index(k)] if k in loops else 0 for k in range(len(op.loops))]
+    shape, at = tuple(op.loops[loop] for loop in loops), loop_indices(len(loops))
+    renamed: list[Extent] = [at[loops.index(k)] if k in loops else 0 for k in range(len(op.loops))]
     copy = build.alloc(shape, dtype_of(access.buffer))
-    build.copy(shape, moved(access, tuple(renamed)), Access(copy, own))
+    build.copy(shape, moved(access, tuple(renamed)), Access(copy, at))
     return Access(copy, tuple(loop_indices(len(op.loops))[loop] for loop in loops))
 
 

@@ -1,22 +1,23 @@
+"""`kernel-to-blas`: tasks that each call BLAS on some rows or columns of a product."""
+
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
 from ...dialects.kernel.matmul import MatmulOp
 from ...dialects.kernel.tasks import GemmOp
 from ...dialects.support.extents import ceildiv, estimate, product
 from ...dialects.support.syntax import NumbersAttr
-from ..rewriting import apply_patterns, entry_functions
 from .code import Code
 from .costs import product_work
 from .loops import Number
-from .tasks import Outliner, Size, Sizes, Task
+from .tasks import LaunchSizes, OutlinePattern, Size, Task
 
 PANEL = 48
 """Rows or columns in one item: a multiple of the tile sizes of OpenBLAS's kernels."""
@@ -65,14 +66,10 @@ def _emit(product: _Product, task: Task) -> None:
     code.each(first, code.add(last, 1), 1, one_product)
 
 
-@dataclass
-class OutlineMatmul(RewritePattern):
-    outliner: Outliner
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, MatmulOp):
-            return
-        batch, core, sizes = op.batch.data, op.core.data, Sizes()
+class OutlineMatmul(OutlinePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: MatmulOp, rewriter: PatternRewriter, /) -> None:
+        batch, core, sizes = op.batch.data, op.core.data, LaunchSizes()
         # Each thread packs the operand that is not cut, so that should be the smaller one.
         cut = int(estimate(core[1]) >= estimate(core[0]))
         panels = ceildiv(core[cut], PANEL)
@@ -91,7 +88,7 @@ class OutlineMatmul(RewritePattern):
         batch_sizes, core_sizes = (tuple(map(sizes.of, extents)) for extents in (batch, core))
         key = _Product(batch_sizes, core_sizes, cut, sizes.of(panels), tuple(operands))
         items, work = product(batch) * panels, product_work(op)
-        self.outliner.replace(op, rewriter, key, sizes, items, work, partial(_emit, key))
+        self.outline(op, rewriter, key, sizes, items, work, partial(_emit, key))
 
 
 @dataclass(frozen=True)
@@ -105,6 +102,4 @@ class OutlineMatmulPass(ModulePass):
     name = "kernel-to-blas"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        pattern = OutlineMatmul(Outliner(op))
-        for function in entry_functions(op):
-            apply_patterns(function, pattern)
+        OutlineMatmul().apply(op)

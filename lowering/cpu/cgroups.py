@@ -53,7 +53,7 @@ def _numbers(folder: str, *names: str) -> list[int]:
 
 @cache
 def cpu_quotas() -> dict[str, float]:
-    """For the folder of each group that has a quota, the cores that its processes share.
+    """For the folder of each group that has a quota, the CPUs that its processes share.
 
     A cpuset is not among them, as it shows in the process's affinity.
     """

@@ -18,7 +18,7 @@ from .host import host_vector_bits
 
 
 def _strip(
-    program: chunk.ProgramOp, sources: Values, targets: Values, streamed: Values, lanes: int
+    program: chunk.ProgramOp, sources: Values, targets: Values, bypassing: Values, lanes: int
 ) -> Callable[[Code, Number, SSAValue | None, Values], Values]:
     dtype, reduction = program.dtype.data, program.reduction
     widens = is_half(dtype) and len(sources) > 1
@@ -31,7 +31,7 @@ def _strip(
             total = code.combine(scalar_reduction(reduction.data, dtype), total, other)
         total = halves.narrow(code, total, dtype) if widens else total
         for memory in targets:
-            if mask is None and memory in streamed:
+            if mask is None and memory in bypassing:
                 code.write_past_caches(total, memory, i, None, memory)
             else:
                 code.write(total, memory, i, 1, mask)
@@ -41,34 +41,34 @@ def _strip(
 
 
 def chunk_loop(
-    program: chunk.ProgramOp, sources: int, streams: Sequence[bool], declarations: Declarations
+    program: chunk.ProgramOp, sources: int, bypasses: Sequence[bool], declarations: Declarations
 ) -> str:
     """The name of a function `(context, sources..., targets..., length)`.
 
-    `streams` says of each target whether it is to be written past the caches.
+    `bypasses` says of each target whether it bypasses the caches, by non-temporal stores.
     """
     dtype, what = program.dtype.data, program.reduction if sources > 1 else None
-    name = f"{'copy' if what is None else f'reduce.{what.data}'}.{dtype}.{sources}to{len(streams)}"
-    name += f".far{''.join(str(int(own)) for own in streams)}" * any(streams)
+    name = f"{'copy' if what is None else f'reduce.{what.data}'}.{dtype}.{sources}to{len(bypasses)}"
+    name += f".far{''.join(str(int(flag)) for flag in bypasses)}" * any(bypasses)
     if name in declarations.names:
         return name
     width = host_vector_bits() // 8
-    block = Block(arg_types=[*[flat_memref(dtype)] * (sources + len(streams)), INDEX])
+    block = Block(arg_types=[*[flat_memref(dtype)] * (sources + len(bypasses)), INDEX])
     read, written, length = block.args[:sources], block.args[sources:-1], block.args[-1]
     lanes, code = width // dtype.itemsize, Code(block, program.location)
 
     def as_usual(code: Code) -> Values:
         return code.strips(0, length, lanes, (), _strip(program, read, written, (), lanes))
 
-    if streamed := [memory for memory, flag in zip(written, streams) if flag]:
+    if bypassing := [memory for memory, flag in zip(written, bypasses) if flag]:
         gaps = [
-            code.compute("andi", code.subtract(0, code.address(m)), width - 1) for m in streamed
+            code.compute("andi", code.subtract(0, code.address(m)), width - 1) for m in bypassing
         ]
         odd = code.compute("andi", gaps[0], dtype.itemsize - 1)
         for gap in gaps[1:]:
             odd = code.compute("ori", odd, code.subtract(gap, gaps[0]))
         head = code.compute("divui", gaps[0], dtype.itemsize)
-        strip = _strip(program, read, written, streamed, lanes)
+        strip = _strip(program, read, written, bypassing, lanes)
         is_aligned = code.compare("eq", code.index(odd), code.index(0))
         code.either(
             is_aligned, lambda c: c.peeled_strips(0, length, head, lanes, (), strip), as_usual

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from xdsl.dialects import arith, builtin, memref, vector
 from xdsl.dialects.utils import FastMathFlag
@@ -13,24 +13,17 @@ from ...dialects.simd import ops as simd
 from ...dialects.simd.builder import INDEX, bit_width
 from ...dialects.simd.ops import lanes_of, with_lanes
 from .costs import is_gathered
-from .loops import Loops, Number, Values
+from .loops import LoopBuilder, Number, Values
 from .machine import LINE_BYTES
 
-_REDUCTIONS = {
-    "sum": "add",
-    "prod": "mul",
-    "max": "maxsi",
-    "min": "minsi",
-    "umax": "maxui",
-    "umin": "minui",
-}
+_REDUCTIONS = dict(sum="add", prod="mul", max="maxsi", min="minsi", umax="maxui", umin="minui")
 
 
 def item_bytes(value: SSAValue) -> int:
     return bit_width(value.type) // 8
 
 
-class Code(Loops):
+class Code(LoopBuilder):
     def integers(self, first: Number, stride: Number, lanes: int | None) -> SSAValue:
         """`first`, `first + stride`, ... as i64: one for each lane, or a scalar."""
 
@@ -39,12 +32,13 @@ class Code(Loops):
 
         if lanes is None or stride == 0:
             return spread(first)
-        type_ = builtin.VectorType(builtin.i64, [lanes])
-        steps = builtin.DenseIntOrFPElementsAttr.from_list(type_, range(lanes))
-        ramp = self.value(arith.ConstantOp, (), type_, value=steps)
-        return self.apply(
-            "arith.addi", spread(first), self.apply("arith.muli", ramp, spread(stride))
-        )
+        ramp, start = self._literal(builtin.i64, range(lanes)), spread(first)
+        return self.apply("arith.addi", start, self.apply("arith.muli", ramp, spread(stride)))
+
+    def _literal(self, element: builtin.IntegerType, numbers: Sequence[int]) -> SSAValue:
+        type_ = builtin.VectorType(element, [len(numbers)])
+        value = builtin.DenseIntOrFPElementsAttr.from_list(type_, numbers)
+        return self.value(arith.ConstantOp, (), type_, value=value)
 
     def _everywhere(self, mask: SSAValue | None, like: SSAValue) -> SSAValue:
         return mask or self.constant(1, with_lanes(builtin.i1, lanes_of(like.type)))
@@ -61,11 +55,9 @@ class Code(Loops):
         return self.apply("arith.addf", product, addend, fastmath=flags)
 
     def scratch(self, element: Attribute, count: Number) -> SSAValue:
-        """Memory of this thread's own, until the function returns."""
-        shape, sizes = (
-            ([count], []) if isinstance(count, int) else ([builtin.DYNAMIC_INDEX], [count])
-        )
-        return self.insert(memref.AllocaOp.get(element, None, shape, sizes)).memref
+        """Memory that only this thread uses, until the function returns."""
+        length, sizes = (count, []) if isinstance(count, int) else (builtin.DYNAMIC_INDEX, [count])
+        return self.insert(memref.AllocaOp.get(element, None, [length], sizes)).memref
 
     def address(self, memory: SSAValue) -> SSAValue:
         return self.value(memref.ExtractAlignedPointerAsIndexOp, (memory,), INDEX)
@@ -153,13 +145,8 @@ class Code(Loops):
         for start, positions in _pieces(lanes, stride):
             sources = {position: lane for lane, position in positions.items()}
             spread = self.shuffle(value, value, (sources.get(n, 0) for n in range(lanes)))
-            type_ = builtin.VectorType(builtin.i8, [lanes])
-            flags = builtin.DenseIntOrFPElementsAttr.from_list(
-                type_, [int(n in sources) for n in range(lanes)]
-            )
-            mask = self.convert(
-                "trunc", self.value(arith.ConstantOp, (), type_, value=flags), builtin.i1
-            )
+            flags = self._literal(builtin.i8, [int(n in sources) for n in range(lanes)])
+            mask = self.convert("trunc", flags, builtin.i1)
             self.write(spread, memory, self.add(offset, start), 1, mask)
 
     def write_past_caches(

@@ -16,10 +16,12 @@ MOST_SHUFFLED_STRIDE = 8
 """Up to this stride, elements are picked out of whole vectors and not gathered."""
 
 _COSTLY = 16
+"""A division or a transcendental function takes about as long as this many additions."""
 _CHEAP_MATH = {
     f"math.{n}" for n in ("absf", "copysign", "floor", "ceil", "trunc", "roundeven", "fma")
 }
 _ACROSS_LANES = 10
+"""The shuffles and steps that reduce one vector to a scalar."""
 TYPICAL_EXTENT = 1024
 """What a symbol is taken to be when tiles are chosen."""
 SHORT_ROW = 32
@@ -58,19 +60,18 @@ class Loop(NamedTuple):
     """Of the ins, the outs, and then the `kernel.index` ops."""
 
 
-def loops_of(op: kernel.MapOp) -> tuple[list[Extent], list[Loop]]:
+def loops_of(op: kernel.LoopOp) -> tuple[list[Extent], list[Loop]]:
     """The offset that goes with each stride, and the loops as they are written."""
     count = len(op.loops)
     forms = [access.strided(count) for access in op.accesses]
-    forms += [
-        linear_form(o.index.data, count) for o in op.body.ops if isinstance(o, kernel.IndexOp)
-    ]
+    body = op.body.ops if isinstance(op, kernel.MapOp) else ()
+    forms += [linear_form(o.index.data, count) for o in body if isinstance(o, kernel.IndexOp)]
     loops = [Loop(n, tuple(strides[k] for _, strides in forms)) for k, n in enumerate(op.loops)]
     return [offset for offset, _ in forms], loops
 
 
 def merged(loops: Sequence[Loop]) -> list[Loop]:
-    """Neighbours that step through memory as one loop would become one."""
+    """Adjacent loops become one, where every operand steps through them as through one."""
     result: list[Loop] = []
     for loop in loops:
         if loop.extent == 1:

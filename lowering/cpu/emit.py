@@ -26,7 +26,7 @@ SUM_BLOCK = 128
 pieces in f64. That bounds the error about as NumPy's pairwise summation does."""
 
 
-class Emitter:
+class _Emitter:
     """Each value is emitted on demand in the outermost scope that its level allows."""
 
     def __init__(self, op: kernel.MapOp, nest: Nest, cpu: Cpu, fastmath: bool, task: Task) -> None:
@@ -41,10 +41,7 @@ class Emitter:
             self.stash[value] = first, code.scratch(value.type, count)
         self.streams = Streams(self.stages, cpu, task, self.scopes)
 
-    def emit(self) -> None:
-        self.task.code.each(self.task.begin, self.task.end, 1, self._item)
-
-    def _item(self, code: Code, item: SSAValue) -> None:
+    def item(self, code: Code, item: SSAValue) -> None:
         nest = self.nest
         coordinates = dict(enumerate(code.unravel(item, [self.task.number(n) for n in nest.grid])))
         if not nest.lanes_are_rows:
@@ -63,8 +60,8 @@ class Emitter:
         top = code.multiply(coordinates[loop], BLOCK_SIDE)
         corner = {**coordinates, loop: top, nest.lane_loop: low}
         height, width = (
-            code.least(code.subtract(number(nest.extents[own]), corner[own]), BLOCK_SIDE)
-            for own in (loop, nest.lane_loop)
+            code.least(code.subtract(number(nest.extents[side]), corner[side]), BLOCK_SIDE)
+            for side in (loop, nest.lane_loop)
         )
         self.streams.transpose_block(code, corner, height, width)
 
@@ -159,10 +156,8 @@ class Emitter:
             end = self.task.number(nest.extents[loop])
             if loop < last:
                 return gather(code, 0, end, 1, lambda c, i: descend(c, {**outer, loop: i}))
-            span, extent = (
-                SUM_BLOCK * (1 if nest.lanes_are_rows else nest.lanes),
-                nest.extents[last],
-            )
+            span = SUM_BLOCK * (1 if nest.lanes_are_rows else nest.lanes)
+            extent = nest.extents[last]
             if "sum" not in names or (isinstance(extent, int) and extent <= span):
                 return innermost(code, outer, 0, None)
 
@@ -272,6 +267,10 @@ class Emitter:
         else:
             stored = lookup.at(scope.code, self._value(position), fill)
         return from_memory(scope.code, stored, op.result.type)
+
+
+def emit_map(op: kernel.MapOp, nest: Nest, cpu: Cpu, fastmath: bool, task: Task) -> None:
+    task.code.each(task.begin, task.end, 1, _Emitter(op, nest, cpu, fastmath, task).item)
 
 
 def _as(code: Code, value: SSAValue, type_: Attribute) -> SSAValue:

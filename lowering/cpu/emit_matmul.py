@@ -1,7 +1,7 @@
 """Emits the register-tiled code of one `kernel.matmul`.
 
 An item is a block of rows by one panel of columns. The right operand's panel is packed once, and
-stays in the core's cache while the left operand's rows pass, read where they lie.
+stays in a private cache while the left operand's rows pass, read where they lie.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from .tasks import Size, Task
 from .transpose import MOST_SIDE, Plane, Transposer
 
 PREFETCH_PERIOD = 32
-"""How many steps of a tile pass for each row of the next panel that is fetched."""
+"""A row of the next panel is prefetched after this many steps: too seldom to slow the tile."""
 
 
 class Product(NamedTuple):
@@ -44,7 +44,7 @@ class _Layer(NamedTuple):
     is_first: SSAValue
 
 
-class ProductEmitter:
+class _ProductEmitter:
     def __init__(self, plan: Product, cpu: Cpu, task: Task) -> None:
         self.plan, self.task = plan, task
         self.m, self.n, self.k = map(task.number, plan.core)
@@ -58,10 +58,7 @@ class ProductEmitter:
             self.transposer = Transposer(task.code, self.element, cpu, capacity)
             self.panel = self.transposer.target
 
-    def emit(self) -> None:
-        self.task.code.each(self.task.begin, self.task.end, 1, self._item)
-
-    def _item(self, code: Code, item: SSAValue) -> None:
+    def item(self, code: Code, item: SSAValue) -> None:
         grid = list(map(self.task.number, self.plan.grid))
         *batch, block, panel = code.unravel(item, grid)
         tiles = code.compute("divui", code.add(self.m, self.height - 1), self.height)
@@ -98,10 +95,10 @@ class ProductEmitter:
             rows = [code.add(row, i) for i in range(self.height)]
             if not isinstance(self.m, int) or self.m % self.height:
                 # Rows past the end repeat the last one, and store its values again.
-                rows = [code.least(own, code.subtract(self.m, 1)) for own in rows]
-            starts = [code.moved(layer.a, [own], [self.strides[0][-3]]) for own in rows]
+                rows = [code.least(at, code.subtract(self.m, 1)) for at in rows]
+            starts = [code.moved(layer.a, [at], [self.strides[0][-3]]) for at in rows]
             *sums, count = self._sums(code, layer, starts, fetched[0])
-            offsets = [code.moved(layer.c, [own], [self.strides[2][-3]]) for own in rows]
+            offsets = [code.moved(layer.c, [at], [self.strides[2][-3]]) for at in rows]
             self._store(code, offsets, sums, layer.mask, layer.is_first)
             return [count]
 
@@ -161,3 +158,7 @@ class ProductEmitter:
             sums = code.either(is_first, lambda _: sums, added)
         for offset, value in zip(offsets, sums):
             code.write(value, memory, offset, 1, mask)
+
+
+def emit_product(plan: Product, cpu: Cpu, task: Task) -> None:
+    task.code.each(task.begin, task.end, 1, _ProductEmitter(plan, cpu, task).item)

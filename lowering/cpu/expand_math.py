@@ -1,3 +1,5 @@
+"""`kernel-expand-math`: calls of the formulas in `math/`, in the place of transcendental ops."""
+
 from collections.abc import Callable
 from dataclasses import dataclass, field
 

@@ -1,4 +1,8 @@
-"""Finds what the kernels before a given one must compute, for a tile of its iterations."""
+"""Finds what the kernels before a given one must compute, for a tile of its iterations.
+
+That kernel is the root of a chain, and it and those others are the members. If the root reads
+`t[i0]` and `t[i0 + 2]`, a tile of 64 iterations has a footprint of 66 elements in `t`.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,7 @@ from ...dialects.support.shaped import shape_of
 from ..kernel.order import Order, has_checks
 
 MOST_MEMBERS = 16
+"""It bounds the time of planning. In a longer chain the tiles would overlap too much anyway."""
 
 
 class Span(NamedTuple):
@@ -135,9 +140,9 @@ def footprints(root: LoopOp, order: Order, taken: set[LoopOp]) -> list[Member]:
             or any(order.is_written(x, order.positions[op], order.positions[root]) for x in inputs)
         ):
             continue
-        own = {reader for reader in members if reader in readers}
-        reads = [(a, members[r].loops) for r in own for a in r.ins if a.buffer is buffer]
-        if (member := _member(op, reads, own)) is not None:
+        consumers = {reader for reader in members if reader in readers}
+        reads = [(a, members[r].loops) for r in consumers for a in r.ins if a.buffer is buffer]
+        if (member := _member(op, reads, consumers)) is not None:
             members[op] = member
             waiting |= {access.buffer for access in op.ins}
     return list(members.values())

@@ -31,5 +31,5 @@ def host_has_fma() -> bool:
 
 
 def usable_cores() -> int:
-    """Those that the process may run on, or fewer if it has a quota of their time."""
+    """The CPUs that the process may run on, or fewer if it has a quota of their time."""
     return min([len(os.sched_getaffinity(0)), *map(math.ceil, cpu_quotas().values())])

@@ -1,6 +1,7 @@
 """Turns the scalar ops of a kernel's body into the same ops on vectors."""
 
 from xdsl.dialects import arith, builtin
+from xdsl.dialects.arith import CMPF_COMPARISON_OPERATIONS, CMPI_COMPARISON_OPERATIONS
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.type import get_element_type_or_self
@@ -20,13 +21,9 @@ def lanewise(
 ) -> SSAValue:
     match op:
         case arith.CmpfOp():
-            return code.compare(
-                arith.CMPF_COMPARISON_OPERATIONS[op.predicate.value.data], *operands
-            )
+            return code.compare(CMPF_COMPARISON_OPERATIONS[op.predicate.value.data], *operands)
         case arith.CmpiOp():
-            return code.compare(
-                arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data], *operands
-            )
+            return code.compare(CMPI_COMPARISON_OPERATIONS[op.predicate.value.data], *operands)
         case arith.SelectOp():
             return code.select(*operands)
         case arith.DivSIOp() | arith.DivUIOp() | arith.RemSIOp() | arith.RemUIOp():
@@ -34,12 +31,10 @@ def lanewise(
         case _ if op.name in CONVERSIONS:
             return code.convert(CONVERSIONS[op.name], operands[0], op.results[0].type)
         case _:
-            properties = dict(op.properties)
+            properties, type_ = dict(op.properties), with_lanes(op.results[0].type, lanes)
             if fastmath and "fastmath" in properties:
                 properties["fastmath"] = FASTMATH
-            return code.value(
-                type(op), operands, with_lanes(op.results[0].type, lanes), **properties
-            )
+            return code.value(type(op), operands, type_, **properties)
 
 
 def _harmless_divisor(code: Code, name: str, dividend: SSAValue, divisor: SSAValue) -> SSAValue:
@@ -59,6 +54,5 @@ def to_memory(code: Code, value: SSAValue) -> SSAValue:
 
 
 def from_memory(code: Code, stored: SSAValue, type_: Attribute) -> SSAValue:
-    return (
-        code.compare("ne", stored, code.constant_like(0, stored)) if type_ == builtin.i1 else stored
-    )
+    is_bool = type_ == builtin.i1
+    return code.compare("ne", stored, code.constant_like(0, stored)) if is_bool else stored

@@ -38,9 +38,8 @@ class Lookup(NamedTuple):
         if lanes is None:
             offset = code.add(self.offset, code.cast_index(distance, INDEX))
         else:
-            offset = code.apply(
-                "arith.addi", code.integers(self.offset, self.stride, lanes), distance
-            )
+            starts = code.integers(self.offset, self.stride, lanes)
+            offset = code.apply("arith.addi", starts, distance)
         return self._read(code, offset, self.stride, index, fill)
 
     def along(self, code: Code, first: Number, step: Number, fill: SSAValue) -> SSAValue:
@@ -60,19 +59,13 @@ class Lookup(NamedTuple):
         def not_inside(code: Code) -> Values:
             low, high = code.compute("minsi", *ends), code.compute("maxsi", *ends)
             reach = code.compare("slt", low, length), code.compare("sge", high, code.index(0))
-            return (
-                [fill]
-                if step == 0
-                else code.when(code.apply("arith.andi", *reach), [fill], straddling)
-            )
+            if step == 0:
+                return [fill]
+            return code.when(code.apply("arith.andi", *reach), [fill], straddling)
 
         def inside(code: Code) -> Values:
-            return [
-                code.splat(
-                    code.read(self.memory, offset, None if stride == 0 else self.lanes, stride),
-                    self.lanes,
-                )
-            ]
+            elements = code.read(self.memory, offset, None if stride == 0 else self.lanes, stride)
+            return [code.splat(elements, self.lanes)]
 
         is_inside = code.compare("ult", code.compute("maxui", *ends), length)
         return code.either(is_inside, inside, not_inside)[0]

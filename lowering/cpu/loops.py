@@ -17,7 +17,7 @@ Number = int | SSAValue
 Values = Sequence[SSAValue]
 
 
-class Loops(ScalarBuilder):
+class LoopBuilder(ScalarBuilder):
     """A loop is inserted after its body is built, so the body can hoist ops into this block."""
 
     def index(self, number: Number) -> SSAValue:
@@ -32,9 +32,8 @@ class Loops(ScalarBuilder):
         return right if left == 0 else left if right == 0 else self.compute("addi", left, right)
 
     def subtract(self, left: Number, right: Number) -> Number:
-        return (
-            self.add(left, -right) if isinstance(right, int) else self.compute("subi", left, right)
-        )
+        is_constant = isinstance(right, int)
+        return self.add(left, -right) if is_constant else self.compute("subi", left, right)
 
     def multiply(self, left: Number, right: Number) -> Number:
         if isinstance(left, int) and isinstance(right, int):
@@ -123,7 +122,7 @@ class Loops(ScalarBuilder):
         body: Callable[[Self, Number, SSAValue | None, Values], Values],
         whole: bool = False,
     ) -> Values:
-        """Loop over full vectors, then once under a mask for the tail unless there is none."""
+        """Strip-mine: loop over full vectors, then run the tail under a mask unless `whole`."""
         count = self.subtract(high, low)
         if whole:
             rest = 0

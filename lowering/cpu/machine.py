@@ -10,7 +10,7 @@ from ...dialects.support.errors import CompileError
 LINE_BYTES = 64
 
 PRIVATE_CACHE_BYTES = 2**19
-"""What one core can expect to keep in its own caches."""
+"""What one thread can expect to keep in the L1 and L2 caches, which no other shares."""
 
 STREAMED_BYTES = 12 * 2**20
 """Outputs of this size would push each other and the inputs out of the shared cache."""
@@ -19,7 +19,7 @@ STREAMED_BYTES = 12 * 2**20
 class Cpu(NamedTuple):
     bits: int
     registers: int
-    cores: int
+    threads: int
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class CpuPass(ModulePass):
     registers: int | None = None
     """The number of vector registers."""
     cores: int | None = None
+    """The number of threads that the CPU runs at once."""
 
     def cpu(self) -> Cpu:
         from .host import host_is_arm, host_vector_bits, usable_cores  # It loads LLVM.

@@ -1,29 +1,31 @@
-"""Chooses the tiles and items of generated matrix products."""
+"""`kernel-generate-matmul`: chooses the register tiles and the items of matrix products."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter
 
 from ...dialects.kernel.matmul import MatmulOp
 from ...dialects.kernel.tiles import is_in_tiles
 from ...dialects.support.extents import Extent, ceildiv, estimate, maximum, product
 from ...dialects.support.shaped import dtype_of
-from ..rewriting import apply_patterns, entry_functions
 from .costs import TYPICAL_EXTENT, product_work
-from .emit_matmul import Product, ProductEmitter
+from .emit_matmul import Product, emit_product
 from .machine import PRIVATE_CACHE_BYTES, Cpu, CpuPass
 from .nest import Stream
-from .tasks import Outliner, Sizes
+from .tasks import LaunchSizes, OutlinePattern
 
 MOST_DEPTH = 1024
-"""Of a packed panel."""
+"""Of a packed panel, so that it stays in a private cache."""
 MOST_ROWS = 960
 """Of an item, so that its rows stay in the shared cache for the next panel."""
 LEAST_ROWS = 48
-ITEMS_PER_CORE = 4
+"""With fewer in an item, packing its panel would cost too much beside the product."""
+ITEMS_PER_THREAD = 4
+"""Several, so that a thread which is held up does not hold up the rest."""
 
 
 def register_tile(op: MatmulOp, cpu: Cpu) -> tuple[int, int]:
@@ -49,52 +51,41 @@ def is_generated(op: MatmulOp) -> bool:
     return m != 1 and n != 1 and op.blas is None
 
 
-def _row_blocks(m: Extent, others: Extent, cores: int) -> Extent:
-    wanted = (
-        -(-ITEMS_PER_CORE * cores // max(estimate(others, TYPICAL_EXTENT), 1)) if cores > 1 else 1
-    )
+def _row_blocks(m: Extent, others: Extent, threads: int) -> Extent:
+    items = ITEMS_PER_THREAD * threads if threads > 1 else 1
+    wanted = -(-items // max(estimate(others, TYPICAL_EXTENT), 1))
     if isinstance(m, int):
         return max(min(wanted, m // LEAST_ROWS), -(-m // MOST_ROWS))
     return maximum(ceildiv(m, LEAST_ROWS * 4) if wanted > 1 else 0, ceildiv(m, MOST_ROWS))
 
 
 @dataclass
-class GenerateMatmul(RewritePattern):
-    outliner: Outliner
+class GenerateMatmul(OutlinePattern):
     cpu: Cpu
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not isinstance(op, MatmulOp) or not is_generated(op):
             return
-        batch, (m, n, k), sizes = op.batch.data, op.core.data, Sizes()
+        batch, (m, n, k), sizes = op.batch.data, op.core.data, LaunchSizes()
         tile = register_tile(op, self.cpu)
         panels = ceildiv(n, tile[1])
-        cores = 1 if is_in_tiles(op) else self.cpu.cores
-        grid = (*batch, _row_blocks(m, product(batch) * panels, cores), panels)
+        threads = 1 if is_in_tiles(op) else self.cpu.threads
+        grid = (*batch, _row_blocks(m, product(batch) * panels, threads), panels)
         # Each step of a transposed left operand is another cache line, which the next tile reuses.
         most = MOST_DEPTH // (4 if op.matrices()[0].transposed else 1)
         depth = -(-k // -(-k // most)) if isinstance(k, int) and k else most
-        is_cached = (
-            isinstance(size := op.matrices()[1].leading * k, int)
-            and size * 8 <= PRIVATE_CACHE_BYTES
-        )
+        size = op.matrices()[1].leading * k
+        is_cached = isinstance(size, int) and size * 8 <= PRIVATE_CACHE_BYTES
         plan = Product(
             tuple(map(sizes.of, grid)),
             tuple(map(sizes.of, op.core.data)),
             tile,
             depth,
-            tuple(Stream.of(sizes, *access.strided(len(op.loops)), None) for access in op.accesses),
+            tuple(Stream.of(sizes, *access.strided(len(op.loops))) for access in op.accesses),
             not is_cached,
         )
-        self.outliner.replace(
-            op,
-            rewriter,
-            plan,
-            sizes,
-            product(grid),
-            product_work(op),
-            lambda task: ProductEmitter(plan, self.cpu, task).emit(),
-        )
+        emit = partial(emit_product, plan, self.cpu)
+        self.outline(op, rewriter, plan, sizes, product(grid), product_work(op), emit)
 
 
 @dataclass(frozen=True)
@@ -108,6 +99,4 @@ class GenerateMatmulPass(CpuPass):
     name = "kernel-generate-matmul"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        pattern = GenerateMatmul(Outliner(op), self.cpu())
-        for function in entry_functions(op):
-            apply_patterns(function, pattern)
+        GenerateMatmul(self.cpu()).apply(op)

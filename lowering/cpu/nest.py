@@ -1,4 +1,8 @@
-"""Chooses the loops of a `kernel.map`: their order, which to vectorise, and how widely."""
+"""Chooses the loops of a `kernel.map`: their order, which to vectorise, and how widely.
+
+A row is all core iterations at one point of the batch loops. The lanes of a vector run either along
+a row, or across rows along a batch loop. A stream is an operand as the loops walk it.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -31,18 +35,22 @@ from .costs import (
     natural_lanes,
 )
 from .machine import LINE_BYTES, PRIVATE_CACHE_BYTES, STREAMED_BYTES, Cpu
-from .tasks import Size, Sizes
+from .tasks import LaunchSizes, Size
 
 ITEM_ELEMENTS = 4096
-"""How much of a vectorised batch loop is one item for the threads."""
+"""How much of a vectorised batch loop is one item: enough to hide the cost of locating it."""
 
 BLOCK_SIDE = 64
-"""Inputs that lie across the lanes are transposed in blocks of this side."""
+"""Inputs that lie across the lanes are transposed in blocks of this side, which fit in L1."""
 
 MOST_INTERLEAVED = 16
+"""Rows up to this long are transposed by one shuffle, whose code grows with their length."""
 LONG_CHAIN = 24
+"""With more dependent instructions than this, the CPU no longer overlaps iterations by itself."""
 LEAST_STREAMED_ROW = 512
+"""In bytes. Non-temporal stores gain only on whole cache lines, of which a short row has few."""
 LEAST_PREFETCHED_BYTES = 8 * 2**20
+"""A smaller input is probably in the shared cache already."""
 
 
 class Stream(NamedTuple):
@@ -54,26 +62,23 @@ class Stream(NamedTuple):
 
     @staticmethod
     def of(
-        sizes: Sizes,
+        sizes: LaunchSizes,
         offset: Extent,
         strides: Iterable[Extent],
-        column: tuple[Extent, Extent] | None,
+        column: tuple[Extent, Extent] | None = None,
     ) -> "Stream":
-        return Stream(
-            sizes.offset(offset),
-            tuple(map(sizes.of, strides)),
-            column and (sizes.of(column[0]), sizes.of(column[1])),
-        )
+        start, steps = sizes.offset(offset), tuple(map(sizes.of, strides))
+        return Stream(start, steps, column and (sizes.of(column[0]), sizes.of(column[1])))
 
 
 class Bypass(NamedTuple):
-    """Outputs that are written past the caches. They all step through memory alike."""
+    """Outputs that bypass the caches, by non-temporal stores. All step through memory alike."""
 
     streams: tuple[int, ...]
     wanted: Size
     """Zero if they turn out to be small."""
     peel: int | None
-    """If rows may start anywhere, the elements to a boundary of which each is first advanced."""
+    """If rows may be misaligned: single elements are stored up to the next multiple of this."""
 
 
 class Nest(NamedTuple):
@@ -98,7 +103,7 @@ class Nest(NamedTuple):
     prefetched: tuple[int, ...]
     """The ins that are fetched ahead of their use."""
     has_short_rows: bool
-    """Whether the values along a row fit in the core's own cache."""
+    """Whether the values along a row fit in a private cache."""
     masked: tuple[int, ...]
     """The outs of which only the chosen elements are stored."""
 
@@ -109,12 +114,11 @@ class Nest(NamedTuple):
 
 def _ordered(loops: Sequence[Loop], streams: slice) -> list[Loop]:
     """The loop with the largest stride goes outermost."""
-    return merged(
-        sorted(
-            loops,
-            key=lambda loop: -max((abs(estimate(s)) for s in loop.strides[streams]), default=0),
-        )
-    )
+
+    def reach(loop: Loop) -> int:
+        return max((abs(estimate(stride)) for stride in loop.strides[streams]), default=0)
+
+    return merged(sorted(loops, key=reach, reverse=True))
 
 
 def _longest_chain(op: kernel.MapOp) -> int:
@@ -126,15 +130,13 @@ def _longest_chain(op: kernel.MapOp) -> int:
 
 
 def _vectors(op: kernel.MapOp, steps: int, cpu: Cpu) -> int:
-    """How many go side by side, to hide the latency of a reduction or of a long chain of ops."""
+    """The unroll factor: how many vectors hide the latency of a reduction or of a long chain."""
     functions = sum(map(is_transcendental, op.body.ops))
     if not op.core.data and (chain := _longest_chain(op)):
         if chain < max(LONG_CHAIN, cost_of(o for o in op.body.ops if o.operands) / 2):
             return 1
     most = 4 if functions == 0 or (functions == 1 and cpu.registers == 32) else 2
-    return next(
-        count for count in (4, 2, 1) if count <= most and (steps >= 2 * count or count == 1)
-    )
+    return next((count for count in (4, 2) if count <= most and steps >= 2 * count), 1)
 
 
 def _across(
@@ -181,19 +183,13 @@ def _bypass(
     loops: Sequence[Loop],
     lane: Loop,
     lanes: int,
-    sizes: Sizes,
+    sizes: LaunchSizes,
 ) -> Bypass | None:
     read = {root_of(access.buffer) for access in op.ins}
     forms = {
-        number: (
-            dtype_of(buffer).itemsize,
-            offsets[number],
-            [loop.strides[number] for loop in loops],
-        )
-        for number, buffer in enumerate(op.operands)
-        if number >= op.input_count.data
-        and lane.strides[number] == 1
-        and root_of(buffer) not in read
+        n: (dtype_of(buffer).itemsize, offsets[n], [loop.strides[n] for loop in loops])
+        for n, buffer in enumerate(op.operands)
+        if n >= op.input_count.data and lane.strides[n] == 1 and root_of(buffer) not in read
     }
     if not forms:
         return None
@@ -203,11 +199,8 @@ def _bypass(
     if not is_in_tiles(op):
         written = product(op.loops) * itemsize * len(streams)
     wanted = minimum(maximum(written - STREAMED_BYTES + 1, 0), 1)
-    if (
-        wanted == 0
-        or lanes * itemsize < 16
-        or estimate(lane.extent) * itemsize < LEAST_STREAMED_ROW
-    ):
+    is_short = estimate(lane.extent) * itemsize < LEAST_STREAMED_ROW
+    if wanted == 0 or lanes * itemsize < 16 or is_short:
         return None
     unit = min(lanes, LINE_BYTES // itemsize)
     steps = (stride for stride, loop in zip(strides, loops) if loop is not lane)
@@ -222,9 +215,7 @@ def _prefetched(
 ) -> tuple[int, ...]:
     """For each large buffer that is read through once, the input that is furthest ahead in it."""
     leaders: dict[SSAValue, int] = {}
-    for number, (buffer, at) in sorted(
-        enumerate(op.ins), key=lambda pair: estimate(offsets[pair[0]])
-    ):
+    for number, (buffer, at) in sorted(enumerate(op.ins), key=lambda x: estimate(offsets[x[0]])):
         size, is_repeated = shaped(buffer).bytes, any(loop.strides[number] == 0 for loop in outer)
         is_small = isinstance(size, int) and size < LEAST_PREFETCHED_BYTES
         if lane.strides[number] == 1 and not (is_small or is_repeated or None in at):
@@ -232,7 +223,7 @@ def _prefetched(
     return tuple(leaders.values())
 
 
-def plan_nest(op: kernel.MapOp, cpu: Cpu, sizes: Sizes) -> tuple[Nest, Extent, Extent]:
+def plan_nest(op: kernel.MapOp, cpu: Cpu, sizes: LaunchSizes) -> tuple[Nest, Extent, Extent]:
     """The nest, its number of items, and an estimate of its work."""
     (offsets, loops), split, inputs = loops_of(op), len(op.batch.data), op.input_count.data
     once = Loop(1, (0,) * len(offsets))

@@ -1,11 +1,13 @@
+"""`kernel-ordered-to-loops`: scans and scatters, whose core loops must run in order."""
+
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
 from ...dialects.kernel.ops import scalar_reduction
 from ...dialects.kernel.ordered import OrderedOp, ScanOp
@@ -14,16 +16,15 @@ from ...dialects.simd.builder import INDEX
 from ...dialects.support.dtypes import OVERWRITE, DType, is_half
 from ...dialects.support.extents import ceildiv, estimate, product
 from ...dialects.support.shaped import dtype_of
-from ..rewriting import apply_patterns, entry_functions
 from .code import Code
 from .costs import SHORT_ROW
 from .loops import Number, Values
 from .machine import Cpu, CpuPass
 from .nest import Stream
-from .tasks import Outliner, Size, Sizes, Task
+from .tasks import LaunchSizes, OutlinePattern, Size, Task
 
 ROW_ELEMENTS = 512
-"""How much of a contiguous batch loop is one item for the threads."""
+"""How much of a contiguous batch loop is one item: each step then finds the last in the cache."""
 
 
 class _Loops(NamedTuple):
@@ -44,19 +45,13 @@ class _Emitter:
         self.batch = len(loops.grid)
         self.row: tuple[Number, Number] = (0, 1)
 
-    def emit(self) -> None:
-        self.task.code.loop(self.task.begin, self.task.end, 1, (), self._item)
-
     def _stride(self, stream: int, loop: int) -> Number:
         return self.task.number(self.loops.streams[stream].strides[loop])
 
     def _moved(self, code: Code, offsets: list[Number], loop: int, steps: Number) -> list[Number]:
-        return [
-            code.add(offset, code.multiply(steps, self._stride(stream, loop)))
-            for stream, offset in enumerate(offsets)
-        ]
+        return [code.moved(at, [steps], [self._stride(n, loop)]) for n, at in enumerate(offsets)]
 
-    def _item(self, code: Code, item: SSAValue, _: Values) -> Values:
+    def item(self, code: Code, item: SSAValue) -> Values:
         loops, number = self.loops, self.task.number
         coordinates = code.unravel(item, list(map(number, loops.grid)))
         if loops.lanes is not None:
@@ -66,15 +61,13 @@ class _Emitter:
         offsets = [number(stream.offset) for stream in loops.streams]
         for loop, coordinate in enumerate(coordinates):
             offsets = self._moved(code, offsets, loop, coordinate)
-        return (
-            self._scan(code, offsets) if loops.is_scan else self._scatter(code, offsets, self.batch)
-        )
+        return (self._scan if loops.is_scan else self._scatter)(code, offsets, self.batch)
 
-    def _scan(self, code: Code, offsets: list[Number]) -> Values:
-        count = self.task.number(self.loops.extents[-1])
+    def _scan(self, code: Code, offsets: list[Number], loop: int) -> Values:
+        count = self.task.number(self.loops.extents[loop])
 
         def step(code: Code, i: SSAValue, _: Values) -> Values:
-            source, target = self._moved(code, offsets, self.batch, i)
+            source, target = self._moved(code, offsets, loop, i)
             return self._move(code, source, code.subtract(target, self._stride(1, -1)), target)
 
         first = code.compute("minsi", count, 1)
@@ -119,9 +112,7 @@ class _Emitter:
             code.write(value, out, code.add(target, i), 1, mask)
             return ()
 
-        return (
-            strip(code, 0, None, ()) if lanes is None else code.strips(*self.row, lanes, (), strip)
-        )
+        return code.strips(*self.row, lanes, (), strip) if lanes else strip(code, 0, None, ())
 
 
 def _folds_long_rows(op: OrderedOp) -> bool:
@@ -133,18 +124,16 @@ def _folds_long_rows(op: OrderedOp) -> bool:
 
 
 def _emit(loops: _Loops, task: Task) -> None:
-    _Emitter(loops, task).emit()
+    task.code.each(task.begin, task.end, 1, _Emitter(loops, task).item)
 
 
 @dataclass
-class OutlineOrdered(RewritePattern):
-    outliner: Outliner
+class OutlineOrdered(OutlinePattern):
     cpu: Cpu
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, OrderedOp):
-            return
-        sizes, grid, dtype = Sizes(), list(op.batch.data), dtype_of(op.operands[-1])
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: OrderedOp, rewriter: PatternRewriter, /) -> None:
+        sizes, grid, dtype = LaunchSizes(), list(op.batch.data), dtype_of(op.operands[-1])
         forms = [access.strided(len(op.loops)) for access in op.accesses]
         lanes = None
         if grid and forms[-1][1][len(grid) - 1] == 1 and not _folds_long_rows(op):
@@ -164,9 +153,7 @@ class OutlineOrdered(RewritePattern):
             streams,
         )
         work = 16 * product(op.loops)
-        self.outliner.replace(
-            op, rewriter, loops, sizes, product(grid), work, partial(_emit, loops)
-        )
+        self.outline(op, rewriter, loops, sizes, product(grid), work, partial(_emit, loops))
 
 
 @dataclass(frozen=True)
@@ -180,6 +167,4 @@ class OutlineOrderedPass(CpuPass):
     name = "kernel-ordered-to-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        pattern = OutlineOrdered(Outliner(op), self.cpu())
-        for function in entry_functions(op):
-            apply_patterns(function, pattern)
+        OutlineOrdered(self.cpu()).apply(op)

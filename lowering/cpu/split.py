@@ -1,4 +1,4 @@
-"""Spreads long reductions over the threads."""
+"""`kernel-split-reductions`: spreads long reductions over the threads."""
 
 from dataclasses import dataclass
 
@@ -35,14 +35,18 @@ from .costs import TYPICAL_EXTENT, loops_of
 PIECE = 2**15
 """Elements of one tile. It depends on no property of the machine, and so neither does the sum."""
 LEAST_PIECE_ROWS = 64
+"""With fewer steps down the columns in a tile, the partial results would rival the input."""
 MOST_ROWS = 16
 MOST_COLUMNS = 128
+"""With more results than these, along rows or down columns, the batch loops feed the threads."""
 LONG_COLUMN = 2**14
 """A strip of columns that is longer leaves the caches between one sweep and the next."""
 
 MOST_RESULT = 2**16
+"""A product with more elements has enough rows and panels for the threads."""
 LEAST_DEPTH = 1024
 LEAST_PIECES = 8
+"""A piece of the summed loop fills a packed panel, and only so many repay the second kernel."""
 
 
 def _dtype(value: SSAValue) -> DType:
@@ -57,27 +61,24 @@ def _piece(op: MapOp) -> list[int | None] | None:
     if not isinstance(rows, int) or rows == 0:
         return None
     split, loops = len(op.batch.data), loops_of(op)[1]
-    reach = [
-        max((abs(estimate(s)) for s in loop.strides[: len(op.ins)]), default=0) for loop in loops
-    ]
+    reach = [max((abs(estimate(s)) for s in x.strides[: len(op.ins)]), default=0) for x in loops]
     are_columns = 1 in reach[:split] and min(reach[split:]) > 1
     if not isinstance(length, int):
         is_worthwhile = are_columns or rows <= MOST_ROWS
     elif are_columns:
-        is_worthwhile = length > LONG_COLUMN or (
-            rows <= MOST_COLUMNS and rows * length >= 4 * PIECE
-        )
+        is_narrow = rows <= MOST_COLUMNS and rows * length >= 4 * PIECE
+        is_worthwhile = length > LONG_COLUMN or is_narrow
     else:
         is_worthwhile = rows <= MOST_ROWS and length >= 2 * PIECE
-    room = max(PIECE // rows, LEAST_PIECE_ROWS) if are_columns else PIECE
+    budget = max(PIECE // rows, LEAST_PIECE_ROWS) if are_columns else PIECE
     sizes: list[int | None] = [None] * len(op.core.data)
     order = sorted(reversed(range(len(sizes))), key=lambda loop: reach[split + loop])
     for loop in order:
         extent = op.core.data[loop]
         size = estimate(extent, TYPICAL_EXTENT)
-        if size > room or (loop == order[-1] and not isinstance(extent, int)):
-            sizes[loop] = room
-        room = max(room // max(size, 1), 1)
+        if size > budget or (loop == order[-1] and not isinstance(extent, int)):
+            sizes[loop] = budget
+        budget = max(budget // max(size, 1), 1)
     return sizes if is_worthwhile and any(sizes) else None
 
 
@@ -92,9 +93,8 @@ class _Split:
         self.stages: dict[SSAValue, int] = {}
         for nested in op.body.ops:
             stage = max((self.stages.get(operand, 0) for operand in nested.operands), default=0)
-            self.stages.update(
-                dict.fromkeys(nested.results, stage + isinstance(nested, kernel.ReduceOp))
-            )
+            stage += isinstance(nested, kernel.ReduceOp)
+            self.stages.update(dict.fromkeys(nested.results, stage))
         self.stored: dict[SSAValue, Access] = {}
 
     def _new_buffer(self, value: SSAValue, outer: Shape, index: Shape) -> Access:
@@ -111,10 +111,10 @@ class _Split:
         # What is overwritten in place must stay until the last sweep.
         last = max(map(stage_of, (*(x for x, _ in swept), *(o.inputs[0] for o in reductions))))
         for stage in range(last + 1):
-            own = [o for o in reductions if stage_of(o.inputs[0]) == stage]
+            current = [o for o in reductions if stage_of(o.inputs[0]) == stage]
             written, checked = (swept, checks) if stage == last else ([], [])
-            if own:
-                self._reduce(own, written, checked, stage, per_row if stage == last else [])
+            if current:
+                self._reduce(current, written, checked, stage, per_row if stage == last else [])
                 per_row = per_row if stage < last else []
             else:
                 self.build.insert(extracted(op, op.loops, (), written, checked, self.stored, {}))
@@ -143,15 +143,14 @@ class _Split:
         }
         later = [
             (value, self._new_buffer(value, (), ()))
-            for value, own in self.stages.items()
-            if own == stage + 1
+            for value, ready in self.stages.items()
+            if ready == stage + 1
             and value not in self.varying
             and self._is_needed_later(value, bool(per_row))
         ]
         if totals := per_row + later:
-            self.build.insert(
-                extracted(op, self.batch, self.grid, totals, (), self.stored, partials)
-            )
+            combining = extracted(op, self.batch, self.grid, totals, (), self.stored, partials)
+            self.build.insert(combining)
         self.stored.update(later)
 
     def _is_needed_later(self, value: SSAValue, is_last: bool) -> bool:

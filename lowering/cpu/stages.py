@@ -1,4 +1,8 @@
-"""Orders the body of a `kernel.map` into sweeps over its core loops."""
+"""Orders the body of a `kernel.map` into sweeps. A sweep is one pass over the core loops.
+
+A value that uses a reduction's result needs a later sweep. So a softmax has three: for the maximum,
+for the sum of the exponentials, and for the quotients.
+"""
 
 from collections.abc import Iterable
 from enum import IntEnum
@@ -11,6 +15,7 @@ from .costs import is_transcendental
 from .nest import Nest
 
 MOST_STASHED = 4
+"""Values that are stashed in scratch between sweeps. Each takes a row of the private cache."""
 
 
 class Level(IntEnum):
@@ -122,6 +127,6 @@ class Stages:
         return dict(reversed(stashed.items()))
 
     def _costly_sweep(self) -> int | None:
-        """One after the first that leaves the memory idle for long."""
-        stages = (self.variations[op.results[0]] for op in self.ops if is_transcendental(op))
-        return next((own.stage for own in stages if own.stage and own.level is Level.SWEEP), None)
+        """A sweep after the first that computes for so long that it can hide a prefetch."""
+        costly = (self.variations[op.results[0]] for op in self.ops if is_transcendental(op))
+        return next((x.stage for x in costly if x.stage and x.level is Level.SWEEP), None)

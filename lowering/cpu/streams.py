@@ -19,10 +19,13 @@ from .tasks import Task
 from .transpose import Plane, Transposer
 
 PREFETCH_BYTES = 8192
+"""Two pages ahead, since the hardware's prefetcher stops at the end of a page."""
 
 
 @dataclass
 class Scope:
+    """What has been emitted at one level of the loop nest."""
+
     code: Code
     coordinates: dict[int, Number]
     """Of the loops that this scope enters."""
@@ -138,6 +141,7 @@ class Streams:
             code.write(stored, memory, offset, stride, mask)
             return ()
 
+        most_spacing = MOST_SHUFFLED_STRIDE if mask is None and self.cpu.bits == 512 else 1
         if self._bypass is not None and stream in self._bypass[0]:
             _, bypasses, spare = self._bypass
             code.either(
@@ -145,12 +149,7 @@ class Streams:
                 lambda c: c.write_past_caches(stored, memory, offset, mask, spare) or (),
                 as_usual,
             )
-        elif (
-            isinstance(stride, int)
-            and 1 < abs(stride) <= MOST_SHUFFLED_STRIDE
-            and mask is None
-            and self.cpu.bits == 512
-        ):
+        elif isinstance(stride, int) and 1 < abs(stride) <= most_spacing:
             code.write_spaced(stored, memory, offset, stride)
         else:
             as_usual(code)

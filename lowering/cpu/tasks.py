@@ -1,5 +1,10 @@
-"""Outlines kernels as task functions, one for all kernels that differ only in run-time sizes."""
+"""Outlines kernels as task functions, one for all kernels that differ only in run-time sizes.
 
+A kernel's iterations are grouped into items, such as 4,096 elements or one row. A task function
+computes the items from `begin` to `end`, and `kernel.launch` hands such ranges to the threads.
+"""
+
+from abc import ABC
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,7 +12,7 @@ from typing import NamedTuple
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, SymbolRefAttr, UnitAttr
 from xdsl.ir import Block, Region, SSAValue
-from xdsl.pattern_rewriter import PatternRewriter
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.ops import LoopOp
@@ -16,7 +21,7 @@ from ...dialects.simd.builder import INDEX
 from ...dialects.support.extents import Extent
 from ...dialects.support.shaped import dtype_of
 from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
-from ..rewriting import SymbolNames
+from ..rewriting import SymbolNames, apply_patterns, entry_functions
 from .code import Code
 from .loops import Number
 
@@ -30,17 +35,16 @@ Size = int | Parameter
 
 
 @dataclass
-class Sizes:
-    """The values that a launch passes."""
+class LaunchSizes:
+    """Collects the `sizes` of a `kernel.launch`: the extents that its task gets at run time."""
 
     passed: list[Extent] = field(default_factory=list[Extent])
 
     def of(self, extent: Extent) -> Size:
         if isinstance(extent, int):
             return extent
-        return (
-            Parameter(self.passed.index(extent)) if extent in self.passed else self.offset(extent)
-        )
+        is_passed = extent in self.passed
+        return Parameter(self.passed.index(extent)) if is_passed else self.offset(extent)
 
     def offset(self, extent: Extent) -> Size:
         """Constant offsets are passed too, so that kernels on different slices are shared."""
@@ -63,18 +67,21 @@ class Task(NamedTuple):
         return size if isinstance(size, int) else self.parameters[size.position]
 
 
-class Outliner:
-    def __init__(self, module: ModuleOp) -> None:
-        self.module = module
-        self.names = SymbolNames(module.ops)
-        self.functions: dict[Hashable, str] = {}
+class OutlinePattern(RewritePattern, ABC):
+    """Replaces one kind of kernel by launches, and adds their task functions to the module."""
 
-    def replace(
+    def apply(self, module: ModuleOp) -> None:
+        self.module, self.names = module, SymbolNames(module.ops)
+        self.functions: dict[Hashable, str] = {}
+        for function in entry_functions(module):
+            apply_patterns(function, self)
+
+    def outline(
         self,
         op: LoopOp,
         rewriter: PatternRewriter,
         key: Hashable,
-        sizes: Sizes,
+        sizes: LaunchSizes,
         items: Extent,
         work: Extent,
         emit: Callable[[Task], None],

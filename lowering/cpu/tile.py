@@ -1,4 +1,4 @@
-"""Runs chains of kernels tile by tile, so that what passes between them stays in the cache."""
+"""`kernel-tile`: runs chains of kernels tile by tile, to keep what they pass on in the cache."""
 
 import math
 from collections.abc import Sequence
@@ -24,13 +24,14 @@ from ..rewriting import entry_functions
 from .costs import TYPICAL_EXTENT
 from .footprints import Member, Span, can_tile, footprints, parallel_loops
 from .machine import PRIVATE_CACHE_BYTES, CpuPass
-from .matmul import ITEMS_PER_CORE, MOST_ROWS
+from .matmul import ITEMS_PER_THREAD, MOST_ROWS
 
 MOST_REPEATED = 1.4
-"""How much of a cheap kernel the tiles may compute in all, where they overlap."""
+"""Overlapping tiles may compute this multiple of a cheap kernel. More costs what they save."""
 ALIGNED_SIZE = 64
 """Larger tiles are a multiple of this, which suits vectors and the panels of products."""
 LEAST_PRODUCT_ROWS = 96
+"""Each tile of a product packs its panels again, which fewer rows would not repay."""
 ROW_BYTES = 2048
 """Starting to fetch a row costs about as much as this much traffic, or less beside a product."""
 
@@ -39,7 +40,7 @@ def _guess(extent: Extent) -> int:
     return estimate(extent, TYPICAL_EXTENT)
 
 
-class _Verdict(NamedTuple):
+class _Benefit(NamedTuple):
     gain: float
     """In bytes of traffic."""
     members: list[Member]
@@ -48,16 +49,15 @@ class _Verdict(NamedTuple):
 class _Planner:
     """Halves one loop after another, and keeps the best tile whose buffers fit the cache."""
 
-    def __init__(self, members: list[Member], cores: int) -> None:
+    def __init__(self, members: list[Member], threads: int) -> None:
         self.root, *self.producers = members
-        op, self.cores = self.root.op, cores
+        op, self.threads = self.root.op, threads
         self.loops = op.loops[: parallel_loops(op)]
         self.extents = list(map(_guess, self.loops))
         strides = op.outs[0].strided(len(op.loops))[1]
         self.order = sorted(range(len(self.loops)), key=lambda loop: -abs(_guess(strides[loop])))
-        self.contiguous = (
-            self.order[-1] if strides[self.order[-1]] == 1 and not op.core.data else None
-        )
+        inner = self.order[-1]
+        self.contiguous = inner if strides[inner] == 1 and not op.core.data else None
         self.bytes = {m.op: _guess(shaped(m.op.operands[-1]).bytes) for m in self.producers}
 
     def _lengths(self, spans: Sequence[Span], sizes: Sequence[int]) -> list[int]:
@@ -74,26 +74,28 @@ class _Planner:
         packed = tiles * math.prod(batch) * n * k * dtype_of(op.operands[0]).itemsize
         return packed * max(1 - m / min(all_m, MOST_ROWS), 0)
 
+    def _tile_bytes(self, member: Member, sizes: Sequence[int]) -> int:
+        elements = math.prod(self._lengths(member.box, sizes))
+        return elements * dtype_of(member.op.operands[-1]).itemsize
+
     def _fits(self, member: Member, sizes: Sequence[int]) -> bool:
-        size = (
-            math.prod(self._lengths(member.box, sizes)) * dtype_of(member.op.operands[-1]).itemsize
-        )
-        exact = [n if own is None else own for n, own in zip(self.loops, self._cuts(sizes))]
+        size = self._tile_bytes(member, sizes)
+        exact = [n if size is None else size for n, size in zip(self.loops, self._cuts(sizes))]
         if all(isinstance(span.length(exact), int) for span in member.box):
             return size <= PRIVATE_CACHE_BYTES
         # A symbol may turn out so large that only the constant loops are left to share out.
         certain = (n // size for n, size in zip(self.loops, sizes) if isinstance(n, int))
-        return size <= PRIVATE_CACHE_BYTES and math.prod(certain) >= max(self.cores, 2)
+        return size <= PRIVATE_CACHE_BYTES and math.prod(certain) >= max(self.threads, 2)
 
     def _cuts(self, sizes: Sequence[int]) -> list[int | None]:
         return [None if size == extent else size for size, extent in zip(sizes, self.extents)]
 
-    def _judge(self, sizes: Sequence[int], must_fit: bool) -> _Verdict:
+    def _benefit(self, sizes: Sequence[int], must_fit: bool) -> _Benefit:
         tiles = math.prod(extent / size for extent, size in zip(self.extents, sizes))
         gain, kept = -self._repacked(self.root, sizes, tiles), {self.root.op: self.root}
         for member in self.producers:
-            whole, itemsize = self.bytes[member.op], dtype_of(member.op.operands[-1]).itemsize
-            repeated = tiles * math.prod(self._lengths(member.box, sizes)) * itemsize / whole
+            whole = self.bytes[member.op]
+            repeated = tiles * self._tile_bytes(member, sizes) / whole
             is_product = isinstance(member.op, MatmulOp)
             repacked = self._repacked(member, sizes, tiles)
             if (
@@ -107,22 +109,22 @@ class _Planner:
         if (loop := self.contiguous) is not None:
             rows = math.prod(self.extents) * (1 / sizes[loop] - 1 / self.extents[loop])
             gain -= rows * ROW_BYTES / (4 if any(isinstance(op, MatmulOp) for op in kept) else 1)
-        return _Verdict(gain, list(kept.values()))
+        return _Benefit(gain, list(kept.values()))
 
     def plan(self) -> tuple[list[Member], list[int | None]] | None:
-        sizes, best = list(self.extents), None
+        sizes, best, best_gain = list(self.extents), None, 0.0
         while choices := [_halved(sizes, loop) for loop in self.order if sizes[loop] > 1]:
-            hopes = [self._judge(choice, must_fit=False) for choice in choices]
-            sizes, hope = max(zip(choices, hopes), key=lambda pair: round(max(pair[1].gain, -1e18)))
-            if hope.gain <= (best[0].gain if best else 0):
+            bounds = [self._benefit(choice, must_fit=False) for choice in choices]
+            sizes, bound = max(
+                zip(choices, bounds), key=lambda pair: round(max(pair[1].gain, -1e18))
+            )
+            if bound.gain <= best_gain:
                 break
             tiles = math.prod(-(-extent // size) for extent, size in zip(self.extents, sizes))
-            verdict = self._judge(sizes, must_fit=True)
-            if tiles >= ITEMS_PER_CORE * self.cores and verdict.gain > (
-                best[0].gain if best else 0
-            ):
-                best = verdict, self._cuts(sizes)
-        return best and (best[0].members, best[1])
+            benefit = self._benefit(sizes, must_fit=True)
+            if tiles >= ITEMS_PER_THREAD * self.threads and benefit.gain > best_gain:
+                best, best_gain = (benefit.members, self._cuts(sizes)), benefit.gain
+        return best
 
 
 def _halved(sizes: Sequence[int], loop: int) -> list[int]:
@@ -132,7 +134,7 @@ def _halved(sizes: Sequence[int], loop: int) -> list[int]:
 
 
 _Scratch = dict[SSAValue, tuple[kernel.AllocOp, Shape]]
-"""For a buffer between members, the tile's own, and where in the whole that starts."""
+"""For a buffer between members: the tile's smaller one, and its origin in the whole."""
 
 
 def _tile(members: list[Member], sizes: list[int | None]) -> None:
@@ -147,11 +149,8 @@ def _tile(members: list[Member], sizes: list[int | None]) -> None:
         build.location = op.location
         build.require(op.requirements())
         op.detach()
-        narrow(
-            op,
-            tuple(s.start(starts, lengths) for s in loops),
-            tuple(s.length(lengths) for s in loops),
-        )
+        first = tuple(span.start(starts, lengths) for span in loops)
+        narrow(op, first, tuple(span.length(lengths) for span in loops))
         if op is not root:
             buffer = op.operands[-1]
             type_ = buffer_type(tuple(span.length(longest) for span in box), dtype_of(buffer))
@@ -170,9 +169,8 @@ def _within(access: Access, scratch: _Scratch) -> Access:
     if access.buffer not in scratch:
         return access
     alloc, origin = scratch[access.buffer]
-    return Access(
-        alloc.result, tuple(None if at is None else at - o for at, o in zip(access.at, origin))
-    )
+    index = (None if at is None else at - start for at, start in zip(access.at, origin))
+    return Access(alloc.result, tuple(index))
 
 
 def _is_large(member: Member) -> bool:
@@ -180,7 +178,7 @@ def _is_large(member: Member) -> bool:
     return 0 not in shape and _guess(shaped(member.op.operands[-1]).bytes) >= PRIVATE_CACHE_BYTES
 
 
-def _tile_block(block: Block, cores: int) -> None:
+def _tile_block(block: Block, threads: int) -> None:
     order, taken, plans = Order(block), set[LoopOp](), []
     for op in reversed(order.ops):
         if not isinstance(op, LoopOp) or op in taken or not can_tile(op):
@@ -189,7 +187,7 @@ def _tile_block(block: Block, cores: int) -> None:
             continue
         root, *producers = footprints(op, order, taken)
         producers = list(filter(_is_large, producers))
-        if producers and (plan := _Planner([root, *producers], cores).plan()) is not None:
+        if producers and (plan := _Planner([root, *producers], threads).plan()) is not None:
             plans.append(plan)
             taken.update(member.op for member in plan[0])
     for plan in plans:
@@ -203,14 +201,14 @@ class TilePass(CpuPass):
     A kernel, and those whose large outputs only the chain reads, move into one `kernel.tiles`. That
     joins stencils, whose tiles overlap a little, and products with the kernels before and after
     them. Each buffer between them shrinks to what one tile needs. A chain stays as it is unless
-    tiles save memory traffic and there are several for each CPU core. It lies within one block,
+    tiles save memory traffic and there are several for each thread. It lies within one block,
     such as a loop's body, together with the buffers between its kernels.
     """
 
     name = "kernel-tile"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        cores = self.cpu().cores
+        threads = self.cpu().threads
         for function in entry_functions(op):
             for block in list(nested_blocks(function.body.block)):
-                _tile_block(block, cores)
+                _tile_block(block, threads)

@@ -11,6 +11,7 @@ from .loops import Number, Values
 from .machine import Cpu
 
 MOST_SIDE = 16
+"""A larger square would not fit in the registers."""
 
 
 class Plane(NamedTuple):
@@ -22,7 +23,7 @@ class Plane(NamedTuple):
 
 
 def _interleave_halves(code: Code, _: SSAValue, carried: Values) -> Values:
-    """That rotates the bits of each element's position by one."""
+    """It rotates the bits of each element's position by one. log2(side) of these transpose."""
     half = (lanes_of(carried[0].type) or 0) // 2
     picks = (at for first in range(half) for at in (first, half + first))
     return [code.shuffle(carried[0], carried[0], picks)]
@@ -30,7 +31,7 @@ def _interleave_halves(code: Code, _: SSAValue, carried: Values) -> Values:
 
 class Transposer:
     def __init__(self, code: Code, element: Attribute, cpu: Cpu, capacity: int) -> None:
-        """`code` is the top of the task function. `target` gets room for `capacity` elements."""
+        """`code` is the top of the task function. `target` can hold `capacity` elements."""
         self.side = min(cpu.bits // bit_width(element), MOST_SIDE)
         self.target = code.scratch(element, capacity + self.side**2)
         self._square = capacity

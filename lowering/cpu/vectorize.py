@@ -1,20 +1,22 @@
+"""`kernel-vectorize`: `nest.py` chooses the loops of a kernel, and `emit.py` builds them."""
+
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
 from ...dialects.kernel import ops as kernel
 from ...dialects.simd.builder import OPS
 from ...dialects.support.building import refuse
 from ...dialects.support.dtypes import NUMPY_DTYPES
-from ..rewriting import apply_patterns, entry_functions
-from .emit import Emitter
+from .emit import emit_map
 from .machine import Cpu, CpuPass
 from .nest import plan_nest
-from .tasks import Outliner, Sizes
+from .tasks import LaunchSizes, OutlinePattern
 
 _SCALARS = {kernel.scalar_type(dtype) for dtype in NUMPY_DTYPES if dtype.kind != "c"}
 
@@ -24,11 +26,8 @@ def _body_key(op: kernel.MapOp) -> Hashable:
     numbers: dict[SSAValue, int] = {arg: n for n, arg in enumerate(op.body.block.args)}
     steps: list[Hashable] = [op.body.block.arg_types]
     for nested in op.body.ops:
-        known = nested.name in OPS
-        if (
-            not (known or isinstance(nested, kernel.BodyOp | kernel.IndexOp))
-            or len(nested.results) > 1
-        ):
+        known = nested.name in OPS or isinstance(nested, kernel.BodyOp | kernel.IndexOp)
+        if not known or len(nested.results) > 1:
             raise refuse(nested, f"{nested.name} is not supported in the body of a kernel")
         if not _SCALARS.issuperset(nested.result_types):
             raise refuse(nested, f"the body of a kernel cannot use type {nested.result_types[0]}")
@@ -41,28 +40,19 @@ def _body_key(op: kernel.MapOp) -> Hashable:
 
 
 @dataclass
-class VectorizeMap(RewritePattern):
-    outliner: Outliner
+class VectorizeMap(OutlinePattern):
     cpu: Cpu
     fastmath: bool
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, kernel.MapOp):
-            return
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: kernel.MapOp, rewriter: PatternRewriter, /) -> None:
         if 0 in op.batch.data:
             rewriter.erase(op)
             return
-        sizes = Sizes()
+        sizes = LaunchSizes()
         nest, items, work = plan_nest(op, self.cpu, sizes)
-        self.outliner.replace(
-            op,
-            rewriter,
-            (nest, _body_key(op)),
-            sizes,
-            items,
-            work,
-            lambda task: Emitter(op, nest, self.cpu, self.fastmath, task).emit(),
-        )
+        emit = partial(emit_map, op, nest, self.cpu, self.fastmath)
+        self.outline(op, rewriter, (nest, _body_key(op)), sizes, items, work, emit)
 
 
 @dataclass(frozen=True)
@@ -81,6 +71,4 @@ class VectorizePass(CpuPass):
     fastmath: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        pattern = VectorizeMap(Outliner(op), self.cpu(), self.fastmath)
-        for function in entry_functions(op):
-            apply_patterns(function, pattern)
+        VectorizeMap(self.cpu(), self.fastmath).apply(op)

@@ -20,7 +20,7 @@ from .patterns import TileConverter, TilesLowering
 from .scalars import STEERING_PATTERNS
 
 TRIPS_PER_POLL = 256
-"""A poll costs about 20 ns, which this spreads thin. A kernel that is not tiny polls by itself."""
+"""A poll costs about 15 ns, many times a trip on scalars. Each kernel's launch polls by itself."""
 
 
 def call_symbol(name: str) -> str:

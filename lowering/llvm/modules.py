@@ -1,4 +1,4 @@
-"""Has LLVM read and verify its own textual IR. It needs no xDSL."""
+"""Parses and verifies LLVM IR. The runtime uses it too, so it does not import xDSL."""
 
 from typing import Any
 

@@ -2,7 +2,7 @@
 
 ; sgemm, dgemm, sgemv and dgemv
 @mw_blas_routines = global [4 x ptr] zeroinitializer
-; A semaphore that counts the callers for which the library has room.
+; A semaphore that counts how many more threads the library can take at once.
 @mw_blas_places = global [8 x i64] zeroinitializer
 
 ; The library adds sizes to each other, so they stay well below what it can count.

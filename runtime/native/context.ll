@@ -1,8 +1,9 @@
-; What generated code is given. crew.py mirrors these structures.
+; What generated code is given. thread_pool.py mirrors these structures.
 
+; Where threads wait for a counter: they spin at first, and then sleep on the condition.
 %Gate = type {
   i64,        ; 0 threads asleep
-  i64,        ; 1 times to yield the core before sleeping
+  i64,        ; 1 times to yield the CPU before sleeping
   [16 x i64], ; 2 pthread mutex
   [16 x i64]  ; 3 pthread condition
 }

@@ -20,15 +20,15 @@ done:
 
 define i64 @mw_gcd(i64 %left, i64 %right) {
 entry:
-  br label %look
-look:
+  br label %test
+test:
   %larger = phi i64 [ %left, %entry ], [ %smaller, %step ]
   %smaller = phi i64 [ %right, %entry ], [ %rest, %step ]
   %over = icmp eq i64 %smaller, 0
   br i1 %over, label %done, label %step
 step:
   %rest = urem i64 %larger, %smaller
-  br label %look
+  br label %test
 done:
   ret i64 %larger
 }

@@ -1,7 +1,8 @@
 ; Lets Python handle its signals during a long call. An exception from a handler, such as Ctrl-C's,
-; ends the call. That is possible until the call first overwrites an argument, so that it has
-; either changed nothing or done everything.
+; ends the call. That is possible until mw_commit, which comes before the call first overwrites an
+; argument, so that it has either changed nothing or done everything.
 
+; The state of a call's interruption, which all its ranks share.
 %Watch = type {
   i64,       ; 0 0 while open, 1 while the handlers run, 2 once an argument may be overwritten
   i64,       ; 1 when they are due, or 0 before the first poll
@@ -10,6 +11,7 @@
 
 ; The only thread in which Python runs handlers.
 @mw_main_thread = global i64 0
+; Too short for a person to notice, and long enough that taking the GIL costs nothing.
 @poll_nanoseconds = internal constant i64 50000000
 
 declare i32 @clock_gettime(i32, ptr)

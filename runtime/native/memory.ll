@@ -1,6 +1,6 @@
 ; Memory for results, arenas and threads' scratch. Fresh pages cost more than a cheap kernel does,
-; and malloc soon gives freed ones back, so a few large blocks are parked for the next call.
-; Nothing here takes a lock, so a fork cannot leave one held.
+; and malloc soon gives freed ones back, so a few large blocks are parked, in a cache of 32
+; slots, for the next call. Nothing here takes a lock, so a fork cannot leave one held.
 
 ; It lies in the 64 bytes before a block.
 %Header = type {
@@ -8,11 +8,14 @@
   ptr  ; 1 in a thread's list of scratch blocks, the next
 }
 
+; malloc keeps smaller blocks itself.
 @least_parked = internal constant i64 65536
 @most_parked = internal global i64 0
 ; A request that no parked block fits frees them down to this, which bounds the peak.
 @most_parked_after_miss = internal constant i64 67108864
+; Each thread would hold on to this much for ever.
 @most_scratch_kept = internal constant i64 16777216
+; Two huge pages, so that the block holds a whole one. NumPy has the same threshold.
 @least_for_huge_pages = internal constant i64 4194304
 
 @parked = internal global [32 x ptr] zeroinitializer
@@ -124,19 +127,19 @@ define internal i64 @next_victim() {
 
 define internal void @trim(i64 %most) {
 entry:
-  br label %look
-look:
+  br label %scan
+scan:
   %tries = phi i64 [ 0, %entry ], [ %next, %evict ]
   %bytes = load atomic i64, ptr @parked_bytes monotonic, align 8
   %over = icmp sgt i64 %bytes, %most
-  %patient = icmp ult i64 %tries, 32
-  %again = and i1 %over, %patient
+  %untried = icmp ult i64 %tries, 32
+  %again = and i1 %over, %untried
   br i1 %again, label %evict, label %done
 evict:
   %slot = call i64 @next_victim()
   call void @park(i64 %slot, ptr null)
   %next = add i64 %tries, 1
-  br label %look
+  br label %scan
 done:
   ret void
 }
@@ -147,8 +150,8 @@ entry:
   %least = load i64, ptr @least_parked
   %small = icmp ult i64 %bytes, %least
   %tolerance = lshr i64 %bytes, 3
-  br i1 %small, label %allocate, label %look
-look:
+  br i1 %small, label %allocate, label %scan
+scan:
   %slot = phi i64 [ 0, %entry ], [ %next, %skip ]
   %occupied = call i1 @is_occupied(i64 %slot)
   br i1 %occupied, label %claim, label %skip
@@ -169,7 +172,7 @@ return:
 skip:
   %next = add i64 %slot, 1
   %more = icmp ult i64 %next, 32
-  br i1 %more, label %look, label %miss
+  br i1 %more, label %scan, label %miss
 miss:
   %most = load i64, ptr @most_parked_after_miss
   call void @trim(i64 %most)
@@ -187,30 +190,30 @@ measure:
   %capacity = call i64 @capacity(ptr %block)
   %least = load i64, ptr @least_parked
   %most = load i64, ptr @most_parked
-  %room = sub i64 %most, %capacity
+  %others = sub i64 %most, %capacity
   %small = icmp ult i64 %capacity, %least
-  %huge = icmp slt i64 %room, 0
+  %huge = icmp slt i64 %others, 0
   %unwanted = or i1 %small, %huge
   br i1 %unwanted, label %free, label %clear
 free:
   call void @release(ptr %block)
   br label %done
 clear:
-  call void @trim(i64 %room)
-  br label %look
-look:
+  call void @trim(i64 %others)
+  br label %scan
+scan:
   %slot = phi i64 [ 0, %clear ], [ %next, %skip ]
   %occupied = call i1 @is_occupied(i64 %slot)
   br i1 %occupied, label %skip, label %park
 skip:
   %next = add i64 %slot, 1
   %more = icmp ult i64 %next, 32
-  br i1 %more, label %look, label %full
+  br i1 %more, label %scan, label %full
 full:
   %victim = call i64 @next_victim()
   br label %park
 park:
-  %chosen = phi i64 [ %slot, %look ], [ %victim, %full ]
+  %chosen = phi i64 [ %slot, %scan ], [ %victim, %full ]
   call void @park(i64 %chosen, ptr %block)
   br label %done
 done:

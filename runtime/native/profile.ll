@@ -1,4 +1,4 @@
-; Notes when each step of a program begins, while profile.py has given it room.
+; Notes when each step of a program begins, while profile.py has given it a buffer.
 
 %Note = type {
   i64,      ; 0 the thread
@@ -25,19 +25,19 @@ claim:
   %fits = icmp slt i64 %number, %most
   br i1 %fits, label %note, label %done
 note:
-  %own = getelementptr %Note, ptr %notes, i64 %number
+  %record = getelementptr %Note, ptr %notes, i64 %number
   %position.from = getelementptr %Context, ptr %context, i32 0, i32 14
-  %position.to = getelementptr %Note, ptr %own, i32 0, i32 1
-  %time = getelementptr %Note, ptr %own, i32 0, i32 2
+  %position.to = getelementptr %Note, ptr %record, i32 0, i32 1
+  %time = getelementptr %Note, ptr %record, i32 0, i32 2
   %thread = call i64 @pthread_self()
   %position = load i64, ptr %position.from
-  store i64 %thread, ptr %own
+  store i64 %thread, ptr %record
   store i64 %position, ptr %position.to
   call i32 @clock_gettime(i32 1, ptr %time) ; CLOCK_MONOTONIC
   %named = icmp ne ptr %name, null
   br i1 %named, label %copy, label %done
 copy:
-  %name.to = getelementptr %Note, ptr %own, i32 0, i32 3
+  %name.to = getelementptr %Note, ptr %record, i32 0, i32 3
   call void @llvm.memcpy.p0.p0.i64(ptr %name.to, ptr %name, i64 64, i1 false)
   br label %done
 done:

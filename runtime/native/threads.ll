@@ -1,4 +1,4 @@
-; Waiting, a thread pool, and the links between ranks. crew.py mirrors these structures.
+; Waiting, a thread pool, and the links between ranks. thread_pool.py mirrors these structures.
 
 %Pool = type {
   [16 x i64], ; 0 tasks not yet claimed, alone on its cache lines
@@ -55,12 +55,12 @@ entry:
   %until = alloca [2 x i64]
   %in_call = icmp ne ptr %context, null
   %handles = call i1 @handles_signals()
-  %naps = and i1 %in_call, %handles
-  br i1 %naps, label %nap, label %sleep
+  %is_timed = and i1 %in_call, %handles
+  br i1 %is_timed, label %timed, label %sleep
 sleep:
   call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
   ret void
-nap:
+timed:
   %now = call i64 @now()
   %period = load i64, ptr @poll_nanoseconds
   %end = add i64 %now, %period
@@ -77,30 +77,30 @@ nap:
 }
 
 ; Returns once the counter reaches the target or the flag is set. It polls for a while, giving up
-; the core after every 128 looks, and then sleeps. A worker between jobs has no context.
+; the CPU after every 128 checks, and then sleeps. A worker between jobs has no context.
 define internal void @await(ptr %gate, ptr %counter, i64 %target, ptr %cancel, ptr %context) {
 entry:
   %yields.address = getelementptr %Gate, ptr %gate, i32 0, i32 1
   %yields = load i64, ptr %yields.address
-  %looks = shl i64 %yields, 7
+  %most.checks = shl i64 %yields, 7
   %mutex = getelementptr %Gate, ptr %gate, i32 0, i32 2
   %condition = getelementptr %Gate, ptr %gate, i32 0, i32 3
   br label %poll
 poll:
-  %look = phi i64 [ 0, %entry ], [ %next, %count ], [ %next, %yield ]
+  %checks = phi i64 [ 0, %entry ], [ %next, %count ], [ %next, %yield ]
   %over = call i1 @is_over(ptr %counter, i64 %target, ptr %cancel)
   br i1 %over, label %done, label %count
 count:
-  %next = add i64 %look, 1
+  %next = add i64 %checks, 1
   %phase = and i64 %next, 127
   %due = icmp eq i64 %phase, 0
   br i1 %due, label %yield, label %poll
 yield:
   call i32 @sched_yield()
-  %patient = icmp slt i64 %next, %looks
-  br i1 %patient, label %poll, label %lock
+  %spins = icmp slt i64 %next, %most.checks
+  br i1 %spins, label %poll, label %lock
 lock:
-  ; Counting in before the last look means that a waker sees the sleeper, or the sleeper the count.
+  ; It counts itself as asleep before the last check, so a waker sees it or it sees the new count.
   call i32 @pthread_mutex_lock(ptr %mutex)
   atomicrmw add ptr %gate, i64 1 seq_cst
   br label %recheck
@@ -142,8 +142,8 @@ entry:
   %argument.address = getelementptr %Pool, ptr %pool, i32 0, i32 3
   %tasks.address = getelementptr %Pool, ptr %pool, i32 0, i32 4
   %submitter = getelementptr %Pool, ptr %pool, i32 0, i32 7
-  br label %look
-look:
+  br label %check
+check:
   %left = load atomic i64, ptr %pool seq_cst, align 8
   %any = icmp sgt i64 %left, 0
   br i1 %any, label %claim, label %done
@@ -151,7 +151,7 @@ claim:
   %fewer = sub i64 %left, 1
   %attempt = cmpxchg ptr %pool, i64 %left, i64 %fewer seq_cst seq_cst
   %won = extractvalue { i64, i1 } %attempt, 1
-  br i1 %won, label %run, label %look
+  br i1 %won, label %run, label %check
 run:
   %job = load ptr, ptr %job.address
   %argument = load ptr, ptr %argument.address
@@ -161,10 +161,10 @@ run:
   %before = atomicrmw add ptr %finished.address, i64 1 seq_cst
   %finished = add i64 %before, 1
   %last = icmp eq i64 %finished, %tasks
-  br i1 %last, label %report, label %look
+  br i1 %last, label %report, label %check
 report:
   call void @wake(ptr %submitter)
-  br label %look
+  br label %check
 done:
   ret void
 }
@@ -380,22 +380,22 @@ listed:
 ; Runs an entry point as a rank of a smaller mesh, if this rank is one of its members.
 define i32 @mw_enter(ptr %context, ptr %stage, ptr %members, i64 %count, ptr %buffers, ptr %arena) {
 entry:
-  %own.address = getelementptr %Context, ptr %context, i32 0, i32 14
-  %own = load i64, ptr %own.address
+  %self.address = getelementptr %Context, ptr %context, i32 0, i32 14
+  %self = load i64, ptr %self.address
   %arena.address = getelementptr %Context, ptr %context, i32 0, i32 1
   %buffers.address = getelementptr %Context, ptr %context, i32 0, i32 2
   %members.address = getelementptr %Context, ptr %context, i32 0, i32 15
-  br label %look
-look:
+  br label %check
+check:
   %rank = phi i64 [ 0, %entry ], [ %next, %onward ]
   %address = getelementptr i64, ptr %members, i64 %rank
   %member = load i64, ptr %address
-  %found = icmp eq i64 %member, %own
+  %found = icmp eq i64 %member, %self
   br i1 %found, label %run, label %onward
 onward:
   %next = add i64 %rank, 1
   %more = icmp slt i64 %next, %count
-  br i1 %more, label %look, label %absent
+  br i1 %more, label %check, label %absent
 absent:
   ret i32 0
 run:
@@ -406,7 +406,7 @@ run:
   store ptr %buffers, ptr %buffers.address
   store ptr %members, ptr %members.address
   %status = call i32 %stage(ptr %context)
-  store i64 %own, ptr %context
+  store i64 %self, ptr %context
   store ptr %outer.arena, ptr %arena.address
   store ptr %outer.buffers, ptr %buffers.address
   store ptr null, ptr %members.address
@@ -429,13 +429,13 @@ define ptr @mw_peer_buffer(ptr %context, i64 %rank, i64 %which, i64 %bytes, i64 
 }
 
 define void @mw_signal(ptr %context, i64 %rank) {
-  %own.address = getelementptr %Context, ptr %context, i32 0, i32 14
-  %own = load i64, ptr %own.address
+  %self.address = getelementptr %Context, ptr %context, i32 0, i32 14
+  %self = load i64, ptr %self.address
   %position = call i64 @position(ptr %context, i64 %rank)
   %peer = call ptr @peer(ptr %context, i64 %position)
   %counters.address = getelementptr %Context, ptr %peer, i32 0, i32 9
   %counters = load ptr, ptr %counters.address
-  %counter = getelementptr i64, ptr %counters, i64 %own
+  %counter = getelementptr i64, ptr %counters, i64 %self
   atomicrmw add ptr %counter, i64 1 seq_cst
   %gate = getelementptr %Context, ptr %peer, i32 0, i32 13
   call void @wake(ptr %gate)

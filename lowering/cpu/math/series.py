@@ -7,6 +7,7 @@ from functools import cache
 
 _EXACT = Context(prec=70)
 _TERMS = 28
+"""Of each Taylor series: those that are left out lie far below a float64's precision."""
 
 PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944592307816406")
 LN2, LN10 = (Fraction(_EXACT.ln(number)) for number in (2, 10))
@@ -30,5 +31,5 @@ def economised(
             monic.append([up - middle * same - quarter**2 * older for up, same, older in columns])
         error = Decimal(0)
         while (error := error + 2 * abs(series[-1]) * quarter ** (len(series) - 1)) < tolerance:
-            series = [own - series[-1] * c for own, c in zip(series[:-1], monic[len(series) - 1])]
+            series = [old - series[-1] * c for old, c in zip(series[:-1], monic[len(series) - 1])]
         return tuple(map(float, series))
