@@ -8,7 +8,7 @@ from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import AllocOp, possible_roots, root_of
 from ...dialects.kernel.tasks import CallOp
 from ...dialects.support.building import refuse
-from ...dialects.support.control_flow import LoopOp, RegionOp
+from ...dialects.support.control_flow import LoopOp, RegionOp, is_scalar_op
 from ...dialects.support.entry_points import PREFIX
 from ...dialects.support.extents import pick, substitute
 from ...dialects.support.mesh import coordinate_values, coordinates_in, position_in_group
@@ -84,6 +84,8 @@ class EntryConverter(BufferConverter):
     """Inside regions, the address of the number of trips until the next poll. Loops share it."""
 
     def convert_op(self, op: Operation, operands: Values) -> Lowered:
+        if op.dialect_name() in ("arith", "math") and not is_scalar_op(op):
+            return None
         if not isinstance(op, RegionOp) or self.preheader is not None:
             return super().convert_op(op, operands)
         self.end_step()

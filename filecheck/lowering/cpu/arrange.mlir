@@ -3,7 +3,7 @@
 
 // RUNS: check passed
 
-// With %y transposed, the lanes can run along the result's rows, and not along three elements.
+// ArrangeInputs: with %y transposed, the lanes can run along the result's rows, not along 3 elements.
 // CHECK: %[[TURNED:.*]] = kernel.alloc : !kernel.buffer<3x200xf32>
 // CHECK-NEXT: kernel.map batch [3, 200] ins(%y[i1, i0]) outs(%[[TURNED]][i0, i1])
 // CHECK: kernel.map batch [100, 200] core [3] ins(%x[i0, 0, i2], %[[TURNED]][i2, i1])

@@ -1,6 +1,6 @@
 // RUN: mw-opt "%s" -p kernel-to-blas | filecheck "%s"
 
-// Threads share the 100 columns of each of two products, in panels.
+// OutlineMatmul: threads share the 100 columns of each of two products, in panels.
 // CHECK: kernel.launch @matmul(%a, %b, %c) sizes [] items 6
 // CHECK: func.func private @matmul(
 // CHECK: scf.for

@@ -2,7 +2,7 @@
 // RUN: mw-opt "%s" -p 'kernel-generate-matmul{bits=128 registers=32 cores=8}' | filecheck "%s" --check-prefix WIDE
 // RUN: not mw-opt "%s" -p 'kernel-generate-matmul{registers=7}' 2>&1 | filecheck "%s" --check-prefix WRONG
 
-// A product with a vector is left to BLAS.
+// GenerateMatmul leaves a product with a vector to BLAS.
 // CHECK: kernel.launch @matmul(%a, %b, %c) sizes [] items 4
 // CHECK-NEXT: kernel.matmul core [192, 1, 64]
 
@@ -12,7 +12,7 @@
 // CHECK-COUNT-6: arith.mulf {{.*}} fastmath<contract> : vector<16xf32>
 // CHECK-NOT: arith.mulf
 
-// More cores get more blocks of rows.
+// More threads get more blocks of rows.
 // WIDE: kernel.launch @matmul(%a, %b, %c) sizes [] items 16
 
 // WRONG: kernel-generate-matmul takes registers=16 or 32, not 7

@@ -1,6 +1,6 @@
 // RUN: mw-opt "%s" -p kernel-ordered-to-loops | filecheck "%s"
 
-// Threads share the batch, and each goes through the core in order.
+// OutlineOrdered: threads share the batch loops, and each runs the core loops in order.
 // CHECK: kernel.launch @scan(%x, %y) sizes [] items 4
 // CHECK-NEXT: kernel.launch @scatter(%at, %x, %y) sizes [] items 4
 // CHECK: func.func private @scan(

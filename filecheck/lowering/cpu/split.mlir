@@ -4,7 +4,7 @@
 
 // RUNS: check passed
 
-// Each sweep but the last gives one value for each tile, and a small kernel combines those.
+// SplitReduction: each sweep but the last gives a value per tile, and a small kernel combines those.
 // CHECK-LABEL: @whole
 // CHECK: kernel.tiles [ceildiv(n, 32768)]
 // CHECK: kernel.map core [min(32768, n - 32768*tile0)]
@@ -19,6 +19,7 @@ func.func @whole(%x: !trace.tensor<[n]xf32>) -> !trace.tensor<[n]xf32> {
   func.return %0 : !trace.tensor<[n]xf32>
 }
 
+// SplitProduct: each tile sums over its own piece of the long loop.
 // CHECK-LABEL: @deep
 // CHECK: kernel.alloc : !kernel.buffer<9x20x20xf32>
 // CHECK: kernel.tiles [9]

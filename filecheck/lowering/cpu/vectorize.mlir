@@ -1,6 +1,6 @@
 // RUN: mw-opt "%s" -p 'convert-coll-to-kernel,kernel-vectorize{bits=256}' | filecheck "%s"
 
-// Contiguous loops merge, and equal kernels share a function.
+// VectorizeMap: contiguous loops merge, and equal kernels share a function.
 // CHECK-LABEL: @main
 // CHECK: kernel.launch @map(%x, %a) sizes [{{.*}}3*n, ceildiv(3*n, 4096)] items ceildiv(3*n, 4096)
 // CHECK: kernel.launch @map(%a, %b)
