@@ -67,12 +67,15 @@ class Network(Resource):
         return "<Network>"
 
 
+COMMUNICATES = frozenset({EffectInstance(MemoryEffectKind.WRITE, resource=Network())})
+
+
 class MeetsOtherRanks(MemoryEffect):
     """Peers wait for the op, so only a pass that knows collectives may drop, share or move it."""
 
     @classmethod
-    def get_effects(cls, op: Operation) -> set[EffectInstance]:
-        return {EffectInstance(MemoryEffectKind.WRITE, resource=Network())}
+    def get_effects(cls, op: Operation) -> frozenset[EffectInstance]:
+        return COMMUNICATES
 
 
 class CollectiveOp(IRDLOperation, ABC):
@@ -273,7 +276,7 @@ class RunOp(IRDLOperation):
     mesh = prop_def(FlatSymbolRefAttrConstr)
     traits = traits_def(MeetsOtherRanks())
     custom_directives = (Values,)
-    assembly_format = f"$callee `(` {INPUTS} `)` `on` $mesh attr-dict `:` type($outputs)"
+    assembly_format = f"$callee `(` {INPUTS} `)` `on` $mesh attr-dict (`:` type($outputs)^)?"
 
     def verify_(self) -> None:
         with verifying():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from abc import ABC
+from collections.abc import Hashable, Sequence
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, SymbolRefAttr
@@ -11,16 +12,16 @@ from xdsl.irdl import (
     irdl_op_definition,
     opt_prop_def,
     prop_def,
-    traits_def,
     var_result_def,
 )
-from xdsl.traits import Pure
+from xdsl.traits import get_effects
 
-from ..interfaces import FactoredOp
+from ..interfaces import RAISES, FactoredOp, Fallible
 from ..kernel import matmul as kernel_matmul
-from ..kernel.apply import core_type
+from ..kernel.apply import core_may_fail, core_type
 from ..kernel.factors import KernelFactors
 from ..kernel.functions import KernelFuncOp
+from ..kernel.ops import CheckOp, RequireOp
 from ..support.extents import Extent, Shape, product, substitute_all, symbol, symbols_of, total
 from ..support.factors import FactorMap
 from ..support.mesh import Mesh, Placement
@@ -40,6 +41,23 @@ from .ops import (
 _CALL = f"$callee `(` {INPUTS} `)` (`sizes` $sizes^)? attr-dict `:` type($outputs)"
 
 
+class _CallingOp(Fallible, ABC):
+    callee = prop_def(FlatSymbolRefAttrConstr)
+    sizes = opt_prop_def(ExtentsAttr)
+
+    def runtime_check(self) -> Hashable:
+        """Collectives in the callee are no effect here, where one op stands for all ranks."""
+        callee = find_callee(self)
+        if isinstance(callee, func.FuncOp) and not is_per_shard(callee):
+            may_fail = core_may_fail(callee)
+        else:
+            may_fail = any(
+                isinstance(op, CheckOp | RequireOp | func.CallOp) or get_effects(op) == RAISES
+                for op in callee.walk()
+            )
+        return (self.callee, self.sizes, *self.operands, self.result_types) if may_fail else None
+
+
 def is_per_shard(callee: Operation) -> bool:
     """Whether it is a function on tensors, as opposed to a kernel that fills buffers."""
     if not isinstance(callee, func.FuncOp):
@@ -47,14 +65,14 @@ def is_per_shard(callee: Operation) -> bool:
     return all(map(is_shaped, (*callee.function_type.inputs, *callee.function_type.outputs)))
 
 
-def find_callee(op: CallOp | CallLocalOp) -> KernelFuncOp | func.FuncOp:
+def find_callee(op: _CallingOp) -> KernelFuncOp | func.FuncOp:
     callee = find_symbol(op, op.callee)
     if not isinstance(callee, KernelFuncOp | func.FuncOp):
         raise ValueError(f"there is no kernel or function {op.callee}")
     return callee
 
 
-def sizes_of(op: CallOp | CallLocalOp) -> Shape:
+def sizes_of(op: _CallingOp) -> Shape:
     return () if op.sizes is None else op.sizes.data
 
 
@@ -75,7 +93,7 @@ def bindings(callee: KernelFuncOp, given: Sequence[Shaped], sizes: Shape) -> dic
     return values
 
 
-def _check_call(op: CallOp | CallLocalOp, given: Sequence[Shaped]) -> None:
+def _check_call(op: _CallingOp, given: Sequence[Shaped]) -> None:
     callee, count = find_callee(op), len(op.operands)
     if not op.results or any(isinstance(x.type, BufferType) for x in (*op.operands, *op.results)):
         raise ValueError("expected tensors, with one or more results")
@@ -109,7 +127,7 @@ def _check_per_shard(op: CallLocalOp, callee: func.FuncOp, given: Sequence[Shape
 
 
 @irdl_op_definition
-class CallOp(FactoredOp):
+class CallOp(FactoredOp, _CallingOp):
     """Calls a kernel that is written for whole tensors, and that fills buffers for the results.
 
     A `kernel.func` runs on shards as far as its indices allow. A core, which may be external, shows
@@ -118,9 +136,6 @@ class CallOp(FactoredOp):
 
     name = "dist.call"
     outputs = var_result_def()
-    callee = prop_def(FlatSymbolRefAttrConstr)
-    sizes = opt_prop_def(ExtentsAttr)
-    traits = traits_def(Pure())
     assembly_format = _CALL
 
     def bound_kernel(self, name: str) -> KernelFuncOp | None:
@@ -143,7 +158,7 @@ class CallOp(FactoredOp):
 
 
 @irdl_op_definition
-class CallLocalOp(ConstrainingOp):
+class CallLocalOp(ConstrainingOp, _CallingOp):
     """Calls a kernel, or a function on tensors that may hold collectives, on each rank's shards.
 
     The types are global and state the placements. An operand that states none is replicated.
@@ -151,9 +166,6 @@ class CallLocalOp(ConstrainingOp):
 
     name = "dist.call_local"
     outputs = var_result_def(DistTensorType)
-    callee = prop_def(FlatSymbolRefAttrConstr)
-    sizes = opt_prop_def(ExtentsAttr)
-    traits = traits_def(Pure())
     assembly_format = _CALL
 
     def operand_placements(self, mesh: Mesh) -> list[Placement]:

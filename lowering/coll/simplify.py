@@ -11,12 +11,13 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import is_side_effect_free
+from xdsl.traits import get_effects
 from xdsl.transforms.common_subexpression_elimination import OperationInfo
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ...dialects.coll import ops as coll
 from ...dialects.dist.ops import find_mesh
+from ...dialects.interfaces import RAISES
 from ...dialects.support.control_flow import nested_ops
 from ...dialects.support.extents import axis_name, symbols_of
 from ...dialects.support.mesh import Box, own_coordinates
@@ -28,6 +29,9 @@ from ..dist.control_flow import blocks_of
 from ..rewriting import apply_patterns, replace_with, tensor_functions
 
 GroupT = TypeVar("GroupT", bound=coll.GroupOp)
+
+_AS_GOOD_ONCE = (frozenset(), RAISES, coll.COMMUNICATES)
+"""The effects of the ops that need not run a second time on the same operands."""
 
 
 def _local_piece(op: coll.GroupOp, whole: SSAValue, dim: int, axes: tuple[int, ...]) -> Box:
@@ -47,8 +51,7 @@ def _share_equal(block: Block, known: ChainMap[OperationInfo, Operation]) -> Non
     for op in list(block.ops):
         for inner in blocks_of(op):
             _share_equal(inner, known.new_child())
-        is_shareable = isinstance(op, coll.CollectiveOp) or is_side_effect_free(op)
-        if is_shareable and op.results and not op.regions:
+        if op.results and not op.regions and get_effects(op) in _AS_GOOD_ONCE:
             if (first := known.setdefault(OperationInfo(op), op)) is not op:
                 Rewriter.replace_op(op, (), first.results)
 

@@ -5,6 +5,7 @@ from xdsl.dialects import arith, builtin, func
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
+from xdsl.traits import is_side_effect_free
 
 from ...dialects.coll import ops as coll
 from ...dialects.coll.exchange import ExchangeOp, LayoutAttr
@@ -83,7 +84,7 @@ class _Stages:
             if not isinstance(op, arith.ConstantOp)
             and any(ancestor_in(block, use.operation) not in inside for use in x.uses)
         ]
-        if not outputs:
+        if not outputs and all(map(is_side_effect_free, ops)):
             return
         body = Block(arg_types=list(map(self._passed_as, inputs)))
         build, values = OpBuilder(body, ops[0].location), dict[SSAValue, SSAValue]()
