@@ -27,6 +27,7 @@ from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
 from ..dist.control_flow import blocks_of
 from ..rewriting import apply_patterns, replace_with, tensor_functions
+from .hoisting import hoist_collectives
 
 GroupT = TypeVar("GroupT", bound=coll.GroupOp)
 
@@ -147,7 +148,8 @@ class SimplifyPass(ModulePass):
 
     An all-reduce of which each rank keeps only its own slice becomes a reduce-scatter. A
     reduce-scatter beside an all-reduce of the same operand, or an all-to-all beside an all-gather,
-    becomes a slice. A reduce-scatter that is only gathered again becomes an all-reduce. The pass
+    becomes a slice. A reduce-scatter that is only gathered again becomes an all-reduce. A
+    collective whose operands are the same on every trip of a loop moves before the loop. The pass
     works on tensors, so it must run before `convert-coll-to-kernel`.
     """
 
@@ -159,6 +161,7 @@ class SimplifyPass(ModulePass):
                 isinstance(nested, coll.CollectiveOp) for nested in nested_ops(function.body.block)
             ):
                 _erase_unused(function.body.block)
+                hoist_collectives(function.body.block)
                 _share_equal(function.body.block, ChainMap())
                 patterns = (FormReduceScatter(), CutFromWhole(), FormAllReduce())
                 apply_patterns(function, *patterns, repeat=True)

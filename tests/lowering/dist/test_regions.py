@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from checking import assert_same, collectives, parse, run
+from checking import assert_same, collectives, parse, run, slow
 from xdsl.context import Context
 
 import meshwright as mw
@@ -111,14 +111,14 @@ def whole_numbers(*shape):
 @pytest.mark.parametrize(
     "rows, options",
     [
-        (10, {}),
-        (10, {"trips": 0}),
+        slow(10, {}),
+        slow(10, {"trips": 0}),
         (10, {"is_stated": True, "inlining": "no_inline"}),
         (3, {"inlining": "no_inline"}),
-        (3, {"is_stated": True}),
+        slow(3, {"is_stated": True}),
         ("n", {"inlining": "no_inline"}),
         (11, {"mesh": (2, 2), "placement": "S[0], S[1]"}),
-        ("n", {"mesh": (2, 3), "placement": "S[0], S[0]", "is_stated": True}),
+        slow("n", {"mesh": (2, 3), "placement": "S[0], S[0]", "is_stated": True}),
     ],
 )
 def test_a_stencil_in_a_loop_exchanges_halos_only(rows, options):
@@ -143,7 +143,7 @@ def test_code_and_traffic_follow_the_trips():
 
 def test_the_report_counts_trips_and_says_what_it_assumes():
     report = to_report(lowered(relaxation(103, inlining="no_inline"), LowerToDist))
-    assert re.search(r"exchange +axis 0 +80 +40\n +all_reduce max +axis 0 +12 +1\n", report)
+    assert re.search(r"all_reduce max +axis 0 +12 +1\n +exchange +axis 0 +80 +40\n", report)
     assert re.search(r"scf.while +one trip\n +scf.if +both arms run", report)
     assert re.search(r"@smooth %u +103x5xf64 +S\[0\] +argument", report)
 
@@ -194,6 +194,18 @@ def test_partial_sums_are_reduced_after_the_loop():
     text = in_loop("%a: !columns, %b: !rows", "%u = %x : !t", body, before=start)
     module = check(text, whole_numbers(8, 8), np.eye(8))
     assert costs(cost.traffic, module) == [2 * 48 * 8] * 4
+
+
+def test_the_halo_of_an_array_from_outside_the_loop_is_exchanged_once():
+    body = """%a = trace.slice %f [0, 0] : tensor<6x8xf64>
+        %b = trace.slice %f [2, 0] : tensor<6x8xf64>
+        %sum = trace.add %a, %b : tensor<6x8xf64>
+        %v = trace.update %u, %sum [1, 0] : !rows
+        %w = trace.add %v, %u : !rows
+        scf.yield %w"""
+    text = in_loop("%x: !rows, %f: !rows", "%u = %x : !rows", body, trips=30)
+    module = check(text, whole_numbers(8, 8), whole_numbers(8, 8).T)
+    assert costs(cost.traffic, module) == [64, 128, 128, 64]
 
 
 BRANCHES = """
@@ -259,3 +271,18 @@ def test_each_loop_and_call_may_lie_on_a_mesh_of_its_own():
 def test_a_loop_cannot_span_meshes():
     with pytest.raises(mw.CompileError, match=r"scf\.for must lie on one mesh"):
         lowered(TWO_MESHES.replace("trace.add %u, %x", "trace.add %u, %sent"))
+
+
+def test_a_mesh_that_only_looks_rows_up_still_raises():
+    text = """
+    dist.mesh @a [2]
+    dist.mesh @b [2] devices [2, 3]
+    func.func @main(%x: !dist.tensor<4xi64, @a, "S[0]">, %y: !dist.tensor<4xi64, @b, "R">)
+        -> tensor<4xi64> {
+      %unused = trace.take %x, %x axis 0 : tensor<4xi64>
+      %0 = trace.negative %y : tensor<4xi64>
+      func.return %0 : tensor<4xi64>
+    }"""
+    module = check(text, np.arange(4), np.arange(4))
+    with pytest.raises(IndexError):
+        run(module, [np.arange(1, 5), np.arange(4)])
