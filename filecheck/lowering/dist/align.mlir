@@ -4,6 +4,7 @@
 dist.mesh @m [4]
 !line = !dist.tensor<34xf32, @m, "S[0]">
 
+// AlignWithTarget
 // CHECK-LABEL: @inside
 // CHECK: %[[WIDE:.*]] = trace.concatenate {{.*}}, %u, {{.*}} : !dist.tensor<36xf32, @m, "S[0]">
 // CHECK-NEXT: trace.slice %[[WIDE]] [0] : !dist.tensor<34xf32
