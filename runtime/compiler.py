@@ -47,10 +47,11 @@ def _check_calls(module: ModuleOp, externals: Collection[str]) -> None:
                 raise refuse(op, f"{op.callee} is called, but is not defined anywhere")
 
 
-def _numba_imports(llvm_ir: str, core: llvm.FuncOp) -> tuple[str, ...]:
+def _numba_imports(llvm_ir: str, core: llvm.FuncOp, externals: Collection[str]) -> tuple[str, ...]:
     linked = verified(llvm_ir)
     absent = (x.name for x in (*linked.functions, *linked.global_variables) if x.is_declaration)
-    names = tuple(name for name in absent if not name.startswith("llvm.") and not is_linkable(name))
+    foreign = (name for name in absent if not name.startswith("llvm.") and name not in externals)
+    names = tuple(name for name in foreign if not is_linkable(name))
     if names:
         from .numba_support import numba_address
 
@@ -128,6 +129,6 @@ def compile_module(
         raise refuse(module, f"@{name} is not a function on tensors or buffers")
     _check_calls(module, externals)
     text, cores = to_llvm_ir(module), cores_of(module)
-    imports = _numba_imports(text, cores[0]) if cores else ()
+    imports = _numba_imports(text, cores[0], externals) if cores else ()
     code = machine_code(text, bool(cores))
     return Artifact(read_signature(module, entry), code, imports, fingerprint)

@@ -394,3 +394,8 @@ def test_mappers_see_the_ops_inside_loops():
         trace.transform(lambda op: lambda x: x.astype(np.float64))
     with pytest.raises(mw.CompileError, match=r"skipped, but scf\.yield uses"):
         trace.transform(lambda op: mw.Trace.SKIP)
+
+
+def test_a_core_compiles_beside_an_executor_in_python():
+    twice, x = mw.vectorize(lambda x: 2 * x), np.arange(4.0)
+    assert_same(mw.jit(lambda x: twice(x) + 1, executors=["numpy"])(x), 2 * x + 1)
