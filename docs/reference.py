@@ -21,7 +21,7 @@ NOTICE = "`make docs` generates this page from the definitions."
 
 def prose(definition):
     paragraphs = inspect.cleandoc(vars(definition)["__doc__"]).split("\n\n")
-    return [" ".join(own.split()) for own in paragraphs]
+    return [" ".join(paragraph.split()) for paragraph in paragraphs]
 
 
 def cell(text):
@@ -30,14 +30,14 @@ def cell(text):
 
 def example(op, lines):
     """The shortest line that has it. A region is left out."""
-    found = [own for own in lines if re.match(rf"(%.*= )?{re.escape(op.name)}\b(?!\.)", own)]
+    found = [line for line in lines if re.match(rf"(%.*= )?{re.escape(op.name)}\b(?!\.)", line)]
     text = re.sub(r"^%.*?= ", "", min(found, key=len))
     return re.sub(r" \{$", " { ... }", text)
 
 
 def properties(op):
     listed = op.get_irdl_definition().properties.items()
-    return ", ".join(f"`{name}`" + "?" * isinstance(own, OptionalDef) for name, own in listed)
+    return ", ".join(f"`{name}`" + "?" * isinstance(kind, OptionalDef) for name, kind in listed)
 
 
 def dialect_section(dialect, lines):
@@ -50,7 +50,9 @@ def dialect_section(dialect, lines):
     tables.append("\n".join(rows))
     if dialect.name == "trace":
         for arity, words in ((1, "one operand"), (2, "two operands of one dtype")):
-            names = ", ".join(f"`{name}`" for name, own in FUNCTIONS.items() if own.arity == arity)
+            names = ", ".join(
+                f"`{name}`" for name, function in FUNCTIONS.items() if function.arity == arity
+            )
             tables.append(textwrap.fill(f"These are NumPy's ufuncs of {words}: {names}.", 120))
     rows = ["| Type or attribute | Meaning |", "|---|---|"]
     for kind in dialect.attributes:
@@ -67,7 +69,7 @@ def dialects_page():
 [The IR](ir.md) explains the levels. {NOTICE}
 A property with a `?` is optional. The generic form writes an attribute
 as `#trace<numbers [1, 0]>`."""
-    return "\n\n".join([head, *(dialect_section(own, lines) for own in DIALECTS)]) + "\n"
+    return "\n\n".join([head, *(dialect_section(dialect, lines) for dialect in DIALECTS)]) + "\n"
 
 
 def option(field):
@@ -78,13 +80,13 @@ def option(field):
 
 def pass_section(name, kind):
     highest, lowest = levels_of_pass(name)
-    facts = f"Levels: {', '.join(f'`{own}`' for own in LEVELS[highest : lowest + 1])}."
+    facts = f"Levels: {', '.join(f'`{level}`' for level in LEVELS[highest : lowest + 1])}."
     if options := dataclasses.fields(kind):
         facts += f" Options: {', '.join(map(option, options))}."
     return "\n\n".join(
         [
             f"### {name}",
-            *(textwrap.fill(own, 120, break_on_hyphens=False) for own in prose(kind)),
+            *(textwrap.fill(paragraph, 120, break_on_hyphens=False) for paragraph in prose(kind)),
             facts,
         ]
     )
@@ -95,7 +97,7 @@ def passes_page():
     rows = ["| Pipeline | Result | Passes after those of the row above |", "|---|---|---|"]
     for level in LEVELS[1:]:
         (result,), listed = prose(kinds.pop(f"lower-to-{level}")), STEPS[level]
-        links = ", ".join(f"[`{own}`](#{own})" for own in listed)
+        links = ", ".join(f"[`{name}`](#{name})" for name in listed)
         rows.append(f"| `lower-to-{level}` | {result} | {links} |")
     head = f"""# Pass reference
 

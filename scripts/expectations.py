@@ -29,7 +29,7 @@ def _pattern(text: str, is_regex: bool, comment: Location) -> re.Pattern[str]:
         raise CompileError("a regular expression has no closing '}}'", comment)
     try:
         return re.compile(
-            "".join(f"(?:{own})" if n % 2 else re.escape(own) for n, own in enumerate(pieces))
+            "".join(f"(?:{piece})" if n % 2 else re.escape(piece) for n, piece in enumerate(pieces))
         )
     except re.error as error:
         raise CompileError(f"this is no regular expression: {error.msg}", comment) from None

@@ -57,7 +57,7 @@ def assemble(
     ranges: Sequence[slice] | None = None,
 ) -> Array:
     """The whole array, or just these ranges of it. Of replicas only the first is looked at."""
-    sizes = shape if ranges is None else tuple(own.stop - own.start for own in ranges)
+    sizes = shape if ranges is None else tuple(span.stop - span.start for span in ranges)
     array = None
     for shard, (index, first_replica, first_partial) in zip(
         shards, _pieces(shape, placement, mesh)

@@ -183,7 +183,7 @@ def check_plan(seed, folder):
         ElementTree.fromstring(picture)
     passes = rng.choice(["", "chunk-synchronize", "chunk-fuse", "chunk-replicate"])
     if written := command(mw_opt.main, path, "-p", passes, "-t", "plan")[1]:
-        assert not any(own.is_error for own in mw.Plan.load(json.loads(written)).check())
+        assert not any(finding.is_error for finding in mw.Plan.load(json.loads(written)).check())
     if not status and seed % 8 == 0:
         assert command(mw_plan.main, "run", path)[0] == 0
 

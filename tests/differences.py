@@ -31,7 +31,7 @@ def by_differences(function, args, number):
         for direction in (1, 1j)[: 1 + (x.dtype.kind == "c")]:
             sides = []
             for sign in (1, -1):
-                moved = [np.copy(own) for own in args]
+                moved = [np.copy(argument) for argument in args]
                 moved[number][index] += sign * direction * STEP
                 with np.errstate(all="ignore"):
                     sides.append(float(function(*moved)))

@@ -57,7 +57,7 @@ def examples(strategy):
 
 def check_direct(group, arrays, reduction="sum", kinds=range(5)):
     """`arrays` are those of the group's ranks."""
-    x, parts = arrays[group.rank], [np.split(own, group.size) for own in arrays]
+    x, parts = arrays[group.rank], [np.split(array, group.size) for array in arrays]
     total = reduce(REDUCTIONS[reduction], arrays).astype(x.dtype)
     cases = [
         (lambda: group.all_reduce(x, reduction=reduction), lambda: total),
@@ -66,11 +66,14 @@ def check_direct(group, arrays, reduction="sum", kinds=range(5)):
             lambda: np.split(total, group.size)[group.rank],
         ),
         (lambda: group.all_gather(x), lambda: np.concatenate(arrays)),
-        (lambda: group.all_to_all(x), lambda: np.concatenate([own[group.rank] for own in parts])),
+        (
+            lambda: group.all_to_all(x),
+            lambda: np.concatenate([pieces[group.rank] for pieces in parts]),
+        ),
         (lambda: group.broadcast(x, root=group.size - 1), lambda: arrays[-1]),
     ]
     for kind in kinds:
-        found, expected = (own() for own in cases[kind])
+        found, expected = (call() for call in cases[kind])
         assert (found.shape, found.dtype) == (expected.shape, x.dtype)
         assert found.tobytes() == expected.astype(x.dtype).tobytes(), (
             kind,
@@ -136,7 +139,7 @@ def random_programs(first, end):
 
 
 def two_meshes():
-    left, right = (mw.Mesh(2, devices=own, comm=comm) for own in ([0, 1], [SIZE - 1, 1]))
+    left, right = (mw.Mesh(2, devices=devices, comm=comm) for devices in ([0, 1], [SIZE - 1, 1]))
 
     def pipeline(x, y):
         y += 1
@@ -173,8 +176,8 @@ def files(folder):
     with mw.profile(trace := Path(folder, "trace.json"), mesh):
         total(loaded)
     group.barrier()
-    events = [own for own in json.loads(trace.read_text())["traceEvents"] if own["ph"] == "X"]
-    assert {(own["pid"], own["cat"]) for own in events} == {
+    events = [event for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
+    assert {(event["pid"], event["cat"]) for event in events} == {
         (rank, kind) for rank in range(SIZE) for kind in ("kernel", "collective")
     }
 

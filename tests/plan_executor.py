@@ -33,13 +33,15 @@ def require(condition, what):
 
 def joined(entries, kind, key):
     chosen = (
-        own for own in entries if kind in (own.get("channel_type"), own.get("access_channel_type"))
+        entry
+        for entry in entries
+        if kind in (entry.get("channel_type"), entry.get("access_channel_type"))
     )
     return [item for entry in chosen for item in entry[key]]
 
 
 def all_ops(holder):
-    return [own for op in holder["ops"] for own in (op, *op.get("ops", ()))]
+    return [step for op in holder["ops"] for step in (op, *op.get("ops", ()))]
 
 
 class Block:
@@ -54,9 +56,9 @@ class Block:
             ids = joined(entry.get("remote_buffer_refs", ()), kind, "remote_buffer_ids")
             self.buffers[kind] = [gpu["remote_buffers"][n] for n in ids]
         groups = [
-            (group["ranks"], own["buffer_type"])
-            for own in gpu["channels"]
-            for group in own.get("rank_groups", ())
+            (group["ranks"], channel["buffer_type"])
+            for channel in gpu["channels"]
+            for group in channel.get("rank_groups", ())
         ]
         ids = joined(entry["channels"], "switch", "channel_ids")
         self.channels["switch"] = [groups[n] for n in ids]
@@ -106,7 +108,7 @@ class Block:
             ]
             sources, targets = zip(*pairs)
         elif name in ("put", "ppkt") and op["channel_type"] == "memory":
-            sources = [own | {"type": sources[0]["type"]} for own in sources]
+            sources = [source | {"type": sources[0]["type"]} for source in sources]
         marks = (
             "pp" if (name, op.get("channel_type")) == ("ppkt", "port") else PACKED.get(name, "--")
         )
@@ -115,7 +117,7 @@ class Block:
                 (self.cells(op, ref, flag == "p", window), flag == "p")
                 for ref, flag in zip(refs, flags)
             ]
-            for refs, flags in zip((sources, targets), (own.ljust(10, own[-1]) for own in marks))
+            for refs, flags in zip((sources, targets), (mark.ljust(10, mark[-1]) for mark in marks))
         )
         return (
             [([s], [t]) for s, t in zip(sources, targets)]
@@ -221,8 +223,8 @@ class Machine:
         inputs, outputs = (self.plan["gpus"][rank][f"{x}_chunks"] for x in ("input", "output"))
         if not self.plan["inplace"] or buffer == "s":
             return buffer, 0
-        own = inputs if buffer == "i" else outputs
-        return "io", rank * own * self.cells * (own < max(inputs, outputs))
+        count = inputs if buffer == "i" else outputs
+        return "io", rank * count * self.cells * (count < max(inputs, outputs))
 
     def whole(self, rank, buffer):
         name, offset = self.home(rank, buffer)
@@ -263,7 +265,7 @@ class Machine:
             self.counters["served", link] += 1
 
     def caller(self, rank, inputs, outputs):
-        blocks = [Block(self, rank, own) for own in self.plan["gpus"][rank]["threadblocks"]]
+        blocks = [Block(self, rank, block) for block in self.plan["gpus"][rank]["threadblocks"]]
         spoilt = dict.fromkeys(self.whole(rank, "i") + self.whole(rank, "o"), (math.nan, None))
         for launch, given in enumerate(inputs):
             self.memory.update(spoilt)
@@ -334,6 +336,6 @@ def check_executed(plan, seeds=(0,), cells=3, launches=3):
     ours, gpus = plan.get("meshwright", plan), plan["gpus"]
     shape = (launches, len(gpus), gpus[0]["input_chunks"] * cells)
     inputs = np.random.default_rng(0).integers(1, 2**30, shape).astype(float)
-    expected = [by_definition(ours["collective"], own, ours.get("root")) for own in inputs]
+    expected = [by_definition(ours["collective"], given, ours.get("root")) for given in inputs]
     for seed in seeds:
         require(np.array_equal(execute(plan, inputs, seed), expected), "a wrong result")

@@ -15,8 +15,8 @@ def pipelined():
         for rank, peer in (program.ranks, program.ranks[::-1]):
             rank.input[peer.number].put(peer.scratch()[0], block=0)
         for rank, peer in (program.ranks, program.ranks[::-1]):
-            own = rank.input[rank.number].reduce(rank.scratch()[0], block=1)
-            own.put(peer.output[rank.number], block=1)
+            total = rank.input[rank.number].reduce(rank.scratch()[0], block=1)
+            total.put(peer.output[rank.number], block=1)
     return program.plan()
 
 
@@ -61,7 +61,7 @@ def mutant(plan, rng):
     for gpu in plan["gpus"] if rng.random() < 0.5 else [rng.choice(plan["gpus"])]:
         rng.seed(seed)
         block = rng.choice(gpu["threadblocks"])
-        holders = [own for own in (block, *block["ops"]) if own.get("ops")]
+        holders = [holder for holder in (block, *block["ops"]) if holder.get("ops")]
         refs = [r for op in all_ops(block) for r in op.get("src_buff", []) + op.get("dst_buff", [])]
         kind = rng.choice(("drop", "drop", "move", "move", "shift", "peer"))
         if kind in ("drop", "move") and holders:
@@ -73,7 +73,9 @@ def mutant(plan, rng):
             rng.choice(refs)["index"] += rng.choice((-1, 1))
         elif gpu["remote_buffers"] and rng.random() < 0.5:
             rng.choice(gpu["remote_buffers"])["rank"] = rng.randrange(len(plan["gpus"]))
-        elif peers := [own["connected_to"] for own in gpu["channels"] if "connected_to" in own]:
-            own = rng.choice(peers)
-            own[rng.randrange(len(own))] = rng.randrange(len(plan["gpus"]))
+        elif peers := [
+            channel["connected_to"] for channel in gpu["channels"] if "connected_to" in channel
+        ]:
+            connected = rng.choice(peers)
+            connected[rng.randrange(len(connected))] = rng.randrange(len(plan["gpus"]))
     return plan

@@ -40,7 +40,7 @@ def _scattered(x, rows, axis, y, ufunc):
 def _stencil(x, shifts, width, mode):
     padded = np.pad(x, width, mode) if mode else x
     windows = [
-        tuple(slice(s, n - 2 * width + s) for s, n in zip(own, padded.shape)) for own in shifts
+        tuple(slice(s, n - 2 * width + s) for s, n in zip(shift, padded.shape)) for shift in shifts
     ]
     return sum(padded[window] * (n + 1) for n, window in enumerate(windows))
 

@@ -56,7 +56,10 @@ def _step(rng, shapes, fresh):
         return lambda v, a: np.abs(v[at][:, None] - a[other]).mean(-1)
     if kind in (5, 6) and shape[axis] > count:
         return lambda v, _: _stencil(v[at], axis, count)
-    step, peers = rng.choice([-1, 2, -2, 3, 9]), [n for n, own in enumerate(shapes) if own == shape]
+    step, peers = (
+        rng.choice([-1, 2, -2, 3, 9]),
+        [n for n, other in enumerate(shapes) if other == shape],
+    )
     peer = rng.choice(peers)
     return rng.choice(
         [

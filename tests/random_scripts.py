@@ -411,7 +411,7 @@ def random_script(rng, length=10):
         line = text if kind == "write" else f"{name} = {text}"
         if (after := _variables_after([*setup, *body, line])) is None:
             continue
-        state = {own: value for own, value in after.items() if own[0] == "v"}
+        state = {key: value for key, value in after.items() if key[0] == "v"}
         if all(isinstance(v, np.ndarray | np.generic) and _is_tame(v) for v in state.values()):
             body.append(line)
             variables = state

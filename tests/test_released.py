@@ -25,10 +25,10 @@ def parameters(name, function):
     yield name
     if inspect.isroutine(function) or inspect.isclass(function):
         listed = inspect.signature(function).parameters.values()
-        for position, own in enumerate(own for own in listed if own.name != "self"):
-            keyword = own.name * (own.kind is not own.POSITIONAL_ONLY)
-            place = f"{position}:" * (own.kind is not own.KEYWORD_ONLY)
-            yield f"{name}({place}{keyword}{'=' * (own.default is not own.empty)})"
+        for position, given in enumerate(given for given in listed if given.name != "self"):
+            keyword = given.name * (given.kind is not given.POSITIONAL_ONLY)
+            place = f"{position}:" * (given.kind is not given.KEYWORD_ONLY)
+            yield f"{name}({place}{keyword}{'=' * (given.default is not given.empty)})"
 
 
 def members(name, kind):
@@ -41,8 +41,10 @@ def members(name, kind):
 def flags(name, parser):
     for action in parser._actions:
         yield from (f"{name} {flag}" for flag in action.option_strings)
-        for command, own in action.choices.items() if isinstance(action.choices, dict) else ():
-            yield from flags(f"{name} {command}", own)
+        for command, subparser in (
+            action.choices.items() if isinstance(action.choices, dict) else ()
+        ):
+            yield from flags(f"{name} {command}", subparser)
 
 
 def surface():
@@ -63,7 +65,7 @@ def surface():
     yield from (f"target {name}" for name in UNIVERSE.all_targets)
     for name, load in UNIVERSE.all_passes.items():
         yield f"pass {name}"
-        yield from (f"pass {name} {own.name}" for own in dataclasses.fields(load()))
+        yield from (f"pass {name} {field.name}" for field in dataclasses.fields(load()))
     for op in (op for dialect in DIALECTS for op in dialect.operations):
         yield f"op {op.name}"
         yield from (f"op {op.name} {name}" for name in op.get_irdl_definition().properties)

@@ -28,13 +28,15 @@ def find_symbol(op: Operation, name: SymbolRefAttr | str) -> Operation | None:
     name = name if isinstance(name, str) else name.root_reference.data
     found = vars(module).get(_BY_NAME, {}).get(name)
     if found is None or found.parent_op() is not module or _name_of(found) != name:
-        table = vars(module)[_BY_NAME] = {_name_of(own): own for own in reversed(_tops(module))}
+        table = vars(module)[_BY_NAME] = {
+            _name_of(inner): inner for inner in reversed(_tops(module))
+        }
         return table.get(name)
     return found
 
 
 def _tops(root: Operation) -> list[Operation]:
-    return [own for region in root.regions for block in region.blocks for own in block.ops]
+    return [op for region in root.regions for block in region.blocks for op in block.ops]
 
 
 def outermost(op: Operation, kind: type[OpT]) -> list[OpT]:
@@ -43,7 +45,7 @@ def outermost(op: Operation, kind: type[OpT]) -> list[OpT]:
         op = parent
     known = vars(op).get(_BY_KIND, {})
     if kind not in known:
-        known[kind] = [own for own in _tops(op) if isinstance(own, kind)]
+        known[kind] = [top for top in _tops(op) if isinstance(top, kind)]
     return known[kind]
 
 
