@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects import tensor
-from xdsl.ir import Attribute, Data, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
+from ...dialects.interfaces import Evaluable, FactoredOp
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.scalars import ReadOp, WriteOp
 from ...dialects.support.building import location_of
 from ...dialects.support.errors import fault
 from ...dialects.support.extents import evaluate, evaluate_all
 from ...dialects.support.shaped import dtype_of, shape_of, shaped
-from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
-from ...dialects.trace import ops as trace
-from ...dialects.trace.meanings import MEANINGS
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
 from ..shards import Array
 from .kernels import Iterations, Sizes, can_run_kernel, run_kernel
@@ -55,23 +53,12 @@ def can_run_locally(op: Operation) -> bool:
     return is_registered or scalar_function(op) is not None
 
 
-def _property(attribute: Attribute, op: trace.TraceOp, sizes: Sizes) -> Any:
-    if isinstance(op, trace.ConstantOp):
-        return op.array()
-    if isinstance(attribute, ExtentsAttr):
-        return evaluate_all(attribute.data, sizes)
-    assert isinstance(attribute, Data)
-    return evaluate(attribute.data, sizes) if isinstance(attribute, ExtentAttr) else attribute.data
-
-
 @run_locally.register
-def _trace_op(op: trace.TraceOp, operands: Arrays, sizes: Sizes) -> Arrays:
-    require(op, sizes)
-    shape, dtype = shape_at(op.result, sizes), dtype_of(op.result)
-    properties = {name: _property(stated, op, sizes) for name, stated in op.properties.items()}
+def _evaluate(op: Evaluable, operands: Arrays, sizes: Sizes) -> Arrays:
+    if isinstance(op, FactoredOp):
+        require(op, sizes)
     try:
-        meaning = MEANINGS[op.name.removeprefix("trace.")]
-        return [np.asarray(meaning(shape, dtype, *operands, **properties))]
+        return [np.asarray(op.evaluate(operands, sizes))]
     except (IndexError, ValueError) as error:
         raise fault(type(error), str(error), location_of(op)) from None
 
