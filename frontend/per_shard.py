@@ -181,8 +181,9 @@ def _retire(segment: Segment, first: int) -> bool:
         if op.name.startswith(OF_A_RANK) or (op.name != "whole" and not local.isdisjoint(operands)):
             local.add(node)
     if not local.isdisjoint(segment.fallible):
-        last = len(segment.steps) - 1
-        segment.fallible = (segment.fallible | {last}) - local
+        # Its checks run only if it is called, and it is not if its body has raised.
+        is_called, last = segment.steps[-1][0].name == "whole", len(segment.steps) - 1
+        segment.fallible = segment.fallible | {last} if is_called else segment.fallible - local
     message = f"this is a value of {PER_SHARD}, and is used outside it; return it instead"
     error, has_written = CompileError(message, user_location()), False
     for root in live_roots(segment):

@@ -111,13 +111,15 @@ class Structure(NamedTuple):
     """For each output, the node of the donated input that it may overwrite, or -1."""
     mesh: Mesh | None
     fastmath: bool
+    checks: tuple[int, ...] = ()
+    """The nodes that may raise, and so run even if nothing uses their results."""
 
     def has_meaning(self) -> bool:
         """Whether it can be interpreted. Per-shard functions and gradients need the compiler."""
         return not any(step[0].name in ("leave", "pullback") for step in self.steps)
 
     def needed(self) -> set[int]:
-        needed = {*self.outputs, *self.donors} - {-1}
+        needed = {*self.outputs, *self.donors, *self.checks} - {-1}
         for node in reversed(range(len(self.steps))):
             if node in needed:
                 needed.update(self.steps[node][1:])

@@ -28,7 +28,7 @@ def _may_overwrite(recorder: SegmentBuilder) -> bool:
 
 
 def structure_for(recorder: SegmentBuilder, roots: Sequence[Traced]) -> Structure:
-    """The roots are its first outputs."""
+    """The roots are its outputs."""
     segment = recorder.segment
     outputs = [segment.placed.get(root._node, root._node) for root in roots]
     donors = [-1] * len(roots)
@@ -43,14 +43,8 @@ def structure_for(recorder: SegmentBuilder, roots: Sequence[Traced]) -> Structur
         if in_place and root._memory is not None and not root._is_shared:
             is_input = segment.steps[root._entry][0].name == "input"
             donors[position] = root._entry if is_input else -1
-    options = (recorder.mesh, recorder.fastmath)
-    structure = Structure(tuple(segment.steps), tuple(outputs), tuple(donors), *options)
-    if segment.fallible and (unused := sorted(segment.fallible - structure.needed())):
-        # A bad index raises even if nothing uses what it finds.
-        structure = Structure(
-            structure.steps, (*outputs, *unused), (*donors, *[-1] * len(unused)), *options
-        )
-    return structure
+    options = (recorder.mesh, recorder.fastmath, tuple(sorted(segment.fallible)))
+    return Structure(tuple(segment.steps), tuple(outputs), tuple(donors), *options)
 
 
 def run_segment(recorder: SegmentBuilder, tapes: Sequence[Tape], urgency: str) -> bool:
@@ -125,7 +119,7 @@ def _first_failure(recorder: SegmentBuilder, error: Exception) -> tuple[int, Exc
     steps, nodes = tuple(segment.steps), sorted(segment.fallible)
 
     def checking(count: int) -> Structure:
-        return Structure(steps, tuple(nodes[:count]), (-1,) * count, mesh, recorder.fastmath)
+        return Structure(steps, (), (), mesh, recorder.fastmath, tuple(nodes[:count]))
 
     def fails(count: int) -> bool:
         try:

@@ -219,7 +219,7 @@ class RecordedCall:
 
         try:
             arguments, result, written, nodes = self._recorded(record)
-            options = (recorder.mesh, recorder.fastmath)
+            options = (recorder.mesh, recorder.fastmath, tuple(sorted(segment.fallible)))
             structure = Structure(tuple(segment.steps), nodes, (-1,) * len(nodes), *options)
             kept = structure.needed() | {*arguments}
             entries = nodes_named(segment.steps, "input")
