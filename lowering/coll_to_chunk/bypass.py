@@ -6,7 +6,7 @@ which needs only kept elements and reads the source instead, and thin edges, whi
 arrived. The copy then shrinks to the few rows that the edges read.
 
 In a loop the reader often updates the source, as in `u[1:-1] = u[2:] + u[:-2]`. It then writes a
-second buffer, which `kernel-assign-buffers` swaps with the first after each trip.
+second buffer that is copied back, and `kernel-assign-buffers` turns that copy into a swap.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,13 +16,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.builder import Builder
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.kernel.builder import KernelBuilder
-from ...dialects.kernel.ops import Access, AllocOp, Index, MapOp, ViewOp, root_of
+from ...dialects.kernel.ops import Access, AllocOp, Index, MapOp, root_of
 from ...dialects.kernel.views import View, copy_box, copy_into
-from ...dialects.support.control_flow import LoopOp
 from ...dialects.support.extents import (
     Extent,
     Shape,
@@ -33,10 +32,11 @@ from ...dialects.support.extents import (
 )
 from ...dialects.support.mesh import Box, Mesh, coordinate_values, group_members, position_in_group
 from ...dialects.support.shaped import dtype_of, shape_of, shaped
+from ..kernel.copies import is_in_loop
 from ..kernel.order import has_checks
 from ..kernel.parts import narrow, set_accesses
 from .exchanges import pick_row
-from .uses import Timeline, direct_users, users
+from .uses import Timeline, users
 
 LEAST_BYTES = 2**18
 """A smaller copy is cheaper than compiling the edges' kernels, unless a loop repeats it."""
@@ -146,49 +146,31 @@ class _Bypass:
             return self.source
         for duplicate in self.timeline.duplicates(self.source, self.copy, *readers):
             return duplicate
-        is_body = isinstance(self.copy.parent_op(), LoopOp)
-        if not is_body or writers != [readers[-1]] or readers[-1].parent is not self.copy.parent:
+        if writers != [readers[-1]] or not is_in_loop(self.timeline.block):
             raise _CopyNeeded
         self._double_buffer(readers[-1])
         return self.source
 
-    def _unwritten_margins(self, update: MapOp) -> dict[int, tuple[Extent, ...]]:
-        """If the kernel writes one dense box of the source, the widths on either side of that."""
-        out, *others = (out for out in update.outs if root_of(out.buffer) is self.source)
-        steps = (entry - linear_form(entry, len(update.loops))[0] for entry in out.position)
-        is_dense = tuple(step for step in steps if step != 0) == loop_indices(len(update.loops))
-        if others or out.buffer is not self.source or not is_dense:
-            raise _CopyNeeded
-        shape = self._table(shape_of(self.source))
-        low, end = (table.clip(0, shape) for table in self._bounds(update, out.at))
-        return dict(
-            enumerate(zip(*(pick_row(self.position, t.tolist()) for t in (low, shape - end))))
-        )
-
     def _double_buffer(self, update: MapOp) -> None:
-        """A new buffer takes the source's place from this kernel's output to the block's end."""
-        source, time = self.source, self.timeline.time
-        if not isinstance(source.owner, AllocOp):
+        """The kernel writes its box of a new buffer, which is completed and copied back whole."""
+        source, shape = self.source, shape_of(self.source)
+        out, *others = (out for out in update.outs if root_of(out.buffer) is root_of(source))
+        steps = (entry - linear_form(entry, len(update.loops))[0] for entry in out.position)
+        is_box = tuple(step for step in steps if step != 0) == loop_indices(len(update.loops))
+        is_plain = out.buffer is source and isinstance(source.owner, AllocOp)
+        if others or not is_box or not is_plain or update.parent is not self.timeline.block:
             raise _CopyNeeded
-        for view in direct_users(source):  # An older view would go on showing the old buffer.
-            if isinstance(view, ViewOp) and time(view) <= time(update):
-                if any(time(op) >= time(update) for op in users(view.result)):
-                    raise _CopyNeeded
-        unwritten, _ = _shell(shape_of(source), self._unwritten_margins(update))
+        ends = self._table(shape)
+        low, end = (table.clip(0, ends) for table in self._bounds(update, out.at))
+        margins = zip(*(pick_row(self.position, widths.tolist()) for widths in (low, ends - end)))
         build = KernelBuilder(Builder(InsertPoint.before(update)), update.location)
         new = build.alloc(*shaped(source))
-        outs = (Access(new, at) if out is source else Access(out, at) for out, at in update.outs)
+        outs = (Access(new, out.at) if access == out else access for access in update.outs)
         set_accesses(update, [*update.ins, *outs])
-        last: Operation = update
-        while last.next_op is not None:
-            for op in (last := last.next_op).walk():
-                if source in op.operands:
-                    op.operands = [new if x is source else x for x in op.operands]
-        for starts, counts in unwritten:
+        build = KernelBuilder(Builder(InsertPoint.after(update)), update.location)
+        for starts, counts in _shell(shape, dict(enumerate(margins)))[0]:
             copy_box(build, counts, Access(source, starts), Access(new, starts))
-        if not self.timeline.allocates(source):
-            build = KernelBuilder(Builder(InsertPoint.before(last)), update.location)
-            copy_into(build, View.of(new), shape_of(source), View.of(source))
+        copy_into(build, View.of(new), shape, View.of(source))
 
     def _margins(self, reader: MapOp) -> Margins:
         margins, counts = Margins(), self._table(reader.loops).min(axis=0)
@@ -233,7 +215,7 @@ class _Bypass:
 
     def run(self) -> None:
         sizes = (self.kept.end - self.kept.low).prod(axis=1) * dtype_of(self.target).itemsize
-        is_worth_it = sizes.min() >= LEAST_BYTES or _is_in_loop(self.copy)
+        is_worth_it = sizes.min() >= LEAST_BYTES or is_in_loop(self.timeline.block)
         if not is_worth_it or not self.timeline.allocates(self.target):
             raise _CopyNeeded
         margins = {reader: self._margins(reader) for reader in self._readers()}
@@ -242,10 +224,6 @@ class _Bypass:
             for kernel in (*_peel_edges(reader, widths), reader):
                 self._redirect(kernel, source)
         Rewriter.erase_op(self.copy)
-
-
-def _is_in_loop(op: Operation | None) -> bool:
-    return op is not None and (isinstance(op, LoopOp) or _is_in_loop(op.parent_op()))
 
 
 def _shell(shape: Shape, margins: Mapping[int, Shape]) -> tuple[list[Box], Box]:

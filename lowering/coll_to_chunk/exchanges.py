@@ -112,9 +112,11 @@ class ExchangeCopies:
         held, wanted, reshapes = self._geometry
         if reshapes or not (held.is_dense and wanted.is_dense) or self._op.open_pairs():
             return None
-        if wanted.halo is not None and len(self._op.inputs) == 1:
-            # Nothing is promised of the corners, so they may be filled too.
-            wanted = wanted._replace(halo=wanted.halo._replace(corners=True))
+        if (halo := wanted.halo) is not None:
+            # The corners may be filled too, unless a second operand says what they hold.
+            has_corners = sum(map(any, zip(halo.below, halo.above))) > 1
+            if len(self._op.inputs) == 1 or not has_corners:
+                wanted = wanted._replace(halo=halo._replace(corners=True))
         overlaps = Exchange(held, wanted).overlaps
         kept = [
             list(overlaps(m.source or (), m.target or ())) if _supplies(m, m) else []

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects.kernel import ops as kernel
-from ...dialects.kernel.ops import Access, MapOp, ViewOp, root_of, written_buffers
-from ...dialects.kernel.views import loops_for
+from ...dialects.kernel.ops import MapOp, ViewOp, root_of, written_buffers
 from ...dialects.support.control_flow import RegionOp, RegionTerminator, ancestor_in
-from ...dialects.support.shaped import shape_of
+from ..kernel.copies import as_copy
 
 
 def direct_users(buffer: SSAValue) -> list[Operation]:
@@ -35,13 +34,8 @@ def has_aliases(buffer: SSAValue) -> bool:
 
 def is_whole_copy(op: MapOp) -> bool:
     """Whether the kernel only copies all of one buffer to another of the same type."""
-    source, target = op.operands[0], op.operands[-1]
-    loops, index = loops_for(shape_of(source))
-    return (
-        (op.ins, op.outs) == ([Access(source, index)], [Access(target, index)])
-        and (op.loops, target.type) == (loops, source.type)
-        and list(op.yielded) == list(op.body.block.args)
-    )
+    copy = as_copy(op)
+    return copy is not None and copy.window is None and len(set(op.operand_types)) == 1
 
 
 class Timeline:

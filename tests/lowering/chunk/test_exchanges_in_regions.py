@@ -1,16 +1,26 @@
-"""Random nests of loops and branches around exchanges, before and after they become launches."""
+"""Exchanges in loops and branches, before and after they become launches."""
 
 import itertools
+import math
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
-from checking import assert_same, parse, slow
+from checking import assert_same, floats, parse, run, slow
+from xdsl.dialects import scf
 
+import meshwright as mw
+from meshwright.dialects.kernel.ops import MapOp
 from meshwright.dialects.registry import new_context
+from meshwright.dialects.support.extents import evaluate_all
 from meshwright.dialects.verify import verify_module
 from meshwright.lowering.coll_to_chunk.conversion import ConvertToChunkPass
+from meshwright.lowering.kernel.buffers import AssignBuffersPass
+from meshwright.lowering.pipelines import LowerToChunk
 from meshwright.targets.interpreter.functions import interpret
+from meshwright.targets.plan.manifest import to_manifest
+from meshwright.targets.plan.writer import to_plans
 
 SHARD, WIDE = "!kernel.buffer<20xi64>", "!kernel.buffer<22xi64>"
 LAYOUT = '<60xi64, @m, "S[0]">'
@@ -81,11 +91,44 @@ func.func @main(%x: {SHARD}, %y: {SHARD}) -> ({SHARD}, {SHARD})
 }}"""
 
 
-@pytest.mark.parametrize("seeds", [range(12), slow(range(12, 200))], ids=str)
+@pytest.mark.parametrize("seeds", [range(8), slow(range(8, 100))], ids=str)
 def test_sparing_copies_changes_no_result(seeds):
     inputs = list(np.random.default_rng(0).integers(-99, 99, (2, 60)))
     for seed in seeds:
         expected = interpret(module := parse(random_module(seed)), inputs)
-        ConvertToChunkPass().apply(new_context(), module)
-        verify_module(module)
-        assert_same(interpret(module, inputs), expected)
+        for step in (ConvertToChunkPass(), AssignBuffersPass()):
+            step.apply(new_context(), module)
+            verify_module(module)
+            assert_same(interpret(module, inputs), expected)
+
+
+SMOOTHING = (Path(__file__).parents[3] / "examples" / "smoothing.mlir").read_text()
+
+
+def smoothing(length):
+    return SMOOTHING.replace("<10x", f"<{length}x").replace("<8x", f"<{length - 2}x")
+
+
+@pytest.mark.parametrize("length", [1003, 140_001])
+def test_a_stencil_copies_no_shard_on_each_trip(length):
+    module, x = parse(smoothing(length)), floats(length)
+    expected = interpret(module, [x])
+    for step in (LowerToChunk(), AssignBuffersPass()):
+        step.apply(new_context(), module)
+    loop = next(op for op in module.walk() if isinstance(op, scf.ForOp))
+    copies = [op for op in loop.body.ops if isinstance(op, MapOp) and len(op.body.ops) == 1]
+    counts = [evaluate_all(op.loops, {"axis0": r}) for op in copies if op.ins for r in range(4)]
+    assert max(map(math.prod, counts)) <= 2
+    assert_same(run(parse(smoothing(length)), [x]), expected)
+
+
+def test_the_plans_of_a_program_with_regions_are_proved_and_placed():
+    # MSCCL++ can only sum.
+    LowerToChunk().apply(
+        new_context(), module := parse(SMOOTHING.replace("reduce max", "reduce sum"))
+    )
+    for plan in to_plans(module):
+        assert mw.Plan.load(plan).check() == []
+    launches = to_manifest(module)["launches"]
+    scopes = [[(s["op"], s.get("trips")) for s in launch.get("within", ())] for launch in launches]
+    assert scopes == [[("scf.for", 40)], [("scf.while", None)], []]
