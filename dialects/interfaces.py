@@ -304,15 +304,13 @@ class Differentiable(IRDLOperation, ABC):
         """
 
     def masked_vjp(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
+        self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask
     ) -> Cotangent | None:
-        """`vjp`, for an op that can use the result's mask."""
-        return self.vjp(build, cotangent, number)
+        """`vjp` of the cotangent `g`, for an op that can use the result's mask."""
+        return self.vjp(build, g, number)
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
-        """From the result's mask, that of one operand. Knowing more only makes gradients faster."""
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
+        """From the result's cotangent and mask, an operand's mask. It only serves speed."""
         return Live.WHERE_NONZERO
 
 

@@ -27,7 +27,10 @@ from .ops import Access
 
 
 class View(NamedTuple):
-    """Where a tensor's elements come from. In `at`, loop `ik` stands for its dimension `k`."""
+    """Where a tensor's elements come from: element `[i0, i1, ...]` is `source[at]`.
+
+    `View(buffer, (i1, i0))` is a buffer's transpose, and `View(buffer, (2 * i0,))` its `[::2]`.
+    """
 
     source: SSAValue | np.generic | None
     """A buffer, a number that fills the tensor, or None if the elements are the index itself."""
@@ -38,7 +41,12 @@ class View(NamedTuple):
         return View(buffer, loop_indices(len(shape_of(buffer))))
 
     def indexed(self, index: Sequence[Extent]) -> View:
+        """The tensor whose element `[i0, i1, ...]` is this one's `[index]`."""
         return View(self.source, at_loops(self.at, index))
+
+    def shifted(self, starts: Shape) -> View:
+        """The part that begins at these indices."""
+        return self.indexed([first + i for first, i in zip(starts, loop_indices(len(starts)))])
 
     def access(self) -> Access:
         assert isinstance(self.source, SSAValue)

@@ -42,10 +42,6 @@ class FactorMap(NamedTuple):
     seeds: tuple[int, ...] = ()
     """Operands that the reduction counts once, although they lack its factors."""
 
-    @property
-    def coupled(self) -> frozenset[int]:
-        return self.windows
-
     def kind(self, factor: int | None) -> FactorKind:
         if factor is None or factor in self.whole:
             return FactorKind.WHOLE
@@ -77,7 +73,9 @@ class FactorMap(NamedTuple):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         """For ops whose operands determine every dimension of the result."""
         sizes = self.sizes(shapes)
-        return tuple(1 if factor is None else sizes[factor] for factor in self.result)
+        if any(factor not in sizes for factor in self.result):
+            raise ValueError("the operands do not determine the shape of the result")
+        return tuple(sizes[factor] for factor in self.result if factor is not None)
 
     @property
     def reduced(self) -> list[int]:
@@ -114,6 +112,7 @@ def broadcast(shape: Shape, result: Shape) -> FactorMap:
 
 
 def generate(ndim: int) -> FactorMap:
+    """For an op without operands, any part of whose result can be made alone."""
     return FactorMap((), tuple(range(ndim)))
 
 
@@ -145,18 +144,15 @@ def along(ndim: int, axes: Sequence[int], operands: int = 1) -> FactorMap:
     return FactorMap((factors,) * operands, factors, windows=frozenset(axes))
 
 
-def needing_whole(ndim: int, axes: Sequence[int]) -> FactorMap:
-    """An op that keeps its operand's shape, with whole factors along `axes`."""
-    return along(ndim, axes)._replace(windows=frozenset(), whole=frozenset(axes))
-
-
 def whole_along(factor_map: FactorMap, factors: Sequence[int]) -> FactorMap:
-    """The same rule for an op that cannot work on parts of these factors."""
+    """The same map, for an op that cannot work on parts of these factors."""
+    whole = frozenset(factors)
+    return factor_map._replace(windows=factor_map.windows - whole, whole=whole)
 
-    def without(tensor: Factors) -> Factors:
-        return tuple(None if factor in factors else factor for factor in tensor)
 
-    return FactorMap(tuple(map(without, factor_map.operands)), without(factor_map.result))
+def needing_whole(ndim: int, axes: Sequence[int]) -> FactorMap:
+    """For an op that keeps its operand's shape: whole factors along `axes`, and parallel others."""
+    return whole_along(along(ndim, axes), axes)
 
 
 def take(table_ndim: int, axis: int, index_ndim: int) -> FactorMap:
@@ -168,10 +164,10 @@ def take(table_ndim: int, axis: int, index_ndim: int) -> FactorMap:
 
 
 def scatter(table_ndim: int, axis: int, index_ndim: int, reduction: str | None) -> FactorMap:
-    """Without a reduction the last of equal indices wins, so they must stay in one order."""
+    """Without a reduction the last of equal indices wins, so the indices' factors are whole."""
     _check_axes([axis], table_ndim)
     table = tuple(range(table_ndim))
-    index = tuple(table_ndim + dim if reduction else None for dim in range(index_ndim))
+    index = tuple(range(table_ndim, table_ndim + index_ndim))
     values = table[:axis] + index + table[axis + 1 :]
     return FactorMap((table, index, values), table, reduction, seeds=(0,))
 
@@ -224,6 +220,7 @@ def _shortest_equal(old: list[Extent], new: list[Extent]) -> tuple[int, int] | N
 
 
 def reshape(shape: Shape, result: Shape) -> FactorMap:
+    """Each group has one factor, on its first dimensions. It is a window if the group changes."""
     operand: list[int | None] = [None] * len(shape)
     out: list[int | None] = [None] * len(result)
     windows: set[int] = set()

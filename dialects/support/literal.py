@@ -32,9 +32,9 @@ class LiteralAttr(Bare[str | tuple[str, ...]]):
         if word is not None:
             return word
         nested = parse_list(parser, lambda: cls.parse_parameter(parser))
-        if len({0 if isinstance(own, str) else -1 - len(own) for own in nested}) > 1:
+        if len({0 if isinstance(row, str) else -1 - len(row) for row in nested}) > 1:
             parser.raise_error("the rows of a constant must be equally long")
-        return tuple(word for own in nested for word in ([own] if isinstance(own, str) else own))
+        return tuple(word for row in nested for word in ([row] if isinstance(row, str) else row))
 
     @property
     def is_splat(self) -> bool:

@@ -1,11 +1,12 @@
-"""What the ops of the `trace` dialect share. Each family of ops has a module of its own."""
+"""What the ops of the `trace` dialect share. The ops are in a module for each family."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import result_def, traits_def
 from xdsl.traits import Pure
@@ -23,14 +24,14 @@ from ..interfaces import (
 from ..kernel.builder import Body, BodyBuilder
 from ..kernel.ops import Access, scalar_reduction
 from ..kernel.views import View, add_map, loops_for
-from ..support.dtypes import DType, check_reduction, is_half, part_dtype
+from ..support.dtypes import DType, check_reduction, is_half, kind_of, part_dtype
 from ..support.extents import Extent, Shape, loop_indices
 from ..support.factors import FactorMap, Factors
 from ..support.layouts import Layout
 from ..support.mesh import Mesh, Placement
 from ..support.requirements import check_requirements
-from ..support.shaped import BufferType, dtype_of, shape_of, shaped, tensor_type
-from ..support.syntax import verifying
+from ..support.shaped import BufferType, Shaped, dtype_of, shape_of, shaped, tensor_type
+from ..support.syntax import format_list, verifying
 from .complex_formulas import Parts
 from .terms import Term
 
@@ -79,6 +80,14 @@ class TraceOp(FactoredOp, ABC):
             if expected is not None and expected != found:
                 raise ValueError(f"the result has dtype {expected}, not {found}")
             check_requirements(self.requirements())
+
+    def promoted(self, old: Sequence[Shaped], new: Sequence[Shaped]) -> list[DType]:
+        """For operands that change from `old` to `new`: the dtypes to cast them to."""
+        return [common_dtype(old, new)] * len(new)
+
+    def resized(self, old: Sequence[Shape], new: Sequence[Shape]) -> Shape | None:
+        """For operands whose shapes change: the result's shape, or None if the factors give it."""
+        return None
 
     def fold(self) -> SSAValue | None:
         """An operand that, if it has the result's type, is the result bit for bit."""
@@ -142,6 +151,35 @@ def on_each_part(build: TensorBuilder, op: Operation, operands: Sequence[Any]) -
     dtype = part_dtype(dtype_of(op.results[0]))
     sides = ([x[part] if isinstance(x, Parts) else x for x in operands] for part in (0, 1))
     return Parts(*(with_operands(build, op, side, dtype) for side in sides))
+
+
+def common_dtype(old: Sequence[Shaped], new: Sequence[Shaped]) -> DType:
+    """As in NumPy. An operand without dimensions that has not changed is weak, as in Python."""
+    weak = {"b": False, "i": 0, "u": 0, "f": 0.0, "c": 0j}
+    kinds = [
+        weak[kind_of(now.dtype)] if now == before and not now.shape else now.dtype
+        for before, now in zip(old, new)
+    ]
+    strong = {kind for kind in kinds if isinstance(kind, np.dtype)}
+    if len(strong) == 1 and len({kind_of(now.dtype) for now in new}) == 1:
+        return strong.pop()  # NumPy would widen bfloat16.
+    try:
+        return np.result_type(*kinds)
+    except TypeError:
+        raise ValueError(f"{format_list(strong)} have no common dtype") from None
+
+
+def cannot_resize(old: Shape, new: Shape) -> ValueError:
+    return ValueError(
+        f"its operand's shape has changed from {old} to {new}, and the trace does not say what "
+        "should follow; let the mapper replace this op too"
+    )
+
+
+def check_unchanged(old: Shape, new: Shape, dims: Iterable[int] = ()) -> None:
+    """For `resized`: the number of dimensions, and these extents."""
+    if len(old) != len(new) or any(old[dim] != new[dim] for dim in dims):
+        raise cannot_resize(old, new)
 
 
 def has_complex(op: Operation) -> bool:

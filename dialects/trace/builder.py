@@ -24,9 +24,12 @@ def _window(starts: Shape, steps: Sequence[int]) -> dict[str, Attribute | None]:
 
 
 class TraceBuilder(OpBuilder):
+    """Each method emits the op of its name, and gives the result."""
+
     def infer(
         self, op_type: type[trace.TraceOp], *operands: SSAValue, **properties: Attribute
     ) -> SSAValue:
+        """An op whose operands determine its type."""
         # The rule is a method, so an op without a result stands in until the type is known.
         draft = op_type.create(operands=operands, properties=properties)
         shape, dtype = draft.factor_map().result_shape(draft.shapes), draft.infer_dtype()
@@ -35,6 +38,7 @@ class TraceBuilder(OpBuilder):
         return self.value(op_type, operands, tensor_type(shape, dtype), **properties)
 
     def apply(self, function: str, *operands: SSAValue) -> SSAValue:
+        """A ufunc, by its name in NumPy."""
         return self.infer(trace.FUNCTION_OPS[function], *operands)
 
     def where(self, condition: SSAValue, chosen: SSAValue, other: SSAValue) -> SSAValue:
@@ -123,6 +127,3 @@ class TraceBuilder(OpBuilder):
         if in_bounds:
             op.attributes[IN_BOUNDS] = UnitAttr()
         return op.result
-
-    def strided_rows(self, op: trace.StridedOp) -> SSAValue:
-        return op.row_indices(self)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -12,11 +12,11 @@ from xdsl.traits import Pure
 
 from ..interfaces import Decomposable, Differentiable, Evaluable, Mask, TensorBuilder
 from ..support import factors
-from ..support.dtypes import INT64, DType, kind_of, neutral
+from ..support.dtypes import FLOAT64, INT64, DType, kind_of, neutral
 from ..support.extents import Extent, maximum, product
 from ..support.factors import FactorMap
 from ..support.requirements import Requirement
-from ..support.shaped import dtype_of
+from ..support.shaped import Shaped, dtype_of
 from ..support.syntax import INPUTS, RESULT, NumberAttr, NumbersAttr, WordAttr
 from .base import TraceOp, check_combines
 from .cotangents import coarse, unreduced_mask, wide, wide_keepdims
@@ -40,6 +40,9 @@ class CompositeOp(TraceOp, Evaluable, Decomposable, ABC):
             raise ValueError(f"expected a float operand, found {dtype}; use trace.cast")
         return dtype
 
+    def promoted(self, old: Sequence[Shaped], new: Sequence[Shaped]) -> list[DType]:
+        return [FLOAT64 if kind_of(new[0].dtype) in "biu" else new[0].dtype]
+
     def count(self) -> Extent:
         return product(self.shapes[0][axis] for axis in self.axes.data)
 
@@ -54,10 +57,8 @@ class AverageOp(CompositeOp, Differentiable, ABC):
         divisor = Term(build, build.extent(self.divisor(), dtype_of(cotangent)))
         return over(wide_keepdims(build, cotangent, self.axes.data), divisor)
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
-        return unreduced_mask(build, cotangent, mask, self.axes.data)
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
+        return unreduced_mask(build, g, mask, self.axes.data)
 
 
 @irdl_op_definition
@@ -127,9 +128,7 @@ class SoftmaxOp(CompositeOp, Differentiable):
         whole = wide_keepdims(build, build.reduce("sum", weighted.value, axes), axes)
         return (weighted - times(whole, y)).value
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
         return coarse(mask)
 
 
@@ -148,6 +147,9 @@ class ArgReduceOp(CompositeOp):
         check_combines(self.reduction.data, dtype_of(self.operands[0]))
         return INT64
 
+    def promoted(self, old: Sequence[Shaped], new: Sequence[Shaped]) -> list[DType]:
+        return [new[0].dtype]
+
     def requirements(self) -> Iterator[Requirement]:
         yield self.count() - 1, f"attempt to get arg{self.reduction.data} of an empty sequence"
 
@@ -160,10 +162,6 @@ class ArgReduceOp(CompositeOp):
         positions = build.keepdims(build.iota(self.count()), range(1, self.ndim - axes[0]))
         candidates = build.where(found, positions, build.constant(neutral("min", INT64)))
         return build.reduce("min", candidates, axes)
-
-
-def needs_widening(op: TraceOp) -> bool:
-    return op.needs_widening()
 
 
 COMPOSITE_OPS = (MeanOp, VarOp, SoftmaxOp, ArgReduceOp)

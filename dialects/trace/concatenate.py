@@ -55,6 +55,10 @@ class ConcatenateOp(PrimitiveOp, DataMovementOp, Fetching):
         stated = shape_of(self.result)[self.axis.data]
         return equal(joined, stated, f"the operands join to {joined} elements, not {stated}")
 
+    def resized(self, old: Sequence[Shape], new: Sequence[Shape]) -> Shape:
+        axis = self.axis.data
+        return (*new[0][:axis], total(shape[axis] for shape in new), *new[0][axis + 1 :])
+
     def fold(self) -> SSAValue | None:
         return self.inputs[0] if len(self.inputs) == 1 else None
 
@@ -76,9 +80,7 @@ class ConcatenateOp(PrimitiveOp, DataMovementOp, Fetching):
         first, shape = total(earlier[axis] for earlier in shapes[:number]), shapes[number]
         return build.slice(cotangent, Box.whole(shape).with_range(axis, first, shape[axis]))
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
         return coarse(mask)
 
     def bufferize(self, buffers: Buffers) -> View:
@@ -86,11 +88,10 @@ class ConcatenateOp(PrimitiveOp, DataMovementOp, Fetching):
         views = list(map(buffers.view, self.inputs))
         if self._is_worth_selecting(views):
             return self._selected(buffers.build, views)
-        out, loops = buffers.build.alloc(*shaped(self.result)), loop_indices(self.ndim)
+        out = View.of(buffers.build.alloc(*shaped(self.result)))
         for view, (starts, shape) in zip(views, self.boxes()):
-            target = View(out, tuple(first + i for first, i in zip(starts, loops)))
-            copy_into(buffers.build, view, shape, target)
-        return View.of(out)
+            copy_into(buffers.build, view, shape, out.shifted(starts))
+        return out
 
     def _is_worth_selecting(self, views: Sequence[View]) -> bool:
         axis, fusing = self.axis.data, ElementwiseOp | ReduceOp | SliceOp | ConcatenateOp

@@ -17,7 +17,7 @@ from ..support import factors
 from ..support.dtypes import BOOL, FLOAT32, FLOAT64, DType, part_dtype
 from ..support.extents import loop_indices
 from ..support.factors import FactorMap
-from ..support.shaped import dtype_of, shape_of, shaped
+from ..support.shaped import Shaped, dtype_of, shape_of, shaped
 from ..support.syntax import INPUTS, RESULT
 from .base import (
     DataMovementOp,
@@ -51,9 +51,7 @@ class ElementwiseOp(PrimitiveOp, ABC):
         stretched = Term(build, each).spread(shape_of(self.result))
         return unbroadcast(build, stretched, self.shapes[number])
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
         return unbroadcast_mask(build, mask, self.shapes[number])
 
 
@@ -130,6 +128,9 @@ class WhereOp(ElementwiseOp, PartsAlike):
             raise ValueError("expected an i1 condition and two values of one dtype")
         return chosen
 
+    def promoted(self, old: Sequence[Shaped], new: Sequence[Shaped]) -> list[DType]:
+        return [BOOL, *super().promoted(old[1:], new[1:])]
+
     def computes(self) -> bool:
         return False
 
@@ -141,13 +142,11 @@ class WhereOp(ElementwiseOp, PartsAlike):
         choices = (cotangent, zero) if number == 1 else (zero, cotangent)
         return build.where(self.inputs[0], *choices)
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
         if mask is Live.WHERE_NONZERO:
             return mask
         chosen = self.inputs[0] if number == 1 else build.apply("invert", self.inputs[0])
-        if missing := len(shape_of(cotangent)) - self.ndim:
+        if missing := len(shape_of(g)) - self.ndim:
             chosen = build.keepdims(chosen, range(missing))
         if isinstance(mask, SSAValue):
             chosen = build.apply("bitwise_and", mask, chosen)

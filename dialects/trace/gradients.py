@@ -29,9 +29,7 @@ class MarkerOp(Differentiable):
     def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
         return cotangent
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
         return mask
 
     def check(self, most_operands: int) -> None:

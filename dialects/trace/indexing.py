@@ -20,7 +20,7 @@ from ..support import factors
 from ..support.dtypes import INT64, OVERWRITE, DType, is_ordered, neutral
 from ..support.extents import Shape, loop_indices
 from ..support.factors import FactorMap
-from ..support.shaped import dtype_of, shape_of, shaped
+from ..support.shaped import Shaped, dtype_of, shape_of, shaped
 from ..support.syntax import INPUTS, RESULT, ExtentsAttr, NumberAttr, WordAttr
 from .base import PartsAlike, PrimitiveOp, check_combines, check_same_shape, view_in_memory
 from .cotangents import flat_positions, no_gradient, wide, wide_keepdims
@@ -55,6 +55,10 @@ class TableOp(PrimitiveOp, PartsAlike, Partitionable, Fallible, ABC):
         if (dtype := dtype_of(self.operands[1])) != INT64:
             raise ValueError(f"indices are i64, not {dtype}; use trace.cast")
         return dtype_of(self.operands[0])
+
+    def promoted(self, old: Sequence[Shaped], new: Sequence[Shaped]) -> list[DType]:
+        table, indices = new[0].dtype, new[1].dtype
+        return [table, INT64 if indices.kind in "iu" else indices, table][: len(new)]
 
     def runtime_check(self) -> Hashable:
         indices, count = self.inputs[1], self.window()[1]

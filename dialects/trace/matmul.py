@@ -67,32 +67,28 @@ class MatmulOp(PrimitiveOp, SplitsComplex):
     def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
         return self.masked_vjp(build, cotangent, number, Live.WHERE_NONZERO)
 
-    def masked_vjp(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> SSAValue:
+    def masked_vjp(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> SSAValue:
         """Rows and columns that reach no live result take no part, and get a zero cotangent."""
-        (left, right, result), dtype = self.letters(), dtype_of(cotangent)
+        (left, right, result), dtype = self.letters(), dtype_of(g)
         other = build.cast(self.inputs[1 - number], dtype)
 
         def cleared(x: SSAValue, like: int) -> SSAValue:
-            live = self.operand_mask(build, cotangent, like, mask)
+            live = self.operand_mask(build, g, like, mask)
             return x if isinstance(live, Live) else build.where(live, x, build.full((), dtype, 0))
 
-        extents = zip(result, shape_of(mask if isinstance(mask, SSAValue) else cotangent))
+        extents = zip(result, shape_of(mask if isinstance(mask, SSAValue) else g))
         if any(n != 1 and letter not in (left, right)[number] for letter, n in extents):
             other = cleared(other, 1 - number)
-        operands = (cotangent, other) if number == 0 else (other, cotangent)
+        operands = (g, other) if number == 0 else (other, g)
         subscripts = f"{result},{right}->{left}" if number == 0 else f"{left},{result}->{right}"
         return cleared(build.infer(MatmulOp, *operands, subscripts=StringAttr(subscripts)), number)
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
         if mask is Live.EVERYWHERE:
             return mask
         operand, result = self.letters()[number], self.letters()[2]
         summed = [dim for dim, letter in enumerate(result) if letter not in operand]
-        live = any_along(build, mask_tensor(build, cotangent, mask), summed)
+        live = any_along(build, mask_tensor(build, g, mask), summed)
         extents = dict(zip(result, shape_of(live)))
         order = sorted(range(len(result)), key=lambda dim: operand.find(result[dim]))
         shape = tuple(extents.get(letter, 1) for letter in operand)

@@ -40,9 +40,9 @@ def scatter_in_place(
     first, count = rows or (0, x.shape[axis])
     check_indices(indices, axis, count)
     if rows is not None:
-        own = np.where(indices < 0, indices + count, indices) - first
-        is_held = (own >= 0) & (own < x.shape[axis])
-        indices, values = np.asarray(own)[is_held], values[(*[slice(None)] * axis, is_held)]
+        local = np.where(indices < 0, indices + count, indices) - first
+        is_held = (local >= 0) & (local < x.shape[axis])
+        indices, values = np.asarray(local)[is_held], values[(*[slice(None)] * axis, is_held)]
     index: Any = (*[slice(None)] * axis, indices)
     if reduction in REDUCTIONS:
         REDUCTIONS[reduction].at(x, index, values)
@@ -69,10 +69,10 @@ def _take(_: Shape, dtype: DType, table: Array, indices: Array, axis: int, rows:
     check_indices(indices, axis, count)
     if rows is None:
         return np.take(table, indices, axis)
-    own = np.where(indices < 0, indices + count, indices) - first
+    local = np.where(indices < 0, indices + count, indices) - first
     absent = np.full((*table.shape[:axis], 1, *table.shape[axis + 1 :]), neutral("sum", dtype))
-    own = np.where((own >= 0) & (own < held), own, held)
-    return np.take(np.concatenate([table, absent], axis), own, axis)
+    local = np.where((local >= 0) & (local < held), local, held)
+    return np.take(np.concatenate([table, absent], axis), local, axis)
 
 
 def _reduce(_: Shape, dtype: DType, x: Array, reduction: str, axes: Shape) -> Any:

@@ -4,13 +4,12 @@ The same ops work on whole tensors, on distributed tensors and on one rank's sha
 defined, with all its rules, in the module of its family.
 """
 
-from ..interfaces import FactoredOp
 from ..support.dtypes import OVERWRITE
 from .base import TraceOp
 from .concatenate import ConcatenateOp
 from .creation import ConstantOp, IotaOp, splat_of
 from .elementwise import AgainOp, CastOp, ComplexOp, ElementwiseOp, ImagOp, PartOp, RealOp, WhereOp
-from .indexing import ScatterOp, TableOp, TakeOp
+from .indexing import ScatterOp, TakeOp
 from .matmul import BLAS, EXECUTOR, MatmulOp
 from .reductions import ReduceOp
 from .scan import ScanOp
@@ -31,10 +30,8 @@ __all__ = [
     "EXECUTOR",
     "OVERWRITE",
     "ElementwiseOp",
-    "FactoredOp",
     "FunctionOp",
     "PartOp",
-    "TableOp",
     "TraceOp",
     "WindowOp",
     "splat_of",

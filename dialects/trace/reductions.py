@@ -92,12 +92,10 @@ class ReduceOp(CombiningOp):
         g = wide_keepdims(build, cotangent, axes)
         return reduction_vjp(reduction, [g], [x], [y], totals)[0].value
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
         if self.reduction.data in ("max", "min"):
             return Live.WHERE_NONZERO
-        return unreduced_mask(build, cotangent, mask, self.axes.data)
+        return unreduced_mask(build, g, mask, self.axes.data)
 
     def bufferize(self, buffers: Buffers) -> View:
         if self.keeps_order():

@@ -15,7 +15,7 @@ from ..kernel.ops import Access
 from ..kernel.views import View, loops_for
 from ..support import factors
 from ..support.dtypes import COMBINERS, neutral
-from ..support.extents import loop_indices, minimum, product
+from ..support.extents import Shape, loop_indices, minimum, product
 from ..support.factors import FactorMap
 from ..support.mesh import Box
 from ..support.shaped import shaped, tensor_type
@@ -40,6 +40,9 @@ class ScanOp(CombiningOp, Partitionable):
     def factor_map(self) -> FactorMap:
         check_same_shape(self)
         return self.checked_factors(factors.along(self.ndim, [self.axis.data]), [self.axis.data])
+
+    def resized(self, old: Sequence[Shape], new: Sequence[Shape]) -> Shape:
+        return new[0]
 
     def needs_widening(self) -> bool:
         return super().needs_widening() and not rounds_each_step(self.reduction.data, self.result)
@@ -95,9 +98,7 @@ class ScanOp(CombiningOp, Partitionable):
         flat = build.scatter("sum", flat, sources.value, cotangent, in_bounds=True)
         return build.reshape(flat, shape)
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
         return Live.WHERE_NONZERO if self.reduction.data in ("max", "min") else coarse(mask)
 
     def bufferize(self, buffers: Buffers) -> View:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -11,14 +11,21 @@ from xdsl.irdl import irdl_op_definition, prop_def
 from ..interfaces import Buffers, Fetching, Live, Mask, Strategy, TensorBuilder
 from ..kernel.views import View, reshape_view
 from ..support import factors
-from ..support.extents import product
+from ..support.extents import Shape, product
 from ..support.factors import FactorMap, reshape_groups
 from ..support.layouts import Exchange
 from ..support.mesh import Mesh
 from ..support.requirements import Requirement, equal
 from ..support.shaped import shape_of, shaped
 from ..support.syntax import INPUTS, RESULT, NumbersAttr
-from .base import DataMovementOp, PrimitiveOp, aligned_views, unsplit_layout
+from .base import (
+    DataMovementOp,
+    PrimitiveOp,
+    aligned_views,
+    cannot_resize,
+    check_unchanged,
+    unsplit_layout,
+)
 from .cotangents import coarse, unbroadcast, unbroadcast_mask
 from .meanings import MEANINGS
 
@@ -34,15 +41,20 @@ class BroadcastOp(PrimitiveOp, DataMovementOp):
     def factor_map(self) -> FactorMap:
         return factors.broadcast(self.shapes[0], shape_of(self.result))
 
+    def resized(self, old: Sequence[Shape], new: Sequence[Shape]) -> Shape:
+        check_unchanged(old[0], new[0])
+        result = shape_of(self.result)
+        extra = len(result) - len(old[0])
+        dims = zip(old[0], new[0], result[extra:])
+        return (*result[:extra], *(n if now in (was, 1) else now for was, now, n in dims))
+
     def fold(self) -> SSAValue:
         return self.inputs[0]
 
     def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
         return unbroadcast(build, cotangent, self.shapes[0])
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
         return unbroadcast_mask(build, mask, self.shapes[0])
 
     def bufferize(self, buffers: Buffers) -> View:
@@ -64,6 +76,20 @@ class ReshapeOp(PrimitiveOp, DataMovementOp, Fetching):
         old, new = self.shapes[0], shape_of(self.result)
         return equal(product(old), product(new), f"cannot reshape {old} to {new}")
 
+    def resized(self, old: Sequence[Shape], new: Sequence[Shape]) -> Shape:
+        """Dimensions that are kept or merged follow. One that is cut up cannot change."""
+        (was,), (now,), shape = old, new, list(shape_of(self.result))
+        if len(shape) == 1:
+            return (product(now),)
+        for before, after in reshape_groups(was, tuple(shape)) if len(was) == len(now) else ():
+            if len(after) == 1:
+                shape[after[0]] = product(now[dim] for dim in before)
+            else:
+                check_unchanged(was, now, before)
+        if product(shape) != product(now):
+            raise cannot_resize(was, now)
+        return tuple(shape)
+
     def fold(self) -> SSAValue:
         return self.inputs[0]
 
@@ -81,9 +107,7 @@ class ReshapeOp(PrimitiveOp, DataMovementOp, Fetching):
     def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
         return build.reshape(cotangent, self.shapes[0])
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
         """A group of dimensions along which the mask does not vary is not spelled out."""
         old, new = self.shapes[0], shape_of(self.result)
         if isinstance(mask, Live) or 0 in old:
@@ -119,9 +143,7 @@ class TransposeOp(PrimitiveOp, DataMovementOp):
     def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
         return build.transpose(cotangent, np.argsort(self.permutation.data).tolist())
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
         return mask if isinstance(mask, Live) else self.vjp(build, mask, number)
 
     def bufferize(self, buffers: Buffers) -> View:

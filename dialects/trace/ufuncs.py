@@ -25,9 +25,9 @@ from ..interfaces import (
 )
 from ..kernel.views import View
 from ..support.dtypes import COMBINERS, DType, is_half, is_inexact, is_ordered
-from ..support.shaped import dtype_of, shape_of
+from ..support.shaped import Shaped, dtype_of, shape_of
 from ..support.syntax import INPUTS, RESULT
-from .base import TraceOp, all_partial, has_complex, map_over_factors
+from .base import TraceOp, all_partial, common_dtype, has_complex, map_over_factors
 from .complex_formulas import FORMULAS, MOST_WHOLE_POWER, whole_power
 from .cotangents import cotangent_dtype, no_gradient, wide
 from .creation import ConstantOp, is_constant_within, splat_of
@@ -62,6 +62,12 @@ class FunctionOp(ElementwiseOp, Decomposable, SplitsComplex, ABC):
         if self.FUNCTION.definition(dtype) is None:
             raise ValueError(f"{self.FUNCTION.name} is not defined for {dtype}; use trace.cast")
         return self.FUNCTION.result_dtype(dtype)
+
+    def promoted(self, old: Sequence[Shaped], new: Sequence[Shaped]) -> list[DType]:
+        common = common_dtype(old, new)
+        if self.FUNCTION.definition(common) is None:
+            common = self.FUNCTION.ufunc.resolve_dtypes((*[common] * len(new), None))[0]
+        return [common] * len(new)
 
     def fold(self) -> SSAValue | None:
         identity = _RIGHT_IDENTITIES.get(self.FUNCTION.name)
@@ -122,16 +128,18 @@ class FunctionOp(ElementwiseOp, Decomposable, SplitsComplex, ABC):
             result = build.apply(name, *(x.value for x in operands))
         return rule(g, Term(build, result), *operands).value
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
         if self.FUNCTION.name in CHOICES:
             return Live.WHERE_NONZERO
-        return super().operand_mask(build, cotangent, number, mask)
+        return super().operand_mask(build, g, number, mask)
 
     def bufferize(self, buffers: Buffers) -> View:
         body = self.FUNCTION.scalar_body(dtype_of(self.inputs[0]))
         return map_over_factors(self, buffers, lambda emit, elements: body(emit, *elements))
+
+
+class _PureFunctionOp(FunctionOp, ABC):
+    traits = traits_def(Pure())
 
 
 class _PowerOp(FunctionOp, Fallible, ABC):
@@ -199,7 +207,7 @@ def _define(function: Function) -> type[FunctionOp]:
     if function.name in STRONG_ZEROS:
         which = "the first" if STRONG_ZEROS[function.name][1] == 1 else "either"
         summary += f", but zero wherever {which} is zero. Gradients use it"
-    namespace: dict[str, Any] = {
+    namespace = {
         "name": f"trace.{function.name}",
         "assembly_format": f"{INPUTS} {RESULT}",
         "meaning": staticmethod(MEANINGS[function.name]),
@@ -208,11 +216,9 @@ def _define(function: Function) -> type[FunctionOp]:
         "__annotations__": {"ARITY": ClassVar[int], "FUNCTION": ClassVar[Function]},
         "__doc__": f"{summary}.",
     }
-    if function.name != "power":
-        namespace["traits"] = traits_def(Pure())
-    base = _PowerOp if function.name == "power" else FunctionOp
+    bases: Any = (_PowerOp if function.name == "power" else _PureFunctionOp,)
     class_name = function.name.title().replace("_", "") + "Op"
-    return irdl_op_definition(type(class_name, (base,), namespace))
+    return irdl_op_definition(type(class_name, bases, namespace))
 
 
 FUNCTION_OPS = {

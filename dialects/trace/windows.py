@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
 from xdsl.ir import SSAValue
@@ -12,14 +12,15 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 from ..interfaces import Buffers, Fetching, Mask, TensorBuilder
 from ..kernel.views import View, copy_into
 from ..support import factors
+from ..support.dtypes import DType
 from ..support.extents import Extent, Shape, is_nonnegative, loop_indices, total, unless_empty
 from ..support.factors import FactorMap
 from ..support.layouts import Exchange, Layout
 from ..support.mesh import Box, Mesh
 from ..support.requirements import Requirement
-from ..support.shaped import dtype_of, shape_of
+from ..support.shaped import Shaped, dtype_of, shape_of
 from ..support.syntax import INPUTS, RESULT, ExtentsAttr, NumbersAttr
-from .base import DataMovementOp, PrimitiveOp, check_same_shape, unsplit_layout
+from .base import DataMovementOp, PrimitiveOp, check_same_shape, check_unchanged, unsplit_layout
 from .cotangents import coarse
 from .meanings import MEANINGS
 
@@ -37,7 +38,7 @@ class WindowOp(DataMovementOp, ABC):
         """The window's shape."""
 
     def all_steps(self) -> tuple[int, ...]:
-        return (1,) * self.ndim if self.steps is None else self.steps.data
+        return (1,) * len(self.starts.data) if self.steps is None else self.steps.data
 
     def dimensions(self) -> list[tuple[Extent, int, Extent, Extent]]:
         """For each dimension: the start, the step, the count taken, and the operand's extent."""
@@ -61,6 +62,14 @@ class WindowOp(DataMovementOp, ABC):
             message = f"the slice leaves dimension {dim}, which has {extent} elements"
             yield unless_empty(low, [count]), message
             yield unless_empty(extent - 1 - high, [count]), message
+
+    def resized(self, old: Sequence[Shape], new: Sequence[Shape]) -> Shape:
+        """Dimensions that are taken whole follow. One that is cut cannot change."""
+        result, steps = shape_of(self.result), self.all_steps()
+        windows = zip(self.starts.data, steps, old[1] if old[1:] else result, old[0])
+        cut = [dim for dim, (*window, extent) in enumerate(windows) if window != [0, 1, extent]]
+        check_unchanged(old[0], new[0], cut)
+        return tuple(result[dim] if dim in cut else n for dim, n in enumerate(new[0]))
 
     def window_index(self) -> Shape:
         """Where the window's element `i0, i1, ...` lies in the first operand."""
@@ -106,9 +115,7 @@ class SliceOp(PrimitiveOp, WindowOp, Fetching):
         steps = () if self.steps is None else self.steps.data
         return WindowCotangent(cotangent, self.starts.data, steps)
 
-    def operand_mask(
-        self, build: TensorBuilder, cotangent: SSAValue, number: int, mask: Mask
-    ) -> Mask:
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
         """Within the window. The sweep knows that a sparse cotangent leaves the rest out."""
         return coarse(mask)
 
@@ -131,6 +138,9 @@ class UpdateOp(PrimitiveOp, WindowOp, Fetching):
     def factor_map(self) -> FactorMap:
         check_same_shape(self)
         return super().factor_map()
+
+    def promoted(self, old: Sequence[Shaped], new: Sequence[Shaped]) -> list[DType]:
+        return [new[0].dtype] * 2
 
     def fold(self) -> SSAValue | None:
         return None if self.factor_map().windows else self.inputs[1]
@@ -171,6 +181,10 @@ class StridedOp(PrimitiveOp, DataMovementOp):
         last = total(stride * (count - 1) for stride, count in zip(self.strides.data, counts))
         for slack in (*self.strides.data, rows - 1 - last):
             yield unless_empty(slack, counts), f"the strides leave the {rows} rows of the operand"
+
+    def resized(self, old: Sequence[Shape], new: Sequence[Shape]) -> Shape:
+        check_unchanged(old[0], new[0], [0])
+        return (*shape_of(self.result)[: len(self.strides.data)], *new[0][1:])
 
     def row_indices(self, build: TensorBuilder) -> SSAValue:
         """The indices with which `trace.take` reads what this op does."""

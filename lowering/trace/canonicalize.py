@@ -1,7 +1,10 @@
+"""Local simplifications of `trace` ops."""
+
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from xdsl.context import Context
@@ -16,7 +19,6 @@ from ...dialects.support.extents import is_nonnegative
 from ...dialects.support.literal import LiteralAttr
 from ...dialects.support.mesh import Box
 from ...dialects.support.shaped import DistTensorType, dtype_of, shape_of
-from ...dialects.support.syntax import NumbersAttr
 from ...dialects.trace import ops as trace
 from ...dialects.trace.base import has_complex
 from ...dialects.trace.builder import TraceBuilder
@@ -25,72 +27,83 @@ from ...dialects.trace.terms import Term
 from ..rewriting import apply_patterns, replace_with, tensor_functions
 from .redundancy import drop_unused_ops, share_equal_ops
 
+OpT = TypeVar("OpT", bound=trace.TraceOp)
+
 
 def _is_placed(op: Operation) -> bool:
     return any(isinstance(t, DistTensorType) for t in (*op.operand_types, *op.result_types))
 
 
-class Simplify(RewritePattern):
-    """A pattern that gives a simpler value for a trace op, or None."""
+class Simplify(RewritePattern, Generic[OpT]):
+    """A pattern for the ops of one `kind`, whose result states no placement."""
 
-    def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
-        raise NotImplementedError
+    kind: type[OpT]
+
+    @abstractmethod
+    def simplify(self, op: OpT, build: TraceBuilder) -> SSAValue | None:
+        """A simpler value for the op's result, or None."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, trace.TraceOp) and not isinstance(op.result.type, DistTensorType):
-            value = self.simplify(op, TraceBuilder(rewriter, op.location))
-            if value is not None:
+        if isinstance(op, self.kind) and not isinstance(op.result.type, DistTensorType):
+            if (value := self.simplify(op, TraceBuilder(rewriter, op.location))) is not None:
                 replace_with(rewriter, op, value)
 
 
-class DropIdentity(Simplify):
+class DropIdentity(Simplify[trace.TraceOp]):
     """An op that gives back its operand, bit for bit."""
+
+    kind = trace.TraceOp
 
     def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
         same = op.fold()
         return same if same is not None and same.type == op.result.type else None
 
 
-class MergeChain(Simplify):
-    """Two reshapes, broadcasts or transposes in a row."""
+class MergeChain(Simplify[trace.TraceOp]):
+    """Two reshapes, or two broadcasts, in a row."""
+
+    def __init__(self, kind: type[trace.ReshapeOp | trace.BroadcastOp]) -> None:
+        self.kind = kind
 
     def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
-        inner = op.inputs[0].owner if op.inputs else None
-        if not isinstance(inner, type(op)) or isinstance(inner.result.type, DistTensorType):
+        inner = op.inputs[0].owner
+        if not isinstance(inner, self.kind) or isinstance(inner.result.type, DistTensorType):
             return None
-        if isinstance(op, trace.ReshapeOp | trace.BroadcastOp):
-            return build.value(type(op), inner.inputs, op.result.type)
-        if isinstance(op, trace.TransposeOp) and isinstance(inner, trace.TransposeOp):
-            order = tuple(inner.permutation.data[dim] for dim in op.permutation.data)
-            return build.infer(trace.TransposeOp, *inner.inputs, permutation=NumbersAttr(order))
-        return None
+        return build.value(self.kind, inner.inputs, op.result.type)
 
 
-class AbsorbBroadcast(Simplify):
+class MergeTransposes(Simplify[trace.TransposeOp]):
+    kind = trace.TransposeOp
+
+    def simplify(self, op: trace.TransposeOp, build: TraceBuilder) -> SSAValue | None:
+        inner = op.inputs[0].owner
+        if not isinstance(inner, self.kind) or isinstance(inner.result.type, DistTensorType):
+            return None
+        order = [inner.permutation.data[dim] for dim in op.permutation.data]
+        return build.transpose(inner.inputs[0], order)
+
+
+class AbsorbBroadcast(Simplify[trace.ElementwiseOp]):
     """A broadcast that the elementwise op after it would do anyway."""
 
-    def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
-        if not isinstance(op, trace.ElementwiseOp):
-            return None
-        for position, operand in enumerate(op.inputs):
+    kind = trace.ElementwiseOp
+
+    def simplify(self, op: trace.ElementwiseOp, build: TraceBuilder) -> SSAValue | None:
+        for number, operand in enumerate(op.inputs):
             if isinstance(operand.owner, trace.BroadcastOp) and not _is_placed(operand.owner):
-                operands = [
-                    *op.inputs[:position],
-                    *operand.owner.inputs,
-                    *op.inputs[position + 1 :],
-                ]
+                operands = [*op.inputs[:number], *operand.owner.inputs, *op.inputs[number + 1 :]]
                 shapes = [shape_of(value) for value in operands]
                 if factors.elementwise(shapes).result_shape(shapes) == shape_of(op.result):
                     return build.value(type(op), operands, op.result.type)
         return None
 
 
-class SliceOnePiece(Simplify):
+class SliceOnePiece(Simplify[trace.SliceOp]):
     """The only slice of a concatenation, if it lies within one of the operands."""
 
-    def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
-        if not isinstance(op, trace.SliceOp):
-            return None
+    kind = trace.SliceOp
+
+    def simplify(self, op: trace.SliceOp, build: TraceBuilder) -> SSAValue | None:
         joined = op.inputs[0].owner
         if not isinstance(joined, trace.ConcatenateOp) or _is_placed(joined):
             return None
@@ -101,29 +114,29 @@ class SliceOnePiece(Simplify):
         for piece, shape in zip(joined.inputs, joined.shapes):
             ends = (first, first + step * (count - 1))
             if all(is_nonnegative(n) for end in ends for n in (end, shape[axis] - 1 - end)):
-                steps = () if op.steps is None else op.steps.data
-                return build.slice(piece, window.with_range(axis, first, count), steps)
+                return build.slice(piece, window.with_range(axis, first, count), op.all_steps())
             first -= shape[axis]
         return None
 
 
-class DropStrongZeros(Simplify):
-    """A finite constant other than zero leaves no zero to protect."""
+class DropStrongZeros(Simplify[trace.FunctionOp]):
+    """`strong_multiply` and its kin are plain, if an operand is a finite constant other than 0."""
 
-    def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
-        if not isinstance(op, trace.FunctionOp) or op.FUNCTION.name not in STRONG_ZEROS:
+    kind = trace.FunctionOp
+
+    def simplify(self, op: trace.FunctionOp, build: TraceBuilder) -> SSAValue | None:
+        if op.FUNCTION.name not in STRONG_ZEROS or has_complex(op):
             return None
-        splats = (trace.splat_of(x) for x in op.inputs)
-        if has_complex(op) or not any(x is not None and 0 < abs(x) < np.inf for x in splats):
+        if not any(x is not None and 0 < abs(x) < np.inf for x in map(trace.splat_of, op.inputs)):
             return None
         return build.apply(op.FUNCTION.ufunc.__name__, *op.inputs)
 
 
-class CastConstant(Simplify):
-    def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
-        if not isinstance(op, trace.CastOp) or (splat := trace.splat_of(op.inputs[0])) is None:
-            return None
-        if has_complex(op):
+class CastConstant(Simplify[trace.CastOp]):
+    kind = trace.CastOp
+
+    def simplify(self, op: trace.CastOp, build: TraceBuilder) -> SSAValue | None:
+        if (splat := trace.splat_of(op.inputs[0])) is None or has_complex(op):
             return None
         with np.errstate(all="ignore"):
             value = LiteralAttr.of(splat.astype(dtype_of(op.result)))
@@ -146,11 +159,13 @@ _QUOTIENTS_AND_ROOTS: dict[float, Callable[[Any], Any]] = {
 }
 
 
-class ReduceStrength(Simplify):
+class ReduceStrength(Simplify[trace.FunctionOp]):
     """Small powers become products, quotients and roots; division by 2**n a multiplication."""
 
-    def simplify(self, op: trace.TraceOp, build: TraceBuilder) -> SSAValue | None:
-        if not isinstance(op, trace.FunctionOp) or op.FUNCTION.name not in ("power", "divide"):
+    kind = trace.FunctionOp
+
+    def simplify(self, op: trace.FunctionOp, build: TraceBuilder) -> SSAValue | None:
+        if op.FUNCTION.name not in ("power", "divide"):
             return None
         x, splat = op.inputs[0], trace.splat_of(op.inputs[1])
         if splat is None or shape_of(x) != shape_of(op.result) or has_complex(op):
@@ -189,7 +204,9 @@ class CanonicalizePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         patterns = (
             DropIdentity(),
-            MergeChain(),
+            MergeChain(trace.ReshapeOp),
+            MergeChain(trace.BroadcastOp),
+            MergeTransposes(),
             AbsorbBroadcast(),
             SliceOnePiece(),
             CastConstant(),

@@ -25,6 +25,7 @@ from ..llvm.modules import isolated_core, verified
 from ..rewriting import SymbolNames
 
 MOST_INSTRUCTIONS = 500
+"""A kernel's body runs every branch of a core, so a long one is faster left as a call."""
 
 _TYPES: dict[str, Attribute] = {
     "float": builtin.f32,

@@ -200,7 +200,7 @@ def test_copies_and_partial_sums_of_a_per_shard_function():
 
 TEXT = """
 dist.mesh @mesh [2]
-func.func private @own(%x: tensor<4x2xf64>) -> tensor<4x1xf64> {
+func.func private @per_rank(%x: tensor<4x2xf64>) -> tensor<4x1xf64> {
   %0 = coll.scatter %x over @mesh [0] root 1 split 0 : tensor<2x2xf64>
   %1 = dist.redistribute_replica_to_shard %x over @mesh [0] split 0 : tensor<2x2xf64>
   %2 = trace.multiply %0, %1 : tensor<2x2xf64>
@@ -209,7 +209,7 @@ func.func private @own(%x: tensor<4x2xf64>) -> tensor<4x1xf64> {
 }
 func.func @main(%x: !dist.tensor<4x4xf64, @mesh, "S[1]">, %i: tensor<3xi64>, %y: tensor<6xf64>)
     -> (tensor<4x2xf64>, tensor<3x2xf64>, tensor<3xf64>, tensor<6xf64>) {
-  %0 = dist.call_local @own(%x) : !dist.tensor<4x2xf64, @mesh, "S[1]">
+  %0 = dist.call_local @per_rank(%x) : !dist.tensor<4x2xf64, @mesh, "S[1]">
   %1 = trace.softmax %0 axes [0] : tensor<4x2xf64>
   %2 = trace.strided %y [2, 1] : tensor<3x2xf64>
   %3 = trace.take %y, %i axis 0 rows [2, 9] : tensor<3xf64>
