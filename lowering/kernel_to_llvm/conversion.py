@@ -118,9 +118,8 @@ def _convert_entries(functions: Collection[func.FuncOp], declarations: Declarati
     summaries: dict[str, Summary] = {}
     for function, calls in _callees_first(functions).items():
         name, is_callee = function.sym_name.data, any(call.mesh is None for call in calls)
-        build, pointers = (_start_callee if is_callee else _start_entry_point)(
-            function, declarations
-        )
+        start = _start_callee if is_callee else _start_entry_point
+        build, pointers = start(function, declarations)
         summaries[name] = summary = _convert_body(function, (build, pointers), summaries)
         if is_callee:  # It gets an entry point as well, if anything else may run it.
             is_private = function.sym_visibility == StringAttr("private")

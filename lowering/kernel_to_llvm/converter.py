@@ -54,6 +54,8 @@ class Summary(NamedTuple):
 
 
 class BufferConverter(Converter):
+    """Call `begin`, give `values` the addresses of the arguments, and then `convert_body`."""
+
     def begin(self, mesh: Mesh, arena: SSAValue, summaries: dict[str, Summary]) -> None:
         self.mesh, self.arena, self.summaries = mesh, arena, summaries
         self.evaluators = ExtentValues(self, mesh), SaturatingExtentValues(self, mesh)
@@ -111,10 +113,12 @@ class BufferConverter(Converter):
         return self.address(self.arena, self.extent(self.allocated), builtin.i8)
 
     def allocate(self, size: Extent) -> SSAValue:
+        if not is_nonnegative(size):  # It must not shrink the arena under the earlier buffers.
+            self.reserve(0)
         pointer = self.arena_top()
         self.allocated += ALIGNMENT * ceildiv(size, ALIGNMENT)
         return pointer
 
     def reserve(self, size: Extent) -> None:
-        """Make sure that this many bytes lie above the top, for a callee to use as its arena."""
+        """Make the arena reach at least this many bytes above its present top."""
         self._peaks.append(self.allocated + size)

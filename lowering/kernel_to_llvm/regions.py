@@ -29,16 +29,15 @@ def call_symbol(name: str) -> str:
 
 
 class CheckedForLowering(ForLowering):
-    """Its bounds may be any integers."""
+    """Bounds and steps come from the user, and may be any integers."""
 
     may_wrap = True
 
     def lower(self, op: scf.ForOp, operands: Values, build: Converter) -> Lowered:
         if (constant_of(op.step) or 0) <= 0 or op.step.type == builtin.i1:
             is_positive = build.compare("sgt", operands[2], build.number(0, operands[2].type))
-            build.return_unless(
-                is_positive, build.status(op, "the step of a loop must be positive")
-            )
+            status = build.status(op, "the step of a loop must be positive")
+            build.return_unless(is_positive, status)
         return super().lower(op, operands, build)
 
 

@@ -91,9 +91,12 @@ class CmpiLowering(ConversionPattern):
 
 class CmpfLowering(ConversionPattern):
     def lower(self, op: arith.CmpfOp, operands: Values, build: Converter) -> Lowered:
+        if op.result.type != builtin.i1:
+            return None
         predicate = arith.CMPF_COMPARISON_OPERATIONS[op.predicate.value.data]
-        flag = f"_{predicate}" if predicate in ("false", "true") else predicate
-        return build.insert(llvm.FCmpOp(operands[0], operands[1], flag)).res
+        if predicate in ("false", "true"):  # xDSL cannot translate an llvm.fcmp with these.
+            return build.number(predicate == "true", builtin.i1)
+        return build.insert(llvm.FCmpOp(operands[0], operands[1], predicate)).res
 
 
 class SimdLowering(ConversionPattern):

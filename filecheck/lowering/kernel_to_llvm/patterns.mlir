@@ -16,6 +16,17 @@ func.func @AllocLowering() -> !kernel.buffer<999xf32> {
 
 // -----
 
+// The first buffer may be written before the check of the second's size fails.
+// CHECK-LABEL: @mw.AllocLowering_of_a_negative_size
+// CHECK-SAME: abi.arena = #trace<extent max({{.*}} + 640, 640)>
+func.func @AllocLowering_of_a_negative_size(%x: !kernel.buffer<[n]xf32>) {
+  %0 = kernel.alloc : !kernel.buffer<160xf32>
+  %1 = kernel.alloc : !kernel.buffer<[10 - n]xf32>
+  func.return
+}
+
+// -----
+
 // CHECK: abi.failures = {{.*}}"a view of
 // CHECK-LABEL: @mw.ViewLowering
 // CHECK: llvm.icmp "sge"

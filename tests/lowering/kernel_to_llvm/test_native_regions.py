@@ -103,6 +103,29 @@ def test_no_operand_of_a_scalar_op_kills_the_process(dtype):
         assert_same(native(*inputs), interpret(module, inputs))
 
 
+@pytest.mark.parametrize(
+    ("op", "result", "operand", "expected"),
+    [
+        ("arith.cmpf true, %x, %x : f32", "i1", np.float32("nan"), True),
+        ("arith.cmpf false, %x, %x : f32", "i1", np.float32(1), False),
+        ("math.round %x : f32", "f32", np.float32(-2.5), -3),
+        ("math.exp2 %x : f32", "f32", np.float32(3), 8),
+        ("math.ctlz %x : i32", "i32", np.int32(0), 32),
+        ("math.cttz %x : i32", "i32", np.int32(40), 3),
+    ],
+)
+def test_a_scalar_function(op, result, operand, expected):
+    type_ = f"{operand.dtype.kind}32"
+    call = compiled(f"""func.func @main(%a: {buffer(type_)}) -> {buffer(result)} {{
+      %x = kernel.read %a : {type_}
+      %r = {op}
+      %out = kernel.alloc : {buffer(result)}
+      kernel.write %r, %out
+      func.return %out : {buffer(result)}
+    }}""")
+    assert call(operand) == [expected]
+
+
 def test_a_trip_allocates_what_the_last_one_has_freed():
     def arena_and_result(trips):
         def loop(body):
