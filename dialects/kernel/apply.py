@@ -1,7 +1,8 @@
-"""The `kernel` ops that call a core: a function on the core dimensions of one batch element.
+"""The `kernel` ops that call a *core function*: what a generalised ufunc does per batch element.
 
-A core takes a flat memref for each operand, whose elements are dense and in row-major order, and
-then the extent of each named dimension. It gives an `i64`, which is zero unless it has failed.
+It works on the *core dimensions* of the operands, which a signature such as `(m,n),(n)->(m)` names.
+It takes a flat memref for each operand, whose elements are dense and in row-major order, and then
+the extent of each name. It gives an `i64`, which is zero unless it has failed.
 """
 
 from __future__ import annotations
@@ -32,10 +33,10 @@ def core_type(dtypes: Sequence[DType], numbers: int) -> builtin.FunctionType:
     return builtin.FunctionType.from_lists(inputs, [builtin.i64])
 
 
-def core_may_fail(core: func.FuncOp) -> bool:
-    if isinstance(source := core.attributes.get(SOURCE), StringAttr):
+def core_may_fail(function: func.FuncOp) -> bool:
+    if isinstance(source := function.attributes.get(SOURCE), StringAttr):
         return source_may_fail(source.data)
-    returned = None if core.is_declaration else core.get_return_op()
+    returned = None if function.is_declaration else function.get_return_op()
     status = returned and returned.operands[0].owner
     return not isinstance(status, arith.ConstantOp) or status.value != builtin.IntegerAttr(0, 64)
 
@@ -62,10 +63,10 @@ def core_requirements(signature: CoreSignature, shapes: Sequence[Shape]) -> Iter
 
 @irdl_op_definition
 class ApplyOp(LoopOp):
-    """Calls a core at each iteration, on the `:` dimensions of the operands, which come last.
+    """Calls a core function at each iteration, on the operands' `:` dimensions, which come last.
 
     Core loops run in order, on one thread. An output that is an input too starts with its values.
-    The core's numbers are `sizes`, or else the extents of the signature's names.
+    After its memrefs the function gets `sizes`, or else the extents of the signature's names.
     """
 
     name = "kernel.apply"
@@ -139,9 +140,9 @@ class ApplyOp(LoopOp):
 
 @irdl_op_definition
 class InvokeOp(IRDLOperation):
-    """In a task function, one call of a core. If that fails, the task ends and so does the call.
+    """In a task function, calls a core function. If that fails, so do the task and the program.
 
-    The operands are a memref and an offset for each of the core's memrefs, and then its extents.
+    The operands are a memref and an offset for each of the callee's memrefs, and then its extents.
     """
 
     name = "kernel.invoke"
@@ -153,6 +154,6 @@ class InvokeOp(IRDLOperation):
     def verify_(self) -> None:
         with verifying():
             type_, index = find_function(self, self.callee).function_type, builtin.IndexType()
-            expected = [own for t in type_.inputs for own in ([t] if t == index else [t, index])]
+            expected = [part for t in type_.inputs for part in ([t] if t == index else [t, index])]
             if list(self.operand_types) != expected or type_.outputs.data != (builtin.i64,):
                 raise ValueError(f"expected a core, and operands of types {format_list(expected)}")

@@ -95,12 +95,12 @@ class KernelBuilder(OpBuilder):
                 self.create(kernel.RequireOp, slack=ExtentAttr(slack), message=text)
 
     def map(
-        self, batch: Shape, core: Shape, ins: Sequence[Access], out: Access, body: Body
+        self, batch: Shape, core_loops: Shape, ins: Sequence[Access], out: Access, body: Body
     ) -> None:
         block = Block(arg_types=[access.argument_type() for access in ins])
         emit = BodyBuilder(block, self.location)
         emit.create(kernel.YieldOp, [body(emit, block.args)])
-        self.insert(kernel.MapOp.of(batch, core, ins, [out], Region(block)))
+        self.insert(kernel.MapOp.of(batch, core_loops, ins, [out], Region(block)))
 
     def copy(self, shape: Shape, source: Access, target: Access) -> None:
         self.map(shape, (), [source], target, lambda _, elements: elements[0])

@@ -1,6 +1,8 @@
 """Infers the factors of a `kernel.func` from its indices.
 
-A dimension and a loop are one factor if the loop is the whole index and runs over all of it.
+A factor is an index variable, along which sharding may split the function. A buffer's dimension and
+a kernel's loop are one factor if the loop is the whole index and runs over all of the dimension. So
+`batch [n] ins(%x[i0]) outs(%y[i0])` joins `%x` and `%y`, and `%x[i0 + 1]` keeps `%x` whole.
 """
 
 from __future__ import annotations
@@ -19,41 +21,43 @@ from .functions import KernelFuncOp
 from .matmul import MatmulOp
 from .ops import LoopOp, MapOp, scalar_reduction
 
-Slot = tuple[SSAValue | LoopOp, int]
+Axis = tuple[SSAValue | LoopOp, int]
 """A dimension of a buffer, or a loop of a kernel."""
 
 
-def _slots(holder: SSAValue | LoopOp) -> list[Slot]:
+def _axes(holder: SSAValue | LoopOp) -> list[Axis]:
     extents = holder.loops if isinstance(holder, LoopOp) else shape_of(holder)
     return [(holder, number) for number in range(len(extents))]
 
 
 class KernelFactors:
+    """Joins axes into factors by union-find."""
+
     def __init__(self, function: KernelFuncOp) -> None:
         args, ops = function.body.block.args, list(function.body.ops)
         self._ins, self._outs = args[: function.input_count.data], args[function.input_count.data :]
         loops = [op for op in ops if isinstance(op, LoopOp)]
         holders = [*args, *(value for op in ops for value in op.results), *loops]
-        slots = [slot for holder in holders for slot in _slots(holder)]
-        self._sets = DisjointSet(slots)
-        self._whole: list[Slot] = []
-        self._reductions: dict[SSAValue, tuple[str, list[Slot]]] = {}
+        axes = [axis for holder in holders for axis in _axes(holder)]
+        self._sets = DisjointSet(axes)
+        self._whole: list[Axis] = []
+        self._reductions: dict[SSAValue, tuple[str, list[Axis]]] = {}
         for op in ops:
             if isinstance(op, LoopOp):
                 self._link(op)
-                self._judge_core(op)
+                self._classify_core_loops(op)
             elif not isinstance(op, kernel.AllocOp):
-                self._whole += [slot for x in (*op.operands, *op.results) for slot in _slots(x)]
+                self._whole += [axis for x in (*op.operands, *op.results) for axis in _axes(x)]
         find = self._sets.find
         for holder in holders:
-            counts = Counter(map(find, _slots(holder)))
-            self._whole += [slot for slot, count in counts.items() if count > 1]
-        # A rule has one meaning for all the factors that its result lacks.
-        for out, (_, core) in self._reductions.items():
-            own = set(map(find, (*core, *_slots(out))))
-            self._whole += [slot for slot in slots if find(slot) not in own]
+            counts = Counter(map(find, _axes(holder)))
+            self._whole += [axis for axis, count in counts.items() if count > 1]
+        # A factor that a reduced result lacks would count as reduced, so all others stay whole.
+        for out, (_, core_loops) in self._reductions.items():
+            kept = set(map(find, (*core_loops, *_axes(out))))
+            self._whole += [axis for axis in axes if find(axis) not in kept]
         whole = set(map(find, self._whole))
-        free = dict.fromkeys(root for root in map(find, slots) if root not in whole)
+        free = dict.fromkeys(root for root in map(find, axes) if root not in whole)
         self._numbers = {root: number for number, root in enumerate(free)}
 
     def _link(self, op: LoopOp) -> None:
@@ -66,11 +70,11 @@ class KernelFactors:
                 numbers = () if entry is None else map(loop_number, symbols_of(entry))
                 self._whole += [(buffer, dim), *((op, n) for n in numbers if n is not None)]
 
-    def _judge_core(self, op: LoopOp) -> None:
-        """A core loop can be cut if it is only reduced, straight into a result."""
-        core = _slots(op)[len(op.batch.data) :]
+    def _classify_core_loops(self, op: LoopOp) -> None:
+        """A core loop can be split if it is only reduced, straight into a result."""
+        core_loops = _axes(op)[len(op.batch.data) :]
         if isinstance(op, MatmulOp):
-            reduced, core = {op.outs[0].buffer: "sum"}, core[2:]
+            reduced, core_loops = {op.outs[0].buffer: "sum"}, core_loops[2:]
         elif isinstance(op, MapOp):
             reduced = _directly_reduced(op)
         else:
@@ -78,13 +82,13 @@ class KernelFactors:
         if reduced is None or any(
             out not in self._outs or out.has_more_than_one_use() for out in reduced
         ):
-            self._whole += core
+            self._whole += core_loops
         else:
-            self._reductions |= {out: (name, core) for out, name in reduced.items()}
+            self._reductions |= {out: (name, core_loops) for out, name in reduced.items()}
 
     def of(self, holder: SSAValue | LoopOp) -> Factors:
         """The factor of each dimension or loop, or None where it must stay whole."""
-        return tuple(self._numbers.get(self._sets.find(slot)) for slot in _slots(holder))
+        return tuple(self._numbers.get(self._sets.find(axis)) for axis in _axes(holder))
 
     def factor_maps(self) -> list[FactorMap]:
         operands = tuple(map(self.of, self._ins))

@@ -21,6 +21,7 @@ class Matrix(NamedTuple):
 
     transposed: bool
     leading: Extent
+    """The stride from one row to the next, in elements."""
     slack: Extent
     """Negative if rows overlap."""
 
@@ -63,10 +64,10 @@ class MatmulOp(LoopOp):
     def matrices(self) -> list[Matrix]:
         """The left operand as m by k, the right as k by n, and the output as m by n."""
         matrices: list[Matrix] = []
-        core = self.core.data
+        sizes = self.core.data
         for access, (row, column) in zip(self.accesses, ((0, 2), (2, 1), (0, 1))):
             strides = access.strided(len(self.loops))[1][-3:]
-            matrix = blas_matrix((core[row], core[column]), (strides[row], strides[column]))
+            matrix = blas_matrix((sizes[row], sizes[column]), (strides[row], strides[column]))
             if matrix is None or strides[3 - row - column] != 0 or None in access.at:
                 raise ValueError(
                     f"index {format_index(access.at)} must use its two core loops only, "

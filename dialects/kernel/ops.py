@@ -1,5 +1,8 @@
 """The `kernel` dialect: loops over buffers.
 
+A *kernel* is one op with a nest of loops. Its outer *batch loops* are independent of each other,
+and its inner *core loops* are those that it may reduce over, as in a generalised ufunc.
+
 Loops are named `i0`, `i1`, ... in the order they are declared. An operand is a buffer with an
 index that is linear in them, which expresses broadcasting, transposition and slicing alike.
 """
@@ -12,7 +15,7 @@ from typing import NamedTuple, Self
 
 from xdsl.dialects import arith, builtin
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, Region, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
@@ -29,7 +32,7 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
 
 from ..support.abi import EXCEPTIONS
-from ..support.control_flow import RegionOp, data_flow_edges
+from ..support.control_flow import RegionOp
 from ..support.dtypes import DType, is_half
 from ..support.errors import UnfitError
 from ..support.extents import (
@@ -46,10 +49,8 @@ from ..support.extents import (
     total,
     unless_empty,
 )
-from ..support.in_place import in_place_arguments
-from ..support.literal import LiteralAttr
 from ..support.requirements import Requirement, check_requirements
-from ..support.shaped import BufferType, buffer_type, dtype_of, element_type, shape_of, shaped
+from ..support.shaped import BufferType, buffer_type, dtype_of, element_type, shape_of
 from ..support.syntax import (
     INPUTS,
     RESULT,
@@ -66,6 +67,16 @@ from ..support.syntax import (
     parse_value,
     verifying,
 )
+from .memory import (
+    AllocOp,
+    ConstantOp,
+    ViewOp,
+    check_writable,
+    input_count_of,
+    possible_roots,
+    root_of,
+)
+from .memory import carrier_of as carrier_of
 
 Index = tuple[Extent | None, ...]
 """One entry per dimension of a buffer. None, written `:`, hands the dimension to the body."""
@@ -89,6 +100,8 @@ def scalar_reduction(reduction: str, dtype: DType) -> str:
 
 
 class Access(NamedTuple):
+    """An operand of a kernel, as in `%x[i0 + 1, :]`. The dimension with `:` is its *column*."""
+
     buffer: SSAValue
     at: Index
 
@@ -111,35 +124,6 @@ class Access(NamedTuple):
     def argument_type(self) -> Attribute:
         column, dtype = self.column(), dtype_of(self.buffer)
         return scalar_type(dtype) if column is None else buffer_type(column[:1], dtype)
-
-
-def root_of(buffer: SSAValue) -> SSAValue:
-    """What a buffer is a view of: an allocation, a constant, an argument or a carried buffer."""
-    while isinstance(buffer, OpResult) and isinstance(buffer.op, ViewOp):
-        buffer = buffer.op.inputs[0]
-    return buffer
-
-
-def carrier_of(root: SSAValue) -> RegionOp | None:
-    """The loop or branch that has this buffer as a result, or as an argument of a region."""
-    owner = root.block.parent_op() if isinstance(root, BlockArgument) else root.owner
-    return owner if isinstance(owner, RegionOp) else None
-
-
-def possible_roots(buffer: SSAValue) -> list[SSAValue]:
-    """The allocations, constants and arguments that a buffer may lie in.
-
-    There is one, unless it is carried: each of two buffers that a loop swaps may be either.
-    """
-    if carrier_of(root := root_of(buffer)) is None:
-        return [root]
-    found = [root]
-    for root in found:
-        if (carrier := carrier_of(root)) is not None:
-            edge = next(edge for edge in data_flow_edges(carrier) if root in edge.targets)
-            sources = dict.fromkeys(root_of(source.value) for source in edge.sources)
-            found += [source for source in sources if source not in found]
-    return [root for root in found if carrier_of(root) is None]
 
 
 def _parse_index(parser: AttrParser) -> Index:
@@ -167,56 +151,8 @@ class IndicesAttr(Bare[tuple[Index, ...]]):
 
 
 @irdl_op_definition
-class AllocOp(IRDLOperation):
-    """Fresh memory: in the rank's arena, or the caller's if the function returns it."""
-
-    name = "kernel.alloc"
-    result = result_def(BufferType)
-    assembly_format = RESULT
-
-
-@irdl_op_definition
-class ConstantOp(IRDLOperation):
-    """Read-only memory with these elements."""
-
-    name = "kernel.constant"
-    value = prop_def(LiteralAttr)
-    result = result_def(BufferType)
-    traits = traits_def(Pure())
-    assembly_format = f"$value {RESULT}"
-
-    def verify_(self) -> None:
-        with verifying():
-            if self.value.is_splat:
-                raise ValueError("expected a list of all elements")
-            self.value.array(*shaped(self.result))
-
-
-@irdl_op_definition
-class ViewOp(IRDLOperation):
-    """The start of a buffer, seen with another shape or dtype."""
-
-    name = "kernel.view"
-    inputs = var_operand_def(BufferType)
-    result = result_def(BufferType)
-    traits = traits_def(Pure())
-    custom_directives = (Values,)
-    assembly_format = f"{INPUTS} {RESULT}"
-
-    def requirements(self) -> Iterator[Requirement]:
-        source, view = shaped(self.inputs[0]), shaped(self.result)
-        yield source.bytes - view.bytes, f"a view of {view} does not fit in {source}"
-
-    def verify_(self) -> None:
-        with verifying():
-            if len(self.inputs) != 1:
-                raise ValueError("expected one buffer")
-            check_requirements(self.requirements())
-
-
-@irdl_op_definition
 class RequireOp(IRDLOperation):
-    """Ends the call with a ValueError if the extent is negative."""
+    """Ends the call with a ValueError if the extent is negative: `n - 3` requires that n >= 3."""
 
     name = "kernel.require"
     slack = prop_def(ExtentAttr)
@@ -228,7 +164,7 @@ class RequireOp(IRDLOperation):
 
 
 class LoopOp(IRDLOperation, ABC):
-    """Independent `batch` loops around `core` loops, reading `ins` and writing `outs`."""
+    """A kernel: `batch` loops around `core` loops, which read `ins` and write `outs`."""
 
     buffers = var_operand_def(BufferType)
     batch = prop_def(ExtentsAttr)
@@ -240,7 +176,7 @@ class LoopOp(IRDLOperation, ABC):
     def of(
         cls,
         batch: Shape,
-        core: Shape,
+        core_loops: Shape,
         ins: Sequence[Access],
         outs: Sequence[Access],
         *regions: Region,
@@ -249,7 +185,7 @@ class LoopOp(IRDLOperation, ABC):
             operands=[access.buffer for access in (*ins, *outs)],
             properties={
                 "batch": ExtentsAttr(batch),
-                "core": ExtentsAttr(core),
+                "core": ExtentsAttr(core_loops),
                 "indices": IndicesAttr(tuple(access.at for access in (*ins, *outs))),
                 "input_count": NumberAttr(len(ins)),
             },
@@ -322,7 +258,7 @@ class LoopOp(IRDLOperation, ABC):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        batch, core = (
+        batch, core_loops = (
             parse_extents(parser) if parser.parse_optional_keyword(keyword) else ()
             for keyword in ("batch", "core")
         )
@@ -335,7 +271,7 @@ class LoopOp(IRDLOperation, ABC):
 
         ins, outs = accesses("ins"), accesses("outs")
         regions = [parser.parse_region() for _ in cls.get_irdl_definition().regions]
-        return cls.of(batch, core, ins, outs, *regions)
+        return cls.of(batch, core_loops, ins, outs, *regions)
 
     def print(self, printer: Printer) -> None:
         def print_access(access: Access) -> None:
@@ -351,30 +287,6 @@ class LoopOp(IRDLOperation, ABC):
         for region in self.regions:
             printer.print_string(" ")
             printer.print_region(region)
-
-
-def _input_count(op: Operation | None) -> int | None:
-    """For an op whose operands are `ins` and then `outs`."""
-    count = None if op is None else op.properties.get("input_count")
-    return count.data if isinstance(count, NumberAttr) else None
-
-
-def is_writable(buffer: SSAValue) -> bool:
-    return all(map(_is_writable_root, possible_roots(buffer)))
-
-
-def _is_writable_root(root: SSAValue) -> bool:
-    if isinstance(root, BlockArgument):
-        owner = root.block.parent_op()
-        if (count := _input_count(owner)) is not None:
-            return root.index >= count
-        return root.index in in_place_arguments(owner)
-    return not isinstance(root.owner, ConstantOp)
-
-
-def check_writable(buffer: SSAValue) -> None:
-    if not is_writable(buffer):
-        raise ValueError("arguments and constants are read-only; write to a kernel.alloc")
 
 
 @irdl_op_definition
@@ -432,11 +344,11 @@ class MapOp(LoopOp):
             expected = [access.argument_type() for access in self.outs]
             if [value.type for value in self.yielded] != expected:
                 raise ValueError(f"the body must yield types {format_list(expected)}")
-            core = {loop_name(loop) for loop in range(len(self.batch.data), len(self.loops))}
-            varying = self.varying(core, through_reductions=False)
+            core_loops = {loop_name(loop) for loop in range(len(self.batch.data), len(self.loops))}
+            varying = self.varying(core_loops, through_reductions=False)
             for out, value in zip(self.outs, self.yielded):
-                used = core & symbols_of(*out.position)
-                if used != core and (used or value in varying):
+                used = core_loops & symbols_of(*out.position)
+                if used != core_loops and (used or value in varying):
                     raise ValueError(
                         f"output index {format_index(out.at)} must use every core loop, "
                         "or none and take a reduced value"
@@ -454,6 +366,8 @@ def exception_name(stated: WordAttr | None) -> str:
 
 
 class BodyOp(IRDLOperation, ABC):
+    """An op on elements, in the body of a `kernel.map`."""
+
     inputs = var_operand_def()
     custom_directives = (Values,)
 
@@ -501,7 +415,7 @@ class ReduceOp(BodyOp):
 
 @irdl_op_definition
 class LoadOp(BodyOp):
-    """`%column, %index, %fill`: an element of a `:` operand, or `%fill` if it has no such."""
+    """`%column, %index, %fill`: an element of a `:` operand, or `%fill` if out of bounds."""
 
     name = "kernel.load"
     result = result_def()
@@ -548,7 +462,7 @@ def written_buffers(op: Operation) -> Sequence[SSAValue]:
 
     For a loop or a branch, these are the roots from outside it that its regions may write.
     """
-    if (count := _input_count(op)) is not None:
+    if (count := input_count_of(op)) is not None:
         return op.operands[count:]
     if isinstance(op, RegionOp):
         blocks = (block for region in op.regions for block in region.blocks)

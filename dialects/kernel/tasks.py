@@ -1,4 +1,7 @@
-"""The `kernel` ops that remain once loops have become task functions."""
+"""The `kernel` ops that remain once loops have become task functions.
+
+A *task function* is a `func.func` on memrefs that does a range of a kernel's iterations.
+"""
 
 from __future__ import annotations
 

@@ -18,6 +18,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, NoTerminator
 
+from ..support.control_flow import RegionOp
 from ..support.extents import Extent, Shape, is_nonnegative, substitute, symbol, symbols_of
 from ..support.shaped import BufferType, shape_of
 from ..support.syntax import (
@@ -65,6 +66,8 @@ class TilesOp(IRDLOperation):
                 )
             if isinstance(self.parent_op(), TilesOp):
                 raise ValueError("tiles cannot be nested")
+            if any(isinstance(op, RegionOp) for op in self.body.ops):
+                raise ValueError("a tile cannot hold a loop or a branch")
             roots = list(map(root_of, self.operands))
             for out in self.operands[self.input_count.data :]:
                 check_writable(out)
@@ -102,7 +105,8 @@ def always_holds(slack: Extent, place: Operation | None) -> bool:
     """Whether the extent is provably not negative in the body of this op."""
     if is_nonnegative(slack) or not isinstance(place, TilesOp):
         return is_nonnegative(slack)
-    # Counting a tile from the far end states its upper bound.
+    # The proof knows only that symbols are not negative. Counting tiles from the far end turns
+    # `tile0 < count` into such a fact.
     names = map(tile_name, range(len(place.grid.data)))
     flipped = {name: count - 1 - symbol(name) for name, count in zip(names, place.grid.data)}
     return is_nonnegative(substitute(slack, flipped))

@@ -1,4 +1,7 @@
-"""The signature of a generalised ufunc, and what a core's text tells. It needs no xDSL."""
+"""The signature of a generalised ufunc, and the LLVM IR of its core function. It needs no xDSL.
+
+The core function computes one element of the batch, from the core dimensions of the operands.
+"""
 
 import re
 from functools import lru_cache
@@ -9,7 +12,7 @@ Dims = tuple[str | int, ...]
 SOURCE = "abi.llvm"
 """On a declaration: a module of LLVM IR, whose function `@core` defines it."""
 FROM_NUMBA_MARK = "abi.numba"
-"""A failing status of this core is the address of numba's record of an exception."""
+"""A failing status of this core function is the address of numba's record of an exception."""
 
 _DIM = r"(?:[A-Za-z_]\w*|\d+)"
 _OPERAND = rf"\((?:{_DIM}(?:,{_DIM})*,?)?\)"
@@ -32,7 +35,7 @@ class CoreSignature(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """In the order in which a core gets their extents."""
+        """In the order in which the core function gets their extents."""
         return list(dict.fromkeys(d for dims in self.operands for d in dims if isinstance(d, str)))
 
     def __str__(self) -> str:
@@ -55,9 +58,11 @@ def parse_signature(text: str) -> CoreSignature:
 
 
 def undeclared_one(number: int, axis: int) -> str:
+    """The message for a length that turns out to be 1, where only a constant 1 broadcasts."""
     return f"input {number} has length 1 along axis {axis}, which was not declared broadcastable"
 
 
 def source_may_fail(source: str) -> bool:
+    """Whether `@core` in this LLVM IR can return a status other than zero."""
     body = re.search(r"^define [^\n]*@core\(.*?^}", source, re.MULTILINE | re.DOTALL)
     return body is None or any(code != "0" for code in re.findall(r"\bret i64 ([^\s,]+)", body[0]))

@@ -2,6 +2,7 @@
 
 The attribute has an entry for each result: the argument's number, or -1 for new memory. Tensor
 ops stay pure. From the `kernel` level on, such an argument is writable, and is itself returned.
+In the words of XLA and JAX, the argument is *donated*.
 """
 
 from xdsl.dialects.builtin import FunctionType
@@ -18,12 +19,12 @@ def in_place_arguments(function: Operation | None) -> tuple[int, ...]:
 
 
 def in_place_pairs(function: Operation) -> dict[int, int]:
-    """The argument of each result that has one."""
+    """By the number of a result, that of the argument whose memory receives it."""
     return {result: arg for result, arg in enumerate(in_place_arguments(function)) if arg >= 0}
 
 
 def check_in_place(function: Operation, types: FunctionType) -> None:
-    """Of a per-rank function, `types` are the global ones."""
+    """Raises ValueError. For a per-rank function, `types` must be those of the whole tensors."""
     if IN_PLACE not in function.attributes:
         return
     inputs, outputs = types.inputs.data, types.outputs.data

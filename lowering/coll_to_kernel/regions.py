@@ -1,8 +1,8 @@
 """Converts loops and branches, so that they carry only scalars and capture buffers.
 
 A carried tensor gets one buffer, from outside the loop, which is donated to the body. So an update
-of it works in place, and a tensor that is passed on as it is costs nothing. Any other is copied there
-at the end of the trip; `kernel-fuse` and `kernel-assign-buffers` remove that copy.
+of it works in place, and a tensor that is passed on as it is costs nothing. Any other is copied
+there at the end of the trip; `kernel-fuse` and `kernel-assign-buffers` remove that copy.
 
     %y = scf.for ... iter_args(%a = %x) {        copy %x to %y, unless the loop may overwrite %x
       %b = trace.exp %a                          scf.for ... {
@@ -85,7 +85,11 @@ def _claim(
 ) -> SSAValue | None:
     """Take the first of the wanted roots that is free, and that this result may overwrite."""
     for root in wanted:
-        if root in free and (root not in outer.in_place or result in outer.in_place):
+        if (
+            root is not None
+            and root in free
+            and (root not in outer.in_place or result in outer.in_place)
+        ):
             free.remove(root)
             return root
     return None

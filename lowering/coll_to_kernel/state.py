@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar, get_args
+from typing import Generic, TypeVar, get_type_hints
 
 from xdsl.builder import Builder
 from xdsl.dialects import func
@@ -115,12 +115,13 @@ class ConversionState:
 
 @dataclass
 class BufferizePattern(RewritePattern, ABC, Generic[OpT]):
-    """Converts the ops of type `OpT`, each once all those before it are converted."""
+    """Converts the ops of the type that `rewrite` takes, each after all those before it."""
 
     state: ConversionState
 
-    def __post_init__(self) -> None:
-        (self._op_type,) = get_args(vars(type(self))["__orig_bases__"][0])
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._op_type: type[OpT] = get_type_hints(cls.rewrite)["op"]
 
     def matches(self, op: OpT) -> bool:
         return True
@@ -130,6 +131,7 @@ class BufferizePattern(RewritePattern, ABC, Generic[OpT]):
         """`buffers` is the state of the op's block, and emits before the op."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        is_due = isinstance(op, self._op_type) and self.state.is_next(op)
-        if is_due and self.matches(op) and missing_pass(op) is None:
+        if not isinstance(op, self._op_type) or not self.state.is_next(op):
+            return
+        if self.matches(op) and missing_pass(op) is None:
             self.rewrite(op, self.state.start(op, rewriter))

@@ -33,7 +33,7 @@ TYPICAL_LENGTH = 2**16
 
 
 def _within(shape: Shape, index: Sequence[Extent]) -> Shape:
-    """An operand's part of the batch's index."""
+    """The batch's index, for an operand that broadcasts to the batch from this shape."""
     return tuple(0 if n == 1 else i for n, i in zip(shape, index[len(index) - len(shape) :]))
 
 
@@ -118,8 +118,11 @@ def _accumulate(
     )
 
 
-def _piece_lengths(op: VectorizeOp) -> list[int | None]:
-    """How to cut the batch, so that what accumulates is never stored for all of it."""
+def _tile_lengths(op: VectorizeOp) -> list[int | None]:
+    """The tile's length along each batch axis, or None for all of the axis.
+
+    A result that accumulates is reduced tile by tile, so its terms are never stored all at once.
+    """
     batch = op.batch()
     sizes: list[int | None] = [None] * len(batch)
     summed = {k: {*axes} for k in range(len(op.results)) if (axes := op.accumulated(k))}
@@ -131,14 +134,15 @@ def _piece_lengths(op: VectorizeOp) -> list[int | None]:
         return sizes
     for axis in sorted(set.intersection(*summed.values())):
         if (length := estimate(batch[axis], TYPICAL_LENGTH)) >= LEAST_CUT_LENGTH:
-            sizes[axis] = math.isqrt(length)  # As many pieces as one has elements.
+            sizes[axis] = math.isqrt(length)  # As many tiles as each has elements.
             break
     return sizes
 
 
 def _applied(buffers: Bufferization, op: VectorizeOp) -> list[View]:
+    """One `kernel.apply`, and kernels that reduce the results that accumulate."""
     build, batch, inputs = buffers.build, op.batch(), len(op.operands)
-    (batches, core_shapes), sizes = op.split_shapes(), _piece_lengths(op)
+    (batches, core_shapes), sizes = op.split_shapes(), _tile_lengths(op)
     (grid, starts, lengths), (_, index) = cut(batch, sizes), loops_for(batch)
     here = tuple(start + i for start, i in zip(starts, index))
     block = Block()

@@ -4,8 +4,10 @@ Tensor ops are pure, so a write to part of an argument gives a whole new tensor.
 would undo what other threads have written meanwhile to the other elements.
 
 The *chain* of a result is the ops through which it inherits elements of its argument: updates,
-scatters, the last operand of a `where`, reshapes, transposes and casts. Afterwards a chain has only
-ops that can work in the argument's own memory. Each other run of its ops ends in a masked store.
+scatters, the last operand of a `where`, reshapes, transposes and casts. Updates, scatters and
+reshapes can work in the argument's own memory. A *run* of other ops cannot: it is computed aside,
+and a masked update stores the elements that it has written. So `where(mask, new, x)` stores only
+where `mask` is true. The tensors that lie in the argument, one after another, are its *states*.
 
 A loop or a branch links chains: one leads to a carried tensor, and another from there to the yield.
 """
@@ -24,7 +26,7 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.interfaces import Bufferizable, Buffers
-from ...dialects.kernel.ops import carrier_of
+from ...dialects.kernel.memory import carrier_of
 from ...dialects.kernel.views import View, add_map, as_floats, loops_for
 from ...dialects.support.control_flow import Operand, data_flow_edges
 from ...dialects.support.dtypes import BOOL
@@ -81,7 +83,8 @@ def _inherited(op: Any) -> SSAValue | None:
             return None
 
 
-def _after(moves: _Moves, op: trace.TraceOp) -> _Moves:
+def _moves_after(moves: _Moves, op: trace.TraceOp) -> _Moves:
+    """The op merges with the last move if that is of its kind, and may undo it."""
     kind = type(op)
     last = moves[-1] if moves and moves[-1][0] is kind else None
     match op:
@@ -99,18 +102,18 @@ def _after(moves: _Moves, op: trace.TraceOp) -> _Moves:
 
 
 def _chain(value: SSAValue) -> tuple[SSAValue, list[trace.TraceOp]] | None:
-    """Where the value's unwritten elements come from, if they are where they were, and the ops."""
+    """The tensor where the value's chain starts, and its ops. None if they move the elements."""
     ops: list[Any] = []
     while (source := _inherited(value.owner)) is not None:
         ops.append(value.owner)
         value = source
     moves: _Moves = ()
     for op in reversed(ops):
-        moves = _after(moves, op)
+        moves = _moves_after(moves, op)
     return None if moves else (value, ops[::-1])
 
 
-def _after_op(op: Operation) -> TraceBuilder:
+def _builder_after(op: Operation) -> TraceBuilder:
     return TraceBuilder(Builder(InsertPoint.after(op)), op.location)
 
 
@@ -173,10 +176,10 @@ def _masked(
 
 
 def _in_place_chain(argument: SSAValue, ops: list[trace.TraceOp]) -> list[SSAValue]:
-    """Rewrites the chain, and gives its values that lie in the argument."""
+    """Ends each run of the chain with a masked update, and gives the states."""
     states, run, moves = [argument], list[trace.TraceOp](), _Moves()
     for op, following in zip(ops, [*ops[1:], None]):
-        moves, build = _after(moves, op), _after_op(op)
+        moves, build = _moves_after(moves, op), _builder_after(op)
         if not run and isinstance(op, trace.ReshapeOp | trace.ScatterOp):
             states.append(op.result)
         elif not run and isinstance(op, trace.UpdateOp):
@@ -211,7 +214,7 @@ def _part_chains(op: trace.ComplexOp) -> dict[int, tuple[SSAValue, list[trace.Tr
 
 def _in_place_parts(argument: SSAValue, op: trace.ComplexOp) -> list[SSAValue]:
     """Complex numbers are written part by part, so each part has a chain of its own."""
-    build, states, uses = _after_op(op), [argument], list(op.result.uses)
+    build, states, uses = _builder_after(op), [argument], list(op.result.uses)
     runs = {part: ops for part, (start, ops) in _part_chains(op).items() if start is argument}
     for part, value in enumerate(op.inputs):
         shape = shape_of(argument)
@@ -224,8 +227,8 @@ def _in_place_parts(argument: SSAValue, op: trace.ComplexOp) -> list[SSAValue]:
 
 def _chain_starts(value: SSAValue) -> list[SSAValue]:
     """The tensors that the value's unwritten elements come from."""
-    is_complex = isinstance(value.owner, trace.ComplexOp)
-    chains = _part_chains(value.owner).values() if is_complex else [_chain(value)]
+    op = value.owner
+    chains = _part_chains(op).values() if isinstance(op, trace.ComplexOp) else [_chain(value)]
     return [chain[0] for chain in chains if chain is not None]
 
 
@@ -259,7 +262,8 @@ def keep_writes_in_place(function: func.FuncOp) -> set[SSAValue]:
     returned, states = function.body.block.last_op, set[SSAValue]()
     assert returned is not None
     for result, number in in_place_pairs(function).items():
-        chains, reached = _chains_to(Operand(returned, result)), [function.args[number]]
+        chains = _chains_to(Operand(returned, result))
+        reached: list[SSAValue] = [function.args[number]]
         for start in reached:
             for end, targets in chains.pop(start, ()):
                 states.update((start, *_keep_chain_in_place(start, end.value), *targets))

@@ -27,9 +27,10 @@ from ...dialects.support.shaped import shape_of
 from ...dialects.support.syntax import ExtentsAttr
 from ..cpu.code import Code
 from ..cpu.loops import Number, Values
+from ..rewriting import called_symbols
 
 MOST_SCRATCH = 2**48
-"""In elements. Their bytes cannot overflow, and no machine has so many."""
+"""The longest `memref.alloca`: its size in bytes cannot overflow, yet no machine has so much."""
 
 
 def _is_memref(value: SSAValue) -> bool:
@@ -45,7 +46,7 @@ def _all(code: Code, conditions: Iterable[SSAValue]) -> SSAValue:
 
 
 def _within(code: Code, offset: Number, count: Number, length: Number) -> SSAValue:
-    """Unsigned, so that a negative number is too large, and with no sum that could overflow."""
+    """`offset + count <= length`. Unsigned, so that a negative number is too large."""
     offset, count, length = map(code.index, (offset, count, length))
     room = code.compute("subi", length, offset)
     return _all(code, [code.compare("ule", offset, length), code.compare("ule", count, room)])
@@ -58,14 +59,14 @@ def _lanes_within(code: Code, offsets: SSAValue, mask: SSAValue, length: Number)
 
 
 class _Checks:
-    """Of one function, which is given the length of each memref that it takes."""
+    """Guards the accesses of one function, which is given the length of each of its memrefs."""
 
     def __init__(self, function: func.FuncOp, checked: set[str]) -> None:
         self.function, self.checked = function, checked
         self.lengths: dict[SSAValue, Number] = {}
 
     def take_lengths(self) -> None:
-        """They come first among the numbers, as a task's range must stay last."""
+        """Add them as arguments right after the memrefs, as a task's range must stay last."""
         block = self.function.body.block
         memories = list(filter(_is_memref, block.args))
         first = memories[-1].index + 1 if memories else 0
@@ -110,9 +111,9 @@ class _Checks:
         return self.lengths[memory]
 
     def _condition(self, code: Code, op: Operation) -> SSAValue | None:
-        """That the op stays within its memory, if it touches any."""
+        """Whether the op stays within its memory. None if it needs no guard."""
         operands = list(op.operands)
-        lengths = [self._length(op, own) for own in operands if _is_memref(own)]
+        lengths = [self._length(op, memory) for memory in filter(_is_memref, operands)]
         if not lengths:
             return None
         match op:
@@ -129,7 +130,7 @@ class _Checks:
             case GemmOp():
                 return _matrices_within(code, op, lengths)
             case InvokeOp():
-                offsets = [operands[n + 1] for n, own in enumerate(operands) if _is_memref(own)]
+                offsets = [operands[n + 1] for n, x in enumerate(operands) if _is_memref(x)]
                 rests = [code.index(code.subtract(n, at)) for n, at in zip(lengths, offsets)]
                 self._pass_on(op, op.callee.string_value(), rests, 2)
                 return _all(code, (_within(code, at, 0, n) for n, at in zip(lengths, offsets)))
@@ -138,12 +139,13 @@ class _Checks:
         return None
 
     def _pass_on(self, op: Operation, callee: str, lengths: Values, gap: int) -> None:
+        """Give a checked callee the lengths, `gap` operands after the last memref."""
         if callee in self.checked:
-            first = max(n for n, own in enumerate(op.operands) if _is_memref(own)) + gap
+            first = max(n for n, x in enumerate(op.operands) if _is_memref(x)) + gap
             op.operands = [*op.operands[:first], *lengths, *op.operands[first:]]
 
     def _guard(self, code: Code, op: Operation, is_safe: SSAValue) -> None:
-        """Once it has failed, the function goes on with zeros, and its results are dropped."""
+        """Run the op only if it is safe. Otherwise note the failure, and go on with zeros."""
         copy = op.clone()
 
         def instead(code: Code) -> Values:
@@ -179,7 +181,7 @@ def _matrices_within(code: Code, op: GemmOp, lengths: Sequence[Number]) -> SSAVa
     m, n, k = op.inputs[9:]
     shapes = [(m, k), (k, n), (m, n)]
     numbers = [m, n, k, *op.inputs[2:9:3]]
-    conditions = [code.compare("ult", own, code.index(2**31)) for own in numbers]
+    conditions = [code.compare("ult", number, code.index(2**31)) for number in numbers]
     for position, is_flipped in enumerate((*op.transposed.data, False)):
         offset, leading = op.inputs[3 * position + 1 : 3 * position + 3]
         rows, columns = shapes[position][:: -1 if is_flipped else 1]
@@ -192,12 +194,7 @@ def _matrices_within(code: Code, op: GemmOp, lengths: Sequence[Number]) -> SSAVa
 
 
 def _refuse_recursion(functions: dict[str, func.FuncOp]) -> None:
-    calls = {
-        name: {
-            op.callee.string_value() for op in own.walk() if isinstance(op, func.CallOp | InvokeOp)
-        }
-        for name, own in functions.items()
-    }
+    calls = {name: called_symbols(function) for name, function in functions.items()}
     try:
         TopologicalSorter(calls).prepare()
     except CycleError as error:
@@ -207,7 +204,7 @@ def _refuse_recursion(functions: dict[str, func.FuncOp]) -> None:
 
 @dataclass(frozen=True)
 class CheckBoundsPass(ModulePass):
-    """Makes hand-written task functions, cores and launches of chunk programs check their bounds.
+    """Makes hand-written task and core functions, and `chunk.launch`, check their bounds.
 
     A function on memrefs is also passed their lengths, and an access outside them ends the call
     with an IndexError. A `chunk.launch` requires buffers that hold its chunks, whatever the
@@ -217,23 +214,23 @@ class CheckBoundsPass(ModulePass):
     name = "kernel-check-bounds"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        defined = (own for own in op.ops if isinstance(own, func.FuncOp))
-        functions = {own.sym_name.data: own for own in defined if len(own.body.blocks) == 1}
+        defined = (symbol for symbol in op.ops if isinstance(symbol, func.FuncOp))
+        functions = {f.sym_name.data: f for f in defined if len(f.body.blocks) == 1}
         _refuse_recursion(functions)
         checked = {
             name
             for name, function in functions.items()
             if any(map(_is_memref, function.args))
-            or any(isinstance(own, memref.AllocaOp) for own in function.walk())
+            or any(isinstance(nested, memref.AllocaOp) for nested in function.walk())
         }
-        for own in list(op.walk()):
-            if isinstance(own, chunk.LaunchOp):
-                KernelBuilder(_before(own), own.location).require(own.requirements())
-            elif isinstance(own, LaunchOp) and own.callee.string_value() in checked:
-                lengths = (product(shape_of(buffer)) for buffer in own.inputs)
-                own.sizes = ExtentsAttr((*lengths, *own.sizes.data))
-            elif isinstance(own, ApplyOp) and own.callee.string_value() in checked:
-                own.sizes = ExtentsAttr((*map(product, own.core_shapes()), *own.numbers()))
+        for call in list(op.walk()):
+            if isinstance(call, chunk.LaunchOp):
+                KernelBuilder(_before(call), call.location).require(call.requirements())
+            elif isinstance(call, LaunchOp) and call.callee.string_value() in checked:
+                lengths = (product(shape_of(buffer)) for buffer in call.inputs)
+                call.sizes = ExtentsAttr((*lengths, *call.sizes.data))
+            elif isinstance(call, ApplyOp) and call.callee.string_value() in checked:
+                call.sizes = ExtentsAttr((*map(product, call.core_shapes()), *call.numbers()))
         for name in sorted(checked):
             checks = _Checks(functions[name], checked)
             checks.take_lengths()

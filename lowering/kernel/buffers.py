@@ -17,8 +17,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects.coll import ops as coll
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.builder import KernelBuilder
+from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import Access, possible_roots, root_of
 from ...dialects.kernel.tiles import TilesOp
+from ...dialects.support.building import find_function
 from ...dialects.support.control_flow import nested_blocks, nested_ops
 from ...dialects.support.dtypes import BYTE
 from ...dialects.support.extents import Extent, estimate, largest
@@ -26,7 +28,7 @@ from ...dialects.support.shaped import shaped
 from ..rewriting import entry_functions, unexpected
 from .copies import Copy, as_copy, is_local
 from .order import Order, carries_buffers, has_checks, inner_blocks, lifetime_events, lifetimes
-from .swaps import swap_buffers
+from .swaps import narrow_to_border, swap_buffers
 
 MOST_WASTE = 8
 """A buffer takes no slot more than this many times its size: it could keep a large slot from its
@@ -98,8 +100,9 @@ def _compute_in_targets(block: Block) -> None:
         if copy is None or copy.window is not None or is_local(copy.target, block):
             continue
         source, target, alloc = copy.source, copy.target, copy.source.owner
-        is_temporary = isinstance(alloc, kernel.AllocOp) and alloc.parent is block
-        if is_temporary and _can_compute_in_target(copy, order):
+        if not isinstance(alloc, kernel.AllocOp) or alloc.parent is not block:
+            continue
+        if _can_compute_in_target(copy, order):
             build = KernelBuilder(Builder(InsertPoint.before(alloc)), alloc.location)
             order.touches[target] = sorted({*order.touches[target], *order.touches[source]})
             Rewriter.erase_op(copy.op)
@@ -166,11 +169,16 @@ class AssignBuffersPass(ModulePass):
     name = "kernel-assign-buffers"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in entry_functions(op):
+        functions = list(entry_functions(op))
+        ops = [nested for function in functions for nested in nested_ops(function.body.block)]
+        for nested in ops:
+            if isinstance(nested, coll.CollectiveOp):
+                raise unexpected(nested, self.name, "lower-to-chunk")
+        called = {
+            find_function(x, x.callee) for x in ops if isinstance(x, EnterOp) and x.mesh is None
+        }
+        for function in functions:
             body, *regions = nested_blocks(function.body.block)
-            for nested in nested_ops(body):
-                if isinstance(nested, coll.CollectiveOp):
-                    raise unexpected(nested, self.name, "lower-to-chunk")
             tiles = [nested for nested in nested_ops(body) if isinstance(nested, TilesOp)]
             for block in (body, *regions, *(nested.body.block for nested in tiles)):
                 _update_in_place(block)
@@ -178,6 +186,10 @@ class AssignBuffersPass(ModulePass):
                 for block in regions:
                     _compute_in_targets(block)
                 swap_buffers(function)
+            if function in called and not carries_buffers(function):
+                order = Order(body)  # A callee that updates its argument starts with a copy of it.
+                for copy in list(filter(None, map(as_copy, order.ops))):
+                    narrow_to_border(copy, order)
             for scope in (function, *tiles):
                 _share_slots(scope.body.block, scope.location)
                 _drop_unused(scope.body.block)

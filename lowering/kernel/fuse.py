@@ -55,45 +55,48 @@ class _Group:
 
     position: int
     batch: Shape
-    core: Shape
+    core_loops: Shape
     members: dict[MapOp, Shape]
     """From last to first, each with its own loops as indices in the group's."""
     stored: set[MapOp] = field(default_factory=set[MapOp])
+    """The members whose outputs still go to memory."""
 
     def writes_any(self, accesses: Sequence[Access]) -> bool:
         written = {root_of(out.buffer) for out in next(iter(self.members)).outs}
         return any(root_of(access.buffer) in written for access in accesses)
 
     def admit(self, producer: MapOp, index: Shape, needed_later: bool) -> bool:
-        """Take in a producer whose batch loops the members read at `index`, if that pays."""
-        loops = self.batch + self.core
-        names = symbols_of(*index)
+        """Take in a producer whose batch loops the members read at `index`, if that pays.
+
+        The group repeats the producer's work along each of its loops that `index` does not use,
+        unless those are the innermost. One that is `needed_later` is stored as well.
+        """
+        batch, core_loops, reduced = self.batch, self.core_loops, producer.core.data
+        loops, names = batch + core_loops, symbols_of(*index)
         used = [loop for loop in range(len(loops)) if loop_name(loop) in names]
         outermost = used == list(range(len(used)))
-        batch, core = self.batch, self.core
-        if producer.core.data:
-            # The loops along which the reduced value is broadcast become the core, if any.
-            batch, core = loops[: len(used)], loops[len(used) :] or producer.core.data
-            if not outermost or core != producer.core.data or (self.core and batch != self.batch):
+        if reduced:
+            # The loops along which the reduced value is broadcast become core loops, if any.
+            batch, core_loops = loops[: len(used)], loops[len(used) :] or reduced
+            if not outermost or core_loops != reduced or (self.core_loops and batch != self.batch):
                 return False
         elif not outermost and any(map(is_costly, producer.body.ops)):
             return False
-        extents = dict(zip(loop_indices(len(loops)), loops))
+        extents, count = dict(zip(loop_indices(len(loops)), loops)), len(batch + core_loops)
         visits_all = all(extents.get(i) == n for i, n in zip(index, producer.batch.data))
         if has_checks(producer) and (not visits_all or len(used) != len(index) or 0 in loops):
             return False
-        if needed_later:
-            each_once = len(used) == len(index) and len(used) in (len(batch), len(batch + core))
-            if not (visits_all and each_once and outermost):
-                return False
-        core_index = loop_indices(len(batch + core))[len(batch) :] if producer.core.data else ()
+        each_once = len(used) == len(index) and len(used) in (len(batch), count)
+        if needed_later and not (visits_all and each_once and outermost):
+            return False
+        core_index = loop_indices(count)[len(batch) :] if reduced else ()
         for out in next(iter(self.members)).outs:
             shared = (a for a in producer.ins if root_of(a.buffer) is root_of(out.buffer))
             if any(moved(access, index + core_index) != out for access in shared):
                 return False
         if needed_later:
             self.stored.add(producer)
-        self.batch, self.core = batch, core
+        self.batch, self.core_loops = batch, core_loops
         self.members[producer] = index + core_index
         return True
 
@@ -116,7 +119,7 @@ class _Planner:
         self.order, self.groups = Order(block), dict[Operation, _Group]()
         self.positions = self.order.positions
         self._products = list(accumulate(int(isinstance(op, MatmulOp)) for op in self.positions))
-        """How many there are up to each position."""
+        """How many matrix products there are up to each position."""
         self.written_arguments = [arg for arg in arguments if arg in self.order.writes]
         self.readers: dict[SSAValue, list[_Group]] = defaultdict(list)
         """The groups that read each buffer, from last to first."""
@@ -154,7 +157,7 @@ class _Planner:
         group = self.groups.get(min(readers, key=self._runs_at))
         if group is None or len(group.members) >= MOST_MEMBERS:
             return None
-        if self._overtakes_a_write(producer, group) or self._lingers(producer, group):
+        if self._overtakes_a_write(producer, group) or self._prolongs_inputs(producer, group):
             return None
         inside = [reader for reader in group.members if reader in readers]
         reads = {
@@ -183,7 +186,7 @@ class _Planner:
             for group in self.readers[access.buffer][: -NEAREST_SIBLINGS - 1 : -1]:
                 members = group.members
                 if (
-                    (group.batch, group.core) == (op.batch.data, op.core.data)
+                    (group.batch, group.core_loops) == (op.batch.data, op.core.data)
                     and group.position < deadline
                     and sum(len(m.body.ops) for m in (op, *members)) < 2 * MOST_MEMBERS
                     and sum(len(m.outs) for m in (op, *group.stored)) <= MOST_OUTPUTS
@@ -196,13 +199,16 @@ class _Planner:
                     return group
         return None
 
-    def _lingers(self, producer: MapOp, group: _Group) -> bool:
+    def _prolongs_inputs(self, producer: MapOp, group: _Group) -> bool:
         """A reduction that waited for a distant reader would keep its large inputs alive."""
         products = self._products[group.position] - self._products[self.positions[producer]]
         return bool(producer.core.data) and products > 0
 
     def _overtakes_a_write(self, producer: MapOp, group: _Group) -> bool:
-        """The group's own writes may be to the producer's inputs; `admit` sees where."""
+        """Whether the producer, in moving to the group, would pass a write to one of its buffers.
+
+        The group itself may write to the producer's inputs; `admit` checks where.
+        """
         position, end = self.positions[producer], group.position
         guarded = [root_of(out.buffer) for out in producer.outs]
         if has_checks(producer):
@@ -237,7 +243,7 @@ def _merge(group: _Group) -> None:
             yielded += results
     root = next(iter(group.members))
     block.add_op(kernel.YieldOp.create(operands=yielded, location=root.location))
-    fused = MapOp.of(group.batch, group.core, ins, outs, Region(block))
+    fused = MapOp.of(group.batch, group.core_loops, ins, outs, Region(block))
     fused.location = root.location
     Rewriter.insert_op(fused, InsertPoint.before(root))
     cse(fused)

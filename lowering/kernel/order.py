@@ -19,7 +19,7 @@ from ...dialects.kernel.apply import ApplyOp, core_may_fail
 from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import possible_roots, root_of, written_buffers
 from ...dialects.support.building import find_function
-from ...dialects.support.control_flow import RegionOp, ancestor_in, nested_ops, used_values
+from ...dialects.support.control_flow import RegionOp, nested_ops, used_values
 from ...dialects.support.shaped import BufferType
 
 
@@ -84,9 +84,8 @@ def carries_buffers(function: func.FuncOp) -> bool:
 class Order:
     """The positions of a block's ops, and of those that write each root, within one run of it."""
 
-    def __init__(self, scope: Block | func.FuncOp) -> None:
-        self.block = scope if isinstance(scope, Block) else scope.body.block
-        self.ops = list(self.block.ops)
+    def __init__(self, block: Block) -> None:
+        self.block, self.ops = block, list(block.ops)
         self.positions = {op: position for position, op in enumerate(self.ops)}
         self.writes: dict[SSAValue, list[int]] = defaultdict(list)
         for op, position in self.positions.items():
@@ -108,11 +107,6 @@ class Order:
         touches = self.touches[root]
         later = bisect_right(touches, self.positions[op])
         return self.ops[touches[later]] if later < len(touches) else None
-
-    def position_of(self, op: Operation) -> int | None:
-        """Of the op, or of the loop or branch that holds it. None if it lies outside the block."""
-        ancestor = ancestor_in(self.block, op)
-        return None if ancestor is None else self.positions[ancestor]
 
     def is_written(self, root: SSAValue, after: int, before: int) -> bool:
         """Whether an op strictly between two positions may write it."""

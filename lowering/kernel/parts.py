@@ -29,7 +29,7 @@ def moved(access: Access, loops: Shape) -> Access:
 
 
 def reindex(op: Operation, loops: Shape) -> None:
-    """The same for an op of a body."""
+    """Put `loops[k]` in the place of loop `ik`, in an op of a kernel's body."""
     if isinstance(op, kernel.IndexOp):
         op.index = ExtentAttr(at_loops([op.index.data], loops)[0])
 
@@ -65,10 +65,10 @@ def cut(extents: Shape, sizes: Sequence[int | None]) -> tuple[Shape, Shape, Shap
 
 
 def in_tiles(grid: Shape, ops: Sequence[Operation], location: LocationAttr) -> TilesOp:
-    """Wrap ops that lie in no block."""
-    own = {result for op in ops for result in op.results}
-    outs = dict.fromkeys(b for op in ops for b in kernel.written_buffers(op) if b not in own)
-    ins = dict.fromkeys(b for op in ops for b in op.operands if b not in own and b not in outs)
+    """A `kernel.tiles` around ops that lie in no block yet. It is passed the buffers they use."""
+    inner = {result for op in ops for result in op.results}
+    outs = dict.fromkeys(b for op in ops for b in kernel.written_buffers(op) if b not in inner)
+    ins = dict.fromkeys(b for op in ops for b in op.operands if b not in inner and b not in outs)
     block = Block(ops, arg_types=[buffer.type for buffer in (*ins, *outs)])
     inside = dict(zip((*ins, *outs), block.args))
     for buffer, argument in inside.items():
@@ -83,7 +83,7 @@ def in_tiles(grid: Shape, ops: Sequence[Operation], location: LocationAttr) -> T
 def extracted(
     op: MapOp,
     batch: Shape,
-    core: Shape,
+    core_loops: Shape,
     outs: Sequence[tuple[SSAValue, Access]],
     checks: Sequence[Operation],
     stored: Mapping[SSAValue, Access],
@@ -115,6 +115,6 @@ def extracted(
             clone.operands = [read(partials[nested])]
     results = [values[value] for value, _ in outs]
     block.add_op(kernel.YieldOp.create(operands=results, location=op.location))
-    part = MapOp.of(batch, core, ins, [access for _, access in outs], Region(block))
+    part = MapOp.of(batch, core_loops, ins, [access for _, access in outs], Region(block))
     part.location = op.location
     return part

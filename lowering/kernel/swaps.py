@@ -97,7 +97,7 @@ def _widen(move: Copy) -> Copy:
     return move._replace(source=source)
 
 
-def _narrow(copy: Copy, order: Order) -> None:
+def narrow_to_border(copy: Copy, order: Order) -> None:
     """Of a whole copy, keep only the border if the next kernel overwrites all within that."""
     op, target = order.next_touch(copy.target, copy.op), copy.target
     is_plain = copy.window is None and copy.source.type == target.type
@@ -308,6 +308,6 @@ def swap_buffers(function: func.FuncOp) -> None:
         moves = _find_moves(copies, windows, order_of)
         for copy in copies:
             if copy not in moves:
-                _narrow(copy, order_of(copy.op.parent))
+                narrow_to_border(copy, order_of(copy.op.parent))
         needed = {x for move in moves for x in move.roots if touches[x][-1:] > [position]}
         variables.swap_in(op, list(map(_widen, moves)), windows, needed)

@@ -1,0 +1,132 @@
+"""The `kernel` ops that give buffers, and which memory a buffer lies in.
+
+A buffer's *root* is what it is a view of. Buffers with different roots do not overlap, unless a
+loop or a branch carries one of them.
+"""
+
+from collections.abc import Iterator
+
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import Pure
+
+from ..support.control_flow import RegionOp, data_flow_edges
+from ..support.in_place import in_place_arguments
+from ..support.literal import LiteralAttr
+from ..support.requirements import Requirement, check_requirements
+from ..support.shaped import BufferType, shaped
+from ..support.syntax import (
+    INPUTS,
+    RESULT,
+    NumberAttr,
+    Values,
+    verifying,
+)
+
+
+@irdl_op_definition
+class AllocOp(IRDLOperation):
+    """Fresh memory: in the rank's arena, or the caller's if the function returns it."""
+
+    name = "kernel.alloc"
+    result = result_def(BufferType)
+    assembly_format = RESULT
+
+
+@irdl_op_definition
+class ConstantOp(IRDLOperation):
+    """Read-only memory with these elements."""
+
+    name = "kernel.constant"
+    value = prop_def(LiteralAttr)
+    result = result_def(BufferType)
+    traits = traits_def(Pure())
+    assembly_format = f"$value {RESULT}"
+
+    def verify_(self) -> None:
+        with verifying():
+            if self.value.is_splat:
+                raise ValueError("expected a list of all elements")
+            self.value.array(*shaped(self.result))
+
+
+@irdl_op_definition
+class ViewOp(IRDLOperation):
+    """The start of a buffer, seen with another shape or dtype."""
+
+    name = "kernel.view"
+    inputs = var_operand_def(BufferType)
+    result = result_def(BufferType)
+    traits = traits_def(Pure())
+    custom_directives = (Values,)
+    assembly_format = f"{INPUTS} {RESULT}"
+
+    def requirements(self) -> Iterator[Requirement]:
+        source, view = shaped(self.inputs[0]), shaped(self.result)
+        yield source.bytes - view.bytes, f"a view of {view} does not fit in {source}"
+
+    def verify_(self) -> None:
+        with verifying():
+            if len(self.inputs) != 1:
+                raise ValueError("expected one buffer")
+            check_requirements(self.requirements())
+
+
+def root_of(buffer: SSAValue) -> SSAValue:
+    """What a buffer is a view of: an allocation, a constant, an argument or a carried buffer."""
+    while isinstance(buffer, OpResult) and isinstance(buffer.op, ViewOp):
+        buffer = buffer.op.inputs[0]
+    return buffer
+
+
+def carrier_of(root: SSAValue) -> RegionOp | None:
+    """The loop or branch that has this buffer as a result, or as an argument of a region."""
+    owner = root.block.parent_op() if isinstance(root, BlockArgument) else root.owner
+    return owner if isinstance(owner, RegionOp) else None
+
+
+def possible_roots(buffer: SSAValue) -> list[SSAValue]:
+    """The allocations, constants and arguments that a buffer may lie in.
+
+    There is one, unless it is carried: each of two buffers that a loop swaps may be either.
+    """
+    if carrier_of(root := root_of(buffer)) is None:
+        return [root]
+    found = [root]
+    for root in found:
+        if (carrier := carrier_of(root)) is not None:
+            edge = next(edge for edge in data_flow_edges(carrier) if root in edge.targets)
+            sources = dict.fromkeys(root_of(source.value) for source in edge.sources)
+            found += [source for source in sources if source not in found]
+    return [root for root in found if carrier_of(root) is None]
+
+
+def input_count_of(op: Operation | None) -> int | None:
+    """For an op whose operands are `ins` and then `outs`."""
+    count = None if op is None else op.properties.get("input_count")
+    return count.data if isinstance(count, NumberAttr) else None
+
+
+def is_writable(buffer: SSAValue) -> bool:
+    return all(map(_is_writable_root, possible_roots(buffer)))
+
+
+def _is_writable_root(root: SSAValue) -> bool:
+    if isinstance(root, BlockArgument):
+        owner = root.block.parent_op()
+        if (count := input_count_of(owner)) is not None:
+            return root.index >= count
+        return root.index in in_place_arguments(owner)
+    return not isinstance(root.owner, ConstantOp)
+
+
+def check_writable(buffer: SSAValue) -> None:
+    if not is_writable(buffer):
+        raise ValueError("arguments and constants are read-only; write to a kernel.alloc")
