@@ -182,3 +182,59 @@ func.func @f(%x: !kernel.buffer<4x4xf32>) {
   kernel.apply @core as "(n)->()" batch [4] ins(%x[:, i0]) outs(%y[i0])
   func.return
 }
+
+// -----
+
+// A write to a carried buffer that may be an argument
+func.func @f(%x: !kernel.buffer<f32>) {
+  %one = arith.constant 1 : index
+  %half = arith.constant 0.5 : f32
+  %y = kernel.alloc : !kernel.buffer<f32>
+  %0 = scf.for %i = %one to %one step %one iter_args(%a = %y) -> (!kernel.buffer<f32>) {
+    // expected-error@below {{kernel.write: arguments and constants are read-only}}
+    kernel.write %half, %a
+    scf.yield %x : !kernel.buffer<f32>
+  }
+  func.return
+}
+
+// -----
+
+// A call with a result of another shape
+func.func private @g() -> !kernel.buffer<8xf32> {
+  %y = kernel.alloc : !kernel.buffer<8xf32>
+  func.return %y : !kernel.buffer<8xf32>
+}
+func.func @f() {
+  %y = kernel.alloc : !kernel.buffer<4xf32>
+  // expected-error@below {{kernel.enter: expected ins [] and outs [!kernel.buffer<8xf32>]}}
+  kernel.enter @g(%y) ins 0
+  func.return
+}
+
+// -----
+
+// A call whose result is its argument too
+func.func private @g(%x: !kernel.buffer<8xf32>) -> !kernel.buffer<8xf32> {
+  %y = kernel.alloc : !kernel.buffer<8xf32>
+  func.return %y : !kernel.buffer<8xf32>
+}
+func.func @f() {
+  %y = kernel.alloc : !kernel.buffer<8xf32>
+  // expected-error@below {{kernel.enter: a buffer that is written can be passed only once}}
+  kernel.enter @g(%y, %y) ins 1
+  func.return
+}
+
+// -----
+
+// A branch in a tile
+func.func @f() {
+  // expected-error@below {{kernel.tiles: a tile cannot hold a loop or a branch}}
+  kernel.tiles [2] ins() outs() {
+    %true = arith.constant true
+    scf.if %true {
+    }
+  }
+  func.return
+}
