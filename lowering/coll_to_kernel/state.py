@@ -19,8 +19,9 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects.coll.ops import CollectiveOp
 from ...dialects.interfaces import FactoredOp
-from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.builder import KernelBuilder
+from ...dialects.kernel.functions import EnterOp
+from ...dialects.kernel.ops import RequireOp
 from ...dialects.kernel.views import View
 from ...dialects.support.control_flow import is_scalar_op, nested_ops
 from ...dialects.support.in_place import in_place_pairs
@@ -54,7 +55,7 @@ class ConversionState:
     def __init__(self, function: func.FuncOp) -> None:
         self._in_place, block = keep_writes_in_place(function), function.body.block
         ops = (op for op in nested_ops(block) if not is_scalar_op(op))
-        self._pending = [op for op in ops if not isinstance(op, kernel.RequireOp)][::-1]
+        self._pending = [op for op in ops if not isinstance(op, RequireOp | EnterOp)][::-1]
         self._replaced: dict[Block | None, list[Operation]] = defaultdict(list)
         self.blocks: dict[Block | None, Bufferization] = {}
         """Those that are being converted."""
