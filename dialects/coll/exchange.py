@@ -12,6 +12,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from ..dist.ops import RANKS, find_mesh, local_shaped, spanned_mesh
+from ..support.dtypes import part_dtype
 from ..support.extents import Shape, axis_number, evaluate, is_nonnegative, product, symbols_of
 from ..support.layouts import Exchange, Halo, Layout
 from ..support.mesh import (
@@ -105,7 +106,8 @@ class ExchangeOp(CollectiveOp):
     """Each rank's shard of the `target` gets the elements of the `source` that lie in its place.
 
     Its other elements are those of a second operand, or else unspecified. With `reshape`, elements
-    correspond by their row-major order. A rank receives only what it lacks.
+    correspond by their row-major order. A rank receives only what it lacks. Layouts of complex
+    numbers also serve to exchange their real or imaginary parts.
     """
 
     name = "coll.exchange"
@@ -175,14 +177,14 @@ class ExchangeOp(CollectiveOp):
         return count * count if symbols_of(*extents) else 0
 
     def check(self, mesh: Mesh) -> None:
-        source, target, reshapes = self.geometry()
+        (source, target, reshapes), dtype = self.geometry(), dtype_of(self.result)
         if spanned_mesh(self) is None and not same_grid(source.mesh, target.mesh):
             raise ValueError(f"only a function with {RANKS} can reach another mesh")
         if spanned_mesh(self) is None and not self.group_axes():
             raise ValueError("nothing is split, so every rank can use its own copy")
         for stated in (self.source.data, self.target.data):
             _check_layout(stated.resolved(self))
-            if stated.tensor.tensor.dtype != dtype_of(self.result):
+            if dtype not in (whole := stated.tensor.tensor.dtype, part_dtype(whole)):
                 raise ValueError("both layouts must have the result's dtype")
         if source.halo is not None or (target.halo is not None and spanned_mesh(self)):
             raise ValueError("only the target of an exchange within one mesh can have a halo")
@@ -194,7 +196,7 @@ class ExchangeOp(CollectiveOp):
             raise ValueError("in each dimension, one of the layouts needs a step of 1")
         sides = [self.source.data, *[self.target.data] * len(self.inputs)]
         for stated, value in zip(sides, (*self.inputs, self.result)):
-            expected = local_shaped(DistTensorType(stated.tensor), self, mesh)
+            expected = local_shaped(DistTensorType(stated.tensor), self, mesh)._replace(dtype=dtype)
             if stated.halo is not None:
                 expected = expected._replace(shape=target.held(own_coordinates(mesh)).shape)
             if shaped(value) != expected:

@@ -186,7 +186,7 @@ def test_a_per_shard_function_calls_every_collective():
         out_placements={
             "sum": "S[0], R",
             "all": "R, S[1]",
-            "own": "S[0], S[0]",
+            "piece": "S[0], S[0]",
             "moved": "S[0], S[1]",
             "turned": "S[0], S[0]",
             "first": "R, S[1]",
@@ -198,7 +198,7 @@ def test_a_per_shard_function_calls_every_collective():
         return {
             "sum": rank.all_reduce(a @ rank.all_gather(b, 1, "x"), axis="y") * scale,
             "all": rank.all_gather(a, axis="x"),
-            "own": rank.reduce_scatter(a, 0, "max", axis=1),
+            "piece": rank.reduce_scatter(a, 0, "max", axis=1),
             "moved": rank.shift(a, -1, "y"),
             "turned": rank.all_to_all(a, split=0, join=1, axis="y"),
             "first": rank.broadcast(a, 1, "x"),

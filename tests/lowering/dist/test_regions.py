@@ -286,3 +286,10 @@ def test_a_mesh_that_only_looks_rows_up_still_raises():
     module = check(text, np.arange(4), np.arange(4))
     with pytest.raises(IndexError):
         run(module, [np.arange(1, 5), np.arange(4)])
+
+
+def test_a_carried_complex_array_is_exchanged_by_its_parts():
+    body = "%v = trace.transpose %u [1, 0] : !rows\nscf.yield %v"
+    text = in_loop("%x: !rows", "%u = %x : !rows", body, trips=3).replace("f64", "complex<f64>")
+    text = text.replace("[4]", "[2, 2]").replace('"S[0]"', '"S[0], S[1]"')
+    assert set(collectives(str(check(text, whole_numbers(8, 8) + 1j * np.eye(8))))) == {"exchange"}
