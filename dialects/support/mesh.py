@@ -285,6 +285,12 @@ def shard_box(shape: Shape, placement: Placement, mesh: Mesh, rank: Sequence[Ext
     return box
 
 
+@lru_cache(maxsize=4096)
+def local_box(shape: Shape, placement: Placement, mesh: Mesh) -> Box:
+    """The running rank's shard."""
+    return shard_box(shape, placement, mesh, own_coordinates(mesh))
+
+
 def position_in_group(mesh: Mesh, axes: Sequence[int]) -> Extent:
     """Of the running rank, among those that differ from it only along `axes`."""
     rank = own_coordinates(mesh)
@@ -294,7 +300,7 @@ def position_in_group(mesh: Mesh, axes: Sequence[int]) -> Extent:
 def held_shape(shape: Shape, placement: Placement, mesh: Mesh, ranks: Mesh) -> Shape:
     """The running rank's shard of a tensor on `mesh`, in a function that runs on `ranks`."""
     if same_grid(mesh, ranks):
-        return shard_box(shape, placement, mesh, own_coordinates(mesh)).shape
+        return local_box(shape, placement, mesh).shape
     shapes = [
         (0,) * len(shape) if rank is None else shard_box(shape, placement, mesh, rank).shape
         for rank in coordinates_in(mesh, ranks)

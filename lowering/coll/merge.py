@@ -95,7 +95,7 @@ class _Batch:
     waiting: dict[Operation, None] = field(default_factory=dict[Operation, None])
 
     def is_needed_by(self, op: Operation) -> bool:
-        return any(operand.owner in self.waiting for operand in used_values(op))
+        return bool(self.waiting) and any(x.owner in self.waiting for x in used_values(op))
 
     def close(self) -> None:
         for members in self.groups.values():

@@ -1,7 +1,6 @@
 """`coll-simplify`: drops, shares and replaces collectives, so that each rank receives less."""
 
-from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -12,13 +11,12 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import get_effects
-from xdsl.transforms.common_subexpression_elimination import OperationInfo
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ...dialects.coll import ops as coll
 from ...dialects.dist.ops import find_mesh
 from ...dialects.interfaces import RAISES
-from ...dialects.support.control_flow import nested_ops
+from ...dialects.support.control_flow import RegionOp, nested_ops
 from ...dialects.support.extents import axis_name, symbols_of
 from ...dialects.support.mesh import Box, own_coordinates
 from ...dialects.support.shaped import dtype_of, shape_of, tensor_type
@@ -47,14 +45,20 @@ def _erase_unused(block: Block) -> None:
             Rewriter.erase_op(op)
 
 
-def _share_equal(block: Block, known: ChainMap[OperationInfo, Operation]) -> None:
+def _share_equal(block: Block, known: dict[Hashable, Operation]) -> None:
     """Common subexpression elimination that takes in collectives, for the same reason."""
-    for op in list(block.ops):
-        for inner in blocks_of(op):
-            _share_equal(inner, known.new_child())
-        if op.results and not op.regions and get_effects(op) in _AS_GOOD_ONCE:
-            if (first := known.setdefault(OperationInfo(op), op)) is not op:
+    count = len(known)
+    for op in block.ops:
+        if op.regions:
+            for inner in blocks_of(op) if isinstance(op, RegionOp) else ():
+                _share_equal(inner, known)
+        elif op.results and get_effects(op) in _AS_GOOD_ONCE:
+            stated = (frozenset(op.properties.items()), frozenset(op.attributes.items()))
+            first = known.setdefault((op.name, *op.operands, op.result_types, stated), op)
+            if first is not op:
                 Rewriter.replace_op(op, (), first.results)
+    while len(known) > count:  # Nothing after the block can use what it makes.
+        known.popitem()
 
 
 class FormReduceScatter(RewritePattern):
@@ -162,7 +166,7 @@ class SimplifyPass(ModulePass):
             ):
                 _erase_unused(function.body.block)
                 hoist_collectives(function.body.block)
-                _share_equal(function.body.block, ChainMap())
+                _share_equal(function.body.block, {})
                 patterns = (FormReduceScatter(), CutFromWhole(), FormAllReduce())
                 apply_patterns(function, *patterns, repeat=True)
-                _share_equal(function.body.block, ChainMap())
+                _share_equal(function.body.block, {})

@@ -64,7 +64,7 @@ def _forwards(found: Found, axis: int, may_switch: bool) -> Entries:
         if not (may_switch and isinstance(node, EdgeNode) and found[node]):
             continuing = node.from_operands(axis, arriving, may_switch)
             found[node] = list(dict.fromkeys(found[node] + continuing))
-        return _add(arriving, (pair for s in found[node] for pair in zip(node.results, s.results)))
+        return _add(arriving, [pair for s in found[node] for pair in zip(node.results, s.results)])
 
     _to_fixed_point(found, visit, is_forwards=True)
     return arriving
@@ -76,7 +76,7 @@ def _backwards(found: Found, axis: int) -> Entries:
 
     def visit(node: Node) -> list[SSAValue]:
         found[node] = list(dict.fromkeys(found[node] + node.for_results(axis, requested)))
-        return _add(requested, (pair for s in found[node] for pair in node.requests(s)))
+        return _add(requested, [pair for s in found[node] for pair in node.requests(s)])
 
     _to_fixed_point(reversed(found), visit, is_forwards=False)
     return requested
@@ -89,8 +89,8 @@ def _should_split(found: Found, reached: set[Node], requested: Entries) -> set[N
     def visit(node: Node) -> list[SSAValue]:
         if node not in reached and any(not requested[x] or x in needed_whole for x in node.results):
             should_split.discard(node)
-        columns = zip(node.operands, *(strategy.operands for strategy in found[node]))
-        whole = (x for x, *taken in columns if node not in should_split or not split_dims(taken))
+        columns = zip(node.operands, *[strategy.operands for strategy in found[node]])
+        whole = [x for x, *taken in columns if node not in should_split or not split_dims(taken)]
         new = [value for value in whole if value not in needed_whole]
         needed_whole.update(new)
         return new

@@ -7,6 +7,7 @@ around loops. Costs are weighed by how often each block runs.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 
 from xdsl.dialects import arith, func, scf
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, SymbolRefAttr
@@ -49,8 +50,8 @@ def tensors_in(function: func.FuncOp) -> list[SSAValue]:
 
 def calls_in(op: Operation) -> list[func.CallOp]:
     """Those that it is or holds."""
-    ops = (op, *(inner for block in blocks_of(op) for inner in nested_ops(block)))
-    return [call for call in ops if isinstance(call, func.CallOp)]
+    ops = chain([op], *map(nested_ops, blocks_of(op)))
+    return [call for call in ops if type(call) is func.CallOp]
 
 
 def callee_of(call: func.CallOp) -> func.FuncOp:
@@ -159,7 +160,7 @@ def run_counts(functions: Sequence[func.FuncOp], trips: Callable[[LoopOp], int])
             assert op.parent is not None
             if isinstance(op, func.CallOp):
                 counts[callee_of(op).body.block] += counts[op.parent]
-            for block in blocks_of(op):
+            for block in blocks_of(op) if op.regions else ():
                 counts[block] = counts[op.parent] * (trips(op) if isinstance(op, LoopOp) else 1)
     return counts
 
@@ -167,7 +168,8 @@ def run_counts(functions: Sequence[func.FuncOp], trips: Callable[[LoopOp], int])
 def hoisting_point(user: Operation, value: SSAValue) -> Operation:
     """The outermost loop around the user that the value comes from outside of, or else the user."""
     point = op = user
-    while op.parent is not defining_block(value) and (parent := op.parent_op()) is not None:
+    home = defining_block(value)
+    while op.parent is not home and (parent := op.parent_op()) is not None:
         op = parent
         point = op if isinstance(op, LoopOp) else point
     return point

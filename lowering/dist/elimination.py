@@ -28,7 +28,7 @@ class Table(NamedTuple):
     @staticmethod
     def of(variables: tuple[int, ...], costs: NDArray[np.float64]) -> "Table":
         """For up to three variables in any order. One that is named twice gives the diagonal."""
-        ordered = tuple(sorted(set(variables)))
+        ordered = tuple(sorted({*variables}))
         if ordered != variables:
             letters = "".join("abc"[ordered.index(variable)] for variable in variables)
             costs = np.einsum(f"{letters}->{'abc'[: len(ordered)]}", costs)

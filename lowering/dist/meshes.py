@@ -21,12 +21,13 @@ from ...dialects.support.mesh import Placement
 from ...dialects.support.shaped import DistTensorType, dist_type, held_as, shaped
 from ...dialects.support.symbols import unchanging
 from ...dialects.verify import function_meshes, is_per_rank, on_different_meshes
-from ..rewriting import tensor_functions
 from .control_flow import call_tree, callee_of, calls_in, defined_values, root_functions, tensors_in
 
 
 def locally_called(module: ModuleOp) -> set[str]:
-    ops = (op for function in tensor_functions(module) for op in nested_ops(function.body.block))
+    """The names of the functions that a `dist.call_local` calls, and maybe of some kernels."""
+    functions = [op for op in module.ops if isinstance(op, func.FuncOp)]
+    ops = (op for function in functions for op in function.walk()) if functions[1:] else ()
     return {op.callee.string_value() for op in ops if isinstance(op, CallLocalOp)}
 
 
@@ -42,8 +43,9 @@ def global_functions(module: ModuleOp) -> Iterator[tuple[func.FuncOp, list[str]]
 def _global_functions(module: ModuleOp) -> Iterator[tuple[func.FuncOp, list[str]]]:
     per_shard = locally_called(module)
     for root in root_functions(module):
-        values = (value for function in call_tree(root) for value in tensors_in(function))
-        is_placed = any(isinstance(value.type, DistTensorType) for value in values)
+        is_placed = any(map(dist.stated_placement, root.args)) or any(
+            any(map(dist.stated_placement, tensors_in(function))) for function in call_tree(root)
+        )
         if is_placed or not (is_per_rank(root) or root.sym_name.data in per_shard):
             if names := function_meshes(root):
                 yield root, names

@@ -7,6 +7,7 @@ gives "S[0], P[sum]".
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from operator import contains
 
 from xdsl.ir import SSAValue
 
@@ -33,7 +34,7 @@ Entries = Mapping[SSAValue, set[Entry]]
 
 
 def split_dims(entries: Iterable[Entry]) -> set[int]:
-    return {entry for entry in entries if isinstance(entry, int)}
+    return {entry for entry in entries if type(entry) is int}
 
 
 class Node:
@@ -83,7 +84,7 @@ class Node:
 
     def requests(self, strategy: Strategy) -> Iterable[tuple[SSAValue, Entry]]:
         """What a strategy asks of the nodes that give its operands."""
-        return (pair for pair in zip(self.operands, strategy.operands) if isinstance(pair[1], int))
+        return [pair for pair in zip(self.operands, strategy.operands) if type(pair[1]) is int]
 
     def candidates(self, found: Iterable[Strategy]) -> list[Strategy]:
         return list(dict.fromkeys((self.replicated, *found)))
@@ -160,7 +161,7 @@ class OpNode(Node):
     def __init__(self, op: FactoredOp, mesh: Mesh, fastmath: bool) -> None:
         super().__init__(op.operands, op.results, mesh)
         self._op, self._fastmath = op, fastmath
-        self._factor_map, self._splits = op.factor_maps()[0], list(op.split_strategies())
+        self._splits = list(op.split_strategies())
         self._movements: dict[int, Exchange] = {}
         if isinstance(op, Fetching) and not is_passed_over(op):
             self._movements = op.movements(mesh)
@@ -185,10 +186,11 @@ class OpNode(Node):
             {entry for entries in given for entry in entries if isinstance(entry, str)}
         )
         others = self._splits if self._loses_split(given, axis, may_switch) else []
+        partial = self._op.partial_strategies(pending, self._fastmath) if pending else ()
         return others + [
             strategy
-            for strategy in (*self._splits, *self._op.partial_strategies(pending, self._fastmath))
-            if any(entry in entries for entry, entries in zip(strategy.operands, given))
+            for strategy in (*self._splits, *partial)
+            if any(map(contains, given, strategy.operands))
             and self._splits_major(strategy, axis, of_result=True)
         ]
 
@@ -197,15 +199,16 @@ class OpNode(Node):
         return [
             strategy
             for strategy in (self._splits if any(wanted) else ())
-            if any(entry in entries for entry, entries in zip(strategy.results, wanted))
+            if any(map(contains, wanted, strategy.results))
             and self._splits_major(strategy, axis, of_result=False)
         ]
 
     def _loses_split(self, given: Sequence[set[Entry]], axis: int, may_switch: bool) -> bool:
         """Whether an operand may arrive with a split that the op cannot keep, or not for free."""
-        windows = self._factor_map.windows
+        may_switch = may_switch and isinstance(self._op, Fetching | Partitionable)
+        factor_map = self._op.factor_maps()[0] if may_switch else None
         if self._reshape is not None:
-            if not may_switch or not windows:
+            if factor_map is None or not factor_map.windows:
                 return False
             whole = Placement.replicated(self.mesh)
             kept = {
@@ -217,14 +220,14 @@ class OpNode(Node):
                 )
             }
             return any(self._reshape.source.shape[dim] != 1 for dim in split_dims(given[0]) - kept)
-        may_switch = may_switch and self.runs == 1  # In a loop, a stencil exchanges halos.
-        return any(
-            shape_of(self.operands[number])[dim] != 1
-            for number, factors in enumerate(self._factor_map.operands)
-            for dim in split_dims(given[number])
-            if (may_switch and factors[dim] in windows)
-            or all(strategy.operands[number] != dim for strategy in self._splits)
-        )
+        for number, entries in enumerate(given):
+            lost = entries.difference([strategy.operands[number] for strategy in self._splits])
+            if factor_map is not None and self.runs == 1:  # In a loop, a stencil exchanges halos.
+                factors = factor_map.operands[number]
+                lost |= {dim for dim in split_dims(entries) if factors[dim] in factor_map.windows}
+            if lost and any(shape_of(self.operands[number])[dim] != 1 for dim in split_dims(lost)):
+                return True
+        return False
 
     def _splits_major(self, strategy: Strategy, axis: int, of_result: bool) -> bool:
         """False for a reshape that splits a minor dimension, where the major one divides evenly.

@@ -73,6 +73,7 @@ def _has_strategy(op: FactoredOp, mesh: Mesh) -> bool:
 
 def _check_placements(function: func.FuncOp) -> None:
     """What the patterns assume, and `dist-propagate` ensures."""
+    checked: set[object] = set()
     for op in (function, *nested_ops(function.body.block)):
         if is_composite(op):
             raise unexpected(op, PartitionPass.name, "trace-decompose")
@@ -83,10 +84,15 @@ def _check_placements(function: func.FuncOp) -> None:
             placements = filter(None, map(dist.stated_placement, (*op.operands, *op.results)))
             problem = "needs a replicated tensor" if next(placements).reduction else None
         elif isinstance(op, FactoredOp):
-            if not _has_strategy(op, dist.find_mesh(op, held_as(op.results[0]).mesh)):
+            # Programs repeat their layers, so most ops are like an earlier one.
+            key = (op.name, op.operand_types, op.result_types, *op.properties.items())
+            if key not in checked and not _has_strategy(
+                op, dist.find_mesh(op, held_as(op.results[0]).mesh)
+            ):
                 listed = " and ".join(f"'{placement_of(x)}'" for x in op.operands) or "nothing"
                 given = placement_of(op.results[0])
                 problem = f"cannot give '{given}' from {listed} without communication"
+            checked.add(key)
         if problem is not None:
             raise refuse(op, f"{op.name} {problem}; run dist-propagate first")
 

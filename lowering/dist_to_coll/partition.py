@@ -18,17 +18,23 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects.coll.ops import AllGatherOp
 from ...dialects.dist import ops as dist
-from ...dialects.support.control_flow import is_scalar, is_scalar_op, nested_ops
+from ...dialects.support.control_flow import is_scalar_op, nested_ops
 from ...dialects.support.extents import Extent
 from ...dialects.support.mesh import (
     Box,
     Mesh,
     group_size,
-    own_coordinates,
+    local_box,
     position_in_group,
-    shard_box,
 )
-from ...dialects.support.shaped import dtype_of, held_as, placement_of, shaped, tensor_type
+from ...dialects.support.shaped import (
+    DistTensorType,
+    dtype_of,
+    held_as,
+    placement_of,
+    shaped,
+    tensor_type,
+)
 from ...dialects.support.syntax import NumberAttr, NumbersAttr
 from ...dialects.trace.builder import TraceBuilder
 from ..dist.patches import Fetch, FetchPlan
@@ -54,10 +60,10 @@ class Partition:
     def box(self, value: SSAValue) -> Box:
         """The running rank's part of a global value."""
         tensor, _, placement = held_as(value)
-        return shard_box(tensor.shape, placement, self.mesh, own_coordinates(self.mesh))
+        return local_box(tensor.shape, placement, self.mesh)
 
     def local_type(self, value: SSAValue) -> Attribute:
-        if is_scalar(value.type):
+        if not isinstance(value.type, DistTensorType):  # A scalar.
             return value.type
         return tensor_type(self.box(value).shape, dtype_of(value))
 
@@ -72,7 +78,7 @@ class Partition:
     def record(self, values: Sequence[SSAValue], shards: Sequence[SSAValue]) -> None:
         for value, shard in zip(values, shards):
             self.shards[value], shard.name_hint = shard, shard.name_hint or value.name_hint
-            if is_scalar(value.type):  # The ops on scalars stay as they are.
+            if not isinstance(value.type, DistTensorType):  # The ops on scalars stay as they are.
                 value.replace_all_uses_with(shard)
 
     def on_shards(self, op: Operation, **changes: Attribute | None) -> Sequence[SSAValue]:
@@ -83,7 +89,7 @@ class Partition:
     ) -> Operation:
         """Emit an op of this kind that takes and gives the shards of what `op` does."""
         local = kind.create(
-            operands=[x if is_scalar(x.type) else self.shards[x] for x in op.operands],
+            operands=[self.shards.get(operand, operand) for operand in op.operands],
             result_types=list(map(self.local_type, op.results)),
             properties={name: value for name, value in properties.items() if value is not None},
             attributes=op.attributes,

@@ -10,7 +10,7 @@ from ...dialects.coll.exchange import ExchangeOp, LayoutAttr
 from ...dialects.support.dtypes import neutral
 from ...dialects.support.extents import Shape, estimate, total
 from ...dialects.support.layouts import Exchange, Layout
-from ...dialects.support.mesh import Box, Mesh, Placement, own_coordinates, shard_box
+from ...dialects.support.mesh import Box, Mesh, Placement, local_box, own_coordinates
 from ...dialects.support.shaped import Distributed, shape_of, tensor_type
 from ...dialects.support.syntax import NumberAttr, NumbersAttr, WordAttr
 from ...dialects.trace import ops as trace
@@ -37,13 +37,12 @@ def exchanged(
 
 def _cut(shape: Shape, axes: Sequence[int], placement: Placement, mesh: Mesh) -> Box:
     only = placement.with_entry(set(range(len(mesh.shape))) - set(axes), None)
-    return shard_box(shape, only, mesh, own_coordinates(mesh))
+    return local_box(shape, only, mesh)
 
 
 def _moved(build: TraceBuilder, x: SSAValue, held: Distributed, move: Move, mesh: Mesh) -> SSAValue:
     ((shape, dtype), mesh_name, before), (kind, axes, after) = held, move
-    rank = own_coordinates(mesh)
-    local = shard_box(shape, after, mesh, rank).shape
+    rank, local = own_coordinates(mesh), local_box(shape, after, mesh).shape
     if kind == "slice":
         return build.slice(x, _cut(shape_of(x), axes, after, mesh))
     if kind == "exchange":
