@@ -111,7 +111,7 @@ def _check_call(op: _CallingOp, given: Sequence[Shaped]) -> None:
         _check_per_shard(op, callee, given)
 
 
-def _check_per_shard(op: CallLocalOp, callee: func.FuncOp, given: Sequence[Shaped]) -> None:
+def _check_per_shard(op: _CallingOp, callee: func.FuncOp, given: Sequence[Shaped]) -> None:
     inputs, outputs = callee.function_type.inputs.data, callee.function_type.outputs.data
     if list(map(shaped, (*inputs, *outputs))) != list(given) or len(inputs) != len(op.operands):
         sides = (given[: len(op.operands)], given[len(op.operands) :])

@@ -5,7 +5,8 @@ rank's coordinates, or comes from a value that varies with no all-reduce or the 
 If a varying scalar steered a loop or a branch around a collective, some ranks would wait for ever.
 
 Replicas are uniform to the last bit: an all-reduce gives every rank the same bits, and the same
-kernel on the same elements sums in one order, however many threads run it.
+kernel on the same elements sums in one order, however many threads run it. That takes CPUs of one
+kind, as the width of their vectors decides the order.
 """
 
 from collections.abc import Iterator, Sequence

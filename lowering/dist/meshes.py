@@ -25,7 +25,7 @@ from .control_flow import call_tree, callee_of, calls_in, defined_values, root_f
 
 
 def locally_called(module: ModuleOp) -> set[str]:
-    """The names of the functions that a `dist.call_local` calls, and maybe of some kernels."""
+    """The names of the functions that a `dist.call_local` calls."""
     functions = [op for op in module.ops if isinstance(op, func.FuncOp)]
     ops = (op for function in functions for op in function.walk()) if functions[1:] else ()
     return {op.callee.string_value() for op in ops if isinstance(op, CallLocalOp)}
@@ -112,10 +112,7 @@ def assign_meshes(function: func.FuncOp, names: list[str]) -> MeshNames:
         inside = list(stated([x for inner in op.walk() for x in defined_values(inner)]).values())
         used = [meshes[value] for value in used_values(op) if value in meshes]
         if is_compound := isinstance(op, RegionOp | func.CallOp):
-            used += [
-                *inside,
-                *(name for call in calls_in(op) for name in of_callee(callee_of(call))),
-            ]
+            used += inside + [name for call in calls_in(op) for name in of_callee(callee_of(call))]
         if (distinct := list(dict.fromkeys(used)))[1:]:
             first, second = (dist.find_mesh(op, name) for name in distinct[:2])
             problem = f"{op.name}: {on_different_meshes(first, second)}"
