@@ -228,7 +228,7 @@ def _typed(options: Options, core_for: CoreFor, arguments: Sequence[Any]) -> tup
 class _Unchecked(InPython):
     """For finding the ranks of the results."""
 
-    def refuse(self, *_: Any) -> None:
+    def refuse(self, condition: Any, message: str, found: Length, expected: Length) -> None:
         pass
 
 
