@@ -58,15 +58,15 @@ class Buffer:
             raise program._refusal(f"[{first}:{end}] is not a range of {count}{self.name}")
         self._size = max(self._size, end)
         inner, outer, offset = self.rank._nesting
-        if self._kind == inner:  # In place only the enclosing buffer is named, as peers must.
+        if self._kind == inner:  # In place, chunks go by their names in the outer buffer.
             return Chunks(self.rank._buffers[outer], first + offset, end - first)
         return Chunks(self, first, end - first)
 
 
 class Chunks(NamedTuple):
-    """Consecutive chunks of one rank's buffer. An op on packets is the packet form of that op.
+    """Consecutive chunks of one rank's buffer. Ops pack and unpack those that are packets.
 
-    The ops run in the thread `block` of the rank that owns `self`, and give the chunks written.
+    The ops run in the thread `block` of the rank that owns `self`, and return what they write.
     """
 
     buffer: Buffer
@@ -108,7 +108,7 @@ class Chunks(NamedTuple):
         return [Chunks(self.buffer, self.first + n * size, size) for n in range(count)]
 
     def group(self, other: Chunks) -> Chunks:
-        """The two as one. They must be neighbours."""
+        """Joins two adjacent ranges of chunks into one."""
         low, high = sorted((self, other), key=lambda chunks: chunks.first)
         if low.buffer is not high.buffer or low.first + low.size != high.first:
             raise self._program._refusal(f"{self} and {other} are not neighbours")
@@ -127,14 +127,14 @@ class Chunks(NamedTuple):
             raise self._program._refusal(f"{verb} needs {other} to be {where}")
 
     def copy(self, target: Chunks, block: Blocks = 0) -> Chunks:
-        """Within the rank. It packs into packets, and unpacks from them."""
+        """Copies them within the rank. This also packs into packets, and unpacks from them."""
         self._require(target, True, "copy")
         if target != self:
             self._program._move(steps.CopyOp, self.rank, block, [self], [target])
         return target
 
     def put(self, target: Chunks, block: Blocks = 0, port: bool | None = None) -> Chunks:
-        """To a peer: through memory, or through a port if asked to or if it is on another node."""
+        """Writes them to a peer: by a port if asked to or if it is on another node."""
         self._require(target, False, "put")
         program, source = self._program, self
         if not program._uses_port(self.rank, target.rank, port):
@@ -144,7 +144,7 @@ class Chunks(NamedTuple):
         return program._move(steps.PostOp, self.rank, block, [source], [target])
 
     def get(self, source: Chunks, block: Blocks = 0) -> Chunks:
-        """Fill these chunks from a peer's."""
+        """Fills these chunks from a peer's."""
         self._require(source, False, "get")
         if self._program._uses_port(self.rank, source.rank, None):
             return source.put(self, block)
@@ -157,7 +157,7 @@ class Chunks(NamedTuple):
         also: Sequence[Chunks] = (),
         block: Blocks = 0,
     ) -> Chunks:
-        """These and the others, of any ranks, into `out` or else here. `also` gets copies."""
+        """Reduces these and `others`, of any ranks, into `out` or else here, and into `also`."""
         program, out = self._program, self if out is None else out
         self._require(out, True, "reduce")
         also = [also] if isinstance(also, Chunks) else also
@@ -191,7 +191,7 @@ class Chunks(NamedTuple):
     def group_store(
         self, target: Chunks | None = None, ranks: Iterable[int] | None = None, block: Blocks = 0
     ) -> Chunks:
-        """A switch stores these chunks on all `ranks`, where `target` or else they lie here."""
+        """A switch stores these chunks on all `ranks`, at the index of `target` or of these."""
         self._require(target := self if target is None else target, True, "group_store")
         group = self._program._group(ranks)
         return self._program._move(steps.GroupStoreOp, self.rank, block, [self], [target], group)
@@ -206,7 +206,7 @@ class Chunks(NamedTuple):
         self.buffer.rank.flush(peer, **options)
 
     def expect(self, *inputs: Chunks) -> None:
-        """Of a custom collective: these output chunks end as the reduction of those inputs."""
+        """States a postcondition: these output chunks end as the reduction of those inputs."""
         self._program._expected.append((self, inputs, self._program._here()))
 
 
@@ -222,7 +222,7 @@ class Semaphore(NamedTuple):
 
 
 class PendingOp(NamedTuple):
-    """An op that is made once the scratch buffers have their places."""
+    """A recorded op. It can be made only once the scratch buffers have their offsets."""
 
     make: Callable[[], StepOp]
     order: int
@@ -231,6 +231,8 @@ class PendingOp(NamedTuple):
 
 
 class Rank:
+    """One rank's buffers, and the ops recorded for each of its thread blocks."""
+
     def __init__(self, program: ChunkBuilder, number: int, inputs: Shape, outputs: Shape) -> None:
         self.program, self.number, self._lengths = program, number, (inputs, outputs)
         self.input = Buffer(self, "i", "the input", len(inputs))
@@ -285,11 +287,11 @@ class Rank:
         self._add(block, partial(kind.of, [link], relaxed))
 
     def signal(self, peer: Chunks | Rank | int, **options: Any) -> None:
-        """It takes `block`, `port`, `relaxed`, and a `channel` that is by default the block's."""
+        """The options are `block`, `port`, `relaxed` and `channel`, by default the block's."""
         self._on_link(steps.SignalOp, peer, **options)
 
     def wait(self, peer: Chunks | Rank | int, **options: Any) -> None:
-        """For the peer's next signal on the same channel."""
+        """Waits for the peer's next signal on the same channel."""
         self._on_link(steps.WaitOp, peer, **options)
 
     def flush(self, peer: Chunks | Rank | int, block: int = 0, channel: int | None = None) -> None:
@@ -308,7 +310,7 @@ class Rank:
 
 
 class ChunkBuilder:
-    """The ops are meant in the order in which they are written. It adds no synchronisation."""
+    """Records ops, which are meant to act in that order. `chunk-synchronize` makes them do so."""
 
     def __init__(
         self,

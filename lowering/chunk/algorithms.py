@@ -1,7 +1,8 @@
 """The library's algorithms, in the chunk language. Each says only what moves, and in which order.
 
-A part is one chunk, and an all-reduce has a chunk for each rank. Every sum is formed on one rank
-and then copied, so that all get the same bits; only `one-shot` forms it on each.
+The part of a buffer that is for or from one peer is one chunk, and an all-reduce has a chunk for
+each rank. "Sum" stands for any reduction. Every sum is formed on one rank and then copied, so that
+all get the same bits; only `one-shot` forms it on each.
 """
 
 from collections import defaultdict
@@ -31,7 +32,7 @@ def _received(rank: Rank, sender: int) -> Chunks:
 
 
 def _workspace(rank: Rank) -> Buffer:
-    """Where it keeps its partial sums."""
+    """The buffer in which the rank keeps its partial sums."""
     if rank.program.collective == "allreduce":
         return rank.output
     return rank.input if rank.program.in_place else rank.scratch()
@@ -94,7 +95,7 @@ def _add_up(first: Chunks, others: Sequence[Chunks], out: Chunks, also: Sequence
 
 
 def all_pairs(program: ChunkBuilder) -> None:
-    """Every rank talks directly to every other. An all-reduce takes two shots."""
+    """Every rank talks to every other. In an all-reduce, rank r sums chunk r and then sends it."""
     if program.collective not in REDUCING:
         _direct(program)
         return
@@ -109,7 +110,7 @@ def all_pairs(program: ChunkBuilder) -> None:
 
 
 def _direct(program: ChunkBuilder) -> None:
-    """Each part goes straight to its rank. In place it waits in scratch, till its slot is sent."""
+    """Each part goes straight to its rank. In place, an all-to-all goes through scratch."""
     is_staged = program.in_place and program.collective in ("alltoall", "exchange")
     staged: list[tuple[Chunks, Chunks, int]] = []
     for rank, peer in _pairs(program):
@@ -123,7 +124,7 @@ def _direct(program: ChunkBuilder) -> None:
 
 
 def one_shot(program: ChunkBuilder) -> None:
-    """Each rank reads all inputs whole, each in an order of its own."""
+    """Each rank sums all the inputs by itself, starting with its own."""
     gathered = _gather_terms(program, lambda rank, _: rank.input[:])
     count, is_staged = len(program.ranks), program.in_place
     sums = [rank.scratch()[:count] if is_staged else rank.output[:] for rank in program.ranks]
@@ -134,7 +135,7 @@ def one_shot(program: ChunkBuilder) -> None:
 
 
 def _copy_local_part(program: ChunkBuilder) -> None:
-    """What a rank's output has from its own input, before anything is passed on."""
+    """Copies what a rank's output has from its own input, before anything is passed on."""
     is_rooted = program.collective in ROOTED
     if program.collective not in REDUCING or len(program.ranks) == 1:
         for rank in [program.ranks[program.root]] if is_rooted else program.ranks:
@@ -142,7 +143,7 @@ def _copy_local_part(program: ChunkBuilder) -> None:
 
 
 def ring(program: ChunkBuilder) -> None:
-    """Every rank talks only to its neighbours."""
+    """Each chunk goes round the ring to be summed (reduce-scatter), and again (all-gather)."""
     ranks, count, collective = program.ranks, len(program.ranks), program.collective
     if collective == "sendrecv":
         for rank in ranks:
@@ -167,7 +168,7 @@ Half = tuple[int, int]
 
 
 def _halving_rounds(count: int) -> list[list[tuple[Half, Half]]]:
-    """For each round, the ranges of ranks that part ways. A range keeps its own ranks' chunks."""
+    """For each round, the ranges of ranks that are halved. Each half sums its ranks' chunks."""
     rounds, ranges = list[list[tuple[Half, Half]]](), [(0, count)]
     while cuts := [((a, (a + b) // 2), ((a + b) // 2, b)) for a, b in ranges if b - a > 1]:
         rounds.append(cuts)
@@ -183,7 +184,7 @@ def _partners(cut: tuple[Half, Half]) -> Iterator[tuple[int, int, Half]]:
 
 
 def halving_doubling(program: ChunkBuilder) -> None:
-    """Partners swap half of what they sum, and then twice as much of what they have."""
+    """Rabenseifner's: a reduce-scatter by recursive halving, an all-gather by doubling."""
     ranks, rounds = program.ranks, _halving_rounds(len(program.ranks))
     _copy_local_part(program)
     sums = [rank.input for rank in ranks]
@@ -200,7 +201,7 @@ def halving_doubling(program: ChunkBuilder) -> None:
 
 
 def _tree(order: Sequence[Rank], span: slice, block: int) -> None:
-    """The children of entry k are entries 2k + 1 and 2k + 2."""
+    """Sums up a binary tree, and copies down it. Entry k has the children 2k + 1 and 2k + 2."""
     children = [order[2 * k + 1 : 2 * k + 3] for k in range(len(order))]
     sums = {rank: rank.input[span] for rank in order}
     for rank, below in reversed(list(zip(order, children))):
@@ -214,7 +215,7 @@ def _tree(order: Sequence[Rank], span: slice, block: int) -> None:
 
 
 def tree(program: ChunkBuilder) -> None:
-    """An all-reduce has two binary trees for half the data each, with few inner ranks in common."""
+    """An all-reduce uses a double binary tree, as NCCL does: each tree takes half the data."""
     ranks, middle = program.ranks, len(program.ranks) // 2
     if program.collective == "broadcast":
         _tree([ranks[program.root], *_peers(ranks[program.root])], slice(0, 1), 0)
@@ -225,7 +226,7 @@ def tree(program: ChunkBuilder) -> None:
 
 
 def packet(program: ChunkBuilder) -> None:
-    """All pairs, with flags in the data and so no signals: twice the bytes, but the least wait."""
+    """All pairs in the LL protocol, which needs no signals: twice the bytes, the least latency."""
     pairs = [(rank, peer) for rank, peer in _pairs(program) if peer is not rank]
     inbox = "first"
     for rank, peer in pairs:
@@ -246,7 +247,7 @@ def packet(program: ChunkBuilder) -> None:
 
 
 def switch(program: ChunkBuilder) -> None:
-    """The switch adds and copies, so that each rank moves its own part once."""
+    """The switch sums and multicasts (NVLS), so each rank moves only its own part, once."""
     for rank in [program.ranks[program.root]] if program.collective in ROOTED else program.ranks:
         chunk, target = _sent(rank, rank.number), _received(rank, rank.number)
         if len(program.ranks) == 1:

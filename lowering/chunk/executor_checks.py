@@ -1,7 +1,7 @@
 """Finds where MSCCL++'s executor would refuse a proved program, or not do what it says.
 
 That is where the program exceeds one of the executor's fixed sizes, or meets one of its known
-defects. docs/proofs.md lists those as Q1 to Q12.
+defects. docs/proofs.md calls those quirks, and lists them as Q1 to Q12.
 """
 
 from collections.abc import Iterator, Sequence

@@ -68,7 +68,7 @@ class _Flattener:
         self.ops: list[list[StepOp]] = [[] for _ in schedule.ranks]
         self.sent, self.awaited = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
         """How many signals so far, by sender and receiver."""
-        self.signal_numbers: dict[tuple[Event, int], int] = {}  # Which tells a peer of an event.
+        self.signal_numbers: dict[tuple[Event, int], int] = {}  # By event and by its receiver.
         self.hosts = schedule.program.hosts or [0] * len(schedule.ranks)
         self.packed = set[Address]()
         transfers = [transfer for event in schedule.order for transfer in event.transfers]
@@ -137,7 +137,7 @@ class _Flattener:
                 yield (kind if sources[0].peer is None else steps.GetOp).of(sources, [target])
 
     def _runs(self, targets: list[Address], count: int) -> Iterator[tuple[int, int, list[Address]]]:
-        """Offsets, lengths and targets, without packets that already have their value."""
+        """Cuts a transfer into (offset, length, targets), so that no packet is written twice."""
         rows = [[(r, b, first + n) for r, b, first in targets] for n in range(count)]
         if any(address in self.packed for row in rows for address in row):
             yield from ((n, 1, [a for a in rows[n] if a not in self.packed]) for n in range(count))
@@ -164,7 +164,7 @@ class _Flattener:
                 self.signal_numbers[event, peer] = self._signal(rank, peer)
 
     def _copy(self, rank: int, buffer: str) -> None:
-        """Between the caller's input or output, and where the program works on it."""
+        """Copies between the caller's input or output and the memory that stands in for it."""
         given = Ref(buffer, 0, len(self.lengths_of(rank, buffer)))
         working = self._ref(self.schedule.address(rank, buffer, 0), given.size, rank)
         if given.size and working != given:
@@ -172,6 +172,7 @@ class _Flattener:
             self._add(rank, steps.CopyOp.of([source], [target]))
 
     def _handshake(self, pairs: Sequence[tuple[int, int]]) -> None:
+        """The first rank of each pair signals, and the second waits."""
         signal_numbers = [self._signal(*pair) for pair in pairs]
         for (sender, receiver), number in zip(pairs, signal_numbers):
             self._wait(receiver, sender, number)

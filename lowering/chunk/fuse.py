@@ -120,7 +120,7 @@ def _join_in_runs(ops: Sequence[StepOp]) -> list[StepOp]:
 
 
 def _join_across_syncs(ops: Sequence[StepOp]) -> list[StepOp]:
-    """Other ops may need the sync that lay between the two, so it stays on both sides."""
+    """Joins reductions even across a sync. Other ops may need that, so it stays on both sides."""
     joined, sync = list[StepOp](), steps.SyncOp.create
     needs_sync = False
     for op in ops:
@@ -147,7 +147,7 @@ def _rewrite(program: ProgramOp, *rewrites: Callable[[Sequence[StepOp]], list[St
 
 
 def fuse_unproved(program: ProgramOp) -> None:
-    """For a program that is proved afterwards."""
+    """Fuses without the trial proofs of `fuse`, for a program that is proved afterwards anyway."""
     _rewrite(program, _join_in_runs, _join_across_syncs)
 
 

@@ -90,7 +90,7 @@ def _split_reduction(op: steps.ReduceOp, resolve: Callable[[Ref], Ref]) -> Itera
 
 
 def _split(op: StepOp, resolve: Callable[[Ref], Ref]) -> Iterator[StepOp]:
-    """Entries that shared an op did not share a thread, so syncs keep what relied on that."""
+    """Splits an op that is too long. Its entries change threads, so syncs must order them."""
     if isinstance(op, steps.ReduceOp):
         yield from _split_reduction(op, resolve)
         return
@@ -139,7 +139,8 @@ class LegalizePass(ModulePass):
 
     This is what `-t plan` does before it writes JSON. Chunks are padded to one aligned length, and
     long ops and blocks are split. The result is proved again, and checked against the executor's
-    limits and defects. All but the programs is removed, so collectives must be lowered first.
+    limits and known defects. Only the programs stay in the module, so collectives must be lowered
+    first.
     """
 
     name = "chunk-legalize"

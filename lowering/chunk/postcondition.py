@@ -17,7 +17,7 @@ MOST_SHOWN = 12  # Terms in a message, which should fit on a few lines.
 
 
 def expected_chunks(program: ProgramOp) -> Iterator[tuple[int, int, Contents]]:
-    """A rank, one of its output chunks, and what that must hold. `sendrecv` has none."""
+    """Yields each rank and output chunk with what it must hold. For `sendrecv`, nothing."""
     kind, ranks = program.collective.data, program.ranks
     stated = [(r, op) for r, rank in enumerate(ranks) for op in rank.expectations]
     for r, op in stated:
@@ -51,6 +51,8 @@ def wrong_chunk_counts(program: ProgramOp) -> Finding | None:
 
 
 class ContentTracker:
+    """What each subchunk holds so far in one launch, and the event that wrote it."""
+
     def __init__(self, schedule: Schedule) -> None:
         self.schedule, self._per_chunk = schedule, schedule.per_chunk
         self.held: dict[Address, Contents] = {}
@@ -94,12 +96,12 @@ class ContentTracker:
         return Finding("wrong", message, ops)
 
     def senders(self) -> list[int]:
-        """Of a `sendrecv`: whose input each rank's output begins with."""
+        """For a `sendrecv`, whose input each rank's output begins with."""
         places = (self.schedule.address(r, "o", 0) for r in range(len(self.schedule.ranks)))
         return [self.held.get(address, UNWRITTEN)[0][0] for address in places]
 
     def _of_sendrecv(self) -> Iterator[tuple[int, int, Contents]]:
-        """Any permutation without a fixed point will do. Else r is expected to get r - 1's."""
+        """Each rank must get another's input. If not, the error speaks of the rank before it."""
         senders, count = self.senders(), len(self.schedule.ranks)
         is_ring = sorted(senders) == [*range(count)] and all(s != r for r, s in enumerate(senders))
         for r, rank in enumerate(self.schedule.ranks):

@@ -51,6 +51,7 @@ class Proof(NamedTuple):
 
 
 def _unbalanced(schedule: Schedule) -> Iterator[Finding]:
+    """A launch must leave each counter as it found it, so that it can be repeated."""
     for counter in {**schedule.given, **schedule.taken}:
         given, taken = schedule.given[counter], schedule.taken[counter]
         if len(given) != len(taken):
@@ -110,6 +111,7 @@ def _move(event: Event, transfer: Transfer, clocks: VectorClocks, races: RaceChe
 
 
 def _launch(clocks: VectorClocks, races: RaceChecker) -> None:
+    """Replays the schedule under the executor's rules of order."""
     clocks.begin_launch()
     races.begin_launch()
     for event in clocks.schedule.order:
@@ -155,7 +157,7 @@ def _at_size(program: ProgramOp, subdivision: Subdivision) -> Proof:
     schedule, pooled = Schedule(program, subdivision), set[SyncCounter]()
     if (deadlock := find_deadlock(schedule)) is not None:
         return Proof([deadlock], schedule)
-    while True:
+    while True:  # Each counter whose signals prove to be unordered makes it start again.
         try:
             proof = _check_order(schedule, pooled)
             break

@@ -27,7 +27,7 @@ MOST_INSTANCES = 256  # Each needs thread blocks, and a GPU holds only a few hun
 
 
 def _ranges(program: ProgramOp) -> Iterator[tuple[int, str, int, int]]:
-    """Of every reference: the rank, the buffer that holds it in place, its first chunk and size."""
+    """Yields each reference's rank, outer buffer, first chunk and size."""
     nestings = [rank.nesting for rank in program.ranks]
     for number, rank in enumerate(program.ranks):
         for ref in (ref for op in steps.all_steps(rank) for ref in op.refs):
@@ -125,7 +125,7 @@ class _Replicator:
 
 
 def replicate(program: ProgramOp, count: int, policy: str, is_launched: bool = False) -> None:
-    """The result is not proved."""
+    """Changes the program in place, and leaves its proof to the caller."""
     if not 1 <= count <= MOST_INSTANCES:
         raise refuse(program, f"there can be 1 to {MOST_INSTANCES} instances, not {count}")
     if policy not in POLICIES:

@@ -35,6 +35,7 @@ def _pieces(block: BlockOp) -> list[list[StepOp]]:
 
 
 def _chain(rank: RankOp, block: BlockOp, pieces: Sequence[list[StepOp]]) -> None:
+    """Gives each piece a block, which waits on a semaphore for the one before it."""
     for earlier, later in pairwise(pieces):
         turn, sync = [rank.add_semaphore()], steps.SyncOp.create
         earlier += (*[sync()] * (not is_fence(earlier[-1])), steps.ReleaseOp.of(turn))

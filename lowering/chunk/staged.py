@@ -45,7 +45,7 @@ def _phases(kind: str, rank: int, peers: list[int], root: int | None, two_shots:
 def staged_program(
     kind: str, ranks: int, dtype: DType, reduction: str | None, root: int | None
 ) -> ProgramOp:
-    """Each part is `ANY_LENGTH` long. Above two ranks, an all-reduce takes two shots."""
+    """Each part is `ANY_LENGTH` long. Of three or more ranks, each sums only its share."""
     settings = {"reduction": reduction, "root": root, "double_scratch": True}
     program = new_program(kind, kind, dtype, UnknownLoc(), **settings)
     inputs, outputs = ((ANY_LENGTH,) * count for count in parts_of(kind, ranks))

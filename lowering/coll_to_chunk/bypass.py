@@ -140,16 +140,18 @@ class _Bypass:
             raise _CopyNeeded
         return readers
 
-    def _intact_source(self, readers: Sequence[MapOp]) -> SSAValue:
-        """The source, or a duplicate of it, that holds the kept elements until all are read."""
+    def _intact_source(self, readers: Sequence[MapOp]) -> SSAValue | None:
+        """The source, or a duplicate of it, that holds the kept elements until all are read.
+
+        None if the last reader updates the source in a loop, and so may use a second buffer.
+        """
         if not (writers := self.timeline.writers_between(self.source, self.copy, *readers)):
             return self.source
         for duplicate in self.timeline.duplicates(self.source, self.copy, *readers):
             return duplicate
         if writers != [readers[-1]] or not is_in_loop(self.timeline.block):
             raise _CopyNeeded
-        self._double_buffer(readers[-1])
-        return self.source
+        return None
 
     def _double_buffer(self, update: MapOp) -> None:
         """The kernel writes its box of a new buffer, which is completed and copied back whole."""
@@ -218,11 +220,13 @@ class _Bypass:
         is_worth_it = sizes.min() >= LEAST_BYTES or is_in_loop(self.timeline.block)
         if not is_worth_it or not self.timeline.allocates(self.target):
             raise _CopyNeeded
-        margins = {reader: self._margins(reader) for reader in self._readers()}
-        source = self._intact_source(list(margins))
+        source = self._intact_source(readers := self._readers())
+        margins = {reader: self._margins(reader) for reader in readers}
+        if source is None:
+            self._double_buffer(readers[-1])
         for reader, widths in margins.items():
             for kernel in (*_peel_edges(reader, widths), reader):
-                self._redirect(kernel, source)
+                self._redirect(kernel, source or self.source)
         Rewriter.erase_op(self.copy)
 
 

@@ -124,6 +124,7 @@ class LowerAllReduce(LowerGroupOp):
 
 
 def _may_overwrite(exchange: ExchangeOp, buffer: SSAValue, timeline: Timeline) -> bool:
+    """Whether the second operand, which has what is not received, can become the result."""
     root, now = root_of(buffer), timeline.time(exchange)
     if not timeline.allocates(root) or root_of(exchange.inputs[0]) is root:
         return False

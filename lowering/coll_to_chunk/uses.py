@@ -60,7 +60,7 @@ class Timeline:
         return self._times[ancestor]
 
     def allocates(self, buffer: SSAValue) -> bool:
-        """If so, the buffer lives for one run of the block, and no later trip reads it."""
+        """Whether the buffer lives for just one run of the block, so no later trip reads it."""
         owner = buffer.owner
         is_local = isinstance(owner, kernel.AllocOp) and owner.parent is self.block
         return is_local and not has_aliases(buffer)
