@@ -1,4 +1,8 @@
-"""The elementwise functions. One row makes the op, its verifier, its tracing and its kernel."""
+"""The table of elementwise functions. One row makes an op, its verifier, recording and kernel.
+
+`_row("add", f="arith.addf", iu="arith.addi")` says what computes one element: for floats, and for
+signed and unsigned integers. That is a scalar op, a function that emits several, or a `Formula`.
+"""
 
 import math
 from collections.abc import Callable, Mapping

@@ -52,6 +52,7 @@ def scatter_in_place(
 
 
 IN_PLACE: dict[str, Meaning] = {"update": update_in_place, "scatter": scatter_in_place}
+"""For a caller that no longer needs the first operand: these overwrite it, and take no shape."""
 
 
 def out_of_bounds(index: int, axis: int, count: int) -> IndexError:

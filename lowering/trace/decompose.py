@@ -47,7 +47,9 @@ class DecomposePass(ModulePass):
     name = "trace-decompose"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        # A decomposition may use other composites.
-        while any(map(is_composite, op.walk())):
+        has_changed = False
+        while any(map(is_composite, op.walk())):  # A decomposition may use other composites.
             apply_patterns(op, Decompose())
+            has_changed = True
+        if has_changed:
             reconcile_types(op)
