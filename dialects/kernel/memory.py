@@ -92,20 +92,20 @@ def carrier_of(root: SSAValue) -> RegionOp | None:
     return owner if isinstance(owner, RegionOp) else None
 
 
-def possible_roots(buffer: SSAValue) -> list[SSAValue]:
-    """The allocations, constants and arguments that a buffer may lie in.
+def possible_roots(*buffers: SSAValue) -> list[SSAValue]:
+    """The allocations, constants and arguments that these buffers may lie in.
 
-    There is one, unless it is carried: each of two buffers that a loop swaps may be either.
+    A buffer has one, unless it is carried: of two that a loop swaps, each may be either.
     """
-    if carrier_of(root := root_of(buffer)) is None:
-        return [root]
-    found = [root]
-    for root in found:
-        if (carrier := carrier_of(root)) is not None:
+    pending, found, seen = list(buffers), dict[SSAValue, None](), set[SSAValue]()
+    for root in map(root_of, pending):
+        if (carrier := carrier_of(root)) is None:
+            found[root] = None
+        elif root not in seen:
             edge = next(edge for edge in data_flow_edges(carrier) if root in edge.targets)
-            sources = dict.fromkeys(root_of(source.value) for source in edge.sources)
-            found += [source for source in sources if source not in found]
-    return [root for root in found if carrier_of(root) is None]
+            seen.update(edge.targets)
+            pending += (source.value for source in edge.sources)
+    return list(found)
 
 
 def input_count_of(op: Operation | None) -> int | None:

@@ -468,8 +468,7 @@ def written_buffers(op: Operation) -> Sequence[SSAValue]:
         blocks = (block for region in op.regions for block in region.blocks)
         steps = (step for block in blocks for step in block.ops)
         written = (buffer for step in steps for buffer in written_buffers(step))
-        roots = dict.fromkeys(root for buffer in written for root in possible_roots(buffer))
-        return [root for root in roots if not op.is_ancestor(root.owner)]
+        return [root for root in possible_roots(*written) if not op.is_ancestor(root.owner)]
     if op.results or op.has_trait(IsTerminator):
         return ()
     return [operand for operand in op.operands if isinstance(operand.type, BufferType)]

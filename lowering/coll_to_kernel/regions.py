@@ -22,6 +22,7 @@ from ...dialects.kernel.ops import root_of
 from ...dialects.kernel.views import View
 from ...dialects.support.control_flow import LoopOp, RegionOp, used_values
 from ...dialects.support.shaped import shaped
+from ..kernel.order import inner_blocks
 from .bufferization import Bufferization
 from .state import BufferizePattern, ConversionState, is_tensor
 
@@ -38,10 +39,6 @@ def _captured(op: RegionOp, outer: Bufferization) -> dict[SSAValue, View]:
     return {value: outer.view(value) for value in _tensors(used_values(op)[len(op.operands) :])}
 
 
-def _blocks(op: RegionOp) -> list[Block]:
-    return [block for region in op.regions for block in region.blocks]
-
-
 def _holder(terminator: Operation) -> RegionOp:
     holder = terminator.parent_op()
     assert isinstance(holder, RegionOp)
@@ -54,7 +51,7 @@ def _arguments(block: Block, buffers: Sequence[SSAValue]) -> dict[SSAValue, View
 
 def _leave(state: ConversionState, op: RegionOp, results: Sequence[SSAValue]) -> None:
     """Move the converted regions to an op without tensors. `results` has the tensors' buffers."""
-    for block in _blocks(op):
+    for block in inner_blocks(op):
         assert block.last_op is not None
         state.close(block.last_op, _scalars(block.last_op.operands))
     new = type(op).create(
@@ -156,7 +153,7 @@ class EnterIf(BufferizePattern[scf.IfOp]):
                 continue
             if (stays or buffers.is_last_use(value, op)) and buffers.vacate(root, op, stays, ()):
                 donated.append(root)
-        for block in _blocks(op):
+        for block in inner_blocks(op):
             self.state.open(block, captured, donated)
 
 
@@ -170,7 +167,7 @@ class ConvertIfYield(BufferizePattern[scf.YieldOp]):
         return isinstance(op.parent_op(), scf.IfOp)
 
     def rewrite(self, op: scf.YieldOp, buffers: Bufferization) -> None:
-        blocks = _blocks(branch := _holder(op))
+        blocks = inner_blocks(branch := _holder(op))
         if op.parent is not blocks[-1]:
             return
         outer, free = self.state.blocks[branch.parent], self.state.donated[branch]

@@ -149,8 +149,9 @@ class _Planner:
 
     def _join_readers(self, producer: MapOp) -> _Group | None:
         buffer, position = producer.outs[0].buffer, self.positions[producer]
-        readers = self._users(buffer) - {producer}
-        if len(producer.outs) > 1 or not self._is_allocated_here(buffer) or not readers:
+        if len(producer.outs) > 1 or not self._is_allocated_here(buffer):
+            return None
+        if not (readers := self._users(buffer) - {producer}):
             return None
         if buffer in producer.operands[:-1] or any(self.positions[r] < position for r in readers):
             return None
@@ -175,9 +176,10 @@ class _Planner:
     def _join_sibling(self, op: MapOp) -> _Group | None:
         """A later group with the same loops that reads the same elements, before any reads ours."""
         buffers, index = [out.buffer for out in op.outs], loop_indices(len(op.loops))
-        users = {user for buffer in buffers for user in self._users(buffer)} - {op}
         are_new = all(self._is_allocated_here(x) and op.operands.count(x) == 1 for x in buffers)
-        if not are_new or not users or has_checks(op):
+        if not are_new or has_checks(op):
+            return None
+        if not (users := {user for buffer in buffers for user in self._users(buffer)} - {op}):
             return None
         deadline = min(map(self._runs_at, users))
         for access in op.ins:

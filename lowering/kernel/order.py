@@ -33,10 +33,22 @@ def has_checks(op: Operation) -> bool:
     )
 
 
-def _touched_roots(op: Operation) -> Iterator[SSAValue]:
-    if not isinstance(op, (kernel.AllocOp, kernel.ViewOp)):
-        for value in (*used_values(op), *op.results):
-            yield from possible_roots(value) if isinstance(value.type, BufferType) else ()
+def _touches(ops: Iterable[Operation]) -> Iterator[tuple[Operation, SSAValue]]:
+    """For the ops of one block, the roots that each reads or writes.
+
+    A buffer that a loop or a branch gives may lie in any root that the loop or branch touches.
+    """
+    given: dict[SSAValue, dict[SSAValue, None]] = {}
+    for op in ops:
+        if isinstance(op, (kernel.AllocOp, kernel.ViewOp)):
+            continue
+        roots: dict[SSAValue, None] = {}
+        for value in used_values(op) if isinstance(op, RegionOp) else (*op.operands, *op.results):
+            if isinstance(value.type, BufferType):
+                roots |= given.get(root := root_of(value)) or {root: None}
+        if isinstance(op, RegionOp):
+            given |= dict.fromkeys(op.results, roots)
+        yield from ((op, root) for root in roots)
 
 
 def inner_blocks(op: Operation) -> list[Block]:
@@ -50,10 +62,9 @@ def lifetimes(ops: Iterable[Operation]) -> dict[SSAValue, tuple[Operation, Opera
     A buffer that the block returns is left out.
     """
     spans: dict[SSAValue, tuple[Operation, Operation]] = {}
-    for op in ops:
-        for root in _touched_roots(op):
-            if isinstance(root.owner, Operation) and root.owner.parent is op.parent:
-                spans[root] = (spans.get(root, (op,))[0], op)
+    for op, root in _touches(ops):
+        if isinstance(root.owner, Operation) and root.owner.parent is op.parent:
+            spans[root] = (spans.get(root, (op,))[0], op)
     return {root: span for root, span in spans.items() if not span[1].has_trait(IsTerminator)}
 
 
@@ -89,17 +100,15 @@ class Order:
         self.positions = {op: position for position, op in enumerate(self.ops)}
         self.writes: dict[SSAValue, list[int]] = defaultdict(list)
         for op, position in self.positions.items():
-            for buffer in written_buffers(op):
-                for root in possible_roots(buffer):
-                    self.writes[root].append(position)
+            for root in possible_roots(*written_buffers(op)):
+                self.writes[root].append(position)
 
     @cached_property
     def touches(self) -> dict[SSAValue, list[int]]:
         """The positions of the ops that read or write each root."""
         touches: dict[SSAValue, list[int]] = defaultdict(list)
-        for position, op in enumerate(self.ops):
-            for root in dict.fromkeys(_touched_roots(op)):
-                touches[root].append(position)
+        for op, root in _touches(self.ops):
+            touches[root].append(self.positions[op])
         return touches
 
     def next_touch(self, root: SSAValue, op: Operation) -> Operation | None:
