@@ -12,6 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
 from ...dialects.interfaces import FactoredOp
+from ...dialects.kernel.ops import RequireOp
 from ...dialects.support.building import OpBuilder, refuse
 from ...dialects.support.control_flow import RegionOp, RegionTerminator, is_scalar_op, nested_ops
 from ...dialects.support.mesh import Placement
@@ -51,7 +52,7 @@ def _prepare(function: func.FuncOp) -> None:
         elif isinstance(op, dist.ConstrainingOp):
             if not all(map(dist.stated_placement, op.results)):  # It is for per-rank functions.
                 raise unexpected(op, PropagatePass.name)
-        elif not (isinstance(op, ItemOp | _Forwarding) or is_scalar_op(op)):
+        elif not (isinstance(op, ItemOp | RequireOp | _Forwarding) or is_scalar_op(op)):
             raise refuse(op, f"{op.name} has no factors, so {PropagatePass.name} cannot shard it")
         if isinstance(op, StridedOp):  # As a lookup, it can be split along any dimension.
             build = TraceBuilder(Builder(InsertPoint.before(op)), op.location)

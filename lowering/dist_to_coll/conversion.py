@@ -15,6 +15,7 @@ from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp, CallOp, find_callee, is_per_shard
 from ...dialects.interfaces import FactoredOp, Fetching, Partitionable, Strategy
 from ...dialects.kernel.builder import KernelBuilder
+from ...dialects.kernel.ops import RequireOp
 from ...dialects.support.building import refuse
 from ...dialects.support.control_flow import RegionOp, RegionTerminator, is_scalar, nested_ops
 from ...dialects.support.layouts import is_local
@@ -205,7 +206,8 @@ class ApplyPartitionRule(PartitionPattern):
 class RunOnShards(PartitionPattern):
     """An op with factors, or one that hands values on, does to shards what it did to tensors."""
 
-    SOURCE = FactoredOp | func.ReturnOp | func.CallOp | RegionTerminator | ItemOp | FromScalarOp
+    _Passing = func.ReturnOp | func.CallOp | RegionTerminator | ItemOp | FromScalarOp
+    SOURCE = FactoredOp | RequireOp | _Passing
 
     def convert(self, op: Operation, partition: Partition) -> Results:
         return partition.on_shards(op)

@@ -8,7 +8,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from ...dialects.interfaces import Decomposable
+from ...dialects.interfaces import Decomposable, FactoredOp
+from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.trace.builder import TraceBuilder
 from ..rewriting import apply_patterns, replace_with
 from .placed_types import keep_placement, reconcile_types
@@ -33,6 +34,8 @@ class Decompose(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: Decomposable, rewriter: PatternRewriter, /) -> None:
         if op.is_composite():
+            if isinstance(op, FactoredOp):  # The simpler ops may not require as much.
+                KernelBuilder(rewriter, op.location).require(op.requirements())
             replace_placed(rewriter, op, op.decompose(TraceBuilder(rewriter, op.location)))
 
 

@@ -28,3 +28,17 @@ def test_an_unused_op_still_raises(op, where):
     np.testing.assert_array_equal(run(module.clone(), [x, x[::-1].copy()])[0], x)
     with pytest.raises(UNUSED[op]):
         run(module, [x, np.array([0, 1, 2, 3, -6])])
+
+
+@pytest.mark.parametrize(
+    "type_", ["!trace.tensor<[n]xf32>", '!dist.tensor<[n]xf32, @mesh, "S[0]">']
+)
+def test_a_composite_keeps_its_requirements(type_):
+    module = parse(f"""{"dist.mesh @mesh [3]" if "@mesh" in type_ else ""}
+        func.func @main(%x: {type_}) -> tensor<i64> {{
+          %0 = trace.argreduce max %x axes [0] : tensor<i64>
+          func.return %0 : tensor<i64>
+        }}""")
+    assert run(module.clone(), [np.float32([1, 5, 2, 0])]) == [1]
+    with pytest.raises(ValueError, match="argmax of an empty sequence"):
+        run(module, [np.float32([])])
