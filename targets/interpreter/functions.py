@@ -41,15 +41,15 @@ def _reached_ops(root: Operation) -> list[Operation]:
     return ops
 
 
+def _is_known(op: Operation) -> bool:
+    if isinstance(op, func.FuncOp | KernelFuncOp):
+        return len(op.body.blocks) == 1
+    return has_meaning(op) or isinstance(op, GRADIENT_OPS)
+
+
 def can_run(op: Operation) -> bool:
     """Of an op, or of a function."""
-
-    def is_known(inner: Operation) -> bool:
-        if isinstance(inner, func.FuncOp | KernelFuncOp):
-            return len(inner.body.blocks) == 1
-        return has_meaning(inner) or isinstance(inner, GRADIENT_OPS)
-
-    return all(map(is_known, _reached_ops(op)))
+    return all(map(_is_known, _reached_ops(op)))
 
 
 def can_interpret(function: Operation) -> bool:
@@ -106,8 +106,11 @@ def interpret(
         InlinePass().apply(Context(), module := module.clone())
         DifferentiatePass().apply(Context(), module)
     function = find_symbol(module, name)
-    if not isinstance(function, func.FuncOp) or not can_interpret(function):
+    if not isinstance(function, func.FuncOp) or not _is_known(function):
         raise refuse(function or module, f"@{name} is not a function that the interpreter runs")
+    for op in _reached_ops(function):
+        if not _is_known(op):
+            raise refuse(op, f"the interpreter cannot run {op.name}")
     signature = signature_of(function)
     mesh, sizes = signature.mesh, signature.bind([array.shape for array in inputs], sizes or {})
     shards = [
