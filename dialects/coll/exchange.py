@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, opt_prop_def, prop_def
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from ..dist.ops import RANKS, find_mesh, local_shaped, spanned_mesh
+from ..interfaces import TensorBuilder
 from ..support.dtypes import part_dtype
 from ..support.extents import Shape, axis_number, evaluate, is_nonnegative, product, symbols_of
 from ..support.layouts import Exchange, Halo, Layout
@@ -28,6 +29,7 @@ from ..support.mesh import (
 )
 from ..support.shaped import Distributed, DistTensorType, Shaped, dtype_of, shaped
 from ..support.syntax import INPUTS, RESULT, Bare, format_list, parse_extents, parse_int, parse_list
+from ..trace.cotangents import no_gradient
 from .ops import CollectiveOp
 
 Coordinates = tuple[int, ...]
@@ -133,6 +135,18 @@ class ExchangeOp(CollectiveOp):
     def spreads(self, axis: int) -> bool:
         is_split = axis in self.target.data.tensor.placement.split_axes
         return is_split or spanned_mesh(self) is not None
+
+    def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
+        source, target, reshapes = self.geometry()
+        # Otherwise one element may go to several ranks, and an exchange adds nothing up.
+        if target.halo is not None or source.placement.split_axes != target.placement.split_axes:
+            raise no_gradient(self)
+        g = build.cast(cotangent, dtype_of(self.result))
+        zeros = build.full(*shaped(self.inputs[0]), 0)
+        if number == 1:
+            return build.value(ExchangeOp, [zeros, g], self.result.type, **self.properties)
+        back = self.properties | {"source": self.target, "target": self.source}
+        return build.value(ExchangeOp, [g] if reshapes else [g, zeros], zeros.type, **back)
 
     def members(self, mesh: Mesh) -> list[Member]:
         source, target, _ = self.geometry()

@@ -12,7 +12,7 @@ from fractions import Fraction
 from typing import ClassVar
 
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, SymbolRefAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -34,6 +34,7 @@ from ..dist.ops import (
     mesh_name,
     spanned_mesh,
 )
+from ..interfaces import Differentiable, Mask, TensorBuilder
 from ..support.building import find_function
 from ..support.dtypes import check_reduction
 from ..support.extents import Shape, axis_name, product, substitute_all, symbols_of
@@ -47,7 +48,7 @@ from ..support.mesh import (
     own_coordinates,
     position_in_group,
 )
-from ..support.shaped import BufferType, DistTensorType, dtype_of, shape_of, shaped
+from ..support.shaped import BufferType, DistTensorType, dtype_of, shape_of, shaped, tensor_type
 from ..support.syntax import (
     INPUTS,
     RESULT,
@@ -58,6 +59,9 @@ from ..support.syntax import (
     format_list,
     verifying,
 )
+from ..trace.cotangents import coarse, wide
+from ..trace.reduction_derivatives import reduction_vjp
+from ..trace.terms import Term
 
 Counts = Sequence[Fraction | int]
 
@@ -78,7 +82,9 @@ class MeetsOtherRanks(MemoryEffect):
         return COMMUNICATES
 
 
-class CollectiveOp(IRDLOperation, ABC):
+class CollectiveOp(Differentiable, ABC):
+    """For gradients, each rank has its own cotangent, and the objective is the sum over ranks."""
+
     KIND: ClassVar[str]
     """The postcondition, as `chunk.program` names it."""
     MOST_OPERANDS: ClassVar[int] = 1
@@ -100,6 +106,9 @@ class CollectiveOp(IRDLOperation, ABC):
     @abstractmethod
     def elements_received(self, mesh: Mesh, sizes: Mapping[str, int]) -> Counts:
         """By each rank in turn, under a bandwidth-optimal algorithm."""
+
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
+        return coarse(mask)
 
     def spreads(self, axis: int) -> bool:
         """Whether ranks along this mesh axis get different parts, even of equal operands."""
@@ -198,7 +207,34 @@ class GroupOp(CollectiveOp, ABC):
         if expected != [operand, result]:
             raise ValueError(f"expected shapes {expected[0]} -> {expected[1]} for this group")
 
+    def _back(
+        self, build: TensorBuilder, kind: type[GroupOp], x: SSAValue, **properties: Attribute
+    ) -> SSAValue:
+        """A collective in the same groups, whose result has the shape of this one's operand."""
+        type_ = tensor_type(shape_of(self.inputs[0]), dtype_of(x))
+        return build.value(kind, [x], type_, mesh=self.mesh, axes=self.axes, **properties)
 
+    def _of_root(self, build: TensorBuilder, total: SSAValue) -> SSAValue:
+        """Only the root's operand was used."""
+        position = position_in_group(find_mesh(self, self.mesh_name()), self.axes.data)
+        is_root = build.apply("equal", *map(build.extent, (position, self.optional("root") or 0)))
+        return build.where(is_root, total, build.full((), dtype_of(total), 0))
+
+    def _of_reduced(self, build: TensorBuilder, total: SSAValue) -> SSAValue:
+        """From the cotangent of the reduction of all operands, that of this rank's."""
+        if (reduction := self.reduction_name()) is None or reduction == "sum":
+            return total
+
+        def totals(name: str, parts: Sequence[Term]) -> list[Term]:
+            value = self._back(build, AllReduceOp, parts[0].value, reduction=WordAttr(name))
+            return [Term(build, value)]
+
+        parts = [wide(build, self.inputs[0])]
+        results = totals(reduction, parts)
+        return reduction_vjp(reduction, [Term(build, total)], parts, results, totals)[0].value
+
+
+_SUM = WordAttr("sum")
 _GROUP = f"{INPUTS} `over` $mesh $axes"
 
 
@@ -211,6 +247,9 @@ class AllReduceOp(GroupOp):
     reduction = prop_def(WordAttr)
     assembly_format = f"$reduction {_GROUP} {RESULT}"
 
+    def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
+        return self._of_reduced(build, self._back(build, AllReduceOp, cotangent, reduction=_SUM))
+
 
 @irdl_op_definition
 class AllGatherOp(GroupOp):
@@ -220,6 +259,9 @@ class AllGatherOp(GroupOp):
     KIND: ClassVar[str] = "allgather"
     join = prop_def(NumberAttr)
     assembly_format = f"{_GROUP} `join` $join {RESULT}"
+
+    def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
+        return self._back(build, ReduceScatterOp, cotangent, reduction=_SUM, split=self.join)
 
 
 @irdl_op_definition
@@ -232,6 +274,9 @@ class ReduceScatterOp(GroupOp):
     split = prop_def(NumberAttr)
     assembly_format = f"$reduction {_GROUP} `split` $split {RESULT}"
 
+    def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
+        return self._of_reduced(build, self._back(build, AllGatherOp, cotangent, join=self.split))
+
 
 @irdl_op_definition
 class AllToAllOp(GroupOp):
@@ -243,6 +288,9 @@ class AllToAllOp(GroupOp):
     join = prop_def(NumberAttr)
     assembly_format = f"{_GROUP} `split` $split `join` $join {RESULT}"
 
+    def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
+        return self._back(build, AllToAllOp, cotangent, split=self.join, join=self.split)
+
 
 @irdl_op_definition
 class BroadcastOp(GroupOp):
@@ -252,6 +300,9 @@ class BroadcastOp(GroupOp):
     KIND: ClassVar[str] = "broadcast"
     root = prop_def(NumberAttr)
     assembly_format = f"{_GROUP} `root` $root {RESULT}"
+
+    def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
+        return self._of_root(build, self._back(build, AllReduceOp, cotangent, reduction=_SUM))
 
 
 @irdl_op_definition
@@ -263,6 +314,9 @@ class ScatterOp(GroupOp):
     root = prop_def(NumberAttr)
     split = prop_def(NumberAttr)
     assembly_format = f"{_GROUP} `root` $root `split` $split {RESULT}"
+
+    def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
+        return self._of_root(build, self._back(build, AllGatherOp, cotangent, join=self.split))
 
 
 @irdl_op_definition

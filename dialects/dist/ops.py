@@ -30,10 +30,21 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure, SymbolOpInterface
 
+from ..interfaces import Cotangent, Differentiable, Mask, TensorBuilder
 from ..support.mesh import Box, Mesh, Placement, held_shape, own_coordinates, same_grid
-from ..support.shaped import BufferType, DistTensorType, Shaped, placement_of, shaped
+from ..support.shaped import (
+    BufferType,
+    DistTensorType,
+    Shaped,
+    dist_type,
+    held_as,
+    placement_of,
+    shaped,
+)
 from ..support.symbols import find_symbol, outermost
 from ..support.syntax import INPUTS, RESULT, NumberAttr, NumbersAttr, Values, verifying
+from ..trace.cotangents import coarse
+from ..trace.windows import WindowCotangent
 
 SIGNATURE = "dist.signature"
 """On a per-rank function: its type as the caller sees it, with global shapes and placements."""
@@ -172,7 +183,27 @@ class ConstrainingOp(IRDLOperation, ABC):
     def operand_placements(self, mesh: Mesh) -> list[Placement]: ...
 
 
-class PlacingOp(ConstrainingOp, ABC):
+def nearest_mesh(value: SSAValue) -> str | None:
+    """That of the nearest placement that is stated on the value or before it."""
+    values, seen = [value], {value}
+    for earlier in values:
+        if isinstance(earlier.type, DistTensorType):
+            return earlier.type.data.mesh
+        if isinstance(earlier.owner, Operation):
+            values += (x for x in earlier.owner.operands if x not in seen)
+            seen.update(earlier.owner.operands)
+    return None
+
+
+def placed_like(build: TensorBuilder, cotangent: SSAValue, like: Attribute) -> SSAValue:
+    """A cotangent lies as its value does, once that is reduced."""
+    if not isinstance(like, DistTensorType):
+        return cotangent
+    type_ = dist_type(shaped(cotangent), like.data.mesh, like.data.placement.reduced())
+    return build.value(AnnotateOp, [cotangent], type_)
+
+
+class PlacingOp(ConstrainingOp, Differentiable, ABC):
     """The same global value, in the placement of the result's type."""
 
     result = result_def(DistTensorType)
@@ -197,6 +228,12 @@ class AnnotateOp(PlacingOp):
     name = "dist.annotate"
     assembly_format = f"{INPUTS} {RESULT}"
 
+    def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
+        return placed_like(build, cotangent, self.result.type)
+
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
+        return mask
+
 
 @irdl_op_definition
 class RedistributeOp(PlacingOp):
@@ -206,9 +243,21 @@ class RedistributeOp(PlacingOp):
     PROPAGATES: ClassVar[bool] = False
     assembly_format = f"{INPUTS} {RESULT}"
 
+    def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
+        """Within a mesh, propagation is left to find where the cotangent should lie."""
+        source = nearest_mesh(self.inputs[0]) if declared_meshes(self)[1:] else None
+        if source is None or mesh_name(self, source) == mesh_name(self, held_as(self.result).mesh):
+            return cotangent
+        stated = stated_placement(self.inputs[0]) or Placement.replicated(find_mesh(self, source))
+        type_ = dist_type(shaped(cotangent), source, stated.reduced())
+        return build.value(RedistributeOp, [cotangent], type_)
+
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
+        return coarse(mask)
+
 
 @irdl_op_definition
-class ReplicaToShardOp(ConstrainingOp):
+class ReplicaToShardOp(ConstrainingOp, Differentiable):
     """Each rank of a group keeps its own piece of its copy. Nothing is communicated.
 
     A distributed result has the operand's shape. A plain one, in a per-rank function, is the piece.
@@ -228,6 +277,13 @@ class ReplicaToShardOp(ConstrainingOp):
 
     def operand_placements(self, mesh: Mesh) -> list[Placement]:
         return [placement_of(self.result).with_entry(self.axes.data, None)]
+
+    def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> Cotangent:
+        is_global = isinstance(self.result.type, DistTensorType)
+        return cotangent if is_global else WindowCotangent(cotangent, self.piece().starts)
+
+    def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
+        return coarse(mask)
 
     def verify_(self) -> None:
         with verifying():

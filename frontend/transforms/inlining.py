@@ -10,9 +10,9 @@ from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
+from ...dialects.dist.ops import nearest_mesh
 from ...dialects.support.shaped import shaped
 from ...dialects.trace.builder import TraceBuilder
-from ...lowering.dist.meshes import nearest_mesh
 from ..autodiff.backward import fresh_copy, is_number
 from ..capture.kinds import home_package
 from ..execution.build_ir import module_as_seen

@@ -16,15 +16,15 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
+from ...dialects.interfaces import Decomposable
 from ...dialects.support.building import refuse
 from ...dialects.support.control_flow import nested_ops
 from ...dialects.support.shaped import DistTensorType, Shaped, shape_of, shaped
-from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.retyping import placed_as, retyped
 from ...dialects.verify import verify_after
 from ...lowering.rewriting import tensor_functions
-from ...lowering.trace.decompose import decomposed, is_composite
+from ...lowering.trace.decompose import is_composite
 from .inlining import inlined, results_of
 from .ops import Op, is_tensor_op, prepare
 
@@ -84,9 +84,9 @@ class Rewrite(Op):
 
     def decompose(self, again: bool = True) -> Any:
         """The ops that define a composite."""
-        if not self.is_composite or not isinstance(op := self.ir, trace.TraceOp):
+        if not self.is_composite or not isinstance(op := self.ir, Decomposable):
             raise self._refusal("it is a primitive, and has no decomposition")
-        return self._noting(lambda: [decomposed(self._builder, op)], again)
+        return self._noting(lambda: [op.decompose(self._builder)], again)
 
 
 def ops_between(first: Operation | None, end: Operation) -> list[Operation]:

@@ -51,18 +51,6 @@ def _global_functions(module: ModuleOp) -> Iterator[tuple[func.FuncOp, list[str]
                 yield root, names
 
 
-def nearest_mesh(value: SSAValue) -> str | None:
-    """That of the nearest placement that is stated on the value or before it."""
-    values, seen = [value], {value}
-    for earlier in values:
-        if isinstance(earlier.type, DistTensorType):
-            return earlier.type.data.mesh
-        if isinstance(earlier.owner, Operation):
-            values += (x for x in earlier.owner.operands if x not in seen)
-            seen.update(earlier.owner.operands)
-    return None
-
-
 def whole_gathers(function: func.FuncOp) -> Iterator[dist.RedistributeOp]:
     """In a placed function or its callees, the ops that give every rank all of a split tensor."""
 

@@ -6,21 +6,28 @@ from collections.abc import Iterable, Sequence
 from xdsl.builder import Builder
 from xdsl.dialects import func
 from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp, find_callee, is_per_shard
 from ...dialects.interfaces import Cotangent, Differentiable, Live, Mask, SparseCotangent
-from ...dialects.support.shaped import dtype_of, held_as, shape_of
+from ...dialects.support.mesh import Placement
+from ...dialects.support.shaped import (
+    DistTensorType,
+    dist_type,
+    dtype_of,
+    held_as,
+    shape_of,
+    shaped,
+)
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
-from ...dialects.trace.cotangents import coarse, cotangent_dtype, no_gradient, wide
+from ...dialects.trace.cotangents import cotangent_dtype, no_gradient, wide
 from ...dialects.trace.derivatives import power_vjp
 from ...dialects.trace.ufuncs import is_function, minus
 from ..rewriting import SymbolNames
 from .activity import activated_by, active_operands, first_obstacle
-from .collectives import AcrossRanksOp, dual_type, vjp_across_ranks
 from .sums import dense_sum, fills
 
 
@@ -53,6 +60,19 @@ def _through_root(
 
 def _conjugated(build: TraceBuilder, x: SSAValue) -> SSAValue:
     return build.apply("conjugate", x) if dtype_of(x).kind == "c" else x
+
+
+def _dual_type(op: Operation, value: SSAValue, mesh: str) -> Attribute:
+    """Of the cotangent of a per-shard function's operand or result.
+
+    Copies are each given a term of it, and the terms of a sum are each given all of it.
+    """
+    stated = value.type.data.placement if isinstance(value.type, DistTensorType) else None
+    placement = stated or Placement.replicated(dist.find_mesh(op, mesh))
+    if placement.reduction not in (None, "sum"):
+        raise no_gradient(op)
+    dual = placement.reduced().with_entry(placement.axes_of(None), "sum")
+    return dist_type(shaped(value), mesh, dual)
 
 
 class Sweep:
@@ -125,15 +145,11 @@ class Sweep:
         wanted = active_operands(op, self._active)
         if isinstance(op, CallLocalOp) and is_per_shard(find_callee(op)):
             return self._through_shards(op, reached, wanted)
-        if not isinstance(op, Differentiable | AcrossRanksOp):
+        if not isinstance(op, Differentiable):
             raise no_gradient(first_obstacle(op, self._active))
         build, (g, mask) = self.build, self._sum(op.results[0])
         for number in wanted:
             operand = op.operands[number]
-            if not isinstance(op, Differentiable):
-                kept = mask if isinstance(op, dist.AnnotateOp) else coarse(mask)
-                self._add(operand, vjp_across_ranks(build, op, g, number), kept)
-                continue
             if (shortcut := _through_root(build, op, g, number)) is not None:
                 operand, cotangent = shortcut
             elif (cotangent := op.masked_vjp(build, g, number, mask)) is None:
@@ -165,12 +181,12 @@ class Sweep:
         returned.operands = [_conjugated(inner, gradient) for gradient in found]
         twin.update_function_type()
         cotangents = [
-            self.build.value(dist.RedistributeOp, [self._narrow_sum(x)], dual_type(op, x, mesh))
+            self.build.value(dist.RedistributeOp, [self._narrow_sum(x)], _dual_type(op, x, mesh))
             for x in reached
         ]
         call = CallLocalOp.create(
             operands=[*op.operands, *cotangents],
-            result_types=[dual_type(op, op.operands[number], mesh) for number in wanted],
+            result_types=[_dual_type(op, op.operands[number], mesh) for number in wanted],
             properties={"callee": SymbolRefAttr(name)},
         )
         for number, cotangent in zip(wanted, self.build.insert(call).results):

@@ -19,7 +19,6 @@ from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.gradients import MarkerOp
 from ..rewriting import SymbolNames, tensor_functions
-from .collectives import placed_like
 from .differentiate import erase_markers, expand_pullbacks
 from .sweep import Sweep
 
@@ -67,7 +66,7 @@ def _split(function: func.FuncOp, names: SymbolNames, recompute: bool) -> list[f
         raise refuse(function, "a gradient needs an argument and a result that are not integers")
     function.body.add_block(joint)  # The rules find meshes through the module.
     gradients = Sweep(build, names).gradients(ops, pairs, variables)
-    gradients = [placed_like(build, g, x.type) for g, x in zip(gradients, variables)]
+    gradients = [dist.placed_like(build, g, x.type) for g, x in zip(gradients, variables)]
     function.body.detach_block(joint)
 
     saved = set() if recompute else {op for op in ops if not isinstance(op, _FREE)}

@@ -25,11 +25,6 @@ def is_composite(op: Operation) -> bool:
     return isinstance(op, Decomposable) and op.is_composite()
 
 
-def decomposed(build: TraceBuilder, op: Operation) -> SSAValue:
-    assert isinstance(op, Decomposable)
-    return op.decompose(build)
-
-
 class Decompose(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: Decomposable, rewriter: PatternRewriter, /) -> None:
