@@ -137,6 +137,7 @@ def test_a_window_without_a_rule_is_gathered():
 @pytest.mark.parametrize(
     ("attempt", "element", "message"),
     [
+        (interpret, "f32", "the interpreter cannot run test_ops.bare"),
         (run, "f32", "convert-coll-to-kernel cannot handle test_ops.bare"),
         (run, "complex<f32>", "test_ops.bare has no rule for complex numbers"),
         (lambda m, _: VjpPass().apply(new_context(), m), "f32", "test_ops.bare has no gradient"),
