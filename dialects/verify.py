@@ -30,7 +30,6 @@ from .dist.ops import (
     local_shaped,
     mesh_name,
     spanned_mesh,
-    typical_sizes,
 )
 from .kernel.functions import EnterOp
 from .kernel.ops import IndexOp, IndicesAttr
@@ -43,6 +42,7 @@ from .support.limits import MOST_DIMENSIONS, MOST_ELEMENTS, MOST_LANES
 from .support.literal import LiteralAttr
 from .support.mesh import SINGLE, Mesh
 from .support.shaped import DistTensorType, is_shaped, shaped
+from .support.sizes import ranges_at
 from .support.symbols import find_symbol, unchanging
 from .support.syntax import format_list
 
@@ -287,7 +287,7 @@ def function_mesh(function: func.FuncOp) -> tuple[str, Mesh] | None:
 
 def _check_signature(function: func.FuncOp) -> None:
     found = function_mesh(function)
-    typical_sizes(function)
+    ranges_at(function)
     signature = global_signature(function)
     check_in_place(function, signature or function.function_type)
     if found is not None and IN_PLACE in function.attributes:

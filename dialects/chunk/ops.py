@@ -26,10 +26,11 @@ from xdsl.traits import HasParent, NoTerminator, SymbolOpInterface
 from ..dist.ops import check_group_axes, find_mesh
 from ..kernel.ops import check_writable, root_of
 from ..support.dtypes import check_reduction
-from ..support.extents import Extent, Shape, estimate, pick, product, substitute, total
+from ..support.extents import Extent, Shape, pick, product, substitute, total
 from ..support.mesh import coordinate_values, group_members, own_coordinates, position_in_group
 from ..support.requirements import Requirement
 from ..support.shaped import BufferType, DTypeAttr, dtype_of, shape_of
+from ..support.sizes import ranges_at
 from ..support.symbols import find_symbol
 from ..support.syntax import (
     INPUTS,
@@ -447,7 +448,7 @@ class LaunchOp(IRDLOperation):
                 for name, size in zip(BUFFERS, sizes):
                     # Sums of uneven pieces do not simplify, so symbols are checked at a sample.
                     needed, held = (
-                        estimate(substitute(extent, coordinate_values(member)))
+                        ranges_at(self).typical(substitute(extent, coordinate_values(member)))
                         for extent in (total(rank.lengths(name)), size)
                     )
                     if held < needed or (held > needed and name != "s"):

@@ -10,10 +10,8 @@ from typing import ClassVar
 from xdsl.dialects import func
 from xdsl.dialects.builtin import (
     ArrayAttr,
-    DictionaryAttr,
     FlatSymbolRefAttrConstr,
     FunctionType,
-    IntegerAttr,
     StringAttr,
     SymbolNameConstraint,
     SymbolRefAttr,
@@ -51,9 +49,6 @@ SIGNATURE = "dist.signature"
 
 RANKS = "dist.ranks"
 """On a per-rank function that spans several meshes: a mesh of all their devices."""
-
-TYPICAL = "dist.typical"
-"""On a function: the values of its symbols that costs should be weighed for, as in `{n = 4096}`."""
 
 
 @irdl_op_definition
@@ -135,16 +130,6 @@ def spanned_mesh(op: Operation | None) -> str | None:
     if stated is not None and not isinstance(stated, SymbolRefAttr):
         raise ValueError(f"{RANKS} must name a mesh")
     return None if stated is None else stated.string_value()
-
-
-def typical_sizes(function: Operation) -> dict[str, int]:
-    sizes: dict[str, int] = {}
-    stated = function.attributes.get(TYPICAL, DictionaryAttr({}))
-    for name, size in stated.data.items() if isinstance(stated, DictionaryAttr) else [("", stated)]:
-        if not name or not isinstance(size, IntegerAttr) or size.value.data < 0:
-            raise ValueError(f"{TYPICAL} gives symbols their sizes, as in {{n = 4096}}")
-        sizes[name] = size.value.data
-    return sizes
 
 
 def local_shaped(type_: Attribute, op: Operation, ranks: Mesh) -> Shaped:

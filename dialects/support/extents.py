@@ -22,9 +22,6 @@ T = TypeVar("T")
 Operator: TypeAlias = Literal["add", "sub", "mul", "div", "min", "max", "lt", "eq"]
 """On signed integers. `div` rounds towards zero, and its divisor is a positive constant."""
 
-USUAL_SYMBOL = 128
-"""The value that cost models assume for a symbol, unless a function states its typical sizes."""
-
 
 class _Printed:
     """A term whose text is canonical, so that the text decides equality."""
@@ -165,7 +162,7 @@ def ceildiv(size: Extent, count: Extent) -> Extent:
     if not isinstance(count, int) or count < 1:
         raise ValueError(f"an extent can only be divided by a positive constant, not by {count}")
     if isinstance(size, int):
-        return _CONSTANTS.ceildiv(size, count)
+        return -(-size // count)
     if content(size) % count == 0:
         return _polynomial((monomial, c // count) for monomial, c in size.terms.items())
     return symbol(Call("ceildiv", size, count))
@@ -224,7 +221,7 @@ def pick(index: Extent, *choices: Extent) -> Extent:
     if not choices:
         raise ValueError("pick takes an index and one or more choices")
     if isinstance(index, int):
-        return choices[_number(_CONSTANTS.pick(index, *range(len(choices))))]
+        return choices[as_number(_CONSTANTS.pick(index, *range(len(choices))))]
     return choices[0] if len(set(choices)) == 1 else symbol(Call("pick", index, *choices))
 
 
@@ -395,27 +392,17 @@ def substitute_all(extents: Iterable[Extent], values: Mapping[str, Extent]) -> S
 
 
 def evaluate(extent: Extent, values: Mapping[str, int]) -> int:
-    return _number(substitute(extent, values))
+    return as_number(substitute(extent, values))
 
 
 def evaluate_all(extents: Iterable[Extent], values: Mapping[str, int]) -> tuple[int, ...]:
-    return tuple(map(_number, map(_Polynomials(values), extents)))
+    return tuple(map(as_number, map(_Polynomials(values), extents)))
 
 
-def _number(extent: Extent) -> int:
+def as_number(extent: Extent) -> int:
     if isinstance(extent, Expr):
         raise ValueError(f"no value for {', '.join(sorted(symbols_of(extent)))}")
     return extent
-
-
-def estimate(extent: Extent, typical: int = USUAL_SYMBOL) -> int:
-    """A plausible value, for heuristics only. It takes the first rank and the first tile."""
-    if isinstance(extent, int):
-        return extent
-    names = symbols_of(extent)
-    return evaluate(
-        extent, {n: 0 if re.fullmatch(r"(axis|tile)\d+", n) else typical for n in names}
-    )
 
 
 def symbols_of(*extents: Extent) -> set[str]:

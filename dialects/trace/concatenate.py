@@ -16,12 +16,13 @@ from ..kernel.builder import BodyBuilder, KernelBuilder
 from ..kernel.ops import Access
 from ..kernel.views import View, copy_into
 from ..support import factors
-from ..support.extents import Extent, Shape, estimate, loop_indices, loop_name, symbols_of, total
+from ..support.extents import Extent, Shape, loop_indices, loop_name, symbols_of, total
 from ..support.factors import FactorMap
 from ..support.layouts import Exchange
 from ..support.mesh import Box, Mesh
 from ..support.requirements import Requirement, equal
 from ..support.shaped import shape_of, shaped
+from ..support.sizes import ranges_at
 from ..support.syntax import INPUTS, RESULT, NumberAttr
 from .base import DataMovementOp, PrimitiveOp, unsplit_layout
 from .cotangents import coarse
@@ -97,7 +98,7 @@ class ConcatenateOp(PrimitiveOp, DataMovementOp, Fetching):
         axis, fusing = self.axis.data, ElementwiseOp | ReduceOp | SliceOp | ConcatenateOp
         return (
             len(views) <= MOST_SELECTED_PIECES
-            and estimate(shape_of(self.result)[axis]) >= LEAST_SELECTED_LENGTH
+            and ranges_at(self).typical(shape_of(self.result)[axis]) >= LEAST_SELECTED_LENGTH
             and all(isinstance(use.operation, fusing) for use in self.result.uses)
             and all(map(_is_stored_anyway, self.inputs))
             and all(

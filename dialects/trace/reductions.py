@@ -16,9 +16,10 @@ from ..kernel.ops import Access
 from ..kernel.views import View, copied, loops_for, reshape_view
 from ..support import factors
 from ..support.dtypes import FLOAT16, is_ordered, neutral
-from ..support.extents import estimate, loop_indices, product
+from ..support.extents import loop_indices, product
 from ..support.factors import FactorMap
 from ..support.shaped import dtype_of, shaped
+from ..support.sizes import ranges_at
 from ..support.syntax import INPUTS, RESULT, NumbersAttr, WordAttr
 from .base import (
     PartsAlike,
@@ -108,7 +109,7 @@ class ReduceOp(CombiningOp):
         source, whole = view_in_memory(buffers, self.inputs[0]), self.shapes[0]
         strides, axes = source.access().strided(ndim)[1], sorted(self.axes.data)
         if all(strides[axis] != 0 or whole[axis] == 1 for axis in axes):
-            axes.sort(key=lambda axis: -abs(estimate(strides[axis])))
+            axes.sort(key=lambda axis: -abs(ranges_at(self).typical(strides[axis])))
         order = [*(dim for dim in range(ndim) if dim not in axes), *axes]
         source = source.indexed([loop_indices(ndim)[order.index(dim)] for dim in range(ndim)])
         count = product(whole[axis] for axis in axes)

@@ -16,6 +16,7 @@ from ...dialects.support.building import OpBuilder, location_attr
 from ...dialects.support.in_place import IN_PLACE
 from ...dialects.support.mesh import Mesh, same_grid
 from ...dialects.support.shaped import Shaped, dist_type, tensor_type
+from ...dialects.support.sizes import SIZES_SEEN
 from ...dialects.support.syntax import ExtentAttr, ExtentsAttr, NumberAttr, NumbersAttr, WordAttr
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
@@ -172,9 +173,9 @@ def build_module(
         function.attributes[IN_PLACE] = NumbersAttr(
             tuple(arguments.get(n, -1) for n in structure.donors)
         )
-    if structure.mesh is not None and (positions := pattern.symbol_positions()):
-        sizes = {name: IntegerAttr(job.sample.numbers[at], 64) for name, at in positions.items()}
-        function.attributes[dist.TYPICAL] = DictionaryAttr(sizes)
+    if seen := job.sizes_seen(pattern):
+        sizes = {name: IntegerAttr(size, 64) for name, size in seen.items()}
+        function.attributes[SIZES_SEEN] = DictionaryAttr(sizes)
     helpers = [*main.cores.declarations.values(), *main.shards.functions]
     return ModuleOp([*main.meshes.declarations, *helpers, function])
 

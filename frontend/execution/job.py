@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...targets.shards import Array
-from .generalize import Sample
+from .generalize import Pattern, Sample
 from .steps import OFFSET_OPS, VIEW_OPS, Data, StepList, Structure
 
 Runner = Callable[[Sequence[Data]], list[Any]]
@@ -17,6 +17,10 @@ TERMS_AN_ELEMENT = 256
 """For this many multiplications in a matrix product, generated code saves about an element."""
 
 _MOVES = ("input", "constant", *VIEW_OPS)
+
+
+LEAST_TUNED_WORK = 2**20
+"""About a millisecond in NumPy. Tiles and threads gain little on less."""
 
 
 class Job:
@@ -79,3 +83,9 @@ class Job:
     @property
     def savings(self) -> int:
         return self._elements[1]
+
+    def sizes_seen(self, pattern: Pattern) -> dict[str, int]:
+        """Of the pattern's symbols. Alone, a short job's say little of the calls that matter."""
+        if self.structure.mesh is None and self.work < LEAST_TUNED_WORK:
+            return {}
+        return {name: self.sample.numbers[at] for name, at in pattern.symbol_positions().items()}

@@ -39,6 +39,9 @@ MOST_PAIRS = 256
 """With symbolic sizes, each pair of ranks gets code for an exchange. Beyond this, they are fixed.
 """
 
+OUTGROWN_WORK, OUTGROWN_RATIO = 2**26, 256
+"""A long job gets code of its own if it is so many times the job that the code was tuned for."""
+
 LONG_TRACES = ((100_000_000, 200), (2_000_000_000, 50))
 """Pairs of an amount of work and a ratio. With more of both, copying what is written is cheap."""
 
@@ -93,6 +96,13 @@ class _Variant(NamedTuple):
     executable: EntryPoint
     inputs: list[int]
     scalars: list[int]
+    tuned_work: int | None
+    """That of the job whose sizes it was tuned for, if it has symbols and was told their sizes."""
+
+    def suits(self, job: Job) -> bool:
+        work, tuned = job.work, self.tuned_work
+        is_outgrown = tuned is not None and work > max(OUTGROWN_WORK, OUTGROWN_RATIO * tuned)
+        return not is_outgrown and self.pattern.matches(job.sample)
 
     def bound_to(self, job: Job) -> tuple[Runner, Callable[[Sequence[Any]], Runner] | None]:
         symbols = {
@@ -179,7 +189,11 @@ class Family:
         self.gathers = [(held, locate(job.sites[node])) for node, held in built.gathers]
         scalars = [position for position in used("constant") if pattern.scalars[position] is None]
         self.samples.append(job.sample)
-        self.variants = [*self.variants, _Variant(pattern, executable, used("input"), scalars)]
+        tuned = job.work if job.sizes_seen(pattern) else None
+        self.variants = [
+            *self.variants,
+            _Variant(pattern, executable, used("input"), scalars, tuned),
+        ]
         del self.variants[:-MAX_VARIANTS]
         self._twins.clear()
         return self.variants[-1], Compile(job, pattern, altered)
@@ -240,9 +254,8 @@ def _built(
 
         return _compiled(job, build_module(job, pattern, needed), most_pairs, (), planning)
 
-    # On a mesh, the rough sizes of the symbols decide the placements.
-    positions = () if job.structure.mesh is None else pattern.symbol_positions().values()
-    scales = [job.sample.numbers[at].bit_length() for at in positions]
+    # The rough sizes of the symbols decide placements, tiles and vectors.
+    scales = [size.bit_length() for size in job.sizes_seen(pattern).values()]
     key = (
         job.structure,
         pattern,
@@ -320,7 +333,7 @@ class Programs:
         return self.budget.affords(steps, time, family.runs, family.spent)
 
     def _find_code(self, family: Family, job: Job, urgency: str) -> None:
-        variant = next((v for v in family.variants if v.pattern.matches(job.sample)), None)
+        variant = next((v for v in family.variants if v.suits(job)), None)
         if variant is not None:
             self.stats._hits += 1
         elif family.is_refused and urgency != "required":

@@ -10,9 +10,10 @@ from ...dialects.chunk.topology import Topology, TopologyOp, hosts_of
 from ...dialects.coll.ops import CollectiveOp
 from ...dialects.support.building import refuse
 from ...dialects.support.dtypes import DType
-from ...dialects.support.extents import Extent, Shape, ceildiv, estimate, largest, total
+from ...dialects.support.extents import Extent, Shape, ceildiv, largest, total
 from ...dialects.support.mesh import Mesh, device_groups
 from ...dialects.support.shaped import DTypeAttr, dtype_of
+from ...dialects.support.sizes import ranges_at
 from ...dialects.support.syntax import WordAttr
 from ..rewriting import SymbolNames
 from .library import DEFAULT, Problem, build, fastest, unsuitable
@@ -38,10 +39,9 @@ class _Request(NamedTuple):
             return total(self.lengths[0][0])
         return largest(length for inputs, _ in self.lengths for length in inputs)
 
-    @property
-    def message_bytes(self) -> int:
+    def message_bytes(self, op: CollectiveOp) -> int:
         parts = max(parts_of(self.problem.collective, self.problem.ranks))
-        return estimate(self.longest_part) * parts * self.dtype.itemsize
+        return ranges_at(op).typical(self.longest_part) * parts * self.dtype.itemsize
 
 
 class Choice(NamedTuple):
@@ -62,10 +62,10 @@ def _resized(program: ProgramOp, request: _Request) -> Choice:
     return Choice(program, length * per_part)
 
 
-def _fits(program: ProgramOp, request: _Request) -> bool:
+def _fits(program: ProgramOp, request: _Request, op: CollectiveOp) -> bool:
     problem, step, (least, most) = request.problem, program.message_step, program.size_range
     stated = (program.collective.data, len(program.ranks), program.root and program.root.data)
-    padded = -(-request.message_bytes // step) * step
+    padded = -(-request.message_bytes(op) // step) * step
     return stated == (problem.collective, problem.ranks, problem.root) and least <= padded <= most
 
 
@@ -93,7 +93,7 @@ class ProgramChooser:
             request,
         )
         for preferred in () if spans_hosts else self._preferred:
-            if _fits(preferred, request):
+            if _fits(preferred, request, op):
                 program = preferred.clone()
                 program.sym_name = StringAttr(name)
                 del program.attributes[PREFERRED]
@@ -104,7 +104,7 @@ class ProgramChooser:
             if shares_hosts and not unsuitable("two-level", problem):
                 algorithm = "two-level"
         elif self._topology is not None:
-            algorithm = fastest(problem, self._topology, dtype, request.message_bytes)
+            algorithm = fastest(problem, self._topology, dtype, request.message_bytes(op))
         # Only all-pairs takes uneven chunks, and only while it needs no scratch.
         is_even = algorithm != DEFAULT or (
             problem.collective in REDUCING and problem.nodes is not None

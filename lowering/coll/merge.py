@@ -13,7 +13,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects.coll import ops as coll
 from ...dialects.dist.ops import find_mesh
 from ...dialects.support.control_flow import nested_blocks, used_values
-from ...dialects.support.extents import Shape, estimate, product
+from ...dialects.support.extents import Shape, as_number, estimate, product
 from ...dialects.support.mesh import Box, group_size
 from ...dialects.support.shaped import dtype_of, shape_of, shaped, tensor_type
 from ...dialects.support.syntax import NumberAttr, NumbersAttr
@@ -53,15 +53,15 @@ def _as_rows(build: TraceBuilder, x: SSAValue, dim: int | None, count: int) -> S
     shape = shape_of(x)
     if dim is None:
         return build.reshape(x, (1, product(shape)))
-    outer, inner = product(shape[:dim]), estimate(product(shape[dim:])) // count
+    outer, inner = product(shape[:dim]), as_number(product(shape[dim:])) // count
     pieces = build.infer(TransposeOp, build.reshape(x, (outer, count, inner)), permutation=_SWAP)
     return build.reshape(pieces, (count, outer * inner))
 
 
 def _from_rows(build: TraceBuilder, rows: SSAValue, dim: int | None, shape: Shape) -> SSAValue:
     if dim is not None:
-        count, outer = estimate(shape_of(rows)[0]), product(shape[:dim])
-        pieces = build.reshape(rows, (count, outer, estimate(product(shape[dim:])) // count))
+        count, outer = as_number(shape_of(rows)[0]), product(shape[:dim])
+        pieces = build.reshape(rows, (count, outer, as_number(product(shape[dim:])) // count))
         rows = build.infer(TransposeOp, pieces, permutation=_SWAP)
     return build.reshape(rows, shape)
 

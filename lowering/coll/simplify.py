@@ -1,6 +1,6 @@
 """`coll-simplify`: drops, shares and replaces collectives, so that each rank receives less."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -10,27 +10,23 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import get_effects
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ...dialects.coll import ops as coll
 from ...dialects.dist.ops import find_mesh
 from ...dialects.interfaces import RAISES
-from ...dialects.support.control_flow import RegionOp, nested_ops
+from ...dialects.support.control_flow import nested_ops
 from ...dialects.support.extents import axis_name, symbols_of
 from ...dialects.support.mesh import Box, own_coordinates
 from ...dialects.support.shaped import dtype_of, shape_of, tensor_type
 from ...dialects.support.syntax import NumberAttr, NumbersAttr
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
-from ..dist.control_flow import blocks_of
 from ..rewriting import apply_patterns, replace_with, tensor_functions
+from ..trace.redundancy import share_equal_ops
 from .hoisting import hoist_collectives
 
 GroupT = TypeVar("GroupT", bound=coll.GroupOp)
-
-_AS_GOOD_ONCE = (frozenset(), RAISES, coll.COMMUNICATES)
-"""The effects of the ops that need not run a second time on the same operands."""
 
 
 def _local_piece(op: coll.GroupOp, whole: SSAValue, dim: int, axes: tuple[int, ...]) -> Box:
@@ -43,22 +39,6 @@ def _erase_unused(block: Block) -> None:
     for op in reversed(list(nested_ops(block))):
         if is_trivially_dead(op) or (isinstance(op, coll.CollectiveOp) and not op.result.uses):
             Rewriter.erase_op(op)
-
-
-def _share_equal(block: Block, known: dict[Hashable, Operation]) -> None:
-    """Common subexpression elimination that takes in collectives, for the same reason."""
-    count = len(known)
-    for op in block.ops:
-        if op.regions:
-            for inner in blocks_of(op) if isinstance(op, RegionOp) else ():
-                _share_equal(inner, known)
-        elif op.results and get_effects(op) in _AS_GOOD_ONCE:
-            stated = (frozenset(op.properties.items()), frozenset(op.attributes.items()))
-            first = known.setdefault((op.name, *op.operands, op.result_types, stated), op)
-            if first is not op:
-                Rewriter.replace_op(op, (), first.results)
-    while len(known) > count:  # Nothing after the block can use what it makes.
-        known.popitem()
 
 
 class FormReduceScatter(RewritePattern):
@@ -166,7 +146,7 @@ class SimplifyPass(ModulePass):
             ):
                 _erase_unused(function.body.block)
                 hoist_collectives(function.body.block)
-                _share_equal(function.body.block, {})
+                share_equal_ops(function.body.block, {}, RAISES | coll.COMMUNICATES)
                 patterns = (FormReduceScatter(), CutFromWhole(), FormAllReduce())
                 apply_patterns(function, *patterns, repeat=True)
-                _share_equal(function.body.block, {})
+                share_equal_ops(function.body.block, {}, RAISES | coll.COMMUNICATES)

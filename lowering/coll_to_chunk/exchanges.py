@@ -15,11 +15,12 @@ from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.ops import Access, MapOp
 from ...dialects.kernel.views import copy_box, loops_for
 from ...dialects.support import extents
-from ...dialects.support.extents import Extent, Shape, estimate, pick, product, total
+from ...dialects.support.extents import Extent, Shape, pick, product, total
 from ...dialects.support.layouts import Exchange, Piece, Rank
 from ...dialects.support.mesh import Mesh, position_in_group
 from ...dialects.support.reshapes import Run
 from ...dialects.support.shaped import shape_of
+from ...dialects.support.sizes import ranges_at
 
 
 def pick_row(position: Extent, rows: Sequence[Shape]) -> Shape:
@@ -31,10 +32,6 @@ def _elements(pieces: Sequence[Piece]) -> Extent:
     return total(product(piece.counts) for piece in pieces)
 
 
-def _innermost_counts(piece: Piece) -> list[int]:
-    return [estimate(count) for count in reversed(piece.counts)]
-
-
 class PieceCopies(NamedTuple):
     """The pieces that each member of the group copies, or one list that holds for all."""
 
@@ -43,7 +40,12 @@ class PieceCopies(NamedTuple):
 
     def emit(self, build: KernelBuilder, source: SSAValue, target: SSAValue) -> None:
         """Kernel k copies each member's k-th piece. Sorting gives it pieces of like shapes."""
-        ordered = [sorted(pieces, key=_innermost_counts, reverse=True) for pieces in self.pieces]
+        typical = ranges_at(source.owner).typical
+
+        def innermost_counts(piece: Piece) -> list[int]:
+            return list(map(typical, reversed(piece.counts)))
+
+        ordered = [sorted(pieces, key=innermost_counts, reverse=True) for pieces in self.pieces]
         flat = [build.view(buffer, (product(shape_of(buffer)),)) for buffer in (source, target)]
         for k in range(max(map(len, ordered))):
             sample = next(pieces[k] for pieces in ordered if k < len(pieces))

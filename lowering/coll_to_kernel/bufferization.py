@@ -25,8 +25,8 @@ from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.ops import root_of, written_buffers
 from ...dialects.kernel.views import View, copied, copy_into
 from ...dialects.support.control_flow import RegionOp, used_values
-from ...dialects.support.extents import estimate
 from ...dialects.support.shaped import shape_of, shaped
+from ...dialects.support.sizes import ranges_at
 
 
 def _root(view: View) -> SSAValue | None:
@@ -34,7 +34,7 @@ def _root(view: View) -> SSAValue | None:
 
 
 def _bytes(value: SSAValue) -> int:
-    return estimate(shaped(value).bytes)
+    return ranges_at(value.owner).typical(shaped(value).bytes)
 
 
 class Bufferization:

@@ -18,8 +18,9 @@ from ...dialects.kernel.ops import Access
 from ...dialects.kernel.tiles import tile_name
 from ...dialects.kernel.views import View, add_map, as_floats, loops_for
 from ...dialects.support.building import find_function, refuse
-from ...dialects.support.extents import Extent, Shape, estimate, loop_indices, symbol
+from ...dialects.support.extents import Extent, Shape, loop_indices, symbol
 from ...dialects.support.shaped import dtype_of, shape_of, shaped
+from ...dialects.support.sizes import ranges_at
 from ...dialects.trace.vectorize import VectorizeOp, is_scalar_core
 from ..kernel.parts import cut, in_tiles
 from ..rewriting import entry_functions
@@ -28,8 +29,6 @@ from .state import BufferizePattern
 
 LEAST_CUT_LENGTH = 64
 """Along a shorter axis, storing every call's result before reducing them takes little memory."""
-TYPICAL_LENGTH = 2**16
-"""What a symbolic length is taken to be: long enough that it is always cut."""
 
 
 def _within(shape: Shape, index: Sequence[Extent]) -> Shape:
@@ -133,7 +132,7 @@ def _tile_lengths(op: VectorizeOp) -> list[int | None]:
     ):
         return sizes
     for axis in sorted(set.intersection(*summed.values())):
-        if (length := estimate(batch[axis], TYPICAL_LENGTH)) >= LEAST_CUT_LENGTH:
+        if (length := ranges_at(op).high(batch[axis])) >= LEAST_CUT_LENGTH:
             sizes[axis] = math.isqrt(length)  # As many tiles as each has elements.
             break
     return sizes

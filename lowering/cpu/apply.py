@@ -14,7 +14,8 @@ from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
 from ...dialects.kernel.apply import ApplyOp, InvokeOp
 from ...dialects.kernel.ops import possible_roots
-from ...dialects.support.extents import ceildiv, estimate, product, total
+from ...dialects.support.extents import ceildiv, product, total
+from ...dialects.support.sizes import ranges_at
 from .code import Code
 from .costs import Loop, loops_of, merged
 from .loops import Number
@@ -69,7 +70,7 @@ class OutlineApply(OutlinePattern):
         batch = merged(loops[:split]) or [Loop(1, (0,) * len(offsets))]
         loops, sizes, shapes = batch + merged(loops[split:]), LaunchSizes(), op.core_shapes()
         cost = CALL_COST + ELEMENT_COST * total(map(product, shapes))
-        span = max(ITEM_COST // max(estimate(cost), 1), 1)
+        span = max(ITEM_COST // max(ranges_at(op).typical(cost), 1), 1)
         grid = [*(loop.extent for loop in batch[:-1]), ceildiv(batch[-1].extent, span)]
         calls = _Calls(
             op.callee,

@@ -10,8 +10,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.ops import Access, MapOp, root_of
 from ...dialects.kernel.tiles import is_in_tiles
-from ...dialects.support.extents import Extent, estimate, loop_indices, product
+from ...dialects.support.extents import Extent, loop_indices, product
 from ...dialects.support.shaped import dtype_of, shaped
+from ...dialects.support.sizes import ranges_at
 from ..kernel.parts import moved, set_accesses
 from ..rewriting import apply_patterns, entry_functions
 from .costs import LaneCosts, Loop, loops_of, merged, natural_lanes
@@ -26,11 +27,11 @@ LEAST_SPEEDUP = 1.4
 
 def _reused(op: MapOp, loops: list[Loop]) -> list[int]:
     """The ins of which a copy would be read many times, and would add little to the memory."""
-    written = {root_of(out.buffer) for out in op.outs}
-    most = max(sum(estimate(shaped(b).bytes) for b in {*op.operands}) // 8, 2 * PRIVATE_CACHE_BYTES)
+    written, typical = {root_of(out.buffer) for out in op.outs}, ranges_at(op).typical
+    most = max(sum(typical(shaped(b).bytes) for b in {*op.operands}) // 8, 2 * PRIVATE_CACHE_BYTES)
 
     def size(number: int, is_used: bool) -> int:
-        return estimate(product(x.extent for x in loops if (x.strides[number] != 0) == is_used))
+        return typical(product(x.extent for x in loops if (x.strides[number] != 0) == is_used))
 
     return [
         number
@@ -47,7 +48,9 @@ class ArrangeInputs(RewritePattern):
     vector_bits: int
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, MapOp) or is_in_tiles(op) or estimate(product(op.loops)) < LEAST_WORK:
+        if not isinstance(op, MapOp) or is_in_tiles(op):
+            return
+        if ranges_at(op).typical(product(op.loops)) < LEAST_WORK:
             return
         loops, split = loops_of(op)[1], len(op.batch.data)
         if not (reused := _reused(op, loops)):

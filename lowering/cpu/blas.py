@@ -12,7 +12,8 @@ from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
 from ...dialects.kernel.matmul import MatmulOp
 from ...dialects.kernel.tasks import GemmOp
-from ...dialects.support.extents import ceildiv, estimate, product
+from ...dialects.support.extents import ceildiv, product
+from ...dialects.support.sizes import ranges_at
 from ...dialects.support.syntax import NumbersAttr
 from .code import Code
 from .costs import product_work
@@ -71,7 +72,7 @@ class OutlineMatmul(OutlinePattern):
     def match_and_rewrite(self, op: MatmulOp, rewriter: PatternRewriter, /) -> None:
         batch, core, sizes = op.batch.data, op.core.data, LaunchSizes()
         # Each thread packs the operand that is not cut, so that should be the smaller one.
-        cut = int(estimate(core[1]) >= estimate(core[0]))
+        cut = int(ranges_at(op).typical(core[1]) >= ranges_at(op).typical(core[0]))
         panels = ceildiv(core[cut], PANEL)
         operands: list[_Operand] = []
         for access, matrix in zip(op.accesses, op.matrices()):

@@ -9,8 +9,9 @@ from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.matmul import MatmulOp
 from ...dialects.simd.builder import bit_width
 from ...dialects.simd.ops import is_float
-from ...dialects.support.extents import Extent, Shape, estimate, linear_form, loop_name, product
+from ...dialects.support.extents import Extent, Shape, linear_form, loop_name, product
 from ...dialects.support.shaped import dtype_of
+from ...dialects.support.sizes import ranges_at
 
 MOST_SHUFFLED_STRIDE = 8
 """Up to this stride, elements are picked out of whole vectors and not gathered."""
@@ -22,10 +23,6 @@ _CHEAP_MATH = {
 }
 _ACROSS_LANES = 10
 """The shuffles and steps that reduce one vector to a scalar."""
-TYPICAL_EXTENT = 1024
-"""What a symbol is taken to be when tiles are chosen."""
-SHORT_ROW = 32
-"""What a row of unknown length is taken to have: short ones suffer most from a bad guess."""
 
 
 def is_costly(op: Operation) -> bool:
@@ -98,18 +95,19 @@ class LaneCosts:
         reductions = sum(isinstance(nested, kernel.ReduceOp) for nested in per_row)
         self.body = min(cost_of(ops) - cost_of(per_row) + reductions, 64)
         ending = _ACROSS_LANES * (reductions + 1) + cost_of(per_row) / 4
-        self.row = ending / max(estimate(product(op.core.data), SHORT_ROW), 1)
+        self.typical = ranges_at(op).typical
+        self.row = ending / max(self.typical(product(op.core.data)), 1)
 
     def _access(self, number: int, stride: Extent) -> float:
         if stride in (0, 1):
             return 1 if stride else 0.25
-        cost = 1.5 * self.lanes if is_gathered(stride) else 1 + abs(estimate(stride))
+        cost = 1.5 * self.lanes if is_gathered(stride) else 1 + abs(self.typical(stride))
         return cost if number < self.inputs else 2 * cost
 
     def along(self, loop: Loop, is_core: bool, rearranged: Collection[int] = ()) -> float:
         """The `rearranged` operands count as contiguous."""
         strides = enumerate(loop.strides[: self.operands])
         accesses = sum(self._access(n, 1 if n in rearranged else stride) for n, stride in strides)
-        extent = max(estimate(loop.extent), 1)
+        extent = max(self.typical(loop.extent), 1)
         steps = -(-extent // self.lanes)
         return ((self.body + accesses) * steps + 1) / extent + self.row * is_core

@@ -10,9 +10,10 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from ...dialects.kernel.matmul import MatmulOp
 from ...dialects.kernel.tiles import is_in_tiles
-from ...dialects.support.extents import Extent, ceildiv, estimate, maximum, product
+from ...dialects.support.extents import Extent, ceildiv, maximum, product
 from ...dialects.support.shaped import dtype_of
-from .costs import TYPICAL_EXTENT, product_work
+from ...dialects.support.sizes import ranges_at
+from .costs import product_work
 from .emit_matmul import Product, emit_product
 from .machine import PRIVATE_CACHE_BYTES, Cpu, CpuPass
 from .nest import Stream
@@ -51,9 +52,9 @@ def is_generated(op: MatmulOp) -> bool:
     return m != 1 and n != 1 and op.blas is None
 
 
-def _row_blocks(m: Extent, others: Extent, threads: int) -> Extent:
+def _row_blocks(m: Extent, others: int, threads: int) -> Extent:
     items = ITEMS_PER_THREAD * threads if threads > 1 else 1
-    wanted = -(-items // max(estimate(others, TYPICAL_EXTENT), 1))
+    wanted = -(-items // max(others, 1))
     if isinstance(m, int):
         return max(min(wanted, m // LEAST_ROWS), -(-m // MOST_ROWS))
     return maximum(ceildiv(m, LEAST_ROWS * 4) if wanted > 1 else 0, ceildiv(m, MOST_ROWS))
@@ -70,7 +71,8 @@ class GenerateMatmul(OutlinePattern):
         tile = register_tile(op, self.cpu)
         panels = ceildiv(n, tile[1])
         threads = 1 if is_in_tiles(op) else self.cpu.threads
-        grid = (*batch, _row_blocks(m, product(batch) * panels, threads), panels)
+        others = ranges_at(op).high(product(batch) * panels)
+        grid = (*batch, _row_blocks(m, others, threads), panels)
         # Each step of a transposed left operand is another cache line, which the next tile reuses.
         most = MOST_DEPTH // (4 if op.matrices()[0].transposed else 1)
         depth = -(-k // -(-k // most)) if isinstance(k, int) and k else most

@@ -16,15 +16,14 @@ from ...dialects.support.extents import (
     Extent,
     ceildiv,
     content,
-    estimate,
     maximum,
     minimum,
     product,
     total,
 )
 from ...dialects.support.shaped import dtype_of, shaped
+from ...dialects.support.sizes import ranges_at
 from .costs import (
-    SHORT_ROW,
     LaneCosts,
     Loop,
     cost_of,
@@ -112,11 +111,12 @@ class Nest(NamedTuple):
         return self.lane_loop < self.batch
 
 
-def _ordered(loops: Sequence[Loop], streams: slice) -> list[Loop]:
+def _ordered(op: kernel.MapOp, loops: Sequence[Loop], streams: slice) -> list[Loop]:
     """The loop with the largest stride goes outermost."""
+    typical = ranges_at(op).typical
 
     def reach(loop: Loop) -> int:
-        return max((abs(estimate(stride)) for stride in loop.strides[streams]), default=0)
+        return max((abs(typical(stride)) for stride in loop.strides[streams]), default=0)
 
     return merged(sorted(loops, key=reach, reverse=True))
 
@@ -151,7 +151,7 @@ def _across(
     choices = [
         (loop, tuple(number for number in gathered if loop.strides[number] == 1))
         for loop in batch
-        if min(estimate(loop.extent), estimate(lane.extent)) >= min(lanes, 8)
+        if min(map(ranges_at(op).typical, (loop.extent, lane.extent))) >= min(lanes, 8)
     ]
     loop, streams = max(choices, key=lambda choice: len(choice[1]), default=(None, ()))
     return (loop, streams) if streams else (None, ())
@@ -199,7 +199,7 @@ def _bypass(
     if not is_in_tiles(op):
         written = product(op.loops) * itemsize * len(streams)
     wanted = minimum(maximum(written - STREAMED_BYTES + 1, 0), 1)
-    is_short = estimate(lane.extent) * itemsize < LEAST_STREAMED_ROW
+    is_short = ranges_at(op).typical(lane.extent) * itemsize < LEAST_STREAMED_ROW
     if wanted == 0 or lanes * itemsize < 16 or is_short:
         return None
     unit = min(lanes, LINE_BYTES // itemsize)
@@ -214,8 +214,8 @@ def _prefetched(
     op: kernel.MapOp, offsets: Sequence[Extent], lane: Loop, outer: Sequence[Loop]
 ) -> tuple[int, ...]:
     """For each large buffer that is read through once, the input that is furthest ahead in it."""
-    leaders: dict[SSAValue, int] = {}
-    for number, (buffer, at) in sorted(enumerate(op.ins), key=lambda x: estimate(offsets[x[0]])):
+    leaders, typical = dict[SSAValue, int](), ranges_at(op).typical
+    for number, (buffer, at) in sorted(enumerate(op.ins), key=lambda x: typical(offsets[x[0]])):
         size, is_repeated = shaped(buffer).bytes, any(loop.strides[number] == 0 for loop in outer)
         is_small = isinstance(size, int) and size < LEAST_PREFETCHED_BYTES
         if lane.strides[number] == 1 and not (is_small or is_repeated or None in at):
@@ -226,9 +226,9 @@ def _prefetched(
 def plan_nest(op: kernel.MapOp, cpu: Cpu, sizes: LaunchSizes) -> tuple[Nest, Extent, Extent]:
     """The nest, its number of items, and an estimate of its work."""
     (offsets, loops), split, inputs = loops_of(op), len(op.batch.data), op.input_count.data
-    once = Loop(1, (0,) * len(offsets))
-    batch = _ordered(loops[:split], slice(inputs, inputs + 1))
-    core = _ordered(loops[split:], slice(inputs))
+    once, typical = Loop(1, (0,) * len(offsets)), ranges_at(op).typical
+    batch = _ordered(op, loops[:split], slice(inputs, inputs + 1))
+    core = _ordered(op, loops[split:], slice(inputs))
     if 0 in op.core.data:
         moves = zip(*(loop.strides for loop in loops[split:]))
         core = [Loop(0, tuple(int(any(s != 0 for s in strides)) for strides in moves))]
@@ -238,14 +238,14 @@ def plan_nest(op: kernel.MapOp, cpu: Cpu, sizes: LaunchSizes) -> tuple[Nest, Ext
         batch = [once]
 
     lanes = natural_lanes(op, cpu.bits)
-    if not core and len(batch) > 1 and _is_short(batch[-1]) and estimate(batch[-1].extent) < lanes:
+    if not core and len(batch) > 1 and _is_short(batch[-1]) and typical(batch[-1].extent) < lanes:
         if op.input_count.data in _interleaved(op, batch[-2], batch[-1:]):
             core = [batch.pop()]  # An item then writes whole rows.
     costs = LaneCosts(op, lanes)
     candidates = [(costs.along(loop, True), loop) for loop in reversed(core)]
     for loop in () if 0 in op.core.data else reversed(batch):
         staged = _interleaved(op, loop, core) if core else _across(op, loop, batch, lanes)[1]
-        shuffles = len(staged) * estimate(core[0].extent) / 2 / lanes if core else 0
+        shuffles = len(staged) * typical(core[0].extent) / 2 / lanes if core else 0
         candidates.append((costs.along(loop, False, staged) + shuffles, loop))
     lane = min(candidates, key=lambda candidate: candidate[0])[1]
     rows = not any(lane is loop for loop in core)
@@ -253,8 +253,7 @@ def plan_nest(op: kernel.MapOp, cpu: Cpu, sizes: LaunchSizes) -> tuple[Nest, Ext
     block, transposed = (None, ()) if core else _across(op, lane, batch, lanes)
     interleaved = _interleaved(op, lane, core) if rows else ()
     if block is None and not interleaved:
-        steps = estimate(lane.extent) if rows else estimate(lane.extent, 2 * SHORT_ROW)
-        lanes *= _vectors(op, steps // lanes * (2 if rows and core else 1), cpu)
+        lanes *= _vectors(op, typical(lane.extent) // lanes * (2 if rows and core else 1), cpu)
     span = lanes if core else ITEM_ELEMENTS if block is None else BLOCK_SIDE
     grid = [
         ceildiv(loop.extent, span) if loop is lane or loop is block else loop.extent
@@ -285,7 +284,7 @@ def plan_nest(op: kernel.MapOp, cpu: Cpu, sizes: LaunchSizes) -> tuple[Nest, Ext
         if sweeps_rows or not core
         else (),
         len(core) == 1
-        and 8 * estimate(core[0].extent) * (lanes if rows else 1) <= 4 * PRIVATE_CACHE_BYTES,
+        and 8 * typical(core[0].extent) * (lanes if rows else 1) <= 4 * PRIVATE_CACHE_BYTES,
         _masked(op),
     )
     cost = 4 * len(op.operands) + cost_of(op.body.ops)

@@ -14,15 +14,17 @@ from ...dialects.kernel.ordered import OrderedOp, ScanOp
 from ...dialects.simd import halves
 from ...dialects.simd.builder import INDEX
 from ...dialects.support.dtypes import OVERWRITE, DType, is_half
-from ...dialects.support.extents import ceildiv, estimate, product
+from ...dialects.support.extents import ceildiv, product
 from ...dialects.support.shaped import dtype_of
+from ...dialects.support.sizes import ranges_at
 from .code import Code
-from .costs import SHORT_ROW
 from .loops import Number, Values
 from .machine import Cpu, CpuPass
 from .nest import Stream
 from .tasks import LaunchSizes, OutlinePattern, Size, Task
 
+SHORT_ROW = 32
+"""Along a row up to this long, a step on one element of many rows beats a row at a time."""
 ROW_ELEMENTS = 512
 """How much of a contiguous batch loop is one item: each step then finds the last in the cache."""
 
@@ -117,7 +119,7 @@ class _Emitter:
 
 def _folds_long_rows(op: OrderedOp) -> bool:
     """One row at a time is then quicker than gathering an element of each."""
-    if not isinstance(op, ScanOp) or estimate(op.core.data[0]) <= SHORT_ROW:
+    if not isinstance(op, ScanOp) or ranges_at(op).typical(op.core.data[0]) <= SHORT_ROW:
         return False
     source, out = (access.strided(len(op.loops))[1][-1] for access in op.accesses)
     return source in (1, -1) and out == 0

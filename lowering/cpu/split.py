@@ -20,7 +20,6 @@ from ...dialects.simd.ops import is_float
 from ...dialects.support.dtypes import BOOL, DType
 from ...dialects.support.extents import (
     Shape,
-    estimate,
     loop_indices,
     loop_name,
     product,
@@ -28,9 +27,10 @@ from ...dialects.support.extents import (
     symbols_of,
 )
 from ...dialects.support.shaped import dtype_of
+from ...dialects.support.sizes import ranges_at
 from ..kernel.parts import cut, extracted, in_tiles, narrow, set_accesses
 from ..rewriting import apply_patterns, entry_functions
-from .costs import TYPICAL_EXTENT, loops_of
+from .costs import loops_of
 
 PIECE = 2**15
 """Elements of one tile. It depends on no property of the machine, and so neither does the sum."""
@@ -60,8 +60,8 @@ def _piece(op: MapOp) -> list[int | None] | None:
     rows, length = product(op.batch.data), product(op.core.data)
     if not isinstance(rows, int) or rows == 0:
         return None
-    split, loops = len(op.batch.data), loops_of(op)[1]
-    reach = [max((abs(estimate(s)) for s in x.strides[: len(op.ins)]), default=0) for x in loops]
+    split, loops, high = len(op.batch.data), loops_of(op)[1], ranges_at(op).high
+    reach = [max((abs(high(s)) for s in x.strides[: len(op.ins)]), default=0) for x in loops]
     are_columns = 1 in reach[:split] and min(reach[split:]) > 1
     if not isinstance(length, int):
         is_worthwhile = are_columns or rows <= MOST_ROWS
@@ -75,7 +75,7 @@ def _piece(op: MapOp) -> list[int | None] | None:
     order = sorted(reversed(range(len(sizes))), key=lambda loop: reach[split + loop])
     for loop in order:
         extent = op.core.data[loop]
-        size = estimate(extent, TYPICAL_EXTENT)
+        size = high(extent)
         if size > budget or (loop == order[-1] and not isinstance(extent, int)):
             sizes[loop] = budget
         budget = max(budget // max(size, 1), 1)

@@ -16,12 +16,12 @@ from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.matmul import MatmulOp
 from ...dialects.kernel.ops import Access, LoopOp, root_of
 from ...dialects.support.control_flow import nested_blocks
-from ...dialects.support.extents import Extent, Shape, estimate
-from ...dialects.support.shaped import buffer_type, dtype_of, shape_of, shaped
+from ...dialects.support.extents import Shape
+from ...dialects.support.shaped import buffer_type, dtype_of, shaped
+from ...dialects.support.sizes import ranges_at
 from ..kernel.order import Order
 from ..kernel.parts import cut, in_tiles, narrow, set_accesses
 from ..rewriting import entry_functions
-from .costs import TYPICAL_EXTENT
 from .footprints import Member, Span, can_tile, footprints, parallel_loops
 from .machine import PRIVATE_CACHE_BYTES, CpuPass
 from .matmul import ITEMS_PER_THREAD, MOST_ROWS
@@ -36,10 +36,6 @@ ROW_BYTES = 2048
 """Starting to fetch a row costs about as much as this much traffic, or less beside a product."""
 
 
-def _guess(extent: Extent) -> int:
-    return estimate(extent, TYPICAL_EXTENT)
-
-
 class _Benefit(NamedTuple):
     gain: float
     """In bytes of traffic."""
@@ -52,23 +48,24 @@ class _Planner:
     def __init__(self, members: list[Member], threads: int) -> None:
         self.root, *self.producers = members
         op, self.threads = self.root.op, threads
+        self.high = ranges_at(op).high
         self.loops = op.loops[: parallel_loops(op)]
-        self.extents = list(map(_guess, self.loops))
+        self.extents = [max(self.high(extent), 1) for extent in self.loops]
         strides = op.outs[0].strided(len(op.loops))[1]
-        self.order = sorted(range(len(self.loops)), key=lambda loop: -abs(_guess(strides[loop])))
+        self.order = sorted(range(len(self.loops)), key=lambda loop: -abs(self.high(strides[loop])))
         inner = self.order[-1]
         self.contiguous = inner if strides[inner] == 1 and not op.core.data else None
-        self.bytes = {m.op: _guess(shaped(m.op.operands[-1]).bytes) for m in self.producers}
+        self.bytes = {m.op: self.high(shaped(m.op.operands[-1]).bytes) for m in self.producers}
 
     def _lengths(self, spans: Sequence[Span], sizes: Sequence[int]) -> list[int]:
-        return [_guess(span.length(sizes)) for span in spans]
+        return [self.high(span.length(sizes)) for span in spans]
 
     def _repacked(self, member: Member, sizes: Sequence[int], tiles: float) -> float:
         """The bytes that a product packs because of the tiles; infinite if they are tiny."""
         if not isinstance(op := member.op, MatmulOp):
             return 0
         *batch, m, n, k = self._lengths(member.loops, sizes)
-        all_m, all_n, _ = map(_guess, op.core.data)
+        all_m, all_n, _ = map(self.high, op.core.data)
         if m < min(all_m, LEAST_PRODUCT_ROWS) or n < min(all_n, ALIGNED_SIZE):
             return math.inf
         packed = tiles * math.prod(batch) * n * k * dtype_of(op.operands[0]).itemsize
@@ -174,8 +171,8 @@ def _within(access: Access, scratch: _Scratch) -> Access:
 
 
 def _is_large(member: Member) -> bool:
-    shape = shape_of(member.op.operands[-1])
-    return 0 not in shape and _guess(shaped(member.op.operands[-1]).bytes) >= PRIVATE_CACHE_BYTES
+    out = shaped(member.op.operands[-1])
+    return 0 not in out.shape and ranges_at(member.op).high(out.bytes) >= PRIVATE_CACHE_BYTES
 
 
 def _tile_block(block: Block, threads: int) -> None:

@@ -12,6 +12,7 @@ from ...dialects.interfaces import FactoredOp
 from ...dialects.support.control_flow import DataFlowEdge, LoopOp, Operand, nested_ops
 from ...dialects.support.mesh import Mesh, Placement
 from ...dialects.support.shaped import is_shaped
+from ...dialects.support.sizes import ranges_at
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
 from .control_flow import (
     call_tree,
@@ -52,7 +53,7 @@ class Graph:
         """By mesh, in the order of the program."""
         self.operands: dict[Operation, dict[int, NodeOperand]] = defaultdict(dict)
         """For each op, what its tensor operands are to the nodes."""
-        self._fastmath, self._sizes = fastmath, dist.typical_sizes(root)
+        self._fastmath, self._sizes = fastmath, ranges_at(root)
         self._runs = run_counts(self.functions, _weighed_trips)
         for call in (call for caller in self.functions for call in calls_in(caller)):
             if callee_of(call) not in mesh_names:

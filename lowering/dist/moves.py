@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...dialects.support.extents import estimate, product
+from ...dialects.support.extents import as_number, product
 from ...dialects.support.layouts import Exchange, Layout
 from ...dialects.support.mesh import Mesh, Placement, group_size, shard_box
 
@@ -149,10 +149,10 @@ def traffic(shape: tuple[int, ...], mesh: Mesh, start: Placement, moves: Sequenc
         exchange = Exchange(Layout.of(shape, held, mesh), Layout.of(shape, after, mesh))
         for number, rank in enumerate(ranks if kind not in LOCAL else ()):
             if "reduce" in kind:
-                size = estimate(product(shard_box(shape, after, mesh, rank).shape))
+                size = as_number(product(shard_box(shape, after, mesh, rank).shape))
                 received[number] += (
                     size * others * (2 / (others + 1) if kind == "all_reduce" else 1)
                 )
             else:
-                received[number] += estimate(exchange.lacking(rank, rank))
+                received[number] += as_number(exchange.lacking(rank, rank))
     return receiving_cost(received)

@@ -13,11 +13,11 @@ from xdsl.ir import SSAValue
 
 from ...dialects.dist.calls import multiply_adds
 from ...dialects.interfaces import FactoredOp, Fetching, Partitionable, Strategy
-from ...dialects.support.extents import estimate, substitute_all
 from ...dialects.support.factors import reshape_groups
 from ...dialects.support.layouts import Exchange, is_local
 from ...dialects.support.mesh import Entry, Mesh, Placement, group_size
 from ...dialects.support.shaped import shape_of, shaped
+from ...dialects.support.sizes import SymbolRanges
 from .operand_costs import COLLECTIVE, IMPOSSIBLE, REPEATED_OP, OperandCost, is_mixed
 from .patches import composed, is_passed_over
 
@@ -47,7 +47,7 @@ class Node:
         self.replicated = Strategy((None,) * len(operands), (None,) * len(results))
         self.chosen = [self.replicated] * len(mesh.shape)
         """The present strategy along each mesh axis."""
-        self.sizes: dict[str, int] = {}
+        self.sizes = SymbolRanges()
         """The values of symbols that costs are weighed for."""
         self.operand_costs: list[OperandCost] = []
         self.runs = 1
@@ -55,14 +55,14 @@ class Node:
         self.operand_runs = [1] * len(operands)
         """How often each operand is brought to it."""
 
-    def weigh(self, sizes: dict[str, int]) -> None:
+    def weigh(self, sizes: SymbolRanges) -> None:
         self.sizes = sizes
         self.operand_costs = list(map(self._plain_cost, self.operands))
 
     def _plain_cost(self, value: SSAValue) -> OperandCost:
         shape, dtype = shaped(value)
-        typical = tuple(map(estimate, substitute_all(shape, self.sizes) if self.sizes else shape))
-        return OperandCost(typical, dtype.itemsize, self.mesh, sizes=tuple(self.sizes.items()))
+        typical = tuple(map(self.sizes.typical, shape))
+        return OperandCost(typical, dtype.itemsize, self.mesh, sizes=self.sizes)
 
     def operand_placement(self, number: int) -> Placement:
         return Placement(tuple([strategy.operands[number] for strategy in self.chosen]))
@@ -167,7 +167,7 @@ class OpNode(Node):
             self._movements = op.movements(mesh)
         self._reshape = next((each for each in self._movements.values() if each.reshapes), None)
 
-    def weigh(self, sizes: dict[str, int]) -> None:
+    def weigh(self, sizes: SymbolRanges) -> None:
         super().weigh(sizes)
         for number, movement in self._movements.items():
             source, cost = self.operands[number].owner, self.operand_costs[number]

@@ -6,9 +6,13 @@ The unit is a byte that the busiest rank receives. Fractions of one break ties.
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...dialects.support.extents import USUAL_SYMBOL, Shape, estimate, product, substitute_all
+from ...dialects.support.extents import (
+    as_number,
+    product,
+)
 from ...dialects.support.layouts import Exchange, Layout, is_local
 from ...dialects.support.mesh import Box, Mesh, Placement
+from ...dialects.support.sizes import SymbolRanges
 from . import moves
 
 IMPOSSIBLE = 1e30
@@ -31,8 +35,8 @@ class OperandCost(NamedTuple):
     """Where its elements go, if the op fetches them from wherever they lie, as a slice does."""
     keeps_splits: bool = False
     """Whether the op must take its splits as they are."""
-    sizes: tuple[tuple[str, int], ...] = ()
-    """The stated values of the movement's symbols."""
+    sizes: SymbolRanges = SymbolRanges()
+    """The ranges of the movement's symbols."""
     is_one_of_many: bool = False
     """Whether it fills only a part of the result, so that other ranks fetch other operands."""
 
@@ -61,17 +65,15 @@ def _resharding_cost(operand: OperandCost, old: Placement, new: Placement) -> fl
 
 
 def _typical(layout: Layout, operand: OperandCost) -> Layout:
-    def numbers(extents: Shape, otherwise: int) -> Shape:
-        return tuple(
-            estimate(extent, otherwise) for extent in substitute_all(extents, dict(operand.sizes))
-        )
+    """An offset that varies is taken to be small, so that the windows overlap."""
 
-    window = layout.window and Box(
-        numbers(layout.window.starts, 1), numbers(layout.window.shape, USUAL_SYMBOL)
-    )
-    return layout._replace(
-        shape=numbers(layout.shape, USUAL_SYMBOL), offsets=numbers(layout.offsets, 1), window=window
-    )
+    def typical(box: Box) -> Box:
+        sizes = operand.sizes
+        return Box(tuple(map(sizes.low, box.starts)), tuple(map(sizes.typical, box.shape)))
+
+    offsets, shape = typical(Box(layout.offsets, layout.shape))
+    window = layout.window and typical(layout.window)
+    return layout._replace(shape=shape, offsets=offsets, window=window)
 
 
 def _fetching_cost(operand: OperandCost, held: Placement, result: Placement) -> float:
@@ -89,7 +91,7 @@ def _fetching_cost(operand: OperandCost, held: Placement, result: Placement) -> 
         product(typical.source.shape) == product(typical.target.shape) and typical.is_possible
     )
     ranks = moves.telling_ranks(operand.mesh)
-    lacking = [estimate(typical.lacking(rank, rank if is_sound else None)) for rank in ranks]
+    lacking = [as_number(typical.lacking(rank, rank if is_sound else None)) for rank in ranks]
     if operand.is_one_of_many:
         lacking = [sum(lacking) / len(lacking)]
     return moves.receiving_cost(lacking) * operand.itemsize + EXCHANGE

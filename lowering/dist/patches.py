@@ -14,10 +14,11 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects.interfaces import Fetching
-from ...dialects.support.extents import Extent, Shape, estimate, maximum
+from ...dialects.support.extents import Extent, Shape, as_number, maximum
 from ...dialects.support.layouts import Exchange, Halo, Layout, is_local
 from ...dialects.support.mesh import Box, Mesh, Placement
 from ...dialects.support.shaped import placement_of
+from ...dialects.support.sizes import ranges_at
 from ...dialects.trace import ops as trace
 from .control_flow import defining_block
 
@@ -106,7 +107,7 @@ def _clusters(slices: list[trace.SliceOp], mesh: Mesh) -> Iterator[list[trace.Sl
     (patch,) = direct_patches(slices[0], mesh)
     shard = patch.exchange.target.shard((0,) * len(mesh.shape)).shape
     # A halo of up to a quarter of the shard costs less than a second copy of it.
-    limits = [max(estimate(extent) // 4, LEAST_HALO) for extent in shard]
+    limits = [max(ranges_at(slices[0]).typical(extent) // 4, LEAST_HALO) for extent in shard]
     while slices:
         gaps = {op: [a - b for a, b in zip(op.starts.data, slices[0].starts.data)] for op in slices}
         near = [
@@ -121,7 +122,7 @@ def _clusters(slices: list[trace.SliceOp], mesh: Mesh) -> Iterator[list[trace.Sl
 def _with_halo(cluster: Sequence[trace.SliceOp], mesh: Mesh) -> tuple[Patch, list[Shape]]:
     """One patch for all the slices, and where each starts in the array that it fills."""
     first = cluster[0].starts.data
-    gaps = [[estimate(a - b) for a, b in zip(op.starts.data, first)] for op in cluster]
+    gaps = [[as_number(a - b) for a, b in zip(op.starts.data, first)] for op in cluster]
     low, middle, high = ([pick(along) for along in zip(*gaps)] for pick in (min, median_low, max))
     halo = Halo(
         tuple(b - a for a, b in zip(low, middle)),

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from xdsl.ir import SSAValue
 
 from ...dialects.dist import ops as dist
-from ...dialects.support.extents import Shape, estimate, product
+from ...dialects.support.extents import Shape, product
 from ...dialects.support.layouts import Exchange, is_local
 from ...dialects.support.mesh import Box, own_coordinates
 from ...dialects.support.shaped import (
@@ -16,6 +16,7 @@ from ...dialects.support.shaped import (
     shape_of,
     tensor_type,
 )
+from ...dialects.support.sizes import ranges_at
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
 from ..dist.patches import Fetch, Patch
@@ -87,7 +88,8 @@ class Fetcher:
         shape = fetch.target.held(own_coordinates(fetch.target.mesh)).shape
         fillings = [_filling(patch.value) for patch in patches]
         filling = next(filter(None, fillings), None)
-        if into is None and filling is not None and estimate(product(shape)) <= MOST_FILLED:
+        size = ranges_at(like.owner).typical(product(shape))
+        if into is None and filling is not None and size <= MOST_FILLED:
             into = build.broadcast(self._element(filling), shape)
             patches = [patch for patch, other in zip(patches, fillings) if other is not filling]
         # An exchange can make the array, which saves clearing it first.

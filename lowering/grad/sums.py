@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from ...dialects.interfaces import SparseCotangent
-from ...dialects.support.extents import Extent, Shape, estimate
+from ...dialects.support.extents import Extent, Shape
 from ...dialects.support.mesh import Box
 from ...dialects.support.shaped import shape_of
+from ...dialects.support.sizes import ranges_at
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.cotangents import cotangent_dtype
 from ...dialects.trace.windows import WindowCotangent
@@ -21,7 +22,8 @@ def _side_by_side(
     cut = [dim for dim, extent in enumerate(shape) if first[dim] != extent]
     if len(cut) != 1 or any(window.steps for window in windows):
         return None
-    ordered = sorted(windows, key=lambda window: estimate(window.starts[cut[0]]))
+    typical = ranges_at(windows[0].value.owner).typical
+    ordered = sorted(windows, key=lambda window: typical(window.starts[cut[0]]))
     end: Extent = 0
     for value, starts, _ in ordered:
         count = shape_of(value)[cut[0]]

@@ -14,6 +14,7 @@ from ...dialects.support.building import refuse
 from ...dialects.support.control_flow import used_values
 from ...dialects.support.dtypes import is_inexact
 from ...dialects.support.shaped import dtype_of, shaped, tensor_type
+from ...dialects.support.sizes import SIZES_SEEN
 from ...dialects.support.symbols import find_symbol
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
@@ -49,7 +50,7 @@ def _function(name: str, block: Block, like: func.FuncOp) -> func.FuncOp:
     assert block.last_op is not None
     function = func.FuncOp(name, (block.arg_types, block.last_op.operand_types), Region(block))
     function.location = like.location
-    function.attributes |= {k: v for k, v in like.attributes.items() if k == dist.TYPICAL}
+    function.attributes |= {k: v for k, v in like.attributes.items() if k == SIZES_SEEN}
     return function
 
 

@@ -23,8 +23,9 @@ from ...dialects.kernel.tiles import TilesOp
 from ...dialects.support.building import find_function
 from ...dialects.support.control_flow import nested_blocks, nested_ops
 from ...dialects.support.dtypes import BYTE
-from ...dialects.support.extents import Extent, estimate, largest
+from ...dialects.support.extents import Extent, largest
 from ...dialects.support.shaped import shaped
+from ...dialects.support.sizes import ranges_at
 from ..rewriting import entry_functions, unexpected
 from .copies import Copy, as_copy, is_local
 from .order import Order, carries_buffers, has_checks, inner_blocks, lifetime_events, lifetimes
@@ -118,7 +119,7 @@ def _share_slots(block: Block, location: LocationAttr) -> None:
         if not is_start:
             free.append(slots[buffer])
             continue
-        guess = estimate(size := shaped(buffer).bytes)
+        guess = ranges_at(buffer.owner).typical(size := shaped(buffer).bytes)
         most = MOST_WASTE * guess + NEGLIGIBLE_BYTES
         if not (fitting := [slot for slot in free if guesses[slot] <= most]):
             fitting = [len(guesses)]

@@ -12,7 +12,6 @@ from ...dialects.kernel.ops import Access, MapOp, root_of
 from ...dialects.kernel.views import View
 from ...dialects.support.control_flow import LoopOp
 from ...dialects.support.extents import (
-    estimate,
     is_nonnegative,
     loop_indices,
     loop_number,
@@ -21,6 +20,7 @@ from ...dialects.support.extents import (
 )
 from ...dialects.support.mesh import Box
 from ...dialects.support.shaped import shape_of, shaped
+from ...dialects.support.sizes import ranges_at
 
 
 class Copy(NamedTuple):
@@ -68,7 +68,8 @@ def large_window(op: MapOp, access: Access) -> Box | None:
     is_box = not loops and all(loop_number(name) is None for name in symbols_of(*box.starts))
     if not is_box or root_of(access.buffer) is not access.buffer:
         return None
-    is_large = 2 * estimate(product(box.shape)) > estimate(product(shape))
+    typical = ranges_at(access.buffer.owner).typical
+    is_large = 2 * typical(product(box.shape)) > typical(product(shape))
     return box if is_large and all(map(is_nonnegative, margins)) else None
 
 

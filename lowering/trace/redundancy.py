@@ -8,11 +8,13 @@ from collections import Counter
 from collections.abc import Hashable
 
 from xdsl.ir import Block, Operation
-from xdsl.traits import get_effects
+from xdsl.traits import EffectInstance, get_effects
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ...dialects.interfaces import RAISES, Fallible
 from ...dialects.support.control_flow import RegionOp
+
+Effects = frozenset[EffectInstance]
 
 
 def _inner_blocks(op: Operation) -> list[Block]:
@@ -20,20 +22,21 @@ def _inner_blocks(op: Operation) -> list[Block]:
     return [block for region in regions for block in region.blocks]
 
 
-def _at_most_raises(op: Operation) -> bool:
-    return (effects := get_effects(op)) is not None and effects <= RAISES
+def _at_most(op: Operation, allowed: Effects = RAISES) -> bool:
+    return (effects := get_effects(op)) is not None and effects <= allowed
 
 
-def share_equal_ops(block: Block, known: dict[Hashable, Operation]) -> None:
+def share_equal_ops(block: Block, known: dict[Hashable, Operation], once: Effects = RAISES) -> None:
     """An op gives way to an equal one that has certainly run: before it, or before its region.
 
-    `known` has those from around the block, and is left as it was.
+    `known` has those from around the block, and is left as it was. The effects in `once`
+    need not happen a second time.
     """
     count = len(known)
     for op in block.ops:
         for inner in _inner_blocks(op):
-            share_equal_ops(inner, known)
-        if op.results and not op.regions and _at_most_raises(op):
+            share_equal_ops(inner, known, once)
+        if op.results and not op.regions and _at_most(op, once):
             settings = frozenset(op.properties.items()), frozenset(op.attributes.items())
             first = known.setdefault((op.name, *op.operands, op.result_types, settings), op)
             if first is not op:
@@ -57,7 +60,7 @@ def drop_unused_ops(block: Block) -> None:
         for inner in _inner_blocks(op):
             drop_unused_ops(inner)
         if all(result.first_use is None for result in op.results):
-            is_repeated = op in checks and counts[checks[op]] > 1 and _at_most_raises(op)
+            is_repeated = op in checks and counts[checks[op]] > 1 and _at_most(op)
             if is_repeated or is_trivially_dead(op):
                 counts[checks.get(op)] -= 1
                 block.erase_op(op)

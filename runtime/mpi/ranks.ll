@@ -424,3 +424,24 @@ wait:
 refuse:
   ret i32 %verdict
 }
+
+@next_poll = internal global i64 0
+
+; Generated code calls it in loops, which may never wait for a peer and so never hear of its failure.
+define i32 @mw_poll(ptr %context) {
+entry:
+  %now = call i64 @now()
+  %next = load atomic i64, ptr @next_poll monotonic, align 8
+  %due = icmp sge i64 %now, %next
+  br i1 %due, label %ask, label %done
+ask:
+  %period = load i64, ptr @longest_nap
+  %later = add i64 %now, %period
+  store atomic i64 %later, ptr @next_poll monotonic, align 8
+  %world = call ptr @world_of(ptr %context)
+  %fine = call i1 @may_go_on(ptr %world, i64 0)
+  %status = select i1 %fine, i32 0, i32 -2
+  ret i32 %status
+done:
+  ret i32 0
+}

@@ -21,9 +21,10 @@ from ...dialects.dist import ops as dist
 from ...dialects.support.building import location_of
 from ...dialects.support.control_flow import RegionOp, nested_ops
 from ...dialects.support.errors import line_at
-from ...dialects.support.extents import USUAL_SYMBOL, evaluate_all, symbols_of
+from ...dialects.support.extents import evaluate_all, symbol, symbols_of
 from ...dialects.support.mesh import Mesh
 from ...dialects.support.shaped import DistTensorType, held_as, is_shaped, shape_of
+from ...dialects.support.sizes import ranges_at
 from ...dialects.support.syntax import ExtentsAttr
 from ...dialects.verify import function_mesh
 from ...lowering.coll import cost
@@ -193,11 +194,11 @@ def to_report(module: ModuleOp) -> str:
             e for attribute in stated if isinstance(attribute, ExtentsAttr) for e in attribute.data
         ]
         symbols = sorted(symbols_of(*extents, *(e for x in values for e in shape_of(x))))
-        sizes = dict.fromkeys(symbols, USUAL_SYMBOL) | dist.typical_sizes(function)
+        sizes = {name: ranges_at(function).typical(symbol(name)) for name in symbols}
         listed = " and ".join(f"@{mesh} = {dist.find_mesh(module, mesh)}" for mesh in meshes)
         parts.append(
             f"@{name} on {listed}"
-            + "".join(f", with {symbol} = {sizes[symbol]}" for symbol in symbols)
+            + "".join(f", with {name} = {size}" for name, size in sizes.items())
         )
         assert found is not None
         placements, gathers = _placements(function, meshes)

@@ -12,8 +12,9 @@ from xdsl.passes import PassPipeline
 from meshwright.dialects.kernel.ops import MapOp
 from meshwright.dialects.kernel.tiles import TilesOp
 from meshwright.dialects.support.errors import CompileError
-from meshwright.dialects.support.extents import estimate, product
+from meshwright.dialects.support.extents import product
 from meshwright.dialects.support.shaped import shaped
+from meshwright.dialects.support.sizes import ranges_at
 from meshwright.lowering.kernel.copies import is_in_loop
 from meshwright.lowering.pipelines import LEVELS, steps
 from meshwright.runtime.compiler import compile_module
@@ -123,7 +124,7 @@ def test_a_trip_copies_at_most_a_few_rows(body, ranks):
     kernels = [op for op in ops if isinstance(op, MapOp)]
     copies = [op for op in kernels if len(op.body.ops) == 1]
     assert len(copies) < len(kernels)
-    assert all(estimate(product(op.loops)) <= 8 * 1024 for op in copies)
+    assert all(ranges_at(op).typical(product(op.loops)) <= 8 * 1024 for op in copies)
     assert any(isinstance(op, TilesOp) for op in ops) == (body == "tiled")
 
 
