@@ -14,15 +14,15 @@ from types import FunctionType
 import numpy as np
 
 import meshwright as mw
-from meshwright.runtime.thread_pool import crew_for
+from meshwright.runtime.thread_pool import thread_pool_for
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import train_gpt as gpt
 
 MODELS = {
-    "tiny": gpt.Sizes(layers=2, width=64, context=32, batch=8),
-    "example": gpt.Sizes(),
-    "larger": gpt.Sizes(layers=4, width=256, context=128, batch=16),
+    "tiny": gpt.ModelSizes(layers=2, width=64, context=32, batch=8),
+    "example": gpt.ModelSizes(),
+    "larger": gpt.ModelSizes(layers=4, width=256, context=128, batch=16),
 }
 LETTERS = 96
 ROUNDS, ROUND_SECONDS, PAUSE = 9, 0.4, 0.05
@@ -99,12 +99,12 @@ def compare(name, sizes):
 
 
 def count_bytes(ranks):
-    sizes, arrays = gpt.Sizes(), []
+    sizes, arrays = gpt.ModelSizes(), []
     gpt.each(arrays.append, start(sizes)[0])
     call = ours(sizes, mesh=mw.Mesh(ranks), strategy=mw.data_parallel(gpt.BATCH))
-    before = crew_for(ranks).bytes_received()
+    before = thread_pool_for(ranks).bytes_received()
     call()
-    received = (crew_for(ranks).bytes_received() - before).mean()
+    received = (thread_pool_for(ranks).bytes_received() - before).mean()
     bound = 2 * (ranks - 1) / ranks * (sum(array.nbytes for array in arrays) + 4)
     print(
         f"data-parallel on {ranks} ranks: each receives {received:,.0f} bytes, "

@@ -33,9 +33,8 @@ from .dist.ops import (
 )
 from .kernel.functions import EnterOp
 from .kernel.ops import IndexOp, IndicesAttr
-from .support.building import location_of
 from .support.control_flow import RegionOp, RegionTerminator
-from .support.errors import CompileError, Location
+from .support.errors import CompileError, Location, location_of
 from .support.extents import Expr, axis_number, loop_number, product, symbols_of, terms_of
 from .support.in_place import IN_PLACE, check_in_place, in_place_pairs
 from .support.limits import MOST_DIMENSIONS, MOST_ELEMENTS, MOST_LANES

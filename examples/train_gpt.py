@@ -46,7 +46,7 @@ def options_for(strategy, comm=None):
     return {"mesh": mesh, "strategy": STRATEGIES[strategy]}
 
 
-class Sizes(NamedTuple):
+class ModelSizes(NamedTuple):
     layers: int = 2
     width: int = 128
     context: int = 64
@@ -155,7 +155,7 @@ def batches(text, sizes, rng):
         yield text[places], text[places + 1]
 
 
-def train(text, steps, strategy="none", sizes=Sizes(), comm=None):  # noqa: B008
+def train(text, steps, strategy="none", sizes=ModelSizes(), comm=None):  # noqa: B008
     """The losses, the parameters and the optimiser's state. `text` numbers its letters from 0."""
     rng = np.random.default_rng(0)
     step = mw.jit(train_step, **options_for(strategy, comm))
@@ -194,10 +194,10 @@ def main(arguments=None):
     parser.add_argument("--steps", type=positive, default=300)
     parser.add_argument("--strategy", choices=STRATEGIES, default="none")
     parser.add_argument("--mpi", action="store_true", help="run on the ranks of mpiexec")
-    for name, default in Sizes._field_defaults.items():
+    for name, default in ModelSizes._field_defaults.items():
         parser.add_argument(f"--{name}", type=positive, default=default)
     options = parser.parse_args(arguments)
-    sizes = Sizes(*(getattr(options, name) for name in Sizes._fields))
+    sizes = ModelSizes(*(getattr(options, name) for name in ModelSizes._fields))
     if sizes.width % HEAD:
         parser.error(f"--width must be a multiple of {HEAD}")
     try:

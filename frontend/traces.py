@@ -178,7 +178,7 @@ class Trace:
         return trace
 
     def __str__(self) -> str:
-        return f"{self.module}\n"
+        return f"{self.module!s}\n"
 
     @property
     def ops(self) -> list[Op]:

@@ -21,7 +21,7 @@ HOMES = {
     "convert-coll-to-kernel": "coll_to_kernel.conversion.ConvertToKernelPass",
     "convert-coll-to-chunk": "coll_to_chunk.conversion.ConvertToChunkPass",
     "kernel-fuse": "kernel.fuse.FusePass",
-    "kernel-check-bounds": "kernel.bounds.CheckBoundsPass",
+    "kernel-check-bounds": "cpu.bounds.CheckBoundsPass",
     "kernel-arrange-inputs": "cpu.arrange.ArrangePass",
     "kernel-split-reductions": "cpu.split.SplitReductionsPass",
     "kernel-tile": "cpu.tile.TilePass",

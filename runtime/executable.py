@@ -15,9 +15,9 @@ from .callbacks import Callbacks
 from .cpython.headers import ALIGNED, CONTIGUOUS
 from .cpython.objects import Tables, dense, new_result
 from .entry_point import Artifact, BufferSizes, EntryPoint, Inputs, Shape, size_in_bytes
-from .memory_limit import check_room
+from .memory_limit import check_memory_limit
 from .sharded import ShardedArray
-from .thread_pool import crew_for, share_threads
+from .thread_pool import share_threads, thread_pool_for
 
 
 def _shards(value: Array | ShardedArray, spec: TensorSpec) -> Sequence[Array]:
@@ -45,7 +45,7 @@ class Executable(EntryPoint):
     def _fitting_sizes(self, symbols: Mapping[str, int]) -> BufferSizes:
         """For ranks that all lie in this process."""
         sizes = self.sizes(tuple(symbols.items()))
-        check_room(sizes.all_bytes, "the results and intermediate arrays")
+        check_memory_limit(sizes.all_bytes, "the results and intermediate arrays")
         return sizes
 
     def bind(self, symbols: Mapping[str, int]) -> Callable[[Inputs], list[list[Array]]]:
@@ -103,7 +103,7 @@ class Executable(EntryPoint):
             for number, (shapes, spec) in enumerate(zip(sizes.shards, self.signature.outputs))
         ]
         buffers = list(zip(*columns, *results)) or [()] * ranks
-        status, detail = crew_for(ranks).run(
+        status, detail = thread_pool_for(ranks).run(
             self.library.entry, buffers, sizes.symbols, sizes.arenas
         )
         if status:

@@ -21,7 +21,7 @@ def most_parked_bytes() -> int:
     return min(usable_bytes() // 16, 2**29)
 
 
-def check_room(size: int, what: str) -> None:
+def check_memory_limit(size: int, what: str) -> None:
     if size > 2**24 and size > usable_bytes():
         usable_bytes.cache_clear()  # A running container can be given more.
         if size > (usable := usable_bytes()):

@@ -234,7 +234,7 @@ def _thread_pool(ranks: int, threads: int, process: int) -> ThreadPool:
     return ThreadPool(ranks, threads)
 
 
-def crew_for(ranks: int) -> ThreadPool:
+def thread_pool_for(ranks: int) -> ThreadPool:
     return _thread_pool(ranks, thread_count(), os.getpid())
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..dialects.support.errors import CompileError
 from ..dialects.support.output_files import replacing
-from ..runtime.memory_limit import check_room
+from ..runtime.memory_limit import check_memory_limit
 from ..targets.shards import Array
 
 
@@ -30,7 +30,7 @@ def _read(file: IO[bytes]) -> Array:
 
 def _members(file: IO[bytes], path: str) -> Iterator[Stored]:
     with zipfile.ZipFile(file) as archive:
-        check_room(sum(member.file_size for member in archive.infolist()), path)
+        check_memory_limit(sum(member.file_size for member in archive.infolist()), path)
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
             with archive.open(member) as inner:

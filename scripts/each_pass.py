@@ -11,8 +11,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ..dialects.support.building import location_of, refuse
-from ..dialects.support.errors import CompileError, located_cause
+from ..dialects.support.building import refuse
+from ..dialects.support.errors import CompileError, located_cause, location_of
 from ..lowering.pipelines import LEVELS, essential_passes
 from ..runtime.compiler import compile_module
 from ..runtime.executable import Executable

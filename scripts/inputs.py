@@ -8,7 +8,7 @@ import numpy as np
 from ..dialects.support.abi import ARGUMENT_NAMES, Signature, TensorSpec
 from ..dialects.support.dtypes import is_bfloat16, kind_of
 from ..dialects.support.extents import evaluate_all, symbols_of
-from ..runtime.memory_limit import check_room
+from ..runtime.memory_limit import check_memory_limit
 from ..targets.shards import Array
 from .array_files import Stored, read_arrays
 
@@ -17,7 +17,7 @@ def _seeded_inputs(signature: Signature, sizes: Mapping[str, int]) -> list[Array
     generator = np.random.default_rng(0)
     arrays: list[Array] = []
     shapes = [evaluate_all(spec.shape, sizes) for spec in signature.inputs]
-    check_room(16 * sum(map(math.prod, shapes)), "making the random inputs")
+    check_memory_limit(16 * sum(map(math.prod, shapes)), "making the random inputs")
     for spec, shape in zip(signature.inputs, shapes):
         kind = kind_of(spec.dtype)
         values = (

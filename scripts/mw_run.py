@@ -11,8 +11,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ..dialects.registry import new_context
-from ..dialects.support.building import location_of, refuse
-from ..dialects.support.errors import CompileError, Location, located_cause
+from ..dialects.support.building import refuse
+from ..dialects.support.errors import CompileError, Location, located_cause, location_of
 from ..dialects.support.symbols import find_symbol
 from ..lowering.rewriting import called_symbols, entry_functions
 from ..runtime.collector import collector_paused

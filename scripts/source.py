@@ -15,8 +15,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import DiagnosticException
 
 from ..dialects.support.abi import ARGUMENT_NAMES
-from ..dialects.support.building import location_of
-from ..dialects.support.errors import CompileError, describe
+from ..dialects.support.errors import CompileError, describe, location_of
 from ..dialects.support.parser import LocatingParser
 from ..dialects.support.text_files import locator, read_stream, read_text
 from ..dialects.verify import verify_module

@@ -15,7 +15,7 @@ from meshwright.dialects.support.dtypes import is_half, kind_of, part_dtype
 from meshwright.dialects.verify import verify_module
 from meshwright.runtime.compiler import compile_module
 from meshwright.runtime.executable import Executable
-from meshwright.runtime.thread_pool import crew_for
+from meshwright.runtime.thread_pool import thread_pool_for
 from meshwright.targets.interpreter.functions import interpret
 
 TOLERANCES = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 2e-5, "float64": 1e-12}
@@ -91,9 +91,9 @@ def collectives(lowered):
 
 def received_by(ranks, function, *args):
     """The result, and the bytes that each rank took from the others while it ran."""
-    before = crew_for(ranks).bytes_received()
+    before = thread_pool_for(ranks).bytes_received()
     result = function(*args)
-    return result, (crew_for(ranks).bytes_received() - before).tolist()
+    return result, (thread_pool_for(ranks).bytes_received() - before).tolist()
 
 
 def parse(text):

@@ -44,7 +44,7 @@ def examples(strategy):
 
     heat.main(["--mpi", "--size", "13", "--steps", "9"])
 
-    text, sizes = np.arange(300) * 7 % 23, train_gpt.Sizes(1, 64, 4, 12)
+    text, sizes = np.arange(300) * 7 % 23, train_gpt.ModelSizes(1, 64, 4, 12)
     losses, params, _ = train_gpt.train(text, 4, strategy, sizes, comm)
     rng = np.random.default_rng(0)
     first = train_gpt.initial_parameters(23, sizes, rng)

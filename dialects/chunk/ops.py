@@ -27,7 +27,7 @@ from ..dist.ops import check_group_axes, find_mesh
 from ..kernel.ops import check_writable, root_of
 from ..support.dtypes import check_reduction
 from ..support.extents import Extent, Shape, pick, product, substitute, total
-from ..support.mesh import coordinate_values, group_members, own_coordinates, position_in_group
+from ..support.mesh import coordinate_values, group_members, position_in_group, rank_coordinates
 from ..support.requirements import Requirement
 from ..support.shaped import BufferType, DTypeAttr, dtype_of, shape_of
 from ..support.sizes import ranges_at
@@ -428,7 +428,7 @@ class LaunchOp(IRDLOperation):
         with verifying():
             program, mesh = self.find_program(), find_mesh(self, self.mesh.string_value())
             check_group_axes(self.axes.data, mesh)
-            members = group_members(mesh, self.axes.data, own_coordinates(mesh))
+            members = group_members(mesh, self.axes.data, rank_coordinates(mesh))
             if len(members) != len(program.ranks):
                 raise ValueError(f"the group has {len(members)} ranks, not {len(program.ranks)}")
             if (self.sent is None) != (self.received is None):

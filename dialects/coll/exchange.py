@@ -23,8 +23,8 @@ from ..support.mesh import (
     group_members,
     group_size,
     on_each_rank,
-    own_coordinates,
     position_in_group,
+    rank_coordinates,
     same_grid,
 )
 from ..support.shaped import Distributed, DistTensorType, Shaped, dtype_of, shaped
@@ -212,7 +212,7 @@ class ExchangeOp(CollectiveOp):
         for stated, value in zip(sides, (*self.inputs, self.result)):
             expected = local_shaped(DistTensorType(stated.tensor), self, mesh)._replace(dtype=dtype)
             if stated.halo is not None:
-                expected = expected._replace(shape=target.held(own_coordinates(mesh)).shape)
+                expected = expected._replace(shape=target.held(rank_coordinates(mesh)).shape)
             if shaped(value) != expected:
                 raise ValueError(
                     f"a shard of '{stated.tensor.placement}' is {expected}, not {shaped(value)}"

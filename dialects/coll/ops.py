@@ -45,8 +45,8 @@ from ..support.mesh import (
     coordinate_values,
     group_size,
     on_each_rank,
-    own_coordinates,
     position_in_group,
+    rank_coordinates,
 )
 from ..support.shaped import BufferType, DistTensorType, dtype_of, shape_of, shaped, tensor_type
 from ..support.syntax import (
@@ -171,7 +171,7 @@ class GroupOp(CollectiveOp, ABC):
 
     def elements_received(self, mesh: Mesh, sizes: Mapping[str, int]) -> Counts:
         """The result, less what the rank sends to itself. Each peer adds to a reduction."""
-        rank, count = own_coordinates(mesh), group_size(mesh, self.axes.data)
+        rank, count = rank_coordinates(mesh), group_size(mesh, self.axes.data)
         results = on_each_rank(product(shape_of(self.result)), mesh, sizes)
         if self.reduction_name() is not None:
             # An all-reduce is a reduce-scatter and then an all-gather of the pieces.
@@ -187,7 +187,7 @@ class GroupOp(CollectiveOp, ABC):
         check_group_axes(self.axes.data, mesh)
         if (reduction := self.reduction_name()) is not None:
             check_reduction(reduction)
-        rank = own_coordinates(mesh)
+        rank = rank_coordinates(mesh)
         root = self.optional("root")
         if root is not None and not 0 <= root < group_size(mesh, self.axes.data):
             raise ValueError(f"root {root} is not a member of the group")

@@ -29,7 +29,7 @@ from xdsl.irdl import (
 from xdsl.traits import Pure, SymbolOpInterface
 
 from ..interfaces import Cotangent, Differentiable, Mask, TensorBuilder
-from ..support.mesh import Box, Mesh, Placement, held_shape, own_coordinates, same_grid
+from ..support.mesh import Box, Mesh, Placement, held_shape, rank_coordinates, same_grid
 from ..support.shaped import (
     BufferType,
     DistTensorType,
@@ -258,7 +258,7 @@ class ReplicaToShardOp(ConstrainingOp, Differentiable):
 
     def piece(self) -> Box:
         mesh, whole = find_mesh(self, self.mesh.string_value()), shaped(self.inputs[0]).shape
-        return Box.whole(whole).cut(self.split.data, self.axes.data, mesh, own_coordinates(mesh))
+        return Box.whole(whole).cut(self.split.data, self.axes.data, mesh, rank_coordinates(mesh))
 
     def operand_placements(self, mesh: Mesh) -> list[Placement]:
         return [placement_of(self.result).with_entry(self.axes.data, None)]

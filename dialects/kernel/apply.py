@@ -24,7 +24,7 @@ from ..support.extents import Extent, Shape
 from ..support.requirements import Requirement, equal
 from ..support.shaped import dtype_of, shape_of
 from ..support.syntax import INPUTS, ExtentsAttr, Values, format_list, parse_extents, verifying
-from .ops import LoopOp, root_of
+from .ops import KernelOp, root_of
 from .tasks import flat_memref
 
 
@@ -62,7 +62,7 @@ def core_requirements(signature: CoreSignature, shapes: Sequence[Shape]) -> Iter
 
 
 @irdl_op_definition
-class ApplyOp(LoopOp):
+class ApplyOp(KernelOp):
     """Calls a core function at each iteration, on the operands' `:` dimensions, which come last.
 
     Core loops run in order, on one thread. An output that is an input too starts with its values.

@@ -19,14 +19,14 @@ from ..support.shaped import dtype_of, shape_of
 from . import ops as kernel
 from .functions import KernelFuncOp
 from .matmul import MatmulOp
-from .ops import LoopOp, MapOp, scalar_reduction
+from .ops import KernelOp, MapOp, scalar_reduction
 
-Axis = tuple[SSAValue | LoopOp, int]
+Axis = tuple[SSAValue | KernelOp, int]
 """A dimension of a buffer, or a loop of a kernel."""
 
 
-def _axes(holder: SSAValue | LoopOp) -> list[Axis]:
-    extents = holder.loops if isinstance(holder, LoopOp) else shape_of(holder)
+def _axes(holder: SSAValue | KernelOp) -> list[Axis]:
+    extents = holder.loops if isinstance(holder, KernelOp) else shape_of(holder)
     return [(holder, number) for number in range(len(extents))]
 
 
@@ -36,14 +36,14 @@ class KernelFactors:
     def __init__(self, function: KernelFuncOp) -> None:
         args, ops = function.body.block.args, list(function.body.ops)
         self._ins, self._outs = args[: function.input_count.data], args[function.input_count.data :]
-        loops = [op for op in ops if isinstance(op, LoopOp)]
+        loops = [op for op in ops if isinstance(op, KernelOp)]
         holders = [*args, *(value for op in ops for value in op.results), *loops]
         axes = [axis for holder in holders for axis in _axes(holder)]
         self._sets = DisjointSet(axes)
         self._whole: list[Axis] = []
         self._reductions: dict[SSAValue, tuple[str, list[Axis]]] = {}
         for op in ops:
-            if isinstance(op, LoopOp):
+            if isinstance(op, KernelOp):
                 self._link(op)
                 self._classify_core_loops(op)
             elif not isinstance(op, kernel.AllocOp):
@@ -60,7 +60,7 @@ class KernelFactors:
         free = dict.fromkeys(root for root in map(find, axes) if root not in whole)
         self._numbers = {root: number for number, root in enumerate(free)}
 
-    def _link(self, op: LoopOp) -> None:
+    def _link(self, op: KernelOp) -> None:
         loops = loop_indices(len(op.loops))
         for buffer, at in op.accesses:
             for dim, (entry, extent) in enumerate(zip(at, shape_of(buffer))):
@@ -70,7 +70,7 @@ class KernelFactors:
                 numbers = () if entry is None else map(loop_number, symbols_of(entry))
                 self._whole += [(buffer, dim), *((op, n) for n in numbers if n is not None)]
 
-    def _classify_core_loops(self, op: LoopOp) -> None:
+    def _classify_core_loops(self, op: KernelOp) -> None:
         """A core loop can be split if it is only reduced, straight into a result."""
         core_loops = _axes(op)[len(op.batch.data) :]
         if isinstance(op, MatmulOp):
@@ -86,7 +86,7 @@ class KernelFactors:
         else:
             self._reductions |= {out: (name, core_loops) for out, name in reduced.items()}
 
-    def of(self, holder: SSAValue | LoopOp) -> Factors:
+    def of(self, holder: SSAValue | KernelOp) -> Factors:
         """The factor of each dimension or loop, or None where it must stay whole."""
         return tuple(self._numbers.get(self._sets.find(axis)) for axis in _axes(holder))
 

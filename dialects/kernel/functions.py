@@ -40,7 +40,7 @@ from .ops import (
     AllocOp,
     ConstantOp,
     IndicesAttr,
-    LoopOp,
+    KernelOp,
     RequireOp,
     ViewOp,
     check_writable,
@@ -97,7 +97,7 @@ class KernelFuncOp(IRDLOperation):
             if not 0 <= self.input_count.data < len(types):
                 raise ValueError("expected one or more outs")
             for op in self.body.ops:
-                if not isinstance(op, LoopOp | AllocOp | ViewOp | ConstantOp | RequireOp):
+                if not isinstance(op, KernelOp | AllocOp | ViewOp | ConstantOp | RequireOp):
                     raise ValueError(f"expected kernels and their buffers, found {op.name}")
 
     def bound(self, values: Mapping[str, Extent], name: str) -> KernelFuncOp:

@@ -13,7 +13,7 @@ from ..support.extents import Extent, is_nonnegative, maximum, unless_empty
 from ..support.requirements import Requirement
 from ..support.shaped import dtype_of
 from ..support.syntax import verifying
-from .ops import LoopOp, format_index, root_of
+from .ops import KernelOp, format_index, root_of
 
 
 class Matrix(NamedTuple):
@@ -41,7 +41,7 @@ def blas_matrix(extents: Sequence[Extent], strides: Sequence[Extent]) -> Matrix 
 
 
 @irdl_op_definition
-class MatmulOp(LoopOp):
+class MatmulOp(KernelOp):
     """A batch of float matrix products. The three core loops are m, n and k, in that order.
 
     With `blas`, no code is generated for it.

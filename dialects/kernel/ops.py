@@ -76,7 +76,6 @@ from .memory import (
     possible_roots,
     root_of,
 )
-from .memory import carrier_of as carrier_of
 
 Index = tuple[Extent | None, ...]
 """One entry per dimension of a buffer. None, written `:`, hands the dimension to the body."""
@@ -163,7 +162,7 @@ class RequireOp(IRDLOperation):
         yield self.slack.data, self.message.data
 
 
-class LoopOp(IRDLOperation, ABC):
+class KernelOp(IRDLOperation, ABC):
     """A kernel: `batch` loops around `core` loops, which read `ins` and write `outs`."""
 
     buffers = var_operand_def(BufferType)
@@ -290,7 +289,7 @@ class LoopOp(IRDLOperation, ABC):
 
 
 @irdl_op_definition
-class MapOp(LoopOp):
+class MapOp(KernelOp):
     """A generalised ufunc. The body computes the outputs' elements from the inputs' elements.
 
     `kernel.reduce` combines a value over the core loops, and later ops of the body may use the

@@ -12,10 +12,10 @@ from xdsl.printer import Printer
 from ..support.dtypes import INT64, OVERWRITE, check_reduction, is_half
 from ..support.shaped import dtype_of
 from ..support.syntax import WordAttr, verifying
-from .ops import LoopOp, root_of
+from .ops import KernelOp, root_of
 
 
-class OrderedOp(LoopOp, ABC):
+class OrderedOp(KernelOp, ABC):
     reduction = prop_def(WordAttr)
 
     def combining(self, reduction: str) -> Self:

@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from .errors import CompileError, Location
+from .errors import CompileError, Location, location_of
 from .symbols import find_symbol
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -28,28 +28,6 @@ def location_attr(location: Location | None) -> LocationAttr:
     return FileLineColLoc(
         StringAttr(location.file), IntAttr(location.line), IntAttr(location.column)
     )
-
-
-def unpack_location(place: FileLineColLoc) -> Location:
-    return Location(place.filename.data, place.line.data, place.column.data)
-
-
-def location_of(op: Operation | None) -> Location | None:
-    """The place of the op, or else of the nearest enclosing op that has one."""
-    while op is not None:
-        if isinstance(op.location, FileLineColLoc):
-            return unpack_location(op.location)
-        op = op.parent_op()
-    return None
-
-
-def place_of(given: object) -> Location | None:
-    """Of an op, or of a location attribute."""
-    if isinstance(given, Operation):
-        return location_of(given)
-    if not isinstance(given, Attribute):
-        raise TypeError(f"the place of an error is an op or its location, not {given!r}")
-    return unpack_location(given) if isinstance(given, FileLineColLoc) else None
 
 
 def find_function(op: Operation, name: SymbolRefAttr) -> func.FuncOp:

@@ -7,7 +7,7 @@ scalars to steer them. Every region has one block, and may use the values from a
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xdsl.dialects import builtin, scf
+from xdsl.dialects import builtin, func, scf
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 LoopOp = scf.ForOp | scf.WhileOp
@@ -32,30 +32,32 @@ def is_scalar_op(op: Operation) -> bool:
     return op.dialect_name() in ("arith", "math") and all(map(is_scalar, types))
 
 
+def inner_blocks(op: Operation) -> list[Block]:
+    """Those of a loop, a branch or a function. A kernel's body does not count."""
+    holds_ops = op.regions and isinstance(op, RegionOp | func.FuncOp)
+    return [block for region in op.regions for block in region.blocks] if holds_ops else []
+
+
 def nested_blocks(block: Block) -> Iterator[Block]:
     """The block, and then those of its loops and branches at any depth. Not kernels' bodies."""
     yield block
     for op in block.ops:
-        for region in op.regions if isinstance(op, RegionOp) else ():
-            for inner in region.blocks:
-                yield from nested_blocks(inner)
+        for inner in inner_blocks(op):
+            yield from nested_blocks(inner)
 
 
 def nested_ops(block: Block) -> Iterator[Operation]:
     """Its ops in the order of the text, with those inside its loops and branches."""
     for op in block.ops:
         yield op
-        for region in op.regions if isinstance(op, RegionOp) else ():
-            for inner in region.blocks:
-                yield from nested_ops(inner)
+        for inner in inner_blocks(op):
+            yield from nested_ops(inner)
 
 
 def used_values(op: Operation) -> list[SSAValue]:
     """Its operands, and the values from outside it that its regions capture."""
-    if not isinstance(op, RegionOp):
-        return list(op.operands)
     used = list(op.operands)
-    for block in (block for region in op.regions for block in region.blocks):
+    for block in inner_blocks(op):
         defined: set[SSAValue] = {*block.args, *(x for inner in block.ops for x in inner.results)}
         used += dict.fromkeys(
             x for inner in block.ops for x in used_values(inner) if x not in defined

@@ -6,7 +6,6 @@ from typing import TypeVar
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import (
     ArrayAttr,
-    FileLineColLoc,
     FunctionType,
     ModuleOp,
     StringAttr,
@@ -16,7 +15,8 @@ from xdsl.ir import Attribute, Operation
 
 from ..dist.ops import find_mesh, global_signature
 from .abi import EXCEPTIONS, FROM_CORE, FROM_NUMBA, Failure, Signature, TensorSpec
-from .building import location_attr, refuse, unpack_location
+from .building import location_attr, refuse
+from .errors import location_of
 from .in_place import check_in_place, in_place_pairs
 from .mesh import SINGLE, Mesh, Placement, coordinates_in, same_grid
 from .shaped import DistTensorType, shaped
@@ -78,8 +78,7 @@ def _failure(entry: Attribute) -> Failure:
     kinds = (*EXCEPTIONS, FROM_CORE, FROM_NUMBA)
     match entry:
         case ArrayAttr(data=(StringAttr(data=kind), StringAttr(data=text), place)) if kind in kinds:
-            known = isinstance(place, FileLineColLoc)
-            return Failure(kind, text, unpack_location(place) if known else None)
+            return Failure(kind, text, location_of(place))
         case _:
             raise ValueError(f"each entry of {FAILURES} is [exception, message, location]")
 

@@ -18,6 +18,23 @@ class Location(NamedTuple):
         return f"{self.file}:{self.line}:{self.column}"
 
 
+def location_of(given: Any) -> Location | None:
+    """The place of an op or a location attribute, or else of the nearest op around it with one."""
+    if given is None:
+        return None
+    # Whoever has an op has imported xDSL. Nothing else here may, as a cache hit never does.
+    from xdsl.dialects.builtin import FileLineColLoc
+    from xdsl.ir import Attribute, Operation
+
+    if isinstance(given, Operation):
+        return location_of(given.location) or location_of(given.parent_op())
+    if not isinstance(given, Attribute):
+        raise TypeError(f"the place of an error is an op or its location, not {given!r}")
+    if not isinstance(given, FileLineColLoc):
+        return None
+    return Location(given.filename.data, given.line.data, given.column.data)
+
+
 def line_at(location: Location) -> str:
     """IR can name any file as a place, so a device or a pipe is not read."""
     is_special = os.path.exists(location.file) and not os.path.isfile(location.file)
@@ -58,9 +75,7 @@ class CompileError(Exception):
 
     def __init__(self, message: str, location: Any = None) -> None:
         if location is not None and not isinstance(location, Location):
-            from .building import place_of
-
-            location = place_of(location)
+            location = location_of(location)
         super().__init__(message, location)
         self.message = message
         self.location: Location | None = location

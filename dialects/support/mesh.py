@@ -259,7 +259,7 @@ class Box(NamedTuple):
         )
 
 
-def own_coordinates(mesh: Mesh) -> Shape:
+def rank_coordinates(mesh: Mesh) -> Shape:
     """The coordinates of the running rank, as symbols."""
     return tuple(symbol(axis_name(a)) if size > 1 else 0 for a, size in enumerate(mesh.shape))
 
@@ -288,12 +288,12 @@ def shard_box(shape: Shape, placement: Placement, mesh: Mesh, rank: Sequence[Ext
 @lru_cache(maxsize=4096)
 def local_box(shape: Shape, placement: Placement, mesh: Mesh) -> Box:
     """The running rank's shard."""
-    return shard_box(shape, placement, mesh, own_coordinates(mesh))
+    return shard_box(shape, placement, mesh, rank_coordinates(mesh))
 
 
 def position_in_group(mesh: Mesh, axes: Sequence[int]) -> Extent:
     """Of the running rank, among those that differ from it only along `axes`."""
-    rank = own_coordinates(mesh)
+    rank = rank_coordinates(mesh)
     return flat_index([rank[axis] for axis in axes], [mesh.shape[axis] for axis in axes])
 
 

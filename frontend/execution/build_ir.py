@@ -24,7 +24,7 @@ from ...dialects.trace.gradients import PullbackOp, VariableOp
 from ...lowering.rewriting import SymbolNames
 from ..gufunc.core_ir import CoreCalls
 from ..locations import locate
-from .generalize import Pattern
+from .generalize import Specialization
 from .job import Job
 from .shard_ir import ShardFunctions
 from .steps import OF_A_RANK, OFFSET_OPS, RESULT_OPS
@@ -120,7 +120,7 @@ class _Main:
 
 
 def build_module(
-    job: Job, pattern: Pattern, kept: Collection[int], host: ModuleOp | None = None
+    job: Job, pattern: Specialization, kept: Collection[int], host: ModuleOp | None = None
 ) -> ModuleOp:
     """`@main` takes the `kept` inputs, and then the scalars that the pattern leaves open.
 
@@ -182,4 +182,6 @@ def build_module(
 
 def module_as_seen(job: Job, also: Collection[int] = (), host: ModuleOp | None = None) -> ModuleOp:
     """With every number compiled in. `also` lists inputs to keep although nothing needs them."""
-    return build_module(job, Pattern.covering([job.sample]), job.structure.needed() | {*also}, host)
+    return build_module(
+        job, Specialization.covering([job.sample]), job.structure.needed() | {*also}, host
+    )

@@ -18,14 +18,14 @@ class Sample(NamedTuple):
     scalars: tuple[bytes, ...]
 
 
-class Pattern(NamedTuple):
+class Specialization(NamedTuple):
     numbers: tuple[tuple[int, int | None], ...]
     """Each as a multiple of the number at some position, or of 1."""
     scalars: tuple[bytes | None, ...]
     """None for a scalar that is passed as an input."""
 
     @staticmethod
-    def covering(samples: Sequence[Sample], groups: Sequence[Any] = ()) -> "Pattern":
+    def covering(samples: Sequence[Sample], groups: Sequence[Any] = ()) -> "Specialization":
         """The most specific that fits all samples. `groups` has a key for each of the last numbers.
 
         If one of a group changes, each gets a symbol. So a loop's offsets need no compile a trip.
@@ -46,7 +46,9 @@ class Pattern(NamedTuple):
             if group in moving:
                 numbers[at] = (1, at)
         columns = zip(*(sample.scalars for sample in samples))
-        return Pattern(tuple(numbers), tuple(c[0] if len(set(c)) == 1 else None for c in columns))
+        return Specialization(
+            tuple(numbers), tuple(c[0] if len(set(c)) == 1 else None for c in columns)
+        )
 
     def matches(self, sample: Sample) -> bool:
         numbers = sample.numbers

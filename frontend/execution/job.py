@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...targets.shards import Array
-from .generalize import Pattern, Sample
+from .generalize import Sample, Specialization
 from .steps import OFFSET_OPS, VIEW_OPS, Data, StepList, Structure
 
 Runner = Callable[[Sequence[Data]], list[Any]]
@@ -84,7 +84,7 @@ class Job:
     def savings(self) -> int:
         return self._elements[1]
 
-    def sizes_seen(self, pattern: Pattern) -> dict[str, int]:
+    def sizes_seen(self, pattern: Specialization) -> dict[str, int]:
         """Of the pattern's symbols. Alone, a short job's say little of the calls that matter."""
         if self.structure.mesh is None and self.work < LEAST_TUNED_WORK:
             return {}

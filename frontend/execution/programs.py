@@ -25,7 +25,7 @@ from ..locations import locate
 from ..plans.planning import Planning
 from . import switches
 from .budget import HOT_RUNS, INTERPRETED_STEP, CompileBudget
-from .generalize import Pattern, Sample
+from .generalize import Sample, Specialization
 from .interpret import Schedule, interpret
 from .job import Job, Runner
 from .stats import Stats
@@ -79,7 +79,7 @@ Alter = Callable[[Any], Altered]
 
 class Compile(NamedTuple):
     job: Job
-    pattern: Pattern
+    pattern: Specialization
     altered: Altered | None
 
 
@@ -92,7 +92,7 @@ class _Built(NamedTuple):
 class _Variant(NamedTuple):
     """Machine code for the jobs that match a pattern, with the inputs and scalars that it takes."""
 
-    pattern: Pattern
+    pattern: Specialization
     executable: EntryPoint
     inputs: list[int]
     scalars: list[int]
@@ -166,8 +166,8 @@ class Family:
         self, job: Job, alter: Alter | None, planning: Planning | None
     ) -> tuple[_Variant, Compile]:
         groups = job.start_groups() if len(self.variants) >= 2 else ()
-        pattern = Pattern.covering([*self.samples, job.sample], groups)
-        needed, as_seen = self.structure.needed(), Pattern.covering([job.sample]).numbers
+        pattern = Specialization.covering([*self.samples, job.sample], groups)
+        needed, as_seen = self.structure.needed(), Specialization.covering([job.sample]).numbers
 
         def used(name: str) -> list[int]:
             nodes = nodes_named(self.structure.steps, name)
@@ -234,7 +234,7 @@ def _compiled(
 
 
 def _built_altered(
-    job: Job, pattern: Pattern, needed: set[int], alter: Alter, planning: Planning | None
+    job: Job, pattern: Specialization, needed: set[int], alter: Alter, planning: Planning | None
 ) -> tuple[Altered, _Built]:
     from .build_ir import build_module
 
@@ -247,7 +247,7 @@ def _built_altered(
 
 
 def _built(
-    job: Job, pattern: Pattern, needed: set[int], most_pairs: int, planning: Planning | None
+    job: Job, pattern: Specialization, needed: set[int], most_pairs: int, planning: Planning | None
 ) -> _Built | None:
     def build() -> _Built | None:
         from .build_ir import build_module

@@ -11,10 +11,9 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Data, Operation, Region, SSAValue
 
-from ...dialects.support.building import location_of
 from ...dialects.support.control_flow import is_scalar
 from ...dialects.support.dtypes import DType, compiles
-from ...dialects.support.errors import CompileError, Location
+from ...dialects.support.errors import CompileError, Location, location_of
 from ...dialects.support.extents import Shape, evaluate_all
 from ...dialects.support.shaped import Shaped, dtype_of, shape_of, shaped, tensor_type
 from ...dialects.trace import ops as trace

@@ -89,17 +89,17 @@ class VectorClocks:
             self.known[block], self._acquired[block], self._threads[block] = clock, None, {}
 
     def _of_thread(self, event: Event, thread: int) -> Clock:
-        return joined(self._threads[event.agent.id].get(thread), self.known[event.agent.id])
+        return joined(self._threads[event.block.id].get(thread), self.known[event.block.id])
 
     def _rival(self, use: str, counter: SyncCounter, event: Event, thread: int) -> Event | None:
         """The last such use of the counter, unless it happens before this one."""
-        block, last = event.agent.id, self._last_uses.get((use, counter))
+        block, last = event.block.id, self._last_uses.get((use, counter))
         self._last_uses[use, counter] = event, thread, int(self.known[block][0, block])
         if last is None:
             return None
         earlier, its_thread, stamp = last
-        is_before = self._of_thread(event, thread)[EXECUTED, earlier.agent.id] > stamp
-        return None if is_before or (earlier.agent.id, its_thread) == (block, thread) else earlier
+        is_before = self._of_thread(event, thread)[EXECUTED, earlier.block.id] > stamp
+        return None if is_before or (earlier.block.id, its_thread) == (block, thread) else earlier
 
     def _contended(self, first: Event, second: Event, what: str) -> None:
         message = f"{first} and {second} {what}, and either may come first"
@@ -117,7 +117,7 @@ class VectorClocks:
         clock[:, self.queues[queue]] += 1
 
     def flush(self, event: Event, thread: int, queue: SyncCounter) -> None:
-        self.acquire(event.agent.id, self.enqueue(event, thread, queue), thread)
+        self.acquire(event.block.id, self.enqueue(event, thread, queue), thread)
 
     def give(self, event: Event, thread: int, counter: SyncCounter) -> None:
         if counter.is_port:
@@ -140,7 +140,7 @@ class VectorClocks:
                 clock = self._sent[sender, its_thread]
                 if is_relaxed(sender, event) and not counter.is_port:
                     clock = self.weakened(clock, counter.sender, RELAXED)
-                self.acquire(event.agent.id, clock, thread if rival is None else None)
+                self.acquire(event.block.id, clock, thread if rival is None else None)
 
 
 def is_relaxed(signal: Event, wait: Event) -> bool:

@@ -12,7 +12,7 @@ MOST_LISTED = 8  # Signals in one message, which should fit on a screen.
 
 def _supplier(schedule: Schedule, stuck: Event) -> Event | None:
     """Where a block is stuck that has yet to do what this event waits for."""
-    needed = schedule.blocked_on[stuck.agent.id]
+    needed = schedule.blocked_on[stuck.block.id]
     for block, awaited in schedule.blocked_on.items():
         remaining = schedule.events[block][schedule.progress[block] :]
         for event in remaining:
@@ -24,7 +24,7 @@ def _supplier(schedule: Schedule, stuck: Event) -> Event | None:
 
 
 def _waiting(schedule: Schedule, stuck: Event) -> str:
-    needed: Any = schedule.blocked_on[stuck.agent.id]
+    needed: Any = schedule.blocked_on[stuck.block.id]
     if isinstance(stuck.op, BarrierOp):
         return f"{stuck} waits for the other blocks of its barrier"
     what = needed if stuck.takes else f"the packets in {schedule.show(needed)}"
@@ -50,7 +50,7 @@ def find_deadlock(schedule: Schedule) -> Finding | None:
     while (supplier := _supplier(schedule, chain[-1])) is not None and supplier not in chain:
         chain.append(supplier)
     if supplier is None:
-        chain, needed = chain[-1:], schedule.blocked_on[chain[-1].agent.id]
+        chain, needed = chain[-1:], schedule.blocked_on[chain[-1].block.id]
         lines = [f"{_waiting(schedule, chain[0])}, but no op remains that would release it"]
         lines += _signals(schedule, needed) if isinstance(needed, SyncCounter) else ()
     else:

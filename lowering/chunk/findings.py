@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from ...dialects.support.building import location_of
-from ...dialects.support.errors import CompileError
+from ...dialects.support.errors import CompileError, location_of
 
 WARNINGS = "relaxed rewrite same-thread clobber wrap sampled unchecked Q3 Q7 Q10".split()
 """The names of the findings that do not refuse a program."""

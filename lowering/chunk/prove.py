@@ -68,7 +68,7 @@ def _crowded_barriers(schedule: Schedule) -> Iterator[Finding]:
     for event in chain(*schedule.events):
         if isinstance(event.op, steps.BarrierOp):
             key, count = schedule.barrier_of(event)
-            users[key].setdefault((event.agent.id, count), event)
+            users[key].setdefault((event.block.id, count), event)
     for uses in users.values():
         if len(uses) > min(count for _, count in uses) or len({count for _, count in uses}) > 1:
             *_, last = uses.values()
@@ -93,7 +93,7 @@ def _post(event: Event, op: steps.PostOp, clocks: VectorClocks, races: RaceCheck
     if event.awaited:  # The block waits for the packets, and then the port reads them again.
         for transfer in event.transfers:
             _move(event, transfer._replace(targets=[]), clocks, races)
-        clocks.sync([event.agent.id])
+        clocks.sync([event.block.id])
     for thread, (link, transfer) in enumerate(zip(op.links.data, event.transfers)):
         queue = link.outwards(event.rank)
         races.move(event, transfer, clocks.queues[queue], clocks.enqueue(event, thread, queue))
@@ -105,7 +105,7 @@ def _post(event: Event, op: steps.PostOp, clocks: VectorClocks, races: RaceCheck
 
 
 def _move(event: Event, transfer: Transfer, clocks: VectorClocks, races: RaceChecker) -> None:
-    block = event.agent.id
+    block = event.block.id
     if (learnt := races.move(event, transfer, block, clocks.known[block])) is not None:
         clocks.acquire(block, learnt)
 
@@ -117,7 +117,7 @@ def _launch(clocks: VectorClocks, races: RaceChecker) -> None:
     for event in clocks.schedule.order:
         op = event.op
         if isinstance(op, steps.SyncOp):
-            clocks.sync([event.agent.id])
+            clocks.sync([event.block.id])
         elif isinstance(op, steps.PostOp):
             _post(event, op, clocks, races)
         elif isinstance(op, steps.FlushOp):
@@ -125,7 +125,7 @@ def _launch(clocks: VectorClocks, races: RaceChecker) -> None:
                 clocks.flush(event, thread, link.outwards(event.rank))
         elif isinstance(op, steps.BarrierOp):
             if event is event.awaited[0]:
-                clocks.sync([member.agent.id for member in event.awaited])
+                clocks.sync([member.block.id for member in event.awaited])
         elif event.takes:
             clocks.take(event)
         else:

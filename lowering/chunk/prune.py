@@ -70,7 +70,7 @@ def _candidates(schedule: Schedule, keys: dict[StepOp, int]) -> dict[Hashable, E
         is_sync, key = isinstance(op, steps.SyncOp), keys.setdefault(op, event.position)
         for removed, thread in entries:
             found[0, is_sync, -key, op.name, 0][removed].add(thread)
-            found[1, is_sync, -key, op.name, event.agent.id][removed].add(thread)
+            found[1, is_sync, -key, op.name, event.block.id][removed].add(thread)
     return found
 
 

@@ -39,9 +39,9 @@ class ThreadBlock(NamedTuple):
 class Event:
     """One execution of an op: the `position`-th of its block, maybe in a `turn` of a pipeline."""
 
-    def __init__(self, agent: ThreadBlock, op: StepOp, position: int, turn: int | None) -> None:
-        self.agent, self.op, self.position, self.iteration = agent, op, position, turn
-        self.rank, self.transfers = agent.rank, list[Transfer]()
+    def __init__(self, block: ThreadBlock, op: StepOp, position: int, turn: int | None) -> None:
+        self.block, self.op, self.position, self.iteration = block, op, position, turn
+        self.rank, self.transfers = block.rank, list[Transfer]()
         self.gives, self.takes = op.gives(self.rank), op.takes(self.rank)  # One for each thread.
         self.matches: list[tuple[Event, int] | None] = []
         """For each take, the event and the thread that gave it, or None for an initial value."""
@@ -51,7 +51,7 @@ class Event:
     def __str__(self) -> str:
         top = self.op if self.iteration is None else self.op.parent_op()
         assert top is not None and top.parent is not None
-        where = f"block {self.agent.number} of rank {self.rank}, op "
+        where = f"block {self.block.number} of rank {self.rank}, op "
         where += str(top.parent.get_operation_index(top))
         if self.iteration is not None and self.op.parent is not None:
             where += f".{self.op.parent.get_operation_index(self.op)} in iteration {self.iteration}"
@@ -195,8 +195,8 @@ class Schedule:
                     wake(sleeper)
             for member in group:
                 self.order.append(member)
-                self.progress[member.agent.id] += 1
-                wake(member.agent.id)
+                self.progress[member.block.id] += 1
+                wake(member.block.id)
 
     def _perform(self, event: Event) -> list[Hashable]:
         """Returns the counters and packets that it provides to others."""

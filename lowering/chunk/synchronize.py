@@ -89,8 +89,8 @@ class _Counters:
         self._known: dict[tuple[ThreadBlock, int], dict[Link, None]] = defaultdict(dict)  # By peer.
         for event in schedule.order:
             for link in event.op.links.data if isinstance(event.op, steps.PostOp) else ():
-                self._posters[event.rank, link].add(event.agent)
-                self._known[event.agent, link.peer][link] = None
+                self._posters[event.rank, link].add(event.block)
+                self._known[event.block, link.peer][link] = None
 
     def _choose(self, sender: ThreadBlock, receiver: ThreadBlock) -> Link:
         """A link that either block lists already, since tables are small, or else a new one."""
@@ -134,9 +134,9 @@ class _Synchronizer:
             raise_first([deadlock])
         self.turns = {event: turn for turn, event in enumerate(schedule.order)}
         self.counters, all_blocks = _Counters(schedule), schedule.blocks
-        self.blocks_of: list[list[ThreadBlock]] = [[] for _ in schedule.ranks]
+        self.inner_blocks: list[list[ThreadBlock]] = [[] for _ in schedule.ranks]
         for block in all_blocks:
-            self.blocks_of[block.rank].append(block)
+            self.inner_blocks[block.rank].append(block)
         self.known: list[Clock] = [self._start(block) for block in all_blocks]
         self.after: dict[Event, Clock] = {}
         # To add after and before an op. Those of a `chunk.block` go at its start and its end.
@@ -150,11 +150,11 @@ class _Synchronizer:
         self.sends: dict[tuple[ThreadBlock, int], None] = {}
         self.peers: dict[ThreadBlock, set[int]] = {block: set() for block in all_blocks}
         for event in schedule.order:
-            self.peers[event.agent].update(o for r in event.op.refs for o in r.owners(event.rank))
+            self.peers[event.block].update(o for r in event.op.refs for o in r.owners(event.rank))
 
     def _start(self, block: ThreadBlock) -> Clock:
         """A column for each block, and then one for each rank's start."""
-        clock = np.zeros((2, len(self.schedule.blocks) + len(self.blocks_of)), np.int32)
+        clock = np.zeros((2, len(self.schedule.blocks) + len(self.inner_blocks)), np.int32)
         clock[:, len(self.schedule.blocks) + block.rank] = 1
         return clock
 
@@ -163,7 +163,7 @@ class _Synchronizer:
 
     def _partner(self, rank: int, block: ThreadBlock) -> ThreadBlock:
         """The block of a rank that is to shake hands with this one."""
-        blocks = self.blocks_of[rank]
+        blocks = self.inner_blocks[rank]
         if talking := [other for other in blocks if block.rank in self.peers[other]]:
             return min(talking, key=lambda other: other.number != block.number)
         return min(blocks, key=lambda other: len(self.peers[other]))
@@ -182,7 +182,7 @@ class _Synchronizer:
         """Orders `earlier` before `op`: in each iteration, if they lie in like pipelines."""
         first, second = loops = _loop_of(earlier.op), _loop_of(op)
         is_inside = first and second and (first.unit, first.chunks) == (second.unit, second.chunks)
-        route = _Route(earlier.agent, receiver, loops if is_inside else (None, None))
+        route = _Route(earlier.block, receiver, loops if is_inside else (None, None))
         given, taken = self.counters.tokens(route)
         self.signals[earlier.op if is_inside else first or earlier.op].append(given)
         self.waits[op if is_inside else second or op].append(taken)
@@ -215,11 +215,11 @@ class _Synchronizer:
         return sorted(dependencies - {event}, key=self.turns.__getitem__, reverse=True)
 
     def _follow(self, event: Event) -> None:
-        block, op = event.agent, event.op
+        block, op = event.block, event.op
         for earlier in self._dependencies(event):
-            if earlier.agent is block:
+            if earlier.block is block:
                 self.conflicts[op].add(earlier.op)
-            elif self.known[block.id][PUBLISHED, earlier.agent.id] <= earlier.position:
+            elif self.known[block.id][PUBLISHED, earlier.block.id] <= earlier.position:
                 self._order(earlier, block, op)
         for ref in op.refs:
             for rank in (owner for owner in ref.owners(block.rank) if owner != block.rank):
@@ -233,13 +233,13 @@ class _Synchronizer:
             self._join(block, self.after[sender], row)
         is_barrier = isinstance(op, steps.BarrierOp)
         for other in event.awaited:
-            clock = self.known[other.agent.id] if is_barrier else self.after[other]
+            clock = self.known[other.block.id] if is_barrier else self.after[other]
             self._join(block, clock, PUBLISHED if is_barrier else STARTED)
         self.known[block.id][:, block.id] = event.position + 1
         self.after[event] = self.known[block.id].copy()
 
     def _ends(self) -> list[Clock]:
-        return [np.max([self.known[b.id] for b in blocks], axis=0) for blocks in self.blocks_of]
+        return [np.max([self.known[b.id] for b in blocks], axis=0) for blocks in self.inner_blocks]
 
     def run(self) -> None:
         for event in self.schedule.order:

@@ -62,10 +62,10 @@ def timing(schedule: Schedule, topology: Topology) -> Timing:
     arrival: dict[Event, Time] = {}
     loads: dict[Lane, float] = defaultdict(float)
     for event in schedule.order:
-        op, block = event.op, event.agent.id
+        op, block = event.op, event.block.id
         delay = _speed(topology, channel_type(op)).nanoseconds * 1e-9
         if isinstance(op, steps.BarrierOp):
-            before = [now[member.agent.id] for member in event.awaited]
+            before = [now[member.block.id] for member in event.awaited]
         else:
             before = [arrival[cause] for cause in event.causes]
         busy: dict[Lane, float] = defaultdict(float)

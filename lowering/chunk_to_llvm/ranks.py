@@ -12,7 +12,7 @@ from ...dialects.chunk.refs import BUFFERS, Link, Ref
 from ...dialects.kernel.tasks import flat_memref
 from ...dialects.support.building import refuse
 from ...dialects.support.extents import Extent, flat_index
-from ...dialects.support.mesh import Mesh, group_members, own_coordinates, position_in_group
+from ...dialects.support.mesh import Mesh, group_members, position_in_group, rank_coordinates
 from ..chunk.schedule import Event, Schedule
 from ..cpu.chunk_loops import chunk_loop
 from ..llvm.builder import POINTER, FunctionBuilder
@@ -46,7 +46,7 @@ class RankConverter:
     ) -> None:
         self.build, self.program, self.rank, self.ranks = build, program, rank, program.ranks
         self.extent = ExtentValues(build, mesh)
-        members = group_members(mesh, axes, own_coordinates(mesh))
+        members = group_members(mesh, axes, rank_coordinates(mesh))
         self.mesh_ranks = [flat_index(member, mesh.shape) for member in members]
         self.element = get_element_type_or_self(flat_memref(program.dtype.data))
         self.in_flight: list[Ref] | None = None
@@ -134,7 +134,7 @@ class RankConverter:
 
     def convert(self, order: Iterable[Event]) -> None:
         for event in order:
-            op, self.sender = event.op, event.agent.rank
+            op, self.sender = event.op, event.block.rank
             self.build.location = op.location
             if (pattern := _PATTERNS.get(type(op))) is None:
                 raise unexpected(op, PASS_NAME, "chunk-flatten")
@@ -205,7 +205,7 @@ def convert_ranks(
     """Ends the function with a branch for each member of the group."""
     orders = [list[Event]() for _ in schedule.ranks]
     for event in schedule.order:
-        for rank in {event.agent.rank, *(peer for _, peer, _, is_port in event.gives if is_port)}:
+        for rank in {event.block.rank, *(peer for _, peer, _, is_port in event.gives if is_port)}:
             orders[rank].append(event)
     member = ExtentValues(build, mesh)(position_in_group(mesh, axes))
     for rank, order in enumerate(orders):

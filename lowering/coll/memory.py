@@ -11,11 +11,10 @@ from ...dialects.dist.ops import find_mesh
 from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import root_of
 from ...dialects.support.building import find_function
-from ...dialects.support.control_flow import RegionOp
+from ...dialects.support.control_flow import inner_blocks
 from ...dialects.support.extents import Extent, total
 from ...dialects.support.mesh import Mesh, on_each_rank
 from ...dialects.support.shaped import shaped
-from ..dist.control_flow import blocks_of
 from ..kernel.order import lifetimes
 from .cost import SymbolValues
 
@@ -51,10 +50,10 @@ def _peak(
     for moment in held.values():
         peak |= moment
     for op, extent in zip(ops, alive):
-        inner_mesh, blocks = mesh, blocks_of(op) if isinstance(op, RegionOp) else []
+        inner_mesh, blocks = mesh, inner_blocks(op)
         if isinstance(op, EnterOp):
             inner_mesh = mesh if op.mesh is None else find_mesh(op, op.mesh.string_value())
-            blocks = blocks_of(find_function(op, op.callee))
+            blocks = inner_blocks(find_function(op, op.callee))
         for inner in blocks:
             peak |= held[extent] + _peak(inner, inner_mesh, sizes, known)
     return known.setdefault(block, peak)

@@ -13,7 +13,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects.coll import ops as coll
 from ...dialects.dist.ops import find_mesh
 from ...dialects.support.control_flow import nested_blocks, used_values
-from ...dialects.support.extents import Shape, as_number, estimate, product
+from ...dialects.support.extents import Shape, as_number, product
 from ...dialects.support.mesh import Box, group_size
 from ...dialects.support.shaped import dtype_of, shape_of, shaped, tensor_type
 from ...dialects.support.syntax import NumberAttr, NumbersAttr
@@ -42,7 +42,7 @@ def _key(op: Operation, small: int) -> Hashable | None:
     sizes = [shaped(value).bytes for value in (op.inputs[0], op.result)]
     if not all(isinstance(size, int) and 0 < size <= small for size in sizes):
         return None
-    piece, whole = sorted(sizes, key=estimate)
+    piece, whole = sorted(map(as_number, sizes))
     if not isinstance(op, coll.AllReduceOp) and whole != _count(op) * piece:
         return None
     return op.name, op.mesh, op.axes, op.reduction_name(), dtype_of(op.result)

@@ -17,7 +17,7 @@ from ...dialects.dist.ops import find_mesh
 from ...dialects.interfaces import RAISES
 from ...dialects.support.control_flow import nested_ops
 from ...dialects.support.extents import axis_name, symbols_of
-from ...dialects.support.mesh import Box, own_coordinates
+from ...dialects.support.mesh import Box, rank_coordinates
 from ...dialects.support.shaped import dtype_of, shape_of, tensor_type
 from ...dialects.support.syntax import NumberAttr, NumbersAttr
 from ...dialects.trace import ops as trace
@@ -31,7 +31,7 @@ GroupT = TypeVar("GroupT", bound=coll.GroupOp)
 
 def _local_piece(op: coll.GroupOp, whole: SSAValue, dim: int, axes: tuple[int, ...]) -> Box:
     mesh = find_mesh(op, op.mesh_name())
-    return Box.whole(shape_of(whole)).cut(dim, axes, mesh, own_coordinates(mesh))
+    return Box.whole(shape_of(whole)).cut(dim, axes, mesh, rank_coordinates(mesh))
 
 
 def _erase_unused(block: Block) -> None:

@@ -19,7 +19,7 @@ from ...dialects.kernel.ops import Access, AllocOp, root_of
 from ...dialects.kernel.views import View, copied, loops_for
 from ...dialects.support.building import refuse
 from ...dialects.support.extents import Extent, Shape, flat_index, part, product, total
-from ...dialects.support.mesh import Box, Mesh, group_members, group_size, own_coordinates
+from ...dialects.support.mesh import Box, Mesh, group_members, group_size, rank_coordinates
 from ...dialects.support.shaped import BufferType, dtype_of, shape_of, shaped
 from ...dialects.support.syntax import ExtentsAttr
 from ..chunk.choice import ProgramChooser
@@ -94,7 +94,7 @@ class LowerGroupOp(RewritePattern):
     def match_and_rewrite(self, op: coll.GroupOp, rewriter: PatternRewriter, /) -> None:
         if (mesh := _mesh_if_ready(op)) is None:
             return
-        build, rank = KernelBuilder(rewriter, op.location), own_coordinates(mesh)
+        build, rank = KernelBuilder(rewriter, op.location), rank_coordinates(mesh)
         lengths = [self.chunks(op, mesh, m) for m in group_members(mesh, op.group_axes(), rank)]
         program, stride = self.programs.choose(op, mesh, lengths)
         boxes = _boxes(op, mesh, rank)

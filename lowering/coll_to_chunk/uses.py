@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects.kernel import ops as kernel
+from ...dialects.kernel.memory import carrier_of
 from ...dialects.kernel.ops import MapOp, ViewOp, root_of, written_buffers
 from ...dialects.support.control_flow import RegionOp, RegionTerminator, ancestor_in
 from ..kernel.copies import as_copy
@@ -29,7 +30,7 @@ def writers(buffer: SSAValue) -> Iterator[Operation]:
 def has_aliases(buffer: SSAValue) -> bool:
     """Whether a loop or a branch passes it on, so that `users` does not find all its uses."""
     is_passed = any(isinstance(op, RegionOp | RegionTerminator) for op in users(root_of(buffer)))
-    return is_passed or kernel.carrier_of(root_of(buffer)) is not None
+    return is_passed or carrier_of(root_of(buffer)) is not None
 
 
 def is_whole_copy(op: MapOp) -> bool:

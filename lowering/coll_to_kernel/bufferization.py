@@ -135,7 +135,7 @@ class Bufferization:
         early = KernelBuilder(Builder(InsertPoint.before(first)), self.build.location)
         copy, op = copied(early, View.of(argument), *shaped(argument)), first
         while op is not None and op is not writer:
-            if isinstance(op, kernel.LoopOp):
+            if isinstance(op, kernel.KernelOp):
                 op.operands = [copy if buffer is argument else buffer for buffer in op.operands]
             op = op.next_op
         for value in self._aliases(argument):

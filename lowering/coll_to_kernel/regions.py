@@ -20,9 +20,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects.kernel.ops import root_of
 from ...dialects.kernel.views import View
-from ...dialects.support.control_flow import LoopOp, RegionOp, used_values
+from ...dialects.support.control_flow import LoopOp, RegionOp, inner_blocks, used_values
 from ...dialects.support.shaped import shaped
-from ..kernel.order import inner_blocks
 from .bufferization import Bufferization
 from .state import BufferizePattern, ConversionState, is_tensor
 

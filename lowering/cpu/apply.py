@@ -16,7 +16,7 @@ from ...dialects.kernel.apply import ApplyOp, InvokeOp
 from ...dialects.kernel.ops import possible_roots
 from ...dialects.support.extents import ceildiv, product, total
 from ...dialects.support.sizes import ranges_at
-from .code import Code
+from .code import TaskBuilder
 from .costs import Loop, loops_of, merged
 from .loops import Number
 from .nest import Stream
@@ -43,7 +43,7 @@ class _Calls(NamedTuple):
 def _emit(calls: _Calls, task: Task) -> None:
     number = task.number
 
-    def descend(code: Code, index: list[Number]) -> None:
+    def descend(code: TaskBuilder, index: list[Number]) -> None:
         if len(index) < len(calls.extents):
             end = number(calls.extents[len(index)])
             code.each(0, end, 1, lambda code, i: descend(code, [*index, i]))
@@ -54,7 +54,7 @@ def _emit(calls: _Calls, task: Task) -> None:
         operands += map(number, calls.core_extents)
         code.create(InvokeOp, list(map(code.index, operands)), callee=calls.callee)
 
-    def item(code: Code, position: SSAValue) -> None:
+    def item(code: TaskBuilder, position: SSAValue) -> None:
         *outer, last = code.unravel(position, list(map(number, calls.grid)))
         low = code.multiply(last, calls.span)
         high = code.block_end(low, calls.span, number(calls.extents[len(outer)]))

@@ -15,7 +15,7 @@ from ...dialects.kernel.tasks import GemmOp
 from ...dialects.support.extents import ceildiv, product
 from ...dialects.support.sizes import ranges_at
 from ...dialects.support.syntax import NumbersAttr
-from .code import Code
+from .code import TaskBuilder
 from .costs import product_work
 from .loops import Number
 from .tasks import LaunchSizes, OutlinePattern, Size, Task
@@ -46,7 +46,7 @@ def _emit(product: _Product, task: Task) -> None:
     code, number = task.code, task.number
     panels = number(product.panels)
 
-    def one_product(code: Code, entry: SSAValue) -> None:
+    def one_product(code: TaskBuilder, entry: SSAValue) -> None:
         before = code.multiply(entry, panels)
         low, high = (code.subtract(item, before) for item in (task.begin, task.end))
         low = code.multiply(code.compute("maxsi", low, 0), PANEL)

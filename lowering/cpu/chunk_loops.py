@@ -13,17 +13,17 @@ from ...dialects.simd.builder import INDEX
 from ...dialects.support.dtypes import is_half
 from ..llvm.builder import Declarations
 from ..llvm.functions import convert_function
-from .code import Code, Number, Values
+from .code import Number, TaskBuilder, Values
 from .host import host_vector_bits
 
 
 def _strip(
     program: chunk.ProgramOp, sources: Values, targets: Values, bypassing: Values, lanes: int
-) -> Callable[[Code, Number, SSAValue | None, Values], Values]:
+) -> Callable[[TaskBuilder, Number, SSAValue | None, Values], Values]:
     dtype, reduction = program.dtype.data, program.reduction
     widens = is_half(dtype) and len(sources) > 1
 
-    def strip(code: Code, i: Number, mask: SSAValue | None, _: Values) -> Values:
+    def strip(code: TaskBuilder, i: Number, mask: SSAValue | None, _: Values) -> Values:
         values = [code.read(memory, i, lanes, 1, mask) for memory in sources]
         total, *others = (halves.widen(code, v, dtype) if widens else v for v in values)
         for other in others:
@@ -55,9 +55,9 @@ def chunk_loop(
     width = host_vector_bits() // 8
     block = Block(arg_types=[*[flat_memref(dtype)] * (sources + len(bypasses)), INDEX])
     read, written, length = block.args[:sources], block.args[sources:-1], block.args[-1]
-    lanes, code = width // dtype.itemsize, Code(block, program.location)
+    lanes, code = width // dtype.itemsize, TaskBuilder(block, program.location)
 
-    def as_usual(code: Code) -> Values:
+    def as_usual(code: TaskBuilder) -> Values:
         return code.strips(0, length, lanes, (), _strip(program, read, written, (), lanes))
 
     if bypassing := [memory for memory, flag in zip(written, bypasses) if flag]:

@@ -23,7 +23,7 @@ def item_bytes(value: SSAValue) -> int:
     return bit_width(value.type) // 8
 
 
-class Code(LoopBuilder):
+class TaskBuilder(LoopBuilder):
     def integers(self, first: Number, stride: Number, lanes: int | None) -> SSAValue:
         """`first`, `first + stride`, ... as i64: one for each lane, or a scalar."""
 
@@ -97,7 +97,7 @@ class Code(LoopBuilder):
     def _read_at_any_stride(
         self, memory: SSAValue, offset: Number, lanes: int, stride: SSAValue
     ) -> SSAValue:
-        def not_contiguous(code: Code) -> Values:
+        def not_contiguous(code: TaskBuilder) -> Values:
             return code.either(
                 code.compare("eq", stride, code.index(0)),
                 lambda c: [c.splat(c.read(memory, offset), lanes)],
@@ -168,7 +168,7 @@ class Code(LoopBuilder):
         assert isinstance(mask.owner, vector.CreateMaskOp)
         self.write(value, spare, 0)
 
-        def one(code: Code, i: SSAValue) -> None:
+        def one(code: TaskBuilder, i: SSAValue) -> None:
             operands = (code.read(spare, i), memory, code.index(code.add(offset, i)))
             code.create(memref.StoreOp, operands, nontemporal=flag)
 

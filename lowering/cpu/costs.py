@@ -12,22 +12,15 @@ from ...dialects.simd.ops import is_float
 from ...dialects.support.extents import Extent, Shape, linear_form, loop_name, product
 from ...dialects.support.shaped import dtype_of
 from ...dialects.support.sizes import ranges_at
+from ..kernel.fuse import is_costly
 
 MOST_SHUFFLED_STRIDE = 8
 """Up to this stride, elements are picked out of whole vectors and not gathered."""
 
 _COSTLY = 16
 """A division or a transcendental function takes about as long as this many additions."""
-_CHEAP_MATH = {
-    f"math.{n}" for n in ("absf", "copysign", "floor", "ceil", "trunc", "roundeven", "fma")
-}
 _ACROSS_LANES = 10
 """The shuffles and steps that reduce one vector to a scalar."""
-
-
-def is_costly(op: Operation) -> bool:
-    costly = op.name.startswith(("arith.div", "arith.rem", "math.", "simd."))
-    return costly and op.name not in _CHEAP_MATH
 
 
 def is_transcendental(op: Operation) -> bool:
@@ -57,7 +50,7 @@ class Loop(NamedTuple):
     """Of the ins, the outs, and then the `kernel.index` ops."""
 
 
-def loops_of(op: kernel.LoopOp) -> tuple[list[Extent], list[Loop]]:
+def loops_of(op: kernel.KernelOp) -> tuple[list[Extent], list[Loop]]:
     """The offset that goes with each stride, and the loops as they are written."""
     count = len(op.loops)
     forms = [access.strided(count) for access in op.accesses]

@@ -12,7 +12,7 @@ from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.tasks import FailOp
 from ...dialects.simd.ops import lanes_of, with_lanes
 from ...dialects.support.shaped import BufferType
-from .code import Code
+from .code import TaskBuilder
 from .lanewise import from_memory, lanewise, to_memory
 from .loops import Number, Values
 from .machine import Cpu
@@ -41,7 +41,7 @@ class _Emitter:
             self.stash[value] = first, code.scratch(value.type, count)
         self.streams = Streams(self.stages, cpu, task, self.scopes)
 
-    def item(self, code: Code, item: SSAValue) -> None:
+    def item(self, code: TaskBuilder, item: SSAValue) -> None:
         nest = self.nest
         coordinates = dict(enumerate(code.unravel(item, [self.task.number(n) for n in nest.grid])))
         if not nest.lanes_are_rows:
@@ -55,7 +55,9 @@ class _Emitter:
         else:
             self._block(code, coordinates, low, nest.block_loop)
 
-    def _block(self, code: Code, coordinates: dict[int, Number], low: Number, loop: int) -> None:
+    def _block(
+        self, code: TaskBuilder, coordinates: dict[int, Number], low: Number, loop: int
+    ) -> None:
         nest, number = self.nest, self.task.number
         top = code.multiply(coordinates[loop], BLOCK_SIDE)
         corner = {**coordinates, loop: top, nest.lane_loop: low}
@@ -65,16 +67,16 @@ class _Emitter:
         )
         self.streams.transpose_block(code, corner, height, width)
 
-        def row(code: Code, i: SSAValue) -> None:
+        def row(code: TaskBuilder, i: SSAValue) -> None:
             self.streams.block_row = code.subtract(code.multiply(i, BLOCK_SIDE), low)
             self._span(code, {**coordinates, loop: code.add(top, i)}, low)
 
         code.each(0, height, 1, row)
 
-    def _span(self, code: Code, coordinates: dict[int, Number], low: Number) -> None:
+    def _span(self, code: TaskBuilder, coordinates: dict[int, Number], low: Number) -> None:
         self.scopes[Level.ITEM] = Scope(code, coordinates)
 
-        def strip(code: Code, i: Number, mask: SSAValue | None, _: Values) -> Values:
+        def strip(code: TaskBuilder, i: Number, mask: SSAValue | None, _: Values) -> Values:
             self.scopes[Level.STRIP] = Scope(code, {self.nest.lane_loop: i}, mask)
             if len(self.nest.extents) == self.nest.batch:
                 self.streams.prefetch(self.scopes[Level.STRIP], 0)
@@ -87,11 +89,11 @@ class _Emitter:
 
     def _strips(
         self,
-        code: Code,
+        code: TaskBuilder,
         low: Number,
         span: int | None,
         carried: Values,
-        body: Callable[[Code, Number, SSAValue | None, Values], Values],
+        body: Callable[[TaskBuilder, Number, SSAValue | None, Values], Values],
         writes: bool,
     ) -> Values:
         nest = self.nest
@@ -125,9 +127,11 @@ class _Emitter:
         last = len(nest.extents) - 1
 
         def innermost(
-            code: Code, outer: dict[int, Number], low: Number, span: int | None
+            code: TaskBuilder, outer: dict[int, Number], low: Number, span: int | None
         ) -> Values:
-            def step(code: Code, i: Number, mask: SSAValue | None, partials: Values) -> Values:
+            def step(
+                code: TaskBuilder, i: Number, mask: SSAValue | None, partials: Values
+            ) -> Values:
                 self.scopes[Level.SWEEP] = Scope(code, {**outer, last: i}, mask)
                 return self._step(number, sweep, partials)
 
@@ -138,20 +142,20 @@ class _Emitter:
             return code.loop(low, high, 1, empty, lambda c, i, old: step(c, i, row.mask, old))
 
         def gather(
-            code: Code,
+            code: TaskBuilder,
             low: Number,
             high: Number,
             step: int,
-            inner: Callable[[Code, Number], Values],
+            inner: Callable[[TaskBuilder, Number], Values],
         ) -> Values:
-            def add(code: Code, i: SSAValue, totals: Values) -> Values:
+            def add(code: TaskBuilder, i: SSAValue, totals: Values) -> Values:
                 partials = [_as(code, p, t.type) for p, t in zip(inner(code, i), totals)]
                 return list(map(code.combine, names, totals, partials))
 
             empty = [code.identity(name, type_) for name, type_ in zip(names, wide_types)]
             return code.loop(low, high, step, empty, add)
 
-        def descend(code: Code, outer: dict[int, Number]) -> Values:
+        def descend(code: TaskBuilder, outer: dict[int, Number]) -> Values:
             loop = nest.batch + len(outer)
             end = self.task.number(nest.extents[loop])
             if loop < last:
@@ -161,7 +165,7 @@ class _Emitter:
             if "sum" not in names or (isinstance(extent, int) and extent <= span):
                 return innermost(code, outer, 0, None)
 
-            def blocks(code: Code, low: Number, size: int | None) -> Values:
+            def blocks(code: TaskBuilder, low: Number, size: int | None) -> Values:
                 high = code.block_end(low, size, end)
                 return gather(code, low, high, span, lambda c, at: innermost(c, outer, at, span))
 
@@ -206,7 +210,7 @@ class _Emitter:
                     passed = code.select(scope.mask, passed, code.constant_like(1, passed))
                 passed = code.across_lanes("umin", passed)
 
-            def fail(code: Code, check: kernel.CheckOp = check) -> Values:
+            def fail(code: TaskBuilder, check: kernel.CheckOp = check) -> Values:
                 code.create(FailOp, (), None, **check.properties).location = check.location
                 return ()
 
@@ -273,7 +277,7 @@ def emit_map(op: kernel.MapOp, nest: Nest, cpu: Cpu, fastmath: bool, task: Task)
     task.code.each(task.begin, task.end, 1, _Emitter(op, nest, cpu, fastmath, task).item)
 
 
-def _as(code: Code, value: SSAValue, type_: Attribute) -> SSAValue:
+def _as(code: TaskBuilder, value: SSAValue, type_: Attribute) -> SSAValue:
     """Move a sum between f32 and f64."""
     element = get_element_type_or_self(type_)
     if get_element_type_or_self(value.type) == element:

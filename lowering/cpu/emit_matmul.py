@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects.simd.ops import with_lanes
-from .code import Code, item_bytes
+from .code import TaskBuilder, item_bytes
 from .loops import Number, Values
 from .machine import LINE_BYTES, Cpu
 from .nest import Stream
@@ -58,7 +58,7 @@ class _ProductEmitter:
             self.transposer = Transposer(task.code, self.element, cpu, capacity)
             self.panel = self.transposer.target
 
-    def item(self, code: Code, item: SSAValue) -> None:
+    def item(self, code: TaskBuilder, item: SSAValue) -> None:
         grid = list(map(self.task.number, self.plan.grid))
         *batch, block, panel = code.unravel(item, grid)
         tiles = code.compute("divui", code.add(self.m, self.height - 1), self.height)
@@ -71,7 +71,7 @@ class _ProductEmitter:
         columns = self.width if is_even else code.least(code.subtract(self.n, left), self.width)
         mask = None if is_even else code.first_lanes(columns, self.width)
 
-        def layer(code: Code, front: SSAValue) -> None:
+        def layer(code: TaskBuilder, front: SSAValue) -> None:
             a, b, c = (
                 code.moved(self.task.number(stream.offset), (*batch, 0, left, front), strides)
                 for stream, strides in zip(self.plan.streams, self.strides)
@@ -90,8 +90,8 @@ class _ProductEmitter:
         # With nothing to sum, the zeros must still be written.
         code.each(0, code.compute("maxsi", self.k, 1), self.plan.depth, layer)
 
-    def _tiles(self, code: Code, layer: _Layer, top: Number, bottom: Number) -> None:
-        def tile(code: Code, row: SSAValue, fetched: Values) -> Values:
+    def _tiles(self, code: TaskBuilder, layer: _Layer, top: Number, bottom: Number) -> None:
+        def tile(code: TaskBuilder, row: SSAValue, fetched: Values) -> Values:
             rows = [code.add(row, i) for i in range(self.height)]
             if not isinstance(self.m, int) or self.m % self.height:
                 # Rows past the end repeat the last one, and store its values again.
@@ -105,30 +105,32 @@ class _ProductEmitter:
         code.loop(top, bottom, self.height, [code.index(0)], tile)
 
     def _pack(
-        self, code: Code, b: Number, depth: Number, columns: Number, mask: SSAValue | None
+        self, code: TaskBuilder, b: Number, depth: Number, columns: Number, mask: SSAValue | None
     ) -> None:
         memory, (b_n, b_k) = self.task.memories[1], self.strides[1][-2:]
         if self.transposer is not None:
             self.transposer.copy(code, Plane(memory, b, b_n), columns, depth, self.width)
             return
 
-        def row(code: Code, i: SSAValue) -> None:
+        def row(code: TaskBuilder, i: SSAValue) -> None:
             elements = code.read(memory, code.moved(b, [i], [b_k]), self.width, 1, mask)
             code.write(elements, self.panel, code.multiply(i, self.width))
 
         code.each(0, depth, 1, row)
 
-    def _sums(self, code: Code, layer: _Layer, starts: list[Number], fetched: SSAValue) -> Values:
+    def _sums(
+        self, code: TaskBuilder, layer: _Layer, starts: list[Number], fetched: SSAValue
+    ) -> Values:
         """A vector for each row, and how many rows of the following panel have been fetched."""
         (a, b, _), depth = self.task.memories, layer.depth
 
-        def step(code: Code, i: SSAValue, sums: Values) -> Values:
+        def step(code: TaskBuilder, i: SSAValue, sums: Values) -> Values:
             right = code.read(self.panel, code.multiply(i, self.width), self.width)
             distance = code.multiply(i, self.strides[0][-1])
             lefts = (code.splat(code.read(a, code.add(at, distance)), self.width) for at in starts)
             return [code.multiply_add(left, right, old) for left, old in zip(lefts, sums)]
 
-        def period(code: Code, low: SSAValue, carried: Values) -> Values:
+        def period(code: TaskBuilder, low: SSAValue, carried: Values) -> Values:
             *sums, count = carried
             row = code.moved(layer.following, [code.least(count, depth)], [self.strides[1][-1]])
             code.prefetch(b, row, self.width + LINE_BYTES // item_bytes(b))
@@ -142,7 +144,7 @@ class _ProductEmitter:
 
     def _store(
         self,
-        code: Code,
+        code: TaskBuilder,
         offsets: list[Number],
         sums: Values,
         mask: SSAValue | None,
@@ -150,7 +152,7 @@ class _ProductEmitter:
     ) -> None:
         memory = self.task.memories[2]
 
-        def added(code: Code) -> Values:
+        def added(code: TaskBuilder) -> Values:
             earlier = (code.read(memory, offset, self.width, 1, mask) for offset in offsets)
             return [code.apply("arith.addf", *pair) for pair in zip(earlier, sums)]
 

@@ -12,7 +12,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects.simd.ops import is_float, lanes_of, type_suffix
 from ..rewriting import SymbolNames, apply_patterns, entry_functions
-from .code import Code
+from .code import TaskBuilder
 from .host import host_has_fma
 from .loops import Values
 from .math import exponentials, logarithms, trigonometry
@@ -33,14 +33,14 @@ EXPANSIONS: dict[str, Callable[..., Real | Partial]] = {
 }
 
 
-def _expand(name: str, code: Code, operands: Values) -> SSAValue:
+def _expand(name: str, code: TaskBuilder, operands: Values) -> SSAValue:
     format_ = Format(code, operands[0].type)
     result = EXPANSIONS[name](*(Real(format_, operand) for operand in operands))
     if isinstance(result, Real):
         return result.value
     usual, exceptional = (part.value for part in result)
 
-    def from_library(code: Code) -> Values:
+    def from_library(code: TaskBuilder) -> Values:
         exact = code.apply(name, *operands)
         assert isinstance(exact.owner, Operation)
         exact.owner.attributes[FROM_LIBRARY] = builtin.UnitAttr()
@@ -64,7 +64,7 @@ class CallExpansion(RewritePattern):
             return
         if (op.name, type_) not in self.functions:
             block = Block(arg_types=op.operand_types)
-            code = Code(block, op.location)
+            code = TaskBuilder(block, op.location)
             code.create(func.ReturnOp, [_expand(op.name, code, block.args)])
             name = self.names.fresh(f"{op.name.partition('.')[2]}_{type_suffix(type_)}")
             function = func.FuncOp(name, (block.arg_types, [type_]), Region(block), "private")

@@ -14,7 +14,7 @@ from xdsl.ir import SSAValue
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.apply import ApplyOp
 from ...dialects.kernel.matmul import MatmulOp
-from ...dialects.kernel.ops import Access, LoopOp, MapOp, possible_roots
+from ...dialects.kernel.ops import Access, KernelOp, MapOp, possible_roots
 from ...dialects.support.extents import Extent, Shape, linear_form, loop_indices, total
 from ...dialects.support.shaped import shape_of
 from ..kernel.order import Order, has_checks
@@ -69,21 +69,21 @@ def _covering(spans: Iterable[Span | None]) -> Span | None:
     return first and Span(first.slopes, first.low - below, first.pad + below + above)
 
 
-def parallel_loops(op: LoopOp) -> int:
+def parallel_loops(op: KernelOp) -> int:
     """How many of its first loops may be cut."""
     return len(op.batch.data) + 2 * isinstance(op, MatmulOp)
 
 
 class Member(NamedTuple):
-    op: LoopOp
+    op: KernelOp
     loops: list[Span]
     box: list[Span]
     """What is needed of its output."""
-    readers: set[LoopOp]
+    readers: set[KernelOp]
 
 
 def _member(
-    op: LoopOp, reads: Sequence[tuple[Access, list[Span]]], readers: set[LoopOp]
+    op: KernelOp, reads: Sequence[tuple[Access, list[Span]]], readers: set[KernelOp]
 ) -> Member | None:
     """None unless the op writes each element of its buffer at one iteration."""
     count, (out,), names = len(reads[0][1][0].slopes), op.outs, loop_indices(len(op.loops))
@@ -106,15 +106,15 @@ def _member(
 
 def can_tile(op: object) -> bool:
     is_free = isinstance(op, MapOp | MatmulOp) or (isinstance(op, ApplyOp) and not op.core.data)
-    return isinstance(op, LoopOp) and is_free and parallel_loops(op) > 0 and 0 not in op.loops
+    return isinstance(op, KernelOp) and is_free and parallel_loops(op) > 0 and 0 not in op.loops
 
 
-def footprints(root: LoopOp, order: Order, taken: set[LoopOp]) -> list[Member]:
+def footprints(root: KernelOp, order: Order, taken: set[KernelOp]) -> list[Member]:
     """The root, and then from last to first the kernels that only it or those others read."""
     count = parallel_loops(root)
     spans = [Span(tuple(int(k == loop) for k in range(count)), 0, 0) for loop in range(count)]
     spans += [Span.whole(extent, count) for extent in root.loops[count:]]
-    members: dict[LoopOp, Member] = {root: Member(root, spans, [], set())}
+    members: dict[KernelOp, Member] = {root: Member(root, spans, [], set())}
     written = {x for out in root.outs for x in possible_roots(out.buffer)}
     waiting: set[SSAValue] = {access.buffer for access in root.ins}
     while len(members) < MOST_MEMBERS:
@@ -122,7 +122,7 @@ def footprints(root: LoopOp, order: Order, taken: set[LoopOp]) -> list[Member]:
         if not producers:
             break
         op = max(producers, key=order.positions.__getitem__)
-        assert isinstance(op, LoopOp)
+        assert isinstance(op, KernelOp)
         waiting -= {out.buffer for out in op.outs}
         buffer = op.operands[-1]
         readers = {use.operation for use in buffer.uses} - {op}

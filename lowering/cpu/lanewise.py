@@ -8,7 +8,7 @@ from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects.simd.builder import CONVERSIONS, bit_width
 from ...dialects.simd.ops import with_lanes
-from .code import Code
+from .code import TaskBuilder
 from .loops import Values
 
 FASTMATH = arith.FastMathFlagsAttr(
@@ -17,7 +17,7 @@ FASTMATH = arith.FastMathFlagsAttr(
 
 
 def lanewise(
-    code: Code, op: Operation, operands: Values, lanes: int | None, fastmath: bool
+    code: TaskBuilder, op: Operation, operands: Values, lanes: int | None, fastmath: bool
 ) -> SSAValue:
     match op:
         case arith.CmpfOp():
@@ -37,7 +37,9 @@ def lanewise(
             return code.value(type(op), operands, type_, **properties)
 
 
-def _harmless_divisor(code: Code, name: str, dividend: SSAValue, divisor: SSAValue) -> SSAValue:
+def _harmless_divisor(
+    code: TaskBuilder, name: str, dividend: SSAValue, divisor: SSAValue
+) -> SSAValue:
     """1 where the division would end the process, as it can even in a lane beyond the tail."""
     traps = code.compare("eq", divisor, code.constant_like(0, divisor))
     if name.endswith("si"):
@@ -48,11 +50,11 @@ def _harmless_divisor(code: Code, name: str, dividend: SSAValue, divisor: SSAVal
     return code.select(traps, code.constant_like(1, divisor), divisor)
 
 
-def to_memory(code: Code, value: SSAValue) -> SSAValue:
+def to_memory(code: TaskBuilder, value: SSAValue) -> SSAValue:
     is_bool = get_element_type_or_self(value.type) == builtin.i1
     return code.convert("zext", value, builtin.i8) if is_bool else value
 
 
-def from_memory(code: Code, stored: SSAValue, type_: Attribute) -> SSAValue:
+def from_memory(code: TaskBuilder, stored: SSAValue, type_: Attribute) -> SSAValue:
     is_bool = type_ == builtin.i1
     return code.compare("ne", stored, code.constant_like(0, stored)) if is_bool else stored

@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects.simd.builder import INDEX
 from ...dialects.simd.ops import lanes_of
-from .code import Code
+from .code import TaskBuilder
 from .loops import Number, Values
 
 
@@ -22,7 +22,7 @@ class Lookup(NamedTuple):
     mask: SSAValue | None
 
     def _read(
-        self, code: Code, offset: Number, stride: Number, index: SSAValue, fill: SSAValue
+        self, code: TaskBuilder, offset: Number, stride: Number, index: SSAValue, fill: SSAValue
     ) -> SSAValue:
         inside = code.compare("ult", index, code.integers(self.length, 0, lanes_of(index.type)))
         if self.lanes is None:
@@ -31,7 +31,7 @@ class Lookup(NamedTuple):
         mask = mask if self.mask is None else code.apply("arith.andi", mask, self.mask)
         return code.read(self.memory, offset, self.lanes, stride, mask, fill)
 
-    def at(self, code: Code, index: SSAValue, fill: SSAValue) -> SSAValue:
+    def at(self, code: TaskBuilder, index: SSAValue, fill: SSAValue) -> SSAValue:
         """At one index for all lanes, or at one for each."""
         lanes = lanes_of(index.type)
         distance = code.apply("arith.muli", index, code.integers(self.spacing, 0, lanes))
@@ -42,12 +42,12 @@ class Lookup(NamedTuple):
             offset = code.apply("arith.addi", starts, distance)
         return self._read(code, offset, self.stride, index, fill)
 
-    def along(self, code: Code, first: Number, step: Number, fill: SSAValue) -> SSAValue:
+    def along(self, code: TaskBuilder, first: Number, step: Number, fill: SSAValue) -> SSAValue:
         """At an index that is linear in the lanes. Most vectors lie wholly inside or outside."""
         offset = code.moved(self.offset, [first], [self.spacing])
         stride = code.moved(self.stride, [step], [self.spacing])
 
-        def straddling(code: Code) -> Values:
+        def straddling(code: TaskBuilder) -> Values:
             index = code.integers(first, step, None if step == 0 else self.lanes)
             return [self._read(code, offset, stride, index, fill)]
 
@@ -56,14 +56,14 @@ class Lookup(NamedTuple):
         ends = code.index(first), code.index(code.moved(first, [step], [self.lanes - 1]))
         length = code.index(self.length)
 
-        def not_inside(code: Code) -> Values:
+        def not_inside(code: TaskBuilder) -> Values:
             low, high = code.compute("minsi", *ends), code.compute("maxsi", *ends)
             reach = code.compare("slt", low, length), code.compare("sge", high, code.index(0))
             if step == 0:
                 return [fill]
             return code.when(code.apply("arith.andi", *reach), [fill], straddling)
 
-        def inside(code: Code) -> Values:
+        def inside(code: TaskBuilder) -> Values:
             elements = code.read(self.memory, offset, None if stride == 0 else self.lanes, stride)
             return [code.splat(elements, self.lanes)]
 

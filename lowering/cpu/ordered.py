@@ -17,7 +17,7 @@ from ...dialects.support.dtypes import OVERWRITE, DType, is_half
 from ...dialects.support.extents import ceildiv, product
 from ...dialects.support.shaped import dtype_of
 from ...dialects.support.sizes import ranges_at
-from .code import Code
+from .code import TaskBuilder
 from .loops import Number, Values
 from .machine import Cpu, CpuPass
 from .nest import Stream
@@ -50,10 +50,12 @@ class _Emitter:
     def _stride(self, stream: int, loop: int) -> Number:
         return self.task.number(self.loops.streams[stream].strides[loop])
 
-    def _moved(self, code: Code, offsets: list[Number], loop: int, steps: Number) -> list[Number]:
+    def _moved(
+        self, code: TaskBuilder, offsets: list[Number], loop: int, steps: Number
+    ) -> list[Number]:
         return [code.moved(at, [steps], [self._stride(n, loop)]) for n, at in enumerate(offsets)]
 
-    def item(self, code: Code, item: SSAValue) -> Values:
+    def item(self, code: TaskBuilder, item: SSAValue) -> Values:
         loops, number = self.loops, self.task.number
         coordinates = code.unravel(item, list(map(number, loops.grid)))
         if loops.lanes is not None:
@@ -65,10 +67,10 @@ class _Emitter:
             offsets = self._moved(code, offsets, loop, coordinate)
         return (self._scan if loops.is_scan else self._scatter)(code, offsets, self.batch)
 
-    def _scan(self, code: Code, offsets: list[Number], loop: int) -> Values:
+    def _scan(self, code: TaskBuilder, offsets: list[Number], loop: int) -> Values:
         count = self.task.number(self.loops.extents[loop])
 
-        def step(code: Code, i: SSAValue, _: Values) -> Values:
+        def step(code: TaskBuilder, i: SSAValue, _: Values) -> Values:
             source, target = self._moved(code, offsets, loop, i)
             return self._move(code, source, code.subtract(target, self._stride(1, -1)), target)
 
@@ -76,11 +78,11 @@ class _Emitter:
         code.loop(0, first, 1, (), lambda c, _, __: self._move(c, offsets[0], None, offsets[1]))
         return code.loop(1, count, 1, (), step)
 
-    def _scatter(self, code: Code, offsets: list[Number], loop: int) -> Values:
+    def _scatter(self, code: TaskBuilder, offsets: list[Number], loop: int) -> Values:
         number = self.task.number
         if loop < len(self.loops.extents):
 
-            def inner(code: Code, i: SSAValue, _: Values) -> Values:
+            def inner(code: TaskBuilder, i: SSAValue, _: Values) -> Values:
                 return self._scatter(code, self._moved(code, offsets, loop, i), loop + 1)
 
             return code.loop(0, number(self.loops.extents[loop]), 1, (), inner)
@@ -92,19 +94,21 @@ class _Emitter:
         inside = code.compare("ult", index, code.index(number(column[0])))
         return code.when(inside, (), lambda code: self._move(code, offsets[1], earlier, target))
 
-    def _combined(self, code: Code, old: SSAValue, new: SSAValue) -> SSAValue:
+    def _combined(self, code: TaskBuilder, old: SSAValue, new: SSAValue) -> SSAValue:
         if not is_half(dtype := self.loops.dtype):
             return code.combine(self.loops.reduction, old, new)
         wide = (halves.widen(code, value, dtype) for value in (old, new))
         return halves.narrow(code, code.combine(self.loops.reduction, *wide), dtype)
 
-    def _move(self, code: Code, source: Number, earlier: Number | None, target: Number) -> Values:
+    def _move(
+        self, code: TaskBuilder, source: Number, earlier: Number | None, target: Number
+    ) -> Values:
         """Write the value at `source`, combined with the output at `earlier` if that is given."""
         *_, values, out = self.task.memories
         lanes = self.loops.lanes
         stride = 0 if lanes is None else self._stride(-2, self.batch - 1)
 
-        def strip(code: Code, i: Number, mask: SSAValue | None, _: Values) -> Values:
+        def strip(code: TaskBuilder, i: Number, mask: SSAValue | None, _: Values) -> Values:
             at = code.add(source, code.multiply(i, stride))
             value = code.read(values, at, None if stride == 0 else lanes, stride, mask)
             value = code.splat(value, lanes)

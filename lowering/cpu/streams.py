@@ -7,7 +7,7 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects.simd.ops import lanes_of
-from .code import Code, item_bytes
+from .code import TaskBuilder, item_bytes
 from .costs import MOST_SHUFFLED_STRIDE
 from .lanewise import from_memory, to_memory
 from .lookups import Lookup
@@ -26,7 +26,7 @@ PREFETCH_BYTES = 8192
 class Scope:
     """What has been emitted at one level of the loop nest."""
 
-    code: Code
+    code: TaskBuilder
     coordinates: dict[int, Number]
     """Of the loops that this scope enters."""
     mask: SSAValue | None = None
@@ -79,7 +79,7 @@ class Streams:
         return offset
 
     def transpose_block(
-        self, code: Code, corner: dict[int, Number], height: Number, width: Number
+        self, code: TaskBuilder, corner: dict[int, Number], height: Number, width: Number
     ) -> None:
         for stream, transposer in self._blocks.items():
             start = self.task.number(self.nest.streams[stream].offset)
@@ -137,7 +137,7 @@ class Streams:
         memory = self.task.memories[stream]
         offset, stride = self.offset(stream), self.stride(stream)
 
-        def as_usual(code: Code) -> Values:
+        def as_usual(code: TaskBuilder) -> Values:
             code.write(stored, memory, offset, stride, mask)
             return ()
 

@@ -15,14 +15,14 @@ from xdsl.ir import Block, Region, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects.kernel.builder import KernelBuilder
-from ...dialects.kernel.ops import LoopOp
+from ...dialects.kernel.ops import KernelOp
 from ...dialects.kernel.tasks import NOALIAS, LaunchOp, flat_memref
 from ...dialects.simd.builder import INDEX
 from ...dialects.support.extents import Extent
 from ...dialects.support.shaped import dtype_of
 from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
 from ..rewriting import SymbolNames, apply_patterns, entry_functions
-from .code import Code
+from .code import TaskBuilder
 from .loops import Number
 
 
@@ -57,7 +57,7 @@ class LaunchSizes:
 class Task(NamedTuple):
     """A task function under construction."""
 
-    code: Code
+    code: TaskBuilder
     memories: Sequence[SSAValue]
     parameters: Sequence[SSAValue]
     begin: SSAValue
@@ -78,7 +78,7 @@ class OutlinePattern(RewritePattern, ABC):
 
     def outline(
         self,
-        op: LoopOp,
+        op: KernelOp,
         rewriter: PatternRewriter,
         key: Hashable,
         sizes: LaunchSizes,
@@ -95,7 +95,7 @@ class OutlinePattern(RewritePattern, ABC):
         key = (key, memrefs, tuple(unaliased), len(sizes.passed))
         if key not in self.functions:
             block = Block(arg_types=[*memrefs, *[INDEX] * (len(sizes.passed) + 2)])
-            code, (*args, begin, end) = Code(block, op.location), block.args
+            code, (*args, begin, end) = TaskBuilder(block, op.location), block.args
             begin.name_hint, end.name_hint = "begin", "end"
             emit(Task(code, args[: len(memrefs)], args[len(memrefs) :], begin, end))
             code.create(func.ReturnOp)

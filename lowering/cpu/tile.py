@@ -14,7 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.matmul import MatmulOp
-from ...dialects.kernel.ops import Access, LoopOp, root_of
+from ...dialects.kernel.ops import Access, KernelOp, root_of
 from ...dialects.support.control_flow import nested_blocks
 from ...dialects.support.extents import Shape
 from ...dialects.support.shaped import buffer_type, dtype_of, shaped
@@ -176,9 +176,9 @@ def _is_large(member: Member) -> bool:
 
 
 def _tile_block(block: Block, threads: int) -> None:
-    order, taken, plans = Order(block), set[LoopOp](), []
+    order, taken, plans = Order(block), set[KernelOp](), []
     for op in reversed(order.ops):
-        if not isinstance(op, LoopOp) or op in taken or not can_tile(op):
+        if not isinstance(op, KernelOp) or op in taken or not can_tile(op):
             continue
         if len({*map(root_of, op.operands)}) < len({*op.operands}):
             continue

@@ -6,7 +6,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from ...dialects.simd.builder import bit_width
 from ...dialects.simd.ops import lanes_of
-from .code import Code
+from .code import TaskBuilder
 from .loops import Number, Values
 from .machine import Cpu
 
@@ -22,7 +22,7 @@ class Plane(NamedTuple):
     stride: Number
 
 
-def _interleave_halves(code: Code, _: SSAValue, carried: Values) -> Values:
+def _interleave_halves(code: TaskBuilder, _: SSAValue, carried: Values) -> Values:
     """It rotates the bits of each element's position by one. log2(side) of these transpose."""
     half = (lanes_of(carried[0].type) or 0) // 2
     picks = (at for first in range(half) for at in (first, half + first))
@@ -30,13 +30,15 @@ def _interleave_halves(code: Code, _: SSAValue, carried: Values) -> Values:
 
 
 class Transposer:
-    def __init__(self, code: Code, element: Attribute, cpu: Cpu, capacity: int) -> None:
+    def __init__(self, code: TaskBuilder, element: Attribute, cpu: Cpu, capacity: int) -> None:
         """`code` is the top of the task function. `target` can hold `capacity` elements."""
         self.side = min(cpu.bits // bit_width(element), MOST_SIDE)
         self.target = code.scratch(element, capacity + self.side**2)
         self._square = capacity
 
-    def copy(self, code: Code, source: Plane, rows: Number, columns: Number, stride: int) -> None:
+    def copy(
+        self, code: TaskBuilder, source: Plane, rows: Number, columns: Number, stride: int
+    ) -> None:
         """Make each of the source's columns a row of `target`.
 
         Whole squares are written. Past the source's edges they hold its last row, or zeros.
@@ -44,17 +46,17 @@ class Transposer:
         side, target, square = self.side, self.target, self._square
         is_whole = isinstance(columns, int) and columns % side == 0
 
-        def one_square(code: Code, top: SSAValue, left: SSAValue) -> None:
+        def one_square(code: TaskBuilder, top: SSAValue, left: SSAValue) -> None:
             count = code.least(code.subtract(columns, left), side)
             mask = None if is_whole else code.first_lanes(count, side)
 
-            def take_row(code: Code, i: SSAValue) -> None:
+            def take_row(code: TaskBuilder, i: SSAValue) -> None:
                 row = code.least(code.add(top, i), code.subtract(rows, 1))
                 offset = code.moved(code.add(source.offset, left), [row], [source.stride])
                 elements = code.read(source.memory, offset, side, 1, mask)
                 code.write(elements, target, code.moved(square, [i], [side]))
 
-            def put_row(code: Code, i: SSAValue) -> None:
+            def put_row(code: TaskBuilder, i: SSAValue) -> None:
                 elements = code.read(target, code.moved(square, [i], [side]), side)
                 code.write(elements, target, code.moved(top, [code.add(left, i)], [stride]))
 
@@ -64,7 +66,7 @@ class Transposer:
             code.write(code.loop(0, steps, 1, whole, _interleave_halves)[0], target, square)
             code.each(0, side, 1, put_row)
 
-        def strip(code: Code, top: SSAValue) -> None:
+        def strip(code: TaskBuilder, top: SSAValue) -> None:
             code.each(0, columns, side, lambda code, left: one_square(code, top, left))
 
         code.each(0, rows, side, strip)

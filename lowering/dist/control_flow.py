@@ -21,14 +21,11 @@ from ...dialects.support.control_flow import (
     Operand,
     RegionOp,
     data_flow_edges,
+    inner_blocks,
     nested_ops,
 )
 from ...dialects.support.shaped import is_shaped
 from ..rewriting import SymbolNames, tensor_functions
-
-
-def blocks_of(op: Operation) -> list[Block]:
-    return [block for region in op.regions for block in region.blocks]
 
 
 def defining_block(value: SSAValue) -> Block | None:
@@ -37,9 +34,7 @@ def defining_block(value: SSAValue) -> Block | None:
 
 def defined_values(op: Operation) -> list[SSAValue]:
     """Its results, and the arguments of its blocks."""
-    if not op.regions:
-        return list(op.results)
-    return [*op.results, *(argument for block in blocks_of(op) for argument in block.args)]
+    return [*op.results, *(argument for block in inner_blocks(op) for argument in block.args)]
 
 
 def tensors_in(function: func.FuncOp) -> list[SSAValue]:
@@ -50,7 +45,7 @@ def tensors_in(function: func.FuncOp) -> list[SSAValue]:
 
 def calls_in(op: Operation) -> list[func.CallOp]:
     """Those that it is or holds."""
-    ops = chain([op], *map(nested_ops, blocks_of(op)))
+    ops = chain([op], *map(nested_ops, inner_blocks(op)))
     return [call for call in ops if type(call) is func.CallOp]
 
 
@@ -160,7 +155,7 @@ def run_counts(functions: Sequence[func.FuncOp], trips: Callable[[LoopOp], int])
             assert op.parent is not None
             if isinstance(op, func.CallOp):
                 counts[callee_of(op).body.block] += counts[op.parent]
-            for block in blocks_of(op) if op.regions else ():
+            for block in inner_blocks(op):
                 counts[block] = counts[op.parent] * (trips(op) if isinstance(op, LoopOp) else 1)
     return counts
 

@@ -14,9 +14,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp
-from ...dialects.support.building import OpBuilder, location_of
+from ...dialects.support.building import OpBuilder
 from ...dialects.support.control_flow import RegionOp, nested_ops, used_values
-from ...dialects.support.errors import MeshError
+from ...dialects.support.errors import MeshError, location_of
 from ...dialects.support.mesh import Placement
 from ...dialects.support.shaped import DistTensorType, dist_type, held_as, shaped
 from ...dialects.support.symbols import unchanging

@@ -119,7 +119,7 @@ def plan_moves(
 
 
 @lru_cache(maxsize=16)
-def telling_ranks(mesh: Mesh) -> list[tuple[int, ...]]:
+def sample_ranks(mesh: Mesh) -> list[tuple[int, ...]]:
     """The ranks at which costs are sampled: those at the ends of each axis, and one inside."""
     choices = [(0, min(1, n - 1), n - 1) for n in mesh.shape]
     if math.prod(len(set(coordinates)) for coordinates in choices) <= MOST_SAMPLED_RANKS:
@@ -142,7 +142,7 @@ def receiving_cost(received: Sequence[float]) -> float:
 
 def traffic(shape: tuple[int, ...], mesh: Mesh, start: Placement, moves: Sequence[Move]) -> float:
     """The `receiving_cost` of the moves, in elements."""
-    ranks = telling_ranks(mesh)
+    ranks = sample_ranks(mesh)
     received = [0.0] * len(ranks)
     for held, (kind, axes, after) in zip((start, *(move.after for move in moves)), moves):
         others = group_size(mesh, axes) - 1

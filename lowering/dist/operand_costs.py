@@ -90,7 +90,7 @@ def _fetching_cost(operand: OperandCost, held: Placement, result: Placement) -> 
     is_sound = not exchange.reshapes or (
         product(typical.source.shape) == product(typical.target.shape) and typical.is_possible
     )
-    ranks = moves.telling_ranks(operand.mesh)
+    ranks = moves.sample_ranks(operand.mesh)
     lacking = [as_number(typical.lacking(rank, rank if is_sound else None)) for rank in ranks]
     if operand.is_one_of_many:
         lacking = [sum(lacking) / len(lacking)]

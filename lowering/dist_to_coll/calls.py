@@ -8,7 +8,7 @@ from ...dialects.kernel.factors import KernelFactors
 from ...dialects.kernel.functions import KernelFuncOp, retype_buffers
 from ...dialects.support.extents import Shape, at_loops, loop_indices
 from ...dialects.support.factors import Factors
-from ...dialects.support.mesh import Box, Mesh, own_coordinates
+from ...dialects.support.mesh import Box, Mesh, rank_coordinates
 from ...dialects.support.shaped import buffer_type, placement_of, shaped
 from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
 
@@ -30,11 +30,11 @@ def localized_kernel(op: CallOp, name: str, mesh: Mesh) -> KernelFuncOp | None:
     def local_box(extents: Shape, listed: Factors) -> Box:
         box = Box.whole(extents)
         for dim, factor in enumerate(listed):
-            box = box.cut(dim, axes.get(factor, ()), mesh, own_coordinates(mesh))
+            box = box.cut(dim, axes.get(factor, ()), mesh, rank_coordinates(mesh))
         return box
 
     for loop in body.ops:
-        if not isinstance(loop, kernel.LoopOp):
+        if not isinstance(loop, kernel.KernelOp):
             continue
         (starts, extents), split = local_box(loop.loops, factors.of(loop)), len(loop.batch.data)
         loop.batch, loop.core = ExtentsAttr(extents[:split]), ExtentsAttr(extents[split:])

@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 from ...dialects.dist import ops as dist
 from ...dialects.support.extents import Shape, product
 from ...dialects.support.layouts import Exchange, is_local
-from ...dialects.support.mesh import Box, own_coordinates
+from ...dialects.support.mesh import Box, rank_coordinates
 from ...dialects.support.shaped import (
     Distributed,
     dtype_of,
@@ -43,7 +43,7 @@ def _filling(value: SSAValue) -> SSAValue | None:
 def _sliced(build: TraceBuilder, x: SSAValue, exchange: Exchange) -> SSAValue:
     """The rank's part of the target lies within its shard of the source."""
     source, target, _ = exchange
-    rank = own_coordinates(source.mesh)
+    rank = rank_coordinates(source.mesh)
     held, wanted = source.shard(rank), target.shard(rank)
     places = zip(target.offsets, target.steps, wanted.starts, source.offsets, held.starts)
     starts = tuple(offset + step * first - a - b for offset, step, first, a, b in places)
@@ -53,7 +53,7 @@ def _sliced(build: TraceBuilder, x: SSAValue, exchange: Exchange) -> SSAValue:
 def _pasted(build: TraceBuilder, x: SSAValue, into: SSAValue, exchange: Exchange) -> SSAValue:
     """`into`, updated with what this rank itself holds of it."""
     source, target, _ = exchange
-    rank = own_coordinates(source.mesh)
+    rank = rank_coordinates(source.mesh)
     hull = target._replace(halo=target.halo and target.halo._replace(corners=True))
     for counts, sent, received in Exchange(source, hull).overlaps(rank, rank):
         (first, steps), (starts, strides) = (
@@ -85,7 +85,7 @@ class Fetcher:
     def fetched(self, fetch: Fetch, like: SSAValue, into: SSAValue | None = None) -> SSAValue:
         """Without `into`, the patches cover all that is read of the array."""
         build, patches, held = self.build, fetch.patches, held_as(like)
-        shape = fetch.target.held(own_coordinates(fetch.target.mesh)).shape
+        shape = fetch.target.held(rank_coordinates(fetch.target.mesh)).shape
         fillings = [_filling(patch.value) for patch in patches]
         filling = next(filter(None, fillings), None)
         size = ranges_at(like.owner).typical(product(shape))

@@ -6,7 +6,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from ...dialects.coll import ops as coll
 from ...dialects.dist import ops as dist
 from ...dialects.support.dtypes import is_ordered
-from ...dialects.support.mesh import Box, group_size, own_coordinates
+from ...dialects.support.mesh import Box, group_size, rank_coordinates
 from ...dialects.support.shaped import shaped, tensor_type
 from ...dialects.support.syntax import NumberAttr
 from ...dialects.trace.builder import TraceBuilder
@@ -34,6 +34,6 @@ class GatherFactors(RewritePattern):
         )
         result = build.reduce("prod", factors, [0])
         if (dim := op.optional("split")) is not None:
-            piece = Box.whole(shape).cut(dim, op.axes.data, mesh, own_coordinates(mesh))
+            piece = Box.whole(shape).cut(dim, op.axes.data, mesh, rank_coordinates(mesh))
             result = build.slice(result, piece)
         replace_with(rewriter, op, result)

@@ -8,10 +8,11 @@ from xdsl.ir import SSAValue
 from ...dialects.coll import ops as coll
 from ...dialects.coll.exchange import ExchangeOp, LayoutAttr
 from ...dialects.support.dtypes import neutral
-from ...dialects.support.extents import Shape, estimate, total
+from ...dialects.support.extents import Shape, total
 from ...dialects.support.layouts import Exchange, Layout
-from ...dialects.support.mesh import Box, Mesh, Placement, local_box, own_coordinates
+from ...dialects.support.mesh import Box, Mesh, Placement, local_box, rank_coordinates
 from ...dialects.support.shaped import Distributed, shape_of, tensor_type
+from ...dialects.support.sizes import ranges_at
 from ...dialects.support.syntax import NumberAttr, NumbersAttr, WordAttr
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
@@ -28,7 +29,7 @@ def exchanged(
     return build.value(
         ExchangeOp,
         operands,
-        tensor_type(target.held(own_coordinates(target.mesh)).shape, like.tensor.dtype),
+        tensor_type(target.held(rank_coordinates(target.mesh)).shape, like.tensor.dtype),
         source=LayoutAttr.of(source, like),
         target=LayoutAttr.of(target, like),
         reshape=UnitAttr() if reshapes else None,
@@ -42,7 +43,7 @@ def _cut(shape: Shape, axes: Sequence[int], placement: Placement, mesh: Mesh) ->
 
 def _moved(build: TraceBuilder, x: SSAValue, held: Distributed, move: Move, mesh: Mesh) -> SSAValue:
     ((shape, dtype), mesh_name, before), (kind, axes, after) = held, move
-    rank, local = own_coordinates(mesh), local_box(shape, after, mesh).shape
+    rank, local = rank_coordinates(mesh), local_box(shape, after, mesh).shape
     if kind == "slice":
         return build.slice(x, _cut(shape_of(x), axes, after, mesh))
     if kind == "exchange":
@@ -74,6 +75,7 @@ def resharded(
 ) -> SSAValue:
     """`x` is the running rank's shard of `held`."""
     held = held._replace(placement=held.placement.effective(mesh))
-    for move in plan_moves(tuple(map(estimate, held.tensor.shape)), mesh, held.placement, wanted):
+    shape = tuple(map(ranges_at(x.owner).typical, held.tensor.shape))
+    for move in plan_moves(shape, mesh, held.placement, wanted):
         x, held = _moved(build, x, held, move, mesh), held._replace(placement=move.after)
     return x

@@ -21,14 +21,14 @@ from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import Access, possible_roots, root_of
 from ...dialects.kernel.tiles import TilesOp
 from ...dialects.support.building import find_function
-from ...dialects.support.control_flow import nested_blocks, nested_ops
+from ...dialects.support.control_flow import inner_blocks, nested_blocks, nested_ops
 from ...dialects.support.dtypes import BYTE
 from ...dialects.support.extents import Extent, largest
 from ...dialects.support.shaped import shaped
 from ...dialects.support.sizes import ranges_at
 from ..rewriting import entry_functions, unexpected
 from .copies import Copy, as_copy, is_local
-from .order import Order, carries_buffers, has_checks, inner_blocks, lifetime_events, lifetimes
+from .order import Order, carries_buffers, has_checks, lifetime_events, lifetimes
 from .swaps import narrow_to_border, swap_buffers
 
 MOST_WASTE = 8

@@ -19,7 +19,7 @@ from ...dialects.kernel.apply import ApplyOp, core_may_fail
 from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import possible_roots, root_of, written_buffers
 from ...dialects.support.building import find_function
-from ...dialects.support.control_flow import RegionOp, nested_ops, used_values
+from ...dialects.support.control_flow import RegionOp, inner_blocks, nested_ops, used_values
 from ...dialects.support.shaped import BufferType
 
 
@@ -49,11 +49,6 @@ def _touches(ops: Iterable[Operation]) -> Iterator[tuple[Operation, SSAValue]]:
         if isinstance(op, RegionOp):
             given |= dict.fromkeys(op.results, roots)
         yield from ((op, root) for root in roots)
-
-
-def inner_blocks(op: Operation) -> list[Block]:
-    """Those of a loop or a branch. Any other op has none."""
-    return [b for region in op.regions for b in region.blocks] if isinstance(op, RegionOp) else []
 
 
 def lifetimes(ops: Iterable[Operation]) -> dict[SSAValue, tuple[Operation, Operation]]:
@@ -122,9 +117,9 @@ class Order:
         lists = (self.writes.get(candidate, []) for candidate in possible_roots(root))
         return any(bisect_right(writes, after) < bisect_left(writes, before) for writes in lists)
 
-    def only_writer(self, buffer: SSAValue) -> kernel.LoopOp | None:
+    def only_writer(self, buffer: SSAValue) -> kernel.KernelOp | None:
         """None for a buffer from outside the block too, which may be written there."""
         writes, owner = self.writes.get(buffer, []), root_of(buffer).owner
         is_local = owner is self.block or (isinstance(owner, Operation) and owner in self.positions)
         op = self.ops[writes[0]] if len(writes) == 1 and is_local else None
-        return op if isinstance(op, kernel.LoopOp) and buffer in op.operands else None
+        return op if isinstance(op, kernel.KernelOp) and buffer in op.operands else None

@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ...dialects.kernel import ops as kernel
-from ...dialects.kernel.ops import Access, IndicesAttr, LoopOp, MapOp
+from ...dialects.kernel.ops import Access, IndicesAttr, KernelOp, MapOp
 from ...dialects.kernel.tiles import TilesOp, tile_name
 from ...dialects.support.extents import (
     Extent,
@@ -34,12 +34,12 @@ def reindex(op: Operation, loops: Shape) -> None:
         op.index = ExtentAttr(at_loops([op.index.data], loops)[0])
 
 
-def set_accesses(op: LoopOp, accesses: Sequence[Access]) -> None:
+def set_accesses(op: KernelOp, accesses: Sequence[Access]) -> None:
     op.operands = [access.buffer for access in accesses]
     op.indices = IndicesAttr(tuple(access.at for access in accesses))
 
 
-def narrow(op: LoopOp, starts: Shape, sizes: Shape) -> None:
+def narrow(op: KernelOp, starts: Shape, sizes: Shape) -> None:
     """Keep only a box of the op's iterations."""
     loops = tuple(start + i for start, i in zip(starts, loop_indices(len(starts))))
     set_accesses(op, [moved(access, loops) for access in op.accesses])

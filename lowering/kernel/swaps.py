@@ -31,12 +31,12 @@ from ...dialects.kernel.ops import Access, MapOp, root_of, written_buffers
 from ...dialects.kernel.tiles import TilesOp
 from ...dialects.kernel.views import View, as_floats, copied, copy_box
 from ...dialects.simd.builder import ScalarBuilder
-from ...dialects.support.control_flow import RegionOp, nested_ops
+from ...dialects.support.control_flow import RegionOp, inner_blocks, nested_ops
 from ...dialects.support.extents import Shape
 from ...dialects.support.mesh import Box
 from ...dialects.support.shaped import shape_of, shaped
 from .copies import Copy, as_copy, is_in_loop, is_local, large_window
-from .order import Order, inner_blocks, lifetime_events
+from .order import Order, lifetime_events
 from .parts import set_accesses
 
 OrderOf = Callable[[Block | None], Order]

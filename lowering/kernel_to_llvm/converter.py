@@ -18,7 +18,7 @@ from ...dialects.kernel.ops import MapOp
 from ...dialects.kernel.ordered import ScanOp, ScatterOp
 from ...dialects.kernel.tiles import is_in_tiles
 from ...dialects.support.abi import ALIGNMENT, step_name
-from ...dialects.support.building import location_of
+from ...dialects.support.errors import location_of
 from ...dialects.support.extents import Extent, ceildiv, is_nonnegative, largest
 from ...dialects.support.mesh import Mesh
 from ..llvm.converter import Converter, Lowered, Values

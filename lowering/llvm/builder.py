@@ -13,8 +13,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects.simd.builder import number_attr
 from ...dialects.simd.ops import ConvertOp, lanes_of, type_suffix
 from ...dialects.support.abi import Failure
-from ...dialects.support.building import OpBuilder, OpT, location_of
+from ...dialects.support.building import OpBuilder, OpT
 from ...dialects.support.entry_points import failure_status
+from ...dialects.support.errors import location_of
 from ...dialects.support.syntax import WordAttr
 from ..rewriting import SymbolNames
 

@@ -12,14 +12,9 @@ from xdsl.traits import EffectInstance, get_effects
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ...dialects.interfaces import RAISES, Fallible
-from ...dialects.support.control_flow import RegionOp
+from ...dialects.support.control_flow import inner_blocks
 
 Effects = frozenset[EffectInstance]
-
-
-def _inner_blocks(op: Operation) -> list[Block]:
-    regions = op.regions if op.regions and isinstance(op, RegionOp) else ()
-    return [block for region in regions for block in region.blocks]
 
 
 def _at_most(op: Operation, allowed: Effects = RAISES) -> bool:
@@ -34,7 +29,7 @@ def share_equal_ops(block: Block, known: dict[Hashable, Operation], once: Effect
     """
     count = len(known)
     for op in block.ops:
-        for inner in _inner_blocks(op):
+        for inner in inner_blocks(op):
             share_equal_ops(inner, known, once)
         if op.results and not op.regions and _at_most(op, once):
             settings = frozenset(op.properties.items()), frozenset(op.attributes.items())
@@ -57,7 +52,7 @@ def drop_unused_ops(block: Block) -> None:
     }
     counts = Counter(checks.values())
     for op in reversed(list(block.ops)):
-        for inner in _inner_blocks(op):
+        for inner in inner_blocks(op):
             drop_unused_ops(inner)
         if all(result.first_use is None for result in op.results):
             is_repeated = op in checks and counts[checks[op]] > 1 and _at_most(op)

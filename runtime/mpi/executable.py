@@ -12,7 +12,7 @@ from ...targets.shards import Array, Gather, assemble, shard_of
 from ..callbacks import Callbacks
 from ..cpython.objects import Tables, dense
 from ..entry_point import Artifact, BufferSizes, EntryPoint, Inputs, size_in_bytes
-from ..memory_limit import check_room
+from ..memory_limit import check_memory_limit
 from ..meshes import Mesh, local_position, mesh_on
 from ..sharded import ShardedArray
 from . import links
@@ -94,7 +94,7 @@ class RankExecutable(EntryPoint):
         ]
         arena = 0 if self.position is None else sizes.arenas[self.position]
         fresh = (size for n, (*_, size, _) in enumerate(results) if n not in self._reused)
-        check_room(arena + sum(fresh), "this rank's results and intermediate arrays")
+        check_memory_limit(arena + sum(fresh), "this rank's results and intermediate arrays")
         return partial(self._call, self.job(sizes), sizes, results)
 
     def _local_shard(self, number: int, value: Array | ShardedArray) -> Array:

@@ -1,13 +1,12 @@
 """Runs a function of any level above task functions, on whole arrays."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Operation
 
 from ...dialects.dist import ops as dist
 from ...dialects.kernel.functions import KernelFuncOp
@@ -66,17 +65,6 @@ def run_op(op: Operation, arrays: Sequence[Array], sizes: Sizes) -> list[Array]:
 def run_on_shards(function: Operation, shards: Values, mesh: Mesh, sizes: Sizes) -> Values:
     with np.errstate(all="ignore"):
         return Ranks(mesh, sizes).call(function, shards)
-
-
-def step_through(
-    function: func.FuncOp, inputs: Sequence[Any], step: Callable[[Operation, Any], Sequence[Any]]
-) -> list[Any]:
-    """Run a function, with `step` in the place of every op's meaning."""
-    known: dict[SSAValue, Any] = dict(zip(function.args, inputs))
-    *ops, returned = function.body.ops
-    for op in ops:
-        known.update(zip(op.results, step(op, [known[operand] for operand in op.operands])))
-    return [known[value] for value in returned.operands]
 
 
 def signature_of(function: func.FuncOp) -> Signature:

@@ -8,12 +8,11 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.matmul import MatmulOp
-from ...dialects.kernel.ops import Access, LoopOp, MapOp, exception_name, scalar_type
+from ...dialects.kernel.ops import Access, KernelOp, MapOp, exception_name, scalar_type
 from ...dialects.kernel.ordered import ScanOp, ScatterOp
 from ...dialects.support.abi import EXCEPTIONS
-from ...dialects.support.building import location_of
 from ...dialects.support.dtypes import REDUCTIONS, neutral
-from ...dialects.support.errors import fault
+from ...dialects.support.errors import fault, location_of
 from ...dialects.support.extents import Extent, evaluate, evaluate_all, linear_form
 from ..shards import Array
 from .scalars import run_scalar_op, scalar_dtype, scalar_function, unsigned
@@ -24,7 +23,7 @@ Sizes = Mapping[str, int]
 class Iterations:
     """A value is an array with a dimension for each loop, of length 1 where it does not vary."""
 
-    def __init__(self, op: LoopOp, buffers: Sequence[Array], sizes: Sizes) -> None:
+    def __init__(self, op: KernelOp, buffers: Sequence[Array], sizes: Sizes) -> None:
         self.buffers, self.sizes = dict(zip(op.operands, buffers)), sizes
         self.shape = evaluate_all(op.loops, sizes)
         self.core = tuple(range(len(op.batch.data), len(self.shape)))
@@ -68,7 +67,7 @@ class Iterations:
 
 
 @singledispatch
-def run_kernel(op: LoopOp, loops: Iterations) -> None:
+def run_kernel(op: KernelOp, loops: Iterations) -> None:
     raise NotImplementedError(op.name)
 
 

@@ -22,7 +22,7 @@ from ..shards import Array
 from .scalars import FUNCTIONS, Function, cast, compare, converted, scalar_dtype, scalar_function
 
 _ARITH_NAMES = dict(
-    word.split("=")
+    word.partition("=")[::2]
     for word in (
         "add=addi sub=subi mul=muli udiv=divui urem=remui sdiv=divsi srem=remsi and=andi or=ori "
         "xor=xori shl=shli ashr=shrsi lshr=shrui fadd=addf fsub=subf fmul=mulf fdiv=divf fneg=negf "

@@ -12,8 +12,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects.interfaces import Evaluable, FactoredOp
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.scalars import ReadOp, WriteOp
-from ...dialects.support.building import location_of
-from ...dialects.support.errors import fault
+from ...dialects.support.errors import fault, location_of
 from ...dialects.support.extents import evaluate, evaluate_all
 from ...dialects.support.shaped import dtype_of, shape_of, shaped
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
@@ -47,7 +46,7 @@ def run_locally(op: Operation, operands: Arrays, sizes: Sizes) -> Arrays:
 
 
 def can_run_locally(op: Operation) -> bool:
-    if isinstance(op, kernel.LoopOp):
+    if isinstance(op, kernel.KernelOp):
         return can_run_kernel(op)
     is_registered = run_locally.dispatch(type(op)) is not run_locally.dispatch(Operation)
     return is_registered or scalar_function(op) is not None
@@ -128,7 +127,7 @@ def _view(op: kernel.ViewOp, operands: Arrays, sizes: Sizes) -> Arrays:
 
 
 @run_locally.register
-def _kernel(op: kernel.LoopOp, operands: Arrays, sizes: Sizes) -> Arrays:
+def _kernel(op: kernel.KernelOp, operands: Arrays, sizes: Sizes) -> Arrays:
     require(op, sizes)
     run_kernel(op, Iterations(op, operands, sizes))
     return []

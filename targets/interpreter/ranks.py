@@ -24,10 +24,9 @@ from ...dialects.dist.calls import (
 )
 from ...dialects.kernel.functions import EnterOp, KernelFuncOp
 from ...dialects.kernel.tiles import TilesOp, tile_name
-from ...dialects.support.building import location_of
 from ...dialects.support.control_flow import RegionOp, used_values
 from ...dialects.support.entry_points import tensor_spec
-from ...dialects.support.errors import fault
+from ...dialects.support.errors import fault, location_of
 from ...dialects.support.extents import evaluate, evaluate_all
 from ...dialects.support.mesh import Mesh, coordinate_values, group_members
 from ...dialects.support.shaped import DistTensorType, Shaped, held_as, shaped

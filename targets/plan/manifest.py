@@ -18,8 +18,9 @@ from xdsl.utils.target import Target
 from ...dialects.chunk.ops import LaunchOp, ProgramOp
 from ...dialects.dist.ops import find_mesh
 from ...dialects.kernel.functions import EnterOp
-from ...dialects.support.building import find_function, location_of, refuse
+from ...dialects.support.building import find_function, refuse
 from ...dialects.support.control_flow import RegionOp, nested_ops
+from ...dialects.support.errors import location_of
 from ...dialects.support.extents import Extent, substitute, total
 from ...dialects.support.mesh import coordinate_values, device_groups, rank_groups
 from ...lowering.rewriting import entry_functions

@@ -53,9 +53,9 @@ def _columns(schedule: Schedule) -> dict[Event, int]:
             group = event.awaited if isinstance(event.op, steps.BarrierOp) else []
             group = group or [event]
             after = (columns[cause] + 1 for cause in event.causes)
-            column = max([*(free[member.agent.id] for member in group), *after])
+            column = max([*(free[member.block.id] for member in group), *after])
             for member in group:
-                columns[member], free[member.agent.id] = column, column + 1
+                columns[member], free[member.block.id] = column, column + 1
     return columns
 
 
@@ -105,12 +105,12 @@ def _timeline(schedule: Schedule, fault: Finding | None, top: float) -> tuple[li
             rows.append(top + 16 + block * ROW)
             parts.append(_text(MARGIN + 56, rows[-1] + 4, f"block {block}"))
         top += height + 8
-    points = {e: (LABELS + (n + 0.5) * STEP, rows[e.agent.id]) for e, n in columns.items()}
+    points = {e: (LABELS + (n + 0.5) * STEP, rows[e.block.id]) for e, n in columns.items()}
     arrows = list(_arrows(schedule, points, tops))
     parts += arrows if len(arrows) <= MOST_ARROWS else ()
     blamed = list(fault.ops) if fault else []
     for event, point in points.items():
-        is_blamed = event.op in blamed or event.agent.op in blamed
+        is_blamed = event.op in blamed or event.block.op in blamed
         parts.append(_box(event, point, " stuck" * (event not in ran) + " faulty" * is_blamed))
     firsts: dict[object, Point] = {event.op: point for event, point in reversed(points.items())}
     marked = [firsts[op] for op in blamed if op in firsts]

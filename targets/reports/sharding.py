@@ -18,9 +18,8 @@ from xdsl.utils.target import Target
 from ...dialects.coll import ops as coll
 from ...dialects.coll.exchange import ExchangeOp
 from ...dialects.dist import ops as dist
-from ...dialects.support.building import location_of
 from ...dialects.support.control_flow import RegionOp, nested_ops
-from ...dialects.support.errors import line_at
+from ...dialects.support.errors import line_at, location_of
 from ...dialects.support.extents import evaluate_all, symbol, symbols_of
 from ...dialects.support.mesh import Mesh
 from ...dialects.support.shaped import DistTensorType, held_as, is_shaped, shape_of

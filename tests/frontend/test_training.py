@@ -10,8 +10,8 @@ from checking import assert_same, floats, leaves, received_by
 
 import meshwright as mw
 
-SMALL = gpt.Sizes(layers=1, width=64, context=16, batch=8)
-TEXT = gpt.read(gpt.MANUAL)[1]
+SMALL = gpt.ModelSizes(layers=1, width=64, context=16, batch=8)
+TEXT = gpt.read([gpt.MANUAL[0].parents[1] / "LICENSE"])[1]  # The manual changes too often.
 
 
 def addresses(tree):

@@ -10,7 +10,7 @@ from checking import check_interpreted
 
 import meshwright as mw
 from meshwright.dialects.support import limits, text_files
-from meshwright.lowering.dist.moves import telling_ranks
+from meshwright.lowering.dist.moves import sample_ranks
 from meshwright.scripts import mw_opt, mw_plan, mw_run
 
 
@@ -79,7 +79,7 @@ def test_an_endless_file_is_not_read_to_its_end(arguments, monkeypatch, capsys):
 
 
 def test_the_most_axes_are_planned_at_few_ranks():
-    assert len(telling_ranks(mw.Mesh((4,) * limits.MOST_MESH_AXES))) < 64
+    assert len(sample_ranks(mw.Mesh((4,) * limits.MOST_MESH_AXES))) < 64
     x = np.arange(36.0).reshape(6, 6)
     f = mw.jit(lambda x: x @ x, mesh=mw.Mesh((3, 2, 3, 2)), in_placements="S[0], S[1], S[1], R")
     check_interpreted(f.lower(x), [x], x @ x)

@@ -12,7 +12,7 @@ from xdsl.context import Context
 import meshwright as mw
 from meshwright.dialects.verify import verify_module
 from meshwright.frontend.execution.build_ir import build_module
-from meshwright.frontend.execution.generalize import Pattern
+from meshwright.frontend.execution.generalize import Specialization
 from meshwright.frontend.execution.programs import _Built
 from meshwright.lowering.pipelines import LowerToLLVM
 from meshwright.runtime.compiler import compile_module
@@ -25,7 +25,7 @@ def with_open_extents(samples, groups=()):
     numbers = samples[-1].numbers
     longest = max(numbers, default=0)
     opened = [(1, numbers.index(n)) if n == longest > 33 else (n, None) for n in numbers]
-    return Pattern(tuple(opened), samples[-1].scalars)
+    return Specialization(tuple(opened), samples[-1].scalars)
 
 
 def check_seed(seed):
@@ -44,7 +44,7 @@ def check_seed(seed):
         for name, value in SMALL_LIMITS.items() if seed % 4 else ():
             patch.setattr(f"meshwright.lowering.cpu.{name}", value)
         if seed % 3 == 0:
-            patch.setattr(Pattern, "covering", with_open_extents)
+            patch.setattr(Specialization, "covering", with_open_extents)
         patch.setattr("meshwright.frontend.execution.programs._built", compile_for_another_cpu)
         found = mw.jit(program, strict=True)(*arguments)
     assert_same(

@@ -25,9 +25,9 @@ from ...dialects.support.building import refuse
 from ...dialects.support.extents import product
 from ...dialects.support.shaped import shape_of
 from ...dialects.support.syntax import ExtentsAttr
-from ..cpu.code import Code
-from ..cpu.loops import Number, Values
 from ..rewriting import called_symbols
+from .code import TaskBuilder
+from .loops import Number, Values
 
 MOST_SCRATCH = 2**48
 """The longest `memref.alloca`: its size in bytes cannot overflow, yet no machine has so much."""
@@ -41,18 +41,18 @@ def _before(op: Operation) -> Builder:
     return Builder(InsertPoint.before(op))
 
 
-def _all(code: Code, conditions: Iterable[SSAValue]) -> SSAValue:
+def _all(code: TaskBuilder, conditions: Iterable[SSAValue]) -> SSAValue:
     return reduce(lambda left, right: code.apply("arith.andi", left, right), conditions)
 
 
-def _within(code: Code, offset: Number, count: Number, length: Number) -> SSAValue:
+def _within(code: TaskBuilder, offset: Number, count: Number, length: Number) -> SSAValue:
     """`offset + count <= length`. Unsigned, so that a negative number is too large."""
     offset, count, length = map(code.index, (offset, count, length))
     room = code.compute("subi", length, offset)
     return _all(code, [code.compare("ule", offset, length), code.compare("ule", count, room)])
 
 
-def _lanes_within(code: Code, offsets: SSAValue, mask: SSAValue, length: Number) -> SSAValue:
+def _lanes_within(code: TaskBuilder, offsets: SSAValue, mask: SSAValue, length: Number) -> SSAValue:
     ends = code.integers(length, 0, lanes_of(offsets.type))
     strays = code.apply("arith.andi", mask, code.compare("uge", offsets, ends))
     return code.compare("eq", code.across_lanes("umax", strays), code.constant(0, builtin.i1))
@@ -80,7 +80,7 @@ class _Checks:
 
     def add(self) -> None:
         for op in list(self.function.body.walk()):
-            code = Code(_before(op), op.location)
+            code = TaskBuilder(_before(op), op.location)
             if isinstance(op, memref.AllocaOp):
                 self._scratch(code, op)
             elif any(map(_is_memref, op.results)):
@@ -90,13 +90,13 @@ class _Checks:
             elif (is_safe := self._condition(code, op)) is not None:
                 self._guard(code, op, is_safe)
 
-    def _steps_forward(self, code: Code, op: scf.ForOp) -> None:
+    def _steps_forward(self, code: TaskBuilder, op: scf.ForOp) -> None:
         """A loop that would never end is skipped."""
         is_forward = code.compare("sgt", op.step, code.constant_like(0, op.step))
         code.either(is_forward, lambda _: (), lambda c: _fail(c, "a loop's step is not positive"))
         op.operands[1] = code.select(is_forward, op.ub, op.lb)
 
-    def _scratch(self, code: Code, op: memref.AllocaOp) -> None:
+    def _scratch(self, code: TaskBuilder, op: memref.AllocaOp) -> None:
         self.lengths[op.memref] = count = (op.dynamic_sizes or (*op.memref.type.get_shape(), 1))[0]
         if isinstance(count, int) and count > MOST_SCRATCH:
             raise refuse(op, f"scratch of {count} elements is too large")
@@ -110,7 +110,7 @@ class _Checks:
             raise refuse(op, "a memref must have one dimension, and be an argument or scratch")
         return self.lengths[memory]
 
-    def _condition(self, code: Code, op: Operation) -> SSAValue | None:
+    def _condition(self, code: TaskBuilder, op: Operation) -> SSAValue | None:
         """Whether the op stays within its memory. None if it needs no guard."""
         operands = list(op.operands)
         lengths = [self._length(op, memory) for memory in filter(_is_memref, operands)]
@@ -144,11 +144,11 @@ class _Checks:
             first = max(n for n, x in enumerate(op.operands) if _is_memref(x)) + gap
             op.operands = [*op.operands[:first], *lengths, *op.operands[first:]]
 
-    def _guard(self, code: Code, op: Operation, is_safe: SSAValue) -> None:
+    def _guard(self, code: TaskBuilder, op: Operation, is_safe: SSAValue) -> None:
         """Run the op only if it is safe. Otherwise note the failure, and go on with zeros."""
         copy = op.clone()
 
-        def instead(code: Code) -> Values:
+        def instead(code: TaskBuilder) -> Values:
             _fail(code, f"{op.name} is out of bounds")
             return [_zero(code, op, result) for result in op.results]
 
@@ -159,12 +159,12 @@ class _Checks:
         op.erase()
 
 
-def _fail(code: Code, message: str) -> Values:
+def _fail(code: TaskBuilder, message: str) -> Values:
     code.create(FailOp, message=StringAttr(message))
     return ()
 
 
-def _zero(code: Code, op: Operation, like: SSAValue) -> SSAValue:
+def _zero(code: TaskBuilder, op: Operation, like: SSAValue) -> SSAValue:
     element = get_element_type_or_self(like.type)
     if not (simd.is_float(element) or isinstance(element, builtin.IntegerType)):
         raise refuse(op, f"a memref of {element} cannot be read; use f32, f64 or integers")
@@ -177,7 +177,7 @@ def _elements(op: Operation, value: SSAValue) -> int:
     return lanes_of(value.type) or 1
 
 
-def _matrices_within(code: Code, op: GemmOp, lengths: Sequence[Number]) -> SSAValue:
+def _matrices_within(code: TaskBuilder, op: GemmOp, lengths: Sequence[Number]) -> SSAValue:
     m, n, k = op.inputs[9:]
     shapes = [(m, k), (k, n), (m, n)]
     numbers = [m, n, k, *op.inputs[2:9:3]]
