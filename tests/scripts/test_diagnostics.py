@@ -173,7 +173,7 @@ def test_dumps_between_passes_can_be_read_again(opt):
     flags = ("-p", "cse", "-p", "lower-to-dist", "--print-between-passes")
     status, printed, _ = opt(text_with(GOOD), *flags)
     assert status == 0 and printed.startswith("// IR after cse\n")
-    assert opt(printed, "--split-input-file")[1].count("trace.exp") == 6
+    assert opt(printed, "--split-input-file")[1].count("trace.exp") == 8
 
 
 @pytest.mark.parametrize(
