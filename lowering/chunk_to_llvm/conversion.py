@@ -7,7 +7,6 @@ from functools import partial
 from xdsl.context import Context
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
-from xdsl.ir import Block
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
@@ -64,15 +63,13 @@ def _leave_to_mpi(
         count, dtype = count * dtype.itemsize, BYTE
     elif dtype.name not in MPI_TYPES or dtype == BYTE or program.reduction != WordAttr("sum"):
         return  # MPI's maxima differ from NumPy's at a NaN, and its small sums may saturate.
-    extent, small, large = ExtentValues(build, mesh), Block(), Block()
+    extent = ExtentValues(build, mesh)
     whole = extent(count * dtype.itemsize * len(ranks))
-    build.branch(build.compare("slt", whole, build.number(2**31)), small, large)
-    build.enter(small)
-    group = communicator_position(build.declarations.module, device_groups(mesh, axes))
-    numbers = (MPI_COLLECTIVES.index(kind), group, list(MPI_TYPES).index(dtype.name), count)
-    build.call_checked("mw_mpi_collective", *map(extent, numbers), *build.arguments[:2])
-    build.succeed()
-    build.enter(large)
+    with build.when(build.compare("slt", whole, build.number(2**31))):
+        group = communicator_position(build.declarations.module, device_groups(mesh, axes))
+        numbers = (MPI_COLLECTIVES.index(kind), group, list(MPI_TYPES).index(dtype.name), count)
+        build.call_checked("mw_mpi_collective", *map(extent, numbers), *build.arguments[:2])
+        build.succeed()
 
 
 def _add_function(name: str, launch: chunk.LaunchOp, declarations: Declarations) -> None:
@@ -81,9 +78,8 @@ def _add_function(name: str, launch: chunk.LaunchOp, declarations: Declarations)
         raise unexpected(program, PASS_NAME, "chunk-flatten")
     mesh = find_mesh(launch, launch.mesh.string_value())
     _check_hosts(launch, program, mesh, declarations.module)
-    build = FunctionBuilder(
-        declarations, name, [POINTER] * len(launch.inputs), STATUS, program.location
-    )
+    types = [POINTER] * len(launch.inputs)
+    build = FunctionBuilder(declarations, name, types, STATUS, program.location)
     build.mark("no_inline")
     _leave_to_mpi(build, program, mesh, axes)
     scratch = build.arguments[2:] or [build.value(llvm.ZeroOp, (), POINTER)]
@@ -116,10 +112,8 @@ class ConvertChunkPass(ModulePass):
     name = PASS_NAME
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        patterns, illegal = (
-            [LaunchToCall(Declarations(op))],
-            partial(unexpected, pass_name=PASS_NAME),
-        )
+        patterns = [LaunchToCall(Declarations(op))]
+        illegal = partial(unexpected, pass_name=PASS_NAME)
         for function in entry_functions(op):
             apply_conversion(function, patterns, lambda x: x.dialect_name() != "chunk", illegal)
         for done in [x for x in op.ops if isinstance(x, chunk.ProgramOp | TopologyOp | HostsOp)]:

@@ -16,7 +16,7 @@ from ...dialects.support.mesh import Mesh, group_members, position_in_group, ran
 from ..chunk.schedule import Event, Schedule
 from ..cpu.chunk_loops import chunk_loop
 from ..llvm.builder import POINTER, FunctionBuilder
-from ..llvm.converter import ConversionPattern, Values, by_op_type
+from ..llvm.converter import Patterns
 from ..llvm.extents import ExtentValues
 from ..rewriting import unexpected
 
@@ -24,6 +24,9 @@ PASS_NAME = "convert-chunk-to-llvm"
 
 LEAST_BYPASSING_BYTES = 1 << 24
 """With this much data at hand, an output would only push the rest out of the caches."""
+
+_PATTERNS = Patterns()
+"""Steps have no operands, so these take only the op and a `RankConverter`."""
 
 
 class RankConverter:
@@ -139,7 +142,7 @@ class RankConverter:
             if (pattern := _PATTERNS.get(type(op))) is None:
                 raise unexpected(op, PASS_NAME, "chunk-flatten")
             try:
-                pattern.lower(op, (), self)
+                pattern(op, self)
             except ValueError as error:
                 raise refuse(op, str(error)) from None
         self.complete_messages()
@@ -150,49 +153,42 @@ _MoveOp = steps.CopyOp | steps.PutOp | steps.GetOp | steps.ReduceOp
 _LocalSyncOp = steps.SyncOp | steps.BarrierOp | steps.ReleaseOp | steps.AcquireOp | steps.FlushOp
 
 
-class MoveLowering(ConversionPattern):
-    def lower(self, op: _MoveOp, operands: Values, rank: RankConverter) -> None:
-        rank.before_writing(op.targets.data)
-        for sources, targets in op.moves():
-            rank.move(sources, targets)
+@_PATTERNS.add
+def lower_move(op: _MoveOp, rank: RankConverter) -> None:
+    rank.before_writing(op.targets.data)
+    for sources, targets in op.moves():
+        rank.move(sources, targets)
 
 
-class PostLowering(ConversionPattern):
-    def lower(self, op: steps.PostOp, operands: Values, rank: RankConverter) -> None:
-        for link, move in zip(op.links.data, op.moves()):
-            rank.start_message(link, *move)
+@_PATTERNS.add
+def lower_post(op: steps.PostOp, rank: RankConverter) -> None:
+    for link, move in zip(op.links.data, op.moves()):
+        rank.start_message(link, *move)
 
 
-class SignalLowering(ConversionPattern):
-    def lower(self, op: steps.SignalOp, operands: Values, rank: RankConverter) -> None:
-        for link in op.links.data:
-            if link.is_port:
-                rank.start_message(link, (), ())
-                continue
-            if rank.in_flight:  # The peer may take it that what was sent has left.
-                rank.complete_messages()
-            rank.build.call("mw_signal", rank.build.context, rank.peer(link.peer))
+@_PATTERNS.add
+def lower_signal(op: steps.SignalOp, rank: RankConverter) -> None:
+    for link in op.links.data:
+        if link.is_port:
+            rank.start_message(link, (), ())
+            continue
+        if rank.in_flight:  # The peer may take it that what was sent has left.
+            rank.complete_messages()
+        rank.build.call("mw_signal", rank.build.context, rank.peer(link.peer))
 
 
-class WaitLowering(ConversionPattern):
-    def lower(self, op: steps.WaitOp, operands: Values, rank: RankConverter) -> None:
-        for link in op.links.data:
-            if link.is_port:
-                rank.complete_messages()
-            else:
-                rank.build.call_checked("mw_wait", rank.peer(link.peer))
+@_PATTERNS.add
+def lower_wait(op: steps.WaitOp, rank: RankConverter) -> None:
+    for link in op.links.data:
+        if link.is_port:
+            rank.complete_messages()
+        else:
+            rank.build.call_checked("mw_wait", rank.peer(link.peer))
 
 
-class LocalSyncLowering(ConversionPattern):
+@_PATTERNS.add
+def lower_local_sync(op: _LocalSyncOp, rank: RankConverter) -> None:
     """It needs no code, as one thread runs the rank's ops in the proof's order."""
-
-    def lower(self, op: _LocalSyncOp, operands: Values, rank: RankConverter) -> None:
-        pass
-
-
-_PATTERNS = by_op_type(
-    MoveLowering(), PostLowering(), SignalLowering(), WaitLowering(), LocalSyncLowering()
-)
 
 
 def convert_ranks(
@@ -209,10 +205,7 @@ def convert_ranks(
             orders[rank].append(event)
     member = ExtentValues(build, mesh)(position_in_group(mesh, axes))
     for rank, order in enumerate(orders):
-        mine, others = Block(), Block()
-        build.branch(build.compare("eq", member, build.number(rank)), mine, others)
-        build.enter(mine)
-        kind(build, schedule.program, rank, mesh, axes).convert(order)
-        build.enter(others)
+        with build.when(build.compare("eq", member, build.number(rank))):
+            kind(build, schedule.program, rank, mesh, axes).convert(order)
     build.insert(llvm.UnreachableOp())
     build.finish()

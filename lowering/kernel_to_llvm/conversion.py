@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from xdsl.context import Context
-from xdsl.dialects import func, llvm
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ArrayAttr, FunctionType, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
@@ -127,7 +127,7 @@ def _convert_entries(functions: Collection[func.FuncOp], declarations: Declarati
                 continue
             build, pointers = _start_entry_point(function, declarations)
             call = build.call(call_symbol(name), build.context, *pointers, result=STATUS)
-            build.insert(llvm.ReturnOp(*call.results))
+            build.leave(*call.results)
         build.function.attributes |= _description(function, summary, declarations.module)
 
 
@@ -157,7 +157,7 @@ def _convert_tasks(functions: list[func.FuncOp], declarations: Declarations) -> 
         if function.is_declaration and SOURCE in function.attributes:
             declare_core(function, declarations)
     defined = [function for function in functions if not function.is_declaration]
-    declarations.promise(map(callee_symbol, defined))
+    declarations.names.update(map(callee_symbol, defined))
     for function in defined:
         if (name := function.sym_name.data) in launched:
             body = convert_function(function, declarations, f"{stem_for(name)}.body")

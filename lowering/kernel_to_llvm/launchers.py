@@ -1,7 +1,5 @@
 """Hands the ranges of a function's items to the rank's threads."""
 
-from xdsl.dialects import llvm
-
 from ..llvm.builder import POINTER, STATUS, WORD, FunctionBuilder
 
 
@@ -18,13 +16,13 @@ def add_launcher(name: str, body: FunctionBuilder) -> None:
     frame, begin, end = build.arguments
     arguments = [build.word(frame, position, type_) for position, type_ in enumerate(types)]
     build.call(f"{name}.body", build.context, *arguments, begin, end)
-    build.insert(llvm.ReturnOp())
+    build.leave()
 
     build = FunctionBuilder(declarations, f"{name}.launch", [*types, WORD, WORD], STATUS, place)
     build.mark("no_inline")
     *arguments, items, work = build.arguments
     frame = build.stack_words(len(types))
     build.store_words(frame, arguments)
-    address = build.insert(llvm.AddressOfOp(f"{name}.task", POINTER)).result
+    address = build.address_of(f"{name}.task")
     call = build.call("mw_parallel", build.context, address, frame, items, work, result=STATUS)
-    build.insert(llvm.ReturnOp(call.results[0]))
+    build.leave(*call.results)

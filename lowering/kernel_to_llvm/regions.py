@@ -12,15 +12,19 @@ from ...dialects.support.control_flow import LoopOp, RegionOp, is_scalar_op
 from ...dialects.support.entry_points import PREFIX
 from ...dialects.support.extents import pick, substitute
 from ...dialects.support.mesh import coordinate_values, coordinates_in, position_in_group
-from ..llvm.builder import POINTER, WORD, stem_for
-from ..llvm.control_flow import ForLowering, IfLowering, WhileLowering
-from ..llvm.converter import ConversionPattern, Converter, Lowered, Values, by_op_type, constant_of
+from ..llvm.arithmetic import SCALAR_PATTERNS
+from ..llvm.builder import WORD, stem_for
+from ..llvm.control_flow import CONTROL_FLOW_PATTERNS, lower_for
+from ..llvm.converter import Converter, Lowered, Patterns, Values, constant_of
 from .converter import BufferConverter
-from .patterns import TileConverter, TilesLowering
+from .patterns import KERNEL_PATTERNS, lower_tiles
 from .scalars import STEERING_PATTERNS
 
 TRIPS_PER_POLL = 256
 """A poll costs about 15 ns, many times a trip on scalars. Each kernel's launch polls by itself."""
+
+_ENTRY_PATTERNS = Patterns(KERNEL_PATTERNS | CONTROL_FLOW_PATTERNS)
+_ENTRY_PATTERNS.add(lower_tiles)
 
 
 def call_symbol(name: str) -> str:
@@ -28,56 +32,48 @@ def call_symbol(name: str) -> str:
     return f"{stem_for(name)}.call"
 
 
-class CheckedForLowering(ForLowering):
+@_ENTRY_PATTERNS.add
+def lower_checked_for(op: scf.ForOp, operands: Values, build: Converter) -> Lowered:
     """Bounds and steps come from the user, and may be any integers."""
-
-    may_wrap = True
-
-    def lower(self, op: scf.ForOp, operands: Values, build: Converter) -> Lowered:
-        if (constant_of(op.step) or 0) <= 0 or op.step.type == builtin.i1:
-            is_positive = build.compare("sgt", operands[2], build.number(0, operands[2].type))
-            status = build.status(op, "the step of a loop must be positive")
-            build.return_unless(is_positive, status)
-        return super().lower(op, operands, build)
+    if (constant_of(op.step) or 0) <= 0 or op.step.type == builtin.i1:
+        is_positive = build.compare("sgt", operands[2], build.number(0, operands[2].type))
+        status = build.status(op, "the step of a loop must be positive")
+        build.return_unless(is_positive, status)
+    return lower_for(op, operands, build, may_wrap=True)
 
 
-class CollectiveLowering(ConversionPattern):
-    def lower(self, op: CallOp, operands: Values, build: "EntryConverter") -> Lowered:
-        build.begin_step(op, "collective", op.callee.string_value())
-        build.shared.update(*map(possible_roots, op.operands))
-        build.poll_soon()
-        return build.call_checked(op.callee.string_value(), *operands)
+@_ENTRY_PATTERNS.add
+def lower_collective(op: CallOp, operands: Values, build: "EntryConverter") -> Lowered:
+    build.begin_step(op, "collective", op.callee.string_value())
+    build.shared.update(*map(possible_roots, op.operands))
+    build.poll_soon()
+    return build.call_checked(op.callee.string_value(), *operands)
 
 
-class EnterLowering(ConversionPattern):
+@_ENTRY_PATTERNS.add
+def lower_enter(op: EnterOp, operands: Values, build: "EntryConverter") -> Lowered:
     """The callee's arena is the rest of this one, and is free again afterwards."""
-
-    def lower(self, op: EnterOp, operands: Values, build: "EntryConverter") -> Lowered:
-        name, callee = op.callee.string_value(), build.summaries[op.callee.string_value()]
-        build.shared.update(*(possible_roots(op.operands[number]) for number in callee.shared))
-        build.poll_soon()
-        if op.mesh is None:
-            build.reserve(callee.arena_bytes)
-            return build.call_checked(call_symbol(name), build.arena_top(), *operands)
-        mesh, outer = find_mesh(op, op.mesh.string_value()), build.mesh
-        sizes = (
-            0 if rank is None else substitute(callee.arena_bytes, coordinate_values(rank))
-            for rank in coordinates_in(mesh, outer)
-        )
-        build.reserve(pick(position_in_group(outer, range(len(outer.shape))), *sizes))
-        build.store_words(table := build.stack_words(len(operands)), operands)
-        entry = build.insert(llvm.AddressOfOp(PREFIX + name, POINTER)).result
-        members = build.table(tuple(map(outer.devices.index, mesh.devices)), WORD)
-        count = build.number(mesh.size)
-        return build.call_checked("mw_enter", entry, members, count, table, build.arena_top())
+    name, callee = op.callee.string_value(), build.summaries[op.callee.string_value()]
+    build.shared.update(*(possible_roots(op.operands[number]) for number in callee.shared))
+    build.poll_soon()
+    if op.mesh is None:
+        build.reserve(callee.arena_bytes)
+        return build.call_checked(call_symbol(name), build.arena_top(), *operands)
+    mesh, outer = find_mesh(op, op.mesh.string_value()), build.mesh
+    sizes = (
+        0 if rank is None else substitute(callee.arena_bytes, coordinate_values(rank))
+        for rank in coordinates_in(mesh, outer)
+    )
+    build.reserve(pick(position_in_group(outer, range(len(outer.shape))), *sizes))
+    build.store_words(table := build.stack_words(len(operands)), operands)
+    entry = build.address_of(PREFIX + name)
+    members = build.table(tuple(map(outer.devices.index, mesh.devices)), WORD)
+    count = build.number(mesh.size)
+    return build.call_checked("mw_enter", entry, members, count, table, build.arena_top())
 
 
 class EntryConverter(BufferConverter):
-    patterns = by_op_type(
-        *(*TileConverter.patterns.values(), TilesLowering(), *STEERING_PATTERNS),
-        *(CheckedForLowering(), WhileLowering(), IfLowering()),
-        *(CollectiveLowering(), EnterLowering()),
-    )
+    patterns = SCALAR_PATTERNS | STEERING_PATTERNS | _ENTRY_PATTERNS
 
     _countdown: SSAValue | None = None
     """Inside regions, the address of the number of trips until the next poll. Loops share it."""
@@ -115,14 +111,11 @@ class EntryConverter(BufferConverter):
     def _count_trip(self) -> None:
         countdown = self._countdown
         assert countdown is not None
-
-        def poll() -> None:
-            self.store_words(countdown, [self.number(TRIPS_PER_POLL)])
-            self.call_checked("mw_poll")
-
         left = self.binary(llvm.SubOp, self.word(countdown, 0), self.number(1))
         self.store_words(countdown, [left])
-        self.when(self.compare("sle", left, self.number(0)), poll)
+        with self.when(self.compare("sle", left, self.number(0))):
+            self.store_words(countdown, [self.number(TRIPS_PER_POLL)])
+            self.call_checked("mw_poll")
 
     def poll_soon(self) -> None:
         """Have the next trip poll, as this one does something that may take any time."""

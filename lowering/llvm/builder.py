@@ -1,7 +1,7 @@
 """Builds `llvm` functions."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -37,26 +37,18 @@ def stem_for(name: str) -> str:
 
 
 class Declarations:
-    """The module's `llvm.func` symbols. A function that is called but absent gets declared."""
+    """The module's `llvm.func` symbols, and its tables of constants."""
 
     def __init__(self, module: ModuleOp) -> None:
         self.module = module
         self.names = {op.sym_name.data for op in module.ops if isinstance(op, llvm.FuncOp)}
+        """Of the functions that need no declaration, as they are there or will be added."""
         self.fresh = SymbolNames(module.ops).fresh
         self.tables: dict[tuple[tuple[int, ...], Attribute], str] = {}
-
-    def promise(self, names: Iterable[str]) -> None:
-        """Let these functions be called before they are added."""
-        self.names.update(names)
 
     def add(self, function: llvm.FuncOp) -> None:
         self.names.add(function.sym_name.data)
         self.module.body.block.add_op(function)
-
-    def declare(self, name: str, inputs: Sequence[Attribute], output: Attribute | None) -> None:
-        if name not in self.names:
-            type_ = llvm.LLVMFunctionType(inputs, output)
-            self.add(llvm.FuncOp(name, type_, llvm.LinkageAttr("external")))
 
 
 class FunctionBuilder(OpBuilder):
@@ -109,6 +101,17 @@ class FunctionBuilder(OpBuilder):
     def branch(self, condition: SSAValue, taken: Block, other: Block) -> None:
         self.insert(llvm.CondBrOp(condition, taken, (), other, ()))
 
+    @contextmanager
+    def when(self, condition: SSAValue, holds: bool = True) -> Iterator[None]:
+        """What is built meanwhile runs only if the condition has this value. It may `leave`."""
+        inside, after = Block(), Block()
+        self.branch(condition, *((inside, after) if holds else (after, inside)))
+        self.enter(inside)
+        yield
+        if not isinstance(self.block.last_op, llvm.ReturnOp):
+            self.jump(after)
+        self.enter(after)
+
     def loop(
         self,
         low: SSAValue,
@@ -145,13 +148,20 @@ class FunctionBuilder(OpBuilder):
         failure = Failure(exception, message, location_of(op))
         return self.number(failure_status(self.declarations.module, failure), STATUS)
 
+    def leave(self, *results: SSAValue) -> None:
+        """Give back the scratch that has been borrowed so far, and return."""
+        for block in reversed(self._borrowed):
+            self.call("mw_give_back", block)
+        self.insert(llvm.ReturnOp(*results))
+
     def succeed(self) -> None:
-        self.insert(llvm.ReturnOp(self.number(0, STATUS)))
+        self.leave(self.number(0, STATUS))
 
     def finish(self) -> None:
+        """Add the block to which each `return_unless` branches."""
         if self._exit is not None:
             self.enter(self._exit)
-            self.insert(llvm.ReturnOp(self._exit.args[0]))
+            self.leave(*self._exit.args)
 
     def attribute(self, value: Attribute, type_: Attribute) -> SSAValue:
         if (value, type_) not in self._constants:
@@ -171,6 +181,9 @@ class FunctionBuilder(OpBuilder):
     def compare(self, predicate: str, left: SSAValue, right: SSAValue) -> SSAValue:
         flag = builtin.IntegerAttr(llvm.ICmpPredicateFlag(predicate).to_int(), builtin.i64)
         return self.insert(llvm.ICmpOp(left, right, flag)).res
+
+    def select(self, condition: SSAValue, chosen: SSAValue, other: SSAValue) -> SSAValue:
+        return self.value(llvm.SelectOp, (condition, chosen, other), other.type)
 
     def cast(self, conversion: str, value: SSAValue, type_: Attribute) -> SSAValue:
         if conversion in _CASTS:
@@ -195,14 +208,16 @@ class FunctionBuilder(OpBuilder):
         tables, count = self.declarations.tables, len(numbers)
         if (numbers, word) not in tables:
             name = tables[numbers, word] = self.declarations.fresh("constant.data")
-            value = builtin.DenseIntOrFPElementsAttr.from_list(
-                builtin.TensorType(word, [count]), numbers
-            )
+            tensor = builtin.TensorType(word, [count])
+            value = builtin.DenseIntOrFPElementsAttr.from_list(tensor, numbers)
             type_ = llvm.LLVMArrayType(builtin.IntAttr(count), word)
             data = llvm.GlobalOp(type_, name, "internal", constant=True, value=value, body=Region())
             data.location = self.location
             self.declarations.module.body.block.add_op(data)
-        return self.insert(llvm.AddressOfOp(tables[numbers, word], POINTER)).result
+        return self.address_of(tables[numbers, word])
+
+    def address_of(self, symbol: str) -> SSAValue:
+        return self.insert(llvm.AddressOfOp(symbol, POINTER)).result
 
     def note_step(self, name: tuple[int, ...] | None) -> None:
         """Tell `mw.profile` that a step begins, or with None only that the last one has ended."""
@@ -236,42 +251,24 @@ class FunctionBuilder(OpBuilder):
         return self.intrinsic(f"{name}.{type_suffix(type_)}", arguments, type_).results[0]
 
     def call(self, name: str, *arguments: SSAValue, result: Attribute | None = None) -> Operation:
-        self.declarations.declare(name, [argument.type for argument in arguments], result)
+        """A function that is absent gets declared."""
+        if name not in self.declarations.names:
+            type_ = llvm.LLVMFunctionType([argument.type for argument in arguments], result)
+            self.declarations.add(llvm.FuncOp(name, type_, llvm.LinkageAttr("external")))
         return self.insert(llvm.CallOp(name, *arguments, return_type=result))
-
-    def leave_unless(self, condition: SSAValue, on_leaving: Callable[[], object]) -> None:
-        """Return early from a function without a result."""
-        onward, leaving = Block(), Block()
-        self.branch(condition, onward, leaving)
-        self.enter(leaving)
-        on_leaving()
-        self.give_back()
-        self.insert(llvm.ReturnOp())
-        self.enter(onward)
 
     def borrow(self, size: SSAValue) -> SSAValue:
         """This thread's scratch memory. Without any, the call fails and the function returns."""
         (block,) = self.call("mw_borrow", self.context, size, result=POINTER).results
         address = self.value(llvm.PtrToIntOp, (block,), WORD)
-        self.leave_unless(self.compare("ne", address, self.number(0)), lambda: None)
+        with self.when(self.compare("ne", address, self.number(0)), holds=False):
+            self.leave()
         self._borrowed.append(block)
         return block
-
-    def give_back(self) -> None:
-        for block in reversed(self._borrowed):
-            self.call("mw_give_back", block)
 
     def fail(self, status: SSAValue, detail: SSAValue | None = None) -> Sequence[SSAValue]:
         """Record a failure. The task goes on, and its launch then returns the status."""
         return self.call("mw_fail", self.context, status, detail or self.number(0)).results
-
-    def when(self, condition: SSAValue, body: Callable[[], object]) -> None:
-        inside, after = Block(), Block()
-        self.branch(condition, inside, after)
-        self.enter(inside)
-        body()
-        self.jump(after)
-        self.enter(after)
 
     def call_checked(self, name: str, *arguments: SSAValue) -> Sequence[SSAValue]:
         """Call a function of the context, and return its status if it fails. It has no results."""

@@ -1,16 +1,14 @@
 """Applies conversion patterns to a function, as MLIR's dialect conversion does.
 
-A pattern gets an op together with its operands as they were converted, and builds the `llvm` ops
-that replace it. The source function stays whole until all is converted. So a pattern still sees
-the types that the `llvm` dialect forgets, such as a memref's elements, and no block is ever split,
-which in xDSL takes time in proportion to its length.
+A pattern is a function of an op, its operands as they were converted, and a builder. It builds the
+`llvm` ops that replace the op. The source function stays whole until all is converted. So a pattern
+still sees the types that the `llvm` dialect forgets, such as a memref's elements, and no block is
+ever split, which in xDSL takes time in proportion to its length.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, ClassVar, get_args
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import ClassVar, TypeVar, get_args
 
 from xdsl.dialects import arith, builtin, func, scf
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -22,32 +20,22 @@ from .builder import POINTER, WORD, FunctionBuilder
 Values = Sequence[SSAValue]
 Lowered = SSAValue | Values | None
 """What replaces an op's results, or None if the pattern does not apply to the op."""
+Pattern = Callable[..., Lowered]
+P = TypeVar("P", bound=Pattern)
 
 
-class ConversionPattern(ABC):
-    """Lowers the ops of the types with which its `lower` annotates `op`."""
+class Patterns(dict[type[Operation], Pattern]):
+    """The pattern for each type of op. Its methods are decorators."""
 
-    @abstractmethod
-    def lower(self, op: Any, operands: Values, build: Any, /) -> Lowered: ...
+    def add(self, pattern: P) -> P:
+        """For the types with which the pattern annotates `op`."""
+        annotation = pattern.__annotations__["op"]
+        self.update(dict.fromkeys(get_args(annotation) or (annotation,), pattern))
+        return pattern
 
-    def op_types(self) -> Iterable[type[Operation]]:
-        annotation = self.lower.__annotations__["op"]
-        return get_args(annotation) or (annotation,)
-
-
-@dataclass
-class OneToOnePattern(ConversionPattern, ABC):
-    """Lowers a family of ops alike. `targets` says what each of them becomes."""
-
-    targets: Mapping[type[Operation], Any]
-
-    def op_types(self) -> Iterable[type[Operation]]:
-        return self.targets
-
-
-def by_op_type(*patterns: ConversionPattern) -> dict[type[Operation], ConversionPattern]:
-    """Where several patterns lower one type of op, the last is taken."""
-    return {op_type: pattern for pattern in patterns for op_type in pattern.op_types()}
+    def add_family(self, targets: Mapping[type[Operation], object]) -> Callable[[Pattern], None]:
+        """For ops that are lowered alike. The pattern first takes what `targets` has for the op."""
+        return lambda pattern: self.update({op: partial(pattern, x) for op, x in targets.items()})
 
 
 def convert_type(type_: Attribute) -> Attribute:
@@ -70,7 +58,8 @@ def constant_of(value: SSAValue) -> int | None:
 class Converter(FunctionBuilder):
     """Builds one `llvm.func`. The conversion is full: an op that no pattern lowers is illegal."""
 
-    patterns: ClassVar[Mapping[type[Operation], ConversionPattern]]
+    patterns: ClassVar[Mapping[type[Operation], Pattern]]
+    """Where it joins several tables that have one type of op, the last one's pattern is taken."""
 
     @cached_property
     def values(self) -> dict[SSAValue, SSAValue]:
@@ -97,7 +86,7 @@ class Converter(FunctionBuilder):
 
     def convert_op(self, op: Operation, operands: Values) -> Lowered:
         pattern = self.patterns.get(type(op))
-        return None if pattern is None else pattern.lower(op, operands, self)
+        return None if pattern is None else pattern(op, operands, self)
 
     def illegal(self, op: Operation) -> Exception:
         return refuse(op, f"{op.name} cannot be lowered to the llvm dialect")

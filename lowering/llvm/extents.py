@@ -42,7 +42,7 @@ class ExtentValues(Evaluator[SSAValue]):
         return self.build.overloaded(f"s{operator}", left, right)
 
     def select(self, condition: SSAValue, chosen: SSAValue, other: SSAValue) -> SSAValue:
-        return self.build.value(llvm.SelectOp, (condition, chosen, other), WORD)
+        return self.build.select(condition, chosen, other)
 
     def pick(self, index: Extent, *choices: Extent) -> SSAValue:
         """Constant choices are looked up in a table."""

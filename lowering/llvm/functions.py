@@ -13,16 +13,10 @@ from ...dialects.support.cores import FROM_NUMBA_MARK, SOURCE
 from .arithmetic import SCALAR_PATTERNS, VECTOR_PATTERNS
 from .builder import WORD, Declarations, FunctionBuilder, stem_for
 from .control_flow import CONTROL_FLOW_PATTERNS
-from .converter import (
-    ConversionPattern,
-    Converter,
-    Lowered,
-    Values,
-    by_op_type,
-    constant_of,
-    convert_type,
-)
+from .converter import Converter, Lowered, Patterns, Values, constant_of, convert_type
 from .memory import MEMORY_PATTERNS
+
+_CALL_PATTERNS = Patterns()
 
 
 def callee_symbol(function: func.FuncOp) -> str:
@@ -39,58 +33,56 @@ def declare_core(core: func.FuncOp, declarations: Declarations) -> None:
     declarations.add(declared)
 
 
-class CallLowering(ConversionPattern):
-    def lower(self, op: func.CallOp, operands: Values, build: Converter) -> Lowered:
-        result = next(map(convert_type, op.result_types), None)
-        name = callee_symbol(find_function(op, op.callee))
-        return build.call(name, build.context, *operands, result=result).results
+@_CALL_PATTERNS.add
+def lower_call(op: func.CallOp, operands: Values, build: Converter) -> Lowered:
+    result = next(map(convert_type, op.result_types), None)
+    name = callee_symbol(find_function(op, op.callee))
+    return build.call(name, build.context, *operands, result=result).results
 
 
-class FailLowering(ConversionPattern):
-    def lower(self, op: FailOp, operands: Values, build: Converter) -> Lowered:
-        return build.fail(build.status(op, op.message.data, exception_name(op.exception)))
+@_CALL_PATTERNS.add
+def lower_fail(op: FailOp, operands: Values, build: Converter) -> Lowered:
+    return build.fail(build.status(op, op.message.data, exception_name(op.exception)))
 
 
-class InvokeLowering(ConversionPattern):
+@_CALL_PATTERNS.add
+def lower_invoke(op: InvokeOp, operands: Values, build: Converter) -> Lowered:
     """Calls a core function, and ends the task if that returns anything but zero."""
+    core, given = find_function(op, op.callee), iter(operands)
+    arguments: list[SSAValue] = [] if core.is_declaration else [build.context]
+    for type_ in core.function_type.inputs:
+        arguments.append(next(given))
+        if isinstance(type_, builtin.MemRefType):
+            arguments[-1] = build.address(arguments[-1], next(given), type_.element_type)
+    (code,) = build.call(callee_symbol(core), *arguments, result=WORD).results
+    kind = FROM_NUMBA if FROM_NUMBA_MARK in core.attributes else FROM_CORE
+    status = build.status(op, f"the core {op.callee} failed", kind)
+    with build.when(build.compare("eq", code, build.number(0)), holds=False):
+        build.fail(status, code)
+        build.leave()
+    return ()
 
-    def lower(self, op: InvokeOp, operands: Values, build: Converter) -> Lowered:
-        core, given = find_function(op, op.callee), iter(operands)
-        arguments: list[SSAValue] = [] if core.is_declaration else [build.context]
-        for type_ in core.function_type.inputs:
-            arguments.append(next(given))
-            if isinstance(type_, builtin.MemRefType):
-                arguments[-1] = build.address(arguments[-1], next(given), type_.element_type)
-        (code,) = build.call(callee_symbol(core), *arguments, result=WORD).results
-        kind = FROM_NUMBA if FROM_NUMBA_MARK in core.attributes else FROM_CORE
-        status = build.status(op, f"the core {op.callee} failed", kind)
-        succeeded = build.compare("eq", code, build.number(0))
-        build.leave_unless(succeeded, lambda: build.fail(status, code))
-        return ()
 
-
-class GemmLowering(ConversionPattern):
+@_CALL_PATTERNS.add
+def lower_gemm(op: GemmOp, operands: Values, build: Converter) -> Lowered:
     """Calls BLAS, through `runtime/native/blas.ll`."""
-
-    def lower(self, op: GemmOp, operands: Values, build: Converter) -> Lowered:
-        element = get_element_type_or_self(op.inputs[0].type)
-        matrices: list[SSAValue] = []
-        for first in (0, 3, 6):
-            memory, offset, leading = operands[first : first + 3]
-            matrices += (build.address(memory, offset, element), leading)
-        # Only a constant 1 counts, so that the routine does not depend on how threads share rows.
-        rows, columns = map(constant_of, op.inputs[9:11])
-        vector = 1 if rows == 1 else 2 if columns == 1 else 0
-        flip_a, flip_b = map(bool, op.transposed.data)
-        forms = (build.number(vector), build.number(flip_a + 2 * flip_b))
-        name = "mw_cblas_sgemm" if element == builtin.f32 else "mw_cblas_dgemm"
-        return build.call(name, *forms, *operands[9:], *matrices).results
+    element = get_element_type_or_self(op.inputs[0].type)
+    matrices: list[SSAValue] = []
+    for first in (0, 3, 6):
+        memory, offset, leading = operands[first : first + 3]
+        matrices += (build.address(memory, offset, element), leading)
+    # Only a constant 1 counts, so that the routine does not depend on how threads share rows.
+    rows, columns = map(constant_of, op.inputs[9:11])
+    vector = 1 if rows == 1 else 2 if columns == 1 else 0
+    flip_a, flip_b = map(bool, op.transposed.data)
+    forms = (build.number(vector), build.number(flip_a + 2 * flip_b))
+    name = "mw_cblas_sgemm" if element == builtin.f32 else "mw_cblas_dgemm"
+    return build.call(name, *forms, *operands[9:], *matrices).results
 
 
 class _TaskConverter(Converter):
-    patterns = by_op_type(
-        *(*SCALAR_PATTERNS, *VECTOR_PATTERNS, *MEMORY_PATTERNS, *CONTROL_FLOW_PATTERNS),
-        *(CallLowering(), FailLowering(), InvokeLowering(), GemmLowering()),
+    patterns = (
+        SCALAR_PATTERNS | VECTOR_PATTERNS | MEMORY_PATTERNS | CONTROL_FLOW_PATTERNS | _CALL_PATTERNS
     )
 
 
@@ -106,7 +98,5 @@ def convert_function(
     if function.arg_attrs is not None:
         marks = [builtin.DictionaryAttr({}), *function.arg_attrs]
         build.function.arg_attrs = builtin.ArrayAttr(marks)
-    results = build.convert_block(function.body.block, build.arguments)
-    build.give_back()
-    build.insert(llvm.ReturnOp(*results))
+    build.leave(*build.convert_block(function.body.block, build.arguments))
     return build

@@ -8,7 +8,9 @@ from ...dialects.simd.builder import bit_width
 from ...dialects.simd.ops import is_float, lanes_of, type_suffix, with_lanes
 from ...dialects.support.abi import ALIGNMENT
 from .builder import POINTER, WORD
-from .converter import ConversionPattern, Converter, Lowered, Values, result_type
+from .converter import Converter, Lowered, Patterns, Values, result_type
+
+MEMORY_PATTERNS = Patterns()
 
 
 def _locate(build: Converter, memory: SSAValue, offset: SSAValue) -> tuple[SSAValue, int]:
@@ -24,88 +26,70 @@ def _locate(build: Converter, memory: SSAValue, offset: SSAValue) -> tuple[SSAVa
     return build.cast("inttoptr", addresses, with_lanes(POINTER, lanes)), size
 
 
-class LoadLowering(ConversionPattern):
-    def lower(
-        self, op: memref.LoadOp | vector.LoadOp, operands: Values, build: Converter
-    ) -> Lowered:
-        pointer, alignment = _locate(build, op.operands[0], operands[-1])
-        return build.insert(llvm.LoadOp(pointer, result_type(op), alignment)).results
+@MEMORY_PATTERNS.add
+def lower_load(op: memref.LoadOp | vector.LoadOp, operands: Values, build: Converter) -> Lowered:
+    pointer, alignment = _locate(build, op.operands[0], operands[-1])
+    return build.insert(llvm.LoadOp(pointer, result_type(op), alignment)).results
 
 
-class StoreLowering(ConversionPattern):
-    def lower(
-        self, op: memref.StoreOp | vector.StoreOp, operands: Values, build: Converter
-    ) -> Lowered:
-        value, flag = operands[0], op.properties.get("nontemporal")
-        pointer, alignment = _locate(build, op.operands[1], operands[-1])
-        if nontemporal := isinstance(flag, builtin.IntegerAttr) and bool(flag.value.data):
-            alignment = min(alignment * (lanes_of(value.type) or 1), ALIGNMENT)
-            if lanes_of(value.type) is None and is_float(value.type):
-                # Intel's CPUs have such a store only for integers.
-                value = build.cast("bitcast", value, builtin.IntegerType(bit_width(value.type)))
-        return build.insert(
-            llvm.StoreOp(value, pointer, alignment, nontemporal=nontemporal)
-        ).results
+@MEMORY_PATTERNS.add
+def lower_store(op: memref.StoreOp | vector.StoreOp, operands: Values, build: Converter) -> Lowered:
+    value, flag = operands[0], op.properties.get("nontemporal")
+    pointer, alignment = _locate(build, op.operands[1], operands[-1])
+    if nontemporal := isinstance(flag, builtin.IntegerAttr) and bool(flag.value.data):
+        alignment = min(alignment * (lanes_of(value.type) or 1), ALIGNMENT)
+        if lanes_of(value.type) is None and is_float(value.type):
+            # Intel's CPUs have such a store only for integers.
+            value = build.cast("bitcast", value, builtin.IntegerType(bit_width(value.type)))
+    return build.insert(llvm.StoreOp(value, pointer, alignment, nontemporal=nontemporal)).results
 
 
-class MaskedLoadLowering(ConversionPattern):
-    def lower(
-        self, op: vector.MaskedLoadOp | simd.GatherOp, operands: Values, build: Converter
-    ) -> Lowered:
-        pointer, alignment = _locate(build, op.operands[0], operands[1])
-        lanes, type_ = lanes_of(pointer.type), result_type(op)
-        name = f"gather.{type_suffix(type_)}.v{lanes}" if lanes else f"load.{type_suffix(type_)}."
-        arguments = (pointer, build.number(alignment, builtin.i32), *operands[2:])
-        return build.intrinsic(f"masked.{name}p0", arguments, type_).results
+@MEMORY_PATTERNS.add
+def lower_masked_load(
+    op: vector.MaskedLoadOp | simd.GatherOp, operands: Values, build: Converter
+) -> Lowered:
+    pointer, alignment = _locate(build, op.operands[0], operands[1])
+    lanes, type_ = lanes_of(pointer.type), result_type(op)
+    name = f"gather.{type_suffix(type_)}.v{lanes}" if lanes else f"load.{type_suffix(type_)}."
+    arguments = (pointer, build.number(alignment, builtin.i32), *operands[2:])
+    return build.intrinsic(f"masked.{name}p0", arguments, type_).results
 
 
-class MaskedStoreLowering(ConversionPattern):
-    def lower(
-        self, op: vector.MaskedStoreOp | simd.ScatterOp, operands: Values, build: Converter
-    ) -> Lowered:
-        pointer, alignment = _locate(build, op.operands[0], operands[1])
-        mask, value = operands[2:]
-        lanes, suffix = lanes_of(pointer.type), type_suffix(value.type)
-        name = f"scatter.{suffix}.v{lanes}" if lanes else f"store.{suffix}."
-        arguments = (value, pointer, build.number(alignment, builtin.i32), mask)
-        return build.intrinsic(f"masked.{name}p0", arguments).results
+@MEMORY_PATTERNS.add
+def lower_masked_store(
+    op: vector.MaskedStoreOp | simd.ScatterOp, operands: Values, build: Converter
+) -> Lowered:
+    pointer, alignment = _locate(build, op.operands[0], operands[1])
+    mask, value = operands[2:]
+    lanes, suffix = lanes_of(pointer.type), type_suffix(value.type)
+    name = f"scatter.{suffix}.v{lanes}" if lanes else f"store.{suffix}."
+    arguments = (value, pointer, build.number(alignment, builtin.i32), mask)
+    return build.intrinsic(f"masked.{name}p0", arguments).results
 
 
-class PrefetchLowering(ConversionPattern):
-    def lower(self, op: simd.PrefetchOp, operands: Values, build: Converter) -> Lowered:
-        pointer, _ = _locate(build, op.operands[0], operands[1])
-        # For reading, into the second level, as data.
-        hints = (build.number(hint, builtin.i32) for hint in (0, 2, 1))
-        return build.intrinsic("prefetch.p0", (pointer, *hints)).results
+@MEMORY_PATTERNS.add
+def lower_prefetch(op: simd.PrefetchOp, operands: Values, build: Converter) -> Lowered:
+    pointer, _ = _locate(build, op.operands[0], operands[1])
+    # For reading, into the second level, as data.
+    hints = (build.number(hint, builtin.i32) for hint in (0, 2, 1))
+    return build.intrinsic("prefetch.p0", (pointer, *hints)).results
 
 
-class AllocaLowering(ConversionPattern):
+@MEMORY_PATTERNS.add
+def lower_alloca(op: memref.AllocaOp, operands: Values, build: Converter) -> Lowered:
     """Borrows the thread's scratch, as the stack may be too small."""
-
-    def lower(self, op: memref.AllocaOp, operands: Values, build: Converter) -> Lowered:
-        if not isinstance(function := op.parent_op(), func.FuncOp):
-            return None
-        shape = op.memref.type.get_shape()
-        if len(shape) != 1 or function.function_type.outputs.data:
-            raise ValueError("only a task function can have scratch, of one dimension")
-        count = operands[0] if operands else build.number(shape[0])
-        size = build.number(max(bit_width(op.memref.type) // 8, 1))
-        return build.borrow(build.binary(llvm.MulOp, count, size))
+    if not isinstance(function := op.parent_op(), func.FuncOp):
+        return None
+    shape = op.memref.type.get_shape()
+    if len(shape) != 1 or function.function_type.outputs.data:
+        raise ValueError("only a task function can have scratch, of one dimension")
+    count = operands[0] if operands else build.number(shape[0])
+    size = build.number(max(bit_width(op.memref.type) // 8, 1))
+    return build.borrow(build.binary(llvm.MulOp, count, size))
 
 
-class ExtractPointerLowering(ConversionPattern):
-    def lower(
-        self, op: memref.ExtractAlignedPointerAsIndexOp, operands: Values, build: Converter
-    ) -> Lowered:
-        return build.value(llvm.PtrToIntOp, operands, WORD)
-
-
-MEMORY_PATTERNS = (
-    LoadLowering(),
-    StoreLowering(),
-    MaskedLoadLowering(),
-    MaskedStoreLowering(),
-    PrefetchLowering(),
-    AllocaLowering(),
-    ExtractPointerLowering(),
-)
+@MEMORY_PATTERNS.add
+def lower_extract_pointer(
+    op: memref.ExtractAlignedPointerAsIndexOp, operands: Values, build: Converter
+) -> Lowered:
+    return build.value(llvm.PtrToIntOp, operands, WORD)

@@ -4,21 +4,21 @@ dist.mesh @m [1]
 
 // CHECK-LABEL: @LaunchToCall
 // CHECK: scf.if
-// CHECK-NEXT: kernel.call @MoveLowering.m.0(%x, %y)
+// CHECK-NEXT: kernel.call @lower_move.m.0(%x, %y)
 func.func @LaunchToCall(%x: !kernel.buffer<4xf32>) {
   %y = kernel.alloc : !kernel.buffer<4xf32>
   %true = arith.constant true
   scf.if %true {
-    chunk.launch @MoveLowering(%x, %y) over @m [0]
+    chunk.launch @lower_move(%x, %y) over @m [0]
   }
   func.return
 }
 
-// LocalSyncLowering leaves nothing of the sync.
-// CHECK-LABEL: llvm.func internal @MoveLowering
+// lower_local_sync leaves nothing of the sync.
+// CHECK-LABEL: llvm.func internal @lower_move
 // CHECK: "llvm.memmove.p0.p0.i64"
 // CHECK-NEXT: llvm.return
-chunk.program @MoveLowering allgather f32 {
+chunk.program @lower_move allgather f32 {
   chunk.rank 0 input [4] output [4] {
     chunk.block {
       chunk.copy i[0] -> o[0]
@@ -33,19 +33,19 @@ dist.mesh @m [2]
 
 func.func @main(%x: !kernel.buffer<4xf32>) {
   %y = kernel.alloc : !kernel.buffer<4xf32>
-  chunk.launch @SignalLowering_WaitLowering(%x, %y) over @m [0]
+  chunk.launch @lower_signal_lower_wait(%x, %y) over @m [0]
   func.return
 }
 
 // Each rank has a branch. A wait that is cancelled leaves through its status.
-// CHECK-LABEL: llvm.func internal @SignalLowering_WaitLowering
+// CHECK-LABEL: llvm.func internal @lower_signal_lower_wait
 // CHECK: llvm.call @mw_signal
 // CHECK-NEXT: %[[STATUS:.*]] = llvm.call @mw_wait
 // CHECK: llvm.cond_br {{.*}}(%[[STATUS]] : i32)
 // CHECK: llvm.call @mw_wait
 // CHECK: llvm.call @mw_peer_buffer
 // CHECK: llvm.call @mw_signal
-chunk.program @SignalLowering_WaitLowering broadcast f32 root 0 {
+chunk.program @lower_signal_lower_wait broadcast f32 root 0 {
   chunk.rank 0 input [4] output [4] {
     chunk.block {
       chunk.signal [1]
@@ -72,17 +72,17 @@ chunk.hosts [0, 1]
 
 func.func @main(%x: !kernel.buffer<4xf32>) {
   %y = kernel.alloc : !kernel.buffer<4xf32>
-  chunk.launch @PostLowering(%x, %y) over @m [0]
+  chunk.launch @lower_post(%x, %y) over @m [0]
   func.return
 }
 
 // Both ends start the message, and complete it before they return.
-// CHECK-LABEL: llvm.func internal @PostLowering
+// CHECK-LABEL: llvm.func internal @lower_post
 // CHECK: llvm.call @mw_mpi_send
 // CHECK: llvm.call @mw_mpi_complete
 // CHECK: llvm.call @mw_mpi_receive
 // CHECK: llvm.call @mw_mpi_complete
-chunk.program @PostLowering broadcast f32 root 0 nodes [0, 1] attributes {carried} {
+chunk.program @lower_post broadcast f32 root 0 nodes [0, 1] attributes {carried} {
   chunk.rank 0 input [4] output [4] {
     chunk.block {
       chunk.wait [port 1]
