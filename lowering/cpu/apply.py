@@ -1,6 +1,7 @@
 """`kernel-apply-to-loops`: loops around the calls of a core function, as in a gufunc."""
 
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -8,7 +9,6 @@ from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
-from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
@@ -16,11 +16,9 @@ from ...dialects.kernel.apply import ApplyOp, InvokeOp
 from ...dialects.kernel.ops import possible_roots
 from ...dialects.support.extents import ceildiv, product, total
 from ...dialects.support.sizes import ranges_at
-from .code import TaskBuilder
 from .costs import Loop, loops_of, merged
 from .loops import Number
-from .nest import Stream
-from .tasks import LaunchSizes, OutlinePattern, Size, Task
+from .tasks import LaunchSizes, OutlinePattern, Size, Stream, Task
 
 CALL_COST = 256
 ELEMENT_COST = 16
@@ -41,26 +39,19 @@ class _Calls(NamedTuple):
 
 
 def _emit(calls: _Calls, task: Task) -> None:
-    number = task.number
-
-    def descend(code: TaskBuilder, index: list[Number]) -> None:
-        if len(index) < len(calls.extents):
-            end = number(calls.extents[len(index)])
-            code.each(0, end, 1, lambda code, i: descend(code, [*index, i]))
-            return
+    code, number = task.code, task.number
+    with code.each(task.begin, task.end) as item, ExitStack() as loops:
+        *index, last = code.unravel(item, list(map(number, calls.grid)))
+        low = code.multiply(last, calls.span)
+        high = code.block_end(low, calls.span, number(calls.extents[len(index)]))
+        index.append(loops.enter_context(code.each(low, high)))
+        for extent in calls.extents[len(index) :]:
+            index.append(loops.enter_context(code.each(0, number(extent))))
         operands: list[Number] = []
         for memory, (offset, strides, _) in zip(task.memories, calls.streams):
             operands += [memory, code.moved(number(offset), index, map(number, strides))]
         operands += map(number, calls.core_extents)
         code.create(InvokeOp, list(map(code.index, operands)), callee=calls.callee)
-
-    def item(code: TaskBuilder, position: SSAValue) -> None:
-        *outer, last = code.unravel(position, list(map(number, calls.grid)))
-        low = code.multiply(last, calls.span)
-        high = code.block_end(low, calls.span, number(calls.extents[len(outer)]))
-        code.each(low, high, 1, lambda code, i: descend(code, [*outer, i]))
-
-    task.code.each(task.begin, task.end, 1, item)
 
 
 class OutlineApply(OutlinePattern):

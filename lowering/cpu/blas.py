@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
@@ -15,7 +14,6 @@ from ...dialects.kernel.tasks import GemmOp
 from ...dialects.support.extents import ceildiv, product
 from ...dialects.support.sizes import ranges_at
 from ...dialects.support.syntax import NumbersAttr
-from .code import TaskBuilder
 from .costs import product_work
 from .loops import Number
 from .tasks import LaunchSizes, OutlinePattern, Size, Task
@@ -45,8 +43,9 @@ def _emit(product: _Product, task: Task) -> None:
     """Each task makes one BLAS call for each product that its range of panels touches."""
     code, number = task.code, task.number
     panels = number(product.panels)
-
-    def one_product(code: TaskBuilder, entry: SSAValue) -> None:
+    first = code.compute("divui", task.begin, panels)
+    last = code.compute("divui", code.subtract(task.end, 1), panels)
+    with code.each(first, code.add(last, 1)) as entry:
         before = code.multiply(entry, panels)
         low, high = (code.subtract(item, before) for item in (task.begin, task.end))
         low = code.multiply(code.compute("maxsi", low, 0), PANEL)
@@ -61,10 +60,6 @@ def _emit(product: _Product, task: Task) -> None:
             operands += [memory, offset, number(operand.leading)]
         flags = NumbersAttr(tuple(int(operand.transposed) for operand in product.operands[:2]))
         code.create(GemmOp, [code.index(value) for value in (*operands, *core)], transposed=flags)
-
-    first = code.compute("divui", task.begin, panels)
-    last = code.compute("divui", code.subtract(task.end, 1), panels)
-    code.each(first, code.add(last, 1), 1, one_product)
 
 
 class OutlineMatmul(OutlinePattern):

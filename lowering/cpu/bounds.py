@@ -11,7 +11,7 @@ from xdsl.dialects import builtin, func, memref, scf, vector
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, MemRefType, ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects.chunk import ops as chunk
@@ -153,10 +153,7 @@ class _Checks:
             return [_zero(code, op, result) for result in op.results]
 
         results = code.either(is_safe, lambda code: code.insert(copy).results, instead)
-        for old, new in zip(op.results, results):
-            old.replace_all_uses_with(new)
-        op.detach()
-        op.erase()
+        Rewriter.replace_op(op, (), results)
 
 
 def _fail(code: TaskBuilder, message: str) -> Values:

@@ -8,6 +8,8 @@ from functools import cache
 
 PROCESS = "/proc/self"
 USUAL_MOUNT = "/sys/fs/cgroup"
+_OCTAL = re.compile(r"\\([0-7]{3})")
+"""How a space, or another odd character, is written in the path of a mount."""
 
 
 def _lines(path: str) -> list[str]:
@@ -20,13 +22,10 @@ def _mounts(controller: str) -> Iterator[tuple[str, str]]:
     """Where a hierarchy is mounted, and which group lies there. Version 2 has no controller."""
     yield os.path.join(USUAL_MOUNT, controller), "/"
     for line in _lines(f"{PROCESS}/mountinfo"):
-        fields = [
-            re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), field)
-            for field in (line.split(" ") if " - cgroup" in line else ())
-        ]
-        if fields and (
-            controller in fields[-1].split(",") if controller else fields[-3] == "cgroup2"
-        ):
+        if " - cgroup" not in line:
+            continue
+        fields = [_OCTAL.sub(lambda code: chr(int(code[1], 8)), word) for word in line.split(" ")]
+        if controller in fields[-1].split(",") if controller else fields[-3] == "cgroup2":
             yield fields[4], fields[3]
 
 
@@ -59,13 +58,10 @@ def cpu_quotas() -> dict[str, float]:
     """
     quotas: dict[str, float] = {}
     for folder in _folders("cpu"):
-        match _numbers(folder, "cpu.max") or _numbers(
-            folder, "cpu.cfs_quota_us", "cpu.cfs_period_us"
-        ):
-            case [time, period] if period:
-                quotas[folder] = time / period
-            case _:
-                pass
+        found = _numbers(folder, "cpu.max")
+        found = found or _numbers(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(found) == 2 and found[1]:
+            quotas[folder] = found[0] / found[1]
     return quotas
 
 

@@ -1,35 +1,29 @@
 """The vector loops that reduce and copy chunks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from xdsl.dialects import func
 from xdsl.ir import Block, Region, SSAValue
 
 from ...dialects.chunk import ops as chunk
-from ...dialects.kernel.ops import scalar_reduction
 from ...dialects.kernel.tasks import flat_memref
-from ...dialects.simd import halves
 from ...dialects.simd.builder import INDEX
-from ...dialects.support.dtypes import is_half
 from ..llvm.builder import Declarations
 from ..llvm.functions import convert_function
-from .code import Number, TaskBuilder, Values
+from .code import TaskBuilder
 from .host import host_vector_bits
+from .loops import Number, Strip, Values
 
 
 def _strip(
     program: chunk.ProgramOp, sources: Values, targets: Values, bypassing: Values, lanes: int
-) -> Callable[[TaskBuilder, Number, SSAValue | None, Values], Values]:
-    dtype, reduction = program.dtype.data, program.reduction
-    widens = is_half(dtype) and len(sources) > 1
-
+) -> Strip[TaskBuilder]:
     def strip(code: TaskBuilder, i: Number, mask: SSAValue | None, _: Values) -> Values:
         values = [code.read(memory, i, lanes, 1, mask) for memory in sources]
-        total, *others = (halves.widen(code, v, dtype) if widens else v for v in values)
-        for other in others:
-            assert reduction is not None
-            total = code.combine(scalar_reduction(reduction.data, dtype), total, other)
-        total = halves.narrow(code, total, dtype) if widens else total
+        total = values[0]
+        if len(values) > 1:
+            assert program.reduction is not None
+            total = code.reduced(program.reduction.data, program.dtype.data, values)
         for memory in targets:
             if mask is None and memory in bypassing:
                 code.write_past_caches(total, memory, i, None, memory)

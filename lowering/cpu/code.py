@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial, reduce
 
 from xdsl.dialects import arith, builtin, memref, vector
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
+from ...dialects.kernel.ops import scalar_reduction
+from ...dialects.simd import halves
 from ...dialects.simd import ops as simd
 from ...dialects.simd.builder import INDEX, bit_width
 from ...dialects.simd.ops import lanes_of, with_lanes
+from ...dialects.support.dtypes import DType, is_half
 from .costs import is_gathered
 from .loops import LoopBuilder, Number, Values
 from .machine import LINE_BYTES
@@ -167,12 +171,15 @@ class TaskBuilder(LoopBuilder):
             return
         assert isinstance(mask.owner, vector.CreateMaskOp)
         self.write(value, spare, 0)
+        with self.each(0, mask.owner.operands[0]) as i:
+            operands = (self.read(spare, i), memory, self.index(self.add(offset, i)))
+            self.create(memref.StoreOp, operands, nontemporal=flag)
 
-        def one(code: TaskBuilder, i: SSAValue) -> None:
-            operands = (code.read(spare, i), memory, code.index(code.add(offset, i)))
-            code.create(memref.StoreOp, operands, nontemporal=flag)
-
-        self.each(0, mask.owner.operands[0], 1, one)
+    def reduced(self, reduction: str, dtype: DType, stored: Values) -> SSAValue:
+        """Combine values as they lie in memory. Floats of 16 bits are combined in f32."""
+        first, *others = (halves.widen(self, x, dtype) if is_half(dtype) else x for x in stored)
+        total = reduce(partial(self.combine, scalar_reduction(reduction, dtype)), others, first)
+        return halves.narrow(self, total, dtype) if is_half(dtype) else total
 
     def across_lanes(self, reduction: str, value: SSAValue) -> SSAValue:
         element, lanes = get_element_type_or_self(value.type), lanes_of(value.type) or 1
@@ -181,8 +188,8 @@ class TaskBuilder(LoopBuilder):
             return self.value(vector.ReductionOp, (value,), element, kind=kind)
         # LLVM would add the lanes one after another.
         while lanes := lanes // 2:
-            halves = (self.shuffle(value, value, range(at, at + lanes)) for at in (0, lanes))
-            value = self.combine(reduction, *halves)
+            sides = (self.shuffle(value, value, range(at, at + lanes)) for at in (0, lanes))
+            value = self.combine(reduction, *sides)
         return self.value(simd.LaneOp, (value, self.constant(0, builtin.i64)), element)
 
 

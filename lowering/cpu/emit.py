@@ -14,7 +14,7 @@ from ...dialects.simd.ops import lanes_of, with_lanes
 from ...dialects.support.shaped import BufferType
 from .code import TaskBuilder
 from .lanewise import from_memory, lanewise, to_memory
-from .loops import Number, Values
+from .loops import Number, Strip, Values
 from .machine import Cpu
 from .nest import BLOCK_SIDE, Nest
 from .stages import Level, Stages, Sweep
@@ -66,12 +66,9 @@ class _Emitter:
             for side in (loop, nest.lane_loop)
         )
         self.streams.transpose_block(code, corner, height, width)
-
-        def row(code: TaskBuilder, i: SSAValue) -> None:
+        with code.each(0, height) as i:
             self.streams.block_row = code.subtract(code.multiply(i, BLOCK_SIDE), low)
             self._span(code, {**coordinates, loop: code.add(top, i)}, low)
-
-        code.each(0, height, 1, row)
 
     def _span(self, code: TaskBuilder, coordinates: dict[int, Number], low: Number) -> None:
         self.scopes[Level.ITEM] = Scope(code, coordinates)
@@ -93,7 +90,7 @@ class _Emitter:
         low: Number,
         span: int | None,
         carried: Values,
-        body: Callable[[TaskBuilder, Number, SSAValue | None, Values], Values],
+        body: Strip[TaskBuilder],
         writes: bool,
     ) -> Values:
         nest = self.nest
@@ -118,12 +115,8 @@ class _Emitter:
         nest, row = self.nest, self.scopes[self.stages.row_level]
         names = [op.reduction.data for op in sweep.reductions]
         types = [with_lanes(op.result.type, nest.lanes) for op in sweep.reductions]
-        wide_types = [
-            with_lanes(builtin.f64, nest.lanes)
-            if (n, op.result.type) == ("sum", builtin.f32)
-            else t
-            for n, op, t in zip(names, sweep.reductions, types)
-        ]
+        single, double = (with_lanes(type_, nest.lanes) for type_ in (builtin.f32, builtin.f64))
+        wide_types = [double if (n, t) == ("sum", single) else t for n, t in zip(names, types)]
         last = len(nest.extents) - 1
 
         def innermost(
@@ -209,12 +202,8 @@ class _Emitter:
                 if scope.mask is not None:
                     passed = code.select(scope.mask, passed, code.constant_like(1, passed))
                 passed = code.across_lanes("umin", passed)
-
-            def fail(code: TaskBuilder, check: kernel.CheckOp = check) -> Values:
+            with code.only_if(code.apply("arith.xori", passed, code.constant_like(1, passed))):
                 code.create(FailOp, (), None, **check.properties).location = check.location
-                return ()
-
-            code.when(code.apply("arith.xori", passed, code.constant_like(1, passed)), (), fail)
         for output in sweep.outputs:
             stream, value = self.stages.output_stream(output), self.op.yielded[output]
             emitted = self._vector if self.stages.of_stream(stream).is_vector else self._value
@@ -265,16 +254,15 @@ class _Emitter:
         fill = scope.code.splat(to_memory(scope.code, self._value(op.inputs[2])), lanes)
         if isinstance(position.owner, kernel.IndexOp):
             linear = self.stages.stream_of[position]
-            stored = lookup.along(
-                scope.code, self.streams.offset(linear), self.streams.stride(linear), fill
-            )
+            first, step = self.streams.offset(linear), self.streams.stride(linear)
+            stored = lookup.along(scope.code, first, step, fill)
         else:
             stored = lookup.at(scope.code, self._value(position), fill)
         return from_memory(scope.code, stored, op.result.type)
 
 
 def emit_map(op: kernel.MapOp, nest: Nest, cpu: Cpu, fastmath: bool, task: Task) -> None:
-    task.code.each(task.begin, task.end, 1, _Emitter(op, nest, cpu, fastmath, task).item)
+    task.each_item(_Emitter(op, nest, cpu, fastmath, task).item)
 
 
 def _as(code: TaskBuilder, value: SSAValue, type_: Attribute) -> SSAValue:

@@ -13,8 +13,7 @@ from ...dialects.simd.ops import with_lanes
 from .code import TaskBuilder, item_bytes
 from .loops import Number, Values
 from .machine import LINE_BYTES, Cpu
-from .nest import Stream
-from .tasks import Size, Task
+from .tasks import Size, Stream, Task
 from .transpose import MOST_SIDE, Plane, Transposer
 
 PREFETCH_PERIOD = 32
@@ -70,8 +69,8 @@ class _ProductEmitter:
         is_even = isinstance(self.n, int) and self.n % self.width == 0
         columns = self.width if is_even else code.least(code.subtract(self.n, left), self.width)
         mask = None if is_even else code.first_lanes(columns, self.width)
-
-        def layer(code: TaskBuilder, front: SSAValue) -> None:
+        # With nothing to sum, the zeros must still be written.
+        with code.each(0, code.compute("maxsi", self.k, 1), self.plan.depth) as front:
             a, b, c = (
                 code.moved(self.task.number(stream.offset), (*batch, 0, left, front), strides)
                 for stream, strides in zip(self.plan.streams, self.strides)
@@ -87,9 +86,6 @@ class _ProductEmitter:
             is_first = code.compare("eq", front, code.index(0))
             self._tiles(code, _Layer(a, c, depth, following, mask, is_first), top, bottom)
 
-        # With nothing to sum, the zeros must still be written.
-        code.each(0, code.compute("maxsi", self.k, 1), self.plan.depth, layer)
-
     def _tiles(self, code: TaskBuilder, layer: _Layer, top: Number, bottom: Number) -> None:
         def tile(code: TaskBuilder, row: SSAValue, fetched: Values) -> Values:
             rows = [code.add(row, i) for i in range(self.height)]
@@ -99,7 +95,7 @@ class _ProductEmitter:
             starts = [code.moved(layer.a, [at], [self.strides[0][-3]]) for at in rows]
             *sums, count = self._sums(code, layer, starts, fetched[0])
             offsets = [code.moved(layer.c, [at], [self.strides[2][-3]]) for at in rows]
-            self._store(code, offsets, sums, layer.mask, layer.is_first)
+            self._store(code, layer, offsets, sums)
             return [count]
 
         code.loop(top, bottom, self.height, [code.index(0)], tile)
@@ -111,12 +107,9 @@ class _ProductEmitter:
         if self.transposer is not None:
             self.transposer.copy(code, Plane(memory, b, b_n), columns, depth, self.width)
             return
-
-        def row(code: TaskBuilder, i: SSAValue) -> None:
+        with code.each(0, depth) as i:
             elements = code.read(memory, code.moved(b, [i], [b_k]), self.width, 1, mask)
             code.write(elements, self.panel, code.multiply(i, self.width))
-
-        code.each(0, depth, 1, row)
 
     def _sums(
         self, code: TaskBuilder, layer: _Layer, starts: list[Number], fetched: SSAValue
@@ -142,25 +135,18 @@ class _ProductEmitter:
             return code.loop(0, depth, PREFETCH_PERIOD, [*zeros, fetched], period)
         return [*code.loop(0, depth, 1, zeros, step), fetched]
 
-    def _store(
-        self,
-        code: TaskBuilder,
-        offsets: list[Number],
-        sums: Values,
-        mask: SSAValue | None,
-        is_first: SSAValue,
-    ) -> None:
-        memory = self.task.memories[2]
+    def _store(self, code: TaskBuilder, layer: _Layer, offsets: list[Number], sums: Values) -> None:
+        memory, mask = self.task.memories[2], layer.mask
 
         def added(code: TaskBuilder) -> Values:
             earlier = (code.read(memory, offset, self.width, 1, mask) for offset in offsets)
             return [code.apply("arith.addf", *pair) for pair in zip(earlier, sums)]
 
         if not isinstance(self.k, int) or self.k > self.plan.depth:
-            sums = code.either(is_first, lambda _: sums, added)
+            sums = code.either(layer.is_first, lambda _: sums, added)
         for offset, value in zip(offsets, sums):
             code.write(value, memory, offset, 1, mask)
 
 
 def emit_product(plan: Product, cpu: Cpu, task: Task) -> None:
-    task.code.each(task.begin, task.end, 1, _ProductEmitter(plan, cpu, task).item)
+    task.each_item(_ProductEmitter(plan, cpu, task).item)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Self, TypeVar
 
+from xdsl.builder import Builder
 from xdsl.dialects import builtin, scf, vector
 from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.rewriter import InsertPoint
 
 from ...dialects.simd.builder import INDEX, ScalarBuilder
 from ...dialects.simd.ops import with_lanes
@@ -16,9 +19,17 @@ Number = int | SSAValue
 
 Values = Sequence[SSAValue]
 
+BuilderT = TypeVar("BuilderT")
+Strip = Callable[[BuilderT, Number, SSAValue | None, Values], Values]
+"""Builds a step on one vector, given where it starts, its mask if any, and the carried values."""
+
 
 class LoopBuilder(ScalarBuilder):
-    """A loop is inserted after its body is built, so the body can hoist ops into this block."""
+    """A region that yields values is built by a function, which is given a builder of its own.
+
+    The loop or branch is inserted afterwards, so that function can hoist ops into this block. A
+    region that yields nothing is a `with` block, in which this builder itself appends to it.
+    """
 
     def index(self, number: Number) -> SSAValue:
         return self.constant(number, INDEX) if isinstance(number, int) else number
@@ -89,16 +100,25 @@ class LoopBuilder(ScalarBuilder):
         bounds = (self.index(low), self.index(high), self.index(step))
         return self.insert(scf.ForOp(*bounds, carried, region)).results
 
-    def each(
-        self, low: Number, high: Number, step: int, body: Callable[[Self, SSAValue], object]
-    ) -> None:
-        """A loop that carries nothing."""
+    @contextmanager
+    def _inside(self, region: Region) -> Iterator[None]:
+        outside = self.builder, self.location
+        self.builder = Builder(InsertPoint.at_end(region.block))
+        yield
+        self.create(scf.YieldOp)
+        self.builder, self.location = outside
 
-        def carrying_nothing(code: Self, i: SSAValue, _: Values) -> Values:
-            body(code, i)
-            return ()
+    @contextmanager
+    def each(self, low: Number, high: Number, step: int = 1) -> Iterator[SSAValue]:
+        with self._inside(body := Region(Block(arg_types=[INDEX]))):
+            yield body.block.args[0]
+        self.insert(scf.ForOp(self.index(low), self.index(high), self.index(step), (), body))
 
-        self.loop(low, high, step, (), carrying_nothing)
+    @contextmanager
+    def only_if(self, condition: SSAValue) -> Iterator[None]:
+        with self._inside(body := Region(Block())):
+            yield
+        self.insert(scf.IfOp(condition, (), body, self._region((), lambda *_: ())))
 
     def either(
         self, condition: SSAValue, first: Callable[[Self], Values], second: Callable[[Self], Values]
@@ -119,7 +139,7 @@ class LoopBuilder(ScalarBuilder):
         high: Number,
         lanes: int,
         carried: Values,
-        body: Callable[[Self, Number, SSAValue | None, Values], Values],
+        body: Strip[Self],
         whole: bool = False,
     ) -> Values:
         """Strip-mine: loop over full vectors, then run the tail under a mask unless `whole`."""
@@ -146,7 +166,7 @@ class LoopBuilder(ScalarBuilder):
         head: Number,
         lanes: int,
         carried: Values,
-        body: Callable[[Self, Number, SSAValue | None, Values], Values],
+        body: Strip[Self],
     ) -> Values:
         """Like `strips`, with the full vectors starting `head` elements later."""
         start = self.least(self.add(low, head), high)

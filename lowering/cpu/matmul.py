@@ -16,8 +16,7 @@ from ...dialects.support.sizes import ranges_at
 from .costs import product_work
 from .emit_matmul import Product, emit_product
 from .machine import PRIVATE_CACHE_BYTES, Cpu, CpuPass
-from .nest import Stream
-from .tasks import LaunchSizes, OutlinePattern
+from .tasks import LaunchSizes, OutlinePattern, Stream
 
 MOST_DEPTH = 1024
 """Of a packed panel, so that it stays in a private cache."""

@@ -1,10 +1,10 @@
 """Chooses the loops of a `kernel.map`: their order, which to vectorise, and how widely.
 
 A row is all core iterations at one point of the batch loops. The lanes of a vector run either along
-a row, or across rows along a batch loop. A stream is an operand as the loops walk it.
+a row, or across rows along a batch loop.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -12,15 +12,7 @@ from xdsl.ir import SSAValue
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.ops import root_of
 from ...dialects.kernel.tiles import is_in_tiles
-from ...dialects.support.extents import (
-    Extent,
-    ceildiv,
-    content,
-    maximum,
-    minimum,
-    product,
-    total,
-)
+from ...dialects.support.extents import Extent, ceildiv, content, maximum, minimum, product, total
 from ...dialects.support.shaped import dtype_of, shaped
 from ...dialects.support.sizes import ranges_at
 from .costs import (
@@ -34,7 +26,7 @@ from .costs import (
     natural_lanes,
 )
 from .machine import LINE_BYTES, PRIVATE_CACHE_BYTES, STREAMED_BYTES, Cpu
-from .tasks import LaunchSizes, Size
+from .tasks import LaunchSizes, Size, Stream
 
 ITEM_ELEMENTS = 4096
 """How much of a vectorised batch loop is one item: enough to hide the cost of locating it."""
@@ -50,24 +42,6 @@ LEAST_STREAMED_ROW = 512
 """In bytes. Non-temporal stores gain only on whole cache lines, of which a short row has few."""
 LEAST_PREFETCHED_BYTES = 8 * 2**20
 """A smaller input is probably in the shared cache already."""
-
-
-class Stream(NamedTuple):
-    """An operand's flat index, or the value of a `kernel.index`."""
-
-    offset: Size
-    strides: tuple[Size, ...]
-    column: tuple[Size, Size] | None
-
-    @staticmethod
-    def of(
-        sizes: LaunchSizes,
-        offset: Extent,
-        strides: Iterable[Extent],
-        column: tuple[Extent, Extent] | None = None,
-    ) -> "Stream":
-        start, steps = sizes.offset(offset), tuple(map(sizes.of, strides))
-        return Stream(start, steps, column and (sizes.of(column[0]), sizes.of(column[1])))
 
 
 class Bypass(NamedTuple):
@@ -266,8 +240,10 @@ def plan_nest(op: kernel.MapOp, cpu: Cpu, sizes: LaunchSizes) -> tuple[Nest, Ext
         Stream.of(sizes, offset, (loop.strides[number] for loop in nested), column)
         for number, (offset, column) in enumerate(zip(offsets, columns))
     )
-    sweeps_rows = len(core) == 1 and not rows
-    bypass = _bypass(op, offsets, nested, lane, lanes, sizes) if sweeps_rows or not core else None
+    bypass, prefetched = None, ()
+    if not core or (len(core) == 1 and not rows):  # The lanes run along the innermost loop.
+        bypass = _bypass(op, offsets, nested, lane, lanes, sizes)
+        prefetched = _prefetched(op, offsets, lane, [loop for loop in batch if loop is not lane])
     nest = Nest(
         tuple(sizes.of(loop.extent) for loop in nested),
         len(batch),
@@ -280,9 +256,7 @@ def plan_nest(op: kernel.MapOp, cpu: Cpu, sizes: LaunchSizes) -> tuple[Nest, Ext
         transposed,
         interleaved,
         None if block is not None and bypass is not None and bypass.peel else bypass,
-        _prefetched(op, offsets, lane, [loop for loop in batch if loop is not lane])
-        if sweeps_rows or not core
-        else (),
+        prefetched,
         len(core) == 1
         and 8 * typical(core[0].extent) * (lanes if rows else 1) <= 4 * PRIVATE_CACHE_BYTES,
         _masked(op),

@@ -1,7 +1,6 @@
 """`kernel-ordered-to-loops`: scans and scatters, whose core loops must run in order."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -9,24 +8,23 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, op_type_rewrite_pattern
 
-from ...dialects.kernel.ops import scalar_reduction
 from ...dialects.kernel.ordered import OrderedOp, ScanOp
-from ...dialects.simd import halves
 from ...dialects.simd.builder import INDEX
-from ...dialects.support.dtypes import OVERWRITE, DType, is_half
+from ...dialects.support.dtypes import OVERWRITE, DType
 from ...dialects.support.extents import ceildiv, product
 from ...dialects.support.shaped import dtype_of
 from ...dialects.support.sizes import ranges_at
 from .code import TaskBuilder
 from .loops import Number, Values
 from .machine import Cpu, CpuPass
-from .nest import Stream
-from .tasks import LaunchSizes, OutlinePattern, Size, Task
+from .tasks import LaunchSizes, OutlinePattern, Size, Stream, Task
 
 SHORT_ROW = 32
 """Along a row up to this long, a step on one element of many rows beats a row at a time."""
 ROW_ELEMENTS = 512
 """How much of a contiguous batch loop is one item: each step then finds the last in the cache."""
+STEP_COST = 16
+"""A guess, in operations: a step is often scalar, and waits for the one before it."""
 
 
 class _Loops(NamedTuple):
@@ -43,66 +41,52 @@ class _Loops(NamedTuple):
 
 class _Emitter:
     def __init__(self, loops: _Loops, task: Task) -> None:
-        self.loops, self.task = loops, task
+        self.loops, self.task, self.code = loops, task, task.code
         self.batch = len(loops.grid)
         self.row: tuple[Number, Number] = (0, 1)
 
     def _stride(self, stream: int, loop: int) -> Number:
         return self.task.number(self.loops.streams[stream].strides[loop])
 
-    def _moved(
-        self, code: TaskBuilder, offsets: list[Number], loop: int, steps: Number
-    ) -> list[Number]:
-        return [code.moved(at, [steps], [self._stride(n, loop)]) for n, at in enumerate(offsets)]
+    def _moved(self, offsets: list[Number], loop: int, steps: Number) -> list[Number]:
+        strides = (self._stride(stream, loop) for stream in range(len(offsets)))
+        return [self.code.moved(at, [steps], [stride]) for at, stride in zip(offsets, strides)]
 
-    def item(self, code: TaskBuilder, item: SSAValue) -> Values:
-        loops, number = self.loops, self.task.number
-        coordinates = code.unravel(item, list(map(number, loops.grid)))
-        if loops.lanes is not None:
-            low = code.multiply(coordinates.pop(), ROW_ELEMENTS)
-            extent = number(loops.extents[self.batch - 1])
-            self.row = (low, code.compute("minsi", code.add(low, ROW_ELEMENTS), extent))
-        offsets = [number(stream.offset) for stream in loops.streams]
-        for loop, coordinate in enumerate(coordinates):
-            offsets = self._moved(code, offsets, loop, coordinate)
-        return (self._scan if loops.is_scan else self._scatter)(code, offsets, self.batch)
+    def run(self) -> None:
+        code, loops, number = self.code, self.loops, self.task.number
+        with code.each(self.task.begin, self.task.end) as item:
+            coordinates = code.unravel(item, list(map(number, loops.grid)))
+            if loops.lanes is not None:
+                low = code.multiply(coordinates.pop(), ROW_ELEMENTS)
+                extent = number(loops.extents[self.batch - 1])
+                self.row = (low, code.compute("minsi", code.add(low, ROW_ELEMENTS), extent))
+            offsets = [number(stream.offset) for stream in loops.streams]
+            for loop, coordinate in enumerate(coordinates):
+                offsets = self._moved(offsets, loop, coordinate)
+            (self._scan if loops.is_scan else self._scatter)(offsets, self.batch)
 
-    def _scan(self, code: TaskBuilder, offsets: list[Number], loop: int) -> Values:
-        count = self.task.number(self.loops.extents[loop])
+    def _scan(self, offsets: list[Number], loop: int) -> None:
+        code, count = self.code, self.task.number(self.loops.extents[loop])
+        with code.each(0, code.compute("minsi", count, 1)):
+            self._move(offsets[0], None, offsets[1])
+        with code.each(1, count) as i:
+            source, target = self._moved(offsets, loop, i)
+            self._move(source, code.subtract(target, self._stride(1, -1)), target)
 
-        def step(code: TaskBuilder, i: SSAValue, _: Values) -> Values:
-            source, target = self._moved(code, offsets, loop, i)
-            return self._move(code, source, code.subtract(target, self._stride(1, -1)), target)
-
-        first = code.compute("minsi", count, 1)
-        code.loop(0, first, 1, (), lambda c, _, __: self._move(c, offsets[0], None, offsets[1]))
-        return code.loop(1, count, 1, (), step)
-
-    def _scatter(self, code: TaskBuilder, offsets: list[Number], loop: int) -> Values:
-        number = self.task.number
+    def _scatter(self, offsets: list[Number], loop: int) -> None:
+        code, number = self.code, self.task.number
         if loop < len(self.loops.extents):
-
-            def inner(code: TaskBuilder, i: SSAValue, _: Values) -> Values:
-                return self._scatter(code, self._moved(code, offsets, loop, i), loop + 1)
-
-            return code.loop(0, number(self.loops.extents[loop]), 1, (), inner)
+            with code.each(0, number(self.loops.extents[loop])) as i:
+                self._scatter(self._moved(offsets, loop, i), loop + 1)
+            return
         column = self.loops.streams[-1].column
         assert column is not None
         index = code.cast_index(code.read(self.task.memories[0], offsets[0]), INDEX)
         target = code.add(offsets[2], code.multiply(index, number(column[1])))
-        earlier = None if self.loops.reduction == OVERWRITE else target
-        inside = code.compare("ult", index, code.index(number(column[0])))
-        return code.when(inside, (), lambda code: self._move(code, offsets[1], earlier, target))
+        with code.only_if(code.compare("ult", index, code.index(number(column[0])))):
+            self._move(offsets[1], None if self.loops.reduction == OVERWRITE else target, target)
 
-    def _combined(self, code: TaskBuilder, old: SSAValue, new: SSAValue) -> SSAValue:
-        if not is_half(dtype := self.loops.dtype):
-            return code.combine(self.loops.reduction, old, new)
-        wide = (halves.widen(code, value, dtype) for value in (old, new))
-        return halves.narrow(code, code.combine(self.loops.reduction, *wide), dtype)
-
-    def _move(
-        self, code: TaskBuilder, source: Number, earlier: Number | None, target: Number
-    ) -> Values:
+    def _move(self, source: Number, earlier: Number | None, target: Number) -> None:
         """Write the value at `source`, combined with the output at `earlier` if that is given."""
         *_, values, out = self.task.memories
         lanes = self.loops.lanes
@@ -114,11 +98,14 @@ class _Emitter:
             value = code.splat(value, lanes)
             if earlier is not None:
                 old = code.read(out, code.add(earlier, i), lanes, 1, mask)
-                value = self._combined(code, old, value)
+                value = code.reduced(self.loops.reduction, self.loops.dtype, [old, value])
             code.write(value, out, code.add(target, i), 1, mask)
             return ()
 
-        return code.strips(*self.row, lanes, (), strip) if lanes else strip(code, 0, None, ())
+        if lanes is None:
+            strip(self.code, 0, None, ())
+        else:
+            self.code.strips(*self.row, lanes, (), strip)
 
 
 def _folds_long_rows(op: OrderedOp) -> bool:
@@ -127,10 +114,6 @@ def _folds_long_rows(op: OrderedOp) -> bool:
         return False
     source, out = (access.strided(len(op.loops))[1][-1] for access in op.accesses)
     return source in (1, -1) and out == 0
-
-
-def _emit(loops: _Loops, task: Task) -> None:
-    task.code.each(task.begin, task.end, 1, _Emitter(loops, task).item)
 
 
 @dataclass
@@ -148,18 +131,19 @@ class OutlineOrdered(OutlinePattern):
         streams = tuple(
             Stream.of(sizes, *form, access.column()) for form, access in zip(forms, op.accesses)
         )
-        reduction = op.reduction.data
         loops = _Loops(
             isinstance(op, ScanOp),
-            reduction if reduction == OVERWRITE else scalar_reduction(reduction, dtype),
+            op.reduction.data,
             dtype,
             tuple(map(sizes.of, op.loops)),
             tuple(map(sizes.of, grid)),
             lanes,
             streams,
         )
-        work = 16 * product(op.loops)
-        self.outline(op, rewriter, loops, sizes, product(grid), work, partial(_emit, loops))
+        items, work = product(grid), STEP_COST * product(op.loops)
+        self.outline(
+            op, rewriter, loops, sizes, items, work, lambda task: _Emitter(loops, task).run()
+        )
 
 
 @dataclass(frozen=True)

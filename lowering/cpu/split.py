@@ -48,6 +48,8 @@ LEAST_DEPTH = 1024
 LEAST_PIECES = 8
 """A piece of the summed loop fills a packed panel, and only so many repay the second kernel."""
 
+_Stores = list[tuple[SSAValue, Access]]
+
 
 def _dtype(value: SSAValue) -> DType:
     if value.type == builtin.i1:
@@ -114,7 +116,7 @@ class _Split:
             current = [o for o in reductions if stage_of(o.inputs[0]) == stage]
             written, checked = (swept, checks) if stage == last else ([], [])
             if current:
-                self._reduce(current, written, checked, stage, per_row if stage == last else [])
+                self._reduce(current, written, checked, per_row if stage == last else [])
                 per_row = per_row if stage < last else []
             else:
                 self.build.insert(extracted(op, op.loops, (), written, checked, self.stored, {}))
@@ -124,12 +126,11 @@ class _Split:
     def _reduce(
         self,
         reductions: list[kernel.ReduceOp],
-        written: list[tuple[SSAValue, Access]],
+        written: _Stores,
         checks: list[kernel.CheckOp],
-        stage: int,
-        per_row: list[tuple[SSAValue, Access]],
+        per_row: _Stores,
     ) -> None:
-        op, count = self.op, len(self.grid)
+        op, count, stage = self.op, len(self.grid), self.stages[reductions[0].result]
         tile = tuple(symbol(tile_name(axis)) for axis in range(count))
         pieces = [(o.result, self._new_buffer(o.result, self.grid, tile)) for o in reductions]
         piece = extracted(op, self.batch, op.core.data, written + pieces, checks, self.stored, {})
@@ -144,7 +145,7 @@ class _Split:
         later = [
             (value, self._new_buffer(value, (), ()))
             for value, ready in self.stages.items()
-            if ready == stage + 1
+            if ready == stage
             and value not in self.varying
             and self._is_needed_later(value, bool(per_row))
         ]

@@ -72,9 +72,8 @@ class Streams:
             scope = self.scopes[Level(level)]
             if stream not in scope.offsets:
                 strides = (self.stride(stream, loop) for loop in scope.coordinates)
-                scope.offsets[stream] = scope.code.moved(
-                    offset, scope.coordinates.values(), strides
-                )
+                moved = scope.code.moved(offset, scope.coordinates.values(), strides)
+                scope.offsets[stream] = moved
             offset = scope.offsets[stream]
         return offset
 
@@ -158,7 +157,8 @@ class Streams:
         code, stored = scope.code, to_memory(scope.code, value)
         place = self.task.memories[stream], self.offset(stream), self.stride(stream)
         if lanes_of(value.type) is None:
-            code.when(chosen, (), lambda code: code.write(stored, *place) or ())
+            with code.only_if(chosen):
+                code.write(stored, *place)
         else:
             mask = chosen if scope.mask is None else code.apply("arith.andi", chosen, scope.mask)
             code.write(stored, *place, mask)

@@ -5,7 +5,7 @@ computes the items from `begin` to `end`, and `kernel.launch` hands such ranges 
 """
 
 from abc import ABC
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,6 +54,24 @@ class LaunchSizes:
         return Parameter(len(self.passed) - 1)
 
 
+class Stream(NamedTuple):
+    """How the loops walk an operand's flat index, or the value of a `kernel.index`."""
+
+    offset: Size
+    strides: tuple[Size, ...]
+    column: tuple[Size, Size] | None
+
+    @staticmethod
+    def of(
+        sizes: LaunchSizes,
+        offset: Extent,
+        strides: Iterable[Extent],
+        column: tuple[Extent, Extent] | None = None,
+    ) -> "Stream":
+        start, steps = sizes.offset(offset), tuple(map(sizes.of, strides))
+        return Stream(start, steps, column and (sizes.of(column[0]), sizes.of(column[1])))
+
+
 class Task(NamedTuple):
     """A task function under construction."""
 
@@ -65,6 +83,10 @@ class Task(NamedTuple):
 
     def number(self, size: Size) -> Number:
         return size if isinstance(size, int) else self.parameters[size.position]
+
+    def each_item(self, emit: Callable[[TaskBuilder, SSAValue], None]) -> None:
+        """`emit` gets a builder of its own, so it can use `code` to hoist ops out of the loop."""
+        self.code.loop(self.begin, self.end, 1, (), lambda code, item, _: emit(code, item) or ())
 
 
 class OutlinePattern(RewritePattern, ABC):

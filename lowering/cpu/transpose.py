@@ -45,28 +45,17 @@ class Transposer:
         """
         side, target, square = self.side, self.target, self._square
         is_whole = isinstance(columns, int) and columns % side == 0
-
-        def one_square(code: TaskBuilder, top: SSAValue, left: SSAValue) -> None:
+        with code.each(0, rows, side) as top, code.each(0, columns, side) as left:
             count = code.least(code.subtract(columns, left), side)
             mask = None if is_whole else code.first_lanes(count, side)
-
-            def take_row(code: TaskBuilder, i: SSAValue) -> None:
+            with code.each(0, side) as i:
                 row = code.least(code.add(top, i), code.subtract(rows, 1))
                 offset = code.moved(code.add(source.offset, left), [row], [source.stride])
                 elements = code.read(source.memory, offset, side, 1, mask)
                 code.write(elements, target, code.moved(square, [i], [side]))
-
-            def put_row(code: TaskBuilder, i: SSAValue) -> None:
-                elements = code.read(target, code.moved(square, [i], [side]), side)
-                code.write(elements, target, code.moved(top, [code.add(left, i)], [stride]))
-
-            code.each(0, side, 1, take_row)
             # As a loop, since LLVM would merge the steps into one shuffle that it lowers badly.
             steps, whole = side.bit_length() - 1, [code.read(target, square, side**2)]
             code.write(code.loop(0, steps, 1, whole, _interleave_halves)[0], target, square)
-            code.each(0, side, 1, put_row)
-
-        def strip(code: TaskBuilder, top: SSAValue) -> None:
-            code.each(0, columns, side, lambda code, left: one_square(code, top, left))
-
-        code.each(0, rows, side, strip)
+            with code.each(0, side) as i:
+                elements = code.read(target, code.moved(square, [i], [side]), side)
+                code.write(elements, target, code.moved(top, [code.add(left, i)], [stride]))
