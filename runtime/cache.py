@@ -26,6 +26,7 @@ MAX_BYTES = 256 * 2**20
 _SUFFIX = ".mwcode"
 _DIGEST_BYTES = 32
 _LONGEST_WAIT_SECONDS = 120
+"""For another process's compile. One that has hung then costs only a second compile."""
 _FOLDERS = ("dialects", "lowering", "targets", "runtime", "frontend")
 
 T = TypeVar("T")
@@ -97,11 +98,6 @@ def _evict(directory: str) -> None:
             os.unlink(entry)
 
 
-def _made(make: Callable[[], T]) -> T:
-    with collector_paused():
-        return make()
-
-
 @contextmanager
 def _in_turn(path: str) -> Iterator[None]:
     """Waits a while for a process that is making the same entry."""
@@ -125,7 +121,8 @@ def remembered(key: str, make: Callable[[], T], is_contended: bool = False) -> T
     If other processes want it at the same time, as MPI ranks do, just one makes it.
     """
     if (directory := _directory()) is None:
-        return _made(make)
+        with collector_paused():
+            return make()
     full_key = f"{usable_cores()} {key}".encode(errors="backslashreplace")
     name = sha256(_compiler_identity() + full_key).digest()
     path = os.path.join(directory, name.hex() + _SUFFIX)
@@ -134,6 +131,7 @@ def remembered(key: str, make: Callable[[], T], is_contended: bool = False) -> T
     if is_contended:
         with _in_turn(path):
             return remembered(key, make)
-    value = _made(make)
+    with collector_paused():
+        value = make()
     _store(path, name, pickle.dumps(value))
     return value

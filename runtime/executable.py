@@ -43,7 +43,6 @@ class Executable(EntryPoint):
     """Its ranks are threads. An in-place result is its input, or a dense copy of that."""
 
     def _fitting_sizes(self, symbols: Mapping[str, int]) -> BufferSizes:
-        """For ranks that all lie in this process."""
         sizes = self.sizes(tuple(symbols.items()))
         check_memory_limit(sizes.all_bytes, "the results and intermediate arrays")
         return sizes
@@ -72,13 +71,9 @@ class Executable(EntryPoint):
             buffers += (tables.layout(spec.dtype, shape), home, 0, size_in_bytes(shape, spec))
         counts = len(sources), len(sources) + len(sizes.shards)
         mend = partial(self._run_on_copies, symbols, sources)
-        return tables.function(
-            "mw_call",
-            (
-                *(self.library.entry, sizes.arenas[0], tables.words(sizes.symbols)),
-                *(*counts, tables.words(buffers), tables.pointer(mend), tables.pointer(self.fail)),
-            ),
-        )
+        entry = self.library.entry, sizes.arenas[0], tables.words(sizes.symbols)
+        callbacks = tables.pointer(mend), tables.pointer(self.fail)
+        return tables.function("mw_call", (*entry, *counts, tables.words(buffers), *callbacks))
 
     def _columns(self, sizes: BufferSizes, inputs: Inputs) -> list[Sequence[Array]]:
         self.check_inputs(sizes, inputs)

@@ -17,12 +17,12 @@ def usable_bytes() -> int:
 
 
 def most_parked_bytes() -> int:
-    """How much freed memory may be kept for later arrays."""
+    """How much freed memory may be kept for later arrays: little beside what the program needs."""
     return min(usable_bytes() // 16, 2**29)
 
 
 def check_memory_limit(size: int, what: str) -> None:
-    if size > 2**24 and size > usable_bytes():
+    if size > 2**24 and size > usable_bytes():  # A small call need not read the limits' files.
         usable_bytes.cache_clear()  # A running container can be given more.
         if size > (usable := usable_bytes()):
             needed = f"{size / 2**30:,.1f} GiB" if size < 2**64 else "more than 2**64 bytes"

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..dialects.support.mesh import Mesh as Grid
+from ..dialects.support.mesh import same_grid
 
 
 class Mesh(Grid):
@@ -44,19 +45,13 @@ class Mesh(Grid):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Grid):
             return NotImplemented
-        is_alike = (self.shape, self.names, self.devices) == (
-            other.shape,
-            other.names,
-            other.devices,
-        )
-        return is_alike and self._world is other._world
+        return same_grid(self, other) and self.names == other.names and self._world is other._world
 
     __hash__ = Grid.__hash__
 
     def __repr__(self) -> str:
-        return (
-            super().__repr__() if self._world is None else f"{super().__repr__()[:-1]}, comm=...)"
-        )
+        text = super().__repr__()
+        return text if self._world is None else f"{text[:-1]}, comm=...)"
 
     def __deepcopy__(self, memo: object) -> Mesh:
         return self

@@ -129,9 +129,8 @@ class Emitter:
         """The items of a tuple, or any other value alone."""
         if not isinstance(given.type, types.BaseTuple):
             return [given]
-        return list(
-            map(Typed, parts_of(given.type), cgutils.unpack_tuple(self.builder, given.value))
-        )
+        values = cgutils.unpack_tuple(self.builder, given.value)
+        return list(map(Typed, parts_of(given.type), values))
 
     def dtype(self, element: NumbaType) -> Typed:
         return Typed(types.NumberClass(element), self._context.get_dummy_value())
@@ -142,10 +141,8 @@ class Emitter:
         strides: list[Value] = [WORD(context.get_abi_sizeof(context.get_data_type(type_.dtype)))]
         for extent in reversed(shape[1:]):
             strides.insert(0, builder.mul(strides[0], extent))
-        array, data = (
-            context.make_array(type_)(context, builder),
-            self._pointer_to(type_.dtype, data),
-        )
+        array = context.make_array(type_)(context, builder)
+        data = self._pointer_to(type_.dtype, data)
         context.populate_array(
             array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
         )

@@ -20,6 +20,7 @@ from ..targets.shards import Array
 from .native.library import support_addresses
 
 MOST_NOTES = 1 << 20
+"""They take 96 MiB, and the file of their events would take more."""
 
 _NOTE = np.dtype(
     [("thread", "u8"), ("rank", "i8"), ("time", "i8", 2), ("name", f"S{STEP_NAME_BYTES}")]

@@ -19,15 +19,14 @@ from .meshes import local_ranks
 Shape = tuple[int, ...]
 Index = tuple[slice, ...]
 
-
 MOST_PRINTED = 1 << 22
+"""`print` gathers all elements to show a few. For so many that takes only some megabytes."""
 
 _GATHERING = frozenset(
     "T all any argmax argmin astype clip copy cumprod cumsum dot flatten imag item max mean min "
     "nonzero prod ravel real reshape round squeeze std sum swapaxes tolist transpose var".split()
 )
 """Those of an array's attributes that only read it."""
-
 
 METADATA = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.isscalar}
 """The functions that need no elements."""
@@ -124,9 +123,8 @@ class ShardedArray(NDArrayOperatorsMixin):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("gathering a ShardedArray makes a copy")
-        return np.asarray(
-            self._part(None) if copy or lending.loans is None else self._lend(), dtype
-        )
+        is_lent = not copy and lending.loans is not None
+        return np.asarray(self._lend() if is_lent else self._part(None), dtype)
 
     def _part(self, index: Index | None) -> Array:
         """Gathers only these ranges."""
@@ -198,10 +196,7 @@ class ShardedArray(NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> Any:
         entries = index if type(index) is tuple else (index,)
-        is_basic = all(
-            type(entry) in (int, slice) or isinstance(entry, np.integer) for entry in entries
-        )
-        if not is_basic:
+        if not all(type(x) in (int, slice) or isinstance(x, np.integer) for x in entries):
             return self._gathered()[index]
         np.broadcast_to(0, self.shape)[index]  # For NumPy's own errors.
         parts = map(_bounded, [*entries, *[slice(None)] * self.ndim], self.shape)
@@ -326,11 +321,7 @@ def distribute(
             made[box] = np.array(part, dtype, order="C")
             del part
         shard = made[box]
-        if (
-            parsed.reduction
-            and rank is not None
-            and any(rank[axis] for axis in parsed.partial_axes)
-        ):
+        if parsed.reduction and rank and any(rank[axis] for axis in parsed.partial_axes):
             shard = np.full_like(shard, neutral(parsed.reduction, shard.dtype))
         shards.append(shard)
     return with_private_shards(shards, sizes, mesh, parsed)

@@ -145,24 +145,18 @@ class ThreadPool:
         self._links = np.zeros((2, ranks, ranks + ALIGNMENT // 8), np.int64)
         self._moved = np.zeros((ranks, ranks + ALIGNMENT // 8, 2), np.int64)
         self._arenas = [np.empty(0, np.uint8)] * ranks
-        self._contexts = (_Context * ranks)()
+        self.contexts = (_Context * ranks)()
         self._thread_count = threads
         self._rank_pool = self._start_pool(ranks - 1, needs_all=True)
-        for rank, context in enumerate(self._contexts):
-            context.rank, context.ranks, context.contexts = rank, ranks, addressof(self._contexts)
-            context.threads, context.pool = (
-                per_rank,
-                self._start_pool(per_rank - 1, needs_all=False),
-            )
+        for rank, context in enumerate(self.contexts):
+            context.rank, context.ranks, context.contexts = rank, ranks, addressof(self.contexts)
+            context.threads = per_rank
+            context.pool = self._start_pool(per_rank - 1, needs_all=False)
             context.abort, context.position = addressof(self._abort), rank
             context.watch = addressof(self._watch)
             context.moved = address_of(self._moved[rank])
             context.counters, context.tickets = map(address_of, self._links[:, rank])
             self._open(context.gate)
-
-    @property
-    def first_context(self) -> _Context:
-        return self._contexts[0]
 
     def _open(self, gate: _Gate) -> None:
         gate.yields = self._yields
@@ -196,18 +190,18 @@ class ThreadPool:
         values = _words(len(symbols))(*symbols)
         with self._lock:
             if self._is_running:  # This is a signal handler, in the middle of another call.
-                spare = ThreadPool(len(self._contexts), self._thread_count)
+                spare = ThreadPool(len(self.contexts), self._thread_count)
                 return spare.run(entry, buffers, symbols, arena_bytes)
             try:
                 self._is_running = True
-                for rank, context in enumerate(self._contexts):
+                for rank, context in enumerate(self.contexts):
                     self._provide_arena(rank, arena_bytes[rank])
                     context.entry, context.symbols = entry, addressof(values)
                     context.buffers = addressof(tables[rank])
                 # A failed or interrupted call leaves signals that nobody waited for.
                 if self._abort[0]:
                     self._links[...] = self._abort[0] = 0
-                return self._run(self._rank_pool, addressof(self._contexts)), self._abort[1]
+                return self._run(self._rank_pool, addressof(self.contexts)), self._abort[1]
             finally:
                 self._is_running = False
 
@@ -215,18 +209,12 @@ class ThreadPool:
         if self._arenas[rank].size < size + ALIGNMENT:
             arena = np.empty(size + ALIGNMENT, np.uint8)
             start = address_of(arena) + -address_of(arena) % ALIGNMENT
-            self._arenas[rank], self._contexts[rank].arena = arena, start
+            self._arenas[rank], self.contexts[rank].arena = arena, start
 
     def bytes_received(self) -> Array:
         """By each rank from the others, in all calls so far."""
-        read, written = self._moved[:, : len(self._contexts)].transpose(2, 0, 1)
+        read, written = self._moved[:, : len(self.contexts)].transpose(2, 0, 1)
         return read.sum(1) + written.sum(0)
-
-    def serve_single_ranks(self) -> None:
-        """Let calls on one rank use the first rank's threads."""
-        c_void_p.from_address(support_addresses()["mw_shared_context"]).value = addressof(
-            self._contexts
-        )
 
 
 @lru_cache(maxsize=4)
@@ -246,7 +234,8 @@ def _lasting_pool(threads: int, process: int) -> ThreadPool:
 
 def share_threads() -> None:
     """Prepare for calls on one rank, which all use one lasting pool."""
-    _lasting_pool(thread_count(), os.getpid()).serve_single_ranks()
+    pool = _lasting_pool(thread_count(), os.getpid())
+    c_void_p.from_address(support_addresses()["mw_shared_context"]).value = addressof(pool.contexts)
 
 
 def _after_fork() -> None:

@@ -16,6 +16,7 @@ from mpi4py import MPI
 
 import meshwright as mw
 from meshwright.dialects.support.dtypes import NUMPY_DTYPES, REDUCTIONS, bfloat16
+from meshwright.runtime.executable import executable_on
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 
@@ -315,6 +316,43 @@ def fault(kind):
     mw.Mesh(SIZE, comm=comm, timeout=0.5 if kind == "stall" else 100)
     group.all_reduce(x)
     print("went on")
+
+
+def endless_loop(kind):
+    """The last rank fails, or waits in its next call, while the others loop with no collective."""
+    from checking import parse
+
+    from meshwright.runtime.compiler import compile_module
+
+    module = parse(f"""dist.mesh @m [{SIZE}]
+    func.func @main() {{
+      kernel.require {SIZE - 2 if kind == "fails" else SIZE} - axis0, "it gives up"
+      %position = kernel.alloc : !kernel.buffer<i64>
+      kernel.map ins() outs(%position[]) {{
+        %0 = kernel.index axis0
+        kernel.yield %0
+      }}
+      %rank = kernel.read %position : i64
+      %last = arith.constant {SIZE - 1} : i64
+      %goes_on = arith.cmpi ne, %rank, %last : i64
+      scf.while () : () -> () {{
+        scf.condition(%goes_on)
+      }} do {{
+        scf.yield
+      }}
+      func.return
+    }}""")
+    artifact = compile_module(module, level="kernel", hosts=mesh._world.hosts)
+    call = executable_on(mesh, artifact, None).bind({})
+    group.barrier()
+    mw.Mesh(SIZE, comm=comm, timeout=100 if kind == "fails" else 0.5)
+    with pytest.raises((ValueError, TimeoutError, RuntimeError)) as caught:
+        call([])
+        group.barrier()
+    # All have left the call by themselves, before any ends the job.
+    errors = comm.gather(f"{caught.typename}: {caught.value}")
+    print(*errors or (), sep="\n", flush=True)
+    comm.Barrier()
 
 
 def hosts(count):

@@ -44,13 +44,9 @@
 @mw_shared_context = global ptr null
 
 declare void @Py_IncRef(ptr)
-declare void @Py_DecRef(ptr)
 declare ptr @PyList_New(i64)
 declare i32 @PyList_SetItem(ptr, i64, ptr)
-declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PySequence_GetItem(ptr, i64)
-declare ptr @PyLong_AsVoidPtr(ptr)
-declare ptr @PyLong_FromSsize_t(i64)
 declare ptr @PyObject_CallFunctionObjArgs(ptr, ...)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
@@ -104,24 +100,11 @@ define internal ptr @python(i32 %field) {
   ret ptr %value
 }
 
-define internal ptr @body(ptr %object) {
-  %size = load i64, ptr @mw_python
-  %body = getelementptr i8, ptr %object, i64 %size
-  ret ptr %body
-}
-
 define internal ptr @type_of(ptr %object) {
   %body = call ptr @body(ptr %object)
   %address = getelementptr ptr, ptr %body, i64 -1
   %type = load ptr, ptr %address
   ret ptr %type
-}
-
-; A function's `self` is a tuple: the address of its table, and then what must stay alive.
-define internal ptr @table_of(ptr %self) {
-  %number = call ptr @PyTuple_GetItem(ptr %self, i64 0)
-  %table = call ptr @PyLong_AsVoidPtr(ptr %number)
-  ret ptr %table
 }
 
 define internal i1 @same_words(ptr %left, ptr %right, i64 %count) {

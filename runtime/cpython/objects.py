@@ -90,9 +90,8 @@ class Tables:
         self, name: str, table: Iterable[int], takes: int = ONE_ARGUMENT, code: int = 0
     ) -> Any:
         """A built-in function, which keeps these tables alive. Its `code` may lie elsewhere."""
-        return _maker(name, code or support_addresses()[name], takes)(
-            (self.words(table), self._alive)
-        )
+        make = _maker(name, code or support_addresses()[name], takes)
+        return make((self.words(table), self._alive))
 
 
 @cache

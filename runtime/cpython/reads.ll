@@ -186,17 +186,6 @@ declare i64 @PyDict_Size(ptr)
 declare ptr @PyTuple_New(i64)
 declare i32 @PyTuple_SetItem(ptr, i64, ptr)
 
-define internal i64 @nanoseconds() {
-  %time = alloca { i64, i64 }
-  call i32 @clock_gettime(i32 1, ptr %time)
-  %both = load { i64, i64 }, ptr %time
-  %seconds = extractvalue { i64, i64 } %both, 0
-  %rest = extractvalue { i64, i64 } %both, 1
-  %scaled = mul i64 %seconds, 1000000000
-  %total = add i64 %scaled, %rest
-  ret i64 %total
-}
-
 define internal ptr @pick(ptr %results, ptr %picks, i64 %number) {
 entry:
   %address = getelementptr { i64, ptr }, ptr %picks, i64 %number
@@ -243,9 +232,9 @@ general:
   ret ptr %answer
 call:
   %program = extractvalue %Shortcut %table, 1
-  %started = call i64 @nanoseconds()
+  %started = call i64 @now(i32 1) ; CLOCK_MONOTONIC
   %results = call ptr @mw_call(ptr %program, ptr %found)
-  %ended = call i64 @nanoseconds()
+  %ended = call i64 @now(i32 1) ; CLOCK_MONOTONIC
   call void @Py_DecRef(ptr %found)
   %failed = icmp eq ptr %results, null
   br i1 %failed, label %raise, label %count

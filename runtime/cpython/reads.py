@@ -96,10 +96,6 @@ def shortcut(
     tables.pointer((counters, alive))
     selves = [tables.pointer(function.__self__) for function in (reread, program)]  # pyright: ignore[reportFunctionMemberAccess]
     keys = [word for at, is_scalar in picks for word in (at, id(()) * is_scalar)]
-    rest = (
-        tables.pointer(fallback),
-        counters.buffer_info()[0],
-        len(picks) * is_tuple,
-        tables.words(keys),
-    )
-    return tables.function("mw_shortcut", (*selves, *rest), ANY_ARGUMENTS)
+    outputs = len(picks) * is_tuple, tables.words(keys)
+    table = (*selves, tables.pointer(fallback), counters.buffer_info()[0], *outputs)
+    return tables.function("mw_shortcut", table, ANY_ARGUMENTS)

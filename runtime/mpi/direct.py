@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from ...dialects.support.abi import MPI_COLLECTIVES, step_name
-from ...dialects.support.dtypes import BYTE, DType
+from ...dialects.support.dtypes import BYTE, DType, part_dtype
 from ...dialects.support.mesh import Mesh, group_size
 from ...targets.shards import Array
 from .. import cache as disk
@@ -23,7 +23,9 @@ from .world import World
 Shape = tuple[int, ...]
 
 LEAST_FOR_MPI = {"allgather": 1 << 17, "alltoall": 1 << 16}
-"""The bytes of a part from which MPI's own collective is used. See `_suits_mpi`."""
+"""The bytes of a part from which MPI's own collective is used. It can have Linux copy between
+private arrays once, where a stage takes two copies, but each such copy costs a system call. An
+all-gather gains later, as it fills the stage only once for all its readers."""
 
 
 class Operation(NamedTuple):
@@ -70,32 +72,25 @@ def _program(operation: Operation, hosts: tuple[int, ...]) -> Artifact:
 
 @lru_cache(maxsize=256)
 def _staged(operation: Operation) -> Library:
-    code = disk.remembered(
-        f"staged {operation}", partial(_staged_code, operation), is_contended=True
-    )
+    make = partial(_staged_code, operation)
+    code = disk.remembered(f"staged {operation}", make, is_contended=True)
     return Library(code, "mw.main", (), links.addresses())
 
 
 @lru_cache(maxsize=256)
 def _general(operation: Operation, world: World) -> RankExecutable:
-    key = f"direct {operation} {world.hosts}"
-    return RankExecutable(
-        disk.remembered(key, partial(_program, operation, world.hosts), is_contended=True),
-        None,
-        world,
-    )
+    make = partial(_program, operation, world.hosts)
+    artifact = disk.remembered(f"direct {operation} {world.hosts}", make, is_contended=True)
+    return RankExecutable(artifact, None, world)
 
 
 def _as_plain(operation: Operation) -> Operation:
     """What only moves data takes bytes, and a sum takes a complex number as two."""
-    dtype = operation.dtype
-    if operation.reduction is None:
-        return operation._replace(dtype=BYTE)
-    return operation._replace(dtype=dtype.type(0).real.dtype) if dtype.kind == "c" else operation
+    dtype = BYTE if operation.reduction is None else part_dtype(operation.dtype)
+    return operation._replace(dtype=dtype)
 
 
 def _suits_mpi(operation: Operation, part_bytes: int) -> bool:
-    """MPI can have Linux copy between private arrays once, where a stage takes two copies."""
     mesh, least = operation.mesh, LEAST_FOR_MPI.get(operation.kind, math.inf)
     is_everyone = mesh.devices == range(group_size(mesh, operation.axes))
     return is_everyone and least <= part_bytes < 2**31 // mesh.size
@@ -107,9 +102,8 @@ def _quick(
     dtype, dense = operation.dtype, CONTIGUOUS | ALIGNED
     flags = zip(shapes, (dense, dense | WRITEABLE))
     layouts = [tables.layout(dtype, shape, None, wanted, wanted) for shape, wanted in flags]
-    return tables.words(
-        (*layouts, *(math.prod(shape) * dtype.itemsize for shape in shapes), may_alias)
-    )
+    sizes = (math.prod(shape) * dtype.itemsize for shape in shapes)
+    return tables.words((*layouts, *sizes, may_alias))
 
 
 def bind(

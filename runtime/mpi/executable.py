@@ -43,18 +43,14 @@ class RankExecutable(EntryPoint):
         tables.pointer(self.library)
         comms = tables.words([0] * len(signature.groups))
         entry = 0 if self.position is None else self.library.entry
-        fields = (
-            tables.words(sizes.symbols),
-            self.position or 0,
-            tables.words(signature.mesh.devices),
-        )
+        place = self.position or 0, tables.words(signature.mesh.devices)
         if description is None:
-            kinds = [
-                f"{spec.dtype}{list(shape)}" for spec, shape in zip(signature.inputs, sizes.inputs)
-            ]
+            inputs = zip(signature.inputs, sizes.inputs)
+            kinds = [f"{spec.dtype}{list(shape)}" for spec, shape in inputs]
             values = f" with {sizes.symbols}" * bool(sizes.symbols)
             description = f"program {self._fingerprint} on {', '.join(kinds) or 'nothing'}{values}"
-        job = self.world.job(description, (entry, *fields, comms, quick), tables)
+        fields = (entry, tables.words(sizes.symbols), *place, comms, quick)
+        job = self.world.job(description, fields, tables)
         if not signature.groups:
             return job
 
@@ -99,18 +95,17 @@ class RankExecutable(EntryPoint):
 
     def _local_shard(self, number: int, value: Array | ShardedArray) -> Array:
         spec, is_shared = self.signature.inputs[number], number in self._shared
-        if isinstance(value, ShardedArray) and value._lies_as(
-            spec.placement, spec.mesh, self.world
-        ):
+        world = self.world
+        if isinstance(value, ShardedArray) and value._lies_as(spec.placement, spec.mesh, world):
             if is_shared:  # It moves for good, so that the next call need not copy it.
-                value._shards = (self.world.shared(value.shards[0]),)
+                value._shards = (world.shared(value.shards[0]),)
                 value.shards[0].flags.writeable = False
             return value.shards[0]
-        whole, position = np.asarray(value), local_position(spec.mesh, self.world)
+        whole, position = np.asarray(value), local_position(spec.mesh, world)
         if position is None:
             return np.zeros((0,) * whole.ndim, whole.dtype)
         shard = shard_of(whole, spec.placement, spec.mesh, position)
-        return self.world.shared(shard) if is_shared else dense(shard)
+        return world.shared(shard) if is_shared else dense(shard)
 
     def _call(
         self, job: Job, sizes: BufferSizes, results: Sequence[tuple], inputs: Inputs
@@ -131,11 +126,8 @@ class RankExecutable(EntryPoint):
 
         A plain input that is overwritten is distributed first, and so stays.
         """
-        return [
-            np.asarray(
-                ShardedArray(
-                    shards, evaluate_all(spec.shape, symbols), self.mesh_of(spec), spec.placement
-                )
-            )
-            for shards, spec in zip(self.bind(symbols)(inputs), self.signature.outputs)
-        ]
+        results: list[Array] = []
+        for shards, spec in zip(self.bind(symbols)(inputs), self.signature.outputs):
+            shape, mesh = evaluate_all(spec.shape, symbols), self.mesh_of(spec)
+            results.append(np.asarray(ShardedArray(shards, shape, mesh, spec.placement)))
+        return results

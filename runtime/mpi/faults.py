@@ -16,7 +16,9 @@ from ..exits import after_exit_handlers
 from .threading_level import may_call
 
 DEFAULT_TIMEOUT = 1800.0
+"""Long, as a sound rank may compile, load data or save a checkpoint while the others wait."""
 ROLL_CALL_SECONDS = 2.0
+"""For waiting ranks to answer. They look every 20 ms, so even those on a crowded CPU make it."""
 LAST_WORDS_SECONDS = 0.3
 """For the launcher to pass on a rank's output, and for others to write theirs."""
 
@@ -92,8 +94,8 @@ class Notices:
         return len(self.left) == len(self._others) and not self._sending
 
     def check(self, calls: int, waited: float) -> None:
-        """Raises unless a rank that waits in this call may go on waiting."""
-        self.read(is_waiting=True)
+        """Raises unless a rank in this call may go on. One in a long loop has waited for 0 s."""
+        self.read(is_waiting=waited > 0)
         if self.failure is not None:
             raise RuntimeError(self.failure)
         if gone := [rank for rank, made in self.left.items() if made < calls]:
@@ -122,7 +124,7 @@ class Supervisor:
         self.worlds: list[Any] = []
         self._parting: deque[Notices] = deque()
         """Those of freed communicators, which some ranks have yet to leave."""
-        self._process, self._rank, self._has_left = os.getpid(), MPI.COMM_WORLD.rank, False
+        self._rank, self._has_left = MPI.COMM_WORLD.rank, False
         self._watchdog = self._start_watchdog()
         self._hooks = sys.excepthook, threading.excepthook
         sys.excepthook, threading.excepthook = self._on_exception, self._on_threads_exception
@@ -138,9 +140,8 @@ class Supervisor:
         It kills the others as soon as a rank's connection closes, so the watchdog holds that open.
         """
         with suppress(OSError, ValueError), open("/proc/self/maps") as maps:
-            files = {line.split()[-1] for line in maps if " /dev/shm/mpich_" in line} - {
-                "(deleted)"
-            }
+            files = {line.split()[-1] for line in maps if " /dev/shm/mpich_" in line}
+            files.discard("(deleted)")
             held = [int(os.environ["PMI_FD"])] if "PMI_FD" in os.environ else []
             reading, writing = os.pipe()
             command = ["/bin/sh", "-c", _WATCHDOG, str(self._rank), *files]

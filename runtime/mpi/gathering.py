@@ -36,9 +36,8 @@ def gather(
                 yield shard  # It is not looked at.
                 continue
             sizes = evaluate_all(shard_box(shape, placement, mesh, rank).shape, {})
-            yield _broadcast(
-                world, shard if device == world.rank else np.empty(sizes, shard.dtype), device
-            )
+            buffer = shard if device == world.rank else np.empty(sizes, shard.dtype)
+            yield _broadcast(world, buffer, device)
 
     what = f"gathering {shard.dtype} of shape {shape} from {mesh} as '{placement}'"
     return world.together(what, lambda: assemble(shards(), shape, placement, mesh, ranges))

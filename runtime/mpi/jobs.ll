@@ -24,10 +24,6 @@ declare i1 @mw_is_array(ptr, ptr)
 declare void @mw_note_step(ptr, ptr)
 declare ptr @mw_leave_python(ptr)
 declare i1 @mw_return_to_python(ptr, ptr)
-declare i64 @pthread_self()
-declare ptr @PyTuple_GetItem(ptr, i64)
-declare ptr @PyLong_AsVoidPtr(ptr)
-declare ptr @PyLong_FromSsize_t(i64)
 
 ; An entry point that leaves all to MPI. Its symbols are the kind, a part's bytes and a step's name.
 define i32 @mw_by_mpi(ptr %context) {
@@ -93,8 +89,7 @@ no:
 }
 
 define internal i64 @data_of(ptr %array) {
-  %header = load i64, ptr @mw_python
-  %address = getelementptr i8, ptr %array, i64 %header
+  %address = call ptr @body(ptr %array)
   %data = load i64, ptr %address
   ret i64 %data
 }
@@ -147,8 +142,7 @@ done:
 define ptr @mw_run_job(ptr %self, ptr %arrays, i64 %count) {
 entry:
   %buffers = alloca i64, i64 %count
-  %number = call ptr @PyTuple_GetItem(ptr %self, i64 0)
-  %job = call ptr @PyLong_AsVoidPtr(ptr %number)
+  %job = call ptr @table_of(ptr %self)
   %world = call ptr @pointer(ptr %job, i64 0)
   %quick = call ptr @pointer(ptr %job, i64 7)
   %is_quick = icmp ne ptr %quick, null
@@ -182,8 +176,7 @@ note:
   br label %look
 run:
   %context = call ptr @pointer(ptr %world, i64 24)
-  %watch.address = getelementptr %Context, ptr %context, i32 0, i32 18
-  %watch = load ptr, ptr %watch.address
+  %watch = call ptr @watch_of(ptr %context)
   %state = call ptr @mw_leave_python(ptr %watch)
   %status = call i32 @run(ptr %job, ptr %buffers)
   %interrupted = call i1 @mw_return_to_python(ptr %watch, ptr %state)

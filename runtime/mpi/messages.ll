@@ -3,6 +3,7 @@
 ; MPI's handles are integers in one library and pointers in another. Each is passed as a word,
 ; which the 64-bit calling conventions read rightly as either.
 
+; The length of the table of requests, as in links.py.
 @most_requests = internal constant i64 4096
 
 declare i32 @MPI_Isend(ptr, i32, i64, i32, i32, i64, ptr)

@@ -49,19 +49,16 @@
   ptr  ; 24 the context
 }
 
+; In nanoseconds. After each, Python handles its signals and looks for other ranks' failures.
 @longest_nap = internal constant i64 20000000
 ; The number of that system call, which depends on the CPU.
 @mw_futex = global i64 0
+; When mw_poll next asks Python.
+@next_poll = internal global i64 0
 @ask_format = internal constant [2 x i8] c"L\00"
 
-declare i32 @sched_yield()
 declare i64 @syscall(i64, ...)
-declare i32 @clock_gettime(i32, ptr)
-declare i64 @llvm.smin.i64(i64, i64)
-declare i32 @PyGILState_Ensure()
-declare void @PyGILState_Release(i32)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
-declare void @Py_DecRef(ptr)
 declare i32 @MPI_Test(ptr, ptr, ptr)
 
 ; Every field of these structures is a word.
@@ -98,16 +95,7 @@ define internal ptr @world_of(ptr %context) {
 
 ; From a rank of the running function's mesh to one of the communicator.
 define internal i64 @device(ptr %context, i64 %rank) {
-entry:
-  %members.address = getelementptr %Context, ptr %context, i32 0, i32 15
-  %members = load ptr, ptr %members.address
-  %all = icmp eq ptr %members, null
-  br i1 %all, label %found, label %listed
-listed:
-  %member = call i64 @word(ptr %members, i64 %rank)
-  br label %found
-found:
-  %position = phi i64 [ %rank, %entry ], [ %member, %listed ]
+  %position = call i64 @position(ptr %context, i64 %rank)
   %world = call ptr @world_of(ptr %context)
   %devices = call ptr @pointer(ptr %world, i64 7)
   %device = call i64 @word(ptr %devices, i64 %position)
@@ -147,16 +135,6 @@ done:
   ret i1 %more
 }
 
-define internal i64 @now() {
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 1, ptr %time) ; CLOCK_MONOTONIC
-  %seconds = call i64 @word(ptr %time, i64 0)
-  %fraction = call i64 @word(ptr %time, i64 1)
-  %whole = mul i64 %seconds, 1000000000
-  %now = add i64 %whole, %fraction
-  ret i64 %now
-}
-
 define internal i1 @has_reached(ptr %counter, i64 %target) alwaysinline {
   %count = load atomic i64, ptr %counter seq_cst, align 8
   %reached = icmp sge i64 %count, %target
@@ -181,7 +159,7 @@ entry:
   %head = call ptr @pointer(ptr %world, i64 1)
   %futex = load i64, ptr @mw_futex
   %longest = load i64, ptr @longest_nap
-  %began = call i64 @now()
+  %began = call i64 @now(i32 1) ; CLOCK_MONOTONIC
   br label %look
 look:
   %asked = phi i64 [ %began, %entry ], [ %asked, %woken ], [ %now, %ask ]
@@ -191,7 +169,7 @@ look:
   %reached = call i1 @has_reached(ptr %counter, i64 %target)
   br i1 %reached, label %done, label %nap
 nap:
-  %now = call i64 @now()
+  %now = call i64 @now(i32 1) ; CLOCK_MONOTONIC
   %slept = sub i64 %now, %began
   %fraction = lshr i64 %slept, 6
   %grown = add i64 %fraction, 20000
@@ -425,12 +403,10 @@ refuse:
   ret i32 %verdict
 }
 
-@next_poll = internal global i64 0
-
 ; Generated code calls it in loops, which may never wait for a peer and so never hear of its failure.
 define i32 @mw_poll(ptr %context) {
 entry:
-  %now = call i64 @now()
+  %now = call i64 @now(i32 1) ; CLOCK_MONOTONIC
   %next = load atomic i64, ptr @next_poll monotonic, align 8
   %due = icmp sge i64 %now, %next
   br i1 %due, label %ask, label %done

@@ -24,7 +24,8 @@ from ..memory_limit import most_parked_bytes, usable_bytes
 from .links import HEAD_BYTES, LINE_BYTES
 
 STAGE_BYTES = 1 << 19
-"""A stage is the buffer through which private arrays pass, in pieces that stay in cache."""
+"""A stage is the buffer through which private arrays pass, in pieces. Two of these stay in a core's
+cache, and yet copying one takes far longer than the signals between the pieces."""
 LEAST_SEGMENT_BYTES = 1 << 26
 """With less room than this for each, as in a container's defaults, ranks share no memory."""
 LEAST_SEGMENT_UNDER_LIMIT = 1 << 30
@@ -36,10 +37,8 @@ _POPULATE_WRITE, _MAY_MOVE = 23, 1
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.madvise.argtypes = (c_void_p, c_size_t, c_int)
 _libc.munmap.argtypes = (c_void_p, c_size_t)
-_libc.mremap.argtypes, _libc.mremap.restype = (
-    (c_void_p, c_size_t, c_size_t, c_int),
-    ctypes.c_ssize_t,
-)
+_libc.mremap.argtypes = (c_void_p, c_size_t, c_size_t, c_int)
+_libc.mremap.restype = ctypes.c_ssize_t
 
 
 def _pages(size: int) -> int:
@@ -60,10 +59,11 @@ def segment_limit(ranks: int) -> int:
     except OSError:
         return 0
     free = status.f_bavail * status.f_frsize
-    available = min(
-        min(free, _limit(resource.RLIMIT_FSIZE) or free) * 9 // 10 // ranks, usable_bytes()
-    )
+    # A tenth is left for MPI's own files, and for other programs'.
+    shared = min(free, _limit(resource.RLIMIT_FSIZE) or free) * 9 // 10
+    available = min(shared // ranks, usable_bytes())
     if (addresses := _limit(resource.RLIMIT_AS)) is not None:
+        # The window is mapped twice as it opens, and private arrays need addresses too.
         if (each := (addresses - mapped) // 4 // ranks) < available:
             available = each if each >= LEAST_SEGMENT_UNDER_LIMIT else 0
     return available // _PAGE * _PAGE

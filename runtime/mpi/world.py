@@ -32,7 +32,8 @@ LONGEST_MESSAGE = 1 << 30
 """MPI counts in 32 bits."""
 
 POLLS, YIELDS = 4096, 1000
-"""A waiter polls so often between yields, and yields so often before it sleeps."""
+"""A waiter polls so often between yields, and yields so often before it sleeps. That bridges the
+gap between two collectives, as waking a sleeper takes far longer."""
 POLLS_WHEN_CROWDED, YIELDS_WHEN_CROWDED = 1, 500
 
 _NOBODY = -1
@@ -82,9 +83,8 @@ class World:
         self._quick_thread = 0
         self._arenas: list[tuple[Array | None, int, int]] = [(None, 0, 0)] * 2
         self._comms: dict[tuple[int, ...], MPI.Intracomm] = {}
-        self._claim = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(
-            links.addresses()["mw_claim"]
-        )
+        claim = links.addresses()["mw_claim"]
+        self._claim = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(claim)
         host = self._find_host()
         self.hosts: tuple[int, ...] = tuple(self.messages.allgather(host[0]))
         self.is_one_host = len(set(self.hosts)) == 1
@@ -128,13 +128,12 @@ class World:
         notices = self.notices
         state.may_go_on = tables.pointer(lambda slept: notices.check(state.calls, slept / 1e9))
         state.comm, state.sum = links.handle_of(self.messages), links.handle_of(MPI.SUM)
-        state.types = tables.words(
-            links.handle_of(getattr(MPI, name)) for name in MPI_TYPES.values()
-        )
+        types = (getattr(MPI, name) for name in MPI_TYPES.values())
+        state.types = tables.words(map(links.handle_of, types))
         state.requests = tables.words([0] * links.MOST_REQUESTS)
         state.longest_message = LONGEST_MESSAGE
         self._thread_pool = ThreadPool(1, threads)
-        self._context = self._thread_pool.first_context
+        self._context = self._thread_pool.contexts[0]
         state.context, self._context.world = addressof(self._context), addressof(state)
 
     def forsake(self) -> None:
@@ -210,14 +209,10 @@ class World:
             while self._next_thread not in (None, name) or not self._claim(addressof(state)):
                 self._turns.wait(0.002)  # Native code gives the world back without a word.
                 self._check_usable()
-                if (
-                    self._next_thread is not None
-                    and time.monotonic() - began > self.notices.timeout
-                ):
-                    wanted = self._next_thread or "MainThread"
-                    raise self.broken_by(
-                        TimeoutError(f"rank 0 calls from {wanted}, but not this rank")
-                    )
+                is_late = time.monotonic() - began > self.notices.timeout
+                if is_late and (wanted := self._next_thread) is not None:
+                    message = f"rank 0 calls from {wanted or 'MainThread'}, but not this rank"
+                    raise self.broken_by(TimeoutError(message))
             state.thread_digest = _digest(name) if name else 0
         if threading_level.level() == MPI.THREAD_SERIALIZED and _is_any_busy():
             self._give_back(self._next_thread)
@@ -278,17 +273,14 @@ class World:
         )
         return names[0], ValueError("the ranks do not agree on this call:" + "".join(lines))
 
+    # On another rank, another thread may have come first. Its twin here must be able to come.
+    @others_may_record()
     def run(self, job: Job, action: Callable[[], int], refused: bool = False) -> None:
         """Once all ranks have come for this job, and from threads of the same name.
 
         `action` runs it, and gives its status. `refused` says that this thread has the world, and
         that the ranks have just disagreed.
         """
-        # On another rank, another thread may have come first. Its twin here must be able to come.
-        with others_may_record():
-            self._run_in_turn(job, action, refused)
-
-    def _run_in_turn(self, job: Job, action: Callable[[], int], refused: bool) -> None:
         while True:
             if not refused:
                 self._take()

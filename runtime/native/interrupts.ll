@@ -14,17 +14,8 @@
 ; Too short for a person to notice, and long enough that taking the GIL costs nothing.
 @poll_nanoseconds = internal constant i64 50000000
 
-declare i32 @clock_gettime(i32, ptr)
 declare i32 @usleep(i32)
-declare i32 @PyGILState_Ensure()
-declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
-
-define internal ptr @watch_of(ptr %context) {
-  %address = getelementptr %Context, ptr %context, i32 0, i32 18
-  %watch = load ptr, ptr %address
-  ret ptr %watch
-}
 
 ; Releases the GIL for a call, and gives the thread's state.
 define ptr @mw_leave_python(ptr %watch) {
@@ -63,17 +54,6 @@ define internal i1 @handles_signals() {
   ret i1 %same
 }
 
-define internal i64 @now() {
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 6, ptr %time) ; CLOCK_MONOTONIC_COARSE
-  %fraction.address = getelementptr i64, ptr %time, i64 1
-  %seconds = load i64, ptr %time
-  %fraction = load i64, ptr %fraction.address
-  %whole = mul i64 %seconds, 1000000000
-  %now = add i64 %whole, %fraction
-  ret i64 %now
-}
-
 ; Runs the handlers, if this is the thread and the time for it.
 define internal void @poll_signals(ptr %context) {
 entry:
@@ -85,7 +65,7 @@ entry:
 time:
   %due.address = getelementptr %Watch, ptr %watch, i32 0, i32 1
   %due = load i64, ptr %due.address
-  %now = call i64 @now()
+  %now = call i64 @now(i32 6) ; CLOCK_MONOTONIC_COARSE
   %reached = icmp sge i64 %now, %due
   br i1 %reached, label %schedule, label %done
 schedule:

@@ -8,6 +8,7 @@ import ctypes
 import os
 import re
 import threading
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from functools import cache
 
@@ -21,28 +22,26 @@ from .machine_code import link, quick_machine_code
 
 _RUNTIME = os.path.dirname(os.path.dirname(__file__))
 _SOURCES = (
-    "native/context native/threads native/interrupts native/memory cpython/calls cpython/reads "
-    "native/integers native/profile native/blas"
+    "native/context native/threads native/ranks native/interrupts native/memory cpython/calls "
+    "cpython/reads native/integers native/profile native/blas"
 ).split()
 
 
-def read_sources(*files: str) -> tuple[str, list[str]]:
+def compile_sources(
+    files: Iterable[str], compile_: Callable[[str], bytes]
+) -> tuple[bytes, list[str]]:
     """As one module, with the names that it exports."""
     source = ""
     for name in files:
         with open(os.path.join(_RUNTIME, f"{name}.ll")) as file:
             source += file.read()
-    return source, re.findall(r"^(?:define \w+ )?@(mw_\w+)", source, re.MULTILINE)
-
-
-def _compile_support() -> tuple[bytes, list[str]]:
-    source, names = read_sources(*_SOURCES)
-    return quick_machine_code(source), names
+    names = re.findall(r"^(?:define \w+ @|@(?!\w+ = external))(mw_\w+)", source, re.MULTILINE)
+    return compile_(source), names
 
 
 @cache
 def _support() -> dict[str, int]:
-    code, names = disk.remembered("support", _compile_support)
+    code, names = disk.remembered("support", lambda: compile_sources(_SOURCES, quick_machine_code))
     keep_for_ever(library := link(code, {}, names))
     ctypes.CFUNCTYPE(None, ctypes.c_int64)(library["mw_init_memory"])(most_parked_bytes())
     main_thread = ctypes.c_uint64.from_address(library["mw_main_thread"])

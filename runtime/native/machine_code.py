@@ -93,10 +93,11 @@ def simplified_core(llvm_ir: str) -> str:
     return re.sub(r"^(;|source_filename).*\n", "", text, flags=re.MULTILINE)
 
 
-def assembly(llvm_ir: str, machine: Machine | None = None) -> str:
+def assembly(llvm_ir: str, machine: Machine | None = None, has_cores: bool = False) -> str:
+    """The text of what `machine_code` makes, for this machine or another."""
     with LLVM_LOCK:
         target = _target(machine or host())
-        return target.emit_assembly(_optimized(llvm_ir, target, has_cores=False))
+        return target.emit_assembly(_optimized(llvm_ir, target, has_cores))
 
 
 @lru_cache(maxsize=1)

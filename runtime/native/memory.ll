@@ -1,6 +1,7 @@
 ; Memory for results, arenas and threads' scratch. Fresh pages cost more than a cheap kernel does,
 ; and malloc soon gives freed ones back, so a few large blocks are parked, in a cache of 32
-; slots, for the next call. Nothing here takes a lock, so a fork cannot leave one held.
+; slots, for the next call. So few are quick to search.
+; Nothing here takes a lock, so a fork cannot leave one held.
 
 ; It lies in the 64 bytes before a block.
 %Header = type {
@@ -8,12 +9,14 @@
   ptr  ; 1 in a thread's list of scratch blocks, the next
 }
 
-; malloc keeps smaller blocks itself.
+; malloc reuses smaller blocks itself: glibc's maps fresh pages only from twice this size.
 @least_parked = internal constant i64 65536
+; memory_limit.py chooses it.
 @most_parked = internal global i64 0
-; A request that no parked block fits frees them down to this, which bounds the peak.
+; A request that no parked block fits frees them down to these 64 MiB. So a program whose sizes
+; keep changing peaks little above what it uses, and one with a few small sizes still finds them.
 @most_parked_after_miss = internal constant i64 67108864
-; Each thread would hold on to this much for ever.
+; A thread keeps its scratch for ever, but no block of over 16 MiB, which would not stay in a cache.
 @most_scratch_kept = internal constant i64 16777216
 ; Two huge pages, so that the block holds a whole one. NumPy has the same threshold.
 @least_for_huge_pages = internal constant i64 4194304
@@ -67,7 +70,7 @@ got:
 advise:
   %start = ptrtoint ptr %header to i64
   %negated = sub i64 0, %start
-  %skipped = and i64 %negated, 65535
+  %skipped = and i64 %negated, 65535 ; madvise needs whole pages, which have up to 64 KiB.
   %page = getelementptr i8, ptr %header, i64 %skipped
   %length = sub i64 %bytes, %skipped
   call i32 @madvise(ptr %page, i64 %length, i32 14) ; MADV_HUGEPAGE
@@ -144,7 +147,8 @@ done:
   ret void
 }
 
-; A block aligned to 64 bytes, or null. A parked one may be larger by up to an eighth.
+; A block aligned to 64 bytes, or null. A parked one may be larger by up to an eighth, so that
+; sizes which differ a little share blocks, and yet a small array never holds a large one.
 define internal ptr @take(i64 %bytes) {
 entry:
   %least = load i64, ptr @least_parked

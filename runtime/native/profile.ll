@@ -10,7 +10,6 @@
 ; The notes, their number so far, and the most that fit.
 @mw_notes = global { ptr, i64, i64 } zeroinitializer
 
-declare i64 @pthread_self()
 
 define void @mw_note_step(ptr %context, ptr %name) {
 entry:

@@ -20,6 +20,7 @@ MPI = pytest.importorskip("mpi4py.MPI")
 BIN = Path(sys.executable).parent
 JOBS = str(Path(__file__).parents[1] / "mpi_jobs.py")
 MLP = str(Path(__file__).parents[2] / "examples" / "mlp.mlir")
+SMOOTHING = str(Path(MLP).with_name("smoothing.mlir"))
 IS_MPICH = MPI.get_vendor()[0] == "MPICH"
 SECONDS = 400
 
@@ -125,6 +126,21 @@ def test_mw_run():
     assert status == 0 and output.count("check passed") == 1, output
     status, output = finished(2, BIN / "mw-run", MLP)
     assert status == 1 and "needs 4 ranks, but mpiexec started 2" in output, output
+
+
+def test_calls_loops_and_branches_on_uneven_shards():
+    status, output = finished(4, BIN / "mw-run", SMOOTHING, "--check")
+    assert status == 0 and output.count("check passed") == 1, output
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("fails", "ValueError: .*it gives up"), ("waits", "TimeoutError: .*; stalled: rank 0")],
+)
+def test_a_rank_in_an_endless_loop_hears_of_a_failure(kind, message):
+    status, output = finished(2, sys.executable, JOBS, f"endless_loop:{kind}")
+    assert status != 0, output
+    assert re.search(f"RuntimeError: rank 1 failed with {message}\n{message}\n", output), output
 
 
 def ip(*words):

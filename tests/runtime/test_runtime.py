@@ -11,6 +11,7 @@ from checking import assert_same, floats
 
 import meshwright as mw
 from meshwright.runtime import cache
+from meshwright.runtime.native.machine_code import assembly
 
 
 def centred(x):
@@ -114,3 +115,22 @@ def test_an_entry_in_anothers_place_is_rebuilt(tmp_path, monkeypatch):
     first, second = tmp_path.iterdir()
     second.write_bytes(first.read_bytes())
     assert [cache.remembered(key, lambda key=key: key) for key in "ab"] == ["a", "b"]
+
+
+def test_the_assembly_of_a_module_with_cores_has_their_loops_vectorised():
+    fill = """define void @count(ptr %out) {
+    entry:
+      br label %step
+    step:
+      %i = phi i64 [ 0, %entry ], [ %next, %step ]
+      %at = getelementptr i64, ptr %out, i64 %i
+      store i64 %i, ptr %at
+      %next = add i64 %i, 1
+      %more = icmp ult i64 %next, 4096
+      br i1 %more, label %step, label %done
+    done:
+      ret void
+    }"""
+    haswell = ("x86_64-unknown-linux-gnu", "haswell", "")
+    assert "ymm" in assembly(fill, haswell, has_cores=True)
+    assert "ymm" not in assembly(fill, haswell)
