@@ -100,7 +100,7 @@ def bound(watcher: Watcher, stored: Any, holder: Any, kind: type) -> Any:
         or (holder is None and descriptor in (*_FIELDS, property))
     ):
         return get(stored, holder, kind)
-    return watcher.opaque(f"a {descriptor.__name__}", get, (stored, holder, kind), {})
+    return watcher.opaque(f"a {descriptor.__name__}", get, stored, holder, kind)
 
 
 def _field_of(watcher: Watcher, holder: Any, stored: Any, name: str) -> Any:
@@ -214,7 +214,7 @@ def get_attribute(watcher: Watcher, holder: Any, name: str) -> Any:
         return (_of_super if kind is super else _of_object)(watcher, holder, name)
     except Foreign:
         pass
-    return watcher.opaque(f"{kind.__name__}.{name}", getattr, (holder, name), {})
+    return watcher.opaque(f"{kind.__name__}.{name}", getattr, holder, name)
 
 
 def _has_plain_storage(watcher: Watcher, holder: Any, stored: Any, method: Any) -> bool:
@@ -246,7 +246,7 @@ def set_attribute(watcher: Watcher, holder: Any, name: str, value: Any, setter: 
             return watcher.call(assign, stored, holder, value)
     if not _has_plain_storage(watcher, holder, stored, method):
         reason = f"the setter of {kind.__name__}.{name}"
-        return watcher.opaque(reason, store, (holder, name, value), {})
+        return watcher.opaque(reason, store, holder, name, value)
     is_in_dict = type(stored) is not MemberDescriptorType and not issubclass(kind, type)
     if is_traced(value) and value._original is not None and not issubclass(kind, type):
         old = _stored_in(watcher, holder, name) if is_in_dict else _looked_up(watcher, holder, name)
@@ -255,11 +255,10 @@ def set_attribute(watcher: Watcher, holder: Any, name: str, value: Any, setter: 
     watcher.escapes.classes.add(kind)
     attributes = field(holder, "__dict__") if is_in_dict else MISSING
     is_shared = watcher.changes(holder, what := f"sets the attribute {name!r}")
-    if is_shared or (attributes is not MISSING and watcher.changes(attributes, what)):
-        if attributes is MISSING:
-            watcher.escapes.add(holder)
-        else:
-            watcher.escapes.add_key(attributes, name)
+    if attributes is not MISSING and (is_shared or watcher.changes(attributes, what)):
+        watcher.escapes.add_key(attributes, name)
+    elif is_shared:
+        watcher.escapes.add(holder)
     store(holder, name, value)
 
 
@@ -267,6 +266,6 @@ def delete_attribute(watcher: Watcher, holder: Any, name: str) -> None:
     kind = type(holder)
     method, stored = (watcher.class_attribute(kind, x) for x in ("__delattr__", name))
     if not _has_plain_storage(watcher, holder, stored, method):
-        return watcher.opaque(f"the deleter of {kind.__name__}.{name}", delattr, (holder, name), {})
+        return watcher.opaque(f"the deleter of {kind.__name__}.{name}", delattr, holder, name)
     watcher.changes(holder, f"deletes the attribute {name!r}")
     delattr(holder, name)

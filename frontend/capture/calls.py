@@ -31,7 +31,7 @@ from . import operators, standard
 from .callbacks import Manager
 from .kinds import GETTERS, MISSING, Callee, Handle, is_ours, is_users, name_of
 from .special_methods import users_method
-from .watcher import Call, Foreign, Watcher
+from .watcher import Args, Call, Foreign, Kwargs, Watcher
 
 MOST_FRAMES = 4000
 """Each call in watched code takes some of the C stack, which is only a few megabytes."""
@@ -63,10 +63,9 @@ def _is_too_deep(watcher: Watcher) -> bool:
     """Hooks add frames, so the rest of a deep recursion runs unwatched if it may."""
     recorder = watcher.recorder
     must_record = recorder.tapes or recorder.forbids_breaks is not None
+    limit = MOST_FRAMES if must_record else min(sys.getrecursionlimit() // 2, MOST_FRAMES)
     try:
-        sys._getframe(
-            MOST_FRAMES if must_record else min(sys.getrecursionlimit() // 2, MOST_FRAMES)
-        )
+        sys._getframe(limit)
     except ValueError:
         return False
     return True
@@ -104,9 +103,8 @@ def _watched_copy(watcher: Watcher, function: FunctionType) -> FunctionType | No
     for at, (name, cell) in enumerate(zip(found.code.co_freevars, function.__closure__ or ())):
         if position is not None:
             guards.read(position, _cell, at)
-        if name in found.cells_written and watcher.changes(
-            function, f"assigns the nonlocal {name!r}"
-        ):
+        is_written = name in found.cells_written
+        if is_written and watcher.changes(function, f"assigns the nonlocal {name!r}"):
             watcher.escapes.add(cell)
             recorder.check_at_once()
     copy = FunctionType(
@@ -116,15 +114,13 @@ def _watched_copy(watcher: Watcher, function: FunctionType) -> FunctionType | No
     return copy
 
 
-def _ufunc_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+def _ufunc_call(function: Any, args: Args, kwargs: Kwargs) -> Call:
     if kwargs.get("out") is ...:
         return giving_arrays, (function, *args), kwargs
     return function, args, kwargs
 
 
-def _numpy_call(
-    watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Call:
+def _numpy_call(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     args, kwargs = watcher.for_numpy(args, kwargs)
     if type(function) is np.ufunc:
         return _ufunc_call(function, args, kwargs)
@@ -135,9 +131,7 @@ def _numpy_call(
     return call_function, (watcher.recorder, function, args, kwargs), {}
 
 
-def _array_method(
-    watcher: Watcher, array: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Call:
+def _array_method(watcher: Watcher, array: Any, name: str, args: Args, kwargs: Kwargs) -> Call:
     if name not in PURE_METHODS:
         raise Foreign
     (array, *rest), kwargs = watcher.for_numpy((array, *args), kwargs)
@@ -164,17 +158,13 @@ def _construct(watcher: Watcher, kind: type, /, *args: Any, **kwargs: Any) -> An
 
 def _construct_finalizable(watcher: Watcher, kind: type, /, *args: Any, **kwargs: Any) -> Any:
     """Its `__del__` may run between any two ops, and use any array."""
-    made = watcher.opaque(f"{kind.__name__}, a class with a finalizer,", kind, args, kwargs)
-    if type(made).__weakrefoffset__:
-        watcher.recorder.run_in_numpy_while(weakref.ref(made))
-    else:
-        watcher.recorder.run_in_numpy_while(lambda: kind)
+    made = watcher.opaque(f"{kind.__name__}, a class with a finalizer,", kind, *args, **kwargs)
+    is_alive = weakref.ref(made) if type(made).__weakrefoffset__ else lambda: kind
+    watcher.recorder.run_in_numpy_while(is_alive)
     return made
 
 
-def _class_call(
-    watcher: Watcher, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Call:
+def _class_call(watcher: Watcher, kind: type, args: Args, kwargs: Kwargs) -> Call:
     finalizer = watcher.class_attribute(kind, "__del__")
     if type(finalizer) is FunctionType and is_users(finalizer, watcher.home_package):
         return _construct_finalizable, (watcher, kind, *args), kwargs
@@ -197,9 +187,7 @@ def _class_call(
     raise Foreign
 
 
-def _python_call(
-    watcher: Watcher, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Call:
+def _python_call(watcher: Watcher, function: FunctionType, args: Args, kwargs: Kwargs) -> Call:
     name = function.__name__
     if name in ("__enter__", "__exit__") and args and type(args[0]) in (np.errstate, Manager):
         return function, args, kwargs
@@ -217,7 +205,7 @@ def _python_call(
     raise Foreign
 
 
-def _c_call(watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+def _c_call(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     receiver = function.__self__
     if type(receiver) in PLAIN_ARRAYS:
         return _array_method(watcher, receiver, function.__name__, args, kwargs)
@@ -229,9 +217,7 @@ def _c_call(watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict
     return _ufunc_call(function, args, kwargs)
 
 
-def _understood(
-    watcher: Watcher, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Call:
+def _understood(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     kind = type(function)
     if issubclass(kind, Callee):
         return function, args, kwargs
@@ -250,9 +236,8 @@ def _understood(
     if kind in (BuiltinFunctionType, MethodWrapperType):
         return _c_call(watcher, function, args, kwargs)
     if kind in (MethodDescriptorType, WrapperDescriptorType) and args:
-        if function.__objclass__ is np.ndarray and (
-            is_traced(args[0]) or type(args[0]) is np.ndarray
-        ):
+        is_on_array = is_traced(args[0]) or type(args[0]) is np.ndarray
+        if function.__objclass__ is np.ndarray and is_on_array:
             return _array_method(watcher, args[0], function.__name__, args[1:], kwargs)
         if issubclass(type(args[0]), function.__objclass__):
             return watcher.resolve(function.__get__(args[0], type(args[0])), args[1:], kwargs)
@@ -276,8 +261,8 @@ def _understood(
 class CallWatcher(Watcher):
     """It is apart from its base, as resolving calls needs all the rest of `capture`."""
 
-    def resolve(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def resolve(self, function: Any, args: Args, kwargs: Kwargs) -> Call:
         try:
             return _understood(self, function, args, kwargs)
         except Foreign:
-            return self.opaque, (name_of(function), function, args, kwargs), {}
+            return self.opaque, (name_of(function), function, *args), kwargs

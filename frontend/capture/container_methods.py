@@ -5,7 +5,7 @@ from typing import Any
 from . import roles
 from .kinds import MISSING, builtin_base, class_attribute
 from .special_methods import keeps_to_itself
-from .watcher import Call, Foreign, Watcher
+from .watcher import Args, Call, Foreign, Kwargs, Watcher
 
 _SEQUENCE_READS = {"copy": (), "__len__": (), "__iter__": (), "__getitem__": (roles.data,)}
 _SEQUENCE_CHANGES = {
@@ -41,7 +41,7 @@ _SET_CHANGES = {
 _COMPARING = ("index", "count", "remove", "sort")
 
 
-def resolve_method(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+def resolve_method(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     """A method of one of Python's containers. Raises `Foreign`."""
     holder, name = function.__self__, function.__name__
     base = builtin_base(type(holder))

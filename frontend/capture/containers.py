@@ -82,30 +82,24 @@ def mapping(watcher: Watcher, source: Any) -> Any:
     return source
 
 
-def _key_for(watcher: Watcher, container: Any, key: Any) -> Any:
-    return hashable(watcher, key) if isinstance(container, dict) else watcher.prepared(key)
-
-
 def _is_item(watcher: Watcher, item: Any, sought: Any) -> bool:
     if type(item) not in ATOMS and operators.is_same(None, item, sought):
         return True
-    equal = item is sought or operators.binary(watcher, "eq", False, operator.eq, item, sought)
+    equal = item is sought or operators.binary(watcher, item, sought, "eq")
     return operators.truth(watcher, equal)
 
 
-def contains(watcher: Watcher, item: Any, container: Any) -> bool:
+def contains(watcher: Watcher, container: Any, item: Any) -> bool:
     kind = type(container)
     if method := users_method(watcher, container, "__contains__"):
         return operators.truth(watcher, watcher.call(method, container, item))
     if has_builtin_method(watcher, container, "__contains__"):
         if isinstance(container, dict | set | frozenset):
             return hashable(watcher, item) in container
-        items = builtin_base(kind).__iter__(container)
-        if type(item) in ATOMS and ATOMS.issuperset(
-            map(type, builtin_base(kind).__iter__(container))
-        ):
+        iterate = builtin_base(kind).__iter__
+        if type(item) in ATOMS and ATOMS.issuperset(map(type, iterate(container))):
             return item in container
-        return any(_is_item(watcher, each, item) for each in items)
+        return any(_is_item(watcher, each, item) for each in iterate(container))
     if kind in _KEYS and is_made_here(watcher, container):
         return hashable(watcher, item) in container
     if watcher.class_attribute(kind, "__contains__") is MISSING:
@@ -113,13 +107,10 @@ def contains(watcher: Watcher, item: Any, container: Any) -> bool:
             items = iteration.iterable(watcher, container)
             return any(_is_item(watcher, each, item) for each in items)
     try:
-        operands = watcher.prepared((container, item))
+        return operator.contains(*watcher.prepared((container, item)))
     except Foreign:
-        operands = None
-    if operands is None:
-        name = f"{kind.__name__}.__contains__"
-        return watcher.opaque(name, operator.contains, (container, item), {})
-    return operator.contains(*operands)
+        pass
+    return watcher.opaque(f"{kind.__name__}.__contains__", operator.contains, container, item)
 
 
 def _subscripted(watcher: Watcher, holder: Any, key: Any) -> tuple[Any, Any]:
@@ -157,13 +148,10 @@ def get_item(watcher: Watcher, holder: Any, key: Any, /) -> Any:
     if method and not method.__code__.co_filename.startswith(NUMPY):
         return watcher.call(method, holder, key)
     try:
-        prepared, index = _subscripted(watcher, holder, key)
+        return operator.getitem(*_subscripted(watcher, holder, key))
     except Foreign:
         pass
-    else:
-        return prepared[index]
-    name = f"{class_of(holder).__name__}.__getitem__"
-    return watcher.opaque(name, operator.getitem, (holder, key), {})
+    return watcher.opaque(f"{class_of(holder).__name__}.__getitem__", operator.getitem, holder, key)
 
 
 def _note_change(watcher: Watcher, holder: Any, key: Any) -> None:
@@ -181,45 +169,44 @@ def _holds(holder: Any, key: Any, value: Any) -> bool:
     return is_inside and holder[key] is value
 
 
-def _prepared_change(watcher: Watcher, holder: Any, key: Any, method: str) -> Any:
-    """The key, if the change is one of a container that Python's own code makes. Else MISSING."""
-    try:
-        return (
-            _key_for(watcher, holder, key)
-            if has_builtin_method(watcher, holder, method)
-            else MISSING
-        )
-    except Foreign:
-        return MISSING
+def _key_to_change(watcher: Watcher, holder: Any, key: Any, method: str) -> Any:
+    """Raises `Foreign`, unless the holder is a container that Python's own code changes."""
+    if not has_builtin_method(watcher, holder, method):
+        raise Foreign
+    return hashable(watcher, key) if isinstance(holder, dict) else watcher.prepared(key)
+
+
+def _set_elements(watcher: Watcher, array: Any, key: Any, value: Any) -> None:
+    (array, index, data), _ = watcher.for_numpy((array, key, value), {})
+    if is_traced(array) or not holds_traced((index, data)):
+        array[index] = data
+    else:
+        assign_item(watcher.recorder, array, index, data)
 
 
 def set_item(watcher: Watcher, holder: Any, key: Any, value: Any, /) -> None:
     if method := users_method(watcher, holder, "__setitem__"):
         return watcher.call(method, holder, key, value)
-    if is_array(holder):
-        try:
-            (array, index, data), _ = watcher.for_numpy((holder, key, value), {})
-        except Foreign:
-            pass
-        else:
-            if is_traced(array) or not holds_traced((index, data)):
-                return operator.setitem(array, index, data)
-            return assign_item(watcher.recorder, array, index, data)
-    elif (index := _prepared_change(watcher, holder, key, "__setitem__")) is not MISSING:
+    try:
+        if is_array(holder):
+            return _set_elements(watcher, holder, key, value)
+        index = _key_to_change(watcher, holder, key, "__setitem__")
         if is_traced(value) and _holds(holder, index, original_of(value)):
             return None  # As after `holder[key] += x`.
         _note_change(watcher, holder, index)
         is_range = type(index) is slice and not isinstance(holder, dict)
         holder[index] = iteration.iterable(watcher, value) if is_range else value
         return None
-    watcher.opaque(
-        f"{type(holder).__name__}.__setitem__", operator.setitem, (holder, key, value), {}
-    )
+    except Foreign:
+        pass
+    watcher.opaque(f"{type(holder).__name__}.__setitem__", operator.setitem, holder, key, value)
 
 
 def delete_item(watcher: Watcher, holder: Any, key: Any, /) -> None:
-    if (index := _prepared_change(watcher, holder, key, "__delitem__")) is MISSING:
-        watcher.opaque(f"{type(holder).__name__}.__delitem__", operator.delitem, (holder, key), {})
-    else:
+    try:
+        index = _key_to_change(watcher, holder, key, "__delitem__")
         _note_change(watcher, holder, index)
-        del holder[index]
+        return operator.delitem(holder, index)
+    except Foreign:
+        pass
+    watcher.opaque(f"{type(holder).__name__}.__delitem__", operator.delitem, holder, key)

@@ -155,11 +155,9 @@ class Guards:
 
     def constant(self, value: Any) -> int:
         """The position of a namespace that is always the same object."""
-        if (position := self._constants.get(id(value))) is None:
-            position = self._constants[id(value)] = self._add(
-                0, the_key, value, value, nothing, None
-            )
-        return position
+        if id(value) not in self._constants:
+            self._constants[id(value)] = self._add(0, the_key, value, value, nothing, None)
+        return self._constants[id(value)]
 
     def include(self, value: Any) -> None:
         """An object from outside that is always the same, although what it holds may not be."""
@@ -289,16 +287,8 @@ def loosened(guards: Guards) -> list[Read]:
     renumbered = {old: new for new, old in enumerate(sorted(needed | {0}))}
     reads: list[Read] = []
     for position in sorted(needed - {0}):
-        source, reader, key, kind, _, _ = guards.reads[position - 1]
-        summarise = _scale if kind in (int, *PLAIN_ARRAYS) else nothing
-        reads.append(
-            Read(
-                renumbered[source],
-                reader,
-                key,
-                kind,
-                summarise,
-                summarise(guards.objects[position]),
-            )
-        )
+        read = guards.reads[position - 1]
+        summarise = _scale if read.kind in (int, *PLAIN_ARRAYS) else nothing
+        source, summary = renumbered[read.source], summarise(guards.objects[position])
+        reads.append(read._replace(source=source, summarise=summarise, summary=summary))
     return reads

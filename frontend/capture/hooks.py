@@ -2,12 +2,14 @@
 
 import operator
 import sys
+from collections.abc import Callable
+from functools import partial
 from types import MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from ...runtime.cpython.reads import dict_entry
+from ...runtime.cpython.reads import dict_entry, itself
 from ...runtime.sharded import ShardedArray
 from ..locations import CallSite, user_site
 from ..numpy.active import state
@@ -19,11 +21,13 @@ from ..numpy.tracer import ARITHMETIC, COMPARISONS, LOWERING_OF_METHOD, Tracer, 
 from ..numpy.ufunc_methods import lowering_of
 from ..recording.traced import Traced, is_traced
 from . import attributes, containers, iteration, operators
-from .callbacks import Manager
+from .callbacks import Callback, Manager
 from .escapes import Escapes
 from .kinds import ATOMS, MISSING, class_attribute
 from .special_methods import is_plain_container
 from .watcher import DIRECT, Watcher
+
+Function = Callable[..., Any]
 
 NOTHING: Any = type("Nothing", (), {})()
 """In the place of the NULL that CPython keeps beside a callable."""
@@ -41,6 +45,22 @@ class Hook:
         raise NotImplementedError
 
 
+class Operation(Hook):
+    """Applies one of Python's own functions to the operands.
+
+    Within a jitted call, `watched` takes the watcher and the operands in its place. Without that,
+    the function is called as watched code would call it.
+    """
+
+    def __init__(self, plain: Function, watched: Function | None = None) -> None:
+        self._plain = plain
+        self._watched = watched or (lambda watcher, *operands: watcher.call(plain, *operands))
+
+    def __getitem__(self, operands: Any) -> Any:
+        watcher = state.watcher
+        return self._plain(*operands) if watcher is None else self._watched(watcher, *operands)
+
+
 class _Placed(Hook):
     """Serves one instruction, whose place it finds out once."""
 
@@ -54,7 +74,7 @@ class _Placed(Hook):
 class Binary(_Placed):
     def __init__(self, name: str, in_place: bool) -> None:
         self._name, self._in_place = name, in_place
-        self._function = getattr(operator, f"__{'i' * in_place}{name}__")
+        self._function = operators.function_named(name, in_place)
         self._ufunc = None if name == "pow" else (ARITHMETIC | COMPARISONS)[name]
 
     def __getitem__(self, operands: Any) -> Any:
@@ -64,9 +84,7 @@ class Binary(_Placed):
         if type(left) in _SEEN or type(right) in _SEEN:
             left, right = operands = watcher.see(left), watcher.see(right)
         if type(left) not in DIRECT or type(right) not in DIRECT:
-            return operators.binary(
-                watcher, self._name, self._in_place, self._function, left, right
-            )
+            return operators.binary(watcher, left, right, self._name, self._in_place)
         site = self.site or self.find_site()
         array = left if type(left) not in ATOMS else right
         if self._ufunc is np.matmul:
@@ -88,25 +106,7 @@ class Unary(Hook):
     def __getitem__(self, operands: Any) -> Any:
         if type(operands) in DIRECT or (watcher := state.watcher) is None:
             return self._function(operands)
-        return operators.unary(watcher, self._name, operands)
-
-
-class _Is(Hook):
-    def __init__(self, answer: bool) -> None:
-        self._answer = answer
-
-    def __getitem__(self, operands: Any) -> bool:
-        return operators.is_same(state.watcher, *operands) is self._answer
-
-
-class _In(_Is):
-    def __getitem__(self, operands: Any) -> bool:
-        item, container = operands
-        watcher = state.watcher
-        found = (
-            item in container if watcher is None else containers.contains(watcher, item, container)
-        )
-        return found is self._answer
+        return operators.unary(watcher, operands, self._name)
 
 
 def _is_plain_index(key: Any) -> bool:
@@ -147,23 +147,13 @@ class SetItem(_Placed):
         if type(holder) in _SEEN:
             holder = watcher.see(holder)
         if type(holder) is Tracer and type(value) is Tracer and not is_element(holder, key):
-            view = quick_view(watcher.recorder, holder, key)
-            if view is not None and quick_write(
-                watcher.recorder, view, value, self.site or self.find_site()
-            ):
+            view, site = quick_view(watcher.recorder, holder, key), self.site or self.find_site()
+            if view is not None and quick_write(watcher.recorder, view, value, site):
                 return
         if type(holder) is Tracer and type(value) in DIRECT and _is_plain_index(key):
             holder[key] = value
         else:
             containers.set_item(watcher, holder, key, value)
-
-
-class _DeleteItem(Hook):
-    def __getitem__(self, operands: Any) -> None:
-        if (watcher := state.watcher) is None:
-            del operands[0][operands[1]]
-        else:
-            containers.delete_item(watcher, *operands)
 
 
 class GetAttribute(Hook):
@@ -178,36 +168,12 @@ class GetAttribute(Hook):
         return attributes.get_attribute(watcher, operands, self._name)
 
 
-class SetAttribute(GetAttribute):
-    def __getitem__(self, operands: Any) -> None:
-        value, holder = operands
-        if (watcher := state.watcher) is None:
-            setattr(holder, self._name, value)
-        else:
-            attributes.set_attribute(watcher, holder, self._name, value)
-
-
-class DeleteAttribute(GetAttribute):
-    def __getitem__(self, operands: Any) -> None:
-        if (watcher := state.watcher) is None:
-            delattr(operands, self._name)
-        else:
-            attributes.delete_attribute(watcher, operands, self._name)
-
-
-def _call(function: Any, *args: Any) -> Any:
-    watcher = state.watcher
-    return function(*args) if watcher is None else watcher.call(function, *args)
-
-
-class Import(GetAttribute):
+class _Import(Hook):
     def __getitem__(self, operands: Any) -> Any:
-        (level, names), frame = operands, sys._getframe(1)
+        (level, names, module), frame = operands, sys._getframe(1)
         if (watcher := state.watcher) is not None:
             watcher.guards.read(watcher.guards.constant(frame.f_builtins), dict_entry, "__import__")
-        return _call(
-            frame.f_builtins["__import__"], self._name, frame.f_globals, None, names, level
-        )
+        return Callback(frame.f_builtins["__import__"])(module, frame.f_globals, None, names, level)
 
 
 class ImportFrom(GetAttribute):
@@ -220,29 +186,15 @@ class ImportFrom(GetAttribute):
         return operands
 
 
-class Builtin(Hook):
-    """Does what an instruction does by calling a builtin, on one operand or on several."""
-
-    def __init__(self, function: Any, is_spread: bool = False) -> None:
-        self._function, self._is_spread = function, is_spread
-
-    def __getitem__(self, operands: Any) -> Any:
-        return _call(self._function, *(operands if self._is_spread else (operands,)))
-
-
 class _Super(Hook):
     def __getitem__(self, operands: Any) -> Any:
         function, owner, instance = operands
-        return super(owner, instance) if function is super else _call(function)
+        return super(owner, instance) if function is super else Callback(function)()
 
 
 class _BuildDict(Hook):
     def __getitem__(self, operands: Any) -> Any:
         return {KEY[key]: value for key, value in zip(operands[::2], operands[1::2])}
-
-
-def _itself(result: Any) -> Any:
-    return result
 
 
 def _stacked(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -261,7 +213,7 @@ def _resolved(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if (watcher := state.watcher) is not None:
         function, args, kwargs = watcher.resolve(function, args, kwargs)
         if type(function) is MethodType and function.__func__ is Watcher.opaque:
-            return _stacked(watcher.opaque_call(*args), (), {})
+            return _stacked(watcher.opaque_call(*args, **kwargs), (), {})
     return _stacked(function, args, kwargs)
 
 
@@ -295,7 +247,7 @@ class Call(_Placed):
         function, args = _callee(operands[0], operands[1], operands[2:end])
         if state.watcher is not None:
             if (result := self._recorded_quickly(function, args, kwargs)) is not None:
-                return _stacked(_itself, (result,), {})
+                return _stacked(itself, (result,), {})
         return _resolved(function, args, kwargs)
 
 
@@ -353,9 +305,7 @@ def _raised(watcher: Watcher, value: Any) -> Any:
 
 
 def _plain(value: Traced) -> Any:
-    if value._root()._recorder.is_lazy:
-        return value
-    return np.asarray(value)[()] if value._is_scalar else np.asarray(value)
+    return value if value._root()._recorder.is_lazy else value._as_numpy_gives(np.asarray(value))
 
 
 class _Yielded(Hook):
@@ -367,11 +317,13 @@ class _Yielded(Hook):
         return _plain(operands) if is_traced(operands) else Escapes(()).replaced(operands, _plain)
 
 
-IS, IS_NOT, IN, NOT_IN = _Is(True), _Is(False), _In(True), _In(False)
-GET_ITEM, DELETE_ITEM = _GetItem(), _DeleteItem()
+IS = Operation(partial(operators.is_same, None), operators.is_same)
+CONTAINS = Operation(operator.contains, containers.contains)
+DELETE_ITEM = Operation(operator.delitem, containers.delete_item)
+SET_ATTRIBUTE = Operation(setattr, attributes.set_attribute)
+DELETE_ATTRIBUTE = Operation(delattr, attributes.delete_attribute)
+GET_ITEM, IMPORT, SUPER = _GetItem(), _Import(), _Super()
 CALL_UNPACKED, BUILD_DICT, MANAGER, YIELDED = _CallUnpacked(), _BuildDict(), _Manager(), _Yielded()
-SUPER = _Super()
-FORMAT = Builtin(format, is_spread=True)
 SUBJECT, MATCHED, RAISED = map(_Filter, (_subject, _matched, _raised))
 ITERABLE, TRUTH = _Filter(iteration.iterable), _Filter(operators.truth)
 KEY, MAPPING = _Filter(containers.hashable), _Filter(containers.mapping)

@@ -24,6 +24,8 @@ _Op = tuple[Any, ...]
 _SUBSCRIPT: _Op = ("BINARY_OP", BinaryOp["SUBSCR"]) if _VERSION >= (3, 14) else ("BINARY_SUBSCR",)
 _NOTHING: _Op = ("LOAD_CONST", hooks.NOTHING)
 _DROP: _Op = ("POP_TOP",)
+_NOT: _Op = ("UNARY_NOT",)
+_SWAP: _Op = ("SWAP", 2)
 
 _OPERATORS = {
     "ADD": "add",
@@ -53,7 +55,7 @@ _INERT = frozenset(
 )
 """These touch no object, or only one that a hook has made ready. `calls` sees to the stores."""
 
-_ITERATING = "GET_ITER GET_YIELD_FROM_ITER LIST_EXTEND UNPACK_EX UNPACK_SEQUENCE"
+_ITERATING = "GET_ITER LIST_EXTEND UNPACK_EX UNPACK_SEQUENCE"
 _TESTING = """
     POP_JUMP_BACKWARD_IF_FALSE POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE
     POP_JUMP_FORWARD_IF_TRUE POP_JUMP_IF_FALSE POP_JUMP_IF_TRUE TO_BOOL UNARY_NOT
@@ -86,21 +88,22 @@ class Instrumented(NamedTuple):
     catches: bool
 
 
-def _applied(hook: hooks.Hook, count: int = 1) -> list[_Op]:
-    packing = [("BUILD_TUPLE", count)] if count > 1 else []
-    return [*packing, ("LOAD_CONST", hook), ("SWAP", 2), _SUBSCRIPT]
+def _applied(hook: hooks.Hook, count: int | None = None) -> list[_Op]:
+    """The hook takes the top of the stack, or a tuple of the top `count` values."""
+    packing = [] if count is None else [("BUILD_TUPLE", count)]
+    return [*packing, ("LOAD_CONST", hook), _SWAP, _SUBSCRIPT]
 
 
 def _call(hook: hooks.Hook, count: int) -> list[_Op]:
     """The hook gives a callable and its arguments, and the call stays in the user's frame."""
-    beneath = [("PUSH_NULL",), ("SWAP", 2)]
+    beneath = [("PUSH_NULL",), _SWAP]
     first, second = ([("UNPACK_SEQUENCE", 2)], 2) if _VERSION >= (3, 13) else ([], 3)
     last = ("CALL_FUNCTION_EX",) if _VERSION >= (3, 14) else ("CALL_FUNCTION_EX", 1)
     return [*_applied(hook, count), *first, *beneath, ("UNPACK_SEQUENCE", second), last]
 
 
 def _beneath(hook: hooks.Hook) -> list[_Op]:
-    return [("SWAP", 2), *_applied(hook), ("SWAP", 2)]
+    return [_SWAP, *_applied(hook), _SWAP]
 
 
 def _binary(name: str) -> list[_Op]:
@@ -116,18 +119,23 @@ def _compare(name: str) -> list[_Op]:
 
 
 def _convert(kind: int) -> list[_Op]:
-    return _applied(hooks.Builtin((str, repr, ascii)[kind - 1])) if kind else []
+    return _applied(hooks.Operation((str, repr, ascii)[kind - 1]), 1) if kind else []
 
 
 def _format(flags: int) -> list[_Op]:
     spec = [] if flags & 4 else [("LOAD_CONST", "")]
-    converted = [("SWAP", 2), *_convert(flags & 3), ("SWAP", 2)] if flags & 3 else []
-    return [*spec, *converted, *_applied(hooks.FORMAT, 2)]
+    converted = [_SWAP, *_convert(flags & 3), _SWAP] if flags & 3 else []
+    return [*spec, *converted, *_applied(hooks.Operation(format), 2)]
 
 
 def _raise(count: int) -> list[_Op]:
     seen = _beneath(hooks.RAISED) * (count > 1) + _applied(hooks.RAISED) * (count > 0)
     return [*seen, ("RAISE_VARARGS", count)]
+
+
+def _yield_from(_: Any) -> list[_Op]:
+    """No hook sees the items as they are passed on, so their source counts as yielded."""
+    return [*_applied(hooks.YIELDED), *_applied(hooks.ITERABLE), ("GET_YIELD_FROM_ITER",)]
 
 
 def _jump_or_pop(condition: str) -> Callable[[Any], list[_Op]]:
@@ -139,6 +147,11 @@ def _jump_or_pop(condition: str) -> Callable[[Any], list[_Op]]:
 def _load_attribute(arg: Any) -> list[_Op]:
     is_method, name = arg if type(arg) is tuple else (False, arg)
     return _applied(hooks.GetAttribute(name)) + [_NOTHING] * is_method
+
+
+def _store_attribute(name: str) -> list[_Op]:
+    in_order = [_SWAP, ("LOAD_CONST", name), _SWAP]  # The holder, the name and the value.
+    return [*in_order, *_applied(hooks.SET_ATTRIBUTE, 3), _DROP]
 
 
 def _load_global(arg: Any) -> list[_Op]:
@@ -153,14 +166,14 @@ _REPLACED: dict[str, Callable[[Any], list[_Op]]] = {
     "LOAD_ATTR": _load_attribute,
     "LOAD_METHOD": lambda name: _load_attribute((True, name)),
     "LOAD_SUPER_ATTR": lambda arg: _applied(hooks.SUPER, 3) + _load_attribute((arg[0], arg[2])),
-    "STORE_ATTR": lambda name: [*_applied(hooks.SetAttribute(name), 2), _DROP],
-    "DELETE_ATTR": lambda name: [*_applied(hooks.DeleteAttribute(name)), _DROP],
-    "IMPORT_NAME": lambda name: _applied(hooks.Import(name), 2),
+    "STORE_ATTR": _store_attribute,
+    "DELETE_ATTR": lambda name: [("LOAD_CONST", name), *_applied(hooks.DELETE_ATTRIBUTE, 2), _DROP],
+    "IMPORT_NAME": lambda name: [("LOAD_CONST", name), *_applied(hooks.IMPORT, 3)],
     "IMPORT_FROM": lambda name: [*_applied(hooks.ImportFrom(name)), ("IMPORT_FROM", name)],
     "BINARY_OP": lambda arg: _binary(BinaryOp(arg).name),
     "COMPARE_OP": lambda arg: _compare(arg.name),
-    "IS_OP": lambda is_negated: _applied(hooks.IS_NOT if is_negated else hooks.IS, 2),
-    "CONTAINS_OP": lambda is_negated: _applied(hooks.NOT_IN if is_negated else hooks.IN, 2),
+    "IS_OP": lambda is_negated: _applied(hooks.IS, 2) + [_NOT] * is_negated,
+    "CONTAINS_OP": lambda is_negated: [_SWAP, *_applied(hooks.CONTAINS, 2)] + [_NOT] * is_negated,
     "UNARY_NEGATIVE": lambda _: _applied(hooks.Unary("neg")),
     "UNARY_POSITIVE": lambda _: _applied(hooks.Unary("pos")),
     "INTRINSIC_UNARY_POSITIVE": lambda _: _applied(hooks.Unary("pos")),
@@ -170,14 +183,15 @@ _REPLACED: dict[str, Callable[[Any], list[_Op]]] = {
     "STORE_SUBSCR": lambda _: [*_applied(hooks.SetItem(), 3), _DROP],
     "STORE_SLICE": lambda _: [("BUILD_SLICE", 2), *_applied(hooks.SetItem(), 3), _DROP],
     "DELETE_SUBSCR": lambda _: [*_applied(hooks.DELETE_ITEM, 2), _DROP],
-    "BUILD_SET": lambda count: [("BUILD_TUPLE", count), *_applied(hooks.Builtin(set))],
-    "BUILD_MAP": lambda count: [("BUILD_TUPLE", 2 * count), *_applied(hooks.BUILD_DICT)],
+    "BUILD_SET": lambda count: [("BUILD_TUPLE", count), *_applied(hooks.Operation(set), 1)],
+    "BUILD_MAP": lambda count: _applied(hooks.BUILD_DICT, 2 * count),
     "MAP_ADD": lambda depth: [*_beneath(hooks.KEY), ("MAP_ADD", depth)],
     "FORMAT_VALUE": _format,
     "FORMAT_SIMPLE": lambda _: _format(0),
     "FORMAT_WITH_SPEC": lambda _: _format(4),
     "CONVERT_VALUE": lambda kind: _convert(int(kind)),
     "RAISE_VARARGS": _raise,
+    "GET_YIELD_FROM_ITER": _yield_from,
     "JUMP_IF_TRUE_OR_POP": _jump_or_pop("TRUE"),
     "JUMP_IF_FALSE_OR_POP": _jump_or_pop("FALSE"),
     "CALL_KW": lambda count: _call(hooks.Call(None), count + 3),

@@ -50,7 +50,7 @@ def iterator(watcher: Watcher, value: Any) -> Any:
     if (source := _builtin_source(watcher, value)) is not MISSING:
         return iter(source)
     if not (method := users_method(watcher, value, "__iter__")):
-        return watcher.opaque(f"the iterator of a {type(value).__name__}", iter, (value,), {})
+        return watcher.opaque(f"the iterator of a {type(value).__name__}", iter, value)
     result = watcher.call(method, value)
     if watcher.class_attribute(type(result), "__next__") is MISSING:
         raise TypeError(f"iter() returned non-iterator of type {result.__class__.__name__!r}")
@@ -64,7 +64,7 @@ def step(watcher: Watcher, steps: Any, default: Any = MISSING, /) -> Any:
             return next(steps)
         if method := users_method(watcher, steps, "__next__"):
             return watcher.call(method, steps)
-        return watcher.opaque(f"the iterator {type(steps).__name__}", next, (steps,), {})
+        return watcher.opaque(f"the iterator {type(steps).__name__}", next, steps)
     except StopIteration:
         if default is MISSING:
             raise

@@ -50,14 +50,12 @@ ITERATORS = frozenset(
 """If the call made one, it runs no code that is not watched: `standard` has seen to that."""
 
 GETTERS = (operator.itemgetter, operator.attrgetter)
+_FIXED = (np.dtype, np.finfo, np.iinfo, np.ufunc)
 
 
 def is_fixed(kind: type) -> bool:
     """Whether its instances are known by their identity, and their attributes do not change."""
     return issubclass(kind, _FIXED)
-
-
-_FIXED = (np.dtype, np.finfo, np.iinfo, np.ufunc)
 
 
 def builtin_base(kind: type) -> Any:

@@ -4,6 +4,7 @@ import operator
 from abc import ABCMeta
 from collections import deque
 from collections.abc import Callable
+from functools import cache
 from types import GenericAlias, UnionType, WrapperDescriptorType
 from typing import Any
 
@@ -89,7 +90,7 @@ def _attempted(watcher: Watcher, operand: Any, name: str, other: Any) -> Any:
         return equal if equal is NotImplemented else not truth(watcher, equal)
     if type(stored) is WrapperDescriptorType:
         reason = f"{stored.__objclass__.__name__}.{name}"
-        return watcher.opaque(reason, stored, (operand, other), {})
+        return watcher.opaque(reason, stored, operand, other)
     return watcher.call(attributes.bound(watcher, stored, operand, type(operand)), other)
 
 
@@ -126,9 +127,13 @@ def _ignores_items(watcher: Watcher, name: str, left: Any, right: Any) -> bool:
     return are_containers[1] or type(right) in PYTHON_ATOMS
 
 
-def binary(
-    watcher: Watcher, name: str, in_place: bool, function: Callable[..., Any], left: Any, right: Any
-) -> Any:
+@cache
+def function_named(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
+    return getattr(operator, f"__{'i' * in_place}{name}__")
+
+
+def binary(watcher: Watcher, left: Any, right: Any, name: str, in_place: bool = False) -> Any:
+    function = function_named(name, in_place)
     watcher.operations += 1
     if not all(type(x) in BUILTIN_TYPES or is_traced(x) for x in (left, right)):
         if (result := _by_special_methods(watcher, name, in_place, left, right)) is not MISSING:
@@ -138,42 +143,35 @@ def binary(
         if changes_container and watcher.changes(left, f"changes a {type(left).__name__}"):
             watcher.escapes.add(left)
         return function(left, right)
-    try:
-        if changes_container:
-            raise Foreign
-        is_format = name == "mod" and issubclass(type(left), str | bytes)
-        first = watcher.prepared(left)
-        second = watcher.for_text(right) if is_format else watcher.prepared(right)
-    except Foreign:
-        first = second = MISSING
-    if first is MISSING:
-        kinds = f"{type(original_of(left)).__name__} and {type(original_of(right)).__name__}"
-        return watcher.opaque(f"an operator on {kinds}", function, (left, right), {})
-    return function(for_writing(watcher, first, second) if in_place else first, second)
+    if not changes_container:
+        try:
+            is_format = name == "mod" and issubclass(type(left), str | bytes)
+            first = watcher.prepared(left)
+            second = watcher.for_text(right) if is_format else watcher.prepared(right)
+            return function(for_writing(watcher, first, second) if in_place else first, second)
+        except Foreign:
+            pass
+    kinds = f"{type(original_of(left)).__name__} and {type(original_of(right)).__name__}"
+    return watcher.opaque(f"an operator on {kinds}", function, left, right)
 
 
 def for_writing(watcher: Watcher, array: Any, operands: Any) -> Any:
     """A plain array is traced from the first time that a traced value is written to it."""
     array = watcher.see(array)
-    is_plain = type(array) in PLAIN_ARRAYS
-    return (
-        adopted(watcher.recorder, array)
-        if is_plain and holds_traced(watcher.prepared(operands))
-        else array
-    )
+    if type(array) in PLAIN_ARRAYS and holds_traced(watcher.prepared(operands)):
+        return adopted(watcher.recorder, array)
+    return array
 
 
-def unary(watcher: Watcher, name: str, value: Any) -> Any:
+def unary(watcher: Watcher, value: Any, name: str) -> Any:
     if method := users_method(watcher, value, f"__{name}__"):
         return watcher.call(method, value)
     function = getattr(operator, name)
     try:
-        prepared = watcher.prepared(value)
+        return function(watcher.prepared(value))
     except Foreign:
-        prepared = MISSING
-    if prepared is MISSING:
-        return watcher.opaque(f"an operator of {type(value).__name__}", function, (value,), {})
-    return function(prepared)
+        pass
+    return watcher.opaque(f"an operator of {type(value).__name__}", function, value)
 
 
 def _is_unique(atom: Any) -> bool:
@@ -206,7 +204,7 @@ def length(watcher: Watcher, value: Any) -> int:
         or has_builtin_method(watcher, value, "__len__")
     ):
         return len(value)
-    return watcher.opaque(f"{type(value).__name__}.__len__", len, (value,), {})
+    return watcher.opaque(f"{type(value).__name__}.__len__", len, value)
 
 
 def truth(watcher: Watcher, value: Any) -> bool:
@@ -222,7 +220,7 @@ def truth(watcher: Watcher, value: Any) -> bool:
     if kind is ShardedArray and is_traced(seen := watcher.see(value)):
         return bool(seen)
     if not users_method(watcher, value, "__bool__"):
-        return watcher.opaque(f"{kind.__name__}.__bool__", bool, (value,), {})
+        return watcher.opaque(f"{kind.__name__}.__bool__", bool, value)
     if type(result := watcher.call(method, value)) is not bool:
         raise TypeError(f"__bool__ should return bool, returned {result.__class__.__name__}")
     return result

@@ -11,8 +11,6 @@ Role = Callable[[Watcher, Any], Any]
 
 data: Role = Watcher.prepared
 """It is read. This is the only role that raises `Foreign`, and it has no side effect."""
-
-
 iterated: Role = iteration.iterable
 tested: Role = operators.truth
 key: Role = containers.hashable

@@ -15,6 +15,7 @@ import sys
 import time
 import types
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ...runtime.cpython.reads import dict_entry
@@ -28,9 +29,9 @@ from .callbacks import Callback
 from .kinds import ATOMS, BUILTIN_CONTAINERS, GETTERS, MISSING, builtin_base, is_fixed, name_of
 from .roles import Role
 from .special_methods import is_made_here, is_plain_container, users_method
-from .watcher import Call, Foreign, Watcher
+from .watcher import Args, Call, Foreign, Kwargs, Watcher
 
-Handler = Callable[[Watcher, Any, tuple[Any, ...], dict[str, Any]], Call]
+Handler = Callable[[Watcher, Any, Args, Kwargs], Call]
 
 HANDLERS: dict[Any, Handler] = {}
 
@@ -51,16 +52,14 @@ def _taking(
 ) -> Handler:
     """`rest` is for further positional arguments, and `others` for further keywords."""
 
-    def handler(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+    def handler(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
         given = [*zip(itertools.chain(leading, itertools.repeat(rest)), args)]
         given += [(named.get(name, others), value) for name, value in kwargs.items()]
         # Data comes first, as it may be `Foreign`, and other roles may have side effects.
-        values = [
-            roles.data(watcher, value) if role is roles.data else value for role, value in given
-        ]
-        values = [
-            x if role is roles.data else role(watcher, x) for (role, _), x in zip(given, values)
-        ]
+        values = [role(watcher, x) if role is roles.data else x for role, x in given]
+        for at, (role, value) in enumerate(given):
+            if role is not roles.data:
+                values[at] = role(watcher, value)
         return function, tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :]))
 
     return handler
@@ -72,7 +71,7 @@ _MATH = [f for module in (math, cmath) for f in vars(module).values() if type(f)
 for _functions, _handler in (
     ((bin, chr, complex, divmod, float, hex, int, oct, ord, pow, range, round), _pure),
     ((operator.index, *GETTERS, itertools.count, Mesh, *_MATH), _pure),
-    ((slice, super, object, functools.partial), _taking(rest=roles.kept, others=roles.kept)),
+    ((slice, super, object, partial), _taking(rest=roles.kept, others=roles.kept)),
     ((types.SimpleNamespace,), _taking(others=roles.kept)),
     ((list, tuple, enumerate, collections.deque), _taking(roles.iterated, iterable=roles.iterated)),
     ((itertools.islice, itertools.pairwise, itertools.cycle), _taking(roles.iterated)),
@@ -96,36 +95,32 @@ for _functions, _handler in (
 
 
 @_handles(itertools.accumulate)
-def _accumulate(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+def _accumulate(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     if len(args) == 1 and not kwargs.keys() - {"initial"}:
         args = (*args, operator.add)
     if len(args) != 2 or args[1] is None:
         raise Foreign
-    return _taking(roles.iterated, roles.called, initial=roles.kept)(
-        watcher, function, args, kwargs
-    )
+    handler = _taking(roles.iterated, roles.called, initial=roles.kept)
+    return handler(watcher, function, args, kwargs)
 
 
 @_handles(min, max, sorted)
-def _ordering(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+def _ordering(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     """The items are compared through a key, so that the results are the items themselves."""
     key = kwargs.get("key")
-    key = (
-        functools.partial(roles.compared, watcher) if key is None else Callback(key, roles.compared)
-    )
-    handler = _taking(
-        rest=roles.iterated if len(args) == 1 else roles.kept, key=roles.kept, default=roles.kept
-    )
+    key = partial(roles.compared, watcher) if key is None else Callback(key, roles.compared)
+    role = roles.iterated if len(args) == 1 else roles.kept
+    handler = _taking(rest=role, key=roles.kept, default=roles.kept)
     return handler(watcher, function, args, kwargs | {"key": key})
 
 
 @_handles(ascii, format, repr, str)
-def _text(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+def _text(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     return function, watcher.for_text(args), watcher.for_text(kwargs)
 
 
 @_handles(print)
-def with_side_effect(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+def with_side_effect(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     """It keeps state or shows something, but touches no array other than its arguments."""
     prepared = watcher.prepared((args, kwargs))
     if function is not print and any(map(is_traced, leaves_of(prepared))):
@@ -135,7 +130,7 @@ def with_side_effect(watcher: Watcher, function: Any, args: Any, kwargs: Any) ->
 
 
 @_handles(id)
-def _identity(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+def _identity(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     recorder = watcher.recorder
     recorder.journal.refuse("it calls id")
     if recorder.forbids_breaks is None and recorder.mesh is None and not recorder.tapes:
@@ -152,7 +147,7 @@ def is_harmless(receiver: Any) -> bool:
 
 
 @_handles(object.__new__, tuple.__new__)
-def _new(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+def _new(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     """An instance with a finalizer has a side effect."""
     if not args or not isinstance(args[0], type):
         raise Foreign
@@ -162,7 +157,7 @@ def _new(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
 
 
 @_handles(reversed)
-def _reversed(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+def _reversed(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     if len(args) != 1:
         raise Foreign
     if type(args[0]) is tuple:
@@ -175,21 +170,21 @@ def _reversed(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
 
 
 @_handles(callable)
-def _callable(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+def _callable(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     for value in args:
         watcher.class_attribute(type(value), "__call__")
     return function, args, kwargs
 
 
 @_handles(type)
-def _type(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+def _type(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     if len(args) != 1:
         raise Foreign
     return (getattr, (args[0], "__class__"), kwargs) if is_traced(args[0]) else (type, args, kwargs)
 
 
 @_handles(copy.copy, copy.deepcopy)
-def _copy(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+def _copy(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     if len(args) != 1 or kwargs:
         raise Foreign
     is_shallow = function is copy.copy and type(args[0]) in BUILTIN_CONTAINERS
@@ -202,7 +197,7 @@ def _copy(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
 def _performed_by(function: Any, performer: Callable[..., Any], *counts: int) -> None:
     """For these numbers of positional arguments."""
 
-    def handler(watcher: Watcher, _: Any, args: Any, kwargs: Any) -> Call:
+    def handler(watcher: Watcher, _: Any, args: Args, kwargs: Kwargs) -> Call:
         if len(args) not in counts or kwargs.keys() - ({"start"} if function is sum else set()):
             raise Foreign
         return performer, (watcher, *args), kwargs
@@ -219,7 +214,7 @@ def _sum(watcher: Watcher, items: Any, /, start: Any = 0) -> Any:
         if type(item) not in ATOMS or type(start) not in ATOMS:
             total = sum(numbers, start) if numbers else start
             for each in itertools.chain([item], items):
-                total = operators.binary(watcher, "add", False, operator.add, total, each)
+                total = operators.binary(watcher, total, each, "add")
             return total
         numbers.append(item)
     return sum(numbers, start)
@@ -259,7 +254,7 @@ def apply_getter(watcher: Watcher, getter: Any, holder: Any) -> Any:
     def get(key: Any) -> Any:
         if type(getter) is operator.itemgetter:
             return containers.get_item(watcher, holder, key)
-        return functools.reduce(functools.partial(_getattr, watcher), key.split("."), holder)
+        return functools.reduce(partial(_getattr, watcher), key.split("."), holder)
 
     keys = getter.__reduce__()[1]
     return get(keys[0]) if len(keys) == 1 else tuple(map(get, keys))
@@ -292,7 +287,7 @@ def _checks_classes(watcher: Watcher, classes: Any) -> bool:
 
 def _issubclass(watcher: Watcher, kind: Any, classes: Any) -> bool:
     if not issubclass(type(kind), type) or not _checks_classes(watcher, classes):
-        return watcher.opaque("issubclass", issubclass, (kind, classes), {})
+        return watcher.opaque("issubclass", issubclass, kind, classes)
     if kind in ATOMS and all(type(x) is type for x in _alternatives(classes)):
         return issubclass(kind, classes)
     # A class can be registered later, or be given other bases.
@@ -301,15 +296,10 @@ def _issubclass(watcher: Watcher, kind: Any, classes: Any) -> bool:
 
 
 def _isinstance(watcher: Watcher, value: Any, classes: Any) -> bool:
-    if is_traced(value):
-        kind = value.__class__
-    elif attributes.has_usual_class(watcher, value):
-        kind = type(value)
-    else:
-        kind = None
-    if kind is None or not _checks_classes(watcher, classes):
-        return watcher.opaque("isinstance", isinstance, (value, classes), {})
-    return _issubclass(watcher, kind, classes)
+    has_plain_class = is_traced(value) or attributes.has_usual_class(watcher, value)
+    if not has_plain_class or not _checks_classes(watcher, classes):
+        return watcher.opaque("isinstance", isinstance, value, classes)
+    return _issubclass(watcher, value.__class__ if is_traced(value) else type(value), classes)
 
 
 def _import(watcher: Watcher, name: str, namespace: Any, _: Any, names: Any, level: int) -> Any:
@@ -323,7 +313,7 @@ def _import(watcher: Watcher, name: str, namespace: Any, _: Any, names: Any, lev
     is_loaded = all(type(module) is types.ModuleType for module in found)
     if is_loaded and all(each in vars(found[0]) for each in names or ()):
         return IMPORT(*args)
-    return watcher.opaque(f"the import of {full}", IMPORT, args, {})
+    return watcher.opaque(f"the import of {full}", IMPORT, *args)
 
 
 IMPORT = builtins.__import__
@@ -343,30 +333,19 @@ _performed_by(operator.getitem, containers.get_item, 2)
 _performed_by(operator.setitem, containers.set_item, 3)
 if type(IMPORT) is types.BuiltinFunctionType:
     _performed_by(IMPORT, _import, 5)
-
-
-def _unary(function: Any, name: str) -> None:
-    _performed_by(function, lambda watcher, a: operators.unary(watcher, name, a), 1)
-
-
-def _binary(name: str, in_place: bool) -> None:
-    function = getattr(operator, f"__{'i' * in_place}{name}__")
-    _performed_by(function, lambda w, a, b: operators.binary(w, name, in_place, function, a, b), 2)
-
-
-_unary(abs, "abs")
+_performed_by(abs, partial(operators.unary, name="abs"), 1)
 for _word in ("abs", "neg", "pos", "invert"):
-    _unary(getattr(operator, _word), _word)
+    _performed_by(getattr(operator, _word), partial(operators.unary, name=_word), 1)
 for _word in ARITHMETIC | COMPARISONS:
-    _binary(_word, in_place=False)
-for _word in ARITHMETIC:
-    _binary(_word, in_place=True)
+    for _in_place in (False, True) if _word in ARITHMETIC else (False,):
+        _performer = partial(operators.binary, name=_word, in_place=_in_place)
+        _performed_by(operators.function_named(_word, _in_place), _performer, 2)
 
 
 _OF_NUMPYS_ATOMS = PURE_METHODS | {"is_integer", "bit_count", "newbyteorder"}
 
 
-def method(watcher: Watcher, function: Any, args: Any, kwargs: Any) -> Call:
+def method(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     """A function written in C, with or without an object that it is bound to."""
     holder, name = function.__self__, function.__name__
     if is_harmless(holder):

@@ -1,8 +1,8 @@
 """The watcher: what is known of one call's Python objects while its instrumented code runs."""
 
 import enum
+import operator
 import weakref
-from collections.abc import Callable, Sequence
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -23,7 +23,9 @@ from .escapes import Escapes
 from .guards import Guards, field
 from .kinds import ATOMS, PYTHON_ATOMS, is_fixed
 
-Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+Call = tuple[Any, Args, Kwargs]
 """A function, its positional arguments and its keywords."""
 MOST_STATIC_ELEMENTS = 64
 """A captured table of integers up to this size may give shapes. Each replay compares its bytes."""
@@ -58,7 +60,10 @@ def _print_options(*_: Any) -> str | None:
 
 
 class Foreign(Exception):
-    """What is about to be done is not modelled. None of it has been done yet."""
+    """What is about to be done is not modelled. None of it has been done yet.
+
+    The unwatched code runs after the `except` block, so that its errors have no `__context__`.
+    """
 
 
 class Watcher:
@@ -77,7 +82,7 @@ class Watcher:
         self._given: dict[int, Traced] = {}
         self._resumption: weakref.ref[Any] | None = None
 
-    def resolve(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def resolve(self, function: Any, args: Args, kwargs: Kwargs) -> Call:
         """What to call in the place of a call that watched code makes. See `calls`."""
         raise NotImplementedError
 
@@ -157,10 +162,8 @@ class Watcher:
         elif issubclass(kind, _SUBCLASSED_DATA) and not self.guards.adds_special_methods(kind):
             if issubclass(kind, enum.Enum):
                 self.prepared(self.field_of(value, "_value_"), depth + 1)
-            if (
-                not issubclass(kind, tuple)
-                or (items := self._prepared_items(value, depth)) is value
-            ):
+            items = self._prepared_items(value, depth) if issubclass(kind, tuple) else value
+            if items is value:
                 return value
             if not kind.__dictoffset__:
                 return tuple.__new__(kind, items)
@@ -175,7 +178,7 @@ class Watcher:
         prepared = [self.prepared(item, depth + 1) for item in items]
         return items if all(new is old for new, old in zip(prepared, items)) else prepared
 
-    def for_numpy(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    def for_numpy(self, args: Args, kwargs: Kwargs) -> tuple[Any, Any]:
         """Prepared as the arguments of a call whose result a replay may take for a constant."""
         args, kwargs = self.prepared(args), self.prepared(kwargs) if kwargs else kwargs
         if not DIRECT.issuperset(map(type, args)):  # A named tuple is an index like any tuple.
@@ -243,7 +246,7 @@ class Watcher:
             reason = f"code that {what} after a differentiated value was stored outside the call"
             self.recorder.refuse_loss(reason, written)
 
-    def _plain_arguments(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _plain_call(self, name: str, function: Any, args: Args, kwargs: Kwargs) -> partial[Any]:
         recorder, reason, handed = self.recorder, f"{name}, which is not watched,", list[Traced]()
         self._before_unwatched(f"calls {name}")
 
@@ -257,33 +260,27 @@ class Watcher:
             handed.append(checked(value))
             return value._as_numpy_gives(owner.hand_over(value, name))
 
-        call = self.escapes.replaced(
-            (tuple(args), kwargs), plain_unless_lazy, checked if recorder.tapes else None
-        )
+        given, on_plain = (function, *args), checked if recorder.tapes else None
+        plain, named = self.escapes.replaced((given, kwargs), plain_unless_lazy, on_plain)
         if handed:
             recorder.count_fallback(name)
-        recorder.settle(name, any(type(x) in PLAIN_ARRAYS for x in (*args, *kwargs.values())))
-        return call
+        recorder.settle(name, any(type(x) in PLAIN_ARRAYS for x in (*given, *kwargs.values())))
+        return partial(operator.call, *plain, **named)
 
-    def opaque(
-        self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> Any:
+    def opaque(self, name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run it on plain arrays, exactly as without `jit`."""
-        (function, *args), kwargs = self._plain_arguments(name, (function, *args), kwargs)
+        call = self._plain_call(name, function, args, kwargs)
         with Unrecorded():
-            return function(*args, **kwargs)
+            return call()
 
-    def opaque_call(
-        self, name: str, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> Callable[[], Any]:
+    def opaque_call(self, name: str, function: Any, /, *args: Any, **kwargs: Any) -> partial[Any]:
         """Like `opaque`, but for the user's frame to call at once, and then to drop.
 
         Loggers and debuggers look at their caller, so no frame of ours may lie between. Recording
         stops here, and goes on when the callable dies, whether it has returned or raised. That
         takes no Python code, in which an interrupt would be lost.
         """
-        (function, *args), kwargs = self._plain_arguments(name, (function, *args), kwargs)
-        call, thread = partial(function, *args, **kwargs), vars(state)
+        call, thread = self._plain_call(name, function, args, kwargs), vars(state)
         resume = map(thread.update, [{"recorder": self.recorder, "watcher": self}])
         self._resumption = weakref.ref(call, partial(next, resume))
         thread.update(recorder=None, watcher=None)

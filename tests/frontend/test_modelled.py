@@ -139,6 +139,27 @@ def test_a_function_with_another_instruction_runs_as_it_is():
     assert jitted.stats.replays == 0 and "not watched" in str(jitted.stats)
 
 
+@pytest.mark.parametrize("value", [None, 5, [1]])
+def test_calling_what_is_not_callable_raises_pythons_error(value):
+    with pytest.raises(TypeError, match=f"'{type(value).__name__}' object is not callable"):
+        mw.jit(lambda x: value(x))(np.ones(1))
+
+
+def test_a_generator_that_outlives_the_call_yields_what_python_would():
+    def numbers(x):
+        total, turned = x.sum(), 1j * x.sum()
+        yield
+        yield turned
+        yield from (total, turned)
+
+    def started(x):
+        next(rest := numbers(x))
+        return rest
+
+    found, expected = list(mw.jit(started)(np.ones(3))), list(started(np.ones(3)))
+    assert found == expected and list(map(type, found)) == list(map(type, expected))
+
+
 def test_a_changed_builtin_or_module_is_seen(monkeypatch):
     def f(x):
         import pluggable
