@@ -1,7 +1,5 @@
 """`mw.vectorize`."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import inspect
@@ -22,7 +20,7 @@ from .gufunc import program
 from .gufunc.captured import Captured
 from .gufunc.core import GENERATOR_FIELDS, ArgumentKind, Core, Gufunc
 from .gufunc.options import Options, checked_options
-from .gufunc.shapes import InPython, Solution, solve
+from .gufunc.shapes import Branches, Solution, solve
 from .jit import Jitted, name_leading_to
 from .numpy.active import current, state
 from .numpy.dispatch import dispatch
@@ -93,7 +91,7 @@ class _Calls(Callee):
         core, size = self.core_for(kinds), named.get("size")
         given = {name: operator.index(named[name]) for name in self.options.open_dims}
         stated = None if size is None else integers(size)
-        return core, solve(core, [x.shape for x in arrays], stated, given, InPython())
+        return core, solve(core, [x.shape for x in arrays], stated, given, Branches())
 
     def _homes(self, core: Core, solution: Solution, args: Sequence[Any], out: Any) -> list[Any]:
         """For each result, the array that receives it, or None."""
@@ -109,9 +107,8 @@ class _Calls(Callee):
         for number, (home, shape, dtype) in enumerate(zip(homes, solution.results, core.dtypes)):
             if home is None:
                 continue
-            if not isinstance(home, np.ndarray | ShardedArray) or not np.can_cast(
-                dtype, home.dtype, "same_kind"
-            ):
+            is_array = isinstance(home, np.ndarray | ShardedArray)
+            if not is_array or not np.can_cast(dtype, home.dtype, "same_kind"):
                 raise TypeError(
                     f"output {number} must be written to an array that can hold {dtype}"
                 )
@@ -131,10 +128,8 @@ class _Calls(Callee):
         for home, result in zip(homes, results):
             if home is not None:
                 home[...] = result
-        results = [
-            x[()] if home is None and not x.ndim else x if home is None else home
-            for home, x in zip(homes, results)
-        ]
+        results = [x if x.ndim else x[()] for x in results]
+        results = [x if home is None else home for home, x in zip(homes, results)]
         return tuple(results) if core.gives_tuple else results[0]
 
     def recorded(self, *args: Any, **named: Any) -> Any:
@@ -142,10 +137,8 @@ class _Calls(Callee):
             raise Unsupported  # Its draws must keep their order among the program's others.
         recorder, values = current(), list(map(lift, args))
         core, solution = self._solved(values, args, named)
-        homes = [
-            None if x is None else writable(x)
-            for x in self._homes(core, solution, args, named.get("out"))
-        ]
+        homes = self._homes(core, solution, args, named.get("out"))
+        homes = [None if home is None else writable(home) for home in homes]
         if not _carries_batch(core, values, solution):
             values = _with_batch(core, values, solution)
         call = typed_op("vectorize", (), core.dtypes[0], (("core", core),))
@@ -272,6 +265,5 @@ def vectorize(
     name each core dimension that only outputs have.
     """
     settings = (signature, otypes, whole, in_broadcast, out_broadcast, reduce, in_place)
-    return (
-        functools.partial(Vectorized, settings=settings) if fn is None else Vectorized(fn, settings)
-    )
+    decorate = functools.partial(Vectorized, settings=settings)
+    return decorate if fn is None else decorate(fn)

@@ -88,11 +88,9 @@ def _array_type(dtype: DType, rank: int, readonly: bool = False) -> Any:
 def _input_type(kind: ArgumentKind, dims: Dims, is_overwritten: bool) -> Any:
     if kind.is_generator:
         return GENERATOR
-    return (
-        _array_type(kind.dtype, len(dims), not is_overwritten)
-        if dims
-        else numba.from_dtype(kind.dtype)
-    )
+    if not dims:
+        return numba.from_dtype(kind.dtype)
+    return _array_type(kind.dtype, len(dims), readonly=not is_overwritten)
 
 
 def _returned(options: Options, returned: Any) -> tuple[tuple[Dims, ...], list[DType]]:
@@ -169,10 +167,7 @@ def _source(core: Core, main: Overload, given: Sequence[NumbaType]) -> str:
 @with_compiler_lock
 def compile_core(dispatcher: Any, options: Options, kinds: tuple[ArgumentKind, ...]) -> Core:
     inputs, overwritten = _inputs(options, kinds), {source for _, source in options.in_place}
-    given = [
-        _input_type(kind, dims, n in overwritten)
-        for n, (kind, dims) in enumerate(zip(kinds, inputs))
-    ]
+    given = [_input_type(kind, inputs[n], n in overwritten) for n, kind in enumerate(kinds)]
     if options.fills_outputs:
         assert options.signature is not None
         outputs = options.signature.outputs

@@ -1,14 +1,12 @@
 """A core, the function for one element of a batch, compiled for one list of argument types."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from ...dialects.support.cores import CoreSignature, source_may_fail
+from ...dialects.support.cores import CoreSignature, Dims, source_may_fail
 from ...dialects.support.dtypes import DType
 from .options import BroadcastFlags, Options
 
@@ -32,6 +30,11 @@ class ArgumentKind(NamedTuple):
     is_generator: bool = False
 
 
+def core_shape(names: Dims, dims: Mapping[str, Any]) -> list[Any]:
+    """The lengths of an operand's core dimensions, each of which is a number or a name."""
+    return [name if isinstance(name, int) else dims[name] for name in names]
+
+
 @dataclass(eq=False, repr=False)
 class Core:
     options: Options
@@ -52,6 +55,14 @@ class Core:
     @cached_property
     def outputs(self) -> list[tuple[BroadcastFlags | None, str]]:
         return self.options.per_output(len(self.dtypes))
+
+    def output_shapes(self, batch: Sequence[Any], dims: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+        """An output has length 1 along the batch axes where it accumulates."""
+        shapes: list[tuple[Any, ...]] = []
+        for (flags, _), names in zip(self.outputs, self.signature.outputs):
+            leading = (1 if flags and flags[axis] else n for axis, n in enumerate(batch))
+            shapes.append((*leading, *core_shape(names, dims)))
+        return shapes
 
     @cached_property
     def _identity(self) -> str:

@@ -9,12 +9,12 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from ...dialects.kernel.apply import core_type
 from ...dialects.support.building import OpBuilder
 from ...dialects.support.cores import FROM_NUMBA_MARK, SOURCE
-from ...dialects.support.extents import Extent, symbol
+from ...dialects.support.extents import symbol
 from ...dialects.support.shaped import tensor_type
 from ...dialects.support.syntax import ExtentsAttr, NumbersAttr, WordsAttr
 from ...dialects.trace import ops as trace
 from ...dialects.trace.vectorize import VectorizeOp
-from .core import Core
+from .core import Core, core_shape
 
 
 class CoreCalls:
@@ -27,12 +27,10 @@ class CoreCalls:
     def _name(self, core: Core, build: OpBuilder) -> SymbolRefAttr:
         if core not in self.declarations:
             stem = "".join(c if c.isascii() and c.isalnum() else "_" for c in core.options.name)
-            type_ = core_type(
-                [*(kind.dtype for kind in core.kinds), *core.dtypes], len(core.signature.names)
-            )
-            declaration = func.FuncOp(
-                self._fresh(f"{stem}.{len(self.declarations)}"), type_, Region(), "private"
-            )
+            name = self._fresh(f"{stem}.{len(self.declarations)}")
+            dtypes = [*(kind.dtype for kind in core.kinds), *core.dtypes]
+            type_ = core_type(dtypes, len(core.signature.names))
+            declaration = func.FuncOp(name, type_, Region(), "private")
             declaration.attributes |= {SOURCE: StringAttr(core.source), FROM_NUMBA_MARK: UnitAttr()}
             declaration.location, self.declarations[core] = build.location, declaration
         return SymbolRefAttr(self.declarations[core].sym_name)
@@ -60,30 +58,16 @@ def general_module(core: Core, ranks: Sequence[int], rank: int) -> ModuleOp:
     """
     block, calls = Block(), CoreCalls()
     build, batch = OpBuilder(block), tuple(symbol(f"batch{axis}") for axis in range(rank))
-
-    def lengths(dims: Sequence[str | int]) -> list[Extent]:
-        return [dim if isinstance(dim, int) else symbol(f"dim_{dim}") for dim in dims]
-
+    dims = {name: symbol(f"dim_{name}") for name in core.signature.names}
     operands: list[SSAValue] = []
-    for number, (kind, dims, axes) in enumerate(zip(core.kinds, core.signature.inputs, ranks)):
-        rows = block.insert_arg(
-            tensor_type((symbol(f"rows{number}"), *lengths(dims)), kind.dtype), number
-        )
-        strides = [0] * (rank - axes) + [symbol(f"stride{number}_{axis}") for axis in range(axes)]
-        type_ = tensor_type((*batch, *lengths(dims)), kind.dtype)
-        operands.append(
-            build.value(trace.StridedOp, (rows,), type_, strides=ExtentsAttr(tuple(strides)))
-        )
-    types = [
-        tensor_type(
-            (
-                *(1 if flag else n for flag, n in zip(pattern or [False] * rank, batch)),
-                *lengths(dims),
-            ),
-            dtype,
-        )
-        for (pattern, _), dims, dtype in zip(core.outputs, core.signature.outputs, core.dtypes)
-    ]
+    for number, (kind, names, axes) in enumerate(zip(core.kinds, core.signature.inputs, ranks)):
+        inner = core_shape(names, dims)
+        rows = block.insert_arg(tensor_type((symbol(f"rows{number}"), *inner), kind.dtype), number)
+        steps = [symbol(f"stride{number}_{axis}") for axis in range(axes)]
+        strides = ExtentsAttr((*[0] * (rank - axes), *steps))
+        type_ = tensor_type((*batch, *inner), kind.dtype)
+        operands.append(build.value(trace.StridedOp, (rows,), type_, strides=strides))
+    types = list(map(tensor_type, core.output_shapes(batch, dims), core.dtypes))
     build.create(func.ReturnOp, calls.call(build, core, operands, types))
     function = func.FuncOp("main", (block.arg_types, types), Region(block))
     return ModuleOp([*calls.declarations.values(), function])

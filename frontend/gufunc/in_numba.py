@@ -27,7 +27,7 @@ from ...runtime.thread_pool import share_threads
 from .core import GENERATOR_FIELDS, ArgumentKind, Core
 from .options import Options
 from .program import batch_ranks, general_program, symbols_for
-from .shapes import InPython, Length, Shape, solve
+from .shapes import Branches, Length, Shape, solve
 
 CoreFor = Callable[[tuple[ArgumentKind, ...]], Core]
 
@@ -51,7 +51,7 @@ class _Word:
     __radd__, __rmul__, __rand__, __hash__ = __add__, __mul__, __and__, object.__hash__
 
 
-class _Call(Evaluator[Length]):
+class _Call(Evaluator[Length], Branches):
     """Generates one call. It also evaluates extents, and is the `Branches` of the checks."""
 
     def __init__(self, emit: Emitter) -> None:
@@ -192,19 +192,11 @@ def _typed(options: Options, core_for: CoreFor, arguments: Sequence[Any]) -> tup
         outline = solve(core, ones, stated, dict.fromkeys(options.open_dims, 1), _Unchecked())
     except (TypeError, ValueError) as error:
         raise TypingError(f"{options.name}: {error}") from None
-    program, pairs = (
-        general_program(core, batch_ranks(core, ones), len(outline.batch)),
-        dict(options.in_place),
-    )
-    elements = map(numba.from_dtype, core.dtypes)
-    wanted = [
-        inputs[pairs[k]]
-        if k in pairs
-        else types.Array(element, len(shape), "C")
-        if shape
-        else element
-        for k, (element, shape) in enumerate(zip(elements, outline.results))
-    ]
+    program = general_program(core, batch_ranks(core, ones), len(outline.batch))
+    pairs, wanted = dict(options.in_place), list[Any]()
+    for k, (element, shape) in enumerate(zip(map(numba.from_dtype, core.dtypes), outline.results)):
+        fresh = types.Array(element, len(shape), "C") if shape else element
+        wanted.append(inputs[pairs[k]] if k in pairs else fresh)
     returned = types.Tuple(wanted) if core.gives_tuple else wanted[0]
 
     def generate(context: Any, builder: Any, _: Any, values: Sequence[Any]) -> Any:
@@ -225,10 +217,10 @@ def _typed(options: Options, core_for: CoreFor, arguments: Sequence[Any]) -> tup
     return returned(*arguments), generate
 
 
-class _Unchecked(InPython):
+class _Unchecked(Branches):
     """For finding the ranks of the results."""
 
-    def refuse(self, condition: Any, message: str, found: Length, expected: Length) -> None:
+    def refuse(self, condition: Any, message: str, *_: Length) -> None:
         pass
 
 

@@ -36,11 +36,8 @@ class Options(NamedTuple):
         """The broadcast pattern and the reduction of each."""
         reductions = [self.reduce] * count if isinstance(self.reduce, str) else self.reduce
         patterns = self.out_broadcast or [None] * count
-        for name, entries in (
-            ("otypes", self.otypes),
-            ("out_broadcast", patterns),
-            ("reduce", reductions),
-        ):
+        stated = {"otypes": self.otypes, "out_broadcast": patterns, "reduce": reductions}
+        for name, entries in stated.items():
             if entries is not None and len(entries) != count:
                 raise ValueError(
                     f"{name} has {len(entries)} entries for the {count} outputs of {self.name}"
@@ -55,9 +52,8 @@ class Options(NamedTuple):
 
 def _patterns(name: str, stated: Any) -> tuple[BroadcastFlags | None, ...] | None:
     def is_pattern(entry: Any) -> bool:
-        return entry is None or (
-            isinstance(entry, tuple | list) and all(x in (0, 1) for x in entry)
-        )
+        is_flags = isinstance(entry, tuple | list) and all(x in (0, 1) for x in entry)
+        return is_flags or entry is None
 
     if stated is None:
         return None

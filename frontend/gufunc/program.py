@@ -8,7 +8,7 @@ from ...runtime.entry_point import Artifact
 from ...runtime.executable import Executable
 from ...targets.shards import Array
 from .core import Core
-from .shapes import Branches, InPython, Length, Shape
+from .shapes import Branches, Length, Shape
 
 
 def general_program(core: Core, ranks: tuple[int, ...], rank: int) -> Executable:
@@ -47,7 +47,7 @@ def symbols_for(
 def run(core: Core, arrays: Sequence[Array], batch: Shape, dims: Mapping[str, int]) -> list[Array]:
     """The results are in new memory, even those that are to overwrite an input."""
     shapes = [array.shape for array in arrays]
-    ranks, symbols = batch_ranks(core, shapes), symbols_for(core, shapes, batch, dims, InPython())
+    ranks, symbols = batch_ranks(core, shapes), symbols_for(core, shapes, batch, dims, Branches())
     rows = [x.reshape(math.prod(x.shape[:rank]), *x.shape[rank:]) for x, rank in zip(arrays, ranks)]
     return general_program(core, ranks, len(batch)).bind_alone(symbols, range(len(rows)))(rows)
 

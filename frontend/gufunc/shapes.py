@@ -1,7 +1,7 @@
 """Checks the shapes of a call and finds those of its results, in Python or in generated code."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from ...dialects.support.cores import undeclared_one
 from .core import Core
@@ -11,20 +11,13 @@ Length = Any
 Shape = tuple[Length, ...]
 
 
-class Branches(Protocol):
-    """How to act on a condition about lengths: at once in Python, or by generating code."""
+class Branches:
+    """Acts on conditions about lengths at once. Its subclass in `in_numba` generates code."""
 
-    def select(self, condition: Any, chosen: Length, other: Length) -> Length: ...
-
-    def refuse(self, condition: Any, message: str, found: Length, expected: Length, /) -> None:
-        """Raise ValueError if the condition holds."""
-
-
-class InPython:
     def select(self, condition: Any, chosen: Length, other: Length) -> Length:
         return chosen if condition else other
 
-    def refuse(self, condition: Any, message: str, found: Length, expected: Length) -> None:
+    def refuse(self, condition: Any, message: str, found: Length, expected: Length, /) -> None:
         if condition:
             raise ValueError(f"{message}: found {found}, expected {expected}")
 
@@ -37,9 +30,8 @@ class Solution(NamedTuple):
 
 def _batch_shapes(core: Core, shapes: Sequence[Shape]) -> list[Shape]:
     batches: list[Shape] = []
-    for number, (shape, dims, pattern) in enumerate(
-        zip(shapes, core.signature.inputs, core.options.in_broadcast)
-    ):
+    for number, shape in enumerate(shapes):
+        dims, pattern = core.signature.inputs[number], core.options.in_broadcast[number]
         if len(shape) < len(dims):
             raise ValueError(
                 f"input {number} has {len(shape)} dimensions, but its core has {len(dims)}"
@@ -96,19 +88,13 @@ def solve(
                 f"input {number} has the wrong length along axis {axis}, for core dimension {name}"
             )
             flow.refuse(shape[axis] != wanted, message, shape[axis], wanted)
-    results: list[Shape] = []
-    for number, ((pattern, _), names) in enumerate(zip(core.outputs, core.signature.outputs)):
+    for number, (pattern, _) in enumerate(core.outputs):
         if pattern is not None and len(pattern) != len(batch):
             raise ValueError(
                 f"the batch has {len(batch)} axes, "
                 f"but out_broadcast states {len(pattern)} for output {number}"
             )
-        leading = (
-            1 if flag else length for flag, length in zip(pattern or [False] * len(batch), batch)
-        )
-        results.append(
-            (*leading, *(name if isinstance(name, int) else dims[name] for name in names))
-        )
+    results = core.output_shapes(batch, dims)
     for output, source in core.options.in_place:
         message = f"input {source} is overwritten by output {output}, and so must have its shape"
         if len(shapes[source]) != len(results[output]):
