@@ -4,60 +4,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .dialects.dist.builder import DistBuilder
-    from .dialects.support.errors import CompileError
-    from .frontend.annotations import redistribute, shard
-    from .frontend.collectives import Collectives
-    from .frontend.files import load, save
-    from .frontend.grad import custom_vjp, grad, recompute, stop_gradient, value_and_grad, vjp
-    from .frontend.jit import jit
-    from .frontend.lazy import lazy, tracing
-    from .frontend.per_shard import per_shard
-    from .frontend.plans.language import ChunkProgram
-    from .frontend.plans.plan import Plan
-    from .frontend.strategies import data_parallel, fsdp, tensor_parallel
-    from .frontend.traces import Trace, find_nan
-    from .frontend.transforms.executors import Executor
-    from .frontend.transforms.substitution import Substitution
-    from .frontend.vectorize import vectorize
-    from .runtime.meshes import Mesh
-    from .runtime.profile import profile
-    from .runtime.sharded import ShardedArray, distribute, from_shard
-
-__all__ = [
-    "ChunkProgram",
-    "Collectives",
-    "CompileError",
-    "DistBuilder",
-    "Executor",
-    "Mesh",
-    "Plan",
-    "ShardedArray",
-    "Substitution",
-    "Trace",
-    "custom_vjp",
-    "data_parallel",
-    "distribute",
-    "find_nan",
-    "from_shard",
-    "fsdp",
-    "grad",
-    "jit",
-    "lazy",
-    "load",
-    "per_shard",
-    "profile",
-    "recompute",
-    "redistribute",
-    "save",
-    "shard",
-    "stop_gradient",
-    "tensor_parallel",
-    "tracing",
-    "value_and_grad",
-    "vectorize",
-    "vjp",
-]
+    from .dialects.dist.builder import DistBuilder as DistBuilder
+    from .dialects.support.errors import CompileError as CompileError
+    from .frontend.annotations import redistribute as redistribute
+    from .frontend.annotations import shard as shard
+    from .frontend.collectives import Collectives as Collectives
+    from .frontend.files import load as load
+    from .frontend.files import save as save
+    from .frontend.grad import custom_vjp as custom_vjp
+    from .frontend.grad import grad as grad
+    from .frontend.grad import recompute as recompute
+    from .frontend.grad import stop_gradient as stop_gradient
+    from .frontend.grad import value_and_grad as value_and_grad
+    from .frontend.grad import vjp as vjp
+    from .frontend.jit import jit as jit
+    from .frontend.lazy import lazy as lazy
+    from .frontend.lazy import tracing as tracing
+    from .frontend.per_shard import per_shard as per_shard
+    from .frontend.plans.language import ChunkProgram as ChunkProgram
+    from .frontend.plans.plan import Plan as Plan
+    from .frontend.strategies import data_parallel as data_parallel
+    from .frontend.strategies import fsdp as fsdp
+    from .frontend.strategies import tensor_parallel as tensor_parallel
+    from .frontend.traces import Trace as Trace
+    from .frontend.traces import find_nan as find_nan
+    from .frontend.transforms.executors import Executor as Executor
+    from .frontend.transforms.substitution import Substitution as Substitution
+    from .frontend.vectorize import vectorize as vectorize
+    from .runtime.meshes import Mesh as Mesh
+    from .runtime.profile import profile as profile
+    from .runtime.sharded import ShardedArray as ShardedArray
+    from .runtime.sharded import distribute as distribute
+    from .runtime.sharded import from_shard as from_shard
 
 _NAMES_BY_MODULE = {
     ".dialects.dist.builder": "DistBuilder",
@@ -81,6 +59,8 @@ _NAMES_BY_MODULE = {
     ".runtime.sharded": "ShardedArray distribute from_shard",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
+if not TYPE_CHECKING:  # Type checkers read only literal lists, and go by the imports above.
+    __all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
@@ -96,4 +76,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return sorted(_MODULES)

@@ -15,16 +15,9 @@ from ..runtime.sharded import ShardedArray
 from ..targets.shards import Array
 
 MOST_CALLS = 1024
+"""Bound calls to keep, so that a program of ever new shapes does not grow without end."""
 LEAST_POOLED_BYTES = 1 << 17
 """From this size `malloc` maps fresh pages, so results reuse the runtime's memory."""
-
-_NAMES = {
-    "allreduce": "all_reduce",
-    "allgather": "all_gather",
-    "reducescatter": "reduce_scatter",
-    "alltoall": "all_to_all",
-    "broadcast": "broadcast",
-}
 
 
 class _Call(NamedTuple):
@@ -73,19 +66,19 @@ class Collectives:
         """
         if type(x) is ShardedArray:
             return self._reduce_resident(x, out)
-        return self._run("allreduce", reduction, x, out)
+        return self._run("all_reduce", reduction, x, out)
 
     def all_gather(self, x: Any, out: Array | None = None) -> Array:
         """The arrays of all ranks, joined in their order."""
-        return self._run("allgather", None, x, out)
+        return self._run("all_gather", None, x, out)
 
     def reduce_scatter(self, x: Any, out: Array | None = None, *, reduction: str = "sum") -> Array:
         """This rank's part of the reduction, which must divide evenly."""
-        return self._run("reducescatter", reduction, x, out)
+        return self._run("reduce_scatter", reduction, x, out)
 
     def all_to_all(self, x: Any, out: Array | None = None) -> Array:
         """This rank's part of each rank's array, joined. The arrays must divide evenly."""
-        return self._run("alltoall", None, x, out)
+        return self._run("all_to_all", None, x, out)
 
     def broadcast(self, x: Any, out: Array | None = None, *, root: int = 0) -> Array:
         """The `x` of the group's rank `root`."""
@@ -99,17 +92,14 @@ class Collectives:
     def _run(self, kind: str, option: Any, x: Any, out: Array | None) -> Array:
         if type(x) is not np.ndarray:
             if isinstance(x, ShardedArray):
-                raise TypeError(f"{_NAMES[kind]} takes a rank's own array; see mw.redistribute")
+                raise TypeError(f"{kind} takes a rank's own array; see mw.redistribute")
             check_unmasked(x, "a collective")
             x = np.asarray(x)
         call = self._calls.get((kind, option, x.shape, x.dtype)) or self._bind(kind, option, x)
-        if out is None:
-            is_small = call.size < LEAST_POOLED_BYTES
-            out = (
-                np.empty(call.shape, x.dtype)
-                if is_small
-                else new_result(call.shape, x.dtype, call.size)
-            )
+        if out is None and call.size < LEAST_POOLED_BYTES:
+            out = np.empty(call.shape, x.dtype)
+        elif out is None:
+            out = new_result(call.shape, x.dtype, call.size)
         try:
             status = call.quick(x, out)
         except BaseException as error:
@@ -136,13 +126,11 @@ class Collectives:
             out[...] = result
 
     def _result_shape(self, kind: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-        if kind == "allgather":
+        if kind == "all_gather":
             return (self.size * (shape or (1,))[0], *shape[1:])
-        if kind in ("reducescatter", "alltoall") and (not shape or shape[0] % self.size):
-            raise ValueError(
-                f"{_NAMES[kind]} cannot cut the shape {shape} evenly among {self.size} ranks"
-            )
-        return (shape[0] // self.size, *shape[1:]) if kind == "reducescatter" else shape
+        if kind in ("reduce_scatter", "all_to_all") and (not shape or shape[0] % self.size):
+            raise ValueError(f"{kind} cannot cut the shape {shape} evenly among {self.size} ranks")
+        return (shape[0] // self.size, *shape[1:]) if kind == "reduce_scatter" else shape
 
     def _bound(self, kind: str, option: Any, x: Array, what: str, is_resident: bool) -> _Call:
         reduction, root = (None, option) if kind == "broadcast" else (option, None)
@@ -151,7 +139,7 @@ class Collectives:
         if root is not None and not 0 <= root < self.size:
             raise ValueError(f"root {root} is not one of the group's {self.size} ranks")
         if x.dtype.hasobject or (reduction and not compiles(x.dtype.newbyteorder("="))):
-            raise TypeError(f"{_NAMES[kind]} cannot take an array of {x.dtype}")
+            raise TypeError(f"{kind} cannot take an array of {x.dtype}")
         shape = self._result_shape(kind, x.shape)
         size = math.prod(shape) * x.dtype.itemsize
         if self.size == 1:
@@ -161,18 +149,17 @@ class Collectives:
         from ..runtime.mpi.direct import Operation, bind
 
         grid = Mesh(self._mesh.shape, devices=self._mesh.devices)
-        operation = Operation(kind, grid, self._axes, x.dtype, reduction, root)
+        operation = Operation(kind.replace("_", ""), grid, self._axes, x.dtype, reduction, root)
         detail = "" if option is None else f" ({option})"
-        description = f"{_NAMES[kind]}{detail} of {what} along axes {self._axes} of {grid}"
-        return _Call(
-            *bind(operation, (x.shape, shape), self._world, description, is_resident), shape, size
-        )
+        description = f"{kind}{detail} of {what} along axes {self._axes} of {grid}"
+        quick, finish = bind(operation, (x.shape, shape), self._world, description, is_resident)
+        return _Call(quick, finish, shape, size)
 
     def _in_numpy(self, kind: str, reduction: str) -> Any:
         """For what has no native reduction."""
 
         def finish(x: Array, out: Array, status: int) -> None:
-            moved = self.all_gather(x[None]) if kind == "allreduce" else self.all_to_all(x)
+            moved = self.all_gather(x[None]) if kind == "all_reduce" else self.all_to_all(x)
             with np.errstate(all="ignore"):
                 out[...] = reduce(REDUCTIONS[reduction], moved.reshape(self.size, *out.shape))
 
@@ -197,7 +184,7 @@ class Collectives:
                 f"the array must be partial along axes {self._axes}, not '{placement}'"
             )
         what = f"{shard.dtype}{list(x.shape)} as '{placement}'"
-        call = self._bound("allreduce", placement.reduction, shard, what, is_resident=True)
+        call = self._bound("all_reduce", placement.reduction, shard, what, is_resident=True)
         call = call._replace(placement=placement.with_entry(self._axes, None), mesh=x.mesh)
         return self._remember((placement, x.shape, shard.dtype, id(x.mesh)), call)
 

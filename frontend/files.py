@@ -65,9 +65,8 @@ def _in_long_runs(array: ShardedArray) -> ShardedArray:
     )
     if placement.reduction is None and not is_scattered:
         return array
-    leading = next(
-        (dim for dim, size in enumerate(shape) if size >= mesh.size), 0 if shape else None
-    )
+    long_enough = (dim for dim, size in enumerate(shape) if size >= mesh.size)
+    leading = next(long_enough, 0 if shape else None)
     return _mover(mesh, Placement((leading,) * len(mesh.shape)))(array)
 
 

@@ -1,7 +1,5 @@
 """`mw.grad` and its kin."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -90,7 +88,7 @@ class Vjp(Wrapper):
         self, function: Callable[..., Any], name: str, argnums: Sequence[int] | None, has_aux: bool
     ) -> None:
         super().__init__(function, name)
-        self._name, self._argnums, self._has_aux = name, argnums, has_aux
+        self._argnums, self._has_aux = argnums, has_aux
         self._parameters: list[str] = []
         with suppress(TypeError, ValueError):
             listed = signature_of(function).parameters.values()
@@ -101,9 +99,9 @@ class Vjp(Wrapper):
             return list(range(count))
         if outside := [n for n in self._argnums if not -count <= n < count]:
             message = f"argnums has {outside[0]}, but the call has {count} positional arguments"
-            raise user_error(TypeError, f"{self._name}: {message}")
+            raise user_error(TypeError, f"{self._kind}: {message}")
         if len(positions := [n % count for n in self._argnums]) > len(set(positions)):
-            raise user_error(ValueError, f"{self._name}: argnums repeats an argument")
+            raise user_error(ValueError, f"{self._kind}: argnums repeats an argument")
         return positions
 
     def _alone(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -146,11 +144,11 @@ class Grad(Vjp):
         if not isinstance(slot, GradientSlot) or slot.shape or slot.dtype.kind == "c":
             is_array = hasattr(value, "dtype")
             found = f"{value.dtype} of shape {value.shape}" if is_array else type(value).__name__
-            message = f"{self._name} needs a function that gives one real float, not {found}"
+            message = f"{self._kind} needs a function that gives one real float, not {found}"
             raise user_error(TypeError, f"{message}; see has_aux and mw.vjp")
         gradients = pullback(slot.dtype.type(1))
         gradients = gradients[0] if self._is_one else gradients
-        if self._name == "grad":
+        if self._kind == "grad":
             return (gradients, aux) if self._has_aux else gradients
         return (value, aux) if self._has_aux else value, gradients
 

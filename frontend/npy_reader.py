@@ -81,8 +81,9 @@ class NpyReader:
         elif row_bytes > 8 * SHORTEST_RUN:
             for row in range(len(part)):
                 self._read(part[row], shape[1:], tuple(inner), at + row * row_bytes)
-        else:
-            for first in range(0, len(part), step := max(BLOCK_BYTES // 16 // row_bytes, 1)):
+        else:  # Short rows are read whole, many in one system call, and are cut in a small buffer.
+            step = max(BLOCK_BYTES // 16 // row_bytes, 1)
+            for first in range(0, len(part), step):
                 block = np.empty((min(step, len(part) - first), *shape[1:]), part.dtype)
                 self._fill(block, at + first * row_bytes)
                 part[first : first + step] = block[:, *inner]

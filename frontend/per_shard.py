@@ -1,7 +1,5 @@
 """`mw.per_shard`: functions that see one rank's shards, and call collectives themselves."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence

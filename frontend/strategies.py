@@ -1,7 +1,5 @@
 """Placements for a whole training step, chosen by the names and shapes of its arrays."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

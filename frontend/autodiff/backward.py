@@ -1,7 +1,5 @@
 """Runs a function under a tape, and chains the pullbacks of its pieces and custom rules."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -66,9 +64,8 @@ def slots_for(watcher: Watcher, tree: Any, tapes: Sequence[Tape]) -> Any:
         if not has_gradient(leaf):
             return None
         value = fresh_copy(watcher, leaf)
-        return GradientSlot(
-            value.shape, value.dtype, {id(tape): tape.origin(value) for tape in tapes}
-        )
+        origins = {id(tape): tape.origin(value) for tape in tapes}
+        return GradientSlot(value.shape, value.dtype, origins)
 
     return map_leaves(slot, tree)
 
@@ -208,9 +205,8 @@ class Backward:
         with strong_zeros(recorder, leaves):
             gradients = self.watcher.call(rule.pullback, cotangents)
         is_listed = type(gradients) in (tuple, list) and len(gradients) == 1
-        is_bare = len(rule.arguments) == 1 and not (
-            is_listed and type(rule.arguments[0]) not in (tuple, list)
-        )
+        is_single = len(rule.arguments) == 1
+        is_bare = is_single and (not is_listed or type(rule.arguments[0]) in (tuple, list))
         what = f"what the pullback of {rule.name} gives"
         if gradients is None:
             raise user_error(TypeError, f"the pullback of {rule.name} has returned nothing")

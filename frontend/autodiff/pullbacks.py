@@ -99,11 +99,11 @@ def pulled_back(
         return {}
     seeds = [recorder.node(cotangent) for cotangent in cotangents.values()]
     # An outer tape must find the forward steps in the same piece as their pullback.
-    if is_at_hand and not (recorder.tapes or piece.recomputes):
-        is_at_hand = all(segment.steps[node][0].name in VARIABLES for node in sources)
+    may_reuse = is_at_hand and not (recorder.tapes or piece.recomputes)
+    if may_reuse and all(segment.steps[node][0].name in VARIABLES for node in sources):
+        nodes = {node: node for node in needed}
     else:
-        is_at_hand = False
-    nodes = {node: node for node in needed} if is_at_hand else _repeated(recorder, piece, needed)
+        nodes = _repeated(recorder, piece, needed)
     values, variables = ([nodes[node] for node in group] for group in (cotangents, sources))
     typed = typed_op("pullback", (), segment.types[values[0]].dtype, (("count", len(values)),))
     types = [(segment.types[node].shape, segment.types[node].dtype) for node in variables]

@@ -17,6 +17,7 @@ MOST_REPLAYS, MOST_CONSTANT_BYTES = 64, 256 * 2**20
 MOST_ALIKE = 8
 """For one quick key. They are tried in turn, so each slows a miss down."""
 MOST_AS_IT_IS = 8
+"""Kinds of calls that run unrecorded. Each call without a replay tests them all."""
 
 SETTLED, RETRY_PERIOD = 4, 16
 """After so many refusals in a row, only one call in each period prepares a replay."""
@@ -73,10 +74,8 @@ class History:
     def note_no_gain(self, guards: Guards, why: Refusal) -> None:
         """Run such calls unrecorded from now on, unless a replay may still come of them."""
         if self._refusals or self._misses > SETTLED:
-            self._as_it_is = [
-                (rereader(loosened(guards)), why),
-                *self._as_it_is[: MOST_AS_IT_IS - 1],
-            ]
+            newest = rereader(loosened(guards)), why
+            self._as_it_is = [newest, *self._as_it_is[: MOST_AS_IT_IS - 1]]
 
     def add(self, arguments: tuple[Any, ...], replay: Replay) -> None:
         """The least recently used are evicted."""

@@ -1,7 +1,5 @@
 """One call of a jitted function whose body runs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -76,11 +74,9 @@ class RecordedCall:
                 "move it with mw.distribute, or leave out mesh= to let arguments bring their own"
             )
             raise user_error(ValueError, message)
-        placement = (
-            checked_placement(text, mesh, leaf.ndim, path)
-            if text is not None and mesh is not None
-            else None
-        )
+        placement = None
+        if text is not None and mesh is not None:
+            placement = checked_placement(text, mesh, leaf.ndim, path)
         if is_traced(leaf):
             leaf = value = recorder.by_reference(leaf)
         elif position is None or leaf.dtype.hasobject:
@@ -225,9 +221,8 @@ class RecordedCall:
             entries = nodes_named(segment.steps, "input")
             inputs = {node: data for node, data in zip(entries, segment.inputs) if node in kept}
             homes = [list(inputs).index(r._entry) if r._entry in inputs else -1 for r in written]
-            return LoweredCall(
-                Job(structure, segment), arguments, [*inputs.values()], result, homes
-            )
+            job = Job(structure, segment)
+            return LoweredCall(job, arguments, [*inputs.values()], result, homes)
         finally:
             error = CompileError("this array was only lowered, and so has no value")
             abandon(recorder, live_roots(recorder.segment), error)

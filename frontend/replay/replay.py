@@ -133,11 +133,8 @@ class Replay:
         if journal.static & journal.written & journal.given:
             journal.refuse("it writes a table that steered it")
         self.reads, self._makers, self._entries = guards.reads, recipe.makers, journal.entries
-        self._given, self._slot_count, self.bytes = (
-            guards.slots,
-            journal.slot_count,
-            journal.constant_bytes,
-        )
+        self._given, self._slot_count = guards.slots, journal.slot_count
+        self.bytes = journal.constant_bytes
         self.read_again, self._distinct = rereader(guards.reads), _confusable(guards)
         # A guard that compares ids holds only while no other object can have them.
         pairs = list(zip(guards.objects[1:], guards.reads))
@@ -169,20 +166,12 @@ class Replay:
 
     def install(self, callees: Sequence[Callee], stats: Stats) -> None:
         """After a call without keywords, let these make the next such call natively."""
-        if self._simple_call is None:
+        if (call := self._simple_call) is None:
             return
-        state = (
-            errstate_token(),
-            [*warning_filters()],
-            switches.current,
-            self._simple_call.job.bind_to,
-        )
+        state = errstate_token(), [*warning_filters()], switches.current, call.job.bind_to
         if state != self._shortcut_state:
-            guards = (self.reads, self._alive)
-            self._shortcut_state, made = (
-                state,
-                make_shortcut(self._simple_call, *guards, self._distinct, stats),
-            )
+            made = make_shortcut(call, self.reads, self._alive, self._distinct, stats)
+            self._shortcut_state = state
             self._shortcuts = [made(partial(type(c)._entry, c)) for c in callees] if made else []
         for callee, shortcut in zip(callees, self._shortcuts):
             vars(callee)["_entry"] = shortcut

@@ -1,7 +1,5 @@
 """`mw.Executor`, and the pass in which executors claim ops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """An op as a mapper, a substitution or an executor sees it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -113,9 +111,8 @@ class Op(Callee):
         with Stepping(recorder, self.name):
             call = typed_op("op", (), self.dtype, (("op", self),))
             types = [(constant_shape(result), dtype_of(result)) for result in made.results]
-            nodes = recorder.segment.add_call(
-                call, recorder.site, map(recorder.node, values), types
-            )
+            inputs = map(recorder.node, values)
+            nodes = recorder.segment.add_call(call, recorder.site, inputs, types)
             return list(map(recorder.pending, nodes))
 
     def _computed(self, arrays: list[Array]) -> list[Array]:
@@ -124,9 +121,8 @@ class Op(Callee):
         types = [Shaped(array.shape, array.dtype) for array in arrays]
         stated = [Shaped(evaluate_all(s, self._sizes), d) for s, d in zip(self.shapes, self.dtypes)]
         if "callee" in self.ir.properties:
-            if types == stated and self.ir.parent is not None and can_run(self.ir):
-                return run_op(self.ir, arrays, self._sizes)
-            return self._compiled(arrays, types == stated)
+            if types != stated or self.ir.parent is None or not can_run(self.ir):
+                return self._compiled(arrays, types == stated)
         if types == stated:
             return run_op(self.ir, arrays, self._sizes)
         block = self._alone(types)

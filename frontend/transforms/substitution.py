@@ -1,7 +1,5 @@
 """`mw.Substitution`: a pass that is written as a hook for each op."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -158,10 +156,10 @@ class _Walk:
 
 
 def _followed(op: Operation, old: list[Shaped]) -> Operation:
+    """The op made again for its operands' new types, in its place."""
+    build = TraceBuilder(Builder(InsertPoint.before(op)), op.location)
     try:
-        new = retyped(
-            TraceBuilder(Builder(InsertPoint.before(op)), op.location), op, old, op.operands
-        )
+        new = retyped(build, op, old, op.operands)
     except (ValueError, TypeError) as error:
         raise refuse(op, f"{op.name}: {error}") from None
     for before, after in zip(op.results, new.results):

@@ -149,6 +149,22 @@ def test_shapes_that_no_longer_match_name_the_op():
         TRACE.retrace(floats(3, 5), {"w": W})
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.tanh(x).sum(),
+        mw.grad(lambda x: (x[1:] * x[:-1]).mean()),
+        lambda x: (x + np.nan, x * 1j, x < np.inf),
+        mw.jit(lambda x: x.sum(0), mesh=mw.Mesh(2), in_placements="S[0]"),
+    ],
+)
+def test_a_printed_trace_is_read_back(function):
+    trace = mw.Trace.of(function, x := floats(4, 3))
+    parsed = mw.Trace.parse(str(trace))
+    assert str(parsed) == str(trace)
+    assert_same(parsed(x), trace(x))
+
+
 def test_a_trace_from_text_with_symbols():
     traced = mw.Trace.parse("""
     func.func @f(%x: !trace.tensor<[n]xf32>) -> tensor<f32> {
