@@ -162,8 +162,9 @@ class Watcher:
         elif issubclass(kind, _SUBCLASSED_DATA) and not self.guards.adds_special_methods(kind):
             if issubclass(kind, enum.Enum):
                 self.prepared(self.field_of(value, "_value_"), depth + 1)
-            items = self._prepared_items(value, depth) if issubclass(kind, tuple) else value
-            if items is value:
+            if not issubclass(kind, tuple):
+                return value
+            if (items := self._prepared_items(value, depth)) is value:
                 return value
             if not kind.__dictoffset__:
                 return tuple.__new__(kind, items)
