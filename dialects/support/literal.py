@@ -50,13 +50,23 @@ class LiteralAttr(Bare[str | tuple[str, ...]]):
         return np.array([_number(word, dtype) for word in self.data], dtype).reshape(sizes)
 
 
+def _nan_word(value: Any) -> str:
+    """A NaN with a payload is written as its bits."""
+
+    def bits(number: Any) -> int:
+        return np.asarray(number).view(f"u{value.dtype.itemsize}").item()
+
+    words = {bits(_number(word, value.dtype)): word for word in ("nan", "-nan")}
+    return words.get(bits(value), f"0x{bits(value):X}")
+
+
 def _word(value: Any) -> str:
+    if kind_of(value.dtype) != "f":
+        return str(value.item()).lower()
+    if value != value:
+        return _nan_word(value)
     if is_bfloat16(value.dtype):
         value = np.float32(value)
-    if value.dtype.kind != "f":
-        return str(value.item()).lower()
-    if np.isnan(value):
-        return "-nan" if np.signbit(value) else "nan"
     if value == 0 or 1e-4 <= abs(float(value)) < 1e16:
         return np.format_float_positional(value, trim="0")
     return np.format_float_scientific(value, trim="0")
