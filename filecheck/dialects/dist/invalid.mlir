@@ -204,3 +204,11 @@ builtin.module {
     }
   }
 }
+
+// -----
+
+// A range of sizes that ends before it starts
+// expected-error@below {{func.func: dist.typical gives symbols their sizes or ranges, as in}}
+func.func @f(%x: !trace.tensor<[n]xf32>) attributes {dist.typical = {n = [64, 8]}} {
+  func.return
+}
