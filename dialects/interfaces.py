@@ -17,8 +17,6 @@ an object that the pass supplies and that a `Protocol` here describes.
 | `Bufferizable`   | its kernels                               | `Buffers`         |
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
@@ -26,7 +24,7 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import ArrayLike, NDArray
 from xdsl.ir import Attribute, Data, Operation, SSAValue
-from xdsl.irdl import IRDLOperation, traits_def, var_operand_def
+from xdsl.irdl import IRDLOperation, traits_def
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind, Resource
 
 from .kernel.builder import KernelBuilder
@@ -38,7 +36,7 @@ from .support.layouts import Exchange
 from .support.mesh import Box, Entry, Mesh
 from .support.requirements import Requirement
 from .support.shaped import dtype_of, shape_of
-from .support.syntax import ExtentAttr, ExtentsAttr, Values
+from .support.syntax import ExtentAttr, ExtentsAttr, InputsOp
 
 
 class TensorBuilder(Protocol):
@@ -92,15 +90,12 @@ def _entry(factors: Factors, factor: int, otherwise: Entry) -> Entry:
     return factors.index(factor) if factor in factors else otherwise
 
 
-class FactoredOp(IRDLOperation, ABC):
+class FactoredOp(InputsOp, ABC):
     """An op whose factors (see `FactorMap`) give its shapes and its sharding strategies.
 
     Replicating everything is always a strategy too, so sharding gathers what an op cannot split.
     Passes take the strategies from here, and ask `FactorMap.kind` why a dimension has none.
     """
-
-    inputs = var_operand_def()
-    custom_directives = (Values,)
 
     @abstractmethod
     def factor_maps(self) -> list[FactorMap]:

@@ -8,49 +8,44 @@ from .chunk.steps import Chunk
 from .coll.exchange import ExchangeOp, LayoutAttr
 from .coll.ops import GROUP_OPS, RunOp
 from .dist.calls import CallLocalOp, CallOp
-from .dist.ops import PLACING_OPS, MeshOp
-from .kernel import scalars as kernel_scalars
-from .kernel.apply import ApplyOp, InvokeOp
-from .kernel.functions import EnterOp, KernelFuncOp
-from .kernel.matmul import MatmulOp
-from .kernel.ops import LOOP_OPS, IndicesAttr
-from .kernel.ordered import ORDERED_OPS
-from .kernel.tasks import TASK_OPS
-from .kernel.tiles import TilesOp
+from .dist.ops import AnnotateOp, MeshOp, RedistributeOp, ReplicaToShardOp
+from .kernel import apply, functions, matmul, memory, ops, ordered, scalars, tasks, tiles
 from .simd.ops import Simd
 from .support.literal import LiteralAttr
 from .support.shaped import BufferType, DistTensorType, DTypeAttr, SymbolicTensorType
 from .support.syntax import ATTRIBUTES
-from .trace import scalars as trace_scalars
-from .trace.composites import COMPOSITE_OPS
+from .trace.composites import ArgReduceOp, MeanOp, SoftmaxOp, VarOp
 from .trace.gradients import GRADIENT_OPS
 from .trace.ops import PRIMITIVE_OPS
+from .trace.scalars import FromScalarOp, ItemOp
 from .trace.vectorize import VectorizeOp
 
 Trace = Dialect(
     "trace",
-    [*PRIMITIVE_OPS, *COMPOSITE_OPS, VectorizeOp, *GRADIENT_OPS, *trace_scalars.SCALAR_OPS],
+    [
+        *PRIMITIVE_OPS,
+        *(MeanOp, VarOp, SoftmaxOp, ArgReduceOp),
+        *(VectorizeOp, *GRADIENT_OPS, ItemOp, FromScalarOp),
+    ],
     [SymbolicTensorType, LiteralAttr, DTypeAttr, *ATTRIBUTES],
 )
-Dist = Dialect("dist", [MeshOp, *PLACING_OPS, CallOp, CallLocalOp], [DistTensorType])
+Dist = Dialect(
+    "dist",
+    [MeshOp, AnnotateOp, RedistributeOp, ReplicaToShardOp, CallOp, CallLocalOp],
+    [DistTensorType],
+)
 Coll = Dialect("coll", [*GROUP_OPS, ExchangeOp, RunOp], [LayoutAttr])
 Kernel = Dialect(
     "kernel",
     [
-        *LOOP_OPS,
-        MatmulOp,
-        *ORDERED_OPS,
-        ApplyOp,
-        TilesOp,
-        *TASK_OPS,
-        InvokeOp,
-        KernelFuncOp,
-        EnterOp,
-        *kernel_scalars.SCALAR_OPS,
+        *(memory.AllocOp, memory.ConstantOp, memory.ViewOp, ops.RequireOp),
+        *(ops.MapOp, ops.IndexOp, ops.ReduceOp, ops.LoadOp, ops.CheckOp, ops.YieldOp),
+        *(matmul.MatmulOp, ordered.ScanOp, ordered.ScatterOp, apply.ApplyOp, tiles.TilesOp),
+        *(tasks.LaunchOp, tasks.CallOp, tasks.GemmOp, tasks.FailOp, apply.InvokeOp),
+        *(functions.KernelFuncOp, functions.EnterOp, scalars.ReadOp, scalars.WriteOp),
     ],
-    [BufferType, IndicesAttr],
+    [BufferType, ops.IndicesAttr],
 )
-
 DIALECTS = (Trace, Dist, Coll, Kernel, Chunk, Simd)
 
 

@@ -6,14 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from xdsl.dialects import func, scf
-from xdsl.dialects.builtin import (
-    DYNAMIC_INDEX,
-    ModuleOp,
-    StringAttr,
-    TensorType,
-    VectorType,
-    i1,
-)
+from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp, StringAttr, TensorType, VectorType, i1
 from xdsl.ir import Attribute, Data, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation
 from xdsl.traits import IsolatedFromAbove
@@ -33,6 +26,7 @@ from .dist.ops import (
 )
 from .kernel.functions import EnterOp
 from .kernel.ops import IndexOp, IndicesAttr
+from .kernel.tiles import TilesOp
 from .support.control_flow import RegionOp, RegionTerminator
 from .support.errors import CompileError, Location, location_of
 from .support.extents import Expr, axis_number, loop_number, product, symbols_of, terms_of
@@ -42,10 +36,13 @@ from .support.literal import LiteralAttr
 from .support.mesh import SINGLE, Mesh
 from .support.shaped import DistTensorType, is_shaped, shaped
 from .support.sizes import ranges_at
-from .support.symbols import find_symbol, unchanging
+from .support.symbols import enclosing, find_symbol, unchanging
 from .support.syntax import format_list
 
 Locator = Callable[[Operation], Location | None]
+
+_BROKEN_ASSUMPTIONS = (LookupError, TypeError, AttributeError, AssertionError, ArithmeticError)
+"""What a verifier raises if it relies on another op, and that one is malformed."""
 
 
 def verify_module(module: ModuleOp, locate: Locator = location_of) -> None:
@@ -98,21 +95,21 @@ def _verify(op: Operation, visible: set[SSAValue], locate: Locator) -> None:
         _check_reserved(op)
     except ValueError as error:
         raise CompileError(f"{op.name}: {error}", locate(op)) from None
-    except (LookupError, TypeError, AttributeError, AssertionError, ArithmeticError):
+    except _BROKEN_ASSUMPTIONS:
         # A verifier relies on the ops around it, whose own turn comes later.
-        if (parent := op.parent_op()) is not None:
-            _verify_around(parent, locate)
+        _verify_around(op.parent_op(), locate)
         raise CompileError(
             f"{op.name} is malformed, or refers to an op that is", locate(op)
         ) from None
     visible.update(op.results)
 
 
-def _verify_around(op: Operation, locate: Locator) -> None:
-    if (parent := op.parent_op()) is not None:
-        _verify_around(parent, locate)
+def _verify_around(op: Operation | None, locate: Locator) -> None:
+    if op is None:
+        return
+    _verify_around(op.parent_op(), locate)
     try:
-        with suppress(LookupError, TypeError, AttributeError, AssertionError, ArithmeticError):
+        with suppress(*_BROKEN_ASSUMPTIONS):
             verify_op(op)
     except ValueError as error:
         raise CompileError(f"{op.name}: {error}", locate(op)) from None
@@ -162,10 +159,7 @@ def _check_reserved(op: Operation) -> None:
                 if not isinstance(attribute, IndicesAttr) and not isinstance(op, IndexOp):
                     raise ValueError(f"{name} names a kernel's loop, and only an index can use it")
             elif re.fullmatch(r"tile(0|[1-9][0-9]*)", name):
-                holder = op.parent_op()
-                while holder is not None and holder.name != "kernel.tiles":
-                    holder = holder.parent_op()
-                if holder is None:
+                if enclosing(op.parent_op(), TilesOp) is None:
                     raise ValueError(f"{name} names a tile, and belongs inside a kernel.tiles")
 
 

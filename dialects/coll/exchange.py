@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 from xdsl.dialects.builtin import UnitAttr
@@ -28,7 +29,7 @@ from ..support.mesh import (
     same_grid,
 )
 from ..support.shaped import Distributed, DistTensorType, Shaped, dtype_of, shaped
-from ..support.syntax import INPUTS, RESULT, Bare, format_list, parse_extents, parse_int, parse_list
+from ..support.syntax import INPUTS, RESULT, Bare, NumbersAttr, format_list, parse_extents
 from ..trace.cotangents import no_gradient
 from .ops import CollectiveOp
 
@@ -65,11 +66,8 @@ class LayoutAttr(Bare[StatedLayout]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> StatedLayout:
-        def numbers() -> tuple[int, ...]:
-            return parse_list(parser, lambda: parse_int(parser))
-
         tensor, has = DistTensorType.parse_parameter(parser), parser.parse_optional_keyword
-        ndim = len(tensor.tensor.shape)
+        ndim, numbers = len(tensor.tensor.shape), partial(NumbersAttr.parse_parameter, parser)
         return StatedLayout(
             tensor,
             parse_extents(parser) if has("at") else (0,) * ndim,
@@ -114,7 +112,7 @@ class ExchangeOp(CollectiveOp):
 
     name = "coll.exchange"
     KIND: ClassVar[str] = "exchange"
-    MOST_OPERANDS: ClassVar[int] = 2
+    OPERAND_COUNTS: ClassVar[tuple[int, ...]] = (1, 2)
     source = prop_def(LayoutAttr)
     target = prop_def(LayoutAttr)
     reshape = opt_prop_def(UnitAttr)
@@ -177,18 +175,12 @@ class ExchangeOp(CollectiveOp):
         source, target, reshapes = self.geometry()
         dims = source.placement.split_dims | target.placement.split_dims
         if reshapes:
-            cut = (side.shape[min(dims, default=0) :] for side in (source, target))
-            extents = [extent for shape in cut for extent in shape]
+            lists = (side.shape[min(dims, default=0) :] for side in (source, target))
         else:
             lines = (side.along(dim) for side in (source, target) for dim in dims)
-            extents = [
-                e
-                for line in lines
-                for listed in (line.shape, line.offsets, *(line.window or ()))
-                for e in listed
-            ]
+            lists = (x for line in lines for x in (line.shape, line.offsets, *(line.window or ())))
         count = group_size(find_mesh(self, self.mesh_name()), self.group_axes())
-        return count * count if symbols_of(*extents) else 0
+        return count * count if any(symbols_of(*extents) for extents in lists) else 0
 
     def check(self, mesh: Mesh) -> None:
         (source, target, reshapes), dtype = self.geometry(), dtype_of(self.result)

@@ -13,15 +13,7 @@ from typing import ClassVar
 
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, SymbolRefAttr
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.irdl import (
-    IRDLOperation,
-    irdl_op_definition,
-    prop_def,
-    result_def,
-    traits_def,
-    var_operand_def,
-    var_result_def,
-)
+from xdsl.irdl import irdl_op_definition, prop_def, result_def, traits_def, var_result_def
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind, Resource
 
 from ..dist.ops import (
@@ -52,12 +44,11 @@ from ..support.shaped import BufferType, DistTensorType, dtype_of, shape_of, sha
 from ..support.syntax import (
     INPUTS,
     RESULT,
+    InputsOp,
     NumberAttr,
     NumbersAttr,
-    Values,
     WordAttr,
     format_list,
-    verifying,
 )
 from ..trace.cotangents import coarse, wide
 from ..trace.reduction_derivatives import reduction_vjp
@@ -82,17 +73,15 @@ class MeetsOtherRanks(MemoryEffect):
         return COMMUNICATES
 
 
-class CollectiveOp(Differentiable, ABC):
+class CollectiveOp(InputsOp, Differentiable, ABC):
     """For gradients, each rank has its own cotangent, and the objective is the sum over ranks."""
 
     KIND: ClassVar[str]
     """The postcondition, as `chunk.program` names it."""
-    MOST_OPERANDS: ClassVar[int] = 1
+    OPERAND_COUNTS: ClassVar[tuple[int, ...]] = (1,)
 
-    inputs = var_operand_def()
     result = result_def()
     traits = traits_def(MeetsOtherRanks())
-    custom_directives = (Values,)
 
     @abstractmethod
     def mesh_name(self) -> str: ...
@@ -127,21 +116,18 @@ class CollectiveOp(Differentiable, ABC):
         value = self.properties.get("reduction")
         return value.data if isinstance(value, WordAttr) else None
 
-    def verify_(self) -> None:
-        with verifying():
-            if not 1 <= len(self.inputs) <= self.MOST_OPERANDS:
-                wanted = "one operand" if self.MOST_OPERANDS == 1 else "one or two operands"
-                raise ValueError(f"expected {wanted}, found {len(self.inputs)}")
-            types = (*self.operand_types, self.result.type)
-            if any(isinstance(type_, DistTensorType) for type_ in types):
-                raise ValueError("a collective works on local shapes, not on !dist.tensor")
-            if len({isinstance(type_, BufferType) for type_ in types}) > 1:
-                raise ValueError("the operand and the result must both be tensors or both buffers")
-            if len(set(map(dtype_of, types))) > 1:
-                raise ValueError("the operand and the result must have one dtype")
-            if isinstance(self.result.type, BufferType) and dtype_of(self.result).kind == "c":
-                raise ValueError("view a buffer of complex numbers as pairs of floats")
-            self.check(find_mesh(self, self.mesh_name()))
+    def validate(self) -> None:
+        self.expect_inputs(*self.OPERAND_COUNTS)
+        types = (*self.operand_types, self.result.type)
+        if any(isinstance(type_, DistTensorType) for type_ in types):
+            raise ValueError("a collective works on local shapes, not on !dist.tensor")
+        if len({isinstance(type_, BufferType) for type_ in types}) > 1:
+            raise ValueError("the operand and the result must both be tensors or both buffers")
+        if len(set(map(dtype_of, types))) > 1:
+            raise ValueError("the operand and the result must have one dtype")
+        if isinstance(self.result.type, BufferType) and dtype_of(self.result).kind == "c":
+            raise ValueError("view a buffer of complex numbers as pairs of floats")
+        self.check(find_mesh(self, self.mesh_name()))
 
 
 class GroupOp(CollectiveOp, ABC):
@@ -320,23 +306,19 @@ class ScatterOp(GroupOp):
 
 
 @irdl_op_definition
-class RunOp(IRDLOperation):
+class RunOp(InputsOp):
     """In a function that spans meshes, has the ranks of one of them call a per-rank function."""
 
     name = "coll.run"
-    inputs = var_operand_def()
     outputs = var_result_def()
     callee = prop_def(FlatSymbolRefAttrConstr)
     mesh = prop_def(FlatSymbolRefAttrConstr)
     traits = traits_def(MeetsOtherRanks())
-    custom_directives = (Values,)
     assembly_format = f"$callee `(` {INPUTS} `)` `on` $mesh attr-dict (`:` type($outputs)^)?"
 
-    def verify_(self) -> None:
-        with verifying():
-            check_stage(
-                self, self.callee, self.mesh, (*self.operands, *self.results), len(self.operands)
-            )
+    def validate(self) -> None:
+        values = (*self.operands, *self.results)
+        check_stage(self, self.callee, self.mesh, values, len(self.operands))
 
 
 def check_stage(

@@ -1,7 +1,5 @@
 """`mw.DistBuilder`: writes a module at the `dist` level from Python."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 

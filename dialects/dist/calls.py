@@ -1,19 +1,12 @@
 """The `dist` ops that call a kernel: on whole tensors, or on each rank's shards."""
 
-from __future__ import annotations
-
 from abc import ABC
 from collections.abc import Hashable, Sequence
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, SymbolRefAttr
 from xdsl.ir import Attribute, Operation
-from xdsl.irdl import (
-    irdl_op_definition,
-    opt_prop_def,
-    prop_def,
-    var_result_def,
-)
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_result_def
 from xdsl.traits import get_effects
 
 from ..interfaces import RAISES, FactoredOp, Fallible
@@ -27,7 +20,7 @@ from ..support.factors import FactorMap
 from ..support.mesh import Mesh, Placement
 from ..support.shaped import BufferType, DistTensorType, Shaped, is_shaped, shape_of, shaped
 from ..support.symbols import find_symbol
-from ..support.syntax import INPUTS, ExtentsAttr, format_list, verifying
+from ..support.syntax import INPUTS, ExtentsAttr, InputsOp, format_list
 from ..trace.ops import MatmulOp
 from .ops import (
     ConstrainingOp,
@@ -38,12 +31,11 @@ from .ops import (
     stated_placement,
 )
 
-_CALL = f"$callee `(` {INPUTS} `)` (`sizes` $sizes^)? attr-dict `:` type($outputs)"
 
-
-class _CallingOp(Fallible, ABC):
+class _CallingOp(InputsOp, Fallible, ABC):
     callee = prop_def(FlatSymbolRefAttrConstr)
     sizes = opt_prop_def(ExtentsAttr)
+    assembly_format = f"$callee `(` {INPUTS} `)` (`sizes` $sizes^)? attr-dict `:` type($outputs)"
 
     def runtime_check(self) -> Hashable:
         """Collectives in the callee are no effect here, where one op stands for all ranks."""
@@ -136,7 +128,6 @@ class CallOp(FactoredOp, _CallingOp):
 
     name = "dist.call"
     outputs = var_result_def()
-    assembly_format = _CALL
 
     def bound_kernel(self, name: str) -> KernelFuncOp | None:
         """A copy of the kernel for just this call's shapes and sizes. None for a core."""
@@ -152,9 +143,8 @@ class CallOp(FactoredOp, _CallingOp):
         operands = tuple((None,) * len(shape_of(x)) for x in self.operands)
         return [FactorMap(operands, (None,) * len(shape_of(x))) for x in self.results]
 
-    def verify_(self) -> None:
-        with verifying():
-            _check_call(self, list(map(shaped, (*self.operands, *self.results))))
+    def validate(self) -> None:
+        _check_call(self, list(map(shaped, (*self.operands, *self.results))))
 
 
 @irdl_op_definition
@@ -166,24 +156,22 @@ class CallLocalOp(ConstrainingOp, _CallingOp):
 
     name = "dist.call_local"
     outputs = var_result_def(DistTensorType)
-    assembly_format = _CALL
 
     def operand_placements(self, mesh: Mesh) -> list[Placement]:
         return [stated_placement(x) or Placement.replicated(mesh) for x in self.inputs]
 
-    def verify_(self) -> None:
-        with verifying():
-            types = (*self.operand_types, *self.result_types)
-            used = [t.data.mesh for t in types if isinstance(t, DistTensorType)]
-            used += [
-                name.string_value()
-                for op in find_callee(self).walk()
-                if isinstance(name := op.properties.get("mesh"), SymbolRefAttr)
-            ]
-            if len({mesh_name(self, name) for name in used}) != 1:
-                raise ValueError("the operands, the results and the callee must share one mesh")
-            mesh = find_mesh(self, used[0])
-            _check_call(self, [local_shaped(type_, self, mesh) for type_ in types])
+    def validate(self) -> None:
+        types = (*self.operand_types, *self.result_types)
+        used = [t.data.mesh for t in types if isinstance(t, DistTensorType)]
+        used += [
+            name.string_value()
+            for op in find_callee(self).walk()
+            if isinstance(name := op.properties.get("mesh"), SymbolRefAttr)
+        ]
+        if len({mesh_name(self, name) for name in used}) != 1:
+            raise ValueError("the operands, the results and the callee must share one mesh")
+        mesh = find_mesh(self, used[0])
+        _check_call(self, [local_shaped(type_, self, mesh) for type_ in types])
 
 
 def multiply_adds(op: Operation) -> Extent:

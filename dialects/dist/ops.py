@@ -17,15 +17,7 @@ from xdsl.dialects.builtin import (
     SymbolRefAttr,
 )
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.irdl import (
-    IRDLOperation,
-    irdl_op_definition,
-    opt_prop_def,
-    prop_def,
-    result_def,
-    traits_def,
-    var_operand_def,
-)
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, result_def, traits_def
 from xdsl.traits import Pure, SymbolOpInterface
 
 from ..interfaces import Cotangent, Differentiable, Mask, TensorBuilder
@@ -39,8 +31,8 @@ from ..support.shaped import (
     placement_of,
     shaped,
 )
-from ..support.symbols import find_symbol, outermost
-from ..support.syntax import INPUTS, RESULT, NumberAttr, NumbersAttr, Values, verifying
+from ..support.symbols import enclosing, find_symbol, outermost
+from ..support.syntax import INPUTS, RESULT, InputsOp, NumberAttr, NumbersAttr, ValidatedOp
 from ..trace.cotangents import coarse
 from ..trace.windows import WindowCotangent
 
@@ -52,7 +44,7 @@ RANKS = "dist.ranks"
 
 
 @irdl_op_definition
-class MeshOp(IRDLOperation):
+class MeshOp(ValidatedOp):
     """A grid of ranks: `dist.mesh @mesh [2, 2] names ["x", "y"] devices [4, 5, 6, 7]`."""
 
     name = "dist.mesh"
@@ -80,9 +72,8 @@ class MeshOp(IRDLOperation):
         names = None if self.names is None else [name.data for name in self.names]
         return Mesh(self.shape.data, names, None if self.devices is None else self.devices.data)
 
-    def verify_(self) -> None:
-        with verifying():
-            _ = self.mesh
+    def validate(self) -> None:
+        _ = self.mesh
 
 
 def declared_meshes(op: Operation) -> list[MeshOp]:
@@ -124,9 +115,8 @@ def mesh_name(op: Operation, name: str) -> str:
 
 def spanned_mesh(op: Operation | None) -> str | None:
     """The `dist.ranks` of the function that is or holds the op."""
-    while op is not None and not isinstance(op, func.FuncOp):
-        op = op.parent_op()
-    stated = None if op is None else op.attributes.get(RANKS)
+    function = enclosing(op, func.FuncOp)
+    stated = None if function is None else function.attributes.get(RANKS)
     if stated is not None and not isinstance(stated, SymbolRefAttr):
         raise ValueError(f"{RANKS} must name a mesh")
     return None if stated is None else stated.string_value()
@@ -156,13 +146,11 @@ def stated_placement(value: SSAValue) -> Placement | None:
     return value.type.data.placement if isinstance(value.type, DistTensorType) else None
 
 
-class ConstrainingOp(IRDLOperation, ABC):
+class ConstrainingOp(InputsOp, ABC):
     """An op that leaves sharding no choice. Its results lie as their types state."""
 
     PROPAGATES: ClassVar[bool] = True
     """Whether earlier ops may be split so as to give the operands as it takes them."""
-    inputs = var_operand_def()
-    custom_directives = (Values,)
 
     @abstractmethod
     def operand_placements(self, mesh: Mesh) -> list[Placement]: ...
@@ -193,17 +181,17 @@ class PlacingOp(ConstrainingOp, Differentiable, ABC):
 
     result = result_def(DistTensorType)
     traits = traits_def(Pure())
+    assembly_format = f"{INPUTS} {RESULT}"
 
     def operand_placements(self, mesh: Mesh) -> list[Placement]:
         return [placement_of(self.result)]
 
-    def verify_(self) -> None:
-        with verifying():
-            if len(self.inputs) != 1 or isinstance(self.inputs[0].type, BufferType):
-                raise ValueError("expected one tensor operand")
-            old, new = shaped(self.inputs[0]), shaped(self.result)
-            if old != new:
-                raise ValueError(f"the operand is {old}, so the result cannot be {new}")
+    def validate(self) -> None:
+        if len(self.inputs) != 1 or isinstance(self.inputs[0].type, BufferType):
+            raise ValueError("expected one tensor operand")
+        old, new = shaped(self.inputs[0]), shaped(self.result)
+        if old != new:
+            raise ValueError(f"the operand is {old}, so the result cannot be {new}")
 
 
 @irdl_op_definition
@@ -211,7 +199,6 @@ class AnnotateOp(PlacingOp):
     """Requires a placement here. The requirement spreads to the ops before and after."""
 
     name = "dist.annotate"
-    assembly_format = f"{INPUTS} {RESULT}"
 
     def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
         return placed_like(build, cotangent, self.result.type)
@@ -226,7 +213,6 @@ class RedistributeOp(PlacingOp):
 
     name = "dist.redistribute"
     PROPAGATES: ClassVar[bool] = False
-    assembly_format = f"{INPUTS} {RESULT}"
 
     def vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
         """Within a mesh, propagation is left to find where the cotangent should lie."""
@@ -270,21 +256,20 @@ class ReplicaToShardOp(ConstrainingOp, Differentiable):
     def operand_mask(self, build: TensorBuilder, g: SSAValue, number: int, mask: Mask) -> Mask:
         return coarse(mask)
 
-    def verify_(self) -> None:
-        with verifying():
-            if len(self.inputs) != 1 or isinstance(self.inputs[0].type, BufferType):
-                raise ValueError("expected one tensor operand")
-            check_group_axes(self.axes.data, find_mesh(self, self.mesh.string_value()))
-            old, new, dim = self.inputs[0].type, self.result.type, self.split.data
-            whole = shaped(old)
-            if not 0 <= dim < len(whole.shape):
-                raise ValueError(f"dimension {dim} is out of range for shape {whole.shape}")
-            if isinstance(new, DistTensorType):
-                self._check_placements(old, new)
-            elif isinstance(old, DistTensorType) or isinstance(new, BufferType):
-                raise ValueError("the operand and the result must be the same kind of tensor")
-            elif shaped(new) != (piece := Shaped(self.piece().shape, whole.dtype)):
-                raise ValueError(f"a piece of {whole} is {piece}, not {shaped(new)}")
+    def validate(self) -> None:
+        if len(self.inputs) != 1 or isinstance(self.inputs[0].type, BufferType):
+            raise ValueError("expected one tensor operand")
+        check_group_axes(self.axes.data, find_mesh(self, self.mesh.string_value()))
+        old, new, dim = self.inputs[0].type, self.result.type, self.split.data
+        whole = shaped(old)
+        if not 0 <= dim < len(whole.shape):
+            raise ValueError(f"dimension {dim} is out of range for shape {whole.shape}")
+        if isinstance(new, DistTensorType):
+            self._check_placements(old, new)
+        elif isinstance(old, DistTensorType) or isinstance(new, BufferType):
+            raise ValueError("the operand and the result must be the same kind of tensor")
+        elif shaped(new) != (piece := Shaped(self.piece().shape, whole.dtype)):
+            raise ValueError(f"a piece of {whole} is {piece}, not {shaped(new)}")
 
     def _check_placements(self, old: Attribute, new: DistTensorType) -> None:
         tensor, mesh, placement = new.data
@@ -303,6 +288,3 @@ class ReplicaToShardOp(ConstrainingOp, Differentiable):
                 f"the operand must be '{needed}', not '{old.data.placement}'; "
                 "use dist.redistribute, which may communicate"
             )
-
-
-PLACING_OPS = (AnnotateOp, RedistributeOp, ReplicaToShardOp)

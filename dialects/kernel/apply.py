@@ -5,15 +5,13 @@ It takes a flat memref for each operand, whose elements are dense and in row-maj
 the extent of each name. It gives an `i64`, which is zero unless it has failed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Self
 
 from xdsl.dialects import arith, builtin, func
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute
-from xdsl.irdl import IRDLOperation, irdl_op_definition, opt_prop_def, prop_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
@@ -23,8 +21,8 @@ from ..support.dtypes import DType
 from ..support.extents import Extent, Shape
 from ..support.requirements import Requirement, equal
 from ..support.shaped import dtype_of, shape_of
-from ..support.syntax import INPUTS, ExtentsAttr, Values, format_list, parse_extents, verifying
-from .ops import KernelOp, root_of
+from ..support.syntax import INPUTS, ExtentsAttr, InputsOp, format_list, parse_extents
+from .ops import KernelOp, check_in_place_update
 from .tasks import flat_memref
 
 
@@ -81,12 +79,13 @@ class ApplyOp(KernelOp):
         self.sizes = None if sizes is None else ExtentsAttr(sizes)
         return self
 
+    def core_signature(self) -> CoreSignature:
+        return parse_signature(self.signature.data)
+
     def numbers(self) -> Shape:
         if self.sizes is not None:
             return self.sizes.data
-        return tuple(
-            core_extents(parse_signature(self.signature.data), self.core_shapes()).values()
-        )
+        return tuple(core_extents(self.core_signature(), self.core_shapes()).values())
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -107,53 +106,42 @@ class ApplyOp(KernelOp):
 
     def requirements(self) -> Iterator[Requirement]:
         yield from super().requirements()
-        yield from core_requirements(parse_signature(self.signature.data), self.core_shapes())
+        yield from core_requirements(self.core_signature(), self.core_shapes())
 
     def check_access(self, number: int) -> None:
-        (buffer, at), dims = (
-            self.accesses[number],
-            parse_signature(self.signature.data).operands[number],
-        )
-        if len(at) != len(shape_of(buffer)) or [e is None for e in at] != [
-            *[False] * (len(at) - len(dims)),
-            *[True] * len(dims),
-        ]:
+        buffer, at = self.accesses[number]
+        count = len(self.core_signature().operands[number])
+        columns = [dim for dim, entry in enumerate(at) if entry is None]
+        if len(at) != len(shape_of(buffer)) or columns != list(range(len(at) - count, len(at))):
             raise ValueError(
-                f"operand {number} needs an entry per dimension, ':' for the last {len(dims)}"
+                f"operand {number} needs an entry per dimension, ':' for the last {count}"
             )
 
-    def verify_(self) -> None:
-        with verifying():
-            signature = parse_signature(self.signature.data)
-            if (len(self.ins), len(self.outs)) != tuple(map(len, signature)):
-                raise ValueError(f"the ins and outs do not match the signature {signature}")
-            self.check_accesses(writes_columns=True)
-            expected = core_type(list(map(dtype_of, self.operands)), len(self.numbers()))
-            if find_function(self, self.callee).function_type != expected:
-                raise ValueError(f"{self.callee} must have type {expected}")
-            for out in self.outs:
-                if any(
-                    root_of(x.buffer) is root_of(out.buffer) and x != out for x in self.accesses
-                ):
-                    raise ValueError("a buffer updated in place must be read where written")
+    def validate(self) -> None:
+        signature = self.core_signature()
+        if (len(self.ins), len(self.outs)) != tuple(map(len, signature)):
+            raise ValueError(f"the ins and outs do not match the signature {signature}")
+        self.check_accesses(writes_columns=True)
+        expected = core_type(list(map(dtype_of, self.operands)), len(self.numbers()))
+        if find_function(self, self.callee).function_type != expected:
+            raise ValueError(f"{self.callee} must have type {expected}")
+        for out in self.outs:
+            check_in_place_update(out, self.accesses)
 
 
 @irdl_op_definition
-class InvokeOp(IRDLOperation):
+class InvokeOp(InputsOp):
     """In a task function, calls a core function. If that fails, so do the task and the program.
 
     The operands are a memref and an offset for each of the callee's memrefs, and then its extents.
     """
 
     name = "kernel.invoke"
-    inputs = var_operand_def()
     callee = prop_def(FlatSymbolRefAttrConstr)
-    custom_directives = (Values,)
     assembly_format = f"$callee `(` {INPUTS} `)` attr-dict"
 
-    def verify_(self) -> None:
-        with verifying():
-            type_, index = find_function(self, self.callee).function_type, builtin.IndexType()
-            expected = [part for t in type_.inputs for part in ([t] if t == index else [t, index])]
-            if list(self.operand_types) != expected or type_.outputs.data != (builtin.i64,):
-                raise ValueError(f"expected a core, and operands of types {format_list(expected)}")
+    def validate(self) -> None:
+        type_, index = find_function(self, self.callee).function_type, builtin.IndexType()
+        expected = [part for t in type_.inputs for part in ([t] if t == index else [t, index])]
+        if list(self.operand_types) != expected or type_.outputs.data != (builtin.i64,):
+            raise ValueError(f"expected a core, and operands of types {format_list(expected)}")

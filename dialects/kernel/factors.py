@@ -5,8 +5,6 @@ a kernel's loop are one factor if the loop is the whole index and runs over all 
 `batch [n] ins(%x[i0]) outs(%y[i0])` joins `%x` and `%y`, and `%x[i0 + 1]` keeps `%x` whole.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 
 from xdsl.ir import SSAValue

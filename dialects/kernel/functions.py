@@ -8,7 +8,6 @@ from typing import Self
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, StringAttr, SymbolNameConstraint
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_op_definition,
     opt_prop_def,
     prop_def,
@@ -30,11 +29,13 @@ from ..support.syntax import (
     INPUTS,
     ExtentAttr,
     ExtentsAttr,
+    InputsOp,
     NumberAttr,
-    Values,
+    ValidatedOp,
     WordsAttr,
     format_list,
-    verifying,
+    parse_group,
+    print_ins_and_outs,
 )
 from .ops import (
     AllocOp,
@@ -49,7 +50,7 @@ from .ops import (
 
 
 @irdl_op_definition
-class KernelFuncOp(IRDLOperation):
+class KernelFuncOp(ValidatedOp):
     """Kernels that fill the `outs`, for `dist.call`.
 
     A symbol that is a whole extent of a buffer, and each of `sizes`, gets its value from the call.
@@ -64,41 +65,29 @@ class KernelFuncOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        def buffers(keyword: str) -> list[Parser.Argument]:
-            parser.parse_keyword(keyword)
-            return parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)
-
-        name, ins, outs = parser.parse_symbol_name(), buffers("ins"), buffers("outs")
+        name = parser.parse_symbol_name()
+        ins, outs = (parse_group(parser, word, parser.parse_argument) for word in ("ins", "outs"))
         sizes = WordsAttr.parse_parameter(parser) if parser.parse_optional_keyword("sizes") else ()
-        return cls.create(
-            properties={
-                "sym_name": name,
-                "input_count": NumberAttr(len(ins)),
-                "sizes": WordsAttr(sizes),
-            },
-            regions=[parser.parse_region([*ins, *outs])],
-        )
+        stated = {"sym_name": name, "input_count": NumberAttr(len(ins)), "sizes": WordsAttr(sizes)}
+        return cls.create(properties=stated, regions=[parser.parse_region([*ins, *outs])])
 
     def print(self, printer: Printer) -> None:
-        args, split = self.body.block.args, self.input_count.data
         printer.print_string(" ")
         printer.print_symbol_name(self.sym_name.data)
-        for keyword, buffers in (("ins", args[:split]), ("outs", args[split:])):
-            with printer.delimited(f" {keyword}(", ")"):
-                printer.print_list(buffers, printer.print_block_argument)
+        arguments = self.body.block.args
+        print_ins_and_outs(printer, arguments, self.input_count.data, printer.print_block_argument)
         printer.print_string(f" sizes {format_list(self.sizes.data)} " if self.sizes.data else " ")
         printer.print_region(self.body, print_entry_block_args=False, print_empty_block=False)
 
-    def verify_(self) -> None:
-        with verifying():
-            types = self.body.block.arg_types
-            if not all(isinstance(type_, BufferType) for type_ in types):
-                raise ValueError("expected arguments of type !kernel.buffer")
-            if not 0 <= self.input_count.data < len(types):
-                raise ValueError("expected one or more outs")
-            for op in self.body.ops:
-                if not isinstance(op, KernelOp | AllocOp | ViewOp | ConstantOp | RequireOp):
-                    raise ValueError(f"expected kernels and their buffers, found {op.name}")
+    def validate(self) -> None:
+        types = self.body.block.arg_types
+        if not all(isinstance(type_, BufferType) for type_ in types):
+            raise ValueError("expected arguments of type !kernel.buffer")
+        if not 0 <= self.input_count.data < len(types):
+            raise ValueError("expected one or more outs")
+        for op in self.body.ops:
+            if not isinstance(op, KernelOp | AllocOp | ViewOp | ConstantOp | RequireOp):
+                raise ValueError(f"expected kernels and their buffers, found {op.name}")
 
     def bound(self, values: Mapping[str, Extent], name: str) -> KernelFuncOp:
         """A copy with these values in the place of its symbols."""
@@ -138,7 +127,7 @@ def retype_buffers(scope: Operation, new_type: Callable[[SSAValue], Attribute]) 
 
 
 @irdl_op_definition
-class EnterOp(IRDLOperation):
+class EnterOp(InputsOp):
     """Calls a function on buffers: the first `input_count` are its arguments, the rest its results.
 
     The callee computes its results in the caller's buffers. With a mesh, this is `coll.run`, and
@@ -150,17 +139,15 @@ class EnterOp(IRDLOperation):
     callee = prop_def(FlatSymbolRefAttrConstr)
     mesh = opt_prop_def(FlatSymbolRefAttrConstr)
     input_count = prop_def(NumberAttr)
-    custom_directives = (Values,)
     assembly_format = f"$callee `(` {INPUTS} `)` `ins` $input_count (`on` $mesh^)? attr-dict"
 
-    def verify_(self) -> None:
-        with verifying():
-            if self.mesh is None:
-                self._check_call()
-            else:
-                check_stage(self, self.callee, self.mesh, self.operands, self.input_count.data)
-            for out in self.operands[self.input_count.data :]:
-                check_writable(out)
+    def validate(self) -> None:
+        if self.mesh is None:
+            self._check_call()
+        else:
+            check_stage(self, self.callee, self.mesh, self.operands, self.input_count.data)
+        for out in self.operands[self.input_count.data :]:
+            check_writable(out)
 
     def _check_call(self) -> None:
         callee, count = find_function(self, self.callee), self.input_count.data

@@ -12,7 +12,6 @@ from ..support.dtypes import FLOAT32, FLOAT64
 from ..support.extents import Extent, is_nonnegative, maximum, unless_empty
 from ..support.requirements import Requirement
 from ..support.shaped import dtype_of
-from ..support.syntax import verifying
 from .ops import KernelOp, format_index, root_of
 
 
@@ -81,15 +80,14 @@ class MatmulOp(KernelOp):
         for matrix in self.matrices():
             yield unless_empty(matrix.slack, self.loops), "the rows of a matrix overlap"
 
-    def verify_(self) -> None:
-        with verifying():
-            if (len(self.core.data), len(self.ins), len(self.outs)) != (3, 2, 1):
-                raise ValueError("expected core [m, n, k], two ins and one out")
-            dtypes = set(map(dtype_of, self.operands))
-            if len(dtypes) != 1 or dtypes.pop() not in (FLOAT32, FLOAT64):
-                raise ValueError("expected buffers that are all f32 or all f64")
-            self.check_accesses()
-            if self.matrices()[2].transposed:
-                raise ValueError("the output must have stride 1 along n")
-            if root_of(self.operands[2]) in map(root_of, self.operands[:2]):
-                raise ValueError("a product cannot be computed in place")
+    def validate(self) -> None:
+        if (len(self.core.data), len(self.ins), len(self.outs)) != (3, 2, 1):
+            raise ValueError("expected core [m, n, k], two ins and one out")
+        dtypes = set(map(dtype_of, self.operands))
+        if len(dtypes) != 1 or dtypes.pop() not in (FLOAT32, FLOAT64):
+            raise ValueError("expected buffers that are all f32 or all f64")
+        self.check_accesses()
+        if self.matrices()[2].transposed:
+            raise ValueError("the output must have stride 1 along n")
+        if root_of(self.operands[2]) in map(root_of, self.operands[:2]):
+            raise ValueError("a product cannot be computed in place")

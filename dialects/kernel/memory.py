@@ -4,7 +4,7 @@ A buffer's *root* is what it is a view of. Buffers with different roots do not o
 loop or a branch carries one of them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 from xdsl.irdl import (
@@ -15,20 +15,14 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.traits import Pure
+from xdsl.traits import IsTerminator, Pure
 
 from ..support.control_flow import RegionOp, data_flow_edges
 from ..support.in_place import in_place_arguments
 from ..support.literal import LiteralAttr
 from ..support.requirements import Requirement, check_requirements
 from ..support.shaped import BufferType, shaped
-from ..support.syntax import (
-    INPUTS,
-    RESULT,
-    NumberAttr,
-    Values,
-    verifying,
-)
+from ..support.syntax import INPUTS, RESULT, InputsOp, NumberAttr, ValidatedOp
 
 
 @irdl_op_definition
@@ -41,7 +35,7 @@ class AllocOp(IRDLOperation):
 
 
 @irdl_op_definition
-class ConstantOp(IRDLOperation):
+class ConstantOp(ValidatedOp):
     """Read-only memory with these elements."""
 
     name = "kernel.constant"
@@ -50,33 +44,29 @@ class ConstantOp(IRDLOperation):
     traits = traits_def(Pure())
     assembly_format = f"$value {RESULT}"
 
-    def verify_(self) -> None:
-        with verifying():
-            if self.value.is_splat:
-                raise ValueError("expected a list of all elements")
-            self.value.array(*shaped(self.result))
+    def validate(self) -> None:
+        if self.value.is_splat:
+            raise ValueError("expected a list of all elements")
+        self.value.array(*shaped(self.result))
 
 
 @irdl_op_definition
-class ViewOp(IRDLOperation):
+class ViewOp(InputsOp):
     """The start of a buffer, seen with another shape or dtype."""
 
     name = "kernel.view"
     inputs = var_operand_def(BufferType)
     result = result_def(BufferType)
     traits = traits_def(Pure())
-    custom_directives = (Values,)
     assembly_format = f"{INPUTS} {RESULT}"
 
     def requirements(self) -> Iterator[Requirement]:
         source, view = shaped(self.inputs[0]), shaped(self.result)
         yield source.bytes - view.bytes, f"a view of {view} does not fit in {source}"
 
-    def verify_(self) -> None:
-        with verifying():
-            if len(self.inputs) != 1:
-                raise ValueError("expected one buffer")
-            check_requirements(self.requirements())
+    def validate(self) -> None:
+        self.expect_inputs(1)
+        check_requirements(self.requirements())
 
 
 def root_of(buffer: SSAValue) -> SSAValue:
@@ -130,3 +120,20 @@ def _is_writable_root(root: SSAValue) -> bool:
 def check_writable(buffer: SSAValue) -> None:
     if not is_writable(buffer):
         raise ValueError("arguments and constants are read-only; write to a kernel.alloc")
+
+
+def written_buffers(op: Operation) -> Sequence[SSAValue]:
+    """The buffers that an op of a function may write. One that has results writes no operand.
+
+    For a loop or a branch, these are the roots from outside it that its regions may write.
+    """
+    if (count := input_count_of(op)) is not None:
+        return op.operands[count:]
+    if isinstance(op, RegionOp):
+        blocks = (block for region in op.regions for block in region.blocks)
+        steps = (step for block in blocks for step in block.ops)
+        written = (buffer for step in steps for buffer in written_buffers(step))
+        return [root for root in possible_roots(*written) if not op.is_ancestor(root.owner)]
+    if op.results or op.has_trait(IsTerminator):
+        return ()
+    return [operand for operand in op.operands if isinstance(operand.type, BufferType)]

@@ -7,15 +7,13 @@ Loops are named `i0`, `i1`, ... in the order they are declared. An operand is a 
 index that is linear in them, which expresses broadcasting, transposition and slicing alike.
 """
 
-from __future__ import annotations
-
 from abc import ABC
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 from xdsl.dialects import arith, builtin
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Attribute, BlockArgument, Operation, Region, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
@@ -32,7 +30,6 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsolatedFromAbove, IsTerminator, Pure
 
 from ..support.abi import EXCEPTIONS
-from ..support.control_flow import RegionOp
 from ..support.dtypes import DType, is_half
 from ..support.errors import UnfitError
 from ..support.extents import (
@@ -57,25 +54,30 @@ from ..support.syntax import (
     Bare,
     ExtentAttr,
     ExtentsAttr,
+    InputsOp,
     NumberAttr,
-    Values,
+    ValidatedOp,
     WordAttr,
     format_list,
     parse_extent,
     parse_extents,
+    parse_group,
     parse_list,
     parse_value,
-    verifying,
+    print_ins_and_outs,
 )
 from .memory import (
     AllocOp,
     ConstantOp,
     ViewOp,
     check_writable,
-    input_count_of,
     possible_roots,
     root_of,
+    written_buffers,
 )
+
+__all__ = ["AllocOp", "ConstantOp", "ViewOp", "possible_roots", "root_of", "written_buffers"]
+"""Of `memory`. Passes write `kernel.AllocOp` as they do `kernel.MapOp`."""
 
 Index = tuple[Extent | None, ...]
 """One entry per dimension of a buffer. None, written `:`, hands the dimension to the body."""
@@ -125,6 +127,11 @@ class Access(NamedTuple):
         return scalar_type(dtype) if column is None else buffer_type(column[:1], dtype)
 
 
+def check_in_place_update(out: Access, others: Sequence[Access]) -> None:
+    if any(root_of(other.buffer) is root_of(out.buffer) and other != out for other in others):
+        raise ValueError("a buffer updated in place must be read where written")
+
+
 def _parse_index(parser: AttrParser) -> Index:
     return parse_list(
         parser, lambda: None if parser.parse_optional_punctuation(":") else parse_extent(parser)
@@ -162,7 +169,7 @@ class RequireOp(IRDLOperation):
         yield self.slack.data, self.message.data
 
 
-class KernelOp(IRDLOperation, ABC):
+class KernelOp(ValidatedOp, ABC):
     """A kernel: `batch` loops around `core` loops, which read `ins` and write `outs`."""
 
     buffers = var_operand_def(BufferType)
@@ -262,13 +269,10 @@ class KernelOp(IRDLOperation, ABC):
             for keyword in ("batch", "core")
         )
 
-        def accesses(keyword: str) -> list[Access]:
-            parser.parse_keyword(keyword)
-            return parser.parse_comma_separated_list(
-                parser.Delimiter.PAREN, lambda: Access(parse_value(parser), _parse_index(parser))
-            )
+        def parse_access() -> Access:
+            return Access(parse_value(parser), _parse_index(parser))
 
-        ins, outs = accesses("ins"), accesses("outs")
+        ins, outs = (parse_group(parser, keyword, parse_access) for keyword in ("ins", "outs"))
         regions = [parser.parse_region() for _ in cls.get_irdl_definition().regions]
         return cls.of(batch, core_loops, ins, outs, *regions)
 
@@ -280,9 +284,7 @@ class KernelOp(IRDLOperation, ABC):
         for keyword, extents in (("batch", self.batch.data), ("core", self.core.data)):
             if extents:
                 printer.print_string(f" {keyword} {format_list(extents)}")
-        for keyword, accesses in (("ins", self.ins), ("outs", self.outs)):
-            with printer.delimited(f" {keyword}(", ")"):
-                printer.print_list(accesses, print_access)
+        print_ins_and_outs(printer, self.accesses, self.input_count.data, print_access)
         for region in self.regions:
             printer.print_string(" ")
             printer.print_region(region)
@@ -311,12 +313,11 @@ class MapOp(KernelOp):
     def masked_store(self, output: int) -> tuple[SSAValue, SSAValue] | None:
         """The condition and the new value, if the output otherwise keeps its element."""
         choice, out = self.yielded[output].owner, self.outs[output]
-        if not isinstance(choice, arith.SelectOp) or not isinstance(
-            old := choice.rhs, BlockArgument
-        ):
+        if not isinstance(choice, arith.SelectOp) or not isinstance(choice.rhs, BlockArgument):
             return None
-        is_kept = self.ins[old.index] == out and isinstance(root_of(out.buffer), BlockArgument)
-        return (choice.cond, choice.lhs) if is_kept else None
+        if self.ins[choice.rhs.index] == out and isinstance(root_of(out.buffer), BlockArgument):
+            return choice.cond, choice.lhs
+        return None
 
     def varying(self, loops: set[str], through_reductions: bool) -> set[SSAValue]:
         """The values of the body that change along any of these loops."""
@@ -334,27 +335,24 @@ class MapOp(KernelOp):
                 values.update(op.results)
         return values
 
-    def verify_(self) -> None:
-        with verifying():
-            self.check_accesses()
-            expected = [access.argument_type() for access in self.ins]
-            if list(self.body.block.arg_types) != expected:
-                raise ValueError(f"the body's arguments must have types {format_list(expected)}")
-            expected = [access.argument_type() for access in self.outs]
-            if [value.type for value in self.yielded] != expected:
-                raise ValueError(f"the body must yield types {format_list(expected)}")
-            core_loops = {loop_name(loop) for loop in range(len(self.batch.data), len(self.loops))}
-            varying = self.varying(core_loops, through_reductions=False)
-            for out, value in zip(self.outs, self.yielded):
-                used = core_loops & symbols_of(*out.position)
-                if used != core_loops and (used or value in varying):
-                    raise ValueError(
-                        f"output index {format_index(out.at)} must use every core loop, "
-                        "or none and take a reduced value"
-                    )
-                for other in self.ins:
-                    if root_of(other.buffer) is root_of(out.buffer) and other != out:
-                        raise ValueError("a buffer updated in place must be read where written")
+    def validate(self) -> None:
+        self.check_accesses()
+        expected = [access.argument_type() for access in self.ins]
+        if list(self.body.block.arg_types) != expected:
+            raise ValueError(f"the body's arguments must have types {format_list(expected)}")
+        expected = [access.argument_type() for access in self.outs]
+        if [value.type for value in self.yielded] != expected:
+            raise ValueError(f"the body must yield types {format_list(expected)}")
+        core_loops = {loop_name(loop) for loop in range(len(self.batch.data), len(self.loops))}
+        varying = self.varying(core_loops, through_reductions=False)
+        for out, value in zip(self.outs, self.yielded):
+            used = core_loops & symbols_of(*out.position)
+            if used != core_loops and (used or value in varying):
+                raise ValueError(
+                    f"output index {format_index(out.at)} must use every core loop, "
+                    "or none and take a reduced value"
+                )
+            check_in_place_update(out, self.ins)
 
 
 def exception_name(stated: WordAttr | None) -> str:
@@ -364,19 +362,14 @@ def exception_name(stated: WordAttr | None) -> str:
     return name
 
 
-class BodyOp(IRDLOperation, ABC):
+class BodyOp(InputsOp, ABC):
     """An op on elements, in the body of a `kernel.map`."""
 
-    inputs = var_operand_def()
-    custom_directives = (Values,)
-
-    def expect_types(self, *types: Attribute) -> None:
-        if list(self.operand_types) != list(types):
-            raise ValueError(f"expected operands of types {format_list(types)}")
+    traits = traits_def(HasParent(MapOp))
 
 
 @irdl_op_definition
-class IndexOp(IRDLOperation):
+class IndexOp(ValidatedOp):
     """The value of an index expression at this iteration."""
 
     name = "kernel.index"
@@ -385,11 +378,10 @@ class IndexOp(IRDLOperation):
     traits = traits_def(HasParent(MapOp), Pure())
     assembly_format = "$index attr-dict"
 
-    def verify_(self) -> None:
+    def validate(self) -> None:
         kernel = self.parent_op()
         assert isinstance(kernel, MapOp)
-        with verifying():
-            linear_form(self.index.data, len(kernel.loops))
+        linear_form(self.index.data, len(kernel.loops))
 
 
 @irdl_op_definition
@@ -399,17 +391,16 @@ class ReduceOp(BodyOp):
     name = "kernel.reduce"
     reduction = prop_def(WordAttr)
     result = result_def()
-    traits = traits_def(HasParent(MapOp), Pure())
+    traits = traits_def(Pure())
     assembly_format = f"$reduction {INPUTS} {RESULT}"
 
-    def verify_(self) -> None:
-        with verifying():
-            self.expect_types(self.result.type)
-            if isinstance(kernel := self.parent_op(), MapOp) and not kernel.core.data:
-                raise ValueError("the kernel has no core loops to reduce over")
-            known = REDUCTIONS[: None if isinstance(self.result.type, builtin.IntegerType) else 4]
-            if self.reduction.data not in known:
-                raise ValueError(f"'{self.reduction.data}' is not one of {', '.join(known)}")
+    def validate(self) -> None:
+        self.expect_types(self.result.type)
+        if isinstance(kernel := self.parent_op(), MapOp) and not kernel.core.data:
+            raise ValueError("the kernel has no core loops to reduce over")
+        known = REDUCTIONS[: None if isinstance(self.result.type, builtin.IntegerType) else 4]
+        if self.reduction.data not in known:
+            raise ValueError(f"'{self.reduction.data}' is not one of {', '.join(known)}")
 
 
 @irdl_op_definition
@@ -418,17 +409,16 @@ class LoadOp(BodyOp):
 
     name = "kernel.load"
     result = result_def()
-    traits = traits_def(HasParent(MapOp), Pure())
+    traits = traits_def(Pure())
     assembly_format = f"{INPUTS} {RESULT}"
 
-    def verify_(self) -> None:
-        with verifying():
-            if not self.inputs or not isinstance(column := self.inputs[0].type, BufferType):
-                raise ValueError("expected a ':' operand, an i64 index and a fill value")
-            element = scalar_type(dtype_of(column))
-            self.expect_types(column, builtin.i64, element)
-            if self.result.type != element:
-                raise ValueError(f"the result has type {element}")
+    def validate(self) -> None:
+        if not self.inputs or not isinstance(column := self.inputs[0].type, BufferType):
+            raise ValueError("expected a ':' operand, an i64 index and a fill value")
+        element = scalar_type(dtype_of(column))
+        self.expect_types(column, builtin.i64, element)
+        if self.result.type != element:
+            raise ValueError(f"the result has type {element}")
 
 
 @irdl_op_definition
@@ -438,13 +428,11 @@ class CheckOp(BodyOp):
     name = "kernel.check"
     message = prop_def(StringAttr)
     exception = opt_prop_def(WordAttr)
-    traits = traits_def(HasParent(MapOp))
     assembly_format = f"{INPUTS} `else` $message (`as` $exception^)? attr-dict"
 
-    def verify_(self) -> None:
-        with verifying():
-            exception_name(self.exception)
-            self.expect_types(builtin.i1)
+    def validate(self) -> None:
+        exception_name(self.exception)
+        self.expect_types(builtin.i1)
 
 
 @irdl_op_definition
@@ -452,36 +440,5 @@ class YieldOp(BodyOp):
     """One element for each of the kernel's outputs."""
 
     name = "kernel.yield"
-    traits = traits_def(HasParent(MapOp), IsTerminator())
+    traits = traits_def(IsTerminator())
     assembly_format = f"{INPUTS} attr-dict"
-
-
-def written_buffers(op: Operation) -> Sequence[SSAValue]:
-    """The buffers that an op of a function may write. One that has results writes no operand.
-
-    For a loop or a branch, these are the roots from outside it that its regions may write.
-    """
-    if (count := input_count_of(op)) is not None:
-        return op.operands[count:]
-    if isinstance(op, RegionOp):
-        blocks = (block for region in op.regions for block in region.blocks)
-        steps = (step for block in blocks for step in block.ops)
-        written = (buffer for step in steps for buffer in written_buffers(step))
-        return [root for root in possible_roots(*written) if not op.is_ancestor(root.owner)]
-    if op.results or op.has_trait(IsTerminator):
-        return ()
-    return [operand for operand in op.operands if isinstance(operand.type, BufferType)]
-
-
-LOOP_OPS = (
-    AllocOp,
-    ConstantOp,
-    ViewOp,
-    RequireOp,
-    MapOp,
-    IndexOp,
-    ReduceOp,
-    LoadOp,
-    CheckOp,
-    YieldOp,
-)

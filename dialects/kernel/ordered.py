@@ -1,7 +1,5 @@
 """The `kernel` ops whose core loops run in order, because each step builds on an earlier one."""
 
-from __future__ import annotations
-
 from abc import ABC
 from typing import Self
 
@@ -11,7 +9,7 @@ from xdsl.printer import Printer
 
 from ..support.dtypes import INT64, OVERWRITE, check_reduction, is_half
 from ..support.shaped import dtype_of
-from ..support.syntax import WordAttr, verifying
+from ..support.syntax import WordAttr
 from .ops import KernelOp, root_of
 
 
@@ -54,13 +52,12 @@ class ScanOp(OrderedOp):
 
     name = "kernel.scan"
 
-    def verify_(self) -> None:
-        with verifying():
-            if (len(self.core.data), len(self.ins), len(self.outs)) != (1, 1, 1):
-                raise ValueError("expected one core loop, one input and one output")
-            check_reduction(self.reduction.data)
-            self.check_accesses()
-            self.check_elements()
+    def validate(self) -> None:
+        if (len(self.core.data), len(self.ins), len(self.outs)) != (1, 1, 1):
+            raise ValueError("expected one core loop, one input and one output")
+        check_reduction(self.reduction.data)
+        self.check_accesses()
+        self.check_elements()
 
 
 @irdl_op_definition
@@ -72,15 +69,11 @@ class ScatterOp(OrderedOp):
 
     name = "kernel.scatter"
 
-    def verify_(self) -> None:
-        with verifying():
-            if (len(self.ins), len(self.outs)) != (2, 1) or None not in self.outs[0].at:
-                raise ValueError("expected indices, values, and one output with a ':' index")
-            self.check_accesses(writes_columns=True)
-            self.check_elements()
-            _, strides = self.ins[0].strided(len(self.loops))
-            if dtype_of(self.operands[0]) != INT64 or any(strides[: len(self.batch.data)]):
-                raise ValueError("the indices must be i64, and use only the core loops")
-
-
-ORDERED_OPS = (ScanOp, ScatterOp)
+    def validate(self) -> None:
+        if (len(self.ins), len(self.outs)) != (2, 1) or None not in self.outs[0].at:
+            raise ValueError("expected indices, values, and one output with a ':' index")
+        self.check_accesses(writes_columns=True)
+        self.check_elements()
+        _, strides = self.ins[0].strided(len(self.loops))
+        if dtype_of(self.operands[0]) != INT64 or any(strides[: len(self.batch.data)]):
+            raise ValueError("the indices must be i64, and use only the core loops")

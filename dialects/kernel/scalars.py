@@ -1,13 +1,13 @@
 """The `kernel` ops between buffers of one element and the scalars that steer control flow."""
 
 from xdsl.ir import SSAValue
-from xdsl.irdl import IRDLOperation, irdl_op_definition, result_def, traits_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, result_def, traits_def, var_operand_def
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
 
 from ..support.control_flow import is_scalar
 from ..support.shaped import BufferType, dtype_of, element_type, shape_of
-from ..support.syntax import INPUTS, RESULT, Values, verifying
-from .ops import check_writable
+from ..support.syntax import INPUTS, RESULT, InputsOp
+from .memory import check_writable
 
 
 def _check_pair(buffer: SSAValue, scalar: SSAValue) -> None:
@@ -18,39 +18,30 @@ def _check_pair(buffer: SSAValue, scalar: SSAValue) -> None:
 
 
 @irdl_op_definition
-class ReadOp(IRDLOperation):
+class ReadOp(InputsOp):
     """Between kernels, the element of a buffer without dimensions."""
 
     name = "kernel.read"
     inputs = var_operand_def(BufferType)
     result = result_def()
     traits = traits_def(MemoryReadEffect())
-    custom_directives = (Values,)
     assembly_format = f"{INPUTS} {RESULT}"
 
-    def verify_(self) -> None:
-        with verifying():
-            if len(self.inputs) != 1:
-                raise ValueError("expected one buffer")
-            _check_pair(self.inputs[0], self.result)
+    def validate(self) -> None:
+        self.expect_inputs(1)
+        _check_pair(self.inputs[0], self.result)
 
 
 @irdl_op_definition
-class WriteOp(IRDLOperation):
+class WriteOp(InputsOp):
     """`%scalar, %buffer`: between kernels, stores a scalar in a buffer without dimensions."""
 
     name = "kernel.write"
-    inputs = var_operand_def()
     traits = traits_def(MemoryWriteEffect())
-    custom_directives = (Values,)
     assembly_format = f"{INPUTS} attr-dict"
 
-    def verify_(self) -> None:
-        with verifying():
-            if len(self.inputs) != 2:
-                raise ValueError("expected a scalar and a buffer")
-            _check_pair(self.inputs[1], self.inputs[0])
-            check_writable(self.inputs[1])
-
-
-SCALAR_OPS = (ReadOp, WriteOp)
+    def validate(self) -> None:
+        if len(self.inputs) != 2:
+            raise ValueError("expected a scalar and a buffer")
+        _check_pair(self.inputs[1], self.inputs[0])
+        check_writable(self.inputs[1])

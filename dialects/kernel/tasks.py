@@ -3,31 +3,23 @@
 A *task function* is a `func.func` on memrefs that does a range of a kernel's iterations.
 """
 
-from __future__ import annotations
-
 from xdsl.dialects import builtin, func
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, StringAttr
 from xdsl.ir import Attribute
-from xdsl.irdl import (
-    IRDLOperation,
-    irdl_op_definition,
-    opt_prop_def,
-    prop_def,
-    var_operand_def,
-)
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, var_operand_def
 
-from ..support.dtypes import FLOAT32, FLOAT64, DType
+from ..support.dtypes import BYTE, FLOAT32, FLOAT64, DType
 from ..support.shaped import BufferType, dtype_of, element_type
 from ..support.symbols import find_symbol
 from ..support.syntax import (
     INPUTS,
     ExtentAttr,
     ExtentsAttr,
+    InputsOp,
     NumbersAttr,
-    Values,
+    ValidatedOp,
     WordAttr,
     format_list,
-    verifying,
 )
 from .ops import exception_name, scalar_type
 
@@ -35,7 +27,7 @@ NOALIAS = "llvm.noalias"
 
 
 @irdl_op_definition
-class LaunchOp(IRDLOperation):
+class LaunchOp(InputsOp):
     """Runs a task function on the rank's threads, each taking ranges of `items`.
 
     The function gets the buffers as flat memrefs, then `sizes`, then the range's two ends.
@@ -48,42 +40,36 @@ class LaunchOp(IRDLOperation):
     sizes = prop_def(ExtentsAttr)
     items = prop_def(ExtentAttr)
     work = prop_def(ExtentAttr)
-    custom_directives = (Values,)
     assembly_format = (
         f"$callee `(` {INPUTS} `)` `sizes` $sizes `items` $items `work` $work attr-dict"
     )
 
-    def verify_(self) -> None:
+    def validate(self) -> None:
         task = find_symbol(self, self.callee)
         expected = [flat_memref(dtype_of(buffer)) for buffer in self.inputs]
         expected += [builtin.IndexType()] * (len(self.sizes.data) + 2)
-        with verifying():
-            if not isinstance(task, func.FuncOp) or list(task.function_type.inputs) != expected:
-                raise ValueError(f"{self.callee} must be a function of {format_list(expected)}")
+        if not isinstance(task, func.FuncOp) or list(task.function_type.inputs) != expected:
+            raise ValueError(f"{self.callee} must be a function of {format_list(expected)}")
 
 
 def flat_memref(dtype: DType) -> Attribute:
-    element = (
-        builtin.i8
-        if dtype.kind == "b"
-        else (element_type if dtype.kind == "c" else scalar_type)(dtype)
-    )
+    stored = BYTE if dtype.kind == "b" else dtype
+    element = element_type(stored) if stored.kind == "c" else scalar_type(stored)
     return builtin.MemRefType(element, [builtin.DYNAMIC_INDEX])
 
 
 @irdl_op_definition
-class CallOp(IRDLOperation):
+class CallOp(InputsOp):
     """Calls an `llvm.func` with the context and the buffers, and passes on a failing status."""
 
     name = "kernel.call"
     inputs = var_operand_def(BufferType)
     callee = prop_def(FlatSymbolRefAttrConstr)
-    custom_directives = (Values,)
     assembly_format = f"$callee `(` {INPUTS} `)` attr-dict"
 
 
 @irdl_op_definition
-class GemmOp(IRDLOperation):
+class GemmOp(InputsOp):
     """In a task function, one row-major BLAS product.
 
     The operands are a memref, an offset and a leading dimension for each of the left operand, the
@@ -91,25 +77,19 @@ class GemmOp(IRDLOperation):
     """
 
     name = "kernel.gemm"
-    inputs = var_operand_def()
     transposed = prop_def(NumbersAttr)
-    custom_directives = (Values,)
     assembly_format = f"{INPUTS} `transposed` $transposed attr-dict"
 
-    def verify_(self) -> None:
+    def validate(self) -> None:
         index, types = builtin.IndexType(), list(self.operand_types)
-        with verifying():
-            if (
-                len(self.transposed.data) != 2
-                or types != [*types[:1], index, index] * 3 + [index] * 3
-            ):
-                raise ValueError("expected three (memref, offset, leading), m, n, k and two flags")
-            if types[0] not in (flat_memref(FLOAT32), flat_memref(FLOAT64)):
-                raise ValueError("expected memrefs of type memref<?xf32> or memref<?xf64>")
+        if len(self.transposed.data) != 2 or types != [*types[:1], index, index] * 3 + [index] * 3:
+            raise ValueError("expected three (memref, offset, leading), m, n, k and two flags")
+        if types[0] not in (flat_memref(FLOAT32), flat_memref(FLOAT64)):
+            raise ValueError("expected memrefs of type memref<?xf32> or memref<?xf64>")
 
 
 @irdl_op_definition
-class FailOp(IRDLOperation):
+class FailOp(ValidatedOp):
     """In a task function, makes the launch end the call as `kernel.check` does."""
 
     name = "kernel.fail"
@@ -117,9 +97,5 @@ class FailOp(IRDLOperation):
     exception = opt_prop_def(WordAttr)
     assembly_format = "$message (`as` $exception^)? attr-dict"
 
-    def verify_(self) -> None:
-        with verifying():
-            exception_name(self.exception)
-
-
-TASK_OPS = (LaunchOp, CallOp, GemmOp, FailOp)
+    def validate(self) -> None:
+        exception_name(self.exception)

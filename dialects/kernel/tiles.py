@@ -1,19 +1,10 @@
 """The `kernel` op that runs several kernels on one part of their data after another."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Self
 
 from xdsl.ir import Operation, Region, SSAValue
-from xdsl.irdl import (
-    IRDLOperation,
-    irdl_op_definition,
-    prop_def,
-    region_def,
-    traits_def,
-    var_operand_def,
-)
+from xdsl.irdl import irdl_op_definition, prop_def, region_def, traits_def, var_operand_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, NoTerminator
@@ -24,10 +15,12 @@ from ..support.shaped import BufferType, shape_of
 from ..support.syntax import (
     ExtentsAttr,
     NumberAttr,
+    ValidatedOp,
     format_list,
     parse_extents,
+    parse_group,
     parse_value,
-    verifying,
+    print_ins_and_outs,
 )
 from .ops import AllocOp, check_writable, root_of
 
@@ -37,7 +30,7 @@ def tile_name(axis: int) -> str:
 
 
 @irdl_op_definition
-class TilesOp(IRDLOperation):
+class TilesOp(ValidatedOp):
     """Runs its body once for each point of a grid, in any order and on any of the rank's threads.
 
     The body's arguments are the buffers, and its symbols `tile0`, `tile1`, ... are the point. What
@@ -58,45 +51,36 @@ class TilesOp(IRDLOperation):
         properties = {"grid": ExtentsAttr(grid), "input_count": NumberAttr(len(ins))}
         return cls.create(operands=[*ins, *outs], properties=properties, regions=[body])
 
-    def verify_(self) -> None:
-        with verifying():
-            if self.body.block.arg_types != tuple(self.operand_types):
-                raise ValueError(
-                    f"the body's arguments must have types {format_list(self.operand_types)}"
-                )
-            if isinstance(self.parent_op(), TilesOp):
-                raise ValueError("tiles cannot be nested")
-            if any(isinstance(op, RegionOp) for op in self.body.ops):
-                raise ValueError("a tile cannot hold a loop or a branch")
-            roots = list(map(root_of, self.operands))
-            for out in self.operands[self.input_count.data :]:
-                check_writable(out)
-                if roots.count(root_of(out)) > 1:
-                    raise ValueError("a buffer that is written can be passed only once")
-            fixed = [
-                *self.operands,
-                *(op.result for op in self.body.ops if isinstance(op, AllocOp)),
-            ]
-            names = symbols_of(*self.grid.data, *(extent for x in fixed for extent in shape_of(x)))
-            if any(tile_name(axis) in names for axis in range(len(self.grid.data))):
-                raise ValueError("the grid and the buffers' shapes cannot depend on the tile")
+    def validate(self) -> None:
+        if self.body.block.arg_types != tuple(self.operand_types):
+            raise ValueError(
+                f"the body's arguments must have types {format_list(self.operand_types)}"
+            )
+        if isinstance(self.parent_op(), TilesOp):
+            raise ValueError("tiles cannot be nested")
+        if any(isinstance(op, RegionOp) for op in self.body.ops):
+            raise ValueError("a tile cannot hold a loop or a branch")
+        roots = list(map(root_of, self.operands))
+        for out in self.operands[self.input_count.data :]:
+            check_writable(out)
+            if roots.count(root_of(out)) > 1:
+                raise ValueError("a buffer that is written can be passed only once")
+        fixed = [*self.operands, *(op.result for op in self.body.ops if isinstance(op, AllocOp))]
+        names = symbols_of(*self.grid.data, *(extent for x in fixed for extent in shape_of(x)))
+        if any(tile_name(axis) in names for axis in range(len(self.grid.data))):
+            raise ValueError("the grid and the buffers' shapes cannot depend on the tile")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        def buffers(keyword: str) -> list[SSAValue]:
-            parser.parse_keyword(keyword)
-            return parser.parse_comma_separated_list(
-                parser.Delimiter.PAREN, lambda: parse_value(parser)
-            )
-
-        return cls.of(parse_extents(parser), buffers("ins"), buffers("outs"), parser.parse_region())
+        grid = parse_extents(parser)
+        ins, outs = (
+            parse_group(parser, word, lambda: parse_value(parser)) for word in ("ins", "outs")
+        )
+        return cls.of(grid, ins, outs, parser.parse_region())
 
     def print(self, printer: Printer) -> None:
-        split = self.input_count.data
         printer.print_string(f" {format_list(self.grid.data)}")
-        for keyword, buffers in (("ins", self.operands[:split]), ("outs", self.operands[split:])):
-            with printer.delimited(f" {keyword}(", ")"):
-                printer.print_list(buffers, printer.print_ssa_value)
+        print_ins_and_outs(printer, self.operands, self.input_count.data, printer.print_ssa_value)
         printer.print_string(" ")
         printer.print_region(self.body)
 

@@ -7,19 +7,11 @@ from abc import ABC
 
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Dialect
-from xdsl.irdl import (
-    IRDLOperation,
-    irdl_op_definition,
-    prop_def,
-    result_def,
-    traits_def,
-    var_operand_def,
-)
+from xdsl.irdl import irdl_op_definition, prop_def, result_def, traits_def
 from xdsl.traits import MemoryReadEffect, Pure
-from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.type import get_element_type_or_self
 
-from ..support.syntax import INPUTS, RESULT, Values, WordAttr
+from ..support.syntax import INPUTS, RESULT, InputsOp, WordAttr
 
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 FLOAT_PREDICATES = (
@@ -54,121 +46,103 @@ def _mask_type(type_: Attribute) -> Attribute:
     return with_lanes(builtin.i1, lanes_of(type_))
 
 
-class SimdOp(IRDLOperation, ABC):
-    inputs = var_operand_def()
-    custom_directives = (Values,)
+class _PureOp(InputsOp, ABC):
+    result = result_def()
+    traits = traits_def(Pure())
+    assembly_format = f"{INPUTS} {RESULT}"
 
 
 @irdl_op_definition
-class CompareOp(SimdOp):
+class CompareOp(_PureOp):
     """`icmp` or `fcmp`, lane by lane."""
 
     name = "simd.compare"
     predicate = prop_def(WordAttr)
-    result = result_def()
-    traits = traits_def(Pure())
     assembly_format = f"$predicate {INPUTS} {RESULT}"
 
-    def verify_(self) -> None:
+    def validate(self) -> None:
         types = self.operand_types
         if len(types) != 2 or types[0] != types[1] or self.result.type != _mask_type(types[0]):
-            raise VerifyException("expected two operands of one type, and an i1 for each lane")
+            raise ValueError("expected two operands of one type, and an i1 for each lane")
         known = FLOAT_PREDICATES if is_float(types[0]) else INTEGER_PREDICATES
         if self.predicate.data not in known:
-            raise VerifyException(f"'{self.predicate.data}' is not one of {', '.join(known)}")
+            raise ValueError(f"'{self.predicate.data}' is not one of {', '.join(known)}")
 
 
 @irdl_op_definition
-class SelectOp(SimdOp):
+class SelectOp(_PureOp):
     """`select`, lane by lane."""
 
     name = "simd.select"
-    result = result_def()
-    traits = traits_def(Pure())
-    assembly_format = f"{INPUTS} {RESULT}"
 
-    def verify_(self) -> None:
+    def validate(self) -> None:
         type_ = self.result.type
         if list(self.operand_types) != [_mask_type(type_), type_, type_]:
-            raise VerifyException("expected a mask and two values of the result's type")
+            raise ValueError("expected a mask and two values of the result's type")
 
 
 @irdl_op_definition
-class ConvertOp(SimdOp):
+class ConvertOp(_PureOp):
     """An LLVM cast. A float outside an integer's range gives some integer, never poison."""
 
     name = "simd.convert"
     conversion = prop_def(WordAttr)
-    result = result_def()
-    traits = traits_def(Pure())
     assembly_format = f"$conversion {INPUTS} {RESULT}"
 
-    def verify_(self) -> None:
+    def validate(self) -> None:
         if self.conversion.data not in CONVERSIONS:
-            raise VerifyException(
-                f"'{self.conversion.data}' is not one of {', '.join(CONVERSIONS)}"
-            )
+            raise ValueError(f"'{self.conversion.data}' is not one of {', '.join(CONVERSIONS)}")
         if len(self.inputs) != 1 or lanes_of(self.inputs[0].type) != lanes_of(self.result.type):
-            raise VerifyException("expected one operand with as many lanes as the result")
+            raise ValueError("expected one operand with as many lanes as the result")
 
 
 @irdl_op_definition
-class LaneOp(SimdOp):
+class LaneOp(_PureOp):
     """`%vector, %position`: `extractelement`."""
 
     name = "simd.lane"
-    result = result_def()
-    traits = traits_def(Pure())
-    assembly_format = f"{INPUTS} {RESULT}"
 
-    def verify_(self) -> None:
+    def validate(self) -> None:
         lanes = lanes_of(self.inputs[0].type) if self.inputs else None
         expected = [with_lanes(self.result.type, lanes), builtin.i64]
         if lanes is None or list(self.operand_types) != expected:
-            raise VerifyException("expected a vector of the result's type, and an i64")
+            raise ValueError("expected a vector of the result's type, and an i64")
 
 
-class FunctionOp(SimdOp, ABC):
+class FunctionOp(_PureOp, ABC):
     """A function of two scalars or vectors that the `math` dialect lacks."""
 
-    result = result_def()
-    traits = traits_def(Pure())
-
-    def verify_(self) -> None:
+    def validate(self) -> None:
         on_floats = self.name != "simd.gcd"
         if list(self.operand_types) != [self.result.type] * 2:
-            raise VerifyException("expected two operands of the result's type")
+            raise ValueError("expected two operands of the result's type")
         if is_float(self.result.type) != on_floats:
-            raise VerifyException("expected floats" if on_floats else "expected integers")
+            raise ValueError("expected floats" if on_floats else "expected integers")
+
+
+def _define(name: str, doc: str) -> type[FunctionOp]:
+    namespace = {"name": f"simd.{name}", "__doc__": f"{doc}, lane by lane."}
+    return irdl_op_definition(type(f"{name.title()}Op", (FunctionOp,), namespace))
 
 
 FUNCTION_OPS = [
-    irdl_op_definition(
-        type(
-            f"{name.title()}Op",
-            (FunctionOp,),
-            {"name": f"simd.{name}", "assembly_format": f"{INPUTS} {RESULT}", "__doc__": doc},
-        )
-    )
-    for name, doc in (
-        *((name, f"C's `{name}`, lane by lane.") for name in ("fmod", "hypot", "nextafter")),
-        ("gcd", "The greatest common divisor of unsigned integers, lane by lane."),
-    )
+    *(_define(name, f"C's `{name}`") for name in ("fmod", "hypot", "nextafter")),
+    _define("gcd", "The greatest common divisor of unsigned integers"),
 ]
 
 
-def _check_scattered(op: SimdOp) -> Attribute:
+def _check_scattered(op: InputsOp) -> Attribute:
     types = list(op.operand_types)
     if len(types) == 4 and isinstance(types[0], builtin.MemRefType):
         elements = (builtin.i64, builtin.i1, get_element_type_or_self(types[0]))
         lanes = lanes_of(types[1])
         if lanes is not None and types[1:] == [with_lanes(e, lanes) for e in elements]:
             return types[3]
-    raise VerifyException("expected a memref and vectors of i64 offsets, mask bits and elements")
+    raise ValueError("expected a memref and vectors of i64 offsets, mask bits and elements")
 
 
 @irdl_op_definition
-class GatherOp(SimdOp):
+class GatherOp(InputsOp):
     """`%memref, %offsets, %mask, %fill`: reads an element for each lane of the mask."""
 
     name = "simd.gather"
@@ -176,32 +150,32 @@ class GatherOp(SimdOp):
     traits = traits_def(MemoryReadEffect())
     assembly_format = f"{INPUTS} {RESULT}"
 
-    def verify_(self) -> None:
+    def validate(self) -> None:
         if _check_scattered(self) != self.result.type:
-            raise VerifyException("the result has the type of the fill value")
+            raise ValueError("the result has the type of the fill value")
 
 
 @irdl_op_definition
-class ScatterOp(SimdOp):
+class ScatterOp(InputsOp):
     """`%memref, %offsets, %mask, %values`: writes an element for each lane of the mask."""
 
     name = "simd.scatter"
     assembly_format = f"{INPUTS} attr-dict"
 
-    def verify_(self) -> None:
+    def validate(self) -> None:
         _check_scattered(self)
 
 
 @irdl_op_definition
-class PrefetchOp(SimdOp):
+class PrefetchOp(InputsOp):
     """`%memref, %offset`: asks for a cache line. The offset need not lie within the memref."""
 
     name = "simd.prefetch"
     assembly_format = f"{INPUTS} attr-dict"
 
-    def verify_(self) -> None:
+    def validate(self) -> None:
         if [type(type_) for type_ in self.operand_types] != [builtin.MemRefType, builtin.IndexType]:
-            raise VerifyException("expected a memref and an index")
+            raise ValueError("expected a memref and an index")
 
 
 Simd = Dialect(

@@ -4,13 +4,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import (
-    ArrayAttr,
-    FunctionType,
-    ModuleOp,
-    StringAttr,
-    SymbolRefAttr,
-)
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Operation
 
 from ..dist.ops import find_mesh, global_signature
@@ -93,21 +87,15 @@ def tensor_spec(type_: Attribute, op: Operation, ranks: Mesh) -> TensorSpec:
     return TensorSpec(shape, dtype, type_.data.placement.check(mesh, len(shape)), mesh)
 
 
-def _checked_pairs(function: llvm.FuncOp, types: FunctionType) -> tuple[tuple[int, int], ...]:
-    check_in_place(function, types)
-    return tuple(in_place_pairs(function).items())
-
-
 def read_signature(module: ModuleOp, function: llvm.FuncOp) -> Signature:
     try:
         types = global_signature(function)
         if types is None:
             raise ValueError("an entry point needs a dist.signature")
-        mesh = (
-            find_mesh(function, _stated(function, MESH, SymbolRefAttr).string_value())
-            if MESH in function.attributes
-            else SINGLE
-        )
+        mesh = SINGLE
+        if MESH in function.attributes:
+            mesh = find_mesh(function, _stated(function, MESH, SymbolRefAttr).string_value())
+        check_in_place(function, types)
         return Signature(
             function.sym_name.data,
             mesh,
@@ -116,7 +104,7 @@ def read_signature(module: ModuleOp, function: llvm.FuncOp) -> Signature:
             tuple(s.data for s in _table(module, SYMBOLS) if isinstance(s, StringAttr)),
             _stated(function, ARENA, ExtentAttr).data,
             tuple(map(_failure, _table(module, FAILURES))),
-            _checked_pairs(function, types),
+            tuple(in_place_pairs(function).items()),
             _numbers(function.attributes.get(SHARED)),
             tuple(
                 tuple(map(_numbers, groups.data))

@@ -137,10 +137,7 @@ def loop_number(name: str) -> int | None:
 
 
 def product(extents: Iterable[Extent]) -> Extent:
-    result: Extent = 1
-    for extent in extents:
-        result = result * extent
-    return result
+    return math.prod(extents)
 
 
 def total(extents: Iterable[Extent]) -> Extent:

@@ -59,12 +59,12 @@ class FactorMap(NamedTuple):
         sizes: dict[int, Extent] = {}
         for factors, shape in tensors:
             if len(factors) != len(shape):
-                raise ValueError(f"expected {len(factors)} dimensions, found {show(shape)}")
+                raise ValueError(f"expected {len(factors)} dimensions, found {shape}")
             for factor, extent in zip(factors, shape):
                 if factor is None or factor in self.windows:
                     continue
                 if sizes.setdefault(factor, extent) != extent:
-                    listed = " and ".join(show(shape) for _, shape in tensors)
+                    listed = " and ".join(str(shape) for _, shape in tensors)
                     raise ValueError(
                         f"shapes {listed} do not match: {sizes[factor]} is not {extent}"
                     )
@@ -83,10 +83,6 @@ class FactorMap(NamedTuple):
         return [f for f in dict.fromkeys(seen) if f is not None and f not in self.result]
 
 
-def show(shape: Sequence[Extent]) -> str:
-    return str(tuple(shape))
-
-
 def _aligned(shape: Shape, result: Shape) -> Factors:
     skipped = len(result) - len(shape)
     return tuple(
@@ -95,19 +91,25 @@ def _aligned(shape: Shape, result: Shape) -> Factors:
     )
 
 
-def elementwise(shapes: Sequence[Shape]) -> FactorMap:
-    """NumPy's broadcasting. Only a constant 1 stretches; a symbol never does."""
+def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
+    """In each dimension, the last extent that is not 1. The shapes are aligned at their ends."""
     result: list[Extent] = [1] * max(map(len, shapes))
     for shape in shapes:
-        for dim, extent in enumerate(shape, len(result) - len(shape)):
+        for dim, extent in enumerate(shape, -len(shape)):
             if extent != 1:
                 result[dim] = extent
-    return FactorMap(tuple(_aligned(s, tuple(result)) for s in shapes), tuple(range(len(result))))
+    return tuple(result)
+
+
+def elementwise(shapes: Sequence[Shape]) -> FactorMap:
+    """NumPy's broadcasting. Only a constant 1 stretches; a symbol never does."""
+    result = broadcast_shape(shapes)
+    return FactorMap(tuple(_aligned(s, result) for s in shapes), tuple(range(len(result))))
 
 
 def broadcast(shape: Shape, result: Shape) -> FactorMap:
     if len(shape) > len(result):
-        raise ValueError(f"cannot broadcast {show(shape)} to {show(result)}")
+        raise ValueError(f"cannot broadcast {shape} to {result}")
     return FactorMap((_aligned(shape, result),), tuple(range(len(result))))
 
 
@@ -165,10 +167,7 @@ def take(table_ndim: int, axis: int, index_ndim: int) -> FactorMap:
 
 def scatter(table_ndim: int, axis: int, index_ndim: int, reduction: str | None) -> FactorMap:
     """Without a reduction the last of equal indices wins, so the indices' factors are whole."""
-    _check_axes([axis], table_ndim)
-    table = tuple(range(table_ndim))
-    index = tuple(range(table_ndim, table_ndim + index_ndim))
-    values = table[:axis] + index + table[axis + 1 :]
+    (table, index), values, *_ = take(table_ndim, axis, index_ndim)
     return FactorMap((table, index, values), table, reduction, seeds=(0,))
 
 

@@ -52,15 +52,12 @@ class Layout(NamedTuple):
 
     @staticmethod
     def of(shape: Shape, placement: Placement, mesh: Mesh) -> Layout:
-        return Layout(shape, placement.reduced().effective(mesh), mesh, *_unmoved(len(shape)))
+        offsets, steps = (0,) * len(shape), (1,) * len(shape)
+        return Layout(shape, placement.reduced().effective(mesh), mesh, offsets, steps)
 
     @property
     def is_unmoved(self) -> bool:
-        return (self.offsets, self.steps, self.window, self.halo) == (
-            *_unmoved(len(self.shape)),
-            None,
-            None,
-        )
+        return self.is_dense and not any(self.offsets) and self.window is None and self.halo is None
 
     @property
     def is_dense(self) -> bool:
@@ -113,10 +110,6 @@ class Layout(NamedTuple):
 
     def _clipped(self, box: Box) -> Box:
         return box if self.window is None else box.intersection(self.window)
-
-
-def _unmoved(ndim: int) -> tuple[Shape, tuple[int, ...]]:
-    return (0,) * ndim, (1,) * ndim
 
 
 class Span(NamedTuple):

@@ -1,7 +1,5 @@
 """Types with a shape and a dtype: tensors, distributed tensors and buffers."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from typing import NamedTuple

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr
 from xdsl.ir import Attribute, Block, Operation
 
 from .extents import Extent, evaluate, symbols_of
+from .symbols import enclosing
 
 SIZES_SEEN = "dist.typical"
 
@@ -69,8 +70,6 @@ def _parsed(stated: Attribute) -> SymbolRanges:
 
 def ranges_at(place: Operation | Block) -> SymbolRanges:
     """Those of the function that is or holds it."""
-    op = place.parent_op() if isinstance(place, Block) else place
-    while op is not None and not isinstance(op, func.FuncOp):
-        op = op.parent_op()
-    stated = None if op is None else op.attributes.get(SIZES_SEEN)
+    function = enclosing(place.parent_op() if isinstance(place, Block) else place, func.FuncOp)
+    stated = None if function is None else function.attributes.get(SIZES_SEEN)
     return SymbolRanges() if stated is None else _parsed(stated)

@@ -18,19 +18,22 @@ def _name_of(op: Operation) -> str | None:
     return name.data if isinstance(name, StringAttr) else None
 
 
+def enclosing(op: Operation | None, kind: type[OpT]) -> OpT | None:
+    """The nearest op of this kind that is or holds the op."""
+    while op is not None and not isinstance(op, kind):
+        op = op.parent_op()
+    return op
+
+
 def find_symbol(op: Operation, name: SymbolRefAttr | str) -> Operation | None:
     """In the nearest module that is or holds the op."""
-    module: Operation | None = op
-    while module is not None and not isinstance(module, ModuleOp):
-        module = module.parent_op()
+    module = enclosing(op, ModuleOp)
     if module is None or (isinstance(name, SymbolRefAttr) and name.nested_references):
         return None
     name = name if isinstance(name, str) else name.root_reference.data
     found = vars(module).get(_BY_NAME, {}).get(name)
     if found is None or found.parent_op() is not module or _name_of(found) != name:
-        table = vars(module)[_BY_NAME] = {
-            _name_of(inner): inner for inner in reversed(_tops(module))
-        }
+        table = vars(module)[_BY_NAME] = {_name_of(top): top for top in reversed(_tops(module))}
         return table.get(name)
     return found
 

@@ -1,13 +1,12 @@
-"""Attributes and directives that give all five dialects one terse syntax."""
+"""Attributes, directives and base classes that give all our dialects one terse syntax."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable, Iterator
+from abc import ABC
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from xdsl.ir import Data, SpacedOpaqueSyntaxAttribute, SSAValue
-from xdsl.irdl import IRDLOperation, irdl_attr_definition
+from xdsl.ir import Attribute, Data, SpacedOpaqueSyntaxAttribute, SSAValue
+from xdsl.irdl import IRDLOperation, irdl_attr_definition, var_operand_def
 from xdsl.irdl.declarative_assembly_format import (
     CustomDirective,
     ParsingState,
@@ -104,6 +103,20 @@ def parse_value(parser: Parser) -> SSAValue:
     return _defined(parser, parser.parse_unresolved_operand())
 
 
+def parse_group(parser: Parser, keyword: str, parse_item: Callable[[], T]) -> list[T]:
+    """As in `ins(%a, %b)`."""
+    parser.parse_keyword(keyword)
+    return parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_item)
+
+
+def print_ins_and_outs(
+    printer: Printer, items: Sequence[T], input_count: int, print_item: Callable[[T], object]
+) -> None:
+    for keyword, group in (("ins", items[:input_count]), ("outs", items[input_count:])):
+        with printer.delimited(f" {keyword}(", ")"):
+            printer.print_list(group, print_item)
+
+
 def _defined(parser: Parser, operand: UnresolvedOperand) -> SSAValue:
     values = parser.ssa_values.get(operand.operand_name, ())
     if operand.index >= len(values):
@@ -129,6 +142,34 @@ class Values(CustomDirective):
 
 INPUTS = "custom<Values>($inputs, type($inputs))"
 RESULT = "attr-dict `:` type($result)"
+
+
+class ValidatedOp(IRDLOperation, ABC):
+    """An op whose verifier can use the helpers for shapes and meshes, which raise ValueError."""
+
+    def validate(self) -> None:
+        """Raises ValueError if the op is malformed."""
+
+    def verify_(self) -> None:
+        with verifying():
+            self.validate()
+
+
+class InputsOp(ValidatedOp, ABC):
+    """An op whose operands are one list, which `INPUTS` writes without their types."""
+
+    inputs = var_operand_def()
+    custom_directives = (Values,)
+
+    def expect_inputs(self, *counts: int) -> None:
+        if len(self.operands) not in counts:
+            wanted = " or ".join(map(str, counts))
+            noun = "operand" if counts == (1,) else "operands"
+            raise ValueError(f"expected {wanted} {noun}, found {len(self.operands)}")
+
+    def expect_types(self, *types: Attribute) -> None:
+        if tuple(self.operand_types) != types:
+            raise ValueError(f"expected operands of types {format_list(types)}")
 
 
 class Bare(Data[T], SpacedOpaqueSyntaxAttribute):

@@ -1,7 +1,5 @@
 """What the ops of the `trace` dialect share. The ops are in a module for each family."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
@@ -31,7 +29,7 @@ from ..support.layouts import Layout
 from ..support.mesh import Mesh, Placement
 from ..support.requirements import check_requirements
 from ..support.shaped import BufferType, Shaped, dtype_of, shape_of, shaped, tensor_type
-from ..support.syntax import format_list, verifying
+from ..support.syntax import format_list
 from .complex_formulas import Parts
 from .terms import Term
 
@@ -66,20 +64,19 @@ class TraceOp(FactoredOp, ABC):
             raise ValueError(f"operands have dtypes {dtypes[0]} and {dtypes[1]}; use trace.cast")
         return dtypes[0]
 
-    def verify_(self) -> None:
-        with verifying():
-            count = len(self.operands)
-            if count != (max(count, 1) if self.ARITY is None else self.ARITY):
-                wanted = "one or more" if self.ARITY is None else self.ARITY
-                raise ValueError(f"expected {wanted} operands, found {count}")
-            check_tensors(self)
-            factor_map = self.factor_map()
-            factor_map.sizes(self.shapes)
-            factor_map.sizes(self.shapes, shape_of(self.result))
-            expected, found = self.infer_dtype(), dtype_of(self.result)
-            if expected is not None and expected != found:
-                raise ValueError(f"the result has dtype {expected}, not {found}")
-            check_requirements(self.requirements())
+    def validate(self) -> None:
+        if self.ARITY is not None:
+            self.expect_inputs(self.ARITY)
+        elif not self.operands:
+            raise ValueError("expected one or more operands, found 0")
+        check_tensors(self)
+        factor_map = self.factor_map()
+        factor_map.sizes(self.shapes)
+        factor_map.sizes(self.shapes, shape_of(self.result))
+        expected, found = self.infer_dtype(), dtype_of(self.result)
+        if expected is not None and expected != found:
+            raise ValueError(f"the result has dtype {expected}, not {found}")
+        check_requirements(self.requirements())
 
     def promoted(self, old: Sequence[Shaped], new: Sequence[Shaped]) -> list[DType]:
         """For operands that change from `old` to `new`: the dtypes to cast them to."""

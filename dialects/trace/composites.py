@@ -1,7 +1,5 @@
 """The ops of the `trace` dialect that are defined by their decomposition into primitives."""
 
-from __future__ import annotations
-
 from abc import ABC
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -162,6 +160,3 @@ class ArgReduceOp(CompositeOp):
         positions = build.keepdims(build.iota(self.count()), range(1, self.ndim - axes[0]))
         candidates = build.where(found, positions, build.constant(neutral("min", INT64)))
         return build.reduce("min", candidates, axes)
-
-
-COMPOSITE_OPS = (MeanOp, VarOp, SoftmaxOp, ArgReduceOp)

@@ -1,7 +1,5 @@
 """The `trace` op that joins tensors along an axis."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import ClassVar

@@ -1,7 +1,5 @@
 """The `trace` ops that make a tensor from nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 

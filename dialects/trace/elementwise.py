@@ -1,7 +1,5 @@
 """The `trace` ops that compute each element from the operands' elements at the same place."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -36,6 +34,8 @@ from .terms import Term
 class ElementwiseOp(PrimitiveOp, ABC):
     """An op whose operands broadcast against each other."""
 
+    assembly_format = f"{INPUTS} {RESULT}"
+
     def factor_map(self) -> FactorMap:
         return factors.elementwise(self.shapes)
 
@@ -61,7 +61,6 @@ class CastOp(ElementwiseOp, SplitsComplex):
 
     name = "trace.cast"
     traits = traits_def(Pure())
-    assembly_format = f"{INPUTS} {RESULT}"
     meaning = staticmethod(MEANINGS["cast"])
 
     def infer_dtype(self) -> None:
@@ -102,7 +101,6 @@ class AgainOp(ElementwiseOp, DataMovementOp):
     """Its operand. What is computed from it is computed anew, and not kept from before."""
 
     name = "trace.again"
-    assembly_format = f"{INPUTS} {RESULT}"
     meaning = staticmethod(MEANINGS["again"])
 
     def elementwise_vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
@@ -119,7 +117,6 @@ class WhereOp(ElementwiseOp, PartsAlike):
     name = "trace.where"
     ARITY: ClassVar[int | None] = 3
     traits = traits_def(Pure())
-    assembly_format = f"{INPUTS} {RESULT}"
     meaning = staticmethod(MEANINGS["where"])
 
     def infer_dtype(self) -> DType:
@@ -191,7 +188,6 @@ class RealOp(PartOp):
 
     name = "trace.real"
     PART: ClassVar[int] = 0
-    assembly_format = f"{INPUTS} {RESULT}"
     meaning = staticmethod(MEANINGS["real"])
 
     def elementwise_vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
@@ -204,7 +200,6 @@ class ImagOp(PartOp):
 
     name = "trace.imag"
     PART: ClassVar[int] = 1
-    assembly_format = f"{INPUTS} {RESULT}"
     meaning = staticmethod(MEANINGS["imag"])
 
     def elementwise_vjp(self, build: TensorBuilder, cotangent: SSAValue, number: int) -> SSAValue:
@@ -218,7 +213,6 @@ class ComplexOp(ComplexLayoutOp):
 
     name = "trace.complex"
     ARITY: ClassVar[int | None] = 2
-    assembly_format = f"{INPUTS} {RESULT}"
     meaning = staticmethod(MEANINGS["complex"])
 
     def infer_dtype(self) -> DType:

@@ -1,7 +1,5 @@
 """The `trace` ops that read or write the rows of a table at computed indices."""
 
-from __future__ import annotations
-
 from abc import ABC
 from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple

@@ -1,7 +1,5 @@
 """The `trace` op for matrix products and other contractions of two tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """The `trace` op that combines the elements along some axes."""
 
-from __future__ import annotations
-
 from abc import ABC
 from collections.abc import Sequence
 from typing import Any

@@ -3,13 +3,21 @@
 They take any of our tensor types, which `tensor.extract` and `tensor.from_elements` do not.
 """
 
+from abc import ABC
+
 from xdsl.ir import SSAValue
-from xdsl.irdl import IRDLOperation, irdl_op_definition, result_def, traits_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, result_def, traits_def
 from xdsl.traits import Pure
 
 from ..support.control_flow import SCALAR_TYPES
 from ..support.shaped import BufferType, element_type, shaped
-from ..support.syntax import INPUTS, RESULT, Values, format_list, verifying
+from ..support.syntax import INPUTS, RESULT, InputsOp, format_list
+
+
+class _ConversionOp(InputsOp, ABC):
+    result = result_def()
+    traits = traits_def(Pure())
+    assembly_format = f"{INPUTS} {RESULT}"
 
 
 def _check_pair(tensor: SSAValue, scalar: SSAValue) -> None:
@@ -23,39 +31,22 @@ def _check_pair(tensor: SSAValue, scalar: SSAValue) -> None:
 
 
 @irdl_op_definition
-class ItemOp(IRDLOperation):
+class ItemOp(_ConversionOp):
     """The element of a tensor without dimensions, as a scalar. Every rank must hold the same."""
 
     name = "trace.item"
-    inputs = var_operand_def()
-    result = result_def()
-    traits = traits_def(Pure())
-    custom_directives = (Values,)
-    assembly_format = f"{INPUTS} {RESULT}"
 
-    def verify_(self) -> None:
-        with verifying():
-            if len(self.inputs) != 1:
-                raise ValueError(f"expected 1 operand, found {len(self.inputs)}")
-            _check_pair(self.inputs[0], self.result)
+    def validate(self) -> None:
+        self.expect_inputs(1)
+        _check_pair(self.inputs[0], self.result)
 
 
 @irdl_op_definition
-class FromScalarOp(IRDLOperation):
+class FromScalarOp(_ConversionOp):
     """A scalar, as a tensor without dimensions."""
 
     name = "trace.from_scalar"
-    inputs = var_operand_def()
-    result = result_def()
-    traits = traits_def(Pure())
-    custom_directives = (Values,)
-    assembly_format = f"{INPUTS} {RESULT}"
 
-    def verify_(self) -> None:
-        with verifying():
-            if len(self.inputs) != 1:
-                raise ValueError(f"expected 1 operand, found {len(self.inputs)}")
-            _check_pair(self.result, self.inputs[0])
-
-
-SCALAR_OPS = (ItemOp, FromScalarOp)
+    def validate(self) -> None:
+        self.expect_inputs(1)
+        _check_pair(self.result, self.inputs[0])

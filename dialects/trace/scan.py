@@ -1,7 +1,5 @@
 """The `trace` op for running reductions, such as `np.cumsum`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

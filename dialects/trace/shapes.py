@@ -1,7 +1,5 @@
 """The `trace` ops that give the same elements in another shape or order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

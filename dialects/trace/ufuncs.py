@@ -1,10 +1,9 @@
 """The `trace` ops for NumPy's ufuncs, one for each row of the table in `functions.py`."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -26,7 +25,6 @@ from ..interfaces import (
 from ..kernel.views import View
 from ..support.dtypes import COMBINERS, DType, is_half, is_inexact, is_ordered
 from ..support.shaped import Shaped, dtype_of, shape_of
-from ..support.syntax import INPUTS, RESULT
 from .base import TraceOp, all_partial, common_dtype, has_complex, map_over_factors
 from .complex_formulas import FORMULAS, MOST_WHOLE_POWER, whole_power
 from .cotangents import cotangent_dtype, no_gradient, wide
@@ -138,11 +136,16 @@ class FunctionOp(ElementwiseOp, Decomposable, SplitsComplex, ABC):
         return map_over_factors(self, buffers, lambda emit, elements: body(emit, *elements))
 
 
-class _PureFunctionOp(FunctionOp, ABC):
+@irdl_op_definition
+class _PureFunctionOp(FunctionOp):
+    name = "trace.function"
     traits = traits_def(Pure())
 
 
-class _PowerOp(FunctionOp, Fallible, ABC):
+@irdl_op_definition
+class _PowerOp(FunctionOp, Fallible):
+    name = "trace.power"
+
     def runtime_check(self) -> Hashable:
         """An integer's exponent must not be negative."""
         if dtype_of(self.result).kind != "i" or is_constant_within(self.inputs[1], 0, math.inf):
@@ -203,22 +206,23 @@ def _is_computed(value: SSAValue) -> bool:
 
 
 def _define(function: Function) -> type[FunctionOp]:
+    """It inherits its IRDL definition, as deriving one for each function would slow start-up."""
+    base = _PowerOp if function.name == "power" else _PureFunctionOp
+    definition = replace(base.get_irdl_definition(), name=f"trace.{function.name}")
     summary = f"`np.{function.ufunc.__name__}` on operands of one dtype"
     if function.name in STRONG_ZEROS:
         which = "the first" if STRONG_ZEROS[function.name][1] == 1 else "either"
         summary += f", but zero wherever {which} is zero. Gradients use it"
     namespace = {
-        "name": f"trace.{function.name}",
-        "assembly_format": f"{INPUTS} {RESULT}",
+        "name": definition.name,
+        "get_irdl_definition": staticmethod(lambda: definition),
         "meaning": staticmethod(MEANINGS[function.name]),
         "ARITY": function.arity,
         "FUNCTION": function,
-        "__annotations__": {"ARITY": ClassVar[int], "FUNCTION": ClassVar[Function]},
         "__doc__": f"{summary}.",
     }
-    bases: Any = (_PowerOp if function.name == "power" else _PureFunctionOp,)
-    class_name = function.name.title().replace("_", "") + "Op"
-    return irdl_op_definition(type(class_name, bases, namespace))
+    op_type: Any = type(function.name.title().replace("_", "") + "Op", (base,), namespace)
+    return op_type
 
 
 FUNCTION_OPS = {

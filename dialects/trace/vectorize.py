@@ -1,7 +1,5 @@
 """The `trace` op for a generalised ufunc with a core of the user's."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
 
 from xdsl.dialects import builtin, func
@@ -17,10 +15,10 @@ from ..support.building import find_function
 from ..support.cores import CoreSignature, parse_signature, undeclared_one
 from ..support.dtypes import is_half
 from ..support.extents import Extent, Shape, is_nonnegative, maximum, minimum
-from ..support.factors import FactorMap, Factors
+from ..support.factors import FactorMap, Factors, broadcast_shape
 from ..support.requirements import Requirement, check_requirements, equal
-from ..support.shaped import dtype_of, shape_of
-from ..support.syntax import INPUTS, NumbersAttr, WordsAttr, verifying
+from ..support.shaped import dtype_of, shape_of, shaped
+from ..support.syntax import INPUTS, NumbersAttr, WordsAttr
 from .base import check_combines, check_tensors
 
 
@@ -78,12 +76,9 @@ class VectorizeOp(FactoredOp, Fallible):
         return [batch for batch, _ in cut], [core for _, core in cut]
 
     def batch(self) -> Shape:
+        """Where symbolic extents differ, that of the first result counts."""
         shapes, count = self.split_shapes()[0], len(self.operands)
-        lengths: list[Extent] = [1] * max(map(len, shapes))
-        for shape in reversed(shapes[count:] + shapes[:count]):
-            for axis, extent in enumerate(shape, -len(shape)):
-                lengths[axis] = lengths[axis] if extent == 1 else extent
-        return tuple(lengths)
+        return broadcast_shape((shapes[count:] + shapes[:count])[::-1])
 
     def accumulated(self, result: int) -> list[int]:
         """The batch axes along which the result accumulates."""
@@ -122,30 +117,20 @@ class VectorizeOp(FactoredOp, Fallible):
         ]
 
     def requirements(self) -> Iterator[Requirement]:
-        (batches, cores), batch, signature = (
-            self.split_shapes(),
-            self.batch(),
-            self.core_signature(),
-        )
-        lengths = [
-            (
-                extent,
-                batch[axis - len(shape)],
-                f"{operand_name(signature, number)} has length",
-                axis,
-            )
-            for number, shape in enumerate(batches)
-            for axis, extent in enumerate(shape)
-        ]
+        (batches, cores), batch = self.split_shapes(), self.batch()
+        signature = self.core_signature()
         for number, shape in enumerate(batches[: len(self.operands)]):
             for axis, extent in enumerate(shape, -len(shape)):
                 others = {other[axis] for other in batches if len(other) >= -axis} - {1, extent}
                 message = undeclared_one(number, axis + len(shape))
                 for other in sorted(others, key=str) if extent != 1 else ():
                     yield _differs(extent, 1) - _differs(extent, other), message
-        for extent, length, subject, axis in lengths:
-            message = f"{subject} {extent} along axis {axis}, but the batch has {length}"
-            yield from equal(extent, length, message) if extent != 1 else ()
+        for number, shape in enumerate(batches):
+            name = operand_name(signature, number)
+            for axis, (extent, length) in enumerate(zip(shape, batch[len(batch) - len(shape) :])):
+                if extent != 1:
+                    found = f"{name} has length {extent} along axis {axis}"
+                    yield from equal(extent, length, f"{found}, but the batch has {length}")
         yield from core_requirements(signature, cores)
 
     def runtime_check(self) -> Hashable:
@@ -179,39 +164,35 @@ class VectorizeOp(FactoredOp, Fallible):
                 )
             check_combines(self.reduction(number), dtype_of(result))
         if (source := self.initial(number)) is not None:
-            types = [
-                (shape_of(x), dtype_of(x)) for x in (result, *self.operands[source : source + 1])
-            ]
             signature = self.core_signature()
-            if (
-                axes
-                or types[1:] != types[:1]
-                or signature.inputs[source] != signature.outputs[number]
-            ):
+            is_alike = (
+                source < len(self.operands)
+                and shaped(self.operands[source]) == shaped(result)
+                and signature.inputs[source] == signature.outputs[number]
+            )
+            if axes or not is_alike:
                 raise ValueError(
                     f"result {number} must be like input {source}, and cannot accumulate"
                 )
 
-    def verify_(self) -> None:
-        with verifying():
-            signature, values = self.core_signature(), (*self.operands, *self.results)
-            if (len(self.operands), len(self.results)) != tuple(
-                map(len, signature)
-            ) or not self.results:
-                raise ValueError(f"the operands and results do not match the signature {signature}")
-            check_tensors(self)
-            for number, (value, dims) in enumerate(zip(values, signature.operands)):
-                if len(shape_of(value)) < len(dims):
-                    raise ValueError(
-                        f"{operand_name(signature, number)} needs {len(dims)} core dimensions"
-                    )
-            for stated in (self.reductions, self.in_place):
-                if stated is not None and len(stated.data) != len(self.results):
-                    raise ValueError("`reduce` and `in_place` have an entry for each result")
-            sources = [n for n in map(self.initial, range(len(self.results))) if n is not None]
-            if len({*sources}) < len(sources):
-                raise ValueError("two results cannot reuse one input")
-            self._check_core()
-            for number in range(len(self.results)):
-                self._check_result(number)
-            check_requirements(self.requirements())
+    def validate(self) -> None:
+        signature, values = self.core_signature(), (*self.operands, *self.results)
+        counts = (len(self.operands), len(self.results))
+        if counts != (len(signature.inputs), len(signature.outputs)) or not self.results:
+            raise ValueError(f"the operands and results do not match the signature {signature}")
+        check_tensors(self)
+        for number, (value, dims) in enumerate(zip(values, signature.operands)):
+            if len(shape_of(value)) < len(dims):
+                raise ValueError(
+                    f"{operand_name(signature, number)} needs {len(dims)} core dimensions"
+                )
+        for stated in (self.reductions, self.in_place):
+            if stated is not None and len(stated.data) != len(self.results):
+                raise ValueError("`reduce` and `in_place` have an entry for each result")
+        sources = [n for n in map(self.initial, range(len(self.results))) if n is not None]
+        if len({*sources}) < len(sources):
+            raise ValueError("two results cannot reuse one input")
+        self._check_core()
+        for number in range(len(self.results)):
+            self._check_result(number)
+        check_requirements(self.requirements())

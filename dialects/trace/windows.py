@@ -1,7 +1,5 @@
 """The `trace` ops that read or replace evenly spaced elements of a tensor."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, NamedTuple

@@ -13,14 +13,7 @@ from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp, find_callee, is_per_shard
 from ...dialects.interfaces import Cotangent, Differentiable, Live, Mask, SparseCotangent
 from ...dialects.support.mesh import Placement
-from ...dialects.support.shaped import (
-    DistTensorType,
-    dist_type,
-    dtype_of,
-    held_as,
-    shape_of,
-    shaped,
-)
+from ...dialects.support.shaped import dist_type, dtype_of, held_as, shape_of, shaped
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.cotangents import cotangent_dtype, no_gradient, wide
@@ -67,8 +60,7 @@ def _dual_type(op: Operation, value: SSAValue, mesh: str) -> Attribute:
 
     Copies are each given a term of it, and the terms of a sum are each given all of it.
     """
-    stated = value.type.data.placement if isinstance(value.type, DistTensorType) else None
-    placement = stated or Placement.replicated(dist.find_mesh(op, mesh))
+    placement = dist.stated_placement(value) or Placement.replicated(dist.find_mesh(op, mesh))
     if placement.reduction not in (None, "sum"):
         raise no_gradient(op)
     dual = placement.reduced().with_entry(placement.axes_of(None), "sum")

@@ -173,7 +173,8 @@ class ReduceStrength(Simplify[trace.FunctionOp]):
         number = float(splat)
         if op.FUNCTION.name == "divide":
             mantissa, exponent = math.frexp(number)
-            # The reciprocal must be exact and finite in the operand's dtype.
+            # The reciprocal must be exact and finite in the operand's dtype. The exponents of
+            # normal numbers reach 14 in float16, and well past 100 in the others.
             if abs(mantissa) != 0.5 or abs(exponent) > (14 if splat.dtype == FLOAT16 else 100):
                 return None
             return build.apply("multiply", x, build.constant(splat.dtype.type(1 / number)))
