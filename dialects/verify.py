@@ -80,15 +80,7 @@ def _verify(op: Operation, visible: set[SSAValue], locate: Locator) -> None:
             _check_type(op, value.type)
         inner = set[SSAValue]() if op.has_trait(IsolatedFromAbove) else visible
         for region in op.regions:
-            # Between blocks, dominance is left to LLVM's verifier.
-            if len(region.blocks) > 1:
-                inner.update(v for b in region.blocks for o in b.ops for v in o.results)
-            inner.update(argument for block in region.blocks for argument in block.args)
-            for block in region.blocks:
-                for nested in block.ops:
-                    _verify(nested, inner, locate)
-                if block.last_op is None and isinstance(op, func.FuncOp):
-                    raise ValueError("the body must end with func.return")
+            _verify_region(region, inner, locate)
         if isinstance(op, RegionOp):
             _check_data_flow(op)
         verify_op(op)
@@ -102,6 +94,21 @@ def _verify(op: Operation, visible: set[SSAValue], locate: Locator) -> None:
             f"{op.name} is malformed, or refers to an op that is", locate(op)
         ) from None
     visible.update(op.results)
+
+
+def _verify_region(region: Region, visible: set[SSAValue], locate: Locator) -> None:
+    """`visible` has the values from around it, and is left as it was."""
+    arguments = [argument for block in region.blocks for argument in block.args]
+    results = [result for block in region.blocks for op in block.ops for result in op.results]
+    visible.update(arguments)
+    if len(region.blocks) > 1:  # Between blocks, dominance is left to LLVM's verifier.
+        visible.update(results)
+    for block in region.blocks:
+        for op in block.ops:
+            _verify(op, visible, locate)
+        if block.last_op is None and isinstance(region.parent, func.FuncOp):
+            raise ValueError("the body must end with func.return")
+    visible.difference_update(arguments, results)
 
 
 def _verify_around(op: Operation | None, locate: Locator) -> None:
