@@ -11,7 +11,6 @@ from xdsl.dialects import builtin, llvm
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region
 
-from ..dialects.simd.ops import lanes_of
 from ..dialects.support.entry_points import PREFIX
 from ..dialects.support.symbols import find_symbol
 from ..lowering.pipelines import LEVELS, essential_passes
@@ -63,7 +62,7 @@ def _on_the_runtime(
     """
     stubs, callbacks, alive = module.clone(), Callbacks(), list[Any]()
     symbols = [op.sym_name.data for op in module.ops if isinstance(op, llvm.FuncOp | llvm.GlobalOp)]
-    interpreter, errors = LLVMInterpreter(), list[BaseException]()
+    interpreter = LLVMInterpreter(module)
 
     def report(number: int, address: int) -> None:
         interpreter.addresses[symbols[number]] = address
@@ -74,8 +73,8 @@ def _on_the_runtime(
                 result = interpreter.call(function, arguments)
             return None if result is None else result.item()
         except BaseException as error:  # It cannot pass through the runtime.
-            errors.append(error)
-            return 1
+            interpreter.errors.append(error)
+            return 1  # From an entry point, this status cancels the other ranks' waits.
 
     def define(symbol: str, type_: llvm.LLVMFunctionType, function: Callable[..., Any]) -> None:
         alive.append(c_function_type(type_)(function))
@@ -84,9 +83,8 @@ def _on_the_runtime(
 
     for function, stub in list(zip(module.ops, stubs.ops)):
         if isinstance(function, llvm.FuncOp) and isinstance(stub, llvm.FuncOp) and stub.body.blocks:
-            interpreter.check(function)
-            if any(map(lanes_of, function.function_type.inputs)):
-                continue  # The runtime calls no function of vectors, nor could `ctypes` take one.
+            if c_function_type(function.function_type) is None:
+                continue  # The runtime calls no such function.
             symbol = function.sym_name.data
             _forward(stub, f"interpreted.{symbol}", symbols if symbol == PREFIX + name else ())
             define(f"interpreted.{symbol}", function.function_type, partial(run, function))
@@ -95,5 +93,5 @@ def _on_the_runtime(
     try:
         return Executable(artifact, callbacks).run_gathered(inputs, sizes, agreed)
     finally:
-        if errors:
-            raise errors[0]
+        if interpreter.errors:
+            raise interpreter.errors[0]

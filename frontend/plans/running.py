@@ -1,7 +1,6 @@
 """Runs a chunk program on threads, and works out in NumPy what it should give."""
 
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 from xdsl.dialects import func
@@ -9,18 +8,18 @@ from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr
 from xdsl.ir import Block, Region
 
 from ...dialects.chunk.builder import add_launch
-from ...dialects.chunk.ops import REDUCING, ProgramOp
+from ...dialects.chunk.ops import ProgramOp
 from ...dialects.dist.ops import SIGNATURE, MeshOp
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.support.building import refuse
-from ...dialects.support.dtypes import REDUCTIONS, DType
+from ...dialects.support.dtypes import DType
 from ...dialects.support.mesh import Mesh, Placement
 from ...dialects.support.shaped import BufferType, Distributed, DistTensorType, DTypeAttr, Shaped
 from ...lowering.chunk.library import MOST_BUILT_RANKS
-from ...lowering.chunk.postcondition import expected_chunks
 from ...lowering.chunk.prove import Proof
 from ...runtime.compiler import compile_module
 from ...runtime.executable import Executable
+from ...targets.interpreter.collectives import stated_outputs
 from ...targets.shards import Array
 
 
@@ -68,29 +67,14 @@ def run_program(program: ProgramOp, proof: Proof, inputs: Array) -> Array:
     return result
 
 
-def _stated(program: ProgramOp, inputs: Array, outputs: int) -> Array:
-    combine = REDUCTIONS[program.reduction.data if program.reduction else "sum"]
-    chunks = inputs.reshape(len(inputs), chunk_counts(program)[0], -1)
-    expected = np.ma.array(
-        np.zeros((len(inputs), outputs, chunks.shape[2]), inputs.dtype), mask=True
-    )
-    for rank, index, terms in expected_chunks(program):
-        expected[rank, index] = reduce(combine, (chunks[term] for term in terms))
-    return expected.reshape(len(inputs), -1)
-
-
 def in_numpy(program: ProgramOp, inputs: Array, senders: Sequence[int]) -> Array:
     """The expected output, masked where none is stated. `senders` are those of a `sendrecv`."""
-    kind, ranks, root = program.collective.data, len(inputs), program.root and program.root.data
-    if kind in ("custom", "exchange"):
-        return _stated(program, inputs, chunk_counts(program)[1])
-    if kind == "sendrecv":
+    if program.collective.data == "sendrecv":
         return inputs[list(senders)]
-    if kind == "alltoall":
-        return inputs.reshape(ranks, ranks, -1).swapaxes(0, 1).reshape(ranks, -1)
-    if kind in REDUCING and program.reduction is not None:
-        whole = reduce(REDUCTIONS[program.reduction.data], inputs)
-    else:
-        whole = inputs.ravel() if kind == "allgather" else inputs[root]
-    is_spread = kind in ("reducescatter", "scatter")
-    return whole.reshape(ranks, -1) if is_spread else np.tile(whole, (ranks, 1))
+    count, outputs = chunk_counts(program)
+    chunks = [np.split(row, count) for row in inputs]
+    expected = np.ma.masked_all((len(inputs), outputs, inputs.shape[1] // count), inputs.dtype)
+    for rank in range(len(inputs)):
+        for index, chunk in stated_outputs(program, rank, chunks).items():
+            expected[rank, index] = chunk
+    return expected.reshape(len(inputs), -1)

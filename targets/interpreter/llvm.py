@@ -1,13 +1,13 @@
 """Runs functions of the `llvm` dialect an op at a time, on the process's real memory.
 
 A pointer is its address, as a 64-bit integer. Functions that the module only declares, such as
-the runtime's, are called natively.
+the runtime's, are called natively. Only numbers, pointers and vectors of them are modelled.
 """
 
 import ctypes
 import re
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,8 @@ _ARITH_NAMES = dict(
         "add=addi sub=subi mul=muli udiv=divui urem=remui sdiv=divsi srem=remsi and=andi or=ori "
         "xor=xori shl=shli ashr=shrsi lshr=shrui fadd=addf fsub=subf fmul=mulf fdiv=divf fneg=negf "
         "smax=maxsi smin=minsi umax=maxui umin=minui maximum=maximumf minimum=minimumf fabs=absf "
-        "fmaximum=maximumf fminimum=minimumf maxnum=maxnumf minnum=minnumf abs=absi"
+        "fmaximum=maximumf fminimum=minimumf maxnum=maxnumf minnum=minnumf "
+        "maximumnum=maxnumf minimumnum=minnumf"
     ).split()
 )
 """For instructions and intrinsics that `arith` or `math` has under another name."""
@@ -38,6 +39,15 @@ _CASTS = (*simd.CONVERSIONS, "ptrtoint")
 def _memory(address: Any, dtype: DType, count: int = 1) -> Array:
     raw: Any = (ctypes.c_char * (count * dtype.itemsize)).from_address(int(address))
     return np.frombuffer(raw, dtype)
+
+
+def _size_in_memory(type_: Attribute) -> int:
+    """With its padding. Raises ValueError for a vector of booleans, which LLVM packs into bits."""
+    dtype, lanes = scalar_dtype(type_), simd.lanes_of(type_)
+    if lanes is not None and dtype.kind == "b":
+        raise ValueError(f"it does not know how {type_} lies in memory")
+    padded_lanes = 1 if lanes is None else 1 << (lanes - 1).bit_length()
+    return dtype.itemsize * padded_lanes
 
 
 def _store(value: Array, address: Array) -> None:
@@ -59,8 +69,9 @@ def _masked_store(value: Array, pointer: Array, _: Array, mask: Array) -> None:
         _store(element, address)
 
 
-def _saturated(number: int) -> int:
-    return min(max(number, -(2**63)), 2**63 - 1)
+def _saturated(number: int, like: Array) -> int:
+    limits = np.iinfo(like.dtype)
+    return min(max(number, limits.min), limits.max)
 
 
 _INTRINSICS: dict[str, Function] = {
@@ -68,8 +79,12 @@ _INTRINSICS: dict[str, Function] = {
     **dict.fromkeys(("masked.store", "masked.scatter"), _masked_store),
     "memmove": lambda target, source, size, _: ctypes.memmove(int(target), int(source), int(size)),
     "prefetch": lambda *_: None,
-    "sadd.sat": lambda x, y: _saturated(int(x) + int(y)),
-    "smul.fix.sat": lambda x, y, _: _saturated(int(x) * int(y)),
+    "sadd.sat": lambda x, y: _saturated(int(x) + int(y), x),
+    "smul.fix.sat": lambda x, y, scale: _saturated(int(x) * int(y) >> int(scale), x),
+    # Their flag only lets LLVM assume that the operand is not zero, or not the least integer.
+    "abs": lambda x, _: FUNCTIONS["absi"](x),
+    "ctlz": lambda x, _: FUNCTIONS["ctlz"](x),
+    "cttz": lambda x, _: FUNCTIONS["cttz"](x),
 }
 
 
@@ -98,30 +113,51 @@ def _inserted(vector: Array, element: Array, lane: Array) -> Array:
 
 
 def c_function_type(type_: llvm.LLVMFunctionType) -> Any:
-    def c_type(scalar: Attribute) -> Any:
-        return np.ctypeslib.as_ctypes_type(scalar_dtype(scalar))
-
-    output = None if isinstance(type_.output, llvm.LLVMVoidType) else c_type(type_.output)
-    return ctypes.CFUNCTYPE(output, *map(c_type, type_.inputs))
+    """None if `ctypes` cannot pass its arguments or its result."""
+    outputs = [] if isinstance(type_.output, llvm.LLVMVoidType) else [type_.output]
+    types = [*type_.inputs, *outputs]
+    if type_.is_variadic or any(
+        simd.lanes_of(t) or t in (builtin.f16, builtin.bf16) for t in types
+    ):
+        return None
+    c_types = [np.ctypeslib.as_ctypes_type(scalar_dtype(scalar)) for scalar in types]
+    return ctypes.CFUNCTYPE(c_types.pop() if outputs else None, *c_types)
 
 
 class LLVMInterpreter:
-    def __init__(self) -> None:
+    """All ranks and threads of a run share one."""
+
+    def __init__(self, module: builtin.ModuleOp) -> None:
+        """Refuses an op or a type without a meaning, before anything runs."""
         self.addresses: dict[str, int] = {}
         """Of the module's functions and globals, which the caller fills in."""
-        self.meaning = cache(self._meaning)
+        self.errors: list[BaseException] = []
+        """Once the caller adds one, every function stops, as it may be waiting for lost results."""
+        self._meanings: dict[Operation, tuple[Function, DType | None]] = {}
+        for function in (op for op in module.ops if isinstance(op, llvm.FuncOp)):
+            for op in function.walk():
+                try:
+                    self._prepare(op)
+                except ValueError as error:
+                    reason = f"the interpreter cannot run this {op.name}: {error}"
+                    raise refuse(op, reason) from None
+
+    def _prepare(self, op: Operation) -> None:
+        if isinstance(op, llvm.FuncOp):
+            for argument in (x for block in op.body.blocks for x in block.args):
+                scalar_dtype(argument.type)
+        elif not isinstance(op, llvm.ReturnOp | llvm.BrOp | llvm.CondBrOp):
+            if (function := self._function(op)) is None:
+                raise ValueError("it has no meaning in NumPy")
+            self._meanings[op] = function, scalar_dtype(op.results[0].type) if op.results else None
 
     def call(self, function: llvm.FuncOp, arguments: Sequence[Any]) -> Any:
-        block = function.body.first_block
-        if block is None:
-            native = c_function_type(function.function_type)(self.addresses[function.sym_name.data])
-            return native(*(argument.item() for argument in arguments))
+        block = function.body.blocks[0]
         known: dict[SSAValue, Any] = {}
         stack: list[Array] = []  # Keeps what `alloca` has given, until the function returns.
-        while True:
-            known.update(
-                (x, converted(y, scalar_dtype(x.type))) for x, y in zip(block.args, arguments)
-            )
+        while not self.errors:
+            for argument, value in zip(block.args, arguments):
+                known[argument] = converted(value, scalar_dtype(argument.type))
             for op in block.ops:
                 operands = [known[operand] for operand in op.operands]
                 if isinstance(op, llvm.ReturnOp):
@@ -129,32 +165,31 @@ class LLVMInterpreter:
                 if isinstance(op, llvm.BrOp):
                     block, arguments = op.successor, operands
                 elif isinstance(op, llvm.CondBrOp):
+                    block = op.then_block if operands[0] else op.else_block
                     passed = op.then_arguments if operands[0] else op.else_arguments
-                    block, arguments = (
-                        op.successors[int(not operands[0])],
-                        [known[x] for x in passed],
-                    )
-                elif isinstance(op, llvm.AllocaOp):
-                    stack.append(np.zeros(operands[0] + 1, np.int64))
-                    known[op.res] = np.asarray(stack[-1].ctypes.data)
+                    arguments = [known[x] for x in passed]
                 else:
-                    meaning, dtype = self.meaning(op)
+                    meaning, dtype = self._meanings[op]
                     result = meaning(*operands)
+                    if isinstance(op, llvm.AllocaOp):
+                        stack.append(result)
+                        result = result.ctypes.data
                     if dtype is not None:
                         known[op.results[0]] = converted(result, dtype)
+        raise RuntimeError("another thread has failed")
 
-    def check(self, function: llvm.FuncOp) -> None:
-        """Refuse an op without a meaning before anything runs."""
-        for op in (op for block in function.body.blocks for op in block.ops):
-            if not isinstance(op, llvm.ReturnOp | llvm.BrOp | llvm.CondBrOp | llvm.AllocaOp):
-                self.meaning(op)
+    def _calling(self, callee: Operation | None) -> Function:
+        if isinstance(callee, llvm.FuncOp) and callee.body.blocks:
+            return lambda *operands: self.call(callee, operands)
+        if not isinstance(callee, llvm.FuncOp) or not (
+            type_ := c_function_type(callee.function_type)
+        ):
+            raise ValueError("it can pass only a fixed number of scalars to native code")
+        name = callee.sym_name.data
+        return lambda *operands: type_(self.addresses[name])(*(x.item() for x in operands))
 
-    def _meaning(self, op: Operation) -> tuple[Function, DType | None]:
-        if (function := self._function(op)) is None:
-            raise refuse(op, f"the interpreter cannot run this {op.name}")
-        return function, scalar_dtype(op.results[0].type) if op.results else None
-
-    def _function(self, op: Operation) -> Callable[..., Any] | None:
+    def _function(self, op: Operation) -> Function | None:
+        """From the op's operands to its result. An `alloca` gives the memory, not its address."""
         name, type_ = op.name.removeprefix("llvm."), next(iter(op.result_types), builtin.i64)
         dtype, lanes = scalar_dtype(type_), simd.lanes_of(type_)
         shape = () if lanes is None else (lanes,)
@@ -167,23 +202,28 @@ class LLVMInterpreter:
                 return lambda: np.zeros(shape, dtype)
             case llvm.AddressOfOp():
                 return lambda: self.addresses[op.global_name.string_value()]
-            case llvm.GEPOp() if list(op.rawConstantIndices.iter_values()) == [
-                llvm.GEP_USE_SSA_VAL
-            ]:
-                size = scalar_dtype(op.elem_type).itemsize * (simd.lanes_of(op.elem_type) or 1)
+            case llvm.AllocaOp():
+                size = _size_in_memory(op.elem_type)
+                return lambda count: np.zeros(int(count) * size + 1, np.uint8)
+            case llvm.GEPOp():
+                size = _size_in_memory(op.elem_type)
+                if list(op.rawConstantIndices.iter_values()) != [llvm.GEP_USE_SSA_VAL]:
+                    raise ValueError("it takes only one index, which is a value")
                 return lambda pointer, offset: pointer + size * offset.astype(np.int64)
             case llvm.LoadOp():
+                _size_in_memory(type_)
                 return lambda pointer: _memory(pointer, dtype, lanes or 1).reshape(shape).copy()
+            case llvm.StoreOp():
+                _size_in_memory(op.value.type)
+                return _store
             case llvm.UnreachableOp():
                 return partial(_fail, refuse(op, "llvm.unreachable was reached"))
-            case llvm.StoreOp():
-                return _store
             case llvm.ICmpOp():
-                predicate = llvm.ICmpPredicateFlag.from_int(op.predicate.value.data).value
-                return lambda x, y: compare(predicate, x, y)
+                predicate = llvm.ICmpPredicateFlag.from_int(op.predicate.value.data)
+                return partial(compare, predicate.value)
             case llvm.FCmpOp():
-                predicate = llvm.FCmpPredicateFlag.from_int(op.predicate.value.data).value
-                return lambda x, y: compare(predicate.lstrip("_"), x, y)
+                predicate = llvm.FCmpPredicateFlag.from_int(op.predicate.value.data)
+                return partial(compare, predicate.value.lstrip("_"))
             case llvm.InsertElementOp():
                 return _inserted
             case llvm.ShuffleVectorOp():
@@ -194,9 +234,10 @@ class LLVMInterpreter:
             case llvm.CallIntrinsicOp():
                 return _intrinsic(op.intrin.data)
             case llvm.CallOp(callee=builtin.SymbolRefAttr() as symbol):
-                callee: Any = find_symbol(op, symbol)
-                return lambda *operands: self.call(callee, operands)
+                return self._calling(find_symbol(op, symbol))
             case _ if name in _CASTS:
+                if simd.lanes_of(op.operands[0].type) != lanes:
+                    raise ValueError("it cannot change the number of lanes")
                 return cast(name, dtype)
             case _:
                 return scalar_function(op) or FUNCTIONS.get(_ARITH_NAMES.get(name, name))

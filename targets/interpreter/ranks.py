@@ -33,7 +33,7 @@ from ...dialects.support.shaped import DistTensorType, Shaped, held_as, shaped
 from ...dialects.support.symbols import find_symbol
 from ...dialects.verify import meets_other_ranks
 from ..shards import Array, among, assemble, split
-from .collectives import launch, received
+from .collectives import launch, received, states_whole_output
 from .exchanges import evaluated_box, exchanged
 from .kernels import Sizes
 from .local import can_run_locally, require, run_locally, unwritten
@@ -96,7 +96,7 @@ def callee_of(op: Operation) -> Operation | None:
 def has_meaning(op: Operation) -> bool:
     """Apart from the ops in its regions, and from its callee."""
     if isinstance(op, LaunchOp):
-        return op.find_program().collective.data != "sendrecv"  # It states no postcondition.
+        return states_whole_output(op.find_program())
     is_registered = _run.dispatch(type(op)) is not _run.dispatch(Operation)
     return is_registered or op.has_trait(IsTerminator) or can_run_locally(op)
 

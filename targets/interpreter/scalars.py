@@ -1,14 +1,15 @@
 """What the ops on scalars mean in NumPy. They apply alike to arrays of many iterations or lanes.
 
-Integers have no sign in the IR, and are held as signed ones. An `i1` is a boolean.
+Integers have no sign in the IR, and are held as signed ones. An `i1` is a boolean, and an index
+or an address a 64-bit integer.
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-from xdsl.dialects import arith, builtin
+from xdsl.dialects import arith, builtin, llvm
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.type import get_element_type_or_self
 
@@ -22,9 +23,10 @@ Function = Callable[..., Any]
 
 @lru_cache(maxsize=256)
 def scalar_dtype(type_: Attribute) -> DType:
-    """Of a scalar, or of a vector's lanes. An index and an address are 64-bit integers."""
+    """Of a scalar, or of a vector's lanes. Raises ValueError for any other type."""
     element = get_element_type_or_self(type_)
-    return dtype_of_element(element) if isinstance(element, builtin.FixedBitwidthType) else INT64
+    is_word = isinstance(element, builtin.IndexType | llvm.LLVMPointerType)
+    return INT64 if is_word else dtype_of_element(element)
 
 
 def converted(value: Any, dtype: DType) -> Array:
@@ -52,6 +54,19 @@ def _dividing(function: Function) -> Function:
 
 def _power(x: Array, exponent: Array) -> Array:
     return np.power(unsigned(x), unsigned(exponent))
+
+
+def _round(x: Array) -> Array:
+    """Halves go away from zero."""
+    whole = np.floor(np.abs(x))
+    return np.copysign(whole + (np.abs(x) - whole >= 0.5), x)
+
+
+def _count_zeros(x: Array, from_top: bool) -> Array:
+    """The zero bits before the first one that is set."""
+    positions = range(1 if x.dtype.kind == "b" else 8 * x.itemsize)
+    bits = [unsigned(x) >> n & 1 for n in (reversed(positions) if from_top else positions)]
+    return (np.cumsum(bits, axis=0) == 0).sum(axis=0)
 
 
 def _numpy(names: str) -> dict[str, Function]:
@@ -90,6 +105,9 @@ FUNCTIONS: dict[str, Function] = {
     "fptoui": lambda x: x.astype(np.uint64),
     "fma": lambda x, y, z: np.longdouble(x) * y + z,
     "ipowi": _power,
+    "round": _round,
+    "ctlz": partial(_count_zeros, from_top=True),
+    "cttz": partial(_count_zeros, from_top=False),
 }
 """By the name of an `arith`, `math` or `simd` op without its dialect, or of an LLVM cast."""
 
@@ -99,7 +117,7 @@ _RELATIONS = _numpy("eq=equal ne=not_equal lt=less le=less_equal gt=greater ge=g
 def compare(predicate: str, x: Array, y: Array) -> Array:
     """A prefix says signed or unsigned; of floats, whether a NaN makes it false or true."""
     relation = _RELATIONS.get(predicate[-2:])
-    if x.dtype.kind != "f":
+    if x.dtype.kind in "bi":
         return _on(unsigned if predicate[0] == "u" else _signed, _RELATIONS[predicate[-2:]])(x, y)
     holds = predicate in ("ord", "true") if relation is None else relation(x, y)
     return np.where(np.isnan(x) | np.isnan(y), predicate[0] in "ut", holds)
@@ -111,10 +129,6 @@ def cast(conversion: str, dtype: DType) -> Function:
     return np.asarray if conversion in ("trunc", "inttoptr", "ptrtoint") else FUNCTIONS[conversion]
 
 
-def _compare_by(predicate: str) -> Function:
-    return lambda x, y: compare(predicate, x, y)
-
-
 def scalar_function(op: Operation) -> Function | None:
     """None if the op is not one of those that this module knows."""
     dialect, _, name = op.name.partition(".")
@@ -122,11 +136,11 @@ def scalar_function(op: Operation) -> Function | None:
         case arith.ConstantOp(value=builtin.IntegerAttr() | builtin.FloatAttr() as number):
             return lambda: number.value.data
         case arith.CmpiOp():
-            return _compare_by(arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data])
+            return partial(compare, arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data])
         case arith.CmpfOp():
-            return _compare_by(arith.CMPF_COMPARISON_OPERATIONS[op.predicate.value.data])
+            return partial(compare, arith.CMPF_COMPARISON_OPERATIONS[op.predicate.value.data])
         case simd.CompareOp():
-            return _compare_by(op.predicate.data)
+            return partial(compare, op.predicate.data)
         case simd.ConvertOp():
             return cast(op.conversion.data, scalar_dtype(op.result.type))
         case arith.BitcastOp():
