@@ -1,1 +1,5 @@
-"""The `chunk` dialect: how one collective moves data."""
+"""The `chunk` dialect: how one collective moves data.
+
+Read `refs`, `ops` and `steps` for the IR, and then `language` and `assemble` for the Python that
+writes it.
+"""

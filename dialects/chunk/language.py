@@ -21,7 +21,7 @@ from ..support.errors import CompileError, caller_location
 from ..support.extents import Shape
 from ..support.syntax import NumbersAttr
 from . import steps
-from .ops import COLLECTIVES, REDUCING, StepOp
+from .ops import REDUCING, StepOp
 from .refs import PACKETS, Link, LinksAttr, Nesting, Ref
 
 Blocks = int | Sequence[int]
@@ -323,8 +323,6 @@ class ChunkBuilder:
     ) -> None:
         """`lengths` are each rank's input and output chunks. `settings` are the program's."""
         self._location, self._count = location, 0
-        if collective not in COLLECTIVES:
-            raise self._refusal(f"{collective!r} is not one of {', '.join(COLLECTIVES)}")
         self.name, self.collective, self._dtype = name, collective, np.dtype(dtype)
         self.in_place, self._settings = bool(settings.get("in_place")), settings
         self.root: int = settings.get("root") or 0

@@ -20,15 +20,13 @@ Move = tuple[tuple[Ref, ...], tuple[Ref, ...]]
 """Sources and targets: the sources are reduced, and the result is stored to every target."""
 
 LOCAL, REMOTE, GROUP = "this rank", "a peer", "a switch group"
-
-
-def _side_of(ref: Ref) -> str:
-    return LOCAL if ref.peer is None else GROUP if isinstance(ref.peer, tuple) else REMOTE
+_DATA = "$sources `->` $targets (`part` $part^)?"
 
 
 def _check_sides(refs: Iterable[Ref], *allowed: str) -> None:
     for ref in refs:
-        if _side_of(ref) not in allowed:
+        side = LOCAL if ref.peer is None else GROUP if isinstance(ref.peer, tuple) else REMOTE
+        if side not in allowed:
             raise ValueError(f"{ref} must lie on {' or '.join(allowed)}")
 
 
@@ -51,6 +49,7 @@ class DataOp(StepOp, ABC):
     sources = prop_def(RefsAttr)
     targets = prop_def(RefsAttr)
     part = opt_prop_def(NumbersAttr)
+    assembly_format = f"{_DATA} attr-dict"
 
     @classmethod
     def of(cls, sources: Iterable[Ref], targets: Iterable[Ref], **more: Attribute | None) -> Self:
@@ -98,12 +97,7 @@ class DataOp(StepOp, ABC):
             wanted = program.lengths_of(first, rank, ranks)
             for ref in others:
                 if (found := program.lengths_of(ref, rank, ranks)) != wanted:
-                    raise ValueError(
-                        f"{first} has lengths {list(wanted)} but {ref} has {list(found)}"
-                    )
-
-
-_DATA = "$sources `->` $targets (`part` $part^)?"
+                    raise ValueError(f"{first} has lengths {[*wanted]} but {ref} has {[*found]}")
 
 
 @irdl_op_definition
@@ -111,7 +105,6 @@ class CopyOp(DataOp):
     """Copies each source to its target, within this rank. It packs and unpacks too."""
 
     name = "chunk.copy"
-    assembly_format = f"{_DATA} attr-dict"
 
     def check_form(self, sources: Sequence[Ref], targets: Sequence[Ref]) -> None:
         _check_sides(self.refs, LOCAL)
@@ -123,7 +116,6 @@ class PutOp(DataOp):
     """Stores each source to its target on a peer. A source of packets is awaited."""
 
     name = "chunk.put"
-    assembly_format = f"{_DATA} attr-dict"
 
     def check_form(self, sources: Sequence[Ref], targets: Sequence[Ref]) -> None:
         _check_sides(sources, LOCAL)
@@ -136,7 +128,6 @@ class GetOp(DataOp):
     """Copies each source on a peer to its target."""
 
     name = "chunk.get"
-    assembly_format = f"{_DATA} attr-dict"
 
     def check_form(self, sources: Sequence[Ref], targets: Sequence[Ref]) -> None:
         _check_sides(sources, REMOTE)
@@ -192,7 +183,6 @@ class ReduceOp(DataOp):
     """Reduces all sources, and stores the result to every target. Packets are awaited."""
 
     name = "chunk.reduce"
-    assembly_format = f"{_DATA} attr-dict"
 
     def moves(self) -> list[Move]:
         return [(self.sources.data, self.targets.data)]
@@ -209,7 +199,6 @@ class GroupReduceOp(DataOp):
     """A switch reduces the source over its group, into a group's target or this rank's."""
 
     name = "chunk.group_reduce"
-    assembly_format = f"{_DATA} attr-dict"
 
     def check_form(self, sources: Sequence[Ref], targets: Sequence[Ref]) -> None:
         _check_sides(sources, GROUP)
@@ -222,7 +211,6 @@ class GroupStoreOp(DataOp):
     """A switch stores the source on every rank of the target's group, this one included."""
 
     name = "chunk.group_store"
-    assembly_format = f"{_DATA} attr-dict"
 
     def check_form(self, sources: Sequence[Ref], targets: Sequence[Ref]) -> None:
         _check_sides(sources, LOCAL)
@@ -236,6 +224,7 @@ class LinkOp(StepOp, ABC):
 
     links = prop_def(LinksAttr)
     relaxed = opt_prop_def(UnitAttr)
+    assembly_format = "$links (`relaxed` $relaxed^)? attr-dict"
 
     @classmethod
     def of(cls, links: Iterable[Link], relaxed: bool = False) -> Self:
@@ -253,15 +242,11 @@ class LinkOp(StepOp, ABC):
         _check_links(self.links.data, rank, len(program.ranks))
 
 
-_LINKS = "$links (`relaxed` $relaxed^)? attr-dict"
-
-
 @irdl_op_definition
 class SignalOp(LinkOp):
     """Tells each peer that everything before this block's last sync is done. Never blocks."""
 
     name = "chunk.signal"
-    assembly_format = _LINKS
 
     def gives(self, rank: int) -> list[SyncCounter]:
         return [link.outwards(rank) for link in self.channels]
@@ -272,7 +257,6 @@ class WaitOp(LinkOp):
     """Blocks until each link's next signal. What it publishes is visible after the next sync."""
 
     name = "chunk.wait"
-    assembly_format = _LINKS
 
     def takes(self, rank: int) -> list[SyncCounter]:
         return [link.inwards(rank) for link in self.channels]
@@ -283,7 +267,6 @@ class FlushOp(LinkOp):
     """Blocks until all that is queued on each port is complete."""
 
     name = "chunk.flush"
-    assembly_format = _LINKS
 
     def check(self, program: ProgramOp, rank: int) -> None:
         super().check(program, rank)
@@ -293,6 +276,7 @@ class FlushOp(LinkOp):
 
 class SemaphoreOp(StepOp, ABC):
     semaphores = prop_def(NumbersAttr)
+    assembly_format = "$semaphores attr-dict"
 
     @classmethod
     def of(cls, semaphores: Iterable[int]) -> Self:
@@ -316,7 +300,6 @@ class ReleaseOp(SemaphoreOp):
     """A signal within the rank: adds one to each semaphore."""
 
     name = "chunk.release"
-    assembly_format = "$semaphores attr-dict"
 
     def gives(self, rank: int) -> list[SyncCounter]:
         return [SyncCounter(rank, rank, number) for number in self.entries]
@@ -327,7 +310,6 @@ class AcquireOp(SemaphoreOp):
     """A wait within the rank: takes one from each semaphore."""
 
     name = "chunk.acquire"
-    assembly_format = "$semaphores attr-dict"
 
     def takes(self, rank: int) -> list[SyncCounter]:
         return [SyncCounter(rank, rank, number) for number in self.entries]

@@ -156,9 +156,8 @@ class Plan:
             raise ValueError(f"the message must have from {least} to {most} bytes, not {size!r}")
         machines = load_topology(topology)
         root = (root or 0) if collective in ROOTED else None
-        problem = library.Problem(
-            collective, ranks, in_place, root, machines.nodes_of([range(ranks)])
-        )
+        nodes = machines.nodes_of([range(ranks)])
+        problem = library.Problem(collective, ranks, in_place, root, nodes)
         with collector_paused():
             algorithm = algorithm or library.fastest(problem, machines, dtype, size)
             if (reason := library.unsuitable(algorithm, problem)) is not None:
@@ -226,10 +225,7 @@ class Plan:
             limits = executor_findings(self._legal, nodes) if self._proof.holds else ()
             return distinct([*self._proof.findings, *limits])
         findings = [*self._proof.findings, *self._notes, *executor_findings(self._program, nodes)]
-        if (
-            self._proof.holds
-            and (real := _without_idle_flushes(self._program, self._notes)) is not None
-        ):
+        if self._proof.holds and (real := _without_idle_flushes(self._program, self._notes)):
             why = "\n  this is without the flushes that do nothing (Q3)"
             findings += (x._replace(message=x.message + why) for x in examine(real).findings)
         return distinct(findings)

@@ -59,10 +59,13 @@ def _per_block(items: Sequence[Chunks]) -> list[Sequence[Chunks]]:
     return [items[first : first + PEERS_PER_BLOCK] for first in starts]
 
 
+def _senders(program: ChunkBuilder) -> list[Rank]:
+    return [program.ranks[program.root]] if program.collective in ROOTED else program.ranks
+
+
 def _pairs(program: ChunkBuilder) -> Iterator[tuple[Rank, Rank]]:
     """Senders and receivers. In an exchange, those with an empty chunk have nothing to send."""
-    senders = [program.ranks[program.root]] if program.collective in ROOTED else program.ranks
-    for rank in senders:
+    for rank in _senders(program):
         for peer in (*_peers(rank), rank):
             if program.collective != "exchange" or rank._lengths[0][peer.number] != 0:
                 yield rank, peer
@@ -76,13 +79,11 @@ def _gather_terms(
     program: ChunkBuilder, chunks: Callable[[Rank, int], Chunks]
 ) -> list[list[Chunks]]:
     """For each rank, its peers' terms. Those from other nodes are sent before any sum begins."""
-    return [
-        [
-            chunks(p, rank.number)._within_reach(rank.number, _block_for(p, rank))
-            for p in _peers(rank)
-        ]
-        for rank in program.ranks
-    ]
+    gathered: list[list[Chunks]] = []
+    for rank in program.ranks:
+        terms = ((chunks(peer, rank.number), _block_for(peer, rank)) for peer in _peers(rank))
+        gathered.append([term._within_reach(rank.number, block) for term, block in terms])
+    return gathered
 
 
 def _add_up(first: Chunks, others: Sequence[Chunks], out: Chunks, also: Sequence[Chunks]) -> None:
@@ -136,9 +137,8 @@ def one_shot(program: ChunkBuilder) -> None:
 
 def _copy_local_part(program: ChunkBuilder) -> None:
     """Copies what a rank's output has from its own input, before anything is passed on."""
-    is_rooted = program.collective in ROOTED
     if program.collective not in REDUCING or len(program.ranks) == 1:
-        for rank in [program.ranks[program.root]] if is_rooted else program.ranks:
+        for rank in _senders(program):
             _sent(rank, rank.number).copy(_received(rank, rank.number))
 
 
@@ -150,13 +150,14 @@ def ring(program: ChunkBuilder) -> None:
             _send(rank.input[0], ranks[(rank.number + 1) % count].output[0])
         return
     _copy_local_part(program)
-    sums = [
-        ranks[(chunk + 1) % count].input[chunk] for chunk in range(count * (collective in REDUCING))
-    ]
-    for step in range(2, count + 1 if sums else 0):
-        adders = [ranks[(chunk + step) % count] for chunk in range(count)]
-        sums = [total._within_reach(rank.number, 0) for total, rank in zip(sums, adders)]
-        sums = [r.input[c].reduce(sums[c], out=_partial(r, c, c + 1)) for c, r in enumerate(adders)]
+    if collective in REDUCING:
+        sums = [ranks[(chunk + 1) % count].input[chunk] for chunk in range(count)]
+        for step in range(2, count + 1):
+            adders = [ranks[(chunk + step) % count] for chunk in range(count)]
+            sums = [total._within_reach(rank.number, 0) for total, rank in zip(sums, adders)]
+            for chunk, rank in enumerate(adders):
+                out = _partial(rank, chunk, chunk + 1)
+                sums[chunk] = rank.input[chunk].reduce(sums[chunk], out=out)
     starts = [program.root] if collective == "broadcast" else range(count)
     for step in range(count - 1 if collective != "reducescatter" else 0):
         for first in starts:
@@ -248,7 +249,7 @@ def packet(program: ChunkBuilder) -> None:
 
 def switch(program: ChunkBuilder) -> None:
     """The switch sums and multicasts (NVLS), so each rank moves only its own part, once."""
-    for rank in [program.ranks[program.root]] if program.collective in ROOTED else program.ranks:
+    for rank in _senders(program):
         chunk, target = _sent(rank, rank.number), _received(rank, rank.number)
         if len(program.ranks) == 1:
             chunk.copy(target)

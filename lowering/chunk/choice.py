@@ -88,10 +88,8 @@ class ProgramChooser:
         self._chosen: dict[_Request, Choice] = {}
 
     def _make(self, op: CollectiveOp, request: _Request) -> Choice:
-        name, (problem, dtype, reduction, lengths, spans_hosts) = (
-            self._names.fresh(op.KIND),
-            request,
-        )
+        problem, dtype, reduction, lengths, spans_hosts = request
+        name = self._names.fresh(op.KIND)
         for preferred in () if spans_hosts else self._preferred:
             if _fits(preferred, request, op):
                 program = preferred.clone()
@@ -106,9 +104,8 @@ class ProgramChooser:
         elif self._topology is not None:
             algorithm = fastest(problem, self._topology, dtype, request.message_bytes(op))
         # Only all-pairs takes uneven chunks, and only while it needs no scratch.
-        is_even = algorithm != DEFAULT or (
-            problem.collective in REDUCING and problem.nodes is not None
-        )
+        needs_scratch = problem.collective in REDUCING and problem.nodes is not None
+        is_even = algorithm != DEFAULT or needs_scratch
         lengths = None if is_even else lengths
         program = build(algorithm, problem, name, dtype, lengths, op.location, reduction=reduction)
         if spans_hosts:

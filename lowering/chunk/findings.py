@@ -32,8 +32,8 @@ def distinct(findings: Iterable[Finding]) -> list[Finding]:
     first: dict[str, Finding] = {}
     for finding in findings:
         first.setdefault(finding.name, finding)
-    order = {name: position for position, name in enumerate(_GRAVEST_FIRST)}
-    return sorted(first.values(), key=lambda found: (not found.is_error, order.get(found.name, 9)))
+    gravest = [first.pop(name) for name in _GRAVEST_FIRST if name in first]
+    return gravest + sorted(first.values(), key=lambda found: not found.is_error)
 
 
 def raise_first(findings: Iterable[Finding]) -> None:

@@ -76,10 +76,8 @@ class _Flattener:
         self.starts: list[dict[str, tuple[str, int]]] = []  # Where each old buffer now begins.
         self.scratch: list[Shape] = []
         for number, rank in enumerate(schedule.ranks):
-            starts, scratch = (
-                {"i": ("i", 0), "o": ("o", 0), "s": ("s", 0)},
-                self.lengths_of(number, "s"),
-            )
+            starts = {"i": ("i", 0), "o": ("o", 0), "s": ("s", 0)}
+            scratch = self.lengths_of(number, "s")
             if (number, PACKETS) in written:
                 starts[PACKETS], scratch = ("s", len(scratch)), scratch * 2
             is_aliased = schedule.address(number, "o", 0)[1] == "i"

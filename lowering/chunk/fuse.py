@@ -1,20 +1,15 @@
 """Joins neighbouring ops of a block into one, as far as the executor has such an op."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from ...dialects.chunk import steps
 from ...dialects.chunk.ops import ProgramOp, StepOp, set_steps
 from ...dialects.chunk.refs import LinksAttr
 from ...dialects.support.syntax import WordAttr
 from .plan_ops import fits_one_op
-from .prove import Proof, programs_of, prove, try_change
+from .prove import ProgramPass, Proof, prove, try_change
 from .syncs import is_fence, notifies, waits
 
 Fusion = Callable[[StepOp, StepOp], StepOp | None]
@@ -157,8 +152,7 @@ def fuse(program: ProgramOp, proof: Proof) -> Proof:
     return proof
 
 
-@dataclass(frozen=True)
-class FusePlanPass(ModulePass):
+class FusePlanPass(ProgramPass):
     """Joins neighbouring ops of a block, as far as the MSCCL++ executor has such an op.
 
     The program must pass the proof. A change is kept only if the result is proved to do the same.
@@ -166,6 +160,5 @@ class FusePlanPass(ModulePass):
 
     name = "chunk-fuse"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for program in programs_of(op):
-            fuse(program, prove(program))
+    def run(self, program: ProgramOp) -> None:
+        fuse(program, prove(program))

@@ -116,17 +116,15 @@ class ContentTracker:
         is_ring = program.collective.data == "sendrecv"
         for rank, index, chunks in self._of_sendrecv() if is_ring else expected_chunks(program):
             for subchunk in range(per_chunk):
-                wanted = (
-                    [(r, n * per_chunk + subchunk) for r, n in chunks] if per_chunk > 1 else chunks
-                )
-                if (finding := self._wrong(rank, index, subchunk, tuple(wanted))) is not None:
+                wanted = chunks
+                if per_chunk > 1:
+                    wanted = tuple((r, n * per_chunk + subchunk) for r, n in chunks)
+                if (finding := self._wrong(rank, index, subchunk, wanted)) is not None:
                     yield finding
                     return
         if program.in_place is None and program.collective.data != "custom":
             for address in self._inputs.keys() & self.writers.keys():
-                writer = self.writers[address]
-                message = (
-                    f"{writer} overwrites {self.schedule.show(address)}, which is not in place"
-                )
+                writer, chunk = self.writers[address], self.schedule.show(address)
+                message = f"{writer} overwrites {chunk}, which is not in place"
                 yield Finding("clobber", message, [writer.op])
                 return

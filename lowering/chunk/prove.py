@@ -5,9 +5,9 @@ decides deadlock and happens-before for every schedule. If that run has no race,
 computes what it does, and the chunks' contents can be followed symbolically.
 """
 
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
@@ -210,8 +210,18 @@ def programs_of(module: ModuleOp) -> list[ProgramOp]:
     return [op for op in module.ops if isinstance(op, ProgramOp)]
 
 
-@dataclass(frozen=True)
-class ProvePass(ModulePass):
+class ProgramPass(ModulePass):
+    """Works on each chunk program of the module by itself."""
+
+    @abstractmethod
+    def run(self, program: ProgramOp) -> None: ...
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for program in programs_of(op):
+            self.run(program)
+
+
+class ProvePass(ProgramPass):
     """Refuses a chunk program that can deadlock, race, or miss its collective's postcondition.
 
     It is only the proof, and changes nothing. Findings that are just warnings pass silently.
@@ -221,6 +231,5 @@ class ProvePass(ModulePass):
 
     name = "chunk-prove"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for program in programs_of(op):
-            prove(program)
+    def run(self, program: ProgramOp) -> None:
+        prove(program)

@@ -1,17 +1,13 @@
 """Removes the signals, waits, flushes and syncs that the proof does not need."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-
 from ...dialects.chunk import steps
 from ...dialects.chunk.ops import ProgramOp, StepOp, set_steps
-from .prove import Proof, programs_of, prove, try_change
+from .prove import ProgramPass, Proof, prove, try_change
 from .schedule import Schedule
 from .sizes import Slicing
 from .syncs import is_fence
@@ -23,19 +19,16 @@ Entries = dict[StepOp, set[int]]
 """Ops, and the positions in their lists. A sync or a barrier has none."""
 
 
-def _without_idle_syncs(ops: Sequence[StepOp], is_block: bool) -> list[StepOp]:
-    kept: list[StepOp] = []
-    for op, following in zip(ops, [*ops[1:], None]):
-        is_after_fence = is_fence(kept[-1]) if kept else is_block
-        is_before_fence = is_block if following is None else is_fence(following)
-        if not (isinstance(op, steps.SyncOp) and (is_after_fence or is_before_fence)):
-            kept.append(op)
-    return kept
-
-
 def _drop_idle_syncs(program: ProgramOp) -> None:
+    """Those beside a fence. A block's ends count as fences, but a pipeline's do not."""
     for holder in steps.step_holders(program):
-        set_steps(holder, _without_idle_syncs(holder.steps, not isinstance(holder, StepOp)))
+        ops, kept, is_block = holder.steps, list[StepOp](), not isinstance(holder, StepOp)
+        for op, following in zip(ops, [*ops[1:], None]):
+            is_after_fence = is_fence(kept[-1]) if kept else is_block
+            is_before_fence = is_block if following is None else is_fence(following)
+            if not (isinstance(op, steps.SyncOp) and (is_after_fence or is_before_fence)):
+                kept.append(op)
+        set_steps(holder, kept)
 
 
 def _drop(program: ProgramOp, entries: Entries) -> None:
@@ -89,7 +82,7 @@ def prune(program: ProgramOp, proof: Proof, effort: int = EFFORT) -> Proof:
 
 
 @dataclass(frozen=True)
-class PrunePass(ModulePass):
+class PrunePass(ProgramPass):
     """Removes the signals, waits, semaphore ops, flushes, barriers and syncs that are needless.
 
     The program must pass the proof, and a removal is kept only if the result is proved to do the
@@ -103,6 +96,5 @@ class PrunePass(ModulePass):
 
     effort: int = EFFORT
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for program in programs_of(op):
-            prune(program, prove(program), self.effort)
+    def run(self, program: ProgramOp) -> None:
+        prune(program, prove(program), self.effort)

@@ -1,6 +1,6 @@
 """Programs for users' arrays under MPI. Other ranks cannot reach those, so scratch stages them.
 
-A rank copies what others need to its mine scratch, signals, and then reads theirs. With double
+A rank copies what others need to its scratch, signals, and then reads theirs. With double
 scratch that needs no handshake, so a small collective takes one signal's time.
 """
 

@@ -7,14 +7,11 @@ peer's memory, and the peer waits for it before it ends. `syncs.py` then orders 
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp, UnknownLoc
+from xdsl.dialects.builtin import UnknownLoc
 from xdsl.ir import Operation
-from xdsl.passes import ModulePass
 
 from ...dialects.chunk import steps
 from ...dialects.chunk.ops import ORDER, ProgramOp, StepOp, set_steps
@@ -24,7 +21,7 @@ from .clocks import Clock, is_relaxed
 from .deadlock import find_deadlock
 from .findings import raise_first
 from .plan_ops import MOST_LINKS, batched
-from .prove import examine, programs_of, prove
+from .prove import ProgramPass, examine, prove
 from .schedule import Address, Event, Schedule, ThreadBlock
 from .syncs import with_syncs
 
@@ -134,9 +131,9 @@ class _Synchronizer:
             raise_first([deadlock])
         self.turns = {event: turn for turn, event in enumerate(schedule.order)}
         self.counters, all_blocks = _Counters(schedule), schedule.blocks
-        self.inner_blocks: list[list[ThreadBlock]] = [[] for _ in schedule.ranks]
+        self.rank_blocks: list[list[ThreadBlock]] = [[] for _ in schedule.ranks]
         for block in all_blocks:
-            self.inner_blocks[block.rank].append(block)
+            self.rank_blocks[block.rank].append(block)
         self.known: list[Clock] = [self._start(block) for block in all_blocks]
         self.after: dict[Event, Clock] = {}
         # To add after and before an op. Those of a `chunk.block` go at its start and its end.
@@ -154,7 +151,7 @@ class _Synchronizer:
 
     def _start(self, block: ThreadBlock) -> Clock:
         """A column for each block, and then one for each rank's start."""
-        clock = np.zeros((2, len(self.schedule.blocks) + len(self.inner_blocks)), np.int32)
+        clock = np.zeros((2, len(self.schedule.blocks) + len(self.rank_blocks)), np.int32)
         clock[:, len(self.schedule.blocks) + block.rank] = 1
         return clock
 
@@ -163,7 +160,7 @@ class _Synchronizer:
 
     def _partner(self, rank: int, block: ThreadBlock) -> ThreadBlock:
         """The block of a rank that is to shake hands with this one."""
-        blocks = self.inner_blocks[rank]
+        blocks = self.rank_blocks[rank]
         if talking := [other for other in blocks if block.rank in self.peers[other]]:
             return min(talking, key=lambda other: other.number != block.number)
         return min(blocks, key=lambda other: len(self.peers[other]))
@@ -239,7 +236,7 @@ class _Synchronizer:
         self.after[event] = self.known[block.id].copy()
 
     def _ends(self) -> list[Clock]:
-        return [np.max([self.known[b.id] for b in blocks], axis=0) for blocks in self.inner_blocks]
+        return [np.max([self.known[b.id] for b in blocks], axis=0) for blocks in self.rank_blocks]
 
     def run(self) -> None:
         for event in self.schedule.order:
@@ -320,8 +317,7 @@ def forget_order(program: ProgramOp) -> None:
         op.attributes.pop(ORDER, None)
 
 
-@dataclass(frozen=True)
-class SynchronizePass(ModulePass):
+class SynchronizePass(ProgramPass):
     """Adds the syncs, signals, waits, semaphores and flushes that a chunk program lacks.
 
     Ops are meant to act in the order of their `order` attributes, or else with all blocks in step.
@@ -331,7 +327,6 @@ class SynchronizePass(ModulePass):
 
     name = "chunk-synchronize"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for program in programs_of(op):
-            synchronize(program)
-            prove(program)
+    def run(self, program: ProgramOp) -> None:
+        synchronize(program)
+        prove(program)

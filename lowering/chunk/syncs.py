@@ -20,9 +20,12 @@ def notifies(op: StepOp) -> bool:
     return isinstance(op, steps.SignalOp | steps.ReleaseOp) or bool(getattr(op, "ending", None))
 
 
+def flushes(op: StepOp) -> bool:
+    return isinstance(op, steps.FlushOp) or getattr(op, "ending", None) == "flush"
+
+
 def waits(op: StepOp) -> bool:
-    is_flush = isinstance(op, steps.FlushOp) or getattr(op, "ending", None) == "flush"
-    return is_flush or isinstance(op, steps.WaitOp | steps.AcquireOp)
+    return flushes(op) or isinstance(op, steps.WaitOp | steps.AcquireOp)
 
 
 def _changes_thread(earlier: StepOp, op: StepOp) -> bool:

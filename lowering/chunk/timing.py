@@ -16,11 +16,12 @@ from ...dialects.chunk.refs import PACKETS
 from ...dialects.chunk.topology import Speed, Topology
 from .plan_ops import channel_type
 from .schedule import Event, Schedule
+from .syncs import flushes
 
 Time = NDArray[np.float64]
 """Seconds, and seconds for each byte of a chunk."""
 Lane = tuple[int, str, bool]
-"""A rank, a type of channel, and whether outwards. Each lane has its busy bandwidth."""
+"""A rank, a type of channel, and whether outwards. Lanes do not share bandwidth."""
 
 
 class Timing(NamedTuple):
@@ -43,9 +44,8 @@ def _flows(event: Event, per_chunk: int) -> Iterator[tuple[Lane, float]]:
             chunks = count / per_chunk * (2 if any(p[1] == PACKETS for p in addresses) else 1)
             if route == "switch" and len(addresses) > 1:
                 yield (rank, route, is_write), chunks
-                yield from (
-                    ((p[0], route, not is_write), chunks) for p in addresses if p[0] != rank
-                )
+                peers = (owner for owner, _, _ in addresses if owner != rank)
+                yield from (((peer, route, not is_write), chunks) for peer in peers)
                 continue
             for owner, buffer, _ in addresses:
                 chunks = count / per_chunk * (2 if buffer == PACKETS else 1)
@@ -70,16 +70,14 @@ def timing(schedule: Schedule, topology: Topology) -> Timing:
             before = [arrival[cause] for cause in event.causes]
         busy: dict[Lane, float] = defaultdict(float)
         for lane, chunks in _flows(event, schedule.per_chunk):
-            busy[lane] += (
-                seconds := chunks / _speed(topology, lane[1]).megabytes_per_second * 1e-6
-            )
+            seconds = chunks / _speed(topology, lane[1]).megabytes_per_second * 1e-6
+            busy[lane] += seconds
             loads[lane] += seconds
         # A read goes there and back, and so does the request that a flush waits for.
         reads = any(p[0] != event.rank for one in event.transfers for p in one.sources)
-        flushes = isinstance(op, steps.FlushOp) or getattr(op, "ending", None) == "flush"
         cost = (step * max(len(event.transfers), 1), max(busy.values(), default=0.0))
         done = np.max([now[block], *before], axis=0) + cost
         arrival[event] = done + np.array((delay, 0))
-        now[block] = done + np.array((2 * delay * (reads or flushes), 0))
+        now[block] = done + np.array((2 * delay * (reads or flushes(op)), 0))
     latency, path = np.max([np.zeros(2), *now], axis=0).tolist()
     return Timing(latency, max([path, *loads.values()]) / schedule.program.message_chunks)

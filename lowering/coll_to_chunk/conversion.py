@@ -52,6 +52,16 @@ def _boxes(op: coll.GroupOp, mesh: Mesh, rank: Shape) -> tuple[list[Box], list[B
     )
 
 
+def _chunk_lengths(op: coll.GroupOp, mesh: Mesh, rank: Shape) -> tuple[Shape, Shape]:
+    """Of a rank's input and output. An all-reduce has no parts, but each rank reduces a chunk."""
+    if isinstance(op, coll.AllReduceOp):
+        size, count = product(shape_of(op.result)), group_size(mesh, op.group_axes())
+        lengths = tuple(part(size, count, member) for member in range(count))
+        return lengths, lengths
+    sent, received = (tuple(product(box.shape) for box in side) for side in _boxes(op, mesh, rank))
+    return sent, received
+
+
 class _Packing:
     """A program wants a buffer's boxes one after another, maybe each padded to a `stride`."""
 
@@ -85,17 +95,12 @@ class LowerGroupOp(RewritePattern):
 
     programs: ProgramChooser
 
-    def chunks(self, op: coll.GroupOp, mesh: Mesh, rank: Shape) -> tuple[Shape, Shape]:
-        """The lengths of a rank's input and output chunks."""
-        sent, received = (tuple(product(b.shape) for b in side) for side in _boxes(op, mesh, rank))
-        return sent, received
-
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: coll.GroupOp, rewriter: PatternRewriter, /) -> None:
         if (mesh := _mesh_if_ready(op)) is None:
             return
         build, rank = KernelBuilder(rewriter, op.location), rank_coordinates(mesh)
-        lengths = [self.chunks(op, mesh, m) for m in group_members(mesh, op.group_axes(), rank)]
+        lengths = [_chunk_lengths(op, mesh, m) for m in group_members(mesh, op.group_axes(), rank)]
         program, stride = self.programs.choose(op, mesh, lengths)
         boxes = _boxes(op, mesh, rank)
         sent = _Packing(op.inputs[0], boxes[0], op.optional("split"), stride)
@@ -108,19 +113,6 @@ class LowerGroupOp(RewritePattern):
             launch.sent, launch.received = ExtentsAttr(sent.lengths), ExtentsAttr(received.lengths)
         received.copy(build, target, pack=False)
         replace_with(rewriter, op, result)
-
-
-class LowerAllReduce(LowerGroupOp):
-    """It splits no dimension, but its elements are cut into a chunk for each rank to reduce."""
-
-    def chunks(self, op: coll.GroupOp, mesh: Mesh, rank: Shape) -> tuple[Shape, Shape]:
-        size, count = product(shape_of(op.result)), group_size(mesh, op.group_axes())
-        lengths = tuple(part(size, count, member) for member in range(count))
-        return lengths, lengths
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, coll.AllReduceOp):
-            super().match_and_rewrite(op, rewriter)
 
 
 def _may_overwrite(exchange: ExchangeOp, buffer: SSAValue, timeline: Timeline) -> bool:
@@ -200,7 +192,7 @@ class ConvertToChunkPass(ModulePass):
         exchanges = LowerExchange(programs := ProgramChooser(op))
         apply_conversion(
             op,
-            (LowerAllReduce(programs), LowerGroupOp(programs), exchanges),
+            (LowerGroupOp(programs), exchanges),
             is_legal=lambda left: not isinstance(left, coll.CollectiveOp),
             refusal=lambda left: unexpected(left, self.name, "convert-coll-to-kernel"),
         )

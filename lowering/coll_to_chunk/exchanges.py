@@ -14,8 +14,7 @@ from ...dialects.coll.exchange import Coordinates, ExchangeOp, Member
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.ops import Access, MapOp
 from ...dialects.kernel.views import copy_box, loops_for
-from ...dialects.support import extents
-from ...dialects.support.extents import Extent, Shape, pick, product, total
+from ...dialects.support.extents import Extent, Shape, pick, product, row_major_strides, total
 from ...dialects.support.layouts import Exchange, Piece, Rank
 from ...dialects.support.mesh import Mesh, position_in_group
 from ...dialects.support.reshapes import Run
@@ -52,14 +51,12 @@ class PieceCopies(NamedTuple):
             empty = sample._replace(counts=(0, *sample.counts[1:]))
             counts, *sides = zip(*(pieces[k] if k < len(pieces) else empty for pieces in ordered))
             loops, index = loops_for(pick_row(self.position, counts))
-            offsets = (
-                pick(self.position, *(run.offset for run in runs))
-                + total(
-                    map(product, zip(pick_row(self.position, [r.strides for r in runs]), index))
-                )
-                for runs in sides
-            )
-            build.copy(loops, *(Access(buffer, (at,)) for buffer, at in zip(flat, offsets)))
+            accesses: list[Access] = []
+            for buffer, runs in zip(flat, sides):
+                first = pick(self.position, *(run.offset for run in runs))
+                strides = pick_row(self.position, [run.strides for run in runs])
+                accesses.append(Access(buffer, (first + total(map(product, zip(strides, index))),)))
+            build.copy(loops, *accesses)
 
 
 def _with_a_loop(piece: Piece) -> Piece:
@@ -71,9 +68,7 @@ def _packed(pieces: Sequence[Piece], side: str) -> list[Piece]:
     """The pieces, lying one after another on the side that is "sent" or "received"."""
     packed, offset = list[Piece](), 0
     for piece in pieces:
-        packed.append(
-            piece._replace(**{side: Run(offset, extents.row_major_strides(piece.counts))})
-        )
+        packed.append(piece._replace(**{side: Run(offset, row_major_strides(piece.counts))}))
         offset += product(piece.counts)
     return packed
 
@@ -88,13 +83,7 @@ class ExchangeCopies:
     def __init__(self, op: ExchangeOp, mesh: Mesh) -> None:
         self._op, self._geometry, self._members = op, op.geometry(), op.members(mesh)
         self._position = position = position_in_group(mesh, op.group_axes())
-        passed = [
-            [
-                self._pieces(a.source or (), b.target or ()) if _supplies(a, b) else []
-                for b in self._members
-            ]
-            for a in self._members
-        ]
+        passed = [[self._passed(a, b) for b in self._members] for a in self._members]
         kept = [row[number] for number, row in enumerate(passed)]
         for number, row in enumerate(passed):
             row[number] = []
@@ -131,6 +120,11 @@ class ExchangeCopies:
         firsts = (pick_row(self._position, rows) for rows in starts)
         copy_box(build, pick_row(self._position, counts), *map(Access, (source, target), firsts))
         return cast(MapOp, self._op.prev_op)
+
+    def _passed(self, sender: Member, receiver: Member) -> list[Piece]:
+        if not _supplies(sender, receiver):
+            return []
+        return self._pieces(sender.source or (), receiver.target or ())
 
     def _pieces(self, sender: Rank, receiver: Rank) -> list[Piece]:
         return list(map(_with_a_loop, self._geometry.pieces(sender, receiver)))

@@ -1,13 +1,13 @@
 // RUN: mw-opt "%s" --split-input-file --verify-diagnostics -p convert-coll-to-chunk,chunk-prove | filecheck "%s"
 
 // The 15 elements are cut into a chunk for each rank.
-// CHECK-LABEL: @LowerAllReduce
+// CHECK-LABEL: @LowerGroupOp.all_reduce
 // CHECK-NEXT: %y = kernel.alloc : !kernel.buffer<3x5xf32>
 // CHECK-NEXT: chunk.launch @allreduce(%x, %y) over @m [0]
 // CHECK: chunk.program @allreduce allreduce f32 reduce max {
 // CHECK-NEXT: chunk.rank 0 input [8, 7] output [8, 7]
 dist.mesh @m [2]
-func.func @LowerAllReduce(%x: !kernel.buffer<3x5xf32>) -> !kernel.buffer<3x5xf32> {
+func.func @LowerGroupOp.all_reduce(%x: !kernel.buffer<3x5xf32>) -> !kernel.buffer<3x5xf32> {
   %y = coll.all_reduce max %x over @m [0] : !kernel.buffer<3x5xf32>
   func.return %y : !kernel.buffer<3x5xf32>
 }
