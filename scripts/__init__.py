@@ -1,1 +1,1 @@
-"""The commands `mw-opt` and `mw-run`."""
+"""The commands `mw-opt`, `mw-run` and `mw-plan`."""

@@ -79,10 +79,9 @@ class EachPass:
     def _run(self, module: ModuleOp, name: str, first: _Run | None = None) -> _Run:
         function = entries_of(module)[name]
         run = partial(self._run_here, module, name, function, first)
-        # A faulty pass is just what could make its code crash.
-        return (
-            run() if can_interpret(function) else isolated(run, f"@{name}", location_of(function))
-        )
+        if can_interpret(function):
+            return run()
+        return isolated(run, f"@{name}", location_of(function))  # A faulty pass can make it crash.
 
     def _run_here(
         self, module: ModuleOp, name: str, function: Operation, first: _Run | None

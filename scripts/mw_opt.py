@@ -5,7 +5,10 @@ import dataclasses
 import difflib
 import io
 import sys
+import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, cast
 
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
@@ -27,7 +30,6 @@ from .expectations import mismatches
 from .options import add_inputs, add_plugins, add_version
 from .plugins import PASS_GROUP, failure_of, installed, load_plugins
 from .source import Source, placed_at, run_command
-from .timing import Timer
 from .universe import UNIVERSE
 
 
@@ -58,6 +60,26 @@ class _Flags:
             self.parser.add_argument(*names, *mlir_spelling, **details)
 
 
+class _Timer:
+    """For `--timing`: adds up the time of each step, in the order in which the steps first end."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def __call__(self, step: str) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[step] += time.perf_counter() - started
+
+    def report(self) -> str:
+        total = sum(self.seconds.values())
+        rows = [*self.seconds.items(), ("total", total)]
+        return "\n".join(f"{step}: {took:.3f} s ({took / total:.0%})" for step, took in rows)
+
+
 class MeshwrightOpt(xDSLOptMain):
     """It works without the installed entry point too, as from a folder on the path."""
 
@@ -81,24 +103,18 @@ class MeshwrightOpt(xDSLOptMain):
         arg_parser.prog, add = "mw-opt", arg_parser.add_argument
         arg_parser.epilog = f"Passes, besides xDSL's own: {', '.join(UNIVERSE.all_passes)}."
         repeated: dict[str, Any] = {"action": "append", "default": []}
-        add(
-            "--topology",
-            metavar="FILE",
-            help="Choose each collective's algorithm for these machines",
-        )
+        machines = "Choose each collective's algorithm for these machines"
+        add("--topology", metavar="FILE", help=machines)
         add("--plan", metavar="PLAN.json", help="Use it for the collectives it fits", **repeated)
-        add(
-            "--check-each",
-            action="store_true",
-            help="Run the module after each pass, and name the first that changes a result",
-        )
+        check = "Run the module after each pass, and name the first that changes a result"
+        add("--check-each", action="store_true", help=check)
         add_plugins(arg_parser)
         add_inputs(arg_parser)
         add_version(arg_parser)
 
     def setup_pipeline(self) -> None:
         self.available_passes |= load_plugins(self.ctx, self.args.load, self.available_passes)
-        self.timer = Timer()
+        self.timer = _Timer()
         try:
             specs = [spec for text in self.args.passes for spec in parse_pipeline(text)]
         except ArgSpecParseError as error:
@@ -191,13 +207,11 @@ class MeshwrightOpt(xDSLOptMain):
             try:
                 with self.timer("writing"):
                     return self.output_resulting_program(module)
-            except (
-                LookupError,
-                AssertionError,
-            ) as error:  # xDSL's printers trust what its verifiers do not check.
-                raise (
-                    failure_of("printing", error) if self.args.target == "mlir" else error
-                ) from None
+            except (LookupError, AssertionError) as error:
+                if self.args.target != "mlir":
+                    raise
+                # xDSL's printers trust what its verifiers do not check.
+                raise failure_of("printing", error) from None
 
     def process(self, source: Source) -> int:
         """Each piece is tried, whatever became of the others."""

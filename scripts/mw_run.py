@@ -102,10 +102,10 @@ def _results(
         if original is None or (comm is not None and comm.rank):
             return results
         expected = interpreted(original, name, inputs, sizes)
-    except (ValueError, IndexError, MemoryError) as error:
-        raise _reported(error, place) from None
     except Exception as error:
-        raise _reported(error, place) if located_cause(error) else error from None
+        if not (isinstance(error, ValueError | IndexError | MemoryError) or located_cause(error)):
+            raise
+        raise _reported(error, place) from None
     if problem := difference(results, expected, "the interpreter's"):
         raise CompileError(problem, place)
     warn_of_blanks(name, expected)

@@ -28,13 +28,11 @@ DIALECT_GROUP = "meshwright.dialects"
 Factories = dict[str, Callable[[], type[ModulePass]]]
 
 _HERE = os.path.dirname(os.path.dirname(__file__))
-_FRAMEWORKS = tuple(
-    os.path.join(folder, "")
-    for folder in (
-        os.path.dirname(xdsl.__file__),
-        *(os.path.join(_HERE, part) for part in ("dialects", "lowering", "frontend", "scripts")),
-    )
+_FRAMEWORKS = (
+    os.path.join(os.path.dirname(xdsl.__file__), ""),
+    *(os.path.join(_HERE, part, "") for part in ("dialects", "lowering", "frontend", "scripts")),
 )
+"""The folders whose frames say nothing of where a plugin went wrong."""
 
 
 def _is_pass(found: object) -> bool:

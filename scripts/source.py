@@ -130,12 +130,9 @@ def guarded(name: str, command: Callable[[], int]) -> int:
         if os.environ.get("MESHWRIGHT_TRACEBACK"):
             raise
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
-        known = isinstance(error, DiagnosticException | MemoryError | OSError)
-        message = f"{name}: error: " + (
-            reason
-            if known
-            else f"internal fault ({type(error).__name__}: {reason}); "
-            "set MESHWRIGHT_TRACEBACK=1 to see where"
-        )
+        if not isinstance(error, DiagnosticException | MemoryError | OSError):
+            advice = "set MESHWRIGHT_TRACEBACK=1 to see where"
+            reason = f"internal fault ({type(error).__name__}: {reason}); {advice}"
+        message = f"{name}: error: {reason}"
     print(message, file=sys.stderr)
     return 1

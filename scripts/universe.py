@@ -5,9 +5,12 @@ Every xDSL command loads this, so it imports each of them only on demand.
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import IO, Any
 
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.universe import Universe
+from xdsl.utils.target import Target
 
 from ..lowering.registry import HOMES
 
@@ -18,25 +21,33 @@ _DIALECTS = {
 _PASSES = {name: f"lowering.{home}" for name, home in HOMES.items()} | {
     "trace-assign-executors": "frontend.transforms.executors.AssignExecutorsPass"
 }
-_TARGETS = {
-    "llvm-ir": "targets.llvm_ir.LLVMIRTarget",
-    "asm": "scripts.assembly.AssemblyTarget",
-    "plan": "targets.plan.writer.PlanTarget",
-    "manifest": "targets.plan.manifest.ManifestTarget",
-    "report": "targets.reports.sharding.ReportTarget",
+_WRITERS = {
+    "llvm-ir": "targets.llvm_ir.verified_llvm_ir",
+    "asm": "scripts.assembly.to_assembly",
+    "plan": "targets.plan.writer.plans_text",
+    "manifest": "targets.plan.manifest.manifest_text",
+    "report": "targets.reports.sharding.placed_report",
 }
+"""For each target, a function from a module to its text."""
 
 
-def _factories(homes: dict[str, str]) -> dict[str, Callable[[], Any]]:
-    def factory(module: str, _: str, name: str) -> Callable[[], Any]:
-        # xDSL tells a factory from a target by its lack of parameters.
-        return lambda: getattr(import_module(f"..{module}", __package__), name)
+def _loader(home: str) -> Callable[[], Any]:
+    module, _, name = home.rpartition(".")
+    return lambda: getattr(import_module(f"..{module}", __package__), name)
 
-    return {name: factory(*home.rpartition(".")) for name, home in homes.items()}
+
+def _target(target_name: str, home: str) -> Callable[[], type[Target]]:
+    class TextTarget(Target):
+        name = target_name
+
+        def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+            output.write(_loader(home)()(module))
+
+    return lambda: TextTarget
 
 
 UNIVERSE = Universe(
-    all_dialects=_factories(_DIALECTS),
-    all_passes=_factories(_PASSES),
-    all_targets=_factories(_TARGETS),
+    all_dialects={name: _loader(home) for name, home in _DIALECTS.items()},
+    all_passes={name: _loader(home) for name, home in _PASSES.items()},
+    all_targets={name: _target(name, home) for name, home in _WRITERS.items()},
 )

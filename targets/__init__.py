@@ -1,4 +1,4 @@
-"""IR out: LLVM IR, JSON plans and the NumPy interpreter.
+"""IR out: LLVM IR, JSON plans, reports for people, and the NumPy interpreter.
 
-`llvm_check` and `shards` do not import xDSL.
+`shards` does not import xDSL, so that a hit in the disk cache can use it.
 """

@@ -1,16 +1,13 @@
 """Translates the `llvm` dialect to LLVM IR, adding what xDSL's translation lacks or drops."""
 
-from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 from llvmlite import binding, ir
 from xdsl.backend.llvm.convert_op import convert_op, create_constant
 from xdsl.backend.llvm.convert_type import convert_type
-from xdsl.context import Context
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
-from xdsl.utils.target import Target
 
 from ..dialects.dist.ops import MeshOp
 from ..dialects.kernel.tasks import NOALIAS
@@ -143,11 +140,6 @@ def to_llvm_ir(module: ModuleOp) -> str:
     return _linked(str(translated), cores) if cores else str(translated)
 
 
-@dataclass(frozen=True)
-class LLVMIRTarget(Target):
-    name = "llvm-ir"
-
-    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        text = to_llvm_ir(module)
-        verified(text)
-        print(text, file=output)
+def verified_llvm_ir(module: ModuleOp) -> str:
+    verified(text := to_llvm_ir(module))
+    return text + "\n"

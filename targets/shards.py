@@ -58,10 +58,8 @@ def assemble(
 ) -> Array:
     """The whole array, or just these ranges of it. Of replicas only the first is looked at."""
     sizes = shape if ranges is None else tuple(span.stop - span.start for span in ranges)
-    array = None
-    for shard, (index, first_replica, first_partial) in zip(
-        shards, _pieces(shape, placement, mesh)
-    ):
+    array, pieces = None, _pieces(shape, placement, mesh)
+    for shard, (index, first_replica, first_partial) in zip(shards, pieces):
         array = np.empty(sizes, shard.dtype) if array is None else array
         if not first_replica:
             continue

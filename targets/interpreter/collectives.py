@@ -52,10 +52,8 @@ def stated_outputs(
     if kind == "custom" or any(rank.expectations for rank in ranks):
         stated: dict[int, Array] = {}
         for op in ranks[member].expectations:
-            (target,) = op.target.data
-            sources = [
-                (owner, ref.first) for ref in op.sources.data for owner in ref.owners(member)
-            ]
+            (target,), refs = op.target.data, op.sources.data
+            sources = [(owner, ref.first) for ref in refs for owner in ref.owners(member)]
             for n in range(target.size):
                 terms = (inputs[owner][first + n] for owner, first in sources)
                 stated[target.first + n] = reduce(combine, terms)

@@ -116,9 +116,8 @@ def c_function_type(type_: llvm.LLVMFunctionType) -> Any:
     """None if `ctypes` cannot pass its arguments or its result."""
     outputs = [] if isinstance(type_.output, llvm.LLVMVoidType) else [type_.output]
     types = [*type_.inputs, *outputs]
-    if type_.is_variadic or any(
-        simd.lanes_of(t) or t in (builtin.f16, builtin.bf16) for t in types
-    ):
+    is_half = builtin.f16 in types or builtin.bf16 in types
+    if type_.is_variadic or is_half or any(map(simd.lanes_of, types)):
         return None
     c_types = [np.ctypeslib.as_ctypes_type(scalar_dtype(scalar)) for scalar in types]
     return ctypes.CFUNCTYPE(c_types.pop() if outputs else None, *c_types)
@@ -178,12 +177,12 @@ class LLVMInterpreter:
                         known[op.results[0]] = converted(result, dtype)
         raise RuntimeError("another thread has failed")
 
-    def _calling(self, callee: Operation | None) -> Function:
-        if isinstance(callee, llvm.FuncOp) and callee.body.blocks:
+    def _calling(self, callee: Operation | None) -> Function | None:
+        if not isinstance(callee, llvm.FuncOp):
+            return None
+        if callee.body.blocks:
             return lambda *operands: self.call(callee, operands)
-        if not isinstance(callee, llvm.FuncOp) or not (
-            type_ := c_function_type(callee.function_type)
-        ):
+        if (type_ := c_function_type(callee.function_type)) is None:
             raise ValueError("it can pass only a fixed number of scalars to native code")
         name = callee.sym_name.data
         return lambda *operands: type_(self.addresses[name])(*(x.item() for x in operands))

@@ -62,8 +62,8 @@ class BlockReader:
         self._pending: list[tuple[str, str]] = []  # Notes on the op that is being read.
 
     def _channels(self, op: Record, kind: str) -> list[Any]:
-        ids, what = op.list_of("channel_ids", int), f"{kind} channels in the block"
-        return list(op.picked("channel_ids", ids, self.tables.channels[kind], what))
+        what = f"{kind} channels in the block"
+        return op.pick_all("channel_ids", self.tables.channels[kind], what)
 
     def _ref(self, entry: Record, letter: str, kind: str, name: str) -> Ref:
         key = {"l": "type", "r": "buffer_id", "g": "switch_channel_id"}[letter.lower()]
@@ -73,10 +73,10 @@ class BlockReader:
             peer, buffer = None, entry.word(key, BUFFERS)
         elif key == "switch_channel_id":
             table, what = self.tables.channels["switch"], "switch channels in the block"
-            ((buffer, peer),) = entry.picked(key, [entry.get(key, int)], table, what)
+            buffer, peer = entry.pick(key, table, what)
         elif kind in ACCESS_TYPES:
             table, what = self.tables.buffers[kind], f"remote buffers for {kind} in the block"
-            ((peer, buffer),) = entry.picked(key, [entry.get(key, int)], table, what)
+            peer, buffer = entry.pick(key, table, what)
         else:
             raise entry.refusal('an op with a "buffer_id" needs a "channel_type" of memory or port')
         if letter.isupper() and buffer != "s":

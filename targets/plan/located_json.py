@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from json.decoder import JSONObject  # pyright: ignore[reportAttributeAccessIssue]
 from json.scanner import py_make_scanner  # pyright: ignore[reportAttributeAccessIssue]
 from typing import Any, TypeVar
@@ -37,9 +37,8 @@ class Record:
 
     def _checked(self, what: str, value: Any, kind: type[T]) -> T:
         if type(value) is not kind:
-            raise self.refusal(
-                f"{what} must be {_KINDS.get(kind, 'an object')}, not {shown(value)}"
-            )
+            wanted = _KINDS.get(kind, "an object")
+            raise self.refusal(f"{what} must be {wanted}, not {shown(value)}")
         return value
 
     def get(self, key: str, kind: type[T], default: Any = _REQUIRED) -> T:
@@ -67,11 +66,21 @@ class Record:
     def records(self, key: str, default: Any = _REQUIRED) -> list["Record"]:
         return self.list_of(key, Record, default)
 
-    def picked(self, key: str, positions: list[int], table: list[T], what: str) -> Iterator[T]:
-        for position in positions:
-            if not 0 <= position < len(table):
-                raise self.refusal(f'"{key}" has {position}, but there are {len(table)} {what}')
-            yield table[position]
+    def _entry(self, key: str, position: int, table: Sequence[T], what: str) -> T:
+        if not 0 <= position < len(table):
+            raise self.refusal(f'"{key}" has {position}, but there are {len(table)} {what}')
+        return table[position]
+
+    def pick(self, key: str, table: Sequence[T], what: str) -> T:
+        """The key holds an index into a table of `what`."""
+        return self._entry(key, self.get(key, int), table, what)
+
+    def pick_all(self, key: str, table: Sequence[T], what: str) -> list[T]:
+        return [self._entry(key, position, table, what) for position in self.list_of(key, int)]
+
+    def check_version(self, latest: int) -> None:
+        if (version := self.get("version", int, latest)) > latest:
+            raise self.refusal(f"version {version} is from a later release of Meshwright")
 
 
 def parse_json(text: str, name: str) -> Any:

@@ -5,15 +5,12 @@ it from the outermost inwards. It runs as often as they run it, and is listed on
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
-from xdsl.context import Context
-from xdsl.dialects import arith, func, scf
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+from xdsl.dialects import func, scf
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
-from xdsl.utils.target import Target
 
 from ...dialects.chunk.ops import LaunchOp, ProgramOp
 from ...dialects.dist.ops import find_mesh
@@ -23,6 +20,7 @@ from ...dialects.support.control_flow import RegionOp, nested_ops
 from ...dialects.support.errors import location_of
 from ...dialects.support.extents import Extent, substitute, total
 from ...dialects.support.mesh import coordinate_values, device_groups, rank_groups
+from ...lowering.dist.control_flow import trip_count
 from ...lowering.rewriting import entry_functions
 from .writer import FORMAT_VERSION, Json, plan_text, plans_by_symbol
 
@@ -80,22 +78,13 @@ def _entries(module: ModuleOp) -> list[_Entry]:
     return [e for f in functions if f.sym_name not in inner for e in of_function(f)]
 
 
-def _trips(loop: scf.ForOp) -> int | None:
-    owners = (bound.owner for bound in (loop.lb, loop.ub, loop.step))
-    values = (op.value for op in owners if isinstance(op, arith.ConstantOp))
-    bounds = [value.value.data for value in values if isinstance(value, IntegerAttr)]
-    if len(bounds) < 3 or bounds[2] < 1:
-        return None
-    return max(-((bounds[0] - bounds[1]) // bounds[2]), 0)
-
-
 def _within(scopes: tuple[_Scope, ...], ids: dict[object, int]) -> Iterator[Json]:
     """Launches in one loop, branch or call have the same `id` for it."""
     for depth, (op, region) in enumerate(scopes):
         number, place = ids.setdefault((scopes[:depth], op), len(ids)), location_of(op)
         entry: Json = {"op": op.name, "id": number, "location": place and str(place)}
         entry |= {} if region is None else {"region": region}
-        yield entry | {"trips": _trips(op)} if isinstance(op, scf.ForOp) else entry
+        yield entry | {"trips": trip_count(op)} if isinstance(op, scf.ForOp) else entry
 
 
 def _member(launch: LaunchOp, legal: ProgramOp, number: int, place: tuple[int, ...]) -> Json:
@@ -140,9 +129,5 @@ def to_manifest(module: ModuleOp) -> Json:
     return {"version": FORMAT_VERSION, "launches": launches}
 
 
-@dataclass(frozen=True)
-class ManifestTarget(Target):
-    name = "manifest"
-
-    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        print(plan_text(to_manifest(module)), file=output)
+def manifest_text(module: ModuleOp) -> str:
+    return plan_text(to_manifest(module)) + "\n"

@@ -3,9 +3,8 @@
 import difflib
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from ...dialects.chunk import ops as chunk
@@ -34,28 +33,22 @@ MISREADINGS = ("Q4", "Q11", "Q12", "reduce_op")
 _OLD_KEYS = ("inputChunks", "outputChunks", "scratchChunks", "chunkGroups")
 
 Group = tuple[str, tuple[int, ...]]
-
-
-class ReadPlan(NamedTuple):
-    program: ProgramOp
-    notes: list[Finding]  # What is wrong with the file, and cannot be seen in the program.
+ReadPlan = tuple[ProgramOp, list[Finding]]
+"""A program, and the notes: what is wrong with the file, and cannot be seen in the program."""
 
 
 def _rank_channels(gpu: Record, count: int) -> dict[str, list[Any]]:
     channels: dict[str, list[Any]] = {"memory": [], "port": [], "switch": []}
-    numbers, ranks = Counter[tuple[str, int]](), list(range(count))
+    numbers, ranks = Counter[tuple[str, int]](), range(count)
     for entry in gpu.records("channels", ()):
         kind = entry.word("channel_type", tuple(channels))
         if kind == "switch":
             buffer = entry.word("buff" if "buff" in entry else "buffer_type", BUFFERS)
             for group in entry.records("rank_groups"):
                 group.get("size", int)  # The loader requires it, and then ignores it.
-                members = group.picked("ranks", group.list_of("ranks", int), ranks, "ranks")
-                channels[kind].append((buffer, tuple(members)))
+                channels[kind].append((buffer, tuple(group.pick_all("ranks", ranks, "ranks"))))
             continue
-        for peer in entry.picked(
-            "connected_to", entry.list_of("connected_to", int), ranks, "ranks"
-        ):
+        for peer in entry.pick_all("connected_to", ranks, "ranks"):
             channels[kind].append(Link(peer, numbers[kind, peer], kind == "port"))
             numbers[kind, peer] += 1
     return channels
@@ -66,16 +59,15 @@ def _block_tables(
 ) -> BlockTables:
     tables = BlockTables({kind: [] for kind in channels}, {kind: [] for kind in ACCESS_TYPES})
     for entry in block.records("channels", ()):
-        kind, ids = entry.word("channel_type", tuple(channels)), entry.list_of("channel_ids", int)
+        kind = entry.word("channel_type", tuple(channels))
         what = f"{kind} channels in the rank"
-        tables.channels[kind] += entry.picked("channel_ids", ids, channels[kind], what)
+        tables.channels[kind] += entry.pick_all("channel_ids", channels[kind], what)
     for entry in block.records("remote_buffer_refs", ()):
-        kind, key = entry.word("access_channel_type", ACCESS_TYPES), "remote_buffer_ids"
-        for buffer in entry.picked(key, entry.list_of(key, int), remote, "remote buffers"):
+        kind = entry.word("access_channel_type", ACCESS_TYPES)
+        for buffer in entry.pick_all("remote_buffer_ids", remote, "remote buffers"):
             if kind not in buffer.list_of("access_channel_types", str):
-                raise buffer.refusal(
-                    f'a block uses this buffer by "{kind}", which it does not list'
-                )
+                problem = f'a block uses this buffer by "{kind}", which it does not list'
+                raise buffer.refusal(problem)
             tables.buffers[kind].append((buffer.get("rank", int), buffer.word("type", BUFFERS)))
     return tables
 
@@ -194,17 +186,12 @@ def _read(plan: Record) -> ReadPlan:
     if not 1 <= len(gpus) <= MOST_RANKS:
         raise plan.refusal(f"a plan can have 1 to {MOST_RANKS} ranks, not {len(gpus)}")
     extension = plan.get("meshwright", Record, Record({}, plan.place))
-    if (version := extension.get("version", int, FORMAT_VERSION)) > FORMAT_VERSION:
-        raise extension.refusal(f"version {version} is from a later release of Meshwright")
+    extension.check_version(FORMAT_VERSION)
     label = plan.get("collective", str)
     is_named = label in NAMED_COLLECTIVES
     collective = label if is_named else extension.word("collective", chunk.COLLECTIVES, "custom")
     try:
-        dtype = (
-            dtype_named(extension.get("dtype", str))
-            if "dtype" in extension
-            else np.dtype(np.float32)
-        )
+        dtype = dtype_named(extension.get("dtype", str, "float32"))
     except ValueError as error:
         raise extension.refusal(str(error)) from None
     name, place = plan.get("name", str), location_attr(plan.place)
@@ -224,7 +211,7 @@ def _read(plan: Record) -> ReadPlan:
     if program.packets is not None:
         _widen_scratch(program)
     verify_tree(program)
-    return ReadPlan(program, notes)
+    return program, notes
 
 
 def read_plans(text: str, name: str) -> list[ReadPlan]:

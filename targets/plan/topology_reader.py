@@ -35,8 +35,7 @@ def _speed(route: Record, usual: Speed) -> Speed:
 def read_topology(text: str, name: str) -> Topology:
     if not isinstance(record := parse_json(text, name), Record):
         raise CompileError("expected a topology, which is a JSON object", Location(name, 1, 1))
-    if (version := record.get("version", int, FORMAT_VERSION)) > FORMAT_VERSION:
-        raise record.refusal(f"version {version} is from a later release of Meshwright")
+    record.check_version(FORMAT_VERSION)
     _check_keys(record, ("version", "ranks_per_node", *ROUTES))
     usual = Topology()
     speeds = {

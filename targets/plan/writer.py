@@ -8,12 +8,10 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.utils.target import Target
 
 from ...dialects.chunk import steps
 from ...dialects.chunk.builder import ANY_LENGTH
@@ -30,7 +28,6 @@ FORMAT_VERSION = 1  # Of the key `meshwright`, and of a manifest.
 NAMED_COLLECTIVES = ("allreduce", "allgather", "reducescatter", "alltoall", "sendrecv")
 
 ACCESS_TYPES = ("memory", "port")
-_LINK_NAMES = {steps.SignalOp: "signal", steps.WaitOp: "wait", steps.FlushOp: "flush"}
 
 
 def _numbered(items: Iterable[Any]) -> dict[Any, int]:
@@ -70,7 +67,8 @@ class _BlockWriter:
         if isinstance(op, steps.DataOp):
             entry = self._data(op, kind)
         elif isinstance(op, steps.LinkOp):
-            entry: Json = {"name": "rlx" * (op.relaxed is not None) + _LINK_NAMES[type(op)]}
+            prefix = "" if op.relaxed is None else "rlx"
+            entry: Json = {"name": prefix + op.name.removeprefix("chunk.")}
         elif isinstance(op, steps.SemaphoreOp):
             name = "sem_release" if isinstance(op, steps.ReleaseOp) else "sem_acquire"
             entry = {"name": name, "semaphore_ids": list(op.semaphores.data)}
@@ -251,12 +249,7 @@ def plan_text(value: Any, depth: int = 0) -> str:
     return f"{opening}{indent} " + f",{indent} ".join(lines) + f"{indent}{closing}"
 
 
-@dataclass(frozen=True)
-class PlanTarget(Target):
+def plans_text(module: ModuleOp) -> str:
     """One plan as a JSON object, or several as a JSON array."""
-
-    name = "plan"
-
-    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        plans = to_plans(module)
-        print(plan_text(plans[0] if len(plans) == 1 else plans), file=output)
+    plans = to_plans(module)
+    return plan_text(plans[0] if len(plans) == 1 else plans) + "\n"

@@ -19,11 +19,9 @@ def listed_devices(devices: Sequence[int]) -> str:
 
 def _shortened(labels: Sequence[str]) -> list[str]:
     distinct = list(dict.fromkeys(labels))
-    return (
-        distinct
-        if len(distinct) <= MOST_PIECES
-        else [*distinct[: MOST_PIECES - 2], _GAP, distinct[-1]]
-    )
+    if len(distinct) > MOST_PIECES:
+        distinct[MOST_PIECES - 2 : -1] = [_GAP]
+    return distinct
 
 
 def picture(shape: Shape, placement: Placement, mesh: Mesh) -> str:
@@ -61,14 +59,13 @@ def picture(shape: Shape, placement: Placement, mesh: Mesh) -> str:
         boxes = "".join(text.center(width, fill) + bar for text, width in zip(texts, widths))
         return f"{label:>{margin}} {bar}{boxes}".rstrip()
 
-    factor_map = line("", [""] * len(columns), "+", "-")
-    lines = [line("", columns, " ")] * bool(across) + [factor_map] * bool(rows)
+    border = line("", [""] * len(columns), "+", "-")
+    lines = [line("", columns, " ")] * bool(across) + [border] * bool(rows)
     for label, texts in zip(rows, cells):
-        lines += [line(label, texts, "|"), factor_map]
+        lines += [line(label, texts, "|"), border]
     if empty:
         lines.append(f"empty on {listed_devices(empty)}")
     if placement.reduction is not None:
-        lines.append(
-            f"awaits a {placement.reduction} along mesh axes {list(placement.partial_axes)}"
-        )
+        axes = list(placement.partial_axes)
+        lines.append(f"awaits a {placement.reduction} along mesh axes {axes}")
     return "\n".join(lines)

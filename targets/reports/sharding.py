@@ -1,11 +1,11 @@
 """Tells a person how a program lies on its meshes, and what that costs."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from io import StringIO
+from itertools import chain
 from os.path import basename
 from textwrap import indent
-from typing import IO, Any
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects import func, scf
@@ -13,7 +13,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass, PassPipeline
 from xdsl.printer import Printer
-from xdsl.utils.target import Target
 
 from ...dialects.coll import ops as coll
 from ...dialects.coll.exchange import ExchangeOp
@@ -35,8 +34,8 @@ from ...lowering.pipelines import steps
 from ...lowering.rewriting import entry_functions
 from .placement import listed_devices, picture
 
-MOST_GROUPS = 16
-MOST_SOURCE = 72
+MOST_GROUPS = 16  # Rows of ranks with equal figures, so that the table fits on a screen.
+MOST_SOURCE = 72  # Characters of a quoted line, so that a row does not wrap.
 
 
 def _table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -81,15 +80,10 @@ def _placements(function: func.FuncOp, meshes: Sequence[str]) -> Iterator[str]:
         tensor, mesh, placement = held_as(value)
         return names[value], str(tensor), f"{placement}" + f" on @{mesh}" * (len(meshes) > 1)
 
-    rows = [
-        (
-            *described(x),
-            *(("argument", "") if isinstance(op, func.FuncOp) else (op.name, _line(op, False))),
-        )
-        for op in _ops(function)
-        for x in defined_values(op)
-        if is_shaped(x.type)
-    ]
+    rows: list[tuple[str, ...]] = []
+    for op in _ops(function):
+        origin = ("argument", "") if isinstance(op, func.FuncOp) else (op.name, _line(op, False))
+        rows += ((*described(x), *origin) for x in defined_values(op) if is_shaped(x.type))
     yield _table("Placements", ("value", "type", "placement", "op", "line"), rows)
 
     gathers = [(*described(op.inputs[0]), _line(op)) for op in whole_gathers(function)]
@@ -108,9 +102,8 @@ def _pictures(function: func.FuncOp, sizes: cost.SymbolValues) -> Iterator[str]:
         tensor, mesh, placement = type_.data
         if placement.split_axes:
             who = ", ".join(listed[:4]) + f" and {len(listed) - 4} more" * (len(listed) > 4)
-            drawn = picture(
-                evaluate_all(tensor.shape, sizes), placement, dist.find_mesh(function, mesh)
-            )
+            shape = evaluate_all(tensor.shape, sizes)
+            drawn = picture(shape, placement, dist.find_mesh(function, mesh))
             yield f"{who}: {tensor}, {placement}\n{indent(drawn, '  ')}"
 
 
@@ -170,6 +163,14 @@ def _ranks(
     return _table("Bytes and matrix-product operations of each rank", heads, rows)
 
 
+def _typical_sizes(function: func.FuncOp) -> dict[str, int]:
+    shapes = [shape_of(x) for callee in call_tree(function) for x in tensors_in(callee)]
+    stated = (attribute for op in _ops(function) for attribute in op.properties.values())
+    shapes += (attribute.data for attribute in stated if isinstance(attribute, ExtentsAttr))
+    names = sorted(symbols_of(*chain(*shapes)))
+    return {name: ranges_at(function).typical(symbol(name)) for name in names}
+
+
 def _lowered(module: ModuleOp, passes: Iterable[ModulePass]) -> ModuleOp:
     copy = module.clone()
     PassPipeline(tuple(passes)).apply(Context(), copy)
@@ -186,35 +187,20 @@ def to_report(module: ModuleOp) -> str:
     ]
     parts: list[str] = []
     for function, meshes in global_functions(module):
-        name, found = function.sym_name.data, function_mesh(levels[0][function.sym_name.data])
-        values = [value for callee in call_tree(function) for value in tensors_in(callee)]
-        stated = [attribute for op in _ops(function) for attribute in op.properties.values()]
-        extents = [
-            e for attribute in stated if isinstance(attribute, ExtentsAttr) for e in attribute.data
-        ]
-        symbols = sorted(symbols_of(*extents, *(e for x in values for e in shape_of(x))))
-        sizes = {name: ranges_at(function).typical(symbol(name)) for name in symbols}
-        listed = " and ".join(f"@{mesh} = {dist.find_mesh(module, mesh)}" for mesh in meshes)
-        parts.append(
-            f"@{name} on {listed}"
-            + "".join(f", with {name} = {size}" for name, size in sizes.items())
-        )
+        name, sizes = function.sym_name.data, _typical_sizes(function)
+        on_shards, on_buffers = (level[name] for level in levels)
+        found = function_mesh(on_shards)
         assert found is not None
+        listed = " and ".join(f"@{mesh} = {dist.find_mesh(module, mesh)}" for mesh in meshes)
+        assumed = "".join(f", with {name} = {size}" for name, size in sizes.items())
         placements, gathers = _placements(function, meshes)
-        parts += [_collectives(levels[0][name], found[1], sizes), gathers]
-        parts += [
-            _ranks(levels[0][name], levels[1][name], found[1], sizes),
-            *_assumptions(function),
-        ]
+        parts.append(f"@{name} on {listed}{assumed}")
+        parts += [_collectives(on_shards, found[1], sizes), gathers]
+        parts += [_ranks(on_shards, on_buffers, found[1], sizes), *_assumptions(function)]
         parts += [*_pictures(function, sizes), placements]
     return "\n\n".join(parts or ["No function is in global view on a mesh."]) + "\n"
 
 
-@dataclass(frozen=True)
-class ReportTarget(Target):
+def placed_report(module: ModuleOp) -> str:
     """Places the module if it is not placed yet."""
-
-    name = "report"
-
-    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        output.write(to_report(_lowered(module, steps("dist"))))
+    return to_report(_lowered(module, steps("dist")))
