@@ -73,7 +73,8 @@ def in_numpy(program: ProgramOp, inputs: Array, senders: Sequence[int]) -> Array
         return inputs[list(senders)]
     count, outputs = chunk_counts(program)
     chunks = [np.split(row, count) for row in inputs]
-    expected = np.ma.masked_all((len(inputs), outputs, inputs.shape[1] // count), inputs.dtype)
+    shape = (len(inputs), outputs, inputs.shape[1] // count)
+    expected = np.ma.array(np.zeros(shape, inputs.dtype), mask=True)
     for rank in range(len(inputs)):
         for index, chunk in stated_outputs(program, rank, chunks).items():
             expected[rank, index] = chunk

@@ -21,16 +21,15 @@ from ...dialects.support.symbols import find_symbol
 from ..shards import Array
 from .scalars import FUNCTIONS, Function, cast, compare, converted, scalar_dtype, scalar_function
 
-_ARITH_NAMES = dict(
-    word.partition("=")[::2]
-    for word in (
-        "add=addi sub=subi mul=muli udiv=divui urem=remui sdiv=divsi srem=remsi and=andi or=ori "
-        "xor=xori shl=shli ashr=shrsi lshr=shrui fadd=addf fsub=subf fmul=mulf fdiv=divf fneg=negf "
-        "smax=maxsi smin=minsi umax=maxui umin=minui maximum=maximumf minimum=minimumf fabs=absf "
-        "fmaximum=maximumf fminimum=minimumf maxnum=maxnumf minnum=minnumf "
-        "maximumnum=maxnumf minimumnum=minnumf"
-    ).split()
-)
+_ARITH_NAMES = {
+    **{name: f"{name}i" for name in ("add", "sub", "mul", "and", "or", "xor", "shl")},
+    **{f"f{name}": f"{name}f" for name in ("add", "sub", "mul", "div", "neg", "abs")},
+    **{f"s{name}": f"{name}si" for name in ("div", "rem", "max", "min")},
+    **{f"u{name}": f"{name}ui" for name in ("div", "rem", "max", "min")},
+    **{"ashr": "shrsi", "lshr": "shrui"},
+    **{"maximum": "maximumf", "fmaximum": "maximumf", "maxnum": "maxnumf", "maximumnum": "maxnumf"},
+    **{"minimum": "minimumf", "fminimum": "minimumf", "minnum": "minnumf", "minimumnum": "minnumf"},
+}
 """For instructions and intrinsics that `arith` or `math` has under another name."""
 
 _CASTS = (*simd.CONVERSIONS, "ptrtoint")
