@@ -1,21 +1,30 @@
-"""What the passes share: running patterns, finding functions and naming symbols."""
+"""What the passes share: running patterns, building ops, finding functions, naming symbols."""
 
-from collections.abc import Callable, Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 from itertools import chain
+from typing import Any, Generic, TypeVar, get_type_hints
 
+from xdsl.builder import Builder
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.pattern_rewriter import (
     GreedyRewritePatternApplier,
     PatternRewriter,
     PatternRewriteWalker,
     RewritePattern,
 )
+from xdsl.rewriter import InsertPoint
 
-from ..dialects.support.building import refuse
-from ..dialects.support.control_flow import is_scalar, nested_ops
+from ..dialects.support.building import OpBuilder, refuse
+from ..dialects.support.control_flow import inner_blocks, is_scalar, nested_ops
 from ..dialects.support.shaped import BufferType, is_shaped
+
+BuilderT = TypeVar("BuilderT", bound=OpBuilder)
+StateT = TypeVar("StateT", bound="Conversion")
 
 
 def apply_patterns(scope: Operation, *patterns: RewritePattern, repeat: bool = False) -> None:
@@ -40,17 +49,83 @@ def apply_conversion(
             raise refusal(op)
 
 
+class Conversion(ABC):
+    """The state of a conversion whose patterns need the old ops, as well as what those became.
+
+    As in MLIR's dialect conversion, a pattern builds new ops beside the old one, which is erased
+    later. Each of `ops` is converted after all those before it, so it may need their results.
+    """
+
+    def __init__(self, function: func.FuncOp, ops: Sequence[Operation]) -> None:
+        self.function, self.pending = function, list(reversed(ops))
+
+    def is_next(self, op: Operation) -> bool:
+        return bool(self.pending) and self.pending[-1] is op
+
+    def run(self, patterns: Iterable[type], refusal: Callable[[Operation], Exception]) -> None:
+        """The first pattern that matches an op converts it. If none does, the op is refused."""
+        bound = [pattern(self) for pattern in patterns]
+        apply_conversion(self.function, bound, lambda op: not self.is_next(op), refusal)
+
+    @abstractmethod
+    def convert(self, op: Operation, pattern: "ConversionPattern[Any]") -> None:
+        """Have the pattern convert the op, and record the outcome."""
+
+
+@dataclass
+class ConversionPattern(RewritePattern, ABC, Generic[StateT]):
+    """Converts the ops of the type that its `convert` takes."""
+
+    state: StateT
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._op_type = get_type_hints(cls.convert)["op"]
+
+    def matches(self, op: Any) -> bool:
+        return True
+
+    @abstractmethod
+    def convert(self, op: Any, context: Any, /) -> Any:
+        """The state's own `convert` supplies the context, and takes the result."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op, self._op_type) and self.state.is_next(op) and self.matches(op):
+            rewriter.notify_op_modified(self.state.pending.pop())
+            self.state.convert(op, self)
+
+
+def builder_before(op: Operation, kind: type[BuilderT]) -> BuilderT:
+    """What it emits has the op's location."""
+    return kind(Builder(InsertPoint.before(op)), op.location)
+
+
+def builder_after(op: Operation, kind: type[BuilderT]) -> BuilderT:
+    return kind(Builder(InsertPoint.after(op)), op.location)
+
+
 def replace_with(rewriter: PatternRewriter, op: Operation, value: SSAValue) -> None:
     rewriter.replace(op, (), (value,))
 
 
-def replace_body(function: func.FuncOp, block: Block) -> None:
-    """The arguments keep their names, and the function's type follows the block's."""
-    for old, new in zip(function.args, block.args):
-        new.name_hint = old.name_hint
-    function.detach_region(function.body).erase()
-    function.add_region(Region(block))
-    function.update_function_type()
+def rebuilt(op: Operation, operands: Sequence[SSAValue], types: Sequence[Attribute]) -> Operation:
+    """The op with other operands and result types, in no block yet. It takes the op's regions."""
+    return type(op).create(
+        operands=operands,
+        result_types=types,
+        properties=op.properties,
+        attributes=op.attributes,
+        regions=[op.detach_region(region) for region in op.regions],
+        location=op.location,
+    )
+
+
+def with_nested(*ops: Operation) -> Iterator[Operation]:
+    """Each op, and then the ops inside it if it is a function, a loop or a branch."""
+    for op in ops:
+        yield op
+        for block in inner_blocks(op):
+            yield from nested_ops(block)
 
 
 def _is_entry(function: func.FuncOp) -> bool:
@@ -74,7 +149,7 @@ def entry_functions(module: ModuleOp) -> Iterator[func.FuncOp]:
 
 def uses_buffers(function: func.FuncOp) -> bool:
     types = [*function.function_type.inputs, *function.function_type.outputs]
-    types += [type_ for op in nested_ops(function.body.block) for type_ in op.result_types]
+    types += [type_ for op in with_nested(function) for type_ in op.result_types]
     return any(isinstance(type_, BufferType) for type_ in types)
 
 
@@ -91,6 +166,26 @@ def called_symbols(op: Operation) -> list[str]:
     """With an entry for each call, of any kind, inside the op."""
     callees = (inner.properties.get("callee") for inner in op.walk())
     return [callee.string_value() for callee in callees if isinstance(callee, SymbolRefAttr)]
+
+
+def callees_first(
+    roots: Iterable[func.FuncOp], calls_of: Callable[[func.FuncOp], dict[func.FuncOp, Operation]]
+) -> list[func.FuncOp]:
+    """The functions and all that they call, each after its callees. Refuses recursion.
+
+    `calls_of` gives a function's callees, each with a call of it.
+    """
+    calls: dict[func.FuncOp, dict[func.FuncOp, Operation]] = {}
+    for function in (pending := list(roots)):
+        if function not in calls:
+            calls[function] = calls_of(function)
+            pending += calls[function]
+    try:
+        return list(TopologicalSorter(calls).static_order())
+    except CycleError as error:
+        callee, caller, *_ = error.args[1]
+        problem = f"this call of @{callee.sym_name.data} is recursive; write a loop"
+        raise refuse(calls[caller][callee], problem) from None
 
 
 def unexpected(op: Operation, pass_name: str, remedy: str | None = None) -> Exception:

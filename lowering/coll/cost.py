@@ -15,11 +15,12 @@ from ...dialects.coll import ops as coll
 from ...dialects.dist.calls import multiply_adds
 from ...dialects.dist.ops import find_mesh
 from ...dialects.support.building import find_function
-from ...dialects.support.control_flow import LoopOp, nested_ops
+from ...dialects.support.control_flow import LoopOp
 from ...dialects.support.extents import Extent, total
 from ...dialects.support.mesh import Mesh, on_each_rank
 from ...dialects.support.shaped import dtype_of
 from ..dist.control_flow import call_tree, run_counts, trip_count
+from ..rewriting import with_nested
 
 SymbolValues = Mapping[str, int]
 PerRank = Mapping[int, Fraction | int]
@@ -37,8 +38,7 @@ def ops_run_by(
     """Each op, its mesh and how often it runs, also in the functions that it calls or runs."""
     functions = call_tree(function)
     runs = run_counts(functions, _counted_trips)
-    for op in (op for callee in functions for op in nested_ops(callee.body.block)):
-        assert op.parent is not None
+    for op in with_nested(*functions):
         if isinstance(op, coll.RunOp):
             stage, stage_mesh = find_function(op, op.callee), find_mesh(op, op.mesh.string_value())
             yield from ops_run_by(stage, stage_mesh, calls * runs[op.parent])

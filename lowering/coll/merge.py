@@ -1,7 +1,8 @@
 """`coll-merge`: packs small collectives of one kind into one, as a training step's gradients."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from xdsl.builder import Builder
 from xdsl.context import Context
@@ -35,10 +36,8 @@ def _count(op: Mergeable) -> int:
     return group_size(find_mesh(op, op.mesh_name()), op.axes.data)
 
 
-def _key(op: Operation, small: int) -> Hashable | None:
+def _key(op: Mergeable, small: int) -> Hashable | None:
     """Equal for collectives that can be one. Pieces must be even, so that they can be stacked."""
-    if not isinstance(op, Mergeable):
-        return None
     sizes = [shaped(value).bytes for value in (op.inputs[0], op.result)]
     if not all(isinstance(size, int) and 0 < size <= small for size in sizes):
         return None
@@ -81,57 +80,50 @@ def _merge(members: Sequence[Mergeable], before: Operation) -> None:
     for op, packed in zip(members, rows):
         build.location, width = op.location, shape_of(packed)[1]
         part = build.slice(merged, Box((0, offset), (height, width)))
-        Rewriter.replace_op(
-            op, (), (_from_rows(build, part, op.optional("join"), shape_of(op.result)),)
-        )
+        result = _from_rows(build, part, op.optional("join"), shape_of(op.result))
+        Rewriter.replace_op(op, (), (result,))
         offset += width
 
 
-@dataclass
-class _Batch:
-    """Collectives that wait for others to join them, and the ops that therefore wait too."""
-
-    groups: dict[Hashable, list[Mergeable]] = field(default_factory=dict[Hashable, list[Mergeable]])
-    waiting: dict[Operation, None] = field(default_factory=dict[Operation, None])
-
-    def is_needed_by(self, op: Operation) -> bool:
-        return bool(self.waiting) and any(x.owner in self.waiting for x in used_values(op))
-
-    def close(self) -> None:
-        for members in self.groups.values():
-            if members[1:]:
-                self._join(members)
-        self.groups, self.waiting = {}, {}
-
-    def _join(self, members: list[Mergeable]) -> None:
-        """The merged collective takes the place of the last member, and all users move after it."""
-        last, late = members[-1], dict[Operation, None]((op, None) for op in members)
-        op, after = members[0].next_op, last.next_op
-        assert after is not None
-        while op is not None and op is not last:
-            if any(operand.owner in late for operand in used_values(op)):
-                late[op] = None
-            op = op.next_op
-        for user in list(late)[len(members) :]:
-            user.detach()
-            Rewriter.insert_op(user, InsertPoint.before(after))
-        _merge(members, last)
+def _join(members: Sequence[Mergeable]) -> None:
+    """The merged collective takes the place of the last member, and all users move after it."""
+    last, late = members[-1], dict[Operation, None]((op, None) for op in members)
+    op, after = members[0].next_op, last.next_op
+    assert after is not None
+    while op is not None and op is not last:
+        if any(operand.owner in late for operand in used_values(op)):
+            late[op] = None
+        op = op.next_op
+    for user in list(late)[len(members) :]:
+        user.detach()
+        Rewriter.insert_op(user, InsertPoint.before(after))
+    _merge(members, last)
 
 
 def _merge_in(block: Block, small: int) -> None:
-    batch = _Batch()
+    """A *batch* is collectives that wait for others to join them, and the users that wait too."""
+    groups, waiting = defaultdict[Hashable, list[Mergeable]](list), set[object]()
+
+    def close_batch() -> None:
+        for members in groups.values():
+            if members[1:]:
+                _join(members)
+        groups.clear()
+        waiting.clear()
+
     for op in list(block.ops):
-        is_late = batch.is_needed_by(op)
-        if (is_late and isinstance(op, coll.CollectiveOp)) or len(batch.waiting) > MOST_WAITING:
-            batch.close()
+        is_late = bool(waiting) and any(value.owner in waiting for value in used_values(op))
+        if (is_late and isinstance(op, coll.CollectiveOp)) or len(waiting) > MOST_WAITING:
+            close_batch()
             is_late = False
-        if (key := _key(op, small)) is not None and isinstance(op, Mergeable):
-            if len(batch.groups.get(key, ())) == MOST_MEMBERS:
-                batch.close()
-            batch.groups.setdefault(key, []).append(op)
-        if is_late or key is not None:
-            batch.waiting[op] = None
-    batch.close()
+        if isinstance(op, Mergeable) and (key := _key(op, small)) is not None:
+            if len(groups[key]) == MOST_MEMBERS:
+                close_batch()
+            groups[key].append(op)
+            waiting.add(op)
+        elif is_late:
+            waiting.add(op)
+    close_batch()
 
 
 @dataclass(frozen=True)
@@ -152,5 +144,4 @@ class MergePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in tensor_functions(op):
             for block in list(nested_blocks(function.body.block)):
-                if any(isinstance(nested, Mergeable) for nested in block.ops):
-                    _merge_in(block, self.small)
+                _merge_in(block, self.small)

@@ -1,32 +1,33 @@
 """`coll-simplify`: drops, shares and replaces collectives, so that each rank receives less."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.traits import Pure
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ...dialects.coll import ops as coll
 from ...dialects.dist.ops import find_mesh
-from ...dialects.interfaces import RAISES
-from ...dialects.support.control_flow import nested_ops
-from ...dialects.support.extents import axis_name, symbols_of
+from ...dialects.interfaces import RAISES, FactoredOp
+from ...dialects.kernel.ops import RequireOp
+from ...dialects.support.control_flow import LoopOp, nested_blocks, nested_ops
+from ...dialects.support.extents import axis_name, is_nonnegative, symbols_of
 from ...dialects.support.mesh import Box, rank_coordinates
 from ...dialects.support.shaped import dtype_of, shape_of, tensor_type
 from ...dialects.support.syntax import NumberAttr, NumbersAttr
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
+from ..dist.control_flow import defining_block
 from ..rewriting import apply_patterns, replace_with, tensor_functions
 from ..trace.redundancy import share_equal_ops
-from .hoisting import hoist_collectives
 
-GroupT = TypeVar("GroupT", bound=coll.GroupOp)
+_Splitting = coll.ReduceScatterOp | coll.AllToAllOp
 
 
 def _local_piece(op: coll.GroupOp, whole: SSAValue, dim: int, axes: tuple[int, ...]) -> Box:
@@ -41,18 +42,58 @@ def _erase_unused(block: Block) -> None:
             Rewriter.erase_op(op)
 
 
+def _cannot_fail(op: Operation) -> bool:
+    """So that it may run although the loop has no trips."""
+    if isinstance(op, FactoredOp):
+        return op.has_trait(Pure) and all(is_nonnegative(slack) for slack, _ in op.requirements())
+    return isinstance(op, coll.CollectiveOp)
+
+
+def _hoist_from(body: Block, loop: Operation) -> None:
+    invariant: dict[object, Operation] = {}
+    for op in body.ops:
+        if isinstance(op, RequireOp):  # The collectives after it may rely on what it checks.
+            break
+        if all(defining_block(x) is not body or x.owner in invariant for x in op.operands):
+            if _cannot_fail(op):
+                invariant[op] = op
+    needed: set[object] = set()
+    for op in reversed(invariant.values()):
+        if op in needed or isinstance(op, coll.CollectiveOp):
+            needed.update((op, *(operand.owner for operand in op.operands)))
+    for op in filter(needed.__contains__, invariant.values()):
+        Rewriter.insert_op(body.detach_op(op), InsertPoint.before(loop))
+
+
+def _hoist_collectives(block: Block) -> None:
+    """Move those that would bring the same on every trip before their loop, with their operands.
+
+    In `u[1:-1] = u[:-2] + u[2:] + f[1:-1]`, only `u` changes, so the halo of `f` is exchanged once.
+    Inner loops come first, so that a collective rises as far as it can.
+    """
+    for body in reversed(list(nested_blocks(block))):
+        if isinstance(loop := body.parent_op(), LoopOp):
+            _hoist_from(body, loop)
+
+
+def _reduced(
+    rewriter: PatternRewriter, like: coll.GroupOp, x: SSAValue, type_: Attribute, **changes: Any
+) -> SSAValue:
+    """Another reduction as `like`: a reduce-scatter if it has a `split`, or else an all-reduce."""
+    properties = like.properties | changes
+    kind = coll.AllReduceOp if properties.get("split") is None else coll.ReduceScatterOp
+    return TraceBuilder(rewriter, like.location).value(kind, [x], type_, **properties)
+
+
 class FormReduceScatter(RewritePattern):
     """An all-reduce of which each rank keeps only its own piece of one dimension."""
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        whole = op.operands[0].owner if isinstance(op, trace.SliceOp) else None
-        if not isinstance(op, trace.SliceOp) or not isinstance(whole, coll.AllReduceOp):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: trace.SliceOp, rewriter: PatternRewriter, /) -> None:
+        whole = op.inputs[0].owner
+        if not isinstance(whole, coll.AllReduceOp) or whole.parent is not op.parent:
             return
-        if (
-            whole.result.has_more_than_one_use()
-            or op.steps is not None
-            or whole.parent is not op.parent
-        ):
+        if whole.result.has_more_than_one_use() or op.steps is not None:
             return
         kept, axes = Box(op.starts.data, op.counts()), whole.axes.data
         for dim, (first, count) in enumerate(zip(*kept)):
@@ -60,69 +101,49 @@ class FormReduceScatter(RewritePattern):
             cutting = tuple(axis for axis in axes if axis_name(axis) in used)
             piece = _local_piece(whole, whole.result, dim, cutting)
             if cutting and (piece.starts[dim], piece.shape[dim]) == (first, count):
-                build, dtype = TraceBuilder(rewriter, whole.location), dtype_of(op.result)
-                common = {"mesh": whole.mesh, "reduction": whole.reduction}
-                type_ = tensor_type(piece.shape, dtype)
-                value = build.value(
-                    coll.ReduceScatterOp,
-                    whole.inputs,
-                    type_,
-                    axes=NumbersAttr(cutting),
-                    split=NumberAttr(dim),
-                    **common,
-                )
+                type_ = tensor_type(piece.shape, dtype_of(op.result))
+                scatter = {"axes": NumbersAttr(cutting), "split": NumberAttr(dim)}
+                value = _reduced(rewriter, whole, whole.inputs[0], type_, **scatter)
                 if rest := tuple(axis for axis in axes if axis not in cutting):
-                    value = build.value(
-                        coll.AllReduceOp, [value], type_, axes=NumbersAttr(rest), **common
-                    )
+                    value = _reduced(rewriter, whole, value, type_, axes=NumbersAttr(rest))
                 if kept != piece:
+                    build = TraceBuilder(rewriter, whole.location)
                     value = build.slice(value, kept.with_range(dim, 0, count))
                 replace_with(rewriter, op, value)
                 rewriter.erase(whole)
                 return
 
 
-def _siblings(op: coll.GroupOp, kind: type[GroupT]) -> Iterator[GroupT]:
-    """Collectives of this kind that do the same to the same operand, but for a split."""
-    for use in op.inputs[0].uses:
-        if isinstance(other := use.operation, kind):
-            is_alike = all(
-                op.properties.get(name) == value for name, value in other.properties.items()
-            )
-            if is_alike and other.parent is op.parent:
-                yield other
-
-
 class CutFromWhole(RewritePattern):
     """A reduce-scatter beside an all-reduce, or an all-to-all beside an all-gather, is a slice."""
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, coll.ReduceScatterOp | coll.AllToAllOp):
-            return
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: _Splitting, rewriter: PatternRewriter, /) -> None:
         kind = coll.AllReduceOp if isinstance(op, coll.ReduceScatterOp) else coll.AllGatherOp
-        if (whole := next(_siblings(op, kind), None)) is None:
-            return
-        if op.is_before_in_block(whole):
-            whole.detach()
-            Rewriter.insert_op(whole, InsertPoint.before(op))
-        piece = _local_piece(op, whole.result, op.split.data, op.axes.data)
-        replace_with(rewriter, op, TraceBuilder(rewriter, op.location).slice(whole.result, piece))
+        for whole in (use.operation for use in op.inputs[0].uses):
+            is_alike = all(op.properties.get(k) == value for k, value in whole.properties.items())
+            if isinstance(whole, kind) and is_alike and whole.parent is op.parent:
+                if op.is_before_in_block(whole):
+                    whole.detach()
+                    Rewriter.insert_op(whole, InsertPoint.before(op))
+                piece = _local_piece(op, whole.result, op.split.data, op.axes.data)
+                build = TraceBuilder(rewriter, op.location)
+                replace_with(rewriter, op, build.slice(whole.result, piece))
+                return
 
 
 class FormAllReduce(RewritePattern):
     """A reduce-scatter whose pieces are only gathered again."""
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        piece = op.operands[0].owner if isinstance(op, coll.AllGatherOp) else None
-        if not isinstance(op, coll.AllGatherOp) or not isinstance(piece, coll.ReduceScatterOp):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: coll.AllGatherOp, rewriter: PatternRewriter, /) -> None:
+        piece = op.inputs[0].owner
+        if not isinstance(piece, coll.ReduceScatterOp) or piece.parent is not op.parent:
             return
         is_inverse = (op.mesh, op.axes, op.join) == (piece.mesh, piece.axes, piece.split)
-        if is_inverse and piece.parent is op.parent and not piece.result.has_more_than_one_use():
-            common = {"mesh": op.mesh, "axes": op.axes, "reduction": piece.reduction}
-            build = TraceBuilder(rewriter, piece.location)
-            replace_with(
-                rewriter, op, build.value(coll.AllReduceOp, piece.inputs, op.result.type, **common)
-            )
+        if is_inverse and not piece.result.has_more_than_one_use():
+            whole = _reduced(rewriter, piece, piece.inputs[0], op.result.type, split=None)
+            replace_with(rewriter, op, whole)
             rewriter.erase(piece)
 
 
@@ -141,12 +162,11 @@ class SimplifyPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in tensor_functions(op):
-            if any(
-                isinstance(nested, coll.CollectiveOp) for nested in nested_ops(function.body.block)
-            ):
-                _erase_unused(function.body.block)
-                hoist_collectives(function.body.block)
-                share_equal_ops(function.body.block, {}, RAISES | coll.COMMUNICATES)
+            block = function.body.block
+            if any(isinstance(nested, coll.CollectiveOp) for nested in nested_ops(block)):
+                _erase_unused(block)
+                _hoist_collectives(block)
+                share_equal_ops(block, {}, RAISES | coll.COMMUNICATES)
                 patterns = (FormReduceScatter(), CutFromWhole(), FormAllReduce())
                 apply_patterns(function, *patterns, repeat=True)
-                share_equal_ops(function.body.block, {}, RAISES | coll.COMMUNICATES)
+                share_equal_ops(block, {}, RAISES | coll.COMMUNICATES)

@@ -17,12 +17,13 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects.coll.ops import CollectiveOp
 from ...dialects.dist.ops import global_signature
 from ...dialects.support.building import refuse
-from ...dialects.support.control_flow import Operand, RegionOp, nested_ops
+from ...dialects.support.control_flow import Operand, RegionOp
 from ...dialects.support.extents import axis_name, symbols_of
 from ...dialects.support.shaped import DistTensorType, is_shaped, shape_of
 from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
 from ...dialects.verify import function_mesh, meets_other_ranks
 from ..dist.control_flow import call_tree, defined_values, edges_in
+from ..rewriting import with_nested
 
 
 def _mentions(op: Operation, axis: int) -> bool:
@@ -46,7 +47,7 @@ def _origins(root: func.FuncOp, ops: Sequence[Operation], axis: int) -> Iterator
 
 def check_uniform_control(root: func.FuncOp) -> None:
     functions = call_tree(root)
-    ops = [op for function in functions for op in nested_ops(function.body.block)]
+    ops = list(with_nested(*functions))
     if not any(isinstance(op, RegionOp) for op in ops):
         return
     found = function_mesh(root)

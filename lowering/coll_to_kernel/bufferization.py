@@ -10,8 +10,6 @@ of `abi.in_place`. To a loop's body it is the buffers of the carried tensors, an
 that nothing needs after it. All else that a region captures it only reads.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 

@@ -24,14 +24,14 @@ def _ins_and_outs(op: Operation, buffers: Bufferization) -> tuple[list[SSAValue]
     return ins, [buffers.build.alloc(*shaped(result)) for result in op.results]
 
 
-class ConvertCall(BufferizePattern[func.CallOp | coll.RunOp]):
+class ConvertCall(BufferizePattern):
     """To a `kernel.enter` of the callee, which is converted like any other function."""
 
     def matches(self, op: func.CallOp | coll.RunOp) -> bool:
         has_body = not find_function(op, op.callee).is_declaration
         return has_body and all(map(is_tensor, (*op.operands, *op.results)))
 
-    def rewrite(self, op: func.CallOp | coll.RunOp, buffers: Bufferization) -> None:
+    def convert(self, op: func.CallOp | coll.RunOp, buffers: Bufferization) -> None:
         if in_place_pairs(find_function(op, op.callee)):
             raise refuse(op, f"{op.callee} has {IN_PLACE}, so only an inlined call can run it")
         ins, outs = _ins_and_outs(op, buffers)
@@ -40,10 +40,10 @@ class ConvertCall(BufferizePattern[func.CallOp | coll.RunOp]):
         self.state.replace(op, list(map(View.of, outs)))
 
 
-class ConvertKernelCall(BufferizePattern[dist.CallOp]):
+class ConvertKernelCall(BufferizePattern):
     """Inlines a `kernel.func`, so that it fuses with its neighbours, or applies a core function."""
 
-    def rewrite(self, op: dist.CallOp, buffers: Bufferization) -> None:
+    def convert(self, op: dist.CallOp, buffers: Bufferization) -> None:
         ins, outs = _ins_and_outs(op, buffers)
         if (callee := op.bound_kernel("inlined")) is None:
             buffers.build.insert(_applied_once(op, ins, outs))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -18,70 +18,69 @@ from ...dialects.interfaces import Bufferizable
 from ...dialects.kernel.functions import KernelFuncOp
 from ...dialects.kernel.scalars import ReadOp, WriteOp
 from ...dialects.kernel.views import View
-from ...dialects.support.building import refuse
 from ...dialects.support.in_place import in_place_pairs
 from ...dialects.support.shaped import buffer_type, shape_of, shaped
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
 from ...dialects.trace.shapes import ReshapeOp
 from ...dialects.trace.vectorize import VectorizeOp
-from ..rewriting import apply_conversion, tensor_functions, unexpected
+from ..rewriting import tensor_functions
 from .bufferization import Bufferization
 from .calls import ConvertCall, ConvertKernelCall
 from .regions import REGION_PATTERNS
-from .state import BufferizePattern, ConversionState, missing_pass
+from .state import BufferizePattern, ConversionState, refusal
 from .vectorize import ConvertVectorize, erase_scalar_functions
 
 
-class ReshapeInPlace(BufferizePattern[ReshapeOp]):
+class ReshapeInPlace(BufferizePattern):
     """What must lie in a donated argument stays a view of all of it, so that it can be written."""
 
     def matches(self, op: ReshapeOp) -> bool:
         return op.result in self.state.blocks[op.parent].in_place
 
-    def rewrite(self, op: ReshapeOp, buffers: Bufferization) -> None:
+    def convert(self, op: ReshapeOp, buffers: Bufferization) -> None:
         reshaped = buffers.build.view(buffers.contiguous(op.inputs[0]), shape_of(op.result))
         self.state.replace(op, [View.of(reshaped)])
 
 
-class ConvertByRule(BufferizePattern[Bufferizable]):
+class ConvertByRule(BufferizePattern):
     """Any op that has a rule for its kernels, also one from a plugin."""
 
-    def rewrite(self, op: Bufferizable, buffers: Bufferization) -> None:
+    def convert(self, op: Bufferizable, buffers: Bufferization) -> None:
         view = op.bufferize(buffers)
         if isinstance(view.source, SSAValue) and view.source.name_hint is None:
             view.source.name_hint = op.results[0].name_hint
         self.state.replace(op, [view])
 
 
-class ConvertCollective(BufferizePattern[CollectiveOp]):
+class ConvertCollective(BufferizePattern):
     """To the same collective, on buffers."""
 
-    def rewrite(self, op: CollectiveOp, buffers: Bufferization) -> None:
+    def convert(self, op: CollectiveOp, buffers: Bufferization) -> None:
         operands, type_ = list(map(buffers.contiguous, op.inputs)), buffer_type(*shaped(op.result))
         result = buffers.build.value(type(op), operands, type_, **op.properties)
         self.state.replace(op, [View.of(result)])
 
 
-class ConvertItem(BufferizePattern[ItemOp]):
-    def rewrite(self, op: ItemOp, buffers: Bufferization) -> None:
+class ConvertItem(BufferizePattern):
+    def convert(self, op: ItemOp, buffers: Bufferization) -> None:
         scalar = buffers.build.value(ReadOp, [buffers.contiguous(op.inputs[0])], op.result.type)
         scalar.name_hint = op.result.name_hint
         op.result.replace_all_uses_with(scalar)
         self.state.replace(op, [])
 
 
-class ConvertFromScalar(BufferizePattern[FromScalarOp]):
-    def rewrite(self, op: FromScalarOp, buffers: Bufferization) -> None:
+class ConvertFromScalar(BufferizePattern):
+    def convert(self, op: FromScalarOp, buffers: Bufferization) -> None:
         buffer = buffers.build.alloc(*shaped(op.result))
         buffer.name_hint = op.result.name_hint
         buffers.build.create(WriteOp, [op.inputs[0], buffer])
         self.state.replace(op, [View.of(buffer)])
 
 
-class ConvertReturn(BufferizePattern[func.ReturnOp]):
+class ConvertReturn(BufferizePattern):
     """Gives each result a buffer of its own, or stores it in its donated argument."""
 
-    def rewrite(self, op: func.ReturnOp, buffers: Bufferization) -> None:
+    def convert(self, op: func.ReturnOp, buffers: Bufferization) -> None:
         function = op.parent_op()
         assert isinstance(function, func.FuncOp)
         donated = dict(zip(in_place_pairs(function), buffers.final_values))
@@ -125,18 +124,8 @@ class ConvertToKernelPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         vectorized = {o.callee.string_value() for o in op.walk() if isinstance(o, VectorizeOp)}
         for function in tensor_functions(op):
-            self._convert(function)
+            ConversionState(function).run(PATTERNS, refusal)
         for symbol in list(op.ops):
             if isinstance(symbol, KernelFuncOp):
                 Rewriter.erase_op(symbol)
         erase_scalar_functions(op, vectorized)
-
-    def _convert(self, function: func.FuncOp) -> None:
-        state = ConversionState(function)
-        patterns = [pattern(state) for pattern in PATTERNS]
-        apply_conversion(function, patterns, state.is_legal, self._refusal)
-
-    def _refusal(self, op: Operation) -> Exception:
-        if (remedy := missing_pass(op)) == "lower-to-coll":
-            return refuse(op, f"{op.name} is not yet per rank; run {remedy} first")
-        return unexpected(op, self.name, remedy)

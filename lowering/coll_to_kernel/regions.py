@@ -22,6 +22,7 @@ from ...dialects.kernel.ops import root_of
 from ...dialects.kernel.views import View
 from ...dialects.support.control_flow import LoopOp, RegionOp, inner_blocks, used_values
 from ...dialects.support.shaped import shaped
+from ..rewriting import rebuilt
 from .bufferization import Bufferization
 from .state import BufferizePattern, ConversionState, is_tensor
 
@@ -53,13 +54,7 @@ def _leave(state: ConversionState, op: RegionOp, results: Sequence[SSAValue]) ->
     for block in inner_blocks(op):
         assert block.last_op is not None
         state.close(block.last_op, _scalars(block.last_op.operands))
-    new = type(op).create(
-        operands=_scalars(op.operands),
-        result_types=[result.type for result in _scalars(op.results)],
-        properties=op.properties,
-        attributes=op.attributes,
-        regions=[op.detach_region(region) for region in op.regions],
-    )
+    new = rebuilt(op, _scalars(op.operands), [result.type for result in _scalars(op.results)])
     state.blocks[op.parent].build.insert(new)
     for old, result in zip(_scalars(op.results), new.results):
         result.name_hint = old.name_hint
@@ -80,21 +75,17 @@ def _claim(
     outer: Bufferization, result: SSAValue, wanted: Iterable[SSAValue | None], free: list[SSAValue]
 ) -> SSAValue | None:
     """Take the first of the wanted roots that is free, and that this result may overwrite."""
-    for root in wanted:
-        if (
-            root is not None
-            and root in free
-            and (root not in outer.in_place or result in outer.in_place)
-        ):
+    for root in filter(None, wanted):
+        if root in free and (root not in outer.in_place or result in outer.in_place):
             free.remove(root)
             return root
     return None
 
 
-class EnterLoop(BufferizePattern[LoopOp]):
+class EnterLoop(BufferizePattern):
     """Gives each carried tensor a buffer that holds its first value, and that no other lies in."""
 
-    def rewrite(self, op: LoopOp, buffers: Bufferization) -> None:
+    def convert(self, op: LoopOp, buffers: Bufferization) -> None:
         block, firsts, captured = op.regions[0].block, _tensors(op.operands), _captured(op, buffers)
         carried = self.state.donated[op] = list[SSAValue]()
         for number, (first, argument) in enumerate(zip(firsts, _tensors(block.args))):
@@ -104,13 +95,13 @@ class EnterLoop(BufferizePattern[LoopOp]):
         self.state.open(block, _captured(op, buffers) | _arguments(block, carried), carried)
 
 
-class ConvertCondition(BufferizePattern[scf.ConditionOp]):
+class ConvertCondition(BufferizePattern):
     """Chooses the buffers that the second region of an `scf.while` starts with, and its results.
 
     A tensor stays in the carried buffer that it lies in, or else goes to a free one of its type.
     """
 
-    def rewrite(self, op: scf.ConditionOp, buffers: Bufferization) -> None:
+    def convert(self, op: scf.ConditionOp, buffers: Bufferization) -> None:
         loop = _holder(op)
         outer, carried = self.state.blocks[loop.parent], self.state.donated[loop]
         values, results = _tensors(op.operands), _tensors(loop.results)
@@ -126,22 +117,22 @@ class ConvertCondition(BufferizePattern[scf.ConditionOp]):
         self.state.open(after, views, [*carried, *passed])
 
 
-class ConvertLoopYield(BufferizePattern[scf.YieldOp]):
+class ConvertLoopYield(BufferizePattern):
     """Stores the next trip's tensors in the carried buffers."""
 
     def matches(self, op: scf.YieldOp) -> bool:
         return isinstance(op.parent_op(), LoopOp)
 
-    def rewrite(self, op: scf.YieldOp, buffers: Bufferization) -> None:
+    def convert(self, op: scf.YieldOp, buffers: Bufferization) -> None:
         carried = self.state.donated[loop := _holder(op)]
         buffers.store(dict(zip(carried, _tensors(op.operands))))
         _leave(self.state, loop, self.state.passed.get(loop, carried))
 
 
-class EnterIf(BufferizePattern[scf.IfOp]):
+class EnterIf(BufferizePattern):
     """Donates to both branches the buffers of those captured tensors that could be a result."""
 
-    def rewrite(self, op: scf.IfOp, buffers: Bufferization) -> None:
+    def convert(self, op: scf.IfOp, buffers: Bufferization) -> None:
         results, captured = _tensors(op.results), _captured(op, buffers)
         sizes = {shaped(result).bytes for result in results}
         is_in_place = any(result in buffers.in_place for result in results)
@@ -156,7 +147,7 @@ class EnterIf(BufferizePattern[scf.IfOp]):
             self.state.open(block, captured, donated)
 
 
-class ConvertIfYield(BufferizePattern[scf.YieldOp]):
+class ConvertIfYield(BufferizePattern):
     """Once both branches are converted, has each store its tensors in the results' buffers.
 
     A result takes a donated buffer in which either branch has left it, so that one copies nothing.
@@ -165,7 +156,7 @@ class ConvertIfYield(BufferizePattern[scf.YieldOp]):
     def matches(self, op: scf.YieldOp) -> bool:
         return isinstance(op.parent_op(), scf.IfOp)
 
-    def rewrite(self, op: scf.YieldOp, buffers: Bufferization) -> None:
+    def convert(self, op: scf.YieldOp, buffers: Bufferization) -> None:
         blocks = inner_blocks(branch := _holder(op))
         if op.parent is not blocks[-1]:
             return

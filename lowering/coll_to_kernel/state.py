@@ -1,21 +1,16 @@
 """What the patterns of `convert-coll-to-kernel` share while they convert one function.
 
 A tensor does not become an SSA value but a `View`, so a pattern cannot replace its op at once. It
-emits kernels before the op, and records where the results lie. As in MLIR's dialect conversion, the
-op is erased later: here, when its whole block is converted.
+emits kernels before the op, and records where the results lie. The op is erased when its whole
+block is converted.
 """
 
-from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Generic, TypeVar, get_type_hints
+from typing import Any
 
-from xdsl.builder import Builder
 from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
-from xdsl.rewriter import InsertPoint
 
 from ...dialects.coll.ops import CollectiveOp
 from ...dialects.interfaces import FactoredOp
@@ -23,22 +18,22 @@ from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import RequireOp
 from ...dialects.kernel.views import View
+from ...dialects.support.building import refuse
 from ...dialects.support.control_flow import is_scalar_op, nested_ops
 from ...dialects.support.in_place import in_place_pairs
 from ...dialects.support.shaped import BufferType, DistTensorType, buffer_type, is_shaped, shaped
 from ...dialects.trace.base import TraceOp, has_complex
+from ..rewriting import Conversion, ConversionPattern, builder_before, unexpected
 from ..trace.decompose import is_composite
 from .bufferization import Bufferization
 from .writes import keep_writes_in_place
-
-OpT = TypeVar("OpT", bound=Operation)
 
 
 def is_tensor(value: SSAValue) -> bool:
     return is_shaped(value.type) and not isinstance(value.type, BufferType)
 
 
-def missing_pass(op: Operation) -> str | None:
+def _missing_pass(op: Operation) -> str | None:
     """The pass that must run before this op can be converted, if any."""
     if is_composite(op):
         return "trace-decompose"
@@ -51,11 +46,17 @@ def missing_pass(op: Operation) -> str | None:
     return None
 
 
-class ConversionState:
+def refusal(op: Operation) -> Exception:
+    if (remedy := _missing_pass(op)) == "lower-to-coll":
+        return refuse(op, f"{op.name} is not yet per rank; run {remedy} first")
+    return unexpected(op, "convert-coll-to-kernel", remedy)
+
+
+class ConversionState(Conversion):
     def __init__(self, function: func.FuncOp) -> None:
         self._in_place, block = keep_writes_in_place(function), function.body.block
         ops = (op for op in nested_ops(block) if not is_scalar_op(op))
-        self._pending = [op for op in ops if not isinstance(op, RequireOp | EnterOp)][::-1]
+        super().__init__(function, [op for op in ops if not isinstance(op, RequireOp | EnterOp)])
         self._replaced: dict[Block | None, list[Operation]] = defaultdict(list)
         self.blocks: dict[Block | None, Bufferization] = {}
         """Those that are being converted."""
@@ -69,7 +70,7 @@ class ConversionState:
             arguments[tensor] = block.insert_arg(buffer_type(*shaped(tensor)), len(block.args))
             arguments[tensor].name_hint = tensor.name_hint
         self._in_place.update([arguments[x] for x in arguments if x in self._in_place])
-        returned, pairs = self._pending[0].operands, in_place_pairs(function).items()
+        returned, pairs = self.pending[0].operands, in_place_pairs(function).items()
         final_values = {arguments[block.args[n]]: returned[result] for result, n in pairs}
         self.open(block, {x: View.of(buffer) for x, buffer in arguments.items()}, final_values)
         self.blocks[block].final_values = final_values
@@ -80,21 +81,15 @@ class ConversionState:
         for value, view in views.items():
             self.blocks[block].define(value, view)
 
-    def is_next(self, op: Operation) -> bool:
-        """Whether it is the first op that is not converted. Later ones may need its results."""
-        return bool(self._pending) and self._pending[-1] is op
-
-    def is_legal(self, op: Operation) -> bool:
-        """Of an op that no pattern took, only the first is at fault."""
-        return not self.is_next(op)
-
-    def start(self, op: Operation, rewriter: PatternRewriter) -> Bufferization:
-        rewriter.notify_op_modified(self._pending.pop())
+    def convert(self, op: Operation, pattern: ConversionPattern[Any]) -> None:
+        """The pattern gets the `Bufferization` of the op's block, which emits before the op."""
+        if _missing_pass(op) is not None:
+            raise refusal(op)
         buffers = self.blocks[op.parent]
-        buffers.build = KernelBuilder(Builder(InsertPoint.before(op)), op.location)
+        buffers.build = builder_before(op, KernelBuilder)
         if isinstance(op, FactoredOp):
             buffers.build.require(op.requirements())
-        return buffers
+        pattern.convert(op, buffers)
 
     def replace(self, op: Operation, views: Sequence[View]) -> None:
         """`views` says where the op's tensor results lie."""
@@ -114,25 +109,4 @@ class ConversionState:
             block.erase_arg(argument)
 
 
-@dataclass
-class BufferizePattern(RewritePattern, ABC, Generic[OpT]):
-    """Converts the ops of the type that `rewrite` takes, each after all those before it."""
-
-    state: ConversionState
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        cls._op_type: type[OpT] = get_type_hints(cls.rewrite)["op"]
-
-    def matches(self, op: OpT) -> bool:
-        return True
-
-    @abstractmethod
-    def rewrite(self, op: OpT, buffers: Bufferization) -> None:
-        """`buffers` is the state of the op's block, and emits before the op."""
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, self._op_type) or not self.state.is_next(op):
-            return
-        if self.matches(op) and missing_pass(op) is None:
-            self.rewrite(op, self.state.start(op, rewriter))
+BufferizePattern = ConversionPattern[ConversionState]

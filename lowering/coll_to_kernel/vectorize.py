@@ -23,7 +23,7 @@ from ...dialects.support.shaped import dtype_of, shape_of, shaped
 from ...dialects.support.sizes import ranges_at
 from ...dialects.trace.vectorize import VectorizeOp, is_scalar_core
 from ..kernel.parts import cut, in_tiles
-from ..rewriting import entry_functions
+from ..rewriting import called_symbols, entry_functions
 from .bufferization import Bufferization
 from .state import BufferizePattern
 
@@ -41,11 +41,8 @@ def _kept_then_accumulated(batch: Shape, axes: Sequence[int]) -> tuple[Shape, Sh
     order = sorted(range(len(batch)), key=lambda axis: axis in axes)
     loops, index = loops_for([batch[axis] for axis in order])
     split = len(loops) - sum(batch[axis] != 1 for axis in axes)
-    return (
-        loops[:split],
-        loops[split:] or (1,) * bool(axes),
-        tuple(index[order.index(a)] for a in range(len(batch))),
-    )
+    by_axis = tuple(index[order.index(axis)] for axis in range(len(batch)))
+    return loops[:split], loops[split:] or (1,) * bool(axes), by_axis
 
 
 def _inlined(buffers: Bufferization, op: VectorizeOp, callee: func.FuncOp, number: int) -> View:
@@ -55,9 +52,8 @@ def _inlined(buffers: Bufferization, op: VectorizeOp, callee: func.FuncOp, numbe
     needed, kept = {returned.operands[number]}, list[Operation]()
     for nested in reversed(ops):
         if nested.regions or len(nested.results) != 1:
-            raise refuse(
-                nested, f"a core of scalars cannot hold {nested.name}; let it take memrefs"
-            )
+            problem = f"a core of scalars cannot hold {nested.name}; let it take memrefs"
+            raise refuse(nested, problem)
         if nested.results[0] in needed:
             kept.insert(0, nested)
             needed.update(nested.operands)
@@ -82,9 +78,7 @@ def _with_dense_core_dims(buffers: Bufferization, value: SSAValue, rank: int) ->
     if isinstance(view.source, SSAValue):
         held, first = shape_of(view.source), len(shape) - rank
         outer = view.indexed((*loop_indices(first), *[0] * rank)).at[: len(held) - rank]
-        inner = [
-            0 if n == 1 else i for n, i in zip(shape[first:], loop_indices(len(shape))[first:])
-        ]
+        inner = _within(shape[first:], loop_indices(len(shape)))
         indexed = view.indexed((*loop_indices(first), *inner))
         if held[max(len(held) - rank, 0) :] == shape[first:] and indexed.at == (*outer, *inner):
             return view
@@ -101,20 +95,13 @@ def _accumulate(
 ) -> None:
     """Reduce the first `lengths` of the source along these axes."""
     if dtype_of(source).kind == "c":
-        target = View(
-            as_floats(build, target.access().buffer),
-            (*target.at, loop_indices(len(lengths) + 1)[-1]),
-        )
+        part = loop_indices(len(lengths) + 1)[-1]
+        target = View(as_floats(build, target.access().buffer), (*target.at, part))
         source, lengths = as_floats(build, source), (*lengths, 2)
     batch, core_loops, index = _kept_then_accumulated(lengths, axes)
     out = target.indexed([0 if axis in axes else i for axis, i in enumerate(index)]).access()
-    build.map(
-        batch,
-        core_loops,
-        [Access(source, index)],
-        out,
-        lambda emit, x: emit.reduce(name, x[0], dtype_of(source)),
-    )
+    ins, dtype = [Access(source, index)], dtype_of(source)
+    build.map(batch, core_loops, ins, out, lambda emit, x: emit.reduce(name, x[0], dtype))
 
 
 def _tile_lengths(op: VectorizeOp) -> list[int | None]:
@@ -125,11 +112,8 @@ def _tile_lengths(op: VectorizeOp) -> list[int | None]:
     batch = op.batch()
     sizes: list[int | None] = [None] * len(batch)
     summed = {k: {*axes} for k in range(len(op.results)) if (axes := op.accumulated(k))}
-    if (
-        not summed
-        or op.ordered is not None
-        or any(dtype_of(op.results[k]).kind == "c" for k in summed)
-    ):
+    is_complex = any(dtype_of(op.results[k]).kind == "c" for k in summed)
+    if not summed or is_complex or op.ordered is not None:
         return sizes
     for axis in sorted(set.intersection(*summed.values())):
         if (length := ranges_at(op).high(batch[axis])) >= LEAST_CUT_LENGTH:
@@ -191,8 +175,8 @@ def _applied(buffers: Bufferization, op: VectorizeOp) -> list[View]:
     return list(map(View.of, results))
 
 
-class ConvertVectorize(BufferizePattern[VectorizeOp]):
-    def rewrite(self, op: VectorizeOp, buffers: Bufferization) -> None:
+class ConvertVectorize(BufferizePattern):
+    def convert(self, op: VectorizeOp, buffers: Bufferization) -> None:
         if is_scalar_core(callee := find_function(op, op.callee)):
             views = [_inlined(buffers, op, callee, number) for number in range(len(op.results))]
         else:
@@ -209,8 +193,7 @@ def erase_scalar_functions(module: ModuleOp, inlined: Collection[str]) -> None:
         if isinstance(op, func.FuncOp) and is_scalar_core(op) and op not in entries
         if op.sym_name.data in inlined or len(op.function_type.outputs) > 1
     ]
-    calls = (op for op in (module.walk() if functions else ()) if isinstance(op, func.CallOp))
-    called = {op.callee.string_value() for op in calls}
+    called = set(called_symbols(module) if functions else ())
     for function in functions:
         if function.sym_name.data not in called:
             Rewriter.erase_op(function)

@@ -12,18 +12,15 @@ where `mask` is true. The tensors that lie in the argument, one after another, a
 A loop or a branch links chains: one leads to a carried tensor, and another from there to the yield.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from xdsl.builder import Builder
 from xdsl.dialects import func
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, opt_prop_def
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from ...dialects.interfaces import Bufferizable, Buffers
 from ...dialects.kernel.memory import carrier_of
@@ -37,6 +34,7 @@ from ...dialects.support.shaped import dtype_of, shape_of
 from ...dialects.support.syntax import ExtentsAttr, NumberAttr, WordAttr
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
+from ..rewriting import builder_after
 
 
 @irdl_op_definition
@@ -70,17 +68,12 @@ _Moves = tuple[tuple[type, Any, Any], ...]
 """The reshapes, transposes and casts that have not been undone: a kind, from what, and to what."""
 
 
-def _inherited(op: Any) -> SSAValue | None:
+def _inherited(op: Operation | Block) -> SSAValue | None:
     """The operand whose elements the op passes on, apart from those that it writes."""
-    match op:
-        case trace.WhereOp():
-            return op.inputs[2] if op.inputs[2].type == op.result.type else None
-        case trace.UpdateOp() | trace.ScatterOp() | trace.ReshapeOp() | trace.TransposeOp():
-            return op.inputs[0]
-        case trace.CastOp():
-            return op.inputs[0]
-        case _:
-            return None
+    if isinstance(op, trace.WhereOp):
+        return op.inputs[2] if op.inputs[2].type == op.result.type else None
+    moving = trace.ReshapeOp | trace.TransposeOp | trace.CastOp
+    return op.inputs[0] if isinstance(op, trace.UpdateOp | trace.ScatterOp | moving) else None
 
 
 def _moves_after(moves: _Moves, op: trace.TraceOp) -> _Moves:
@@ -113,10 +106,6 @@ def _chain(value: SSAValue) -> tuple[SSAValue, list[trace.TraceOp]] | None:
     return None if moves else (value, ops[::-1])
 
 
-def _builder_after(op: Operation) -> TraceBuilder:
-    return TraceBuilder(Builder(InsertPoint.after(op)), op.location)
-
-
 def _either(build: TraceBuilder, mask: SSAValue, other: SSAValue) -> SSAValue:
     is_empty = (splat := trace.splat_of(mask)) is not None and not splat
     if not is_empty:
@@ -147,8 +136,6 @@ def _written(build: TraceBuilder, ops: Sequence[trace.TraceOp], shape: Shape) ->
                 mask = build.reshape(mask, shape_of(op.result))
             case trace.TransposeOp():
                 mask = build.transpose(mask, op.permutation.data)
-            case _:
-                pass
     return mask
 
 
@@ -179,7 +166,7 @@ def _in_place_chain(argument: SSAValue, ops: list[trace.TraceOp]) -> list[SSAVal
     """Ends each run of the chain with a masked update, and gives the states."""
     states, run, moves = [argument], list[trace.TraceOp](), _Moves()
     for op, following in zip(ops, [*ops[1:], None]):
-        moves, build = _moves_after(moves, op), _builder_after(op)
+        moves, build = _moves_after(moves, op), builder_after(op, TraceBuilder)
         if not run and isinstance(op, trace.ReshapeOp | trace.ScatterOp):
             states.append(op.result)
         elif not run and isinstance(op, trace.UpdateOp):
@@ -214,7 +201,7 @@ def _part_chains(op: trace.ComplexOp) -> dict[int, tuple[SSAValue, list[trace.Tr
 
 def _in_place_parts(argument: SSAValue, op: trace.ComplexOp) -> list[SSAValue]:
     """Complex numbers are written part by part, so each part has a chain of its own."""
-    build, states, uses = _builder_after(op), [argument], list(op.result.uses)
+    build, states, uses = builder_after(op, TraceBuilder), [argument], list(op.result.uses)
     runs = {part: ops for part, (start, ops) in _part_chains(op).items() if start is argument}
     for part, value in enumerate(op.inputs):
         shape = shape_of(argument)

@@ -7,7 +7,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects.dist import ops as dist
 from ...dialects.support.building import OpBuilder
@@ -34,6 +34,7 @@ from .patches import direct_patches
 
 Margins = dict[int, tuple[int, int]]
 """For some dimensions, how many elements to add before and after."""
+_Target = trace.UpdateOp | trace.ConcatenateOp
 
 
 def _reshaped(value: SSAValue, shape: Shape) -> Attribute:
@@ -102,9 +103,8 @@ def _padded(build: OpBuilder, value: SSAValue, margins: Margins) -> SSAValue:
         types = (_reshaped(value, box.with_range(dim, 0, width).shape) for width in widths)
         before, after = (build.value(trace.ConstantOp, (), type_, value=zero) for type_ in types)
         type_ = _reshaped(value, _widened(box.shape, {dim: widths}))
-        value = build.value(
-            trace.ConcatenateOp, (before, value, after), type_, axis=NumberAttr(dim)
-        )
+        pieces = (before, value, after)
+        value = build.value(trace.ConcatenateOp, pieces, type_, axis=NumberAttr(dim))
     return value
 
 
@@ -126,9 +126,8 @@ def _widen(rewriter: PatternRewriter, ops: list[trace.TraceOp], margins: Margins
 
 
 class AlignWithTarget(RewritePattern):
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, trace.UpdateOp | trace.ConcatenateOp):
-            return
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: _Target, rewriter: PatternRewriter, /) -> None:
         for value, exchange in direct_patches(op, dist.find_mesh(op, held_as(op.result).mesh)):
             is_alike = placement_of(value) == placement_of(op.result).reduced()
             margins = _margins(exchange) if is_alike and not is_local(exchange) else {}

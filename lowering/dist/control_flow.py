@@ -6,8 +6,6 @@ around loops. Costs are weighed by how often each block runs.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from graphlib import CycleError, TopologicalSorter
-from itertools import chain
 
 from xdsl.dialects import arith, func, scf
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, SymbolRefAttr
@@ -22,10 +20,12 @@ from ...dialects.support.control_flow import (
     RegionOp,
     data_flow_edges,
     inner_blocks,
-    nested_ops,
 )
 from ...dialects.support.shaped import is_shaped
-from ..rewriting import SymbolNames, tensor_functions
+from ...dialects.support.sizes import SIZES_SEEN
+from ..rewriting import SymbolNames, callees_first, tensor_functions, with_nested
+
+_PRIVATE = StringAttr("private")
 
 
 def defining_block(value: SSAValue) -> Block | None:
@@ -39,14 +39,12 @@ def defined_values(op: Operation) -> list[SSAValue]:
 
 def tensors_in(function: func.FuncOp) -> list[SSAValue]:
     """All that it defines, at any depth."""
-    ops = (function, *nested_ops(function.body.block))
-    return [value for op in ops for value in defined_values(op) if is_shaped(value.type)]
+    return [x for op in with_nested(function) for x in defined_values(op) if is_shaped(x.type)]
 
 
 def calls_in(op: Operation) -> list[func.CallOp]:
     """Those that it is or holds."""
-    ops = chain([op], *map(nested_ops, inner_blocks(op)))
-    return [call for call in ops if type(call) is func.CallOp]
+    return [call for call in with_nested(op) if type(call) is func.CallOp]
 
 
 def callee_of(call: func.CallOp) -> func.FuncOp:
@@ -54,25 +52,14 @@ def callee_of(call: func.CallOp) -> func.FuncOp:
     if len(callee.body.blocks) != 1:
         raise refuse(call, f"on a mesh, {call.callee} needs a body of one block")
     if not all(map(is_shaped, (*call.operand_types, *call.result_types))):
-        raise refuse(
-            call, f"{call.callee} takes or gives scalars; run trace-legalize-scalars first"
-        )
+        problem = "takes or gives scalars; run trace-legalize-scalars first"
+        raise refuse(call, f"{call.callee} {problem}")
     return callee
 
 
 def call_tree(root: func.FuncOp) -> list[func.FuncOp]:
     """The function and all that it calls, directly or not. Each comes after all its callers."""
-    callers: dict[func.FuncOp, list[func.FuncOp]] = {root: []}
-    for function in (pending := [root]):
-        for callee in map(callee_of, calls_in(function)):
-            if callee not in callers:
-                pending.append(callee)
-            callers.setdefault(callee, []).append(function)
-    try:
-        return list(TopologicalSorter(callers).static_order())
-    except CycleError as error:
-        recursive: func.FuncOp = error.args[1][0]
-        raise refuse(recursive, f"@{recursive.sym_name.data} calls itself") from None
+    return callees_first([root], lambda caller: {callee_of(x): x for x in calls_in(caller)})[::-1]
 
 
 def root_functions(module: ModuleOp) -> list[func.FuncOp]:
@@ -84,13 +71,16 @@ def root_functions(module: ModuleOp) -> list[func.FuncOp]:
     return [function for function in functions if function not in callees]
 
 
-_PRIVATE = StringAttr("private")
+def inherit_sizes(function: func.FuncOp, root: func.FuncOp) -> None:
+    if SIZES_SEEN in root.attributes:
+        function.attributes[SIZES_SEEN] = root.attributes[SIZES_SEEN]
 
 
 def separate_callees(module: ModuleOp, meshes: Mapping[SSAValue | Operation, str]) -> None:
     """Copy callees until each serves one root function on one mesh, and can be placed for that.
 
-    `meshes` has the mesh of each call in a root function that is in global view.
+    `meshes` has the mesh of each call in a root function that is in global view. A callee inherits
+    what its root states of the symbols' sizes.
     """
     roots, names = root_functions(module), SymbolNames(module.ops)
     taken, versions = set(roots), dict[tuple[func.FuncOp, Hashable], func.FuncOp]()
@@ -104,6 +94,7 @@ def separate_callees(module: ModuleOp, meshes: Mapping[SSAValue | Operation, str
                 version.sym_visibility = _PRIVATE
                 Rewriter.insert_op(version, InsertPoint.after(callee))
             taken.add(version)
+            inherit_sizes(version, root=context[0])
             versions[callee, context] = versions[version, context] = version
             pending += ((inner, context) for inner in calls_in(version))
         call.callee = SymbolRefAttr(versions[callee, context].sym_name)
@@ -115,12 +106,11 @@ def edges_in(functions: Sequence[func.FuncOp]) -> Iterator[tuple[Operation, Data
     An argument of a callee is one edge from the operands of all its calls, and likewise a result.
     """
     calls: dict[func.FuncOp, list[func.CallOp]] = defaultdict(list)
-    for function in functions:
-        for op in nested_ops(function.body.block):
-            if isinstance(op, func.CallOp):
-                calls[callee_of(op)].append(op)
-            elif isinstance(op, RegionOp):
-                yield from ((op, edge) for edge in data_flow_edges(op))
+    for op in with_nested(*functions):
+        if isinstance(op, func.CallOp):
+            calls[callee_of(op)].append(op)
+        elif isinstance(op, RegionOp):
+            yield from ((op, edge) for edge in data_flow_edges(op))
     for callee, sites in calls.items():
         terminator = callee.body.block.last_op
         assert terminator is not None
@@ -147,16 +137,16 @@ def trip_count(loop: LoopOp) -> int | None:
     return max(-((first - limit) // step), 0)
 
 
-def run_counts(functions: Sequence[func.FuncOp], trips: Callable[[LoopOp], int]) -> Counter[Block]:
+def run_counts(
+    functions: Sequence[func.FuncOp], trips: Callable[[LoopOp], int]
+) -> Counter[Block | None]:
     """How often each block of a call tree runs, if both arms of every branch do."""
-    counts = Counter({functions[0].body.block: 1})
-    for function in functions:
-        for op in nested_ops(function.body.block):
-            assert op.parent is not None
-            if isinstance(op, func.CallOp):
-                counts[callee_of(op).body.block] += counts[op.parent]
-            for block in inner_blocks(op):
-                counts[block] = counts[op.parent] * (trips(op) if isinstance(op, LoopOp) else 1)
+    counts = Counter[Block | None]({functions[0].body.block: 1})
+    for op in with_nested(*functions):
+        if isinstance(op, func.CallOp):
+            counts[callee_of(op).body.block] += counts[op.parent]
+        for block in inner_blocks(op) if isinstance(op, RegionOp) else ():
+            counts[block] = counts[op.parent] * (trips(op) if isinstance(op, LoopOp) else 1)
     return counts
 
 

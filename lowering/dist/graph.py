@@ -9,20 +9,12 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects.dist import ops as dist
 from ...dialects.interfaces import FactoredOp
-from ...dialects.support.control_flow import DataFlowEdge, LoopOp, Operand, nested_ops
+from ...dialects.support.control_flow import DataFlowEdge, LoopOp, Operand
 from ...dialects.support.mesh import Mesh, Placement
 from ...dialects.support.shaped import is_shaped
-from ...dialects.support.sizes import ranges_at
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
-from .control_flow import (
-    call_tree,
-    callee_of,
-    calls_in,
-    edges_in,
-    hoisting_point,
-    run_counts,
-    trip_count,
-)
+from ..rewriting import with_nested
+from .control_flow import call_tree, callee_of, edges_in, hoisting_point, run_counts, trip_count
 from .meshes import MeshNames, assign_meshes
 from .nodes import EdgeNode, Node, OpenArgument, OpenResult, OpNode, StatedNode
 
@@ -53,35 +45,32 @@ class Graph:
         """By mesh, in the order of the program."""
         self.operands: dict[Operation, dict[int, NodeOperand]] = defaultdict(dict)
         """For each op, what its tensor operands are to the nodes."""
-        self._fastmath, self._sizes = fastmath, ranges_at(root)
+        self._fastmath = fastmath
         self._runs = run_counts(self.functions, _weighed_trips)
-        for call in (call for caller in self.functions for call in calls_in(caller)):
-            if callee_of(call) not in mesh_names:
-                mesh_names |= assign_meshes(callee_of(call), [mesh_names[call]])
+        for op in with_nested(*self.functions):
+            if isinstance(op, func.CallOp) and (callee := callee_of(op)) not in mesh_names:
+                mesh_names |= assign_meshes(callee, [mesh_names[op]])
         edges: dict[Operation, list[DataFlowEdge]] = defaultdict(list)
         for owner, edge in edges_in(self.functions):
             if is_shaped(edge.targets[0].type):
                 edges[owner].append(edge)
         for argument in root.args:
             self._add(self._boundary(OpenArgument, (), [argument]), [], root.body.block)
-        for function in self.functions:
-            for op in (function, *nested_ops(function.body.block)):
-                for sources, targets in edges.get(op, ()):
-                    values = [source.value for source in sources]
-                    self._add(self._boundary(EdgeNode, values, targets), sources, root.body.block)
-                operands = (Operand(op, number) for number in range(len(op.operands)))
-                for node in self._nodes_of(op):
-                    self._add(node, [next(operands) for _ in node.operands], op.parent)
+        for op in with_nested(*self.functions):
+            for sources, targets in edges.get(op, ()):
+                values = [source.value for source in sources]
+                self._add(self._boundary(EdgeNode, values, targets), sources, root.body.block)
+            operands = (Operand(op, number) for number in range(len(op.operands)))
+            for node in self._nodes_of(op):
+                self._add(node, [next(operands) for _ in node.operands], op.parent)
 
-    def _mesh_of(self, value: SSAValue) -> Mesh:
-        return self.meshes[self.mesh_names[value]]
+    def _mesh_of(self, subject: SSAValue | Operation) -> Mesh:
+        return self.meshes[self.mesh_names[subject]]
 
     def _runs_of(self, block: Block | None) -> int:
-        assert block is not None
         return min(self._runs[block], MOST_RUNS)
 
     def _add(self, node: Node, operands: Sequence[Operand], block: Block | None) -> None:
-        node.weigh(self._sizes)
         node.runs = self._runs_of(block)
         self.nodes[self.mesh_names[(*node.operands, *node.results)[0]]].append(node)
         for number, (op, index) in enumerate(operands):
@@ -106,14 +95,14 @@ class Graph:
         if op is self.functions[0].body.block.last_op:
             yield from (self._boundary(OpenResult, [value], ()) for value in op.operands)
         elif isinstance(op, ItemOp | FromScalarOp):
-            mesh = self.meshes[self.mesh_names[op]]
+            mesh = self._mesh_of(op)
             tensors = ([x for x in side if is_shaped(x.type)] for side in (op.operands, op.results))
             taken, given = ([(x, Placement.replicated(mesh)) for x in side] for side in tensors)
             yield StatedNode(taken, given, mesh)
         elif isinstance(op, FactoredOp):
-            yield OpNode(op, self.meshes[self.mesh_names[op]], self._fastmath)
+            yield OpNode(op, self._mesh_of(op), self._fastmath)
         elif isinstance(op, dist.ConstrainingOp):
-            mesh = self.meshes[self.mesh_names[op]]
+            mesh = self._mesh_of(op)
             taken = list(zip(op.operands, op.operand_placements(mesh)))
             given = [
                 (x, dist.stated_placement(x) or Placement.replicated(mesh)) for x in op.results

@@ -15,12 +15,13 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp
 from ...dialects.support.building import OpBuilder
-from ...dialects.support.control_flow import RegionOp, nested_ops, used_values
+from ...dialects.support.control_flow import RegionOp, used_values
 from ...dialects.support.errors import MeshError, location_of
 from ...dialects.support.mesh import Placement
 from ...dialects.support.shaped import DistTensorType, dist_type, held_as, shaped
 from ...dialects.support.symbols import unchanging
 from ...dialects.verify import function_meshes, is_per_rank, on_different_meshes
+from ..rewriting import with_nested
 from .control_flow import call_tree, callee_of, calls_in, defined_values, root_functions, tensors_in
 
 
@@ -31,24 +32,20 @@ def locally_called(module: ModuleOp) -> set[str]:
     return {op.callee.string_value() for op in ops if isinstance(op, CallLocalOp)}
 
 
-def global_functions(module: ModuleOp) -> Iterator[tuple[func.FuncOp, list[str]]]:
+def global_functions(module: ModuleOp) -> list[tuple[func.FuncOp, list[str]]]:
     """The root functions on meshes that are not yet per-rank programs, with those meshes."""
     if not dist.declared_meshes(module):
-        return
-    with unchanging(module):
-        found = list(_global_functions(module))
-    yield from found
-
-
-def _global_functions(module: ModuleOp) -> Iterator[tuple[func.FuncOp, list[str]]]:
+        return []
     per_shard = locally_called(module)
-    for root in root_functions(module):
-        is_placed = any(map(dist.stated_placement, root.args)) or any(
-            any(map(dist.stated_placement, tensors_in(function))) for function in call_tree(root)
-        )
-        if is_placed or not (is_per_rank(root) or root.sym_name.data in per_shard):
-            if names := function_meshes(root):
-                yield root, names
+
+    def is_global(root: func.FuncOp) -> bool:
+        values = (value for function in call_tree(root) for value in tensors_in(function))
+        is_placed = any(map(dist.stated_placement, values))
+        return is_placed or not (is_per_rank(root) or root.sym_name.data in per_shard)
+
+    with unchanging(module):
+        roots = filter(is_global, root_functions(module))
+        return [(root, names) for root in roots if (names := function_meshes(root))]
 
 
 def whole_gathers(function: func.FuncOp) -> Iterator[dist.RedistributeOp]:
@@ -58,13 +55,10 @@ def whole_gathers(function: func.FuncOp) -> Iterator[dist.RedistributeOp]:
         _, name, placement = held_as(value)
         return bool(placement.effective(dist.find_mesh(function, name)).split_axes)
 
-    for op in (op for callee in call_tree(function) for op in nested_ops(callee.body.block)):
-        if (
-            isinstance(op, dist.RedistributeOp)
-            and is_split(op.inputs[0])
-            and not is_split(op.result)
-        ):
-            yield op
+    for op in with_nested(*call_tree(function)):
+        if isinstance(op, dist.RedistributeOp):
+            if is_split(op.inputs[0]) and not is_split(op.result):
+                yield op
 
 
 MeshNames = dict[SSAValue | Operation, str]

@@ -7,7 +7,7 @@ and then a reduce-scatter along axis 0. Apart from reductions, a rank receives o
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from ...dialects.support.extents import as_number, product
@@ -109,9 +109,7 @@ def plan_moves(
     plans = [
         [*moves, *_spreading(_end(old, moves), goal)] for moves in _reducing(old, goal, len(shape))
     ]
-    moves = (
-        min(plans, key=lambda moves: traffic(shape, mesh, old, moves)) if plans[1:] else plans[0]
-    )
+    moves = min(plans, key=partial(traffic, shape, mesh, old)) if plans[1:] else plans[0]
     for kind, is_split in (("keep_first", False), ("embed", True)):
         if axes := tuple(axis for axis in arriving if (axis in goal.split_axes) == is_split):
             moves.append(Move(kind, axes, _end(old, moves).with_entry(axes, new.reduction)))
@@ -150,9 +148,8 @@ def traffic(shape: tuple[int, ...], mesh: Mesh, start: Placement, moves: Sequenc
         for number, rank in enumerate(ranks if kind not in LOCAL else ()):
             if "reduce" in kind:
                 size = as_number(product(shard_box(shape, after, mesh, rank).shape))
-                received[number] += (
-                    size * others * (2 / (others + 1) if kind == "all_reduce" else 1)
-                )
+                share = 2 / (others + 1) if kind == "all_reduce" else 1
+                received[number] += size * others * share
             else:
                 received[number] += as_number(exchange.lacking(rank, rank))
     return receiving_cost(received)

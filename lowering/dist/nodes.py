@@ -17,7 +17,7 @@ from ...dialects.support.factors import reshape_groups
 from ...dialects.support.layouts import Exchange, is_local
 from ...dialects.support.mesh import Entry, Mesh, Placement, group_size
 from ...dialects.support.shaped import shape_of, shaped
-from ...dialects.support.sizes import SymbolRanges
+from ...dialects.support.sizes import ranges_at
 from .operand_costs import COLLECTIVE, IMPOSSIBLE, REPEATED_OP, OperandCost, is_mixed
 from .patches import composed, is_passed_over
 
@@ -47,22 +47,15 @@ class Node:
         self.replicated = Strategy((None,) * len(operands), (None,) * len(results))
         self.chosen = [self.replicated] * len(mesh.shape)
         """The present strategy along each mesh axis."""
-        self.sizes = SymbolRanges()
-        """The values of symbols that costs are weighed for."""
-        self.operand_costs: list[OperandCost] = []
+        self.operand_costs = list(map(self._plain_cost, operands))
         self.runs = 1
         """How often it runs, in loops and calls."""
         self.operand_runs = [1] * len(operands)
         """How often each operand is brought to it."""
 
-    def weigh(self, sizes: SymbolRanges) -> None:
-        self.sizes = sizes
-        self.operand_costs = list(map(self._plain_cost, self.operands))
-
     def _plain_cost(self, value: SSAValue) -> OperandCost:
-        shape, dtype = shaped(value)
-        typical = tuple(map(self.sizes.typical, shape))
-        return OperandCost(typical, dtype.itemsize, self.mesh, sizes=self.sizes)
+        (shape, dtype), sizes = shaped(value), ranges_at(value.owner)
+        return OperandCost(tuple(map(sizes.typical, shape)), dtype.itemsize, self.mesh, sizes=sizes)
 
     def operand_placement(self, number: int) -> Placement:
         return Placement(tuple([strategy.operands[number] for strategy in self.chosen]))
@@ -162,31 +155,26 @@ class OpNode(Node):
         super().__init__(op.operands, op.results, mesh)
         self._op, self._fastmath = op, fastmath
         self._splits = list(op.split_strategies())
-        self._movements: dict[int, Exchange] = {}
+        movements: dict[int, Exchange] = {}
         if isinstance(op, Fetching) and not is_passed_over(op):
-            self._movements = op.movements(mesh)
-        self._reshape = next((each for each in self._movements.values() if each.reshapes), None)
-
-    def weigh(self, sizes: SymbolRanges) -> None:
-        super().weigh(sizes)
-        for number, movement in self._movements.items():
+            movements = op.movements(mesh)
+        self._reshape = next((each for each in movements.values() if each.reshapes), None)
+        for number, movement in movements.items():
             source, cost = self.operands[number].owner, self.operand_costs[number]
             if isinstance(source, Fetching) and is_passed_over(source):
                 # The slice lies as its operand does, and the elements come straight from there.
-                movement = composed(movement, source.movements(self.mesh)[0]) or movement
+                movement = composed(movement, source.movements(mesh)[0]) or movement
                 cost = cost._replace(keeps_splits=True)
-            is_joined = len(self._movements) > 1
+            is_joined = len(movements) > 1
             self.operand_costs[number] = cost._replace(movement=movement, is_one_of_many=is_joined)
 
     def from_operands(self, axis: int, arriving: Entries, may_switch: bool) -> list[Strategy]:
         given = [arriving[operand] for operand in self.operands]
         if not any(given):
             return []
-        pending = sorted(
-            {entry for entries in given for entry in entries if isinstance(entry, str)}
-        )
+        pending = {entry for entries in given for entry in entries if isinstance(entry, str)}
         others = self._splits if self._loses_split(given, axis, may_switch) else []
-        partial = self._op.partial_strategies(pending, self._fastmath) if pending else ()
+        partial = self._op.partial_strategies(sorted(pending), self._fastmath) if pending else ()
         return others + [
             strategy
             for strategy in (*self._splits, *partial)
@@ -210,15 +198,11 @@ class OpNode(Node):
         if self._reshape is not None:
             if factor_map is None or not factor_map.windows:
                 return False
-            whole = Placement.replicated(self.mesh)
-            kept = {
-                old
-                for (old,), (new,) in self._splits
-                if old in given[0]
-                and is_local(
-                    self._reshape.placed(*(whole.with_entry([axis], d) for d in (old, new)))
-                )
-            }
+            whole, kept = Placement.replicated(self.mesh), set[Entry]()
+            for (old,), (new,) in self._splits:
+                held, wanted = whole.with_entry([axis], old), whole.with_entry([axis], new)
+                if old in given[0] and is_local(self._reshape.placed(held, wanted)):
+                    kept.add(old)
             return any(self._reshape.source.shape[dim] != 1 for dim in split_dims(given[0]) - kept)
         for number, entries in enumerate(given):
             lost = entries.difference([strategy.operands[number] for strategy in self._splits])
@@ -249,9 +233,7 @@ class OpNode(Node):
         if not (rows := self._op.received_rows(dim, ranks)):
             return 0
         (shape, itemsize, *_), held = self._plain_cost(self.results[0]), self.result_placement(0)
-        across = (
-            other for other in held.split_axes if other != axis and held.entries[other] != dim
-        )
+        across = set(held.split_axes) - {axis, *held.axes_of(dim)}
         row = math.prod(shape) / max(shape[dim], 1) / group_size(self.mesh, across)
         return rows * row * itemsize + COLLECTIVE
 
@@ -260,7 +242,5 @@ class OpNode(Node):
             return REPEATED_PRODUCT
         if self.runs == 1:
             return 0
-        work = max(
-            (math.prod(cost.shape) * cost.itemsize for cost in self.operand_costs), default=0
-        )
-        return REPEATED_BYTE * work * (1 - 1 / self.mesh.shape[axis])
+        operand_bytes = (math.prod(cost.shape) * cost.itemsize for cost in self.operand_costs)
+        return REPEATED_BYTE * max(operand_bytes, default=0) * (1 - 1 / self.mesh.shape[axis])

@@ -6,10 +6,7 @@ The unit is a byte that the busiest rank receives. Fractions of one break ties.
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...dialects.support.extents import (
-    as_number,
-    product,
-)
+from ...dialects.support.extents import as_number, product
 from ...dialects.support.layouts import Exchange, Layout, is_local
 from ...dialects.support.mesh import Box, Mesh, Placement
 from ...dialects.support.sizes import SymbolRanges
@@ -21,7 +18,9 @@ COLLECTIVE, EXCHANGE = 0.25, 0.3
 """For equal bytes, fewer collectives win, and a standard one wins over an exchange."""
 REPEATED_OP = 1e-3
 """With all else equal an op is split, but hundreds of ops are repeated to spare a collective."""
-_LOCAL_MOVES = {"slice": REPEATED_OP / 8, "keep_first": REPEATED_OP, "embed": REPEATED_OP}
+SLICE = REPEATED_OP / 8
+"""The least that a change of placement costs."""
+_TIES = {"slice": SLICE, "keep_first": REPEATED_OP, "embed": REPEATED_OP, "exchange": EXCHANGE}
 
 
 class OperandCost(NamedTuple):
@@ -57,11 +56,9 @@ def _resharding_cost(operand: OperandCost, old: Placement, new: Placement) -> fl
         return 0
     shape, itemsize, mesh, *_ = operand
     plan = moves.plan_moves(shape, mesh, old, new)
-    ties = (
-        EXCHANGE if m.kind == "exchange" else _LOCAL_MOVES.get(m.kind, COLLECTIVE) for m in plan
-    )
+    ties = sum(_TIES.get(move.kind, COLLECTIVE) for move in plan)
     received = moves.traffic(shape, mesh, old.effective(mesh), plan)
-    return received * itemsize + max(sum(ties), _LOCAL_MOVES["slice"])
+    return received * itemsize + max(ties, SLICE)
 
 
 def _typical(layout: Layout, operand: OperandCost) -> Layout:
@@ -80,7 +77,7 @@ def _fetching_cost(operand: OperandCost, held: Placement, result: Placement) -> 
     assert operand.movement is not None
     exchange = operand.movement.placed(held, result)
     if is_local(exchange):
-        return 0 if held == result or exchange.reshapes else _LOCAL_MOVES["slice"] / 2
+        return 0 if held == result or exchange.reshapes else SLICE / 2
     if not exchange.is_possible:
         return IMPOSSIBLE
     typical = Exchange(
@@ -110,12 +107,10 @@ def cheapest_route(
         return _resharding_cost(plain, held, needed), needed
     pairs = zip(held.entries, needed.entries)
     kept = Placement(tuple(b if isinstance(a, str) or isinstance(b, str) else a for a, b in pairs))
-    last_resort = needed.gathered()
+    choices = [kept] if operand.keeps_splits else dict.fromkeys((needed, kept, needed.gathered()))
     costs = {
         taken: _resharding_cost(plain, held, taken) + _fetching_cost(operand, taken, result)
-        for taken in (
-            [kept] if operand.keeps_splits else dict.fromkeys((needed, kept, last_resort))
-        )
+        for taken in choices
     }
     taken = min(costs, key=costs.__getitem__)
     return costs[taken], taken

@@ -20,7 +20,7 @@ from ...dialects.support.shaped import DistTensorType, dist_type, shaped, tensor
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.ops import StridedOp
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
-from ..rewriting import unexpected
+from ..rewriting import builder_after, builder_before, unexpected, with_nested
 from ..trace.decompose import is_composite
 from .control_flow import call_tree, defined_values, separate_callees
 from .graph import Graph, NodeOperand
@@ -36,8 +36,7 @@ def _annotate_stated_results(op: Operation) -> None:
     """The op is then free to compute them in another placement, from which they are resharded."""
     for result in op.results:
         if dist.stated_placement(result) is not None:
-            build = OpBuilder(Builder(InsertPoint.after(op)), op.location)
-            annotation = build.create(dist.AnnotateOp, (), result.type)
+            annotation = builder_after(op, OpBuilder).create(dist.AnnotateOp, (), result.type)
             result.replace_all_uses_with(annotation.result)
             plain = tensor_type(*shaped(result))
             annotation.operands = [Rewriter.replace_value_with_new_type(result, plain)]
@@ -55,7 +54,7 @@ def _prepare(function: func.FuncOp) -> None:
         elif not (isinstance(op, ItemOp | RequireOp | _Forwarding) or is_scalar_op(op)):
             raise refuse(op, f"{op.name} has no factors, so {PropagatePass.name} cannot shard it")
         if isinstance(op, StridedOp):  # As a lookup, it can be split along any dimension.
-            build = TraceBuilder(Builder(InsertPoint.before(op)), op.location)
+            build = builder_before(op, TraceBuilder)
             Rewriter.replace_op(op, (), (build.take(op.inputs[0], op.row_indices(build)),))
 
 
@@ -91,8 +90,7 @@ class _Placer:
             if isinstance(op, dist.PlacingOp | dist.ReplicaToShardOp):
                 (same,) = operands
                 if same.type != type_:
-                    build = OpBuilder(Builder(InsertPoint.before(op)), op.location)
-                    same = build.value(dist.RedistributeOp, operands, type_)
+                    same = builder_before(op, OpBuilder).value(dist.RedistributeOp, operands, type_)
                 self.placed[value] = same
                 Rewriter.replace_op(op, (), (same,))
 
@@ -134,7 +132,7 @@ def _propagate(root: func.FuncOp, mesh_names: MeshNames, fastmath: bool) -> None
         shared |= search.shared
     placer = _Placer(graph, shared)
     for function in graph.functions:
-        for op in (function, *nested_ops(function.body.block)):
+        for op in list(with_nested(function)):
             placer.place(op)
         function.update_function_type()
 

@@ -123,11 +123,9 @@ class Search:
                 if value in self.shared:
                     entries = [None, *(strategy.results[number] for strategy in strategies)]
                     if any(entry is not None for entry in entries):
-                        users = self._users[value]
-                        taken = (
-                            s.operands[n] for at, n in users for s in candidates[at].strategies
-                        )
-                        entries += [entry for entry in taken if isinstance(entry, int)]
+                        for taker, n in self._users[value]:
+                            taken = (s.operands[n] for s in candidates[taker].strategies)
+                            entries += [entry for entry in taken if isinstance(entry, int)]
                     yield value, list(dict.fromkeys(entries))
 
     def _tables(
@@ -155,10 +153,8 @@ class Search:
                     costs = _direct_costs(cost, held, copy, copy)
                     yield Table((giver, variables[value]), runs * costs)
                 for taker, number in users:
-                    user = self.nodes[taker]
-                    entries = [
-                        strategy.operands[number] for strategy in candidates[taker].strategies
-                    ]
+                    user, choices = self.nodes[taker], candidates[taker].strategies
+                    entries = [strategy.operands[number] for strategy in choices]
                     needed = _varied(user.operand_placement(number), axis, entries)
                     cost, runs = user.operand_costs[number], user.operand_runs[number]
                     results = needed if cost.movement is None else given[taker][0]

@@ -6,24 +6,22 @@ from ...dialects.dist.calls import CallOp
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.factors import KernelFactors
 from ...dialects.kernel.functions import KernelFuncOp, retype_buffers
-from ...dialects.support.extents import Shape, at_loops, loop_indices
+from ...dialects.support.extents import Shape, loop_indices
 from ...dialects.support.factors import Factors
 from ...dialects.support.mesh import Box, Mesh, rank_coordinates
 from ...dialects.support.shaped import buffer_type, placement_of, shaped
-from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
+from ...dialects.support.syntax import ExtentsAttr
+from ..kernel.parts import reindex
 
 
-def localized_kernel(op: CallOp, name: str, mesh: Mesh) -> KernelFuncOp | None:
-    """With smaller buffers and shorter loops. None if the call can stay as it is."""
-    values = (*op.operands, *op.results)
-    if not any(placement_of(value).split_axes for value in values):
-        return None
+def localized_kernel(op: CallOp, name: str, mesh: Mesh) -> KernelFuncOp:
+    """With smaller buffers and shorter loops."""
     function = op.bound_kernel(name)
     assert function is not None
     factors, body = KernelFactors(function), function.body.block
     axes = {
         factor: placement_of(value).axes_of(dim)
-        for value, argument in zip(values, body.args)
+        for value, argument in zip((*op.operands, *op.results), body.args)
         for dim, factor in enumerate(factors.of(argument))
     }
 
@@ -38,10 +36,9 @@ def localized_kernel(op: CallOp, name: str, mesh: Mesh) -> KernelFuncOp | None:
             continue
         (starts, extents), split = local_box(loop.loops, factors.of(loop)), len(loop.batch.data)
         loop.batch, loop.core = ExtentsAttr(extents[:split]), ExtentsAttr(extents[split:])
-        places = [first + i for first, i in zip(starts, loop_indices(len(starts)))]
-        for index in loop.walk():
-            if isinstance(index, kernel.IndexOp):
-                index.index = ExtentAttr(at_loops([index.index.data], places)[0])
+        places = tuple(first + i for first, i in zip(starts, loop_indices(len(starts))))
+        for nested in loop.walk():
+            reindex(nested, places)
 
     def shrunk(buffer: SSAValue) -> Attribute:
         if buffer.owner not in (body, *body.ops):

@@ -6,20 +6,19 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp, CallOp, find_callee, is_per_shard
 from ...dialects.interfaces import FactoredOp, Fetching, Partitionable, Strategy
-from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.ops import RequireOp
 from ...dialects.support.building import refuse
-from ...dialects.support.control_flow import RegionOp, RegionTerminator, is_scalar, nested_ops
+from ...dialects.support.control_flow import RegionOp, RegionTerminator, is_scalar
 from ...dialects.support.layouts import is_local
-from ...dialects.support.mesh import Box, Mesh
+from ...dialects.support.mesh import Box
 from ...dialects.support.shaped import DistTensorType, held_as, placement_of
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.ops import SliceOp
@@ -29,39 +28,37 @@ from ..dist.control_flow import call_tree, defined_values, root_functions
 from ..dist.meshes import global_functions, locally_called
 from ..rewriting import (
     SymbolNames,
-    apply_conversion,
     apply_patterns,
     called_symbols,
     replace_with,
     tensor_functions,
     unexpected,
+    with_nested,
 )
 from ..trace.decompose import is_composite
 from .calls import localized_kernel
-from .fetch import Fetcher
+from .fetch import fetched
 from .partition import Partition, PartitionPattern
-from .products import GatherFactors
-from .reshard import exchanged, resharded
+from .reshard import GatherFactors, exchanged, resharded
 from .stages import split_by_mesh
 
 Results = Sequence[SSAValue]
+_Passing = func.ReturnOp | func.CallOp | RegionTerminator | ItemOp | FromScalarOp
 
 
-def _has_strategy(op: FactoredOp, mesh: Mesh) -> bool:
+def _has_strategy(op: FactoredOp) -> bool:
     """Whether its placements make up one of its strategies along each mesh axis."""
+    mesh = dist.find_mesh(op, held_as(op.results[0]).mesh)
     operands, results = (list(map(placement_of, side)) for side in (op.operands, op.results))
     pending = {placement.reduction for placement in results if placement.reduction is not None}
     replicated = Strategy((None,) * len(operands), (None,) * len(results))
     strategies = [replicated, *op.partial_strategies(pending, fastmath=True)]
     if isinstance(op, Fetching):  # It takes any splits, but for those of what it overwrites.
-        movements = op.movements(mesh)
-        if not all(
-            movements[n].placed(held, results[0]).is_possible
-            if n in movements
-            else held == results[0]
-            for n, held in enumerate(operands)
-        ):
-            return False
+        movements, result = op.movements(mesh), results[0]
+        for n, held in enumerate(operands):
+            moved = movements.get(n)
+            if not (moved.placed(held, result).is_possible if moved else held == result):
+                return False
         operands, results = ([each.gathered() for each in side] for side in (operands, results))
     else:
         strategies += op.split_strategies()
@@ -75,7 +72,7 @@ def _has_strategy(op: FactoredOp, mesh: Mesh) -> bool:
 def _check_placements(function: func.FuncOp) -> None:
     """What the patterns assume, and `dist-propagate` ensures."""
     checked: set[object] = set()
-    for op in (function, *nested_ops(function.body.block)):
+    for op in with_nested(function):
         if is_composite(op):
             raise unexpected(op, PartitionPass.name, "trace-decompose")
         problem, types = None, (value.type for value in defined_values(op))
@@ -87,9 +84,7 @@ def _check_placements(function: func.FuncOp) -> None:
         elif isinstance(op, FactoredOp):
             # Programs repeat their layers, so most ops are like an earlier one.
             key = (op.name, op.operand_types, op.result_types, *op.properties.items())
-            if key not in checked and not _has_strategy(
-                op, dist.find_mesh(op, held_as(op.results[0]).mesh)
-            ):
+            if key not in checked and not _has_strategy(op):
                 listed = " and ".join(f"'{placement_of(x)}'" for x in op.operands) or "nothing"
                 given = placement_of(op.results[0])
                 problem = f"cannot give '{given}' from {listed} without communication"
@@ -98,15 +93,8 @@ def _check_placements(function: func.FuncOp) -> None:
             raise refuse(op, f"{op.name} {problem}; run dist-propagate first")
 
 
-def _require(op: FactoredOp, partition: Partition) -> None:
-    """An op that becomes an exchange would lose the checks of its extents."""
-    KernelBuilder(partition.build.builder, op.location).require(op.requirements())
-
-
 class ConvertRedistribute(PartitionPattern):
     """A change of placement becomes collectives and local ops."""
-
-    SOURCE = dist.RedistributeOp
 
     def convert(self, op: dist.RedistributeOp, partition: Partition) -> Results:
         shard, held = partition.shards[op.inputs[0]], held_as(op.inputs[0])
@@ -116,28 +104,24 @@ class ConvertRedistribute(PartitionPattern):
 class SliceFromHalo(PartitionPattern):
     """Slices that lie close together are cut from one shard with a halo, fetched for the first."""
 
-    SOURCE = SliceOp
+    def matches(self, op: SliceOp) -> bool:
+        return op in self.state.fetch_plan.in_halo
 
-    def convert(self, op: SliceOp, partition: Partition) -> Results | None:
-        if op not in partition.fetch_plan.in_halo:
-            return None
-        _require(op, partition)
+    def convert(self, op: SliceOp, partition: Partition) -> Results:
         build, (fetch, starts) = partition.build, partition.fetch_plan.in_halo[op]
         if fetch not in partition.halos:
-            partition.halos[fetch] = Fetcher(build, partition.shards).fetched(fetch, op.result)
+            partition.halos[fetch] = fetched(partition, fetch, op.result)
         return [build.slice(partition.halos[fetch], Box(starts, partition.box(op.result).shape))]
 
 
 class ExchangeReshaped(PartitionPattern):
     """A reshape is an exchange, unless each rank's new shard holds the elements of its old one."""
 
-    SOURCE = Fetching
+    def matches(self, op: Fetching) -> bool:
+        return self.state.fetch_plan.direct[op][0].exchange.reshapes
 
-    def convert(self, op: Fetching, partition: Partition) -> Results | None:
+    def convert(self, op: Fetching, partition: Partition) -> Results:
         (value, exchange), *_ = partition.fetch_plan.direct[op]
-        if not exchange.reshapes:
-            return None
-        _require(op, partition)
         if is_local(exchange):
             return partition.on_shards(op)
         return [exchanged(partition.build, [partition.shards[value]], exchange, held_as(value))]
@@ -146,43 +130,35 @@ class ExchangeReshaped(PartitionPattern):
 class FetchPatches(PartitionPattern):
     """An op that moves boxes of elements fills its shard from patches, near or on other ranks."""
 
-    SOURCE = Fetching
-
     def convert(self, op: Fetching, partition: Partition) -> Results:
-        _require(op, partition)
         if (fetch := partition.fetch_plan.fetches.get(op)) is None:
             return []  # Its users fetch straight from its operands.
         direct, placement = partition.fetch_plan.direct[op], fetch.target.placement
         is_alike = all(patch.exchange.source.placement == placement for patch in direct)
-        factor_map = op.factor_maps()[0]
-        cuts_shards = any(
-            factor_map.result[dim] in factor_map.windows for dim in placement.split_dims
-        )
+        factors = op.factor_maps()[0]
+        cuts_shards = any(factors.result[dim] in factors.windows for dim in placement.split_dims)
         if fetch.patches == direct and is_alike and not cuts_shards:
             return partition.on_shards(op)
         moved = op.movements(partition.mesh) if len(direct) < len(op.operands) else None
         kept = (partition.shards[x] for n, x in enumerate(op.operands) if moved and n not in moved)
-        fetcher = Fetcher(partition.build, partition.shards)
-        return [fetcher.fetched(fetch, op.results[0], into=next(kept, None))]
+        return [fetched(partition, fetch, op.results[0], into=next(kept, None))]
 
 
 class ShrinkKernel(PartitionPattern):
     """A `dist.call` on split tensors calls a copy of the kernel with shorter loops."""
 
-    SOURCE = CallOp
+    def matches(self, op: CallOp) -> bool:
+        return any(placement_of(value).split_axes for value in (*op.operands, *op.results))
 
-    def convert(self, op: CallOp, partition: Partition) -> Results | None:
+    def convert(self, op: CallOp, partition: Partition) -> Results:
         name = partition.names.fresh(f"{op.callee.string_value()}.shard")
-        if (kernel := localized_kernel(op, name, partition.mesh)) is None:
-            return None
+        kernel = localized_kernel(op, name, partition.mesh)
         Rewriter.insert_op(kernel, InsertPoint.before(partition.function))
         return partition.on_shards(op, callee=SymbolRefAttr(name), sizes=None)
 
 
 class ConvertCallLocal(PartitionPattern):
     """Its callee is written for shards. A function is inlined, and a kernel is called as it is."""
-
-    SOURCE = CallLocalOp
 
     def convert(self, op: CallLocalOp, partition: Partition) -> Results:
         if not is_per_shard(callee := find_callee(op)):
@@ -197,8 +173,6 @@ class ConvertCallLocal(PartitionPattern):
 class ApplyPartitionRule(PartitionPattern):
     """The op says what one rank does, as a scan does that adds the totals of earlier shards."""
 
-    SOURCE = Partitionable
-
     def convert(self, op: Partitionable, partition: Partition) -> Results:
         return op.partition(partition)
 
@@ -206,17 +180,12 @@ class ApplyPartitionRule(PartitionPattern):
 class RunOnShards(PartitionPattern):
     """An op with factors, or one that hands values on, does to shards what it did to tensors."""
 
-    _Passing = func.ReturnOp | func.CallOp | RegionTerminator | ItemOp | FromScalarOp
-    SOURCE = FactoredOp | RequireOp | _Passing
-
-    def convert(self, op: Operation, partition: Partition) -> Results:
+    def convert(self, op: FactoredOp | RequireOp | _Passing, partition: Partition) -> Results:
         return partition.on_shards(op)
 
 
 class ConvertRegions(PartitionPattern):
     """A loop or a branch carries shards. The ops inside it have their turns afterwards."""
-
-    SOURCE = RegionOp
 
     def convert(self, op: RegionOp, partition: Partition) -> Results:
         local = partition.emit_as(type(op), op, op.properties)
@@ -230,10 +199,10 @@ class ConvertRegions(PartitionPattern):
 class SliceReplica(RewritePattern):
     """In a per-rank function, `dist.redistribute_replica_to_shard` is a slice."""
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, dist.ReplicaToShardOp):
-            piece = TraceBuilder(rewriter, op.location).slice(op.inputs[0], op.piece())
-            replace_with(rewriter, op, piece)
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: dist.ReplicaToShardOp, rewriter: PatternRewriter, /) -> None:
+        piece = TraceBuilder(rewriter, op.location).slice(op.inputs[0], op.piece())
+        replace_with(rewriter, op, piece)
 
 
 PATTERNS = (
@@ -247,18 +216,6 @@ PATTERNS = (
     RunOnShards,
     ConvertRegions,
 )
-"""The first that takes an op converts it."""
-
-
-def _partition(function: func.FuncOp, mesh: Mesh, names: SymbolNames) -> None:
-    partition = Partition(function, mesh, names)
-    apply_conversion(
-        function,
-        [pattern(partition) for pattern in PATTERNS],
-        is_legal=lambda op: op not in partition.unconverted,
-        refusal=lambda op: unexpected(op, PartitionPass.name, "dist-propagate"),
-    )
-    partition.finish()
 
 
 @dataclass(frozen=True)
@@ -290,7 +247,9 @@ class PartitionPass(ModulePass):
             stages = split_by_mesh(root, op, used, names) if used[1:] else [(root, used[0])]
             meshes |= {callee: name for stage, name in stages for callee in call_tree(stage)}
         for function, name in meshes.items():
-            _partition(function, dist.find_mesh(op, name), names)
+            partition = Partition(function, dist.find_mesh(op, name), names)
+            partition.run(PATTERNS, lambda left: unexpected(left, self.name, "dist-propagate"))
+            partition.finish()
         unused = per_shard and per_shard - set(called_symbols(op))
         for function in tensor_functions(op):
             if function.sym_name.data in unused:

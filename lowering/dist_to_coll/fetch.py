@@ -1,29 +1,25 @@
 """Emits the local ops and exchanges that fill an array from patches."""
 
-from collections.abc import Mapping
-
 from xdsl.ir import SSAValue
 
 from ...dialects.dist import ops as dist
-from ...dialects.support.extents import Shape, product
+from ...dialects.support.extents import product
 from ...dialects.support.layouts import Exchange, is_local
 from ...dialects.support.mesh import Box, rank_coordinates
-from ...dialects.support.shaped import (
-    Distributed,
-    dtype_of,
-    held_as,
-    placement_of,
-    shape_of,
-    tensor_type,
-)
+from ...dialects.support.shaped import dtype_of, held_as, placement_of, shape_of, tensor_type
 from ...dialects.support.sizes import ranges_at
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
 from ..dist.patches import Fetch, Patch
+from ..kernel.copies import is_in_loop
+from .partition import Partition
 from .reshard import exchanged
 
 MOST_FILLED = 1 << 15
-"""An array this small stays in cache, so filling all of it beats a kernel for each border."""
+"""An array this small stays in cache, so filling all of it beats a kernel for each border.
+
+Not in a loop: its kernels are compiled once, and a fill would double what each trip writes.
+"""
 
 
 def _filling(value: SSAValue) -> SSAValue | None:
@@ -64,48 +60,46 @@ def _pasted(build: TraceBuilder, x: SSAValue, into: SSAValue, exchange: Exchange
     return into
 
 
-class Fetcher:
-    def __init__(self, build: TraceBuilder, shards: Mapping[SSAValue, SSAValue]) -> None:
-        self.build, self.shards = build, shards
-
-    def _element(self, filling: SSAValue) -> SSAValue:
-        if isinstance(op := filling.owner, trace.ConstantOp):
-            type_ = tensor_type((), dtype_of(filling))
-            return self.build.value(trace.ConstantOp, (), type_, value=op.value)
-        return self.shards[filling]
-
-    def _local(self, patch: Patch) -> tuple[SSAValue, Exchange]:
-        """A tensor with one element everywhere needs no exchange, however it is placed."""
-        (source, target, _), filling = patch.exchange, _filling(patch.value)
-        if filling is None or not source.shape:
-            return self.shards[patch.value], patch.exchange
-        whole = source.placed(source.placement.gathered())
-        return self.build.broadcast(self._element(filling), source.shape), Exchange(whole, target)
-
-    def fetched(self, fetch: Fetch, like: SSAValue, into: SSAValue | None = None) -> SSAValue:
-        """Without `into`, the patches cover all that is read of the array."""
-        build, patches, held = self.build, fetch.patches, held_as(like)
-        shape = fetch.target.held(rank_coordinates(fetch.target.mesh)).shape
-        fillings = [_filling(patch.value) for patch in patches]
-        filling = next(filter(None, fillings), None)
-        size = ranges_at(like.owner).typical(product(shape))
-        if into is None and filling is not None and size <= MOST_FILLED:
-            into = build.broadcast(self._element(filling), shape)
-            patches = [patch for patch, other in zip(patches, fillings) if other is not filling]
-        # An exchange can make the array, which saves clearing it first.
-        for x, exchange in sorted(map(self._local, patches), key=lambda pair: is_local(pair[1])):
-            if not is_local(exchange):
-                into = exchanged(build, [x] if into is None else [x, into], exchange, held)
-            elif into is None and len(patches) == 1 and _is_a_slice(exchange):
-                into = _sliced(build, x, exchange)
-            else:
-                into = _pasted(build, x, into or self._zeros(shape, held), exchange)
-        return into or self._zeros(shape, held)
-
-    def _zeros(self, shape: Shape, like: Distributed) -> SSAValue:
-        zero = self.build.cast(self.build.extent(0), like.tensor.dtype)
-        return self.build.broadcast(zero, shape)
+def _element(partition: Partition, filling: SSAValue) -> SSAValue:
+    if isinstance(op := filling.owner, trace.ConstantOp):
+        type_ = tensor_type((), dtype_of(filling))
+        return partition.build.value(trace.ConstantOp, (), type_, value=op.value)
+    return partition.shards[filling]
 
 
-def _is_a_slice(exchange: Exchange) -> bool:
-    return exchange.target.halo is None and exchange.source.is_dense
+def _shard(partition: Partition, patch: Patch) -> tuple[SSAValue, Exchange]:
+    """A tensor with one element everywhere needs no exchange, however it is placed."""
+    (source, target, _), filling = patch.exchange, _filling(patch.value)
+    if filling is None or not source.shape:
+        return partition.shards[patch.value], patch.exchange
+    whole = partition.build.broadcast(_element(partition, filling), source.shape)
+    return whole, Exchange(source.placed(source.placement.gathered()), target)
+
+
+def fetched(
+    partition: Partition, fetch: Fetch, like: SSAValue, into: SSAValue | None = None
+) -> SSAValue:
+    """Without `into`, the patches cover all that is read of the array."""
+    build, patches, held = partition.build, fetch.patches, held_as(like)
+    shape = fetch.target.held(rank_coordinates(fetch.target.mesh)).shape
+
+    def zeros() -> SSAValue:
+        return build.broadcast(build.cast(build.extent(0), held.tensor.dtype), shape)
+
+    fillings = [_filling(patch.value) for patch in patches]
+    filling, block = next(filter(None, fillings), None), build.builder.insertion_point.block
+    is_small = ranges_at(block).typical(product(shape)) <= MOST_FILLED
+    if into is None and filling is not None and is_small and not is_in_loop(block):
+        into = build.broadcast(_element(partition, filling), shape)
+        patches = [patch for patch, other in zip(patches, fillings) if other is not filling]
+    shards = [_shard(partition, patch) for patch in patches]
+    # An exchange can make the array, which saves clearing it first.
+    for x, exchange in sorted(shards, key=lambda pair: is_local(pair[1])):
+        is_a_slice = exchange.target.halo is None and exchange.source.is_dense
+        if not is_local(exchange):
+            into = exchanged(build, [x] if into is None else [x, into], exchange, held)
+        elif into is None and len(patches) == 1 and is_a_slice:
+            into = _sliced(build, x, exchange)
+        else:
+            into = _pasted(build, x, into or zeros(), exchange)
+    return into or zeros()

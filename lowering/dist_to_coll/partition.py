@@ -1,53 +1,36 @@
-"""The state that the patterns of `dist-partition` share, and their base class.
+"""The state that the patterns of `dist-partition` share.
 
 A pattern needs both views of an operand: the global one, whose type states the placement, and the
-running rank's shard. So, as in MLIR's dialect conversion, patterns build the new ops beside the old
-ones, and the old ones are erased only when all have been converted.
+running rank's shard. So the global ops are erased only when all have been converted.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import Rewriter
 
-from ...dialects.coll.ops import AllGatherOp
 from ...dialects.dist import ops as dist
+from ...dialects.interfaces import Fetching
+from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.support.control_flow import is_scalar_op, nested_ops
 from ...dialects.support.extents import Extent
-from ...dialects.support.mesh import (
-    Box,
-    Mesh,
-    group_size,
-    local_box,
-    position_in_group,
-)
-from ...dialects.support.shaped import (
-    DistTensorType,
-    dtype_of,
-    held_as,
-    placement_of,
-    shaped,
-    tensor_type,
-)
-from ...dialects.support.syntax import NumberAttr, NumbersAttr
+from ...dialects.support.mesh import Box, Mesh, group_size, local_box, position_in_group
+from ...dialects.support.shaped import DistTensorType, dtype_of, held_as, placement_of, tensor_type
 from ...dialects.trace.builder import TraceBuilder
 from ..dist.patches import Fetch, FetchPlan
-from ..rewriting import SymbolNames
+from ..rewriting import Conversion, ConversionPattern, SymbolNames, builder_before
+from .reshard import gathered
 
 
-class Partition:
+class Partition(Conversion):
     """The conversion of one function, which lies on one mesh. To an op's rule it is `Shards`."""
 
     def __init__(self, function: func.FuncOp, mesh: Mesh, names: SymbolNames) -> None:
-        self.function, self.mesh, self.names = function, mesh, names
         self._global_ops = [op for op in nested_ops(function.body.block) if not is_scalar_op(op)]
-        self.unconverted = set[object](self._global_ops)
+        super().__init__(function, self._global_ops)
+        self.mesh, self.names = mesh, names
         self.fetch_plan = FetchPlan(self._global_ops, mesh)
         self.halos: dict[Fetch, SSAValue] = {}
         """The shards with halos that have been fetched so far."""
@@ -56,6 +39,13 @@ class Partition:
         self.convert_arguments(function.body)
         self.build = TraceBuilder(function.body.block)
         """Emits before the op that is being converted."""
+
+    def convert(self, op: Operation, pattern: ConversionPattern[Any]) -> None:
+        """The pattern gets this state, and gives the shards of the op's results."""
+        if isinstance(op, Fetching):  # As an exchange, it would lose the checks of its extents.
+            builder_before(op, KernelBuilder).require(op.requirements())
+        self.build = builder_before(op, TraceBuilder)
+        self._record(op.results, pattern.convert(op, self))
 
     def box(self, value: SSAValue) -> Box:
         """The running rank's part of a global value."""
@@ -73,9 +63,9 @@ class Partition:
         new = Block(arg_types=list(map(self.local_type, old.args)))
         new.add_ops([old.detach_op(op) for op in old.ops])
         region.add_block(new)
-        self.record(old.args, new.args)
+        self._record(old.args, new.args)
 
-    def record(self, values: Sequence[SSAValue], shards: Sequence[SSAValue]) -> None:
+    def _record(self, values: Sequence[SSAValue], shards: Sequence[SSAValue]) -> None:
         for value, shard in zip(values, shards):
             self.shards[value], shard.name_hint = shard, shard.name_hint or value.name_hint
             if not isinstance(value.type, DistTensorType):  # The ops on scalars stay as they are.
@@ -104,11 +94,8 @@ class Partition:
         return position_in_group(self.mesh, axes), group_size(self.mesh, axes)
 
     def all_gather(self, local: SSAValue, value: SSAValue, dim: int) -> SSAValue:
-        (shape, dtype), axes = shaped(local), self._axes(value, dim)
-        joined = Box.whole(shape).with_range(dim, 0, shape[dim] * group_size(self.mesh, axes))
-        mesh, type_ = SymbolRefAttr(held_as(value).mesh), tensor_type(joined.shape, dtype)
-        properties = {"mesh": mesh, "axes": NumbersAttr(axes), "join": NumberAttr(dim)}
-        return self.build.value(AllGatherOp, [local], type_, **properties) if axes else local
+        axes, (_, count) = self._axes(value, dim), self.group(value, dim)
+        return gathered(self.build, local, held_as(value).mesh, axes, count, dim) if axes else local
 
     def finish(self) -> None:
         for op in reversed(self._global_ops):
@@ -117,26 +104,4 @@ class Partition:
         self.function.update_function_type()
 
 
-@dataclass
-class PartitionPattern(RewritePattern, ABC):
-    """Builds the ops with which each rank computes its shards of a global op's results."""
-
-    SOURCE: ClassVar[Any]
-    """The class or interface of the ops that it converts, or a union of them."""
-    partition: Partition
-
-    @abstractmethod
-    def convert(self, op: Any, partition: Partition) -> Sequence[SSAValue] | None:
-        """The shards of the results, or None to leave the op to another pattern."""
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        partition = self.partition
-        if not isinstance(op, self.SOURCE):
-            return
-        # What depends on an op that no pattern took is left too, and that op is then refused.
-        if partition.unconverted.isdisjoint((op.parent_op(), *(x.owner for x in op.operands))):
-            partition.build = TraceBuilder(rewriter, op.location)
-            if (shards := self.convert(op, partition)) is not None:
-                partition.record(op.results, shards)
-                partition.unconverted.remove(op)
-                rewriter.notify_op_modified(op)
+PartitionPattern = ConversionPattern[Partition]

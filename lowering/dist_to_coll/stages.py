@@ -1,38 +1,32 @@
 """Cuts a function on several meshes into *stages* on one mesh each, with exchanges in between."""
 
-from xdsl.builder import Builder
 from xdsl.dialects import arith, builtin, func
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.rewriter import InsertPoint
 from xdsl.traits import is_side_effect_free
 
 from ...dialects.coll import ops as coll
 from ...dialects.coll.exchange import ExchangeOp, LayoutAttr
 from ...dialects.dist import ops as dist
 from ...dialects.support.building import OpBuilder
-from ...dialects.support.control_flow import ancestor_in, is_scalar, used_values
+from ...dialects.support.control_flow import is_scalar, used_values
 from ...dialects.support.layouts import Layout
 from ...dialects.support.mesh import Placement, joint_mesh, same_grid
 from ...dialects.support.shaped import Shaped, dist_type, dtype_of_element, held_as, tensor_type
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
+from ..dist.control_flow import inherit_sizes
 from ..dist.meshes import assign_meshes
-from ..rewriting import SymbolNames, replace_body
-
-
-def _mesh_name(value: SSAValue, op: Operation) -> str:
-    return dist.mesh_name(op, held_as(value).mesh)
+from ..rewriting import SymbolNames, builder_before
 
 
 def _crosses(op: Operation) -> bool:
-    return isinstance(op, dist.RedistributeOp) and _mesh_name(op.inputs[0], op) != _mesh_name(
-        op.result, op
-    )
+    values = (op.inputs[0], op.result) if isinstance(op, dist.RedistributeOp) else ()
+    return len({dist.mesh_name(op, held_as(value).mesh) for value in values}) > 1
 
 
 def _cross_reduced(op: Operation) -> None:
     """Reduce a partial value before it leaves a mesh. One is made partial after it arrives."""
-    build, value = OpBuilder(Builder(InsertPoint.before(op)), op.location), op.operands[0]
+    build, value = builder_before(op, OpBuilder), op.operands[0]
     for tensor, mesh, placement in (held_as(value), held_as(op.results[0])):
         type_ = dist_type(tensor, mesh, placement.reduced())
         if type_ not in (value.type, op.results[0].type):
@@ -82,7 +76,7 @@ class _Stages:
             for op in ops
             for x in op.results
             if not isinstance(op, arith.ConstantOp)
-            and any(ancestor_in(block, use.operation) not in inside for use in x.uses)
+            and any(block.find_ancestor_op_in_block(use.operation) not in inside for use in x.uses)
         ]
         if not outputs and all(map(is_side_effect_free, ops)):
             return
@@ -103,6 +97,7 @@ class _Stages:
         types = (body.arg_types, list(map(self._passed_as, outputs)))
         stage = func.FuncOp(name, types, Region(body), "private")
         stage.location = self.build.location = ops[0].location
+        inherit_sizes(stage, self.function)
         self.module.body.block.insert_op_before(stage, self.function)
         self.stages.append((stage, mesh))
         run = coll.RunOp.create(
@@ -123,7 +118,7 @@ class _Stages:
             return
         # Other meshes work meanwhile, unless all that they have so far is constants.
         for mesh, ops in list(self.waiting.items()):
-            is_needed = any(x.owner in ops for x in op.operands)
+            is_needed = isinstance(op, func.ReturnOp) or any(x.owner in ops for x in op.operands)
             if is_needed or any(x in self.values for member in ops for x in used_values(member)):
                 self._outline(mesh, self.waiting.pop(mesh))
         operands, self.build.location = [self.values[x] for x in op.operands], op.location
@@ -155,5 +150,9 @@ def split_by_mesh(
         stages.add(op)
     function.attributes[dist.SIGNATURE] = function.function_type
     function.attributes[dist.RANKS] = SymbolRefAttr(stages.ranks_name())
-    replace_body(function, stages.block)
+    for old, new in zip(function.args, stages.block.args):
+        new.name_hint = old.name_hint
+    function.detach_region(function.body).erase()
+    function.add_region(Region(stages.block))
+    function.update_function_type()
     return stages.stages

@@ -1,1 +1,4 @@
-"""Passes on kernels that hold for any target: fusion, bounds checks and buffer assignment."""
+"""Passes on kernels that hold for any target: fusion (`fuse`) and buffer assignment (`buffers`).
+
+`order`, `copies` and `parts` serve both. `swaps` removes the copies that loops end with.
+"""

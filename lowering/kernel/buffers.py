@@ -26,7 +26,7 @@ from ...dialects.support.dtypes import BYTE
 from ...dialects.support.extents import Extent, largest
 from ...dialects.support.shaped import shaped
 from ...dialects.support.sizes import ranges_at
-from ..rewriting import entry_functions, unexpected
+from ..rewriting import builder_before, entry_functions, unexpected, with_nested
 from .copies import Copy, as_copy, is_local
 from .order import Order, carries_buffers, has_checks, lifetime_events, lifetimes
 from .swaps import narrow_to_border, swap_buffers
@@ -48,9 +48,8 @@ def _may_overwrite(op: kernel.MapOp, old: Access, out: Access) -> bool:
 
 def _update_in_place(block: Block) -> None:
     """Let a kernel write over an input that it is the last to read."""
-    spans = {
-        x: span for x, span in lifetimes(block.ops).items() if isinstance(x.owner, kernel.AllocOp)
-    }
+    spans = lifetimes(block.ops)
+    spans = {root: spans[root] for root in spans if isinstance(root.owner, kernel.AllocOp)}
     for op in list(block.ops):
         if not isinstance(op, kernel.MapOp):
             continue
@@ -104,7 +103,7 @@ def _compute_in_targets(block: Block) -> None:
         if not isinstance(alloc, kernel.AllocOp) or alloc.parent is not block:
             continue
         if _can_compute_in_target(copy, order):
-            build = KernelBuilder(Builder(InsertPoint.before(alloc)), alloc.location)
+            build = builder_before(alloc, KernelBuilder)
             order.touches[target] = sorted({*order.touches[target], *order.touches[source]})
             Rewriter.erase_op(copy.op)
             source.replace_all_uses_with(build.view(target, *shaped(source)))
@@ -141,9 +140,8 @@ def _share_slots(block: Block, location: LocationAttr) -> None:
     for buffer, slot in slots.items():
         alloc = buffer.owner
         assert isinstance(alloc, kernel.AllocOp)
-        view = kernel.ViewOp.create(
-            operands=[memory[slot]], result_types=[buffer.type], location=alloc.location
-        )
+        view = kernel.ViewOp.create(operands=[memory[slot]], result_types=[buffer.type])
+        view.location = alloc.location
         Rewriter.replace_op(alloc, view)
 
 
@@ -170,14 +168,12 @@ class AssignBuffersPass(ModulePass):
     name = "kernel-assign-buffers"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        functions = list(entry_functions(op))
-        ops = [nested for function in functions for nested in nested_ops(function.body.block)]
-        for nested in ops:
+        functions, called = list(entry_functions(op)), set[Operation]()
+        for nested in with_nested(*functions):
             if isinstance(nested, coll.CollectiveOp):
                 raise unexpected(nested, self.name, "lower-to-chunk")
-        called = {
-            find_function(x, x.callee) for x in ops if isinstance(x, EnterOp) and x.mesh is None
-        }
+            if isinstance(nested, EnterOp) and nested.mesh is None:
+                called.add(find_function(nested, nested.callee))
         for function in functions:
             body, *regions = nested_blocks(function.body.block)
             tiles = [nested for nested in nested_ops(body) if isinstance(nested, TilesOp)]

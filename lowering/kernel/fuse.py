@@ -21,7 +21,7 @@ from ...dialects.coll.exchange import ExchangeOp
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.matmul import MatmulOp
 from ...dialects.kernel.ops import Access, MapOp, root_of
-from ...dialects.support.control_flow import ancestor_in, nested_blocks
+from ...dialects.support.control_flow import nested_blocks
 from ...dialects.support.extents import Extent, Shape, loop_indices, loop_name, symbols_of
 from ...dialects.support.shaped import shape_of
 from ..rewriting import entry_functions
@@ -144,7 +144,9 @@ class _Planner:
 
     def _users(self, buffer: SSAValue) -> set[Operation]:
         """A loop or a branch stands for the ops inside it."""
-        ancestors = (ancestor_in(self.order.block, use.operation) for use in buffer.uses)
+        ancestors = (
+            self.order.block.find_ancestor_op_in_block(use.operation) for use in buffer.uses
+        )
         return {op for op in ancestors if op is not None}
 
     def _join_readers(self, producer: MapOp) -> _Group | None:

@@ -21,6 +21,7 @@ from ...dialects.kernel.ops import possible_roots, root_of, written_buffers
 from ...dialects.support.building import find_function
 from ...dialects.support.control_flow import RegionOp, inner_blocks, nested_ops, used_values
 from ...dialects.support.shaped import BufferType
+from .copies import is_local
 
 
 def has_checks(op: Operation) -> bool:
@@ -58,7 +59,7 @@ def lifetimes(ops: Iterable[Operation]) -> dict[SSAValue, tuple[Operation, Opera
     """
     spans: dict[SSAValue, tuple[Operation, Operation]] = {}
     for op, root in _touches(ops):
-        if isinstance(root.owner, Operation) and root.owner.parent is op.parent:
+        if is_local(root, op.parent):
             spans[root] = (spans.get(root, (op,))[0], op)
     return {root: span for root, span in spans.items() if not span[1].has_trait(IsTerminator)}
 
@@ -120,6 +121,6 @@ class Order:
     def only_writer(self, buffer: SSAValue) -> kernel.KernelOp | None:
         """None for a buffer from outside the block too, which may be written there."""
         writes, owner = self.writes.get(buffer, []), root_of(buffer).owner
-        is_local = owner is self.block or (isinstance(owner, Operation) and owner in self.positions)
-        op = self.ops[writes[0]] if len(writes) == 1 and is_local else None
+        is_defined_here = owner is self.block or owner in self.positions
+        op = self.ops[writes[0]] if len(writes) == 1 and is_defined_here else None
         return op if isinstance(op, kernel.KernelOp) and buffer in op.operands else None

@@ -23,9 +23,8 @@ from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
 def moved(access: Access, loops: Shape) -> Access:
     """The access with `loops[k]` in the place of loop `ik`."""
     position = at_loops(access.position, loops)
-    return Access(
-        access.buffer, tuple(None if e is None else p for e, p in zip(access.at, position))
-    )
+    at = tuple(None if old is None else new for old, new in zip(access.at, position))
+    return Access(access.buffer, at)
 
 
 def reindex(op: Operation, loops: Shape) -> None:

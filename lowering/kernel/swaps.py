@@ -20,10 +20,9 @@ from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
-from xdsl.builder import Builder
 from xdsl.dialects import builtin, func, scf
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.builder import KernelBuilder
@@ -31,19 +30,16 @@ from ...dialects.kernel.ops import Access, MapOp, root_of, written_buffers
 from ...dialects.kernel.tiles import TilesOp
 from ...dialects.kernel.views import View, as_floats, copied, copy_box
 from ...dialects.simd.builder import ScalarBuilder
-from ...dialects.support.control_flow import RegionOp, inner_blocks, nested_ops
+from ...dialects.support.control_flow import RegionOp, inner_blocks
 from ...dialects.support.extents import Shape
 from ...dialects.support.mesh import Box
 from ...dialects.support.shaped import shape_of, shaped
+from ..rewriting import builder_after, builder_before, rebuilt, with_nested
 from .copies import Copy, as_copy, is_in_loop, is_local, large_window
 from .order import Order, lifetime_events
 from .parts import set_accesses
 
 OrderOf = Callable[[Block | None], Order]
-
-
-def _before(op: Operation) -> KernelBuilder:
-    return KernelBuilder(Builder(InsertPoint.before(op)), op.location)
 
 
 def _copy(build: KernelBuilder, source: SSAValue, target: SSAValue, box: Box | None = None) -> None:
@@ -56,9 +52,9 @@ def _copy(build: KernelBuilder, source: SSAValue, target: SSAValue, box: Box | N
         copy_box(build, counts, Access(source, starts), Access(target, starts))
 
 
-def _copy_border(build: KernelBuilder, source: SSAValue, target: SSAValue, window: Box) -> None:
+def _copy_border(before: Operation, source: SSAValue, target: SSAValue, window: Box) -> None:
     """All that lies outside the window, as two slabs for each dimension."""
-    rest = Box.whole(shape_of(source))
+    build, rest = builder_before(before, KernelBuilder), Box.whole(shape_of(source))
     for dim, (start, count, extent) in enumerate(zip(*window, shape_of(source))):
         _copy(build, source, target, rest.with_range(dim, 0, start))
         _copy(build, source, target, rest.with_range(dim, start + count, extent - start - count))
@@ -93,7 +89,7 @@ def _widen(move: Copy) -> Copy:
     if move.window is None:
         return move
     source = _shift(move.source, move.target, move.window.starts)
-    _copy_border(_before(move.op), move.target, source, move.window)
+    _copy_border(move.op, move.target, source, move.window)
     return move._replace(source=source)
 
 
@@ -105,7 +101,7 @@ def narrow_to_border(copy: Copy, order: Order) -> None:
         return
     access, *others = (access for access in op.accesses if root_of(access.buffer) is target)
     if not others and access in op.outs and (window := large_window(op, access)) is not None:
-        _copy_border(_before(copy.op), copy.source, target, window)
+        _copy_border(copy.op, copy.source, target, window)
         Rewriter.erase_op(copy.op)
 
 
@@ -120,12 +116,8 @@ def _is_dead_after(root: SSAValue, op: Operation, order_of: OrderOf) -> bool:
     )
 
 
-def _ops_in(nest: Operation) -> list[Operation]:
-    return [op for block in inner_blocks(nest) for op in nested_ops(block)]
-
-
 def _writes_in(nest: Operation) -> Iterator[tuple[Operation, SSAValue]]:
-    for op in _ops_in(nest):
+    for op in with_nested(nest):
         for buffer in () if isinstance(op, RegionOp) else written_buffers(op):
             yield op, root_of(buffer)
 
@@ -168,12 +160,12 @@ def _find_moves(
 
 def _spares(nest: Operation, variables: Container[SSAValue]) -> dict[SSAValue, SSAValue]:
     """For each variable allocated in the nest, a buffer from before it that they take in turns."""
-    spares: dict[SSAValue, SSAValue] = {}
+    build, spares = builder_before(nest, KernelBuilder), dict[SSAValue, SSAValue]()
     free: dict[Attribute, list[SSAValue]] = defaultdict(list)
     for root, is_start in chain.from_iterable(map(lifetime_events, inner_blocks(nest))):
         if root in variables and is_start:
             unused = free[root.type]
-            spares[root] = unused.pop() if unused else _before(nest).alloc(*shaped(root))
+            spares[root] = unused.pop() if unused else build.alloc(*shaped(root))
             spares[root].name_hint = "spare"
         elif root in variables:
             free[root.type].append(spares[root])
@@ -190,7 +182,7 @@ _Variable = SSAValue | _Written
 
 
 def _flag(op: Operation, is_set: bool) -> SSAValue:
-    return ScalarBuilder(_before(op).builder, op.location).constant(is_set, builtin.i1)
+    return builder_before(op, ScalarBuilder).constant(is_set, builtin.i1)
 
 
 class _Variables:
@@ -226,13 +218,14 @@ class _Variables:
         for op, root in _writes_in(nest):
             if root in variables and root in windows:
                 self._note_change(op, _Written(root))
+        build = builder_before(nest, KernelBuilder)
         for root in variables:
             self._values.setdefault(root, root)
             if root in windows:
-                self._values[root] = copied(_before(nest), View.of(root), *shaped(root))
+                self._values[root] = copied(build, View.of(root), *shaped(root))
                 self._values[_Written(root)] = _flag(nest, False)
 
-        build = KernelBuilder(Builder(InsertPoint.after(nest)), nest.location)
+        build = builder_after(nest, KernelBuilder)
         self.visit(nest)
         for root in variables:
             last = self._values.pop(root)
@@ -261,7 +254,7 @@ class _Variables:
             op.operands = [renamed[buffer] for buffer in op.operands]
 
     def _seen_as(self, op: Operation, variable: SSAValue, like: SSAValue) -> SSAValue:
-        return _before(op).view(self._values[variable], *shaped(like))
+        return builder_before(op, KernelBuilder).view(self._values[variable], *shaped(like))
 
     def _renamed(self, op: Operation, operand: SSAValue) -> SSAValue:
         """A view is made anew, as the variable may have changed since the old one was."""
@@ -283,14 +276,8 @@ class _Variables:
             end.operands = [*end.operands, *(self._values[x] for x in variables)]
         if not variables:
             return
-        new = type(op).create(
-            operands=[*op.operands, *(() if is_branch else firsts)],
-            result_types=[value.type for value in (*op.results, *firsts)],
-            properties=op.properties,
-            attributes=op.attributes,
-            regions=[op.detach_region(region) for region in op.regions],
-            location=op.location,
-        )
+        operands = [*op.operands, *(() if is_branch else firsts)]
+        new = rebuilt(op, operands, [value.type for value in (*op.results, *firsts)])
         self._values.update(zip(variables, new.results[len(op.results) :]))
         Rewriter.replace_op(op, new, new.results[: len(op.results)])
 
@@ -300,7 +287,7 @@ def swap_buffers(function: func.FuncOp) -> None:
     variables, order_of = _Variables(), cache(Order)
     touches = order_of(function.body.block).touches
     for position, op in enumerate(order_of(function.body.block).ops):
-        candidates = (as_copy(x) for x in _ops_in(op) if x.parent and is_in_loop(x.parent))
+        candidates = (as_copy(x) for x in with_nested(op) if x.parent and is_in_loop(x.parent))
         if not (copies := [copy for copy in candidates if copy is not None]):
             variables.visit(op)
             continue

@@ -23,8 +23,8 @@ func.func @branch_on_two_meshes(%flag: !dist.tensor<i1, @a, "R">, %x: !dist.tens
 // -----
 
 dist.mesh @m [2]
-// expected-error@below {{@recursive calls itself}}
 func.func @recursive(%x: tensor<6xf32>) {
+  // expected-error@below {{this call of @recursive is recursive}}
   func.call @recursive(%x) : (tensor<6xf32>) -> ()
   func.return
 }

@@ -8,6 +8,9 @@ from checking import assert_same, collectives, parse, run, slow
 from xdsl.context import Context
 
 import meshwright as mw
+from meshwright.dialects.support.extents import symbol
+from meshwright.dialects.support.shaped import shape_of
+from meshwright.dialects.support.sizes import ranges_at
 from meshwright.dialects.verify import function_mesh
 from meshwright.lowering.coll import cost
 from meshwright.lowering.pipelines import LowerToColl, LowerToDist
@@ -293,3 +296,45 @@ def test_a_carried_complex_array_is_exchanged_by_its_parts():
     text = in_loop("%x: !rows", "%u = %x : !rows", body, trips=3).replace("f64", "complex<f64>")
     text = text.replace("[4]", "[2, 2]").replace('"S[0]"', '"S[0], S[1]"')
     assert set(collectives(str(check(text, whole_numbers(8, 8) + 1j * np.eye(8))))) == {"exchange"}
+
+
+def test_a_small_stencil_in_a_loop_fills_no_array():
+    module = check(relaxation(64, mesh=(4,)), whole_numbers(64, 5))
+    (loop,) = (op for op in module.walk() if op.name == "scf.for")
+    filled = [op.results[0].type for op in loop.walk() if op.name == "trace.broadcast"]
+    assert all(shape_of(type_)[0] != 18 for type_ in filled)
+
+
+def test_stages_and_callees_inherit_the_typical_sizes():
+    text = """dist.mesh @a [2]
+    dist.mesh @b [2] devices [2, 3]
+    !t = !trace.tensor<[n]xf64>
+    func.func private @twice(%x: !t) -> !t attributes {no_inline} {
+      %y = trace.add %x, %x : !t
+      func.return %y : !t
+    }
+    func.func @main(%x: !dist.tensor<[n]xf64, @a, "S[0]">) -> !t
+        attributes {dist.typical = {n = 77}} {
+      %0 = trace.negative %x : !t
+      %1 = func.call @twice(%0) : (!t) -> !t
+      %2 = dist.redistribute %1 : !dist.tensor<[n]xf64, @b, "S[0]">
+      %3 = trace.negative %2 : !t
+      %4 = func.call @twice(%3) : (!t) -> !t
+      func.return %4 : !t
+    }"""
+    functions = list(entry_functions(check(text, whole_numbers(5))))
+    assert [ranges_at(function).typical(symbol("n")) for function in functions] == [77] * 5
+
+
+def test_a_mesh_that_computes_nothing_still_makes_its_checks():
+    text = """dist.mesh @a [2]
+    dist.mesh @b [2] devices [2, 3]
+    !sent = !dist.tensor<[n]xf64, @b, "S[0]">
+    func.func @main(%x: !dist.tensor<[n]xf64, @a, "S[0]">) -> !sent {
+      kernel.require n - 3, "too short"
+      %y = dist.redistribute %x : !sent
+      func.return %y : !sent
+    }"""
+    module = check(text, whole_numbers(3))
+    with pytest.raises(ValueError, match="too short"):
+        run(module, [whole_numbers(2)])
