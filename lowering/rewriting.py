@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
-from typing import Any, Generic, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 
 from xdsl.builder import Builder
 from xdsl.dialects import func
@@ -24,7 +24,7 @@ from ..dialects.support.control_flow import inner_blocks, is_scalar, nested_ops
 from ..dialects.support.shaped import BufferType, is_shaped
 
 BuilderT = TypeVar("BuilderT", bound=OpBuilder)
-StateT = TypeVar("StateT", bound="Conversion")
+Pattern = Callable[[Any, Any], Sequence[Any] | None]
 
 
 def apply_patterns(scope: Operation, *patterns: RewritePattern, repeat: bool = False) -> None:
@@ -49,50 +49,45 @@ def apply_conversion(
             raise refusal(op)
 
 
-class Conversion(ABC):
+@cache
+def _op_type(pattern: Pattern) -> type[Operation]:
+    return get_type_hints(pattern)["op"]
+
+
+class Conversion(RewritePattern, ABC):
     """The state of a conversion whose patterns need the old ops, as well as what those became.
 
-    As in MLIR's dialect conversion, a pattern builds new ops beside the old one, which is erased
-    later. Each of `ops` is converted after all those before it, so it may need their results.
+    A pattern is a function of an `op`, of the type that it states, and of this state. It gives what
+    the op's results become, or None to leave the op to the next pattern. As in MLIR's dialect
+    conversion, it builds new ops beside the old one, which is erased later.
     """
 
     def __init__(self, function: func.FuncOp, ops: Sequence[Operation]) -> None:
-        self.function, self.pending = function, list(reversed(ops))
+        self.function, self._pending = function, list(reversed(ops))
 
-    def is_next(self, op: Operation) -> bool:
-        return bool(self.pending) and self.pending[-1] is op
+    def run(self, patterns: Sequence[Pattern], refusal: Callable[[Operation], Exception]) -> None:
+        """Convert the ops in order, and refuse the first that no pattern takes."""
+        self._patterns = [(_op_type(pattern), pattern) for pattern in patterns]
+        apply_conversion(self.function, [self], lambda op: not self._is_next(op), refusal)
 
-    def run(self, patterns: Iterable[type], refusal: Callable[[Operation], Exception]) -> None:
-        """The first pattern that matches an op converts it. If none does, the op is refused."""
-        bound = [pattern(self) for pattern in patterns]
-        apply_conversion(self.function, bound, lambda op: not self.is_next(op), refusal)
-
-    @abstractmethod
-    def convert(self, op: Operation, pattern: "ConversionPattern[Any]") -> None:
-        """Have the pattern convert the op, and record the outcome."""
-
-
-@dataclass
-class ConversionPattern(RewritePattern, ABC, Generic[StateT]):
-    """Converts the ops of the type that its `convert` takes."""
-
-    state: StateT
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        cls._op_type = get_type_hints(cls.convert)["op"]
-
-    def matches(self, op: Any) -> bool:
-        return True
-
-    @abstractmethod
-    def convert(self, op: Any, context: Any, /) -> Any:
-        """The state's own `convert` supplies the context, and takes the result."""
+    def _is_next(self, op: Operation) -> bool:
+        return bool(self._pending) and self._pending[-1] is op
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, self._op_type) and self.state.is_next(op) and self.matches(op):
-            rewriter.notify_op_modified(self.state.pending.pop())
-            self.state.convert(op, self)
+        if not self._is_next(op):
+            return
+        self.begin(op)
+        for kind, pattern in self._patterns:
+            if isinstance(op, kind) and (results := pattern(op, self)) is not None:
+                self.record(self._pending.pop(), results)
+                return
+
+    @abstractmethod
+    def begin(self, op: Operation) -> None:
+        """Prepare for the patterns to emit before the op."""
+
+    @abstractmethod
+    def record(self, op: Operation, results: Sequence[Any], /) -> None: ...
 
 
 def builder_before(op: Operation, kind: type[BuilderT]) -> BuilderT:

@@ -16,7 +16,7 @@ from ...dialects.support.in_place import IN_PLACE, in_place_pairs
 from ...dialects.support.shaped import shape_of, shaped
 from ...dialects.support.syntax import NumberAttr
 from .bufferization import Bufferization
-from .state import BufferizePattern, is_tensor
+from .state import ConversionState, Views, is_tensor
 
 
 def _ins_and_outs(op: Operation, buffers: Bufferization) -> tuple[list[SSAValue], list[SSAValue]]:
@@ -24,34 +24,29 @@ def _ins_and_outs(op: Operation, buffers: Bufferization) -> tuple[list[SSAValue]
     return ins, [buffers.build.alloc(*shaped(result)) for result in op.results]
 
 
-class ConvertCall(BufferizePattern):
+def convert_call(op: func.CallOp | coll.RunOp, state: ConversionState) -> Views | None:
     """To a `kernel.enter` of the callee, which is converted like any other function."""
-
-    def matches(self, op: func.CallOp | coll.RunOp) -> bool:
-        has_body = not find_function(op, op.callee).is_declaration
-        return has_body and all(map(is_tensor, (*op.operands, *op.results)))
-
-    def convert(self, op: func.CallOp | coll.RunOp, buffers: Bufferization) -> None:
-        if in_place_pairs(find_function(op, op.callee)):
-            raise refuse(op, f"{op.callee} has {IN_PLACE}, so only an inlined call can run it")
-        ins, outs = _ins_and_outs(op, buffers)
-        count = NumberAttr(len(ins))
-        buffers.build.create(EnterOp, [*ins, *outs], input_count=count, **op.properties)
-        self.state.replace(op, list(map(View.of, outs)))
+    callee = find_function(op, op.callee)
+    if callee.is_declaration or not all(map(is_tensor, (*op.operands, *op.results))):
+        return None
+    if in_place_pairs(callee):
+        raise refuse(op, f"{op.callee} has {IN_PLACE}, so only an inlined call can run it")
+    ins, outs = _ins_and_outs(op, state.buffers)
+    count = NumberAttr(len(ins))
+    state.buffers.build.create(EnterOp, [*ins, *outs], input_count=count, **op.properties)
+    return list(map(View.of, outs))
 
 
-class ConvertKernelCall(BufferizePattern):
+def convert_kernel_call(op: dist.CallOp, state: ConversionState) -> Views:
     """Inlines a `kernel.func`, so that it fuses with its neighbours, or applies a core function."""
-
-    def convert(self, op: dist.CallOp, buffers: Bufferization) -> None:
-        ins, outs = _ins_and_outs(op, buffers)
-        if (callee := op.bound_kernel("inlined")) is None:
-            buffers.build.insert(_applied_once(op, ins, outs))
-        else:
-            values: dict[SSAValue, SSAValue] = dict(zip(callee.body.block.args, (*ins, *outs)))
-            for nested in callee.body.ops:
-                buffers.build.builder.insert(nested.clone(values))
-        self.state.replace(op, list(map(View.of, outs)))
+    ins, outs = _ins_and_outs(op, state.buffers)
+    if (callee := op.bound_kernel("inlined")) is None:
+        state.buffers.build.insert(_applied_once(op, ins, outs))
+    else:
+        values: dict[SSAValue, SSAValue] = dict(zip(callee.body.block.args, (*ins, *outs)))
+        for nested in callee.body.ops:
+            state.buffers.build.builder.insert(nested.clone(values))
+    return list(map(View.of, outs))
 
 
 def _applied_once(op: dist.CallOp, ins: list[SSAValue], outs: list[SSAValue]) -> Operation:

@@ -24,84 +24,73 @@ from ...dialects.trace.scalars import FromScalarOp, ItemOp
 from ...dialects.trace.shapes import ReshapeOp
 from ...dialects.trace.vectorize import VectorizeOp
 from ..rewriting import tensor_functions
-from .bufferization import Bufferization
-from .calls import ConvertCall, ConvertKernelCall
+from .calls import convert_call, convert_kernel_call
 from .regions import REGION_PATTERNS
-from .state import BufferizePattern, ConversionState, refusal
-from .vectorize import ConvertVectorize, erase_scalar_functions
+from .state import ConversionState, Views, refusal
+from .vectorize import convert_vectorize, erase_scalar_functions
 
 
-class ReshapeInPlace(BufferizePattern):
+def reshape_in_place(op: ReshapeOp, state: ConversionState) -> Views | None:
     """What must lie in a donated argument stays a view of all of it, so that it can be written."""
-
-    def matches(self, op: ReshapeOp) -> bool:
-        return op.result in self.state.blocks[op.parent].in_place
-
-    def convert(self, op: ReshapeOp, buffers: Bufferization) -> None:
-        reshaped = buffers.build.view(buffers.contiguous(op.inputs[0]), shape_of(op.result))
-        self.state.replace(op, [View.of(reshaped)])
+    if op.result not in state.buffers.in_place:
+        return None
+    whole = state.buffers.contiguous(op.inputs[0])
+    return [View.of(state.buffers.build.view(whole, shape_of(op.result)))]
 
 
-class ConvertByRule(BufferizePattern):
+def convert_by_rule(op: Bufferizable, state: ConversionState) -> Views:
     """Any op that has a rule for its kernels, also one from a plugin."""
-
-    def convert(self, op: Bufferizable, buffers: Bufferization) -> None:
-        view = op.bufferize(buffers)
-        if isinstance(view.source, SSAValue) and view.source.name_hint is None:
-            view.source.name_hint = op.results[0].name_hint
-        self.state.replace(op, [view])
+    view = op.bufferize(state.buffers)
+    if isinstance(view.source, SSAValue) and view.source.name_hint is None:
+        view.source.name_hint = op.results[0].name_hint
+    return [view]
 
 
-class ConvertCollective(BufferizePattern):
+def convert_collective(op: CollectiveOp, state: ConversionState) -> Views:
     """To the same collective, on buffers."""
-
-    def convert(self, op: CollectiveOp, buffers: Bufferization) -> None:
-        operands, type_ = list(map(buffers.contiguous, op.inputs)), buffer_type(*shaped(op.result))
-        result = buffers.build.value(type(op), operands, type_, **op.properties)
-        self.state.replace(op, [View.of(result)])
+    operands = list(map(state.buffers.contiguous, op.inputs))
+    type_ = buffer_type(*shaped(op.result))
+    return [View.of(state.buffers.build.value(type(op), operands, type_, **op.properties))]
 
 
-class ConvertItem(BufferizePattern):
-    def convert(self, op: ItemOp, buffers: Bufferization) -> None:
-        scalar = buffers.build.value(ReadOp, [buffers.contiguous(op.inputs[0])], op.result.type)
-        scalar.name_hint = op.result.name_hint
-        op.result.replace_all_uses_with(scalar)
-        self.state.replace(op, [])
+def convert_item(op: ItemOp, state: ConversionState) -> Views:
+    buffer = state.buffers.contiguous(op.inputs[0])
+    scalar = state.buffers.build.value(ReadOp, [buffer], op.result.type)
+    scalar.name_hint = op.result.name_hint
+    op.result.replace_all_uses_with(scalar)
+    return []
 
 
-class ConvertFromScalar(BufferizePattern):
-    def convert(self, op: FromScalarOp, buffers: Bufferization) -> None:
-        buffer = buffers.build.alloc(*shaped(op.result))
-        buffer.name_hint = op.result.name_hint
-        buffers.build.create(WriteOp, [op.inputs[0], buffer])
-        self.state.replace(op, [View.of(buffer)])
+def convert_from_scalar(op: FromScalarOp, state: ConversionState) -> Views:
+    buffer = state.buffers.build.alloc(*shaped(op.result))
+    buffer.name_hint = op.result.name_hint
+    state.buffers.build.create(WriteOp, [op.inputs[0], buffer])
+    return [View.of(buffer)]
 
 
-class ConvertReturn(BufferizePattern):
+def convert_return(op: func.ReturnOp, state: ConversionState) -> Views:
     """Gives each result a buffer of its own, or stores it in its donated argument."""
-
-    def convert(self, op: func.ReturnOp, buffers: Bufferization) -> None:
-        function = op.parent_op()
-        assert isinstance(function, func.FuncOp)
-        donated = dict(zip(in_place_pairs(function), buffers.final_values))
-        others = [value for number, value in enumerate(op.operands) if number not in donated]
-        fresh = iter(buffers.fresh_results(others))
-        buffers.store(buffers.final_values)
-        self.state.close(op, [donated.get(n) or next(fresh) for n in range(len(op.operands))])
-        function.update_function_type()
+    function, buffers = state.function, state.buffers
+    donated = dict(zip(in_place_pairs(function), buffers.final_values))
+    others = [value for number, value in enumerate(op.operands) if number not in donated]
+    fresh = iter(buffers.fresh_results(others))
+    buffers.store(buffers.final_values)
+    state.close(op, [donated.get(n) or next(fresh) for n in range(len(op.operands))])
+    function.update_function_type()
+    return []
 
 
 PATTERNS = (
-    ReshapeInPlace,
-    ConvertByRule,
-    ConvertCollective,
-    ConvertVectorize,
-    ConvertCall,
-    ConvertKernelCall,
-    ConvertItem,
-    ConvertFromScalar,
+    reshape_in_place,
+    convert_by_rule,
+    convert_collective,
+    convert_vectorize,
+    convert_call,
+    convert_kernel_call,
+    convert_item,
+    convert_from_scalar,
     *REGION_PATTERNS,
-    ConvertReturn,
+    convert_return,
 )
 
 

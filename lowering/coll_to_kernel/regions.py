@@ -24,7 +24,7 @@ from ...dialects.support.control_flow import LoopOp, RegionOp, inner_blocks, use
 from ...dialects.support.shaped import shaped
 from ..rewriting import rebuilt
 from .bufferization import Bufferization
-from .state import BufferizePattern, ConversionState, is_tensor
+from .state import ConversionState, Views, is_tensor
 
 
 def _tensors(values: Iterable[SSAValue]) -> list[SSAValue]:
@@ -82,93 +82,86 @@ def _claim(
     return None
 
 
-class EnterLoop(BufferizePattern):
+def enter_loop(op: LoopOp, state: ConversionState) -> Views:
     """Gives each carried tensor a buffer that holds its first value, and that no other lies in."""
+    buffers, block = state.buffers, op.regions[0].block
+    firsts, captured = _tensors(op.operands), _captured(op, buffers)
+    carried = state.donated[op] = list[SSAValue]()
+    for number, (first, argument) in enumerate(zip(firsts, _tensors(block.args))):
+        still_read = {*firsts[number + 1 :], *captured}
+        carried.append(buffer := buffers.take_over(op, first, argument, still_read))
+        buffer.name_hint = buffer.name_hint or argument.name_hint
+    state.open(block, _captured(op, buffers) | _arguments(block, carried), carried)
+    return []
 
-    def convert(self, op: LoopOp, buffers: Bufferization) -> None:
-        block, firsts, captured = op.regions[0].block, _tensors(op.operands), _captured(op, buffers)
-        carried = self.state.donated[op] = list[SSAValue]()
-        for number, (first, argument) in enumerate(zip(firsts, _tensors(block.args))):
-            still_read = {*firsts[number + 1 :], *captured}
-            carried.append(buffer := buffers.take_over(op, first, argument, still_read))
-            buffer.name_hint = buffer.name_hint or argument.name_hint
-        self.state.open(block, _captured(op, buffers) | _arguments(block, carried), carried)
 
-
-class ConvertCondition(BufferizePattern):
+def convert_condition(op: scf.ConditionOp, state: ConversionState) -> Views:
     """Chooses the buffers that the second region of an `scf.while` starts with, and its results.
 
     A tensor stays in the carried buffer that it lies in, or else goes to a free one of its type.
     """
+    loop, buffers = _holder(op), state.buffers
+    outer, carried = state.blocks[loop.parent], state.donated[loop]
+    values, results = _tensors(op.operands), _tensors(loop.results)
+    free = list(map(root_of, carried))
+    roots = [_claim(outer, r, [buffers.filled_root(x)], free) for r, x in zip(results, values)]
+    passed: list[SSAValue] = []
+    for result, root in zip(results, roots):
+        alike = (root_of(buffer) for buffer in carried if shaped(buffer) == shaped(result))
+        passed.append(_buffer_for(outer, result, root or _claim(outer, result, alike, free)))
+    buffers.store(dict(zip(passed, values)))
+    state.passed[loop], after = passed, loop.regions[1].block
+    views = _captured(loop, outer) | _arguments(after, passed)
+    state.open(after, views, [*carried, *passed])
+    return []
 
-    def convert(self, op: scf.ConditionOp, buffers: Bufferization) -> None:
-        loop = _holder(op)
-        outer, carried = self.state.blocks[loop.parent], self.state.donated[loop]
-        values, results = _tensors(op.operands), _tensors(loop.results)
-        free = list(map(root_of, carried))
-        roots = [_claim(outer, r, [buffers.filled_root(x)], free) for r, x in zip(results, values)]
-        passed: list[SSAValue] = []
-        for result, root in zip(results, roots):
-            alike = (root_of(buffer) for buffer in carried if shaped(buffer) == shaped(result))
-            passed.append(_buffer_for(outer, result, root or _claim(outer, result, alike, free)))
-        buffers.store(dict(zip(passed, values)))
-        self.state.passed[loop], after = passed, loop.regions[1].block
-        views = _captured(loop, outer) | _arguments(after, passed)
-        self.state.open(after, views, [*carried, *passed])
 
-
-class ConvertLoopYield(BufferizePattern):
+def convert_loop_yield(op: scf.YieldOp, state: ConversionState) -> Views | None:
     """Stores the next trip's tensors in the carried buffers."""
-
-    def matches(self, op: scf.YieldOp) -> bool:
-        return isinstance(op.parent_op(), LoopOp)
-
-    def convert(self, op: scf.YieldOp, buffers: Bufferization) -> None:
-        carried = self.state.donated[loop := _holder(op)]
-        buffers.store(dict(zip(carried, _tensors(op.operands))))
-        _leave(self.state, loop, self.state.passed.get(loop, carried))
+    if not isinstance(loop := _holder(op), LoopOp):
+        return None
+    carried = state.donated[loop]
+    state.buffers.store(dict(zip(carried, _tensors(op.operands))))
+    _leave(state, loop, state.passed.get(loop, carried))
+    return []
 
 
-class EnterIf(BufferizePattern):
+def enter_if(op: scf.IfOp, state: ConversionState) -> Views:
     """Donates to both branches the buffers of those captured tensors that could be a result."""
+    buffers = state.buffers
+    results, captured = _tensors(op.results), _captured(op, buffers)
+    sizes = {shaped(result).bytes for result in results}
+    is_in_place = any(result in buffers.in_place for result in results)
+    donated = state.donated[op] = list[SSAValue]()
+    for value in captured:
+        root, stays = buffers.filled_root(value), is_in_place and value in buffers.in_place
+        if root is None or root in donated or shaped(value).bytes not in sizes:
+            continue
+        if (stays or buffers.is_last_use(value, op)) and buffers.vacate(root, op, stays, ()):
+            donated.append(root)
+    for block in inner_blocks(op):
+        state.open(block, captured, donated)
+    return []
 
-    def convert(self, op: scf.IfOp, buffers: Bufferization) -> None:
-        results, captured = _tensors(op.results), _captured(op, buffers)
-        sizes = {shaped(result).bytes for result in results}
-        is_in_place = any(result in buffers.in_place for result in results)
-        donated = self.state.donated[op] = list[SSAValue]()
-        for value in captured:
-            root, stays = buffers.filled_root(value), is_in_place and value in buffers.in_place
-            if root is None or root in donated or shaped(value).bytes not in sizes:
-                continue
-            if (stays or buffers.is_last_use(value, op)) and buffers.vacate(root, op, stays, ()):
-                donated.append(root)
-        for block in inner_blocks(op):
-            self.state.open(block, captured, donated)
 
-
-class ConvertIfYield(BufferizePattern):
+def convert_if_yield(op: scf.YieldOp, state: ConversionState) -> Views:
     """Once both branches are converted, has each store its tensors in the results' buffers.
 
     A result takes a donated buffer in which either branch has left it, so that one copies nothing.
     """
-
-    def matches(self, op: scf.YieldOp) -> bool:
-        return isinstance(op.parent_op(), scf.IfOp)
-
-    def convert(self, op: scf.YieldOp, buffers: Bufferization) -> None:
-        blocks = inner_blocks(branch := _holder(op))
-        if op.parent is not blocks[-1]:
-            return
-        outer, free = self.state.blocks[branch.parent], self.state.donated[branch]
-        arms = {self.state.blocks[b]: _tensors(b.last_op.operands) for b in blocks if b.last_op}
-        results: list[SSAValue] = []
-        for number, result in enumerate(_tensors(branch.results)):
-            roots = (arm.filled_root(values[number]) for arm, values in arms.items())
-            results.append(_buffer_for(outer, result, _claim(outer, result, roots, free)))
-        for arm, values in arms.items():
-            arm.store(dict(zip(results, values)))
-        _leave(self.state, branch, results)
+    blocks = inner_blocks(branch := _holder(op))
+    if op.parent is not blocks[-1]:
+        return []
+    outer, free = state.blocks[branch.parent], state.donated[branch]
+    arms = {state.blocks[b]: _tensors(b.last_op.operands) for b in blocks if b.last_op}
+    results: list[SSAValue] = []
+    for number, result in enumerate(_tensors(branch.results)):
+        roots = (arm.filled_root(values[number]) for arm, values in arms.items())
+        results.append(_buffer_for(outer, result, _claim(outer, result, roots, free)))
+    for arm, values in arms.items():
+        arm.store(dict(zip(results, values)))
+    _leave(state, branch, results)
+    return []
 
 
-REGION_PATTERNS = (EnterLoop, ConvertCondition, ConvertLoopYield, EnterIf, ConvertIfYield)
+REGION_PATTERNS = (enter_loop, convert_condition, convert_loop_yield, enter_if, convert_if_yield)

@@ -7,7 +7,6 @@ block is converted.
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
@@ -19,14 +18,17 @@ from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import RequireOp
 from ...dialects.kernel.views import View
 from ...dialects.support.building import refuse
-from ...dialects.support.control_flow import is_scalar_op, nested_ops
+from ...dialects.support.control_flow import RegionOp, RegionTerminator, is_scalar_op, nested_ops
 from ...dialects.support.in_place import in_place_pairs
 from ...dialects.support.shaped import BufferType, DistTensorType, buffer_type, is_shaped, shaped
 from ...dialects.trace.base import TraceOp, has_complex
-from ..rewriting import Conversion, ConversionPattern, builder_before, unexpected
+from ..rewriting import Conversion, builder_before, unexpected
 from ..trace.decompose import is_composite
 from .bufferization import Bufferization
 from .writes import keep_writes_in_place
+
+Views = Sequence[View]
+"""Where the tensors lie that an op gives."""
 
 
 def is_tensor(value: SSAValue) -> bool:
@@ -55,7 +57,7 @@ def refusal(op: Operation) -> Exception:
 class ConversionState(Conversion):
     def __init__(self, function: func.FuncOp) -> None:
         self._in_place, block = keep_writes_in_place(function), function.body.block
-        ops = (op for op in nested_ops(block) if not is_scalar_op(op))
+        ops = [op for op in nested_ops(block) if not is_scalar_op(op)]
         super().__init__(function, [op for op in ops if not isinstance(op, RequireOp | EnterOp)])
         self._replaced: dict[Block | None, list[Operation]] = defaultdict(list)
         self.blocks: dict[Block | None, Bufferization] = {}
@@ -70,10 +72,12 @@ class ConversionState(Conversion):
             arguments[tensor] = block.insert_arg(buffer_type(*shaped(tensor)), len(block.args))
             arguments[tensor].name_hint = tensor.name_hint
         self._in_place.update([arguments[x] for x in arguments if x in self._in_place])
-        returned, pairs = self.pending[0].operands, in_place_pairs(function).items()
+        returned, pairs = ops[-1].operands, in_place_pairs(function).items()
         final_values = {arguments[block.args[n]]: returned[result] for result, n in pairs}
         self.open(block, {x: View.of(buffer) for x, buffer in arguments.items()}, final_values)
-        self.blocks[block].final_values = final_values
+        self.buffers = self.blocks[block]
+        """The block of the op that is being converted. It emits before that op."""
+        self.buffers.final_values = final_values
 
     def open(self, block: Block, views: dict[SSAValue, View], donated: Iterable[SSAValue]) -> None:
         """Begin a block, whose arguments and captured tensors lie at `views`."""
@@ -81,18 +85,20 @@ class ConversionState(Conversion):
         for value, view in views.items():
             self.blocks[block].define(value, view)
 
-    def convert(self, op: Operation, pattern: ConversionPattern[Any]) -> None:
-        """The pattern gets the `Bufferization` of the op's block, which emits before the op."""
+    def begin(self, op: Operation) -> None:
         if _missing_pass(op) is not None:
             raise refusal(op)
-        buffers = self.blocks[op.parent]
-        buffers.build = builder_before(op, KernelBuilder)
+        self.buffers = self.blocks[op.parent]
+        self.buffers.build = builder_before(op, KernelBuilder)
         if isinstance(op, FactoredOp):
-            buffers.build.require(op.requirements())
-        pattern.convert(op, buffers)
+            self.buffers.build.require(op.requirements())
 
-    def replace(self, op: Operation, views: Sequence[View]) -> None:
-        """`views` says where the op's tensor results lie."""
+    def record(self, op: Operation, views: Views) -> None:
+        """A loop or a branch is replaced only at its last terminator, and a terminator stays."""
+        if not isinstance(op, RegionOp | RegionTerminator | func.ReturnOp):
+            self.replace(op, views)
+
+    def replace(self, op: Operation, views: Views) -> None:
         buffers = self.blocks[op.parent]
         for result, view in zip(filter(is_tensor, op.results), views, strict=True):
             buffers.define(result, view)
@@ -107,6 +113,3 @@ class ConversionState(Conversion):
             block.erase_op(op)
         for argument in filter(is_tensor, block.args[::-1]):
             block.erase_arg(argument)
-
-
-BufferizePattern = ConversionPattern[ConversionState]

@@ -25,7 +25,7 @@ from ...dialects.trace.vectorize import VectorizeOp, is_scalar_core
 from ..kernel.parts import cut, in_tiles
 from ..rewriting import called_symbols, entry_functions
 from .bufferization import Bufferization
-from .state import BufferizePattern
+from .state import ConversionState, Views
 
 LEAST_CUT_LENGTH = 64
 """Along a shorter axis, storing every call's result before reducing them takes little memory."""
@@ -175,13 +175,10 @@ def _applied(buffers: Bufferization, op: VectorizeOp) -> list[View]:
     return list(map(View.of, results))
 
 
-class ConvertVectorize(BufferizePattern):
-    def convert(self, op: VectorizeOp, buffers: Bufferization) -> None:
-        if is_scalar_core(callee := find_function(op, op.callee)):
-            views = [_inlined(buffers, op, callee, number) for number in range(len(op.results))]
-        else:
-            views = _applied(buffers, op)
-        self.state.replace(op, views)
+def convert_vectorize(op: VectorizeOp, state: ConversionState) -> Views:
+    if is_scalar_core(callee := find_function(op, op.callee)):
+        return [_inlined(state.buffers, op, callee, number) for number in range(len(op.results))]
+    return _applied(state.buffers, op)
 
 
 def erase_scalar_functions(module: ModuleOp, inlined: Collection[str]) -> None:

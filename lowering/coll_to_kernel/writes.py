@@ -64,6 +64,7 @@ class MaskedUpdateOp(trace.WindowOp, Bufferizable):
         return View.of(out)
 
 
+_Move = trace.ReshapeOp | trace.TransposeOp | trace.CastOp
 _Moves = tuple[tuple[type, Any, Any], ...]
 """The reshapes, transposes and casts that have not been undone: a kind, from what, and to what."""
 
@@ -72,8 +73,7 @@ def _inherited(op: Operation | Block) -> SSAValue | None:
     """The operand whose elements the op passes on, apart from those that it writes."""
     if isinstance(op, trace.WhereOp):
         return op.inputs[2] if op.inputs[2].type == op.result.type else None
-    moving = trace.ReshapeOp | trace.TransposeOp | trace.CastOp
-    return op.inputs[0] if isinstance(op, trace.UpdateOp | trace.ScatterOp | moving) else None
+    return op.inputs[0] if isinstance(op, trace.UpdateOp | trace.ScatterOp | _Move) else None
 
 
 def _moves_after(moves: _Moves, op: trace.TraceOp) -> _Moves:

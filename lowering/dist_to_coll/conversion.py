@@ -38,7 +38,7 @@ from ..rewriting import (
 from ..trace.decompose import is_composite
 from .calls import localized_kernel
 from .fetch import fetched
-from .partition import Partition, PartitionPattern
+from .partition import Partition
 from .reshard import GatherFactors, exchanged, resharded
 from .stages import split_by_mesh
 
@@ -93,107 +93,86 @@ def _check_placements(function: func.FuncOp) -> None:
             raise refuse(op, f"{op.name} {problem}; run dist-propagate first")
 
 
-class ConvertRedistribute(PartitionPattern):
+def convert_redistribute(op: dist.RedistributeOp, partition: Partition) -> Results:
     """A change of placement becomes collectives and local ops."""
-
-    def convert(self, op: dist.RedistributeOp, partition: Partition) -> Results:
-        shard, held = partition.shards[op.inputs[0]], held_as(op.inputs[0])
-        return [resharded(partition.build, shard, held, placement_of(op.result), partition.mesh)]
+    shard, held = partition.shards[op.inputs[0]], held_as(op.inputs[0])
+    return [resharded(partition.build, shard, held, placement_of(op.result), partition.mesh)]
 
 
-class SliceFromHalo(PartitionPattern):
+def slice_from_halo(op: SliceOp, partition: Partition) -> Results | None:
     """Slices that lie close together are cut from one shard with a halo, fetched for the first."""
-
-    def matches(self, op: SliceOp) -> bool:
-        return op in self.state.fetch_plan.in_halo
-
-    def convert(self, op: SliceOp, partition: Partition) -> Results:
-        build, (fetch, starts) = partition.build, partition.fetch_plan.in_halo[op]
-        if fetch not in partition.halos:
-            partition.halos[fetch] = fetched(partition, fetch, op.result)
-        return [build.slice(partition.halos[fetch], Box(starts, partition.box(op.result).shape))]
+    if op not in partition.fetch_plan.in_halo:
+        return None
+    build, (fetch, starts) = partition.build, partition.fetch_plan.in_halo[op]
+    if fetch not in partition.halos:
+        partition.halos[fetch] = fetched(partition, fetch, op.result)
+    return [build.slice(partition.halos[fetch], Box(starts, partition.box(op.result).shape))]
 
 
-class ExchangeReshaped(PartitionPattern):
+def exchange_reshaped(op: Fetching, partition: Partition) -> Results | None:
     """A reshape is an exchange, unless each rank's new shard holds the elements of its old one."""
-
-    def matches(self, op: Fetching) -> bool:
-        return self.state.fetch_plan.direct[op][0].exchange.reshapes
-
-    def convert(self, op: Fetching, partition: Partition) -> Results:
-        (value, exchange), *_ = partition.fetch_plan.direct[op]
-        if is_local(exchange):
-            return partition.on_shards(op)
-        return [exchanged(partition.build, [partition.shards[value]], exchange, held_as(value))]
-
-
-class FetchPatches(PartitionPattern):
-    """An op that moves boxes of elements fills its shard from patches, near or on other ranks."""
-
-    def convert(self, op: Fetching, partition: Partition) -> Results:
-        if (fetch := partition.fetch_plan.fetches.get(op)) is None:
-            return []  # Its users fetch straight from its operands.
-        direct, placement = partition.fetch_plan.direct[op], fetch.target.placement
-        is_alike = all(patch.exchange.source.placement == placement for patch in direct)
-        factors = op.factor_maps()[0]
-        cuts_shards = any(factors.result[dim] in factors.windows for dim in placement.split_dims)
-        if fetch.patches == direct and is_alike and not cuts_shards:
-            return partition.on_shards(op)
-        moved = op.movements(partition.mesh) if len(direct) < len(op.operands) else None
-        kept = (partition.shards[x] for n, x in enumerate(op.operands) if moved and n not in moved)
-        return [fetched(partition, fetch, op.results[0], into=next(kept, None))]
-
-
-class ShrinkKernel(PartitionPattern):
-    """A `dist.call` on split tensors calls a copy of the kernel with shorter loops."""
-
-    def matches(self, op: CallOp) -> bool:
-        return any(placement_of(value).split_axes for value in (*op.operands, *op.results))
-
-    def convert(self, op: CallOp, partition: Partition) -> Results:
-        name = partition.names.fresh(f"{op.callee.string_value()}.shard")
-        kernel = localized_kernel(op, name, partition.mesh)
-        Rewriter.insert_op(kernel, InsertPoint.before(partition.function))
-        return partition.on_shards(op, callee=SymbolRefAttr(name), sizes=None)
-
-
-class ConvertCallLocal(PartitionPattern):
-    """Its callee is written for shards. A function is inlined, and a kernel is called as it is."""
-
-    def convert(self, op: CallLocalOp, partition: Partition) -> Results:
-        if not is_per_shard(callee := find_callee(op)):
-            return partition.emit_as(CallOp, op, op.properties).results
-        shards = (partition.shards[operand] for operand in op.operands)
-        values = dict[SSAValue, SSAValue](zip(callee.body.block.args, shards))
-        *ops, terminator = callee.body.ops
-        partition.build.builder.insert([inner.clone(values) for inner in ops])
-        return [values[value] for value in terminator.operands]
-
-
-class ApplyPartitionRule(PartitionPattern):
-    """The op says what one rank does, as a scan does that adds the totals of earlier shards."""
-
-    def convert(self, op: Partitionable, partition: Partition) -> Results:
-        return op.partition(partition)
-
-
-class RunOnShards(PartitionPattern):
-    """An op with factors, or one that hands values on, does to shards what it did to tensors."""
-
-    def convert(self, op: FactoredOp | RequireOp | _Passing, partition: Partition) -> Results:
+    (value, exchange), *_ = partition.fetch_plan.direct[op]
+    if not exchange.reshapes:
+        return None
+    if is_local(exchange):
         return partition.on_shards(op)
+    return [exchanged(partition.build, [partition.shards[value]], exchange, held_as(value))]
 
 
-class ConvertRegions(PartitionPattern):
+def fetch_patches(op: Fetching, partition: Partition) -> Results:
+    """An op that moves boxes of elements fills its shard from patches, near or on other ranks."""
+    if (fetch := partition.fetch_plan.fetches.get(op)) is None:
+        return []  # Its users fetch straight from its operands.
+    direct, placement = partition.fetch_plan.direct[op], fetch.target.placement
+    is_alike = all(patch.exchange.source.placement == placement for patch in direct)
+    factors = op.factor_maps()[0]
+    cuts_shards = any(factors.result[dim] in factors.windows for dim in placement.split_dims)
+    if fetch.patches == direct and is_alike and not cuts_shards:
+        return partition.on_shards(op)
+    moved = op.movements(partition.mesh) if len(direct) < len(op.operands) else None
+    kept = (partition.shards[x] for n, x in enumerate(op.operands) if moved and n not in moved)
+    return [fetched(partition, fetch, op.results[0], into=next(kept, None))]
+
+
+def shrink_kernel(op: CallOp, partition: Partition) -> Results | None:
+    """A `dist.call` on split tensors calls a copy of the kernel with shorter loops."""
+    if not any(placement_of(value).split_axes for value in (*op.operands, *op.results)):
+        return None
+    name = partition.names.fresh(f"{op.callee.string_value()}.shard")
+    kernel = localized_kernel(op, name, partition.mesh)
+    Rewriter.insert_op(kernel, InsertPoint.before(partition.function))
+    return partition.on_shards(op, callee=SymbolRefAttr(name), sizes=None)
+
+
+def convert_call_local(op: CallLocalOp, partition: Partition) -> Results:
+    """Its callee is written for shards. A function is inlined, and a kernel is called as it is."""
+    if not is_per_shard(callee := find_callee(op)):
+        return partition.emit_as(CallOp, op, op.properties).results
+    shards = (partition.shards[operand] for operand in op.operands)
+    values = dict[SSAValue, SSAValue](zip(callee.body.block.args, shards))
+    *ops, terminator = callee.body.ops
+    partition.build.builder.insert([inner.clone(values) for inner in ops])
+    return [values[value] for value in terminator.operands]
+
+
+def apply_partition_rule(op: Partitionable, partition: Partition) -> Results:
+    """The op says what one rank does, as a scan does that adds the totals of earlier shards."""
+    return op.partition(partition)
+
+
+def run_on_shards(op: FactoredOp | RequireOp | _Passing, partition: Partition) -> Results:
+    """An op with factors, or one that hands values on, does to shards what it did to tensors."""
+    return partition.on_shards(op)
+
+
+def convert_regions(op: RegionOp, partition: Partition) -> Results:
     """A loop or a branch carries shards. The ops inside it have their turns afterwards."""
-
-    def convert(self, op: RegionOp, partition: Partition) -> Results:
-        local = partition.emit_as(type(op), op, op.properties)
-        for region in op.regions:
-            local.add_region(op.detach_region(region))
-            if region.blocks:
-                partition.convert_arguments(region)
-        return local.results
+    local = partition.emit_as(type(op), op, op.properties)
+    for region in op.regions:
+        local.add_region(op.detach_region(region))
+        if region.blocks:
+            partition.convert_arguments(region)
+    return local.results
 
 
 class SliceReplica(RewritePattern):
@@ -206,15 +185,15 @@ class SliceReplica(RewritePattern):
 
 
 PATTERNS = (
-    ConvertRedistribute,
-    SliceFromHalo,
-    ExchangeReshaped,
-    FetchPatches,
-    ShrinkKernel,
-    ConvertCallLocal,
-    ApplyPartitionRule,
-    RunOnShards,
-    ConvertRegions,
+    convert_redistribute,
+    slice_from_halo,
+    exchange_reshaped,
+    fetch_patches,
+    shrink_kernel,
+    convert_call_local,
+    apply_partition_rule,
+    run_on_shards,
+    convert_regions,
 )
 
 

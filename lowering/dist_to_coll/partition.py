@@ -5,7 +5,6 @@ running rank's shard. So the global ops are erased only when all have been conve
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from xdsl.dialects import func
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -20,7 +19,7 @@ from ...dialects.support.mesh import Box, Mesh, group_size, local_box, position_
 from ...dialects.support.shaped import DistTensorType, dtype_of, held_as, placement_of, tensor_type
 from ...dialects.trace.builder import TraceBuilder
 from ..dist.patches import Fetch, FetchPlan
-from ..rewriting import Conversion, ConversionPattern, SymbolNames, builder_before
+from ..rewriting import Conversion, SymbolNames, builder_before
 from .reshard import gathered
 
 
@@ -40,12 +39,13 @@ class Partition(Conversion):
         self.build = TraceBuilder(function.body.block)
         """Emits before the op that is being converted."""
 
-    def convert(self, op: Operation, pattern: ConversionPattern[Any]) -> None:
-        """The pattern gets this state, and gives the shards of the op's results."""
+    def begin(self, op: Operation) -> None:
         if isinstance(op, Fetching):  # As an exchange, it would lose the checks of its extents.
             builder_before(op, KernelBuilder).require(op.requirements())
         self.build = builder_before(op, TraceBuilder)
-        self._record(op.results, pattern.convert(op, self))
+
+    def record(self, op: Operation, shards: Sequence[SSAValue]) -> None:
+        self._map(op.results, shards)
 
     def box(self, value: SSAValue) -> Box:
         """The running rank's part of a global value."""
@@ -63,9 +63,9 @@ class Partition(Conversion):
         new = Block(arg_types=list(map(self.local_type, old.args)))
         new.add_ops([old.detach_op(op) for op in old.ops])
         region.add_block(new)
-        self._record(old.args, new.args)
+        self._map(old.args, new.args)
 
-    def _record(self, values: Sequence[SSAValue], shards: Sequence[SSAValue]) -> None:
+    def _map(self, values: Sequence[SSAValue], shards: Sequence[SSAValue]) -> None:
         for value, shard in zip(values, shards):
             self.shards[value], shard.name_hint = shard, shard.name_hint or value.name_hint
             if not isinstance(value.type, DistTensorType):  # The ops on scalars stay as they are.
@@ -102,6 +102,3 @@ class Partition(Conversion):
             Rewriter.erase_op(op)
         self.function.attributes[dist.SIGNATURE] = self.function.function_type
         self.function.update_function_type()
-
-
-PartitionPattern = ConversionPattern[Partition]

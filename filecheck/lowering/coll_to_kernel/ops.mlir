@@ -1,6 +1,6 @@
 // RUN: mw-opt "%s" -p convert-coll-to-kernel | filecheck "%s"
 
-// ConvertByRule, with the rule of each op. One that only indexes shows in its reader's index, or in
+// convert_by_rule, with the rule of each op. One that only indexes shows in its reader's index, or in
 // that of the copy that gives a result a buffer of its own.
 
 // trace.constant

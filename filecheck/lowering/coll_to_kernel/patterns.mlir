@@ -1,6 +1,6 @@
 // RUN: mw-opt "%s" --split-input-file -p convert-coll-to-kernel | filecheck "%s"
 
-// ReshapeInPlace: the update that follows goes to the argument, through a view of all of it.
+// reshape_in_place: the update that follows goes to the argument, through a view of all of it.
 // CHECK-LABEL: @reshaped(
 // CHECK-NEXT: %[[FLAT:.*]] = kernel.view %x : !kernel.buffer<24xf32>
 // CHECK-NEXT: kernel.map batch [2] ins(%v[i0]) outs(%[[FLAT]][i0 + 5])
@@ -15,7 +15,7 @@ func.func @reshaped(%x: tensor<4x6xf32>, %v: tensor<2xf32>) -> tensor<4x6xf32> a
 
 // -----
 
-// ConvertByRule, for the masked update that the pass itself makes.
+// convert_by_rule, for the masked update that the pass itself makes.
 // CHECK-LABEL: @masked(
 // CHECK: kernel.map batch [8] ins(%{{.*}}[i0], %{{.*}}[i0], %x[i0]) outs(%x[i0])
 // CHECK: arith.select
@@ -28,7 +28,7 @@ func.func @masked(%x: tensor<8xf32>, %m: tensor<8xi1>, %v: tensor<f32>) -> tenso
 
 // -----
 
-// ConvertCollective: its operand is made contiguous.
+// convert_collective: its operand is made contiguous.
 // CHECK-LABEL: @collective(
 // CHECK-NEXT: %[[DENSE:.*]] = kernel.alloc
 // CHECK: %[[SUM:.*]] = coll.all_reduce sum %[[DENSE]] over @mesh [0] : !kernel.buffer<4xf32>
@@ -42,7 +42,7 @@ func.func @collective(%x: tensor<8xf32>) -> tensor<4xf32> {
 
 // -----
 
-// ConvertVectorize
+// convert_vectorize
 // CHECK-NOT: @square
 // CHECK-LABEL: @vectorized(
 // CHECK: kernel.map batch [8] ins(%x[i0])
@@ -58,7 +58,7 @@ func.func @vectorized(%x: tensor<8xf32>) -> tensor<8xf32> {
 
 // -----
 
-// ConvertCall
+// convert_call
 // CHECK-LABEL: @callee(%x: !kernel.buffer<8xf32>) -> !kernel.buffer<8xf32>
 // CHECK-LABEL: @caller(
 // CHECK-NEXT: %[[OUT:.*]] = kernel.alloc
@@ -75,7 +75,7 @@ func.func @caller(%x: tensor<8xf32>) -> tensor<8xf32> {
 
 // -----
 
-// ConvertKernelCall, of a kernel.func
+// convert_kernel_call, of a kernel.func
 // CHECK-NOT: kernel.func
 // CHECK-LABEL: @inlined(
 // CHECK-NEXT: %[[OUT:.*]] = kernel.alloc
@@ -93,7 +93,7 @@ func.func @inlined(%x: tensor<8xf32>) -> tensor<8xf32> {
 
 // -----
 
-// ConvertKernelCall, of a core function
+// convert_kernel_call, of a core function
 // CHECK-LABEL: @applied(
 // CHECK: kernel.apply @external as "(d0_0)->(d1_0)" sizes [8] ins(%x[:]) outs(%{{.*}}[:])
 func.func private @external(memref<?xf32>, memref<?xf32>, index) -> i64
@@ -104,7 +104,7 @@ func.func @applied(%x: tensor<8xf32>) -> tensor<8xf32> {
 
 // -----
 
-// ConvertReturn: no two results share a buffer, and an argument is read before it is overwritten.
+// convert_return: no two results share a buffer, and an argument is read before it is overwritten.
 // CHECK-LABEL: @returned(
 // CHECK: ins(%x[i0]) outs(%[[OLD:[0-9]+]][i0])
 // CHECK: ins(%y[i0]) outs(%[[TWIN:[0-9]+]][i0])

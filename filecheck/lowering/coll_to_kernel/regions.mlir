@@ -1,6 +1,6 @@
 // RUN: mw-opt "%s" -p convert-coll-to-kernel | filecheck "%s"
 
-// ConvertItem
+// convert_item
 // CHECK-LABEL: @item(
 // CHECK-NEXT: %scalar = kernel.read %x : f32
 // CHECK-NEXT: arith.negf %scalar
@@ -10,7 +10,7 @@ func.func @item(%x: tensor<f32>) {
   func.return
 }
 
-// ConvertFromScalar
+// convert_from_scalar
 // CHECK-LABEL: @from_scalar(
 // CHECK: %y = kernel.alloc : !kernel.buffer<i64>
 // CHECK-NEXT: kernel.write %seven, %y
@@ -21,7 +21,7 @@ func.func @from_scalar() -> tensor<i64> {
   func.return %y : tensor<i64>
 }
 
-// EnterLoop: the first value is dead, so the loop takes its buffer. Scalars are still carried.
+// enter_loop: the first value is dead, so the loop takes its buffer. Scalars are still carried.
 // CHECK-LABEL: @row_per_trip(
 // CHECK: math.exp
 // CHECK-NOT: kernel.map
@@ -43,7 +43,7 @@ func.func @row_per_trip(%x: tensor<4x6xf32>, %row: tensor<6xf32>) -> tensor<4x6x
   func.return %y : tensor<4x6xf32>
 }
 
-// EnterLoop: what the body captures, it never overwrites, not even at its last use there.
+// enter_loop: what the body captures, it never overwrites, not even at its last use there.
 // CHECK-LABEL: @captured(
 // CHECK: math.exp
 // CHECK: scf.for
@@ -62,7 +62,7 @@ func.func @captured(%x: tensor<8xf32>, %v: tensor<2xf32>) -> tensor<8xf32> {
   func.return %y : tensor<8xf32>
 }
 
-// ConvertLoopYield: of two tensors that trade places, one is set aside.
+// convert_loop_yield: of two tensors that trade places, one is set aside.
 // CHECK-LABEL: @swapped(
 // CHECK: scf.for
 // CHECK-NEXT: %[[ASIDE:.*]] = kernel.alloc
@@ -80,7 +80,7 @@ func.func @swapped(%x: tensor<8xf32>, %y: tensor<8xf32>) -> (tensor<8xf32>, tens
   func.return %0, %1 : tensor<8xf32>, tensor<8xf32>
 }
 
-// ConvertCondition: a carried tensor stays where it is, and a new one gets a buffer from outside.
+// convert_condition: a carried tensor stays where it is, and a new one gets a buffer from outside.
 // CHECK-LABEL: @condition(
 // CHECK: %total = kernel.alloc : !kernel.buffer<f32>
 // CHECK-NEXT: scf.while () : () -> ()
@@ -108,7 +108,7 @@ func.func @condition(%x: tensor<8xf32>) -> (tensor<8xf32>, tensor<f32>) {
   func.return %y, %total : tensor<8xf32>, tensor<f32>
 }
 
-// EnterIf: a tensor that dies at the branch is updated in place there, or left as it is.
+// enter_if: a tensor that dies at the branch is updated in place there, or left as it is.
 // CHECK-LABEL: @donated(
 // CHECK: scf.if %flag {
 // CHECK-NEXT: kernel.map batch [2] ins(%v[i0]) outs(%a[i0 + 3])
@@ -126,7 +126,7 @@ func.func @donated(%x: tensor<8xf32>, %v: tensor<2xf32>, %c: tensor<i1>) -> tens
   func.return %y : tensor<8xf32>
 }
 
-// ConvertIfYield: a tensor that is needed later is not overwritten, so the result is a new buffer.
+// convert_if_yield: a tensor that is needed later is not overwritten, so the result is a new buffer.
 // CHECK-LABEL: @still_needed(
 // CHECK: %y = kernel.alloc
 // CHECK-NEXT: scf.if %flag {
