@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from graphlib import CycleError, TopologicalSorter
 
 from xdsl.builder import Builder
 from xdsl.context import Context
@@ -25,7 +24,7 @@ from ...dialects.support.building import refuse
 from ...dialects.support.extents import product
 from ...dialects.support.shaped import shape_of
 from ...dialects.support.syntax import ExtentsAttr
-from ..rewriting import called_symbols
+from ..rewriting import called_symbols, callees_first
 from .code import TaskBuilder
 from .loops import Number, Values
 
@@ -191,12 +190,11 @@ def _matrices_within(code: TaskBuilder, op: GemmOp, lengths: Sequence[Number]) -
 
 
 def _refuse_recursion(functions: dict[str, func.FuncOp]) -> None:
-    calls = {name: called_symbols(function) for name, function in functions.items()}
-    try:
-        TopologicalSorter(calls).prepare()
-    except CycleError as error:
-        name = error.args[1][0]
-        raise refuse(functions[name], f"@{name} calls itself, which cannot be compiled") from None
+    def calls_of(function: func.FuncOp) -> dict[func.FuncOp, Operation]:
+        calls = (op for op in function.walk() if "callee" in op.properties)
+        return {functions[x]: op for op in calls for x in called_symbols(op) if x in functions}
+
+    callees_first(functions.values(), calls_of)
 
 
 @dataclass(frozen=True)

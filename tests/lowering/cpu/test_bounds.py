@@ -113,7 +113,7 @@ def test_chunks_must_fit_their_buffers_at_every_size():
         ),
         (
             "func.call @task(%x, %y, %at, %b, %e) : (M, M, index, index, index) -> ()",
-            "calls itself",
+            "is recursive",
         ),
         ("%m = arith.constant true\n %z = arith.select %m, %x, %y : M", "must be an argument"),
         ("%n = arith.subi %at, %one : index\n %s = memref.alloca(%n) : M", "negative size"),

@@ -160,5 +160,5 @@ def test_functions_on_buffers_cannot_call_each_other_in_a_circle():
         f"func.func @{name}() {{ kernel.enter @{callee}() ins 0 \n func.return }}"
         for name, callee in (("main", "a"), ("a", "b"), ("b", "a"))
     )
-    with pytest.raises(CompileError, match="calls itself"):
+    with pytest.raises(CompileError, match="is recursive"):
         compile_module(parse(text))
