@@ -9,10 +9,11 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ...dialects.support.control_flow import nested_ops
+from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.gradients import MarkerOp, PullbackOp
 from ..dist.meshes import locally_called
-from ..rewriting import SymbolNames, tensor_functions
-from ..trace.placed_types import builder_before, keep_placement, reconcile_types
+from ..rewriting import SymbolNames, builder_before, tensor_functions, with_nested
+from ..trace.placed_types import keep_placement, reconcile_types
 from .sweep import Sweep
 
 
@@ -30,7 +31,7 @@ def _since_variables(pullback: PullbackOp) -> list[Operation]:
 
 
 def _replace(op: Operation, values: list[SSAValue]) -> None:
-    build = builder_before(op)
+    build = builder_before(op, TraceBuilder)
     Rewriter.replace_op(op, (), [keep_placement(build, *pair) for pair in zip(values, op.results)])
 
 
@@ -40,7 +41,8 @@ def expand_pullbacks(module: ModuleOp) -> None:
     functions = sorted(tensor_functions(module), key=lambda f: f.sym_name.data not in per_shard)
     for function in functions:
         for op in [op for op in nested_ops(function.body.block) if isinstance(op, PullbackOp)]:
-            sweep, pairs = Sweep(builder_before(op), names), zip(op.values, op.cotangents)
+            sweep = Sweep(builder_before(op, TraceBuilder), names)
+            pairs = zip(op.values, op.cotangents)
             _replace(op, sweep.gradients(_since_variables(op), pairs, op.variables))
 
 
@@ -64,7 +66,6 @@ class DifferentiatePass(ModulePass):
     name = "trace-differentiate"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        bodies = (function.body.block for function in tensor_functions(op))
-        if any(isinstance(x, PullbackOp | MarkerOp) for body in bodies for x in nested_ops(body)):
+        if any(isinstance(x, PullbackOp | MarkerOp) for x in with_nested(*tensor_functions(op))):
             expand_pullbacks(op)
             erase_markers(op)

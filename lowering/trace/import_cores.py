@@ -16,13 +16,12 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects.kernel.ops import scalar_type
 from ...dialects.simd.builder import CONVERSIONS, ScalarBuilder
 from ...dialects.support.building import find_function
-from ...dialects.support.control_flow import nested_ops
 from ...dialects.support.cores import SOURCE, source_may_fail
 from ...dialects.support.errors import CompileError
 from ...dialects.support.shaped import dtype_of
 from ...dialects.trace.vectorize import VectorizeOp
 from ..llvm.modules import isolated_core, verified
-from ..rewriting import SymbolNames
+from ..rewriting import SymbolNames, with_nested
 
 MOST_INSTRUCTIONS = 500
 """A kernel's body runs every branch of a core, so a long one is faster left as a call."""
@@ -215,8 +214,7 @@ class ImportCoresPass(ModulePass):
     name = "trace-import-cores"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        tops = (block for symbol in op.ops for region in symbol.regions for block in region.blocks)
-        users = [x for block in tops for x in nested_ops(block) if isinstance(x, VectorizeOp)]
+        users = [x for x in with_nested(*op.ops) if isinstance(x, VectorizeOp)]
         names, scalar = SymbolNames(op.ops), dict[Any, SymbolRefAttr]()
         for user in users:
             core = find_function(user, user.callee)

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
 
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import (
     PatternRewriter,
@@ -19,33 +18,22 @@ from xdsl.pattern_rewriter import (
 from ...dialects.dist.calls import CallLocalOp
 from ...dialects.dist.ops import global_signature
 from ...dialects.support.building import find_function, refuse
-from ...dialects.support.control_flow import RegionOp, nested_ops
+from ...dialects.support.control_flow import RegionOp
 from ...dialects.support.in_place import IN_PLACE
 from ...dialects.support.limits import MOST_INLINED_OPS
 from ...dialects.verify import is_per_rank
-from ..rewriting import called_symbols, entry_functions, uses_buffers
+from ..rewriting import called_symbols, callees_first, entry_functions, uses_buffers, with_nested
 
 NO_INLINE = "no_inline"
 
 
-def _calls(function: func.FuncOp) -> list[func.CallOp]:
-    blocks = function.body.blocks
-    return [op for block in blocks for op in nested_ops(block) if isinstance(op, func.CallOp)]
-
-
-def _callees_first(functions: list[func.FuncOp]) -> list[func.FuncOp]:
-    """These and all that they call."""
-    graph: dict[func.FuncOp, list[func.FuncOp]] = {}
-    for function in (pending := list(functions)):
-        if function not in graph:
-            graph[function] = [find_function(call, call.callee) for call in _calls(function)]
-            pending += graph[function]
-    try:
-        return list(TopologicalSorter(graph).static_order())
-    except CycleError as error:
-        callee, caller = error.args[1][:2]
-        call = _calls(caller)[graph[caller].index(callee)]
-        raise refuse(call, f"this call of {call.callee} is recursive; write a loop") from None
+def _calls(function: func.FuncOp) -> dict[func.FuncOp, Operation]:
+    """Its callees, each with the first call of it."""
+    callees: dict[func.FuncOp, Operation] = {}
+    for op in with_nested(function):
+        if isinstance(op, func.CallOp):
+            callees.setdefault(find_function(op, op.callee), op)
+    return callees
 
 
 @dataclass
@@ -89,7 +77,7 @@ class InlinePass(ModulePass):
         entries = dict.fromkeys(entry_functions(op))
         if not any(map(_calls, entries)):
             return
-        functions, calls = _callees_first(list(entries)), Counter(called_symbols(op))
+        functions, calls = callees_first(entries, _calls), Counter(called_symbols(op))
         per_shard = {x.callee.string_value() for x in op.walk() if isinstance(x, CallLocalOp)}
         kept, pattern = set[func.FuncOp](), InlineCall(set())
         for function in filter(entries.__contains__, functions):

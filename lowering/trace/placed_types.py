@@ -6,11 +6,9 @@ type, but loops, branches and calls need exactly the types that they declare.
 
 from collections.abc import Iterator
 
-from xdsl.builder import Builder
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.rewriter import InsertPoint
+from xdsl.ir import Attribute, SSAValue
 
 from ...dialects.dist.ops import AnnotateOp
 from ...dialects.support.building import find_function
@@ -18,11 +16,7 @@ from ...dialects.support.control_flow import Operand, RegionOp, data_flow_edges,
 from ...dialects.support.shaped import DistTensorType
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.ops import CastOp
-from ..rewriting import called_symbols, tensor_functions
-
-
-def builder_before(op: Operation) -> TraceBuilder:
-    return TraceBuilder(Builder(InsertPoint.before(op)), op.location)
+from ..rewriting import builder_before, called_symbols, tensor_functions
 
 
 def keep_placement(build: TraceBuilder, new: SSAValue, old: SSAValue) -> SSAValue:
@@ -52,6 +46,6 @@ def reconcile_types(module: ModuleOp) -> None:
         for operand, type_ in _declared_types(function, function.sym_name.data in called):
             if operand.value.type != type_:
                 kind = AnnotateOp if isinstance(type_, DistTensorType) else CastOp
-                converted = builder_before(operand.op).value(kind, (operand.value,), type_)
-                operand.op.operands[operand.number] = converted
+                build = builder_before(operand.op, TraceBuilder)
+                operand.op.operands[operand.number] = build.value(kind, (operand.value,), type_)
         function.update_function_type()

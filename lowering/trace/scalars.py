@@ -19,7 +19,7 @@ from ...dialects.support.shaped import shape_of
 from ...dialects.support.syntax import format_list
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
-from ..rewriting import apply_conversion, entry_functions, replace_with, unexpected
+from ..rewriting import apply_conversion, builder_before, entry_functions, replace_with, unexpected
 
 INDEX = builtin.IndexType()
 
@@ -120,7 +120,7 @@ def _box_signature(function: func.FuncOp, callees: Container[func.FuncOp]) -> No
         if isinstance(op, func.CallOp) and find_function(op, op.callee) not in callees:
             raise unexpected(op, LegalizeScalarsPass.name, "trace-inline")
         if isinstance(op, func.CallOp | func.ReturnOp):
-            build = _Boxing(Builder(InsertPoint.before(op)), op.location)
+            build = builder_before(op, _Boxing)
             op.operands = list(map(build.box, op.operands))
             for result in list(op.results):
                 _unbox_uses(result, InsertPoint.after(op), op)
