@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from xdsl.builder import Builder
 from xdsl.context import Context
 from xdsl.dialects import builtin, func, memref, scf, vector
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, MemRefType, ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects.chunk import ops as chunk
@@ -24,7 +23,7 @@ from ...dialects.support.building import refuse
 from ...dialects.support.extents import product
 from ...dialects.support.shaped import shape_of
 from ...dialects.support.syntax import ExtentsAttr
-from ..rewriting import called_symbols, callees_first
+from ..rewriting import builder_before, called_symbols, callees_first
 from .code import TaskBuilder
 from .loops import Number, Values
 
@@ -34,10 +33,6 @@ MOST_SCRATCH = 2**48
 
 def _is_memref(value: SSAValue) -> bool:
     return isinstance(value.type, MemRefType)
-
-
-def _before(op: Operation) -> Builder:
-    return Builder(InsertPoint.before(op))
 
 
 def _all(code: TaskBuilder, conditions: Iterable[SSAValue]) -> SSAValue:
@@ -79,7 +74,7 @@ class _Checks:
 
     def add(self) -> None:
         for op in list(self.function.body.walk()):
-            code = TaskBuilder(_before(op), op.location)
+            code = builder_before(op, TaskBuilder)
             if isinstance(op, memref.AllocaOp):
                 self._scratch(code, op)
             elif any(map(_is_memref, op.results)):
@@ -220,7 +215,7 @@ class CheckBoundsPass(ModulePass):
         }
         for call in list(op.walk()):
             if isinstance(call, chunk.LaunchOp):
-                KernelBuilder(_before(call), call.location).require(call.requirements())
+                builder_before(call, KernelBuilder).require(call.requirements())
             elif isinstance(call, LaunchOp) and call.callee.string_value() in checked:
                 lengths = (product(shape_of(buffer)) for buffer in call.inputs)
                 call.sizes = ExtentsAttr((*lengths, *call.sizes.data))

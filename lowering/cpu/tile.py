@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xdsl.builder import Builder
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.builder import KernelBuilder
@@ -21,7 +20,7 @@ from ...dialects.support.shaped import buffer_type, dtype_of, shaped
 from ...dialects.support.sizes import ranges_at
 from ..kernel.order import Order
 from ..kernel.parts import cut, in_tiles, narrow, set_accesses
-from ..rewriting import entry_functions
+from ..rewriting import builder_after, entry_functions
 from .footprints import Member, Span, can_tile, footprints, parallel_loops
 from .machine import PRIVATE_CACHE_BYTES, CpuPass
 from .matmul import ITEMS_PER_THREAD, MOST_ROWS
@@ -139,7 +138,7 @@ def _tile(members: list[Member], sizes: list[int | None]) -> None:
     extents = root.loops[: len(sizes)]
     grid, starts, lengths = cut(extents, sizes)
     longest = [extent if size is None else size for extent, size in zip(extents, sizes)]
-    build = KernelBuilder(Builder(InsertPoint.after(root)), root.location)
+    build = builder_after(root, KernelBuilder)
     scratch: _Scratch = {}
     ops: list[Operation] = []
     for op, loops, box, _ in reversed(members):

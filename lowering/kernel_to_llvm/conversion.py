@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -28,7 +27,7 @@ from ...dialects.verify import function_mesh
 from ..llvm.builder import POINTER, STATUS, Declarations, stem_for
 from ..llvm.converter import Values
 from ..llvm.functions import callee_symbol, convert_function, declare_core
-from ..rewriting import entry_functions, unexpected
+from ..rewriting import callees_first, entry_functions, unexpected
 from .converter import PASS_NAME, BufferConverter, Summary, illegal
 from .launchers import add_launcher
 from .overwrites import first_overwrite, may_loop
@@ -115,15 +114,18 @@ def _convert_body(
 
 
 def _convert_entries(functions: Collection[func.FuncOp], declarations: Declarations) -> None:
+    """Callees come first, as a caller must know the size of their arenas."""
+    calls = [op for x in functions for op in nested_ops(x.body.block) if isinstance(op, EnterOp)]
+    called = {call.callee.string_value() for call in calls if call.mesh is None}
+    entered = {call.callee.string_value() for call in calls if call.mesh is not None}
     summaries: dict[str, Summary] = {}
-    for function, calls in _callees_first(functions).items():
-        name, is_callee = function.sym_name.data, any(call.mesh is None for call in calls)
+    for function in callees_first(functions, _calls_of):
+        is_callee = (name := function.sym_name.data) in called
         start = _start_callee if is_callee else _start_entry_point
         build, pointers = start(function, declarations)
         summaries[name] = summary = _convert_body(function, (build, pointers), summaries)
         if is_callee:  # It gets an entry point as well, if anything else may run it.
-            is_private = function.sym_visibility == StringAttr("private")
-            if is_private and all(call.mesh is None for call in calls):
+            if function.sym_visibility == StringAttr("private") and name not in entered:
                 continue
             build, pointers = _start_entry_point(function, declarations)
             call = build.call(call_symbol(name), build.context, *pointers, result=STATUS)
@@ -131,21 +133,9 @@ def _convert_entries(functions: Collection[func.FuncOp], declarations: Declarati
         build.function.attributes |= _description(function, summary, declarations.module)
 
 
-def _callees_first(functions: Collection[func.FuncOp]) -> dict[func.FuncOp, list[EnterOp]]:
-    """Each function with the calls of it. A caller must know the size of its callees' arenas."""
-    calls = {function: list[EnterOp]() for function in functions}
-    order = TopologicalSorter(dict.fromkeys(functions, ()))
-    for caller in functions:
-        for op in nested_ops(caller.body.block):
-            if isinstance(op, EnterOp):
-                order.add(caller, callee := find_function(op, op.callee))
-                calls[callee].append(op)
-    try:
-        return {function: calls[function] for function in order.static_order()}
-    except CycleError as error:
-        callee, caller, *_ = error.args[1]
-        call = next(op for op in calls[callee] if caller.is_ancestor(op))
-        raise refuse(call, f"{call.callee} is recursive, which is not supported") from None
+def _calls_of(function: func.FuncOp) -> dict[func.FuncOp, Operation]:
+    calls = (op for op in nested_ops(function.body.block) if isinstance(op, EnterOp))
+    return {find_function(call, call.callee): call for call in calls}
 
 
 def _convert_tasks(functions: list[func.FuncOp], declarations: Declarations) -> None:
