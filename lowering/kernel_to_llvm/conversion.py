@@ -29,8 +29,8 @@ from ..llvm.converter import Values
 from ..llvm.functions import callee_symbol, convert_function, declare_core
 from ..rewriting import callees_first, entry_functions, unexpected
 from .converter import PASS_NAME, BufferConverter, Summary, illegal
-from .launchers import add_launcher
 from .overwrites import first_overwrite, may_loop
+from .patterns import add_launcher
 from .regions import EntryConverter, call_symbol
 
 Started = tuple[EntryConverter, Values]
@@ -99,9 +99,9 @@ def _start_callee(function: func.FuncOp, declarations: Declarations) -> Started:
 
 
 def _convert_body(
-    function: func.FuncOp, started: Started, summaries: dict[str, Summary]
+    function: func.FuncOp, build: EntryConverter, addresses: Values, summaries: dict[str, Summary]
 ) -> Summary:
-    (build, (arena, *pointers)), block = started, function.body.block
+    (arena, *pointers), block = addresses, function.body.block
     _, mesh = function_mesh(function) or (None, SINGLE)
     build.begin(mesh, arena, summaries)
     buffers = [*function.args, *_result_allocations(function, build)]
@@ -123,7 +123,7 @@ def _convert_entries(functions: Collection[func.FuncOp], declarations: Declarati
         is_callee = (name := function.sym_name.data) in called
         start = _start_callee if is_callee else _start_entry_point
         build, pointers = start(function, declarations)
-        summaries[name] = summary = _convert_body(function, (build, pointers), summaries)
+        summaries[name] = summary = _convert_body(function, build, pointers, summaries)
         if is_callee:  # It gets an entry point as well, if anything else may run it.
             if function.sym_visibility == StringAttr("private") and name not in entered:
                 continue
