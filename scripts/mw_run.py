@@ -25,7 +25,7 @@ from .checks import agreed, difference, entries_of, is_checked, warn_of_blanks
 from .inputs import GivenInputs
 from .isolation import isolated
 from .options import add_inputs, add_plugins, add_version
-from .plugins import load_plugins
+from .plugins import blaming_plugins, load_plugins
 from .reference import interpreted
 from .source import Source, placed_at, run_command
 
@@ -49,6 +49,7 @@ def _select(module: ModuleOp, wanted: str | None) -> tuple[str, Operation]:
     """Find the function to run, and drop the other entry functions."""
     entries = entries_of(module)
     name = wanted or (next(iter(entries)) if len(entries) == 1 else "main")
+    entries |= {op.sym_name.data: op for op in entry_functions(module) if op.sym_name.data == name}
     if name not in entries:
         others = f"; choose one of {', '.join(entries)} with --function" if entries else ""
         raise refuse(module, f"there is no function @{name} on tensors or buffers{others}")
@@ -82,7 +83,7 @@ def _launchers_comm() -> Any:
 def _results(
     options: argparse.Namespace, module: ModuleOp, name: str, names: Sequence[str], comm: Any
 ) -> list[Array]:
-    given_inputs, function = GivenInputs(options.input, names), entries_of(module)[name]
+    given_inputs, function = GivenInputs(options.input, names), _select(module, name)[1]
     original, place = module.clone() if options.check else None, location_of(function)
     world = None if comm is None else Mesh(comm.size, comm=comm)._world
     with collector_paused():
@@ -121,7 +122,9 @@ def _run(options: argparse.Namespace, source: Source) -> int:
     load_plugins(context := new_context(), options.load)
     comm, module = _launchers_comm(), source.parse(context)
     name, function = _select(module, options.function)
-    run = partial(_results, options, module, name, source.argument_names(function), comm)
+    run = partial(
+        blaming_plugins()(_results), options, module, name, source.argument_names(function), comm
+    )
     is_here = comm is not None or is_checked(module)  # MPI's launcher reports a crash itself.
     with placed_at(function):
         results = run() if is_here else isolated(run, f"@{name}", location_of(function))

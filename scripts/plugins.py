@@ -4,7 +4,8 @@ import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from importlib.machinery import SourceFileLoader
 from importlib.metadata import EntryPoint, entry_points
@@ -27,10 +28,13 @@ DIALECT_GROUP = "meshwright.dialects"
 
 Factories = dict[str, Callable[[], type[ModulePass]]]
 
+_OUR_PACKAGES = ("meshwright.", "xdsl.", "abc")
+"""`abc` is where a class seems to come from that `type` has made."""
+
 _HERE = os.path.dirname(os.path.dirname(__file__))
 _FRAMEWORKS = (
     os.path.join(os.path.dirname(xdsl.__file__), ""),
-    *(os.path.join(_HERE, part, "") for part in ("dialects", "lowering", "frontend", "scripts")),
+    *(os.path.join(_HERE, part, "") for part in ("dialects", "lowering", "targets", "frontend", "scripts")),
 )
 """The folders whose frames say nothing of where a plugin went wrong."""
 
@@ -108,14 +112,34 @@ def _described(error: Exception) -> str:
     return f"{type(error).__name__}{where}" + f": {reason}" * bool(reason)
 
 
-def failure_of(name: str, error: Exception) -> CompileError:
-    """An exception of a pass that is not ours, at the op that was being worked on."""
+def _op_at_work(error: Exception) -> Operation | None:
     op = None
     for frame, _ in traceback.walk_tb(error.__traceback__):
         held = frame.f_locals.get("self" if frame.f_code.co_name == "emit_error" else "op")
         op = held if isinstance(held, Operation) else op
+    return op
+
+
+def failure_of(name: str, error: Exception, op: Operation | None = None) -> CompileError:
+    """An exception of code that is not ours, at the op that was being worked on."""
+    op = op or _op_at_work(error)
     if isinstance(error, DiagnosticException):
         return CompileError(str(error).strip().partition("\n")[0], op)
     if os.environ.get("MESHWRIGHT_TRACEBACK"):
         traceback.print_exception(error)
     return CompileError(f"{name} raised {_described(error)}", op)
+
+
+@contextmanager
+def blaming_plugins() -> Iterator[None]:
+    """An exception within a rule of a plugin's op is reported as the plugin's, at that op."""
+    try:
+        yield
+    except CompileError:
+        raise
+    except Exception as error:
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            op = frame.f_locals.get("self")
+            if isinstance(op, Operation) and not type(op).__module__.startswith(_OUR_PACKAGES):
+                raise failure_of(f"a rule of {op.name}", error, op) from None
+        raise

@@ -20,6 +20,7 @@ from ..dialects.support.parser import LocatingParser
 from ..dialects.support.text_files import locator, read_stream, read_text
 from ..dialects.verify import verify_module
 from ..runtime.collector import collector_paused
+from .plugins import blaming_plugins
 
 
 class Source:
@@ -90,7 +91,8 @@ class Source:
 def placed_at(op: Operation) -> Iterator[None]:
     """Gives an error that has no place that of the op."""
     try:
-        yield
+        with blaming_plugins():
+            yield
     except CompileError as error:
         raise CompileError(error.message, error.location or location_of(op)) from None
     except RecursionError:

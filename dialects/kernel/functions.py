@@ -65,8 +65,13 @@ class KernelFuncOp(ValidatedOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
+        def argument() -> Parser.Argument:
+            parsed = parser.parse_argument()
+            parser.parse_optional_location()
+            return parsed
+
         name = parser.parse_symbol_name()
-        ins, outs = (parse_group(parser, word, parser.parse_argument) for word in ("ins", "outs"))
+        ins, outs = (parse_group(parser, word, argument) for word in ("ins", "outs"))
         sizes = WordsAttr.parse_parameter(parser) if parser.parse_optional_keyword("sizes") else ()
         stated = {"sym_name": name, "input_count": NumberAttr(len(ins)), "sizes": WordsAttr(sizes)}
         return cls.create(properties=stated, regions=[parser.parse_region([*ins, *outs])])

@@ -15,6 +15,7 @@ from xdsl.ir import (
     Block,
     BlockArgument,
     Operation,
+    Region,
     SSAValue,
     TypeAttribute,
 )
@@ -144,6 +145,19 @@ class LocatingParser(Parser):
             shown = f"'{found}'" if found else "the end of the text"
             self.raise_error(f"expected an op or '}}', but found {shown}{advice}")
         return super()._parse_block()
+
+    def parse_comma_separated_list(
+        self, delimiter: Parser.Delimiter, parse: Callable[[], Any], context_msg: str = ""
+    ) -> list[Any]:
+        """As in MLIR, one result type after an arrow needs no parentheses."""
+        if delimiter is self.Delimiter.PAREN and self._current_token.text != "(":
+            if self.text[max(self.pos - 200, 0) : self.pos].rstrip().endswith("->"):
+                return [parse()]
+        return super().parse_comma_separated_list(delimiter, parse, context_msg)
+
+    def parse_region(self, arguments: Sequence[Parser.Argument] | None = None) -> Region:
+        self.parse_optional_location()  # xDSL prints that of an `scf.while` here, and at its end.
+        return super().parse_region(arguments)
 
     def parse_shape_dimension(self, allow_dynamic: bool = True) -> int:
         size = super().parse_shape_dimension(allow_dynamic)

@@ -14,9 +14,11 @@ from .terms import Term
 
 
 def no_gradient(op: Operation) -> Exception:
-    advice = "give the function around it one with mw.custom_vjp, or use mw.stop_gradient"
+    advice = (
+        "give the function around it one with mw.custom_vjp, or use mw.stop_gradient (trace.detach)"
+    )
     if op.regions:
-        advice = "put the pullback inside its region, or detach the values that enter it"
+        advice = "put the pullback and its trace.variable inside the region, or detach what enters"
     callee = op.properties.get("callee")
     return refuse(op, f"{op.name}{f' {callee}' if callee else ''} has no gradient; {advice}")
 

@@ -27,7 +27,7 @@ def _check_pair(tensor: SSAValue, scalar: SSAValue) -> None:
     if element_type(dtype) not in SCALAR_TYPES:
         raise ValueError(f"a scalar is one of {format_list(SCALAR_TYPES)}; use trace.cast")
     if scalar.type != element_type(dtype):
-        raise ValueError(f"the scalar has type {element_type(dtype)}, not {scalar.type}")
+        raise ValueError(f"expected a scalar of type {element_type(dtype)}, found {scalar.type}")
 
 
 @irdl_op_definition

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...dialects.support.building import refuse
 from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp, find_callee, is_per_shard
 from ...dialects.interfaces import Cotangent, Differentiable, Live, Mask, SparseCotangent
@@ -146,6 +147,9 @@ class Sweep:
                 operand, cotangent = shortcut
             elif (cotangent := op.masked_vjp(build, g, number, mask)) is None:
                 continue
+            if isinstance(cotangent, SSAValue) and shape_of(cotangent) != shape_of(operand):
+                found = f"has shape {shape_of(cotangent)}, not {shape_of(operand)}"
+                raise refuse(op, f"the vjp of {op.name} for operand {number} {found}")
             if operand in self._after_products:
                 self._add(operand, cotangent, op.operand_mask(build, g, number, mask))
             else:

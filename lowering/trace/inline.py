@@ -17,10 +17,11 @@ from xdsl.pattern_rewriter import (
 
 from ...dialects.dist.calls import CallLocalOp
 from ...dialects.dist.ops import global_signature
-from ...dialects.support.building import find_function, refuse
+from ...dialects.support.building import OpBuilder, find_function, refuse
 from ...dialects.support.control_flow import RegionOp
 from ...dialects.support.in_place import IN_PLACE
 from ...dialects.support.limits import MOST_INLINED_OPS
+from ...dialects.trace.gradients import PullbackOp, VariableOp
 from ...dialects.verify import is_per_rank
 from ..rewriting import called_symbols, callees_first, entry_functions, uses_buffers, with_nested
 
@@ -34,6 +35,11 @@ def _calls(function: func.FuncOp) -> dict[func.FuncOp, Operation]:
         if isinstance(op, func.CallOp):
             callees.setdefault(find_function(op, op.callee), op)
     return callees
+
+
+def _is_variable(value: SSAValue) -> bool:
+    users = (use.operation for use in value.uses)
+    return any(isinstance(user, PullbackOp) and value in user.variables for user in users)
 
 
 @dataclass
@@ -56,6 +62,10 @@ class InlineCall(RewritePattern):
             self.forced_ops += len(ops)
         if self.forced_ops > MOST_INLINED_OPS:
             raise refuse(op, f"nested calls expand past the limit of {MOST_INLINED_OPS:,} ops")
+        build = OpBuilder(rewriter, op.location)
+        for argument in filter(_is_variable, callee.args):
+            # As an argument it was independent of all else, which the operand need not be.
+            values[argument] = build.value(VariableOp, [values[argument]], argument.type)
         copies = [inner.clone(values) for inner in ops]
         rewriter.replace(op, copies, [values[value] for value in returned.operands])
 

@@ -3,6 +3,7 @@
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.builder import Builder
 from xdsl.context import Context
 from xdsl.dialects import arith, builtin, func, tensor
@@ -15,7 +16,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects.support.building import find_function, refuse
 from ...dialects.support.control_flow import SCALAR_TYPES, is_scalar, nested_ops
 from ...dialects.support.dtypes import OVERWRITE
-from ...dialects.support.shaped import shape_of
+from ...dialects.support.shaped import is_shaped, shape_of, shaped
 from ...dialects.support.syntax import format_list
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
@@ -102,6 +103,26 @@ class SplatToBroadcast(RewritePattern):
         replace_with(rewriter, op, build.broadcast(build.box(op.input), shape_of(op.result)))
 
 
+class DenseToConstant(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: arith.ConstantOp, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op.value, builtin.DenseIntOrFPElementsAttr) and is_shaped(op.result.type):
+            (shape, dtype), build = shaped(op.result), TraceBuilder(rewriter, op.location)
+            elements = np.frombuffer(op.value.data.data, dtype if dtype.kind != "b" else "u1")
+            constant = build.constant(elements.astype(dtype)[0 if op.value.is_splat() else ...])
+            spread = build.broadcast if op.value.is_splat() else build.reshape
+            replace_with(rewriter, op, spread(constant, shape))
+
+
+def _is_legal(op: Operation) -> bool:
+    is_upstream = op.dialect_name() in ("tensor", "arith", "math")
+    return not (is_upstream and any(map(is_shaped, (*op.operand_types, *op.result_types))))
+
+
+def _refusal(op: Operation) -> Exception:
+    return refuse(op, f"{op.name} does not compile on tensors; use the ops of the trace dialect")
+
+
 def _unbox_uses(value: SSAValue, point: InsertPoint, place: Operation) -> None:
     """Makes a scalar a tensor where it is defined, and a scalar again for its users."""
     if is_scalar(type_ := value.type):
@@ -133,7 +154,8 @@ class LegalizeScalarsPass(ModulePass):
 
     `tensor.extract` and `tensor.insert` become lookups, so that their indices are checked, and a
     split tensor is not gathered. A function then takes and gives a tensor without dimensions in
-    the place of each scalar; that of an `index` holds an `i64`.
+    the place of each scalar; that of an `index` holds an `i64`. A dense `arith.constant` becomes a
+    `trace.constant`, and any other op of `arith`, `math` or `tensor` on tensors is refused.
     """
 
     name = "trace-legalize-scalars"
@@ -144,14 +166,10 @@ class LegalizeScalarsPass(ModulePass):
             InsertToScatter(),
             FromElementsToConcatenate(),
             SplatToBroadcast(),
+            DenseToConstant(),
         ]
         functions = dict.fromkeys(entry_functions(op))
         for function in functions:
             _box_signature(function, functions)
-            if any(inner.dialect_name() == "tensor" for inner in nested_ops(function.body.block)):
-                apply_conversion(
-                    function,
-                    patterns,
-                    lambda inner: inner.dialect_name() != "tensor",
-                    lambda inner: unexpected(inner, self.name),
-                )
+            if not all(map(_is_legal, nested_ops(function.body.block))):
+                apply_conversion(function, patterns, _is_legal, _refusal)

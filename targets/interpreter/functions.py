@@ -7,6 +7,7 @@ from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation
+from xdsl.passes import PassPipeline
 
 from ...dialects.dist import ops as dist
 from ...dialects.kernel.functions import KernelFuncOp
@@ -22,7 +23,7 @@ from ...dialects.trace.gradients import GRADIENT_OPS
 from ...dialects.verify import function_mesh, is_per_rank
 from ...lowering.grad.differentiate import DifferentiatePass
 from ...lowering.trace.inline import InlinePass
-from ...lowering.trace.scalars import boxed_type
+from ...lowering.trace.scalars import LegalizeScalarsPass, boxed_type
 from ..shards import Array, Gather, among, assemble, held_by, split
 from .kernels import Sizes
 from .ranks import Ranks, Values, callee_of, has_meaning
@@ -91,8 +92,8 @@ def interpret(
 ) -> list[Array]:
     """Run a function on whole arrays, and give its results as whole arrays."""
     if any(isinstance(op, GRADIENT_OPS) for op in module.walk()):
-        InlinePass().apply(Context(), module := module.clone())
-        DifferentiatePass().apply(Context(), module)
+        passes = (InlinePass(), LegalizeScalarsPass(), DifferentiatePass())
+        PassPipeline(passes).apply(Context(), module := module.clone())
     function = find_symbol(module, name)
     if not isinstance(function, func.FuncOp) or not _is_known(function):
         raise refuse(function or module, f"@{name} is not a function that the interpreter runs")

@@ -155,3 +155,18 @@ def test_an_interface_needs_its_method():
 
     with pytest.raises(TypeError, match=r"bufferize.*vjp"):
         ForgetfulOp.create()
+
+
+@pytest.mark.parametrize(
+    ("method", "body", "message"),
+    [
+        ("bufferize", "self.axes", "a rule of cyclic.roll raised AttributeError at "),
+        ("vjp", "build.extent(0)", "the vjp of cyclic.roll for operand 0 has shape ()"),
+    ],
+)
+def test_a_slip_in_a_rule_is_reported_at_its_op(method, body, message, tmp_path, capsys):
+    slip = f"RollOp.{method} = lambda self, build, *_: {body}\n"
+    (plugin := tmp_path / "roll.py").write_text(ROLL + slip)
+    (path := tmp_path / "a.mlir").write_text(ROLLED_GRADIENT)
+    assert mw_run.main([str(path), "--load", str(plugin)]) == 1
+    assert f"a.mlir:2:3: error: {message}" in capsys.readouterr().err

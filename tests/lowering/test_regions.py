@@ -112,3 +112,54 @@ def test_calls_that_must_be_inlined_have_a_limit(monkeypatch):
     module = parse("\n".join(doubling_calls(40, "i64", "%y = arith.addi %x, %x : i64")))
     with pytest.raises(mw.CompileError, match="past the limit of 100 ops"):
         InlinePass().apply(Context(), module)
+
+
+GRADIENT_IN_A_CALL = """
+func.func private @slope(%a: tensor<f32>, %b: tensor<f32>) -> tensor<f32> ATTRIBUTES {
+  %one = trace.constant 1.0 : tensor<f32>
+  %product = trace.multiply %a, %b : tensor<f32>
+  %slope = trace.pullback(%product) with(%one) to(%a) : tensor<f32>
+  func.return %slope : tensor<f32>
+}
+func.func @main(%scalar: f32) -> tensor<f32> {
+  %x = tensor.from_elements %scalar : tensor<f32>
+  %0 = func.call @slope(%x, %x) : (tensor<f32>, tensor<f32>) -> tensor<f32>
+  func.return %0 : tensor<f32>
+}
+"""
+
+
+@pytest.mark.parametrize("attributes", ["", "attributes {no_inline}"])
+@pytest.mark.parametrize("engine", [interpret, run])
+def test_a_callees_arguments_stay_independent_variables(engine, attributes):
+    module = parse(GRADIENT_IN_A_CALL.replace("ATTRIBUTES", attributes))
+    assert_same(engine(module, [np.array(3, np.float32)]), [np.float32(3)])
+
+
+@pytest.mark.parametrize(
+    ("elements", "type_", "expected"),
+    [
+        ("-0.5", "2x2xf32", np.full((2, 2), -0.5, np.float32)),
+        ("[true, false, true]", "3xi1", np.array([True, False, True])),
+        ("[200, 1]", "2xui8", np.uint8([200, 1])),
+        ("[[1.5], [2.0]]", "2x1xf16", np.float16([[1.5], [2]])),
+        ("(1.0, 2.0)", "2xcomplex<f64>", np.full(2, 1 + 2j)),
+    ],
+)
+def test_a_dense_constant(elements, type_, expected):
+    body = f"%0 = arith.constant dense<{elements}> : tensor<{type_}> return %0 : tensor<{type_}>"
+    assert_same(run(parse(f"func.func @main() -> tensor<{type_}> {{ {body} }}"), []), [expected])
+
+
+def test_mlirs_short_result_types_and_printed_locations_are_read(tmp_path):
+    path, printed = tmp_path / "a.mlir", str(tmp_path / "b.mlir")
+    kernel = "kernel.func @nothing ins(%x: !kernel.buffer<f32>) outs(%y: !kernel.buffer<f32>) {}"
+    text = SMOOTHING.read_text().replace("-> (tensor<10xf32>) {", "-> tensor<10xf32> {")
+    path.write_text(text + kernel)
+    assert mw_opt.main([str(path), "--print-debuginfo", "-o", printed]) == 0
+    assert mw_run.main([printed, "--check"]) == 0
+
+
+def test_a_function_that_another_calls_can_be_run_by_name(capsys):
+    assert mw_run.main([str(SMOOTHING), "--function", "smooth", "--check"]) == 0
+    assert "float32 (10,)" in capsys.readouterr().out

@@ -35,6 +35,14 @@ func.func @SplatToBroadcast(%a: f64) -> tensor<5xf64> {
   func.return %0 : tensor<5xf64>
 }
 
+// CHECK-LABEL: func.func @DenseToConstant
+// CHECK-NEXT: trace.constant [1, 2, 3, 4] : tensor<4xi32>
+// CHECK-NEXT: trace.reshape {{.*}} : tensor<2x2xi32>
+func.func @DenseToConstant() -> tensor<2x2xi32> {
+  %0 = arith.constant dense<[[1, 2], [3, 4]]> : tensor<2x2xi32>
+  func.return %0 : tensor<2x2xi32>
+}
+
 // CHECK-LABEL: func.func @signature(%x: tensor<4xf32>, %n: tensor<i64>) -> tensor<i64>
 // CHECK-NEXT: %[[N:.*]] = trace.item %n : i64
 // CHECK-NEXT: arith.index_cast %[[N]] : i64 to index
@@ -66,7 +74,7 @@ func.func @too_few_indices(%x: tensor<3xf32>) {
 // -----
 
 func.func @another_tensor_op() -> tensor<3xf32> {
-  // expected-error@below {{cannot handle tensor.empty}}
+  // expected-error@below {{tensor.empty does not compile on tensors}}
   %0 = tensor.empty() : tensor<3xf32>
   func.return %0 : tensor<3xf32>
 }
