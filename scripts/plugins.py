@@ -34,7 +34,10 @@ _OUR_PACKAGES = ("meshwright.", "xdsl.", "abc")
 _HERE = os.path.dirname(os.path.dirname(__file__))
 _FRAMEWORKS = (
     os.path.join(os.path.dirname(xdsl.__file__), ""),
-    *(os.path.join(_HERE, part, "") for part in ("dialects", "lowering", "targets", "frontend", "scripts")),
+    *(
+        os.path.join(_HERE, part, "")
+        for part in ("dialects", "lowering", "targets", "frontend", "scripts")
+    ),
 )
 """The folders whose frames say nothing of where a plugin went wrong."""
 

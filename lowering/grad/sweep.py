@@ -9,10 +9,10 @@ from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects.support.building import refuse
 from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp, find_callee, is_per_shard
 from ...dialects.interfaces import Cotangent, Differentiable, Live, Mask, SparseCotangent
+from ...dialects.support.building import refuse
 from ...dialects.support.mesh import Placement
 from ...dialects.support.shaped import dist_type, dtype_of, held_as, shape_of, shaped
 from ...dialects.trace import ops as trace

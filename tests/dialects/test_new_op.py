@@ -157,15 +157,23 @@ def test_an_interface_needs_its_method():
         ForgetfulOp.create()
 
 
+ROLLED_GRADIENT = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = cyclic.roll %x by 1 axis 0 : tensor<4xf32>
+  %g = trace.pullback(%y) with(%x) to(%x) : tensor<4xf32>
+  %z = trace.add %y, %g : tensor<4xf32>
+  func.return %z : tensor<4xf32>
+}"""
+
+
 @pytest.mark.parametrize(
-    ("method", "body", "message"),
+    ("body", "message"),
     [
-        ("bufferize", "self.axes", "a rule of cyclic.roll raised AttributeError at "),
-        ("vjp", "build.extent(0)", "the vjp of cyclic.roll for operand 0 has shape ()"),
+        ("self.axes", "a rule of cyclic.roll raised AttributeError at "),
+        ("build.extent(0)", "the vjp of cyclic.roll for operand 0 has shape ()"),
     ],
 )
-def test_a_slip_in_a_rule_is_reported_at_its_op(method, body, message, tmp_path, capsys):
-    slip = f"RollOp.{method} = lambda self, build, *_: {body}\n"
+def test_a_slip_in_a_rule_is_reported_at_its_op(body, message, tmp_path, capsys):
+    slip = f"RollOp.vjp = lambda self, build, *_: {body}\n"
     (plugin := tmp_path / "roll.py").write_text(ROLL + slip)
     (path := tmp_path / "a.mlir").write_text(ROLLED_GRADIENT)
     assert mw_run.main([str(path), "--load", str(plugin)]) == 1
