@@ -1,22 +1,39 @@
-"""Takes one call of NumPy: records it if it can be, and otherwise has NumPy run it."""
+"""Takes one call of NumPy: records it if it can be, and otherwise has NumPy run it.
 
+`dispatch` does that. The functions after it find its arguments, for each kind of call.
+"""
+
+import operator
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
 from ...dialects.support.errors import describe, located_cause
 from ...runtime.locks import RECORDING_LOCK
+from ...runtime.sharded import METADATA
 from ..execution.steps import Unsupported
-from ..locations import locate, user_site
+from ..locations import CallSite, locate, user_site
+from ..recording.fast_path import take_fast_path
 from ..recording.recorder import Recorder
-from . import templates
+from ..recording.traced import is_traced
+from ..trees import map_leaves
+
+# Importing a module registers its lowerings.
+from . import composites, creation, einsum, elements, indexing, shapes, templates  # noqa: F401
 from .active import state
-from .catalog import Lowering
+from .catalog import FUNCTIONS, METHODS, Lowering
 from .fallback import rehearse, run_in_numpy
+from .purity import PURE_METHODS, is_pure_numpy
+from .templates import ORDINARY_TYPES
+from .ufunc_methods import lowering_of
+from .ufuncs import fast_path_for
+from .values import Value, as_scalar, copied
 
 _REWORDED = (ValueError, IndexError, np.exceptions.AxisError)
+"""The errors that are raised again with the call's name and line."""
 _UNKNOWN_SITE = (compile("", "<unknown>", "exec"), 0)
 
 
@@ -70,3 +87,89 @@ def dispatch(
             refusal = error.with_traceback(None)
     assert refusal is not None
     raise type(refusal)(describe(f"{name}: {refusal}", locate(site))) from None
+
+
+def hollow(x: Any) -> Any:
+    """For a traced array, a plain one of its type that takes no memory."""
+    if not is_traced(x):
+        return x
+    zero = np.zeros((), x.dtype)
+    return x._as_numpy_gives(zero) if x._is_scalar else np.broadcast_to(zero, x.shape)
+
+
+@lru_cache(maxsize=1024)
+def _name_and_purity(function: Any) -> tuple[str, bool]:
+    module = getattr(function, "__module__", None) or "numpy"
+    name = f"{module}.{function.__name__}".replace("numpy", "np", 1)
+    return name, is_pure_numpy(function)
+
+
+def call_function(recorder: Recorder | None, function: Any, args: Any, kwargs: Any) -> Any:
+    if function in METADATA:
+        return function(*map_leaves(hollow, args), **map_leaves(hollow, kwargs))
+    name, is_pure = _name_and_purity(function)
+    return dispatch(recorder, name, FUNCTIONS.get(function), function, args, kwargs, is_pure)
+
+
+@cache
+def _method_named(name: str) -> tuple[str, Lowering | None, Callable[..., Any]]:
+    def in_numpy(array: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(array, name)(*args, **kwargs)
+
+    return f"ndarray.{name}", METHODS.get(name), in_numpy
+
+
+def call_method(recorder: Recorder | None, name: str, args: Any, kwargs: Any) -> Any:
+    return dispatch(recorder, *_method_named(name), args, kwargs, name in PURE_METHODS)
+
+
+def call_ufunc(
+    recorder: Recorder | None, ufunc: np.ufunc, method: str, in_numpy: Any, args: Any, kwargs: Any
+) -> Any:
+    name, lowering = lowering_of(ufunc, method)
+    is_pure = method != "at"  # It writes even to an array that is read-only.
+    return dispatch(recorder, name, lowering, in_numpy, args, kwargs, is_pure)
+
+
+def quickly(array: Value, ufunc: np.ufunc, operands: tuple[Any, ...], site: CallSite) -> Any:
+    """Record a ufunc of one or two operands by its fast path, or give None. One is `array`."""
+    first, last = operands[0], operands[-1]
+    kind = first._type if type(first) in ORDINARY_TYPES else type(first)
+    if len(operands) == 2:
+        last_kind = last._type if type(last) in ORDINARY_TYPES else type(last)
+        path = fast_path_for(ufunc, kind, last_kind)
+    else:
+        path = fast_path_for(ufunc, kind) if len(operands) == 1 else None
+    if path is None or (recorder := state.recorder or array._recorder_now()) is None:
+        return None
+    if recorder.touches_elements and not path.type.shape:
+        if (scalars := elements.known_scalars(recorder, operands)) is not None:
+            return ufunc(*scalars)
+    return take_fast_path(recorder, path, first, last, recorder.site or site)
+
+
+def giving_arrays(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Call a ufunc or its method with `out=...`, which NumPy does not pass on to its operands."""
+
+    def as_array(result: Any) -> Any:
+        return result[...] if issubclass(result.__class__, np.generic) else result
+
+    return map_leaves(as_array, function(*args, **kwargs))
+
+
+def assign_item(recorder: Recorder | None, array: Any, index: Any, value: Any) -> None:
+    args = (array, index, value)
+    dispatch(recorder, "item assignment", indexing.setitem, operator.setitem, args, {})
+
+
+def _converted_to(kind: type, x: Any) -> Any:
+    if is_traced(x) and x._is_weak and not issubclass(kind, np.complexfloating):
+        raise Unsupported
+    converted = shapes.array(x, kind, copy=None)  # An array of that dtype is given back.
+    return converted if converted.ndim else as_scalar(copied(converted))
+
+
+def to_scalar_type(recorder: Recorder, kind: type, *args: Any, **kwargs: Any) -> Any:
+    """As in `np.float32(x)`."""
+    name = f"np.{kind.__name__}"
+    return dispatch(recorder, name, _converted_to, operator.call, (kind, *args), kwargs)

@@ -200,6 +200,7 @@ def _bounds(dtype: DType, number: type) -> tuple[Any, Any] | None:
     return -most, most
 
 
+@lru_cache(maxsize=1024)
 def fast_path_for(ufunc: np.ufunc, *operands: Type | type) -> FastPath | None:
     """For arrays of these types, or numbers of these classes."""
     kinds: list[Any] = []
