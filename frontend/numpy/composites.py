@@ -26,6 +26,7 @@ from .values import (
     copied,
     deliver,
     lift,
+    lift_mask,
     lift_unless_weak,
     spread,
     writable,
@@ -68,9 +69,8 @@ def _clip(a: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
 @lowers(np.clip)
 def clip(a: Any, *bounds: Any, **named: Any) -> Any:
     """Its bounds are both `a_min` and `a_max`, or any of `min` and `max`."""
-    bounds += tuple(
-        [named.pop(name) for name in ("a_min", "a_max")[len(bounds) :] if name in named]
-    )
+    missing = ("a_min", "a_max")[len(bounds) :]
+    bounds += tuple([named.pop(name) for name in missing if name in named])
     if len(bounds) == 1:
         raise Unsupported
     return _clip(a, *bounds, **named)
@@ -83,9 +83,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     if casting in ("no", "equiv") or not np.can_cast(given, target.dtype, casting):
         raise Unsupported
     if where is not True:
-        if (mask := lift(where)).dtype != BOOL:
-            raise Unsupported
-        value = select(spread(mask, target.shape), cast(value, target.dtype), target)
+        value = select(spread(lift_mask(where), target.shape), cast(value, target.dtype), target)
     assign(target, converted(value, target.dtype)[...])
 
 

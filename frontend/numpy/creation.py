@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from weakref import ref
 
@@ -54,10 +55,8 @@ def _large(shape: Any) -> Shape:
 
 def _filled(shape: Shape, fill: Any, dtype: Any, order: Shape) -> Value:
     dtype = checked_dtype(dtype)
-    value = (
-        cast(fill, dtype) if holds_traced(fill) else lift(np.full(np.shape(fill), fill, dtype)[()])
-    )
-    return stored_in(copied(spread(value, shape)), order)
+    fill = fill if holds_traced(fill) else np.full(np.shape(fill), fill, dtype)[()]
+    return stored_in(copied(spread(cast(fill, dtype), shape)), order)
 
 
 def _untouched_zeros(shape: Shape, dtype: DType, order: str) -> Value:
@@ -125,31 +124,28 @@ def _above_diagonal(rows: int, columns: int) -> Value:
     return iota(columns) - reshaped(iota(rows), (rows, 1))
 
 
-@creates(np.eye)
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Value:
-    shape = _large((N, N if M is None else M))
-    return copied(cast(_above_diagonal(*shape) == operator.index(k), checked_dtype(dtype)))
+def _band(compare: Any, N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Value:
+    """Ones where an element's diagonal compares so with the `k`-th, and zeros elsewhere."""
+    mask = compare(_above_diagonal(*_large((N, N if M is None else M))), operator.index(k))
+    return copied(cast(mask, checked_dtype(dtype)))
 
 
-creates(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))
+creates(np.eye)(partial(_band, operator.eq))
+creates(np.identity)(lambda n, dtype=None: _band(operator.eq, n, dtype=dtype))
+creates(np.tri)(partial(_band, operator.le))
 
 
-@creates(np.tri)
-def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Value:
-    shape = _large((N, N if M is None else M))
-    return copied(cast(_above_diagonal(*shape) <= operator.index(k), checked_dtype(dtype)))
-
-
-def _triangle(m: Any, keeps: Callable[[Value], Value]) -> Value:
+def _triangle(compare: Any, m: Any, k: int = 0) -> Value:
     x = lift(m)
     if not x.ndim:
         raise Unsupported
-    mask = keeps(_above_diagonal(*(x.shape * 2)[-2:]))
+    rows, columns = x.shape[-2:] if x.ndim > 1 else (x.size, x.size)
+    mask = compare(_above_diagonal(rows, columns), operator.index(k))
     return stored_like(select(mask, x, cast(0, x.dtype)), [mask, x])
 
 
-lowers(np.tril)(lambda m, k=0: _triangle(m, lambda offsets: offsets <= operator.index(k)))
-lowers(np.triu)(lambda m, k=0: _triangle(m, lambda offsets: offsets >= operator.index(k)))
+lowers(np.tril)(partial(_triangle, operator.le))
+lowers(np.triu)(partial(_triangle, operator.ge))
 
 
 @lowers(np.diag)
@@ -191,13 +187,10 @@ def arange(*bounds: Any, dtype: Any = None) -> Value:
 def linspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None
 ) -> Value:
-    traced = [end for end in (start, stop) if is_traced(end)]
-    if not all(
-        end.ndim == 0 and end.dtype == FLOAT64 if is_traced(end) else _is_real(end)
-        for end in (start, stop)
-    ):
-        raise Unsupported
-    (count,) = (operator.index(num),) if traced else _large(num)
+    for end in (start, stop):
+        if not (end.ndim == 0 and end.dtype == FLOAT64 if is_traced(end) else _is_real(end)):
+            raise Unsupported
+    (count,) = (operator.index(num),) if holds_traced((start, stop)) else _large(num)
     if count < 2 or np.dtype(dtype).kind != "f":
         raise Unsupported
     start, stop = (cast(end, FLOAT64) for end in (start, stop))

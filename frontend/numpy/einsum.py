@@ -38,10 +38,8 @@ def _spelled_out(subscripts: str, ranks: list[int]) -> tuple[tuple[str, ...], st
         raise Unsupported
     terms = [term.replace("...", batch[len(batch) - count :]) for term, count in zip(terms, hidden)]
     result, letters = result.replace("...", batch), set("".join(terms))
-    is_sound = len(set(result)) == len(result) and set(result) <= letters <= set(
-        string.ascii_letters
-    )
-    if not is_sound or list(map(len, terms)) != ranks:
+    is_known = set(result) <= letters <= set(string.ascii_letters)
+    if not is_known or len(set(result)) != len(result) or list(map(len, terms)) != ranks:
         raise Unsupported
     return tuple(terms), result
 
@@ -147,9 +145,7 @@ def einsum(subscripts: Any, *arrays: Any, out: Any = None, optimize: Any = False
             raise Unsupported
         return deliver(permute(operands[0], list(map(terms[0].index, result))), out)
     path, is_modest = _good_path(terms, result, shapes, wanted)
-    recorder = current()
-    may_fall_back = not (recorder.forbids_breaks or recorder.mesh or recorder.must_record)
-    if not is_modest and wanted is None and may_fall_back:
+    if not is_modest and wanted is None and current().may_use_numpy:
         raise Unsupported  # NumPy's single loop needs no intermediate arrays.
     dtype = common_dtype(operands)
     product = _contracted(terms, result, [cast(x, dtype) for x in operands], path)

@@ -26,17 +26,12 @@ def memory_for(recorder: Recorder, array: Traced, to_write: bool) -> Any:
             return None
         if recorder.varies([root]) or (recorder.tapes and to_write):
             return None
-        if (
-            root._is_static
-            and not to_write
-            and (memory := recorder.static_elements(array)) is not None
-        ):
-            return memory
+        if root._is_static and not to_write:
+            if (memory := recorder.static_elements(array)) is not None:
+                return memory
         if segment.element_accesses >= ELEMENT_RUN:
             segment.element_accesses = 0
-            may_break = recorder.mesh is None and recorder.forbids_breaks is None
-            may_break = may_break and not (recorder.tapes or recorder.programs.is_altered)
-            if may_break and only_elements_lately(segment):
+            if recorder.may_use_numpy and only_elements_lately(segment):
                 recorder.journal.refuse("it loops over single elements")
                 recorder.touches_elements = True
                 recorder.flush("a loop over single elements")
@@ -44,10 +39,8 @@ def memory_for(recorder: Recorder, array: Traced, to_write: bool) -> Any:
             return None
         if to_write:
             is_alone = not root._is_visible or (root._is_checked and not root._is_shared)
-            if recorder.segment.fallible:
-                return None
             is_read = root._segment is not None or (not is_alone and recorder.segment.inputs)
-            if is_read or array._is_read_only or array._is_scalar:
+            if is_read or recorder.segment.fallible or array._is_read_only or array._is_scalar:
                 return None
         elif not root._is_in_memory():
             return None

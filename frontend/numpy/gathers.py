@@ -29,6 +29,7 @@ from .values import (
     record,
     reshaped,
     spread,
+    with_axis,
     without_extra_axes,
     writable,
 )
@@ -58,6 +59,14 @@ def with_every_dimension(items: list[Any], ndim: int, whole: Any) -> list[Any]:
         )
     gap = ellipses[0] if ellipses else len(items)
     return [*items[:gap], *[whole] * (ndim - used), *items[gap + 1 :]]
+
+
+def _is_array(item: Any) -> bool:
+    return not is_range(item) and type(item) is not int
+
+
+def _places_of_arrays(items: list[Any]) -> list[int]:
+    return [at for at, item in enumerate(items) if _is_array(item)]
 
 
 def _as_array(item: Any) -> Any:
@@ -112,12 +121,10 @@ def _linear(indices: Sequence[Any], extents: Shape, axes: Sequence[int]) -> _Ind
     total: Any = None
     for index, extent, axis in zip(indices, extents, axes):
         checked = _checked(index, axis, extent)
-        position = checked.value
-        position = (
-            _take(iota(extent), checked, 0)
-            if checked.may_fail
-            else np.where(position < 0, position + extent, position)
-        )
+        if checked.may_fail:
+            position = _take(iota(extent), checked, 0)
+        else:
+            position = np.where(checked.value < 0, checked.value + extent, checked.value)
         total = position if total is None else total * extent + position
     return _Index(total, False)
 
@@ -129,7 +136,7 @@ class _Lookup:
         items: list[Any] = []
         masks: dict[int, int] = {}
         for item in items_of(index):
-            if not is_range(item) and type(item) is not int:
+            if _is_array(item):
                 item = _as_array(item)
                 if item.dtype == BOOL:
                     if is_traced(item) and current().tapes:  # NumPy would lose the gradient.
@@ -145,21 +152,13 @@ class _Lookup:
         is_parted = bool(advanced) and advanced[-1] - advanced[0] >= len(advanced)
         self.is_element = len(advanced) == len(items)
         items = with_every_dimension(items, x.ndim, slice(None))
-        arrays = [item for item in items if not is_range(item) and type(item) is not int]
+        arrays = list(filter(_is_array, items))
         if not 0 < len(arrays) <= MOST_INDICES:
             raise Unsupported
-        is_array = [any(item is array for array in arrays) for item in items]
-        view = x[(*(slice(None) if flag else item for item, flag in zip(items, is_array)), ...)]
-        dims = [
-            at
-            for at, flag in enumerate(f for f, i in zip(is_array, items) if type(i) is not int)
-            if flag
-        ]
-        axes = [
-            at
-            for at, flag in enumerate(f for f, i in zip(is_array, items) if i is not None)
-            if flag
-        ]
+        view = x[(*(slice(None) if _is_array(item) else item for item in items), ...)]
+        # Where the arrays index the view, which has lost the integers' dimensions, and `x` itself.
+        dims = _places_of_arrays([item for item in items if type(item) is not int])
+        axes = _places_of_arrays([item for item in items if item is not None])
         extents = tuple([view.shape[dim] for dim in dims])
         if any(masks.get(id(array), extent) != extent for array, extent in zip(arrays, extents)):
             raise IndexError("a boolean index does not match the indexed array")
@@ -202,11 +201,9 @@ def scatter(x: Value, index: Any, values: Any, reduction: str) -> None:
     values = converted(values, x.dtype)
     if reduction == "set" and lookup.shape:
         values = without_extra_axes(values, len(lookup.shape))
-    table, view = lookup.table, lookup.view
+    table, view, axis = lookup.table, lookup.view, lookup.axis
     operands = [table, lookup.index.value, spread(values, lookup.shape)]
-    result = record(
-        "scatter", operands, table.shape, x.dtype, reduction=reduction, axis=lookup.axis
-    )
+    result = record("scatter", operands, table.shape, x.dtype, reduction=reduction, axis=axis)
     if lookup.index.may_fail:
         current().may_fail(result)
     result = reshaped(result, [view.shape[dim] for dim in lookup.order])
@@ -215,10 +212,7 @@ def scatter(x: Value, index: Any, values: Any, reduction: str) -> None:
 
 @lowers(np.take, method="take")
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
-    table, indices = lift(a), _as_array(indices)
-    if axis is None or not table.ndim:
-        table, axis = reshaped(table, (table.size,)), axis or 0
-    axis = normalize_axis_index(axis, table.ndim)
+    (table, axis), indices = with_axis(a, axis), _as_array(indices)
     extent = table.shape[axis]
     if mode == "raise":
         index = _checked(indices, axis, extent)

@@ -20,6 +20,7 @@ from .active import current
 from .values import Value, as_scalar, assign, copied, is_same_view, lift, viewable, writable
 
 MOST_DIMENSIONS = 64
+"""NumPy's limit."""
 _BOUNDS = (type(None), int)
 
 
@@ -74,10 +75,7 @@ def _is_computed_integer(item: Any) -> bool:
 def _masked(x: Value, items: tuple[Any, ...]) -> tuple[Value, selections.Mask] | None:
     """For an index that is basic but for one traced mask: the basic part's view, and the mask."""
     masks = [item for item in items if is_traced(item) and item.dtype == BOOL and item.ndim]
-    if (
-        len(masks) != 1
-        or basic_key(tuple([item for item in items if item is not masks[0]])) is None
-    ):
+    if len(masks) != 1 or basic_key(tuple([i for i in items if i is not masks[0]])) is None:
         return None
     mask = lift(masks[0])
     whole = gathers.with_every_dimension(list(items), x.ndim - mask.ndim + 1, slice(None))

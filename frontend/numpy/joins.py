@@ -8,10 +8,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ...dialects.support import factors
-from ..execution.steps import Shape, Unsupported
-from ..recording.traced import is_traced, layout_of, may_repeat
+from ..execution.steps import Unsupported
+from ..recording.traced import is_traced, may_repeat
 from .catalog import lowers
-from .layouts import order_of, stored_in
+from .layouts import order_given_by, order_of, stored_in
 from .ufuncs import broadcast_shape
 from .values import (
     Value,
@@ -20,6 +20,7 @@ from .values import (
     common_dtype,
     copied,
     deliver,
+    flattened,
     holds_traced,
     integers,
     lift,
@@ -30,6 +31,7 @@ from .values import (
     spread,
     stand_in,
     viewable,
+    with_axis,
 )
 
 
@@ -43,26 +45,8 @@ def _lift_all(arrays: Any) -> list[Value]:
     return list(map(lift, arrays))
 
 
-def _joint_order(values: list[Value]) -> Shape:
-    """NumPy's choice of layout: a dimension moves outwards only if no operand disagrees."""
-    order = list(range(values[0].ndim))
-    layouts = (
-        list(map(layout_of, values)) if any(x._is_permuted or may_repeat(x) for x in values) else []
-    )
-    for at in range(1, len(order)) if layouts else ():
-        dim, to = order[at], at
-        for earlier in reversed(range(at)):
-            other = order[earlier]
-            votes = [
-                abs(x.strides[dim]) > abs(x.strides[other])
-                for x in layouts
-                if 1 not in (x.shape[dim], x.shape[other])
-            ]
-            if not all(votes):
-                break
-            to = earlier if votes else to
-        order.insert(to, order.pop(at))
-    return tuple(order)
+def _joined(axis: int, *arrays: Any) -> Any:
+    return np.concatenate(arrays, axis)
 
 
 @lowers(np.concatenate)
@@ -73,7 +57,7 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
     if axis is None:
         if any(lift_unless_weak(x) is x and not is_traced(x) for x in arrays):
             raise Unsupported
-        values, axis = [reshaped(value, (value.size,)) for value in values], 0
+        values, axis = list(map(flattened, values)), 0
     if not values[0].ndim:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     axis, shapes = normalize_axis_index(axis, values[0].ndim), [value.shape for value in values]
@@ -84,7 +68,9 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
         raise Unsupported
     operands = [cast(value, dtype) for value in values]
     result = record("concatenate", operands, shape, dtype, axis=axis)
-    return deliver(stored_in(result, _joint_order(values)), out)
+    if any(x._is_permuted or may_repeat(x) for x in values):
+        result = stored_in(result, order_given_by(_joined, values, axis))
+    return deliver(result, out)
 
 
 @lowers(np.stack)
@@ -92,9 +78,8 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> 
     values = _lift_all(arrays)
     if len({value.shape for value in values}) > 1:
         raise ValueError("all input arrays must have the same shape")
-    return concatenate(
-        [np.expand_dims(value, axis) for value in values], operator.index(axis), out, dtype=dtype
-    )
+    values = [np.expand_dims(value, axis) for value in values]
+    return concatenate(values, operator.index(axis), out, dtype=dtype)
 
 
 @lowers(np.hstack)
@@ -148,10 +133,7 @@ lowers(np.hsplit)(lambda ary, parts: split(ary, parts, min(np.ndim(ary) - 1, 1))
 
 @lowers(np.repeat, method="repeat")
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Value:
-    x = lift(a)
-    if axis is None or not x.ndim:
-        x, axis = reshaped(x, (x.size,)), axis or 0
-    axis = normalize_axis_index(axis, x.ndim)
+    x, axis = with_axis(a, axis)
     before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if holds_traced(repeats):
         raise Unsupported
@@ -181,7 +163,7 @@ def tile(A: Any, reps: Any) -> Value:
 def roll(a: Any, shift: Any, axis: Any = None) -> Value:
     x = lift(a)
     if axis is None:
-        return reshaped(roll(reshaped(x, (x.size,)), shift, 0), x.shape)
+        return reshaped(roll(flattened(x), shift, 0), x.shape)
     shifts, axes = integers(shift), normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     result = x
     for count, dim in np.broadcast(shifts, axes):
@@ -210,9 +192,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **named: Any) -> Val
             ]
         elif mode in ("edge", "wrap", "reflect", "symmetric"):
             sources = np.pad(np.arange(x.shape[axis]), (before, after), mode)
-            ends = [
-                _rows(x, axis, rows) for rows in (sources[:before], sources[len(sources) - after :])
-            ]
+            first, last = sources[:before], sources[len(sources) - after :]
+            ends = [_rows(x, axis, first), _rows(x, axis, last)]
         else:
             raise Unsupported
         x = concatenate([piece for piece in (ends[0], x, ends[1]) if piece.size], axis)
@@ -225,9 +206,8 @@ def _rows(x: Value, axis: int, rows: Any) -> Value:
     first, step = int(rows[0]) if len(rows) else 0, steps.pop()
     if steps:
         return np.take(x, rows, axis)
-    run = along(
-        along(x, axis, slice(first, None, step or 1)), axis, slice(len(rows) if step else 1)
-    )
+    onwards = along(x, axis, slice(first, None, step or 1))
+    run = along(onwards, axis, slice(len(rows) if step else 1))
     return spread(run, (*x.shape[:axis], len(rows), *x.shape[axis + 1 :]))
 
 

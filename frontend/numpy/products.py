@@ -39,9 +39,8 @@ def _without_stretched(subscripts: str, *shapes: Shape) -> tuple[str, list[Shape
         {c: n for c, n in extents.items() if n != 1 or other.get(c, 1) == 1 or c not in result}
         for extents, other in ((left, right), (right, left))
     ]
-    return f"{','.join(map(''.join, kept))}->{result}", [
-        tuple(extents.values()) for extents in kept
-    ]
+    terms = ",".join("".join(extents) for extents in kept)
+    return f"{terms}->{result}", [tuple(extents.values()) for extents in kept]
 
 
 def broadcast_product(subscripts: str, left: Value, right: Value, usual: bool = False) -> Value:
@@ -64,19 +63,15 @@ def matmul(left: Any, right: Any, /) -> Value:
 
 def _stored_by(gufunc: Any, product: Value, *operands: Value) -> Value:
     """Its batch dimensions lie as those of the operands do."""
-    if not any(x._is_permuted and x.ndim > 1 + 2 * (gufunc is np.matmul) for x in operands):
+    least_ndim = 4 if gufunc is np.matmul else 2  # With fewer, their order changes nothing.
+    if not any(x._is_permuted and x.ndim >= least_ndim for x in operands):
         return product
     return stored_in(product, order_given_by(gufunc, operands))
 
 
-def _conjugated(a: Any) -> Value:
-    x = lift(a)
-    return np.conjugate(x) if x.dtype.kind == "c" else x
-
-
 def vecdot(a: Any, b: Any, axis: int = -1) -> Value:
     a, b = (np.moveaxis(lift(x), axis, -1) for x in (a, b))
-    product = matmul(_conjugated(a)[..., None, :], b[..., None])[..., 0, 0]
+    product = matmul(a.conj()[..., None, :], b[..., None])[..., 0, 0]
     return as_scalar(_stored_by(np.vecdot, copied(product), a, b))
 
 
@@ -93,7 +88,7 @@ def matvec(a: Any, b: Any) -> Value:
 
 def vecmat(a: Any, b: Any) -> Value:
     a, b = lift(a), lift(b)
-    return _stored_by(np.vecmat, _times_vector(b.mT, _conjugated(a)), a, b)
+    return _stored_by(np.vecmat, _times_vector(b.mT, a.conj()), a, b)
 
 
 def _summed_over(a: Value, b: Value, pairs: Any) -> Value:
@@ -140,7 +135,7 @@ def inner(a: Any, b: Any, /) -> Value:
 
 @lowers(np.vdot)
 def vdot(a: Any, b: Any, /) -> Value:
-    return dot(*(reshaped(x, (x.size,)) for x in (_conjugated(a), lift(b))))
+    return dot(*(reshaped(x, (x.size,)) for x in (lift(a).conj(), lift(b))))
 
 
 @lowers(np.outer)

@@ -31,11 +31,14 @@ from .values import (
     cast,
     checked_dtype,
     deliver,
+    flattened,
     lift,
+    lift_mask,
     packed,
     record,
     reshaped,
     spread,
+    with_axis,
 )
 
 _ABSENT: Any = np._NoValue  # pyright: ignore[reportAttributeAccessIssue]
@@ -51,17 +54,22 @@ def count_of(x: Value, axis: Any) -> int:
     return math.prod(x.shape[dim] for dim in axes_of(x, axis))
 
 
+def _finished(result: Value, x: Value, axes: Shape, keepdims: Any, order: Shape) -> Value:
+    """The result of reducing `x`, stored as the dimensions that are left lie in `order`."""
+    if keepdims and keepdims is not _ABSENT:
+        result = reshaped(result, [1 if dim in axes else n for dim, n in enumerate(x.shape)])
+    else:
+        order = tuple([dim - sum(a < dim for a in axes) for dim in order if dim not in axes])
+    return as_scalar(stored_in(result, order))
+
+
 def _along(name: str, x: Value, axis: Any, keepdims: Any, **properties: Any) -> Value:
     axes = axes_of(x, axis)
     shape = tuple([n for dim, n in enumerate(x.shape) if dim not in axes])
     dtype = INT64 if name == "argreduce" else x.dtype
     result = record(name, [x], shape, dtype, axes=axes, **properties)
     order = order_of(x, "C") if name == "argreduce" else iteration_order(x)
-    if keepdims and keepdims is not _ABSENT:
-        result = reshaped(result, [1 if dim in axes else n for dim, n in enumerate(x.shape)])
-    else:
-        order = tuple([dim - sum(a < dim for a in axes) for dim in order if dim not in axes])
-    return as_scalar(stored_in(result, order))
+    return _finished(result, x, axes, keepdims, order)
 
 
 def _product_in_order(x: Value, axes: Shape, keepdims: Any, initial: Any) -> Value:
@@ -73,11 +81,7 @@ def _product_in_order(x: Value, axes: Shape, keepdims: Any, initial: Any) -> Val
     if initial is not _ABSENT:
         rows = np.concatenate([spread(packed(initial, x.dtype), (*shape, 1)), rows], -1)
     result = record("reduce", [rows], tuple(shape), x.dtype, axes=(len(kept),), reduction="prod")
-    if keepdims and keepdims is not _ABSENT:
-        result = reshaped(result, [1 if dim in axes else n for dim, n in enumerate(x.shape)])
-    else:
-        order = tuple([kept.index(dim) for dim in order if dim in kept])
-    return as_scalar(stored_in(result, order))
+    return _finished(result, x, axes, keepdims, order)
 
 
 def fold(
@@ -96,11 +100,8 @@ def fold(
         if where is not True or not count_of(x, axis):
             raise ValueError(f"a zero-size axis, or a mask, needs an initial {reduction}imum")
     if where is not True:
-        if (mask := lift(where)).dtype != BOOL:
-            raise Unsupported
-        x = stored_like(
-            select(spread(mask, x.shape), x, lift(neutral(reduction, x.dtype))), [x, mask]
-        )
+        mask, filler = lift_mask(where), lift(neutral(reduction, x.dtype))
+        x = stored_like(select(spread(mask, x.shape), x, filler), [x, mask])
     is_mixed = x._is_permuted and len(axes_of(x, axis)) > 1
     if is_ordered(reduction, x.dtype) and (is_mixed or initial is not _ABSENT):
         return _product_in_order(x, axes_of(x, axis), keepdims, initial)
@@ -128,18 +129,18 @@ def scan(reduction: str, x: Value, axis: Any) -> Value:
     if x.dtype.kind == "c":
         if reduction != "sum":
             raise Unsupported
-        return record(
-            "complex", [scan("sum", part, axis) for part in (x.real, x.imag)], x.shape, x.dtype
-        )
+        parts = [scan("sum", part, axis) for part in (x.real, x.imag)]
+        return record("complex", parts, x.shape, x.dtype)
     (axis,) = axes_of(x, axis if axis is not None else ())
     result = record("scan", [x], x.shape, x.dtype, reduction=reduction, axis=axis)
     return stored_in(result, iteration_order(x))
 
 
-def _widened(a: Any, dtype: Any) -> Value:
+def widened(ufunc: np.ufunc, a: Any, dtype: Any) -> Value:
+    """In the dtype in which the ufunc would reduce it."""
     x = lift(a)
     dtype = dtype if dtype is None else checked_dtype(dtype)
-    return cast(x, np.empty(0, x.dtype).sum(dtype=dtype).dtype)
+    return cast(x, ufunc.reduce(np.zeros(1, x.dtype), dtype=dtype).dtype)
 
 
 def _accumulated(
@@ -153,7 +154,7 @@ def _accumulated(
 ) -> Any:
     if is_selection(a) and not (rest or named) and (axes := a._axes_for(axis)) is not None:
         a, axis, named = a._dense, axes, {"where": a._chooser.against(a._dense)}
-    return deliver(fold(reduction, _widened(a, dtype), axis, *rest, **named), out)
+    return deliver(fold(reduction, widened(np.add, a, dtype), axis, *rest, **named), out)
 
 
 def _selected(
@@ -181,15 +182,12 @@ def _position(
         raise ValueError(f"attempt to get arg{reduction} of an empty sequence")
     if axis is not None:
         return deliver(_along("argreduce", x, axis, keepdims, reduction=reduction), out)
-    result = _along("argreduce", reshaped(x, (x.size,)), 0, False, reduction=reduction)
+    result = _along("argreduce", flattened(x), 0, False, reduction=reduction)
     return deliver(reshaped(result, (1,) * x.ndim) if keepdims else result, out)
 
 
 def _running(reduction: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    x = _widened(a, dtype)
-    if axis is None or not x.ndim:
-        x, axis = reshaped(x, (x.size,)), axis or 0
-    return deliver(scan(reduction, x, axis), out)
+    return deliver(scan(reduction, *with_axis(widened(np.add, a, dtype), axis)), out)
 
 
 lowers(np.sum, method="sum")(partial(_accumulated, "sum"))
@@ -204,7 +202,7 @@ lowers(np.cumsum, method="cumsum")(partial(_running, "sum"))
 lowers(np.cumprod, method="cumprod")(partial(_running, "prod"))
 
 
-def _inexact(a: Any, dtype: Any) -> Value:
+def _inexact(a: Any, dtype: Any = None) -> Value:
     x = lift(a)
     if dtype is None:
         return x if kind_of(x.dtype) in "fc" else cast(x, FLOAT64)
@@ -219,7 +217,7 @@ def mean(
 ) -> Any:
     is_plain = dtype is None and not keepdims and is_selection(a) and not is_half(a.dtype)
     if is_plain and (axes := a._axes_for(axis)) is not None:
-        x, mask = _inexact(a._dense, None), a._chooser.against(a._dense)
+        x, mask = _inexact(a._dense), a._chooser.against(a._dense)
         count = a._chooser.value.sum() * (count_of(x, axes) // max(a._chooser.value.size, 1))
         return deliver(fold("sum", x, axes, where=mask) / cast(count, part_dtype(x.dtype)), out)
     x = _inexact(a, dtype)

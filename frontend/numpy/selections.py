@@ -124,11 +124,9 @@ def assign_where(x: Value, mask: Mask, value: Any) -> None:
         # Only a value that is the same for every chosen element needs no count of them.
         value, later = converted(value, x.dtype), mask.dimensions_after(x)
         before, after = x.shape[: mask.first], x.shape[x.ndim - later :]
-        if value.ndim > len(before) + 1 + later or (
-            value.ndim > later and value.shape[-later - 1] != 1
-        ):
+        differs = value.ndim > later and value.shape[-later - 1] != 1
+        if differs or value.ndim > len(before) + 1 + later:
             raise Unsupported
-        value = reshaped(
-            spread(value, (*before, 1, *after)), (*before, *[1] * mask.value.ndim, *after)
-        )
+        value = spread(value, (*before, 1, *after))
+        value = reshaped(value, (*before, *[1] * mask.value.ndim, *after))
     current().write(x, ufuncs.select(mask.against(x), value, x))

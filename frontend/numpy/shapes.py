@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..execution.steps import Shape, Unsupported, type_of
+from ..execution.steps import Shape, Unsupported
 from ..recording.index_maps import IndexMap, Part
 from ..recording.memory import view_for
 from ..recording.traced import (
@@ -68,12 +68,11 @@ def _nearer_its_root(a: Value) -> Value:
 
 
 def _with_shape(a: Value, shape: Shape) -> Value:
-    if [n for n in shape if n != 1] == [n for n in a.shape if n != 1]:
+    if a._base is not None and [n for n in shape if n != 1] == [n for n in a.shape if n != 1]:
         dims = iter([dim for dim, n in enumerate(a.shape) if n != 1])
         picks = tuple([(None if n == 1 else next(dims), 1, n) for n in shape])
-        if a._base is not None:
-            return pick(a, (0,) * a.ndim, picks)
-    view = view_of(_nearer_its_root(a), IndexMap(a._type, type_of(shape, a.dtype)))
+        return pick(a, (0,) * a.ndim, picks)
+    view = view_of(_nearer_its_root(a), IndexMap.onto(a._type, shape))
     view._is_read_only = a._is_read_only
     return view
 
@@ -181,42 +180,33 @@ lowers(np.flipud)(lambda m: flip(m, 0))
 lowers(np.fliplr)(lambda m: flip(m, 1))
 
 
-def _at_least(ndim: int, *arrays: Any) -> Any:
+def _at_least(function: Any, *arrays: Any) -> Any:
     results: list[Value] = []
     for x in map(viewable, arrays):
-        shape = x.shape
-        if len(shape) < ndim:
-            leading = (1,) * (min(ndim, 2) - len(shape))
-            shape = (*leading, *shape, 1) if ndim == 3 else (*leading, *shape)
+        shape = function(stand_in(x.shape)).shape
         results.append(x if shape == x.shape else _with_shape(x, shape))
     return results[0] if len(results) == 1 else tuple(results)
 
 
-for _ndim in (1, 2, 3):
-    lowers(getattr(np, f"atleast_{_ndim}d"))(lambda *arrays, n=_ndim: _at_least(n, *arrays))
+for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    lowers(_function)(lambda *arrays, function=_function: _at_least(function, *arrays))
 
 
-def _check_has_parts(val: Any) -> None:
+def _part(val: Any, name: str) -> Value:
     if is_traced(val) and val._is_weak:
         raise Unsupported  # Its parts are Python's floats.
-
-
-@lowers(np.real)
-def real(val: Any) -> Value:
-    _check_has_parts(val)
-    x = viewable(val)
-    return _like_source(view_of(x, Part(x._type, "real")) if x.dtype.kind == "c" else x, val)
-
-
-@lowers(np.imag)
-def imag(val: Any) -> Value:
-    _check_has_parts(val)
     x = viewable(val)
     if x.dtype.kind == "c":
-        return _like_source(view_of(x, Part(x._type, "imag")), val)
+        return _like_source(view_of(x, Part(x._type, name)), val)
+    if name == "real":
+        return _like_source(x, val)
     zeros = stored_in(copied(spread(cast(0, x.dtype), x.shape)), order_of(x, "A"))
     zeros._is_read_only = True
     return _like_source(zeros[...], val)
+
+
+lowers(np.real)(lambda val: _part(val, "real"))
+lowers(np.imag)(lambda val: _part(val, "imag"))
 
 
 def diagonal_of(x: Value, offset: int, axis1: int, axis2: int) -> Value:
@@ -262,11 +252,8 @@ def astype(
     x = lift(a)
     if not np.can_cast(x.dtype, dtype := checked_dtype(dtype), casting):
         raise Unsupported
-    if (
-        dtype == x.dtype
-        and not copy
-        and (order == "K" or _is_dense(permute(x, order_of(x, order))))
-    ):
+    may_stay = dtype == x.dtype and not copy
+    if may_stay and (order == "K" or _is_dense(permute(x, order_of(x, order)))):
         return _like_source(viewable(a), a)
     return _like_source(stored_in(copied(cast(x, dtype)), order_of(x, order)), a)
 

@@ -36,11 +36,8 @@ def set_flags(array: Traced, change: Any) -> None:
     change(plain)
     is_writable = plain.flags.writeable
     if is_writable and not was_writable:
-        if (
-            recorder_of(root).is_lazy
-            and (base := base_of(array)) is not None
-            and base._is_read_only
-        ):
+        base = base_of(array) if recorder_of(root).is_lazy else None
+        if base is not None and base._is_read_only:
             raise ValueError("cannot set WRITEABLE flag to True of this array")
         if root._is_locked():
             np.asarray(memory).setflags(write=True)

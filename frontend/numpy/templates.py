@@ -19,7 +19,8 @@ from .catalog import METHODS, Lowering
 from .selections import is_selection
 from .ufunc_methods import lowering_of
 
-MOST_TEMPLATES = 1024
+MOST_TEMPLATES, MOST_ITEMS = 1024, 16
+"""They only bound memory, and the time to describe a list or tuple among the arguments."""
 
 ORDINARY_TYPES: set[type] = set()
 """Those of traced values whose `_type` says all about them, and is known."""
@@ -54,7 +55,7 @@ def _describe(items: Any, key: list[Any], operands: list[Traced]) -> bool:
             key += (kind, item)
         elif kind is float:
             key += (kind, float_bits(item))
-        elif (kind is tuple or kind is list) and len(item) <= 16:
+        elif (kind is tuple or kind is list) and len(item) <= MOST_ITEMS:
             key += (kind, len(item))
             if not _describe(item, key, operands):
                 return False
@@ -64,14 +65,10 @@ def _describe(items: Any, key: list[Any], operands: list[Traced]) -> bool:
 
 
 def _marks(recorder: Recorder) -> tuple[Any, ...]:
+    """These change if a lowering does anything that a template would not repeat."""
     segment = recorder.segment
-    return (
-        segment,
-        recorder.materializations,
-        len(segment.inputs),
-        len(segment.writes),
-        len(segment.fallible),
-    )
+    lists = (segment.inputs, segment.writes, segment.fallible)
+    return segment, recorder.materializations, *map(len, lists)
 
 
 def _template(segment: Segment, nodes: list[int], sizes: Shape, result: Traced) -> _Template | None:
@@ -158,10 +155,9 @@ def lower(
     segment, nodes = recorder.segment, list(map(recorder.node, operands))
     marks, sizes = _marks(recorder), (len(segment.steps), len(segment.scalars), len(segment.starts))
     result = lowering(*args, **kwargs)
-    is_new = (
-        is_traced(result) and not is_selection(result) and not any(result is x for x in operands)
-    )
-    if is_new and result._base is None and result._memory is None and _marks(recorder) == marks:
+    if not is_traced(result) or is_selection(result) or any(result is x for x in operands):
+        return result
+    if result._base is None and result._memory is None and _marks(recorder) == marks:
         if len(_templates) >= MOST_TEMPLATES:
             _templates.clear()
         if (template := _template(segment, nodes, sizes, result)) is not None:

@@ -9,7 +9,7 @@ from ...dialects.support.dtypes import BOOL, REDUCTIONS
 from ..execution.steps import Unsupported
 from . import gathers, indexing, products, reductions, selections, ufuncs
 from .catalog import Lowering
-from .values import Value, cast, deliver, lift, writable
+from .values import cast, deliver, lift, writable
 
 LOGICAL = {np.logical_or: "sum", np.logical_and: "prod"}
 REDUCING = {ufunc: name for name, ufunc in REDUCTIONS.items()} | LOGICAL
@@ -20,22 +20,17 @@ GUFUNCS = {
 }
 
 
-def _in_loop_dtype(ufunc: np.ufunc, array: Any, dtype: Any) -> Value:
-    x = lift(array)
-    return cast(x, ufunc.reduce(np.zeros(1, x.dtype), dtype=dtype).dtype)
-
-
 def _reduce(
     ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = (None,), **named: Any
 ) -> Any:
-    x = _in_loop_dtype(ufunc, array, dtype)
+    x = reductions.widened(ufunc, array, dtype)
     return deliver(reductions.fold(REDUCING[ufunc], x, axis, **named), out[0])
 
 
 def _accumulate(
     ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = (None,)
 ) -> Any:
-    x = _in_loop_dtype(ufunc, array, dtype)
+    x = reductions.widened(ufunc, array, dtype)
     return deliver(reductions.scan(REDUCING[ufunc], x, axis), out[0])
 
 
@@ -48,11 +43,8 @@ def _at(ufunc: np.ufunc, a: Any, index: Any, b: Any) -> None:
     target, values = writable(a), lift(b)
     loop = ufuncs.loop_of(ufunc, (target.dtype, values.dtype, None))
     # Each step is computed in the loop's dtype, which only wrapping integers can do without.
-    wraps = (
-        target.dtype.kind in "iu"
-        and loop[-1].kind in "iu"
-        and ufunc not in (np.maximum, np.minimum)
-    )
+    are_integers = target.dtype.kind in "iu" and loop[-1].kind in "iu"
+    wraps = are_integers and ufunc not in (np.maximum, np.minimum)
     if loop[-1] != target.dtype and not wraps:
         raise Unsupported
     values = cast(values, target.dtype)

@@ -19,7 +19,7 @@ from .values import (
     as_scalar,
     cast,
     checked_dtype,
-    lift,
+    lift_mask,
     lift_unless_weak,
     record,
     spread,
@@ -122,10 +122,10 @@ def loop_of(
     """The dtypes of the inputs and then the outputs, given theirs or a Python type or None."""
     if getattr(np, ufunc.__name__, None) is not ufunc:
         raise Unsupported
-    options: Any = (
-        {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
-    )
-    return ufunc.resolve_dtypes(kinds, casting=casting, **options)
+    if dtype is None:
+        return ufunc.resolve_dtypes(kinds, casting=casting)
+    signature = (None,) * ufunc.nin + (dtype,) * ufunc.nout
+    return ufunc.resolve_dtypes(kinds, casting=casting, signature=signature)
 
 
 def kind(operand: Any) -> Any:
@@ -152,9 +152,9 @@ def call(
     targets = [None if x is None else writable(x) for x in out or (None,) * ufunc.nout]
     kinds = (*map(kind, values), *(None if x is None else x.dtype for x in targets))
     loop = loop_of(ufunc, kinds, None if dtype is None else checked_dtype(dtype), casting)
-    mask = None if where is True else lift(where)
-    if mask is not None and (mask.dtype != BOOL or (ufunc is np.power and loop[0].kind == "i")):
-        raise Unsupported
+    mask = None if where is True else lift_mask(where)
+    if mask is not None and ufunc is np.power and loop[0].kind == "i":
+        raise Unsupported  # An exponent that was not chosen must not raise.
     if ufunc is np.power and issubclass(type(operands[1]), np.floating) and loop[0].kind == "f":
         values[1] = float(operands[1]) if operands[1] in _FLOAT_POWERS else values[1]
     results = _computed(ufunc.__name__, values, loop)
@@ -170,9 +170,9 @@ def call(
         if target._is_read_only:
             raise ValueError("output array is read-only")
         result = spread(cast(result, target.dtype), target.shape)
-        finished.append(
-            result if mask is None else select(spread(mask, target.shape), result, target)
-        )
+        if mask is not None:
+            result = select(spread(mask, target.shape), result, target)
+        finished.append(result)
     if len(targets) > 1 and any(
         x is not None and (x._is_scalar or x._root()._is_exposed()) for x in targets
     ):
@@ -190,14 +190,19 @@ def scalar_root(x: Value, half: float) -> Value:
     return as_scalar(select(x == -np.inf, cast(np.inf, root.dtype), root))
 
 
-def _bounds(dtype: DType, number: type) -> tuple[Any, Any] | None:
-    if dtype.kind in "iu" and number is int:
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
+def _conversion(operand: Type | type, dtype: DType) -> Operand | None:
+    """None for an array that has the dtype. A number's bounds keep it from overflowing."""
+    if isinstance(operand, Type):
+        is_same = operand.dtype == dtype
+        return None if is_same else Operand(typed_op("cast", operand.shape, dtype), None)
+    typed = typed_op("constant", (), dtype)
+    if dtype.kind in "iu" and operand is int:
+        return Operand(typed, (np.iinfo(dtype).min, np.iinfo(dtype).max))
     if kind_of(dtype) not in "fc":
-        return None
+        raise Unsupported
     most = {2: 65504.0, 4: 3e38, 8: 1e308}[part_dtype(dtype).itemsize]
-    most = min(most, 2**24) if number is int else most
-    return -most, most
+    most = min(most, 2**24) if operand is int else most  # Beyond it, float32 rounds integers.
+    return Operand(typed, (-most, most))
 
 
 @lru_cache(maxsize=1024)
@@ -215,20 +220,9 @@ def fast_path_for(ufunc: np.ufunc, *operands: Type | type) -> FastPath | None:
         name = ufunc.__name__
         if name in SPELLED_OUT or not _is_defined(name, dtypes):
             return None
-        conversions: list[Operand | None] = []
-        for x, dtype in zip(operands, dtypes):
-            if isinstance(x, Type):
-                is_same = x.dtype == dtype
-                conversions.append(
-                    None if is_same else Operand(typed_op("cast", x.shape, dtype), None)
-                )
-            elif (bounds := _bounds(dtype, x)) is not None:
-                conversions.append(Operand(typed_op("constant", (), dtype), bounds))
-            else:
-                return None
+        conversions = list(map(_conversion, operands, dtypes))
         shape = broadcast_shape(*[x.shape for x in operands if isinstance(x, Type)])
-        return FastPath(
-            *typed_op(name, shape, result), len(operands) == 2, conversions[0], conversions[-1]
-        )
+        op, type_ = typed_op(name, shape, result)
+        return FastPath(op, type_, len(operands) == 2, conversions[0], conversions[-1])
     except (Unsupported, TypeError, ValueError):
         return None

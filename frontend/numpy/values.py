@@ -6,8 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from ...dialects.support.dtypes import FLOAT64, INT64, DType, compiles
+from ...dialects.support.dtypes import BOOL, FLOAT64, INT64, DType, compiles
 from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray
 from ...targets.shards import Array
@@ -60,6 +61,12 @@ def lift(operand: Any) -> Value:
 def lift_unless_weak(operand: Any) -> Any:
     is_weak = type(operand) in WEAK or (is_traced(operand) and operand._is_weak)
     return operand if is_weak else lift(operand)
+
+
+def lift_mask(where: Any) -> Value:
+    if (mask := lift(where)).dtype != BOOL:
+        raise Unsupported
+    return mask
 
 
 def viewable(operand: Any) -> Value:
@@ -137,6 +144,20 @@ def reshaped(value: Value, shape: Sequence[int]) -> Value:
     return value if value.shape == shape else record("reshape", [value], shape, value.dtype)
 
 
+def flattened(value: Value) -> Value:
+    return reshaped(value, (value.size,))
+
+
+def with_axis(operand: Any, axis: Any) -> tuple[Value, int]:
+    """For a function that works along one axis, and flattens its operand if it is given none."""
+    if type(axis) is bool:
+        raise Unsupported
+    value = lift(operand)
+    if axis is None or not value.ndim:
+        value, axis = flattened(value), axis or 0
+    return value, normalize_axis_index(axis, value.ndim)
+
+
 def spread(value: Value, shape: Shape) -> Value:
     """A broadcast view."""
     if value.shape == shape:
@@ -205,9 +226,8 @@ def packed(value: Any, dtype: DType) -> Value:
         return converted(value, dtype)
     recorder, value, limits = current(), lift(value), np.iinfo(dtype)
     op, *operands = recorder.segment.steps[recorder.node(value)]
-    recorder.materializations += (
-        1  # What follows holds for this value, and not for all of its type.
-    )
+    # What follows holds for this value and not for all of its type, so it must make no template.
+    recorder.materializations += 1
     if op.name == "argreduce" and recorder.segment.types[operands[0]].size <= limits.max:
         return cast(value, dtype)
     if recorder.forbids_breaks is None:
@@ -216,20 +236,17 @@ def packed(value: Any, dtype: DType) -> Value:
     whole = np.trunc(cast(value, FLOAT64)) if value.dtype.kind == "f" else value
     fits = (cast(whole, FLOAT64) >= float(limits.min)) & (whole < limits.max + 1)
     # Only a lookup can fail within a trace.
-    result = record(
-        "take", [reshaped(cast(value, dtype), (1,)), cast(~fits, INT64)], (), dtype, axis=0
-    )
+    table, index = reshaped(cast(value, dtype), (1,)), cast(~fits, INT64)
+    result = record("take", [table, index], (), dtype, axis=0)
     recorder.may_fail(result)
     return result
 
 
 def without_extra_axes(value: Value, ndim: int) -> Value:
     extra = value.ndim - ndim
-    return (
-        reshaped(value, value.shape[extra:])
-        if extra > 0 and {*value.shape[:extra]} == {1}
-        else value
-    )
+    if extra > 0 and {*value.shape[:extra]} == {1}:
+        return reshaped(value, value.shape[extra:])
+    return value
 
 
 def deliver(result: Value, out: Any) -> Any:

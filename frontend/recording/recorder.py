@@ -95,6 +95,11 @@ class Recorder(SegmentBuilder):
         return bool(self.tapes) or self.programs.is_altered
 
     @property
+    def may_use_numpy(self) -> bool:
+        """Whether an op that could be recorded may be left to NumPy, where that does better."""
+        return self.mesh is None and self.forbids_breaks is None and not self.must_record
+
+    @property
     def rehearses(self) -> bool:
         """Whether an op that must be recorded runs in NumPy too, as its error could be caught."""
         return self.must_record and self.checks_at_once and self.forbids_breaks is None

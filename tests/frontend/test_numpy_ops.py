@@ -316,3 +316,10 @@ def test_results_have_numpys_layout_which_decides_if_a_reshape_is_a_view(functio
 
 def test_a_scalar_has_an_axis_for_argmax():
     check(lambda x: [np.argmax(x * 2, 0), np.argmin(x * 2, -1, keepdims=True)], floats())
+
+
+@pytest.mark.parametrize("axis", [True, (0,)])
+@pytest.mark.parametrize("method, args", [("cumsum", ()), ("take", ([0],)), ("repeat", (2,))])
+def test_a_single_axis_must_be_an_integer(method, args, axis):
+    with pytest.raises(TypeError):
+        mw.jit(lambda x: getattr(x, method)(*args, axis=axis))(floats(2, 3))
