@@ -12,7 +12,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from ...dialects.coll import ops as coll
 from ...dialects.dist import ops as dist
 from ...dialects.registry import Trace
-from ...dialects.support.building import OpBuilder, location_attr
+from ...dialects.support.building import location_attr
 from ...dialects.support.in_place import IN_PLACE
 from ...dialects.support.mesh import Mesh, same_grid
 from ...dialects.support.shaped import Shaped, dist_type, tensor_type
@@ -27,9 +27,7 @@ from ..locations import locate
 from .generalize import Specialization
 from .job import Job
 from .shard_ir import ShardFunctions
-from .steps import OF_A_RANK, OFFSET_OPS, RESULT_OPS
-
-MESH_NAME = "mesh"
+from .steps import OFFSET_OPS, RESULT_OPS
 
 _OPS: dict[str, type[Operation]] = {
     op.name.partition(".")[2]: op
@@ -72,7 +70,7 @@ class _Meshes:
         assert mesh is not None
         name = next((name for known, name in self._known if same_grid(known, mesh)), None)
         if name is None:
-            name = self._names.fresh(f"{MESH_NAME}{len(self._known) or ''}")
+            name = self._names.fresh(f"mesh{len(self._known) or ''}")
             self.declarations.append(dist.MeshOp.of(name, mesh))
             self._known.append((mesh, name))
         return name
@@ -84,14 +82,6 @@ class _Main:
         self.meshes, self.cores = _Meshes(job.structure.mesh, host, names), CoreCalls(names.fresh)
         self.build = TraceBuilder(self.block)
         self.shards = ShardFunctions(self.build, self.meshes.name_of, names.fresh)
-        self.values: dict[int, Any] = {}
-        """Of a step with several results, all of them."""
-
-    def placed(self, name: str, operands: list[SSAValue]) -> tuple[OpBuilder, list[SSAValue]]:
-        """Where an op goes, and its operands there."""
-        if name.startswith(OF_A_RANK) or any(map(self.shards.holds, operands)):
-            return self.shards.builder(), list(map(self.shards.inside, operands))
-        return self.build, operands
 
     def computed(
         self, name: str, operands: list[Any], type_: Attribute, settings: dict[str, Any]
@@ -103,7 +93,7 @@ class _Main:
             return shards.entered(operands[0], type_)
         if name == "leave":
             return shards.call(operands, settings["types"], mesh)
-        build, operands = self.placed(name, operands)
+        build, operands = shards.placed(name, operands)
         if name == "op":
             return settings["op"]._built(build, operands).results
         if name == "pullback":
@@ -127,7 +117,8 @@ def build_module(
     If the ops are to move into a `host`, they use its meshes, and no name that it has.
     """
     structure, main, numbers = job.structure, _Main(job, host or ModuleOp([])), pattern.extents()
-    block, build, values = main.block, main.build, main.values
+    block, build = main.block, main.build
+    values: dict[int, Any] = {}  # Of a step with several results, all of them.
     extents, starts = iter(numbers), iter(numbers[len(numbers) - sum(map(len, job.starts)) :])
     shapes = [
         tuple(next(extents) if extent is None else extent for extent in op.outline)
@@ -158,10 +149,9 @@ def build_module(
             values[node] = block.insert_arg(type_, len(block.args))
         elif op.name == "vectorize":
             # The steps of all results follow their call.
-            core, (builder, inputs) = settings["core"], main.placed(op.name, inputs)
-            types = list(
-                map(tensor_type, shapes[node + 1 : node + 1 + len(core.dtypes)], core.dtypes)
-            )
+            core, (builder, inputs) = settings["core"], main.shards.placed(op.name, inputs)
+            result_shapes = shapes[node + 1 : node + 1 + len(core.dtypes)]
+            types = list(map(tensor_type, result_shapes, core.dtypes))
             values[node] = main.cores.call(builder, core, inputs, types)
         else:
             values[node] = main.computed(op.name, inputs, type_, settings)
@@ -170,9 +160,8 @@ def build_module(
     function = func.FuncOp("main", (block.arg_types, [v.type for v in results]), Region(block))
     function.location = next((op.location for op in block.ops), build.location)
     if any(donor >= 0 for donor in structure.donors):
-        function.attributes[IN_PLACE] = NumbersAttr(
-            tuple(arguments.get(n, -1) for n in structure.donors)
-        )
+        positions = tuple(arguments.get(donor, -1) for donor in structure.donors)
+        function.attributes[IN_PLACE] = NumbersAttr(positions)
     if seen := job.sizes_seen(pattern):
         sizes = {name: IntegerAttr(size, 64) for name, size in seen.items()}
         function.attributes[SIZES_SEEN] = DictionaryAttr(sizes)
@@ -182,6 +171,5 @@ def build_module(
 
 def module_as_seen(job: Job, also: Collection[int] = (), host: ModuleOp | None = None) -> ModuleOp:
     """With every number compiled in. `also` lists inputs to keep although nothing needs them."""
-    return build_module(
-        job, Specialization.covering([job.sample]), job.structure.needed() | {*also}, host
-    )
+    pattern = Specialization.covering([job.sample])
+    return build_module(job, pattern, job.structure.needed() | {*also}, host)

@@ -46,9 +46,8 @@ class Specialization(NamedTuple):
             if group in moving:
                 numbers[at] = (1, at)
         columns = zip(*(sample.scalars for sample in samples))
-        return Specialization(
-            tuple(numbers), tuple(c[0] if len(set(c)) == 1 else None for c in columns)
-        )
+        scalars = [column[0] if len(set(column)) == 1 else None for column in columns]
+        return Specialization(tuple(numbers), tuple(scalars))
 
     def matches(self, sample: Sample) -> bool:
         numbers = sample.numbers
@@ -57,10 +56,13 @@ class Specialization(NamedTuple):
             fixed is None or fixed == seen for fixed, seen in zip(self.scalars, sample.scalars)
         )
 
-    def symbol_positions(self) -> dict[str, int]:
+    def _symbol_positions(self) -> dict[str, int]:
         positions = sorted({at for _, at in self.numbers if at is not None})
         return {f"n{number}": at for number, at in enumerate(positions)}
 
+    def sizes_in(self, sample: Sample) -> dict[str, int]:
+        return {name: sample.numbers[at] for name, at in self._symbol_positions().items()}
+
     def extents(self) -> list[Extent]:
-        symbols = {at: symbol(name) for name, at in self.symbol_positions().items()}
+        symbols = {at: symbol(name) for name, at in self._symbol_positions().items()}
         return [k if at is None else k * symbols[at] for k, at in self.numbers]

@@ -36,8 +36,7 @@ MAX_STRUCTURES, MAX_VARIANTS, MAX_JOBS = 256, 8, 4
 PAIRS_A_COMPILE = 16
 """An exchange of unknown sizes among this many pairs of ranks takes as long as one compile."""
 MOST_PAIRS = 256
-"""With symbolic sizes, each pair of ranks gets code for an exchange. Beyond this, they are fixed.
-"""
+"""With symbolic sizes, each pair of ranks gets code for an exchange. More get fixed sizes."""
 
 OUTGROWN_WORK, OUTGROWN_RATIO = 2**26, 256
 """A long job gets code of its own if it is so many times the job that the code was tuned for."""
@@ -105,9 +104,7 @@ class _Variant(NamedTuple):
         return not is_outgrown and self.pattern.matches(job.sample)
 
     def bound_to(self, job: Job) -> tuple[Runner, Callable[[Sequence[Any]], Runner] | None]:
-        symbols = {
-            name: job.sample.numbers[at] for name, at in self.pattern.symbol_positions().items()
-        }
+        symbols = self.pattern.sizes_in(job.sample)
         scalars, positions = [job.scalars[position] for position in self.scalars], self.inputs
         if job.structure.mesh is None and isinstance(alone := self.executable, Executable):
 
@@ -183,20 +180,16 @@ class Family:
             # NumPy code needs shapes, and there is no key for what Python code will do.
             pattern = pattern._replace(numbers=as_seen)
             altered, built = _built_altered(job, pattern, needed, alter, planning)
-        executable = executable_on(
-            self.structure.mesh, built.artifact, altered and altered.callbacks
-        )
+        callbacks = altered and altered.callbacks
+        executable = executable_on(self.structure.mesh, built.artifact, callbacks)
         self.gathers = [(held, locate(job.sites[node])) for node, held in built.gathers]
         scalars = [position for position in used("constant") if pattern.scalars[position] is None]
         self.samples.append(job.sample)
         tuned = job.work if job.sizes_seen(pattern) else None
-        self.variants = [
-            *self.variants,
-            _Variant(pattern, executable, used("input"), scalars, tuned),
-        ]
-        del self.variants[:-MAX_VARIANTS]
+        variant = _Variant(pattern, executable, used("input"), scalars, tuned)
+        self.variants = [*self.variants, variant][-MAX_VARIANTS:]
         self._twins.clear()
-        return self.variants[-1], Compile(job, pattern, altered)
+        return variant, Compile(job, pattern, altered)
 
 
 def _is_long_for_its_writes(job: Job) -> bool:
@@ -208,8 +201,9 @@ def _is_long_for_its_writes(job: Job) -> bool:
     return any(job.work > max(least, times * written) for least, times in LONG_TRACES)
 
 
-def _hosts(job: Job) -> tuple[int, ...] | None:
-    world = job.structure.mesh and job.structure.mesh._world
+def _hosts(structure: Structure) -> tuple[int, ...] | None:
+    """That of each rank under MPI. None for threads."""
+    world = structure.mesh and structure.mesh._world
     return None if world is None else world.hosts
 
 
@@ -228,7 +222,7 @@ def _compiled(
     # The same trace may come from other lines another time, so steps stand for them.
     nodes = {locate(site): node for node, site in enumerate(job.sites if gathers else ())}
     artifact = compile_module(
-        module, fastmath=fastmath, level="coll", externals=externals, hosts=_hosts(job)
+        module, fastmath=fastmath, level="coll", externals=externals, hosts=_hosts(job.structure)
     )
     return _Built(artifact, [(nodes.get(place, 0), held) for place, held in gathers])
 
@@ -256,14 +250,9 @@ def _built(
 
     # The rough sizes of the symbols decide placements, tiles and vectors.
     scales = [size.bit_length() for size in job.sizes_seen(pattern).values()]
-    key = (
-        job.structure,
-        pattern,
-        scales and (scales, most_pairs),
-        planning and planning.key,
-        _hosts(job),
-    )
-    return cache.remembered(repr(key), build, is_contended=_hosts(job) is not None)
+    tuning, hosts = scales and (scales, most_pairs), _hosts(job.structure)
+    key = (job.structure, pattern, tuning, planning and planning.key, hosts)
+    return cache.remembered(repr(key), build, is_contended=hosts is not None)
 
 
 def trace_text(job: Job) -> str:
@@ -306,15 +295,13 @@ class Programs:
             print(trace_text(job), file=sys.stderr)
         if family.by_thread is not None:
             family, job = family.in_this_thread(job)
-        needs_code = family.needs_code or self.alter is not None
-        if engine != "interpreter" or needs_code:
+        needs_code = family.needs_code or self.alter is not None or engine == "compiler"
+        if needs_code or engine == "auto":
             if job.compiled is not None:
                 self.stats._hits += 1
                 return job.compiled
             with RECORDING_LOCK:
-                self._find_code(
-                    family, job, "required" if engine == "compiler" or needs_code else urgency
-                )
+                self._find_code(family, job, "required" if needs_code else urgency)
             if job.compiled is not None:
                 return job.compiled
         self.stats.interpreted += 1

@@ -4,7 +4,8 @@ Other threads or processes may own the other elements. Code that works in place 
 them. Any other gives the whole array anew, so it runs on a copy, and the differences are stored.
 """
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -27,17 +28,23 @@ class Target(NamedTuple):
 
     output: int
     input: int
+    """The position of the home among the inputs."""
     is_partial: bool
 
-    @staticmethod
-    def of(structure: Structure, output: int, entry: int) -> "Target":
-        """`entry` is the node that holds the array as it was."""
-        steps, last = structure.steps, structure.outputs[output]
+
+def targets_of(structure: Structure, entries: Mapping[int, int]) -> list[Target]:
+    """For each output that has a home, `entries` has the node that holds that array as it was."""
+    steps, targets = structure.steps, list[Target]()
+    inputs = nodes_named(steps, "input") if entries else []
+    for output, entry in entries.items():
+        last = structure.outputs[output]
         while steps[entry][0].name != "input":
             entry = steps[entry][1]
         while steps[last][0].name in _REARRANGING:
             last = steps[last][1]
-        return Target(output, entry, steps[last][0].name in _KEEPING_ELEMENTS)
+        is_partial = steps[last][0].name in _KEEPING_ELEMENTS
+        targets.append(Target(output, bisect_left(inputs, entry), is_partial))
+    return targets
 
 
 def _store_changes(home: Array, before: Array, after: Array) -> None:
@@ -65,9 +72,7 @@ class Execution:
         self, programs: Programs, family: Family, job: Job, urgency: str, targets: Sequence[Target]
     ) -> None:
         self._programs, self._family, self.job, self._urgency = programs, family, job, urgency
-        nodes = nodes_named(job.structure.steps, "input") if targets else ()
-        positions = {node: position for position, node in enumerate(nodes)}
-        self._targets = [target._replace(input=positions[target.input]) for target in targets]
+        self._targets = targets
         self.may_have_written = False
 
     def _works_in_place(self, target: Target, home: Array, is_compiled: bool) -> bool:

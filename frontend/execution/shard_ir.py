@@ -22,6 +22,7 @@ from ...dialects.support.shaped import (
     tensor_type,
 )
 from ...dialects.trace.builder import TraceBuilder
+from .steps import OF_A_RANK
 
 
 class ShardFunctions:
@@ -38,21 +39,26 @@ class ShardFunctions:
         self._block, self._passed = Block(), list[tuple[SSAValue, bool]]()
         """Each argument's global value, and whether the function sees just a shard of it."""
 
-    def holds(self, value: SSAValue) -> bool:
-        return (
-            value.owner if isinstance(value.owner, Block) else value.owner.parent
-        ) is self._block
+    def _holds(self, value: SSAValue) -> bool:
+        block = value.owner if isinstance(value.owner, Block) else value.owner.parent
+        return block is self._block
 
-    def builder(self) -> TraceBuilder:
+    def placed(self, name: str, operands: list[SSAValue]) -> tuple[OpBuilder, list[SSAValue]]:
+        """Where the op of a step goes, and its operands there."""
+        if name.startswith(OF_A_RANK) or any(map(self._holds, operands)):
+            return self._builder(), list(map(self._inside, operands))
+        return self._outer, operands
+
+    def _builder(self) -> TraceBuilder:
         return TraceBuilder(self._block, self._outer.location)
 
     def entered(self, whole: SSAValue, shard: Attribute) -> SSAValue:
         self._passed.append((whole, True))
         return self._block.insert_arg(shard, len(self._block.args))
 
-    def inside(self, value: SSAValue) -> SSAValue:
+    def _inside(self, value: SSAValue) -> SSAValue:
         """Every rank sees the whole of a value from outside."""
-        if self.holds(value):
+        if self._holds(value):
             return value
         if (value, False) not in self._passed:
             self._passed.append((value, False))
@@ -61,7 +67,7 @@ class ShardFunctions:
 
     def shifted(self, x: SSAValue, mesh: Mesh, axes: tuple[int, ...], by: int) -> SSAValue:
         """As the rows of a tensor with one for each rank, which is rolled."""
-        build, (shape, dtype), count = self.builder(), shaped(x), group_size(mesh, axes)
+        build, (shape, dtype), count = self._builder(), shaped(x), group_size(mesh, axes)
         placement = Placement.replicated(mesh).with_entry(axes, 0)
         rows = Distributed(Shaped((count, *shape), dtype), self._name_of(mesh), placement)
         layout, operands = Layout.of(rows.tensor.shape, placement, mesh), [build.keepdims(x, [0])]
@@ -74,31 +80,21 @@ class ShardFunctions:
     def call(self, results: Sequence[SSAValue], types: Any, mesh: Mesh) -> Sequence[SSAValue]:
         """End the function, and call it."""
         outer, block, mesh_name = self._outer, self._block, self._name_of(mesh)
-        results = list(map(self.inside, results))
-        self.builder().create(func.ReturnOp, results)
-        name, signature = (
-            self._fresh(f"per_shard.{len(self.functions)}"),
-            (block.arg_types, [x.type for x in results]),
-        )
+        results = list(map(self._inside, results))
+        self._builder().create(func.ReturnOp, results)
+        name = self._fresh(f"per_shard.{len(self.functions)}")
+        signature = (block.arg_types, [x.type for x in results])
         self.functions.append(func.FuncOp(name, signature, Region(block), "private"))
         self.functions[-1].location = outer.location
-        operands = [
-            outer.value(
-                dist.RedistributeOp,
-                [x],
-                dist_type(shaped(x), mesh_name, Placement.replicated(mesh)),
-            )
-            if isinstance(x.type, DistTensorType) and not is_shard
-            else x
-            for x, is_shard in self._passed
-        ]
+        operands: list[SSAValue] = []
+        for x, is_shard in self._passed:
+            if isinstance(x.type, DistTensorType) and not is_shard:
+                whole = dist_type(shaped(x), mesh_name, Placement.replicated(mesh))
+                x = outer.value(dist.RedistributeOp, [x], whole)
+            operands.append(x)
         self._start()
+        returned = [dist_type(Shaped(shape, dtype), mesh_name, at) for shape, dtype, at in types]
         call = CallLocalOp.create(
-            operands=operands,
-            result_types=[
-                dist_type(Shaped(shape, dtype), mesh_name, placement)
-                for shape, dtype, placement in types
-            ],
-            properties={"callee": SymbolRefAttr(name)},
+            operands=operands, result_types=returned, properties={"callee": SymbolRefAttr(name)}
         )
         return outer.insert(call).results

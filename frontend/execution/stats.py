@@ -67,9 +67,8 @@ class Stats:
         ]
         if self.lengths:
             mean = sum(length * n for length, n in self.lengths.items()) / self.lengths.total()
-            lines[-1] += (
-                f"; traces of {min(self.lengths)} to {max(self.lengths)} steps, mean {mean:.0f}"
-            )
+            shortest, longest = min(self.lengths), max(self.lengths)
+            lines[-1] += f"; traces of {shortest} to {longest} steps, mean {mean:.0f}"
         for kind, causes in (
             ("flush", self._flushes),
             ("fallback", self._fallbacks),
@@ -78,8 +77,6 @@ class Stats:
             ("not compiled", self._refused),
             ("gather of a whole tensor", self._gathers),
         ):
-            lines += [
-                f"  {n} x {kind}{f' at {place}' if place else ''}: {why}"
-                for (why, place), n in causes.most_common()
-            ]
+            for (why, place), n in causes.most_common():
+                lines.append(f"  {n} x {kind}{f' at {place}' if place else ''}: {why}")
         return "\n".join(lines)

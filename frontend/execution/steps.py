@@ -28,6 +28,9 @@ Data = Array | ShardedArray
 OFFSET_OPS = {"slice": "starts", "update": "starts", "strided": "strides"}
 """The ops that take the next entry of `StepList.starts`, and the property that it becomes."""
 
+SIDE_LISTS = {"constant": "scalars", "input": "inputs", **dict.fromkeys(OFFSET_OPS, "starts")}
+"""For an op whose value or offsets are kept apart, the list of `StepList` that has them."""
+
 RESULT_OPS = ("result", "whole")
 """The steps that each pick one result of the step before them."""
 
@@ -144,19 +147,18 @@ class StepList:
     def repair(self) -> None:
         """Drop a step that an interrupt has left half recorded. No array refers to it yet."""
         count = min(len(self.steps), len(self.types), len(self.sites))
-        inputs = (self.inputs, self.input_names, self.input_slots)
-        lists = {"constant": (self.scalars,), "input": inputs, "offsets": (self.starts,)}
-        used = dict.fromkeys(lists, 0)
+        del self.inputs[len(self.input_slots) :]  # An input's slot is added last.
+        used = dict.fromkeys(SIDE_LISTS.values(), 0)
         for node, (op, *_) in enumerate(self.steps[:count]):
-            if (kind := "offsets" if op.name in OFFSET_OPS else op.name) in lists:
-                if used[kind] == min(map(len, lists[kind])):
+            if (side := SIDE_LISTS.get(op.name)) is not None:
+                if used[side] == len(getattr(self, side)):
                     count = node
                     break
-                used[kind] += 1
+                used[side] += 1
         del self.steps[count:], self.types[count:], self.sites[count:]
-        for kind, group in lists.items():
-            for items in group:
-                del items[used[kind] :]
+        del self.scalars[used["scalars"] :], self.starts[used["starts"] :]
+        for items in (self.inputs, self.input_names, self.input_slots):
+            del items[used["inputs"] :]
 
     def add(self, typed: TypedOp, site: CallSite, *operands: int) -> int:
         self.steps.append((typed[0], *operands))

@@ -31,7 +31,8 @@ class Switches:
 
     def flushes_before_next_op(self) -> bool:
         self.ops += 1
-        return self.ops <= self.flush_until + 1 > 1 or self.ops >= self.flush_from > 0
+        follows_an_early_op = self.flush_until > 0 and self.ops - 1 <= self.flush_until
+        return follows_an_early_op or 0 < self.flush_from <= self.ops
 
     def changed(self, changes: dict[str, Any]) -> "Switches":
         known = [switch.name for switch in fields(self) if switch.init]
@@ -45,9 +46,8 @@ def _from_environment() -> Switches:
     for item in filter(None, "".join(os.environ.get(VARIABLE, "").split()).split(",")):
         name, equals, text = item.partition("=")
         words = {"true": True, "false": False}
-        changes[name] = (
-            int(text) if text.isdecimal() else words.get(text.lower(), text) if equals else True
-        )
+        value = int(text) if text.isdecimal() else words.get(text.lower(), text)
+        changes[name] = value if equals else True
     try:
         return Switches().changed(changes)
     except ValueError as error:

@@ -48,7 +48,7 @@ def set_attribute(array: Traced, name: str, value: Any) -> None:
         vars(source._root())["_loan"] = loan
     elif name != "shape":
         source = recorder.memory.adopt(probe)
-    become_view(array, source, IndexMap.onto(source._type, probe.shape), ())
+    become_view(array, source, IndexMap(source._type, probe.shape), ())
     if is_owner:
         array._root()._owner = ref(array)
     if original is not None:
@@ -84,7 +84,7 @@ def resize(array: Traced, *shape: Any, refcheck: bool = True) -> None:
     if is_older:
         resized.resize(*shape, refcheck=False)
     source = recorder.holding(resized.view())
-    become_view(array, source, IndexMap.onto(source._type, resized.shape), ())
+    become_view(array, source, IndexMap(source._type, resized.shape), ())
     source._root()._owner = ref(array)
     if not recorder.is_lazy:
         recorder.memory.publish(source._root())

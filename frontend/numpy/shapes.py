@@ -72,7 +72,7 @@ def _with_shape(a: Value, shape: Shape) -> Value:
         dims = iter([dim for dim, n in enumerate(a.shape) if n != 1])
         picks = tuple([(None if n == 1 else next(dims), 1, n) for n in shape])
         return pick(a, (0,) * a.ndim, picks)
-    view = view_of(_nearer_its_root(a), IndexMap.onto(a._type, shape))
+    view = view_of(_nearer_its_root(a), IndexMap(a._type, shape))
     view._is_read_only = a._is_read_only
     return view
 

@@ -270,7 +270,7 @@ class TracedComplex(TracedScalar):
 
 def _python_complex(scalar: Traced) -> Traced:
     value = object.__new__(TracedComplex)
-    become_view(value, scalar, python_complex.AsNumber(scalar._type, scalar._type), ())
+    become_view(value, scalar, python_complex.AsNumber(scalar._type, ()), ())
     return value
 
 

@@ -17,7 +17,7 @@ from ..locations import CallSite, user_error
 from .index_maps import inverse
 from .inputs import InputChecks, RetainedInputs
 from .journal import Journal
-from .loops import LoopBreaks, only_elements_lately
+from .loops import LoopBreaks, first_limit, only_elements_lately
 from .segment import Segment
 from .traced import Traced, permute, stride_order
 
@@ -64,7 +64,7 @@ class SegmentBuilder:
         old, current = self.segment, switches.current
         # A loop over elements may materialise each, and so break the graph after each.
         accesses = old.element_accesses and old.element_accesses * only_elements_lately(old)
-        new = Segment(0 if current.bisects else self._loop_breaks.first_limit(current.max_length))
+        new = Segment(0 if current.bisects else first_limit(current.max_length))
         new.element_accesses, self.segment = accesses, new
         self._retained, self._input_checks = RetainedInputs(), InputChecks()
         for root in old.visible:
@@ -80,9 +80,8 @@ class SegmentBuilder:
             order = stride_order(data)
             is_permuted = order != tuple(range(data.ndim))
             if is_permuted and self.mesh is None:  # A placement names the user's dimensions.
-                root = self.holding(data.transpose(order), self.journal.transposed(slot, order))
-                if may_change and self.journal.refusal is None:
-                    self.journal.kept.append(root)
+                slot = self.journal.transposed(slot, order)
+                root = self.holding(data.transpose(order), slot, may_change)
                 return permute(root, inverse(order))
         value = _new(self.array_type)
         value._type, value._recorder = type_of(data.shape, data.dtype), self

@@ -9,7 +9,7 @@ from ...dialects.support.errors import located_cause
 from ...runtime.sharded import ShardedArray
 from ..execution.interpret import Schedule, StepError, interpret
 from ..execution.job import Job
-from ..execution.run import Execution, Target
+from ..execution.run import Execution, targets_of
 from ..execution.steps import Structure, typed_op
 from .builder import SegmentBuilder
 from .journal import Entry
@@ -72,9 +72,8 @@ def run_segment(recorder: SegmentBuilder, tapes: Sequence[Tape], urgency: str) -
 
 
 def _is_failure_of_an_op(error: BaseException) -> bool:
-    return isinstance(error, StepError) or bool(
-        isinstance(error, Exception) and located_cause(error)
-    )
+    is_located = isinstance(error, Exception) and located_cause(error) is not None
+    return is_located or isinstance(error, StepError)
 
 
 def _is_on_mpi(recorder: SegmentBuilder) -> bool:
@@ -85,7 +84,7 @@ def _compute(recorder: SegmentBuilder, roots: Sequence[Traced], urgency: str) ->
     segment, programs, journal = recorder.segment, recorder.programs, recorder.journal
     family, job = programs.job_for(structure_for(recorder, roots), segment)
     written = {n: root for n, root in enumerate(roots) if root._is_visible}
-    targets = [Target.of(job.structure, n, root._entry) for n, root in written.items()]
+    targets = targets_of(job.structure, {n: root._entry for n, root in written.items()})
     execution = Execution(programs, family, job, urgency, targets)
     try:
         results = execution([*segment.inputs, *(root._memory for root in written.values())])

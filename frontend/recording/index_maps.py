@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...dialects.support.dtypes import compiles, part_dtype
+from ...dialects.support.dtypes import DType, compiles, part_dtype
 from ...dialects.trace.meanings import window_index
 from ...runtime.cpython.headers import address_of
 from ...targets.shards import Array
@@ -27,12 +27,8 @@ class IndexMap:
     is_permuted = False
     repeats = False
 
-    def __init__(self, base: Type, view: Type) -> None:
-        self.base, self.view = base, view
-
-    @staticmethod
-    def onto(base: Type, shape: Shape) -> IndexMap:
-        return IndexMap(base, type_of(shape, base.dtype))
+    def __init__(self, base: Type, shape: Shape, dtype: DType | None = None) -> None:
+        self.base, self.view = base, type_of(shape, base.dtype if dtype is None else dtype)
 
     def read(self, segment: StepList, site: CallSite, base: int, starts: Shape) -> int:
         return segment.add(typed_op("reshape", self.view.shape, self.view.dtype), site, base)
@@ -51,7 +47,7 @@ class Part(IndexMap):
     """The real or the imaginary parts."""
 
     def __init__(self, base: Type, name: str) -> None:
-        super().__init__(base, type_of(base.shape, part_dtype(base.dtype)))
+        super().__init__(base, base.shape, part_dtype(base.dtype))
         self.name = name
 
     def read(self, segment: StepList, site: CallSite, base: int, starts: Shape) -> int:
@@ -74,7 +70,7 @@ class Strided(IndexMap):
     """Any chain of slices, transposes, new axes and broadcasts, as one."""
 
     def __init__(self, base: Type, picks: tuple[Pick, ...]) -> None:
-        super().__init__(base, type_of(tuple([extent for _, _, extent in picks]), base.dtype))
+        super().__init__(base, tuple([extent for _, _, extent in picks]))
         self.picks = picks
         along = {dim: (step, extent) for dim, step, extent in picks if dim is not None}
         dims = range(len(base.shape))
@@ -94,9 +90,8 @@ class Strided(IndexMap):
         if not self.is_whole:
             typed_ops.append(typed_op("slice", self.counts, dtype, self.stepping))
         if self.is_permuted:
-            typed_ops.append(
-                typed_op("transpose", self.permuted, dtype, (("permutation", self.order),))
-            )
+            permutation = (("permutation", self.order),)
+            typed_ops.append(typed_op("transpose", self.permuted, dtype, permutation))
         if self.compact != self.permuted:
             typed_ops.append(typed_op("reshape", self.compact, dtype))
         if self.repeats:
@@ -125,9 +120,8 @@ class Strided(IndexMap):
             return value
         old = base()
         segment.starts.append(starts)
-        return segment.add(
-            typed_op("update", self.base.shape, dtype, self.stepping), site, old, value
-        )
+        update = typed_op("update", self.base.shape, dtype, self.stepping)
+        return segment.add(update, site, old, value)
 
     def apply(self, array: Array, starts: Shape) -> Array:
         if not self.view.size:
@@ -200,7 +194,7 @@ class Placed(IndexMap):
 
     def __init__(self, there: TypedOp, back: TypedOp | None) -> None:
         """`back` takes what is written to the base's mesh, if that is another."""
-        super().__init__(there[1], there[1])
+        super().__init__(there[1], there[1].shape)
         self.there, self.back = there, back
 
     def read(self, segment: StepList, site: CallSite, base: int, starts: Shape) -> int:

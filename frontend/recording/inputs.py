@@ -1,16 +1,45 @@
-"""A segment reads its inputs only when it runs. Until then it retains them, and they may change."""
+"""A segment's inputs, which it reads only when it runs, and if it can, where they lie.
+
+Until then it retains them, and they may change.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 from weakref import ref
 
+import numpy as np
+
 from ...runtime.aliases import same_bits
 from ...runtime.sharded import ShardedArray
+from ...targets.shards import Array
 from ..execution.steps import Data
+from .footprints import repeats_elements
 from .traced import Traced
 
 MAX_SPENT_BYTES = 16 * 2**20
 """How much a segment may keep alive that NumPy might have freed, before a graph break."""
+
+LEAST_STRIDED_BYTES = 2**15
+"""Smaller arrays with gaps are copied, so that their strides cause no compiles."""
+
+
+def element_strides(data: Any) -> tuple[int, ...] | None:
+    """None for an array that is dense, or that is better copied."""
+    if type(data) is not np.ndarray or data.flags.c_contiguous or data.nbytes < LEAST_STRIDED_BYTES:
+        return None
+    if data.dtype.kind == "c" or not data.flags.aligned or min(data.strides) < 0:
+        return None
+    if repeats_elements(data):  # BLAS could not read them.
+        return None
+    return tuple([step // data.itemsize * (n > 1) for step, n in zip(data.strides, data.shape)])
+
+
+def span_of(array: Any) -> Array:
+    """All the memory from its first element to its last."""
+    last = sum(step * (n - 1) for step, n in zip(array.strides, array.shape)) // array.itemsize
+    words = array.view(f"u{array.itemsize}")  # `as_strided` would lose the dtype of bfloat16.
+    span = np.lib.stride_tricks.as_strided(words, (last + 1,), (array.itemsize,), writeable=False)
+    return span.view(array.dtype)
 
 
 class RetainedInputs:

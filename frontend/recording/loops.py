@@ -15,6 +15,11 @@ ELEMENT_RUN = 32
 """How many accesses to single elements, with no array work between, make a loop over elements."""
 
 
+def first_limit(max_length: int) -> int:
+    """The length at which a segment is first searched for a loop."""
+    return min(LOOP_LENGTH, max_length // 2)
+
+
 def _repeating_tail(items: Sequence[Any]) -> tuple[int, int]:
     """The period and the length of the longest tail that repeats at least twice."""
     backwards, border = items[::-1], 0
@@ -41,9 +46,6 @@ class LoopBreaks:
         """The instruction before which the present loop is broken."""
         self._deadline = 0
 
-    def first_limit(self, max_length: int) -> int:
-        return min(LOOP_LENGTH, max_length // 2)
-
     def forget(self) -> None:
         self._anchor = None
 
@@ -60,9 +62,8 @@ class LoopBreaks:
 
     def _find_anchor(self, segment: Segment, is_urgent: bool) -> None:
         sites = list(map(_key, segment.sites))
-        period, length = _repeating_tail(
-            [(step[0], site) for step, site in zip(segment.steps, sites)]
-        )
+        ops = [step[0] for step in segment.steps]
+        period, length = _repeating_tail(list(zip(ops, sites)))
         self._anchor = None
         if not period or 2 * length < len(sites):
             return

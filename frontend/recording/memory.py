@@ -10,7 +10,7 @@ from ...dialects.support.mesh import Mesh, Placement
 from ...runtime.cpython.headers import address_of
 from ...runtime.sharded import ShardedArray, lending
 from ...targets.shards import Array
-from ..execution.steps import Data, Properties, TypedOp, type_of, typed_op
+from ..execution.steps import Data, Properties, TypedOp, typed_op
 from .footprints import Footprints, overlap, span_of_bytes
 from .index_maps import IndexMap, Placed, find_in
 from .journal import Journal
@@ -51,7 +51,7 @@ def view_for(array: Array, root: Traced, memory: Any = None) -> Traced | None:
         return None
     if (found := find_in(array, memory)) is not None:
         return pick(root, *found)
-    flat = view_of(root, IndexMap(root._type, type_of((root.size,), root.dtype)))
+    flat = view_of(root, IndexMap(root._type, (root.size,)))
     if (found := find_in(array, memory.reshape(-1))) is not None:
         return pick(flat, *found)
     # Or a part of some other shape of the memory: each stride gives one dimension of that.
@@ -65,7 +65,7 @@ def view_for(array: Array, root: Traced, memory: Any = None) -> Traced | None:
         count = int(np.prod(shape))
         if found := find_in(array, memory.reshape(-1)[start : start + count].reshape(shape)):
             run = pick(flat, (start,), ((0, 1, count),))
-            return pick(view_of(run, IndexMap(run._type, type_of(shape, root.dtype))), *found)
+            return pick(view_of(run, IndexMap(run._type, shape)), *found)
     return None
 
 

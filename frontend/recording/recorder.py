@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 from weakref import ref
 
@@ -22,8 +23,9 @@ from .builder import SegmentBuilder
 from .errstate import errstate_token, reports_errors, warning_filters
 from .flush import run_segment
 from .footprints import repeats_elements
+from .inputs import element_strides, span_of
+from .loops import first_limit
 from .memory import Loan, Memory, owner_of
-from .spans import element_strides, span_of
 from .tape import Tape
 from .traced import Traced, is_traced
 
@@ -65,7 +67,7 @@ class Recorder(SegmentBuilder):
                 self.flush("the memory that the trace keeps alive")
             elif current.bisects and current.flushes_before_next_op():
                 self.flush("a switch")
-            elif len(segment.steps) >= self._loop_breaks.first_limit(current.max_length):
+            elif len(segment.steps) >= first_limit(current.max_length):
                 if reason := self._loop_breaks.reason_to_break(segment, site, current.max_length):
                     self._run(reason)
                 elif current.bisects:
@@ -175,9 +177,9 @@ class Recorder(SegmentBuilder):
             raise Unsupported  # Code that was not watched has changed the array itself.
         if root._is_exposed():
             return self.node(self.snapshot(np.asarray(data)))
-        held, mesh = (
-            (data._placement, data.mesh) if isinstance(data, ShardedArray) else (None, None)
-        )
+        held = mesh = None
+        if isinstance(data, ShardedArray):
+            held, mesh = data._placement, data.mesh
         shape, dtype, wanted = root._type.shape, root._type.dtype, root._placement
         slot, strides = root._slot, None
         is_run = self.forbids_breaks not in _ONLY_LOWERING
@@ -268,7 +270,7 @@ class Recorder(SegmentBuilder):
             self.refuse_loss("a write to overlapping arrays", [value])
         segment, node, old = self.segment, self.node(value), self.node(root)
         while (base := target._base) is not None:
-            read_base = lambda base=base: self.node(base)  # noqa: E731
+            read_base = partial(self.node, base)
             node = target._index_map.write(segment, self.site, read_base, node, target._starts)
             target = base
         if old == root._entry:
@@ -282,10 +284,9 @@ class Recorder(SegmentBuilder):
 
     def refuse_break(self, reason: str) -> None:
         if self.forbids_breaks is not None:
-            message = (
-                f"{reason} cannot be compiled, and {self.forbids_breaks} needs the whole call to be"
-            )
-            raise self.refusing(CompileError(message, user_location()))
+            needs = f"{self.forbids_breaks} needs the whole call to be"
+            error = CompileError(f"{reason} cannot be compiled, and {needs}", user_location())
+            raise self.refusing(error)
 
     def refusing(self, error: CompileError) -> CompileError:
         """Note an error that is about to be raised. The call fails even if the user catches it."""
@@ -370,13 +371,10 @@ class Recorder(SegmentBuilder):
         """The elements of a static array, with no graph break. A replay compares them."""
         root, journal = value._root(), self.journal
         slot = journal.origins.get(root._slot, root._slot)
-        if (
-            not root._is_static
-            or slot in journal.written
-            or (memory := self.in_memory(value)) is None
-        ):
+        if not root._is_static or slot in journal.written:
             return None
-        journal.static.add(slot)
+        if (memory := self.in_memory(value)) is not None:
+            journal.static.add(slot)
         return memory
 
     def materialize(self, value: Traced, reason: str) -> Array:

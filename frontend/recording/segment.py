@@ -47,11 +47,8 @@ class Segment(StepList):
         def key(at: int) -> list[Any]:
             return [(steps[x][0], repr(numbers[x])) if x in numbers else x for x in steps[at][1:]]
 
-        return next(
-            at
-            for at in range(first, node + 1)
-            if steps[at][0] is steps[node][0] and key(at) == key(node)
-        )
+        alike = (at for at in range(first, node + 1) if steps[at][0] is steps[node][0])
+        return next(at for at in alike if key(at) == key(node))
 
 
 def live_roots(segment: Segment) -> list[Traced]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ...dialects.support.dtypes import is_inexact
 from ...runtime.aliases import same_bits
-from ..execution.steps import OF_A_RANK, OFFSET_OPS, RESULT_OPS, Data, Step, Type
+from ..execution.steps import OF_A_RANK, RESULT_OPS, SIDE_LISTS, Data, Step, Type
 from ..locations import CallSite
 from .builder import SegmentBuilder
 from .segment import Segment
@@ -67,16 +67,16 @@ class Tape:
         self._visible: dict[int, Traced] = {}
         """Varying arrays that plain ones stand for, and that must therefore stay traced."""
         self._copies: dict[int, tuple[Data, Traced]] = {}
-        self._begin(recorder.segment)
-        segment = recorder.segment
+        self._begin(segment := recorder.segment)
         self._first = self._seen = len(segment.steps)
-        self._scalars, self._starts = len(segment.scalars), len(segment.starts)
-        self._inputs = len(segment.inputs)
+        self._used = {side: len(getattr(segment, side)) for side in SIDE_LISTS.values()}
 
     def _begin(self, segment: Segment) -> None:
         self._segment, self._origins = segment, dict[int, Origin]()
         self._numbers: dict[int, Any] = {}
-        self._first = self._seen = self._scalars = self._starts = self._inputs = 0
+        """For each step so far, its entry in the segment's side lists."""
+        self._first = self._seen = 0
+        self._used = dict.fromkeys(SIDE_LISTS.values(), 0)
 
     def _catch_up(self) -> None:
         if (segment := self.recorder.segment) is not self._segment:
@@ -84,15 +84,9 @@ class Tape:
         origins, entry = self._origins, len(self.entries)
         for node in range(self._seen, len(segment.steps)):
             op, *operands = segment.steps[node]
-            if op.name == "constant":
-                self._numbers[node] = segment.scalars[self._scalars]
-                self._scalars += 1
-            elif op.name == "input":
-                self._numbers[node] = segment.inputs[self._inputs]
-                self._inputs += 1
-            elif op.name in OFFSET_OPS:
-                self._numbers[node] = segment.starts[self._starts]
-                self._starts += 1
+            if (side := SIDE_LISTS.get(op.name)) is not None:
+                self._numbers[node] = getattr(segment, side)[self._used[side]]
+                self._used[side] += 1
             if not origins.keys().isdisjoint(operands[op.name == "detach" :]):
                 if is_inexact(op.dtype) or op.name in _WITH_RESULTS:
                     origins[node] = Origin(entry, node)
@@ -145,15 +139,13 @@ class Tape:
             if segment.steps[node][0].name != "input"
             and origins.get(node, (entry, node)) == (entry, node)
         }
-        needed = _closure(computed, varying)
-        steps = {
-            node: Kept(
-                computed[node], segment.types[node], segment.sites[node], self._numbers.get(node)
-            )
-            for node in needed
-            if node in computed
-        }
-        inputs = {node: self._held(node) for node in needed if node not in computed}
+        steps, inputs = dict[int, Kept](), dict[int, Traced]()
+        for node in _closure(computed, varying):
+            if node in computed:
+                type_, site = segment.types[node], segment.sites[node]
+                steps[node] = Kept(computed[node], type_, site, self._numbers.get(node))
+            else:
+                inputs[node] = self._held(node)
         names = {node: kept.step[0].name for node, kept in steps.items()}
         saves = not self._recomputing and not any(n.startswith(OF_A_RANK) for n in names.values())
         products = {n: self.recorder.pending(n) for n in steps if saves and names[n] == "matmul"}
@@ -176,11 +168,10 @@ class Tape:
         """Keep the origins of roots that are about to be computed, for later segments."""
         for root in roots:
             self._copies.pop(id(root._memory), None)
-            others = {
-                key: found for key, found in (root._origins or {}).items() if key is not self._key
-            }
-            origin = self._origins.get(root._node)
-            root._origins = others if origin is None else others | {self._key: origin}
+            root._origins = dict(root._origins or {})
+            root._origins.pop(self._key, None)
+            if (origin := self._origins.get(root._node)) is not None:
+                root._origins[self._key] = origin
             if origin is not None and root._is_visible:
                 self._visible[id(root)] = root
 

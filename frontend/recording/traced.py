@@ -179,9 +179,8 @@ def dense_layout(type_: Type) -> Array:
 def layout_of(value: Traced) -> Array:
     """An array with the strides that NumPy's would have. Its elements must never be touched."""
     root = value._root()
-    return value._located(
-        root._memory if type(root._memory) is np.ndarray else dense_layout(root._type)
-    )
+    memory = root._memory if type(root._memory) is np.ndarray else dense_layout(root._type)
+    return value._located(memory)
 
 
 def may_repeat(value: Traced) -> bool:
@@ -209,8 +208,6 @@ def view_within(value: Traced, layout: Array) -> Array | None:
 
 def stride_order(array: Array) -> Shape:
     """The dimensions from the slowest to the fastest. Those that never move keep their places."""
-    moving = [
-        d for d, (n, stride) in enumerate(zip(array.shape, array.strides)) if n > 1 and stride
-    ]
+    moving = [dim for dim, stride in enumerate(array.strides) if stride and array.shape[dim] > 1]
     ranked = iter(sorted(moving, key=lambda dim: -abs(array.strides[dim])))
     return tuple([next(ranked) if dim in moving else dim for dim in range(array.ndim)])
