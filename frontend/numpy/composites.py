@@ -118,7 +118,7 @@ def _conjugate(a: Any) -> Value:
 @lowers(np.round, np.around, method="round")
 def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     x, decimals = lift(a), operator.index(decimals)
-    if x.dtype.kind != "f" or abs(decimals) > 22:
+    if x.dtype.kind != "f" or abs(decimals) > 22:  # Greater powers of ten are not exact.
         raise Unsupported
     scale = 10.0 ** abs(decimals)
     if not decimals:

@@ -161,6 +161,7 @@ def diag(v: Any, k: int = 0) -> Value:
 
 
 def _is_real(number: Any) -> bool:
+    """Whether it is a plain real number, in the range where float64 has every integer."""
     return type(number) in (int, float, np.int64, np.float64) and abs(number) < 2**53
 
 

@@ -46,7 +46,7 @@ def takes(left: Any, right: Any) -> bool:
 
 def is_recorded(function: Callable[..., Any], operands: tuple[Any, ...]) -> bool:
     """Others give a float or a bool, or have errors of their own."""
-    if function is operator.pow:
+    if function is operator.pow:  # Up to 100, CPython takes a power by multiplying.
         return type(operands[1]) is int and 0 <= operands[1] <= 100
     if function is operator.truediv and operands[1] == 0:
         return False

@@ -63,7 +63,7 @@ class SegmentBuilder:
     def start_segment(self) -> None:
         old, current = self.segment, switches.current
         # A loop over elements may materialise each, and so break the graph after each.
-        accesses = old.element_accesses and old.element_accesses * only_elements_lately(old)
+        accesses = old.element_accesses if old.element_accesses and only_elements_lately(old) else 0
         new = Segment(0 if current.bisects else first_limit(current.max_length))
         new.element_accesses, self.segment = accesses, new
         self._retained, self._input_checks = RetainedInputs(), InputChecks()

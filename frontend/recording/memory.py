@@ -283,6 +283,7 @@ class Memory:
                 recorder.write(member, written)
 
     def prune(self) -> None:
+        """Forget dead arrays whenever the tables have doubled, so the cost stays linear."""
         if len(self._values) > 2 * self._pruned_size + 256:
             self._values = {key: ref for key, ref in self._values.items() if ref() is not None}
             groups = {key: self._members(key) for key in self._roots}

@@ -87,7 +87,8 @@ class Tape:
             if (side := SIDE_LISTS.get(op.name)) is not None:
                 self._numbers[node] = getattr(segment, side)[self._used[side]]
                 self._used[side] += 1
-            if not origins.keys().isdisjoint(operands[op.name == "detach" :]):
+            # A `detach` has the value of its first operand, and the gradient of any second.
+            if not origins.keys().isdisjoint(operands[1:] if op.name == "detach" else operands):
                 if is_inexact(op.dtype) or op.name in _WITH_RESULTS:
                     origins[node] = Origin(entry, node)
         self._seen = len(segment.steps)
