@@ -112,15 +112,18 @@ def call_function(recorder: Recorder | None, function: Any, args: Any, kwargs: A
 
 
 @cache
-def _method_named(name: str) -> tuple[str, Lowering | None, Callable[..., Any]]:
+def method_named(name: str) -> tuple[str, Lowering | None, Callable[..., Any], bool]:
+    """What `dispatch` must be told of it."""
+
     def in_numpy(array: Any, *args: Any, **kwargs: Any) -> Any:
         return getattr(array, name)(*args, **kwargs)
 
-    return f"ndarray.{name}", METHODS.get(name), in_numpy
+    return f"ndarray.{name}", METHODS.get(name), in_numpy, name in PURE_METHODS
 
 
 def call_method(recorder: Recorder | None, name: str, args: Any, kwargs: Any) -> Any:
-    return dispatch(recorder, *_method_named(name), args, kwargs, name in PURE_METHODS)
+    reason, lowering, in_numpy, is_pure = method_named(name)
+    return dispatch(recorder, reason, lowering, in_numpy, args, kwargs, is_pure)
 
 
 def call_ufunc(

@@ -12,8 +12,8 @@ import numpy as np
 from ..locations import user_site
 from ..recording.recorder import recorder_of
 from .active import state
-from .catalog import METHODS, Lowering
-from .dispatch import call_method, call_ufunc, dispatch, quickly
+from .catalog import Lowering
+from .dispatch import call_ufunc, dispatch, method_named, quickly
 from .indexing import quick_write
 from .values import Value
 
@@ -106,11 +106,14 @@ def _materializing(name: str, reason: str, function: Callable[..., Any]) -> Any:
 
 
 def _method(name: str) -> Any:
-    def method(*args: Any, **kwargs: Any) -> Any:
-        return call_method(state.recorder or args[0]._recorder_now(), name, args, kwargs)
+    reason, lowering, in_numpy, is_pure = method_named(name)
 
-    if name in METHODS:
-        LOWERING_OF_METHOD[method] = METHODS[name]
+    def method(*args: Any, **kwargs: Any) -> Any:
+        recorder = state.recorder or args[0]._recorder_now()
+        return dispatch(recorder, reason, lowering, in_numpy, args, kwargs, is_pure)
+
+    if lowering is not None:
+        LOWERING_OF_METHOD[method] = lowering
     return method
 
 
