@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 import meshwright as mw
-from meshwright.frontend.numpy import tracer, ufunc_methods
+from meshwright.frontend.numpy import ufunc_methods
 from meshwright.frontend.numpy.catalog import FUNCTIONS, METHODS
 from meshwright.frontend.numpy.creation import CREATORS, MOST_PLAIN
+from meshwright.runtime.sharded import METADATA
 
 NUMPY = f"NumPy {'.'.join(np.__version__.split('.')[:2])}"
 DTYPES = {
@@ -61,7 +62,7 @@ def page():
         for name in module.__all__
         if hasattr(function := getattr(module, name), "_implementation")
     ]
-    others = set(dispatching) - set(FUNCTIONS) - tracer.METADATA
+    others = set(dispatching) - set(FUNCTIONS) - METADATA
     public = [name for name in dir(np.ndarray) if not name.startswith("_")]
     methods = [name for name in public if inspect.isroutine(getattr(np.ndarray, name))]
     with np.errstate(all="ignore"), mw.tracing(engine="interpreter"):

@@ -130,7 +130,7 @@ def _is_entry(function: func.FuncOp) -> bool:
     if not all(is_scalar(t) or (is_shaped(t) and not isinstance(t, BufferType)) for t in types):
         return False
     inner = (type_ for op in function.walk() for type_ in op.result_types)
-    return any(map(is_shaped, chain(types, inner)))
+    return function.sym_name.data == "main" or any(map(is_shaped, chain(types, inner)))
 
 
 def entry_functions(module: ModuleOp) -> Iterator[func.FuncOp]:

@@ -65,14 +65,6 @@ def used_values(op: Operation) -> list[SSAValue]:
     return used
 
 
-def ancestor_in(block: Block, op: Operation) -> Operation | None:
-    """The op of this block that is `op` or holds it."""
-    ancestor: Operation | None = op
-    while ancestor is not None and ancestor.parent is not block:
-        ancestor = ancestor.parent_op()
-    return ancestor
-
-
 class Operand(NamedTuple):
     op: Operation
     number: int

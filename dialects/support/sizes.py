@@ -73,3 +73,8 @@ def ranges_at(place: Operation | Block) -> SymbolRanges:
     function = enclosing(place.parent_op() if isinstance(place, Block) else place, func.FuncOp)
     stated = None if function is None else function.attributes.get(SIZES_SEEN)
     return SymbolRanges() if stated is None else _parsed(stated)
+
+
+def inherit_sizes(function: func.FuncOp, root: func.FuncOp) -> None:
+    if SIZES_SEEN in root.attributes:
+        function.attributes[SIZES_SEEN] = root.attributes[SIZES_SEEN]

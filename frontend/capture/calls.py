@@ -23,8 +23,8 @@ import numpy as np
 
 from ...runtime.cpython.reads import dict_entry
 from ..numpy.creation import CREATORS
+from ..numpy.dispatch import call_function, call_method, giving_arrays, to_scalar_type
 from ..numpy.purity import PURE_METHODS, is_pure_numpy
-from ..numpy.tracer import call_function, call_method, giving_arrays, to_scalar_type
 from ..numpy.values import PLAIN_ARRAYS, holds_traced
 from ..recording.traced import is_traced
 from . import operators, standard

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..locations import NUMPY
-from ..numpy.tracer import assign_item
+from ..numpy.dispatch import assign_item
 from ..numpy.values import PLAIN_ARRAYS, adopted, holds_traced, is_array
 from ..recording.traced import class_of, is_traced, original_of
 from ..trees import map_leaves

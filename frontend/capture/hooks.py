@@ -14,10 +14,12 @@ from ...runtime.sharded import ShardedArray
 from ..locations import CallSite, user_site
 from ..numpy.active import state
 from ..numpy.catalog import FUNCTIONS
+from ..numpy.dispatch import quickly
 from ..numpy.elements import is_element
 from ..numpy.indexing import quick_view, quick_write
+from ..numpy.members import ARITHMETIC, COMPARISONS, LOWERING_OF_METHOD
 from ..numpy.templates import repeat
-from ..numpy.tracer import ARITHMETIC, COMPARISONS, LOWERING_OF_METHOD, Tracer, quickly
+from ..numpy.tracer import Tracer
 from ..numpy.ufunc_methods import lowering_of
 from ..recording.traced import Traced, is_traced
 from . import attributes, containers, iteration, operators

@@ -20,8 +20,8 @@ from typing import Any
 
 from ...runtime.cpython.reads import dict_entry
 from ...runtime.meshes import Mesh
+from ..numpy.members import ARITHMETIC, COMPARISONS
 from ..numpy.purity import PURE_METHODS
-from ..numpy.tracer import ARITHMETIC, COMPARISONS
 from ..recording.traced import is_traced, original_of
 from ..trees import leaves_of
 from . import attributes, container_methods, containers, iteration, operators, roles

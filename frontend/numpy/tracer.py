@@ -16,18 +16,15 @@ from ..recording.recorder import Recorder, recorder_of
 from ..recording.traced import Traced, become_view, is_traced, layout_of
 from . import elements, indexing, python_complex, rebinding, storage
 from .active import state
-from .dispatch import (  # noqa: F401
+from .dispatch import (
     assign_item,
     call_function,
-    call_method,
     call_ufunc,
     dispatch,
-    giving_arrays,
     hollow,
     quickly,
-    to_scalar_type,
 )
-from .members import ARITHMETIC, COMPARISONS, LOWERING_OF_METHOD, OF_ARRAYS, OF_SCALARS  # noqa: F401
+from .members import OF_ARRAYS, OF_SCALARS
 from .selections import SELECTION_TYPES, Selection
 from .templates import ORDINARY_TYPES
 from .ufuncs import scalar_root

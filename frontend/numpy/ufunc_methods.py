@@ -1,5 +1,6 @@
 """Records `reduce`, `accumulate`, `outer` and `at` of ufuncs, and NumPy's generalised ufuncs."""
 
+import sys
 from functools import cache, partial
 from typing import Any
 
@@ -67,7 +68,10 @@ def _gufunc(ufunc: np.ufunc, a: Any, b: Any, out: Any = (None,), **named: Any) -
 @cache
 def lowering_of(ufunc: np.ufunc, method: str) -> tuple[str, Lowering | None]:
     """With the name under which it is reported."""
-    name = f"np.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
+    is_scipys = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
+    name = f"{'scipy.special' if is_scipys else 'np'}.{ufunc.__name__}" + (
+        "" if method == "__call__" else f".{method}"
+    )
     lowering = None
     if method == "__call__":
         lowering = _gufunc if ufunc in GUFUNCS else selections.call

@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.memory import carrier_of
 from ...dialects.kernel.ops import MapOp, ViewOp, root_of, written_buffers
-from ...dialects.support.control_flow import RegionOp, RegionTerminator, ancestor_in
+from ...dialects.support.control_flow import RegionOp, RegionTerminator
 from ..kernel.copies import as_copy
 
 
@@ -52,7 +52,7 @@ class Timeline:
 
     def time(self, op: Operation) -> float:
         """Ops that were added since share the time just before the next original op."""
-        if (ancestor := ancestor_in(self.block, op)) is None:
+        if (ancestor := self.block.find_ancestor_op_in_block(op)) is None:
             return -1
         run = [ancestor]
         while run[-1] not in self._times and run[-1].next_op is not None:

@@ -22,7 +22,7 @@ from ...dialects.support.control_flow import (
     inner_blocks,
 )
 from ...dialects.support.shaped import is_shaped
-from ...dialects.support.sizes import SIZES_SEEN
+from ...dialects.support.sizes import inherit_sizes
 from ..rewriting import SymbolNames, callees_first, tensor_functions, with_nested
 
 _PRIVATE = StringAttr("private")
@@ -69,11 +69,6 @@ def root_functions(module: ModuleOp) -> list[func.FuncOp]:
     calls = (call for function in functions for call in calls_in(function)) if private else ()
     callees = {find_function(call, call.callee) for call in calls} & private
     return [function for function in functions if function not in callees]
-
-
-def inherit_sizes(function: func.FuncOp, root: func.FuncOp) -> None:
-    if SIZES_SEEN in root.attributes:
-        function.attributes[SIZES_SEEN] = root.attributes[SIZES_SEEN]
 
 
 def separate_callees(module: ModuleOp, meshes: Mapping[SSAValue | Operation, str]) -> None:

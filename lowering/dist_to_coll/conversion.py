@@ -11,6 +11,8 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...dialects.chunk.topology import hosts_of
+from ...dialects.coll import ops as coll
 from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp, CallOp, find_callee, is_per_shard
 from ...dialects.interfaces import FactoredOp, Fetching, Partitionable, Strategy
@@ -20,6 +22,7 @@ from ...dialects.support.control_flow import RegionOp, RegionTerminator, is_scal
 from ...dialects.support.layouts import is_local
 from ...dialects.support.mesh import Box
 from ...dialects.support.shaped import DistTensorType, held_as, placement_of
+from ...dialects.support.syntax import NumberAttr, NumbersAttr
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.ops import SliceOp
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
@@ -160,6 +163,18 @@ def apply_partition_rule(op: Partitionable, partition: Partition) -> Results:
     return op.partition(partition)
 
 
+def agree_on_item(op: ItemOp, partition: Partition) -> Results | None:
+    """Hosts with different CPUs may round replicas differently, yet must take one branch."""
+    module, mesh = op.get_toplevel_object(), held_as(op.inputs[0]).mesh
+    if not isinstance(module, ModuleOp) or hosts_of(module) is None:
+        return None
+    build, replica = partition.build, partition.shards[op.inputs[0]]
+    axes = NumbersAttr(tuple(range(len(partition.mesh.shape))))
+    group = {"mesh": SymbolRefAttr(dist.mesh_name(op, mesh)), "axes": axes, "root": NumberAttr(0)}
+    first = build.value(coll.BroadcastOp, [replica], replica.type, **group)
+    return [build.value(ItemOp, [first], op.result.type)]
+
+
 def run_on_shards(op: FactoredOp | RequireOp | _Passing, partition: Partition) -> Results:
     """An op with factors, or one that hands values on, does to shards what it did to tensors."""
     return partition.on_shards(op)
@@ -192,6 +207,7 @@ PATTERNS = (
     shrink_kernel,
     convert_call_local,
     apply_partition_rule,
+    agree_on_item,
     run_on_shards,
     convert_regions,
 )

@@ -13,8 +13,8 @@ from ...dialects.support.control_flow import is_scalar, used_values
 from ...dialects.support.layouts import Layout
 from ...dialects.support.mesh import Placement, joint_mesh, same_grid
 from ...dialects.support.shaped import Shaped, dist_type, dtype_of_element, held_as, tensor_type
+from ...dialects.support.sizes import inherit_sizes
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
-from ..dist.control_flow import inherit_sizes
 from ..dist.meshes import assign_meshes
 from ..rewriting import SymbolNames, builder_before
 

@@ -15,7 +15,7 @@ from ...dialects.kernel.ops import possible_roots, written_buffers
 from ...dialects.kernel.tasks import CallOp, GemmOp, LaunchOp
 from ...dialects.simd import ops as simd
 from ...dialects.support.building import find_function
-from ...dialects.support.control_flow import LoopOp, RegionOp, ancestor_in, nested_ops
+from ...dialects.support.control_flow import LoopOp, RegionOp, nested_ops
 from ...dialects.support.in_place import in_place_pairs
 from .converter import Summary
 
@@ -51,6 +51,6 @@ def first_overwrite(function: func.FuncOp, summaries: Mapping[str, Summary]) -> 
     for op in nested_ops(body) if arguments else ():
         written = () if isinstance(op, RegionOp) else _may_write(op)
         if first is None and any(arguments.intersection(possible_roots(x)) for x in written):
-            first = ancestor_in(body, op)
+            first = body.find_ancestor_op_in_block(op)
     later = dropwhile(lambda op: op is not first, nested_ops(body))
     return None if first is None or any(may_loop(op, summaries) for op in later) else first

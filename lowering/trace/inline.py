@@ -21,6 +21,7 @@ from ...dialects.support.building import OpBuilder, find_function, refuse
 from ...dialects.support.control_flow import RegionOp
 from ...dialects.support.in_place import IN_PLACE
 from ...dialects.support.limits import MOST_INLINED_OPS
+from ...dialects.support.sizes import inherit_sizes
 from ...dialects.trace.gradients import PullbackOp, VariableOp
 from ...dialects.verify import is_per_rank
 from ..rewriting import called_symbols, callees_first, entry_functions, uses_buffers, with_nested
@@ -102,6 +103,8 @@ class InlinePass(ModulePass):
                 kept.add(function)
         remaining = Counter(called_symbols(op))
         for function in reversed(functions):
+            for callee in _calls(function):
+                inherit_sizes(callee, function)
             name, visibility = function.sym_name.data, function.sym_visibility
             is_private = visibility is not None and visibility.data == "private"
             if is_private and calls[name] and not remaining[name]:

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.special
 from checking import assert_same, check, floats
 
 import meshwright as mw
@@ -481,3 +482,8 @@ def test_a_disk_hit_does_not_import_xdsl_and_a_damaged_entry_is_rebuilt(tmp_path
     for entry in tmp_path.iterdir():
         entry.write_bytes(entry.read_bytes()[:-9])
     assert output() == ["83.0", "True"]
+
+
+def test_a_ufunc_of_scipys_is_reported_by_its_name():
+    with pytest.raises(mw.CompileError, match=r"scipy\.special\.erf"):
+        mw.jit(scipy.special.erf, strict=True)(floats(3))

@@ -163,3 +163,9 @@ def test_mlirs_short_result_types_and_printed_locations_are_read(tmp_path):
 def test_a_function_that_another_calls_can_be_run_by_name(capsys):
     assert mw_run.main([str(SMOOTHING), "--function", "smooth", "--check"]) == 0
     assert "float32 (10,)" in capsys.readouterr().out
+
+
+def test_a_main_function_on_scalars_alone():
+    body = "%root = math.sqrt %a : f64 return %root : f64"
+    module = parse(f"func.func @main(%a: f64) -> f64 {{ {body} }}")
+    assert_same(run(module, [np.array(6.25)]), [np.float64(2.5)])

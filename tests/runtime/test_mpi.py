@@ -128,8 +128,9 @@ def test_mw_run():
     assert status == 1 and "needs 4 ranks, but mpiexec started 2" in output, output
 
 
-def test_calls_loops_and_branches_on_uneven_shards():
-    status, output = finished(4, BIN / "mw-run", SMOOTHING, "--check")
+@pytest.mark.parametrize("per_host", ["", 2])
+def test_calls_loops_and_branches_on_uneven_shards(per_host):
+    status, output = finished(4, BIN / "mw-run", SMOOTHING, "--check", per_host=per_host)
     assert status == 0 and output.count("check passed") == 1, output
 
 
