@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import meshwright as mw
-from meshwright.frontend.numpy import ufunc_methods
+from meshwright.frontend.numpy import dispatch, ufunc_methods  # noqa: F401  It fills the catalog.
 from meshwright.frontend.numpy.catalog import FUNCTIONS, METHODS
 from meshwright.frontend.numpy.creation import CREATORS, MOST_PLAIN
 from meshwright.runtime.sharded import METADATA
