@@ -47,9 +47,9 @@ class SymbolRanges(NamedTuple):
         """In the geometric middle of the ranges. It is for comparing costs."""
         return self._at(extent, lambda low, high: math.isqrt(max(low, 1) * high))
 
-    def high(self, extent: Extent) -> int:
-        """It is for cutting work into tiles, which matters most where there is most of it."""
-        return self._at(extent, max)
+    def high(self, extent: Extent, cap: int = 2**63) -> int:
+        """At the ranges' upper ends, or at `cap` if that is less. It is for cutting up work."""
+        return self._at(extent, lambda _, high: min(high, cap))
 
 
 def _range(stated: Attribute) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -31,6 +32,9 @@ ALIGNED_SIZE = 64
 """Larger tiles are a multiple of this, which suits vectors and the panels of products."""
 LEAST_PRODUCT_ROWS = 96
 """Each tile of a product packs its panels again, which fewer rows would not repay."""
+MOST_PLANNED_SIZE = 1024
+"""Of a symbol. Tiles for this size serve larger ones too, but larger tiles would leave a smaller
+call with one tile, and so with one thread."""
 ROW_BYTES = 2048
 """Starting to fetch a row costs about as much as this much traffic, or less beside a product."""
 
@@ -47,7 +51,7 @@ class _Planner:
     def __init__(self, members: list[Member], threads: int) -> None:
         self.root, *self.producers = members
         op, self.threads = self.root.op, threads
-        self.high = ranges_at(op).high
+        self.high = partial(ranges_at(op).high, cap=MOST_PLANNED_SIZE)
         self.loops = op.loops[: parallel_loops(op)]
         self.extents = [max(self.high(extent), 1) for extent in self.loops]
         strides = op.outs[0].strided(len(op.loops))[1]
@@ -171,7 +175,10 @@ def _within(access: Access, scratch: _Scratch) -> Access:
 
 def _is_large(member: Member) -> bool:
     out = shaped(member.op.operands[-1])
-    return 0 not in out.shape and ranges_at(member.op).high(out.bytes) >= PRIVATE_CACHE_BYTES
+    return (
+        0 not in out.shape
+        and ranges_at(member.op).high(out.bytes, MOST_PLANNED_SIZE) >= PRIVATE_CACHE_BYTES
+    )
 
 
 def _tile_block(block: Block, threads: int) -> None:
