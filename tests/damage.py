@@ -146,6 +146,8 @@ def check_ir(seed, folder):
     ):
         run = (mw_run.main, path, "--function", name, "--size", *sizes)
         said = command(*run, "--check")[2]
+        if "kernel.alloc" in printed and re.search(r", not (nan|-1)\n", said):
+            continue  # It reads memory that it has never written.
         assert is_unchecked or not re.search("SIG(?!FPE)|differs from the interp", said), said
 
 
