@@ -1,7 +1,7 @@
 """What is known of the sizes that symbols will stand for. It steers speed, and never a result.
 
 A function states the sizes seen so far, or the range in which they lie, as in
-`dist.typical = {n = 4096, m = [8, 64]}`. Passes ask here, and assume no size themselves.
+`dist.typical = {n = 4096, m = [8, 64]}`. Passes ask here for any size that they weigh.
 """
 
 import math

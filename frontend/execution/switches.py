@@ -13,6 +13,7 @@ class Switches:
     engine: str = "auto"
     print_traces: bool = False
     max_length: int = 4096
+    """Bounds the time of one compile, which grows with a trace's steps."""
     flush_until: int = 0
     flush_from: int = 0
     ops: int = field(default=0, init=False)

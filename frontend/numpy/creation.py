@@ -32,7 +32,8 @@ from .values import (
 )
 
 MOST_PLAIN = 1024
-"""The elements of the largest array that a jitted function makes, and computes on, in NumPy."""
+"""The elements of the largest array that a jitted function makes, and computes on, in NumPy.
+Such arrays often give shapes and indices, which would otherwise need a graph break."""
 
 MOST_FILLED_BYTES = 2**27
 """Zeros up to this size are a constant that fuses. Larger ones may well be a sparse table."""

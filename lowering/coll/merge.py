@@ -140,6 +140,7 @@ class MergePass(ModulePass):
 
     name = "coll-merge"
     small: int = 1 << 15
+    """Up to so many bytes, a collective's time is mostly that of waiting for its peers."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in tensor_functions(op):
