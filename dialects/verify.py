@@ -27,7 +27,7 @@ from .dist.ops import (
 from .kernel.functions import EnterOp
 from .kernel.ops import IndexOp, IndicesAttr
 from .kernel.tiles import TilesOp
-from .support.control_flow import RegionOp, RegionTerminator
+from .support.control_flow import RegionOp, RegionTerminator, inner_blocks
 from .support.errors import CompileError, Location, location_of
 from .support.extents import Expr, axis_number, loop_number, product, symbols_of, terms_of
 from .support.in_place import IN_PLACE, check_in_place, in_place_pairs
@@ -252,7 +252,7 @@ def _with_callees(root: Operation) -> Iterator[Operation]:
     while pending:
         yield (op := pending.pop())
         if isinstance(op, func.FuncOp | RegionOp):
-            pending += (x for region in op.regions for block in region.blocks for x in block.ops)
+            pending += (inner for block in inner_blocks(op) for inner in block.ops)
         elif isinstance(op, func.CallOp | EnterOp) and "mesh" not in op.properties:
             if (callee := find_symbol(op, op.callee)) is not None and callee not in seen:
                 seen.add(callee)

@@ -81,10 +81,15 @@ def _launchers_comm() -> Any:
 
 
 def _results(
-    options: argparse.Namespace, module: ModuleOp, name: str, names: Sequence[str], comm: Any
+    options: argparse.Namespace,
+    module: ModuleOp,
+    name: str,
+    place: Location | None,
+    names: Sequence[str],
+    comm: Any,
 ) -> list[Array]:
-    given_inputs, function = GivenInputs(options.input, names), _select(module, name)[1]
-    original, place = module.clone() if options.check else None, location_of(function)
+    given_inputs = GivenInputs(options.input, names)
+    original = module.clone() if options.check else None
     world = None if comm is None else Mesh(comm.size, comm=comm)._world
     with collector_paused():
         artifact = compile_module(module, name, hosts=world and world.hosts)
@@ -122,12 +127,12 @@ def _run(options: argparse.Namespace, source: Source) -> int:
     load_plugins(context := new_context(), options.load)
     comm, module = _launchers_comm(), source.parse(context)
     name, function = _select(module, options.function)
-    run = partial(
-        blaming_plugins()(_results), options, module, name, source.argument_names(function), comm
-    )
+    place, names = location_of(function), source.argument_names(function)
+    # Plugins are blamed within the run, since a traceback does not leave an isolated process.
+    run = partial(blaming_plugins()(_results), options, module, name, place, names, comm)
     is_here = comm is not None or is_checked(module)  # MPI's launcher reports a crash itself.
     with placed_at(function):
-        results = run() if is_here else isolated(run, f"@{name}", location_of(function))
+        results = run() if is_here else isolated(run, f"@{name}", place)
     if comm is not None and comm.rank:
         return 0
     write_arrays(options.output, results)

@@ -13,7 +13,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from xdsl.dialects.builtin import FlatSymbolRefAttrConstr, SymbolNameConstraint, UnitAttr
 from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_op_definition,
     opt_prop_def,
     prop_def,
@@ -37,9 +36,9 @@ from ..support.syntax import (
     ExtentsAttr,
     NumberAttr,
     NumbersAttr,
+    ValidatedOp,
     Values,
     WordAttr,
-    verifying,
 )
 from .refs import BUFFERS, Link, Nesting, Ref, RefsAttr, SyncCounter
 
@@ -85,7 +84,7 @@ def steps_of(holder: Operation) -> list[StepOp]:
 
 
 @irdl_op_definition
-class ProgramOp(IRDLOperation):
+class ProgramOp(ValidatedOp):
     """The programs of all ranks of one collective, which names the postcondition.
 
     `nodes` has each rank's machine. The other settings are those of an MSCCL++ plan: `packets` is
@@ -189,29 +188,26 @@ class ProgramOp(IRDLOperation):
             if many not in (few, few * len(ranks)):
                 raise ValueError("in place, one buffer must be the other, or one part of it")
 
-    def verify_(self) -> None:
+    def validate(self) -> None:
         collective, ranks = self.collective.data, self.ranks
-        with verifying():
-            if collective not in COLLECTIVES:
-                raise ValueError(f"'{collective}' is not one of {', '.join(COLLECTIVES)}")
-            if self.reduction is None and collective in REDUCING:
-                raise ValueError(f"{collective} states its reduction, as in `reduce sum`")
-            if self.reduction is not None:
-                check_reduction(self.reduction.data)
-            if (self.root is None) == (collective in ROOTED):
-                raise ValueError(f"{' and '.join(ROOTED)}, and only they, state a root")
-            if self.root is not None and not 0 <= self.root.data < len(ranks):
-                raise ValueError(f"root {self.root.data} is not one of the {len(ranks)} ranks")
-            numbers = [
-                op.number.data if isinstance(op, RankOp) else -1 for op in _contents(self.body)
-            ]
-            if not ranks or numbers != list(range(len(ranks))):
-                raise ValueError("expected only chunk.rank ops, numbered in order from 0")
-            self._check_settings(ranks)
+        if collective not in COLLECTIVES:
+            raise ValueError(f"'{collective}' is not one of {', '.join(COLLECTIVES)}")
+        if self.reduction is None and collective in REDUCING:
+            raise ValueError(f"{collective} states its reduction, as in `reduce sum`")
+        if self.reduction is not None:
+            check_reduction(self.reduction.data)
+        if (self.root is None) == (collective in ROOTED):
+            raise ValueError(f"{' and '.join(ROOTED)}, and only they, state a root")
+        if self.root is not None and not 0 <= self.root.data < len(ranks):
+            raise ValueError(f"root {self.root.data} is not one of the {len(ranks)} ranks")
+        numbers = [op.number.data if isinstance(op, RankOp) else -1 for op in _contents(self.body)]
+        if not ranks or numbers != list(range(len(ranks))):
+            raise ValueError("expected only chunk.rank ops, numbered in order from 0")
+        self._check_settings(ranks)
 
 
 @irdl_op_definition
-class RankOp(IRDLOperation):
+class RankOp(ValidatedOp):
     """One rank: its chunks' lengths in elements, its semaphores' first values, and its blocks."""
 
     name = "chunk.rank"
@@ -273,18 +269,17 @@ class RankOp(IRDLOperation):
         lengths = self.lengths(ref.buffer)
         return total(lengths[: ref.first]), total(lengths[ref.first : ref.first + ref.size])
 
-    def verify_(self) -> None:
-        with verifying():
-            if not all(isinstance(op, BlockOp | ExpectOp) for op in _contents(self.body)):
-                raise ValueError("expected only chunk.block and chunk.expect ops")
-            if any(isinstance(n, int) and n < 0 for b in BUFFERS for n in self.lengths(b)):
-                raise ValueError("a chunk's length cannot be negative")
-            if min(self.initial_values, default=0) < 0:
-                raise ValueError("a semaphore cannot start below zero")
+    def validate(self) -> None:
+        if not all(isinstance(op, BlockOp | ExpectOp) for op in _contents(self.body)):
+            raise ValueError("expected only chunk.block and chunk.expect ops")
+        if any(isinstance(n, int) and n < 0 for b in BUFFERS for n in self.lengths(b)):
+            raise ValueError("a chunk's length cannot be negative")
+        if min(self.initial_values, default=0) < 0:
+            raise ValueError("a semaphore cannot start below zero")
 
 
 @irdl_op_definition
-class ExpectOp(IRDLOperation):
+class ExpectOp(ValidatedOp):
     """A postcondition: these output chunks end as the reduction of those input chunks.
 
     A custom program has no other. In an exchange, they take the place of the usual one.
@@ -300,25 +295,24 @@ class ExpectOp(IRDLOperation):
         """The target and the sources, once every chunk is cut into `count`."""
         return self.target.data[0].scaled(count), tuple(r.scaled(count) for r in self.sources.data)
 
-    def verify_(self) -> None:
+    def validate(self) -> None:
         rank = self.parent_op()
         program = rank and rank.parent_op()
         if not isinstance(rank, RankOp) or not isinstance(program, ProgramOp):
             return
         (target, *others), sources = self.target.data, self.sources.data
-        with verifying():
-            if program.collective.data not in ("custom", "exchange"):
-                raise ValueError(f"{program.collective.data} has its own postcondition")
-            is_output = (target.buffer, target.peer) == ("o", None)
-            if others or not is_output or {ref.buffer for ref in sources} != {"i"}:
-                raise ValueError("expected chunks of this rank's o, and then chunks of any i")
-            ranks, number = program.ranks, rank.number.data
-            if len({program.lengths_of(ref, number, ranks) for ref in (target, *sources)}) > 1:
-                raise ValueError("all its chunks must have the same lengths")
+        if program.collective.data not in ("custom", "exchange"):
+            raise ValueError(f"{program.collective.data} has its own postcondition")
+        is_output = (target.buffer, target.peer) == ("o", None)
+        if others or not is_output or {ref.buffer for ref in sources} != {"i"}:
+            raise ValueError("expected chunks of this rank's o, and then chunks of any i")
+        ranks, number = program.ranks, rank.number.data
+        if len({program.lengths_of(ref, number, ranks) for ref in (target, *sources)}) > 1:
+            raise ValueError("all its chunks must have the same lengths")
 
 
 @irdl_op_definition
-class BlockOp(IRDLOperation):
+class BlockOp(ValidatedOp):
     """A thread block. The blocks of a rank run concurrently."""
 
     name = "chunk.block"
@@ -330,13 +324,12 @@ class BlockOp(IRDLOperation):
     def steps(self) -> list[StepOp]:
         return steps_of(self)
 
-    def verify_(self) -> None:
-        with verifying():
-            if not all(isinstance(op, StepOp) for op in _contents(self.body)):
-                raise ValueError("expected only data and synchronisation ops of the chunk dialect")
+    def validate(self) -> None:
+        if not all(isinstance(op, StepOp) for op in _contents(self.body)):
+            raise ValueError("expected only data and synchronisation ops of the chunk dialect")
 
 
-class StepOp(IRDLOperation, ABC):
+class StepOp(ValidatedOp, ABC):
     """An op of a thread block. It states the chunks, channels and counters that it uses."""
 
     @property
@@ -365,15 +358,14 @@ class StepOp(IRDLOperation, ABC):
     def check(self, program: ProgramOp, rank: int) -> None:
         pass
 
-    def verify_(self) -> None:
+    def validate(self) -> None:
         block = self.parent_op()
         block = block.parent_op() if isinstance(block, StepOp) else block
-        with verifying():
-            if not isinstance(block, BlockOp):
-                raise ValueError("it belongs in a chunk.block")
-            rank = block.parent_op()
-            if isinstance(rank, RankOp) and isinstance(program := rank.parent_op(), ProgramOp):
-                self.check(program, rank.number.data)
+        if not isinstance(block, BlockOp):
+            raise ValueError("it belongs in a chunk.block")
+        rank = block.parent_op()
+        if isinstance(rank, RankOp) and isinstance(program := rank.parent_op(), ProgramOp):
+            self.check(program, rank.number.data)
 
 
 def set_steps(holder: Operation, ops: Iterable[Operation]) -> None:
@@ -385,7 +377,7 @@ def set_steps(holder: Operation, ops: Iterable[Operation]) -> None:
 
 
 @irdl_op_definition
-class LaunchOp(IRDLOperation):
+class LaunchOp(ValidatedOp):
     """Runs a program on an input, an output and maybe scratch, in each group along `axes`.
 
     The input stays as it is, even if the program works in place. If the buffers are padded,
@@ -424,38 +416,36 @@ class LaunchOp(IRDLOperation):
             needed = pick(member, *(total(rank.lengths(name)) for rank in program.ranks))
             yield size - needed, f"the chunks of {self.program} do not fit its {BUFFER_NAMES[name]}"
 
-    def verify_(self) -> None:
-        with verifying():
-            program, mesh = self.find_program(), find_mesh(self, self.mesh.string_value())
-            check_group_axes(self.axes.data, mesh)
-            members = group_members(mesh, self.axes.data, rank_coordinates(mesh))
-            if len(members) != len(program.ranks):
-                raise ValueError(f"the group has {len(members)} ranks, not {len(program.ranks)}")
-            if (self.sent is None) != (self.received is None):
-                raise ValueError("expected `holds [...] -> [...]`, or neither")
-            if len(self.inputs) not in (2, 3):
-                raise ValueError("expected an input, an output and maybe a scratch buffer")
-            if any(dtype_of(buffer) != program.dtype.data for buffer in self.inputs):
-                raise ValueError(f"the program moves {program.dtype.data} elements")
-            if program.dtype.data.kind == "c":
-                raise ValueError("view a buffer of complex numbers as pairs of floats")
-            if len(set(map(root_of, self.inputs))) < len(self.inputs):
-                raise ValueError("the buffers must be distinct, because the proof assumes so")
-            for buffer in self.inputs[1:]:
-                check_writable(buffer)
-            sizes = self._sizes()
-            for member, rank in zip(members, program.ranks):
-                for name, size in zip(BUFFERS, sizes):
-                    # Sums of uneven pieces do not simplify, so symbols are checked at a sample.
-                    needed, held = (
-                        ranges_at(self).typical(substitute(extent, coordinate_values(member)))
-                        for extent in (total(rank.lengths(name)), size)
+    def validate(self) -> None:
+        program, mesh = self.find_program(), find_mesh(self, self.mesh.string_value())
+        check_group_axes(self.axes.data, mesh)
+        members = group_members(mesh, self.axes.data, rank_coordinates(mesh))
+        if len(members) != len(program.ranks):
+            raise ValueError(f"the group has {len(members)} ranks, not {len(program.ranks)}")
+        if (self.sent is None) != (self.received is None):
+            raise ValueError("expected `holds [...] -> [...]`, or neither")
+        if len(self.inputs) not in (2, 3):
+            raise ValueError("expected an input, an output and maybe a scratch buffer")
+        if any(dtype_of(buffer) != program.dtype.data for buffer in self.inputs):
+            raise ValueError(f"the program moves {program.dtype.data} elements")
+        if program.dtype.data.kind == "c":
+            raise ValueError("view a buffer of complex numbers as pairs of floats")
+        if len(set(map(root_of, self.inputs))) < len(self.inputs):
+            raise ValueError("the buffers must be distinct, because the proof assumes so")
+        for buffer in self.inputs[1:]:
+            check_writable(buffer)
+        sizes = self._sizes()
+        for member, rank in zip(members, program.ranks):
+            for name, size in zip(BUFFERS, sizes):
+                # Sums of uneven pieces do not simplify, so symbols are checked at a sample.
+                needed, held = (
+                    ranges_at(self).typical(substitute(extent, coordinate_values(member)))
+                    for extent in (total(rank.lengths(name)), size)
+                )
+                if held < needed or (held > needed and name != "s"):
+                    raise ValueError(
+                        f"rank {rank.number.data} needs {needed} elements in '{name}', not {held}"
                     )
-                    if held < needed or (held > needed and name != "s"):
-                        raise ValueError(
-                            f"rank {rank.number.data} needs {needed} elements in '{name}', "
-                            f"not {held}"
-                        )
 
 
 def launches_of(module: Operation) -> list[LaunchOp]:

@@ -10,7 +10,7 @@ from xdsl.ir import Attribute
 from xdsl.irdl import IRDLOperation, irdl_op_definition, opt_prop_def, prop_def
 
 from ..support.building import refuse
-from ..support.syntax import NumberAttr, NumbersAttr, verifying
+from ..support.syntax import NumberAttr, NumbersAttr, ValidatedOp
 
 ROUTES = ("local", "memory", "port", "switch")
 
@@ -47,7 +47,7 @@ class Topology(NamedTuple):
 
 
 @irdl_op_definition
-class TopologyOp(IRDLOperation):
+class TopologyOp(ValidatedOp):
     """Makes the compiler choose each algorithm by a model. A route has `[ns, MB/s]`."""
 
     name = "chunk.topology"
@@ -76,13 +76,12 @@ class TopologyOp(IRDLOperation):
         size = self.ranks_per_node and self.ranks_per_node.data
         return Topology(size, local, memory, port, self.switch and Speed(*self.switch.data))
 
-    def verify_(self) -> None:
-        with verifying():
-            if self.ranks_per_node is not None and self.ranks_per_node.data < 1:
-                raise ValueError("a node has one rank or more")
-            for route in (self.local, self.memory, self.port, self.switch):
-                if route and (len(route.data) != 2 or route.data[0] < 0 or route.data[1] < 1):
-                    raise ValueError("expected [nanoseconds, megabytes per second] for each route")
+    def validate(self) -> None:
+        if self.ranks_per_node is not None and self.ranks_per_node.data < 1:
+            raise ValueError("a node has one rank or more")
+        for route in (self.local, self.memory, self.port, self.switch):
+            if route and (len(route.data) != 2 or route.data[0] < 0 or route.data[1] < 1):
+                raise ValueError("expected [nanoseconds, megabytes per second] for each route")
 
 
 @irdl_op_definition

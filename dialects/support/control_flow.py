@@ -86,7 +86,7 @@ class DataFlowEdge(NamedTuple):
 
 
 def _yields(op: RegionOp) -> list[Operation]:
-    ends = (block.last_op for region in op.regions for block in region.blocks)
+    ends = (block.last_op for block in inner_blocks(op))
     return [end for end in ends if end is not None]
 
 

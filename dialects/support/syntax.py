@@ -34,15 +34,6 @@ def errors_here(parser: AttrParser) -> Iterator[None]:
         parser.raise_error(str(error), position)
 
 
-@contextmanager
-def verifying() -> Iterator[None]:
-    """Let a verifier use the helpers that raise ValueError."""
-    try:
-        yield
-    except ValueError as error:
-        raise VerifyException(str(error)) from None
-
-
 def parse_list(parser: AttrParser, parse_item: Callable[[], T]) -> tuple[T, ...]:
     return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parse_item))
 
@@ -151,8 +142,10 @@ class ValidatedOp(IRDLOperation, ABC):
         """Raises ValueError if the op is malformed."""
 
     def verify_(self) -> None:
-        with verifying():
+        try:
             self.validate()
+        except ValueError as error:
+            raise VerifyException(str(error)) from None
 
 
 class InputsOp(ValidatedOp, ABC):

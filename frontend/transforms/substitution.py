@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xdsl.builder import Builder
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from ...dialects.dist import ops as dist
 from ...dialects.interfaces import Decomposable
@@ -21,7 +20,7 @@ from ...dialects.support.shaped import DistTensorType, Shaped, shape_of, shaped
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.retyping import placed_as, retyped
 from ...dialects.verify import verify_after
-from ...lowering.rewriting import tensor_functions
+from ...lowering.rewriting import builder_before, tensor_functions
 from ...lowering.trace.decompose import is_composite
 from .inlining import inlined, results_of
 from .ops import Op, is_tensor_op, prepare
@@ -46,7 +45,7 @@ class Rewrite(Op):
 
     def __init__(self, op: Operation) -> None:
         super().__init__(op)
-        self._builder = TraceBuilder(Builder(InsertPoint.before(op)), op.location)
+        self._builder = builder_before(op, TraceBuilder)
         self.is_composite = is_composite(op)
         self._again: list[Operation] = []
 
@@ -157,7 +156,7 @@ class _Walk:
 
 def _followed(op: Operation, old: list[Shaped]) -> Operation:
     """The op made again for its operands' new types, in its place."""
-    build = TraceBuilder(Builder(InsertPoint.before(op)), op.location)
+    build = builder_before(op, TraceBuilder)
     try:
         new = retyped(build, op, old, op.operands)
     except (ValueError, TypeError) as error:

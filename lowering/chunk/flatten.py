@@ -10,12 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import starmap
 
-from xdsl.builder import Builder
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from ...dialects.chunk import steps
 from ...dialects.chunk.builder import add_rank, allocate_scratch, new_program
@@ -29,7 +28,7 @@ from ...dialects.support.control_flow import Operand, nested_ops
 from ...dialects.support.extents import Shape, part
 from ...dialects.support.shaped import shaped
 from ...dialects.support.syntax import WordAttr
-from ..rewriting import entry_functions
+from ..rewriting import builder_before, entry_functions
 from .prove import Proof, programs_of, prove
 from .schedule import Address, Event, Schedule
 from .sizes import subdivisions_to_prove
@@ -234,7 +233,7 @@ def _copy_constants(module: ModuleOp, launches: Sequence[LaunchOp]) -> None:
     for use in shared:
         roots = possible_roots(use.value)
         if any(isinstance(root.owner, ConstantOp) for root in roots):
-            build = KernelBuilder(Builder(InsertPoint.before(use.op)), use.op.location)
+            build = builder_before(use.op, KernelBuilder)
             use.op.operands[use.number] = copied(build, View.of(use.value), *shaped(use.value))
         else:
             shared += (call for root in roots for call in calls.pop(root, ()))
@@ -268,5 +267,5 @@ class FlattenPass(ModulePass):
                 continue
             Rewriter.replace_op(program, flat := _flattened(program, proof))
             for launch in uses:
-                build = KernelBuilder(Builder(InsertPoint.before(launch)), launch.location)
+                build = builder_before(launch, KernelBuilder)
                 launch.operands = (*launch.operands[:2], *allocate_scratch(build, flat))

@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.builder import Builder
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -35,6 +34,7 @@ from ...dialects.support.shaped import dtype_of, shape_of, shaped
 from ..kernel.copies import is_in_loop
 from ..kernel.order import has_checks
 from ..kernel.parts import narrow, set_accesses
+from ..rewriting import builder_after, builder_before
 from .exchanges import pick_row
 from .uses import Timeline, users
 
@@ -165,11 +165,11 @@ class _Bypass:
         ends = self._table(shape)
         low, end = (table.clip(0, ends) for table in self._bounds(update, out.at))
         margins = zip(*(pick_row(self.position, widths.tolist()) for widths in (low, ends - end)))
-        build = KernelBuilder(Builder(InsertPoint.before(update)), update.location)
+        build = builder_before(update, KernelBuilder)
         new = build.alloc(*shaped(source))
         outs = (Access(new, out.at) if access == out else access for access in update.outs)
         set_accesses(update, [*update.ins, *outs])
-        build = KernelBuilder(Builder(InsertPoint.after(update)), update.location)
+        build = builder_after(update, KernelBuilder)
         for starts, counts in _shell(shape, dict(enumerate(margins)))[0]:
             copy_box(build, counts, Access(source, starts), Access(new, starts))
         copy_into(build, View.of(new), shape, View.of(source))
@@ -211,7 +211,7 @@ class _Bypass:
         low = np.maximum(np.min([bounds.low for bounds in staying], axis=0), self.kept.low)
         end = np.minimum(np.max([bounds.end for bounds in staying], axis=0), self.kept.end)
         starts, counts = (pick_row(self.position, t.tolist()) for t in (low, (end - low).clip(0)))
-        build = KernelBuilder(Builder(InsertPoint.before(self.copy)), self.copy.location)
+        build = builder_before(self.copy, KernelBuilder)
         firsts = tuple(start + by for start, by in zip(starts, self.shift))
         copy_box(build, counts, Access(self.source, firsts), Access(self.target, starts))
 

@@ -5,7 +5,6 @@ writes the shard `%w`, and an exchange gives `%wide`: the same with a row above 
 If every use of `%w[i]` becomes one of `%wide[i + 1]`, only the two outer rows remain to be filled.
 """
 
-from xdsl.builder import Builder
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -15,6 +14,7 @@ from ...dialects.support.extents import Extent, pick, product
 from ...dialects.support.layouts import Piece
 from ...dialects.support.shaped import buffer_type, dtype_of, shape_of
 from ..kernel.parts import set_accesses
+from ..rewriting import builder_before
 from .exchanges import ExchangeCopies
 from .uses import Timeline, direct_users, users, writers
 
@@ -99,7 +99,7 @@ def embed(buffer: SSAValue, rows: Extent, wide: SSAValue) -> None:
     assert isinstance(allocation, Operation) and isinstance(old, Operation)
     allocation.detach()
     Rewriter.insert_op(allocation, InsertPoint.before(old))
-    build = KernelBuilder(Builder(InsertPoint.before(old)), old.location)
+    build = builder_before(old, KernelBuilder)
     flat, views = build.view(wide, (product(shape_of(wide)),)), [buffer]
     for view in views:
         views += (op.result for op in direct_users(view) if isinstance(op, ViewOp))

@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...dialects.simd.builder import INDEX
 from ...dialects.support.building import find_function, refuse
 from ...dialects.support.control_flow import SCALAR_TYPES, is_scalar, nested_ops
 from ...dialects.support.dtypes import OVERWRITE
@@ -21,8 +22,6 @@ from ...dialects.support.syntax import format_list
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
 from ..rewriting import apply_conversion, builder_before, entry_functions, replace_with, unexpected
-
-INDEX = builtin.IndexType()
 
 
 def boxed_type(type_: Attribute) -> Attribute:
