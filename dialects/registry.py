@@ -10,6 +10,7 @@ from .coll.ops import GROUP_OPS, RunOp
 from .dist.calls import CallLocalOp, CallOp
 from .dist.ops import AnnotateOp, MeshOp, RedistributeOp, ReplicaToShardOp
 from .kernel import apply, functions, matmul, memory, ops, ordered, scalars, tasks, tiles
+from .loop.ops import Loop
 from .simd.ops import Simd
 from .support.literal import LiteralAttr
 from .support.shaped import BufferType, DistTensorType, DTypeAttr, SymbolicTensorType
@@ -46,7 +47,7 @@ Kernel = Dialect(
     ],
     [BufferType, ops.IndicesAttr],
 )
-DIALECTS = (Trace, Dist, Coll, Kernel, Chunk, Simd)
+DIALECTS = (Trace, Dist, Coll, Kernel, Chunk, Loop, Simd)
 
 
 def new_context() -> Context:

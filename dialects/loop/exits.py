@@ -1,0 +1,7 @@
+"""Why a loop function leaves. The front end numbers its own reasons from 0; these are the rest."""
+
+SPECULATED = -1
+"""A check that a pass has added or widened. The program itself may be sound."""
+INTERRUPTED = -2
+"""A signal's handler has raised. Memory may be ahead of the state, so it cannot be resumed."""
+OUT_OF_MEMORY = -3
