@@ -12,6 +12,7 @@ from .dist.ops import AnnotateOp, MeshOp, RedistributeOp, ReplicaToShardOp
 from .kernel import apply, functions, matmul, memory, ops, ordered, scalars, tasks, tiles
 from .loop.ops import Loop
 from .simd.ops import Simd
+from .stack.ops import Stack
 from .support.literal import LiteralAttr
 from .support.shaped import BufferType, DistTensorType, DTypeAttr, SymbolicTensorType
 from .support.syntax import ATTRIBUTES
@@ -47,7 +48,7 @@ Kernel = Dialect(
     ],
     [BufferType, ops.IndicesAttr],
 )
-DIALECTS = (Trace, Dist, Coll, Kernel, Chunk, Loop, Simd)
+DIALECTS = (Trace, Dist, Coll, Kernel, Chunk, Loop, Simd, Stack)
 
 
 def new_context() -> Context:

@@ -21,6 +21,11 @@ def most_parked_bytes() -> int:
     return min(usable_bytes() // 16, 2**29)
 
 
+def most_stacked_bytes() -> int:
+    """How much the stacks of gradients may take together. The rest is for the program's arrays."""
+    return usable_bytes() // 4 * 3
+
+
 def check_memory_limit(size: int, what: str) -> None:
     if size > 2**24 and size > usable_bytes():  # A small call need not read the limits' files.
         usable_bytes.cache_clear()  # A running container can be given more.

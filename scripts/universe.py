@@ -16,7 +16,7 @@ from ..lowering.registry import HOMES
 
 _DIALECTS = {
     name: f"dialects.registry.{name.title()}"
-    for name in ("trace", "dist", "coll", "kernel", "chunk", "loop", "simd")
+    for name in ("trace", "dist", "coll", "kernel", "chunk", "loop", "simd", "stack")
 }
 _PASSES = {name: f"lowering.{home}" for name, home in HOMES.items()} | {
     "trace-assign-executors": "frontend.transforms.executors.AssignExecutorsPass"

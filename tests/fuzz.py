@@ -49,6 +49,7 @@ CHECKS = {
     "stencils": lambda seed, _: test_stencils.check_seed(seed),
     "gradients": lambda seed, _: test_gradient_rules.check_random_program(seed),
     "regions": lambda seed, _: test_random_ir.check_seed(seed),
+    "region-gradients": lambda seed, _: test_random_ir.check_smooth_seed(seed),
     "ir": damage.check_ir,
     "plans": damage.check_plan,
     "topologies": damage.check_topology,

@@ -1,4 +1,8 @@
-"""Random modules with loops, branches and calls, as text. All their arithmetic is exact."""
+"""Random modules with loops, branches and calls, as text.
+
+All their arithmetic is exact, unless they are *smooth*. Those are for gradients: they have
+nonlinear functions, and pullbacks among their statements.
+"""
 
 import random
 from typing import NamedTuple
@@ -33,9 +37,12 @@ def declared(values):
 class Module:
     """Every array has one shape, so that any can take the place of another."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, is_smooth=False):
         self.rng = rng = random.Random(seed)
+        self.is_smooth = is_smooth
         self.element = rng.choice(["i64", "i64", "i32", "f64", "f64", "complex<f64>"])
+        if is_smooth and self.element.startswith("i"):
+            self.element = "f64"
         self.shape = rng.choice([(3, 2), (5, 3), (10, 7), (13, 1), (9, 40), (130, 70)])
         self.rows = "n" if rng.random() < 0.25 else self.shape[0]
         self.mesh = rng.choice([(), (), (), (4,), (4,), (3,), (2, 2)])
@@ -45,18 +52,34 @@ class Module:
         body = Scope(self, arguments, 0)
         body.statements(rng.randint(2, 5))
         results = [body.pick_array() for _ in range(rng.randint(1, 3))]
-        attributes = ""
-        if rng.random() < 0.3 and (not self.mesh or "dist" in arguments[0].type):
+        self.main, attributes = (arguments, body, results), ""
+        if rng.random() < 0.3 and not is_smooth and (not self.mesh or "dist" in arguments[0].type):
             results[0] = body.as_type(results[0], arguments[0].type)
             numbers = [0, *[-1] * len(results[1:])]
             attributes = f"attributes {{abi.in_place = #trace<numbers {numbers}>}}"
         self.define("@main", arguments, body, results, attributes)
         self.inputs = [self.random_array(seed + number) for number in range(len(arguments))]
+
+    @property
+    def text(self):
         mesh = [f"dist.mesh @mesh {list(self.mesh)}"] * bool(self.mesh)
-        self.text = "\n".join([*mesh, *self.functions]) + "\n"
+        return "\n".join([*mesh, *self.functions]) + "\n"
+
+    def differentiate(self):
+        """From now on `@main` also takes a cotangent for each result, and gives the gradients."""
+        (arguments, body, results), rng = self.main, self.rng
+        cotangents = [self.fresh(self.array) for _ in results]
+        self.inputs += [self.random_array(rng.randrange(1000)) for _ in results]
+        gradients = body.pullback(results, cotangents, arguments)
+        self.main = [*arguments, *cotangents], body, gradients
+        self.functions.pop()
+        self.define("@main", *self.main)
 
     def random_array(self, seed):
         real, imaginary = np.random.default_rng(seed).integers(-4, 5, (2, *self.shape))
+        if self.is_smooth:
+            real, imaginary = np.random.default_rng(seed).uniform(-1, 1, (2, *self.shape))
+            imaginary /= 8  # The sine grows quickly along that axis.
         dtype = np.dtype(ELEMENTS[self.element])
         return (real + 1j * imaginary if dtype.kind == "c" else real).astype(dtype)
 
@@ -146,9 +169,8 @@ class Scope:
             x = self.emit(f"trace.reduce {reduction} {x.name} axes [0, 1]", module.of())
         element = self.emit(f"tensor.extract {x.name}[{at}] : {x.type}", module.element, False)
         is_float = module.element == "f64"
-        limit = self.emit(
-            f"arith.constant {self.rng.randint(-4, 4)}{'.0' * is_float}", element.type
-        )
+        number = self.rng.uniform(-1, 1) if module.is_smooth else self.rng.randint(-4, 4)
+        limit = self.emit(f"arith.constant {number:{'f' if is_float else 'd'}}", element.type)
         test = "cmpf olt" if is_float else "cmpi slt"
         return self.emit(f"arith.{test}, {names([element, limit])} : {element.type}", "i1", False)
 
@@ -160,6 +182,10 @@ class Scope:
         def rows(source, first, fewer):
             return self.emit(f"trace.slice {source} [{first}, 0]", module.tensor(fewer)).name
 
+        if module.is_smooth and rng.random() < 0.4:
+            return self.emit(
+                f"trace.multiply {self.emit(f'trace.sin {x}', array).name}, {y}", array
+            )
         match rng.choice("combine combine stencil stencil flip roll row reduce other".split()):
             case "combine":
                 functions = ["add", "subtract", *["multiply", "maximum"] * is_integer]
@@ -179,6 +205,8 @@ class Scope:
                 row = self.emit(
                     f"trace.take {y}, {self.boxed_index().name} axis 0", module.of(columns)
                 )
+                if module.is_smooth:
+                    row = self.emit(f"trace.cos {row.name}", row.type)
                 operands = f"{x}, {self.boxed_index().name}, {row.name}"
                 return self.emit(
                     f"trace.scatter {rng.choice(['set', 'sum'])} {operands} axis 0", array
@@ -270,10 +298,31 @@ class Scope:
         signature = f"({types(arguments)}) -> ({types(results)})"
         self.emit_several(f"func.call {name}({names(self.like(arguments))}) : {signature}", results)
 
+    def pullback(self, values, cotangents, variables):
+        gradients = [self.module.fresh(self.module.array) for _ in variables]
+        operands = f"({names(values)}) with ({names(cotangents)}) to ({names(variables)})"
+        self.lines.append(f"{names(gradients)} = trace.pullback {operands} : {types(gradients)}")
+        return gradients
+
+    def gradient(self):
+        """The pullback may lie in a branch, and so in another block than what it goes through."""
+        cotangent, array = self.pick_array(), self.module.array
+        variable = self.emit(f"trace.variable {self.pick_array().name}", array)
+        scope = self.inner([variable])
+        self.lines += scope.lines
+        operands = [scope.pick_array()], [cotangent], [variable]
+        if self.rng.random() < 0.7:
+            self.visible += self.pullback(*operands)
+            return
+        condition, arm = self.condition(), Scope(self.module, [], self.depth)
+        taken = arm.ending(f"scf.yield {typed(arm.pullback(*operands))}")
+        other = f"{{ scf.yield {typed([variable])} }}"
+        self.emit_several(f"scf.if {condition.name} -> ({array}) {taken} else {other}", [variable])
+
     def statements(self, count):
         for _ in range(count):
             if self.depth < MOST_DEPTH and self.rng.random() < 0.6 / (1 + self.depth):
                 kinds = [self.for_loop, self.for_loop, self.while_loop, self.branch, self.call]
-                self.rng.choice(kinds)()
+                self.rng.choice(kinds + [self.gradient] * self.module.is_smooth)()
             else:
                 self.visible.append(self.compute())

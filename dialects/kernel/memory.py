@@ -15,7 +15,7 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.traits import IsTerminator, Pure
+from xdsl.traits import IsTerminator, MemoryWriteEffect, Pure
 
 from ..support.control_flow import RegionOp, data_flow_edges
 from ..support.in_place import in_place_arguments
@@ -123,8 +123,9 @@ def check_writable(buffer: SSAValue) -> None:
 
 
 def written_buffers(op: Operation) -> Sequence[SSAValue]:
-    """The buffers that an op of a function may write. One that has results writes no operand.
+    """The buffers that an op of a function may write.
 
+    One that has results writes no operand, unless it declares that it does.
     For a loop or a branch, these are the roots from outside it that its regions may write.
     """
     if (count := input_count_of(op)) is not None:
@@ -134,6 +135,6 @@ def written_buffers(op: Operation) -> Sequence[SSAValue]:
         steps = (step for block in blocks for step in block.ops)
         written = (buffer for step in steps for buffer in written_buffers(step))
         return [root for root in possible_roots(*written) if not op.is_ancestor(root.owner)]
-    if op.results or op.has_trait(IsTerminator):
+    if op.has_trait(IsTerminator) or (op.results and not op.has_trait(MemoryWriteEffect)):
         return ()
     return [operand for operand in op.operands if isinstance(operand.type, BufferType)]

@@ -17,8 +17,6 @@ def no_gradient(op: Operation) -> Exception:
     advice = (
         "give the function around it one with mw.custom_vjp, or use mw.stop_gradient (trace.detach)"
     )
-    if op.regions:
-        advice = "put the pullback and its trace.variable inside the region, or detach what enters"
     callee = op.properties.get("callee")
     return refuse(op, f"{op.name}{f' {callee}' if callee else ''} has no gradient; {advice}")
 

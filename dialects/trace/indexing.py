@@ -16,7 +16,7 @@ from ..kernel.ops import Access
 from ..kernel.views import View, add_map, loops_for
 from ..support import factors
 from ..support.dtypes import INT64, OVERWRITE, DType, is_ordered, neutral
-from ..support.extents import Shape, loop_indices
+from ..support.extents import Shape, loop_indices, product
 from ..support.factors import FactorMap
 from ..support.shaped import Shaped, dtype_of, shape_of, shaped
 from ..support.syntax import INPUTS, RESULT, ExtentsAttr, NumberAttr, WordAttr
@@ -191,6 +191,8 @@ class ScatterOp(TableOp):
         if reduction == OVERWRITE and number == 0:
             zeros = build.full(shape_of(values), dtype_of(cotangent), 0)
             return self.scattered(build, reduction, cotangent, zeros)
+        if reduction == OVERWRITE and product(self.shapes[1]) == 1:
+            return self.taken(build, cotangent)
         if reduction == OVERWRITE:
             is_last = self._is_last_write(build)
             chosen: Any = np.where(is_last, wide(build, self.taken(build, cotangent)), 0)

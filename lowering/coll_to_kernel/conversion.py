@@ -18,6 +18,7 @@ from ...dialects.interfaces import Bufferizable
 from ...dialects.kernel.functions import KernelFuncOp
 from ...dialects.kernel.scalars import ReadOp, WriteOp
 from ...dialects.kernel.views import View
+from ...dialects.stack.ops import STACK, PopIntoOp, PopOp, PushOp
 from ...dialects.support.in_place import in_place_pairs
 from ...dialects.support.shaped import buffer_type, shape_of, shaped
 from ...dialects.trace.scalars import FromScalarOp, ItemOp
@@ -68,6 +69,19 @@ def convert_from_scalar(op: FromScalarOp, state: ConversionState) -> Views:
     return [View.of(buffer)]
 
 
+def convert_push(op: PushOp, state: ConversionState) -> Views:
+    operands = [op.inputs[0], state.buffers.contiguous(op.element)]
+    op.result.replace_all_uses_with(state.buffers.build.value(PushOp, operands, STACK))
+    return []
+
+
+def convert_pop(op: PopOp, state: ConversionState) -> Views:
+    buffer = state.buffers.build.alloc(*shaped(op.element))
+    buffer.name_hint = op.element.name_hint
+    op.rest.replace_all_uses_with(state.buffers.build.value(PopIntoOp, [*op.inputs, buffer], STACK))
+    return [View.of(buffer)]
+
+
 def convert_return(op: func.ReturnOp, state: ConversionState) -> Views:
     """Gives each result a buffer of its own, or stores it in its donated argument."""
     function, buffers = state.function, state.buffers
@@ -89,6 +103,8 @@ PATTERNS = (
     convert_kernel_call,
     convert_item,
     convert_from_scalar,
+    convert_push,
+    convert_pop,
     *REGION_PATTERNS,
     convert_return,
 )

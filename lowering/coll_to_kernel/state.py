@@ -17,6 +17,7 @@ from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import RequireOp
 from ...dialects.kernel.views import View
+from ...dialects.stack.ops import EmptyOp
 from ...dialects.support.building import refuse
 from ...dialects.support.control_flow import RegionOp, RegionTerminator, is_scalar_op, nested_ops
 from ...dialects.support.in_place import in_place_pairs
@@ -29,6 +30,7 @@ from .writes import keep_writes_in_place
 
 Views = Sequence[View]
 """Where the tensors lie that an op gives."""
+_Unchanged = RequireOp | EnterOp | EmptyOp
 
 
 def is_tensor(value: SSAValue) -> bool:
@@ -58,7 +60,7 @@ class ConversionState(Conversion):
     def __init__(self, function: func.FuncOp) -> None:
         self._in_place, block = keep_writes_in_place(function), function.body.block
         ops = [op for op in nested_ops(block) if not is_scalar_op(op)]
-        super().__init__(function, [op for op in ops if not isinstance(op, RequireOp | EnterOp)])
+        super().__init__(function, [op for op in ops if not isinstance(op, _Unchanged)])
         self._replaced: dict[Block | None, list[Operation]] = defaultdict(list)
         self.blocks: dict[Block | None, Bufferization] = {}
         """Those that are being converted."""

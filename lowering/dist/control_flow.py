@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, SymbolRefAt
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...dialects.stack.ops import EmptyOp, family_of
 from ...dialects.support.building import find_function, refuse
 from ...dialects.support.control_flow import (
     DataFlowEdge,
@@ -99,6 +100,7 @@ def edges_in(functions: Sequence[func.FuncOp]) -> Iterator[tuple[Operation, Data
     """The data-flow edges of a call tree, each with the loop, branch or callee that it belongs to.
 
     An argument of a callee is one edge from the operands of all its calls, and likewise a result.
+    So is the way through a stack, which belongs to its `stack.empty`, and may lack either end.
     """
     calls: dict[func.FuncOp, list[func.CallOp]] = defaultdict(list)
     for op in with_nested(*functions):
@@ -106,6 +108,10 @@ def edges_in(functions: Sequence[func.FuncOp]) -> Iterator[tuple[Operation, Data
             calls[callee_of(op)].append(op)
         elif isinstance(op, RegionOp):
             yield from ((op, edge) for edge in data_flow_edges(op))
+        elif isinstance(op, EmptyOp):
+            pushes, pops = family_of(op)
+            sources = tuple(Operand(push, 1) for push in pushes)
+            yield op, DataFlowEdge(sources, tuple(pop.element for pop in pops))
     for callee, sites in calls.items():
         terminator = callee.body.block.last_op
         assert terminator is not None

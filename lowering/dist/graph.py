@@ -52,7 +52,8 @@ class Graph:
                 mesh_names |= assign_meshes(callee, [mesh_names[op]])
         edges: dict[Operation, list[DataFlowEdge]] = defaultdict(list)
         for owner, edge in edges_in(self.functions):
-            if is_shaped(edge.targets[0].type):
+            ends = (*edge.targets, *(source.value for source in edge.sources))
+            if ends and is_shaped(ends[0].type):
                 edges[owner].append(edge)
         for argument in root.args:
             self._add(self._boundary(OpenArgument, (), [argument]), [], root.body.block)

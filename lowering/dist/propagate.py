@@ -13,6 +13,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects.dist import ops as dist
 from ...dialects.interfaces import FactoredOp
 from ...dialects.kernel.ops import RequireOp
+from ...dialects.stack.ops import StackOp
 from ...dialects.support.building import OpBuilder, refuse
 from ...dialects.support.control_flow import RegionOp, RegionTerminator, is_scalar_op, nested_ops
 from ...dialects.support.mesh import Placement
@@ -28,7 +29,7 @@ from .meshes import MeshNames, assign_meshes, global_functions, send_arguments
 from .operand_costs import cheapest_route
 from .search import Search
 
-_Forwarding = RegionOp | RegionTerminator | func.CallOp | func.ReturnOp
+_Forwarding = RegionOp | RegionTerminator | func.CallOp | func.ReturnOp | StackOp
 """The ops that only hand values on."""
 
 

@@ -17,6 +17,7 @@ from ...dialects.dist import ops as dist
 from ...dialects.dist.calls import CallLocalOp, CallOp, find_callee, is_per_shard
 from ...dialects.interfaces import FactoredOp, Fetching, Partitionable, Strategy
 from ...dialects.kernel.ops import RequireOp
+from ...dialects.stack.ops import StackOp, StackType
 from ...dialects.support.building import refuse
 from ...dialects.support.control_flow import RegionOp, RegionTerminator, is_scalar
 from ...dialects.support.layouts import is_local
@@ -46,7 +47,7 @@ from .reshard import GatherFactors, exchanged, resharded
 from .stages import split_by_mesh
 
 Results = Sequence[SSAValue]
-_Passing = func.ReturnOp | func.CallOp | RegionTerminator | ItemOp | FromScalarOp
+_Passing = func.ReturnOp | func.CallOp | RegionTerminator | ItemOp | FromScalarOp | StackOp
 
 
 def _has_strategy(op: FactoredOp) -> bool:
@@ -79,7 +80,9 @@ def _check_placements(function: func.FuncOp) -> None:
         if is_composite(op):
             raise unexpected(op, PartitionPass.name, "trace-decompose")
         problem, types = None, (value.type for value in defined_values(op))
-        if not all(isinstance(type_, DistTensorType) or is_scalar(type_) for type_ in types):
+        if not all(
+            isinstance(type_, DistTensorType | StackType) or is_scalar(type_) for type_ in types
+        ):
             problem = "has a value without a placement"
         elif isinstance(op, ItemOp | FromScalarOp):
             placements = filter(None, map(dist.stated_placement, (*op.operands, *op.results)))

@@ -1,10 +1,11 @@
 """Adds up the cotangents that a value gets from its users."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ...dialects.interfaces import SparseCotangent
+from ...dialects.interfaces import SparseCotangent, TensorBuilder
 from ...dialects.support.extents import Extent, Shape
 from ...dialects.support.mesh import Box
 from ...dialects.support.shaped import shape_of
@@ -12,6 +13,17 @@ from ...dialects.support.sizes import ranges_at
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.cotangents import cotangent_dtype
 from ...dialects.trace.windows import WindowCotangent
+
+
+class ReshapedCotangent(NamedTuple):
+    """That of a value whose reshape to `shape` has a sparse cotangent."""
+
+    inner: SparseCotangent
+    shape: Shape
+
+    def added_to(self, build: TensorBuilder, total: SSAValue) -> SSAValue:
+        added = self.inner.added_to(build, build.reshape(total, self.shape))
+        return build.reshape(added, shape_of(total))
 
 
 def _side_by_side(

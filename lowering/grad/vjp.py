@@ -11,7 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.dist import ops as dist
 from ...dialects.support.building import refuse
-from ...dialects.support.control_flow import used_values
+from ...dialects.support.control_flow import is_scalar_op, used_values
 from ...dialects.support.dtypes import is_inexact
 from ...dialects.support.shaped import dtype_of, shaped, tensor_type
 from ...dialects.support.sizes import SIZES_SEEN
@@ -19,9 +19,11 @@ from ...dialects.support.symbols import find_symbol
 from ...dialects.trace import ops as trace
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.gradients import MarkerOp
-from ..rewriting import SymbolNames, tensor_functions
+from ...dialects.trace.scalars import ItemOp
+from ..rewriting import tensor_functions
+from ..trace.scalars import LegalizeScalarsPass
 from .differentiate import erase_markers, expand_pullbacks
-from .sweep import Sweep
+from .sweep import Sweep, Twins
 
 _FREE = (
     trace.ConstantOp
@@ -31,8 +33,13 @@ _FREE = (
     | trace.TransposeOp
     | dist.AnnotateOp
     | MarkerOp
+    | ItemOp
 )
 """The ops that cost nothing to repeat."""
+
+
+def _is_free(op: Operation) -> bool:
+    return isinstance(op, _FREE) or is_scalar_op(op)
 
 
 def _needed(results: list[SSAValue], saved: set[Operation]) -> set[SSAValue]:
@@ -54,7 +61,7 @@ def _function(name: str, block: Block, like: func.FuncOp) -> func.FuncOp:
     return function
 
 
-def _split(function: func.FuncOp, names: SymbolNames, recompute: bool) -> list[func.FuncOp]:
+def _split(function: func.FuncOp, twins: Twins, recompute: bool) -> list[func.FuncOp]:
     block, joint = function.body.block, Block()
     *ops, returned = block.ops
     build = TraceBuilder(joint, returned.location)
@@ -66,11 +73,11 @@ def _split(function: func.FuncOp, names: SymbolNames, recompute: bool) -> list[f
     if not (variables := [x for x in block.args if is_inexact(dtype_of(x))]) or not pairs:
         raise refuse(function, "a gradient needs an argument and a result that are not integers")
     function.body.add_block(joint)  # The rules find meshes through the module.
-    gradients = Sweep(build, names).gradients(ops, pairs, variables)
+    gradients = Sweep(build, twins).gradients(ops, pairs, variables)
     gradients = [dist.placed_like(build, g, x.type) for g, x in zip(gradients, variables)]
     function.body.detach_block(joint)
 
-    saved = set() if recompute else {op for op in ops if not isinstance(op, _FREE)}
+    saved = set() if recompute else {op for op in ops if not _is_free(op)}
     needed = _needed(gradients, saved)
     computed = (value for op in ops if op in saved for value in op.results)
     residuals = [value for value in (*block.args, *computed) if value in needed]
@@ -92,7 +99,7 @@ def _split(function: func.FuncOp, names: SymbolNames, recompute: bool) -> list[f
     results = [values[value] for value in (*returned.operands, *residuals)]
     TraceBuilder(forward, returned.location).create(func.ReturnOp, results)
     return [
-        _function(names.fresh(f"{function.sym_name.data}.{name}"), body, function)
+        _function(twins.names.fresh(f"{function.sym_name.data}.{name}"), body, function)
         for name, body in (("forward", forward), ("backward", backward))
     ]
 
@@ -107,7 +114,8 @@ class VjpPass(ModulePass):
     and not yet partitioned.
 
     `function` names the function to replace, by default `main`. With `recompute=true` the only
-    residuals are arguments, and the backward function computes the rest again.
+    residuals are arguments, and the backward function computes the rest again. It always runs a
+    loop again, to fill the stacks that the way back through it needs.
     """
 
     name = "trace-vjp"
@@ -120,8 +128,9 @@ class VjpPass(ModulePass):
             raise refuse(op, f"there is no function @{self.function} on tensors")
         if dist.global_signature(found) is not None:
             raise refuse(found, f"@{self.function} is partitioned; run {self.name} before that")
-        expand_pullbacks(op)
-        halves = _split(found, SymbolNames(op.ops), self.recompute)
+        expand_pullbacks(op, twins := Twins(op))
+        halves = _split(found, twins, self.recompute)
         Rewriter.insert_op(halves, InsertPoint.before(found))
         Rewriter.erase_op(found)
+        LegalizeScalarsPass().apply(ctx, op)  # A loop's scalar result may be a residual.
         erase_markers(op)

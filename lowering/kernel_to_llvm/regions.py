@@ -16,9 +16,9 @@ from ..llvm.arithmetic import SCALAR_PATTERNS
 from ..llvm.builder import WORD, stem_for
 from ..llvm.control_flow import CONTROL_FLOW_PATTERNS, lower_for
 from ..llvm.converter import Converter, Lowered, Patterns, Values, constant_of
-from .converter import BufferConverter
 from .patterns import KERNEL_PATTERNS, lower_tiles
 from .scalars import STEERING_PATTERNS
+from .stacks import STACK_PATTERNS, StackConverter
 
 TRIPS_PER_POLL = 256
 """A poll costs about 15 ns, many times a trip on scalars. Each kernel's launch polls by itself."""
@@ -72,8 +72,8 @@ def lower_enter(op: EnterOp, operands: Values, build: "EntryConverter") -> Lower
     return build.call_checked("mw_enter", entry, members, count, table, build.arena_top())
 
 
-class EntryConverter(BufferConverter):
-    patterns = SCALAR_PATTERNS | STEERING_PATTERNS | _ENTRY_PATTERNS
+class EntryConverter(StackConverter):
+    patterns = SCALAR_PATTERNS | STEERING_PATTERNS | STACK_PATTERNS | _ENTRY_PATTERNS
 
     _countdown: SSAValue | None = None
     """Inside regions, the address of the number of trips until the next poll. Loops share it."""

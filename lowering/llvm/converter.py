@@ -13,6 +13,7 @@ from typing import ClassVar, TypeVar, get_args
 from xdsl.dialects import arith, builtin, func, scf
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from ...dialects.stack.ops import StackType
 from ...dialects.support.building import refuse
 from ...dialects.support.shaped import BufferType
 from .builder import POINTER, WORD, FunctionBuilder
@@ -41,7 +42,7 @@ class Patterns(dict[type[Operation], Pattern]):
 def convert_type(type_: Attribute) -> Attribute:
     if isinstance(type_, builtin.IndexType):
         return WORD
-    return POINTER if isinstance(type_, builtin.MemRefType | BufferType) else type_
+    return POINTER if isinstance(type_, builtin.MemRefType | BufferType | StackType) else type_
 
 
 def result_type(op: Operation) -> Attribute:

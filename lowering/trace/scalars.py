@@ -30,7 +30,9 @@ def boxed_type(type_: Attribute) -> Attribute:
     return builtin.TensorType(element, ()) if is_scalar(type_) else type_
 
 
-class _Boxing(TraceBuilder):
+class BoxingBuilder(TraceBuilder):
+    """Also converts between scalars and tensors without dimensions."""
+
     def box(self, value: SSAValue) -> SSAValue:
         if value.type == INDEX:
             value = self.value(arith.IndexCastOp, [value], builtin.i64)
@@ -43,12 +45,12 @@ class _Boxing(TraceBuilder):
         return self.value(ItemOp, [value], type_)
 
 
-def _builder_for(op: Operation, whole: SSAValue, rewriter: PatternRewriter) -> _Boxing:
+def _builder_for(op: Operation, whole: SSAValue, rewriter: PatternRewriter) -> BoxingBuilder:
     assert isinstance(whole.type, builtin.TensorType)
     if not is_scalar(element := whole.type.element_type) or element == INDEX:
         types = format_list(SCALAR_TYPES[1:])
         raise refuse(op, f"{op.name} takes tensors of {types}, not {element}; use trace.cast")
-    return _Boxing(rewriter, op.location)
+    return BoxingBuilder(rewriter, op.location)
 
 
 def _check_indices(op: Operation, whole: SSAValue, indices: Sequence[SSAValue]) -> None:
@@ -127,7 +129,7 @@ def _unbox_uses(value: SSAValue, point: InsertPoint, place: Operation) -> None:
     if is_scalar(type_ := value.type):
         uses = list(value.uses)
         boxed = Rewriter.replace_value_with_new_type(value, boxed_type(type_))
-        scalar = _Boxing(Builder(point), place.location).unbox(boxed, type_)
+        scalar = BoxingBuilder(Builder(point), place.location).unbox(boxed, type_)
         for use in uses:
             use.operation.operands[use.index] = scalar
 
@@ -140,7 +142,7 @@ def _box_signature(function: func.FuncOp, callees: Container[func.FuncOp]) -> No
         if isinstance(op, func.CallOp) and find_function(op, op.callee) not in callees:
             raise unexpected(op, LegalizeScalarsPass.name, "trace-inline")
         if isinstance(op, func.CallOp | func.ReturnOp):
-            build = builder_before(op, _Boxing)
+            build = builder_before(op, BoxingBuilder)
             op.operands = list(map(build.box, op.operands))
             for result in list(op.results):
                 _unbox_uses(result, InsertPoint.after(op), op)

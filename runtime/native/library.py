@@ -17,13 +17,13 @@ from .. import cache as disk
 from ..blas import ROUTINES, connect_blas
 from ..cpython.headers import keep_for_ever
 from ..locks import LLVM_LOCK
-from ..memory_limit import most_parked_bytes
+from ..memory_limit import most_parked_bytes, most_stacked_bytes
 from .machine_code import link, quick_machine_code
 
 _RUNTIME = os.path.dirname(os.path.dirname(__file__))
 _SOURCES = (
-    "native/context native/threads native/ranks native/interrupts native/memory cpython/calls "
-    "cpython/reads native/integers native/profile native/blas"
+    "native/context native/threads native/ranks native/interrupts native/memory native/stacks "
+    "cpython/calls cpython/reads native/integers native/profile native/blas"
 ).split()
 
 
@@ -44,6 +44,7 @@ def _support() -> dict[str, int]:
     code, names = disk.remembered("support", lambda: compile_sources(_SOURCES, quick_machine_code))
     keep_for_ever(library := link(code, {}, names))
     ctypes.CFUNCTYPE(None, ctypes.c_int64)(library["mw_init_memory"])(most_parked_bytes())
+    ctypes.c_int64.from_address(library["mw_most_stacked"]).value = most_stacked_bytes()
     main_thread = ctypes.c_uint64.from_address(library["mw_main_thread"])
     main_thread.value = threading.main_thread().ident or 0
     os.register_at_fork(after_in_child=lambda: setattr(main_thread, "value", threading.get_ident()))

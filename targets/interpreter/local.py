@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects.interfaces import Evaluable, FactoredOp
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.scalars import ReadOp, WriteOp
+from ...dialects.stack import ops as stack
 from ...dialects.support.errors import fault, location_of
 from ...dialects.support.extents import evaluate, evaluate_all
 from ...dialects.support.shaped import dtype_of, shape_of, shaped
@@ -71,6 +72,28 @@ def _element(op: ItemOp | FromScalarOp | ReadOp, operands: Arrays, sizes: Sizes)
 def _write(op: WriteOp, operands: Arrays, sizes: Sizes) -> Arrays:
     operands[1][...] = operands[0]
     return []
+
+
+@run_locally.register
+def _empty_stack(op: stack.EmptyOp, operands: Any, sizes: Sizes) -> Any:
+    """A stack is (), or else the pair of a stack and its top."""
+    return [()]
+
+
+@run_locally.register
+def _push(op: stack.PushOp, operands: Any, sizes: Sizes) -> Any:
+    return [(operands[0], operands[1].copy())]
+
+
+@run_locally.register
+def _pop(op: stack.PopOp, operands: Any, sizes: Sizes) -> Any:
+    return operands[0] or ((), np.zeros(shape_at(op.element, sizes), dtype_of(op.element)))
+
+
+@run_locally.register
+def _pop_into(op: stack.PopIntoOp, operands: Any, sizes: Sizes) -> Any:
+    rest, operands[1][...] = operands[0] or ((), 0)
+    return [rest]
 
 
 def _checked_index(op: Operation, array: Array, indices: Arrays) -> tuple[Any, ...]:
