@@ -34,7 +34,7 @@ _CHEAP = frozenset(
     for name in """constant addi subi muli andi ori xori cmpi select minsi maxsi extsi extui trunci
     sitofp uitofp extf truncf bitcast""".split()
 ) | {"loop.view", "loop.state"}
-_TRAPPING = frozenset({"arith.divsi", "arith.divui", "arith.remsi", "arith.remui"})
+TRAPPING = frozenset({"arith.divsi", "arith.divui", "arith.remsi", "arith.remui"})
 """They must stay behind the check of their divisor."""
 
 _FOLDED: dict[str, Callable[..., Any]] = {
@@ -138,7 +138,7 @@ class Builder:
         depth, least = self.depth, max((operand.depth for operand in operands), default=0)
         if name in _CHEAP:
             depth = least
-        elif name not in _TRAPPING:
+        elif name not in TRAPPING:
             while depth > least and self._scopes[depth].is_transparent:
                 depth -= 1
         value = self._known[key] = self.new_value(type_, depth)

@@ -1,0 +1,226 @@
+"""The arithmetic of floats, and the checks that Python adds to it."""
+
+from __future__ import annotations
+
+import math
+
+from ....dialects.support.linear import Integer
+from ..program import Value
+from ..stage import Stage
+from .casts import is_nonzero, is_within, require_within
+from .integers import BY_ZERO, PREDICATES, span
+
+FASTMATH = "arcp contract afn reassoc nsz"
+ARITHMETIC = {"add": "addf", "sub": "subf", "mul": "mulf", "truediv": "divf"}
+FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge", "eq": "oeq", "ne": "une"}
+
+NOT_FINITE = "a result that is not finite"
+BEYOND_FLOATS = "an int that a float cannot hold exactly"
+
+EXACT_INTEGERS = 2**53
+"""A float holds every integer up to this one."""
+
+MOST_ROUNDINGS = 4
+"""A power is a plain product if that keeps it within so many units in the last place."""
+
+MOST_WHOLE_POWER = 16
+"""Beyond it, the products are more code than `pow` and hardly faster."""
+
+MOST_LOOKED_BACK = 5
+"""Levels of an expression that are searched for its sign. It covers `1 + x*x + y*y + z*z`."""
+
+
+def compute(stage: Stage, name: str, left: Value, right: Value) -> Value:
+    """`addf`, `subf`, `mulf` or `divf`."""
+    if stage.fastmath:
+        return stage.apply(f"arith.{name}", left, right, fastmath=FASTMATH)
+    return stage.apply(f"arith.{name}", left, right)
+
+
+def compare(stage: Stage, predicate: str, value: Value, bound: float) -> Value:
+    return stage.compare(predicate, value, stage.constant(bound, value.type))
+
+
+def magnitude(stage: Stage, x: Value) -> Value:
+    if x.constant is not None:
+        return stage.constant(abs(x.constant), x.type)
+    return stage.apply("math.absf", x)
+
+
+def is_finite(stage: Stage, x: Value) -> Value:
+    if x.constant is not None:
+        return stage.constant(math.isfinite(x.constant), "i1")
+    if x.maker and x.maker.name == "arith.sitofp":
+        return stage.constant(True, "i1")
+    return compare(stage, "olt", magnitude(stage, x), math.inf)
+
+
+def lower_bound(stage: Stage, x: Value, levels: int = MOST_LOOKED_BACK) -> float:
+    """What it is at least, unless it is a NaN. Only a bound that is not negative is looked for."""
+    if x.constant is not None:
+        return x.constant if x.constant >= 0 else -math.inf
+    if x.maker is None or not levels:
+        return -math.inf
+    name, operands = x.maker.name, x.maker.operands
+    if name == "arith.sitofp" and operands[0].type == "i64":
+        return min(least, 1) if (least := span(stage, stage.integer(operands[0]))[0]) >= 0 else -1
+    if name in ("math.absf", "math.exp", "math.cosh", "simd.hypot", "arith.uitofp"):
+        return 0
+    if name == "arith.mulf" and operands[0] is operands[1]:
+        return 0
+    if name not in ("arith.addf", "arith.mulf", "math.sqrt", "arith.extf"):
+        return -math.inf
+    bounds = [lower_bound(stage, operand, levels - 1) for operand in operands]
+    if min(bounds) < 0:
+        return -math.inf
+    if name == "arith.mulf":
+        return math.prod(min(bound, 1) for bound in bounds) if x.type == "f64" else 0
+    return min(max(bounds), 1)
+
+
+def require_divisor(stage: Stage, divisor: Value) -> None:
+    if lower_bound(stage, divisor) <= 0:
+        stage.check(is_nonzero(stage, divisor), BY_ZERO)
+
+
+def require_finite(stage: Stage, result: Value, *operands: Value) -> Value:
+    """Python raises where finite operands give a result that is not finite."""
+    is_usual = is_finite(stage, result)
+    if is_guess := stage.may_guess(NOT_FINITE):
+        stage.check(is_usual, NOT_FINITE, is_guess)
+        return result
+    for operand in operands:
+        is_usual = stage.either(is_usual, stage.negation(is_finite(stage, operand)))
+    stage.check(is_usual, "an overflow or a domain error")
+    return result
+
+
+# Powers
+
+
+def power(stage: Stage, base: Value, exponent: Value) -> Value:
+    """C's `pow`, with no check."""
+    known = exponent.constant
+    if known == 0.5:
+        root = stage.apply("math.sqrt", base)
+        if lower_bound(stage, base) < 0:
+            infinity = stage.constant(math.inf, base.type)
+            root = stage.select(compare(stage, "oeq", base, -math.inf), infinity, root)
+        return magnitude(stage, root)
+    if known is None or not abs(known) <= MOST_WHOLE_POWER or known % 1:
+        return stage.apply("math.powf", base, exponent)
+    count, one = abs(int(known)), stage.constant(1, base.type)
+    if count == 0:
+        return one
+    factor = base if known > 0 else compute(stage, "divf", one, base)
+    roundings = count - 1 if known > 0 else 2 * count - 1
+    if roundings <= MOST_ROUNDINGS or stage.fastmath:
+        return _product(stage, factor, count)
+    error = None
+    if known < 0:
+        residue = stage.apply("math.fma", stage.apply("arith.negf", factor), base, one)
+        error = compute(stage, "mulf", residue, factor)
+    high, low = _compensated_product(stage, (factor, error), count)
+    assert low is not None
+    # Where the power is a zero or an infinity, its error is meaningless.
+    corrected = compute(stage, "addf", high, low)
+    return stage.select(compare(stage, "one", corrected, 0), corrected, high)
+
+
+def _product(stage: Stage, factor: Value, count: int) -> Value:
+    if count == 1:
+        return factor
+    if count % 2:
+        return compute(stage, "mulf", _product(stage, factor, count - 1), factor)
+    root = _product(stage, factor, count // 2)
+    return compute(stage, "mulf", root, root)
+
+
+_Compensated = tuple[Value, Value | None]
+"""A rounded number, and what rounding has taken from it."""
+
+
+def _compensated_product(stage: Stage, factor: _Compensated, count: int) -> _Compensated:
+    if count == 1:
+        return factor
+    left = _compensated_product(stage, factor, count - 1 if count % 2 else count // 2)
+    right = factor if count % 2 else left
+    high = compute(stage, "mulf", left[0], right[0])
+    low = stage.apply("math.fma", left[0], right[0], stage.apply("arith.negf", high))
+    for rounded, error in ((left[0], right[1]), (right[0], left[1])):
+        if error is not None:
+            low = stage.apply("math.fma", rounded, error, low)
+    return high, low
+
+
+def checked_power(stage: Stage, base: Value, exponent: Value) -> Value:
+    """An overflow, zero to a negative power and a complex result all fail the one check."""
+    return require_finite(stage, power(stage, base, exponent), base, exponent)
+
+
+# Ints among floats
+
+
+def from_int(stage: Stage, form: Integer) -> Value:
+    if isinstance(form, int):
+        return stage.constant(form, "f64")
+    return stage.apply("arith.sitofp", stage.value_of(form), type_="f64")
+
+
+def _converts_exactly(stage: Stage, form: Integer) -> bool:
+    if isinstance(form, int):
+        return float(form) == form
+    if stage.may_guess(BEYOND_FLOATS) and span(stage, form)[0] <= EXACT_INTEGERS:
+        require_within(stage, form, -EXACT_INTEGERS, EXACT_INTEGERS, BEYOND_FLOATS, is_guess=True)
+    return is_within(stage, form, -EXACT_INTEGERS, EXACT_INTEGERS)
+
+
+def _conversion_error(stage: Stage, form: Integer) -> Value:
+    """`form - float(form)`. Each half of its bits converts exactly."""
+    value = stage.value_of(form)
+    halves = [stage.apply("arith.andi", value, stage.value_of(x)) for x in (-(2**32), 2**32 - 1)]
+    high, low = (from_int(stage, stage.integer(half)) for half in halves)
+    return stage.apply("arith.addf", stage.apply("arith.subf", high, from_int(stage, form)), low)
+
+
+def compare_with_int(stage: Stage, name: str, form: Integer, x: Value) -> Value:
+    """`form < x` and so on. Python compares the values themselves, and rounds neither."""
+    if x.constant is not None and abs(x.constant) < EXACT_INTEGERS:
+        if name in ("eq", "ne") and x.constant % 1:
+            return stage.constant(name == "ne", "i1")
+        bound = math.ceil(x.constant) if name in ("lt", "ge") else math.floor(x.constant)
+        return stage.compare(PREDICATES[name], stage.value_of(form), stage.value_of(bound))
+    predicate, rounded = FLOAT_PREDICATES[name], from_int(stage, form)
+    if _converts_exactly(stage, form):
+        return stage.compare(predicate, rounded, x)
+    by_error = compare(stage, predicate, _conversion_error(stage, form), 0)
+    is_tie = stage.compare("oeq", rounded, x)
+    return stage.select(is_tie, by_error, stage.compare(predicate, rounded, x))
+
+
+def divide_ints(stage: Stage, dividend: Integer, divisor: Integer) -> Value:
+    """Python rounds the exact quotient once."""
+    top, bottom = from_int(stage, dividend), from_int(stage, divisor)
+    stage.check(is_nonzero(stage, bottom), BY_ZERO)
+    quotient = compute(stage, "divf", top, bottom)
+    only_scales = isinstance(divisor, int) and abs(divisor).bit_count() == 1
+    if only_scales or (_converts_exactly(stage, divisor) and _converts_exactly(stage, dividend)):
+        return quotient
+    errors = [_conversion_error(stage, form) for form in (dividend, divisor)]
+    return corrected_quotient(stage, quotient, (top, errors[0]), (bottom, errors[1]))
+
+
+def corrected_quotient(
+    stage: Stage, quotient: Value, dividend: tuple[Value, Value], divisor: tuple[Value, Value]
+) -> Value:
+    """For operands that are each a rounded number and its error. Python decides a near tie."""
+    negated = stage.apply("arith.negf", quotient)
+    rests = [stage.apply("math.fma", negated, *pair) for pair in zip(divisor, dividend)]
+    step = stage.apply("arith.divf", stage.apply("arith.addf", *rests), divisor[0])
+    margin = stage.apply("arith.mulf", quotient, stage.constant(2.0**-96, "f64"))
+    low, high = (
+        stage.apply("arith.addf", quotient, stage.apply(name, step, margin))
+        for name in ("arith.subf", "arith.addf")
+    )
+    stage.check(stage.compare("oeq", low, high), "a quotient of large ints that is hard to round")
+    return stage.apply("math.copysign", low, quotient)
