@@ -1,0 +1,183 @@
+"""What a loop does with each value that it carries.
+
+A state that serves only the polls does not count as a use: see `structure.is_poll`.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.dialects import arith, builtin
+from xdsl.ir import Operation, SSAValue, Use
+
+from ...dialects.support.linear import Integer
+from .aliases import sources_of
+from .forms import Forms, predicate_of
+from .structure import (
+    FOR,
+    IF,
+    Carried,
+    body_of,
+    carried_of,
+    is_loop,
+    is_poll,
+    maker_of,
+    parent_of,
+)
+
+
+@dataclass(frozen=True)
+class Induction:
+    """An `i64` to which each trip adds the same."""
+
+    step: Integer
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Values are folded into it, perhaps under conditions or in inner loops, and nothing else in
+    the loop sees it."""
+
+    kind: str
+    """The op that combines two partial results, as `arith.addf`. For `x if x > m else m`, which
+    ignores a NaN and keeps the first of equal values, it is the predicate: `ogt` or `olt`."""
+    steps: tuple[Operation, ...]
+    """The ops that fold a value in."""
+    partials: frozenset[SSAValue]
+    """The argument, and all that is computed from it."""
+    may_reorder: bool
+    """Whether runs of trips may be reduced apart, and their results combined in order."""
+
+
+@dataclass(frozen=True)
+class LastValue:
+    """No trip reads it, so the result is what the last trip gave."""
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """Anything else."""
+
+
+Kind = Induction | Reduction | LastValue | Recurrence
+
+_SUBTRACTIONS = {"arith.subf": "arith.addf", "arith.subi": "arith.addi"}
+_COMMUTATIVE = frozenset(
+    f"arith.{name}"
+    for name in """addf mulf addi muli andi ori xori minsi maxsi minui maxui
+    minimumf maximumf""".split()
+)
+_CHOICES = {"ogt": "ogt", "olt": "olt"} | {
+    f"{sign}{relation}{end}": f"arith.{name}{sign}i"
+    for sign in "su"
+    for relation, name in (("g", "max"), ("l", "min"))
+    for end in "te"
+}
+
+
+def real_uses(value: SSAValue) -> list[Use]:
+    return [use for use in value.uses if not is_poll(use.operation)]
+
+
+def kinds_of(loop: Operation, forms: Forms) -> list[Kind]:
+    """In the order of `carried_of`."""
+    return [kind_of(loop, carried, forms) for carried in carried_of(loop)]
+
+
+def kind_of(loop: Operation, carried: Carried, forms: Forms) -> Kind:
+    if not real_uses(carried.argument):
+        return LastValue()
+    if carried.argument.type == builtin.i64:
+        step = forms.of(carried.following) - forms.of(carried.argument)
+        if forms.is_invariant(step, loop):
+            return Induction(step)
+    return reduction_of(loop, carried) or Recurrence()
+
+
+def _receivers(use: Use) -> list[SSAValue]:
+    """The values that an operand of a loop or of a terminator becomes."""
+    op = use.operation
+    holder = op if op.regions else parent_of(op)
+    if holder is not None and holder.name == IF and op.name == "scf.yield":
+        return [holder.results[use.index]]
+    if holder is None or not is_loop(holder):
+        return []
+    index = use.index - {FOR: 3, "scf.condition": 1}.get(op.name, 0)
+    carried = carried_of(holder)
+    return [carried[index].argument, carried[index].result] if 0 <= index < len(carried) else []
+
+
+def partials_of(loop: Operation, carried: Carried) -> set[SSAValue] | None:
+    """All that is computed from the argument. None if it steers a loop or a branch, is stored, or
+    reaches another of the loop's carried values."""
+    found = [carried.argument]
+    partials = set(found)
+    for value in found:
+        for use in real_uses(value):
+            op = use.operation
+            if op.regions or op.name in ("scf.yield", "scf.condition"):
+                results = _receivers(use)
+                if op is body_of(loop).last_op:
+                    if not results or results[0] is not carried.argument:
+                        return None
+                    continue
+            else:
+                results = list(op.results)
+            if not results:
+                return None
+            found += [result for result in results if result not in partials]
+            partials.update(results)
+    return partials if carried.following in partials else None
+
+
+def _choice(select: Operation, partials: set[SSAValue]) -> str | None:
+    """The kind of `select(x > m, x, m)`, in any of its spellings."""
+    condition, chosen, other = select.operands
+    comparison = maker_of(condition, "arith.cmpf", "arith.cmpi")
+    if comparison is None or (chosen in partials) == (other in partials):
+        return None
+    predicate = predicate_of(comparison)
+    if tuple(comparison.operands) == (other, chosen):
+        predicate = predicate.translate(str.maketrans("gl", "lg")) if predicate[1] in "gl" else ""
+    elif tuple(comparison.operands) != (chosen, other):
+        return None
+    if comparison.name == "arith.cmpf":
+        return predicate if other in partials and predicate in ("ogt", "olt") else None
+    return _CHOICES.get(predicate)
+
+
+def _may_reorder(step: Operation) -> bool:
+    """Principle 8: a sum in float64 may be reordered, but no other float arithmetic."""
+    if step.name not in ("arith.addf", "arith.subf", "arith.mulf"):
+        return True
+    flags = step.properties.get("fastmath")
+    if isinstance(flags, arith.FastMathFlagsAttr) and arith.FastMathFlag.REASSOC in flags.data:
+        return True
+    return step.name != "arith.mulf" and step.results[0].type == builtin.f64
+
+
+def reduction_of(loop: Operation, carried: Carried) -> Reduction | None:
+    if (partials := partials_of(loop, carried)) is None:
+        return None
+    tests = {x for x in partials if maker_of(x, "arith.cmpf", "arith.cmpi")}
+    partials -= tests
+    steps: dict[Operation, str | None] = {}
+    for value in partials - {carried.argument}:
+        maker, sources = maker_of(value), sources_of(value)
+        if maker is not None and maker.name == "arith.select" and maker.operands[0] in tests:
+            steps[maker] = _choice(maker, partials)
+        elif sources:
+            is_steered = maker and maker.name == "arith.select" and maker.operands[0] in partials
+            if is_steered or not partials.issuperset(sources):
+                return None
+        elif maker is None or sum(x in partials or x in tests for x in maker.operands) != 1:
+            return None
+        elif maker.name in _SUBTRACTIONS and maker.operands[0] in partials:
+            steps[maker] = _SUBTRACTIONS[maker.name]
+        else:
+            steps[maker] = maker.name if maker.name in _COMMUTATIVE else None
+    is_seen = any(
+        use.operation.name != "arith.select" or use.index for x in tests for use in real_uses(x)
+    )
+    kinds = set(steps.values())
+    if is_seen or len(kinds) != 1 or (kind := kinds.pop()) is None:
+        return None
+    return Reduction(kind, tuple(steps), frozenset(partials), all(map(_may_reorder, steps)))
