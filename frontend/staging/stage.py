@@ -26,6 +26,15 @@ Model = Callable[..., Staged]
 class Stage(Builder, ABC):
     fastmath: bool = False
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.array_work: list[tuple[Integer, ...]] = []
+        """The shape of each loop nest that stands for an operation on whole arrays."""
+        self.allocated: set[Value] = set()
+
+    def note_array_work(self, shape: Sequence[Integer]) -> None:
+        self.array_work.append(tuple(shape))
+
     @abstractmethod
     def state(self) -> Value:
         """The `loop.state` from which Python would come here again."""
@@ -129,7 +138,9 @@ class Stage(Builder, ABC):
 
     def allocate(self, count: Integer, element: Type) -> Value:
         operands = (self.state(), self.value_of(count))
-        return self.emit("loop.alloc", operands, [f"memref {element}"], is_removable=True)[0]
+        (memory,) = self.emit("loop.alloc", operands, [f"memref {element}"], is_removable=True)
+        self.allocated.add(memory)
+        return memory
 
     def view(self, storage: Storage, dtype: DType) -> Value:
         """That of complex numbers has one more dimension, for their parts."""

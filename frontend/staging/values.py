@@ -85,6 +85,13 @@ class Array(Staged):
     is_writeable: bool = True
 
 
+@dataclass(slots=True, eq=False)
+class Source:
+    """An array that an expression reads. An assignment may have it read a copy instead."""
+
+    array: Array
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Expression(Staged):
     """A new array that has not been computed, so that the operation which uses it can fuse it.
@@ -98,6 +105,12 @@ class Expression(Staged):
     element: Callable[[Sequence[Integer]], Number]
     order: tuple[int, ...]
     """The dimensions as NumPy would lay them out, from the slowest."""
+    aligned: tuple[Source, ...] = ()
+    """What it reads just at the element's own index, after broadcasting."""
+    scattered: tuple[Source, ...] = ()
+    """All else that it reads."""
+    cost: int = 0
+    """Of one element, in additions."""
 
 
 @dataclass(frozen=True, slots=True)
