@@ -319,6 +319,10 @@ class _Yielded(Hook):
         return _plain(operands) if is_traced(operands) else Escapes(()).replaced(operands, _plain)
 
 
+def enter_loop(visit: Any) -> Any:
+    return None if (watcher := state.watcher) is None else watcher.enter_loop(watcher, visit)
+
+
 IS = Operation(partial(operators.is_same, None), operators.is_same)
 CONTAINS = Operation(operator.contains, containers.contains)
 DELETE_ITEM = Operation(operator.delitem, containers.delete_item)

@@ -6,8 +6,6 @@ lists: it touches no object, a hook sees its operand first, or hooks replace it.
 is not watched.
 """
 
-import dis
-import sys
 from collections.abc import Callable
 from functools import lru_cache
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE
@@ -16,12 +14,15 @@ from typing import Any, NamedTuple, cast
 
 from bytecode import BinaryOp, Bytecode, Instr
 
+from ..flow.fragments import SUBSCRIPT, VERSION, FlowHook, Hooks, with_loop_hooks
+from ..flow.graph import flow_of, has_loops, has_template_string
+from ..flow.listing import put_together, taken_apart
 from . import hooks
 
-_VERSION = sys.version_info[:2]
+TRIPS_BETWEEN_LOOKS = 64
+"""The watcher looks at a running loop so often, to see whether recording it pays."""
 
 _Op = tuple[Any, ...]
-_SUBSCRIPT: _Op = ("BINARY_OP", BinaryOp["SUBSCR"]) if _VERSION >= (3, 14) else ("BINARY_SUBSCR",)
 _NOTHING: _Op = ("LOAD_CONST", hooks.NOTHING)
 _DROP: _Op = ("POP_TOP",)
 _NOT: _Op = ("UNARY_NOT",)
@@ -91,14 +92,14 @@ class Instrumented(NamedTuple):
 def _applied(hook: hooks.Hook, count: int | None = None) -> list[_Op]:
     """The hook takes the top of the stack, or a tuple of the top `count` values."""
     packing = [] if count is None else [("BUILD_TUPLE", count)]
-    return [*packing, ("LOAD_CONST", hook), _SWAP, _SUBSCRIPT]
+    return [*packing, ("LOAD_CONST", hook), _SWAP, SUBSCRIPT]
 
 
 def _call(hook: hooks.Hook, count: int) -> list[_Op]:
     """The hook gives a callable and its arguments, and the call stays in the user's frame."""
     beneath = [("PUSH_NULL",), _SWAP]
-    first, second = ([("UNPACK_SEQUENCE", 2)], 2) if _VERSION >= (3, 13) else ([], 3)
-    last = ("CALL_FUNCTION_EX",) if _VERSION >= (3, 14) else ("CALL_FUNCTION_EX", 1)
+    first, second = ([("UNPACK_SEQUENCE", 2)], 2) if VERSION >= (3, 13) else ([], 3)
+    last = ("CALL_FUNCTION_EX",) if VERSION >= (3, 14) else ("CALL_FUNCTION_EX", 1)
     return [*_applied(hook, count), *first, *beneath, ("UNPACK_SEQUENCE", second), last]
 
 
@@ -156,7 +157,7 @@ def _store_attribute(name: str) -> list[_Op]:
 
 def _load_global(arg: Any) -> list[_Op]:
     load, beside = [("LOAD_GLOBAL", (False, arg[1]))], [_NOTHING] * arg[0]
-    return load + beside if _VERSION >= (3, 13) else beside + load
+    return load + beside if VERSION >= (3, 13) else beside + load
 
 
 _REPLACED: dict[str, Callable[[Any], list[_Op]]] = {
@@ -196,7 +197,7 @@ _REPLACED: dict[str, Callable[[Any], list[_Op]]] = {
     "JUMP_IF_FALSE_OR_POP": _jump_or_pop("FALSE"),
     "CALL_KW": lambda count: _call(hooks.Call(None), count + 3),
     "CALL_FUNCTION_EX": lambda flags: _call(
-        hooks.CALL_UNPACKED, 4 if _VERSION >= (3, 14) else 3 + (flags & 1)
+        hooks.CALL_UNPACKED, 4 if VERSION >= (3, 14) else 3 + (flags & 1)
     ),
 }
 
@@ -204,13 +205,16 @@ _REPLACED: dict[str, Callable[[Any], list[_Op]]] = {
 def _rewritten(original: Bytecode) -> list[Any] | None:
     items: list[Any] = []
     keywords: tuple[str, ...] = ()
-    previous = ""
+    previous, kept = "", 0
     for item in original:
         if not isinstance(item, Instr):
             items.append(item)
             previous = ""
             continue
         name, arg, ops = item.name, cast(Any, item.arg), list[_Op]()
+        if kept := 3 if isinstance(arg, FlowHook) else max(kept - 1, 0):
+            items.append(item)  # It is one of the three that apply that hook.
+            continue
         if name.startswith("CALL_INTRINSIC"):
             name = arg.name
         if name == "KW_NAMES":
@@ -243,21 +247,16 @@ def _cells_written(code: Bytecode) -> set[str]:
     return here.union(*map(_cells_written, inner)) & set(code.freevars)
 
 
-def _has_template_string(code: CodeType) -> bool:
-    """The `bytecode` package cannot take one apart."""
-    inner = (constant for constant in code.co_consts if type(constant) is CodeType)
-    is_here = dis.opmap.get("BUILD_TEMPLATE", -1) in set(code.co_code[::2])
-    return is_here or any(map(_has_template_string, inner))
-
-
 @lru_cache(maxsize=4096)
 def _instrumented(code: CodeType, _identity: int) -> Instrumented | None:
     """Code objects from different files can be equal, hence the identity."""
     if code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR):
         return None
-    if _has_template_string(code):
+    if has_template_string(code):
         return None
-    rewritten = Bytecode.from_code(code)
+    if has_loops(code) and (flow := flow_of(code)) is not None:
+        code = with_loop_hooks(flow, Hooks(hooks.enter_loop, TRIPS_BETWEEN_LOOKS))
+    rewritten = taken_apart(code)
     read = tuple(dict.fromkeys(name for _, name in _named_by(rewritten, "LOAD_GLOBAL")))
     if _READS_ITS_FRAME.intersection(read):
         return None
@@ -266,7 +265,7 @@ def _instrumented(code: CodeType, _identity: int) -> Instrumented | None:
     if (items := _rewritten(rewritten)) is None:
         return None
     rewritten[:] = items
-    return Instrumented(rewritten.to_code(), read, written, cells, catches)
+    return Instrumented(put_together(rewritten, code.co_stacksize), read, written, cells, catches)
 
 
 def instrumented(code: CodeType) -> Instrumented | None:

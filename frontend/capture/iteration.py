@@ -4,6 +4,7 @@ import operator
 from typing import Any
 
 from ...runtime.sharded import ShardedArray
+from ..flow.iterators import Rows
 from ..numpy.active import state
 from ..numpy.values import PLAIN_ARRAYS
 from ..recording.traced import Traced, is_traced
@@ -14,16 +15,10 @@ from .special_methods import has_builtin_method, is_made_here, users_method
 from .watcher import Watcher
 
 
-class _Rows:
-    """The iterator of an array. It may become traced, or plain, while a loop over it runs."""
-
-    def __init__(self, array: Any) -> None:
-        self._array = array
-
-    def __call__(self, position: int) -> Any:
-        if (watcher := state.watcher) is not None:
-            return watcher.see(self._array)[position]
-        return self._array[position]
+def _row(array: Any, position: int) -> Any:
+    """An array may become traced, or plain, while a loop over it runs."""
+    watcher = state.watcher
+    return (array if watcher is None else watcher.see(array))[position]
 
 
 def _builtin_source(watcher: Watcher, value: Any) -> Any:
@@ -40,7 +35,7 @@ def _builtin_source(watcher: Watcher, value: Any) -> Any:
             return seen
         if kind is ShardedArray or value.dtype.hasobject:
             return MISSING
-        return map(_Rows(value), range(len(value))) if value.ndim else value
+        return Rows(value, _row).starting_at(0) if value.ndim else value
     is_builtin = (has_builtin_method(watcher, value, x) for x in ("__iter__", "__len__"))
     return value if is_made_here(watcher, value) or all(is_builtin) else MISSING
 

@@ -3,6 +3,7 @@
 import enum
 import operator
 import weakref
+from collections.abc import Callable
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -72,6 +73,8 @@ class Watcher:
         self.guards = Guards(recorder.journal, arguments)
         self.class_attribute = self.guards.class_attribute
         self.escapes = Escapes(self.guards.positions)
+        self.enter_loop: Callable[[Watcher, Any], Any] = lambda *_: None
+        """Is given the `LoopVisit` of each loop, and may run that loop in another way."""
         self.operations = 0
         """Roughly how many the hooks have performed."""
         self.module_reads: set[tuple[ModuleType, str]] = set()

@@ -11,6 +11,7 @@ import numpy as np
 from ...runtime.cpython.buffers import NoBuffer
 from ...runtime.cpython.headers import MatchesSequences, matches_sequences, set_class
 from ...targets.shards import Array
+from ..flow.iterators import Rows
 from ..locations import user_site
 from ..recording.recorder import Recorder, recorder_of
 from ..recording.traced import Traced, become_view, is_traced, layout_of
@@ -167,7 +168,7 @@ class Tracer(TracedValue):
     def __iter__(self) -> Iterator[Any]:
         if not self.shape:
             raise TypeError("iteration over a 0-d array")
-        return map(self.__getitem__, range(len(self)))
+        return Rows(self, operator.getitem).starting_at(0)
 
     def __pow__(self, other: Any) -> Any:
         ufunc = _quick_power(self, other)

@@ -12,6 +12,7 @@ from ..capture.calls import CallWatcher
 from ..execution.job import Job
 from ..execution.steps import Structure, nodes_named
 from ..locations import user_error
+from ..loops import enter_loop
 from ..numpy.active import state
 from ..numpy.placements import checked_placement
 from ..numpy.values import is_array
@@ -52,6 +53,7 @@ class RecordedCall:
 
     def __init__(self, recorder: Recorder, arguments: tuple[Any, ...], package: str) -> None:
         self.recorder, self.watcher = recorder, CallWatcher(recorder, arguments, package)
+        self.watcher.enter_loop = enter_loop
         self.tree = TreeMap(self._argument)
         """Gives the arguments' arrays their names and placements."""
         self.refusal: Refusal | None = None
