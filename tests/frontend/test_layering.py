@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LAYERS = """locations signatures trees plans gufunc execution recording numpy capture replay
-autodiff transforms""".split()
+LAYERS = """locations signatures trees flow plans gufunc execution recording numpy capture staging
+rolling loops replay autodiff transforms""".split()
 
 
 def nodes_of(path):
