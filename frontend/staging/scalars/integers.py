@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 
 from ....dialects.support.linear import GREATEST, LEAST, Integer
+from ..program import Value
 from ..stage import Stage
 from .casts import is_within
 
@@ -154,6 +155,10 @@ def _bitwise(name: str) -> Callable[[Stage, Integer, Integer], Integer]:
         return bound_bits(stage, name, _apply(stage, f"{name}i", left, right), left, right)
 
     return compute
+
+
+def count_bits(stage: Stage, bits: Value) -> Integer:
+    return stage.bounded(stage.apply("math.ctpop", bits), 0, 64)
 
 
 def shift_left(stage: Stage, x: Integer, count: Integer) -> Integer:
