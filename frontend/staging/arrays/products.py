@@ -1,0 +1,185 @@
+"""Products of vectors and matrices: sums of an elementwise product, or BLAS for large ones."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ....dialects.support.dtypes import FLOAT32, FLOAT64
+from ..builder import AlwaysLeaves, Unstageable
+from ..scalars.ufuncs import element_function
+from ..stage import Stage, whole
+from ..values import NONE, Array, Expression, Number, Staged
+from .assignment import assign
+from .broadcasting import broadcast, common_shape
+from .conversion import elements, operand, stored
+from .extents import Index, estimated_size, is_ordered, require_equal
+from .layouts import c_order, moving
+from .memory import as_result, computed, converted, derived, empty, in_memory, reading, reusable
+from .nests import for_each
+from .reductions import reduced
+from .shapes import diagonal_of, flatten
+from .statistics import reduce
+from .ufuncs import applied, output
+from .views import rearranged
+
+LEAST_FOR_BLAS = 16**3
+"""Multiplications. Fewer take less time than a call of BLAS takes to pack its operands."""
+
+_MISALIGNED = "a product of arrays whose shapes do not match"
+
+Factor = Array | Expression
+
+
+def _spread(value: Expression, dims: list[int], shape: Index) -> Expression:
+    """As a function of all the loops of a product, of which its own dimensions are these."""
+
+    def element(index: Index) -> Number:
+        return value.element([index[dim] for dim in dims])
+
+    return derived(value.dtype, shape, element, [value])
+
+
+def _runs_along_last(value: Expression) -> bool:
+    return moving(value.shape, value.order)[-1:] == [len(value.shape) - 1]
+
+
+def _by_loops(stage: Stage, left: Expression, right: Expression) -> Expression:
+    """The loops are those of the batch, then `m` and `n` unless a factor is a vector, then `k`."""
+    batch = common_shape(stage, [left.shape[:-2], right.shape[:-2]])
+    rows, columns = left.shape[-2:-1], right.shape[-1:] if len(right.shape) > 1 else ()
+    shape = (*batch, *rows, *columns, left.shape[-1])
+    outer, k = list(range(len(batch))), len(shape) - 1
+    m, n = [len(batch)] * len(rows), [k - 1] * len(columns)
+    if moving(columns):
+        left = reusable(stage, left)
+    if moving(rows):
+        right = reusable(stage, right)
+    if n and _runs_along_last(right):
+        order = (*outer, *m, k, *n)
+    elif m and not moving(columns) and not _runs_along_last(left):
+        order = (*outer, *n, k, *m)
+    else:
+        order = c_order(len(shape))
+    factors = [
+        _spread(broadcast(stage, x, (*batch, *x.shape[-2:])), outer + dims, shape)
+        for x, dims in ((left, [*m, k]), (right, [k, *n]))
+    ]
+    terms = replace(applied(stage, np.multiply, factors), order=order)
+    result = reduced(stage, np.add, terms, [k], is_pairwise=False)
+    return replace(result, order=c_order(len(result.shape)))
+
+
+def _for_blas(stage: Stage, value: Factor) -> Array:
+    """A matrix whose subscripts are its indices, with strides that BLAS takes."""
+    array = in_memory(stage, value)
+    storage = stage.flattened(array)
+    for fast, slow in ((1, 0), (0, 1)):
+        if storage.strides[fast] == 1:
+            extent, stride = array.shape[fast], storage.strides[slow]
+            if is_ordered(stage, extent, stride, "a matrix whose rows run backwards"):
+                return whole(array.dtype, array.shape, storage)
+    return computed(stage, replace(reading(stage, array), order=(0, 1)))
+
+
+def _by_blas(stage: Stage, left: Factor, right: Factor) -> Array:
+    factors = [_for_blas(stage, left), _for_blas(stage, right)]
+    sizes = left.shape[0], right.shape[1], left.shape[1]
+    result = empty(stage, left.dtype, sizes[:2])
+    views = [stage.view(x.storage, x.dtype) for x in (*factors, result)]
+    stage.note_array_work(sizes)
+    stage.emit("loop.matmul", [*views, *map(stage.value_of, sizes)])
+    return result
+
+
+def _product(stage: Stage, left: Factor, right: Factor) -> Factor:
+    if not (left.shape and right.shape):
+        raise AlwaysLeaves("a matrix product with a scalar")
+    require_equal(stage, left.shape[-1], right.shape[-min(len(right.shape), 2)], _MISALIGNED)
+    dtype = np.promote_types(left.dtype, right.dtype)
+    left, right = (
+        x if x.dtype == dtype else converted(stage, reading(stage, x), dtype) for x in (left, right)
+    )
+    are_matrices = len(left.shape) == len(right.shape) == 2 and 1 not in (*left.shape, *right.shape)
+    if are_matrices and dtype in (FLOAT32, FLOAT64):
+        if estimated_size(stage, (*left.shape, right.shape[1])) >= LEAST_FOR_BLAS:
+            return _by_blas(stage, left, right)
+    return _by_loops(stage, reading(stage, left), reading(stage, right))
+
+
+def matmul(stage: Stage, a: Staged, b: Staged, /, out: Staged = NONE) -> Staged:
+    result = _product(stage, operand(stage, a), operand(stage, b))
+    if (target := output(stage, out)) is None:
+        return as_result(stage, result)
+    if target.dtype != result.dtype or len(target.shape) != len(result.shape):
+        raise Unstageable("a matrix product into an array of another dtype or rank")
+    for pair in zip(target.shape, result.shape):
+        require_equal(stage, *pair, _MISALIGNED)
+    assign(stage, target, result)
+    return target
+
+
+def dot(stage: Stage, a: Staged, b: Staged) -> Staged:
+    left, right = operand(stage, a), operand(stage, b)
+    if not (left.shape and right.shape):
+        return as_result(stage, applied(stage, np.multiply, [left, right]))
+    if len(right.shape) > 2 and len(left.shape) > 1:
+        raise Unstageable("np.dot with more than two dimensions on its right")
+    return matmul(stage, left, right)
+
+
+def inner(stage: Stage, a: Staged, b: Staged, /) -> Staged:
+    right = operand(stage, b)
+    if len(right.shape) > 2:
+        raise Unstageable("np.inner with more than two dimensions on its right")
+    left = operand(stage, a)
+    if len(right.shape) == 2 and left.shape:
+        right = rearranged(in_memory(stage, right), (1, 0))
+    return dot(stage, left, right)
+
+
+def vdot(stage: Stage, a: Staged, b: Staged, /) -> Staged:
+    left, right = flatten(stage, a), flatten(stage, b)
+    if left.dtype.kind == "c":
+        left = applied(stage, np.conjugate, [left])
+    return matmul(stage, left, right)
+
+
+def outer_by(stage: Stage, ufunc: np.ufunc, left: Expression, right: Expression) -> Expression:
+    rank = len(left.shape)
+    order = (*left.order, *range(rank, rank + len(right.shape)))
+    rows = _spread(left, list(range(rank)), (*left.shape, *[1] * len(right.shape)))
+    return applied(stage, ufunc, [replace(rows, order=order), right])
+
+
+def outer(stage: Stage, a: Staged, b: Staged) -> Expression:
+    left, right = (reading(stage, flatten(stage, x)) for x in (a, b))
+    return outer_by(stage, np.multiply, left, right)
+
+
+def trace(stage: Stage, a: Staged, offset: Staged | int = 0) -> Staged:
+    return reduce(np.add, stage, diagonal_of(stage, stored(stage, a), offset))
+
+
+def cross(stage: Stage, a: Staged, b: Staged) -> Array:
+    factors = [reusable(stage, elements(stage, x)) for x in (a, b)]
+    dtype = np.promote_types(*(x.dtype for x in factors))
+    if dtype.kind == "b" or not all(x.shape for x in factors):
+        raise Unstageable("np.cross of booleans or scalars")
+    for x in factors:
+        require_equal(stage, x.shape[-1], 3, "np.cross of vectors without three components")
+    batch = common_shape(stage, [x.shape[:-1] for x in factors])
+    factors = [broadcast(stage, converted(stage, x, dtype), (*batch, x.shape[-1])) for x in factors]
+    multiply, subtract = (
+        element_function(f, [dtype] * 2, dtype) for f in (np.multiply, np.subtract)
+    )
+    result = empty(stage, dtype, (*batch, 3))
+
+    def components(index: Index) -> None:
+        u, v = ([x.element((*index, n)) for n in range(3)] for x in factors)
+        for n in range(3):
+            i, j = (n + 1) % 3, (n + 2) % 3
+            terms = multiply(stage, u[i], v[j]), multiply(stage, u[j], v[i])
+            stage.store(result, (*index, n), subtract(stage, *terms))
+
+    for_each(stage, batch, c_order(len(batch)), components)
+    return result
