@@ -10,7 +10,8 @@ from .coll.ops import GROUP_OPS, RunOp
 from .dist.calls import CallLocalOp, CallOp
 from .dist.ops import AnnotateOp, MeshOp, RedistributeOp, ReplicaToShardOp
 from .kernel import apply, functions, matmul, memory, ops, ordered, scalars, tasks, tiles
-from .loop.ops import Loop
+from .loop import ops as loop
+from .loop.launches import LAUNCH_OPS
 from .simd.ops import Simd
 from .stack.ops import Stack
 from .support.literal import LiteralAttr
@@ -48,6 +49,7 @@ Kernel = Dialect(
     ],
     [BufferType, ops.IndicesAttr],
 )
+Loop = Dialect("loop", [*loop.Loop.operations, *LAUNCH_OPS], [*loop.Loop.attributes])
 DIALECTS = (Trace, Dist, Coll, Kernel, Chunk, Loop, Simd, Stack)
 
 

@@ -11,7 +11,7 @@ from xdsl.irdl import OptionalDef
 
 from meshwright.dialects.registry import DIALECTS
 from meshwright.dialects.trace.functions import FUNCTIONS
-from meshwright.lowering.levels import LEVELS, levels_of_pass
+from meshwright.lowering.levels import LEVELS, is_loop_pass, levels_of_pass
 from meshwright.lowering.pipelines import STEPS
 from meshwright.scripts.universe import UNIVERSE
 
@@ -79,8 +79,11 @@ def option(field):
 
 
 def pass_section(name, kind):
-    highest, lowest = levels_of_pass(name)
-    facts = f"Levels: {', '.join(f'`{level}`' for level in LEVELS[highest : lowest + 1])}."
+    if is_loop_pass(name):
+        facts = "It works on [loop functions](loop-dialect.md)."
+    else:
+        highest, lowest = levels_of_pass(name)
+        facts = f"Levels: {', '.join(f'`{level}`' for level in LEVELS[highest : lowest + 1])}."
     if options := dataclasses.fields(kind):
         facts += f" Options: {', '.join(map(option, options))}."
     return "\n\n".join(

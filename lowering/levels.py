@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ..dialects.chunk.ops import LaunchOp, ProgramOp
+from ..dialects.loop.ops import is_loop_function
 from ..dialects.support.building import refuse
 from ..dialects.support.control_flow import nested_ops
 from ..dialects.support.shaped import DistTensorType
@@ -64,12 +65,33 @@ def _parts(module: ModuleOp) -> Iterator[_Part]:
             yield _Part(op, LLVM, LLVM)
 
 
+def has_loop_functions(module: ModuleOp) -> bool:
+    return any(map(is_loop_function, module.ops))
+
+
+def is_loop_pass(name: str) -> bool:
+    """Loop functions stand beside the levels, and have a pipeline of their own down to `llvm`."""
+    return name.startswith(("loop-", "convert-loop-", "lower-loops"))
+
+
+def _check_loop_level(name: str, module: ModuleOp) -> None:
+    if functions := list(filter(is_loop_function, module.ops)):
+        if not is_loop_pass(name) and name != "lower-to-llvm":
+            raise refuse(functions[0], f"{name} does not work on a loop function; run lower-loops")
+    elif (part := next(_parts(module), None)) is not None:
+        raise refuse(
+            part.op, f"{name} works on loop functions, but this is {LEVELS[part.highest]} IR"
+        )
+
+
 def levels_of_pass(name: str) -> tuple[int, int]:
     return next(levels for start, levels in _WORKS_AT.items() if name.startswith(start))
 
 
 def check_level(name: str, module: ModuleOp) -> None:
     """Refuse one of our passes where it would pass over all of the module."""
+    if is_loop_pass(name) or has_loop_functions(module):
+        return _check_loop_level(name, module)
     highest, lowest = levels_of_pass(name)
     parts = list(_parts(module))
     takes_programs = "chunk" in name.partition("-to-")[0] or name.startswith("lower-")

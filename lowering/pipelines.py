@@ -1,14 +1,11 @@
 """Named pipelines. Each takes a module at any higher level and lowers it the rest of the way."""
 
-from dataclasses import dataclass, fields
-
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass, PassPipeline
+from xdsl.passes import ModulePass
 
-from .cpu.machine import CpuPass
-from .levels import LEVELS
-from .registry import pass_named
+from .levels import LEVELS, has_loop_functions
+from .loop.pipeline import LowerLoops
+from .registry import NamedPipeline, configured_passes
 
 STEPS = {
     "trace": (),
@@ -65,25 +62,16 @@ OPTIMISATIONS = (
 
 
 def steps(level: str, fastmath: bool = False, **cpu: int | None) -> tuple[ModulePass, ...]:
-    """Each pass gets those of the options that it has. `cpu` has `CpuPass`'s."""
-    options = {"fastmath": fastmath, **cpu}
-    return tuple(
-        kind(**{name: options[name] for name in options.keys() & {f.name for f in fields(kind)}})
-        for kind in map(pass_named, STEPS[level])
-    )
+    """`cpu` has `CpuPass`'s options."""
+    return configured_passes(STEPS[level], {"fastmath": fastmath, **cpu})
 
 
-@dataclass(frozen=True)
-class Pipeline(CpuPass):
-    fastmath: bool = False
-
+class Pipeline(NamedPipeline):
     def passes(self) -> tuple[ModulePass, ...]:
         levels = LEVELS[: LEVELS.index(self.name.removeprefix("lower-to-")) + 1]
-        cpu = {"bits": self.bits, "registers": self.registers, "cores": self.cores}
-        return tuple(step for level in levels for step in steps(level, self.fastmath, **cpu))
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        PassPipeline(self.passes()).apply(ctx, op)
+        return configured_passes(
+            [name for level in levels for name in STEPS[level]], self.options()
+        )
 
 
 class LowerToDist(Pipeline):
@@ -114,6 +102,11 @@ class LowerToLLVM(Pipeline):
     """The `llvm` dialect: what `-t llvm-ir` reads."""
 
     name = "lower-to-llvm"
+
+    def passes_for(self, module: ModuleOp) -> tuple[ModulePass, ...]:
+        return (
+            LowerLoops(**self.options()).passes() if has_loop_functions(module) else self.passes()
+        )
 
 
 def essential_passes() -> list[ModulePass]:

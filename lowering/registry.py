@@ -1,8 +1,16 @@
 """Every pass by its name. None is imported until it is asked for, which keeps commands quick."""
 
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
 from importlib import import_module
+from typing import Any
 
-from xdsl.passes import ModulePass
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass, PassPipeline
+
+from .cpu.machine import CpuPass
 
 HOMES = {
     "trace-inline": "trace.inline.InlinePass",
@@ -41,14 +49,42 @@ HOMES = {
     "chunk-legalize": "chunk.legalize.LegalizePass",
     "chunk-flatten": "chunk.flatten.FlattenPass",
     "convert-chunk-to-llvm": "chunk_to_llvm.conversion.ConvertChunkPass",
+    "loop-insert-polls": "loop.polls.InsertPollsPass",
+    "convert-loop-to-llvm": "loop_to_llvm.conversion.ConvertLoopPass",
     "lower-to-dist": "pipelines.LowerToDist",
     "lower-to-coll": "pipelines.LowerToColl",
     "lower-to-kernel": "pipelines.LowerToKernel",
     "lower-to-chunk": "pipelines.LowerToChunk",
     "lower-to-llvm": "pipelines.LowerToLLVM",
+    "lower-loops": "loop.pipeline.LowerLoops",
 }
 
 
 def pass_named(name: str) -> type[ModulePass]:
     module, _, kind = HOMES[name].rpartition(".")
     return getattr(import_module(f".{module}", __package__), kind)
+
+
+def configured_passes(names: Iterable[str], options: Mapping[str, Any]) -> tuple[ModulePass, ...]:
+    """Each pass gets those of the options that it has."""
+    return tuple(
+        kind(**{name: options[name] for name in options.keys() & {f.name for f in fields(kind)}})
+        for kind in map(pass_named, names)
+    )
+
+
+@dataclass(frozen=True)
+class NamedPipeline(CpuPass):
+    fastmath: bool = False
+
+    def options(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @abstractmethod
+    def passes(self) -> tuple[ModulePass, ...]: ...
+
+    def passes_for(self, module: ModuleOp) -> tuple[ModulePass, ...]:
+        return self.passes()
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        PassPipeline(self.passes_for(op)).apply(ctx, op)

@@ -13,9 +13,10 @@ from xdsl.passes import PassPipeline
 from ..dialects.chunk.topology import HostsOp
 from ..dialects.coll.exchange import ExchangeOp
 from ..dialects.dist.ops import find_mesh
+from ..dialects.support.abi import PREFIX
 from ..dialects.support.building import refuse
 from ..dialects.support.cores import SOURCE
-from ..dialects.support.entry_points import PREFIX, read_signature
+from ..dialects.support.entry_points import read_signature
 from ..dialects.support.errors import Location, UnfitError, location_of
 from ..dialects.support.shaped import placement_of
 from ..dialects.support.symbols import find_symbol

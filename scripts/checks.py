@@ -8,8 +8,8 @@ from xdsl.dialects import func, llvm
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from ..dialects.support.abi import PREFIX
 from ..dialects.support.dtypes import is_half, is_inexact, part_dtype
-from ..dialects.support.entry_points import PREFIX
 from ..dialects.support.mesh import Mesh, Placement
 from ..lowering.rewriting import called_symbols, entry_functions
 from ..targets.shards import Array, assemble

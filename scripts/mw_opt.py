@@ -147,8 +147,8 @@ class MeshwrightOpt(xDSLOptMain):
         for name, step in self.passes:
             if name in UNIVERSE.all_passes:
                 check_level(name, module)
-            if name in UNIVERSE.all_passes and name.startswith("lower-to-"):
-                yield from ((inner.name, inner) for inner in cast(Any, step).passes())
+            if name in UNIVERSE.all_passes and name.startswith("lower-"):
+                yield from ((inner.name, inner) for inner in cast(Any, step).passes_for(module))
             else:
                 yield name, step
 

@@ -11,7 +11,7 @@ from xdsl.dialects import builtin, llvm
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region
 
-from ..dialects.support.entry_points import PREFIX
+from ..dialects.support.abi import PREFIX
 from ..dialects.support.symbols import find_symbol
 from ..lowering.pipelines import LEVELS, essential_passes
 from ..runtime.callbacks import Callbacks

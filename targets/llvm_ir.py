@@ -6,15 +6,14 @@ from llvmlite import binding, ir
 from xdsl.backend.llvm.convert_op import convert_op, create_constant
 from xdsl.backend.llvm.convert_type import convert_type
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
 
-from ..dialects.dist.ops import MeshOp
-from ..dialects.kernel.tasks import NOALIAS
 from ..dialects.simd import ops as simd
 from ..dialects.support.building import refuse
 from ..dialects.support.cores import SOURCE
 from ..dialects.support.errors import CompileError
+from ..lowering.llvm.marks import ALIAS_CLASS, BRANCH_WEIGHTS, NOALIAS, PURE
 from ..lowering.llvm.modules import isolated_core, verified
 
 _ATTRIBUTES = {"always_inline": "alwaysinline", "no_inline": "noinline"}
@@ -24,6 +23,13 @@ _POINTER = ir.PointerType()
 class _Freeze(ir.Instruction):
     def __init__(self, block: Any, value: Any) -> None:
         super().__init__(block, value.type, "freeze", [value])
+
+
+class _PureAttributes(ir.FunctionAttributes):
+    """As a builtin, `pow(10, x)` would become `exp10(x)`, whose last bit may differ."""
+
+    def _to_list(self, ret_type: Any) -> list[str]:
+        return ["memory(none)", "nobuiltin", "nounwind", "willreturn"]
 
 
 def _extra_instruction(op: Operation, builder: Any, values: dict[SSAValue, Any]) -> Any:
@@ -51,10 +57,26 @@ def _extra_instruction(op: Operation, builder: Any, values: dict[SSAValue, Any])
             pointer, offset = (values[operand] for operand in op.operands)
             element = convert_type(op.elem_type)
             return builder.gep(pointer, [offset], op.inbounds is not None, source_etype=element)
+        case llvm.CallOp() if op.callee is None and op.returned is not None:
+            pointer, *arguments = (values[operand] for operand in op.args)
+            type_ = ir.FunctionType(convert_type(op.returned.type), [x.type for x in arguments])
+            callee: Any = ir.FormattedConstant(_POINTER, pointer.get_reference())
+            callee.function_type = type_
+            return builder.call(callee, arguments)
         case _:
             return None
     builder._insert(instruction)
     return instruction
+
+
+def _add_metadata(op: Operation, instruction: Any) -> None:
+    """Classes of memory become types of LLVM's type-based alias analysis."""
+    if isinstance(weights := op.attributes.get(BRANCH_WEIGHTS), DenseArrayBase):
+        instruction.set_weights(list(weights.iter_values()))
+    if isinstance(number := op.attributes.get(ALIAS_CLASS), IntegerAttr):
+        node = instruction.module.add_metadata
+        kind = node([f"class {number.value.data}", node(["memory"])])
+        instruction.set_metadata("tbaa", node([kind, kind, ir.IntType(64)(0)]))
 
 
 def _define(op: llvm.FuncOp, function: Any) -> None:
@@ -71,6 +93,8 @@ def _define(op: llvm.FuncOp, function: Any) -> None:
                     values.update(dict.fromkeys(nested.results, instruction))
                     continue
                 convert_op(nested, builder, values, blocks)
+                if nested.attributes and target.instructions:
+                    _add_metadata(nested, target.instructions[-1])
             except KeyError:
                 raise refuse(nested, "a value or symbol is used before its definition") from None
             except Exception as error:  # xDSL and llvmlite raise all kinds on malformed ops.
@@ -94,12 +118,14 @@ def _declare(op: Operation, module: Any) -> None:
         for name, attribute in _ATTRIBUTES.items():
             if op.get_attr_or_prop(name) is not None:
                 function.attributes.add(attribute)
+        if PURE in op.attributes:
+            function.attributes = _PureAttributes(["nounwind"])
     elif isinstance(op, llvm.GlobalOp) and op.value is not None:
         variable: Any = ir.GlobalVariable(module, convert_type(op.global_type), op.sym_name.data)
         variable.linkage = op.linkage.linkage.data
         variable.global_constant = op.constant is not None
         variable.initializer = create_constant(op.global_type, op.value)
-    elif not isinstance(op, MeshOp):
+    elif op.name != "dist.mesh":
         raise refuse(op, f"{op.name} is not in the llvm dialect; run lower-to-llvm first")
 
 

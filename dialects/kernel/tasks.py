@@ -23,8 +23,6 @@ from ..support.syntax import (
 )
 from .ops import exception_name, scalar_type
 
-NOALIAS = "llvm.noalias"
-
 
 @irdl_op_definition
 class LaunchOp(InputsOp):

@@ -5,3 +5,7 @@ SPECULATED = -1
 INTERRUPTED = -2
 """A signal's handler has raised. Memory may be ahead of the state, so it cannot be resumed."""
 OUT_OF_MEMORY = -3
+"""A `loop.alloc` has failed."""
+
+NO_SITE = -1
+"""The site of an interrupt that found no state around it. It has no values."""

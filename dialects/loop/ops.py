@@ -58,13 +58,13 @@ def memory_type(element: Attribute) -> Attribute:
     return builtin.MemRefType(element, [builtin.DYNAMIC_INDEX])
 
 
-def _is_memory(type_: Attribute) -> bool:
+def is_memory_type(type_: Attribute) -> bool:
     return isinstance(type_, builtin.MemRefType) and any(
         type_ == memory_type(element) for element in ELEMENTS.values()
     )
 
 
-def _is_scalar(type_: Attribute) -> bool:
+def is_scalar_type(type_: Attribute) -> bool:
     return type_ == builtin.i1 or type_ in ELEMENTS.values()
 
 
@@ -122,7 +122,7 @@ class StateOp(InputsOp):
     assembly_format = f"$site `(` {INPUTS} `)` attr-dict"
 
     def validate(self) -> None:
-        if not all(_is_scalar(type_) or _is_memory(type_) for type_ in self.operand_types):
+        if not all(is_scalar_type(type_) or is_memory_type(type_) for type_ in self.operand_types):
             raise ValueError("a state holds scalars and flat memrefs")
 
 
@@ -194,7 +194,7 @@ class AllocOp(LeavingOp):
 
     def validate(self) -> None:
         self.expect_after_state(builtin.i64)
-        if not _is_memory(self.result.type):
+        if not is_memory_type(self.result.type):
             raise ValueError("expected a flat memref as the result")
 
 
@@ -326,7 +326,7 @@ class KeepOp(InputsOp):
 
     def validate(self) -> None:
         self.expect_inputs(1)
-        if not _is_memory(self.inputs[0].type):
+        if not is_memory_type(self.inputs[0].type):
             raise ValueError("expected a flat memref")
 
 
@@ -341,7 +341,7 @@ class KeptOp(InputsOp):
 
     def validate(self) -> None:
         self.expect_types(builtin.i64)
-        if not _is_memory(self.result.type):
+        if not is_memory_type(self.result.type):
             raise ValueError("expected a flat memref as the result")
 
 
@@ -357,7 +357,7 @@ class DrawOp(InputsOp):
     assembly_format = f"{INPUTS} {RESULT}"
 
     def validate(self) -> None:
-        if not self.inputs or not all(map(_is_scalar, (*self.operand_types, self.result.type))):
+        if not self.inputs or not all(map(is_scalar_type, (*self.operand_types, self.result.type))):
             raise ValueError("expected an address, scalar arguments and a scalar result")
         _expect_integers(self.inputs[:1], "an address")
 
@@ -373,7 +373,7 @@ class ExternalOp(InputsOp):
     assembly_format = f"$function {INPUTS} {RESULT}"
 
     def validate(self) -> None:
-        if not all(map(_is_scalar, (*self.operand_types, self.result.type))):
+        if not all(map(is_scalar_type, (*self.operand_types, self.result.type))):
             raise ValueError("expected scalar arguments and a scalar result")
 
 

@@ -15,6 +15,9 @@ from .errors import Location
 from .extents import Extent, Shape, evaluate_all, substitute, symbols_of, terms_of
 from .mesh import Mesh, Placement
 
+PREFIX = "mw."
+"""Starts an entry point's symbol, so that a function named `log` cannot replace the C library's."""
+
 ALIGNMENT = 64
 """Of each allocation in the arena, in bytes."""
 

@@ -16,9 +16,6 @@ from .mesh import SINGLE, Mesh, Placement, coordinates_in, same_grid
 from .shaped import DistTensorType, shaped
 from .syntax import ExtentAttr, NumbersAttr
 
-PREFIX = "mw."
-"""Starts an entry point's symbol, so that a function named `log` cannot replace the C library's."""
-
 SYMBOLS = "abi.symbols"
 FAILURES = "abi.failures"
 MESH = "abi.mesh"

@@ -15,8 +15,7 @@ from ...dialects.chunk.builder import ANY_LENGTH
 from ...dialects.chunk.ops import ProgramOp, parts_of
 from ...dialects.chunk.refs import Ref
 from ...dialects.kernel.tasks import flat_memref
-from ...dialects.support.abi import ContextWord, step_name
-from ...dialects.support.entry_points import PREFIX
+from ...dialects.support.abi import PREFIX, ContextWord, step_name
 from ...dialects.support.extents import Extent, symbol
 from ...dialects.support.mesh import Mesh
 from ..chunk.prove import prove

@@ -9,7 +9,7 @@ from ...dialects.chunk import ops as chunk
 from ...dialects.kernel.tasks import flat_memref
 from ...dialects.simd.builder import INDEX
 from ..llvm.builder import Declarations
-from ..llvm.functions import convert_function
+from ..llvm.calls import convert_function
 from .code import TaskBuilder
 from .host import host_vector_bits
 from .loops import Number, Strip, Values

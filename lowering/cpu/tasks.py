@@ -16,11 +16,12 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects.kernel.builder import KernelBuilder
 from ...dialects.kernel.ops import KernelOp
-from ...dialects.kernel.tasks import NOALIAS, LaunchOp, flat_memref
+from ...dialects.kernel.tasks import LaunchOp, flat_memref
 from ...dialects.simd.builder import INDEX
 from ...dialects.support.extents import Extent
 from ...dialects.support.shaped import dtype_of
 from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
+from ..llvm.marks import NOALIAS
 from ..rewriting import SymbolNames, apply_patterns, entry_functions
 from .code import TaskBuilder
 from .loops import Number

@@ -14,7 +14,7 @@ from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import AllocOp, root_of
 from ...dialects.kernel.tasks import LaunchOp
 from ...dialects.support import entry_points
-from ...dialects.support.abi import ARGUMENT_NAMES, ContextWord
+from ...dialects.support.abi import ARGUMENT_NAMES, PREFIX, ContextWord
 from ...dialects.support.building import find_function, refuse
 from ...dialects.support.control_flow import nested_ops
 from ...dialects.support.cores import SOURCE
@@ -25,8 +25,9 @@ from ...dialects.support.shaped import BufferType, shape_of, shaped, tensor_type
 from ...dialects.support.syntax import ExtentAttr, NumbersAttr
 from ...dialects.verify import function_mesh
 from ..llvm.builder import POINTER, STATUS, Declarations, stem_for
+from ..llvm.calls import callee_symbol, convert_function
 from ..llvm.converter import Values
-from ..llvm.functions import callee_symbol, convert_function, declare_core
+from ..llvm.functions import TaskConverter, declare_core
 from ..rewriting import callees_first, entry_functions, unexpected
 from .converter import PASS_NAME, BufferConverter, Summary, illegal
 from .overwrites import first_overwrite, may_loop
@@ -82,7 +83,7 @@ def _description(function: func.FuncOp, summary: Summary, module: ModuleOp) -> d
 
 
 def _start_entry_point(function: func.FuncOp, declarations: Declarations) -> Started:
-    symbol = entry_points.PREFIX + function.sym_name.data
+    symbol = PREFIX + function.sym_name.data
     build = EntryConverter(declarations, symbol, (), STATUS, function.location, "external")
     arena = build.word(build.context, ContextWord.ARENA, POINTER)
     table = build.word(build.context, ContextWord.BUFFERS, POINTER)
@@ -150,10 +151,13 @@ def _convert_tasks(functions: list[func.FuncOp], declarations: Declarations) -> 
     declarations.names.update(map(callee_symbol, defined))
     for function in defined:
         if (name := function.sym_name.data) in launched:
-            body = convert_function(function, declarations, f"{stem_for(name)}.body")
+            body = convert_function(function, declarations, f"{stem_for(name)}.body", TaskConverter)
             add_launcher(stem_for(name), body)
         if name in called or name not in launched:
-            convert_function(function, declarations, callee_symbol(function)).mark("always_inline")
+            callee = convert_function(
+                function, declarations, callee_symbol(function), TaskConverter
+            )
+            callee.mark("always_inline")
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from ...dialects.support.extents import Extent, ceildiv, is_nonnegative, largest
 from ...dialects.support.mesh import Mesh
 from ..llvm.converter import Converter, Lowered, Values
 from ..llvm.extents import ExtentValues, SaturatingExtentValues
+from ..llvm.failures import status_of
 from ..rewriting import unexpected
 
 PASS_NAME = "convert-kernel-to-llvm"
@@ -105,7 +106,7 @@ class BufferConverter(Converter):
     def require(self, op: Operation, slack: Extent, message: str) -> None:
         """End the call with a ValueError at the op's place, if the slack is negative."""
         if not is_nonnegative(slack):
-            status = self.status(op, message)
+            status = status_of(self, op, message)
             holds = self.compare("sge", self.extent(slack, saturates=True), self.number(0))
             self.return_unless(holds, status)
 

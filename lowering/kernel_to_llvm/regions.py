@@ -7,15 +7,16 @@ from ...dialects.dist.ops import find_mesh
 from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import AllocOp, possible_roots, root_of
 from ...dialects.kernel.tasks import CallOp
+from ...dialects.support.abi import PREFIX
 from ...dialects.support.building import refuse
 from ...dialects.support.control_flow import LoopOp, RegionOp, is_scalar_op
-from ...dialects.support.entry_points import PREFIX
 from ...dialects.support.extents import pick, substitute
 from ...dialects.support.mesh import coordinate_values, coordinates_in, position_in_group
 from ..llvm.arithmetic import SCALAR_PATTERNS
 from ..llvm.builder import WORD, stem_for
 from ..llvm.control_flow import CONTROL_FLOW_PATTERNS, lower_for
 from ..llvm.converter import Converter, Lowered, Patterns, Values, constant_of
+from ..llvm.failures import status_of
 from .patterns import KERNEL_PATTERNS, lower_tiles
 from .scalars import STEERING_PATTERNS
 from .stacks import STACK_PATTERNS, StackConverter
@@ -37,7 +38,7 @@ def lower_checked_for(op: scf.ForOp, operands: Values, build: Converter) -> Lowe
     """Bounds and steps come from the user, and may be any integers."""
     if (constant_of(op.step) or 0) <= 0 or op.step.type == builtin.i1:
         is_positive = build.compare("sgt", operands[2], build.number(0, operands[2].type))
-        status = build.status(op, "the step of a loop must be positive")
+        status = status_of(build, op, "the step of a loop must be positive")
         build.return_unless(is_positive, status)
     return lower_for(op, operands, build, may_wrap=True)
 

@@ -1,1 +1,1 @@
-"""What the two conversions to the `llvm` dialect share."""
+"""What the conversions to the `llvm` dialect share."""

@@ -7,7 +7,6 @@ from xdsl.utils.type import get_element_type_or_self
 from ...dialects.simd import ops as simd
 from ...dialects.simd.builder import CONVERSIONS, OPS, bit_width
 from ...dialects.simd.ops import is_float, lanes_of, type_suffix
-from ..cpu.expand_math import EXPANSIONS
 from .builder import WORD, FunctionBuilder
 from .converter import Converter, Lowered, Patterns, Values, result_type
 
@@ -26,9 +25,14 @@ _INTRINSICS: dict[type[Operation], str] = {
     **{arith.MaxnumfOp: "maximumnum", arith.MinnumfOp: "minimumnum", math.RoundOp: "round"},
     **{OPS[f"math.{n}"]: n for n in "sqrt fma copysign floor ceil trunc roundeven ctpop".split()},
 }
+TRANSCENDENTAL_OPS = frozenset(
+    OPS[f"math.{name}"]
+    for name in """exp exp2 expm1 log log2 log10 log1p cbrt powf sin cos tan asin acos atan atan2
+    sinh cosh tanh asinh acosh atanh""".split()
+)
 _LIBRARY_FUNCTIONS: dict[type[Operation], str] = {
     op: op.name.partition(".")[2].removesuffix("f")
-    for op in (*map(OPS.__getitem__, EXPANSIONS), math.IPowIOp, *simd.FUNCTION_OPS)
+    for op in (*TRANSCENDENTAL_OPS, math.IPowIOp, *simd.FUNCTION_OPS)
 }
 _REDUCTIONS = {
     **{"add": "add", "mul": "mul", "maximumf": "maximum", "minimumf": "minimum"},
@@ -72,9 +76,9 @@ def _call_by_lane(
         low, high, step = map(build.number, (0, lanes, 1))
         return build.loop(low, high, step, [build.value(llvm.UndefOp, (), type_)], one_lane)[0]
     if is_float(type_):
-        return build.call(name + "f" * (type_ == builtin.f32), *operands, result=type_).results[0]
+        return build.compute(name + "f" * (type_ == builtin.f32), operands, type_)
     if type_ == WORD:
-        return build.call(f"mw_{name}", *operands, result=WORD).results[0]
+        return build.compute(f"mw_{name}", operands, WORD)
     words = [build.cast("zext", x, WORD) for x in operands]
     return build.cast("trunc", _call_by_lane(build, name, words, WORD), type_)
 

@@ -12,10 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.simd.builder import number_attr
 from ...dialects.simd.ops import ConvertOp, lanes_of, type_suffix
-from ...dialects.support.abi import Failure
 from ...dialects.support.building import OpBuilder, OpT
-from ...dialects.support.entry_points import failure_status
-from ...dialects.support.errors import location_of
 from ...dialects.support.syntax import WordAttr
 from ..rewriting import SymbolNames
 
@@ -143,11 +140,6 @@ class FunctionBuilder(OpBuilder):
         self.insert(llvm.CondBrOp(condition, following, (), self._exit, [status]))
         self.enter(following)
 
-    def status(self, op: Operation, message: str, exception: str = "ValueError") -> SSAValue:
-        """The status for which the caller raises this exception, at the op's place."""
-        failure = Failure(exception, message, location_of(op))
-        return self.number(failure_status(self.declarations.module, failure), STATUS)
-
     def leave(self, *results: SSAValue) -> None:
         """Give back the scratch that has been borrowed so far, and return."""
         for block in reversed(self._borrowed):
@@ -256,6 +248,10 @@ class FunctionBuilder(OpBuilder):
             type_ = llvm.LLVMFunctionType([argument.type for argument in arguments], result)
             self.declarations.add(llvm.FuncOp(name, type_, llvm.LinkageAttr("external")))
         return self.insert(llvm.CallOp(name, *arguments, return_type=result))
+
+    def compute(self, name: str, arguments: Sequence[SSAValue], result: Attribute) -> SSAValue:
+        """Call a function that has no effect."""
+        return self.call(name, *arguments, result=result).results[0]
 
     def borrow(self, size: SSAValue) -> SSAValue:
         """This thread's scratch memory. Without any, the call fails and the function returns."""

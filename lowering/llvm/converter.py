@@ -61,6 +61,7 @@ class Converter(FunctionBuilder):
 
     patterns: ClassVar[Mapping[type[Operation], Pattern]]
     """Where it joins several tables that have one type of op, the last one's pattern is taken."""
+    terminators: ClassVar[tuple[type[Operation], ...]] = scf.YieldOp, scf.ConditionOp, func.ReturnOp
 
     @cached_property
     def values(self) -> dict[SSAValue, SSAValue]:
@@ -74,7 +75,7 @@ class Converter(FunctionBuilder):
         for op in block.ops:
             operands = [values[operand] for operand in op.operands]
             self.location = op.location
-            if isinstance(op, scf.YieldOp | scf.ConditionOp | func.ReturnOp):
+            if isinstance(op, self.terminators):
                 return operands
             try:
                 lowered = self.convert_op(op, operands)

@@ -1,4 +1,4 @@
-"""Passes on loop functions (see `dialects/loop/ops.py`).
+"""Passes on loop functions (see `dialects/loop/ops.py`). `pipeline` lists them in order.
 
 The analyses, each of which builds on those before it:
 

@@ -158,3 +158,80 @@ dgemv:
   call void %gemv.routine(i32 101, i32 %form, i32 %rows, i32 %columns, double 1.0, ptr %matrix, i32 %leading, ptr %x, i32 %x.step, double %beta.double, ptr %c, i32 %y.step)
   ret void
 }
+
+; The sizes and matrices of a product, and whether threads share its rows or else its columns.
+%Product = type { i64, i64, i64, i64, i64, i64, ptr, i64, ptr, i64, ptr, i64, i1 }
+
+define internal void @product_part(ptr %context, ptr %address, i64 %begin, i64 %end) {
+  %whole = load %Product, ptr %address
+  %size = extractvalue %Product %whole, 0
+  %vector = extractvalue %Product %whole, 1
+  %flips = extractvalue %Product %whole, 2
+  %m = extractvalue %Product %whole, 3
+  %n = extractvalue %Product %whole, 4
+  %k = extractvalue %Product %whole, 5
+  %a = extractvalue %Product %whole, 6
+  %lda = extractvalue %Product %whole, 7
+  %b = extractvalue %Product %whole, 8
+  %ldb = extractvalue %Product %whole, 9
+  %c = extractvalue %Product %whole, 10
+  %ldc = extractvalue %Product %whole, 11
+  %by_rows = extractvalue %Product %whole, 12
+  %flip.a = trunc i64 %flips to i1
+  %flip.b = icmp uge i64 %flips, 2
+  %length = sub i64 %end, %begin
+  %row = select i1 %by_rows, i64 %begin, i64 0
+  %column = select i1 %by_rows, i64 0, i64 %begin
+  %rows = select i1 %by_rows, i64 %length, i64 %m
+  %columns = select i1 %by_rows, i64 %n, i64 %length
+  %a.part = call ptr @element(ptr %a, i64 %size, i1 %flip.a, i64 %lda, i64 %row, i64 0)
+  %b.part = call ptr @element(ptr %b, i64 %size, i1 %flip.b, i64 %ldb, i64 0, i64 %column)
+  %c.part = call ptr @element(ptr %c, i64 %size, i1 false, i64 %ldc, i64 %row, i64 %column)
+  call void @product(i64 %size, i1 false, i64 %vector, i64 %flips, i64 %rows, i64 %columns, i64 %k, ptr %a.part, i64 %lda, ptr %b.part, i64 %ldb, ptr %c.part, i64 %ldc)
+  ret void
+}
+
+; For loop.matmul, on all threads if it is large. Each matrix comes with its two strides.
+define void @mw_cblas_shared(ptr %context, i64 %size, i64 %m, i64 %n, i64 %k, ptr %a, i64 %a.down, i64 %a.across, ptr %b, i64 %b.down, i64 %b.across, ptr %c, i64 %ldc, i64 %unused) {
+  %address = alloca %Product
+  %a.unit = icmp eq i64 %a.across, 1
+  %b.unit = icmp eq i64 %b.across, 1
+  %a.spans = icmp sge i64 %a.down, %k
+  %b.spans = icmp sge i64 %b.down, %n
+  %a.one = icmp eq i64 %m, 1
+  %b.one = icmp eq i64 %k, 1
+  %a.apart = or i1 %a.spans, %a.one
+  %b.apart = or i1 %b.spans, %b.one
+  %a.plain = and i1 %a.unit, %a.apart
+  %b.plain = and i1 %b.unit, %b.apart
+  %lda = select i1 %a.plain, i64 %a.down, i64 %a.across
+  %ldb = select i1 %b.plain, i64 %b.down, i64 %b.across
+  %a.flip = select i1 %a.plain, i64 0, i64 1
+  %b.flip = select i1 %b.plain, i64 0, i64 2
+  %flips = or i64 %a.flip, %b.flip
+  %is_column = icmp eq i64 %n, 1
+  %if.column = select i1 %is_column, i64 2, i64 0
+  %vector = select i1 %a.one, i64 1, i64 %if.column
+  %by_rows = icmp sge i64 %m, %n
+  %with.0 = insertvalue %Product undef, i64 %size, 0
+  %with.1 = insertvalue %Product %with.0, i64 %vector, 1
+  %with.2 = insertvalue %Product %with.1, i64 %flips, 2
+  %with.3 = insertvalue %Product %with.2, i64 %m, 3
+  %with.4 = insertvalue %Product %with.3, i64 %n, 4
+  %with.5 = insertvalue %Product %with.4, i64 %k, 5
+  %with.6 = insertvalue %Product %with.5, ptr %a, 6
+  %with.7 = insertvalue %Product %with.6, i64 %lda, 7
+  %with.8 = insertvalue %Product %with.7, ptr %b, 8
+  %with.9 = insertvalue %Product %with.8, i64 %ldb, 9
+  %with.10 = insertvalue %Product %with.9, ptr %c, 10
+  %with.11 = insertvalue %Product %with.10, i64 %ldc, 11
+  %whole = insertvalue %Product %with.11, i1 %by_rows, 12
+  store %Product %whole, ptr %address
+  %outputs = mul i64 %m, %n
+  %work = mul i64 %outputs, %k
+  %longer = select i1 %by_rows, i64 %m, i64 %n
+  %any = icmp sgt i64 %outputs, 0
+  %items = select i1 %any, i64 %longer, i64 0
+  call i32 @mw_parallel(ptr %context, ptr @product_part, ptr %address, i64 %items, i64 %work)
+  ret void
+}

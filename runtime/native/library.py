@@ -23,7 +23,8 @@ from .machine_code import link, quick_machine_code
 _RUNTIME = os.path.dirname(os.path.dirname(__file__))
 _SOURCES = (
     "native/context native/threads native/ranks native/interrupts native/memory native/stacks "
-    "cpython/calls cpython/reads native/integers native/profile native/blas"
+    "cpython/calls cpython/reads native/integers native/profile native/blas native/blocks "
+    "native/launches cpython/loops"
 ).split()
 
 
@@ -35,7 +36,9 @@ def compile_sources(
     for name in files:
         with open(os.path.join(_RUNTIME, f"{name}.ll")) as file:
             source += file.read()
-    names = re.findall(r"^(?:define \w+ @|@(?!\w+ = external))(mw_\w+)", source, re.MULTILINE)
+    names = re.findall(
+        r"^(?:define (?!internal)[^@]+@|@(?!\w+ = external))(mw_\w+)", source, re.MULTILINE
+    )
     return compile_(source), names
 
 

@@ -10,7 +10,7 @@ from xdsl.passes import PassPipeline
 
 import meshwright as mw
 from meshwright.dialects.support.errors import Location
-from meshwright.lowering.levels import LEVELS, check_level, levels_of_pass
+from meshwright.lowering.levels import LEVELS, check_level, is_loop_pass, levels_of_pass
 from meshwright.lowering.pipelines import steps
 from meshwright.lowering.registry import HOMES, pass_named
 from meshwright.scripts import mw_opt
@@ -124,6 +124,10 @@ def test_a_pass_is_refused_beside_its_levels():
         PassPipeline(steps(level)).apply(Context(), modules[-1])
     for name in HOMES:
         assert pass_named(name).name == name
+        if is_loop_pass(name):
+            with pytest.raises(mw.CompileError, match=f"{name} works on loop functions"):
+                check_level(name, modules[0])
+            continue
         highest, lowest = levels_of_pass(name)
         for level, module in enumerate(modules):
             if highest <= level <= lowest:

@@ -1,0 +1,10 @@
+"""Attributes of `llvm` ops that `targets/llvm_ir.py` hands on to LLVM."""
+
+NOALIAS = "llvm.noalias"
+"""Of an argument: what is written through it is reached through no other."""
+PURE = "memory_none"
+"""Of a declared function: it only computes."""
+BRANCH_WEIGHTS = "branch_weights"
+"""Of a conditional branch: how often each way is taken."""
+ALIAS_CLASS = "alias_class"
+"""Of a load or a store: it touches nothing that one with another number does."""

@@ -1,0 +1,112 @@
+"""What the patterns share while they convert a loop function, or the body of a launch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import NamedTuple
+
+from xdsl.dialects import builtin, llvm
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from ...dialects.loop.launches import YieldOp
+from ...dialects.loop.ops import StateOp
+from ..llvm.builder import POINTER, WORD
+from ..llvm.converter import Converter
+from ..llvm.marks import ALIAS_CLASS, BRANCH_WEIGHTS, PURE
+from .blocks import MemoryPlan
+
+_USUALLY_TRUE = builtin.DenseArrayBase.from_list(builtin.i32, [2**20, 1])
+"""So rare that LLVM spills around the other way, even if that is in an inner loop."""
+
+
+class Slot(NamedTuple):
+    """The addresses of two variables, which remember a block from one trip to the next."""
+
+    block: SSAValue
+    limit: SSAValue
+    """One more than the elements that the block can hold, or 0 if it is gone or kept."""
+
+
+class LoopConverter(Converter, ABC):
+    """Call `begin`, convert the body, and then call `complete`."""
+
+    terminators = (*Converter.terminators, YieldOp)
+
+    def begin(self, plan: MemoryPlan, budget: SSAValue) -> None:
+        """The entry block stays open, for what must be set up once."""
+        self.plan = plan
+        self.budget = self.variable(budget)
+        """The work that may be done before the next poll."""
+        self.slots: dict[Operation, list[Slot]] = {}
+        self._first = Block()
+        self.enter(self._first)
+
+    def complete(self) -> None:
+        with self.appending_to(self.entry):
+            self.jump(self._first)
+
+    @property
+    @abstractmethod
+    def heap(self) -> SSAValue:
+        """The address of the `%Heap` that owns what is allocated here."""
+
+    @abstractmethod
+    def exit_for(self, state: StateOp) -> Block:
+        """The block that leaves with this state. Its argument is the reason."""
+
+    def require(self, condition: SSAValue, state: StateOp, reason: int) -> None:
+        following, exit_ = Block(), self.exit_for(state)
+        branch = llvm.CondBrOp(condition, following, (), exit_, [self.number(reason)])
+        self.insert(branch).attributes[BRANCH_WEIGHTS] = _USUALLY_TRUE
+        self.enter(following)
+
+    @contextmanager
+    def rarely_unless(self, condition: SSAValue) -> Iterator[None]:
+        """What is built meanwhile runs only if the condition is false, and lies out of the way."""
+        before = self.block
+        with self.when(condition, holds=False):
+            assert before.last_op is not None
+            before.last_op.attributes[BRANCH_WEIGHTS] = _USUALLY_TRUE
+            yield
+
+    def variable(self, initial: SSAValue) -> SSAValue:
+        """The address of a word on the stack, which LLVM turns into SSA values."""
+        with self.appending_to(self.entry):
+            self.write(address := self.stack_words(1), initial)
+        return address
+
+    def read(self, address: SSAValue, type_: Attribute = WORD) -> SSAValue:
+        return self.insert(llvm.LoadOp(address, type_, alignment=8)).results[0]
+
+    def write(self, address: SSAValue, value: SSAValue) -> Operation:
+        return self.insert(llvm.StoreOp(value, address, alignment=8))
+
+    @cached_property
+    def null(self) -> SSAValue:
+        with self.appending_to(self.entry):
+            return self.value(llvm.ZeroOp, (), POINTER)
+
+    def integer_of(self, pointer: SSAValue) -> SSAValue:
+        return self.value(llvm.PtrToIntOp, (pointer,), WORD)
+
+    def field(self, record: SSAValue, position: int, type_: Attribute) -> SSAValue:
+        index = builtin.DenseArrayBase.from_list(builtin.i64, [position])
+        return self.insert(llvm.ExtractValueOp(index, record, type_)).res
+
+    def classify(self, access: Operation, memory: SSAValue) -> None:
+        """Tell LLVM what this load or store of the source's memref cannot alias."""
+        if (number := self.plan.alias_class(memory)) is not None:
+            access.attributes[ALIAS_CLASS] = builtin.IntegerAttr(number, WORD)
+
+    def compute(self, name: str, arguments: Sequence[SSAValue], result: Attribute) -> SSAValue:
+        if name not in self.declarations.names:
+            type_ = llvm.LLVMFunctionType([argument.type for argument in arguments], result)
+            declared = llvm.FuncOp(name, type_, llvm.LinkageAttr("external"))
+            declared.attributes[PURE] = builtin.UnitAttr()
+            self.declarations.add(declared)
+        return super().compute(name, arguments, result)
+
+
+def record_type(*fields: Attribute) -> Attribute:
+    return llvm.LLVMStructType.from_type_list(fields)

@@ -1,0 +1,159 @@
+"""The patterns for checks, elements, calls and counted loops."""
+
+from xdsl.dialects import builtin, llvm, memref, scf, vector
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...dialects.loop import ops as loop
+from ...dialects.simd.builder import bit_width
+from ...dialects.simd.ops import is_float, lanes_of
+from ..llvm.arithmetic import SCALAR_PATTERNS
+from ..llvm.builder import POINTER, STATUS, WORD
+from ..llvm.calls import FUNCTION_PATTERNS
+from ..llvm.converter import Lowered, Pattern, Patterns, Values, result_type
+from ..llvm.memory import MEMORY_PATTERNS
+from ..llvm.total import TOTAL_PATTERNS
+from ..loop.structure import constant_of
+from .converter import LoopConverter, record_type
+
+LOOP_PATTERNS = Patterns(FUNCTION_PATTERNS)
+del LOOP_PATTERNS[memref.AllocaOp]
+
+_NO_SIGNED_WRAP = builtin.IntegerAttr(1, builtin.i32)
+
+
+@LOOP_PATTERNS.add_family(TOTAL_PATTERNS)
+def lower_total(total: Pattern, op: Operation, operands: Values, build: LoopConverter) -> Lowered:
+    """Where a check has seen to the operands, LLVM removes what makes the op total."""
+    pattern = total if lanes_of(result_type(op)) is None else SCALAR_PATTERNS.get(type(op))
+    return None if pattern is None else pattern(op, operands, build)
+
+
+def _step(counter: SSAValue, step: SSAValue, build: LoopConverter) -> SSAValue:
+    return build.value(llvm.AddOp, (counter, step), counter.type, overflowFlags=_NO_SIGNED_WRAP)
+
+
+@LOOP_PATTERNS.add
+def lower_for(op: scf.ForOp, operands: Values, build: LoopConverter) -> Lowered:
+    """The test is at the bottom, and no step is taken that could wrap around."""
+    low, high, step, *initial = operands
+    types = [value.type for value in initial]
+    body, after = Block(arg_types=[low.type, *types]), Block(arg_types=types)
+    is_unit = constant_of(op.step) == 1
+    last = high if is_unit else build.overloaded("ssub.sat", high, step)
+    has_trips = build.compare("slt", low, high)
+    build.insert(llvm.CondBrOp(has_trips, body, (low, *initial), after, initial))
+    build.enter(body)
+    updated = build.convert_block(op.body.block, body.args)
+    following = _step(body.args[0], step, build)
+    goes_on = build.compare("slt", following if is_unit else body.args[0], last)
+    build.insert(llvm.CondBrOp(goes_on, body, (following, *updated), after, updated))
+    build.enter(after)
+    return after.args
+
+
+@LOOP_PATTERNS.add
+def lower_state(op: loop.StateOp | loop.ViewOp, operands: Values, build: LoopConverter) -> Lowered:
+    """Their users look at their operands."""
+    return build.null
+
+
+@LOOP_PATTERNS.add
+def lower_leave(op: loop.LeaveOp, operands: Values, build: LoopConverter) -> Lowered:
+    build.jump(build.exit_for(op.state), [build.number(op.reason.data)])
+    build.enter(Block())
+    return ()
+
+
+@LOOP_PATTERNS.add
+def lower_check(op: loop.CheckOp, operands: Values, build: LoopConverter) -> Lowered:
+    build.require(operands[1], op.state, op.reason.data)
+    return ()
+
+
+@LOOP_PATTERNS.add
+def lower_exact(op: loop.ExactOp, operands: Values, build: LoopConverter) -> Lowered:
+    name = f"s{op.operation.data}.with.overflow.i64"
+    (pair,) = build.intrinsic(name, operands[1:], record_type(WORD, builtin.i1)).results
+    fits = build.binary(llvm.XOrOp, build.field(pair, 1, builtin.i1), build.number(1, builtin.i1))
+    build.require(fits, op.state, op.reason.data)
+    return build.field(pair, 0, WORD)
+
+
+@LOOP_PATTERNS.add
+def lower_assume(op: loop.AssumeOp, operands: Values, build: LoopConverter) -> Lowered:
+    for predicate, bound in zip(("sge", "sle"), op.bounds.data):
+        build.intrinsic("assume", [build.compare(predicate, operands[0], build.number(bound))])
+    return ()
+
+
+def _element(view: loop.ViewOp, subscripts: Values, build: LoopConverter) -> SSAValue:
+    """The address of an element that exists, so that nothing on the way to it overflows."""
+    offset = None if constant_of(view.offset) == 0 else build.values[view.offset]
+    for subscript, stride in zip(subscripts, view.strides):
+        if constant_of(stride) != 1:
+            factors = (subscript, build.values[stride])
+            subscript = build.value(llvm.MulOp, factors, WORD, overflowFlags=_NO_SIGNED_WRAP)
+        offset = subscript if offset is None else _step(offset, subscript, build)
+    memory, element = build.values[view.memory], view.result.type.element
+    if offset is None:
+        return memory
+    address = llvm.GEPOp(memory, [llvm.GEP_USE_SSA_VAL], element, [offset], inbounds=True)
+    return build.insert(address).result
+
+
+@LOOP_PATTERNS.add
+def lower_load(op: loop.LoadOp, operands: Values, build: LoopConverter) -> Lowered:
+    view, type_ = op.view, op.result.type
+    load = llvm.LoadOp(_element(view, operands[1:], build), type_, bit_width(type_) // 8)
+    build.classify(build.insert(load), view.memory)
+    return load.results
+
+
+@LOOP_PATTERNS.add
+def lower_store(op: loop.StoreOp, operands: Values, build: LoopConverter) -> Lowered:
+    view, value = op.view, operands[-1]
+    store = llvm.StoreOp(value, _element(view, operands[1:-1], build), bit_width(value.type) // 8)
+    build.classify(build.insert(store), view.memory)
+    return ()
+
+
+@LOOP_PATTERNS.add_family(
+    {memref.LoadOp: 0, memref.StoreOp: 1, vector.LoadOp: 0, vector.StoreOp: 1}
+)
+def lower_access(position: int, op: Operation, operands: Values, build: LoopConverter) -> Lowered:
+    lowered = MEMORY_PATTERNS[type(op)](op, operands, build)
+    assert build.block.last_op is not None
+    build.classify(build.block.last_op, op.operands[position])
+    return lowered
+
+
+@LOOP_PATTERNS.add
+def lower_matmul(op: loop.MatmulOp, operands: Values, build: LoopConverter) -> Lowered:
+    """Calls BLAS, through `runtime/native/blas.ll`."""
+    views = [loop.view_of(value) for value in op.inputs[:3]]
+    matrices: list[SSAValue] = []
+    for view in views:
+        matrices += (_element(view, (), build), *(build.values[x] for x in view.strides))
+    size = build.number(bit_width(views[0].result.type.element) // 8)
+    build.call("mw_cblas_shared", build.context, size, *operands[3:], *matrices)
+    return ()
+
+
+def _c_argument(value: SSAValue, build: LoopConverter) -> SSAValue:
+    """C passes narrow integers as 32 bits. Those that NumPy's generators take are unsigned."""
+    is_narrow = not is_float(value.type) and bit_width(value.type) < 32
+    return build.cast("zext", value, STATUS) if is_narrow else value
+
+
+@LOOP_PATTERNS.add
+def lower_draw(op: loop.DrawOp, operands: Values, build: LoopConverter) -> Lowered:
+    function = build.cast("inttoptr", operands[0], POINTER)
+    arguments = [_c_argument(value, build) for value in operands[1:]]
+    call = llvm.CallOp("indirect", function, *arguments, return_type=op.result.type)
+    del call.properties["callee"]
+    return build.insert(call).results
+
+
+@LOOP_PATTERNS.add
+def lower_external(op: loop.ExternalOp, operands: Values, build: LoopConverter) -> Lowered:
+    return build.compute(op.function.data, operands, op.result.type)

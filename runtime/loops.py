@@ -1,0 +1,135 @@
+"""Runs a compiled loop function. `dialects/loop/frames.py` has the contract between the two."""
+
+import math
+import struct
+from array import array
+from collections.abc import Callable, Sequence
+from ctypes import PYFUNCTYPE, c_int64, c_void_p, py_object
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..dialects.loop import frames
+from ..dialects.loop.exits import INTERRUPTED
+from ..dialects.support.dtypes import DType
+from ..targets.loop_exit import Exit, Shape, is_dense
+from ..targets.shards import Array
+from .cpython.objects import Tables
+from .native.library import Library, support_addresses
+from .thread_pool import share_threads
+
+LEAST_ADOPTED_BYTES = 2**14
+"""To copy a smaller block takes no longer than to hand it over."""
+
+_WORD = 8
+_HEAD = struct.Struct("qq")
+"""The number of the exit, and the reason."""
+_VALUES = frames.VALUES * _WORD
+
+
+class LoopArtifact(NamedTuple):
+    """Plain data, so that it can be stored and run without xDSL."""
+
+    signature: frames.LoopSignature
+    code: bytes
+
+
+@cache
+def _array_maker(name: str, arguments: int) -> Callable[..., Any]:
+    return PYFUNCTYPE(py_object, *[c_void_p] * arguments)(support_addresses()[name])
+
+
+def _header(address: int, position: int) -> int:
+    return c_int64.from_address(address + position * _WORD).value
+
+
+class _NativeExit(Exit):
+    __slots__ = ("frame",)
+
+    frame: bytearray
+
+    def _size_of(self, address: int) -> int:
+        return _header(address, frames.SIZE)
+
+    def _new_owner(self, address: int, dtype: DType, shape: Shape, strides: Shape) -> Array:
+        """A block that an earlier trip has left much too large is not worth keeping."""
+        size = self._size_of(address)
+        if size < LEAST_ADOPTED_BYTES or _header(address, frames.CAPACITY) > 2 * size:
+            return super()._new_owner(address, dtype, shape, strides)
+        tables = Tables()
+        return _array_maker("mw_adopt_block", 2)(tables.layout(dtype, shape, strides), address)
+
+    def arrays(
+        self, addresses: Sequence[int], dtype: DType, shape: Shape, offset: int, strides: Shape
+    ) -> list[Array]:
+        dtype = np.dtype(dtype)
+        size = math.prod(shape) * dtype.itemsize
+        if offset or not 0 < size < LEAST_ADOPTED_BYTES or not is_dense(dtype, shape, strides):
+            return super().arrays(addresses, dtype, shape, offset, strides)
+        owners, tables = self._owners, Tables()
+        new = array("q", [address for address in dict.fromkeys(addresses) if address not in owners])
+        layout, (blocks, count) = tables.layout(dtype, shape, strides), new.buffer_info()
+        copies = _array_maker("mw_copy_blocks", 5)(layout, blocks, count, size, id(None))
+        made = {address: copy for address, copy in zip(new, copies) if copy is not None}
+        owners.update(made)
+        if len(made) == len(addresses):
+            return copies
+        others = [address for address in addresses if address not in made]
+        made.update(zip(others, super().arrays(others, dtype, shape, offset, strides)))
+        return [made[address] for address in addresses]
+
+
+class _ExitWithHeap(_NativeExit):
+    __slots__ = ("free",)
+
+    free: Callable[[bytearray], object]
+
+    def __del__(self) -> None:
+        self.free(self.frame)
+
+
+def _layout(codes: str) -> struct.Struct:
+    return struct.Struct(codes.replace("?", "?7x"))
+
+
+class LoopCode:
+    """Any number of threads may run it at once, and so may a signal's handler."""
+
+    def __init__(self, artifact: LoopArtifact) -> None:
+        share_threads()
+        signature, tables = artifact.signature, Tables()
+        library = Library(artifact.code, signature.name, (), {})
+        tables.pointer(library)
+        self._call = tables.function("mw_call_loop", [library.entry])
+        self._free = Tables().function("mw_free_frame", [frames.HEAP])
+        self._frame_bytes, self._allocates = signature.frame_words * _WORD, signature.allocates
+        self._pack = _layout(signature.arguments).pack_into
+        self._exits = [(site, _layout(codes).unpack_from) for site, codes in signature.exits]
+
+    def run(self, arguments: Sequence[Any]) -> Exit:
+        """The arguments are ints, bools and floats, and an address for each memref."""
+        frame = bytearray(self._frame_bytes)
+        try:
+            self._pack(frame, _VALUES, *arguments)
+        except struct.error:  # An unsigned integer has its highest bit set.
+            wrapped = (x - 2**64 if type(x) is int and x >= 2**63 else x for x in arguments)
+            self._pack(frame, _VALUES, *wrapped)
+        if self._allocates:
+            exit_ = _ExitWithHeap()
+            exit_.free = self._free
+        else:
+            exit_ = _NativeExit()
+        exit_.frame, exit_._owners, error = frame, {}, None
+        try:
+            if self._call(frame):
+                error = MemoryError("there is no memory for the intermediate arrays")
+        except BaseException as raised:
+            if not any(frame[:_WORD]):  # The function has not run.
+                raise
+            error = raised
+        number, reason = _HEAD.unpack_from(frame)
+        exit_.site, unpack = self._exits[number - 1]
+        exit_.values = unpack(frame, _VALUES)
+        exit_.reason, exit_.error = reason if error is None else INTERRUPTED, error
+        return exit_
