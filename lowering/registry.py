@@ -49,6 +49,7 @@ HOMES = {
     "chunk-legalize": "chunk.legalize.LegalizePass",
     "chunk-flatten": "chunk.flatten.FlattenPass",
     "convert-chunk-to-llvm": "chunk_to_llvm.conversion.ConvertChunkPass",
+    "loop-expand-math": "loop.expand_math.ExpandLoopMathPass",
     "loop-insert-polls": "loop.polls.InsertPollsPass",
     "convert-loop-to-llvm": "loop_to_llvm.conversion.ConvertLoopPass",
     "lower-to-dist": "pipelines.LowerToDist",

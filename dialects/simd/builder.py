@@ -11,6 +11,11 @@ from .ops import is_float, lanes_of, with_lanes
 
 INDEX = builtin.IndexType()
 OPS = {op.name: op for op in (*arith.Arith.operations, *math.Math.operations, *simd.FUNCTION_OPS)}
+TRANSCENDENTAL_OPS = frozenset(
+    OPS[f"math.{name}"]
+    for name in """exp exp2 expm1 log log2 log10 log1p cbrt powf sin cos tan asin acos atan atan2
+    sinh cosh tanh asinh acosh atanh""".split()
+) | {OPS["simd.hypot"]}
 
 CONVERSIONS = {
     "arith.trunci": "trunc",

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from xdsl.context import Context
-from xdsl.dialects import builtin, func
+from xdsl.dialects import builtin, func, vector
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
@@ -12,9 +12,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...dialects.simd.ops import is_float, lanes_of, type_suffix
 from ..rewriting import SymbolNames, apply_patterns, entry_functions
-from .code import TaskBuilder
 from .host import host_has_fma
-from .loops import Values
+from .loops import LoopBuilder, Values
 from .math import exponentials, logarithms, trigonometry
 from .math.real import Format, Partial, Real
 
@@ -33,22 +32,24 @@ EXPANSIONS: dict[str, Callable[..., Real | Partial]] = {
 }
 
 
-def _expand(name: str, code: TaskBuilder, operands: Values) -> SSAValue:
+def _expand(name: str, code: LoopBuilder, operands: Values) -> SSAValue:
     format_ = Format(code, operands[0].type)
     result = EXPANSIONS[name](*(Real(format_, operand) for operand in operands))
     if isinstance(result, Real):
         return result.value
     usual, exceptional = (part.value for part in result)
 
-    def from_library(code: TaskBuilder) -> Values:
+    def from_library(code: LoopBuilder) -> Values:
         exact = code.apply(name, *operands)
         assert isinstance(exact.owner, Operation)
         exact.owner.attributes[FROM_LIBRARY] = builtin.UnitAttr()
         # The other lanes keep their values, so that none depends on its neighbours.
         return [code.select(exceptional, exact, usual)]
 
-    is_vector = lanes_of(usual.type) is not None
-    anywhere = code.across_lanes("umax", exceptional) if is_vector else exceptional
+    anywhere = exceptional
+    if lanes_of(usual.type) is not None:
+        kind = vector.CombiningKindAttr(vector.CombiningKindFlag.MAXUI)
+        anywhere = code.value(vector.ReductionOp, (exceptional,), builtin.i1, kind=kind)
     return code.when(anywhere, [usual], from_library)[0]
 
 
@@ -64,7 +65,7 @@ class CallExpansion(RewritePattern):
             return
         if (op.name, type_) not in self.functions:
             block = Block(arg_types=op.operand_types)
-            code = TaskBuilder(block, op.location)
+            code = LoopBuilder(block, op.location)
             code.create(func.ReturnOp, [_expand(op.name, code, block.args)])
             name = self.names.fresh(f"{op.name.partition('.')[2]}_{type_suffix(type_)}")
             function = func.FuncOp(name, (block.arg_types, [type_]), Region(block), "private")

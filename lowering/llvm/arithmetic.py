@@ -5,7 +5,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects.simd import ops as simd
-from ...dialects.simd.builder import CONVERSIONS, OPS, bit_width
+from ...dialects.simd.builder import CONVERSIONS, OPS, TRANSCENDENTAL_OPS, bit_width
 from ...dialects.simd.ops import is_float, lanes_of, type_suffix
 from .builder import WORD, FunctionBuilder
 from .converter import Converter, Lowered, Patterns, Values, result_type
@@ -25,11 +25,6 @@ _INTRINSICS: dict[type[Operation], str] = {
     **{arith.MaxnumfOp: "maximumnum", arith.MinnumfOp: "minimumnum", math.RoundOp: "round"},
     **{OPS[f"math.{n}"]: n for n in "sqrt fma copysign floor ceil trunc roundeven ctpop".split()},
 }
-TRANSCENDENTAL_OPS = frozenset(
-    OPS[f"math.{name}"]
-    for name in """exp exp2 expm1 log log2 log10 log1p cbrt powf sin cos tan asin acos atan atan2
-    sinh cosh tanh asinh acosh atanh""".split()
-)
 _LIBRARY_FUNCTIONS: dict[type[Operation], str] = {
     op: op.name.partition(".")[2].removesuffix("f")
     for op in (*TRANSCENDENTAL_OPS, math.IPowIOp, *simd.FUNCTION_OPS)

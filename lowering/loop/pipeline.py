@@ -12,6 +12,7 @@ LOOP_OPTIMISATIONS: tuple[str, ...] = ()
 
 LOOP_STEPS = (
     *LOOP_OPTIMISATIONS,
+    "loop-expand-math",
     "loop-insert-polls",
     "convert-loop-to-llvm",
 )

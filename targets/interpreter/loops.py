@@ -13,13 +13,14 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from xdsl.dialects import func, scf
+from xdsl.dialects import func, math, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...dialects.loop import launches
 from ...dialects.loop import ops as loop
 from ...dialects.loop.exits import NO_SITE, OUT_OF_MEMORY
+from ...dialects.simd.builder import TRANSCENDENTAL_OPS
 from ...dialects.simd.ops import is_float, lanes_of
 from ...dialects.support.building import find_function, refuse
 from ...dialects.support.symbols import find_symbol
@@ -33,11 +34,7 @@ TRIPS_OF_A_STRIP = 5
 """Few, so that small tests have several strips."""
 
 _EXACT = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
-_FROM_C = frozenset(
-    f"math.{name}"
-    for name in """exp exp2 expm1 log log2 log10 log1p cbrt powf sin cos tan asin acos atan atan2
-    sinh cosh tanh asinh acosh atanh fma""".split()
-) | {"simd.hypot"}
+_FROM_C = TRANSCENDENTAL_OPS | {math.FmaOp}
 """On scalars these are the C library's, whose last bit may differ from NumPy's."""
 
 
@@ -123,7 +120,7 @@ class _Run:
             return partial(method, self, op)
         if isinstance(op, loop.ExternalOp):
             compute = _c_function(op, op.operand_types, op.function.data)
-        elif op.name in _FROM_C and lanes_of(type_ := op.result_types[0]) is None:
+        elif type(op) in _FROM_C and lanes_of(type_ := op.result_types[0]) is None:
             suffix = "f" if scalar_dtype(type_).itemsize == 4 else ""
             name = op.name.partition(".")[2].removesuffix("f") + suffix
             compute = _c_function(op, op.operand_types, name)

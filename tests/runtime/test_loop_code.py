@@ -123,6 +123,32 @@ def test_scalar_functions_are_those_of_the_c_library(runner):
 
 
 @both
+def test_vectors_are_captured_masked_and_expanded(runner):
+    vector = "vector<8xf64>"
+    body = f"""%ones = vector.broadcast %one : f64 to {vector}
+    %ok = loop.parallel %c0, %n, %work : i1 {{
+    ^body(%begin: i64, %end: i64):
+      %c8 = arith.constant 8 : i64
+      scf.for %i = %begin to %end step %c8 : i64 {{
+        %left = arith.subi %end, %i : i64
+        %at = arith.index_cast %i : i64 to index
+        %count = arith.index_cast %left : i64 to index
+        %mask = vector.create_mask %count : vector<8xi1>
+        %x = vector.maskedload %a[%at], %mask, %ones
+            : {MEMORY}, vector<8xi1>, {vector} into {vector}
+        %y = math.sin %x : {vector}
+        %z = arith.addf %y, %ones : {vector}
+        vector.maskedstore %a[%at], %mask, %z : {MEMORY}, vector<8xi1>, {vector}
+      }}
+      loop.yield()
+    }}"""
+    run = runner(loop_module(f"%a: {MEMORY}, %n: i64, %work: i64", body))
+    for work in (0, 2**20):
+        run(a := (before := np.geomspace(0.1, 1e30, 30)).copy(), 29, work)
+        np.testing.assert_allclose(a, [*np.sin(before[:29]) + 1, 1e30], atol=1e-15)
+
+
+@both
 def test_draws_come_in_order(runner):
     body = """%a = loop.draw %function, %state : f64
     %unused = loop.draw %function, %state : f64
