@@ -217,8 +217,8 @@ def _integer_range(
     return derived(dtype, [stage.range_length(start, stop, step)], element, [], cost=1)
 
 
-def _as_float(stage: Stage, number: Number | Integer) -> Number:
-    number = number if isinstance(number, Number) else int_number(stage, number)
+def _as_float(stage: Stage, number: Staged | Integer) -> Number:
+    number = number if isinstance(number, Staged) else int_number(stage, number)
     return cast(stage, number, np.float64)
 
 

@@ -90,7 +90,7 @@ def call_ufunc_method(
         raise Unstageable(f"a call of {what}")
     if name in ("reduce", "accumulate") and len(args) < 2:
         kwargs.setdefault("axis", int_number(stage, 0))
-    if name == "accumulate" and kwargs.get("axis", args[-1]) == NONE:
+    if name == "accumulate" and NONE in (kwargs.get("axis"), *args[1:2]):
         raise Unstageable(f"{what} with no axis")
     return _called(_METHODS[name], what, ufunc, stage, *args, **kwargs)
 

@@ -59,7 +59,7 @@ def _spans(stage: Stage, array: Array) -> list[tuple[Integer, Integer]] | None:
             if not (stage.facts.proves(step) or stage.facts.proves(-step)):
                 return None
             ends = array.starts[dim], array.starts[dim] + stage.product(extent - 1, step)
-            spans[dim] = ends if stage.facts.proves(step) else ends[::-1]
+            spans[dim] = ends if stage.facts.proves(step) else (ends[1], ends[0])
     return spans
 
 

@@ -1,5 +1,6 @@
 """Reductions and scans along axes."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -90,7 +91,7 @@ def reduced(
         return reading(stage, _reduced_in_memory(stage, ufunc, value, axes, initial))
     stage.note_array_work(value.shape)
     extents = [value.shape[dim] for dim in dims]
-    if ufunc is np.add and value.dtype.kind in "fc" and not _is_short(extents):
+    if ufunc is np.add and value.dtype.kind in "fc" and not _is_short(stage, extents):
         wide = np.promote_types(value.dtype, np.float64)
         if wide != value.dtype:
             total = _total(stage, ufunc, converted(stage, value, wide), dims)
@@ -100,8 +101,8 @@ def reduced(
     return _along_axes(value, axes, value.dtype, _total(stage, ufunc, value, dims))
 
 
-def _is_short(extents: Index) -> bool:
-    return all(isinstance(n, int) for n in extents) and np.prod(extents, dtype=object) <= _SHORT
+def _is_short(stage: Stage, extents: Index) -> bool:
+    return math.prod(map(stage.facts.highest, extents)) <= _SHORT
 
 
 def _total(

@@ -68,7 +68,7 @@ def with_dtype(stage: Stage, operand: Operand, dtype: DType) -> Expression:
 
 @cache
 def _loop(ufunc: np.ufunc, kinds: Any, dtype: Any, casting: Any) -> tuple[DType, ...]:
-    chosen = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,)}
+    chosen: dict[str, Any] = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,)}
     return ufunc.resolve_dtypes(kinds, casting=casting, **chosen)
 
 
