@@ -30,7 +30,7 @@ from .numpy.active import state
 from .recording.recorder import PER_SHARD, Stepping
 from .recording.tape import residuals_of
 from .signatures import signature_of
-from .trees import map_leaves
+from .trees import TreeMap, map_leaves
 from .wrapper import Wrapper
 
 TreeT = TypeVar("TreeT")
@@ -84,6 +84,8 @@ class Pullback(Callee):
 class Vjp(Wrapper):
     """Runs the function under an autodiff tape, and gives its result and its `Pullback`."""
 
+    _takes_symbols = True
+
     def __init__(
         self, function: Callable[..., Any], name: str, argnums: Sequence[int] | None, has_aux: bool
     ) -> None:
@@ -115,6 +117,10 @@ class Vjp(Wrapper):
     ) -> tuple[Any, Pullback, Any]:
         positions, names, aux = self._positions(len(args)), self._parameters, None
         primals = {names[n] if n < len(names) else f"argument {n}": args[n] for n in positions}
+        if watcher.guards.items:
+            copies = TreeMap(lambda *_: None)  # The containers that will be rebuilt.
+            copies(primals)
+            watcher.note_copies(copies)
         with open_tape(watcher, primals) as (tape, variables):
             replaced = dict(zip(positions, variables))
             given = (replaced.get(n, x) for n, x in enumerate(args))
@@ -190,6 +196,8 @@ class CustomVjp(Wrapper):
 
 class Recomputed(Wrapper):
     """Made by `mw.recompute`."""
+
+    _takes_symbols = True
 
     def _alone(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return self._function(*args, **kwargs)

@@ -28,8 +28,7 @@ from .numpy.tracer import Tracer
 from .numpy.values import is_array
 from .plans.planning import Given, Planning
 from .recording.errstate import errstate_token, reports_errors, warning_filters
-from .recording.journal import Refusal
-from .recording.recorder import Recorder
+from .recording.recorder import STRICT, Recorder
 from .recording.traced import is_traced
 from .replay.history import History
 from .replay.recorded_call import Body, LoweredCall, RecordedCall
@@ -64,6 +63,8 @@ def name_leading_to(function: object) -> str | None:
 
 class Jitted(Callee):
     """Made by `mw.jit`. It is called like the function, whose array operations it compiles."""
+
+    _takes_symbols = True
 
     def __init__(
         self,
@@ -165,10 +166,16 @@ class Jitted(Callee):
             placements, key = self._placer.arguments(args, names, placements, is_whole=True)
         mapped = [tree(*entry) for entry in zip(args, placements, names)]
         named = {name: tree(value, None, name) for name, value in kwargs.items()}
+        watcher.note_copies(tree)
         return Body(functools.partial(call, *mapped, **named), of_results)
 
     def _names_for(self, args: Sequence[Any]) -> list[str]:
         return [*self._names, *(f"arg{n}" for n in range(len(self._names), len(args)))]
+
+    def _name_at(self, count: int, keywords: list[str], position: int) -> str:
+        """That of an argument, given its position among those that the guards read."""
+        names = ["", *self._names_for(range(count))[:count], *[""] * len(keywords), *keywords]
+        return names[position] if position < len(names) else ""
 
     def distribute(self, *args: Any) -> tuple[Any, ...]:
         """The first arguments, with each array that has a placement as a `ShardedArray` in it."""
@@ -213,6 +220,7 @@ class Jitted(Callee):
         def of_result(leaf: Any, text: str | None, path: str) -> Any:
             return tree.original(leaf) if text is None else placed(leaf, text, path)
 
+        watcher.guards.pin_all_items()
         tree = TreeMap(placed)
         body = self._body(watcher, tree, args, kwargs)
         try:
@@ -222,14 +230,18 @@ class Jitted(Callee):
         return TreeMap(of_result)(result, body.placements(result), "the result")
 
     def _start(
-        self, forbids_breaks: str | None, arguments: tuple[Any, ...], refusal: Refusal | None = None
+        self, forbids_breaks: str | None, arguments: tuple[Any, ...], history: History | None = None
     ) -> RecordedCall:
         check_python()
         recorder = Recorder(Tracer, self._programs, self._mesh, self._fastmath, forbids_breaks)
-        recorder.journal.refusal = refusal
+        journal, changes = recorder.journal, None
+        if history is not None:
+            if (refusal := history.expected_refusal()) is not None:
+                journal.refuse(*refusal)
+            changes = history.changes_for(journal.expressions)
         if self._programs.is_altered:
             recorder.effort.needs_recording()
-        return RecordedCall(recorder, arguments, self._package)
+        return RecordedCall(recorder, arguments, self._package, changes)
 
     def _may_replay(self) -> bool:
         if (token := errstate_token()) is not self._errstate or warning_filters() != self._filters:
@@ -255,10 +267,13 @@ class Jitted(Callee):
         if switches.current.engine == "auto" and (why := history.why_as_it_is(arguments)):
             stats._run_as_is[why] += 1
             return self._function(*args, **kwargs)
-        why = history.why_missed(arguments) if may_replay else None
-        call = self._start(
-            "strict=True" if self._strict else None, arguments, history.expected_refusal()
-        )
+        name_of = functools.partial(self._name_at, len(args), list(kwargs))
+        why = history.learn_from_miss(arguments, name_of) if may_replay else None
+        call = self._start(STRICT if self._strict else None, arguments, history)
+        if (expressions := call.recorder.journal.expressions).was_used:
+            given = call.watcher.guards.arguments
+            args = tuple(given[1 : 1 + len(args)])
+            kwargs = dict(zip(kwargs, given[len(given) - len(kwargs) :]))
         body = self._body(
             call.watcher, None if call.recorder.mesh is None else call.tree, args, kwargs
         )
@@ -266,8 +281,9 @@ class Jitted(Callee):
         with RECORDING_LOCK:
             if replay is not None and may_replay:
                 history.add(arguments, replay)
-            elif call.refusal is not None and call.recorder.mesh is None:
-                history.note_refusal(call.refusal)
+            elif call.refusal is not None and not history.note_setback(expressions):
+                if call.recorder.mesh is None:
+                    history.note_refusal(call.refusal)
             if (why := call.refusal or why) is not None:
                 stats._recorded_again[why] += 1
                 if call.gains_nothing() and not self._strict:

@@ -142,6 +142,10 @@ class TreeMap:
     def original(self, value: Any) -> Any:
         return self._originals[id(value)][1] if id(value) in self._originals else value
 
+    def originals(self) -> list[Any]:
+        """The leaves and containers that it has replaced."""
+        return [original for _, original in self._originals.values()]
+
     def write_back(self) -> list[Any]:
         """Repeat on the originals what has been done to rebuilt lists and dicts, and give those."""
         changed: list[Any] = []

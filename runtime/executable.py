@@ -39,6 +39,13 @@ def _poisoned_result(shape: Shape, dtype: DType, size: int) -> Array:
     return array
 
 
+class Scalar(int):
+    """The position of an argument that is sure to be a scalar of its input's dtype.
+
+    That is one of NumPy's, or a Python float. Native code reads it where it lies.
+    """
+
+
 class Executable(EntryPoint):
     """Its ranks are threads. An in-place result is its input, or a dense copy of that."""
 
@@ -65,7 +72,8 @@ class Executable(EntryPoint):
         flags = CONTIGUOUS | ALIGNED
         for source, spec, shape in zip(sources, self.signature.inputs, sizes.inputs, strict=True):
             found = (source, 0) if isinstance(source, int) else (-1, tables.pointer(source))
-            buffers += (tables.layout(spec.dtype, shape, None, flags, flags), *found, 0)
+            layout = tables.layout(spec.dtype, shape, None, flags, flags)
+            buffers += (0 if type(source) is Scalar else layout, *found, 0)
         for number, (spec, (shape,)) in enumerate(zip(self.signature.outputs, sizes.shards)):
             home: Any = sources[self._reused[number]] if number in self._reused else -1
             buffers += (tables.layout(spec.dtype, shape), home, 0, size_in_bytes(shape, spec))
@@ -84,6 +92,7 @@ class Executable(EntryPoint):
         self, symbols: Mapping[str, int], sources: Sequence[int | Array], arguments: Inputs
     ) -> list[Array]:
         inputs = [arguments[source] if isinstance(source, int) else source for source in sources]
+        inputs = [np.asarray(x) if type(at) is Scalar else x for x, at in zip(inputs, sources)]
         columns = self._columns(self.sizes(tuple(symbols.items())), inputs)
         return self.bind_alone(symbols, range(len(inputs)))([dense(x) for (x,) in columns])
 

@@ -20,7 +20,7 @@ import damage
 from random_scripts import random_script
 
 import meshwright as mw
-from frontend import test_random_python, test_random_scripts
+from frontend import test_random_numbers, test_random_python, test_random_scripts
 from lowering import test_random_ir
 from lowering.dist import test_sharding, test_stencils
 from lowering.grad import test_gradient_rules
@@ -44,6 +44,7 @@ CHECKS = {
     "jit": script_check(test_random_scripts.check_jit),
     "lazy": script_check(test_random_scripts.check_lazy),
     "python": lambda seed, _: test_random_python.check_seed(seed),
+    "numbers": lambda seed, _: test_random_numbers.check_seed(seed),
     "kernels": lambda seed, _: test_random_kernels.check_seed(seed),
     "meshes": lambda seed, _: test_sharding.check_random_program(seed),
     "stencils": lambda seed, _: test_stencils.check_seed(seed),

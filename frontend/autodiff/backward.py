@@ -10,12 +10,13 @@ import numpy as np
 from ...dialects.support.dtypes import DType, compiles, is_inexact
 from ..capture.watcher import Watcher
 from ..execution.steps import Properties, Shape
+from ..execution.symbolic import value_of
 from ..locations import user_error
 from ..numpy.ufuncs import primitive, select
 from ..numpy.values import as_scalar, cast, is_array, lift
 from ..recording.recorder import Stepping
 from ..recording.tape import Origin, Piece, Tape
-from ..recording.traced import Traced, is_traced
+from ..recording.traced import Traced, class_of, is_traced
 from ..trees import TreeMap, leaves_along, leaves_of, map_leaves
 from .pullbacks import like, new_variable, pulled_back, strong_zeros
 
@@ -40,10 +41,12 @@ class CustomRule(NamedTuple):
 
 
 def is_number(leaf: Any) -> bool:
+    leaf = value_of(leaf)
     return type(leaf) in (float, complex) or isinstance(leaf, np.generic) or is_array(leaf)
 
 
 def has_gradient(leaf: Any) -> bool:
+    leaf = value_of(leaf)
     dtype = np.dtype(type(leaf)) if type(leaf) in (float, complex) else getattr(leaf, "dtype", None)
     return is_number(leaf) and isinstance(dtype, np.dtype) and compiles(dtype) and is_inexact(dtype)
 
@@ -100,7 +103,7 @@ def as_variables(
 
 def _check_primal(leaf: Any, _: Any, path: str) -> Any:
     if leaf is not None and not has_gradient(leaf):
-        what = leaf.dtype if is_number(leaf) else type(leaf).__name__
+        what = leaf.dtype if is_number(leaf) else class_of(leaf).__name__
         message = f"{path} has type {what}, but a gradient needs floats, or lists and dicts of them"
         raise user_error(TypeError, message)
     return leaf

@@ -23,8 +23,9 @@ from typing import Any
 import numpy as np
 
 from ...runtime.cpython.headers import is_python_class
-from ...runtime.cpython.reads import dict_entry
+from ...runtime.cpython.reads import dict_entry, instance_entry
 from ...runtime.sharded import ShardedArray
+from ..execution.symbolic import Number, pinned
 from ..numpy.values import PLAIN_ARRAYS, adopted
 from ..recording.traced import Traced, is_traced
 from .guards import field
@@ -62,11 +63,6 @@ _ONLY_BIND = frozenset(
 """Descriptors that give themselves, what they hold, or a method."""
 
 _ENUM_FIELDS = {id(vars(enum.Enum)[name]): f"_{name}_" for name in ("name", "value")}
-
-
-def _instance_attribute(holder: Any, name: str) -> Any:
-    attributes = field(holder, "__dict__")
-    return attributes if attributes is MISSING else dict.get(attributes, name, MISSING)
 
 
 def _after(kind: type, key: tuple[type, str]) -> Any:
@@ -109,6 +105,8 @@ def _field_of(watcher: Watcher, holder: Any, stored: Any, name: str) -> Any:
     is_slot = type(stored) is not GetSetDescriptorType
     is_plain = is_slot or owner in _GENERIC or name == "__dict__"
     if watcher.is_external(holder):
+        if is_slot and id(holder) in watcher.guards.positions:
+            return watcher.guards.read_number(watcher.guards.positions[id(holder)], field, name)
         if is_plain:
             return watcher.field_of(holder, name)
     else:
@@ -122,8 +120,10 @@ def _stored_in(watcher: Watcher, holder: Any, name: str) -> Any:
     """In the instance's own dict."""
     position = watcher.guards.positions.get(id(holder))
     if position is None:
-        return _instance_attribute(holder, name)
-    return watcher.guards.read(position, _instance_attribute, name)
+        return instance_entry(holder, name)
+    if watcher.guards.has_changed_dicts:
+        watcher.guards.check_unchanged(field(holder, "__dict__"), position)
+    return watcher.guards.read_number(position, instance_entry, name)
 
 
 def _looked_up(watcher: Watcher, holder: Any, name: str) -> Any:
@@ -176,13 +176,15 @@ def _of_module(watcher: Watcher, module: ModuleType, name: str) -> Any:
             hasattr(module, name)  # They import their parts on demand.
         elif guards.read(position, dict_entry, "__getattr__") is not MISSING:
             raise Foreign
-    if guards.read(position, dict_entry, name) is not MISSING:
+    if type(value := guards.read_number(position, dict_entry, name)) is Number:
+        return value
+    if value is not MISSING:
         watcher.module_reads.add((module, name))
     return getattr(module, name)
 
 
 def _of_array(watcher: Watcher, array: Any, name: str) -> Any:
-    if name in _METADATA:
+    if name in _METADATA and watcher.guards.positions.get(id(array)) not in watcher.guards.shapes:
         return getattr(array, name)
     seen = array if name == "shards" else watcher.see(array)
     if is_traced(seen) or not (type(array) is ShardedArray or array.dtype.hasobject):
@@ -201,6 +203,8 @@ def _of_super(watcher: Watcher, proxy: Any, name: str) -> Any:
 
 
 def get_attribute(watcher: Watcher, holder: Any, name: str) -> Any:
+    if type(holder) is Number:
+        holder = holder.value if name in _METADATA or name == "__class__" else pinned(holder)
     kind = type(holder)
     if name == "metadata" and is_fixed(kind):
         watcher.recorder.journal.refuse("it reads a dtype's metadata")  # Equal ones differ in that.
@@ -225,9 +229,33 @@ def _has_plain_storage(watcher: Watcher, holder: Any, stored: Any, method: Any) 
     return is_generic and not _has(watcher, stored, "__set__", "__delete__")
 
 
+def _is_repeatable(watcher: Watcher, holder: Any, name: str) -> bool:
+    """The guards rely on a class's attributes, and on those of Python's own objects."""
+    kind = type(holder)
+    if kind is ModuleType:
+        return not name.startswith("__")
+    is_users = is_python_class(kind) and not issubclass(kind, type | enum.Enum | ModuleType)
+    return (is_users or kind is SimpleNamespace) and id(holder) in watcher.guards.positions
+
+
+def _stored_outside(
+    watcher: Watcher, holder: Any, name: str, value: Any, store: Any, attributes: Any
+) -> Any:
+    """Note the store for a replay. Gives what the attribute is to hold."""
+    guards, stores = watcher.guards, watcher.stores
+    if type(holder) is ModuleType:
+        watcher.module_reads.clear()
+        return stores.to_variable((guards.constant(attributes), dict_entry, name), value)
+    position = guards.positions[id(holder)]
+    if attributes is MISSING:
+        return stores.to_attribute((position, field, name), store, value)
+    guards.note_changed_dict(attributes, position)
+    return stores.to_attribute((position, instance_entry, name), store, value)
+
+
 def set_attribute(watcher: Watcher, holder: Any, name: str, value: Any, setter: Any = None) -> None:
     """`setter` takes the place of the class's `__setattr__`."""
-    kind = type(holder)
+    kind = type(holder := pinned(holder))
     if kind in PLAIN_ARRAYS or issubclass(kind, Traced):
         if watcher.is_external(holder) or getattr(holder, "_original", None) is not None:
             watcher.side_effect(f"sets the {name} of an array")
@@ -254,9 +282,14 @@ def set_attribute(watcher: Watcher, holder: Any, name: str, value: Any, setter: 
             return None  # As after `holder.name += x`.
     watcher.escapes.classes.add(kind)
     attributes = field(holder, "__dict__") if is_in_dict else MISSING
-    is_shared = watcher.changes(holder, what := f"sets the attribute {name!r}")
+    what = f"sets the attribute {name!r}"
+    if _is_repeatable(watcher, holder, name) and watcher.may_store(what):
+        is_shared, value = True, _stored_outside(watcher, holder, name, value, store, attributes)
+    elif is_shared := watcher.changes(holder, what):
+        value = pinned(value)
     if attributes is not MISSING and (is_shared or watcher.changes(attributes, what)):
         watcher.escapes.add_key(attributes, name)
+        value = pinned(value)
     elif is_shared:
         watcher.escapes.add(holder)
     store(holder, name, value)

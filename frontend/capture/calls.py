@@ -10,7 +10,6 @@ import weakref
 from functools import partial
 from types import (
     BuiltinFunctionType,
-    CellType,
     FunctionType,
     MethodDescriptorType,
     MethodType,
@@ -21,14 +20,19 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.cpython.reads import dict_entry
+from ..execution.symbolic import Number, pinned
+from ..numpy.catalog import FUNCTIONS, METHODS
 from ..numpy.creation import CREATORS
 from ..numpy.dispatch import call_function, call_method, giving_arrays, to_scalar_type
+from ..numpy.members import LOWERING_OF_METHOD
 from ..numpy.purity import PURE_METHODS, is_pure_numpy
+from ..numpy.symbols import admitted, without_symbols
 from ..numpy.values import PLAIN_ARRAYS, holds_traced
 from ..recording.traced import is_traced
-from . import operators, standard
+from ..trees import leaves_of, map_leaves
+from . import numbers, operators, standard, variables
 from .callbacks import Manager
+from .changes import updated_attributes
 from .kinds import GETTERS, MISSING, Callee, Handle, is_ours, is_users, name_of
 from .special_methods import users_method
 from .watcher import Args, Call, Foreign, Kwargs, Watcher
@@ -42,14 +46,6 @@ _TAKING_ANYTHING = """
 """Our functions that find the arrays among their arguments themselves."""
 
 _PLACEHOLDER = getattr(functools, "Placeholder", MISSING)
-
-
-def _cell(function: FunctionType, position: int) -> Any:
-    cell: CellType = function.__closure__[position]  # pyright: ignore[reportOptionalSubscript]
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
 
 
 def _is_watched(watcher: Watcher, function: FunctionType) -> bool:
@@ -71,14 +67,6 @@ def _is_too_deep(watcher: Watcher) -> bool:
     return True
 
 
-def _guard_globals(watcher: Watcher, function: FunctionType, names: tuple[str, ...]) -> None:
-    guards, namespaces = watcher.guards, (function.__globals__, function.__builtins__)
-    for name in names:
-        for namespace in namespaces:
-            if guards.read(guards.constant(namespace), dict_entry, name) is not MISSING:
-                break
-
-
 def _watched_copy(watcher: Watcher, function: FunctionType) -> FunctionType | None:
     from .instrument import instrumented
 
@@ -90,9 +78,9 @@ def _watched_copy(watcher: Watcher, function: FunctionType) -> FunctionType | No
     position = guards.positions.get(id(function))
     if id(found.code) not in watcher.codes or position is not None:
         watcher.codes[id(found.code)] = found.code
-        _guard_globals(watcher, function, found.globals_read)
+        guards.updated |= updated_attributes(function.__code__)
+        variables.guard_globals(watcher, function, found.globals_read)
         for name in found.globals_written:
-            watcher.side_effect(f"assigns the global {name!r}")
             watcher.escapes.add_key(namespace, name)
         if found.catches or found.globals_written:
             recorder.check_at_once()
@@ -100,15 +88,17 @@ def _watched_copy(watcher: Watcher, function: FunctionType) -> FunctionType | No
         guards.read(position, getattr, "__defaults__")
         if found.code.co_kwonlyargcount:
             guards.read(position, getattr, "__kwdefaults__")
-    for at, (name, cell) in enumerate(zip(found.code.co_freevars, function.__closure__ or ())):
-        if position is not None:
-            guards.read(position, _cell, at)
-        is_written = name in found.cells_written
-        if is_written and watcher.changes(function, f"assigns the nonlocal {name!r}"):
+        variables.guard_cells(watcher, function, found.cells_written)
+    for name, cell in zip(found.code.co_freevars, function.__closure__ or ()):
+        if name in found.cells_written and (id(cell) in watcher.cells or not guards.is_complete):
             watcher.escapes.add(cell)
             recorder.check_at_once()
+    code = found.code
+    if guards.symbols or found.globals_written or found.cells_written:
+        code = variables.hooked(watcher, function, code)
+        watcher.codes[id(code)] = code
     copy = FunctionType(
-        found.code, namespace, function.__name__, function.__defaults__, function.__closure__
+        code, namespace, function.__name__, function.__defaults__, function.__closure__
     )
     copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
     return copy
@@ -120,8 +110,28 @@ def _ufunc_call(function: Any, args: Args, kwargs: Kwargs) -> Call:
     return function, args, kwargs
 
 
+def _with_symbols(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> tuple[Any, Any]:
+    """The arguments of one of NumPy's functions, with the numbers that its lowering takes."""
+    if type(function) is np.ufunc:
+        if Number in map(type, args):
+            args = tuple([numbers.traced_beside_a_number(watcher, x) for x in args])
+        return (args, kwargs) if any(map(is_traced, args)) else admitted(None, args, kwargs)
+    args, kwargs = admitted(FUNCTIONS.get(function), args, kwargs)
+    leaves = leaves_of((args, kwargs))
+    if function not in CREATORS and Number in map(type, leaves) and not any(map(is_traced, leaves)):
+        if not watcher.recorder.journal.expressions.may_make_array():
+            return admitted(None, args, kwargs)
+    return args, kwargs
+
+
 def _numpy_call(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
-    args, kwargs = watcher.for_numpy(args, kwargs)
+    has_symbols = watcher.recorder.journal.expressions.was_used
+    args, kwargs = watcher.for_numpy(args, kwargs, has_symbols)
+    if has_symbols:
+        if function not in (*CREATORS, np.array, np.asarray, np.where):
+            if call := numbers.call_on_numbers(watcher, function, args, kwargs):
+                return call
+        args, kwargs = _with_symbols(watcher, function, args, kwargs)
     if type(function) is np.ufunc:
         return _ufunc_call(function, args, kwargs)
     if function not in CREATORS and not holds_traced((*args, *kwargs.values())):
@@ -134,7 +144,11 @@ def _numpy_call(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> 
 def _array_method(watcher: Watcher, array: Any, name: str, args: Args, kwargs: Kwargs) -> Call:
     if name not in PURE_METHODS:
         raise Foreign
-    (array, *rest), kwargs = watcher.for_numpy((array, *args), kwargs)
+    args, kwargs = watcher.for_numpy((array, *args), kwargs, keeps=True)
+    if watcher.recorder.journal.expressions.was_used:
+        is_recorded = is_traced(args[0])
+        args, kwargs = admitted(METHODS.get(name) if is_recorded else None, args, kwargs)
+    array, *rest = args
     if is_traced(array) or not holds_traced((*rest, *kwargs.values())):
         return getattr(array, name), tuple(rest), kwargs
     return call_method, (watcher.recorder, name, (array, *rest), kwargs), {}
@@ -177,7 +191,7 @@ def _class_call(watcher: Watcher, kind: type, args: Args, kwargs: Kwargs) -> Cal
         is_bare = new is object.__new__ and initialise is object.__init__
         is_exception = issubclass(kind, BaseException) and not issubclass(kind, OSError)
         if (is_bare or is_exception) and finalizer is MISSING:
-            return kind, args, kwargs
+            return kind, tuple(map(pinned, args)), kwargs
     elif (
         (type(new) is staticmethod or new is object.__new__)
         and (type(initialise) is FunctionType or initialise is object.__init__)
@@ -195,6 +209,8 @@ def _python_call(watcher: Watcher, function: FunctionType, args: Args, kwargs: K
         if name in ("shard", "redistribute"):
             return function, watcher.prepared(args), watcher.prepared(kwargs)
         if name in _TAKING_ANYTHING:
+            if name in ("vjp", "stop_gradient"):
+                watcher.guards.pin_all_items()
             return function, args, kwargs
     elif _is_watched(watcher, function) and not _is_too_deep(watcher):
         copy = watcher.functions.get(id(function))
@@ -217,19 +233,39 @@ def _c_call(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call
     return _ufunc_call(function, args, kwargs)
 
 
+def _without_symbols(watcher: Watcher, args: Args, kwargs: Kwargs) -> tuple[Any, Any]:
+    if not watcher.recorder.journal.expressions.was_used:
+        return args, kwargs
+    without_symbols(list(map(watcher.see, leaves_of((args, kwargs)))))
+    return map_leaves(pinned, (args, kwargs))
+
+
 def _understood(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     kind = type(function)
     if issubclass(kind, Callee):
+        if not function._takes_symbols:
+            watcher.guards.pin_all_items()
+            return function, *_without_symbols(watcher, args, kwargs)
         return function, args, kwargs
     if kind is MethodType:
         if is_traced(function.__self__) or issubclass(type(function.__self__), Handle):
-            return function, watcher.prepared(args), watcher.prepared(kwargs) if kwargs else kwargs
+            keeps = function.__func__ in LOWERING_OF_METHOD  # Then `dispatch` sees to them.
+            args, kwargs = (
+                watcher.prepared(args, 0, keeps),
+                kwargs and watcher.prepared(kwargs, 0, keeps),
+            )
+            if not is_traced(function.__self__):
+                args, kwargs = _without_symbols(watcher, args, kwargs)
+            return function, args, kwargs
         if standard.is_harmless(function.__self__):
             return standard.with_side_effect(watcher, function, args, kwargs)
         return watcher.resolve(function.__func__, (function.__self__, *args), kwargs)
     if is_pure_numpy(function):
         return _numpy_call(watcher, function, args, kwargs)
     if kind in (BuiltinFunctionType, FunctionType, type) and function in standard.HANDLERS:
+        if watcher.recorder.journal.expressions.was_used:
+            if call := numbers.standard_call(watcher, function, args, kwargs):
+                return call
         return standard.HANDLERS[function](watcher, function, args, kwargs)
     if kind is FunctionType:
         return _python_call(watcher, function, args, kwargs)

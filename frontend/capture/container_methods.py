@@ -62,6 +62,11 @@ def resolve_method(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) 
         args, kwargs = watcher.prepared(args), watcher.prepared(kwargs)
     else:
         raise Foreign
+    if id(holder) in watcher.guards.items:
+        if name == "get" and args and args[0] in holder:
+            return watcher.guards.item, (holder, args[0], holder[args[0]]), kwargs
+        if name not in ("get", "keys", "__len__", "__contains__"):
+            watcher.guards.pin_items(holder)
     if is_change and watcher.changes(holder, f"calls {type(holder).__name__}.{name}"):
         watcher.escapes.add(holder, base.__len__(holder) if name in ("append", "extend") else 0)
     return function, args, kwargs

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ..execution.symbolic import Number, pinned
 from ..locations import NUMPY
 from ..numpy.dispatch import assign_item
 from ..numpy.values import PLAIN_ARRAYS, adopted, holds_traced, is_array
 from ..recording.traced import class_of, is_traced, original_of
 from ..trees import map_leaves
-from . import iteration, operators
+from . import iteration, numbers, operators
 from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, builtin_base
 from .special_methods import has_builtin_method, is_made_here, is_plain_container, users_method
 from .watcher import Foreign, Watcher
@@ -27,9 +28,12 @@ def hashable(watcher: Watcher, key: Any) -> Any:
     if type(key) in ATOMS:
         return key
 
+    if watcher.guards.items and issubclass(type(key), tuple | frozenset):
+        watcher.guards.pin_all_items()
+
     def materialized(part: Any) -> Any:
         if not is_traced(part) or not part._is_scalar:
-            return part
+            return pinned(part)
         watcher.recorder.refuse_loss("use as a key", [part])
         return part._materialize("use as a key")
 
@@ -53,6 +57,7 @@ def members(watcher: Watcher, source: Any) -> Any:
         return source
     if type(source) not in BUILTIN_CONTAINERS:
         return iteration.mapped(watcher, member, source)
+    watcher.guards.pin_items(source)
     items = [member(watcher, item) for item in source]
     # The order of the set depends on the kind of its source.
     return source if all(map(operator.is_, items, source)) else items
@@ -79,7 +84,7 @@ def mapping(watcher: Watcher, source: Any) -> Any:
         and any(users_method(watcher, source, name) for name in ("keys", "get"))
     ):
         watcher.lose_track(f"unpacks a {type(source).__name__}")
-    return source
+    return watcher.guards.with_symbols(source) if is_dict else source
 
 
 def _is_item(watcher: Watcher, item: Any, sought: Any) -> bool:
@@ -96,6 +101,7 @@ def contains(watcher: Watcher, container: Any, item: Any) -> bool:
     if has_builtin_method(watcher, container, "__contains__"):
         if isinstance(container, dict | set | frozenset):
             return hashable(watcher, item) in container
+        watcher.guards.pin_items(container)
         iterate = builtin_base(kind).__iter__
         if type(item) in ATOMS and ATOMS.issuperset(map(type, iterate(container))):
             return item in container
@@ -117,7 +123,7 @@ def _subscripted(watcher: Watcher, holder: Any, key: Any) -> tuple[Any, Any]:
     """The holder and the key, ready for Python's own subscript. Raises `Foreign`."""
     kind = type(holder)
     if is_array(holder) or kind in ATOMS:
-        (holder, key), _ = watcher.for_numpy((holder, key), {})
+        (holder, key), _ = watcher.for_numpy((holder, key), {}, is_traced(watcher.see(holder)))
         if type(holder) in PLAIN_ARRAYS and holds_traced(key):
             holder = adopted(watcher.recorder, holder)
         return holder, key
@@ -143,23 +149,50 @@ def _subscripted(watcher: Watcher, holder: Any, key: Any) -> tuple[Any, Any]:
     raise Foreign
 
 
+def _item_or_symbol(watcher: Watcher, container: Any, key: Any) -> Any:
+    guards = watcher.guards
+    if type(container) is dict:
+        return guards.item(container, key, container[key])
+    if type(key) is slice:
+        return type(container)(guards.with_symbols(container))[key]
+    plain = container[key]
+    return guards.item(container, operator.index(key) % len(container), plain)
+
+
 def get_item(watcher: Watcher, holder: Any, key: Any, /) -> Any:
     method = users_method(watcher, holder, "__getitem__")
     if method and not method.__code__.co_filename.startswith(NUMPY):
         return watcher.call(method, holder, key)
     try:
-        return operator.getitem(*_subscripted(watcher, holder, key))
+        ready, index = _subscripted(watcher, holder, key)
+        if id(ready) in watcher.guards.items:
+            return _item_or_symbol(watcher, ready, index)
+        return ready[index]
     except Foreign:
         pass
     return watcher.opaque(f"{class_of(holder).__name__}.__getitem__", operator.getitem, holder, key)
 
 
-def _note_change(watcher: Watcher, holder: Any, key: Any) -> None:
-    if watcher.changes(holder, f"changes a {type(holder).__name__}"):
-        if isinstance(holder, dict) and watcher.guards.is_plain_key(key):
-            watcher.escapes.add_key(holder, key)
-        else:
-            watcher.escapes.add(holder)
+def _note_escape(watcher: Watcher, holder: Any, key: Any) -> None:
+    if isinstance(holder, dict) and watcher.guards.is_plain_key(key):
+        watcher.escapes.add_key(holder, key)
+    else:
+        watcher.escapes.add(holder)
+
+
+def _note_change(watcher: Watcher, holder: Any, key: Any) -> bool:
+    if is_shared := watcher.changes(holder, f"changes a {type(holder).__name__}"):
+        _note_escape(watcher, holder, key)
+    return is_shared
+
+
+def _is_repeatable(watcher: Watcher, holder: Any, key: Any) -> bool:
+    """Whether it is a store to a container from outside that a replay can make again."""
+    if id(holder) not in watcher.guards.positions:
+        return False
+    if type(holder) is dict:
+        return type(key) in ATOMS and key == key
+    return type(holder) is list and type(key) is int and -len(holder) <= key < len(holder)
 
 
 def _holds(holder: Any, key: Any, value: Any) -> bool:
@@ -177,7 +210,11 @@ def _key_to_change(watcher: Watcher, holder: Any, key: Any, method: str) -> Any:
 
 
 def _set_elements(watcher: Watcher, array: Any, key: Any, value: Any) -> None:
-    (array, index, data), _ = watcher.for_numpy((array, key, value), {})
+    if type(value) is Number:
+        array = numbers.traced_beside_a_number(watcher, array)
+    (array, index, data), _ = watcher.for_numpy(
+        (array, key, value), {}, is_traced(watcher.see(array))
+    )
     if is_traced(array) or not holds_traced((index, data)):
         array[index] = data
     else:
@@ -193,7 +230,12 @@ def set_item(watcher: Watcher, holder: Any, key: Any, value: Any, /) -> None:
         index = _key_to_change(watcher, holder, key, "__setitem__")
         if is_traced(value) and _holds(holder, index, original_of(value)):
             return None  # As after `holder[key] += x`.
-        _note_change(watcher, holder, index)
+        if _is_repeatable(watcher, holder, index) and watcher.may_store("stores an item"):
+            index = index if type(holder) is dict else index % len(holder)
+            value = watcher.stores.to_item(holder, index, value)
+            _note_escape(watcher, holder, index)
+        elif _note_change(watcher, holder, index):
+            value = pinned(value)
         is_range = type(index) is slice and not isinstance(holder, dict)
         holder[index] = iteration.iterable(watcher, value) if is_range else value
         return None

@@ -1,4 +1,7 @@
-"""Puts plain arrays in the place of the traced ones that leave watched code."""
+"""Puts plain arrays in the place of the traced ones that leave watched code.
+
+A symbolic number becomes plain on the same occasions, as there is then no replay to prepare.
+"""
 
 import gc
 import sys
@@ -19,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.cpython.headers import UNSHARED, is_python_class
+from ..execution.symbolic import Number, is_symbolic
 from ..recording.traced import Traced
 from ..trees import Recursion, run_recursion
 from .guards import field
@@ -111,6 +115,8 @@ class _Walk:
         kind = type(node)
         if issubclass(kind, Traced):
             return self._change(node)
+        if kind is Number:
+            return node if is_symbolic(node) else node.value
         if kind is np.ndarray and self._on_plain is not None:
             return self._on_plain(node)
         if id(node) in self._done:

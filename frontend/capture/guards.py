@@ -5,6 +5,7 @@ summary of what it found, such as an array's shape. Whatever is not found here w
 """
 
 import enum
+import itertools
 import marshal
 import operator
 from collections import OrderedDict, defaultdict, deque
@@ -23,12 +24,24 @@ from typing import Any
 import numpy as np
 
 from ...runtime.cpython.headers import is_python_class
-from ...runtime.cpython.reads import SAME, Read, Reader, array_layout, itself, nothing, the_key
+from ...runtime.cpython.reads import (
+    SAME,
+    Read,
+    Reader,
+    array_layout,
+    class_entry,
+    itself,
+    nothing,
+    the_key,
+    the_source,
+)
 from ...runtime.sharded import ShardedArray
-from ..execution.steps import complex_bits, float_bits
+from ..execution.steps import Shape, complex_bits, float_bits
+from ..execution.symbolic import REAL_TYPES, Number, is_symbolic, pinned
 from ..numpy.values import PLAIN_ARRAYS
 from ..recording.journal import Journal
-from ..recording.traced import Traced
+from ..recording.traced import Traced, stride_order
+from .changes import Changes, path_of
 from .kinds import (
     ATOMS,
     BUILTIN_CONTAINERS,
@@ -47,21 +60,36 @@ MOST_ITEMS, MOST_ATOMS = 4096, 1 << 16
 MOST_UNGUARDED = 256
 """Once there will be no replay, a container is searched only to find its arrays."""
 
+Place = tuple[int, Reader, Any]
+"""Where a read finds its object: the position of its source, its reader and its key."""
+
 
 def _sharded(array: ShardedArray) -> Any:
     return array.shape, array.dtype, array.mesh, array._placement, not array._live_alias()
+
+
+def extent_of(array: Any, dim: int) -> int:
+    return array.shape[dim]
+
+
+def _outline(dims: list[int], array: Any) -> Any:
+    """What must stay the same about a dense array, if these dimensions may change."""
+    order = None if array.flags.c_contiguous else stride_order(array)
+    is_dense = order is None or array.transpose(order).flags.c_contiguous
+    shape = [None if dim in dims else n for dim, n in enumerate(array.shape)]
+    return is_dense and (array.dtype, shape, order, array.flags.writeable)
 
 
 def _bits(scalar: Any) -> Any:
     return scalar.dtype, scalar.tobytes()
 
 
-def _atoms(container: Any) -> bytes:
+def atoms_of(container: Any) -> bytes:
     # Version 2 is the last whose bytes do not depend on reference counts.
     return marshal.dumps(container, 2)
 
 
-def _parts(container: Any, _: Any = None) -> tuple[Any, ...]:
+def parts_of(container: Any, _: Any = None) -> tuple[Any, ...]:
     """Without running any method that a subclass has overridden."""
     if isinstance(container, OrderedDict):
         keys = list(OrderedDict.keys(container))
@@ -112,7 +140,7 @@ _SUMMARISERS: dict[type, Callable[[Any], Any]] = {
 }
 
 
-def _summariser(kind: type) -> Callable[[Any], Any]:
+def summariser(kind: type) -> Callable[[Any], Any]:
     """What must stay the same about an object, apart from the reads that start from it."""
     if kind in _SUMMARISERS:
         return _SUMMARISERS[kind]
@@ -129,8 +157,23 @@ def _summariser(kind: type) -> Callable[[Any], Any]:
 
 
 class Guards:
-    def __init__(self, journal: Journal, arguments: tuple[Any, ...]) -> None:
-        self._journal = journal
+    def __init__(
+        self, journal: Journal, arguments: tuple[Any, ...], changes: Changes | None = None
+    ) -> None:
+        """The numbers among the `changes` become symbolic."""
+        self._journal, self._changes = journal, changes
+        self.updated: set[str] = set()
+        """The names of attributes that are expected to change, although they have not yet."""
+        self.symbols: dict[Place, Number] = {}
+        self.items: dict[int, dict[Any, Number]] = {}
+        """By its id and their keys, those in a container that only the hooks have read."""
+        self.shapes: dict[int, Shape] = {}
+        """By their positions, those of the arrays that have symbolic extents."""
+        self.outlines: dict[int, Read] = {}
+        """For each of those arrays, the read that a replay makes in the place of its own."""
+        self._takes_items = True
+        self._changed_dicts: dict[int, int] = {}
+        """For each dict that has been stored to, the position by way of which it was."""
         self.reads: list[Read] = []
         self.objects: list[Any] = [arguments]
         """What each read found, after the arguments. They stay alive, and so keep their ids."""
@@ -143,8 +186,7 @@ class Guards:
         """Whether every object that the call has reached from outside is among them."""
         self._finalizable: list[int] = []
         """The positions of objects with a `__del__`."""
-        for at in range(len(arguments)):
-            self.read(0, operator.getitem, at)
+        self.arguments = [self.read_number(0, operator.getitem, n) for n in range(len(arguments))]
 
     def _add(
         self, source: int, reader: Reader, key: Any, value: Any, summarise: Any, summary: Any
@@ -156,6 +198,7 @@ class Guards:
     def constant(self, value: Any) -> int:
         """The position of a namespace that is always the same object."""
         if id(value) not in self._constants:
+            self.check_unchanged(value)
             self._constants[id(value)] = self._add(0, the_key, value, value, nothing, None)
         return self._constants[id(value)]
 
@@ -165,17 +208,120 @@ class Guards:
             self._observe(0, the_key, value, value)
 
     def read(self, source: int, reader: Reader, key: Any) -> Any:
+        """A number that it gives is guarded by its value."""
         value = reader(self.objects[source], key)
         if (source, reader, key) not in self._done:
             self._done.add((source, reader, key))
             self._observe(source, reader, key, value)
+        elif self.symbols:
+            pinned(self.symbols.get((source, reader, key)))
         return value
+
+    # Symbolic numbers
+
+    def read_number(self, source: int, reader: Reader, key: Any, will_change: bool = False) -> Any:
+        """Like `read`, but a number that changes is symbolic."""
+        place, changes = (source, reader, key), self._changes
+        if self.symbols and is_symbolic(number := self.symbols.get(place)):
+            return number
+        position = len(self.reads) + 1
+        value = self.read(source, reader, key)
+        if type(value) not in REAL_TYPES or changes is None or len(self.reads) < position:
+            return value
+        will_change = will_change or (source > 0 and key in self.updated)
+        if will_change or (changes.numbers and path_of(self.reads, source, key) in changes.numbers):
+            value = self.symbols[place] = self._journal.expressions.source(value, position)
+        return value
+
+    def is_read_plainly(self, place: Place) -> bool:
+        return place in self._done and place not in self.symbols
+
+    def pin_items(self, container: Any) -> None:
+        """Before anything but a hook reads the container's items."""
+        for number in self.items.pop(id(container), {}).values():
+            pinned(number)
+
+    def pin_all_items(self) -> None:
+        """Before code of our own that may copy any container. None has symbols from now on."""
+        self._takes_items = False
+        while self.items:
+            for number in self.items.popitem()[1].values():
+                pinned(number)
+
+    def item(self, container: Any, key: Any, plain: Any) -> Any:
+        """What a hook gives for an item that it has found. An index must not be negative."""
+        number = self.items.get(id(container), {}).get(key)
+        return number if is_symbolic(number) else plain
+
+    def with_symbols(self, container: Any) -> Any:
+        """Something with the same items, to be read at once. That of a list follows its changes."""
+        if id(container) not in self.items:
+            return container
+        if type(container) is dict:
+            return {key: self.item(container, key, plain) for key, plain in container.items()}
+        items = map(partial(self.item, container), itertools.count(), container)
+        return tuple(items) if type(container) is tuple else items
+
+    def _changing_parts(self, source: int, reader: Reader, key: Any, container: Any) -> set[int]:
+        """Python itself reads those of a function's defaults, and of a `partial`."""
+        changes = self._changes
+        if changes is None or not changes.items or reader in (getattr, the_key):
+            return set()
+        if type(container) not in (list, tuple, dict) or not self._takes_items:
+            return set()
+        return changes.items.get((None, *path_of(self.reads, source, key)), set())
+
+    def _open_extents(self, position: int) -> None:
+        read, array, expressions = self.reads[-1], self.objects[-1], self._journal.expressions
+        assert self._changes is not None
+        dims = self._changes.dimensions(path_of(self.reads, read.source, read.key))
+        summarise = partial(_outline, dims)
+        if not dims or dims[-1] >= array.ndim or not (outline := summarise(array)):
+            return
+        if array.dtype.hasobject or not expressions.takes_sizes:
+            return
+        shape = list(array.shape)
+        for dim in dims:
+            at = self._add(position, extent_of, dim, shape[dim], itself, shape[dim])
+            shape[dim] = expressions.source(shape[dim], at)
+        self.shapes[position] = tuple(shape)
+        self.outlines[position] = read._replace(summarise=summarise, summary=outline)
+
+    # Stores
+
+    def note_store(self, place: Place, value: Any) -> None:
+        self._done.add(place)
+        if is_symbolic(value):
+            self.symbols[place] = value
+        else:
+            self.symbols.pop(place, None)
+
+    def note_changed_dict(self, table: dict[Any, Any], position: int) -> None:
+        """By way of the object at this position. No other way to the dict would see the store."""
+        ways = (self._constants.get(id(table), position), self.positions.get(id(table), position))
+        if {*ways, self._changed_dicts.setdefault(id(table), position)} != {position}:
+            self._journal.refuse("it changes a dict that it also reaches in another way")
+
+    def check_unchanged(self, table: Any, position: int = -1) -> None:
+        """Before a dict is read by way of the object at this position."""
+        if self._changed_dicts.get(id(table), position) != position:
+            self._journal.refuse("it changes a dict that it also reaches in another way")
+
+    @property
+    def has_changed_dicts(self) -> bool:
+        return bool(self._changed_dicts)
+
+    @property
+    def has_finalizable(self) -> bool:
+        return bool(self._finalizable)
+
+    # Objects
 
     def class_attribute(self, kind: type, name: str) -> Any:
         """As it is stored, with no descriptor applied. MISSING if there is none."""
         if not is_python_class(kind):
             return class_attribute(kind, name)
-        return self.read(self.constant(kind), class_attribute, name)
+        return self.read(self.constant(kind), class_entry, name)
 
     def adds_special_methods(self, kind: type) -> bool:
         return self.read(self.constant(kind), adds_special_methods, None)
@@ -190,7 +336,7 @@ class Guards:
             if not all(map(_is_modelled_slot, methods)):
                 return False
             if issubclass(kind, tuple | frozenset):
-                waiting += _parts(key)
+                waiting += parts_of(key)
         return True
 
     def release_finalizable(self) -> bool:
@@ -201,26 +347,42 @@ class Guards:
         return bool(self._finalizable)
 
     def _observe(self, source: int, reader: Reader, key: Any, value: Any) -> None:
-        waiting = [(source, reader, key, value)]
+        waiting, changing = [(source, reader, key, value)], dict[Place, tuple[int, Any]]()
         for source, reader, key, value in waiting:
             kind = type(value)
             if (known := self.positions.get(id(value))) is not None:
                 self._add(source, reader, key, value, SAME, known)
+                if reader is getattr:
+                    self.pin_items(value)
                 continue
-            summarise, parts = _summariser(kind), None
+            summarise, parts, symbolic = summariser(kind), None, ()
             if kind in ATOMS and value != value:  # A list finds a NaN only by its identity.
                 summarise = id
             elif issubclass(kind, CONTAINERS):
-                summarise, parts = self._contents(value)
+                self.check_unchanged(value)
+                symbolic = self._changing_parts(source, reader, key, value)
+                summarise, parts = self._contents(value, is_by_item=bool(symbolic))
             position = self._add(source, reader, key, value, summarise, summarise(value))
+            if changing and kind in REAL_TYPES and (source, reader, key) in changing:
+                container, item = changing[source, reader, key]
+                if container in self.items:
+                    self.items[container][item] = self._journal.expressions.source(value, position)
             if kind in ATOMS or value is MISSING or issubclass(kind, np.dtype):
                 continue
             self.positions[id(value)] = position
             if summarise is array_layout or summarise is _sharded:
                 self.slots[position] = self._journal.new_slot()
                 self._journal.given.add(self.slots[position])
+                if kind is np.ndarray and self._changes is not None and self._changes.extents:
+                    self._open_extents(position)
             elif parts is not None:
-                listed = self._add(position, _parts, None, (), len, len(parts))
+                lister, listing = (the_source, value) if kind in (list, tuple) else (parts_of, ())
+                listed = self._add(position, lister, None, listing, len, len(parts))
+                first = len(value) if symbolic and kind is dict else 0
+                for at in (at for at in symbolic if first <= at < len(parts)):
+                    item = parts[at - first] if kind is dict else at
+                    changing[listed, operator.getitem, at] = (id(value), item)
+                    self.items[id(value)] = {}
                 waiting += [(listed, operator.getitem, at, part) for at, part in enumerate(parts)]
             elif kind is FunctionType:
                 # A function's globals cannot be replaced, but another function may take its place.
@@ -238,7 +400,9 @@ class Guards:
                 # A copy of the container takes its attributes along.
                 waiting.append((position, field, "__dict__", field(value, "__dict__")))
 
-    def _contents(self, container: Any) -> tuple[Callable[[Any], Any], tuple[Any, ...] | None]:
+    def _contents(
+        self, container: Any, is_by_item: bool
+    ) -> tuple[Callable[[Any], Any], tuple[Any, ...] | None]:
         """How to summarise a container, and the parts that need reads of their own."""
         kind, base = type(container), builtin_base(type(container))
         count = base.__len__(container)
@@ -251,27 +415,15 @@ class Guards:
                 )
                 self.is_complete = False
                 return nothing, tuple(dict.values(container)) if issubclass(base, dict) else None
-            parts = _parts(container)
+            parts = parts_of(container)
             if kind in (list, tuple, dict) and PYTHON_ATOMS.issuperset(map(type, parts)):
-                if all(map(operator.eq, parts, parts)):
-                    return _atoms, None
+                if all(map(operator.eq, parts, parts)) and not (is_by_item and count <= MOST_ITEMS):
+                    return atoms_of, None
             if count <= MOST_ITEMS:
                 return nothing, parts
         self._journal.refuse(f"it reads a {kind.__name__} that is too long to check")
         self.is_complete = False
         return nothing, None
-
-
-def what_changed(reads: list[Read], held: int) -> str:
-    """Why only the first reads hold, in words."""
-    if held == len(reads):
-        return "its arrays alias or steer it in another way"
-    read = reads[held]
-    while read.source and (type(read.key) is not str or read.reader is getattr):
-        read = reads[read.source - 1]
-    if read.source:
-        return f"{read.key!r} has changed"
-    return "a function has changed" if read.reader is the_key else "an argument has changed"
 
 
 def _scale(value: Any) -> Any:

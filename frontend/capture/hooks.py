@@ -11,6 +11,7 @@ import numpy as np
 
 from ...runtime.cpython.reads import dict_entry, itself
 from ...runtime.sharded import ShardedArray
+from ..execution.symbolic import pinned
 from ..locations import CallSite, user_site
 from ..numpy.active import state
 from ..numpy.catalog import FUNCTIONS
@@ -129,6 +130,8 @@ class _GetItem(Hook):
         if (watcher := state.watcher) is None:
             return holder[key]
         watcher.operations += 1
+        if watcher.guards.items:  # The holder or the key may have symbolic numbers.
+            return containers.get_item(watcher, holder, key)
         if type(holder) in _SEEN:
             holder = watcher.see(holder)
         if type(holder) is Tracer and not is_element(holder, key):
@@ -146,6 +149,8 @@ class SetItem(_Placed):
             holder[key] = value
             return
         watcher.operations += 1
+        if watcher.guards.items:
+            return containers.set_item(watcher, holder, key, value)
         if type(holder) in _SEEN:
             holder = watcher.see(holder)
         if type(holder) is Tracer and type(value) is Tracer and not is_element(holder, key):
@@ -247,7 +252,7 @@ class Call(_Placed):
         end = len(operands) - len(keywords)
         kwargs = dict(zip(keywords, operands[end:])) if keywords else {}
         function, args = _callee(operands[0], operands[1], operands[2:end])
-        if state.watcher is not None:
+        if (watcher := state.watcher) is not None and not watcher.guards.items:
             if (result := self._recorded_quickly(function, args, kwargs)) is not None:
                 return _stacked(itself, (result,), {})
         return _resolved(function, args, kwargs)
@@ -276,7 +281,8 @@ def _subject(watcher: Watcher, value: Any) -> Any:
     """Of a sequence pattern or a mapping pattern."""
     if issubclass(type(value), dict):
         return containers.mapping(watcher, value)
-    value = watcher.see(value)
+    value = watcher.see(pinned(value))
+    watcher.guards.pin_items(value)
     if type(value) not in DIRECT and not is_plain_container(watcher, value):
         watcher.lose_track(f"matches a {type(value).__name__}")
     return value

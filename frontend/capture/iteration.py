@@ -4,6 +4,7 @@ import operator
 from typing import Any
 
 from ...runtime.sharded import ShardedArray
+from ..execution.symbolic import Number
 from ..flow.iterators import Rows
 from ..numpy.active import state
 from ..numpy.values import PLAIN_ARRAYS
@@ -23,10 +24,12 @@ def _row(array: Any, position: int) -> Any:
 
 def _builtin_source(watcher: Watcher, value: Any) -> Any:
     """Something with the same items that Python can iterate by itself, or MISSING."""
+    if id(value) in watcher.guards.items and type(value) is not dict:
+        value = watcher.guards.with_symbols(value)
     kind = type(value)
     if kind is range:
         watcher.operations += max(0, (value.stop - value.start) // value.step)
-    if kind is tuple and any(map(is_traced, value)):
+    if kind is tuple and any(is_traced(x) or type(x) is Number for x in value):
         return list(value)  # If the iterator leaves the call, the items can be made plain.
     if kind in ATOMS or kind in BUILTIN_CONTAINERS or issubclass(kind, Traced):
         return value

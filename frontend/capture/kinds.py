@@ -130,6 +130,8 @@ class Callee:
     """
 
     __call__: Any = property(operator.attrgetter("_entry"))
+    _takes_symbols = False
+    """Whether its arguments may be symbolic numbers, or have symbolic extents."""
 
     def _entry(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError

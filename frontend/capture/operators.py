@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from ...runtime.sharded import ShardedArray
+from ..execution.symbolic import Number, pinned, value_of
 from ..numpy.values import PLAIN_ARRAYS, adopted, holds_traced
 from ..recording.traced import Traced, class_of, is_traced, original_of
-from . import attributes
+from . import attributes, numbers
 from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, PYTHON_ATOMS, SEQUENCES
+from .numbers import settled
 from .special_methods import (
     BUILTIN_TYPES,
     has_builtin_method,
@@ -96,7 +98,12 @@ def _attempted(watcher: Watcher, operand: Any, name: str, other: Any) -> Any:
 
 def _by_special_methods(watcher: Watcher, name: str, in_place: bool, left: Any, right: Any) -> Any:
     """MISSING, with nothing done, if the first to try is code in C."""
-    attempts = _attempts(watcher, name, in_place, left, right)
+    attempts = _attempts(watcher, name, in_place, value_of(left), value_of(right))
+    if type(left) is Number or type(right) is Number:
+        number = left if type(left) is Number else right
+        if any(operand is number.value for operand, _, _ in attempts):
+            return MISSING
+        attempts = [(operand, method, number) for operand, method, _ in attempts]
     if attempts:
         operand, method, _ = attempts[0]
         is_inverted = _stored(watcher, operand, method) is object.__ne__
@@ -132,9 +139,27 @@ def function_named(name: str, in_place: bool) -> Callable[[Any, Any], Any]:
     return getattr(operator, f"__{'i' * in_place}{name}__")
 
 
+def _with_symbols(watcher: Watcher, left: Any, right: Any, name: str, in_place: bool) -> Any:
+    """MISSING, with nothing done, if the operator needs the values of any numbers."""
+    function, left, right = function_named(name, in_place), settled(left), settled(right)
+    if type(left) is Number or type(right) is Number:
+        if (result := numbers.binary(watcher, function, left, right)) is not MISSING:
+            return result
+        if not all(class_of(x) in BUILTIN_TYPES for x in (left, right)):
+            return _by_special_methods(watcher, name, in_place, left, right)
+    for operand in (left, right):
+        watcher.guards.pin_items(operand)
+    is_comparison = name in _MIRRORED and numbers.are_shapes(left, right)
+    return function(left, right) if is_comparison else MISSING
+
+
 def binary(watcher: Watcher, left: Any, right: Any, name: str, in_place: bool = False) -> Any:
     function = function_named(name, in_place)
     watcher.operations += 1
+    if watcher.recorder.journal.expressions.was_used:
+        if (result := _with_symbols(watcher, left, right, name, in_place)) is not MISSING:
+            return result
+        left, right = pinned(left), pinned(right)
     if not all(type(x) in BUILTIN_TYPES or is_traced(x) for x in (left, right)):
         if (result := _by_special_methods(watcher, name, in_place, left, right)) is not MISSING:
             return result
@@ -164,6 +189,8 @@ def for_writing(watcher: Watcher, array: Any, operands: Any) -> Any:
 
 
 def unary(watcher: Watcher, value: Any, name: str) -> Any:
+    if type(value) is Number:
+        return getattr(operator, name)(value)
     if method := users_method(watcher, value, f"__{name}__"):
         return watcher.call(method, value)
     function = getattr(operator, name)
@@ -182,6 +209,10 @@ def _is_unique(atom: Any) -> bool:
 
 def is_same(watcher: Watcher | None, left: Any, right: Any) -> bool:
     """`left is right`."""
+    if type(left) is Number or type(right) is Number:
+        if left is right or class_of(left) is not class_of(right):
+            return left is right
+        left, right = pinned(left), pinned(right)
     if class_of(left) is class_of(right) is np.bool_:  # There are only two of them.
         return left is right or bool(left) is bool(right)
     kind = type(left)
@@ -193,10 +224,14 @@ def is_same(watcher: Watcher | None, left: Any, right: Any) -> bool:
 
 def length(watcher: Watcher, value: Any) -> int:
     if method := users_method(watcher, value, "__len__"):
-        count = watcher.call(operator.index, watcher.call(method, value))
+        count = pinned(watcher.call(operator.index, watcher.call(method, value)))
         if count < 0:
             raise ValueError("__len__() should return >= 0")
         return count
+    if watcher.recorder.journal.expressions.was_used:
+        seen = watcher.see(value) if watcher.guards.shapes else value
+        if is_traced(seen) and not seen._is_scalar and seen.shape:
+            return seen.shape[0]
     if (
         type(value) in BUILTIN_TYPES
         or is_traced(value)
@@ -209,7 +244,7 @@ def length(watcher: Watcher, value: Any) -> int:
 
 def truth(watcher: Watcher, value: Any) -> bool:
     kind = type(value)
-    if kind in ATOMS or kind in BUILTIN_CONTAINERS or issubclass(kind, Traced):
+    if kind in ATOMS or kind in BUILTIN_CONTAINERS or issubclass(kind, Traced) or kind is Number:
         return bool(value)
     if kind in PLAIN_ARRAYS and not value.dtype.hasobject:
         return bool(watcher.see(value))

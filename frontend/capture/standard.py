@@ -20,11 +20,12 @@ from typing import Any
 
 from ...runtime.cpython.reads import dict_entry
 from ...runtime.meshes import Mesh
+from ..execution.symbolic import pinned, value_of
 from ..numpy.members import ARITHMETIC, COMPARISONS
 from ..numpy.purity import PURE_METHODS
-from ..recording.traced import is_traced, original_of
+from ..recording.traced import class_of, is_traced, original_of
 from ..trees import leaves_of
-from . import attributes, container_methods, containers, iteration, operators, roles
+from . import attributes, container_methods, containers, iteration, numbers, operators, roles
 from .callbacks import Callback
 from .kinds import ATOMS, BUILTIN_CONTAINERS, GETTERS, MISSING, builtin_base, is_fixed, name_of
 from .roles import Role
@@ -137,7 +138,7 @@ def _identity(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Ca
         for x in args:  # It must have the identity now that it will have as a plain array.
             if is_traced(x) and not x._is_scalar and x._root()._recorder is recorder:
                 recorder.hand_over(x, "id")
-    return function, tuple(map(original_of, args)), kwargs
+    return function, tuple([original_of(pinned(x)) for x in args]), kwargs
 
 
 def is_harmless(receiver: Any) -> bool:
@@ -160,6 +161,7 @@ def _new(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
 def _reversed(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     if len(args) != 1:
         raise Foreign
+    watcher.guards.pin_items(args[0])
     if type(args[0]) is tuple:
         return function, (iteration.iterable(watcher, args[0]),), kwargs
     if is_plain_container(watcher, args[0]) or is_made_here(watcher, args[0]):
@@ -180,13 +182,14 @@ def _callable(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Ca
 def _type(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     if len(args) != 1:
         raise Foreign
-    return (getattr, (args[0], "__class__"), kwargs) if is_traced(args[0]) else (type, args, kwargs)
+    return class_of, args, kwargs
 
 
 @_handles(copy.copy, copy.deepcopy)
 def _copy(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -> Call:
     if len(args) != 1 or kwargs:
         raise Foreign
+    watcher.guards.pin_items(args[0])
     is_shallow = function is copy.copy and type(args[0]) in BUILTIN_CONTAINERS
     return (function, args, kwargs) if is_shallow else _pure(watcher, function, args, kwargs)
 
@@ -209,15 +212,15 @@ def _sum(watcher: Watcher, items: Any, /, start: Any = 0) -> Any:
     sum((), start)  # It refuses strings.
     items = iter(iteration.iterable(watcher, items))
     # Python's own sum of floats is compensated.
-    numbers: list[Any] = []
+    terms: list[Any] = []
     for item in items:
-        if type(item) not in ATOMS or type(start) not in ATOMS:
-            total = sum(numbers, start) if numbers else start
+        if type(value_of(item)) not in ATOMS or type(value_of(start)) not in ATOMS:
+            total = numbers.summed(watcher, terms, start) if terms else start
             for each in itertools.chain([item], items):
                 total = operators.binary(watcher, total, each, "add")
             return total
-        numbers.append(item)
-    return sum(numbers, start)
+        terms.append(item)
+    return numbers.summed(watcher, terms, start) if terms else start
 
 
 def _name(name: Any) -> str:
@@ -296,6 +299,7 @@ def _issubclass(watcher: Watcher, kind: Any, classes: Any) -> bool:
 
 
 def _isinstance(watcher: Watcher, value: Any, classes: Any) -> bool:
+    value = value_of(value) if _checks_classes(watcher, classes) else value
     has_plain_class = is_traced(value) or attributes.has_usual_class(watcher, value)
     if not has_plain_class or not _checks_classes(watcher, classes):
         return watcher.opaque("isinstance", isinstance, value, classes)

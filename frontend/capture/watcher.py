@@ -13,6 +13,7 @@ import numpy as np
 from ...runtime.cpython.headers import is_python_class
 from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray
+from ..execution.symbolic import Number, is_symbolic, pinned
 from ..numpy.active import Unrecorded, state
 from ..numpy.creation import MOST_PLAIN
 from ..numpy.tracer import TracedScalar, Tracer
@@ -20,9 +21,11 @@ from ..numpy.values import PLAIN_ARRAYS, adopted
 from ..recording.recorder import Recorder, recorder_of
 from ..recording.traced import Traced, is_traced
 from ..trees import TreeMap, leaves_of
+from .changes import Changes
 from .escapes import Escapes
-from .guards import Guards, field
+from .guards import Guards, Place, field
 from .kinds import ATOMS, PYTHON_ATOMS, is_fixed
+from .stores import Stores
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -68,9 +71,18 @@ class Foreign(Exception):
 
 
 class Watcher:
-    def __init__(self, recorder: Recorder, arguments: tuple[Any, ...], home_package: str) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        arguments: tuple[Any, ...],
+        home_package: str,
+        changes: Changes | None = None,
+    ) -> None:
         self.recorder, self.home_package = recorder, home_package
-        self.guards = Guards(recorder.journal, arguments)
+        self.guards = Guards(recorder.journal, arguments, changes)
+        self.stores = Stores(self.guards)
+        self.cells: dict[int, Place] = {}
+        """For each cell from outside, by its id, where the guards read it."""
         self.class_attribute = self.guards.class_attribute
         self.escapes = Escapes(self.guards.positions)
         self.enter_loop: Callable[[Watcher, Any], Any] = lambda *_: None
@@ -106,7 +118,7 @@ class Watcher:
         """A new value for the array from outside that a read found."""
         recorder, slot = self.recorder, self.guards.slots[position]
         with RECORDING_LOCK:
-            value = recorder.memory.adopt_apart(array, slot)
+            value = recorder.memory.adopt_apart(array, slot, self.guards.shapes.get(position, ()))
         root = value._root()
         root._name = ""
         is_table = array.dtype.kind in "iub" and array.size <= MOST_STATIC_ELEMENTS
@@ -118,8 +130,9 @@ class Watcher:
     def see(self, value: Any) -> Any:
         """The traced array that stands for a plain one, if any does. Other objects are kept."""
         known = self._given.get(id(value))
-        if known is not None and known._type.shape == value.shape and known.dtype == value.dtype:
-            return known
+        if known is not None and known._type.fixed.shape == value.shape:
+            if known.dtype == value.dtype:
+                return known
         kind = type(value)
         if kind not in PLAIN_ARRAYS and kind is not ShardedArray:
             return value
@@ -140,24 +153,36 @@ class Watcher:
 
     # Operands of code in C
 
-    def prepared(self, value: Any, depth: int = 0) -> Any:
-        """Plain data with each array in it seen, for code that only reads it. Raises `Foreign`."""
+    def prepared(self, value: Any, depth: int = 0, keeps: bool = False) -> Any:
+        """Plain data with each array in it seen, for code that only reads it. Raises `Foreign`.
+
+        Its numbers are pinned, unless it `keeps` them symbolic.
+        """
         kind = type(value)
         if kind in ATOMS or issubclass(kind, Traced) or is_fixed(kind):
             return value
+        if kind is Number:
+            return value if keeps and is_symbolic(value) else pinned(value)
+        if id(value) in self.guards.items:
+            if keeps:
+                value = kind(self.guards.with_symbols(value))
+            else:
+                self.guards.pin_items(value)
         if kind in PLAIN_ARRAYS or kind is ShardedArray:
             seen = self.see(value)
             if is_traced(seen) or (kind is not ShardedArray and not value.dtype.hasobject):
                 return seen
         elif kind is tuple or kind is list or kind is set or kind is frozenset:
-            items = self._prepared_items(value, depth)
+            items = self._prepared_items(value, depth, keeps)
             return value if items is value else kind(items)
         elif kind is slice:
-            bounds = self._prepared_items(before := (value.start, value.stop, value.step), depth)
+            bounds = self._prepared_items(
+                before := (value.start, value.stop, value.step), depth, keeps
+            )
             return value if bounds is before else slice(*bounds)
         elif kind is dict:
-            self._prepared_items(value, depth)
-            items = self._prepared_items(before := value.values(), depth)
+            self._prepared_items(value, depth, keeps)
+            items = self._prepared_items(before := value.values(), depth, keeps)
             return value if items is before else dict(zip(value, items))
         elif kind is type:
             if not is_python_class(value) or value in ATOMS or issubclass(value, np.generic):
@@ -167,24 +192,24 @@ class Watcher:
                 self.prepared(self.field_of(value, "_value_"), depth + 1)
             if not issubclass(kind, tuple):
                 return value
-            if (items := self._prepared_items(value, depth)) is value:
+            if (items := self._prepared_items(value, depth, keeps)) is value:
                 return value
             if not kind.__dictoffset__:
                 return tuple.__new__(kind, items)
         raise Foreign
 
-    def _prepared_items(self, items: Any, depth: int) -> Any:
+    def _prepared_items(self, items: Any, depth: int, keeps: bool) -> Any:
         """The same object if none has changed."""
         if DIRECT.issuperset(map(type, items)):
             return items
         if depth > MOST_NESTING:
             raise Foreign
-        prepared = [self.prepared(item, depth + 1) for item in items]
+        prepared = [self.prepared(item, depth + 1, keeps) for item in items]
         return items if all(new is old for new, old in zip(prepared, items)) else prepared
 
-    def for_numpy(self, args: Args, kwargs: Kwargs) -> tuple[Any, Any]:
+    def for_numpy(self, args: Args, kwargs: Kwargs, keeps: bool = False) -> tuple[Any, Any]:
         """Prepared as the arguments of a call whose result a replay may take for a constant."""
-        args, kwargs = self.prepared(args), self.prepared(kwargs) if kwargs else kwargs
+        args, kwargs = self.prepared(args, 0, keeps), kwargs and self.prepared(kwargs, 0, keeps)
         if not DIRECT.issuperset(map(type, args)):  # A named tuple is an index like any tuple.
             args = tuple([tuple(x) if issubclass(type(x), tuple) else x for x in args])
         if _names_the_clock((*args, *kwargs.values())):
@@ -220,14 +245,30 @@ class Watcher:
         self.recorder.segment.has_side_effects = True
         self.recorder.journal.refuse(f"it {what}")
 
+    def may_store(self, what: str) -> bool:
+        """Before a store to an object from outside. Whether a replay can make it again."""
+        self.recorder.check_now()
+        self.recorder.segment.has_side_effects = True
+        if self.guards.has_finalizable:
+            self._changes_outside(what)
+        return self.recorder.journal.refusal is None
+
     def changes(self, target: Any, what: str) -> bool:
         """Note a change to an object. Gives whether other code may know that object."""
         if self.guards.is_complete and not self.is_external(target):
             return False
+        self._changes_outside(what)
+        return True
+
+    def _changes_outside(self, what: str) -> None:
         self.side_effect(what)
         if self.guards.release_finalizable():
             self.lose_track("may let an object with a finalizer die")
-        return True
+
+    def note_copies(self, tree: TreeMap) -> None:
+        """A container that it has rebuilt has the plain values of its numbers."""
+        for original in tree.originals():
+            self.guards.pin_items(original)
 
     def write_back(self, tree: TreeMap) -> None:
         """What was done to the containers that it rebuilt is done to those that they stand for."""
@@ -245,6 +286,8 @@ class Watcher:
         self.guards.is_complete = False
         self.functions.clear()
         self.guards.release_finalizable()
+        if self.recorder.journal.expressions.was_used:
+            self.escapes.replace_stored(lambda value: value)  # That makes the numbers plain.
         if self.recorder.tapes:
             written = (value for value in self._given.values() if value._root()._is_checked)
             reason = f"code that {what} after a differentiated value was stored outside the call"

@@ -15,7 +15,8 @@ from ...dialects.support.extents import Extent, symbol
 class Sample(NamedTuple):
     numbers: tuple[int, ...]
     """The extents of all steps, and then the starts of their slices."""
-    scalars: tuple[bytes, ...]
+    scalars: tuple[bytes | None, ...]
+    """None for one that is sure to change."""
 
 
 class Specialization(NamedTuple):

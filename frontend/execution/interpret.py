@@ -66,6 +66,7 @@ def _failure(error: Exception, node: int, name: str, location: Location | None) 
 def interpret(job: Job, schedule: Schedule, inputs: Sequence[Data]) -> list[Array]:
     structure, values = job.structure, dict[int, Any]()
     given, scalars, starts = iter(inputs), iter(job.scalars), iter(job.starts)
+    open_scalars = iter(inputs[len(job.input_names) :])
     homes: dict[int, Array] = {}
     with np.errstate(all="ignore"):
         for node, ((op, *operands), type_) in enumerate(zip(structure.steps, job.types)):
@@ -74,7 +75,7 @@ def interpret(job: Job, schedule: Schedule, inputs: Sequence[Data]) -> list[Arra
                 values[node] = homes[node] = gathered(next(given))
                 continue
             if name == "constant":
-                values[node] = next(scalars)
+                values[node] = next(open_scalars) if (scalar := next(scalars)) is None else scalar
                 continue
             if name in OFFSET_OPS:
                 settings[OFFSET_OPS[name]] = next(starts)

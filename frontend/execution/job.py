@@ -1,7 +1,7 @@
 """A job: a trace's structure with all its numbers, but without the arrays that it runs on."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from ...targets.shards import Array
 from .generalize import Sample, Specialization
-from .steps import OFFSET_OPS, VIEW_OPS, Data, Step, StepList, Structure
+from .steps import OFFSET_OPS, VIEW_OPS, Data, Step, StepList, Structure, pinned_type
+from .symbolic import Number, pinned
 
 Runner = Callable[[Sequence[Data]], list[Any]]
 
@@ -18,6 +19,9 @@ TERMS_AN_ELEMENT = 256
 
 LEAST_TUNED_WORK = 2**20
 """About a millisecond in NumPy. Tiles and threads gain little on less."""
+
+OPEN: Any = type("Open", (), {})()
+"""In the place of a scalar that each run is given, after the inputs."""
 
 _MOVES = ("input", "constant", *VIEW_OPS)
 
@@ -43,28 +47,40 @@ def _work_and_savings(steps: Sequence[Step], sizes: Sequence[int]) -> tuple[int,
     return work, saved
 
 
+def _pinned_all(numbers: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(map(pinned, numbers) if Number in map(type, numbers) else numbers)
+
+
 class Job:
+    """It pins any symbolic number. `open_jobs.py` keeps them symbolic."""
+
     def __init__(self, structure: Structure, segment: StepList) -> None:
         self.structure = structure
-        self.types, self.starts = tuple(segment.types), tuple(segment.starts)
+        self.types = tuple([x if x.fixed is x else pinned_type(x) for x in segment.types])
+        self.starts = tuple([_pinned_all(x) for x in segment.starts])
         self.sites, self.input_names = tuple(segment.sites), tuple(segment.input_names)
-        self._numbers = tuple(segment.scalars)
+        self._numbers = _pinned_all(segment.scalars)
         self.work, self.savings = _work_and_savings(structure.steps, [t.size for t in self.types])
         self.compiled: Runner | None = None
         self.bind_to: Callable[[Sequence[Any]], Runner] | None = None
         """Gives the compiled code for inputs that lie at other positions, or are constants."""
+        self.in_place: Collection[int] = ()
+        """The outputs that the compiled code writes where their inputs lie."""
 
     @cached_property
-    def scalars(self) -> list[Array]:
+    def scalars(self) -> list[Array | None]:
+        """None for each that is open."""
         dtypes = (step[0].dtype for step in self.structure.steps if step[0].name == "constant")
         with np.errstate(all="ignore"):
-            return [np.array(number, dtype) for number, dtype in zip(self._numbers, dtypes)]
+            pairs = zip(self._numbers, dtypes)
+            return [None if number is OPEN else np.array(number, dtype) for number, dtype in pairs]
 
     @cached_property
     def sample(self) -> Sample:
         extents = [number for type_ in self.types for number in type_.numbers]
         starts = [number for starts in self.starts for number in starts]
-        return Sample((*extents, *starts), tuple([scalar.tobytes() for scalar in self.scalars]))
+        scalars = [None if scalar is None else scalar.tobytes() for scalar in self.scalars]
+        return Sample((*extents, *starts), tuple(scalars))
 
     def start_groups(self) -> list[Any]:
         """For each of the slices' starts, its instruction and dimension."""

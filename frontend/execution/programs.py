@@ -1,6 +1,7 @@
 """Chooses between machine code and the interpreter for a job, and runs it."""
 
 import copy
+import itertools
 import sys
 import threading
 from collections import Counter, OrderedDict
@@ -105,13 +106,20 @@ class _Variant(NamedTuple):
 
     def bound_to(self, job: Job) -> tuple[Runner, Callable[[Sequence[Any]], Runner] | None]:
         symbols = self.pattern.sizes_in(job.sample)
-        scalars, positions = [job.scalars[position] for position in self.scalars], self.inputs
+        # Each scalar is a constant of the job's, or else has a position after its inputs.
+        later = itertools.count(len(job.input_names))
+        scalars = [next(later) if scalar is None else scalar for scalar in job.scalars]
+        taken = [*self.inputs, *(scalars[position] for position in self.scalars)]
+
+        def chosen(given: Sequence[Any]) -> list[Any]:
+            return [given[x] if type(x) is int else x for x in taken]
+
         if job.structure.mesh is None and isinstance(alone := self.executable, Executable):
 
             def bind_to(sources: Sequence[Any]) -> Runner:
-                return alone.bind_alone(symbols, [sources[at] for at in positions] + scalars)
+                return alone.bind_alone(symbols, chosen(sources))
 
-            return bind_to(range(len(job.input_names))), bind_to
+            return bind_to(range(next(later))), bind_to
         run, specs = self.executable.bind(symbols), self.executable.signature.outputs
         layouts = [
             (evaluate_all(spec.shape, symbols), self.executable.mesh_of(spec), spec.placement)
@@ -119,7 +127,7 @@ class _Variant(NamedTuple):
         ]
 
         def call(inputs: Sequence[Data]) -> list[Any]:
-            results = run([inputs[position] for position in positions] + scalars)
+            results = run(chosen(inputs))
             return [
                 with_private_shards(shards, *layout) for shards, layout in zip(results, layouts)
             ]
@@ -344,4 +352,5 @@ class Programs:
                 self.stats.compile_seconds += perf_counter() - started
             self.stats.compiles += 1
             self.stats._gathers |= Counter((f"from '{held}'", at) for held, at in family.gathers)
+        job.in_place = dict(variant.executable.signature.in_place).keys()
         job.compiled, job.bind_to = variant.bound_to(job)

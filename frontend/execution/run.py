@@ -72,7 +72,7 @@ class Execution:
         self, programs: Programs, family: Family, job: Job, urgency: str, targets: Sequence[Target]
     ) -> None:
         self._programs, self._family, self.job, self._urgency = programs, family, job, urgency
-        self._targets = targets
+        self.targets = targets
         self.may_have_written = False
 
     def _works_in_place(self, target: Target, home: Array, is_compiled: bool) -> bool:
@@ -90,11 +90,11 @@ class Execution:
         programs, job = self._programs, self.job
         runner = programs.runner(self._family, job, self._urgency)
         self.may_have_written = max(job.structure.donors, default=-1) >= 0
-        if not self._targets:
+        if not self.targets:
             return programs.timed(runner, arrays)
-        inputs, homes = list(arrays[: -len(self._targets)]), arrays[-len(self._targets) :]
+        inputs, homes = list(arrays[: -len(self.targets)]), arrays[-len(self.targets) :]
         befores: list[Array | None] = []
-        for target, home in zip(self._targets, homes):
+        for target, home in zip(self.targets, homes):
             before = None
             if target.is_partial and type(home) is not ShardedArray:
                 if not self._works_in_place(target, home, runner is job.compiled):
@@ -108,7 +108,7 @@ class Execution:
         with RECORDING_LOCK if takes_turns else nullcontext():
             results = list(programs.timed(runner, inputs))
             self.may_have_written = True
-            for target, home, before in zip(self._targets, homes, befores):
+            for target, home, before in zip(self.targets, homes, befores):
                 result, results[target.output] = results[target.output], home
                 if type(home) is ShardedArray:
                     home._take_shards(result)

@@ -19,6 +19,7 @@ from ...dialects.trace.meanings import SAME_VALUE
 from ...runtime.sharded import ShardedArray
 from ...targets.shards import Array
 from ..locations import CallSite
+from .symbolic import Number, is_symbolic, pinned, value_of
 
 Shape = tuple[int, ...]
 Properties = tuple[tuple[str, Any], ...]
@@ -46,9 +47,15 @@ class Unsupported(Exception):
 
 
 class Type:
-    __slots__ = ("dtype", "numbers", "outline", "shape", "size")
+    __slots__ = ("dtype", "fixed", "numbers", "outline", "shape", "size")
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.fixed = self
+        """With the present value of each symbolic extent."""
+        if Number in map(type, shape):
+            shape = tuple([n if is_symbolic(n) and n > 1 else pinned(n) for n in shape])
+            if Number in map(type, shape):
+                self.fixed = type_of(tuple(map(value_of, shape)), dtype)
         self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
         self.outline = tuple([None if n > 1 else n for n in shape])
         """0 and 1 decide broadcasting, so they are structure. None takes the next of `numbers`."""
@@ -75,6 +82,12 @@ _shared_op = lru_cache(maxsize=1 << 14)(Op)
 
 def type_of(shape: Shape, dtype: DType) -> Type:
     return _shared_type(shape, dtype) if dtype.metadata is None else Type(shape, dtype)
+
+
+def pinned_type(type_: Type) -> Type:
+    for extent in type_.shape if type_.fixed is not type_ else ():
+        pinned(extent)
+    return type_.fixed
 
 
 float_bits = struct.Struct("d").pack

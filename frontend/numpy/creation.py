@@ -11,6 +11,7 @@ import numpy as np
 
 from ...dialects.support.dtypes import FLOAT64, INT64, DType
 from ..execution.steps import Shape, Unsupported
+from ..execution.symbolic import Number, is_symbolic
 from ..recording.journal import Entry
 from ..recording.traced import is_traced, layout_of
 from .active import current
@@ -47,8 +48,11 @@ def creates(*functions: Any) -> Callable[[Any], Any]:
     return lowers(*functions)
 
 
-def _large(shape: Any) -> Shape:
+def _large(shape: Any, *others: Any) -> Shape:
+    """An array of any size is recorded if that keeps the `others` symbolic."""
     shape = stand_in(integers(shape)).shape
+    if any(map(is_symbolic, others)) and current().journal.expressions.may_make_array():
+        return shape
     if math.prod(shape) <= MOST_PLAIN:
         raise Unsupported
     return shape
@@ -72,7 +76,8 @@ def _untouched_zeros(shape: Shape, dtype: DType, order: str) -> Value:
 
 @creates(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Value:
-    shape = stand_in(integers(shape)).shape if holds_traced(fill_value) else _large(shape)
+    is_traced_anyway = holds_traced(fill_value) and type(fill_value) is not Number
+    shape = stand_in(integers(shape)).shape if is_traced_anyway else _large(shape, fill_value)
     dims = tuple(range(len(shape)))
     if order not in ("C", "F"):
         raise Unsupported

@@ -27,6 +27,7 @@ from .active import state
 from .catalog import FUNCTIONS, METHODS, Lowering
 from .fallback import rehearse, run_in_numpy
 from .purity import PURE_METHODS, is_pure_numpy
+from .symbols import admitted
 from .templates import ORDINARY_TYPES
 from .ufunc_methods import lowering_of
 from .ufuncs import fast_path_for
@@ -48,6 +49,8 @@ def dispatch(
 ) -> Any:
     if recorder is None:
         return run_in_numpy(None, name, in_numpy, args, kwargs)
+    if has_symbols := recorder.journal.expressions.was_used:
+        args, kwargs = admitted(lowering, args, kwargs)
     refusal: Exception | None = None
     with RECORDING_LOCK:
         if recorder.site is not None and state.recorder is recorder:  # Within another lowering.
@@ -57,7 +60,7 @@ def dispatch(
         site, outer = user_site(sys._getframe(2)) or _UNKNOWN_SITE, state.recorder
         is_recorded = lowering is not None and recorder.begin_op(site)
         if lowering is not None and not is_recorded and recorder.must_record:
-            rehearse(name, in_numpy, args, kwargs)
+            rehearse(name, in_numpy, *admitted(None, args, kwargs))
             is_recorded = True
         if lowering is not None and is_recorded:
             try:
@@ -77,6 +80,8 @@ def dispatch(
                 return result
             finally:
                 recorder.site, state.recorder = None, outer
+    if has_symbols:
+        args, kwargs = admitted(None, args, kwargs)
     # NumPy has the last word on what is an error, unless asking it is a forbidden graph break.
     if recorder.forbids_breaks is None or type(refusal) not in _REWORDED:
         try:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..execution.steps import Shape, Unsupported
+from ..execution.symbolic import Number
 from ..recording.index_maps import IndexMap, Part
 from ..recording.memory import view_for
 from ..recording.traced import (
@@ -267,7 +268,7 @@ def array(
     if is_traced(object):
         x = viewable(object)
     elif dtype is None:
-        x = lift(object)
+        x = copied(lift(object)) if type(object) is Number else lift(object)
     else:
         x = copied(converted(object, checked_dtype(dtype)))
     dtype = x.dtype if dtype is None else dtype

@@ -1,5 +1,6 @@
 """Records calls of ufuncs, with NumPy's promotion rules."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from ...dialects.support.dtypes import BOOL, FLOAT32, FLOAT64, DType, compiles, kind_of, part_dtype
 from ...dialects.trace.functions import FUNCTIONS
 from ..execution.steps import Shape, Type, Unsupported, typed_op
+from ..execution.symbolic import Number, is_symbolic
 from ..recording.fast_path import FastPath, Operand
 from ..recording.traced import is_traced
 from .active import current
@@ -27,6 +29,16 @@ from .values import (
 )
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+
+_OPERATORS: dict[Any, np.ufunc] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+    operator.neg: np.negative,
+}
+MOST_SUNK = 6
+"""The depth of an expression that moves into the trace. Each use of it records it again."""
 
 
 @lru_cache(maxsize=1024)
@@ -140,6 +152,30 @@ def _computed(name: str, values: Sequence[Any], loop: Sequence[DType]) -> tuple[
     return results if type(results) is tuple else (results,)
 
 
+def _is_deep(number: Any, depth: int = 0) -> bool:
+    if not is_symbolic(number) or not issubclass(number.__class__, np.floating):
+        return False
+    return depth > MOST_SUNK or any(_is_deep(x, depth + 1) for x in number.operands)
+
+
+def _calls_a_ufunc(number: Any) -> bool:
+    if not is_symbolic(number) or number.__class__ not in (np.float32, np.float64):
+        return False
+    if type(number.function) is np.ufunc:
+        return number.function.__name__ in FUNCTIONS and number.function is not np.power
+    return number.function in _OPERATORS and any(map(_calls_a_ufunc, number.operands))
+
+
+def _in_the_trace(operand: Any) -> Any:
+    """A ufunc of numbers, as `np.sin(t)`, takes NumPy longer than all of a small program."""
+    if _is_deep(operand) or not _calls_a_ufunc(operand) or not operand.table.makes_arrays:
+        return operand
+    try:
+        return call(_OPERATORS.get(operand.function, operand.function), *operand.operands)
+    except Unsupported:
+        return operand
+
+
 def call(
     ufunc: np.ufunc,
     *operands: Any,
@@ -148,6 +184,8 @@ def call(
     dtype: Any = None,
     casting: str = "same_kind",
 ) -> Any:
+    if Number in map(type, operands):
+        operands = tuple(map(_in_the_trace, operands))
     values = list(map(lift_unless_weak, operands))
     targets = [None if x is None else writable(x) for x in out or (None,) * ufunc.nout]
     kinds = (*map(kind, values), *(None if x is None else x.dtype for x in targets))

@@ -1,8 +1,8 @@
 """Turns operands into recorded values, and gives results their dtype, layout and home."""
 
 import operator
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray
 from ...targets.shards import Array
 from ..execution.steps import Shape, Unsupported
+from ..execution.symbolic import Number, pinned, value_of
 from ..recording.memory import owner_of
 from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced, pick
@@ -33,8 +34,9 @@ def is_array(value: Any) -> bool:
 
 
 def holds_traced(operand: Any) -> bool:
+    """A symbolic number counts, so it must be pinned first where no lowering takes it."""
     if type(operand) not in (list, tuple):
-        return is_traced(operand)
+        return is_traced(operand) or type(operand) is Number
     return not {*map(type, operand)} <= {*WEAK} and any(map(holds_traced, operand))
 
 
@@ -49,6 +51,10 @@ def lift(operand: Any) -> Value:
         return recorder.snapshot(np.asarray(operand)) if found is None else found
     if kind is bool or kind in WEAK or issubclass(kind, np.generic):
         return as_scalar(recorder.constant(operand, np.asarray(operand).dtype))
+    if kind is Number:
+        dtype = np.asarray(operand.value).dtype
+        is_huge = operand.__class__ is int and dtype != INT64  # Then its value decides its dtype.
+        return as_scalar(recorder.constant(pinned(operand) if is_huge else operand, dtype))
     if kind is ShardedArray:
         return recorder.holding(np.asarray(operand) if recorder.mesh is None else operand)
     if kind not in (list, tuple, range):
@@ -59,7 +65,7 @@ def lift(operand: Any) -> Value:
 
 
 def lift_unless_weak(operand: Any) -> Any:
-    is_weak = type(operand) in WEAK or (is_traced(operand) and operand._is_weak)
+    is_weak = type(value_of(operand)) in WEAK or (is_traced(operand) and operand._is_weak)
     return operand if is_weak else lift(operand)
 
 
@@ -121,7 +127,7 @@ def checked_dtype(dtype: Any) -> DType:
 
 
 def cast(operand: Any, dtype: DType) -> Value:
-    if type(operand) is bool or type(operand) in WEAK:
+    if type(operand) is bool or type(value_of(operand)) in WEAK:
         return current().constant(operand, dtype)
     value = lift(operand)
     if value.dtype == dtype:
@@ -134,7 +140,7 @@ def cast(operand: Any, dtype: DType) -> Value:
 
 def common_dtype(operands: Sequence[Any]) -> DType:
     return np.result_type(
-        *((0j if x._is_weak else x.dtype) if is_traced(x) else x for x in operands)
+        *((0j if x._is_weak else x.dtype) if is_traced(x) else value_of(x) for x in operands)
     )
 
 
@@ -206,8 +212,20 @@ def assign(target: Value, value: Any) -> None:
     current().write(target, spread(without_extra_axes(value, target.ndim), target.shape))
 
 
+@cache
+def _assigning(dtype: DType) -> Callable[[Any], Any]:
+    def assigned(number: Any) -> Any:
+        element = np.empty((), dtype)
+        element[...] = number
+        return element[()]
+
+    return assigned
+
+
 def converted(value: Any, dtype: DType) -> Value:
     """A plain number or list that does not fit is an error."""
+    if type(value) is Number and dtype.kind != "f":
+        return lift(current().journal.expressions.apply(_assigning(dtype), value))
     if type(value) in (list, tuple) and holds_traced(value):
         return np.stack([packed(item, dtype) for item in value])
     if holds_traced(value) or type(value) in (*PLAIN_ARRAYS, ShardedArray):

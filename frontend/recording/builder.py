@@ -12,7 +12,8 @@ from ...dialects.support.mesh import Mesh, Placement, same_grid
 from ..execution import switches
 from ..execution.job import Job
 from ..execution.programs import Programs
-from ..execution.steps import Data, Properties, type_of, typed_op
+from ..execution.steps import Data, Properties, Shape, type_of, typed_op
+from ..execution.symbolic import Number
 from ..locations import CallSite, user_error
 from .index_maps import inverse
 from .inputs import InputChecks, RetainedInputs
@@ -72,8 +73,13 @@ class SegmentBuilder:
         # Values that outlive the segment must keep nothing of it alive.
         vars(old).clear()
 
-    def holding(self, data: Data, slot: int | None = None, may_change: bool = False) -> Traced:
-        """A root for this memory. Without a `slot`, the journal takes it for a constant."""
+    def holding(
+        self, data: Data, slot: int | None = None, may_change: bool = False, shape: Shape = ()
+    ) -> Traced:
+        """A root for this memory. Without a `slot`, the journal takes it for a constant.
+
+        The `shape` is its own, with symbolic extents.
+        """
         slot = self.journal.constant(data, may_change) if slot is None else slot
         is_permuted = False
         if type(data) is np.ndarray and not data.flags.c_contiguous:
@@ -81,10 +87,11 @@ class SegmentBuilder:
             is_permuted = order != tuple(range(data.ndim))
             if is_permuted and self.mesh is None:  # A placement names the user's dimensions.
                 slot = self.journal.transposed(slot, order)
-                root = self.holding(data.transpose(order), slot, may_change)
+                shape = shape and tuple([shape[dim] for dim in order])
+                root = self.holding(data.transpose(order), slot, may_change, shape)
                 return permute(root, inverse(order))
         value = _new(self.array_type)
-        value._type, value._recorder = type_of(data.shape, data.dtype), self
+        value._type, value._recorder = type_of(shape or data.shape, data.dtype), self
         value._memory, value._slot = data, slot
         if is_permuted:
             value._is_permuted = True
@@ -108,7 +115,12 @@ class SegmentBuilder:
 
     def constant(self, number: Any, dtype: DType) -> Traced:
         typed = typed_op("constant", (), dtype)
-        self.segment.scalars.append(np.array(number, dtype)[()])
+        if type(number) is not Number:
+            number = np.array(number, dtype)[()]
+        elif np.dtype(number.__class__) != dtype or number.__class__ is int:
+            # A replay converts it as NumPy would, and an int that does not fit is a miss.
+            number = self.journal.expressions.apply(dtype.type, number)
+        self.segment.scalars.append(number)
         return self.pending(self.segment.add(typed, self.site))
 
     def stating(self, placement: Placement | None, mesh: Mesh | None) -> Properties:

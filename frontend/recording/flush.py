@@ -4,13 +4,16 @@ import copy
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from ...dialects.support.errors import located_cause
 from ...runtime.sharded import ShardedArray
 from ..execution.interpret import Schedule, StepError, interpret
 from ..execution.job import Job
+from ..execution.open_jobs import OpenExecution
 from ..execution.run import Execution, targets_of
 from ..execution.steps import Structure, typed_op
+from ..execution.symbolic import value_of
 from .builder import SegmentBuilder
 from .journal import Entry
 from .segment import live_roots
@@ -82,19 +85,26 @@ def _is_on_mpi(recorder: SegmentBuilder) -> bool:
 
 def _compute(recorder: SegmentBuilder, roots: Sequence[Traced], urgency: str) -> None:
     segment, programs, journal = recorder.segment, recorder.programs, recorder.journal
-    family, job = programs.job_for(structure_for(recorder, roots), segment)
+    structure, numbers = structure_for(recorder, roots), list[Any]()
     written = {n: root for n, root in enumerate(roots) if root._is_visible}
-    targets = targets_of(job.structure, {n: root._entry for n, root in written.items()})
-    execution = Execution(programs, family, job, urgency, targets)
+    entries = {n: root._entry for n, root in written.items()}
+    targets = targets_of(structure, entries)
+    if journal.expressions.was_used:
+        execution = OpenExecution(programs, structure, segment, urgency, targets)
+        numbers = execution.numbers
+    else:
+        execution = Execution(programs, *programs.job_for(structure, segment), urgency, targets)
     try:
-        results = execution([*segment.inputs, *(root._memory for root in written.values())])
+        arrays = [*segment.inputs, *(root._memory for root in written.values())]
+        results, job = execution([*arrays, *map(value_of, numbers)]), execution.job
         programs.stats.lengths[len(segment.steps)] += 1
         recorder.effort.count(job)
         if journal.refusal is None:
             for root in roots:
                 root._slot = journal.new_slot() if root._memory is None else root._slot
             homes, outputs = ([root._slot for root in x] for x in (written.values(), roots))
-            inputs, may_fail = [*segment.input_slots, *homes], bool(segment.fallible)
+            inputs = [*segment.input_slots, *homes, *map(journal.slot_of, numbers)]
+            may_fail = bool(segment.fallible)
             entry = Entry(execution, inputs, outputs, frozenset(homes), may_fail, job)
             journal.add(entry, len(segment.steps))
         for root, result in zip(roots, results):

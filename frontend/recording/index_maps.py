@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from ..locations import CallSite
 
 Pick = tuple[int | None, int, int]
 """A dimension of a view: the one that it runs along or None, its step, and its extent."""
+
+Evaluate = Callable[[Any], int]
+"""Gives the value of an extent or an offset, which may be symbolic."""
 
 
 class IndexMap:
@@ -42,6 +46,15 @@ class IndexMap:
     def apply(self, array: Array, starts: Shape) -> Array:
         return array.reshape(self.view.shape)
 
+    def numbered(self, value: Evaluate) -> IndexMap:
+        """The same map, with a value for each symbolic extent."""
+        if self.base.fixed is self.base and self.view.fixed is self.view:
+            return self
+        return self._numbered(type_of(tuple(map(value, self.base.shape)), self.base.dtype), value)
+
+    def _numbered(self, base: Type, value: Evaluate) -> IndexMap:
+        return IndexMap(base, tuple(map(value, self.view.shape)))
+
 
 class Part(IndexMap):
     """The real or the imaginary parts."""
@@ -64,6 +77,9 @@ class Part(IndexMap):
 
     def apply(self, array: Array, starts: Shape) -> Array:
         return getattr(array, self.name)
+
+    def _numbered(self, base: Type, value: Evaluate) -> IndexMap:
+        return Part(base, self.name)
 
 
 class Strided(IndexMap):
@@ -137,6 +153,9 @@ class Strided(IndexMap):
         repeated.flags.writeable = array.flags.writeable
         return repeated
 
+    def _numbered(self, base: Type, value: Evaluate) -> IndexMap:
+        return strided(base, tuple([(dim, step, value(n)) for dim, step, n in self.picks]))
+
 
 strided = lru_cache(maxsize=1024)(Strided)
 
@@ -207,3 +226,6 @@ class Placed(IndexMap):
 
     def apply(self, array: Array, starts: Shape) -> Array:
         return array
+
+    def numbered(self, value: Evaluate) -> IndexMap:
+        return self

@@ -10,7 +10,7 @@ from ...dialects.support.mesh import Mesh, Placement
 from ...runtime.cpython.headers import address_of
 from ...runtime.sharded import ShardedArray, lending
 from ...targets.shards import Array
-from ..execution.steps import Data, Properties, TypedOp, typed_op
+from ..execution.steps import Data, Properties, Shape, TypedOp, typed_op
 from .footprints import Footprints, overlap, span_of_bytes
 from .index_maps import IndexMap, Placed, find_in
 from .journal import Journal
@@ -76,7 +76,9 @@ class Host(Protocol):
     segment: Segment
     mesh: Mesh | None
 
-    def holding(self, data: Data, slot: int | None = None, may_change: bool = False) -> Traced: ...
+    def holding(
+        self, data: Data, slot: int | None = None, may_change: bool = False, shape: Shape = ()
+    ) -> Traced: ...
     def stating(self, placement: Placement | None, mesh: Mesh | None) -> Properties: ...
     def way_back(self, base: Traced, mesh: Mesh) -> TypedOp | None: ...
     def copy(self, value: Traced) -> Traced: ...
@@ -108,7 +110,8 @@ class Memory:
         value = (ref := self._values.get(id(array))) and ref()
         if value is None or value._original is not array:
             return None
-        return value if value._type.shape == array.shape and value.dtype == array.dtype else None
+        type_ = value._type.fixed
+        return value if type_.shape == array.shape and type_.dtype == array.dtype else None
 
     def find(self, array: Array) -> Traced | None:
         """The array as a traced one, if a traced one has any memory of its owner."""
@@ -176,7 +179,7 @@ class Memory:
         self.name(value, array)
         return value
 
-    def adopt_apart(self, array: Data, slot: int | None = None) -> Traced:
+    def adopt_apart(self, array: Data, slot: int | None = None, shape: Shape = ()) -> Traced:
         """With a root of its own. The journal's `slot` holds the array if the call was given it."""
         if isinstance(array, ShardedArray):
             return self._adopt_sharded(array, slot)
@@ -190,7 +193,7 @@ class Memory:
                 if not root._is_in_memory():
                     recorder.graph_break("a write to overlapping arrays")
                 root._is_checked = False
-        value = recorder.holding(plain, slot, may_change=True)
+        value = recorder.holding(plain, slot, may_change=True, shape=shape)
         self.publish(value._root())
         self.name(value, array)
         return value

@@ -31,7 +31,8 @@ from .traced import Traced, is_traced
 
 PER_SHARD = "a per-shard function"
 A_TRANSFORM = "a transform"
-"""Two of the things that forbid graph breaks, as errors name them."""
+STRICT = "strict=True"
+"""Some of the things that forbid graph breaks, as errors name them."""
 _ONLY_LOWERING = ("lower", A_TRANSFORM)
 
 
@@ -173,7 +174,7 @@ class Recorder(SegmentBuilder):
         if data is None:
             assert root._error is not None
             raise root._error
-        if data.shape != root._type.shape or data.dtype != root._type.dtype:
+        if data.shape != root._type.fixed.shape or data.dtype != root._type.dtype:
             raise Unsupported  # Code that was not watched has changed the array itself.
         if root._is_exposed():
             return self.node(self.snapshot(np.asarray(data)))
@@ -187,7 +188,8 @@ class Recorder(SegmentBuilder):
             if (strides := element_strides(data)) is not None:
                 slot, data = self.journal.derived(slot, span_of), span_of(data)
         stated = self.stating(held or wanted, mesh)
-        node = segment.add(typed_op("input", data.shape, dtype, stated), self.site)
+        extents = shape if strides is None else data.shape
+        node = segment.add(typed_op("input", extents, dtype, stated), self.site)
         if not root._is_operand:
             segment.last_array = node
         segment.inputs.append(data)
@@ -283,7 +285,10 @@ class Recorder(SegmentBuilder):
     # Graph breaks
 
     def refuse_break(self, reason: str) -> None:
-        if self.forbids_breaks is not None:
+        if self.forbids_breaks == STRICT and self.journal.expressions.has_made_arrays:
+            # An earlier call has passed. This one may break only as its numbers are symbolic.
+            self.journal.refuse(f"{reason} needs the values of its numbers")
+        elif self.forbids_breaks is not None:
             needs = f"{self.forbids_breaks} needs the whole call to be"
             error = CompileError(f"{reason} cannot be compiled, and {needs}", user_location())
             raise self.refusing(error)

@@ -6,10 +6,15 @@ from weakref import ref
 from ...dialects.trace.functions import FUNCTIONS
 from ...targets.shards import Array
 from ..execution.steps import StepList, nodes_named
+from ..execution.symbolic import is_symbolic
 from .traced import Traced
 
 _RECENT = 48
 """How far back `first_equal` searches: a few statements' worth of steps."""
+
+
+def _text(number: Any) -> str:
+    return f"#{id(number)}" if is_symbolic(number) else repr(number)
 
 
 class Segment(StepList):
@@ -45,7 +50,7 @@ class Segment(StepList):
         numbers = dict(zip(reversed(constants), reversed(self.scalars)))
 
         def key(at: int) -> list[Any]:
-            return [(steps[x][0], repr(numbers[x])) if x in numbers else x for x in steps[at][1:]]
+            return [(steps[x][0], _text(numbers[x])) if x in numbers else x for x in steps[at][1:]]
 
         alike = (at for at in range(first, node + 1) if steps[at][0] is steps[node][0])
         return next(at for at in alike if key(at) == key(node))

@@ -19,6 +19,7 @@ from ...dialects.support.mesh import Placement
 from ...runtime.aliases import read_only
 from ...targets.shards import Array
 from ..execution.steps import Data, Shape, StepList, Type
+from ..execution.symbolic import Number
 from .index_maps import IndexMap, Pick, Strided, narrowed
 
 
@@ -135,7 +136,7 @@ def is_traced(value: object) -> bool:
 
 def class_of(value: Any) -> type:
     """Its type, or the one that it stands for. No `__class__` of a user's is asked."""
-    return value.__class__ if is_traced(value) else type(value)
+    return value.__class__ if is_traced(value) or type(value) is Number else type(value)
 
 
 def original_of(value: Any) -> Any:

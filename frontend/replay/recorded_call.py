@@ -9,6 +9,7 @@ from ...dialects.support.errors import CompileError
 from ...dialects.support.mesh import same_grid
 from ...runtime.sharded import ShardedArray, lending
 from ..capture.calls import CallWatcher
+from ..capture.changes import Changes
 from ..execution.job import Job
 from ..execution.steps import Structure, nodes_named
 from ..locations import user_error
@@ -24,7 +25,8 @@ from ..recording.segment import live_roots
 from ..recording.traced import Traced, is_traced
 from ..trees import TreeMap, leaves_of
 from .mesh_results import MeshResults, placed_copy
-from .replay import Replay, Unrepeatable
+from .recipe import Unrepeatable
+from .replay import Replay
 
 RECORDED_OPERATION, RECORDED_SEGMENT, NOTICEABLE = 3_000, 80_000, 1_000_000
 """Rough nanoseconds: to record an operation, to end a segment, and a loss worth avoiding."""
@@ -51,8 +53,14 @@ class LoweredCall(NamedTuple):
 class RecordedCall:
     """Runs the body under a recorder and a watcher, and makes a `Replay` of it if that is safe."""
 
-    def __init__(self, recorder: Recorder, arguments: tuple[Any, ...], package: str) -> None:
-        self.recorder, self.watcher = recorder, CallWatcher(recorder, arguments, package)
+    def __init__(
+        self,
+        recorder: Recorder,
+        arguments: tuple[Any, ...],
+        package: str,
+        changes: Changes | None = None,
+    ) -> None:
+        self.recorder, self.watcher = recorder, CallWatcher(recorder, arguments, package, changes)
         self.watcher.enter_loop = enter_loop
         self.tree = TreeMap(self._argument)
         """Gives the arguments' arrays their names and placements."""
@@ -64,6 +72,9 @@ class RecordedCall:
         sharded = next((array for array in found if type(array) is ShardedArray), None)
         if recorder.mesh is None and sharded is not None:
             recorder.mesh = sharded.mesh
+        if recorder.mesh is not None and recorder.mesh._world is not None:
+            # MPI ranks must record the same steps, whichever of their numbers are symbolic.
+            recorder.journal.expressions.makes_arrays = False
 
     def _argument(self, leaf: Any, text: str | None, path: str) -> Any:
         recorder, watcher = self.recorder, self.watcher
@@ -138,7 +149,9 @@ class RecordedCall:
         if recorder.mesh is None:
             # A selection by a mask is computed when it is first asked for its root.
             return self._each_escaping(result, lambda value: value)
-        result = TreeMap(on_mesh.result)(result, body.placements(result), "the result")
+        results = TreeMap(on_mesh.result)
+        result = results(result, body.placements(result), "the result")
+        self.watcher.note_copies(results)
         return self._each_escaping(result, on_mesh.stored)
 
     def run(self, body: Body) -> tuple[Any, Replay | None]:
@@ -184,7 +197,7 @@ class RecordedCall:
         try:
             replay = None if journal.refusal else Replay(self.watcher, result)
         except Unrepeatable as what:
-            journal.refuse(f"it returns {what}")
+            journal.refuse(str(what))
             return None
         return None if journal.refusal else replay
 

@@ -1,115 +1,29 @@
 """Does again what a recorded call did, without running its Python."""
 
-from collections.abc import Callable, Iterable, Sequence
+import operator
+from collections.abc import Callable, Sequence
 from functools import partial
-from types import BuiltinFunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ...dialects.trace.meanings import check_indices
-from ...runtime.cpython.reads import rereader
-from ..capture.guards import Guards, field
-from ..capture.kinds import ATOMS, MISSING, Callee, class_attribute, is_fixed
+from ...runtime.cpython.reads import maker, nothing, rereader
+from ..capture.guards import Guards
+from ..capture.kinds import MISSING, Callee
 from ..capture.watcher import Watcher
 from ..execution import switches
+from ..execution.open_jobs import OpenExecution
 from ..execution.stats import Stats
 from ..numpy.values import PLAIN_ARRAYS
 from ..recording.errstate import errstate_token, warning_filters
 from ..recording.footprints import Footprints, overlap
-from ..recording.journal import Place
-from ..recording.memory import owner_of
-from ..recording.traced import is_traced, original_of
-from ..trees import Recursion, run_recursion
+from .inputs import Inputs
+from .recipe import Recipe
 from .shortcut import make_shortcut, simple_call
 
 MOST_COMPARED = 16
 """So many arrays are compared pair by pair."""
-
-Maker = Callable[[list[Any], list[Any], list[Any]], Any]
-"""Takes what the guards found, the journal's slots, and the earlier parts of the result."""
-
-
-class Unrepeatable(Exception):
-    """The result holds an object that cannot be made again."""
-
-
-def _instance(kind: type, names: list[str], parts: list[int]) -> Maker:
-    def make(_: Any, __: Any, made: list[Any]) -> Any:
-        instance = kind() if kind is SimpleNamespace else object.__new__(kind)
-        field(instance, "__dict__").update(zip(names, [made[part] for part in parts]))
-        return instance
-
-    return make
-
-
-class _Recipe:
-    """How to make a call's result, part by part."""
-
-    def __init__(self, watcher: Watcher, result: Any) -> None:
-        self.makers: list[Maker] = []
-        self.slots: set[int] = set()
-        self._watcher, self._parts, self._owners = watcher, dict[int, int | None](), set[int]()
-        run_recursion(self._part(result))
-
-    def _each(self, values: Iterable[Any]) -> Recursion:
-        parts: list[int] = []
-        for value in values:
-            parts.append((yield self._part(value)))
-        return parts
-
-    def _part(self, value: Any) -> Recursion:
-        value = original_of(value)
-        if (part := self._parts.get(id(value), MISSING)) is MISSING:
-            self._parts[id(value)] = None
-            self.makers.append((yield self._maker(value)))
-            part = self._parts[id(value)] = len(self.makers) - 1
-        if part is None:
-            raise Unrepeatable("a result that holds itself")
-        return part
-
-    def _maker(self, value: Any) -> Recursion:
-        kind: Any = type(value)
-        watcher = self._watcher
-        if (position := watcher.guards.positions.get(id(value))) is not None:
-            return lambda found, _, __: found[position]
-        if (
-            kind in ATOMS
-            or is_fixed(kind)
-            or (kind is BuiltinFunctionType and type(value.__self__) is ModuleType)
-            or issubclass(kind, type | ModuleType)
-        ):
-            return lambda *_: value
-        traced: Any = watcher.recorder.memory.find(value) if kind in PLAIN_ARRAYS else value
-        if is_traced(traced):
-            place = Place.of(traced)
-            self.slots.add(place.slot)
-            return lambda _, slots, __: place.within(slots)
-        if kind is np.ndarray and not value.dtype.hasobject and value.flags.writeable:
-            if id(owner := owner_of(value)) in self._owners:
-                raise Unrepeatable("views of one plain array")
-            self._owners.add(id(owner))
-            watcher.recorder.journal.constant_bytes += value.nbytes
-            if value.strides != value.copy("K").strides:
-                raise Unrepeatable("a view with gaps of a plain array")
-            constant = value.copy("K")
-            return lambda *_: constant.copy("K")
-        if kind is dict:
-            pairs = list(zip((yield self._each(value)), (yield self._each(value.values()))))
-            return lambda _, __, made: {made[key]: made[item] for key, item in pairs}
-        is_tuple = kind is tuple or (issubclass(kind, tuple) and "_make" in dir(kind))
-        if kind is list or (is_tuple and not kind.__dictoffset__):
-            parts = yield self._each(value if kind is list else tuple.__iter__(value))
-            build = list if kind is list else partial(tuple.__new__, type(value))
-            return lambda _, __, made: build([made[part] for part in parts])
-        is_plain = kind is SimpleNamespace or class_attribute(kind, "__new__") is object.__new__
-        if kind in watcher.escapes.classes and is_plain and not hasattr(kind, "__slots__"):
-            attributes = field(value, "__dict__")
-            if watcher.is_external(attributes) or id(attributes) in self._parts:
-                raise Unrepeatable(f"the attributes of a {kind.__name__}")
-            self._parts[id(attributes)] = None
-            return _instance(kind, list(attributes), (yield self._each(attributes.values())))
-        raise Unrepeatable(f"a {kind.__name__}")
 
 
 def _confusable(guards: Guards) -> list[list[int]]:
@@ -129,13 +43,24 @@ class Replay:
 
     def __init__(self, watcher: Watcher, result: Any) -> None:
         guards, journal = watcher.guards, watcher.recorder.journal
-        recipe = _Recipe(watcher, result)
+        recipe = Recipe(watcher, result)
+        inputs = Inputs(guards, journal)
         if journal.static & journal.written & journal.given:
             journal.refuse("it writes a table that steered it")
-        self.reads, self._makers, self._entries = guards.reads, recipe.makers, journal.entries
+        self.reads, self.reads_by_value, self._numbers = inputs.reads, guards.reads, inputs.numbers
+        self._make, self._entries = maker(recipe.reads), journal.entries
+        self.inputs = tuple(
+            read.key
+            for at, read in enumerate(inputs.reads, 1)
+            if read.source == 0 and read.reader is operator.getitem
+            if at in guards.outlines or (read.summarise is nothing and read.kind in (int, float))
+        )
+        """The positions of the arguments that may have other values or extents."""
+        runs = (entry.run for entry in journal.entries)
+        self._resizing = [run for run in runs if type(run) is OpenExecution and run.sizes]
         self._given, self._slot_count = guards.slots, journal.slot_count
         self.bytes = journal.constant_bytes
-        self.read_again, self._distinct = rereader(guards.reads), _confusable(guards)
+        self.read_again, self._distinct = rereader(inputs.reads), _confusable(guards)
         # A guard that compares ids holds only while no other object can have them.
         pairs = list(zip(guards.objects[1:], guards.reads))
         self._alive = [value for value, read in pairs if read.summarise is id]
@@ -159,7 +84,7 @@ class Replay:
         self._dying: list[list[int]] = [[] for _ in journal.entries]
         for slot in last.keys() - recipe.slots:
             self._dying[last[slot]].append(slot)
-        self._simple_call = simple_call(watcher, result)
+        self._simple_call = simple_call(watcher, recipe, inputs)
         self.last_used = 0
         self._shortcut_state: tuple[Any, ...] = ()
         self._shortcuts: list[Callable[..., Any]] = []
@@ -175,6 +100,16 @@ class Replay:
             self._shortcuts = [made(partial(type(c)._entry, c)) for c in callees] if made else []
         for callee, shortcut in zip(callees, self._shortcuts):
             vars(callee)["_entry"] = shortcut
+
+    def has_kept_its_sizes(self, count: int) -> bool:
+        """True once, when its symbolic sizes have been the same in so many replays in a row."""
+        if not self._resizing or any(run.repeats < count for run in self._resizing):
+            return False
+        self._resizing = []
+        return True
+
+    def holds(self, arguments: tuple[Any, ...]) -> bool:
+        return not isinstance(self.read_again(arguments), int)
 
     def _holds_for(self, found: list[Any]) -> bool:
         if any(len({id(found[at]) for at in group}) != len(group) for group in self._distinct):
@@ -204,6 +139,8 @@ class Replay:
         slots: list[Any] = [None] * self._slot_count
         for at, slot in self._given.items():
             slots[slot] = np.asarray(found[at]) if type(found[at]) is np.memmap else found[at]
+        for slot, at in self._numbers.items():
+            slots[slot] = found[at]
         try:
             for place, extent in self._indices:
                 check_indices(place.within(slots), 0, extent)
@@ -224,7 +161,4 @@ class Replay:
                 slots[slot] = result
             for slot in dying:
                 slots[slot] = None
-        made: list[Any] = []
-        for maker in self._makers:
-            made.append(maker(found, slots, made))
-        return made[-1]
+        return self._make((found, slots))

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...runtime.cpython.headers import address_of
 from ...runtime.cpython.reads import (
     OTHER,
     Read,
+    are_apart,
     dict_entry,
     itself,
     nothing,
@@ -21,13 +23,16 @@ from ...runtime.cpython.reads import (
     the_key,
     the_source,
 )
+from ...runtime.executable import Scalar
 from ..capture.watcher import Watcher
 from ..execution import switches
 from ..execution.job import Job
 from ..execution.stats import Stats
 from ..numpy.active import state
 from ..recording.errstate import errstate_read, filters_read
-from ..recording.traced import is_traced
+from ..recording.footprints import span_of_bytes
+from .inputs import Inputs
+from .recipe import FOUND, SLOTS, Recipe
 
 MOST_PAIRS = 1024
 """Of objects that must be distinct. Each takes a guard, where Python would need just one set."""
@@ -42,29 +47,66 @@ class SimpleCall(NamedTuple):
     job: Job
     sources: list[int | np.ndarray]
     """For each of the job's inputs, the position where the guards find it, or a constant."""
-    picks: list[tuple[int, bool]]
-    """For each result, its position among the job's, and whether it is a scalar."""
-    is_tuple: bool
+    recipe: list[Read]
+    """It starts from the job's results in the place of the slots."""
+    spans: list[tuple[int, int, int, bool]]
+    """If it writes to arrays of the caller's, the operand of `are_apart`."""
+    in_place: set[int]
+    """The outputs that must be written where their inputs lie."""
 
 
-def simple_call(watcher: Watcher, result: Any) -> SimpleCall | None:
+def _spans(watcher: Watcher) -> list[tuple[int, int, int, bool]] | None:
+    """None if an array that is written is not dense, and so would be copied."""
+    guards, written = watcher.guards, watcher.recorder.journal.written
+    spans: list[tuple[int, int, int, bool]] = []
+    for at, slot in guards.slots.items() if written else ():
+        if type(array := guards.objects[at]) is not np.ndarray:
+            return None
+        if slot in written and not (array.flags.c_contiguous and array.flags.aligned):
+            return None
+        low, high = (end - address_of(array) for end in span_of_bytes(array))
+        spans.append((at, low, high, slot in written))
+    return spans
+
+
+def _from_results(
+    recipe: Recipe, outputs: Sequence[int], numbers: dict[int, int]
+) -> list[Read] | None:
+    reads: list[Read] = []
+    for read in recipe.reads:
+        if read.source != SLOTS:
+            reads.append(read)
+        elif read.reader is operator.getitem and read.key in numbers:
+            reads.append(read._replace(source=FOUND, key=numbers[read.key]))
+        elif read.reader is operator.getitem and read.key in outputs:
+            reads.append(read._replace(key=outputs.index(read.key)))
+        else:
+            return None
+    return reads
+
+
+def simple_call(watcher: Watcher, recipe: Recipe, inputs: Inputs) -> SimpleCall | None:
     guards, journal = watcher.guards, watcher.recorder.journal
-    if len(journal.entries) != 1 or journal.static or journal.indices or journal.written:
+    if len(journal.entries) != 1 or journal.static or journal.indices or guards.outlines:
         return None
-    (entry,), is_tuple = journal.entries, type(result) is tuple
-    results = result if is_tuple else (result,)
-    if entry.job is None or entry.job.structure.mesh is not None or entry.may_fail or not results:
+    (entry,) = journal.entries
+    if entry.job is None or entry.job.structure.mesh is not None or entry.may_fail:
         return None
-    if not all(is_traced(x) and x._base is None and x._slot in entry.outputs for x in results):
+    execution: Any = entry.run
+    if getattr(execution, "sizes", ()) or not journal.written <= journal.given:
         return None
     known: dict[int, Any] = {slot: at for at, slot in guards.slots.items()}
+    known |= {slot: Scalar(at) for slot, at in inputs.numbers.items()}
     for slot, constant in journal.constants.items():
         if type(constant) is np.ndarray and constant.flags.c_contiguous and constant.flags.aligned:
             known[slot] = constant
-    if not known.keys() >= {*entry.inputs}:
+    reads, spans = _from_results(recipe, entry.outputs, inputs.numbers), _spans(watcher)
+    if reads is None or spans is None or not known.keys() >= {*entry.inputs}:
         return None
-    picks = [(entry.outputs.index(x._slot), x._is_scalar) for x in results]
-    return SimpleCall(entry.job, [known[slot] for slot in entry.inputs], picks, is_tuple)
+    count, targets = len(entry.job.input_names), execution.targets
+    slots = (*entry.inputs[:count], *entry.inputs[count + len(targets) :])
+    in_place = {target.output for target in targets}
+    return SimpleCall(entry.job, [known[slot] for slot in slots], reads, spans, in_place)
 
 
 def _on_plain_arguments(reads: Sequence[Read]) -> list[Read]:
@@ -88,7 +130,7 @@ def make_shortcut(
 ) -> Shortcut | None:
     """It also requires the thread's state to be what it is now. It keeps `guarded` alive."""
     current = switches.current
-    if (bind := call.job.bind_to) is None:
+    if (bind := call.job.bind_to) is None or not call.in_place <= {*call.job.in_place}:
         return None
     if current.engine == "interpreter" or current.print_traces:
         return None
@@ -98,6 +140,8 @@ def make_shortcut(
     for group in distinct:
         for first, second in combinations(group, 2):
             reads.append(Read(second, the_source, None, reads[second - 1].kind, OTHER, first))
+    if call.spans:
+        reads.append(Read(0, are_apart, call.spans, bool, id, id(True)))
     surroundings = [
         (state, getattr, "watcher"),
         (vars(switches), dict_entry, "current"),
@@ -112,4 +156,4 @@ def make_shortcut(
     reads.append(Read(0, the_key, holder, type(holder), nothing, None))
     reads.append(Read(len(reads), reader, key, list, itself, [*reader(holder, key)]))
     program = bind(call.sources)
-    return partial(shortcut, reads, program, call.picks, call.is_tuple, stats._shortcuts, alive)
+    return partial(shortcut, reads, program, call.recipe, stats._shortcuts, alive)

@@ -22,7 +22,7 @@
 }
 
 %Buffer = type {
-  ptr, ; 0 layout
+  ptr, ; 0 layout, or null for a scalar, whose value follows its header
   i64, ; 1 an input's position among the arguments; for a result, that of the input that it is
   ptr, ; 2 or else the input itself, or null for a new result
   i64  ; 3 bytes
@@ -251,6 +251,7 @@ each:
   %layout = extractvalue %Buffer %buffer, 0
   %position = extractvalue %Buffer %buffer, 1
   %fixed = extractvalue %Buffer %buffer, 2
+  %is_scalar = icmp eq ptr %layout, null
   %is_input = icmp ult i64 %at, %inputs
   %is_argument = icmp sge i64 %position, 0
   br i1 %is_argument, label %fetch, label %other
@@ -269,6 +270,8 @@ fetched:
   br i1 %is_input, label %inspect, label %keep
 inspect:
   call void @Py_DecRef(ptr %argument) ; The arguments keep it alive.
+  br i1 %is_scalar, label %note, label %measure
+measure:
   %fits = call i1 @mw_is_array(ptr %argument, ptr %layout)
   br i1 %fits, label %note, label %misfit
 keep:
@@ -277,9 +280,10 @@ keep:
   call i32 @PyList_SetItem(ptr %results, i64 %number, ptr %result)
   br label %note
 note:
-  %array = phi ptr [ %fixed, %other ], [ %argument, %inspect ], [ %result, %keep ]
+  %array = phi ptr [ %fixed, %other ], [ %argument, %inspect ], [ %argument, %measure ], [ %result, %keep ]
   %body = call ptr @body(ptr %array)
-  %data = load ptr, ptr %body
+  %elements = load ptr, ptr %body
+  %data = select i1 %is_scalar, ptr %body, ptr %elements
   %address = getelementptr ptr, ptr %addresses, i64 %at
   store ptr %data, ptr %address
   %next = add i64 %at, 1

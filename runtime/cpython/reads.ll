@@ -15,30 +15,181 @@
 ; their number, the reads, and the exceptions which mean that something is absent
 %Reads = type { i64, ptr, ptr }
 
-declare ptr @PyList_GetItem(ptr, i64)
+; Of an array: its position, the offsets of its first byte and of its end, whether it is written
+%Span = type { i64, i64, i64, i64 }
+
 declare ptr @PyObject_GetItem(ptr, ptr)
 declare ptr @PyObject_GetAttr(ptr, ptr)
+declare ptr @PyObject_GenericGetAttr(ptr, ptr)
+declare ptr @_PyType_Lookup(ptr, ptr)
 declare ptr @PyDict_GetItem(ptr, ptr)
+declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
 declare i64 @PyObject_Size(ptr)
+declare ptr @PyBool_FromLong(i64)
+declare ptr @PyTuple_New(i64)
+declare i32 @PyTuple_SetItem(ptr, i64, ptr)
+declare ptr @PyMem_Malloc(i64)
+declare void @PyMem_Free(ptr)
+declare ptr @PyErr_NoMemory()
 declare ptr @PyErr_Occurred()
 declare i32 @PyErr_ExceptionMatches(ptr)
 declare void @PyErr_Clear()
 
-; A new reference, or null with an exception set.
+@PyExc_AttributeError = external global ptr
+
+define internal ptr @object_at(ptr %objects, i64 %position) {
+  %address = getelementptr ptr, ptr %objects, i64 %position
+  %object = load ptr, ptr %address
+  ret ptr %object
+}
+
+; `positions` begins with their number. Without a function, the result is a tuple of the objects.
+define internal ptr @apply(ptr %function, ptr %positions, ptr %found) {
+entry:
+  %count = load i64, ptr %positions
+  %packs = icmp eq ptr %function, null
+  %slots = select i1 %packs, i64 0, i64 %count
+  %operands = alloca ptr, i64 %slots
+  br i1 %packs, label %allocate, label %look
+allocate:
+  %new = call ptr @PyTuple_New(i64 %count)
+  %made = icmp ne ptr %new, null
+  br i1 %made, label %look, label %raise
+look:
+  %tuple = phi ptr [ null, %entry ], [ %new, %allocate ], [ %tuple, %pack ], [ %tuple, %pass ]
+  %at = phi i64 [ 0, %entry ], [ 0, %allocate ], [ %next, %pack ], [ %next, %pass ]
+  %over = icmp eq i64 %at, %count
+  br i1 %over, label %finish, label %each
+each:
+  %next = add i64 %at, 1
+  %position.address = getelementptr i64, ptr %positions, i64 %next
+  %position = load i64, ptr %position.address
+  %object = call ptr @object_at(ptr %found, i64 %position)
+  br i1 %packs, label %pack, label %pass
+pack:
+  call void @Py_IncRef(ptr %object)
+  call i32 @PyTuple_SetItem(ptr %tuple, i64 %at, ptr %object)
+  br label %look
+pass:
+  %operand = getelementptr ptr, ptr %operands, i64 %at
+  store ptr %object, ptr %operand
+  br label %look
+finish:
+  br i1 %packs, label %packed, label %call
+packed:
+  ret ptr %tuple
+call:
+  %result = call ptr @PyObject_Vectorcall(ptr %function, ptr %operands, i64 %count, ptr null)
+  ret ptr %result
+raise:
+  ret ptr null
+}
+
+define internal { i64, i64 } @ends_of(%Span %span, ptr %found) {
+  %position = extractvalue %Span %span, 0
+  %first = extractvalue %Span %span, 1
+  %end = extractvalue %Span %span, 2
+  %array = call ptr @object_at(ptr %found, i64 %position)
+  %body = call ptr @body(ptr %array)
+  %data = load i64, ptr %body
+  %low = add i64 %data, %first
+  %high = add i64 %data, %end
+  %half = insertvalue { i64, i64 } poison, i64 %low, 0
+  %both = insertvalue { i64, i64 } %half, i64 %high, 1
+  ret { i64, i64 } %both
+}
+
+; `table` is the number of spans, and then the spans.
+define internal i1 @are_apart(ptr %table, ptr %found) {
+entry:
+  %count = load i64, ptr %table
+  %spans = getelementptr i64, ptr %table, i64 1
+  br label %outer
+outer:
+  %at = phi i64 [ 0, %entry ], [ %next, %first ], [ %next, %inner ]
+  %over = icmp eq i64 %at, %count
+  br i1 %over, label %yes, label %first
+first:
+  %next = add i64 %at, 1
+  %span.address = getelementptr %Span, ptr %spans, i64 %at
+  %span = load %Span, ptr %span.address
+  %ends = call { i64, i64 } @ends_of(%Span %span, ptr %found)
+  %low = extractvalue { i64, i64 } %ends, 0
+  %high = extractvalue { i64, i64 } %ends, 1
+  %flag = extractvalue %Span %span, 3
+  %written = icmp ne i64 %flag, 0
+  br i1 %written, label %inner, label %outer
+inner:
+  %other = phi i64 [ 0, %first ], [ %following, %second ]
+  %compared = icmp eq i64 %other, %count
+  br i1 %compared, label %outer, label %second
+second:
+  %following = add i64 %other, 1
+  %other.address = getelementptr %Span, ptr %spans, i64 %other
+  %other.span = load %Span, ptr %other.address
+  %other.ends = call { i64, i64 } @ends_of(%Span %other.span, ptr %found)
+  %other.low = extractvalue { i64, i64 } %other.ends, 0
+  %other.high = extractvalue { i64, i64 } %other.ends, 1
+  %begins = icmp ult i64 %low, %other.high
+  %reaches = icmp ult i64 %other.low, %high
+  %differs = icmp ne i64 %at, %other
+  %meets = and i1 %begins, %reaches
+  %overlaps = and i1 %meets, %differs
+  br i1 %overlaps, label %no, label %inner
+yes:
+  ret i1 true
+no:
+  ret i1 false
+}
+
+; `names` has the default, and the string "__dict__".
+define internal ptr @instance_entry(ptr %holder, ptr %key, ptr %names) {
+entry:
+  %default = call ptr @object_at(ptr %names, i64 0)
+  %name = call ptr @object_at(ptr %names, i64 1)
+  %dict = call ptr @PyObject_GenericGetAttr(ptr %holder, ptr %name)
+  %has = icmp ne ptr %dict, null
+  br i1 %has, label %look, label %classify
+look:
+  %stored = call ptr @PyDict_GetItem(ptr %dict, ptr %key)
+  %absent = icmp eq ptr %stored, null
+  %value = select i1 %absent, ptr %default, ptr %stored
+  call void @Py_IncRef(ptr %value)
+  call void @Py_DecRef(ptr %dict)
+  ret ptr %value
+classify:
+  %kind = load ptr, ptr @PyExc_AttributeError
+  %matches = call i32 @PyErr_ExceptionMatches(ptr %kind)
+  %expected = icmp ne i32 %matches, 0
+  br i1 %expected, label %forgive, label %raise
+forgive:
+  call void @PyErr_Clear()
+  call void @Py_IncRef(ptr %default)
+  ret ptr %default
+raise:
+  ret ptr null
+}
+
+; A new reference, or null with an exception set. `found` has the objects of the earlier reads.
 define internal ptr @perform(%Read %read, ptr %found) {
 entry:
   %position = extractvalue %Read %read, 0
   %how = extractvalue %Read %read, 1
   %reader = extractvalue %Read %read, 2
   %key = extractvalue %Read %read, 3
-  %source = call ptr @PyList_GetItem(ptr %found, i64 %position)
+  %source = call ptr @object_at(ptr %found, i64 %position)
   switch i64 %how, label %call [
     i64 0, label %borrowed
     i64 1, label %item
     i64 2, label %attribute
-    i64 3, label %entry_or_default
+    i64 3, label %of_dict
     i64 4, label %again
+    i64 5, label %of_instance
+    i64 6, label %of_class
+    i64 7, label %applied
+    i64 8, label %applied
+    i64 9, label %apart
   ]
 again:
   br label %borrowed
@@ -48,15 +199,32 @@ item:
 attribute:
   %field = call ptr @PyObject_GetAttr(ptr %source, ptr %key)
   ret ptr %field
-entry_or_default:
-  %stored = call ptr @PyDict_GetItem(ptr %source, ptr %key)
+of_instance:
+  %kept = call ptr @instance_entry(ptr %source, ptr %key, ptr %reader)
+  ret ptr %kept
+of_dict:
+  %in_dict = call ptr @PyDict_GetItem(ptr %source, ptr %key)
+  br label %or_default
+of_class:
+  %in_class = call ptr @_PyType_Lookup(ptr %source, ptr %key)
+  br label %or_default
+or_default:
+  %stored = phi ptr [ %in_dict, %of_dict ], [ %in_class, %of_class ]
   %absent = icmp eq ptr %stored, null
   %either = select i1 %absent, ptr %reader, ptr %stored
   br label %borrowed
 borrowed:
-  %value = phi ptr [ %key, %entry ], [ %either, %entry_or_default ], [ %source, %again ]
+  %value = phi ptr [ %key, %entry ], [ %either, %or_default ], [ %source, %again ]
   call void @Py_IncRef(ptr %value)
   ret ptr %value
+applied:
+  %computed = call ptr @apply(ptr %reader, ptr %key, ptr %found)
+  ret ptr %computed
+apart:
+  %are_apart = call i1 @are_apart(ptr %key, ptr %found)
+  %flag = zext i1 %are_apart to i64
+  %answer = call ptr @PyBool_FromLong(i64 %flag)
+  ret ptr %answer
 call:
   %result = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr %reader, ptr %source, ptr %key, ptr null)
   ret ptr %result
@@ -88,7 +256,7 @@ length:
   ret i1 %as_long
 earlier:
   %position = ptrtoint ptr %expected to i64
-  %before = call ptr @PyList_GetItem(ptr %found, i64 %position)
+  %before = call ptr @object_at(ptr %found, i64 %position)
   br label %identical
 identical:
   %other = phi ptr [ %expected, %choose ], [ %before, %earlier ]
@@ -131,7 +299,9 @@ entry:
   br i1 %listed, label %start, label %raise
 start:
   call void @Py_IncRef(ptr %first)
-  call i32 @PyList_SetItem(ptr %found, i64 0, ptr %first)
+  %body = call ptr @body(ptr %found)
+  %objects = call ptr @object_at(ptr %body, i64 1) ; A list has its length, and then its items.
+  store ptr %first, ptr %objects
   br label %look
 look:
   %at = phi i64 [ 0, %start ], [ %next, %test ]
@@ -140,13 +310,14 @@ look:
 each:
   %read.address = getelementptr %Read, ptr %reads, i64 %at
   %read = load %Read, ptr %read.address
-  %value = call ptr @perform(%Read %read, ptr %found)
+  %value = call ptr @perform(%Read %read, ptr %objects)
   %got = icmp ne ptr %value, null
   br i1 %got, label %test, label %miss
 test:
   %next = add i64 %at, 1
-  call i32 @PyList_SetItem(ptr %found, i64 %next, ptr %value)
-  %held = call i1 @holds(%Read %read, ptr %value, ptr %found)
+  %place = getelementptr ptr, ptr %objects, i64 %next
+  store ptr %value, ptr %place
+  %held = call i1 @holds(%Read %read, ptr %value, ptr %objects)
   br i1 %held, label %look, label %miss
 done:
   ret ptr %found
@@ -170,38 +341,72 @@ raise:
   ret ptr null
 }
 
+; Makes reads with no tests, from two objects at positions 0 and 1, and gives what the last finds.
+define internal ptr @make(ptr %self, ptr %first, ptr %second) {
+entry:
+  %address = call ptr @table_of(ptr %self)
+  %table = load %Reads, ptr %address
+  %count = extractvalue %Reads %table, 0
+  %reads = extractvalue %Reads %table, 1
+  %length = add i64 %count, 2
+  %bytes = mul i64 %length, 8
+  %objects = call ptr @PyMem_Malloc(i64 %bytes)
+  %allocated = icmp ne ptr %objects, null
+  br i1 %allocated, label %start, label %starved
+starved:
+  %nothing = call ptr @PyErr_NoMemory()
+  ret ptr %nothing
+start:
+  %second.place = getelementptr ptr, ptr %objects, i64 1
+  %made = getelementptr ptr, ptr %objects, i64 2
+  store ptr %first, ptr %objects
+  store ptr %second, ptr %second.place
+  br label %each
+each:
+  %at = phi i64 [ 0, %start ], [ %next, %each ]
+  %read.address = getelementptr %Read, ptr %reads, i64 %at
+  %read = load %Read, ptr %read.address
+  %value = call ptr @perform(%Read %read, ptr %objects)
+  %place = getelementptr ptr, ptr %made, i64 %at
+  store ptr %value, ptr %place
+  %next = add i64 %at, 1
+  %got = icmp ne ptr %value, null
+  %more = icmp ult i64 %next, %count
+  %goes_on = and i1 %got, %more
+  br i1 %goes_on, label %each, label %look
+look:
+  %earlier = phi i64 [ 0, %each ], [ %following, %release ]
+  %over = icmp eq i64 %earlier, %at
+  br i1 %over, label %done, label %release
+release:
+  %part = call ptr @object_at(ptr %made, i64 %earlier)
+  call void @Py_DecRef(ptr %part)
+  %following = add i64 %earlier, 1
+  br label %look
+done:
+  call void @PyMem_Free(ptr %objects)
+  ret ptr %value
+}
+
+define ptr @mw_make(ptr %self, ptr %pair) {
+  %first = call ptr @PyTuple_GetItem(ptr %pair, i64 0)
+  %second = call ptr @PyTuple_GetItem(ptr %pair, i64 1)
+  %result = call ptr @make(ptr %self, ptr %first, ptr %second)
+  ret ptr %result
+}
+
 %Shortcut = type {
   ptr, ; 0 the `self` of mw_read_again
   ptr, ; 1 the `self` of mw_call, whose arguments are what the reads found
-  ptr, ; 2 what to call if there are keywords, or a read does not hold
-  ptr, ; 3 two counters: calls, and their nanoseconds
-  i64, ; 4 the length of the tuple to give, or 0 for one result alone
-  ptr  ; 5 for each result, its position among the program's, and null or a key to index it with
+  ptr, ; 2 the `self` of mw_make, which starts from those and from the program's results
+  ptr, ; 3 what to call if there are keywords, or a read does not hold
+  ptr  ; 4 two counters: calls, and their nanoseconds
 }
 
 @PyList_Type = external global i8
 
 declare ptr @PyObject_Call(ptr, ptr, ptr)
 declare i64 @PyDict_Size(ptr)
-declare ptr @PyTuple_New(i64)
-declare i32 @PyTuple_SetItem(ptr, i64, ptr)
-
-define internal ptr @pick(ptr %results, ptr %picks, i64 %number) {
-entry:
-  %address = getelementptr { i64, ptr }, ptr %picks, i64 %number
-  %pick = load { i64, ptr }, ptr %address
-  %position = extractvalue { i64, ptr } %pick, 0
-  %key = extractvalue { i64, ptr } %pick, 1
-  %array = call ptr @PyList_GetItem(ptr %results, i64 %position)
-  %whole = icmp eq ptr %key, null
-  br i1 %whole, label %share, label %index
-share:
-  call void @Py_IncRef(ptr %array)
-  ret ptr %array
-index:
-  %item = call ptr @PyObject_GetItem(ptr %array, ptr %key)
-  ret ptr %item
-}
 
 ; A Python function that makes the reads, calls the program if they hold, and gives its results.
 define ptr @mw_shortcut(ptr %self, ptr %arguments, ptr %keywords) {
@@ -227,7 +432,7 @@ miss:
   call void @Py_DecRef(ptr %found)
   br label %general
 general:
-  %fallback = extractvalue %Shortcut %table, 2
+  %fallback = extractvalue %Shortcut %table, 3
   %answer = call ptr @PyObject_Call(ptr %fallback, ptr %arguments, ptr %keywords)
   ret ptr %answer
 call:
@@ -235,43 +440,22 @@ call:
   %started = call i64 @now(i32 1) ; CLOCK_MONOTONIC
   %results = call ptr @mw_call(ptr %program, ptr %found)
   %ended = call i64 @now(i32 1) ; CLOCK_MONOTONIC
-  call void @Py_DecRef(ptr %found)
   %failed = icmp eq ptr %results, null
-  br i1 %failed, label %raise, label %count
+  br i1 %failed, label %done, label %count
 count:
-  %counters = extractvalue %Shortcut %table, 3
+  %counters = extractvalue %Shortcut %table, 4
   %taken = sub i64 %ended, %started
   %steps = insertelement <2 x i64> <i64 1, i64 0>, i64 %taken, i32 1
   %before = load <2 x i64>, ptr %counters, align 8
   %after = add <2 x i64> %before, %steps
   store <2 x i64> %after, ptr %counters, align 8
-  %length = extractvalue %Shortcut %table, 4
-  %picks = extractvalue %Shortcut %table, 5
-  %alone = icmp eq i64 %length, 0
-  br i1 %alone, label %one, label %several
-one:
-  %only = call ptr @pick(ptr %results, ptr %picks, i64 0)
-  br label %done
-several:
-  %tuple = call ptr @PyTuple_New(i64 %length)
-  %made = icmp ne ptr %tuple, null
-  br i1 %made, label %each, label %done
-each:
-  %at = phi i64 [ 0, %several ], [ %next, %place ]
-  %item = call ptr @pick(ptr %results, ptr %picks, i64 %at)
-  %got = icmp ne ptr %item, null
-  br i1 %got, label %place, label %abandon
-place:
-  call i32 @PyTuple_SetItem(ptr %tuple, i64 %at, ptr %item)
-  %next = add i64 %at, 1
-  %more = icmp ult i64 %next, %length
-  br i1 %more, label %each, label %done
-abandon:
-  call void @Py_DecRef(ptr %tuple)
+  %recipe = extractvalue %Shortcut %table, 2
+  %made = call ptr @make(ptr %recipe, ptr %found, ptr %results)
+  call void @Py_DecRef(ptr %results)
   br label %done
 done:
-  %result = phi ptr [ %only, %one ], [ null, %several ], [ %tuple, %place ], [ null, %abandon ]
-  call void @Py_DecRef(ptr %results)
+  %result = phi ptr [ null, %call ], [ %made, %count ]
+  call void @Py_DecRef(ptr %found)
   ret ptr %result
 raise:
   ret ptr null

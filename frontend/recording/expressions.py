@@ -1,0 +1,129 @@
+"""The expressions of one call's symbolic numbers. See `execution/symbolic.py`.
+
+An *early* number depends only on what the guards read, so a replay computes it before anything
+else, and an exception there is just a miss. A *late* one depends on the result of an entry of the
+journal, and is computed by an entry of its own.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..execution.steps import float_bits
+from ..execution.symbolic import REAL_TYPES, Number, is_symbolic, pinned, value_of
+from .errstate import errstate_token
+
+MOST_NUMBERS = 1 << 14
+"""Beyond so many, operands are pinned. A replay takes about a millisecond to compute them."""
+
+_CONVERSIONS = frozenset({np.float16, np.float32, np.float64, float})
+_TOTAL = frozenset({operator.add, operator.sub, operator.mul, operator.neg, operator.abs})
+_OF_NUMPYS = (operator.truediv, operator.pow)
+"""These only warn, if they give one of NumPy's floats."""
+
+
+class Late(Protocol):
+    """What the journal does for late numbers."""
+
+    def compute(self, number: Number, may_fail: bool) -> None: ...
+    def require(self, number: Number) -> None: ...
+
+
+def identity_of(operand: Any) -> Any:
+    """Equal only for numbers that no computation can tell apart."""
+    if type(operand) is Number:
+        return id(operand)
+    if type(operand) is float:
+        return float_bits(operand)
+    return type(operand), operand.tobytes() if isinstance(operand, np.generic) else operand
+
+
+def may_raise(number: Number) -> bool:
+    """Or give another type. Only an int that is too large for its result is overlooked."""
+    function, kind = number.function, type(number.value)
+    if issubclass(kind, np.floating) and (type(function) is np.ufunc or function in _OF_NUMPYS):
+        return False
+    if function is np.int64:
+        return number.operands[0].__class__ is not int or not number.is_late
+    return function not in _CONVERSIONS and not (function in _TOTAL and kind in REAL_TYPES)
+
+
+class Expressions:
+    def __init__(self, late: Late, is_closed: bool) -> None:
+        self.numbers: list[Number] = []
+        """Each after its operands. They stay listed for as long as the call is recorded."""
+        self.is_closed = is_closed
+        """There will be no replay, so each number is just its value."""
+        self.makes_arrays = True
+        """Whether small arrays that depend on numbers are recorded, and not left to NumPy."""
+        self.was_used = self.has_made_arrays = False
+        self.takes_sizes = True
+        """Whether numbers may be extents and offsets."""
+        self._late: Late | None = late
+        self._known: dict[Any, Number] = {}
+        self._errstate = errstate_token()
+
+    def close(self) -> None:
+        self.is_closed, self._late, self._known, self.numbers = True, None, {}, []
+
+    def may_make_array(self) -> bool:
+        self.has_made_arrays |= self.makes_arrays and not self.is_closed
+        return self.makes_arrays and not self.is_closed
+
+    def source(self, value: Any, source: int, is_late: bool = False) -> Any:
+        """The number that a guard has read, or that an entry has put into a slot."""
+        if self.is_closed:
+            return value
+        self.was_used = True
+        self.numbers.append(number := Number(self, value, source, is_late))
+        return number
+
+    def pin(self, number: Number) -> None:
+        if not number.is_pinned and self._late is not None:
+            number.is_pinned = True
+            if number.is_late:
+                self._late.require(number)
+
+    def _keeps(self, result: Any) -> bool:
+        """Whether a replay can compute it as it was computed now."""
+        if isinstance(result, np.generic):  # Under other settings, NumPy warns of other things.
+            return errstate_token() is self._errstate
+        return type(result) in (int, float, bool)
+
+    def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
+        """The function must depend on its operands alone. A bool comes out plain, and is pinned."""
+        operands = tuple([x if is_symbolic(x) and x.table is self else pinned(x) for x in operands])
+        symbols = [x for x in operands if type(x) is Number]
+        if not symbols:
+            return function(*operands)
+        key = (function, *map(identity_of, operands))
+        if (number := self._known.get(key)) is not None:
+            return number.value if number.is_pinned else number
+        is_kept = False
+        try:
+            result = function(*map(value_of, operands))
+            is_kept = self._keeps(result) and len(self.numbers) < MOST_NUMBERS
+        finally:
+            if not is_kept:  # After an exception too, which the user's code may catch.
+                for symbol in symbols:
+                    self.pin(symbol)
+        if not is_kept:
+            return result
+        if function in (operator.eq, operator.ne) and result == (function is operator.eq):
+            if len(symbols) == 1 and all(type(value_of(x)) is int for x in operands):
+                self.pin(symbols[0])
+                return result
+        number = self._known[key] = self._derived(function, operands, result)
+        if type(result) in (bool, np.bool_):
+            self.pin(number)
+        return result if number.is_pinned else number
+
+    def _derived(self, function: Any, operands: tuple[Any, ...], result: Any) -> Number:
+        is_late = any(type(x) is Number and x.is_late for x in operands)
+        self.numbers.append(number := Number(self, result, is_late=is_late))
+        number.function, number.operands = function, operands
+        if is_late and self._late is not None:
+            self._late.compute(number, may_raise(number))
+        return number
