@@ -60,11 +60,12 @@ class _Variable:
 
 @lru_cache(maxsize=1024)
 def _with_hooks(code: CodeType, _identity: int, names: frozenset[Name]) -> CodeType:
-    from bytecode import Bytecode, Instr
+    from bytecode import Instr
 
+    from ..flow.listing import put_together, taken_apart
     from .instrument import _applied
 
-    rewritten, items = Bytecode.from_code(code), list[Any]()
+    rewritten, items = taken_apart(code), list[Any]()
     for item in rewritten:
         items.append(item)
         if isinstance(item, Instr) and item.name in (*_LOADS, *_STORES):
@@ -75,7 +76,7 @@ def _with_hooks(code: CodeType, _identity: int, names: frozenset[Name]) -> CodeT
                 at = len(items) - is_store
                 items[at:at] = [Instr(*op, location=item.location) for op in _applied(hook)]
     rewritten[:] = items
-    return rewritten.to_code()
+    return put_together(rewritten, code.co_stacksize)
 
 
 def guard_globals(watcher: Watcher, function: FunctionType, names: tuple[str, ...]) -> None:
