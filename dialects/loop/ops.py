@@ -346,6 +346,21 @@ class KeptOp(InputsOp):
 
 
 @irdl_op_definition
+class SameOp(InputsOp):
+    """`%memref, %memref`: whether they are one memory. If not, they have no element in common."""
+
+    name = "loop.same"
+    result = result_def(builtin.i1)
+    traits = traits_def(Pure())
+    assembly_format = f"{INPUTS} attr-dict"
+
+    def validate(self) -> None:
+        self.expect_inputs(2)
+        if not all(map(is_memory_type, self.operand_types)):
+            raise ValueError("expected two flat memrefs")
+
+
+@irdl_op_definition
 class DrawOp(InputsOp):
     """`%function, %arguments...`: calls the C function at an address, to draw a random number.
 
@@ -381,7 +396,7 @@ Loop = Dialect(
     "loop",
     [
         *(StateOp, LeaveOp, CheckOp, ExactOp, AssumeOp, AllocOp, ViewOp, LoadOp, StoreOp),
-        *(MatmulOp, KeepOp, KeptOp, DrawOp, ExternalOp),
+        *(MatmulOp, KeepOp, KeptOp, SameOp, DrawOp, ExternalOp),
     ],
     [StateType, ViewType],
 )

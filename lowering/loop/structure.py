@@ -22,7 +22,7 @@ TRAPPING = frozenset(
 )
 """They only compute, but must stay behind the check of their divisor."""
 
-_PURE = frozenset({STATE, VIEW, "loop.kept", "loop.external"})
+_PURE = frozenset({STATE, VIEW, "loop.kept", "loop.same", "loop.external"})
 _PLAIN = frozenset({*LOOPS, IF, "scf.yield", "scf.condition", LOAD, STORE, ALLOC, "loop.assume"})
 
 

@@ -86,6 +86,11 @@ def lower_assume(op: loop.AssumeOp, operands: Values, build: LoopConverter) -> L
     return ()
 
 
+@LOOP_PATTERNS.add
+def lower_same(op: loop.SameOp, operands: Values, build: LoopConverter) -> Lowered:
+    return build.compare("eq", *map(build.integer_of, operands))
+
+
 def _element(view: loop.ViewOp, subscripts: Values, build: LoopConverter) -> SSAValue:
     """The address of an element that exists, so that nothing on the way to it overflows."""
     offset = None if constant_of(view.offset) == 0 else build.values[view.offset]

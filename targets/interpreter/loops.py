@@ -242,6 +242,7 @@ _METHODS: dict[type[Operation], Callable[..., Any]] = {
     **{loop.ViewOp: _Run._view, loop.LoadOp: _Run._load, loop.StoreOp: _Run._store},
     **{loop.MatmulOp: _Run._matmul, loop.KeepOp: _Run._keep, loop.KeptOp: _Run._kept},
     **{loop.DrawOp: _Run._draw, launches.ParallelOp: _Run._parallel, launches.StripOp: _Run._strip},
+    loop.SameOp: lambda run, op, first, second: np.asarray(first.address == second.address),
     launches.PollOp: lambda *_: None,
 }
 
