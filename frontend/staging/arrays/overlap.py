@@ -9,6 +9,7 @@ from .layouts import moving
 from .views import stretched
 
 _OVERLAP = "an assignment whose source overlaps its target"
+_ALIAS = "an assignment between two variables that name one array"
 
 
 def _are_apart(stage: Stage, first: Value, second: Value) -> bool:
@@ -107,10 +108,13 @@ def is_harmless(stage: Stage, target: Array, source: Array, is_aligned: bool) ->
     memories = target.storage.memory, source.storage.memory
     if _are_apart(stage, *memories):
         return True
-    if not _have_same_subscripts(target, source):
+    if is_comparable := _have_same_subscripts(target, source):
+        if (is_aligned and _moves_alike(stage, target, source)) or _are_interleaved(target, source):
+            return True
+    if memories[0] is memories[1]:
+        return is_comparable and _are_disjoint(stage, target, source)
+    if not stage.may_guess(_ALIAS):
         return False
-    if is_aligned and _moves_alike(stage, target, source):
-        return True
-    if _are_interleaved(target, source):
-        return True
-    return memories[0] is memories[1] and _are_disjoint(stage, target, source)
+    is_same_memory = stage.apply("loop.same", *memories, type_="i1")
+    stage.check(stage.negation(is_same_memory), _ALIAS, is_guess=True)
+    return True
