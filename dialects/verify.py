@@ -27,6 +27,7 @@ from .dist.ops import (
 from .kernel.functions import EnterOp
 from .kernel.ops import IndexOp, IndicesAttr
 from .kernel.tiles import TilesOp
+from .loop.ops import FUNCTION, check_loop_function, is_loop_function
 from .support.control_flow import RegionOp, RegionTerminator, inner_blocks
 from .support.errors import CompileError, Location, location_of
 from .support.extents import Expr, axis_number, loop_number, product, symbols_of, terms_of
@@ -186,7 +187,11 @@ def verify_op(op: Operation) -> None:
         raise ValueError(str(error)) from None
     _check_one_mesh(op)
     if isinstance(op, func.FuncOp):
-        _check_signature(op)
+        (check_loop_function if is_loop_function(op) else _check_signature)(op)
+    elif op.dialect_name() == "loop":
+        function = enclosing(op, func.FuncOp)
+        if function is None or not is_loop_function(function):
+            raise ValueError(f"it belongs in a function with the attribute {FUNCTION}")
 
 
 def _check_type(op: Operation, type_: Attribute) -> None:

@@ -24,6 +24,7 @@ from .array_files import is_archive, write_arrays
 from .checks import agreed, difference, entries_of, is_checked, warn_of_blanks
 from .inputs import GivenInputs
 from .isolation import isolated
+from .loop_runs import loop_entry, loop_results
 from .options import add_inputs, add_plugins, add_version
 from .plugins import blaming_plugins, load_plugins
 from .reference import interpreted
@@ -118,6 +119,18 @@ def _results(
     return results
 
 
+def _tensor_results(
+    options: argparse.Namespace, source: Source, module: ModuleOp, comm: Any
+) -> list[Array]:
+    name, function = _select(module, options.function)
+    place, names = location_of(function), source.argument_names(function)
+    # Plugins are blamed within the run, since a traceback does not leave an isolated process.
+    run = partial(blaming_plugins()(_results), options, module, name, place, names, comm)
+    is_here = comm is not None or is_checked(module)  # MPI's launcher reports a crash itself.
+    with placed_at(function):
+        return run() if is_here else isolated(run, f"@{name}", place)
+
+
 def _run(options: argparse.Namespace, source: Source) -> int:
     for path in options.library:
         try:
@@ -126,13 +139,10 @@ def _run(options: argparse.Namespace, source: Source) -> int:
             raise CompileError(f"cannot load a library: {error}") from None
     load_plugins(context := new_context(), options.load)
     comm, module = _launchers_comm(), source.parse(context)
-    name, function = _select(module, options.function)
-    place, names = location_of(function), source.argument_names(function)
-    # Plugins are blamed within the run, since a traceback does not leave an isolated process.
-    run = partial(blaming_plugins()(_results), options, module, name, place, names, comm)
-    is_here = comm is not None or is_checked(module)  # MPI's launcher reports a crash itself.
-    with placed_at(function):
-        results = run() if is_here else isolated(run, f"@{name}", place)
+    if (function := loop_entry(module, options.function)) is not None:
+        results = loop_results(options, module, function)
+    else:
+        results = _tensor_results(options, source, module, comm)
     if comm is not None and comm.rank:
         return 0
     write_arrays(options.output, results)

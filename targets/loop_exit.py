@@ -12,6 +12,10 @@ from .shards import Array
 
 Shape = tuple[int, ...]
 
+_LOWEST = 64
+_ALL_MEMORY = memoryview((ctypes.c_char * 2**60).from_address(_LOWEST))
+"""An array at any address is quickly made as a part of this."""
+
 
 def is_dense(dtype: DType, shape: Shape, strides: Shape) -> bool:
     """Whether the elements fill their memory, in some order of the dimensions."""
@@ -71,6 +75,4 @@ class Exit:
         """A dense array with the contents of the whole block."""
         if 0 in shape:
             return np.empty(shape, dtype)
-        owner = np.ndarray(shape, dtype, strides=strides)
-        ctypes.memmove(owner.__array_interface__["data"][0], address, owner.nbytes)
-        return owner
+        return np.ndarray(shape, dtype, _ALL_MEMORY, address - _LOWEST, strides).copy("K")

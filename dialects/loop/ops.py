@@ -68,6 +68,14 @@ def is_scalar_type(type_: Attribute) -> bool:
     return type_ == builtin.i1 or type_ in ELEMENTS.values()
 
 
+def check_loop_function(function: func.FuncOp) -> None:
+    """Raises ValueError."""
+    if len(function.body.blocks) != 1 or function.function_type.outputs.data:
+        raise ValueError("a loop function has one block and no results")
+    if not all(is_scalar_type(x) or is_memory_type(x) for x in function.function_type.inputs):
+        raise ValueError("a loop function takes scalars and flat memrefs")
+
+
 def _expect_integers(values: Sequence[SSAValue], what: str) -> None:
     if any(value.type != builtin.i64 for value in values):
         raise ValueError(f"expected {what} of type i64")

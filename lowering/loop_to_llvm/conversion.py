@@ -11,11 +11,10 @@ from xdsl.passes import ModulePass
 
 from ...dialects.loop import frames
 from ...dialects.loop.exits import NO_SITE
-from ...dialects.loop.ops import StateOp, is_loop_function, is_memory_type, is_scalar_type
+from ...dialects.loop.ops import StateOp, is_loop_function
 from ...dialects.loop.signatures import signature_attributes, type_codes
 from ...dialects.simd.ops import is_float
 from ...dialects.support.abi import PREFIX, ContextWord
-from ...dialects.support.building import refuse
 from ...dialects.support.syntax import NumberAttr
 from ..llvm.builder import POINTER, STATUS, WORD, Declarations, FunctionBuilder, stem_for
 from ..llvm.calls import callee_symbol, convert_function
@@ -100,10 +99,6 @@ class _FunctionConverter(BodyConverter):
 
 def _convert_loop_function(function: func.FuncOp, declarations: Declarations) -> None:
     name, inputs = function.sym_name.data, function.function_type.inputs.data
-    if len(function.body.blocks) != 1 or function.function_type.outputs.data:
-        raise refuse(function, "a loop function has one block and no results")
-    if not all(is_scalar_type(type_) or is_memory_type(type_) for type_ in inputs):
-        raise refuse(function, "a loop function takes scalars and flat memrefs")
     plan, types = MemoryPlan(function), list(map(convert_type, inputs))
     symbol = f"{stem_for(name)}.body"
     body = _FunctionConverter(declarations, symbol, [POINTER, *types], None, function.location)
