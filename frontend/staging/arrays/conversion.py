@@ -151,8 +151,10 @@ def _same_shape(stage: Stage, first: Shape, second: Shape) -> Shape:
     return tuple([require_equal(stage, *pair, _RAGGED) for pair in zip(first, second)])
 
 
-def integer(stage: Stage, value: Staged) -> Integer:
+def integer(stage: Stage, value: Staged | int) -> Integer:
     """An extent, an index or a count. NumPy takes a bool for none of them."""
+    if isinstance(value, int):  # A model's default.
+        return value
     if isinstance(value, Array | Expression) and not value.shape:
         value = reading(stage, value).element(())
     if not isinstance(value, Number) or dtype_of_kind(value.kind).kind not in "iu":
@@ -179,7 +181,7 @@ def dtype_named(stage: Stage, value: Staged, default: Any = None) -> Any:
 
 
 def axis_named(stage: Stage, value: Staged | int, rank: int) -> int:
-    axis = value if isinstance(value, int) else stage.fixed(integer(stage, value))
+    axis = stage.fixed(integer(stage, value))
     with asking_numpy():
         return normalize_axis_index(axis, rank)
 

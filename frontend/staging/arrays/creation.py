@@ -126,7 +126,7 @@ def _banded(
 ) -> Expression:
     """Whether `column - row` compares so with the offset."""
     checked_size(stage, shape)
-    shift = offset if isinstance(offset, int) else integer(stage, offset)
+    shift = integer(stage, offset)
 
     def element(index: Index) -> Number:
         return Number(BOOL.type, (compared(stage, predicate, index[1] - index[0], shift),))
@@ -157,7 +157,7 @@ def diag(stage: Stage, v: Staged, k: Staged | int = 0) -> Array:
     source = operand(stage, v)
     if len(source.shape) != 1:
         return diagonal(stage, source, k)
-    shift = k if isinstance(k, int) else stage.fixed(integer(stage, k))
+    shift = stage.fixed(integer(stage, k))
     shape = (stage.exact("add", source.shape[0], abs(shift)),) * 2
     result = memory.computed(stage, filled(scalar(stage, 0, source.dtype), shape))
     places = replace(diagonal_of(stage, result, shift), shape=source.shape)
@@ -258,7 +258,7 @@ def linspace(
     if any(number.kind is np.float32 for number in numbers) or chosen.kind != "f":
         raise Unstageable("np.linspace that is not worked out in float64")
     first, last = (_as_float(stage, number) for number in numbers)
-    count = num if isinstance(num, int) else integer(stage, num)
+    count = integer(stage, num)
     has_end = bool(setting(stage, endpoint))
     stage.require(1 + has_end, count, "np.linspace with no step")
     span = call_ufunc(stage, np.subtract, last, first)

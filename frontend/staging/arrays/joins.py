@@ -162,7 +162,7 @@ def roll(stage: Stage, a: Staged, shift: Staged, axis: Staged = NONE) -> Array:
 def diff(stage: Stage, a: Staged, n: Staged | int = 1, axis: Staged | int = -1) -> Staged:
     value = operand(stage, a)
     dim = axis_named(stage, axis, len(value.shape))
-    if (times := n if isinstance(n, int) else stage.fixed(integer(stage, n))) < 1:
+    if (times := stage.fixed(integer(stage, n))) < 1:
         raise Unstageable("np.diff of an order below 1")
     for _ in range(times):
         array = in_memory(stage, value)

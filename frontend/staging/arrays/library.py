@@ -8,7 +8,7 @@ import numpy as np
 from ..scalars.casts import cast, integer_of, is_unsigned_word
 from ..stage import Model, Stage
 from ..values import Array, Constant, Expression, Number, Staged, Tuple, int_number
-from . import creation, joins, products, selections, shapes, statistics
+from . import creation, joins, products, selections, shapes, solves, sorting, statistics
 from .conversion import operand
 from .extents import size_of
 from .memory import as_result
@@ -64,6 +64,8 @@ _BOTH: dict[str, Model] = {
     "nonzero": selections.nonzero,
     "take": selections.take,
     "round": selections.round_,
+    "argsort": sorting.argsort,
+    "searchsorted": sorting.searchsorted,
 }
 """Functions that are also methods, with the same arguments."""
 
@@ -75,6 +77,13 @@ FUNCTIONS: dict[Any, Model] = {
     np.ptp: statistics.ptp,
     np.count_nonzero: statistics.count_nonzero,
     np.linalg.norm: statistics.norm,
+    np.linalg.solve: solves.solve,
+    np.linalg.inv: solves.inv,
+    np.linalg.det: solves.det,
+    np.sort: sorting.sort,
+    np.median: sorting.median,
+    np.bincount: sorting.bincount,
+    np.einsum: products.einsum,
     np.inner: products.inner,
     np.vdot: products.vdot,
     np.outer: products.outer,
@@ -144,6 +153,7 @@ METHODS: dict[str, Model] = {
     "conj": _conjugate,
     "conjugate": _conjugate,
     "item": _item,
+    "sort": sorting.sort_method,
 }
 
 ATTRIBUTES: dict[str, Model] = {

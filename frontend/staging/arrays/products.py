@@ -1,25 +1,27 @@
 """Products of vectors and matrices: sums of an elementwise product, or BLAS for large ones."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ....dialects.support.dtypes import FLOAT32, FLOAT64
+from ....dialects.support.linear import Integer
 from ..builder import AlwaysLeaves, Unstageable
 from ..scalars.ufuncs import element_function
 from ..stage import Stage, whole
 from ..values import NONE, Array, Expression, Number, Staged
 from .assignment import assign
 from .broadcasting import broadcast, common_shape
-from .conversion import elements, operand, stored
+from .conversion import elements, operand, setting, stored
 from .extents import Index, estimated_size, is_ordered, require_equal
-from .layouts import c_order, moving
+from .layouts import asking_numpy, c_order, moving, order_found, stand_in
 from .memory import as_result, computed, converted, derived, empty, in_memory, reading, reusable
 from .nests import for_each
 from .reductions import reduced
 from .shapes import diagonal_of, flatten
 from .statistics import reduce
-from .ufuncs import applied, output
+from .ufuncs import applied, common_dtype, output
 from .views import rearranged
 
 LEAST_FOR_BLAS = 16**3
@@ -154,6 +156,41 @@ def outer_by(stage: Stage, ufunc: np.ufunc, left: Expression, right: Expression)
 def outer(stage: Stage, a: Staged, b: Staged) -> Expression:
     left, right = (reading(stage, flatten(stage, x)) for x in (a, b))
     return outer_by(stage, np.multiply, left, right)
+
+
+def _terms(subscripts: Any, ranks: list[int]) -> tuple[list[str], str]:
+    """The letters of each operand of `np.einsum`, and those of its result."""
+    if not isinstance(subscripts, str) or "." in subscripts:
+        raise Unstageable("np.einsum with an ellipsis, or with lists of axes")
+    with asking_numpy():
+        np.einsum(subscripts, *[np.ones((1,) * rank) for rank in ranks])
+    given, arrow, result = subscripts.replace(" ", "").partition("->")
+    if not arrow:
+        result = "".join(sorted(x for x in given if x != "," and given.count(x) == 1))
+    return given.split(","), result
+
+
+def einsum(stage: Stage, subscripts: Staged, *operands: Staged) -> Staged:
+    values, text = [elements(stage, x) for x in operands], setting(stage, subscripts)
+    terms, kept = _terms(text, [len(value.shape) for value in values])
+    extents: dict[str, Integer] = {}
+    for letter, extent in (pair for x, term in zip(values, terms) for pair in zip(term, x.shape)):
+        extents[letter] = require_equal(stage, extents.get(letter, extent), extent, _MISALIGNED)
+    letters = [*kept, *(letter for letter in extents if letter not in kept)]
+    if len(values) == 1 and len(letters) == len(kept):
+        raise Unstageable("np.einsum that gives a view")
+    shape, dtype = [extents[letter] for letter in letters], common_dtype(values)
+    factors = [
+        _spread(converted(stage, reusable(stage, x), dtype), [*map(letters.index, term)], shape)
+        for x, term in zip(values, terms)
+    ]
+    product = factors[0]
+    for factor in factors[1:]:
+        product = applied(stage, np.multiply, [product, factor])
+    result = reduced(stage, np.add, product, range(len(kept), len(letters)), is_pairwise=False)
+    with asking_numpy():
+        order = order_found(np.asarray(np.einsum(text, *map(stand_in, values))))
+    return as_result(stage, replace(result, order=order))
 
 
 def trace(stage: Stage, a: Staged, offset: Staged | int = 0) -> Staged:

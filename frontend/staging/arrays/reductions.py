@@ -10,6 +10,7 @@ import numpy as np
 from ....dialects.support.dtypes import INT64, DType, neutral
 from ....dialects.support.linear import Integer
 from ..builder import Unstageable, Values
+from ..program import Value
 from ..scalars.ufuncs import choose, element_function
 from ..stage import Stage
 from ..values import Array, Expression, Number
@@ -99,6 +100,10 @@ def reduced(
         if is_pairwise and estimated_size(stage, extents) > _LONG:
             return _along_axes(value, axes, wide, _sum_of_blocks(stage, value, dims))
     return _along_axes(value, axes, value.dtype, _total(stage, ufunc, value, dims))
+
+
+def holds_for_all(stage: Stage, truths: Expression) -> Value:
+    return reduced(stage, np.logical_and, truths, truths.order).element(()).value
 
 
 def _is_short(stage: Stage, extents: Index) -> bool:

@@ -21,7 +21,7 @@ from .extents import compared
 from .indexing import get_item
 from .layouts import c_order, order_named
 from .memory import as_result, converted, reusable
-from .reductions import reduced
+from .reductions import holds_for_all
 from .shapes import flatten
 from .ufuncs import applied, common_dtype, output, selected_by, weak_operand, with_dtype
 
@@ -123,7 +123,7 @@ def clip_method(
 
 def round_(stage: Stage, a: Staged, decimals: Staged | int = 0) -> Staged:
     value = elements(stage, a)
-    places = decimals if isinstance(decimals, int) else stage.fixed(integer(stage, decimals))
+    places = stage.fixed(integer(stage, decimals))
     if value.dtype.kind in "iu" and places >= 0 and isinstance(a, Number | Expression):
         return as_result(stage, value)
     if value.dtype.kind != "f" or abs(places) > _MOST_DECIMALS:
@@ -176,15 +176,11 @@ _PYTHONS = {
 }
 
 
-def _all(stage: Stage, value: Expression) -> Value:
-    return reduced(stage, np.logical_and, value, c_order(len(value.shape))).element(()).value
-
-
 def allclose(
     stage: Stage, a: Staged, b: Staged, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False
 ) -> Number:
     are_close = elements(stage, isclose(stage, a, b, rtol, atol, equal_nan))
-    return Number(bool, (_all(stage, are_close),))
+    return Number(bool, (holds_for_all(stage, are_close),))
 
 
 def array_equal(stage: Stage, a1: Staged, a2: Staged) -> Number:
@@ -194,6 +190,10 @@ def array_equal(stage: Stage, a1: Staged, a2: Staged) -> Number:
         is_alike = stage.both(is_alike, compared(stage, "eq", *pair))
 
     def compare() -> list[Value]:
-        return [_all(stage, applied(stage, np.equal, [first, replace(second, shape=first.shape)]))]
+        return [
+            holds_for_all(
+                stage, applied(stage, np.equal, [first, replace(second, shape=first.shape)])
+            )
+        ]
 
     return Number(bool, tuple(stage.branch(is_alike, compare, lambda: [stage.constant(0, "i1")])))

@@ -226,7 +226,7 @@ def diagonal(stage: Stage, a: Staged, offset: Staged | int = 0) -> Array:
 def diagonal_of(stage: Stage, array: Array, offset: Staged | int = 0) -> Array:
     if len(array.shape) != 2:
         raise Unstageable("a diagonal of what is not a matrix")
-    shift = offset if isinstance(offset, int) else integer(stage, offset)
+    shift = integer(stage, offset)
     for axis, start in enumerate((stage.exact("sub", 0, shift), shift)):
         start = stage.minimum(stage.maximum(start, 0), array.shape[axis])
         array = narrowed(stage, array, axis, start, array.shape[axis] - start)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ....dialects.support.dtypes import BOOL, INT64, DType
-from ..builder import AlwaysLeaves, Unstageable, Values
+from ..builder import AlwaysLeaves, Unstageable
 from ..scalars.casts import is_within, limits, weakly
 from ..scalars.ufuncs import COMPARISONS, choose, element_function
 from ..stage import Stage
@@ -22,14 +22,14 @@ from ..values import (
     Staged,
     Tuple,
     constant_of,
+    int_number,
 )
 from .assignment import assign
 from .broadcasting import combined, require_fit
 from .conversion import described, dtype_named, elements, setting
-from .extents import Index
 from .layouts import asking_numpy
 from .memory import as_result, converted, filled, in_memory, reusable
-from .nests import fold
+from .reductions import holds_for_all
 
 _CHEAP = frozenset(
     """add subtract multiply negative positive conjugate absolute fabs square maximum minimum invert
@@ -110,14 +110,8 @@ def _power(
     dtype = exponent.dtype
     if dtype.kind == "i":
         exponent = reusable(stage, exponent)
-
-        def natural(index: Index, so_far: Values) -> Values:
-            value = exponent.element(index).value
-            is_natural = stage.compare("sge", value, stage.constant(0, value.type))
-            return [stage.both(so_far[0], is_natural)]
-
-        (holds,) = fold(stage, exponent.shape, exponent.order, [stage.constant(1, "i1")], natural)
-        stage.check(holds, "an integer to a negative power")
+        are_natural = applied(stage, np.greater_equal, [exponent, int_number(stage, 0)])
+        stage.check(holds_for_all(stage, are_natural), "an integer to a negative power")
     if dtype.kind != "f" or exponent.shape:
         return exponent, power
     number, root = exponent.element(()), element_function(np.sqrt, [dtype], dtype)
