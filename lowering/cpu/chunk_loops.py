@@ -11,6 +11,7 @@ from ...dialects.simd.builder import INDEX
 from ..llvm.builder import Declarations
 from ..llvm.calls import convert_function
 from .code import TaskBuilder
+from .combining import reduced
 from .host import host_vector_bits
 from .loops import Number, Strip, Values
 
@@ -23,7 +24,7 @@ def _strip(
         total = values[0]
         if len(values) > 1:
             assert program.reduction is not None
-            total = code.reduced(program.reduction.data, program.dtype.data, values)
+            total = reduced(code, program.reduction.data, program.dtype.data, values)
         for memory in targets:
             if mask is None and memory in bypassing:
                 code.write_past_caches(total, memory, i, None, memory)

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import partial, reduce
 
 from xdsl.dialects import arith, builtin, memref, vector
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.type import get_element_type_or_self
 
-from ...dialects.kernel.ops import scalar_reduction
-from ...dialects.simd import halves
 from ...dialects.simd import ops as simd
 from ...dialects.simd.builder import INDEX, bit_width
 from ...dialects.simd.ops import lanes_of, with_lanes
-from ...dialects.support.dtypes import DType, is_half
-from .costs import is_gathered
 from .loops import LoopBuilder, Number, Values
-from .machine import LINE_BYTES
+from .machine import LINE_BYTES, MOST_SHUFFLED_STRIDE
 
 _REDUCTIONS = dict(sum="add", prod="mul", max="maxsi", min="minsi", umax="maxui", umin="minui")
 
@@ -89,7 +84,7 @@ class TaskBuilder(LoopBuilder):
                 return self.value(vector.LoadOp, (memory, self.index(offset)), type_)
             if not isinstance(stride, int):
                 return self._read_at_any_stride(memory, offset, lanes, stride)
-            if not is_gathered(stride) and 0 < abs(stride) <= lanes:
+            if 0 < abs(stride) <= min(lanes, MOST_SHUFFLED_STRIDE):
                 return self._read_and_pick(memory, offset, lanes, stride)
         fill = fill or self.constant(0, type_)
         mask = self._everywhere(mask, fill)
@@ -174,12 +169,6 @@ class TaskBuilder(LoopBuilder):
         with self.each(0, mask.owner.operands[0]) as i:
             operands = (self.read(spare, i), memory, self.index(self.add(offset, i)))
             self.create(memref.StoreOp, operands, nontemporal=flag)
-
-    def reduced(self, reduction: str, dtype: DType, stored: Values) -> SSAValue:
-        """Combine values as they lie in memory. Floats of 16 bits are combined in f32."""
-        first, *others = (halves.widen(self, x, dtype) if is_half(dtype) else x for x in stored)
-        total = reduce(partial(self.combine, scalar_reduction(reduction, dtype)), others, first)
-        return halves.narrow(self, total, dtype) if is_half(dtype) else total
 
     def across_lanes(self, reduction: str, value: SSAValue) -> SSAValue:
         element, lanes = get_element_type_or_self(value.type), lanes_of(value.type) or 1

@@ -13,9 +13,7 @@ from ...dialects.support.extents import Extent, Shape, linear_form, loop_name, p
 from ...dialects.support.shaped import dtype_of
 from ...dialects.support.sizes import ranges_at
 from ..kernel.fuse import is_costly
-
-MOST_SHUFFLED_STRIDE = 8
-"""Up to this stride, elements are picked out of whole vectors and not gathered."""
+from .machine import MOST_SHUFFLED_STRIDE
 
 _COSTLY = 16
 """A division or a transcendental function takes about as long as this many additions."""

@@ -15,6 +15,9 @@ PRIVATE_CACHE_BYTES = 2**19
 STREAMED_BYTES = 12 * 2**20
 """Outputs of this size would push each other and the inputs out of the shared cache."""
 
+MOST_SHUFFLED_STRIDE = 8
+"""Up to this stride, elements are picked out of whole vectors and not gathered."""
+
 
 class Cpu(NamedTuple):
     bits: int

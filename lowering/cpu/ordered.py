@@ -15,6 +15,7 @@ from ...dialects.support.extents import ceildiv, product
 from ...dialects.support.shaped import dtype_of
 from ...dialects.support.sizes import ranges_at
 from .code import TaskBuilder
+from .combining import reduced
 from .loops import Number, Values
 from .machine import Cpu, CpuPass
 from .tasks import LaunchSizes, OutlinePattern, Size, Stream, Task
@@ -98,7 +99,7 @@ class _Emitter:
             value = code.splat(value, lanes)
             if earlier is not None:
                 old = code.read(out, code.add(earlier, i), lanes, 1, mask)
-                value = code.reduced(self.loops.reduction, self.loops.dtype, [old, value])
+                value = reduced(code, self.loops.reduction, self.loops.dtype, [old, value])
             code.write(value, out, code.add(target, i), 1, mask)
             return ()
 

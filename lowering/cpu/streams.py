@@ -8,11 +8,10 @@ from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects.simd.ops import lanes_of
 from .code import TaskBuilder, item_bytes
-from .costs import MOST_SHUFFLED_STRIDE
 from .lanewise import from_memory, to_memory
 from .lookups import Lookup
 from .loops import Number, Values
-from .machine import LINE_BYTES, Cpu
+from .machine import LINE_BYTES, MOST_SHUFFLED_STRIDE, Cpu
 from .nest import BLOCK_SIDE
 from .stages import Level, Stages
 from .tasks import Task
