@@ -4,6 +4,7 @@
 """
 
 from abc import ABC
+from collections.abc import Sequence
 
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute, Dialect
@@ -166,6 +167,43 @@ class ScatterOp(InputsOp):
         _check_scattered(self)
 
 
+def _check_places(types: Sequence[Attribute], vector: Attribute) -> None:
+    lanes, element = lanes_of(vector), get_element_type_or_self(vector)
+    is_memory = bool(types) and isinstance(types[0], builtin.MemRefType)
+    if lanes is None or not is_memory or get_element_type_or_self(types[0]) != element:
+        raise ValueError("expected a memref and a vector of its elements")
+    if list(types[1:]) not in ([builtin.IndexType()] * 2, [with_lanes(builtin.i64, lanes)]):
+        raise ValueError("expected an offset and a stride, or an i64 offset for each lane")
+
+
+@irdl_op_definition
+class LoadEachOp(InputsOp):
+    """`%memref, %offset, %stride` or `%memref, %offsets`: a scalar load for each lane.
+
+    On many CPUs that is several times as quick as their instruction for a gather.
+    """
+
+    name = "simd.load_each"
+    result = result_def()
+    traits = traits_def(MemoryReadEffect())
+    assembly_format = f"{INPUTS} {RESULT}"
+
+    def validate(self) -> None:
+        _check_places(self.operand_types, self.result.type)
+
+
+@irdl_op_definition
+class StoreEachOp(InputsOp):
+    """The operands of `simd.load_each`, then `%values`: a scalar store for each lane, in order."""
+
+    name = "simd.store_each"
+    assembly_format = f"{INPUTS} attr-dict"
+
+    def validate(self) -> None:
+        self.expect_inputs(3, 4)
+        _check_places(self.operand_types[:-1], self.operand_types[-1])
+
+
 @irdl_op_definition
 class PrefetchOp(InputsOp):
     """`%memref, %offset`: asks for a cache line. The offset need not lie within the memref."""
@@ -180,6 +218,9 @@ class PrefetchOp(InputsOp):
 
 Simd = Dialect(
     "simd",
-    [CompareOp, SelectOp, ConvertOp, LaneOp, GatherOp, ScatterOp, PrefetchOp, *FUNCTION_OPS],
+    [
+        *(CompareOp, SelectOp, ConvertOp, LaneOp, *FUNCTION_OPS),
+        *(GatherOp, ScatterOp, LoadEachOp, StoreEachOp, PrefetchOp),
+    ],
     [],
 )

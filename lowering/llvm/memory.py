@@ -2,6 +2,7 @@
 
 from xdsl.dialects import builtin, func, llvm, memref, vector
 from xdsl.ir import SSAValue
+from xdsl.utils.type import get_element_type_or_self
 
 from ...dialects.simd import ops as simd
 from ...dialects.simd.builder import bit_width
@@ -65,6 +66,39 @@ def lower_masked_store(
     name = f"scatter.{suffix}.v{lanes}" if lanes else f"store.{suffix}."
     arguments = (value, pointer, build.number(alignment, builtin.i32), mask)
     return build.intrinsic(f"masked.{name}p0", arguments).results
+
+
+def _locate_each(build: Converter, memory: SSAValue, place: Values, lanes: int) -> list[SSAValue]:
+    """`place` is an offset and a stride, or a vector of offsets."""
+    if len(place) == 1:
+        offsets = (build.value(simd.LaneOp, (*place, build.number(n)), WORD) for n in range(lanes))
+        return [_locate(build, memory, offset)[0] for offset in offsets]
+    pointers, element = [_locate(build, memory, place[0])[0]], get_element_type_or_self(memory.type)
+    while len(pointers) < lanes:
+        pointers.append(build.address(pointers[-1], place[1], element))
+    return pointers
+
+
+@MEMORY_PATTERNS.add
+def lower_load_each(op: simd.LoadEachOp, operands: Values, build: Converter) -> Lowered:
+    type_ = result_type(op)
+    result = build.value(llvm.UndefOp, (), type_)
+    pointers = _locate_each(build, op.operands[0], operands[1:], lanes_of(type_) or 1)
+    for lane, pointer in enumerate(pointers):
+        (value,) = build.insert(llvm.LoadOp(pointer, get_element_type_or_self(type_))).results
+        result = build.value(llvm.InsertElementOp, (result, value, build.number(lane)), type_)
+    return result
+
+
+@MEMORY_PATTERNS.add
+def lower_store_each(op: simd.StoreEachOp, operands: Values, build: Converter) -> Lowered:
+    _, *place, values = operands
+    element = get_element_type_or_self(values.type)
+    pointers = _locate_each(build, op.operands[0], place, lanes_of(values.type) or 1)
+    for lane, pointer in enumerate(pointers):
+        value = build.value(simd.LaneOp, (values, build.number(lane)), element)
+        build.insert(llvm.StoreOp(value, pointer))
+    return ()
 
 
 @MEMORY_PATTERNS.add

@@ -58,6 +58,10 @@ def _scatter(memory: Memory, offsets: Array, mask: Array, values: Array) -> None
     memory.write(offsets[mask], values[mask])
 
 
+def _each(ramp: Array | int, offset: Any, stride: Any = 0) -> Array:
+    return offset + stride * ramp
+
+
 def _ramp(op: Operation) -> Array | int:
     """The lanes' numbers, if the op has vectors."""
     lanes = map(simd.lanes_of, (*op.result_types, *op.operand_types))
@@ -93,6 +97,10 @@ def vector_function(op: Operation) -> Callable[..., Any] | None:
             return _gather
         case simd.ScatterOp():
             return _scatter
+        case simd.LoadEachOp():
+            return lambda memory, *place: memory.read(_each(ramp, *place))
+        case simd.StoreEachOp():
+            return lambda memory, *rest: memory.write(_each(ramp, *rest[:-1]), rest[-1])
         case simd.PrefetchOp():
             return lambda *_: None
         case memref.ExtractAlignedPointerAsIndexOp():

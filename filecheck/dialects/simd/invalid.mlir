@@ -15,3 +15,12 @@ func.func @f(%v: vector<4xf32>) {
   %0 = simd.convert fptosi %v : vector<2xi32>
   func.return
 }
+
+// -----
+
+// An offset without a stride
+func.func @f(%m: memref<?xf32>, %offset: index) {
+  // expected-error@below {{simd.load_each: expected an offset and a stride}}
+  %0 = simd.load_each %m, %offset : vector<4xf32>
+  func.return
+}

@@ -11,6 +11,10 @@ func.func @f(%m: memref<?xf32>, %v: vector<4xf32>, %lane: i64, %offset: index) {
   // CHECK: %read = simd.gather %m, %offsets, %mask, %v : vector<4xf32>
   simd.scatter %m, %offsets, %mask, %read
   // CHECK: simd.scatter %m, %offsets, %mask, %read
+  %spaced = simd.load_each %m, %offset, %offset : vector<4xf32>
+  // CHECK: %spaced = simd.load_each %m, %offset, %offset : vector<4xf32>
+  simd.store_each %m, %offsets, %spaced
+  // CHECK: simd.store_each %m, %offsets, %spaced
   simd.prefetch %m, %offset
   // CHECK: simd.prefetch %m, %offset
   %one = simd.lane %v, %lane : f32

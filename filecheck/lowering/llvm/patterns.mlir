@@ -185,6 +185,27 @@ func.func @lower_masked_load(%m: memref<?xf32>, %i: index, %at: vector<4xi64>, %
 
 // -----
 
+// CHECK-LABEL: @lower_load_each
+// CHECK-COUNT-2: llvm.insertelement
+// CHECK-NOT: llvm.insertelement
+// CHECK: llvm.return
+func.func @lower_load_each(%m: memref<?xf32>, %i: index, %stride: index) -> vector<2xf32> {
+  %0 = simd.load_each %m, %i, %stride : vector<2xf32>
+  func.return %0 : vector<2xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @lower_store_each
+// CHECK-COUNT-2: llvm.store
+// CHECK-NEXT: llvm.return
+func.func @lower_store_each(%m: memref<?xf32>, %at: vector<2xi64>, %x: vector<2xf32>) {
+  simd.store_each %m, %at, %x
+  func.return
+}
+
+// -----
+
 // CHECK-LABEL: @lower_masked_store
 // CHECK: "llvm.masked.store.v4f32.p0"
 // CHECK: "llvm.masked.scatter.v4f32.v4p0"
