@@ -59,8 +59,8 @@ class Recurrence:
 
 Kind = Induction | Reduction | LastValue | Recurrence
 
-_SUBTRACTIONS = {"arith.subf": "arith.addf", "arith.subi": "arith.addi"}
-_COMMUTATIVE = frozenset(
+SUBTRACTIONS = {"arith.subf": "arith.addf", "arith.subi": "arith.addi"}
+COMMUTATIVE = frozenset(
     f"arith.{name}"
     for name in """addf mulf addi muli andi ori xori minsi maxsi minui maxui
     minimumf maximumf""".split()
@@ -92,7 +92,7 @@ def kind_of(loop: Operation, carried: Carried, forms: Forms) -> Kind:
     return reduction_of(loop, carried) or Recurrence()
 
 
-def _receivers(use: Use) -> list[SSAValue]:
+def receivers(use: Use) -> list[SSAValue]:
     """The values that an operand of a loop or of a terminator becomes."""
     op = use.operation
     holder = op if op.regions else parent_of(op)
@@ -114,7 +114,7 @@ def partials_of(loop: Operation, carried: Carried) -> set[SSAValue] | None:
         for use in real_uses(value):
             op = use.operation
             if op.regions or op.name in ("scf.yield", "scf.condition"):
-                results = _receivers(use)
+                results = receivers(use)
                 if op is body_of(loop).last_op:
                     if not results or results[0] is not carried.argument:
                         return None
@@ -144,7 +144,7 @@ def _choice(select: Operation, partials: set[SSAValue]) -> str | None:
     return _CHOICES.get(predicate)
 
 
-def _may_reorder(step: Operation) -> bool:
+def may_reorder(step: Operation) -> bool:
     """Principle 8: a sum in float64 may be reordered, but no other float arithmetic."""
     if step.name not in ("arith.addf", "arith.subf", "arith.mulf"):
         return True
@@ -170,14 +170,14 @@ def reduction_of(loop: Operation, carried: Carried) -> Reduction | None:
                 return None
         elif maker is None or sum(x in partials or x in tests for x in maker.operands) != 1:
             return None
-        elif maker.name in _SUBTRACTIONS and maker.operands[0] in partials:
-            steps[maker] = _SUBTRACTIONS[maker.name]
+        elif maker.name in SUBTRACTIONS and maker.operands[0] in partials:
+            steps[maker] = SUBTRACTIONS[maker.name]
         else:
-            steps[maker] = maker.name if maker.name in _COMMUTATIVE else None
+            steps[maker] = maker.name if maker.name in COMMUTATIVE else None
     is_seen = any(
         use.operation.name != "arith.select" or use.index for x in tests for use in real_uses(x)
     )
     kinds = set(steps.values())
     if is_seen or len(kinds) != 1 or (kind := kinds.pop()) is None:
         return None
-    return Reduction(kind, tuple(steps), frozenset(partials), all(map(_may_reorder, steps)))
+    return Reduction(kind, tuple(steps), frozenset(partials), all(map(may_reorder, steps)))
