@@ -1,5 +1,5 @@
 """All that knows the memory layout of CPython's and NumPy's objects.
 
 Read `headers`, then `objects` with `calls.ll` (calls with no Python frame), and `reads` with
-`reads.ll` (guards).
+`reads.ll` (guards). `draws` with `draws.ll` reaches the state of random generators.
 """
