@@ -9,17 +9,17 @@ In a loop the reader often updates the source, as in `u[1:-1] = u[2:] + u[:-2]`.
 second buffer that is copied back, and `kernel-assign-buffers` turns that copy into a swap.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from ...dialects.kernel.builder import KernelBuilder
-from ...dialects.kernel.ops import Access, AllocOp, Index, MapOp, root_of
+from ...dialects.kernel.ops import Access, Index, MapOp, root_of
 from ...dialects.kernel.views import View, copy_box, copy_into
 from ...dialects.support.extents import (
     Extent,
@@ -29,11 +29,11 @@ from ...dialects.support.extents import (
     loop_indices,
     substitute,
 )
-from ...dialects.support.mesh import Box, Mesh, coordinate_values, group_members, position_in_group
+from ...dialects.support.mesh import Mesh, coordinate_values, group_members, position_in_group
 from ...dialects.support.shaped import dtype_of, shape_of, shaped
 from ..kernel.copies import is_in_loop
 from ..kernel.order import has_checks
-from ..kernel.parts import narrow, set_accesses
+from ..kernel.parts import peel_edges, set_accesses, shell
 from ..rewriting import builder_after, builder_before
 from .exchanges import pick_row
 from .uses import Timeline, users
@@ -159,7 +159,7 @@ class _Bypass:
         out, *others = (out for out in update.outs if root_of(out.buffer) is root_of(source))
         steps = (entry - linear_form(entry, len(update.loops))[0] for entry in out.position)
         is_box = tuple(step for step in steps if step != 0) == loop_indices(len(update.loops))
-        is_plain = out.buffer is source and isinstance(source.owner, AllocOp)
+        is_plain = out.buffer is source and root_of(source) is source
         if others or not is_box or not is_plain or update.parent is not self.timeline.block:
             raise _CopyNeeded
         ends = self._table(shape)
@@ -170,7 +170,7 @@ class _Bypass:
         outs = (Access(new, out.at) if access == out else access for access in update.outs)
         set_accesses(update, [*update.ins, *outs])
         build = builder_after(update, KernelBuilder)
-        for starts, counts in _shell(shape, dict(enumerate(margins)))[0]:
+        for starts, counts in shell(shape, dict(enumerate(margins)))[0]:
             copy_box(build, counts, Access(source, starts), Access(new, starts))
         copy_into(build, View.of(new), shape, View.of(source))
 
@@ -225,30 +225,9 @@ class _Bypass:
         if source is None:
             self._double_buffer(readers[-1])
         for reader, widths in margins.items():
-            for kernel in (*_peel_edges(reader, widths), reader):
+            for kernel in (*peel_edges(reader, widths), reader):
                 self._redirect(kernel, source or self.source)
         Rewriter.erase_op(self.copy)
-
-
-def _shell(shape: Shape, margins: Mapping[int, Shape]) -> tuple[list[Box], Box]:
-    """Cuts a box into edges, as wide as the margins of each dimension say, and the interior."""
-    interior, edges = Box.whole(shape), list[Box]()
-    for dim, (first, last) in sorted(margins.items()):
-        sides = ((0, first), (shape[dim] - last, last))
-        edges += (interior.with_range(dim, start, width) for start, width in sides if width != 0)
-        interior = interior.with_range(dim, first, shape[dim] - first - last)
-    return edges, interior
-
-
-def _peel_edges(reader: MapOp, margins: Margins) -> list[MapOp]:
-    """Returns a new kernel for each edge. The reader itself keeps the interior."""
-    boxes, interior = _shell(reader.loops, margins)
-    edges = [reader.clone() for _ in boxes]
-    for edge, box in zip(edges, boxes):
-        narrow(edge, *box)
-    Rewriter.insert_op(edges, InsertPoint.before(reader))
-    narrow(reader, *interior)
-    return edges
 
 
 def bypass(kept: KeptCopy, timeline: Timeline) -> None:

@@ -22,6 +22,9 @@ from ...dialects.support.mesh import Box
 from ...dialects.support.shaped import shape_of, shaped
 from ...dialects.support.sizes import ranges_at
 
+WRITE_BACK = "kernel.write_back"
+"""Marks the ops right after a loop that store its variables in arguments. Ctrl-C waits for them."""
+
 
 class Copy(NamedTuple):
     """`source` and `target` are roots. All of the source is read."""
@@ -56,18 +59,24 @@ def _sweeps_its_root(op: MapOp, access: Access) -> bool:
     return is_whole and view.contiguous_buffer(op.loops) is not None
 
 
-def large_window(op: MapOp, access: Access) -> Box | None:
-    """The box of a root that the kernel visits, if it is more than the border around it."""
+def visited_box(op: MapOp, access: Access) -> Box | None:
+    """The part of a root that the kernel visits, if that is a box."""
     shape, loops = shape_of(access.buffer), dict(zip(loop_indices(len(op.loops)), op.loops))
     box = Box(access.position, (1,) * len(shape))
     for dim, entry in enumerate(access.position):
         for index in list(loops):
             if all(loop_number(name) is None for name in symbols_of(entry - index)):
                 box = box.with_range(dim, entry - index, loops.pop(index))
-    margins = (*box.starts, *(n - start - count for n, start, count in zip(shape, *box)))
     is_box = not loops and all(loop_number(name) is None for name in symbols_of(*box.starts))
-    if not is_box or root_of(access.buffer) is not access.buffer:
+    return box if is_box and root_of(access.buffer) is access.buffer else None
+
+
+def large_window(op: MapOp, access: Access) -> Box | None:
+    """That box, if it is more than the border around it."""
+    if (box := visited_box(op, access)) is None:
         return None
+    shape = shape_of(access.buffer)
+    margins = (*box.starts, *(n - start - count for n, start, count in zip(shape, *box)))
     typical = ranges_at(access.buffer.owner).typical
     is_large = 2 * typical(product(box.shape)) > typical(product(shape))
     return box if is_large and all(map(is_nonnegative, margins)) else None

@@ -284,11 +284,15 @@ def _fuse_block(block: Block, arguments: Sequence[SSAValue]) -> None:
     for joins_readers in (True, False):
         fuse(joins_readers, lambda op: op not in copies)
     if copies:
-        order, sources = Order(block), {copy.source for copy in copies.values()}
-        pairs: set[Operation] = set()
+        order, pairs = Order(block), set[Operation]()
+        last_moved = {copy.source: order.positions[copy.op] for copy in copies.values()}
         for copy in copies.values():
             producer = order.only_writer(copy.source)
-            if producer is not None and copy.target not in sources and not _reads_halos(producer):
+            if producer is None or _reads_halos(producer):
+                continue
+            # If the producer reads what is also copied away, two swaps beat an update in place.
+            is_moved = last_moved.get(copy.target, -1) > order.positions[producer]
+            if not is_moved:
                 pairs |= {producer, copy.op}
         fuse(True, pairs.__contains__)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.ops import Access, IndicesAttr, KernelOp, MapOp
@@ -17,6 +18,7 @@ from ...dialects.support.extents import (
     minimum,
     symbol,
 )
+from ...dialects.support.mesh import Box
 from ...dialects.support.syntax import ExtentAttr, ExtentsAttr
 
 
@@ -46,6 +48,27 @@ def narrow(op: KernelOp, starts: Shape, sizes: Shape) -> None:
     op.batch, op.core = ExtentsAttr(sizes[:split]), ExtentsAttr(sizes[split:])
     for nested in op.walk():
         reindex(nested, loops)
+
+
+def shell(shape: Shape, margins: Mapping[int, Shape]) -> tuple[list[Box], Box]:
+    """Cuts a box into edges, as wide as the margins of each dimension say, and the interior."""
+    interior, edges = Box.whole(shape), list[Box]()
+    for dim, (first, last) in sorted(margins.items()):
+        sides = ((0, first), (shape[dim] - last, last))
+        edges += (interior.with_range(dim, start, width) for start, width in sides if width != 0)
+        interior = interior.with_range(dim, first, shape[dim] - first - last)
+    return edges, interior
+
+
+def peel_edges(op: MapOp, margins: Mapping[int, Shape]) -> list[MapOp]:
+    """Returns a new kernel for each edge. The kernel itself keeps the interior."""
+    boxes, interior = shell(op.loops, margins)
+    edges = [op.clone() for _ in boxes]
+    for edge, box in zip(edges, boxes):
+        narrow(edge, *box)
+    Rewriter.insert_op(edges, InsertPoint.before(op))
+    narrow(op, *interior)
+    return edges
 
 
 def cut(extents: Shape, sizes: Sequence[int | None]) -> tuple[Shape, Shape, Shape]:

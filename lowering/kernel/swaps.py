@@ -12,10 +12,12 @@ later, and which are passed through loops and branches as any variable is in SSA
 
 That one copy follows the outermost loop or branch, here called the *nest*. It ends the doubt about
 which buffer is which, so each can be a result, or share a slot, as before.
+
+A copy whose source is then mostly overwritten is a move too, once the border is copied back.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain
 from typing import NamedTuple
@@ -35,11 +37,13 @@ from ...dialects.support.extents import Shape
 from ...dialects.support.mesh import Box
 from ...dialects.support.shaped import shape_of, shaped
 from ..rewriting import builder_after, builder_before, rebuilt, with_nested
-from .copies import Copy, as_copy, is_in_loop, is_local, large_window
+from .copies import WRITE_BACK, Copy, as_copy, is_in_loop, is_local, large_window, visited_box
 from .order import Order, lifetime_events
 from .parts import set_accesses
 
 OrderOf = Callable[[Block | None], Order]
+Writes = Mapping[SSAValue, Sequence[tuple[Operation, Box]]]
+"""For some arguments, each op that writes one, with the box that it writes."""
 
 
 def _copy(build: KernelBuilder, source: SSAValue, target: SSAValue, box: Box | None = None) -> None:
@@ -93,15 +97,25 @@ def _widen(move: Copy) -> Copy:
     return move._replace(source=source)
 
 
+def _overwritten_window(root: SSAValue, copy: Copy, order: Order) -> Box | None:
+    """Most of a whole copy's source or target, if kernels overwrite that before any reads it."""
+    if copy.window is not None or copy.source.type != copy.target.type:
+        return None
+    op = order.next_touch(root, copy.op)
+    while isinstance(op, MapOp) and op.parent is not None:
+        access, *others = (access for access in op.accesses if root_of(access.buffer) is root)
+        if others or access not in op.outs:
+            return None
+        if (window := large_window(op, access)) is not None:
+            return window
+        op = order.next_touch(root, op)
+    return None
+
+
 def narrow_to_border(copy: Copy, order: Order) -> None:
-    """Of a whole copy, keep only the border if the next kernel overwrites all within that."""
-    op, target = order.next_touch(copy.target, copy.op), copy.target
-    is_plain = copy.window is None and copy.source.type == target.type
-    if not is_plain or not isinstance(op, MapOp) or op.parent is None:
-        return
-    access, *others = (access for access in op.accesses if root_of(access.buffer) is target)
-    if not others and access in op.outs and (window := large_window(op, access)) is not None:
-        _copy_border(copy.op, copy.source, target, window)
+    """Of a whole copy, keep only the border if the next kernels overwrite all within that."""
+    if (window := _overwritten_window(copy.target, copy, order)) is not None:
+        _copy_border(copy.op, copy.source, copy.target, window)
         Rewriter.erase_op(copy.op)
 
 
@@ -122,27 +136,37 @@ def _writes_in(nest: Operation) -> Iterator[tuple[Operation, SSAValue]]:
             yield op, root_of(buffer)
 
 
-def _argument_windows(nest: Operation, copies: Iterable[Copy]) -> dict[SSAValue, Box | None]:
-    """The arguments that the nest writes only by copies to one window, or only by whole ones.
+def _written_boxes(op: Operation, root: SSAValue) -> list[Box | None]:
+    """None stands for a write that is no box."""
+    if (copy := as_copy(op)) is not None and copy.window is None:
+        return [Box.whole(shape_of(root))]
+    if not isinstance(op, MapOp):
+        return [None]
+    return [
+        None if op.masked_store(number) else visited_box(op, out)
+        for number, out in enumerate(op.outs)
+        if root_of(out.buffer) is root
+    ]
 
-    Such an argument's variable lives in other memory, and that window is stored after the nest. So
-    no other element is stored, and a nest that fails or is interrupted has stored nothing.
+
+def _argument_writes(nest: Operation) -> Writes:
+    """The arguments of which the nest writes only boxes.
+
+    Such an argument's variable may live in other memory, and those boxes are stored after the nest.
+    So no other element is stored, and a nest that fails has stored nothing.
     """
-    copied_by: dict[Operation, Box | None] = {copy.op: copy.window for copy in copies}
-    windows: dict[SSAValue, set[Box | Operation | None]] = defaultdict(set)
+    writes, irregular = defaultdict[SSAValue, list[tuple[Operation, Box]]](list), set[SSAValue]()
     for op, root in _writes_in(nest):
-        windows[root].add(copied_by.get(op, op))
-    return {
-        root: window
-        for root, (window, *others) in windows.items()
-        if isinstance(root.owner, Block) and not others and not isinstance(window, Operation)
-    }
+        for box in _written_boxes(op, root) if isinstance(root.owner, Block) else ():
+            if box is None:
+                irregular.add(root)
+            else:
+                writes[root].append((op, box))
+    return {root: boxes for root, boxes in writes.items() if root not in irregular}
 
 
-def _find_moves(
-    copies: Sequence[Copy], arguments: Container[SSAValue], order_of: OrderOf
-) -> list[Copy]:
-    """Those between allocations and these arguments. A window must be one that can be widened."""
+def _find_moves(copies: Sequence[Copy], order_of: OrderOf) -> list[Copy]:
+    """A window must be one that can be widened."""
     counts = Counter(root for copy in copies for root in copy.roots)
 
     def can_widen(copy: Copy) -> bool:
@@ -152,10 +176,18 @@ def _find_moves(
     return [
         copy
         for copy in copies
-        if all(isinstance(root.owner, kernel.AllocOp) or root in arguments for root in copy.roots)
-        and _is_dead_after(copy.source, copy.op, order_of)
+        if _is_dead_after(copy.source, copy.op, order_of)
         and (copy.window is None or can_widen(copy))
     ]
+
+
+def _restore_border(copy: Copy, order: Order) -> bool:
+    """Make a move of a snapshot such as `old = u.copy()`, if most of `u` is overwritten next."""
+    window, following = _overwritten_window(copy.source, copy, order), copy.op.next_op
+    if window is None or following is None:
+        return False
+    _copy_border(following, copy.target, copy.source, window)
+    return True
 
 
 def _spares(nest: Operation, variables: Container[SSAValue]) -> dict[SSAValue, SSAValue]:
@@ -173,9 +205,10 @@ def _spares(nest: Operation, variables: Container[SSAValue]) -> dict[SSAValue, S
 
 
 class _Written(NamedTuple):
-    """A variable of type i1: whether the nest has written this argument yet."""
+    """A variable of type i1: whether the nest has written this box of an argument yet."""
 
     argument: SSAValue
+    box: Box
 
 
 _Variable = SSAValue | _Written
@@ -204,10 +237,10 @@ class _Variables:
         self,
         nest: Operation,
         moves: Sequence[Copy],
-        windows: Mapping[SSAValue, Box | None],
+        writes: Writes,
         needed: Container[SSAValue],
     ) -> None:
-        """`windows` says what to store of arguments, and `needed` what is used after the nest."""
+        """`writes` says what to store of arguments, and `needed` what is used after the nest."""
         roots = dict.fromkeys(root for move in moves for root in move.roots)
         self._spares = _spares(nest, roots)
         variables = dict.fromkeys(self._spares.get(root, root) for root in roots)
@@ -215,25 +248,28 @@ class _Variables:
             self._swaps[move.op] = tuple(self._spares.get(root, root) for root in move.roots)
             for variable in self._swaps[move.op]:
                 self._note_change(move.op, variable)
-        for op, root in _writes_in(nest):
-            if root in variables and root in windows:
-                self._note_change(op, _Written(root))
-        build = builder_before(nest, KernelBuilder)
+        flags, build = dict[_Written, None](), builder_before(nest, KernelBuilder)
         for root in variables:
             self._values.setdefault(root, root)
-            if root in windows:
+            if root in writes:
                 self._values[root] = copied(build, View.of(root), *shaped(root))
-                self._values[_Written(root)] = _flag(nest, False)
+            for op, box in writes.get(root, ()):
+                flags[_Written(root, box)] = None
+                self._note_change(op, _Written(root, box))
+        for flag in flags:
+            self._values[flag] = _flag(nest, False)
 
         build = builder_after(nest, KernelBuilder)
         self.visit(nest)
+        for flag in flags:
+            root, block = flag.argument, Block()
+            _copy(KernelBuilder(block, nest.location), self._values[root], root, flag.box)
+            block.add_op(scf.YieldOp())
+            store = build.insert(scf.IfOp(self._values.pop(flag), (), Region(block)))
+            store.attributes[WRITE_BACK] = builtin.UnitAttr()
         for root in variables:
             last = self._values.pop(root)
-            if root in windows:
-                _copy(KernelBuilder(block := Block(), nest.location), last, root, windows[root])
-                block.add_op(scf.YieldOp())
-                build.insert(scf.IfOp(self._values.pop(_Written(root)), (), Region(block)))
-            elif root in needed:
+            if root in needed and root not in writes:
                 self._values[root] = copied(build, View.of(last), *shaped(root))
                 self._values[root].name_hint = root.name_hint
 
@@ -291,10 +327,18 @@ def swap_buffers(function: func.FuncOp) -> None:
         if not (copies := [copy for copy in candidates if copy is not None]):
             variables.visit(op)
             continue
-        windows = _argument_windows(op, copies)
-        moves = _find_moves(copies, windows, order_of)
-        for copy in copies:
-            if copy not in moves:
-                narrow_to_border(copy, order_of(copy.op.parent))
+        writes = _argument_writes(op)
+        movable = [
+            copy
+            for copy in copies
+            if all(isinstance(root.owner, kernel.AllocOp) or root in writes for root in copy.roots)
+        ]
+        moves = [copy for copy in _find_moves(copies, order_of) if copy in movable]
+        for copy in (copy for copy in copies if copy not in moves):
+            order = order_of(copy.op.parent)
+            if _overwritten_window(copy.target, copy, order) is not None:
+                narrow_to_border(copy, order)
+            elif copy in movable and _restore_border(copy, order):
+                moves.append(copy)
         needed = {x for move in moves for x in move.roots if touches[x][-1:] > [position]}
-        variables.swap_in(op, list(map(_widen, moves)), windows, needed)
+        variables.swap_in(op, list(map(_widen, moves)), writes, needed)
