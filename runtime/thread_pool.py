@@ -141,7 +141,7 @@ class ThreadPool:
         weakref.finalize(self, _stop, self._pools, self._threads, os.getpid()).atexit = False
         self._lock, self._is_running = threading.RLock(), False
         self._run = PYFUNCTYPE(c_int32, c_void_p, c_void_p)(support_addresses()["mw_run"])
-        self._abort, self._watch = _words(2)(), _words(5)()
+        self._abort, self._watch = _words(2)(), _words(7)()
         self._links = np.zeros((2, ranks, ranks + ALIGNMENT // 8), np.int64)
         self._moved = np.zeros((ranks, ranks + ALIGNMENT // 8, 2), np.int64)
         self._arenas = [np.empty(0, np.uint8)] * ranks

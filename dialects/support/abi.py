@@ -57,6 +57,8 @@ class ContextWord(IntEnum):
     """Points to the addresses of the rank's inputs and then outputs, each C-contiguous."""
     SYMBOLS = 3
     """Points to the values of `Signature.symbols`."""
+    ABORT_FLAG = 6
+    """Points to the call's status so far, as a word."""
 
 
 class TensorSpec(NamedTuple):

@@ -107,8 +107,9 @@ def _convert_body(
     build.begin(mesh, arena, summaries)
     buffers = [*function.args, *_result_allocations(function, build)]
     build.values.update(zip(buffers, pointers))
+    build.overwrite = first_overwrite(function, summaries)
     return Summary(
-        build.convert_body(block, first_overwrite(function, summaries)),
+        build.convert_body(block),
         tuple(number for number, buffer in enumerate(buffers) if buffer in build.shared),
         any(may_loop(op, summaries) for op in nested_ops(block)),
     )

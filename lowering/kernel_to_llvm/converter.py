@@ -21,7 +21,7 @@ from ...dialects.support.abi import ALIGNMENT, step_name
 from ...dialects.support.errors import location_of
 from ...dialects.support.extents import Extent, ceildiv, is_nonnegative, largest
 from ...dialects.support.mesh import Mesh
-from ..llvm.converter import Converter, Lowered, Values
+from ..llvm.converter import Converter
 from ..llvm.extents import ExtentValues, SaturatingExtentValues
 from ..llvm.failures import status_of
 from ..rewriting import unexpected
@@ -66,22 +66,15 @@ class BufferConverter(Converter):
         """The arguments and allocations that other ranks may touch."""
         self.allocated: Extent = 0
         self._peaks: list[Extent] = []
-        self._first_overwrite: Operation | None = None
         self._has_steps = False
 
-    def convert_body(self, block: Block, first_overwrite: Operation | None = None) -> Extent:
+    def convert_body(self, block: Block) -> Extent:
         """Complete the function, and give the size of its arena."""
-        self._first_overwrite = first_overwrite
         self.convert_block(block)
         self.end_step()
         self.succeed()
         self.finish()
         return largest([self.allocated, *self._peaks])
-
-    def convert_op(self, op: Operation, operands: Values) -> Lowered:
-        if op is self._first_overwrite:
-            self.call_checked("mw_commit")
-        return super().convert_op(op, operands)
 
     def illegal(self, op: Operation) -> Exception:
         return illegal(op)

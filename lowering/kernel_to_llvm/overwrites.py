@@ -1,11 +1,12 @@
 """Finds where a function begins to overwrite its arguments.
 
 From there on Ctrl-C waits, so that a call has changed either nothing or everything. But a loop may
-never end. If one runs there or later, the call stays open to Ctrl-C, and keeps what it has written.
+never end. If one runs there or later, Ctrl-C waits only for the end of a trip: see `polling.py`.
 """
 
 from collections.abc import Mapping, Sequence
 from itertools import dropwhile
+from typing import NamedTuple
 
 from xdsl.dialects import func, memref, vector
 from xdsl.ir import Operation, SSAValue, Use
@@ -18,6 +19,14 @@ from ...dialects.support.building import find_function
 from ...dialects.support.control_flow import LoopOp, RegionOp, nested_ops
 from ...dialects.support.in_place import in_place_pairs
 from .converter import Summary
+
+
+class Overwrite(NamedTuple):
+    op: Operation
+    """The first op of a function's body that may write to an argument."""
+    has_loops: bool
+    """Whether a loop runs there or later."""
+
 
 _READS = (memref.LoadOp, vector.LoadOp, vector.MaskedLoadOp, simd.GatherOp, simd.PrefetchOp)
 _GEMM_OUTPUT = 6
@@ -44,8 +53,7 @@ def may_loop(op: Operation, summaries: Mapping[str, Summary]) -> bool:
     return isinstance(op, LoopOp)
 
 
-def first_overwrite(function: func.FuncOp, summaries: Mapping[str, Summary]) -> Operation | None:
-    """The first op of the body that may write to an argument, unless a loop runs there or later."""
+def first_overwrite(function: func.FuncOp, summaries: Mapping[str, Summary]) -> Overwrite | None:
     arguments = {function.args[number] for number in in_place_pairs(function).values()}
     body, first = function.body.block, None
     for op in nested_ops(body) if arguments else ():
@@ -53,4 +61,4 @@ def first_overwrite(function: func.FuncOp, summaries: Mapping[str, Summary]) -> 
         if first is None and any(arguments.intersection(possible_roots(x)) for x in written):
             first = body.find_ancestor_op_in_block(op)
     later = dropwhile(lambda op: op is not first, nested_ops(body))
-    return None if first is None or any(may_loop(op, summaries) for op in later) else first
+    return None if first is None else Overwrite(first, any(may_loop(op, summaries) for op in later))

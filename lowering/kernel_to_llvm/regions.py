@@ -1,31 +1,36 @@
 """Converts what a function on buffers may hold but a tile may not: loops, branches and calls."""
 
-from xdsl.dialects import builtin, llvm, scf
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.dialects import builtin, scf
+from xdsl.ir import Block, Operation
 
 from ...dialects.dist.ops import find_mesh
+from ...dialects.kernel.apply import InvokeOp
 from ...dialects.kernel.functions import EnterOp
 from ...dialects.kernel.ops import AllocOp, possible_roots, root_of
-from ...dialects.kernel.tasks import CallOp
-from ...dialects.support.abi import PREFIX
-from ...dialects.support.building import refuse
+from ...dialects.kernel.tasks import CallOp, GemmOp, LaunchOp
+from ...dialects.kernel.tiles import TilesOp
+from ...dialects.support.abi import PREFIX, ContextWord
+from ...dialects.support.building import find_function, refuse
 from ...dialects.support.control_flow import LoopOp, RegionOp, is_scalar_op
 from ...dialects.support.extents import pick, substitute
 from ...dialects.support.mesh import coordinate_values, coordinates_in, position_in_group
+from ..kernel.copies import is_in_loop
 from ..llvm.arithmetic import SCALAR_PATTERNS
-from ..llvm.builder import WORD, stem_for
-from ..llvm.control_flow import CONTROL_FLOW_PATTERNS, lower_for
-from ..llvm.converter import Converter, Lowered, Patterns, Values, constant_of
+from ..llvm.builder import POINTER, STATUS, WORD, stem_for
+from ..llvm.control_flow import CONTROL_FLOW_PATTERNS
+from ..llvm.converter import Lowered, Patterns, Values, constant_of
 from ..llvm.failures import status_of
-from .patterns import KERNEL_PATTERNS, lower_tiles
+from ..rewriting import with_nested
+from .patterns import KERNEL_PATTERNS, lower_launch, lower_tiles
+from .polling import PollingConverter
 from .scalars import STEERING_PATTERNS
 from .stacks import STACK_PATTERNS, StackConverter
 
-TRIPS_PER_POLL = 256
-"""A poll costs about 15 ns, many times a trip on scalars. Each kernel's launch polls by itself."""
+MOST_INLINE_WORK = 2**13
+"""A launch costs about 20 ns, and hides from LLVM what a kernel does. Up to this much work, which
+takes about ten times as long, that matters."""
 
 _ENTRY_PATTERNS = Patterns(KERNEL_PATTERNS | CONTROL_FLOW_PATTERNS)
-_ENTRY_PATTERNS.add(lower_tiles)
 
 
 def call_symbol(name: str) -> str:
@@ -34,13 +39,53 @@ def call_symbol(name: str) -> str:
 
 
 @_ENTRY_PATTERNS.add
-def lower_checked_for(op: scf.ForOp, operands: Values, build: Converter) -> Lowered:
+def lower_checked_for(op: scf.ForOp, operands: Values, build: "EntryConverter") -> Lowered:
     """Bounds and steps come from the user, and may be any integers."""
     if (constant_of(op.step) or 0) <= 0 or op.step.type == builtin.i1:
         is_positive = build.compare("sgt", operands[2], build.number(0, operands[2].type))
         status = status_of(build, op, "the step of a loop must be positive")
         build.return_unless(is_positive, status)
-    return lower_for(op, operands, build, may_wrap=True)
+    low, high, step, *carried = operands
+    header, inside, after = Block(arg_types=[x.type for x in (low, *carried)]), Block(), Block()
+    build.jump(header, (low, *carried))
+    build.enter(header)
+    counter = header.args[0]
+    build.branch(build.goes_on(op, build.compare("slt", counter, high)), inside, after)
+    build.enter(inside)
+    updated = build.convert_block(op.body.block, header.args)
+    build.jump(header, (build.overloaded("sadd.sat", counter, step), *updated))
+    build.enter(after)
+    return header.args[1:]
+
+
+def _runs_inline(op: LaunchOp) -> bool:
+    """The work of a core function or of BLAS is only a guess."""
+    work, items = op.work.data, op.items.data
+    if not (isinstance(work, int) and isinstance(items, int) and items > 0 and op.parent):
+        return False
+    if not is_in_loop(op.parent) or not 0 < work <= MOST_INLINE_WORK:
+        return False
+    return not any(isinstance(x, InvokeOp | GemmOp) for x in find_function(op, op.callee).walk())
+
+
+@_ENTRY_PATTERNS.add
+def lower_launch_or_inline(op: LaunchOp, operands: Values, build: "EntryConverter") -> Lowered:
+    """A tiny kernel becomes part of its loop's code. One on scalars is then plain arithmetic."""
+    if not _runs_inline(op):
+        build.poll_soon()
+        return lower_launch(op, operands, build)
+    sizes = map(build.extent, (*op.sizes.data, 0, op.items.data))
+    build.call(f"{stem_for(op.callee.string_value())}.body", build.context, *operands, *sizes)
+    flag = build.word(build.context, ContextWord.ABORT_FLAG, POINTER)
+    status = build.cast("trunc", build.word(flag, 0), STATUS)
+    build.return_unless(build.compare("eq", status, build.number(0, STATUS)), status)
+    return ()
+
+
+@_ENTRY_PATTERNS.add
+def lower_entry_tiles(op: TilesOp, operands: Values, build: "EntryConverter") -> Lowered:
+    build.poll_soon()
+    return lower_tiles(op, operands, build)
 
 
 @_ENTRY_PATTERNS.add
@@ -73,24 +118,23 @@ def lower_enter(op: EnterOp, operands: Values, build: "EntryConverter") -> Lower
     return build.call_checked("mw_enter", entry, members, count, table, build.arena_top())
 
 
-class EntryConverter(StackConverter):
+class EntryConverter(StackConverter, PollingConverter):
     patterns = SCALAR_PATTERNS | STEERING_PATTERNS | STACK_PATTERNS | _ENTRY_PATTERNS
-
-    _countdown: SSAValue | None = None
-    """Inside regions, the address of the number of trips until the next poll. Loops share it."""
 
     def convert_op(self, op: Operation, operands: Values) -> Lowered:
         if op.dialect_name() in ("arith", "math") and not is_scalar_op(op):
             return None
+        self.poll_before(op)
         if not isinstance(op, RegionOp) or self.preheader is not None:
             return super().convert_op(op, operands)
         self.end_step()
-        self._countdown = self.stack_words(1)
-        self.store_words(self._countdown, [self.number(TRIPS_PER_POLL)])
+        if any(_runs_inline(inner) for inner in with_nested(op) if isinstance(inner, LaunchOp)):
+            self.begin_step(op, "kernel", "loop")
+        self.start_countdown()
         self.preheader = preheader = self.block
         self.enter(first := Block())
         results = super().convert_op(op, operands)
-        self.preheader = self._countdown = None
+        self.preheader = None
         with self.appending_to(preheader):
             self.jump(first)
         return results
@@ -99,26 +143,15 @@ class EntryConverter(StackConverter):
         """A region's allocations are free again after it, and so the same on every trip."""
         owner, allocated = block.parent_op(), self.allocated
         if isinstance(owner, LoopOp) and block.parent is owner.regions[-1]:
-            self._count_trip()
+            self.count_trip(owner)
         passed = super().convert_block(block, arguments)
         if isinstance(owner, RegionOp) and (end := block.last_op) is not None:
+            self.poll_before(end)
             roots = (root_of(value).owner for value in end.operands)
             if any(isinstance(root, AllocOp) and root.parent is block for root in roots):
                 raise refuse(end, "a buffer cannot leave the region that allocates it")
             self.reserve(0)
             self.allocated = allocated
+            if isinstance(end, scf.ConditionOp):
+                return [self.goes_on(owner, passed[0]), *passed[1:]]
         return passed
-
-    def _count_trip(self) -> None:
-        countdown = self._countdown
-        assert countdown is not None
-        left = self.binary(llvm.SubOp, self.word(countdown, 0), self.number(1))
-        self.store_words(countdown, [left])
-        with self.when(self.compare("sle", left, self.number(0))):
-            self.store_words(countdown, [self.number(TRIPS_PER_POLL)])
-            self.call_checked("mw_poll")
-
-    def poll_soon(self) -> None:
-        """Have the next trip poll, as this one does something that may take any time."""
-        if self._countdown is not None:
-            self.store_words(self._countdown, [self.number(0)])

@@ -28,8 +28,12 @@ func.func @loop_then_write(%x: !kernel.buffer<i64>) -> !kernel.buffer<i64> attri
   func.return %x : !kernel.buffer<i64>
 }
 
-// A loop that writes may never end, so the call stays open to Ctrl-C.
+// A loop that writes may never end, so Ctrl-C waits only for the end of a trip.
 // CHECK-LABEL: llvm.func @mw.write_in_loop
+// CHECK-NOT: llvm.call @mw_commit
+// CHECK: llvm.call @mw_hold
+// CHECK: llvm.call @mw_poll
+// CHECK: llvm.call @mw_may_begin_trip
 // CHECK-NOT: llvm.call @mw_commit
 func.func @write_in_loop(%x: !kernel.buffer<i64>) -> !kernel.buffer<i64> attributes {abi.in_place = #trace<numbers [0]>} {
   %n = kernel.read %x : i64
