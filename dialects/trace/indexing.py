@@ -16,17 +16,18 @@ from ..kernel.ops import Access
 from ..kernel.views import View, add_map, loops_for
 from ..support import factors
 from ..support.dtypes import INT64, OVERWRITE, DType, is_ordered, neutral
-from ..support.extents import Shape, loop_indices, product
+from ..support.extents import Shape, is_nonnegative, loop_indices, product
 from ..support.factors import FactorMap
 from ..support.shaped import Shaped, dtype_of, shape_of, shaped
 from ..support.syntax import INPUTS, RESULT, ExtentsAttr, NumberAttr, WordAttr
 from .base import PartsAlike, PrimitiveOp, check_combines, check_same_shape, view_in_memory
 from .cotangents import flat_positions, no_gradient, wide, wide_keepdims
-from .creation import is_constant_within
+from .creation import IotaOp, is_constant_within
 from .meanings import MEANINGS
 from .reduction_derivatives import reduction_vjp
 from .reductions import rounds_each_step
 from .terms import Term
+from .ufuncs import FunctionOp, is_function
 
 IN_BOUNDS = "in_bounds"
 
@@ -191,7 +192,7 @@ class ScatterOp(TableOp):
         if reduction == OVERWRITE and number == 0:
             zeros = build.full(shape_of(values), dtype_of(cotangent), 0)
             return self.scattered(build, reduction, cotangent, zeros)
-        if reduction == OVERWRITE and product(self.shapes[1]) == 1:
+        if reduction == OVERWRITE and self._has_distinct_rows():
             return self.taken(build, cotangent)
         if reduction == OVERWRITE:
             is_last = self._is_last_write(build)
@@ -209,6 +210,15 @@ class ScatterOp(TableOp):
         cotangents, results = on_both_sides(cotangent), on_both_sides(self.result)
         parts = [wide(build, table), wide(build, values)]
         return reduction_vjp(reduction, cotangents, parts, results, totals)[number // 2].value
+
+    def _has_distinct_rows(self) -> bool:
+        """Whether it is plain that no row is written twice: there is one, or they are a range."""
+        count, terms = product(self.shapes[1]), [self.inputs[1]]
+        if isinstance(op := terms[0].owner, FunctionOp) and is_function(op, "add"):
+            terms = list(op.inputs)
+        varying = [term.owner for term in terms if shape_of(term)]
+        is_range = len(varying) == 1 and isinstance(varying[0], IotaOp)
+        return count == 1 or (is_range and is_nonnegative(self.window()[1] - count))
 
     def _is_last_write(self, build: TensorBuilder) -> Any:
         """For each of the values, whether no later index is the same."""

@@ -19,6 +19,7 @@ from ...dialects.trace.ops import SliceOp, TakeOp
 from ..dist.control_flow import defining_block
 from ..rewriting import builder_before
 from ..trace.carrying import carry_through
+from ..trace.redundancy import has_at_most
 from ..trace.scalars import BoxingBuilder, boxed_type
 from .min_cut import min_cut
 
@@ -75,7 +76,8 @@ class Residuals:
         lost, edges = dict.fromkeys(origins), list[tuple[SSAValue, SSAValue]]()
         for op in block.ops:
             is_outer = bool(op.operands) and op.operands[0] not in lost
-            if isinstance(op, RegionOp | PopOp) or (is_outer and self._reads_outer_table(op)):
+            is_repeatable = has_at_most(op) and not isinstance(op, RegionOp | PopOp)
+            if not is_repeatable or (is_outer and self._reads_outer_table(op)):
                 origins += op.results
             elif operands := [operand for operand in op.operands if operand in lost]:
                 edges += ((result, operand) for result in op.results for operand in operands)

@@ -1,18 +1,24 @@
 """Adds up the cotangents that a value gets from its users."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
 from ...dialects.interfaces import SparseCotangent, TensorBuilder
-from ...dialects.support.extents import Extent, Shape
+from ...dialects.support.extents import Extent, Shape, as_number, product
 from ...dialects.support.mesh import Box
-from ...dialects.support.shaped import shape_of
+from ...dialects.support.shaped import dtype_of, shape_of
 from ...dialects.support.sizes import ranges_at
 from ...dialects.trace.builder import TraceBuilder
 from ...dialects.trace.cotangents import cotangent_dtype
-from ...dialects.trace.windows import WindowCotangent
+from ...dialects.trace.creation import splat_of
+from ...dialects.trace.windows import UpdateOp, WindowCotangent
+
+LEAST_GATHERED = 3
+"""Gathering takes three passes over memory: for the zeros, the value and the sum."""
 
 
 class ReshapedCotangent(NamedTuple):
@@ -51,6 +57,70 @@ def fills(sparse: Sequence[SparseCotangent], shape: Shape) -> bool:
     """Whether some of them are windows that leave no element out."""
     windows = [each for each in sparse if isinstance(each, WindowCotangent)]
     return bool(windows) and _side_by_side(windows, shape) is not None
+
+
+def _merged(build: TraceBuilder, windows: Sequence[WindowCotangent]) -> list[WindowCotangent]:
+    """Those that lie at one place become one."""
+    merged: dict[Hashable, WindowCotangent] = {}
+    for window in windows:
+        place = (window.starts, window.steps, shape_of(window.value))
+        if (earlier := merged.get(place)) is not None:
+            window = window._replace(value=build.apply("add", earlier.value, window.value))
+        merged[place] = window
+    return list(merged.values())
+
+
+def _gathered(build: TraceBuilder, windows: Sequence[WindowCotangent]) -> list[WindowCotangent]:
+    """One value that is added at several shifts becomes a stencil on that value amid zeros."""
+    value, first, _ = windows[0]
+    shifts = [[start - origin for start, origin in zip(x.starts, first)] for x in windows]
+    if len(windows) < LEAST_GATHERED or any(window.steps for window in windows):
+        return list(windows)
+    if not all(isinstance(n, int) for shift in shifts for n in shift):
+        return list(windows)
+    low, high = ([end(map(as_number, column)) for column in zip(*shifts)] for end in (min, max))
+    margins = tuple(most - least for least, most in zip(low, high))
+    covered, padded = (
+        tuple(extent + sides * margin for extent, margin in zip(shape_of(value), margins))
+        for sides in (1, 2)
+    )
+    typical = ranges_at(value.owner).typical
+    if typical(product(padded)) > 2 * typical(product(shape_of(value))):
+        return list(windows)
+    amid_zeros = build.update(build.full(padded, dtype_of(value), 0), value, margins)
+    terms = (
+        build.slice(amid_zeros, Box(tuple(most - n for most, n in zip(high, shift)), covered))
+        for shift in shifts
+    )
+    starts = tuple(origin + least for origin, least in zip(first, low))
+    return [WindowCotangent(reduce(partial(build.apply, "add"), terms), starts)]
+
+
+def _into_cleared(build: TraceBuilder, dense: SSAValue, window: WindowCotangent) -> SSAValue | None:
+    """Their sum, if the dense one has just been cleared in that window, as by an update's rule."""
+    op = dense.owner
+    if not isinstance(op, UpdateOp) or (op.starts.data, op.counts()) != (
+        window.starts,
+        shape_of(window.value),
+    ):
+        return None
+    if op.steps is not None or window.steps or splat_of(op.inputs[1]) != 0:
+        return None
+    return build.update(op.inputs[0], window.value, window.starts)
+
+
+def in_fewer_passes(
+    build: TraceBuilder, dense: SSAValue | None, sparse: Sequence[SparseCotangent]
+) -> tuple[SSAValue | None, list[SparseCotangent]]:
+    """The same sum in fewer terms. Each of a stencil's windows would be a pass over the array."""
+    by_value = defaultdict[SSAValue, list[WindowCotangent]](list)
+    for window in _merged(build, [x for x in sparse if isinstance(x, WindowCotangent)]):
+        filled = None if dense is None else _into_cleared(build, dense, window)
+        if filled is None:
+            by_value[window.value].append(window)
+        dense = filled or dense
+    windows = (window for group in by_value.values() for window in _gathered(build, group))
+    return dense, [*windows, *(x for x in sparse if not isinstance(x, WindowCotangent))]
 
 
 def dense_sum(

@@ -27,7 +27,7 @@ from ...dialects.trace.ufuncs import is_function, minus
 from ..rewriting import SymbolNames, builder_before
 from .activity import activated_by, active_operands, first_obstacle, useful_within
 from .regions import Nest, Pairs, Reversal, cotangent_type
-from .sums import ReshapedCotangent, dense_sum, fills
+from .sums import ReshapedCotangent, dense_sum, fills, in_fewer_passes
 
 
 def _union(build: TraceBuilder, first: Mask, second: Mask) -> Mask:
@@ -161,7 +161,10 @@ class Sweep:
             are_live = all(known is Live.EVERYWHERE for _, known in pairs)
             is_filled = are_live and fills(sparse, shape_of(value))
             mask = Live.EVERYWHERE if is_filled else Live.WHERE_NONZERO
-        return dense_sum(self.build, value, self._dense.pop(value, None), sparse), mask
+        dense = self._dense.pop(value, None)
+        if self._nest is not None:  # Only a loop repays the larger kernels.
+            dense, sparse = in_fewer_passes(self.build, dense, sparse)
+        return dense_sum(self.build, value, dense, sparse), mask
 
     def _narrow_sum(self, value: SSAValue) -> SSAValue:
         return self.build.cast(self._sum(value)[0], dtype_of(value))

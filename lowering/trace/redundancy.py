@@ -17,7 +17,8 @@ from ...dialects.support.control_flow import inner_blocks
 Effects = frozenset[EffectInstance]
 
 
-def _at_most(op: Operation, allowed: Effects = RAISES) -> bool:
+def has_at_most(op: Operation, allowed: Effects = RAISES) -> bool:
+    """Whether it is known to have no other effects."""
     return (effects := get_effects(op)) is not None and effects <= allowed
 
 
@@ -31,7 +32,7 @@ def share_equal_ops(block: Block, known: dict[Hashable, Operation], once: Effect
     for op in block.ops:
         for inner in inner_blocks(op):
             share_equal_ops(inner, known, once)
-        if op.results and not op.regions and _at_most(op, once):
+        if op.results and not op.regions and has_at_most(op, once):
             settings = frozenset(op.properties.items()), frozenset(op.attributes.items())
             first = known.setdefault((op.name, *op.operands, op.result_types, settings), op)
             if first is not op:
@@ -55,7 +56,7 @@ def drop_unused_ops(block: Block) -> None:
         for inner in inner_blocks(op):
             drop_unused_ops(inner)
         if all(result.first_use is None for result in op.results):
-            is_repeated = op in checks and counts[checks[op]] > 1 and _at_most(op)
+            is_repeated = op in checks and counts[checks[op]] > 1 and has_at_most(op)
             if is_repeated or is_trivially_dead(op):
                 counts[checks.get(op)] -= 1
                 block.erase_op(op)
