@@ -22,6 +22,7 @@ _WORKS_AT = {
     "trace-": (TRACE, COLL),
     "dist-": (TRACE, DIST),
     "coll-": (COLL, COLL),
+    "cpu-unroll-loops": (COLL, COLL),
     "convert-coll-to-kernel": (COLL, COLL),
     "convert-coll-to-chunk": (KERNEL, CHUNK),
     "kernel-": (KERNEL, CHUNK),

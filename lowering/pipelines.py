@@ -12,10 +12,13 @@ STEPS = {
     "dist": (
         "trace-inline",
         "trace-legalize-scalars",
+        "trace-simplify-loops",
         "trace-differentiate",
         "trace-legalize-dtypes",
         "trace-decompose",
         "trace-canonicalize",
+        "trace-simplify-loops",
+        "trace-recompute-shifted",
         "dist-propagate",
     ),
     "coll": (
@@ -23,10 +26,11 @@ STEPS = {
         "dist-partition",
         "trace-legalize-dtypes",
         "trace-canonicalize",
+        "trace-simplify-loops",
         "coll-simplify",
         "coll-merge",
     ),
-    "kernel": ("trace-import-cores", "convert-coll-to-kernel", "kernel-fuse"),
+    "kernel": ("trace-import-cores", "cpu-unroll-loops", "convert-coll-to-kernel", "kernel-fuse"),
     "chunk": ("kernel-check-bounds", "convert-coll-to-chunk"),
     "llvm": (
         "chunk-flatten",
@@ -34,6 +38,7 @@ STEPS = {
         "kernel-split-reductions",
         "kernel-tile",
         "kernel-assign-buffers",
+        "kernel-peel-edges",
         "kernel-generate-matmul",
         "kernel-to-blas",
         "kernel-ordered-to-loops",
@@ -47,15 +52,19 @@ STEPS = {
 """The passes that lead to each level from the one before it."""
 
 OPTIMISATIONS = (
+    "trace-simplify-loops",
+    "trace-recompute-shifted",
     "dist-align",
     "coll-simplify",
     "coll-merge",
     "trace-import-cores",
+    "cpu-unroll-loops",
     "kernel-fuse",
     "kernel-arrange-inputs",
     "kernel-split-reductions",
     "kernel-tile",
     "kernel-assign-buffers",
+    "kernel-peel-edges",
     "kernel-generate-matmul",
 )
 """The passes without which a module still compiles."""

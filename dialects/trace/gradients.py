@@ -98,4 +98,10 @@ class PullbackOp(ValidatedOp):
                 raise ValueError("each variable must be an argument or a trace.variable")
 
 
+def is_variable(value: SSAValue) -> bool:
+    """Whether a pullback takes gradients at it."""
+    users = (use.operation for use in value.uses)
+    return any(isinstance(user, PullbackOp) and value in user.variables for user in users)
+
+
 GRADIENT_OPS = (VariableOp, DetachOp, PullbackOp)

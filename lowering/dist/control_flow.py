@@ -121,18 +121,18 @@ def edges_in(functions: Sequence[func.FuncOp]) -> Iterator[tuple[Operation, Data
             yield callee, DataFlowEdge((Operand(terminator, n),), results)
 
 
-def _constant(value: SSAValue) -> int | None:
+def constant_integer(value: SSAValue) -> int | None:
     op = value.owner
     if isinstance(op, arith.ConstantOp) and isinstance(op.value, IntegerAttr):
         return op.value.value.data
-    return _constant(op.input) if isinstance(op, arith.IndexCastOp) else None
+    return constant_integer(op.input) if isinstance(op, arith.IndexCastOp) else None
 
 
 def trip_count(loop: LoopOp) -> int | None:
     """None unless it is an `scf.for` with constant bounds."""
     if not isinstance(loop, scf.ForOp):
         return None
-    first, limit, step = map(_constant, (loop.lb, loop.ub, loop.step))
+    first, limit, step = map(constant_integer, (loop.lb, loop.ub, loop.step))
     if first is None or limit is None or step is None or step < 1:
         return None
     return max(-((first - limit) // step), 0)

@@ -22,7 +22,7 @@ from ...dialects.support.control_flow import RegionOp
 from ...dialects.support.in_place import IN_PLACE
 from ...dialects.support.limits import MOST_INLINED_OPS
 from ...dialects.support.sizes import inherit_sizes
-from ...dialects.trace.gradients import PullbackOp, VariableOp
+from ...dialects.trace.gradients import VariableOp, is_variable
 from ...dialects.verify import is_per_rank
 from ..rewriting import called_symbols, callees_first, entry_functions, uses_buffers, with_nested
 
@@ -36,11 +36,6 @@ def _calls(function: func.FuncOp) -> dict[func.FuncOp, Operation]:
         if isinstance(op, func.CallOp):
             callees.setdefault(find_function(op, op.callee), op)
     return callees
-
-
-def _is_variable(value: SSAValue) -> bool:
-    users = (use.operation for use in value.uses)
-    return any(isinstance(user, PullbackOp) and value in user.variables for user in users)
 
 
 @dataclass
@@ -64,7 +59,7 @@ class InlineCall(RewritePattern):
         if self.forced_ops > MOST_INLINED_OPS:
             raise refuse(op, f"nested calls expand past the limit of {MOST_INLINED_OPS:,} ops")
         build = OpBuilder(rewriter, op.location)
-        for argument in filter(_is_variable, callee.args):
+        for argument in filter(is_variable, callee.args):
             # As an argument it was independent of all else, which the operand need not be.
             values[argument] = build.value(VariableOp, [values[argument]], argument.type)
         copies = [inner.clone(values) for inner in ops]
