@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 
 from xdsl.dialects import builtin, llvm
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
@@ -116,12 +115,8 @@ class FunctionBuilder(OpBuilder):
         step: SSAValue,
         carried: Sequence[SSAValue],
         body: Callable[..., Sequence[SSAValue]],
-        may_wrap: bool = False,
     ) -> Sequence[SSAValue]:
-        """`body` takes the counter and the carried values, and gives their successors.
-
-        If the last step `may_wrap` around, the counter stops at the largest integer instead.
-        """
+        """`body` takes the counter and the carried values, and gives their successors."""
         header = Block(arg_types=[value.type for value in (low, *carried)])
         inside, after = Block(), Block()
         self.jump(header, (low, *carried))
@@ -129,8 +124,7 @@ class FunctionBuilder(OpBuilder):
         self.branch(self.compare("slt", header.args[0], high), inside, after)
         self.enter(inside)
         updated = body(*header.args)
-        add = partial(self.overloaded, "sadd.sat") if may_wrap else partial(self.binary, llvm.AddOp)
-        self.jump(header, (add(header.args[0], step), *updated))
+        self.jump(header, (self.binary(llvm.AddOp, header.args[0], step), *updated))
         self.enter(after)
         return header.args[1:]
 

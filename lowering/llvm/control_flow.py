@@ -9,14 +9,14 @@ CONTROL_FLOW_PATTERNS = Patterns()
 
 
 @CONTROL_FLOW_PATTERNS.add
-def lower_for(op: scf.ForOp, operands: Values, build: Converter, may_wrap: bool = False) -> Lowered:
+def lower_for(op: scf.ForOp, operands: Values, build: Converter) -> Lowered:
     """The step must be positive. In a task function the bounds are small, and so cannot wrap."""
     low, high, step, *carried = operands
 
     def body(*arguments: SSAValue) -> Values:
         return build.convert_block(op.body.block, arguments)
 
-    return build.loop(low, high, step, carried, body, may_wrap)
+    return build.loop(low, high, step, carried, body)
 
 
 @CONTROL_FLOW_PATTERNS.add
