@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 import numpy as np
 
 from ..dialects.support.mesh import Mesh
+from ..runtime.cpython.reads import MISSING
 from ..runtime.locks import RECORDING_LOCK
 from ..runtime.platforms import check_python
 from ..runtime.sharded import distribute
@@ -22,6 +23,7 @@ from .execution import switches
 from .execution.programs import Programs
 from .execution.stats import Stats
 from .locations import user_error
+from .loops import Loops
 from .numpy.active import state
 from .numpy.placements import checked_placement, placed_view
 from .numpy.tracer import Tracer
@@ -96,6 +98,9 @@ class Jitted(Callee):
             from .transforms.altering import alteration
 
             self._programs.alter = alteration(transforms, executors)
+        self._loops = Loops(function, self._package, fastmath, self._programs.stats)
+        is_plain = mesh is None and not self._programs.is_altered
+        self._inlined = function if is_plain else None
         self._errstate: object = None
         self._filters: list[Any] = []
         self._callees: list[Callee] = []
@@ -241,7 +246,9 @@ class Jitted(Callee):
             changes = history.changes_for(journal.expressions)
         if self._programs.is_altered:
             recorder.effort.needs_recording()
-        return RecordedCall(recorder, arguments, self._package, changes)
+        call = RecordedCall(recorder, arguments, self._package, changes)
+        call.watcher.enter_loop = self._loops.enter
+        return call
 
     def _may_replay(self) -> bool:
         if (token := errstate_token()) is not self._errstate or warning_filters() != self._filters:
@@ -255,18 +262,23 @@ class Jitted(Callee):
             return self._inline(watcher, args, kwargs)
         if any(map(is_traced, args)) or (kwargs and any(map(is_traced, kwargs.values()))):
             args, kwargs = tuple(map(_plain, args)), {k: _plain(v) for k, v in kwargs.items()}
+        stats, history, may_replay = self._programs.stats, self._history, self._may_replay()
+        may_stage = may_replay and self._inlined is not None and self._loops.may_be_staged
+        if may_stage and (result := self._loops.call(args, kwargs, False)) is not MISSING:
+            return result
         # The count comes first, so that the guards tell every way of calling apart.
         arguments = (f"{len(args)}/{len(kwargs)}", *args, *kwargs, *kwargs.values())
-        stats, history, may_replay = self._programs.stats, self._history, self._may_replay()
         self._programs.budget.note_call()
         if may_replay and (replayed := history.replay(arguments)) is not None:
             stats._replays += 1
             if not kwargs:
                 replayed[0].install([self, *self._callees], stats)
             return replayed[1]
+        if may_stage and (result := self._loops.call(args, kwargs, True)) is not MISSING:
+            return result
         if switches.current.engine == "auto" and (why := history.why_as_it_is(arguments)):
             stats._run_as_is[why] += 1
-            return self._function(*args, **kwargs)
+            return self._loops.as_it_is(may_replay)(*args, **kwargs)
         name_of = functools.partial(self._name_at, len(args), list(kwargs))
         why = history.learn_from_miss(arguments, name_of) if may_replay else None
         call = self._start(STRICT if self._strict else None, arguments, history)

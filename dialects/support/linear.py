@@ -116,7 +116,12 @@ class Facts:
         self._bounds: dict[tuple[int, bool], list[Linear]] = {}
         """By their latest variable, and whether they bound it from below."""
         self._added: list[Linear] = []
+        self._ranges: dict[int, tuple[int, int]] = {}
         self._steps = 0
+
+    def declare(self, number: int, low: int, high: int) -> None:
+        """The range of a variable. It is never forgotten."""
+        self._ranges[number] = low, high
 
     def mark(self) -> Mark:
         return Mark(len(self._added))
@@ -128,6 +133,13 @@ class Facts:
         while len(self._added) > mark.count:
             number, coefficient = self._added.pop().terms[-1]
             self._bounds[number, coefficient > 0].pop()
+
+    def restore(self, facts: Iterable[Linear]) -> None:
+        """Those that `since` gave."""
+        for fact in facts:
+            number, coefficient = fact.terms[-1]
+            self._bounds.setdefault((number, coefficient > 0), []).append(fact)
+            self._added.append(fact)
 
     def assume(self, form: Integer) -> None:
         """Note that `form >= 0`, and what follows for the variables before its latest."""
@@ -181,8 +193,8 @@ class Facts:
             best = found if best is None else max(best, found)
             if best >= enough or self._steps < 0:
                 return best
-        if best is not None and best > LEAST // 2:
+        if best is not None and best > LEAST // 2 and number not in self._ranges:
             return best
-        extreme = coefficient * (LEAST if coefficient > 0 else GREATEST)
+        extreme = coefficient * self._ranges.get(number, (LEAST, GREATEST))[coefficient < 0]
         found = self._lowest(linear(form.terms[:-1], form.constant + extreme), enough)
         return found if best is None else max(best, found)

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple, cast
 from bytecode import BinaryOp, Bytecode, Instr
 
 from ..flow.fragments import SUBSCRIPT, VERSION, FlowHook, Hooks, with_loop_hooks
-from ..flow.graph import flow_of, has_loops, has_template_string
-from ..flow.listing import put_together, taken_apart
+from ..flow.graph import flow_of
+from ..flow.listing import OPERATORS, put_together, taken_apart
+from ..flow.quick import has_loops, has_template_string
 from . import hooks
 
 TRIPS_BETWEEN_LOOKS = 64
@@ -28,16 +29,7 @@ _DROP: _Op = ("POP_TOP",)
 _NOT: _Op = ("UNARY_NOT",)
 _SWAP: _Op = ("SWAP", 2)
 
-_OPERATORS = {
-    "ADD": "add",
-    "SUBTRACT": "sub",
-    "MULTIPLY": "mul",
-    "TRUE_DIVIDE": "truediv",
-    "FLOOR_DIVIDE": "floordiv",
-    "REMAINDER": "mod",
-    "POWER": "pow",
-    "MATRIX_MULTIPLY": "matmul",
-}
+
 _INERT = frozenset(
     """
     BUILD_CONST_KEY_MAP BUILD_LIST BUILD_SLICE BUILD_STRING
@@ -111,7 +103,7 @@ def _binary(name: str) -> list[_Op]:
     if name == "SUBSCR":
         return _applied(hooks.GET_ITEM, 2)
     plain = name.removeprefix("INPLACE_")
-    return _applied(hooks.Binary(_OPERATORS.get(plain, plain.lower()), plain != name), 2)
+    return _applied(hooks.Binary(OPERATORS.get(plain, plain.lower()), plain != name), 2)
 
 
 def _compare(name: str) -> list[_Op]:

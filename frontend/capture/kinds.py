@@ -129,6 +129,8 @@ class Callee:
     method in Python would take as long as a small program.
     """
 
+    _inlined: Any = None
+    """A plain function that does the same, if there is one."""
     __call__: Any = property(operator.attrgetter("_entry"))
     _takes_symbols = False
     """Whether its arguments may be symbolic numbers, or have symbolic extents."""

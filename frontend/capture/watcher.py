@@ -314,6 +314,19 @@ class Watcher:
         recorder.settle(name, any(type(x) in PLAIN_ARRAYS for x in (*given, *kwargs.values())))
         return partial(operator.call, *plain, **named)
 
+    def hand_over(self, what: str, values: Any) -> Any:
+        """The values with plain arrays, for a part of the user's own code that runs unwatched."""
+
+        def plain(value: Traced) -> Any:
+            owner = recorder_of(value)
+            return value if owner.is_lazy else value._as_numpy_gives(owner.hand_over(value, what))
+
+        self._before_unwatched(f"has {what}")
+        self.escapes.replace_stored(plain)
+        values = self.escapes.replaced(values, plain)
+        self.recorder.settle(what)
+        return values
+
     def opaque(self, name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run it on plain arrays, exactly as without `jit`."""
         call = self._plain_call(name, function, args, kwargs)

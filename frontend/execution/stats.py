@@ -31,6 +31,7 @@ class Stats:
     _fallbacks: Causes = field(default_factory=Counter)
     _recorded_again: Causes = field(default_factory=Counter)
     _run_as_is: Causes = field(default_factory=Counter)
+    _loops: Causes = field(default_factory=Counter)
     _refused: Causes = field(default_factory=Counter)
     _gathers: Causes = field(default_factory=Counter)
 
@@ -74,6 +75,7 @@ class Stats:
             ("fallback", self._fallbacks),
             ("no replay", self._recorded_again),
             ("run as it is", self._run_as_is),
+            ("loop", self._loops),
             ("not compiled", self._refused),
             ("gather of a whole tensor", self._gathers),
         ):

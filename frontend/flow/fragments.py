@@ -152,6 +152,12 @@ class Start(NamedTuple):
     """For each item of the stack, whether it is NULL and so is not passed."""
     names: tuple[str, ...]
     """Of the variables that are passed, after the stack."""
+    raises: bool = False
+    """The last item of the stack is an exception, which is raised as if by that instruction."""
+    asks_first: bool = False
+    """At the header of a loop, the hook is called before any trip."""
+    runs_all_trips: bool = False
+    """Otherwise it ends when it comes back to the header of its region."""
 
 
 class _Writer:
@@ -200,7 +206,14 @@ class _Writer:
             self._add(
                 *[("PUSH_NULL",)] if is_null else [("LOAD_FAST", name), ("DELETE_FAST", name)]
             )
-        self._add(("JUMP_FORWARD", label))
+        is_asked = start.asks_first and start.position in self._flow.loops
+        if start.raises:
+            self._at(start.position)
+            self._add(("RAISE_VARARGS", 1))
+        elif is_asked and (self._region is None or start.position != self._region.loop.header):
+            self._add(("JUMP_FORWARD", self.labels[start.position]))
+        else:
+            self._add(("JUMP_FORWARD", label))
         return label
 
     def epilogue(self, target: int, *labels: Label) -> None:
@@ -300,7 +313,9 @@ def fragment(flow: Flow, start: Start, region: LoopRegion | None, hooks: Hooks |
             labels = writer.labels[position], writer.back_labels[position], label or Label()
             writer.epilogue(position, *labels)
             continue
-        if position == top:
+        if position == top and start.runs_all_trips:
+            writer.header(flow.loops[top], None, 0)
+        elif position == top:
             writer.epilogue(position, writer.back_labels[position])
         elif loop is not None:
             writer.header(loop, hooks, int(start.position in loop.positions))

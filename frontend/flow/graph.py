@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -11,13 +10,12 @@ from itertools import pairwise
 from types import CodeType
 
 from .listing import Op, listing_of, taken_apart
+from .quick import has_template_string
 
 RETURNS = ("RETURN_VALUE", "RETURN_CONST")
 _READS = ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_AND_CLEAR", "DELETE_FAST")
 _WRITES = ("STORE_FAST", "DELETE_FAST", "LOAD_FAST_AND_CLEAR")
-_BACKWARD = bytes(code for name, code in dis.opmap.items() if "BACKWARD" in name and code < 256)
 _SEES_ITS_FRAME = frozenset("eval exec locals vars dir super breakpoint _getframe".split())
-_TEMPLATE = dis.opmap.get("BUILD_TEMPLATE", -1)
 
 
 @dataclass(eq=False)
@@ -39,8 +37,7 @@ class Loop:
 
     @cached_property
     def assigned(self) -> frozenset[str]:
-        ops = (self.flow.ops[at] for at in self.positions)
-        return frozenset(op.argument for op in ops if op.name in _WRITES)
+        return self.flow.assigned_at(self.positions)
 
     @cached_property
     def can_break(self) -> bool:
@@ -49,6 +46,16 @@ class Loop:
         sources = (self.blocks - {self.header}) if self.is_for else self.blocks
         targets = (t for b in sources if b in flow.order for t in flow.successors[b])
         return any(t not in self.blocks and not flow.always_raises(t) for t in targets)
+
+    @cached_property
+    def has_inner_loops(self) -> bool:
+        return any(header != self.header for header in self.flow.loops.keys() & self.blocks)
+
+    @cached_property
+    def is_leaf(self) -> bool:
+        """Whether a trip takes only about as long as its own instructions."""
+        has_calls = any(self.flow.ops[at].name.startswith("CALL") for at in self.positions)
+        return not (has_calls or self.has_inner_loops)
 
     @property
     def site(self) -> tuple[CodeType, int]:
@@ -75,6 +82,8 @@ class Flow:
         for at, op in enumerate(self.ops[:-1]):
             if op.jumps or not op.falls_through or op.handler != self.ops[at + 1].handler:
                 starts.add(at + 1)
+            if op.name in ("FOR_ITER", "YIELD_VALUE"):
+                starts.add(self.after_loop(at) if op.name == "FOR_ITER" else at + 1)
             starts.update([op.argument] if op.jumps else [], op.handler[:1] if op.handler else [])
         self.starts = sorted(starts)
         self._ends = dict(zip(self.starts, [*self.starts[1:], len(self.ops)]))
@@ -148,6 +157,9 @@ class Flow:
                 loops[header] = Loop(self, header, blocks | {header})
         return loops
 
+    def assigned_at(self, positions: Iterable[int]) -> frozenset[str]:
+        return frozenset(self.ops[at].argument for at in positions if self.ops[at].name in _WRITES)
+
     def always_raises(self, block: int) -> bool:
         return block not in self._may_go_on
 
@@ -215,18 +227,6 @@ def _stack_effect(op: Op, is_jump: bool) -> int:
     if op.name != op.source.name:
         return 1 if op.name == "LOAD_FAST" else -1
     return op.source.stack_effect(jump=is_jump)
-
-
-def has_loops(code: CodeType) -> bool:
-    """A quick test, which needs no `Flow`."""
-    opcodes = code.co_code[::2]
-    return any(opcode in opcodes for opcode in _BACKWARD)
-
-
-def has_template_string(code: CodeType) -> bool:
-    """The `bytecode` package cannot take one apart."""
-    inner = (constant for constant in code.co_consts if type(constant) is CodeType)
-    return _TEMPLATE in set(code.co_code[::2]) or any(map(has_template_string, inner))
 
 
 @lru_cache(maxsize=1024)

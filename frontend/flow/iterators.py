@@ -99,3 +99,8 @@ def iterator_of(items: Remaining) -> Iterator[Any]:
             return zip(*map(iterator_of, sources))
         case _:
             return iter(items)
+
+
+def remaining_in(stack: list[Any]) -> Remaining | None:
+    """Of the iterator that is its only item, unless anything else has that."""
+    return remaining(stack[0]) if sys.getrefcount(stack[0]) == 2 else None

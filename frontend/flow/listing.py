@@ -14,6 +14,18 @@ from bytecode.instr import TryBegin, TryEnd
 SPARE_STACK = 8
 """Slots beyond a function's own, for the instructions that we add to it."""
 
+OPERATORS = {
+    "ADD": "add",
+    "SUBTRACT": "sub",
+    "MULTIPLY": "mul",
+    "TRUE_DIVIDE": "truediv",
+    "FLOOR_DIVIDE": "floordiv",
+    "REMAINDER": "mod",
+    "POWER": "pow",
+    "MATRIX_MULTIPLY": "matmul",
+}
+"""`operator`'s names for the arguments of BINARY_OP, where they are not the same in small letters."""
+
 _SIMPLER = {
     "LOAD_FAST_BORROW": ("LOAD_FAST",),
     "LOAD_FAST_LOAD_FAST": ("LOAD_FAST", "LOAD_FAST"),

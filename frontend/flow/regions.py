@@ -25,6 +25,10 @@ class LoopRegion(NamedTuple):
     """The depth of the stack beneath the loop's iterator."""
     exits: tuple[int, ...]
 
+    @property
+    def assigned(self) -> frozenset[str]:
+        return self.loop.flow.assigned_at(self.positions)
+
     def stack_items(self, target: int) -> int:
         """How many there are above the base, at the header or at an exit."""
         return self.loop.flow.depths[target] - self.base

@@ -25,6 +25,10 @@ from .traced import Traced, permute, stride_order
 _new = object.__new__
 
 
+RECORDED_OPERATION, RECORDED_SEGMENT = 3_000, 80_000
+"""Rough nanoseconds to record an operation, and to end a segment."""
+
+
 class Effort:
     """How much a call has recorded, against how much compiling it could save."""
 
@@ -36,6 +40,10 @@ class Effort:
         self.steps += len(job.types)
         self.work += job.savings
         self.segments += 1
+
+    def nanoseconds(self, operations: int) -> int:
+        """Given how many the hooks have performed."""
+        return (self.steps + operations) * RECORDED_OPERATION + self.segments * RECORDED_SEGMENT
 
     def needs_recording(self) -> None:
         """Never run the call unrecorded: gradients and transforms need its steps."""

@@ -13,7 +13,6 @@ from ..capture.changes import Changes
 from ..execution.job import Job
 from ..execution.steps import Structure, nodes_named
 from ..locations import user_error
-from ..loops import enter_loop
 from ..numpy.active import state
 from ..numpy.placements import checked_placement
 from ..numpy.values import is_array
@@ -28,8 +27,8 @@ from .mesh_results import MeshResults, placed_copy
 from .recipe import Unrepeatable
 from .replay import Replay
 
-RECORDED_OPERATION, RECORDED_SEGMENT, NOTICEABLE = 3_000, 80_000, 1_000_000
-"""Rough nanoseconds: to record an operation, to end a segment, and a loss worth avoiding."""
+NOTICEABLE = 1_000_000
+"""A loss worth avoiding, in nanoseconds."""
 
 
 class Body(NamedTuple):
@@ -61,7 +60,6 @@ class RecordedCall:
         changes: Changes | None = None,
     ) -> None:
         self.recorder, self.watcher = recorder, CallWatcher(recorder, arguments, package, changes)
-        self.watcher.enter_loop = enter_loop
         self.tree = TreeMap(self._argument)
         """Gives the arguments' arrays their names and placements."""
         self.refusal: Refusal | None = None
@@ -207,8 +205,7 @@ class RecordedCall:
         if recorder.mesh is not None:
             return False
         effort = recorder.effort
-        operations = effort.steps + self.watcher.operations
-        cost = operations * RECORDED_OPERATION + effort.segments * RECORDED_SEGMENT
+        cost = effort.nanoseconds(self.watcher.operations)
         return cost > effort.work and (cost > NOTICEABLE or recorder.touches_elements)
 
     def lower(self, body: Body) -> LoweredCall:

@@ -1,6 +1,7 @@
 """Turns a staged program into a module with one loop function."""
 
 import struct
+import sys
 from functools import cache
 from typing import Any
 
@@ -90,3 +91,7 @@ def build_module(program: Region) -> builtin.ModuleOp:
     function.attributes[loop.FUNCTION] = builtin.UnitAttr()
     function.location = next(op.location for op in reversed(body.block.ops) if op.next_op)
     return builtin.ModuleOp([function])
+
+
+def print_program(program: Region) -> None:
+    print(build_module(program), file=sys.stderr)

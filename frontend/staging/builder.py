@@ -17,6 +17,7 @@ from ...dialects.support.linear import (
     LEAST,
     Facts,
     Integer,
+    Linear,
     constant_term,
     terms_of,
     variable,
@@ -51,10 +52,17 @@ class Unstageable(Exception):
     """Its message names what is not modelled, as in "a call of np.sort"."""
 
     site: CallSite = None
+    is_final: bool = False
+    """Otherwise a branch around it may become a check, and leave it to Python."""
 
 
 class AlwaysLeaves(Unstageable):
     """Python raises here whenever it comes here."""
+
+
+def final(failure: Unstageable) -> Unstageable:
+    failure.is_final = True
+    return failure
 
 
 def bits_of(type_: Type) -> int:
@@ -75,11 +83,15 @@ def _normalised(number: Any, type_: Type) -> Any:
         return float("inf") if number > 0 else float("-inf")
 
 
-class _Scope:
-    def __init__(self, is_transparent: bool) -> None:
+class Scope:
+    """A region that is being built, with what is known only there."""
+
+    def __init__(self, is_transparent: bool = False) -> None:
         self.region, self.is_transparent = Region(), is_transparent
+        """All that only computes leaves a transparent one."""
         self.known: list[Any] = []
-        """The keys of what is known only here."""
+        self.shelved: dict[Any, Any] = {}
+        self.facts: Sequence[Linear] = ()
 
 
 class Builder:
@@ -88,7 +100,9 @@ class Builder:
     def __init__(self) -> None:
         self.facts = Facts()
         self.site: CallSite = None
-        self._scopes = [_Scope(False)]
+        self.is_careful = False
+        """Whether the passes must not speculate on any loop."""
+        self._scopes = [Scope()]
         self._values: list[Value] = []
         self._known: dict[Any, Any] = {}
         """Computations, the truth of conditions and the forms of integers, while they hold."""
@@ -147,6 +161,26 @@ class Builder:
         self._scopes[depth].region.instructions.append(value.maker)
         self._scopes[depth].known.append(key)
         return value
+
+    def new_argument(self, type_: Type) -> Value:
+        self.program.arguments.append(self.new_value(type_, depth=0))
+        return self.program.arguments[-1]
+
+    def emit_first(self, name: str, operands: Values, type_: Type = "", **attributes: Any) -> Any:
+        """Outside all regions, before the one that is being built."""
+        scopes, self._scopes = self._scopes, self._scopes[:1]
+        try:
+            return self.emit(name, operands, [type_] * bool(type_), (), bool(type_), **attributes)
+        finally:
+            self._scopes = scopes
+
+    def begin_body(self, operands: Values, site: Any) -> None:
+        """Put the state of a trip first in the present region, where the passes look for it."""
+        (state,) = self.emit("loop.state", operands, ["state"], site=site)
+        instructions = self._scopes[-1].region.instructions
+        instructions.insert(0, instructions.pop())
+        self._known[key := ("loop.state", tuple(operands), "state", ("site", site))] = state
+        self._scopes[-1].known.append(key)
 
     def equate(self, name: str, operand: Value, result: Value) -> None:
         """Have this conversion of the operand give a value that is there already."""
@@ -211,6 +245,8 @@ class Builder:
 
     def assume(self, condition: Value, holds: bool = True) -> None:
         """For the rest of the present region."""
+        if self.known_truth(condition) is not None:
+            return
         self._known[key := ("holds", condition)] = self.constant(holds, "i1")
         self._scopes[-1].known.append(key)
         if (maker := condition.maker) is None:
@@ -244,6 +280,9 @@ class Builder:
         if value.constant is not None:
             return value.constant
         return self._known.get(("form", value)) or variable(value.number)
+
+    def variable_value(self, number: int) -> Value:
+        return self._values[number]
 
     def bounded(self, value: Value, low: Integer, high: Integer) -> Integer:
         """`integer`, for a value that is known to lie between these."""
@@ -319,18 +358,26 @@ class Builder:
     # Regions
 
     @contextmanager
-    def region(self, *types: Type, is_transparent: bool = False) -> Iterator[Region]:
-        """With arguments of these types. All that only computes leaves a transparent one."""
-        scope, mark = _Scope(is_transparent), self.facts.mark()
+    def inside(self, scope: Scope) -> Iterator[Region]:
+        """It can be entered again later, to add to its end."""
+        mark = self.facts.mark()
         self._scopes.append(scope)
+        self._known |= scope.shelved
+        self.facts.restore(scope.facts)
         try:
-            scope.region.arguments = [self.new_value(type_) for type_ in types]
             yield scope.region
         finally:
             self._scopes.pop()
+            scope.facts = self.facts.since(mark)
             self.facts.forget(mark)
-            for key in scope.known:
-                self._known.pop(key, None)
+            scope.shelved = {key: self._known.pop(key) for key in scope.known if key in self._known}
+
+    @contextmanager
+    def region(self, *types: Type, is_transparent: bool = False) -> Iterator[Region]:
+        """With arguments of these types."""
+        with self.inside(Scope(is_transparent)) as region:
+            region.arguments = [self.new_value(type_) for type_ in types]
+            yield region
 
     def loop(
         self,
@@ -346,7 +393,7 @@ class Builder:
         with self.region("i64", *types) as region:
             counter = self.bounded(region.arguments[0], start, stop - 1)
             region.results = list(body(counter, region.arguments[1:]))
-        marks = {"independent": True} if is_independent else {}
+        marks = {"independent": is_independent, "careful": self.is_careful}
         return self.emit("scf.for", [*bounds, *carried], types, [region], **marks)
 
     def branch(

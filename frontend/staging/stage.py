@@ -83,6 +83,10 @@ class Stage(Builder, ABC):
     def hold(self, lock: Outside) -> None:
         """Have the lock held while the native code runs."""
 
+    @abstractmethod
+    def no_memory(self, type_: Type) -> Value:
+        """A memref of no elements."""
+
     # Checks
 
     def check(self, condition: Value, what: str, is_guess: bool = False) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -159,7 +159,7 @@ class Reference(Staged):
     """A list, a dict or a cell that the staged code has made. Its contents are in the heap."""
 
     kind: type
-    key: int
+    key: Hashable
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,6 +168,8 @@ class Union(Staged):
 
     tag: Value
     options: tuple[Staged, ...]
+    shared: tuple[Value, ...]
+    """The options that are numbers are all converted from these."""
 
 
 def dtype_of_kind(kind: type) -> DType:

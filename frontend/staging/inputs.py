@@ -1,0 +1,314 @@
+"""Reads the objects that staged code finds outside itself, and notes what it then assumes of them.
+
+Numbers and arrays become arguments of the program. What is likely to stay the same, and helps if it
+is known, is compiled in until it is seen to change: a flag, a small extent, a constant in capitals,
+and that two sizes are equal.
+"""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable, Hashable
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ...dialects.support.linear import GREATEST, LEAST, Integer, variable
+from ...runtime.cpython.reads import MISSING, SAME, Read, Reader, itself, nothing, the_key
+from ..capture.kinds import is_users
+from ..execution.steps import complex_bits
+from ..recording.memory import owner_of
+from .arguments import (
+    ArrayInput,
+    Requirements,
+    Words,
+    array_words,
+    bounds_of,
+    layout_of,
+    number_words,
+)
+from .builder import Builder, Unstageable
+from .lessons import Lessons, Restage
+from .objects import UNBOUND
+from .program import Type, Value
+from .stage import whole
+from .values import (
+    NUMPY_KINDS,
+    PYTHON_KINDS,
+    Array,
+    Constant,
+    Number,
+    Outside,
+    Range,
+    Staged,
+    Storage,
+    Tuple,
+    int_number,
+    part_types,
+    staged_constant,
+    stored_type,
+)
+
+MOST_STATIC_EXTENT = 32
+"""Such a dimension is more often a number of components than a size of the problem."""
+MOST_ITEMS = 256
+"""Of a tuple or a list that is read item by item. Each is a guard."""
+
+_INT_RANGES = ((0, 2**31), (-(2**31), 2**31), (0, GREATEST), (LEAST, GREATEST))
+"""An int is assumed to lie in the first that has held all its values. The product of two fits."""
+_EXTENT_RANGES = ((2, 2**31), (0, 2**31), (0, 2**62))
+_BY_IDENTITY = (type, ModuleType, np.ufunc, enum.Enum, type(np.sum), np.finfo, np.iinfo)
+
+
+def _is_constant(value: Any, home: str) -> bool:
+    """Whether it is known by its identity."""
+    if (kind := type(value)) is FunctionType:
+        return not is_users(value, home)
+    if kind is BuiltinFunctionType:
+        return value.__self__ is None or type(value.__self__) is ModuleType
+    return issubclass(kind, _BY_IDENTITY) or value is None or value is ...
+
+
+def _is_plain_tuple(kind: type) -> bool:
+    """A named tuple may have methods, but no special ones of its own."""
+    if kind is tuple or not (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        return kind is tuple
+    methods = ("__getitem__", "__iter__", "__len__", "__eq__", "__add__", "__getattribute__")
+    is_usual = all(getattr(kind, name) is getattr(tuple, name) for name in methods)
+    return is_usual and not kind.__dictoffset__ and not hasattr(kind, "__bool__")
+
+
+class Inputs:
+    def __init__(
+        self, build: Builder, root: Any, key: Hashable, lessons: Lessons, home: str
+    ) -> None:
+        self._build, self._lessons, self._home = build, lessons, home
+        self.plain: Callable[[Any], Any] | None = None
+        """For a trial whose program will not run: gives what stands in for a traced object."""
+        self.objects: list[Any] = [root]
+        self.paths: list[Hashable] = [key]
+        """How each object is found, in terms that hold from one staging to the next."""
+        self.samples: dict[Value, Any] = {}
+        """The value of each argument on this run."""
+        self.originals: dict[int, Outside] = {}
+        """By the id of an array or a tuple as it was read, the object itself."""
+        self._reads: list[Read] = []
+        self._done: dict[Any, Staged] = {}
+        self._by_id: dict[int, tuple[int, Staged]] = {}
+        self._words: Words = []
+        self._sources: list[tuple[int, Callable[[Any], Words]]] = []
+        self._arrays: list[tuple[ArrayInput, Value]] = []
+        self._ranges: list[tuple[int, Any, Any]] = []
+        self._equalities: list[tuple[int, int]] = []
+        self._word_of: dict[Value, int] = {}
+        self._sizes: dict[int, tuple[Hashable, int, Integer]] = {}
+        """By its value, the first large extent or int that had it."""
+        self._outside: list[int] = []
+        """The positions of the objects that the program could store to."""
+        self._all_outside: list[Outside] = []
+        self._classes: dict[type, int] = {}
+
+    def requirements(self, stores_to_objects: bool) -> Requirements:
+        alive = [x for x, read in zip(self.objects[1:], self._reads) if read.summarise is id]
+        return Requirements(
+            self._reads,
+            self._sources,
+            [array for array, _ in self._arrays],
+            self._ranges,
+            self._equalities,
+            self._outside if stores_to_objects else (),
+            [self._word_of[argument] for argument in self._build.program.arguments],
+            alive,
+        )
+
+    # Guards
+
+    def guard(self, source: int, reader: Reader, key: Any, summarise: Any = nothing) -> int:
+        """Gives the position of what is read."""
+        value = reader(self.objects[source], key)
+        self._reads.append(Read(source, reader, key, type(value), summarise, summarise(value)))
+        self.objects.append(value if self.plain is None else self.plain(value))
+        self.paths.append((self.paths[source], reader, id(key) if reader is the_key else key))
+        return len(self._reads)
+
+    def _require(self, summarise: Any, summary: Any = None) -> None:
+        """Of what the last guard has read."""
+        summary = summary if summarise is SAME else summarise(self.objects[-1])
+        self._reads[-1] = self._reads[-1]._replace(summarise=summarise, summary=summary)
+
+    def constant(self, value: Any) -> Staged:
+        """For an object that is always the same one."""
+        return self.read(0, the_key, value)
+
+    def position_of(self, kind: type) -> int:
+        if kind not in self._classes:
+            self._classes[kind] = self.guard(0, the_key, kind, id)
+        return self._classes[kind]
+
+    def forget_samples(self) -> None:
+        """The program must keep none of the objects of this run alive."""
+        for outside in self._all_outside:
+            object.__setattr__(outside, "sample", None)
+        self.objects.clear()
+        self._words.clear()
+
+    def _as_outside(self, position: int) -> Outside:
+        self._all_outside.append(Outside(position, self.objects[position]))
+        return self._all_outside[-1]
+
+    def read(self, source: int, reader: Reader, key: Any) -> Staged:
+        done = (source, reader, id(key) if reader is the_key else (type(key), key))
+        if done not in self._done:
+            self._done[done] = self._staged(self.guard(source, reader, key))
+        return self._done[done]
+
+    def _staged(self, position: int) -> Staged:
+        value = self.objects[position]
+        kind = type(value)
+        if value is MISSING:
+            return UNBOUND
+        if kind in PYTHON_KINDS or kind in NUMPY_KINDS:
+            return self._number(position, value)
+        if _is_constant(value, self._home):
+            self._require(id)
+            return Constant(value)
+        is_word = kind in (str, bytes) or issubclass(kind, np.dtype)
+        if is_word and self._lessons.keeps(self.paths[position], (kind, value)):
+            self._require(itself)
+            return Constant(value)
+        if kind is range:
+            return self._range(position)
+        is_immutable = kind in (MethodType, str) or issubclass(kind, tuple)
+        if not is_immutable and (known := self._by_id.get(id(value))) is not None:
+            self._require(SAME, known[0])
+            return known[1]
+        staged = original = self._as_outside(position)
+        self._by_id[id(value)] = (position, staged)
+        if kind is np.ndarray and value.dtype.type in NUMPY_KINDS and value.dtype.isnative:
+            staged = self._array(position, value) or original
+        elif _is_plain_tuple(kind) and len(value) <= MOST_ITEMS:
+            self._require(len)
+            items = [self.read(position, operator.getitem, at) for at in range(len(value))]
+            staged = Tuple(tuple(items), kind)
+        elif not is_immutable and kind is not BuiltinFunctionType:
+            self._outside.append(position)
+        self._by_id[id(value)], self.originals[id(staged)] = (position, staged), original
+        return staged
+
+    # Numbers
+
+    def words(self, position: int, words_of: Callable[[Any], Words]) -> range:
+        """The numbers of the words that this object gives."""
+        self._sources.append((position, words_of))
+        first = len(self._words)
+        self._words += words_of(self.objects[position])
+        return range(first, len(self._words))
+
+    def argument(self, word: int, type_: Type) -> Value:
+        value = self._build.new_argument(type_)
+        self._word_of[value], self.samples[value] = word, self._words[word]
+        return value
+
+    def fix(self, argument: Value) -> Any:
+        """Its value on this run, which the program may then assume."""
+        if (sample := self.samples[argument]) != sample or (type(sample) is float and not sample):
+            raise Unstageable("a zero or a NaN that would have to be a constant")
+        self._ranges.append((self._word_of[argument], sample, sample))
+        return sample
+
+    def integer(self, word: int, path: Hashable, ranges: Any = _INT_RANGES) -> Integer:
+        build, sample = self._build, self._words[word]
+        first = self._sizes.get(sample) if sample > MOST_STATIC_EXTENT else None
+        if self._lessons.keeps((path, "equals"), first and first[0]) and first:
+            self._equalities.append((first[1], word))
+            return first[2]
+        fits = [self._lessons.keeps((path, x), x[0] <= sample <= x[1]) for x in ranges]
+        low, high = next(x for x, kept in zip(ranges, fits) if kept and x[0] <= sample <= x[1])
+        value = self.argument(word, "i64")
+        self._ranges.append((word, low, high))
+        build.facts.declare(value.number, low, high)
+        build.emit_first("loop.assume", [value], bounds=(low, high))
+        if high <= _EXTENT_RANGES[-1][1]:
+            self._sizes.setdefault(sample, (path, word, variable(value.number)))
+        return variable(value.number)
+
+    def _number(self, position: int, value: Any) -> Staged:
+        kind, path, key = type(value), self.paths[position], self._reads[-1].key
+        is_huge = kind is int and not LEAST <= value <= GREATEST
+        is_constant = kind is bool or (kind in PYTHON_KINDS and type(key) is str and key.isupper())
+        summarise = complex_bits if kind in (float, complex) else itself
+        if is_huge or (is_constant and self._lessons.keeps(path, summarise(value))):
+            self._require(summarise)
+            return staged_constant(self._build, value)
+        words = self.words(position, number_words)
+        if kind is int:
+            return int_number(self._build, self.integer(words[0], path))
+        return Number(kind, tuple(map(self.argument, words, part_types(kind))))
+
+    def _range(self, position: int) -> Staged:
+        numbers, path = self.objects[position], self.paths[position]
+        if not all(abs(x) <= 2**61 for x in (numbers.start, numbers.stop, numbers.step)):
+            return self._as_outside(position)
+        signs = (1, 2**61) if numbers.step > 0 else (-(2**61), -1)
+        words = self.words(position, operator.attrgetter("start", "stop", "step"))
+        within = (*_INT_RANGES[:2], (-(2**61), 2**61))
+        start, stop = (self.integer(words[n], (path, n), within) for n in (0, 1))
+        if self._lessons.keeps((path, "step"), numbers.step) or abs(numbers.step) == 1:
+            self._ranges.append((words[2], numbers.step, numbers.step))
+            return Range(start, stop, numbers.step)
+        return Range(start, stop, self.integer(words[2], (path, signs), [signs]))
+
+    # Arrays
+
+    def _array(self, position: int, array: Any) -> Array | None:
+        self._require(layout_of)
+        layout, path = self._reads[-1].summary, self.paths[position]
+        if layout.dense_dimensions < 0 or array.dtype.metadata:
+            return None
+        address, *words = self.words(position, array_words)
+        memory, offset = self._memory(position, array, address)
+        shape: list[Integer] = []
+        for dim, extent in enumerate(array.shape):
+            is_kept = self._lessons.keeps((path, dim), extent)
+            if extent == 1 or (is_kept and extent <= MOST_STATIC_EXTENT):
+                self._ranges.append((words[dim], extent, extent))
+                shape.append(extent)
+            else:
+                shape.append(self.integer(words[dim], (path, dim), _EXTENT_RANGES))
+        strides: dict[int, Integer] = {}
+        span: Integer = 1
+        for count, dim in enumerate(reversed(layout.order)):
+            if count < layout.dense_dimensions:
+                strides[dim], span = span, self._build.product(span, shape[dim])
+            else:
+                word = words[array.ndim + dim]
+                strides[dim] = self._build.integer(self.argument(word, "i64"))
+        storage = Storage(memory, offset, tuple([strides[dim] for dim in range(array.ndim)]))
+        return whole(np.dtype(array.dtype.type), shape, storage, layout.is_writeable)
+
+    def _memory(self, position: int, array: Any, address: int) -> tuple[Value, Integer]:
+        """Arrays that may overlap get one memref, so that the passes see that."""
+        low, high = bounds_of(array, self._words[address])
+        roots: dict[int, tuple[Value, Any]] = {}
+        for other, memory in self._arrays if self.plain is None else ():
+            known = self.objects[other.position]
+            start, end = bounds_of(known, self._words[other.address])
+            is_tangled = self._lessons.has_tangled_views and owner_of(known) is owner_of(array)
+            if max(low, start) < min(high, end) or (is_tangled and known.dtype == array.dtype):
+                roots[other.root] = (memory, known.dtype)
+        if not roots:
+            memory = self.argument(address, f"memref {stored_type(array.dtype)}")
+            self._arrays.append((ArrayInput(position, address, address), memory))
+            return memory, 0
+        if len(roots) > 1 and not self._lessons.has_tangled_views:
+            self._lessons.has_tangled_views = True
+            raise Restage
+        root, (memory, dtype) = roots.popitem()
+        offset, rest = divmod(self._words[address] - self._words[root], array.itemsize)
+        if roots or rest or dtype != array.dtype:
+            raise Unstageable("arrays that overlap, with different dtypes or owners")
+        self._arrays.append((ArrayInput(position, address, root), memory))
+        self._words.append(offset)
+        return memory, self._build.integer(self.argument(len(self._words) - 1, "i64"))

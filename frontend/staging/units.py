@@ -1,0 +1,145 @@
+"""Stages a whole call, or one loop of a running frame, into a program and what is needed to run it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from ...runtime.cpython.reads import the_source
+from ..flow.fragments import cell_names
+from ..flow.graph import Loop, flow_of
+from . import iteration, lists
+from .arguments import Requirements
+from .builder import Unstageable
+from .exits import Legend
+from .forms import ListsDiffer
+from .interpreter import Interpreter
+from .joins import is_taken
+from .lessons import Lessons, Restage
+from .machine import Reason
+from .objects import Location
+from .program import Region, remove_dead_code
+from .states import Activation, Cost, State
+from .values import Outside, Tuple
+
+MOST_ATTEMPTS = 16
+"""Each starts again with a lesson, as about a list."""
+
+
+class Context(NamedTuple):
+    """What is the same for all the staged code of one jitted function."""
+
+    lessons: Lessons
+    home: str
+    fastmath: bool
+
+
+class Unit(NamedTuple):
+    program: Region
+    legend: Legend
+    reasons: list[Reason]
+    locks: list[int]
+    """Their positions among the objects that the guards find."""
+    cost: Cost
+
+
+Plain = Callable[[Any], Any] | None
+
+
+def _staged(
+    context: Context, key: Hashable, root: Any, plain: Plain, run: Callable[[Interpreter], None]
+) -> Unit:
+    for _ in range(MOST_ATTEMPTS):
+        machine = Interpreter(root, key, context.lessons, context.home)
+        machine.fastmath, machine.inputs.plain = context.fastmath, plain
+        try:
+            try:
+                run(machine)
+                return _finished(machine)
+            except ListsDiffer as difference:
+                lists.reconcile(machine, difference)
+        except Restage:
+            continue
+        except Unstageable as failure:
+            failure.site = failure.site or machine.site
+            raise
+        except RecursionError:
+            raise Unstageable("branches that are nested too deeply") from None
+        finally:
+            machine.inputs.forget_samples()
+    raise Unstageable("lists whose items keep changing their types")
+
+
+def _finished(machine: Interpreter) -> Unit:
+    program, inputs = machine.program, machine.inputs
+    remove_dead_code(program)
+    changed = {key: x for key, x in machine.first_contents.items() if key in machine.changed_lists}
+    stores = (key for site in machine.sites for key in site.heap if type(key) is Location)
+    required: Requirements = inputs.requirements(bool(changed) or any(stores))
+    arguments = {value.number: position for position, value in enumerate(program.arguments)}
+    rows = dict(machine.lessons.list_rows)
+    legend = Legend(machine.sites, arguments, inputs.originals, rows, changed, required)
+    cost = machine.cost._replace(traps=tuple(x.with_traceback(None) for x in machine.cost.traps))
+    return Unit(program, legend, list(machine.reasons), sorted(machine.locks), cost)
+
+
+def _read_all(machine: Interpreter) -> Any:
+    root = machine.inputs.read(0, the_source, None)
+    if type(root) is not Tuple or any(
+        type(x) is Outside and type(x.sample) is tuple for x in root.items
+    ):
+        raise Unstageable("too many variables")
+    return root.items
+
+
+def _caller(function: Callable[[], Any]) -> Any:
+    """Its frame stands for the one that makes the call."""
+    return function()
+
+
+def stage_call(context: Context, root: tuple[Any, ...]) -> Unit:
+    """The root is the function, its arguments, its keywords and their values."""
+
+    def run(machine: Interpreter) -> None:
+        function, args, names, values = _read_all(machine)
+        flow = flow_of(_caller.__code__)
+        assert flow is not None
+        machine.activation = Activation(flow, machine.outside(globals()), {})
+        after = 1 + next(at for at, op in enumerate(flow.ops) if op.name == "CALL")
+        machine.current = State(after, [], {}, {}, None)
+        machine.begin()
+        keywords = dict(zip(machine.static(names), values.items))
+        result = machine.nameable(machine.call(function, args.items, keywords))
+        machine.current.stack.append(result)
+        machine.take_checkpoint()
+        machine.emit("loop.leave", [machine.state()], reason=0)
+
+    return _staged(context, "call", root, None, run)
+
+
+def stage_loop(context: Context, loop: Loop, root: tuple[Any, ...], plain: Plain = None) -> Unit:
+    """The root is the globals, the cells, the variables' names and values, and the `Remaining`."""
+
+    def run(machine: Interpreter) -> None:
+        namespace, cells, names, values, left = _read_all(machine)
+        if type(namespace.sample) is not dict:
+            raise Unstageable("unusual globals")
+        flow, machine.site = loop.flow, loop.site
+        machine.activation = Activation(
+            flow, namespace, dict(zip(cell_names(flow.code), cells.items))
+        )
+        variables = dict(zip(machine.static(names).split(), values.items))
+        machine.current = State(loop.header, [], variables, {}, None)
+        if loop.is_for:
+            machine.current.stack.append(iteration.from_description(machine, left))
+        machine.begin()
+        paths = machine.run_loop(loop)
+        *others, last = paths.states
+        for position in others:
+            machine.current = paths.states[position]
+            goes_elsewhere = machine.negation(is_taken(machine, paths, position))
+            machine.emit("loop.check", [machine.state(), goes_elsewhere], reason=0)
+        machine.current = paths.states[last]
+        machine.emit("loop.leave", [machine.state()], reason=0)
+
+    return _staged(context, loop.site, root, plain, run)
