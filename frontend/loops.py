@@ -162,6 +162,8 @@ class Loops:
                 self._stats._loops[f"not compiled, for {verdict.why}", verdict.location] += 1
             if verdict.is_small or not (verdict.cost and verdict.cost.has_branches):
                 return None
+        if (obstacle := self._native.obstacle) is not None:
+            recorder.journal.refuse(f"only its loops are compiled, for {obstacle[0]}", obstacle[1])
         return self._unwatched(watcher, visit, _COMPILED)
 
     def _unless_it_pays(self, watcher: Watcher, visit: LoopVisit) -> Departure | None:

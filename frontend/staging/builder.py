@@ -271,7 +271,13 @@ class Builder:
                 self.facts.assume(fact)
 
     def known_truth(self, condition: Value) -> bool | None:
-        return self._known.get(("holds", condition), condition).constant
+        truth, maker = self._known.get(("holds", condition), condition).constant, condition.maker
+        if truth is not None or maker is None or maker.name != "arith.cmpi":
+            return truth
+        predicate = _NEGATED[dict(maker.attributes)["predicate"]]
+        opposite = self._known.get((maker.name, maker.operands, "i1", ("predicate", predicate)))
+        found = self._known.get(("holds", opposite))
+        return None if found is None else not found.constant
 
     # Integers
 

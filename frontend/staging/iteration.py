@@ -213,7 +213,8 @@ def from_description(machine: Machine, left: Any) -> Iterator:
     if left.kind is plain.Enumerated:
         return Iterator(Enumerated(from_description(machine, source), number), 0)
     if (is_backwards := constant_of(left.items[2])) is True:
-        machine.require(number + 1, length(machine, source), "a sequence that has shrunk")
+        if not lists.is_list(source):
+            machine.facts.assume(length(machine, source) - 1 - number)
         return Iterator(Reversed(source, number), 0)
     if is_backwards is not False or not machine.facts.proves(number):
         raise Unstageable("an iterator whose direction varies")

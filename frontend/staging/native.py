@@ -93,6 +93,8 @@ class Native:
     def __init__(self, home: str, fastmath: bool, stats: Stats) -> None:
         self._context, self._stats = Context(Lessons(), home, fastmath), stats
         self._sites: dict[Loop | None, _Site] = {}
+        self.obstacle: tuple[str, Location | None] | None = None
+        """What has kept a call from being staged as a whole."""
         self.hooks = Hooks(self._enter_unwatched)
         self._resumer = Resumer(self.hooks)
 
@@ -171,6 +173,9 @@ class Native:
         if scale in site.verdicts and not is_wanted(site.verdicts[scale]):
             return None
         verdict, unit = self._judged(site, scale, lambda: stage_call(self._context, root))
+        if verdict.cost is None or verdict.cost.traps:
+            trap = verdict.cost and verdict.cost.traps[0]
+            self.obstacle = (str(trap), locate(trap.site)) if trap else (verdict.why, verdict.location)
         return self._compiled(site, unit, root) if is_wanted(verdict) else None
 
     # Loops

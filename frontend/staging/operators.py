@@ -9,7 +9,7 @@ import numpy as np
 from . import attributes, iteration, lists
 from .arrays import indexing
 from .arrays import operators as arrays
-from .builder import Unstageable
+from .builder import AlwaysLeaves, Unstageable
 from .joins import choose, condition_for_each, for_each_option
 from .machine import Machine, described
 from .objects import UNBOUND, Function
@@ -79,6 +79,8 @@ def _binary(machine: Machine, name: str, in_place: bool, left: Staged, right: St
     if name in ("eq", "ne"):
         is_equal = _are_equal(machine, left, right)
         return Number(bool, (is_equal if name == "eq" else machine.negation(is_equal),))
+    if NONE in (left, right) and {type(left), type(right)} == {Constant, Number}:
+        raise AlwaysLeaves("None in the place of a number")
     if name == "add" and type(left) is Tuple and type(right) is Tuple:
         return Tuple((*left.items, *right.items))
     if name == "add" and lists.is_list(left) and lists.is_list(right):

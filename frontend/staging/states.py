@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..flow.graph import Flow
+from .builder import Unstageable
 from .program import Value
 from .values import Outside, Staged
 
@@ -86,5 +87,5 @@ class Cost(NamedTuple):
     has_open_loops: bool = False
     """Whose trips cannot be told beforehand."""
     loops: int = 0
-    traps: tuple[Exception, ...] = ()
+    traps: tuple[Unstageable, ...] = ()
     """What has been left to Python, on branches that may be rare."""
