@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from bytecode import BinaryOp, CellVar, FreeVar, Instr, Label
 
-from .graph import Flow, Loop, closure
+from .graph import Flow, Loop, ReadsFrame, closure
 from .iterators import Remaining, is_unshared, remaining
 from .listing import Handler, put_together, with_handlers
 from .regions import LoopRegion, region_of
@@ -136,12 +136,12 @@ class _AtHeader(FlowHook):
         return route
 
 
-class _AtExit(FlowHook):
+class _AtExit(FlowHook, ReadsFrame):
     def __init__(self, target: int, live: Collection[str]) -> None:
-        self._target, self._live = target, live
+        self._target, self.names = target, frozenset(live)
 
     def __getitem__(self, stack: list[Any]) -> Departure:
-        return Departure(self._target, stack, variables_of(sys._getframe(1), self._live))
+        return Departure(self._target, stack, variables_of(sys._getframe(1), self.names))
 
 
 class Start(NamedTuple):

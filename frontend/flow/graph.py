@@ -18,6 +18,12 @@ _WRITES = ("STORE_FAST", "DELETE_FAST", "LOAD_FAST_AND_CLEAR")
 _SEES_ITS_FRAME = frozenset("eval exec locals vars dir super breakpoint _getframe".split())
 
 
+class ReadsFrame:
+    """A constant that is loaded in order to read these variables from the frame."""
+
+    names: frozenset[str]
+
+
 @dataclass(eq=False)
 class Loop:
     """A natural loop: its header, and the blocks that lead back there without passing it."""
@@ -194,6 +200,8 @@ class Flow:
                     names -= {op.argument}
                 if op.name in _READS and type(op.argument) is str and op.argument not in cells:
                     names |= {op.argument}
+                if isinstance(op.argument, ReadsFrame):
+                    names |= op.argument.names
                 if op.handler is not None:
                     names |= live[op.handler.target]
                 has_changed |= names != live[at]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dis
-from collections.abc import Iterable
-from itertools import groupby
+from collections.abc import Iterable, Iterator
+from itertools import groupby, takewhile
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -97,8 +97,40 @@ def listing_of(code: CodeType, bytecode: Bytecode) -> list[Op]:
         handler = begin and Handler(positions[stated.target], stated.stack_depth, begin.push_lasti)
         argument = positions[op.argument] if op.jumps else op.argument
         ops[at] = op._replace(argument=argument, handler=handler)
+    for copy, test in _repeated_tests(ops).items():
+        jump = Instr("JUMP_BACKWARD", Label(), location=ops[copy].source.location)
+        ops[copy] = ops[copy]._replace(name=jump.name, argument=test, source=jump)
     last = Instr("RETURN_VALUE", location=ops[-1].source.location)
     return [*ops, Op(last.name, last.arg, None, ops[-1].offset, last)]
+
+
+def _repeated_tests(ops: list[Op]) -> dict[int, int]:
+    """Up to 3.13, a `while` has its test both before its body and after it.
+
+    Gives the position of each first copy, by that of the second. A jump from the one to the other
+    makes the first test part of the loop.
+    """
+
+    def before(end: int) -> Iterator[int]:
+        steps = (at for at in reversed(range(end)) if not ops[at].jumps)
+        return (at for at in steps if ops[at].name not in ("NOP", "NOT_TAKEN"))
+
+    def meaning(op: Op) -> tuple[Any, ...]:
+        return op.name.removesuffix("_CHECK"), op.argument, op.handler
+
+    def is_copy(pair: tuple[int, int]) -> bool:
+        return ops[pair[0]].source.location == ops[pair[1]].source.location
+
+    found: dict[int, int] = {}
+    ends = {op.argument: at for at, op in enumerate(ops) if op.jumps and op.argument <= at}
+    for body, end in ends.items():
+        pairs = list(takewhile(is_copy, zip(before(end), before(body))))
+        if pairs and all(meaning(ops[copy]) == meaning(ops[test]) for copy, test in pairs):
+            copy, test = pairs[-1]
+            # Without columns, a location does not tell where the test begins.
+            if copy > body and getattr(ops[copy].source.location, "col_offset", None):
+                found[copy] = test
+    return found
 
 
 def with_handlers(
