@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from xdsl.dialects import func
 from xdsl.dialects.builtin import DictionaryAttr, IntegerAttr, ModuleOp, StringAttr, SymbolRefAttr
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Region as IRRegion
 
 from ...dialects.coll import ops as coll
 from ...dialects.dist import ops as dist
 from ...dialects.registry import Trace
-from ...dialects.support.building import location_attr
+from ...dialects.support.building import OpBuilder, location_attr
 from ...dialects.support.in_place import IN_PLACE
 from ...dialects.support.mesh import Mesh, same_grid
 from ...dialects.support.shaped import Shaped, dist_type, tensor_type
@@ -26,8 +27,10 @@ from ..gufunc.core_ir import CoreCalls
 from ..locations import locate
 from .generalize import Specialization
 from .job import Job
+from .nesting import ARGUMENTS, REGION_OPS, Nesting, Region
+from .region_ir import RegionOps
 from .shard_ir import ShardFunctions
-from .steps import OFFSET_OPS, RESULT_OPS
+from .steps import OFFSET_OPS, RESULT_OPS, numbers_by_node
 
 _OPS: dict[str, type[Operation]] = {
     op.name.partition(".")[2]: op
@@ -77,15 +80,82 @@ class _Meshes:
 
 
 class _Main:
-    def __init__(self, job: Job, host: ModuleOp) -> None:
+    """Builds the body of `@main`."""
+
+    def __init__(
+        self, job: Job, pattern: Specialization, kept: Collection[int], host: ModuleOp
+    ) -> None:
         names, self.block = SymbolNames(host.ops), Block()
         self.meshes, self.cores = _Meshes(job.structure.mesh, host, names), CoreCalls(names.fresh)
         self.build = TraceBuilder(self.block)
         self.shards = ShardFunctions(self.build, self.meshes.name_of, names.fresh)
+        self.values: dict[int, Any] = {}
+        """Of a step with several results, all of them."""
+        self.arguments: dict[int, int] = {}
+        """The position of each input."""
+        self._job, self._steps, numbers = job, job.structure.steps, pattern.extents()
+        extents, starts = iter(numbers), iter(numbers[len(numbers) - sum(map(len, job.starts)) :])
+        self._shapes = [
+            tuple(next(extents) if extent is None else extent for extent in op.outline)
+            for op, *_ in self._steps
+        ]
+        self._numbers = numbers_by_node(
+            self._steps,
+            starts=[tuple(next(starts) for _ in each) for each in job.starts],
+            scalars=pattern.scalars,
+            inputs=job.input_names,
+        )
+        nodes = sorted(kept)
+        self._add_arguments(nodes)
+        nesting = Nesting(job.structure, nodes)
+        self._regions = RegionOps(self._steps, nesting, self.values, self._fill)
+        self._fill(nesting.top, self.build)
 
-    def computed(
-        self, name: str, operands: list[Any], type_: Attribute, settings: dict[str, Any]
+    def _type(self, node: int) -> Attribute:
+        op, shape = self._steps[node][0], self._shapes[node]
+        settings = dict(op.properties)
+        if (placement := settings.get("placement")) is None:
+            return tensor_type(shape, op.dtype)
+        mesh_name = self.meshes.name_of(settings.get("mesh"))
+        return dist_type(Shaped(shape, op.dtype), mesh_name, placement)
+
+    def _add_arguments(self, nodes: list[int]) -> None:
+        block, names = self.block, {node: self._steps[node][0].name for node in nodes}
+        for node in (node for node in nodes if names[node] == "input"):
+            self.arguments[node] = len(block.args)
+            self.values[node] = block.insert_arg(self._type(node), len(block.args))
+            self.values[node].name_hint = _name_hint(self._numbers[node])
+        for node in nodes:
+            if names[node] == "constant" and self._numbers[node] is None:
+                self.values[node] = block.insert_arg(self._type(node), len(block.args))
+
+    def _fill(self, region: Region, build: TraceBuilder) -> None:
+        for node in region.nodes:
+            build.location = location_attr(locate(self._job.sites[node]))
+            if node not in self.values and self._steps[node][0].name not in ARGUMENTS:
+                self.values[node] = self._value(node, build)
+
+    def _value(self, node: int, build: TraceBuilder) -> Any:
+        op, *operands = self._steps[node]
+        name, settings = op.name, dict(op.properties)
+        if name == "constant":
+            return build.constant(np.frombuffer(self._numbers[node], op.dtype)[0])
+        if name == "trips":
+            return build.extent(self._numbers[node][0])
+        if name == "pin":
+            return self.values[operands[0]]
+        if name in REGION_OPS:
+            return self._regions.results_of(node, build)
+        if name in OFFSET_OPS:
+            settings[OFFSET_OPS[name]] = ExtentsAttr(self._numbers[node])
+        if settings.pop("placement", None) is not None:
+            settings.pop("mesh", None)
+        return self._computed(node, [self.values[x] for x in operands], settings, build)
+
+    def _computed(
+        self, node: int, operands: list[Any], settings: dict[str, Any], build: OpBuilder
     ) -> Any:
+        name, type_ = self._steps[node][0].name, self._type(node)
         mesh, shards = settings.pop("mesh", None), self.shards
         if name in RESULT_OPS:
             return operands[0][settings["number"]]
@@ -93,7 +163,13 @@ class _Main:
             return shards.entered(operands[0], type_)
         if name == "leave":
             return shards.call(operands, settings["types"], mesh)
-        build, operands = shards.placed(name, operands)
+        if build is self.build:
+            build, operands = shards.placed(name, operands)
+        if name == "vectorize":
+            core = settings["core"]
+            # The steps of all results follow their call.
+            shapes = self._shapes[node + 1 : node + 1 + len(core.dtypes)]
+            return self.cores.call(build, core, operands, [*map(tensor_type, shapes, core.dtypes)])
         if name == "op":
             return settings["op"]._built(build, operands).results
         if name == "pullback":
@@ -116,48 +192,11 @@ def build_module(
 
     If the ops are to move into a `host`, they use its meshes, and no name that it has.
     """
-    structure, main, numbers = job.structure, _Main(job, host or ModuleOp([])), pattern.extents()
-    block, build = main.block, main.build
-    values: dict[int, Any] = {}  # Of a step with several results, all of them.
-    extents, starts = iter(numbers), iter(numbers[len(numbers) - sum(map(len, job.starts)) :])
-    shapes = [
-        tuple(next(extents) if extent is None else extent for extent in op.outline)
-        for op, *_ in structure.steps
-    ]
-    scalars, names = iter(pattern.scalars), iter(job.input_names)
-    arguments: dict[int, int] = {}
-    for node, ((op, *operands), shape) in enumerate(zip(structure.steps, shapes)):
-        settings = dict(op.properties)
-        if op.name in OFFSET_OPS:
-            settings[OFFSET_OPS[op.name]] = ExtentsAttr(tuple(next(starts) for _ in shape))
-        scalar = next(scalars) if op.name == "constant" else None
-        name = next(names) if op.name == "input" else None
-        if node not in kept:
-            continue
-        type_, inputs = tensor_type(shape, op.dtype), [values[operand] for operand in operands]
-        if (placement := settings.pop("placement", None)) is not None:
-            mesh_name = main.meshes.name_of(settings.pop("mesh", None))
-            type_ = dist_type(Shaped(shape, op.dtype), mesh_name, placement)
-        build.location = location_attr(locate(job.sites[node]))
-        if op.name == "input":
-            arguments[node] = len(arguments)
-            values[node] = block.insert_arg(type_, arguments[node])
-            values[node].name_hint = _name_hint(name)
-        elif scalar is not None:
-            values[node] = build.constant(np.frombuffer(scalar, op.dtype)[0])
-        elif op.name == "constant":
-            values[node] = block.insert_arg(type_, len(block.args))
-        elif op.name == "vectorize":
-            # The steps of all results follow their call.
-            core, (builder, inputs) = settings["core"], main.shards.placed(op.name, inputs)
-            result_shapes = shapes[node + 1 : node + 1 + len(core.dtypes)]
-            types = list(map(tensor_type, result_shapes, core.dtypes))
-            values[node] = main.cores.call(builder, core, inputs, types)
-        else:
-            values[node] = main.computed(op.name, inputs, type_, settings)
+    structure, main = job.structure, _Main(job, pattern, kept, host or ModuleOp([]))
+    block, build, values, arguments = main.block, main.build, main.values, main.arguments
     results = [values[node] for node in structure.outputs]
     build.create(func.ReturnOp, results)
-    function = func.FuncOp("main", (block.arg_types, [v.type for v in results]), Region(block))
+    function = func.FuncOp("main", (block.arg_types, [v.type for v in results]), IRRegion(block))
     function.location = next((op.location for op in block.ops), build.location)
     if any(donor >= 0 for donor in structure.donors):
         positions = tuple(arguments.get(donor, -1) for donor in structure.donors)

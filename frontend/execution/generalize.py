@@ -50,6 +50,14 @@ class Specialization(NamedTuple):
         scalars = [column[0] if len(set(column)) == 1 else None for column in columns]
         return Specialization(tuple(numbers), tuple(scalars))
 
+    def with_symbols(self, positions: Sequence[int]) -> "Specialization":
+        """With a symbol for each of these numbers, even if it has not been seen to change."""
+        numbers = list(self.numbers)
+        for at in positions:
+            if numbers[at][1] is None:
+                numbers[at] = (1, at)
+        return self._replace(numbers=tuple(numbers))
+
     def matches(self, sample: Sample) -> bool:
         numbers = sample.numbers
         expected = tuple([k if at is None else k * numbers[at] for k, at in self.numbers])

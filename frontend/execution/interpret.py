@@ -11,9 +11,10 @@ from ...runtime.sharded import gathered
 from ...targets.shards import Array
 from ..locations import locate
 from .job import Job
-from .steps import OFFSET_OPS, VIEW_OPS, Data, Structure
+from .nesting import ARGUMENTS, REGION_OPS, LoopOperands, Nesting, Region, arms_of
+from .steps import OFFSET_OPS, VIEW_OPS, Data, Structure, numbers_by_node
 
-_VIEWS = {*VIEW_OPS, "annotate", "redistribute"}
+_VIEWS = {*VIEW_OPS, "annotate", "redistribute", "pin"}
 
 
 class StepError(Exception):
@@ -26,18 +27,20 @@ class Schedule:
     def __init__(self, structure: Structure) -> None:
         steps, end = structure.steps, len(structure.steps)
         self.needed = structure.needed()
+        self.nesting = nesting = Nesting(structure, sorted(self.needed))
         last = dict.fromkeys(structure.outputs, end)
         reach = dict(last)
         for node in sorted(self.needed, reverse=True):
             op, *operands = steps[node]
+            user = nesting.outermost(node)
             for operand in operands:
-                last.setdefault(operand, node)
-                through = reach[node] if op.name in _VIEWS else node
+                last[operand] = max(last.get(operand, 0), user)
+                through = reach[node] if op.name in _VIEWS and user == node else user
                 reach[operand] = max(reach.get(operand, 0), through)
         self.dying: dict[int, list[int]] = {}
         for node, user in last.items():
             self.dying.setdefault(user, []).append(node)
-        names = {node: steps[node][0].name for node in self.needed}
+        names = {node: steps[node][0].name for node in nesting.top.nodes}
         self.fresh = {n for n, name in names.items() if name not in (*_VIEWS, "input", "constant")}
         self.in_place = {
             node
@@ -63,47 +66,91 @@ def _failure(error: Exception, node: int, name: str, location: Location | None) 
     return StepError(node, fault(type(error), str(error), location)) if is_the_users else error
 
 
-def interpret(job: Job, schedule: Schedule, inputs: Sequence[Data]) -> list[Array]:
-    structure, values = job.structure, dict[int, Any]()
-    given, scalars, starts = iter(inputs), iter(job.scalars), iter(job.starts)
-    open_scalars = iter(inputs[len(job.input_names) :])
-    homes: dict[int, Array] = {}
-    with np.errstate(all="ignore"):
-        for node, ((op, *operands), type_) in enumerate(zip(structure.steps, job.types)):
-            name, settings = op.name, dict(op.properties)
-            if name == "input":
-                values[node] = homes[node] = gathered(next(given))
-                continue
-            if name == "constant":
-                values[node] = next(open_scalars) if (scalar := next(scalars)) is None else scalar
-                continue
-            if name in OFFSET_OPS:
-                settings[OFFSET_OPS[name]] = next(starts)
-            if node not in schedule.needed:
-                continue
-            args = [values[operand] for operand in operands]
-            try:
-                if node in schedule.in_place:
-                    value = IN_PLACE[name](*args, **settings)
-                elif name == "vectorize":
-                    from ..gufunc.program import evaluate
+class _Interpreter:
+    def __init__(self, job: Job, schedule: Schedule, inputs: Sequence[Array]) -> None:
+        self._job, self._schedule, self._steps = job, schedule, job.structure.steps
+        self._starts = numbers_by_node(self._steps, starts=job.starts)
+        open_scalars = iter(inputs[len(job.input_names) :])
+        scalars = [next(open_scalars) if scalar is None else scalar for scalar in job.scalars]
+        self._given = numbers_by_node(self._steps, inputs=inputs, scalars=scalars)
+        self.values: dict[int, Any] = {}
 
-                    types = job.types[node + 1 : node + 1 + len(settings["core"].dtypes)]
-                    value = evaluate(settings["core"], args, [result.shape for result in types])
-                elif name == "result":
-                    value = args[0][settings["number"]]
-                elif "placement" in settings:
-                    value = args[0]
-                else:
-                    value = MEANINGS[name](type_.shape, type_.dtype, *args, **settings)
-            except Exception as error:
-                raise _failure(error, node, name, locate(job.sites[node])) from None
-            if name != "vectorize":
-                value = np.array(value) if node in schedule.detached else np.asarray(value)
-            values[node] = value
-            del args, value
-            for dead in schedule.dying.get(node, ()):
-                del values[dead]
+    def run(self, region: Region) -> None:
+        values, dying = self.values, self._schedule.dying
+        for node in region.nodes:
+            name = self._steps[node][0].name
+            if node in self._given:
+                values[node] = self._given[node]
+            elif name in REGION_OPS:
+                # They may be operands, which a later step could overwrite.
+                values[node] = [np.array(x) for x in self._results(node, name)]
+            elif name not in ARGUMENTS:
+                values[node] = self._value(node, name)
+            for dead in dying.get(node, ()):
+                values.pop(dead, None)
+
+    def _value(self, node: int, name: str) -> Any:
+        (op, *operands), job, schedule = self._steps[node], self._job, self._schedule
+        if name == "pin":
+            return self.values[operands[0]]
+        settings, type_ = dict(op.properties), job.types[node]
+        if name in OFFSET_OPS:
+            settings[OFFSET_OPS[name]] = self._starts[node]
+        args = [self.values[operand] for operand in operands]
+        try:
+            if name == "vectorize":
+                from ..gufunc.program import evaluate
+
+                types = job.types[node + 1 : node + 1 + len(settings["core"].dtypes)]
+                return evaluate(settings["core"], args, [result.shape for result in types])
+            if node in schedule.in_place:
+                value = IN_PLACE[name](*args, **settings)
+            elif name == "result":
+                value = args[0][settings["number"]]
+            elif name == "trips":
+                value = np.int64(settings["count"][0])
+            elif "placement" in settings:
+                value = args[0]
+            else:
+                value = MEANINGS[name](type_.shape, type_.dtype, *args, **settings)
+        except Exception as error:
+            raise _failure(error, node, name, locate(job.sites[node])) from None
+        return np.array(value) if node in schedule.detached else np.asarray(value)
+
+    def _after(self, region: Region, nodes: Sequence[int]) -> list[Array]:
+        self.run(region)
+        return [self.values[node] for node in nodes]
+
+    def _results(self, node: int, name: str) -> list[Array]:
+        step, values = self._steps[node], self.values
+        regions = self._schedule.nesting.regions_of[node]
+        if name == "if":
+            arm = 0 if values[step[1]] else 1
+            return self._after(regions[arm], arms_of(step)[arm])
+        loop = LoopOperands.of(step)
+        carried = [values[x] for x in loop.initial]
+        if name == "for":
+            counters = [x for x in regions[0].nodes if self._steps[x][0].name == "counter"]
+            for trip in range(dict(step[0].properties)["start"], values[loop.control]):
+                values.update(dict.fromkeys(counters, np.array(trip, np.int64)))
+                values.update(zip(loop.carried, carried))
+                carried = self._after(regions[0], loop.next)
+            return carried
+        while True:
+            values.update(zip(loop.carried, carried))
+            goes_on, *passed = self._after(regions[0], [loop.control, *loop.passed])
+            if not goes_on:
+                return passed
+            carried = self._after(regions[1], loop.next)
+
+
+def interpret(job: Job, schedule: Schedule, inputs: Sequence[Data]) -> list[Array]:
+    structure, arrays = job.structure, list(map(gathered, inputs))
+    homes = numbers_by_node(structure.steps, inputs=arrays)
+    interpreter = _Interpreter(job, schedule, arrays)
+    with np.errstate(all="ignore"):
+        interpreter.run(schedule.nesting.top)
+    values = interpreter.values
     taken = set(map(id, homes.values()))
     results: list[Array] = []
     for node, home in zip(structure.outputs, structure.donors):

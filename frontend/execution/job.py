@@ -1,15 +1,28 @@
 """A job: a trace's structure with all its numbers, but without the arrays that it runs on."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from ...targets.shards import Array
+from .budget import INTERPRETED_STEP
 from .generalize import Sample, Specialization
-from .steps import OFFSET_OPS, VIEW_OPS, Data, Step, StepList, Structure, pinned_type
+from .nesting import LOOPS, REGION_OPS
+from .steps import (
+    OFFSET_OPS,
+    VIEW_OPS,
+    Data,
+    Shape,
+    Step,
+    StepList,
+    Structure,
+    numbers_by_node,
+    pinned_type,
+)
 from .symbolic import Number, pinned
 
 Runner = Callable[[Sequence[Data]], list[Any]]
@@ -23,13 +36,31 @@ LEAST_TUNED_WORK = 2**20
 OPEN: Any = type("Open", (), {})()
 """In the place of a scalar that each run is given, after the inputs."""
 
-_MOVES = ("input", "constant", *VIEW_OPS)
+ASSUMED_TRIPS = 1000
+"""Of a `while`. Its length is not known, so it had better be compiled at once."""
+
+NUMPY_CALL = 300
+"""The nanoseconds that Python and NumPy spend on a step, apart from its elements."""
+
+_MOVES = ("input", "constant", "carried", "result", *REGION_OPS, *VIEW_OPS)
 
 
-def _work_and_savings(steps: Sequence[Step], sizes: Sequence[int]) -> tuple[int, int]:
+def _repeats(steps: Sequence[Step], starts: Sequence[Shape]) -> list[int]:
+    """Roughly how often each step runs. Those of a loop lie between its first and its last."""
+    repeats, numbers = [1] * len(steps), numbers_by_node(steps, starts=starts)
+    for end, (op, *operands) in enumerate(steps):
+        if op.name in LOOPS:
+            trips = numbers[operands[1]][0] if op.name == "for" else ASSUMED_TRIPS
+            repeats[operands[0] : end] = [trips * count for count in repeats[operands[0] : end]]
+    return repeats
+
+
+def _work_and_savings(
+    steps: Sequence[Step], sizes: Sequence[int], repeats: Iterable[int]
+) -> tuple[int, int]:
     """Roughly how many elements NumPy would go through, and how many compiled code saves."""
     work = saved = 0
-    for step, size in zip(steps, sizes):
+    for step, size, count in zip(steps, sizes, repeats):
         if (name := step[0].name) in _MOVES:
             continue
         if name in ("update", "scatter"):
@@ -41,9 +72,9 @@ def _work_and_savings(steps: Sequence[Step], sizes: Sequence[int]) -> tuple[int,
             # A product with a vector takes as long as in NumPy, which has the same BLAS.
             terms = math.isqrt(size * sizes[step[1]] * sizes[step[2]])
             gain = terms // TERMS_AN_ELEMENT if terms > 2 * elements else 0
-            work, saved = work + elements + gain, saved + gain
+            work, saved = work + count * (elements + gain), saved + count * gain
         else:
-            work, saved = work + elements, saved + elements
+            work, saved = work + count * elements, saved + count * elements
     return work, saved
 
 
@@ -60,7 +91,16 @@ class Job:
         self.starts = tuple([_pinned_all(x) for x in segment.starts])
         self.sites, self.input_names = tuple(segment.sites), tuple(segment.input_names)
         self._numbers = _pinned_all(segment.scalars)
-        self.work, self.savings = _work_and_savings(structure.steps, [t.size for t in self.types])
+        steps, sizes = structure.steps, [type_.size for type_ in self.types]
+        self.work, self.savings = _work_and_savings(steps, sizes, repeat(1))
+        """`work` counts one trip of each loop, as tiles and threads are chosen for that."""
+        self.interpreted_time = self.work + len(steps) * INTERPRETED_STEP
+        self.has_loops = structure.has_loops()
+        if self.has_loops:
+            repeats = _repeats(steps, self.starts)
+            all_work, saved = _work_and_savings(steps, sizes, repeats)
+            self.interpreted_time = all_work + sum(repeats) * INTERPRETED_STEP
+            self.savings = saved + sum(repeats) * NUMPY_CALL
         self.compiled: Runner | None = None
         self.bind_to: Callable[[Sequence[Any]], Runner] | None = None
         """Gives the compiled code for inputs that lie at other positions, or are constants."""
@@ -89,6 +129,16 @@ class Job:
         return [
             (site, dim) for site, starts in zip(sites, self.starts) for dim in range(len(starts))
         ]
+
+    def trip_counts(self) -> list[int]:
+        """Their positions among the sample's numbers."""
+        steps, positions = self.structure.steps, list[int]()
+        position = len(self.sample.numbers) - sum(map(len, self.starts))
+        for node, starts in numbers_by_node(steps, starts=self.starts).items():
+            if steps[node][0].name == "trips":
+                positions.append(position)
+            position += len(starts)
+        return positions
 
     def sizes_seen(self, pattern: Specialization) -> dict[str, int]:
         """Of the pattern's symbols. Alone, a short job's say little of the calls that matter."""

@@ -25,7 +25,7 @@ from ...runtime.sharded import with_private_shards
 from ..locations import locate
 from ..plans.planning import Planning
 from . import switches
-from .budget import HOT_RUNS, INTERPRETED_STEP, CompileBudget
+from .budget import HOT_RUNS, CompileBudget
 from .generalize import Sample, Specialization
 from .interpret import Schedule, interpret
 from .job import Job, Runner
@@ -172,6 +172,7 @@ class Family:
     ) -> tuple[_Variant, Compile]:
         groups = job.start_groups() if len(self.variants) >= 2 else ()
         pattern = Specialization.covering([*self.samples, job.sample], groups)
+        pattern = pattern.with_symbols(job.trip_counts() if job.has_loops else ())
         needed, as_seen = self.structure.needed(), Specialization.covering([job.sample]).numbers
 
         def used(name: str) -> list[int]:
@@ -203,7 +204,7 @@ class Family:
 def _is_long_for_its_writes(job: Job) -> bool:
     """A program cannot be interrupted once it writes in place, so a long one had better not."""
     donors = job.structure.donors
-    if max(donors, default=-1) < 0 or job.work < LONG_TRACES[0][0]:
+    if max(donors, default=-1) < 0 or job.has_loops or job.work < LONG_TRACES[0][0]:
         return False
     written = sum(job.types[at].size for at in donors if at >= 0)
     return any(job.work > max(least, times * written) for least, times in LONG_TRACES)
@@ -322,8 +323,7 @@ class Programs:
         return results
 
     def _affords(self, family: Family, job: Job) -> bool:
-        steps = len(family.structure.steps)
-        time = job.work + steps * INTERPRETED_STEP
+        steps, time = len(family.structure.steps), job.interpreted_time
         family.runs, family.spent = family.runs + 1, family.spent + time
         return self.budget.affords(steps, time, family.runs, family.spent)
 

@@ -4,9 +4,11 @@ Other threads or processes may own the other elements. Code that works in place 
 them. Any other gives the whole array anew, so it runs on a copy, and the differences are stored.
 """
 
+import copy
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +16,12 @@ import numpy as np
 from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray, gathered
 from ...targets.shards import Array
-from .job import Job
+from .job import Job, Runner
 from .programs import Family, Programs
 from .steps import Data, Structure, nodes_named
 
 _REARRANGING = ("reshape", "transpose", "annotate", "redistribute")
-_KEEPING_ELEMENTS = ("update", "scatter", "where", "complex")
+_KEEPING_ELEMENTS = ("update", "scatter", "where", "complex", "result")
 """The ops that a write to a part of an array ends in."""
 
 
@@ -65,6 +67,13 @@ def _as_input(elements: Array, home: Array, given: Array) -> Array:
     return span
 
 
+def _restorer(home: Data) -> Callable[[], None]:
+    """Gives the array back the elements that it has now."""
+    if isinstance(home, ShardedArray):
+        return partial(home._take_shards, copy.copy(home))
+    return partial(np.copyto, home, home.copy())
+
+
 class Execution:
     """Takes the job's inputs, and then the targets' arrays. Gives a target's array in its place."""
 
@@ -86,6 +95,21 @@ class Execution:
             node = structure.steps[node][1]
         return node == entry
 
+    def _run_or_undo(self, runner: Runner, inputs: list[Any], homes: Sequence[Any]) -> list[Any]:
+        """A loop can be interrupted in the middle of a trip, and of a write in place."""
+        donors = self.job.structure.donors
+        restorers = [
+            _restorer(home)
+            for target, home in zip(self.targets, homes)
+            if self.job.has_loops and donors[target.output] >= 0
+        ]
+        try:
+            return list(self._programs.timed(runner, inputs))
+        except BaseException:
+            for restore in restorers:
+                restore()
+            raise
+
     def __call__(self, arrays: Sequence[Any]) -> list[Data]:
         programs, job = self._programs, self.job
         runner = programs.runner(self._family, job, self._urgency)
@@ -106,7 +130,7 @@ class Execution:
         # Shards that are replaced must not be ones that another thread has replaced meanwhile.
         takes_turns = any(type(x) is ShardedArray and x.mesh._world is None for x in homes)
         with RECORDING_LOCK if takes_turns else nullcontext():
-            results = list(programs.timed(runner, inputs))
+            results = self._run_or_undo(runner, inputs, homes)
             self.may_have_written = True
             for target, home, before in zip(self.targets, homes, befores):
                 result, results[target.output] = results[target.output], home

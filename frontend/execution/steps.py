@@ -26,7 +26,7 @@ Properties = tuple[tuple[str, Any], ...]
 Data = Array | ShardedArray
 
 
-OFFSET_OPS = {"slice": "starts", "update": "starts", "strided": "strides"}
+OFFSET_OPS = {"slice": "starts", "update": "starts", "strided": "strides", "trips": "count"}
 """The ops that take the next entry of `StepList.starts`, and the property that it becomes."""
 
 SIDE_LISTS = {"constant": "scalars", "input": "inputs", **dict.fromkeys(OFFSET_OPS, "starts")}
@@ -118,6 +118,13 @@ def nodes_named(steps: Sequence[Step], name: str) -> list[int]:
     return [node for node, step in enumerate(steps) if step[0].name == name]
 
 
+def numbers_by_node(steps: Sequence[Step], **side_lists: Iterable[Any]) -> dict[int, Any]:
+    """For each step that has an entry in one of these side lists, that entry."""
+    entries = {side: iter(items) for side, items in side_lists.items()}
+    sides = ((node, SIDE_LISTS.get(step[0].name)) for node, step in enumerate(steps))
+    return {node: next(entries[side]) for node, side in sides if side in entries}
+
+
 class Structure(NamedTuple):
     """The cache key: all that calls of different sizes have in common."""
 
@@ -133,6 +140,9 @@ class Structure(NamedTuple):
     def has_meaning(self) -> bool:
         """Whether it can be interpreted. Per-shard functions and gradients need the compiler."""
         return not any(step[0].name in ("leave", "pullback") for step in self.steps)
+
+    def has_loops(self) -> bool:
+        return any(step[0].name == "loop" for step in self.steps)
 
     def needed(self) -> set[int]:
         needed = {*self.outputs, *self.donors, *self.checks} - {-1}

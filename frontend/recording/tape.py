@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from ...dialects.support.dtypes import is_inexact
 from ...runtime.aliases import same_bits
+from ..execution.nesting import REGION_OPS
 from ..execution.steps import OF_A_RANK, RESULT_OPS, SIDE_LISTS, Data, Step, Type
 from ..locations import CallSite
 from .builder import SegmentBuilder
 from .segment import Segment
 from .traced import Traced
 
-_WITH_RESULTS = ("vectorize", "leave", "pullback", "op")
+_WITH_RESULTS = ("vectorize", "leave", "pullback", "op", "rolled", *REGION_OPS)
 
 
 class Origin(NamedTuple):
@@ -148,7 +149,9 @@ class Tape:
             else:
                 inputs[node] = self._held(node)
         names = {node: kept.step[0].name for node, kept in steps.items()}
-        saves = not self._recomputing and not any(n.startswith(OF_A_RANK) for n in names.values())
+        # A value within a per-shard function or a loop cannot be kept.
+        is_flat = not any(name.startswith((*OF_A_RANK, *REGION_OPS)) for name in names.values())
+        saves = is_flat and not self._recomputing
         products = {n: self.recorder.pending(n) for n in steps if saves and names[n] == "matmul"}
         sources = {node: origins[node] for node in inputs if node in origins}
         self.entries.append(Piece(segment, steps, inputs, products, sources, self._recomputing > 0))
