@@ -197,4 +197,6 @@ class Loops:
 
 
 def _rolled(watcher: Watcher, visit: LoopVisit) -> Departure | None:
-    return None
+    from .rolling.roll import roll
+
+    return roll(watcher, visit)

@@ -21,6 +21,7 @@ from random_scripts import random_script
 
 import meshwright as mw
 from frontend import test_random_numbers, test_random_python, test_random_scripts
+from frontend.rolling import test_random_time_steps
 from lowering import test_random_ir
 from lowering.dist import test_sharding, test_stencils
 from lowering.grad import test_gradient_rules
@@ -45,6 +46,7 @@ CHECKS = {
     "lazy": script_check(test_random_scripts.check_lazy),
     "python": lambda seed, _: test_random_python.check_seed(seed),
     "numbers": lambda seed, _: test_random_numbers.check_seed(seed),
+    "time-steps": lambda seed, _: test_random_time_steps.check_seed(seed, ranks=seed % 4),
     "kernels": lambda seed, _: test_random_kernels.check_seed(seed),
     "meshes": lambda seed, _: test_sharding.check_random_program(seed),
     "stencils": lambda seed, _: test_stencils.check_seed(seed),

@@ -280,6 +280,7 @@ def set_attribute(watcher: Watcher, holder: Any, name: str, value: Any, setter: 
         old = _stored_in(watcher, holder, name) if is_in_dict else _looked_up(watcher, holder, name)
         if old is value._original:
             return None  # As after `holder.name += x`.
+    watcher.before_assigning(holder, name)
     watcher.escapes.classes.add(kind)
     attributes = field(holder, "__dict__") if is_in_dict else MISSING
     what = f"sets the attribute {name!r}"

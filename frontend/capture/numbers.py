@@ -13,7 +13,7 @@ from ...dialects.support.dtypes import compiles
 from ..execution.symbolic import Number, is_scalar, is_symbolic, pinned, value_of
 from ..numpy.symbols import as_exponent
 from ..numpy.values import adopted
-from ..recording.traced import is_traced
+from ..recording.traced import class_of, is_traced
 from .kinds import MISSING
 from .watcher import Args, Call, Kwargs, Watcher
 
@@ -47,7 +47,7 @@ def binary(watcher: Watcher, function: Any, left: Any, right: Any) -> Any:
     if is_scalar(left) and is_scalar(right):
         return watcher.recorder.journal.expressions.apply(plain, left, right)
     left, right = (traced_beside_a_number(watcher, x) for x in (left, right))
-    if not any(is_traced(x) and not x._is_weak for x in (left, right)):
+    if not any(is_traced(x) and class_of(x) is not complex for x in (left, right)):
         return MISSING
     return function(left, as_exponent(left, right) if plain is operator.pow else right)
 

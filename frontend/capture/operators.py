@@ -213,8 +213,10 @@ def is_same(watcher: Watcher | None, left: Any, right: Any) -> bool:
         if left is right or class_of(left) is not class_of(right):
             return left is right
         left, right = pinned(left), pinned(right)
-    if class_of(left) is class_of(right) is np.bool_:  # There are only two of them.
+    if class_of(left) is class_of(right) in (bool, np.bool_):  # There are only two of them.
         return left is right or bool(left) is bool(right)
+    if class_of(left) is class_of(right) is int and (is_traced(left) or is_traced(right)):
+        return left is right or operator.index(left) is operator.index(right)
     kind = type(left)
     if watcher is not None and kind is type(right) and kind in ATOMS and not _is_unique(left):
         if left == right or left != left:

@@ -3,6 +3,7 @@
 import enum
 import operator
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
@@ -87,6 +88,8 @@ class Watcher:
         self.escapes = Escapes(self.guards.positions)
         self.enter_loop: Callable[[Watcher, Any], Any] = lambda *_: None
         """Is given the `LoopVisit` of each loop, and may run that loop in another way."""
+        self.unrolled = Counter[Any]()
+        """How often each loop could not be rolled."""
         self.operations = 0
         """Roughly how many the hooks have performed."""
         self.module_reads: set[tuple[ModuleType, str]] = set()
@@ -244,6 +247,9 @@ class Watcher:
         self.recorder.check_now()
         self.recorder.segment.has_side_effects = True
         self.recorder.journal.refuse(f"it {what}")
+
+    def before_assigning(self, holder: Any, name: str) -> None:
+        """An attribute that lies in a dict or a slot."""
 
     def may_store(self, what: str) -> bool:
         """Before a store to an object from outside. Whether a replay can make it again."""

@@ -18,7 +18,7 @@ from ..execution.steps import Unsupported
 from ..locations import CallSite, locate, user_site
 from ..recording.fast_path import take_fast_path
 from ..recording.recorder import Recorder
-from ..recording.traced import is_traced
+from ..recording.traced import class_of, is_traced
 from ..trees import map_leaves
 
 # Importing a module registers its lowerings.
@@ -171,7 +171,7 @@ def assign_item(recorder: Recorder | None, array: Any, index: Any, value: Any) -
 
 
 def _converted_to(kind: type, x: Any) -> Any:
-    if is_traced(x) and x._is_weak and not issubclass(kind, np.complexfloating):
+    if class_of(x) is complex and is_traced(x) and not issubclass(kind, np.complexfloating):
         raise Unsupported
     converted = shapes.array(x, kind, copy=None)  # An array of that dtype is given back.
     return converted if converted.ndim else as_scalar(copied(converted))

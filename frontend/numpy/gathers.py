@@ -15,6 +15,7 @@ from ..recording.traced import is_traced, may_repeat, permute
 from .active import current
 from .catalog import lowers
 from .layouts import may_be_permuted, order_given_by, stored_in
+from .rows import within
 from .ufuncs import broadcast_shape
 from .values import (
     PLAIN_ARRAYS,
@@ -98,6 +99,8 @@ def _checked(indices: Any, axis: int, extent: int) -> _Index:
     is_sure = known is indices or (
         known is not None and recorder.journal.checks_first(indices, extent)
     )
+    if not is_sure and recorder.trip is not None and indices.size:
+        return _Index(within(indices, -extent, extent), False)
     return _Index(cast(indices, INT64), not is_sure)
 
 

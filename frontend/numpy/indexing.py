@@ -15,7 +15,7 @@ from ..locations import CallSite
 from ..recording.index_maps import Pick, Strided, narrowed
 from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced, pick, view_of
-from . import gathers, selections
+from . import gathers, rows, selections
 from .active import current
 from .values import Value, as_scalar, assign, copied, is_same_view, lift, viewable, writable
 
@@ -90,9 +90,18 @@ def _masked(x: Value, items: tuple[Any, ...]) -> tuple[Value, selections.Mask] |
     return view, selections.Mask.of(mask, first)
 
 
+def _rows_first(x: Value, items: tuple[Any, ...]) -> tuple[Value, tuple[Any, ...]]:
+    """In a rolled loop, a basic index that is computed gives a view too."""
+    if current().trip is None or not any(map(rows.is_computed, items)):
+        return x, items
+    if basic_key(tuple([item for item in items if not rows.is_computed(item)])) is None:
+        return x, items
+    x, rest = rows.looked_up(x, gathers.with_every_dimension(list(items), x.ndim, slice(None)))
+    return x, (*rest, ...) if any(item is ... for item in items) else rest
+
+
 def getitem(a: Any, index: Any) -> Any:
-    items = gathers.items_of(index)
-    x = viewable(a)
+    x, items = _rows_first(viewable(a), gathers.items_of(index))
     key = basic_key(items)
     if key is None and any(map(_is_computed_integer, items)):
         is_basic = basic_key(tuple([i for i in items if not _is_computed_integer(i)])) is not None
@@ -110,8 +119,7 @@ def getitem(a: Any, index: Any) -> Any:
 
 
 def setitem(a: Any, index: Any, value: Any) -> None:
-    items = gathers.items_of(index)
-    x = writable(a)
+    x, items = _rows_first(writable(a), gathers.items_of(index))
     if (key := basic_key(items)) is not None:
         view = pick(x, *basic_picks(x.shape, key))
         if not view._type.shape:

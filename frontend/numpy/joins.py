@@ -1,7 +1,8 @@
 """Records the functions that join, split, repeat and pad arrays."""
 
 import operator
-from itertools import accumulate, pairwise
+from collections.abc import Sequence
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,9 @@ from .values import (
     viewable,
     with_axis,
 )
+
+MANY_ROWS = 8
+"""In a longer list, `stack` looks for rows that lie together already."""
 
 
 def along(x: Value, axis: int, piece: slice) -> Value:
@@ -73,8 +77,38 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
     return deliver(result, out)
 
 
+def _row_number(value: Any) -> int | None:
+    """Its position, if it is a row of an array as it is stored."""
+    if not is_traced(value) or (base := value._base) is None or base._base is not None:
+        return None
+    picks = tuple([(dim, 1, n) for dim, n in enumerate(base.shape) if dim])
+    is_row = getattr(value._index_map, "picks", None) == picks and not base._is_permuted
+    return value._starts[0] if is_row and base.ndim else None
+
+
+def _in_blocks(arrays: Sequence[Any]) -> list[Value]:
+    """Each with a first dimension. The rows that a rolled loop has appended to a list make one."""
+
+    def block_of(numbered: tuple[int, Any]) -> Any:
+        at, array = numbered
+        return at if (row := _row_number(array)) is None else (id(array._base), row - at)
+
+    blocks: list[Value] = []
+    for _, run in groupby(enumerate(arrays), block_of):
+        first, *rest = (array for _, array in run)
+        if rest:
+            blocks.append(lift(first._base)[first._starts[0] : rest[-1]._starts[0] + 1])
+        else:
+            blocks.append(np.expand_dims(lift(first), 0))
+    return blocks
+
+
 @lowers(np.stack)
 def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    if type(arrays) in (list, tuple) and len(arrays) > MANY_ROWS and type(axis) is int and not axis:
+        blocks = _in_blocks(arrays)
+        if len({block.shape[1:] for block in blocks}) == 1:
+            return concatenate(blocks, 0, out, dtype=dtype)
     values = _lift_all(arrays)
     if len({value.shape for value in values}) > 1:
         raise ValueError("all input arrays must have the same shape")

@@ -157,7 +157,8 @@ def lower(
     result = lowering(*args, **kwargs)
     if not is_traced(result) or is_selection(result) or any(result is x for x in operands):
         return result
-    if result._base is None and result._memory is None and _marks(recorder) == marks:
+    is_plain = result._base is None and result._memory is None and not result._is_weak
+    if is_plain and _marks(recorder) == marks:
         if len(_templates) >= MOST_TEMPLATES:
             _templates.clear()
         if (template := _template(segment, nodes, sizes, result)) is not None:

@@ -71,6 +71,13 @@ class TracedValue(Traced, NoBuffer):
                 return view
         return dispatch(recorder, "indexing", indexing.getitem, operator.getitem, (self, index), {})
 
+    def __bool__(self) -> bool:
+        if (trip := recorder_of(self).trip) is not None:
+            if (known := recorder_of(self).static_elements(self)) is None:
+                return trip.decide(self)
+            return bool(known)
+        return OF_ARRAYS["__bool__"](self)
+
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":
             raise TypeError("only integer scalar arrays can be converted to a scalar index")

@@ -141,7 +141,8 @@ def loop_of(
 
 
 def kind(operand: Any) -> Any:
-    return operand.dtype if is_traced(operand) and not operand._is_weak else operand.__class__
+    is_strong = is_traced(operand) and (not operand._is_weak or operand.dtype == BOOL)
+    return operand.dtype if is_strong else operand.__class__
 
 
 def _computed(name: str, values: Sequence[Any], loop: Sequence[DType]) -> tuple[Value, ...]:

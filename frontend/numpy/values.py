@@ -19,6 +19,7 @@ from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced, pick
 from .active import current
 from .fallback import run_in_numpy
+from .integers import facts_of, require
 from .layouts import iteration_order, stored_in
 
 Value = Any
@@ -126,12 +127,21 @@ def checked_dtype(dtype: Any) -> DType:
     return dtype
 
 
+def _require_fits(number: Value, value: Value, dtype: DType) -> None:
+    """NumPy raises for a number of Python's that an integer dtype cannot hold."""
+    low, high = int(np.iinfo(dtype).min), min(int(np.iinfo(dtype).max), 2**62)
+    if value.dtype.kind == "f" or not facts_of(number).lies_in(low, high):
+        require((value >= low) & (value <= high))
+
+
 def cast(operand: Any, dtype: DType) -> Value:
     if type(operand) is bool or type(value_of(operand)) in WEAK:
         return current().constant(operand, dtype)
     value = lift(operand)
     if value.dtype == dtype:
         return value
+    if dtype.kind in "iu" and is_traced(operand) and operand._is_weak and value.dtype.kind in "if":
+        _require_fits(operand, value, dtype)
     if value.dtype.kind == "c" and dtype.kind not in "cb":
         raise Unsupported  # NumPy warns.
     result = record("cast", [value], value.shape, dtype)
@@ -140,7 +150,10 @@ def cast(operand: Any, dtype: DType) -> Value:
 
 def common_dtype(operands: Sequence[Any]) -> DType:
     return np.result_type(
-        *((0j if x._is_weak else x.dtype) if is_traced(x) else value_of(x) for x in operands)
+        *(
+            (x._as_numpy_gives(0) if x._is_weak else x.dtype) if is_traced(x) else value_of(x)
+            for x in operands
+        )
     )
 
 
@@ -238,8 +251,10 @@ def converted(value: Any, dtype: DType) -> Value:
 def packed(value: Any, dtype: DType) -> Value:
     """As by assignment: a computed scalar that a signed integer cannot hold is an error too."""
     is_narrowed = is_traced(value) and value._is_scalar and not np.can_cast(value.dtype, dtype)
-    if is_traced(value) and value._is_weak and dtype.kind not in "cb":
-        raise Unsupported
+    if is_traced(value) and value._is_weak:
+        if value.dtype.kind == "c" and dtype.kind not in "cb":
+            raise Unsupported
+        return cast(value, dtype)
     if not is_narrowed or dtype.kind != "i" or value.dtype.kind not in "iuf":
         return converted(value, dtype)
     recorder, value, limits = current(), lift(value), np.iinfo(dtype)
@@ -253,6 +268,9 @@ def packed(value: Any, dtype: DType) -> Value:
         return lift(run_in_numpy(recorder, reason, np.array, ([value], dtype), {}))[0]
     whole = np.trunc(cast(value, FLOAT64)) if value.dtype.kind == "f" else value
     fits = (cast(whole, FLOAT64) >= float(limits.min)) & (whole < limits.max + 1)
+    if recorder.trip is not None:
+        require(fits)
+        return cast(value, dtype)
     # Only a lookup can fail within a trace.
     table, index = reshaped(cast(value, dtype), (1,)), cast(~fits, INT64)
     result = record("take", [table, index], (), dtype, axis=0)

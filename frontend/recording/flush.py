@@ -113,7 +113,8 @@ def _compute(recorder: SegmentBuilder, roots: Sequence[Traced], urgency: str) ->
     except BaseException as error:
         # After an interrupt, say. What may have written already must not run again, and no MPI
         # rank may try again by itself.
-        is_final = execution.may_have_written or _is_on_mpi(recorder)
+        # Nor may a loop, which need never end.
+        is_final = execution.may_have_written or segment.has_loops or _is_on_mpi(recorder)
         if is_final and not _is_failure_of_an_op(error):
             unfinished = [root for root in roots if root._segment is segment]
             for root in unfinished:

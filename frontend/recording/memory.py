@@ -1,6 +1,7 @@
 """Which traced array stands for which memory, so that aliases see each other's writes."""
 
 import weakref
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -252,6 +253,31 @@ class Memory:
         for index_map, starts in alias.index_maps:
             base = view_of(base, index_map, starts)
         return base
+
+    def is_alone(self, root: Traced) -> bool:
+        """Whether a write to the root reaches no other."""
+        if self._aliases or root._base is not None or root._is_shared:
+            return False
+        if (
+            root._is_checked
+            or not root._is_visible
+            or type(memory := root._memory) is not np.ndarray
+        ):
+            return True
+        others = (other for other in self._neighbours(memory) if other is not root)
+        return not any(overlap(memory, other._memory) for other in others)  # pyright: ignore[reportArgumentType]
+
+    def forget(self, roots: Sequence[Traced]) -> None:
+        """These were adopted, but no step uses them. Their arrays are plain ones again."""
+        if not (gone := set(map(id, roots))):
+            return
+        journal = self._recorder.journal
+        journal.kept = [x for x in journal.kept if id(x) not in gone]
+        values = ((key, ref, ref()) for key, ref in self._values.items())
+        self._values = {k: r for k, r, x in values if x is not None and id(x._root()) not in gone}
+        for key in {id(owner_of(root._memory)) for root in roots} & self._roots.keys():
+            self._roots[key] = [ref for ref in self._roots[key] if id(ref()) not in gone]
+            self._indexes.pop(key, None)
 
     def untangle(self, root: Traced) -> None:
         """Before the first write to a root, make those that overlap it views of their owner."""

@@ -28,12 +28,13 @@ from .loops import first_limit
 from .memory import Loan, Memory, owner_of
 from .tape import Tape
 from .traced import Traced, is_traced
+from .trips import Trip
 
 PER_SHARD = "a per-shard function"
 A_TRANSFORM = "a transform"
 STRICT = "strict=True"
 """Some of the things that forbid graph breaks, as errors name them."""
-_ONLY_LOWERING = ("lower", A_TRANSFORM)
+ONLY_LOWERING = ("lower", A_TRANSFORM)
 
 
 def no_gradient(reason: str) -> CompileError:
@@ -53,6 +54,8 @@ class Recorder(SegmentBuilder):
         """Once there is one, the call fails, even if the user's code has caught it."""
         self.tapes: list[Tape] = []
         """Of the functions that are being differentiated, from the outermost."""
+        self.trip: Trip | None = None
+        """Of the loop that is being rolled. The segment is then that trip's."""
         self.materializations = 0
         """How often the elements of a value were asked for."""
         self._errstate: object = None
@@ -80,7 +83,7 @@ class Recorder(SegmentBuilder):
         if self._finalizable and self.forbids_breaks is None and not self.must_record:
             return False
         if (token := errstate_token()) is not self._errstate or warning_filters() != self._filters:
-            if self.forbids_breaks not in _ONLY_LOWERING:
+            if self.forbids_breaks not in ONLY_LOWERING:
                 if reports_errors(heeds_filters=self.forbids_breaks is None):
                     return self.must_record and not self.rehearses
             if self.forbids_breaks is None or not reports_errors():
@@ -168,6 +171,8 @@ class Recorder(SegmentBuilder):
     def _enter(self, root: Traced) -> int:
         if root._recorder is not self:
             raise Unsupported
+        if self.trip is not None:
+            return self.trip.enter(root)
         if self.memory.follow_loans() and root._base is not None:
             return self.node(root)
         segment, data = self.segment, root._memory
@@ -183,7 +188,7 @@ class Recorder(SegmentBuilder):
             held, mesh = data._placement, data.mesh
         shape, dtype, wanted = root._type.shape, root._type.dtype, root._placement
         slot, strides = root._slot, None
-        is_run = self.forbids_breaks not in _ONLY_LOWERING
+        is_run = self.forbids_breaks not in ONLY_LOWERING
         if self.mesh is None and is_run and self.journal.keeps_strides(slot):
             if (strides := element_strides(data)) is not None:
                 slot, data = self.journal.derived(slot, span_of), span_of(data)
@@ -237,12 +242,16 @@ class Recorder(SegmentBuilder):
 
     def may_fail(self, result: Traced) -> None:
         """Note that the op just recorded checks its operands when it runs."""
+        if self.trip is not None:
+            self.trip.abandon("it has an op that may raise")
         self.segment.fallible.add(result._node)
 
     def check_now(self) -> None:
         """Raise the error of any op that is waiting for its check."""
         if self.segment.fallible and self.forbids_breaks is None:
             self.flush("an op that may fail, before code that could tell")
+        elif self.segment.has_loops and self.forbids_breaks is None:
+            self.flush(None)  # It may be interrupted.
 
     def check_at_once(self) -> None:
         self.check_now()
@@ -258,6 +267,8 @@ class Recorder(SegmentBuilder):
             raise Unsupported
         if not target._type.size:
             return
+        if self.trip is not None and not self.memory.is_alone(root):
+            self.trip.abandon("it writes an array that overlaps another")
         if root._is_visible and not root._is_checked:
             self.memory.resolve_aliases()
             root = target._root()
@@ -285,6 +296,8 @@ class Recorder(SegmentBuilder):
     # Graph breaks
 
     def refuse_break(self, reason: str) -> None:
+        if self.trip is not None:
+            self.trip.abandon(f"it has {reason.rstrip(',')}")
         if self.forbids_breaks == STRICT and self.journal.expressions.has_made_arrays:
             # An earlier call has passed. This one may break only as its numbers are symbolic.
             self.journal.refuse(f"{reason} needs the values of its numbers")
@@ -309,6 +322,8 @@ class Recorder(SegmentBuilder):
     def refuse_loss(self, reason: str, values: Iterable[Any]) -> None:
         """Raise if a gradient would be lost, as the values are about to be used unrecorded."""
         if self.varies(values):
+            if self.trip is not None:
+                self.refuse_break(reason)
             raise self.refusing(no_gradient(reason))
 
     def flush(self, reason: str | None) -> None:
@@ -321,6 +336,8 @@ class Recorder(SegmentBuilder):
         self.flush(reason)
 
     def _run(self, reason: str | None) -> None:
+        if self.trip is not None:
+            self.trip.abandon(f"it has {reason}")
         with RECORDING_LOCK:
             if not self.segment.steps:
                 return
@@ -351,7 +368,7 @@ class Recorder(SegmentBuilder):
             self.flush(reason)
         elif visible and (is_given_arrays or not all(root._is_in_memory() for root in visible)):
             self.refuse_break(reason)
-        elif self.forbids_breaks not in _ONLY_LOWERING:
+        elif self.forbids_breaks not in ONLY_LOWERING:
             self._input_checks.add(visible, reason)
 
     def count_fallback(self, reason: str) -> None:
@@ -370,6 +387,7 @@ class Recorder(SegmentBuilder):
         root = value._root()
         self.materializations += 1
         is_there = type(root._memory) is np.ndarray and root._is_in_memory()
+        is_there = is_there and (self.trip is None or self.trip.may_read(root))
         return value._within(root._memory) if is_there else None  # pyright: ignore[reportArgumentType]
 
     def static_elements(self, value: Traced) -> Array | None:

@@ -37,6 +37,7 @@ class Segment(StepList):
         """For a node, the same elements in the placement that was last stated for them."""
         self.has_side_effects = False
         """Python has done something meanwhile that could not be taken back with these steps."""
+        self.has_loops = False
         self.element_accesses = 0
         self.limit = limit
         """The length from which each op asks whether to break the graph before it."""

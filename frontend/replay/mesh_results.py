@@ -51,7 +51,8 @@ class MeshResults:
                 wanted = checked_placement(text, sharded.mesh, value.ndim, path)
             return wanted in (None, sharded._placement)
         is_plain = type(value._memory) is np.ndarray
-        return text is None and value._base is None and not is_plain and not value._is_scalar
+        is_placed = not value._is_scalar or (value._is_in_memory() and not value._is_visible)
+        return text is None and value._base is None and not is_plain and is_placed
 
     def result(self, leaf: Any, text: str | None, path: str) -> Any:
         value = self._watcher.see(leaf)

@@ -92,6 +92,8 @@ def simple_call(watcher: Watcher, recipe: Recipe, inputs: Inputs) -> SimpleCall 
     (entry,) = journal.entries
     if entry.job is None or entry.job.structure.mesh is not None or entry.may_fail:
         return None
+    if entry.job.has_loops and journal.written:  # Python must undo the writes after an interrupt.
+        return None
     execution: Any = entry.run
     if getattr(execution, "sizes", ()) or not journal.written <= journal.given:
         return None

@@ -70,7 +70,7 @@ def test_higher_derivatives():
 
 def branching(x, w):
     history = np.zeros(4)
-    for step in range(4):
+    for step in (0, 1, 2, 3):
         x = np.tanh(x @ w) if x.sum() > 0 else x @ w.T * 0.5
         history[step] = x[0, 0] * history[step - 1] + x[1, int(x[0].argmax())]
     picked = x[x > 0]
@@ -92,8 +92,8 @@ def test_a_long_loop_is_compiled_a_few_times_and_keeps_one_copy_of_what_it_reads
     table = floats(200, 200, dtype=np.float64) / 30
 
     def evolved(x):
-        for _ in range(600):
-            x = x + 0.01 * np.sin(table @ x)
+        for dt in [0.01] * 600:  # A loop over a list is not rolled.
+            x = x + dt * np.sin(table @ x)
         return x
 
     x, d = floats(200, dtype=np.float64), floats(200, dtype=np.float64, seed=1)
