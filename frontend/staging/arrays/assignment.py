@@ -10,11 +10,12 @@ from ..stage import Stage
 from ..values import Array, Expression, Number, Source, Staged
 from .broadcasting import broadcast, require_fit
 from .conversion import is_sequence, operand
-from .extents import Index, require_equal
+from .extents import Index, chosen, compared, is_equal, require_equal
 from .layouts import c_order, moving, order_of
 from .memory import computed, converted, derived, reading, write
-from .nests import fold, is_tiny
-from .overlap import is_harmless, is_same
+from .nests import fold, for_each, is_tiny
+from .overlap import are_apart, is_harmless, is_same
+from .views import rearranged
 
 
 def require_writeable(array: Array) -> None:
@@ -49,6 +50,9 @@ def assign(stage: Stage, target: Array, value: Staged) -> None:
     if isinstance(value, Array) and is_same(stage, target, value):
         return  # The end of `a[i] += x`.
     source = assigned(stage, value, target.dtype, target.shape)
+    if isinstance(value, Array) and _is_copied_in_place(stage, target, value):
+        _copy_in_place(stage, target, value)
+        return
     if is_tiny(target.shape):
         _assign_from_registers(stage, target, broadcast(stage, source, target.shape))
         return
@@ -62,6 +66,42 @@ def assign(stage: Stage, target: Array, value: Staged) -> None:
     with _reading_copies(stage, harmful):
         stage.before_write()
         write(stage, target, source)
+
+
+def _is_copied_in_place(stage: Stage, target: Array, source: Array) -> bool:
+    """NumPy makes no copy of a vector that runs the same way as its target, even if they cross."""
+    if len(target.shape) != 1 or target.dtype != source.dtype or not source.shape:
+        return False
+    if are_apart(stage, target.storage.memory, source.storage.memory):
+        return False
+    if target.shape[0] == 1 or not is_equal(stage, target.shape[0], source.shape[-1]):
+        return False
+    first, second = (stage.flattened(x).strides[-1] for x in (target, source))
+    is_opposite = any(
+        stage.facts.proves(a - 1) and stage.facts.proves(-b - 1)
+        for a, b in ((first, second), (second, first))
+    )
+    if is_opposite or first == second or is_harmless(stage, target, source, False):
+        return False
+    for stride in (first, second):
+        stage.require(0, stride, "an assignment between reversed vectors that cross")
+    return True
+
+
+def _copy_in_place(stage: Stage, target: Array, source: Array) -> None:
+    """One element after another, from the last if the target starts within the source."""
+    source, length = rearranged(source, [len(source.shape) - 1]), target.shape[0]
+    start, origin = stage.flattened(target).offset, stage.flattened(source)
+    end = origin.offset + stage.product(length, origin.strides[0])
+    is_within = compared(stage, "slt", origin.offset, start), compared(stage, "slt", start, end)
+    is_backwards = stage.both(*is_within)
+
+    def copy(index: Index) -> None:
+        position = chosen(stage, is_backwards, length - 1 - index[0], index[0])
+        stage.store(target, [position], stage.load(source, [position]))
+
+    stage.before_write()
+    for_each(stage, target.shape, [0], copy, dependent=[0])
 
 
 def _assign_from_registers(stage: Stage, target: Array, source: Expression) -> None:

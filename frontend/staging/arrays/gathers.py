@@ -115,14 +115,13 @@ def selection(
     shape = common_shape(stage, [x.shape for x in positions.values()])
     spread = {axis: broadcast(stage, x, shape) for axis, x in positions.items()}
     place = min(positions) if are_adjacent else 0
-    # NumPy tells the layout. An empty ellipsis keeps its indices from being adjacent.
+    # NumPy tells the layout. An integer and an empty ellipsis keep its indices from being adjacent.
     key: list[object] = [
         stand_in(positions[axis]) if axis in positions else slice(None)
         for axis in range(len(array.shape))
     ]
-    if not are_adjacent and max(positions) - min(positions) == len(positions) - 1:
-        key.insert(max(positions), ...)
-    order = order_found(np.asarray(stand_in(reading(stage, array))[tuple(key)]))
+    model = stand_in(reading(stage, array))
+    order = order_found(np.asarray(model[*key] if are_adjacent else model[None][0, ..., *key]))
     return Selection(array, spread, place, order)
 
 

@@ -12,7 +12,7 @@ _OVERLAP = "an assignment whose source overlaps its target"
 _ALIAS = "an assignment between two variables that name one array"
 
 
-def _are_apart(stage: Stage, first: Value, second: Value) -> bool:
+def are_apart(stage: Stage, first: Value, second: Value) -> bool:
     """Whether two memrefs are proved to be different ones."""
     if first is second:
         return False
@@ -106,7 +106,7 @@ def is_harmless(stage: Stage, target: Array, source: Array, is_aligned: bool) ->
     An aligned source is read only at the index that is about to be written.
     """
     memories = target.storage.memory, source.storage.memory
-    if _are_apart(stage, *memories):
+    if are_apart(stage, *memories):
         return True
     if is_comparable := _have_same_subscripts(target, source):
         if (is_aligned and _moves_alike(stage, target, source)) or _are_interleaved(target, source):

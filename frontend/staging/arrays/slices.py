@@ -1,7 +1,6 @@
 """Integers and slices as indices. They wrap around and are clamped only where they have to be."""
 
 from ....dialects.support.linear import Integer
-from ..builder import Unstageable
 from ..stage import Stage
 from ..values import NONE, Slice, Staged
 from .conversion import integer
@@ -12,8 +11,11 @@ NEGATIVE = "a negative index"
 _NOT_NEGATIVE = "an index that does not count from the end"
 _CLAMPED = "a slice that reaches beyond its array"
 _REVERSED = "a slice that ends before it starts"
-_STEP = "a slice whose step changes its sign"
+_BACKWARDS = "a negative step"
+_STEP = "a step that is zero or huge, or changes its sign"
 
+_LONGEST_STEP = 2**31
+"""So that the distance of a step fits in 64 bits."""
 _NEARBY = 2**16
 """An estimate of how far below 0 an index goes is believed up to this."""
 
@@ -57,9 +59,8 @@ def _bound(stage: Stage, bound: Staged, extent: Integer, default: Integer) -> In
 
 def is_forward(stage: Stage, step: Integer) -> bool:
     """The sign of a step, which is checked."""
-    if stage.facts.proves(step) or stage.facts.proves(-step):
-        is_positive = stage.facts.proves(step)
-    else:
+    is_positive = stage.facts.proves(step) or is_ordered(stage, 0, step, _BACKWARDS)
+    if not is_positive and stage.may_guess(_BACKWARDS):
         is_positive = stage.estimate(step) > 0
     stage.require(*((1, step) if is_positive else (step, -1)), _STEP)
     return is_positive
@@ -83,11 +84,8 @@ def _clamped(
 def range_of(stage: Stage, key: Slice, extent: Integer) -> tuple[Integer, Integer, Integer]:
     """The first position, the number of positions and the step."""
     step = 1 if key.step == NONE else integer(stage, key.step)
-    if isinstance(step, int) and abs(step) > 2**32:
-        raise Unstageable("a slice with a huge step")
-    if not isinstance(step, int):
-        stage.require(-(2**32), step, _STEP)
-        stage.require(step, 2**32, _STEP)
+    stage.require(-_LONGEST_STEP, step, _STEP)
+    stage.require(step, _LONGEST_STEP, _STEP)
     if is_forward(stage, step):
         start, stop = _bound(stage, key.start, extent, 0), _bound(stage, key.stop, extent, extent)
         start, stop = _clamped(stage, start, stop, 0, extent)

@@ -15,7 +15,7 @@ from ..stage import Stage
 from ..values import NONE, Array, Expression, Number, Staged
 from .assignment import assign
 from .conversion import axis_named, elements, integer, scalar, setting
-from .extents import Index, chosen, compared, require_equal
+from .extents import UNKNOWN, Index, chosen, compared, require_equal
 from .memory import as_result, computed, converted, derived, empty, filled, reading, reusable
 from .nests import fold, for_each
 from .reductions import holds_for_all, reduced
@@ -38,7 +38,7 @@ def _sortable(stage: Stage, a: Staged, axis: Staged | int = -1) -> Expression:
     if len(value.shape) != 1 or value.dtype.kind == "c":
         raise Unstageable("a sort of a matrix or of complex numbers")
     axis_named(stage, 0 if axis == NONE else axis, 1)
-    if stage.estimate(value.shape[0]) > LONGEST_SORTED:
+    if LONGEST_SORTED < stage.estimate(value.shape[0]) < UNKNOWN:
         raise Unstageable(f"a sort of more than {LONGEST_SORTED} elements")
     stage.require(value.shape[0], 4 * LONGEST_SORTED, "a sort of many elements")
     return reusable(stage, value, most_cost=0)

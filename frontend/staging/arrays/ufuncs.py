@@ -112,6 +112,12 @@ def _power(
         exponent = reusable(stage, exponent)
         are_natural = applied(stage, np.greater_equal, [exponent, int_number(stage, 0)])
         stage.check(holds_for_all(stage, are_natural), "an integer to a negative power")
+
+        def checked_power(x: Number, y: Number) -> Number:
+            stage.assume(stage.compare("sge", y.value, stage.constant(0, y.value.type)))
+            return power(x, y)
+
+        return exponent, checked_power
     if dtype.kind != "f" or exponent.shape:
         return exponent, power
     number, root = exponent.element(()), element_function(np.sqrt, [dtype], dtype)
