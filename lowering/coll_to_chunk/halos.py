@@ -9,12 +9,14 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.kernel.builder import KernelBuilder
-from ...dialects.kernel.ops import Access, MapOp, ViewOp
-from ...dialects.support.extents import Extent, pick, product
+from ...dialects.kernel.ops import Access, MapOp, ViewOp, root_of
+from ...dialects.support.extents import Extent, as_number, pick, product
 from ...dialects.support.layouts import Piece
-from ...dialects.support.shaped import buffer_type, dtype_of, shape_of
+from ...dialects.support.shaped import buffer_type, dtype_of, shape_of, shaped
+from ..kernel.copies import is_in_loop
 from ..kernel.parts import set_accesses
 from ..rewriting import builder_before
+from .bypass import LEAST_BYTES
 from .exchanges import ExchangeCopies
 from .uses import Timeline, direct_users, users, writers
 
@@ -73,6 +75,9 @@ def find_embeddable(
     is_only_read = all(isinstance(op, MapOp) for op in users(wide)) and not any(writers(wide))
     if not is_only_read or (rows := _rows_above(copies, shard, wide)) is None:
         return None
+    is_carried = is_in_loop(timeline.block) and not timeline.allocates(root_of(shard))
+    if is_carried and as_number(shaped(shard).bytes) > LEAST_BYTES:
+        return None  # `bypass` lets a snapshot of it become a swap, which costs no copy at all.
     for buffer in (shard, *timeline.duplicates(shard, exchange, exchange)):
         if timeline.allocates(buffer) and _can_shift(buffer, exchange):
             # A buffer that a loop carries, or writes back to a carried one, must stay whole.

@@ -15,6 +15,8 @@ from ...dialects.support.extents import (
     is_nonnegative,
     loop_indices,
     loop_number,
+    maximum,
+    minimum,
     product,
     symbols_of,
 )
@@ -72,14 +74,18 @@ def visited_box(op: MapOp, access: Access) -> Box | None:
 
 
 def large_window(op: MapOp, access: Access) -> Box | None:
-    """That box, if it is more than the border around it."""
+    """That box, if it is more than the border around it.
+
+    Only an empty box can lie outside the root, as on a rank without rows. It is moved inside.
+    """
     if (box := visited_box(op, access)) is None:
         return None
-    shape = shape_of(access.buffer)
-    margins = (*box.starts, *(n - start - count for n, start, count in zip(shape, *box)))
-    typical = ranges_at(access.buffer.owner).typical
-    is_large = 2 * typical(product(box.shape)) > typical(product(shape))
-    return box if is_large and all(map(is_nonnegative, margins)) else None
+    shape, typical = shape_of(access.buffer), ranges_at(access.buffer.owner).typical
+    for dim, (start, count, extent) in enumerate(zip(*box, shape)):
+        if not all(map(is_nonnegative, (start, extent - start - count))):
+            start = minimum(maximum(start, 0), extent)
+            box = box.with_range(dim, start, minimum(count, extent - start))
+    return box if 2 * typical(product(box.shape)) > typical(product(shape)) else None
 
 
 def as_copy(op: Operation) -> Copy | None:

@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 from xdsl.dialects import builtin, func, scf
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.kernel import ops as kernel
 from ...dialects.kernel.builder import KernelBuilder
@@ -97,11 +97,12 @@ def _widen(move: Copy) -> Copy:
     return move._replace(source=source)
 
 
-def _overwritten_window(root: SSAValue, copy: Copy, order: Order) -> Box | None:
-    """Most of a whole copy's source or target, if kernels overwrite that before any reads it."""
-    if copy.window is not None or copy.source.type != copy.target.type:
-        return None
-    op = order.next_touch(root, copy.op)
+def _is_plain(copy: Copy) -> bool:
+    return copy.window is None and copy.source.type == copy.target.type
+
+
+def _overwritten_window(root: SSAValue, op: Operation | None, order: Order) -> Box | None:
+    """Most of a root, if from this op on kernels overwrite that before any reads it."""
     while isinstance(op, MapOp) and op.parent is not None:
         access, *others = (access for access in op.accesses if root_of(access.buffer) is root)
         if others or access not in op.outs:
@@ -112,11 +113,14 @@ def _overwritten_window(root: SSAValue, copy: Copy, order: Order) -> Box | None:
     return None
 
 
-def narrow_to_border(copy: Copy, order: Order) -> None:
+def narrow_to_border(copy: Copy, order: Order) -> bool:
     """Of a whole copy, keep only the border if the next kernels overwrite all within that."""
-    if (window := _overwritten_window(copy.target, copy, order)) is not None:
-        _copy_border(copy.op, copy.source, copy.target, window)
-        Rewriter.erase_op(copy.op)
+    window = _overwritten_window(copy.target, order.next_touch(copy.target, copy.op), order)
+    if window is None or not _is_plain(copy):
+        return False
+    _copy_border(copy.op, copy.source, copy.target, window)
+    Rewriter.erase_op(copy.op)
+    return True
 
 
 def _is_dead_after(root: SSAValue, op: Operation, order_of: OrderOf) -> bool:
@@ -182,11 +186,27 @@ def _find_moves(copies: Sequence[Copy], order_of: OrderOf) -> list[Copy]:
 
 
 def _restore_border(copy: Copy, order: Order) -> bool:
-    """Make a move of a snapshot such as `old = u.copy()`, if most of `u` is overwritten next."""
-    window, following = _overwritten_window(copy.source, copy, order), copy.op.next_op
-    if window is None or following is None:
+    """Make a move of a snapshot such as `old = u.copy()`, if most of `u` is overwritten next.
+
+    The copy first sinks past the ops that only read `u`, as those of a halo exchange do.
+    """
+    (source, target), position = copy.roots, order.positions[copy.op]
+    writers = [order.ops[later] for later in order.writes[source] if later > position]
+    if not writers or not _is_plain(copy):
         return False
-    _copy_border(following, copy.target, copy.source, window)
+    first = min(
+        writers[0], order.next_touch(target, copy.op) or writers[0], key=order.positions.__getitem__
+    )
+    touch = (
+        first
+        if order.positions[first] in order.touches[source]
+        else order.next_touch(source, first)
+    )
+    if (window := _overwritten_window(source, touch, order)) is None:
+        return False
+    copy.op.detach()
+    Rewriter.insert_op(copy.op, InsertPoint.before(first))
+    _copy_border(first, target, source, window)
     return True
 
 
@@ -336,9 +356,10 @@ def swap_buffers(function: func.FuncOp) -> None:
         moves = [copy for copy in _find_moves(copies, order_of) if copy in movable]
         for copy in (copy for copy in copies if copy not in moves):
             order = order_of(copy.op.parent)
-            if _overwritten_window(copy.target, copy, order) is not None:
-                narrow_to_border(copy, order)
+            if narrow_to_border(copy, order):
+                order_of.cache_clear()
             elif copy in movable and _restore_border(copy, order):
                 moves.append(copy)
+                order_of.cache_clear()
         needed = {x for move in moves for x in move.roots if touches[x][-1:] > [position]}
         variables.swap_in(op, list(map(_widen, moves)), writes, needed)

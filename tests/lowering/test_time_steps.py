@@ -1,6 +1,5 @@
 """Time-step loops: a NumPy function's trace is the body, and calling it in Python the reference."""
 
-import copy
 import re
 import signal
 import threading
@@ -128,7 +127,7 @@ def arguments(step, shape=(67, 70)):
 @pytest.mark.parametrize("ranks", [1, slow(3)])
 @pytest.mark.parametrize("step", [insulated, wave, flow, slow(padded)])
 def test_a_stencil_at_even_and_odd_trips(step, ranks, in_place):
-    arrays = arguments(step)
+    arrays = arguments(step, (401, 300) if step is insulated else (67, 70))
     executable = Executable(compile_module(parse(looped(step, arrays, ranks, in_place))))
     for trips in range(4):
         found = executable.run_gathered([*arrays, np.array(trips)], {})
@@ -146,13 +145,12 @@ def test_the_gradient_of_a_stencil(step, ranks):
     assert_same(found, mw.grad(objective, tuple(range(len(arrays))))(*arrays))
 
 
-@pytest.mark.parametrize(
-    ("step", "ranks", "passes"), [(diffuse, 1, 1), (diffuse, 2, 1), (insulated, 1, 2), (wave, 1, 1)]
-)
-def test_an_argument_is_not_copied_on_each_trip(step, ranks, passes):
-    arrays = arguments(step)
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("step", [diffuse, insulated, wave])
+def test_a_trip_writes_an_argument_in_one_pass(step, ranks):
+    arrays = arguments(step, (301, 300))
     kernels = kernels_in_loops(looped(step, arrays, ranks, in_place=True))
-    assert len(passes_over(arrays[0].size / ranks, kernels)) == passes
+    assert len(passes_over(arrays[0].size / ranks, [x for x in kernels if not x.core.data])) == 1
 
 
 def test_the_interior_of_a_periodic_stencil_has_no_lookups_and_no_array_of_fluxes():
@@ -179,6 +177,19 @@ class Stop(Exception):
     pass
 
 
+def interrupt(call, inputs):
+    def stop(*_):
+        raise Stop
+
+    before, main = signal.signal(signal.SIGUSR1, stop), threading.main_thread().ident
+    try:
+        with pytest.raises(Stop):
+            threading.Timer(0.2, signal.pthread_kill, (main, signal.SIGUSR1)).start()
+            call(inputs)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
 def counting(u, a, b):
     """Each trip adds 1 to all of `a`, and to the inside of `u` by a stencil; then `b` follows."""
     new = u.copy()
@@ -188,21 +199,31 @@ def counting(u, a, b):
 
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_an_interrupted_loop_leaves_its_arguments_as_after_a_whole_trip(ranks):
-    def stop(*_):
-        raise Stop
-
     arrays = [np.zeros((300, 500)) for _ in range(3)]
     call = Executable(compile_module(parse(looped(counting, arrays, ranks, True)))).bind({})
-    before, main = signal.signal(signal.SIGUSR1, stop), threading.main_thread().ident
-    try:
-        for _ in range(3):
-            held = copy.deepcopy(arrays)
-            held = [mw.distribute(x, mw.Mesh(ranks), "S[0]") for x in held] if ranks > 1 else held
-            with pytest.raises(Stop):
-                threading.Timer(0.1, signal.pthread_kill, (main, signal.SIGUSR1)).start()
-                call([*held, np.array(2**60)])
-            u, a, b = map(np.asarray, held)
-            (trips,) = np.unique([u[1:-1], a[1:-1], b[1:-1]])
-            assert trips > 0
-    finally:
-        signal.signal(signal.SIGUSR1, before)
+    for _ in range(3):
+        held = [mw.distribute(x, mw.Mesh(ranks), "S[0]") if ranks > 1 else x.copy() for x in arrays]
+        interrupt(call, [*held, np.array(2**60)])
+        assert len(np.unique([np.asarray(x)[1:-1] for x in held])) == 1
+        assert np.asarray(held[1]).all()
+
+
+ENDLESS_TRIP = """
+func.func @main(%x: tensor<f64>) -> tensor<f64> attributes {abi.in_place = #trace<numbers [0]>} {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %many = arith.constant 1000000000000000 : i64
+  %y = scf.for %i = %zero to %many step %one iter_args(%a = %x) -> (tensor<f64>) : i64 {
+    %b = scf.for %j = %zero to %many step %one iter_args(%c = %a) -> (tensor<f64>) : i64 {
+      %d = trace.cos %c : tensor<f64>
+      scf.yield %d : tensor<f64>
+    }
+    scf.yield %b : tensor<f64>
+  }
+  func.return %y : tensor<f64>
+}
+"""
+
+
+def test_a_signal_does_not_wait_for_a_long_trip():
+    interrupt(Executable(compile_module(parse(ENDLESS_TRIP))).bind({}), [np.array(1.0)])

@@ -64,6 +64,35 @@ func.func @argument(%x: tensor<64xf32>, %k: tensor<i64>) -> tensor<64xf32> attri
   func.return %y : tensor<64xf32>
 }
 
+// The old values outlive the update, so the trip begins with a copy, which becomes a swap.
+// Each box that the loop writes is stored after it.
+// CHECK-LABEL: @snapshot(
+// CHECK: scf.for {{.*}} iter_args(%[[OLD:[0-9]+]] =
+// CHECK-NOT: kernel.map batch [64] ins(%[[OLD]][i0]) outs
+// CHECK: scf.yield
+// CHECK: outs(%x[i0 + 1])
+// CHECK: kernel.write_back
+// CHECK: outs(%x[63])
+// CHECK: kernel.write_back
+func.func @snapshot(%x: tensor<64xf32>, %k: tensor<i64>) -> (tensor<64xf32>, tensor<f32>) attributes {abi.in_place = #trace<numbers [0, -1]>} {
+  %zero = arith.constant 0 : i64
+  %one = arith.constant 1 : i64
+  %n = trace.item %k : i64
+  %none = trace.constant 0.0 : tensor<f32>
+  %y, %change = scf.for %i = %zero to %n step %one iter_args(%a = %x, %last = %none) -> (tensor<64xf32>, tensor<f32>) : i64 {
+    %left = trace.slice %a [0] : tensor<62xf32>
+    %right = trace.slice %a [2] : tensor<62xf32>
+    %sum = trace.add %left, %right : tensor<62xf32>
+    %b = trace.update %a, %sum [1] : tensor<64xf32>
+    %edge = trace.slice %b [62] : tensor<1xf32>
+    %c = trace.update %b, %edge [63] : tensor<64xf32>
+    %difference = trace.subtract %c, %a : tensor<64xf32>
+    %most = trace.reduce max %difference axes [0] : tensor<f32>
+    scf.yield %c, %most : tensor<64xf32>, tensor<f32>
+  }
+  func.return %y, %change : tensor<64xf32>, tensor<f32>
+}
+
 // Three buffers rotate.
 // CHECK-LABEL: @leapfrog(
 // CHECK: scf.for {{.*}} iter_args(%[[B:.*]] = %b, %[[A:.*]] = %a, %[[C:.*]] = %spare)

@@ -19,7 +19,7 @@ func.func @tiny(%x: tensor<f64>, %y: tensor<100000xf64>) -> (tensor<f64>, tensor
 
 // A push takes its record from the pool, and both ways out of the function empty that.
 // CHECK-LABEL: llvm.func @mw.stacked
-// CHECK:         llvm.call @mw_empty_pool(%[[POOL:.*]])
+// CHECK:         llvm.call @mw_empty_pool(%[[POOL:[0-9]+]])
 // CHECK:         llvm.call @mw_grow_pool(%{{.*}}, %[[POOL]],
 // CHECK:         llvm.memcpy
 // CHECK:         llvm.memcpy
