@@ -263,7 +263,7 @@ class _Writer:
             argument = self._label_of(argument, position)
         elif isinstance(argument, CellVar | FreeVar):
             argument = self._cell(argument.name)
-        elif op.name == "LOAD_FAST" and argument in cell_names(self._flow.code):
+        elif op.name in ("LOAD_FAST", "LOAD_DEREF") and argument in cell_names(self._flow.code):
             argument = self._cell(argument)
         self._add(start or Label())
         self._items.append((op.instruction(argument), self._handler))

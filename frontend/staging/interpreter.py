@@ -116,8 +116,7 @@ class Interpreter(Control):
     # Names
 
     def _load_fast(self, name: Any) -> None:
-        name = getattr(name, "name", name)
-        if name in self.activation.cells:
+        if (name := _name_of(name)) in self.activation.cells:
             return self.push(self.activation.cells[name])
         value = attributes.bound_value(self, self.current.variables.get(name, UNBOUND))
         self.current.variables[name] = value
@@ -131,11 +130,11 @@ class Interpreter(Control):
         self.push(self.current.variables.pop(name, UNBOUND))
 
     def _load_cell(self, cell: Any) -> None:
-        value = self.content(attributes.cell_key(self.activation.cells[cell.name]))
+        value = self.content(attributes.cell_key(self.activation.cells[_name_of(cell)]))
         self.push(attributes.bound_value(self, value))
 
     def _store_cell(self, cell: Any) -> None:
-        self.assign(attributes.cell_key(self.activation.cells[cell.name]), self.pop())
+        self.assign(attributes.cell_key(self.activation.cells[_name_of(cell)]), self.pop())
 
     def _push_callable(self, value: Staged, is_called: bool) -> None:
         """CPython keeps a NULL beside it."""
@@ -303,6 +302,11 @@ class Interpreter(Control):
         return self._return(None)
 
 
+def _name_of(variable: Any) -> str:
+    """The `bytecode` package gives a cell as an object, or in some versions by its name."""
+    return getattr(variable, "name", variable)
+
+
 def _pushing(compute: Callable[[Interpreter, Any], Staged]) -> Meaning:
     return lambda machine, argument: machine.push(compute(machine, argument))
 
@@ -327,7 +331,8 @@ _NAMED: dict[str, Meaning] = {
     "COPY": _I._copy,
     "SWAP": _I._swap,
     "PUSH_NULL": lambda machine, _: machine.push(UNBOUND),
-    "RETURN_GENERATOR": lambda machine, _: machine.push(NONE),
+    # CPython tests whether `any` is its own before it inlines that. The call does the same.
+    "RETURN_GENERATOR LOAD_COMMON_CONSTANT": lambda machine, _: machine.push(NONE),
     "LOAD_CONST LOAD_SMALL_INT": _pushing(_constant),
     "LOAD_FAST LOAD_FAST_CHECK LOAD_CLOSURE": _I._load_fast,
     "LOAD_FAST_AND_CLEAR": _I._load_and_clear,

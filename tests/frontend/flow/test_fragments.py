@@ -39,7 +39,7 @@ def with_cells(n):
     found = []
     for i in range(n):
         found.append([i * x for x in range(3)])
-        found.append(sum(i + x for x in range(n)))
+        found.append(sum(i + x + n for x in range(n)))
     return found
 
 
