@@ -26,7 +26,7 @@ from .joins import without_option
 from .machine import Machine, described
 from .objects import UNBOUND, Bound, Location, Table
 from .scalars import library as scalars
-from .scalars.random import OUTSIDE_METHODS
+from .scalars.random import draws_from, is_python_generator
 from .values import (
     Array,
     Constant,
@@ -100,7 +100,7 @@ def _of_class(machine: Machine, kind: type, name: str) -> tuple[Any, int]:
 
 
 def _is_ordinary(machine: Machine, kind: type, special: str) -> bool:
-    if kind is SimpleNamespace:
+    if kind is SimpleNamespace or is_python_generator(kind):
         return True
     if not is_python_class(kind) or any(map(_is_built_in, kind.__mro__[:-1])):
         return False
@@ -136,7 +136,7 @@ def from_class(machine: Machine, holder: Staged, kind: type, name: str) -> Stage
         return machine.inputs.read(position, getattr, "__func__")
     value = machine.inputs.read(machine.inputs.position_of(kind), class_attribute, name)
     if type(stored) is FunctionType:
-        return Bound(value, holder)
+        return Bound(Outside(position, stored) if is_python_generator(kind) else value, holder)
     if stored is MISSING or hasattr(type(stored), "__get__"):
         raise Unstageable(f"the attribute {name!r} of {described(holder)}")
     return value
@@ -144,7 +144,7 @@ def from_class(machine: Machine, holder: Staged, kind: type, name: str) -> Stage
 
 def _of_object(machine: Machine, holder: Outside, name: str) -> Staged:
     kind = type(holder.sample)
-    if name in OUTSIDE_METHODS.get(kind, ()) or (kind is list and name in lists.METHODS):
+    if name in draws_from(kind) or (kind is list and name in lists.METHODS):
         return Method(holder, name)
     if not _is_ordinary(machine, kind, "__getattribute__"):
         raise Unstageable(f"the attribute {name!r} of {described(holder)}")

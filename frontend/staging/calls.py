@@ -26,7 +26,7 @@ from .objects import UNBOUND, Bound, Function, Generator
 from .program import Value
 from .scalars import library as scalars
 from .scalars import ufuncs as scalar_ufuncs
-from .scalars.random import OUTSIDE_METHODS
+from .scalars.random import draws_from
 from .stage import Model
 from .states import Activation
 from .values import (
@@ -43,6 +43,7 @@ from .values import (
     Tuple,
     Union,
     int_number,
+    python_kind,
     staged_constant,
 )
 
@@ -146,8 +147,14 @@ def _call_outside(
         return call(machine, function_from(machine, given), args, kwargs)
     if kind is MethodType and type(given.sample.__func__) is FunctionType:
         receiver = read("__self__")
-        if not (type(receiver) is Outside and type(receiver.sample) in OUTSIDE_METHODS):
+        draws = draws_from(type(receiver.sample)) if type(receiver) is Outside else {}
+        if not draws:
             return call(machine, read("__func__"), [receiver, *args], kwargs)
+        if given.sample.__name__ not in draws:  # Such as `random.gauss`, which is Python code.
+            position = machine.inputs.guard(given.position, getattr, "__func__", id)
+            return call(
+                machine, Outside(position, given.sample.__func__), [receiver, *args], kwargs
+            )
     if kind in (MethodType, BuiltinFunctionType):
         method = attributes.get_attribute(
             machine, machine.static(read("__name__")), read("__self__")
@@ -205,7 +212,7 @@ def _call_method(
     if lists.is_list(receiver):
         models: dict[str, Any] = lists.METHODS
     elif type(receiver) is Outside:
-        models = OUTSIDE_METHODS[type(receiver.sample)]
+        models = draws_from(type(receiver.sample))
     else:
         models = scalars.METHODS if type(receiver) is Number else arrays.METHODS
     return _modelled(machine, name, models[name], [receiver, *args], kwargs)
@@ -318,7 +325,9 @@ def _any_or_all(is_any: bool, machine: Machine, iterable: Staged, /) -> Staged:
 
 def _class_of(value: Staged) -> type:
     match value:
-        case Number(kind) | Tuple(_, kind) | Reference(kind):
+        case Number(kind):
+            return python_kind(kind)
+        case Tuple(_, kind) | Reference(kind):
             return kind
         case Array() | Expression():
             return np.ndarray

@@ -35,6 +35,7 @@ from .states import Checkpoint, Frame
 from .values import (
     Array,
     Constant,
+    Long,
     Method,
     Number,
     Outside,
@@ -126,6 +127,8 @@ class ExitReader:
         return _MAKERS[type(value)](self, value)
 
     def _number(self, kind: type, words: list[Any]) -> Any:
+        if issubclass(kind, Long):
+            return kind.join(words[: kind.limbs])
         dtype = dtype_of_kind(kind)
         if dtype.kind == "c":
             return kind(complex(*words))

@@ -208,6 +208,8 @@ def _options(form: Form) -> list[Form | type]:
 def shared_types(kinds: tuple[type, ...]) -> tuple[Type, ...]:
     types = [part_types(kind) for kind in kinds]
     has_floats = any(parts[0][0] == "f" for parts in types)
+    if has_floats and any(parts[0] == "i64" and len(parts) > 1 for parts in types):
+        raise Unstageable("a variable that may hold a float or an int of more than 64 bits")
     return ("f64" if has_floats else "i64",) * max(map(len, types), default=0)
 
 

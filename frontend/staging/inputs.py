@@ -35,6 +35,7 @@ from .objects import UNBOUND
 from .program import Type, Value
 from .stage import whole
 from .values import (
+    LONG_KINDS,
     NUMPY_KINDS,
     PYTHON_KINDS,
     Array,
@@ -239,13 +240,24 @@ class Inputs:
         is_huge = kind is int and not LEAST <= value <= GREATEST
         is_constant = kind is bool or (kind in PYTHON_KINDS and type(key) is str and key.isupper())
         summarise = complex_bits if kind in (float, complex) else itself
-        if is_huge or (is_constant and self._lessons.keeps(path, summarise(value))):
+        is_kept = (is_constant or kind is int) and self._lessons.keeps(path, summarise(value))
+        if is_kept and (is_constant or is_huge):
             self._require(summarise)
             return staged_constant(self._build, value)
+        if is_huge:
+            return self._long(position, value)
         words = self.words(position, number_words)
         if kind is int:
             return int_number(self._build, self.integer(words[0], path))
         return Number(kind, tuple(map(self.argument, words, part_types(kind))))
+
+    def _long(self, position: int, value: int) -> Number:
+        """Such as the state of a hash or a generator."""
+        for kind in LONG_KINDS.values():
+            if kind.holds(value):
+                words = self.words(position, kind.split)
+                return Number(kind, tuple([self.argument(word, "i64") for word in words]))
+        raise Unstageable("a very long int that changes")
 
     def _range(self, position: int) -> Staged:
         numbers, path = self.objects[position], self.paths[position]

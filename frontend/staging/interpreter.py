@@ -17,7 +17,7 @@ from ..locations import FRONTEND
 from . import attributes, calls, iteration, lists, operators
 from .builder import Unstageable, final
 from .control import Control
-from .joins import Arm, for_each_option, fork, go_on
+from .joins import Arm, choose, for_each_option, fork, go_on
 from .objects import UNBOUND, Function, Iterator, Location
 from .program import Value
 from .states import Activation, Paths, State
@@ -52,6 +52,11 @@ class Interpreter(Control):
             return calls.call(self, option, args, kwargs)
 
         return for_each_option(self, on_option, function, is_deep=False)
+
+    def choose(
+        self, condition: Value, taken: Callable[[], Staged], other: Callable[[], Staged]
+    ) -> Staged:
+        return choose(self, condition, taken, other)
 
     def items(self, value: Staged) -> list[Staged]:
         return iteration.static_items(self, value)

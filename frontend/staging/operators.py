@@ -15,7 +15,7 @@ from .machine import Machine, described
 from .objects import UNBOUND, Function
 from .program import Value
 from .scalars import operators as scalars
-from .scalars.casts import for_storing, weakly
+from .scalars.casts import for_storing, kind_of, weakly
 from .values import (
     NONE,
     Array,
@@ -50,7 +50,7 @@ def _as_operand_of(machine: Machine, array: Staged, value: Staged) -> Staged:
         or not _is_union_of_numbers(value)
     ):
         return value
-    dtypes = {np.result_type(array.dtype, x.kind(0)) for x in value.options}  # pyright: ignore
+    dtypes = {np.result_type(array.dtype, kind_of(x)(0)) for x in value.options}
     if len(dtypes) > 1 or (dtype := dtypes.pop()).kind != "f":
         return value
 

@@ -12,7 +12,7 @@ from .builder import Builder, Unstageable
 from .forms import Choice, Fixed, Form, Node, expanded, form_of, leaves_of, slots_of
 from .program import Type, Value
 from .slots import EXACT_IN_A_FLOAT
-from .values import Array, Constant, Number, Outside, Reference, Tuple, dtype_of_kind
+from .values import Array, Constant, Long, Number, Outside, Reference, Tuple, dtype_of_kind
 
 Columns = Iterator[Any]
 """For each slot, its value in each row."""
@@ -72,6 +72,8 @@ def from_word(build: Builder, word: Value, type_: Type) -> Value:
 
 
 def _numbers(kind: type, columns: Sequence[Any]) -> list[Any]:
+    if issubclass(kind, Long):
+        return list(map(kind.join, zip(*(map(int, x) for x in columns[: kind.limbs]))))
     values = columns[0].astype(dtype_of_kind(kind))
     if values.dtype.kind == "c":
         values.imag = columns[1]
@@ -122,6 +124,8 @@ def _columns_of(form: Form, items: Sequence[Any]) -> list[Any]:
     """Raises ValueError unless they are numbers, or tuples of them, that fit the form."""
     form, kinds = expanded(form), set(map(type, items))
     if type(form) is Choice and not form.others and kinds <= {*form.kinds}:
+        if len(form.shared) > 1 and form.shared[0].type == "i64":  # The limbs of long ints.
+            raise ValueError
         dtype = np.dtype(complex if len(form.shared) > 1 else word_dtype(form.shared[0].type))
         most = GREATEST if dtype.kind == "i" else EXACT_IN_A_FLOAT
         if any(abs(int(x)) > most for x in items if isinstance(x, int | np.integer)):

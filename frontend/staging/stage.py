@@ -22,6 +22,8 @@ from .values import Array, Number, Outside, Staged, Storage, stored_type
 Model = Callable[..., Staged]
 """`model(stage, *args, **kwargs)`. Arguments that do not fit its signature are `Unstageable`."""
 
+TOO_LARGE = "an int of more than 64 bits"
+
 
 class Stage(Builder, ABC):
     fastmath: bool = False
@@ -72,6 +74,12 @@ class Stage(Builder, ABC):
         """The length of a list, a range or an array, and how to get the item at a position."""
 
     @abstractmethod
+    def choose(
+        self, condition: Value, taken: Callable[[], Staged], other: Callable[[], Staged]
+    ) -> Staged:
+        """A branch whose results may differ in type, and so give a `Union`."""
+
+    @abstractmethod
     def read(self, holder: Outside, reader: Callable[[Any, Any], Any], key: Any = None) -> Staged:
         """`reader(holder, key)`, which is called before each run and must have no side effect."""
 
@@ -114,7 +122,9 @@ class Stage(Builder, ABC):
             self.check(is_within, what, is_guess)
             self.facts.assume_within(index, 0, extent - 1)
 
-    def exact(self, operation: str, left: Integer, right: Integer) -> Integer:
+    def exact(
+        self, operation: str, left: Integer, right: Integer, is_guess: bool = False
+    ) -> Integer:
         """`add`, `sub` or `mul` as Python's ints do it."""
         if operation != "mul" or isinstance(left, int) or isinstance(right, int):
             if operation == "mul":
@@ -128,7 +138,7 @@ class Stage(Builder, ABC):
             if self.facts.fits(sizes[0] * sizes[1]):
                 return self.product(left, right)
         operands = (self.state(), self.value_of(left), self.value_of(right))
-        reason = self.reason("an int of more than 64 bits")
+        reason = self.reason(TOO_LARGE, is_guess)
         (value,) = self.emit("loop.exact", operands, ["i64"], operation=operation, reason=reason)
         result = self.integer(value)
         if operation != "mul":

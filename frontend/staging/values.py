@@ -19,6 +19,42 @@ NUMPY_KINDS = frozenset(
 )
 """The types of NumPy's scalars that can be staged."""
 
+MOST_LIMBS = 3
+"""The product of two unsigned 64-bit numbers takes two, and a sum with it may take one more."""
+
+
+class Long(int):
+    """Its subclasses are the kinds of a Python int that may not fit in an `i64`.
+
+    Such a number's parts are 64-bit limbs, from the least significant.
+    """
+
+    limbs: int
+    is_signed: bool
+
+    @classmethod
+    def holds(cls, number: int) -> bool:
+        size = 1 << 64 * cls.limbs - cls.is_signed
+        return -size * cls.is_signed <= number < size
+
+    @classmethod
+    def split(cls, number: int) -> list[int]:
+        if not cls.holds(number):
+            raise ValueError(f"it does not fit in {cls.limbs} limbs")
+        return [(number >> 64 * position) % 2**64 for position in range(cls.limbs)]
+
+    @classmethod
+    def join(cls, limbs: Sequence[int]) -> int:
+        data = b"".join([(limb % 2**64).to_bytes(8, "little") for limb in limbs])
+        return int.from_bytes(data, "little", signed=cls.is_signed)
+
+
+LONG_KINDS: dict[tuple[int, bool], type[Long]] = {
+    (limbs, is_signed): type("int", (Long,), {"limbs": limbs, "is_signed": is_signed})
+    for limbs in range(1, MOST_LIMBS + 1)
+    for is_signed in (False, True)
+}
+
 DYNAMIC: Any = type("Dynamic", (), {})()
 """In the place of an object that is known only at run time."""
 
@@ -172,12 +208,19 @@ class Union(Staged):
     """The options that are numbers are all converted from these."""
 
 
+def python_kind(kind: type) -> type:
+    """The type that a number of this kind has in Python."""
+    return int if issubclass(kind, Long) else kind
+
+
 def dtype_of_kind(kind: type) -> DType:
     return np.dtype(np.int64 if kind is int else kind)
 
 
 def part_types(kind: type) -> tuple[Type, ...]:
     """An `int` is an `i64`, and a complex number is two floats."""
+    if issubclass(kind, Long):
+        return ("i64",) * kind.limbs
     dtype = dtype_of_kind(kind)
     if dtype.kind == "c":
         return (f"f{4 * dtype.itemsize}",) * 2
@@ -216,6 +259,8 @@ def constant_of(value: Staged) -> Any:
             return value.value
         case Number(kind, parts) if all(part.constant is not None for part in parts):
             numbers = [part.constant for part in parts]
+            if issubclass(kind, Long):
+                return kind.join(numbers)
             if (dtype := dtype_of_kind(kind)).kind == "u":
                 numbers[0] %= 1 << 8 * dtype.itemsize
             return kind(complex(*numbers) if len(numbers) == 2 else numbers[0])

@@ -1,6 +1,6 @@
 """Where generators of random numbers keep their state, and the C functions that draw from it.
 
-Each public function is a reader: it gives an address, or 0 if there is none to be had.
+Each public function is a reader: it gives an address, or None if there is none to be had.
 """
 
 import ctypes
@@ -30,14 +30,14 @@ def _own_functions() -> dict[str, int]:
 
 
 @cache
-def _function(name: str) -> int:
+def _function(name: str) -> int | None:
     if name.startswith("mw_"):
         return _own_functions()[name]
     library = ctypes.CDLL(np.random._generator.__file__)  # pyright: ignore[reportAttributeAccessIssue]
-    return ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value or 0
+    return ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value
 
 
-def function_address(_: Any, name: str) -> int:
+def function_address(_: Any, name: str) -> int | None:
     """One of `draws.ll`, or of the distributions that NumPy exports."""
     return _function(name)
 
@@ -75,9 +75,9 @@ def _legacy_offset() -> int:
     return offset if id(sample) < bit_generator < id(sample) + offset else 0
 
 
-def legacy_state(generator: Any, _: None) -> int:
+def legacy_state(generator: Any, _: None) -> int | None:
     """What a `RandomState` adds to its bit generator."""
-    return _legacy_offset() and id(generator) + _legacy_offset()
+    return id(generator) + _legacy_offset() if _legacy_offset() else None
 
 
 @cache
@@ -89,6 +89,7 @@ def _twister_offset() -> int:
     return max(_offset_of(sample, struct.pack(f"i{len(words)}I", position, *words)), 0)
 
 
-def twister_state(generator: Any, _: None) -> int:
-    """That of a `random.Random`."""
-    return _twister_offset() and id(generator) + _twister_offset()
+def twister_state(generator: Any, _: None) -> int | None:
+    """That of a `random.Random`, unless an attribute hides one of its methods."""
+    is_plain = vars(generator).keys() <= {"gauss_next"}
+    return id(generator) + _twister_offset() if is_plain and _twister_offset() else None

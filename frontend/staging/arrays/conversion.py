@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ....dialects.support.dtypes import DType
 from ....dialects.support.linear import Integer
 from ..builder import Unstageable, Values
-from ..scalars.casts import cast, for_storing
+from ..scalars.casts import cast, category, for_storing
 from ..scalars.operators import index as as_index
 from ..stage import Stage
 from ..values import (
@@ -157,7 +157,7 @@ def integer(stage: Stage, value: Staged | int) -> Integer:
         return value
     if isinstance(value, Array | Expression) and not value.shape:
         value = reading(stage, value).element(())
-    if not isinstance(value, Number) or dtype_of_kind(value.kind).kind not in "iu":
+    if not isinstance(value, Number) or category(value) not in "iu":
         raise Unstageable(f"{described(value)} in the place of an integer")
     return as_index(stage, value)
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from ....dialects.support.dtypes import BOOL, INT64, DType
 from ..builder import AlwaysLeaves, Unstageable
-from ..scalars.casts import is_within, limits, weakly
+from ..scalars.casts import is_within, kind_of, limits, weakly
+from ..scalars.limbs import is_long
 from ..scalars.ufuncs import COMPARISONS, choose, element_function
 from ..stage import Stage
 from ..values import (
@@ -45,7 +46,7 @@ Operand = Expression | Number | Constant
 def weak_operand(stage: Stage, value: Staged) -> Operand:
     if isinstance(value, Number) and value.kind in (int, float, complex):
         return value
-    if isinstance(value, Constant) and type(value.value) is int:
+    if isinstance(value, Number | Constant) and is_long(value):
         return value
     return elements(stage, value)
 
@@ -53,7 +54,7 @@ def weak_operand(stage: Stage, value: Staged) -> Operand:
 def _kind(operand: Operand) -> Any:
     if isinstance(operand, Expression):
         return operand.dtype
-    return operand.kind if isinstance(operand, Number) else int
+    return kind_of(operand)
 
 
 def common_dtype(operands: Sequence[Operand]) -> DType:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,23 +18,25 @@ from ..values import (
     DYNAMIC,
     NUMPY_KINDS,
     PYTHON_KINDS,
-    Constant,
     Number,
     Staged,
     constant_of,
     dtype_of_kind,
     part_types,
+    python_kind,
     staged_constant,
 )
+from . import limbs
+from .limbs import is_long
 
 OUT_OF_RANGE = "a number that does not fit its dtype"
 
 
 def kind_of(number: Staged) -> type:
-    """The type of a number, which may be a constant int beyond 64 bits."""
+    """The type that a number has in Python."""
     if isinstance(number, Number):
-        return number.kind
-    if isinstance(number, Constant) and type(number.value) is int:
+        return python_kind(number.kind)
+    if is_long(number):
         return int
     raise Unstageable("arithmetic on what is not a number")
 
@@ -74,7 +77,12 @@ def is_unsigned_word(number: Staged) -> bool:
 
 
 def integer_of(stage: Stage, number: Number) -> Integer:
-    """The value of a boolean or an integer. That of a uint64 is read as signed."""
+    """The value of a boolean or an integer. That of a uint64 is read as signed.
+
+    A long int is checked to fit.
+    """
+    if is_long(number):
+        return limbs.short(stage, limbs.of_long(stage, number))
     value = number.value
     if value.type == "i64":
         return stage.integer(value)
@@ -87,6 +95,14 @@ def integer_of(stage: Stage, number: Number) -> Integer:
             return source
     wide = stage.apply("arith.extsi" if low < 0 else "arith.extui", value, type_="i64")
     return stage.bounded(wide, low, high)
+
+
+def limbs_of(stage: Stage, number: Staged) -> limbs.Limbs:
+    """The value of any integer."""
+    if is_long(number):
+        return limbs.of_long(stage, number)
+    x = limbs.of_form(stage, integer_of(stage, as_number(number)))
+    return limbs.Limbs(x.values, 0, limbs.MASK) if is_unsigned_word(number) and x.low < 0 else x
 
 
 def from_integer(stage: Stage, form: Integer, kind: type) -> Number:
@@ -112,8 +128,7 @@ def require_within(
 def truth(stage: Stage, number: Staged) -> Value:
     if (known := constant_of(number)) is not DYNAMIC:
         return stage.constant(bool(known), "i1")
-    first, *rest = (is_nonzero(stage, part) for part in as_number(number).parts)
-    return stage.either(first, rest[0]) if rest else first
+    return reduce(stage.either, [is_nonzero(stage, part) for part in as_number(number).parts])
 
 
 def is_nonzero(stage: Stage, value: Value) -> Value:
@@ -128,13 +143,13 @@ def is_nonzero(stage: Stage, value: Value) -> Value:
 
 
 def cast(stage: Stage, number: Staged, kind: type) -> Number:
-    """As `astype` does, with no check."""
+    """As `astype` does, with no check, unless it is a long int."""
     if isinstance(number, Number) and number.kind is kind:
         return number
     if kind not in NUMPY_KINDS and kind not in PYTHON_KINDS:
         raise Unstageable(f"a number of type {kind.__name__}")
-    if not isinstance(number, Number):
-        return _converted_constant(stage, number, kind)
+    if not isinstance(number, Number) or is_long(number):
+        return _converted_long(stage, number, kind)
     types, target = part_types(kind), dtype_of_kind(kind)
     if target.kind == "b":
         return Number(kind, (truth(stage, number),))
@@ -144,11 +159,17 @@ def cast(stage: Stage, number: Staged, kind: type) -> Number:
     return Number(kind, tuple(parts[: len(types)]))
 
 
-def _converted_constant(stage: Stage, number: Staged, kind: type) -> Number:
-    kind_of(number)
-    result = folded(stage, kind, number)
-    assert result is not None
-    return as_number(result)
+def _converted_long(stage: Stage, number: Staged, kind: type) -> Number:
+    """As `kind(number)` does."""
+    if kind_of(number) is int and (known := folded(stage, kind, number)) is not None:
+        return as_number(known)
+    x, target = limbs.of_long(stage, number), dtype_of_kind(kind).kind
+    if target == "b":
+        return Number(kind, (truth(stage, number),))
+    if target in "iu":
+        word = limbs.narrowed(stage, x, *limits(kind), OUT_OF_RANGE).values[0]
+        return cast(stage, Number(np.int64, (word,)), kind)
+    return cast(stage, Number(float, (limbs.to_float(stage, x),)), kind)
 
 
 def _converted(stage: Stage, number: Number, value: Value, target: DType, type_: Type) -> Value:
@@ -159,7 +180,7 @@ def _converted(stage: Stage, number: Number, value: Value, target: DType, type_:
         known = value.constant if source in "fc" else constant_of(number)
         with np.errstate(all="ignore"):
             converted = np.array(known, "d" if source in "fc" else number.kind).astype(target)
-        return stage.constant(converted.real.item(), type_)
+        return stage.constant(converted.item().real, type_)
     widens = bits_of(type_) > bits_of(value.type)
     if source in "fc":
         if type_[0] == "i":
@@ -212,10 +233,10 @@ def checked_integer(stage: Stage, number: Number, kind: type) -> Number:
 def weakly(stage: Stage, number: Staged, dtype: DType) -> Number:
     """A Python number as the operand of a ufunc's loop. A scalar of NumPy's is only cast."""
     kind = kind_of(number)
-    if not isinstance(number, Number) or kind not in PYTHON_KINDS or dtype.kind == "b":
+    if is_long(number) or kind not in PYTHON_KINDS or dtype.kind == "b":
         return cast(stage, number, dtype.type)
     if dtype.kind in "iu":
-        return checked_integer(stage, number, dtype.type)
+        return checked_integer(stage, as_number(number), dtype.type)
     return cast(stage, cast(stage, number, float) if kind is int else number, dtype.type)
 
 
@@ -223,6 +244,6 @@ def for_storing(stage: Stage, number: Staged, dtype: DType) -> Number:
     """As `array[i] = number` does. It checks NumPy's own scalars only if the dtype is signed."""
     if category(number) == "c" and dtype.kind not in "bc":
         raise Unstageable("a complex number in the place of a real one")
-    if isinstance(number, Number) and dtype.kind == "i":
-        return checked_integer(stage, number, dtype.type)
+    if dtype.kind == "i" and not is_long(number):
+        return checked_integer(stage, as_number(number), dtype.type)
     return weakly(stage, number, dtype)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from ..builder import Unstageable
+from ....dialects.support.linear import Integer
 from ..program import Value
 from ..stage import Stage
 from .casts import is_nonzero
 from .floats import NOT_FINITE, compare, compute, is_finite, magnitude, require_finite
-from .integers import BY_ZERO
+from .integers import BY_ZERO, bit_length
 
 Parts = Sequence[Value]
 """A real and an imaginary part, or a real number alone."""
@@ -86,14 +86,18 @@ def absolute(stage: Stage, z: Parts) -> Value:
 
 def power(stage: Stage, base: Parts, exponent: Parts) -> Parts:
     base, (real, imag) = _complete(stage, base), _complete(stage, exponent)
-    if imag.constant == 0 and real.constant is not None and _is_small_whole(real.constant):
-        result = _whole_power(stage, base, int(real.constant))
-    elif imag.constant or real.constant is not None:
-        result = _polar_power(stage, base, real, imag, may_be_whole=imag.constant is None)
-    elif real.maker and real.maker.name == "arith.sitofp":
-        raise Unstageable("a complex number to the power of an int that changes")
+    is_real = stage.negation(is_nonzero(stage, imag))
+    if real.constant is None:
+        is_whole = stage.compare("oeq", real, stage.apply("math.floor", real))
+        is_small = compare(stage, "ole", magnitude(stage, real), MOST_WHOLE_POWER)
     else:
-        result = _polar_power(stage, base, real, imag, may_be_whole=True)
+        is_whole = stage.constant(real.constant % 1 == 0, "i1")
+        is_small = stage.constant(abs(real.constant) <= MOST_WHOLE_POWER, "i1")
+    result = stage.branch(
+        stage.both(is_real, stage.both(is_whole, is_small)),
+        lambda: _whole_power(stage, base, real),
+        lambda: _polar_power(stage, base, real, imag),
+    )
     require_finite_parts(stage, result)
     return result
 
@@ -102,32 +106,35 @@ def require_finite_parts(stage: Stage, z: Parts) -> None:
     stage.check(stage.both(*(is_finite(stage, part) for part in z)), NOT_FINITE)
 
 
-def _is_small_whole(x: float) -> bool:
-    return abs(x) <= MOST_WHOLE_POWER and x % 1 == 0
-
-
-def _whole_power(stage: Stage, z: Parts, exponent: int) -> Parts:
+def _whole_power(stage: Stage, z: Parts, exponent: Value) -> Parts:
     result = one = _complete(stage, [stage.constant(1, "f64")])
-    for bit in reversed(f"{abs(exponent):b}"):
-        if bit == "1":
-            result = _product(stage, result, z)
-        z = _product(stage, z, z)
-    return result if exponent > 0 else _quotient(stage, one, result)
+    if exponent.constant is not None:
+        for bit in reversed(f"{abs(int(exponent.constant)):b}"):
+            if bit == "1":
+                result = _product(stage, result, z)
+            z = _product(stage, z, z)
+        return result if exponent.constant > 0 else _quotient(stage, one, result)
+    count = stage.apply("arith.fptosi", magnitude(stage, exponent), type_="i64")
+
+    def square_and_multiply(bit: Integer, carried: Parts) -> Parts:
+        so_far, square = carried[:2], carried[2:]
+        bits = stage.apply("arith.shrui", count, stage.value_of(bit))
+        is_set = stage.apply("arith.trunci", bits, type_="i1")
+        pairs = zip(_product(stage, so_far, square), so_far)
+        return [*(stage.select(is_set, *pair) for pair in pairs), *_product(stage, square, square)]
+
+    result = stage.loop(0, bit_length(stage, count), [*one, *z], square_and_multiply)[:2]
+    is_positive = compare(stage, "ogt", exponent, 0)
+    return stage.branch(is_positive, lambda: result, lambda: _quotient(stage, one, result))
 
 
-def _polar_power(stage: Stage, z: Parts, real: Value, imag: Value, may_be_whole: bool) -> Parts:
+def _polar_power(stage: Stage, z: Parts, real: Value, imag: Value) -> Parts:
     _require_nonzero(stage, z, "a complex zero to a power")
-    is_real = stage.negation(is_nonzero(stage, imag))
-    if may_be_whole:
-        has_fraction = stage.compare("one", real, stage.apply("math.floor", real))
-        is_large = compare(stage, "ogt", magnitude(stage, real), MOST_WHOLE_POWER)
-        is_polar = stage.either(stage.negation(is_real), stage.either(has_fraction, is_large))
-        stage.check(is_polar, "a complex number to a whole power that changes")
     radius, angle = stage.apply("simd.hypot", *z), stage.apply("math.atan2", z[1], z[0])
     length, phase = stage.apply("math.powf", radius, real), compute(stage, "mulf", angle, real)
-    if is_real.constant is not True:
+    if imag.constant != 0:
         shrinking = stage.apply("math.exp", compute(stage, "mulf", angle, imag))
         turning = compute(stage, "mulf", imag, stage.apply("math.log", radius))
         length = compute(stage, "divf", length, shrinking)
-        phase = stage.select(is_real, phase, compute(stage, "addf", phase, turning))
+        phase = stage.select(is_nonzero(stage, imag), compute(stage, "addf", phase, turning), phase)
     return [compute(stage, "mulf", length, stage.apply(f"math.{f}", phase)) for f in ("cos", "sin")]

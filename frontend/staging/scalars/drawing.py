@@ -17,7 +17,9 @@ from .casts import as_number
 INVALID = "a parameter that a distribution does not allow"
 
 
-def address(stage: Stage, generator: Outside, reader: Callable[..., int], key: Any = None) -> Value:
+def address(
+    stage: Stage, generator: Outside, reader: Callable[..., int | None], key: Any = None
+) -> Value:
     if not reader(generator.sample, key):
         raise Unstageable("a draw that this build of NumPy or Python keeps to itself")
     return as_number(stage.read(generator, reader, key)).value

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 from ....dialects.support.linear import Integer
 from ..program import Value
 from ..stage import Stage
-from .casts import is_nonzero, is_within, require_within
+from ..values import DYNAMIC, Staged, constant_of
+from .casts import as_number, cast, integer_of, is_nonzero, is_within, limbs_of, require_within
 from .integers import BY_ZERO, PREDICATES, span
+from .limbs import Limbs, is_long, of_form, short
+
+T = TypeVar("T")
 
 FASTMATH = "arcp contract afn reassoc nsz"
 ARITHMETIC = {"add": "addf", "sub": "subf", "mul": "mulf", "truediv": "divf"}
@@ -95,6 +102,24 @@ def require_finite(stage: Stage, result: Value, *operands: Value) -> Value:
     return result
 
 
+def fmod(stage: Stage, dividend: Value, divisor: Value) -> Value:
+    """C's, which takes a step for each bit of the quotient. That is left for huge quotients.
+
+    A rounded quotient is right, or one too great. Either way a fused product leaves an exact rest.
+    """
+    size, period = magnitude(stage, dividend), magnitude(stage, divisor)
+    times = stage.apply("math.trunc", stage.apply("arith.divf", size, period))
+    rest = stage.apply("math.fma", stage.apply("arith.negf", times), period, size)
+    is_over = compare(stage, "olt", rest, 0)
+    rest = stage.select(is_over, stage.apply("arith.addf", rest, period), rest)
+    is_small = compare(stage, "olt", times, 2.0**52 if rest.type == "f64" else 2.0**23)
+    return stage.branch(
+        stage.both(is_small, is_finite(stage, period)),
+        lambda: [stage.apply("math.copysign", rest, dividend)],
+        lambda: [stage.apply("simd.fmod", dividend, divisor)],
+    )[0]
+
+
 # Powers
 
 
@@ -115,36 +140,32 @@ def power(stage: Stage, base: Value, exponent: Value) -> Value:
     factor = base if known > 0 else compute(stage, "divf", one, base)
     roundings = count - 1 if known > 0 else 2 * count - 1
     if roundings <= MOST_ROUNDINGS or stage.fastmath:
-        return _product(stage, factor, count)
+        return by_squaring(partial(compute, stage, "mulf"), factor, count)
     error = None
     if known < 0:
         residue = stage.apply("math.fma", stage.apply("arith.negf", factor), base, one)
         error = compute(stage, "mulf", residue, factor)
-    high, low = _compensated_product(stage, (factor, error), count)
+    high, low = by_squaring(partial(_compensated_product, stage), (factor, error), count)
     assert low is not None
     # Where the power is a zero or an infinity, its error is meaningless.
     corrected = compute(stage, "addf", high, low)
     return stage.select(compare(stage, "one", corrected, 0), corrected, high)
 
 
-def _product(stage: Stage, factor: Value, count: int) -> Value:
+def by_squaring(multiply: Callable[[T, T], T], factor: T, count: int) -> T:
     if count == 1:
         return factor
     if count % 2:
-        return compute(stage, "mulf", _product(stage, factor, count - 1), factor)
-    root = _product(stage, factor, count // 2)
-    return compute(stage, "mulf", root, root)
+        return multiply(by_squaring(multiply, factor, count - 1), factor)
+    root = by_squaring(multiply, factor, count // 2)
+    return multiply(root, root)
 
 
 _Compensated = tuple[Value, Value | None]
 """A rounded number, and what rounding has taken from it."""
 
 
-def _compensated_product(stage: Stage, factor: _Compensated, count: int) -> _Compensated:
-    if count == 1:
-        return factor
-    left = _compensated_product(stage, factor, count - 1 if count % 2 else count // 2)
-    right = factor if count % 2 else left
+def _compensated_product(stage: Stage, left: _Compensated, right: _Compensated) -> _Compensated:
     high = compute(stage, "mulf", left[0], right[0])
     low = stage.apply("math.fma", left[0], right[0], stage.apply("arith.negf", high))
     for rounded, error in ((left[0], right[1]), (right[0], left[1])):
@@ -170,17 +191,23 @@ def from_int(stage: Stage, form: Integer) -> Value:
 def _converts_exactly(stage: Stage, form: Integer) -> bool:
     if isinstance(form, int):
         return float(form) == form
-    if stage.may_guess(BEYOND_FLOATS) and span(stage, form)[0] <= EXACT_INTEGERS:
+    low, high = span(stage, form)
+    if stage.may_guess(BEYOND_FLOATS) and low <= EXACT_INTEGERS and high >= -EXACT_INTEGERS:
         require_within(stage, form, -EXACT_INTEGERS, EXACT_INTEGERS, BEYOND_FLOATS, is_guess=True)
     return is_within(stage, form, -EXACT_INTEGERS, EXACT_INTEGERS)
 
 
-def _conversion_error(stage: Stage, form: Integer) -> Value:
-    """`form - float(form)`. Each half of its bits converts exactly."""
-    value = stage.value_of(form)
-    halves = [stage.apply("arith.andi", value, stage.value_of(x)) for x in (-(2**32), 2**32 - 1)]
-    high, low = (from_int(stage, stage.integer(half)) for half in halves)
-    return stage.apply("arith.addf", stage.apply("arith.subf", high, from_int(stage, form)), low)
+def _conversion_error(stage: Stage, x: Limbs, rounded: Value) -> Value:
+    """`x - float(x)`, of a constant or one limb. Each half of a limb converts exactly."""
+    if x.low == x.high:
+        return stage.constant(x.low - int(float(x.low)), "f64")
+    name = "arith.sitofp" if x.low < 0 else "arith.uitofp"
+    masks = map(stage.value_of, (-(2**32), 2**32 - 1))
+    high, low = (
+        stage.apply(name, stage.apply("arith.andi", x.values[0], mask), type_="f64")
+        for mask in masks
+    )
+    return stage.apply("arith.addf", stage.apply("arith.subf", high, rounded), low)
 
 
 def compare_with_int(stage: Stage, name: str, form: Integer, x: Value) -> Value:
@@ -193,30 +220,36 @@ def compare_with_int(stage: Stage, name: str, form: Integer, x: Value) -> Value:
     predicate, rounded = FLOAT_PREDICATES[name], from_int(stage, form)
     if _converts_exactly(stage, form):
         return stage.compare(predicate, rounded, x)
-    by_error = compare(stage, predicate, _conversion_error(stage, form), 0)
+    by_error = compare(stage, predicate, _conversion_error(stage, of_form(stage, form), rounded), 0)
     is_tie = stage.compare("oeq", rounded, x)
     return stage.select(is_tie, by_error, stage.compare(predicate, rounded, x))
 
 
-def divide_ints(stage: Stage, dividend: Integer, divisor: Integer) -> Value:
+def _one_limb(stage: Stage, number: Staged) -> Limbs:
+    x = limbs_of(stage, number)
+    return x if x.is_word or x.low == x.high else of_form(stage, short(stage, x))
+
+
+def divide_ints(stage: Stage, dividend: Staged, divisor: Staged) -> Value:
     """Python rounds the exact quotient once."""
-    top, bottom = from_int(stage, dividend), from_int(stage, divisor)
+    top, bottom = (cast(stage, number, float).value for number in (dividend, divisor))
     stage.check(is_nonzero(stage, bottom), BY_ZERO)
     quotient = compute(stage, "divf", top, bottom)
-    only_scales = isinstance(divisor, int) and abs(divisor).bit_count() == 1
-    if only_scales or (_converts_exactly(stage, divisor) and _converts_exactly(stage, dividend)):
+    if (known := constant_of(divisor)) is not DYNAMIC and abs(known).bit_count() == 1:
         return quotient
-    errors = [_conversion_error(stage, form) for form in (dividend, divisor)]
-    return corrected_quotient(stage, quotient, (top, errors[0]), (bottom, errors[1]))
-
-
-def corrected_quotient(
-    stage: Stage, quotient: Value, dividend: tuple[Value, Value], divisor: tuple[Value, Value]
-) -> Value:
-    """For operands that are each a rounded number and its error. Python decides a near tie."""
+    forms = (integer_of(stage, as_number(number)) for number in (divisor, dividend))
+    if not (is_long(dividend) or is_long(divisor)) and all(
+        _converts_exactly(stage, x) for x in forms
+    ):
+        return quotient
+    # One step of Newton's method, with what each conversion has lost. Python decides a near tie.
     negated = stage.apply("arith.negf", quotient)
-    rests = [stage.apply("math.fma", negated, *pair) for pair in zip(divisor, dividend)]
-    step = stage.apply("arith.divf", stage.apply("arith.addf", *rests), divisor[0])
+    errors = [
+        _conversion_error(stage, _one_limb(stage, x), y)
+        for x, y in ((divisor, bottom), (dividend, top))
+    ]
+    rests = [stage.apply("math.fma", negated, *pair) for pair in ((bottom, top), errors)]
+    step = stage.apply("arith.divf", stage.apply("arith.addf", *rests), bottom)
     margin = stage.apply("arith.mulf", quotient, stage.constant(2.0**-96, "f64"))
     low, high = (
         stage.apply("arith.addf", quotient, stage.apply(name, step, margin))

@@ -10,10 +10,9 @@ from collections.abc import Callable
 
 from ....dialects.support.linear import GREATEST, LEAST, Integer
 from ..program import Value
-from ..stage import Stage
+from ..stage import TOO_LARGE, Stage
 from .casts import is_within
 
-TOO_LARGE = "an int of more than 64 bits"
 BY_ZERO = "a division by zero"
 NOT_POSITIVE = "a divisor that is not positive"
 NEGATIVE_SHIFT = "a negative shift count"
@@ -41,7 +40,7 @@ def span(stage: Stage, form: Integer) -> tuple[int, int]:
     return max(stage.facts.lowest(form), LEAST), min(stage.facts.highest(form), GREATEST)
 
 
-def _is_power_of_two(form: Integer) -> bool:
+def is_power_of_two(form: Integer) -> bool:
     return isinstance(form, int) and form > 0 and form & (form - 1) == 0
 
 
@@ -68,7 +67,7 @@ def floor_quotient(stage: Stage, dividend: Integer, divisor: Integer) -> Integer
     if divisor == 1 or (isinstance(dividend, int) and isinstance(divisor, int)):
         return stage.quotient(dividend, divisor)
     low, high = span(stage, dividend)
-    if isinstance(divisor, int) and _is_power_of_two(divisor):
+    if isinstance(divisor, int) and is_power_of_two(divisor):
         result = _apply(stage, "shrsi", dividend, divisor.bit_length() - 1)
     elif low >= 0:
         return stage.quotient(dividend, divisor)
@@ -88,7 +87,7 @@ def floor_remainder(stage: Stage, dividend: Integer, divisor: Integer) -> Intege
     is_natural, is_below = proves(dividend), proves(divisor - 1 - dividend)
     if is_natural and is_below:
         return dividend
-    if _is_power_of_two(divisor):
+    if is_power_of_two(divisor):
         result = _apply(stage, "andi", dividend, divisor - 1)
     elif is_within(stage, dividend, -divisor, divisor * 2 - 1):
         result = dividend
@@ -161,14 +160,23 @@ def count_bits(stage: Stage, bits: Value) -> Integer:
     return stage.bounded(stage.apply("math.ctpop", bits), 0, 64)
 
 
+def bit_length(stage: Stage, bits: Value) -> Integer:
+    """Of an unsigned word."""
+    for count in (1, 2, 4, 8, 16, 32):  # Set all the bits below the highest.
+        bits = stage.apply(
+            "arith.ori", bits, stage.apply("arith.shrui", bits, stage.value_of(count))
+        )
+    return count_bits(stage, bits)
+
+
 def shift_left(stage: Stage, x: Integer, count: Integer) -> Integer:
     stage.require(0, count, NEGATIVE_SHIFT)
-    stage.require(count, 62, TOO_LARGE)
+    stage.require(count, 62, TOO_LARGE, is_guess=True)
     if isinstance(count, int):
-        return stage.exact("mul", x, 1 << count)
+        return multiply(stage, x, 1 << count)
     low, high = span(stage, count)
     scale = _within(stage, _apply(stage, "shli", 1, count), 1 << low, 1 << high)
-    return stage.exact("mul", x, scale)
+    return multiply(stage, x, scale)
 
 
 def shift_right(stage: Stage, x: Integer, count: Integer) -> Integer:
@@ -185,12 +193,8 @@ def shift_right(stage: Stage, x: Integer, count: Integer) -> Integer:
 
 def power(stage: Stage, base: Integer, exponent: Integer) -> Integer:
     """The exponent must be known not to be negative."""
-    if isinstance(base, int) and base > 1 and _is_power_of_two(base):
-        return shift_left(stage, 1, stage.exact("mul", exponent, base.bit_length() - 1))
     if base == -1:
         return 1 - floor_remainder(stage, exponent, 2) * 2
-    if isinstance(exponent, int) and exponent < 64:
-        return _constant_power(stage, base, exponent)
     # From 64 on only 0, 1 and -1 have powers that fit, and of those only the parity matters.
     trips = stage.minimum(exponent, 64 + floor_remainder(stage, exponent, 2))
     (value,) = stage.loop(
@@ -205,17 +209,8 @@ def power(stage: Stage, base: Integer, exponent: Integer) -> Integer:
     return result
 
 
-def _constant_power(stage: Stage, base: Integer, exponent: int) -> Integer:
-    if exponent <= 1:
-        return base if exponent else 1
-    if exponent % 2:
-        return stage.exact("mul", _constant_power(stage, base, exponent - 1), base)
-    root = _constant_power(stage, base, exponent // 2)
-    return multiply(stage, root, root)
-
-
 def multiply(stage: Stage, left: Integer, right: Integer) -> Integer:
-    result = stage.exact("mul", left, right)
+    result = stage.exact("mul", left, right, is_guess=True)
     if left == right:
         stage.facts.assume(result)
     return result
@@ -231,8 +226,8 @@ def unwrapped(stage: Stage, name: str, left: Integer, right: Integer) -> Integer
 
 
 OPERATORS: dict[str, Callable[[Stage, Integer, Integer], Integer]] = {
-    "add": lambda stage, left, right: stage.exact("add", left, right),
-    "sub": lambda stage, left, right: stage.exact("sub", left, right),
+    "add": lambda stage, left, right: stage.exact("add", left, right, is_guess=True),
+    "sub": lambda stage, left, right: stage.exact("sub", left, right, is_guess=True),
     "mul": multiply,
     "floordiv": floor_divide,
     "mod": modulo,
@@ -240,3 +235,4 @@ OPERATORS: dict[str, Callable[[Stage, Integer, Integer], Integer]] = {
     "rshift": shift_right,
     **{name: _bitwise(name) for name in ("and", "or", "xor")},
 }
+"""Where a result may overflow, the check is a guess: `limbs.py` can do without."""

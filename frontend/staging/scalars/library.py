@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import Unstageable
+from ....dialects.support.linear import Integer
+from ..builder import Unstageable, Values
 from ..program import Value
 from ..stage import Model, Stage
 from ..values import (
@@ -31,10 +32,12 @@ from .casts import (
     integer_of,
     is_unsigned_word,
     kind_of,
+    limbs_of,
     truth,
     weakly,
 )
 from .floats import compare, is_finite, magnitude
+from .limbs import is_long, to_number
 from .math_functions import MATH_FUNCTIONS, UNBOUNDED, real, staged, to_int
 from .operators import UFUNCS, binary, index, unary
 from .ufuncs import call_ufunc
@@ -71,6 +74,8 @@ def _int(stage: Stage, x: Staged, /) -> Staged:
 
 
 def _index(stage: Stage, x: Staged, /) -> Staged:
+    if is_long(x) or is_unsigned_word(x):
+        return x if is_long(x) else to_number(stage, limbs_of(stage, x))
     return int_number(stage, index(stage, x))
 
 
@@ -162,7 +167,26 @@ def _round_scalar(stage: Stage, x: Number, decimals: Any = 0) -> Staged:
 def _pow(stage: Stage, base: Staged, exp: Staged, mod: Staged = NONE) -> Staged:
     if mod == NONE:
         return binary(stage, "pow", base, exp)
-    raise Unstageable("pow with a modulus")
+    if any(kind_of(number) not in (int, bool) for number in (base, exp, mod)):
+        raise Unstageable("pow with a modulus, of what are not ints")
+    stage.require(0, exponent := index(stage, exp), "an inverse modulo a number")
+    stage.require(1, modulus := index(stage, mod), integers.NOT_POSITIVE)
+    mod = int_number(stage, modulus)
+
+    def reduced(x: Staged) -> Value:
+        return as_number(binary(stage, "mod", x, mod)).value
+
+    def square_and_multiply(bit: Integer, carried: Values) -> Values:
+        result, square = (int_number(stage, stage.bounded(x, 0, modulus - 1)) for x in carried)
+        bits = stage.apply("arith.shrui", stage.value_of(exponent), stage.value_of(bit))
+        times, squared = (reduced(binary(stage, "mul", x, square)) for x in (result, square))
+        is_set = stage.apply("arith.trunci", bits, type_="i1")
+        return stage.select(is_set, times, result.value), squared
+
+    count = integers.bit_length(stage, stage.value_of(exponent))
+    first = [reduced(int_number(stage, 1)), reduced(base)]
+    result, _ = stage.loop(0, count, first, square_and_multiply)
+    return int_number(stage, stage.bounded(result, 0, modulus - 1))
 
 
 def _divmod(stage: Stage, a: Staged, b: Staged, /) -> Staged:
@@ -177,8 +201,8 @@ def _operator(name: str) -> Model:
 
 def _size_bits(stage: Stage, x: Number) -> Value:
     """`abs(x)`, read as unsigned."""
-    if is_unsigned_word(x) or stage.facts.proves(integer_of(stage, x)):
-        return stage.value_of(integer_of(stage, x))
+    if (bits := limbs_of(stage, x)).is_word:
+        return bits.values[0]
     return call_ufunc(stage, np.absolute, cast(stage, x, np.int64)).value
 
 
@@ -187,11 +211,7 @@ def _bit_count(stage: Stage, x: Number, /) -> Staged:
 
 
 def _bit_length(stage: Stage, x: Number, /) -> Staged:
-    bits = _size_bits(stage, x)
-    for count in (1, 2, 4, 8, 16, 32):  # Set all the bits below the highest.
-        lower = stage.apply("arith.shrui", bits, stage.value_of(count))
-        bits = stage.apply("arith.ori", bits, lower)
-    return int_number(stage, integers.count_bits(stage, bits))
+    return int_number(stage, integers.bit_length(stage, _size_bits(stage, x)))
 
 
 def _is_integer(stage: Stage, x: Number, /) -> Staged:
@@ -206,7 +226,7 @@ def _part(position: int) -> Model:
         if category(x) == "c":
             return Number(type(x.kind(0).real), (x.parts[position],))
         if position == 1:
-            return staged(stage, x.kind(0).imag)
+            return staged(stage, kind_of(x)(0).imag)
         return _int(stage, x) if x.kind is bool else x
 
     return model
@@ -229,7 +249,7 @@ def _of_kinds_with(name: str, model: Model) -> Model:
 
 
 def _fixed_by_kind(name: str) -> Model:
-    return lambda stage, x, /: staged(stage, getattr(x.kind(0), name))
+    return lambda stage, x, /: staged(stage, getattr(kind_of(x)(0), name))
 
 
 _PURE: dict[Any, Model] = {

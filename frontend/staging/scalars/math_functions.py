@@ -13,7 +13,7 @@ import numpy as np
 from ....dialects.support.linear import Integer
 from ..builder import Unstageable, Values
 from ..program import Value
-from ..stage import Model, Stage
+from ..stage import TOO_LARGE, Model, Stage
 from ..values import Number, Staged, Tuple, int_number, staged_constant
 from . import complexes, floats, integers
 from .casts import cast, category, checked_integer, kind_of, require_within
@@ -302,7 +302,7 @@ def _naturals(stage: Stage, *numbers: Staged) -> list[Integer]:
 
 def _perm(stage: Stage, total: Staged, taken: Staged | None = None, /) -> Staged:
     n, k = _naturals(stage, total, total if taken is None else taken)
-    require_within(stage, k, 0, GREATEST_FACTORIAL, integers.TOO_LARGE)
+    require_within(stage, k, 0, GREATEST_FACTORIAL, TOO_LARGE)
     return _running(stage, k, lambda x, i: stage.exact("mul", x, stage.maximum(n - i, 0)))
 
 
@@ -380,7 +380,7 @@ _MATH: dict[str, Model] = {
     "atan2": _as_ufunc(np.arctan2),
     "floor": lambda stage, x, /: to_int(stage, "floor", x),
     "ceil": lambda stage, x, /: to_int(stage, "ceil", x),
-    "fmod": _checked(lambda stage, *xs: stage.apply("simd.fmod", *xs), 2),
+    "fmod": _checked(floats.fmod, 2),
     "remainder": _checked(lambda stage, *xs: _external(stage, "remainder", *xs), 2),
     "fma": _checked(lambda stage, *xs: stage.apply("math.fma", *xs), 3),
     "hypot": lambda stage, /, *xs: _length(stage, [real(stage, x) for x in xs]),

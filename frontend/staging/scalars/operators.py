@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 import operator
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from ....dialects.support.linear import GREATEST, Integer
 from ..builder import AlwaysLeaves, Unstageable
 from ..program import Value
-from ..stage import Stage
-from ..values import PYTHON_KINDS, Number, Staged, constant_of, dtype_of_kind, int_number
-from . import complexes, floats, integers
+from ..stage import TOO_LARGE, Stage
+from ..values import DYNAMIC, PYTHON_KINDS, Number, Staged, constant_of, dtype_of_kind, int_number
+from . import complexes, floats, integers, limbs
 from .casts import (
     as_number,
     cast,
@@ -24,10 +24,12 @@ from .casts import (
     is_unsigned_word,
     is_within,
     kind_of,
+    limbs_of,
     limits,
     truth,
     weakly,
 )
+from .limbs import Limbs, is_long
 from .ufuncs import COMPARISONS, call_ufunc, compare_integers
 
 __all__ = ["binary", "index", "truth", "unary"]
@@ -42,8 +44,14 @@ UFUNCS: dict[str, np.ufunc] = {
 }
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
+NEGATIVE_BITS = "a negative int among bits"
+NEGATIVE_POWER = "an int to a negative power"
+
 MOST_FOLDED_BITS = 4096
 """Of a constant power or shift. A greater one may take long, on a path that never runs."""
+
+LEAST_HASH_BITS = 31
+"""A constant factor of more bits is taken to overflow, which saves compiling twice."""
 
 
 @cache
@@ -62,7 +70,7 @@ def index(stage: Stage, number: Staged) -> Integer:
         raise Unstageable("something else where an integer of 64 bits is needed")
     form = integer_of(stage, number)
     if is_unsigned_word(number):
-        stage.require(0, form, integers.TOO_LARGE)
+        stage.require(0, form, TOO_LARGE)
     return form
 
 
@@ -71,6 +79,9 @@ def unary(stage: Stage, name: str, operand: Staged) -> Staged:
     if (known := folded(stage, getattr(operator, name), operand)) is not None:
         return known
     number = as_number(operand)
+    if is_long(number) and name != "abs":
+        minuend = int_number(stage, -1 if name == "invert" else 0)
+        return number if name == "pos" else binary(stage, "sub", minuend, number)
     if kind is int:
         return int_number(stage, _unary_int(stage, name, integer_of(stage, number)))
     if number.kind is complex and name == "abs":
@@ -112,7 +123,7 @@ def binary(stage: Stage, name: str, left: Staged, right: Staged) -> Staged:
 def _refuse_huge(name: str, left: object, right: object) -> None:
     if isinstance(left, int) and isinstance(right, int):
         if right * (left.bit_length() - 1 if name == "pow" else 1) > MOST_FOLDED_BITS:
-            raise Unstageable(integers.TOO_LARGE)
+            raise Unstageable(TOO_LARGE)
 
 
 def _complex_parts(stage: Stage, number: Staged) -> tuple[Value, ...]:
@@ -157,18 +168,94 @@ def _of_floats(stage: Stage, name: str, left: Number, right: Number) -> Number:
     return Number(float, call_ufunc(stage, UFUNCS[name], left, right).parts)
 
 
+# Python's ints
+
+
 def _of_ints(stage: Stage, name: str, left: Staged, right: Staged) -> Staged:
-    if not (isinstance(left, Number) and isinstance(right, Number)):
-        raise Unstageable(integers.TOO_LARGE)
-    a, b = integer_of(stage, left), integer_of(stage, right)
     if name == "truediv":
-        return Number(float, (floats.divide_ints(stage, a, b),))
-    if name != "pow":
-        return int_number(stage, integers.OPERATORS[name](stage, a, b))
-    if stage.facts.proves(-1 - b):
-        return _of_floats(stage, name, cast(stage, left, float), cast(stage, right, float))
-    stage.require(0, b, "an int to a negative power")
-    return int_number(stage, integers.power(stage, a, b))
+        return Number(float, (floats.divide_ints(stage, left, right),))
+    if name == "pow":
+        return _int_power(stage, left, right)
+    if is_long(left) or is_long(right) or _may_grow_long(stage, name, left, right):
+        if (result := _of_longs(stage, name, left, right)) is not None:
+            return limbs.to_number(stage, result)
+    a, b = (_short(stage, number) for number in (left, right))
+    return int_number(stage, integers.OPERATORS[name](stage, a, b))
+
+
+def _short(stage: Stage, number: Staged) -> Integer:
+    if not isinstance(number, Number):
+        raise AlwaysLeaves(TOO_LARGE)
+    return integer_of(stage, number)
+
+
+def _may_grow_long(stage: Stage, name: str, left: Staged, right: Staged) -> bool:
+    """It has been seen to, or it has a factor such as only a hash or a generator has."""
+    if name not in ("add", "sub", "mul", "lshift"):
+        return False
+    a, b = _short(stage, left), _short(stage, right)
+    if name == "lshift":
+        is_likely = isinstance(b, int) and b >= LEAST_HASH_BITS
+    else:
+        factors = [x for x in (a, b) if isinstance(x, int) and name == "mul"]
+        is_likely = any(x.bit_length() > LEAST_HASH_BITS for x in factors)
+    if not is_likely and stage.may_guess(TOO_LARGE):
+        return False
+    if name == "lshift":
+        return not (isinstance(b, int) and 0 <= b < 63 and stage.facts.fits(a * (1 << b)))
+    return integers.unwrapped(stage, name, a, b) is None
+
+
+def _of_longs(stage: Stage, name: str, left: Staged, right: Staged) -> Limbs | None:
+    """None for what is modelled only within 64 bits."""
+    if name in ("or", "xor") and stage.may_guess(NEGATIVE_BITS):  # Or the result needs a limb more.
+        for number in (x for x in (left, right) if not is_long(x)):
+            if not stage.facts.proves(-1 - (form := _short(stage, number))):
+                stage.require(0, form, NEGATIVE_BITS, is_guess=True)
+    a, b = limbs_of(stage, left), limbs_of(stage, right)
+    if name in ("add", "sub"):
+        return limbs.add(stage, a, b, subtracts=name == "sub")
+    if name == "mul":
+        return limbs.multiply(stage, a, b)
+    if name in ("and", "or", "xor"):
+        return limbs.bitwise(stage, name, a, b)
+    if name in ("lshift", "rshift"):
+        stage.require(0, count := _short(stage, right), integers.NEGATIVE_SHIFT)
+        return (limbs.shift_left if name == "lshift" else limbs.shift_right)(stage, a, count)
+    if b.low == b.high and integers.is_power_of_two(b.low):
+        if name == "mod":
+            return limbs.bitwise(stage, "and", a, limbs.of_form(stage, b.low - 1))
+        return limbs.shift_right(stage, a, b.low.bit_length() - 1)
+    if name == "floordiv" and not a.is_word:
+        return None
+    stage.require(1, divisor := _short(stage, right), integers.NOT_POSITIVE)
+    if name == "mod":
+        return limbs.of_form(stage, limbs.remainder(stage, a, divisor))
+    quotient = stage.apply("arith.divui", a.values[0], stage.value_of(divisor))
+    return Limbs([quotient], 0, a.high // max(b.low, 1))
+
+
+def _int_power(stage: Stage, base: Staged, exponent: Staged) -> Staged:
+    """It is a float if the exponent is negative."""
+    count = _short(stage, exponent)
+    if not stage.facts.proves(-count) and stage.may_guess(NEGATIVE_POWER):
+        stage.require(0, count, NEGATIVE_POWER, is_guess=True)
+    return stage.choose(
+        stage.compare("slt", stage.value_of(count), stage.value_of(0)),
+        lambda: _of_floats(stage, "pow", cast(stage, base, float), cast(stage, exponent, float)),
+        lambda: _natural_power(stage, base, count),
+    )
+
+
+def _natural_power(stage: Stage, base: Staged, count: Integer) -> Staged:
+    if isinstance(count, int) and count <= floats.MOST_WHOLE_POWER:
+        if count <= 1:
+            return unary(stage, "pos", base) if count else int_number(stage, 1)
+        return floats.by_squaring(partial(binary, stage, "mul"), base, count)
+    if (known := constant_of(base)) is not DYNAMIC and known > 1 and known.bit_count() == 1:
+        shift = stage.exact("mul", count, known.bit_length() - 1)
+        return binary(stage, "lshift", int_number(stage, 1), int_number(stage, shift))
+    return int_number(stage, integers.power(stage, _short(stage, base), count))
 
 
 # NumPy's scalars

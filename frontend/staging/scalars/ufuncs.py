@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from ..values import (
     dtype_of_kind,
     staged_constant,
 )
-from . import floats
+from . import floats, limbs
 from .casts import (
     as_number,
     cast,
@@ -38,11 +38,13 @@ from .casts import (
     integer_of,
     is_unsigned_word,
     kind_of,
+    limbs_of,
     limits,
     truth,
     weakly,
 )
 from .integers import PREDICATES
+from .limbs import is_long
 
 Element = Callable[..., Number]
 """`element(stage, *numbers)`."""
@@ -63,6 +65,8 @@ class _Emitter:
     def apply(self, name: str, *operands: Value) -> Value:
         if name in TRAPPING:
             operands = (operands[0], self._harmless_divisor(name, *operands))
+        if name == "simd.fmod":
+            return floats.fmod(self.stage, *operands)
         if (arithmetic := name.removeprefix("arith.")) in floats.ARITHMETIC.values():
             return floats.compute(self.stage, arithmetic, *operands)
         return self.stage.apply(name, *operands)
@@ -165,7 +169,7 @@ def _power(stage: Stage, base: Number, exponent: Number) -> Number | None:
         return by_formula(stage, lambda z: whole_power(z, int(known.real)), base)
     if not 0 < known <= floats.MOST_WHOLE_POWER:
         return None
-    return by_formula(stage, lambda x: reduce(operator.mul, [x] * int(known)), base)
+    return by_formula(stage, lambda x: floats.by_squaring(operator.mul, x, int(known)), base)
 
 
 def _absolute(stage: Stage, x: Number) -> Number | None:
@@ -206,6 +210,8 @@ _SPECIAL = {**_ADDED, "power": _power, "absolute": _absolute}
 
 def compare_integers(stage: Stage, name: str, left: Staged, right: Staged) -> Value:
     """`lt` and so on, by value, of integers of any kinds."""
+    if is_long(left) or is_long(right):
+        return limbs.compare(stage, name, limbs_of(stage, left), limbs_of(stage, right))
     holds = getattr(operator, name)
     for known, other, order in ((right, left, 1), (left, right, -1)):
         if isinstance(other, Number) and (value := constant_of(known)) is not DYNAMIC:
