@@ -56,6 +56,7 @@ bench: $(INSTALLED)-bench $(INSTALLED)-examples
 	$(BIN)/python benchmarks/variants.py --peers JAX
 	$(BIN)/python benchmarks/numpy_programs.py
 	$(BIN)/python benchmarks/gpt2_forward.py
+	$(BIN)/python benchmarks/gpt2_decoding.py
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/traffic.py
 	$(BIN)/python benchmarks/partition.py

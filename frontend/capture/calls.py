@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.sharded import METADATA
 from ..execution.symbolic import Number, pinned
 from ..numpy.catalog import FUNCTIONS, METHODS
 from ..numpy.creation import CREATORS
@@ -116,11 +117,14 @@ def _with_symbols(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -
         if Number in map(type, args):
             args = tuple([numbers.traced_beside_a_number(watcher, x) for x in args])
         return (args, kwargs) if any(map(is_traced, args)) else admitted(None, args, kwargs)
+    if function in METADATA:
+        return map_leaves(pinned, (args, kwargs))
     args, kwargs = admitted(FUNCTIONS.get(function), args, kwargs)
     leaves = leaves_of((args, kwargs))
     if function not in CREATORS and Number in map(type, leaves) and not any(map(is_traced, leaves)):
         if not watcher.recorder.journal.expressions.may_make_array():
             return admitted(None, args, kwargs)
+        args = tuple([numbers.traced_beside_a_number(watcher, x) for x in args])
     return args, kwargs
 
 

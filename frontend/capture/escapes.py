@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.cpython.headers import UNSHARED, is_python_class
-from ..execution.symbolic import Number, is_symbolic
+from ..execution.symbolic import Number, settled
 from ..recording.traced import Traced
 from ..trees import Recursion, run_recursion
 from .guards import field
@@ -116,7 +116,7 @@ class _Walk:
         if issubclass(kind, Traced):
             return self._change(node)
         if kind is Number:
-            return node if is_symbolic(node) else node.value
+            return settled(node)
         if kind is np.ndarray and self._on_plain is not None:
             return self._on_plain(node)
         if id(node) in self._done:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.support.dtypes import compiles
-from ..execution.symbolic import Number, is_scalar, is_symbolic, pinned, value_of
+from ..execution.symbolic import Number, is_scalar, pinned
 from ..numpy.symbols import as_exponent
 from ..numpy.values import adopted
 from ..recording.traced import class_of, is_traced
@@ -25,11 +25,6 @@ _PLAIN_OPERATORS = {
     getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
     for name in "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()
 }
-
-
-def settled(value: Any) -> Any:
-    """A number that is no longer symbolic, as a plain one."""
-    return value if is_symbolic(value) else value_of(value)
 
 
 def traced_beside_a_number(watcher: Watcher, operand: Any) -> Any:

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from ...runtime.sharded import ShardedArray
-from ..execution.symbolic import Number, pinned, value_of
+from ..execution.symbolic import Number, pinned, settled, value_of
 from ..numpy.values import PLAIN_ARRAYS, adopted, holds_traced
 from ..recording.traced import Traced, class_of, is_traced, original_of
 from . import attributes, numbers
 from .kinds import ATOMS, BUILTIN_CONTAINERS, MISSING, PYTHON_ATOMS, SEQUENCES
-from .numbers import settled
 from .special_methods import (
     BUILTIN_TYPES,
     has_builtin_method,

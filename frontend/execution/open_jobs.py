@@ -56,8 +56,16 @@ class OpenExecution:
         self._is_open = [is_symbolic(x) for x in steps.scalars]
         self._executions: OrderedDict[Any, Execution] = OrderedDict()
         self.latest = self._execution(list(map(value_of, self.numbers)))
+        if self.sizes and not self._is_on_mpi and not self.latest.family.variants:
+            self._foresee()
         self.repeats = 0
         """How many runs in a row have had the same sizes."""
+
+    def _foresee(self) -> None:
+        """Let the first compile allow for the sizes that are sure to change."""
+        if (values := self.sizes[0].table.next_values()) is not None:
+            steps = self._numbered([OPEN] * len(self.scalars), [values[id(n)] for n in self.sizes])
+            self.latest.family.samples.append(Job(self._structure, steps).sample)
 
     def _numbered(self, scalars: Sequence[Any], sizes: Sequence[int]) -> StepList:
         values, template, steps = dict(zip(map(id, self.sizes), sizes)), self._steps, StepList()

@@ -80,7 +80,7 @@ class Execution:
     def __init__(
         self, programs: Programs, family: Family, job: Job, urgency: str, targets: Sequence[Target]
     ) -> None:
-        self._programs, self._family, self.job, self._urgency = programs, family, job, urgency
+        self._programs, self.family, self.job, self._urgency = programs, family, job, urgency
         self.targets = targets
         self.may_have_written = False
 
@@ -90,7 +90,7 @@ class Execution:
             return False
         if is_compiled:
             return home.flags.c_contiguous and home.flags.aligned
-        node, in_place = structure.outputs[target.output], self._family.schedule.in_place
+        node, in_place = structure.outputs[target.output], self.family.schedule.in_place
         while node in in_place:
             node = structure.steps[node][1]
         return node == entry
@@ -112,7 +112,7 @@ class Execution:
 
     def __call__(self, arrays: Sequence[Any]) -> list[Data]:
         programs, job = self._programs, self.job
-        runner = programs.runner(self._family, job, self._urgency)
+        runner = programs.runner(self.family, job, self._urgency)
         self.may_have_written = max(job.structure.donors, default=-1) >= 0
         if not self.targets:
             return programs.timed(runner, arrays)

@@ -102,11 +102,16 @@ TypedOp = tuple[Op, Type]
 """An op and the type of its result: a step without its operands."""
 
 
+def _pinned_property(value: Any) -> Any:
+    return tuple(map(_pinned_property, value)) if type(value) is tuple else pinned(value)
+
+
 @lru_cache(maxsize=2048)
 def typed_op(name: str, shape: Shape, dtype: DType, properties: Properties = ()) -> TypedOp:
     if not compiles(dtype):
         raise Unsupported
     type_ = type_of(shape, dtype)
+    properties = tuple([(key, _pinned_property(value)) for key, value in properties])
     return _shared_op(name, properties, dtype, type_.outline), type_
 
 

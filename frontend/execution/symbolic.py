@@ -28,6 +28,7 @@ class Table(Protocol):
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> Any: ...
     def pin(self, number: Number) -> None: ...
+    def next_values(self) -> dict[int, Any] | None: ...
 
 
 class Number:
@@ -100,6 +101,18 @@ def pinned(value: Any) -> Any:
 def is_symbolic(value: Any) -> bool:
     """Whether it is a number that may be another in a replay."""
     return type(value) is Number and not (value.is_pinned or value.table.is_closed)
+
+
+def settled(value: Any) -> Any:
+    """A number that is no longer symbolic, as a plain one. Anything else is given back."""
+    return value if is_symbolic(value) else value_of(value)
+
+
+def as_index(value: Any) -> Any:
+    """`operator.index`, but a symbolic int stays so."""
+    if is_symbolic(value) and issubclass(value.__class__, int | np.integer):
+        return value if value.__class__ is int else value.table.apply(operator.index, value)
+    return operator.index(value)
 
 
 def is_scalar(value: Any) -> bool:

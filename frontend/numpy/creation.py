@@ -11,7 +11,7 @@ import numpy as np
 
 from ...dialects.support.dtypes import FLOAT64, INT64, DType
 from ..execution.steps import Shape, Unsupported
-from ..execution.symbolic import Number, is_symbolic
+from ..execution.symbolic import Number, as_index, is_symbolic, pinned, value_of
 from ..recording.journal import Entry
 from ..recording.traced import is_traced, layout_of
 from .active import current
@@ -22,14 +22,13 @@ from .values import (
     Value,
     cast,
     checked_dtype,
+    checked_shape,
     copied,
     holds_traced,
-    integers,
     iota,
     lift,
     reshaped,
     spread,
-    stand_in,
 )
 
 MOST_PLAIN = 1024
@@ -49,11 +48,12 @@ def creates(*functions: Any) -> Callable[[Any], Any]:
 
 
 def _large(shape: Any, *others: Any) -> Shape:
-    """An array of any size is recorded if that keeps the `others` symbolic."""
-    shape = stand_in(integers(shape)).shape
-    if any(map(is_symbolic, others)) and current().journal.expressions.may_make_array():
-        return shape
-    if math.prod(shape) <= MOST_PLAIN:
+    """A small array is recorded too, if that keeps its extents or the `others` symbolic."""
+    shape = checked_shape(shape)
+    is_needed = any(map(is_symbolic, (*shape, *others)))
+    if is_needed and math.prod(map(value_of, shape)) <= MOST_PLAIN:
+        is_needed = current().journal.expressions.may_make_array()
+    if not is_needed and math.prod(shape) <= MOST_PLAIN:
         raise Unsupported
     return shape
 
@@ -77,7 +77,7 @@ def _untouched_zeros(shape: Shape, dtype: DType, order: str) -> Value:
 @creates(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Value:
     is_traced_anyway = holds_traced(fill_value) and type(fill_value) is not Number
-    shape = stand_in(integers(shape)).shape if is_traced_anyway else _large(shape, fill_value)
+    shape = checked_shape(shape) if is_traced_anyway else _large(shape, fill_value)
     dims = tuple(range(len(shape)))
     if order not in ("C", "F"):
         raise Unsupported
@@ -109,7 +109,7 @@ def full_like(
     a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
 ) -> Value:
     model = lift(a)
-    shape = model.shape if shape is None else stand_in(integers(shape)).shape
+    shape = model.shape if shape is None else checked_shape(shape)
     if len(shape) != model.ndim and order != "K":
         raise Unsupported
     dims = order_of(model, order) if len(shape) == model.ndim else tuple(range(len(shape)))
@@ -132,7 +132,7 @@ def _above_diagonal(rows: int, columns: int) -> Value:
 
 def _band(compare: Any, N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Value:
     """Ones where an element's diagonal compares so with the `k`-th, and zeros elsewhere."""
-    mask = compare(_above_diagonal(*_large((N, N if M is None else M))), operator.index(k))
+    mask = compare(_above_diagonal(*_large((N, N if M is None else M), k)), as_index(k))
     return copied(cast(mask, checked_dtype(dtype)))
 
 
@@ -146,7 +146,7 @@ def _triangle(compare: Any, m: Any, k: int = 0) -> Value:
     if not x.ndim:
         raise Unsupported
     rows, columns = x.shape[-2:] if x.ndim > 1 else (x.size, x.size)
-    mask = compare(_above_diagonal(rows, columns), operator.index(k))
+    mask = compare(_above_diagonal(rows, columns), as_index(k))
     return stored_like(select(mask, x, cast(0, x.dtype)), [mask, x])
 
 
@@ -173,6 +173,11 @@ def _is_real(number: Any) -> bool:
 
 @creates(np.arange)
 def arange(*bounds: Any, dtype: Any = None) -> Value:
+    if Number in map(type, bounds):
+        if len(bounds) <= 2 and dtype is None and all(x.__class__ is int for x in bounds):
+            start, stop = (0, *bounds)[-2:]
+            return iota(*_large(max(stop - start, 0), start)) + start
+        bounds = tuple(map(pinned, bounds))
     if not 1 <= len(bounds) <= 3 or not all(map(_is_real, bounds)):
         raise Unsupported
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]

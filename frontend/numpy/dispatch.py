@@ -99,7 +99,7 @@ def hollow(x: Any) -> Any:
     if not is_traced(x):
         return x
     zero = np.zeros((), x.dtype)
-    return x._as_numpy_gives(zero) if x._is_scalar else np.broadcast_to(zero, x.shape)
+    return x._as_numpy_gives(zero) if x._is_scalar else np.broadcast_to(zero, x._type.fixed.shape)
 
 
 @lru_cache(maxsize=1024)
@@ -111,6 +111,10 @@ def _name_and_purity(function: Any) -> tuple[str, bool]:
 
 def call_function(recorder: Recorder | None, function: Any, args: Any, kwargs: Any) -> Any:
     if function in METADATA:
+        if function in (np.shape, np.size) and len(args) == 1 and not kwargs and is_traced(args[0]):
+            return getattr(args[0], function.__name__)
+        if function in (np.shape, np.size):
+            args, kwargs = admitted(None, args, kwargs)
         return function(*map_leaves(hollow, args), **map_leaves(hollow, kwargs))
     name, is_pure = _name_and_purity(function)
     return dispatch(recorder, name, FUNCTIONS.get(function), function, args, kwargs, is_pure)

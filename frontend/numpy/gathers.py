@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ...dialects.support.dtypes import BOOL, INT64
 from ...dialects.trace.meanings import check_indices
 from ..execution.steps import Shape, Unsupported
+from ..execution.symbolic import pinned
 from ..recording.index_maps import inverse
 from ..recording.traced import is_traced, may_repeat, permute
 from .active import current
@@ -88,7 +89,7 @@ class _Index(NamedTuple):
 
 def _checked(indices: Any, axis: int, extent: int) -> _Index:
     """Indices that are already known are checked now, so that the error comes in its place."""
-    recorder = current()
+    recorder, extent = current(), pinned(extent)
     if indices.dtype.kind not in "iu":
         raise Unsupported
     known = recorder.in_memory(indices) if is_traced(indices) else indices

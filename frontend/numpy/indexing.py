@@ -11,6 +11,7 @@ from ...dialects.support.dtypes import BOOL
 from ...dialects.trace.meanings import out_of_bounds
 from ...runtime.locks import RECORDING_LOCK
 from ..execution.steps import Shape, Type, Unsupported
+from ..execution.symbolic import Number, as_index, pinned
 from ..locations import CallSite
 from ..recording.index_maps import Pick, Strided, narrowed
 from ..recording.recorder import Recorder
@@ -34,16 +35,33 @@ def basic_key(items: tuple[Any, ...], may_materialize: bool = True) -> tuple[Any
             if type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS:
                 key.append(bounds)
             elif may_materialize:
-                key.append(tuple([x if x is None else operator.index(x) for x in bounds]))
+                key.append(tuple([x if x is None else as_index(x) for x in bounds]))
             else:
                 return None
         elif kind is int or item is None or item is ...:
             key.append(item)
         elif issubclass(kind, np.integer):
             key.append(int(item))
+        elif kind is Number and may_materialize and issubclass(item.__class__, int | np.integer):
+            key.append(as_index(item))
         else:
             return None
     return tuple(key)
+
+
+def _clamped(bound: Any, extent: int) -> int:
+    return min(bound, extent) if bound >= 0 else max(bound + extent, 0)
+
+
+def _run(bounds: tuple[Any, Any, Any], extent: int) -> tuple[int, int, int]:
+    """The first index, the step and the length of a slice. Only a step of 1 keeps symbols."""
+    start, stop, step = bounds
+    if Number in map(type, (start, stop, extent)) and pinned(step) in (None, 1):
+        first = 0 if start is None else _clamped(start, extent)
+        count = (extent if stop is None else _clamped(stop, extent)) - first
+        return (first, 1, count) if count > 0 else (0, 1, 0)
+    run = range(*slice(*bounds).indices(extent))
+    return run.start if run else 0, run.step, len(run)
 
 
 @lru_cache(maxsize=1024)
@@ -56,13 +74,13 @@ def basic_picks(shape: Shape, key: tuple[Any, ...]) -> tuple[Shape, tuple[Pick, 
         if item is None:
             picks.append((None, 1, 1))
         elif type(item) is tuple:
-            run = range(*slice(*item).indices(shape[dim]))
-            offsets.append(run.start if run else 0)
-            picks.append((dim, run.step, len(run)))
+            first, step, count = _run(item, shape[dim])
+            offsets.append(first)
+            picks.append((dim, step, count))
         elif -shape[dim] <= item < shape[dim]:
-            offsets.append(item % shape[dim])
+            offsets.append(item if item >= 0 else item + shape[dim])
         else:
-            raise out_of_bounds(item, dim, shape[dim])
+            raise out_of_bounds(pinned(item), dim, pinned(shape[dim]))
     if len(picks) > MOST_DIMENSIONS:
         raise IndexError(f"number of dimensions must be within [0, {MOST_DIMENSIONS}]")
     return tuple(offsets), tuple(picks)
@@ -102,7 +120,8 @@ def _rows_first(x: Value, items: tuple[Any, ...]) -> tuple[Value, tuple[Any, ...
 
 def getitem(a: Any, index: Any) -> Any:
     x, items = _rows_first(viewable(a), gathers.items_of(index))
-    key = basic_key(items)
+    if (key := basic_key(items)) is None:
+        items = tuple(map(pinned, items))
     if key is None and any(map(_is_computed_integer, items)):
         is_basic = basic_key(tuple([i for i in items if not _is_computed_integer(i)])) is not None
         if is_basic and (len(items) != x.ndim or any(map(gathers.is_range, items))):
@@ -128,6 +147,7 @@ def setitem(a: Any, index: Any, value: Any) -> None:
             current().segment.element_accesses += 1
         assign(view, value)
         return
+    items = tuple(map(pinned, items))
     if (masked := _masked(x, items)) is not None:
         with suppress(Unsupported):
             return selections.assign_where(*masked, value)

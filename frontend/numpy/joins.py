@@ -110,7 +110,7 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> 
         if len({block.shape[1:] for block in blocks}) == 1:
             return concatenate(blocks, 0, out, dtype=dtype)
     values = _lift_all(arrays)
-    if len({value.shape for value in values}) > 1:
+    if any(value.shape != values[0].shape for value in values):
         raise ValueError("all input arrays must have the same shape")
     values = [np.expand_dims(value, axis) for value in values]
     return concatenate(values, operator.index(axis), out, dtype=dtype)

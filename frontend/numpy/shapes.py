@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..execution.steps import Shape, Unsupported
-from ..execution.symbolic import Number
+from ..execution.symbolic import Number, value_of
 from ..recording.index_maps import IndexMap, Part
 from ..recording.memory import view_for
 from ..recording.traced import (
@@ -27,11 +27,13 @@ from .values import (
     as_scalar,
     cast,
     checked_dtype,
+    checked_shape,
     converted,
     copied,
+    extents,
     holds_traced,
-    integers,
     lift,
+    rearranged,
     reshaped,
     spread,
     stand_in,
@@ -80,9 +82,12 @@ def _with_shape(a: Value, shape: Shape) -> Value:
 
 @lowers(np.reshape)
 def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Value:
-    x, shape = viewable(a), integers(shape)
-    if min(shape, default=0) < 0 or math.prod(shape) != x.size:
-        shape = stand_in(x.shape).reshape(shape).shape
+    x, shape = viewable(a), (given := extents(shape))
+    unknown = [dim for dim, n in enumerate(shape) if n < 0]
+    if len(unknown) == 1 and (rest := math.prod(n for n in shape if n >= 0)):
+        shape = tuple([x.size // rest if n < 0 else n for n in shape])
+    if any(n < 0 for n in shape) or math.prod(shape) != x.size:
+        shape = stand_in(x.shape).reshape(given).shape
     if order == "F":
         return _like_source(reshape(x.T, shape[::-1], copy=copy).T, a)
     if order != "C":
@@ -90,7 +95,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
     if not copy:
         try:
             if not _is_dense(x):
-                layout_of(x).reshape(shape, copy=False)
+                layout_of(x).reshape(tuple(map(value_of, shape)), copy=False)
             return _like_source(_with_shape(x, shape), a)
         except ValueError:
             if copy is not None:
@@ -120,13 +125,13 @@ def _flatten(a: Any, order: str = "C") -> Value:
 @lowers(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Value:
     x = viewable(a)
-    return _with_shape(x, np.expand_dims(stand_in(x.shape), axis).shape)
+    return _with_shape(x, rearranged(lambda a: np.expand_dims(a, axis), x.shape))
 
 
 @lowers(np.squeeze, method="squeeze")
 def squeeze(a: Any, axis: Any = None) -> Value:
     x = viewable(a)
-    return _like_source(_with_shape(x, stand_in(x.shape).squeeze(axis).shape), a)
+    return _like_source(_with_shape(x, rearranged(lambda a: a.squeeze(axis), x.shape)), a)
 
 
 @lowers(np.transpose)
@@ -165,7 +170,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Value:
 @lowers(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any) -> Value:
     x = viewable(array)
-    view = spread(x[...], np.broadcast_to(stand_in(x.shape), integers(shape)).shape)
+    view = spread(x[...], checked_shape(shape))
     view._is_read_only = True
     return view
 
@@ -184,7 +189,7 @@ lowers(np.fliplr)(lambda m: flip(m, 1))
 def _at_least(function: Any, *arrays: Any) -> Any:
     results: list[Value] = []
     for x in map(viewable, arrays):
-        shape = function(stand_in(x.shape)).shape
+        shape = rearranged(function, x.shape)
         results.append(x if shape == x.shape else _with_shape(x, shape))
     return results[0] if len(results) == 1 else tuple(results)
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from ...runtime.aliases import read_only
 from ...runtime.cpython.headers import OWNS_DATA
+from ..execution.steps import Shape, pinned_type
+from ..recording.journal import Place
 from ..recording.recorder import recorder_of
 from ..recording.traced import Traced, layout_of
 
@@ -24,6 +26,12 @@ def base_of(array: Traced) -> Any:
     owner = None if root._owner is None else root._owner()
     owner = root if owner is None else owner
     return None if owner is array else owner
+
+
+def strides_of(array: Traced) -> Shape:
+    pinned_type(array._root()._type)
+    Place.of(array)  # It pins the view's extents.
+    return layout_of(array).strides
 
 
 def set_flags(array: Traced, change: Any) -> None:

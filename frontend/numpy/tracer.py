@@ -14,7 +14,7 @@ from ...targets.shards import Array
 from ..flow.iterators import Rows
 from ..locations import user_site
 from ..recording.recorder import Recorder, recorder_of
-from ..recording.traced import Traced, become_view, is_traced, layout_of
+from ..recording.traced import Traced, become_view, is_traced
 from . import elements, indexing, python_complex, rebinding, storage
 from .active import state
 from .dispatch import (
@@ -196,7 +196,7 @@ class Tracer(TracedValue):
     __hash__: Any = None
     shape = _rebound("shape", lambda self: self._type.shape)  # pyright: ignore
     dtype = _rebound("dtype", lambda self: self._type.dtype)  # pyright: ignore
-    strides = _rebound("strides", lambda self: layout_of(self).strides)
+    strides = _rebound("strides", storage.strides_of)
     resize = rebinding.resize
     flags = property(storage.Flags)
     base = property(storage.base_of)

@@ -45,11 +45,12 @@ MOST_SUNK = 6
 def broadcast_shape(*shapes: Shape) -> Shape:
     """`np.broadcast_shapes` takes only half as many dimensions as an array may have."""
     ndim = max(map(len, shapes), default=0)
-    extents = [{*column} - {1} for column in zip(*[(1,) * (ndim - len(s)) + s for s in shapes])]
-    if any(len(column) > 1 for column in extents):
+    columns = zip(*[(1,) * (ndim - len(shape)) + shape for shape in shapes])
+    extents = [[n for n in column if n != 1] or [1] for column in columns]
+    if any(n is not first and n != first for first, *rest in extents for n in rest):
         listed = " ".join(map(str, shapes))
         raise ValueError(f"operands could not be broadcast together with shapes {listed}")
-    return tuple([max(column, default=1) for column in extents])
+    return tuple([column[0] for column in extents])
 
 
 def elementwise(name: str, operands: Sequence[Value], dtype: DType) -> Value:

@@ -13,7 +13,7 @@ from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray
 from ...targets.shards import Array
 from ..execution.steps import Shape, Unsupported
-from ..execution.symbolic import Number, pinned, value_of
+from ..execution.symbolic import Number, as_index, pinned, value_of
 from ..recording.memory import owner_of
 from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced, pick
@@ -202,6 +202,29 @@ def iota(count: int) -> Value:
 def integers(shape: Any) -> Shape:
     is_sequence = type(shape) in (tuple, list) or np.ndim(shape) > 0
     return tuple(map(operator.index, shape if is_sequence else (shape,)))
+
+
+def extents(shape: Any) -> Shape:
+    """Like `integers`, but they may be symbolic."""
+    if type(shape) is Number:
+        return (as_index(shape),)
+    return tuple(map(as_index, shape)) if type(shape) in (tuple, list) else integers(shape)
+
+
+def checked_shape(shape: Any) -> Shape:
+    """Raises NumPy's error for one that no array can have."""
+    shape = extents(shape)
+    stand_in(tuple([value_of(n) if n >= 0 else pinned(n) for n in shape]))
+    return shape
+
+
+def rearranged(function: Callable[[Array], Array], shape: Shape) -> Shape:
+    """The shape that NumPy gives, by a function that only adds or drops dimensions of 1."""
+    if Number not in map(type, shape):
+        return function(stand_in(shape)).shape
+    others = iter([n for n in shape if n != 1])
+    outline = function(stand_in(tuple([1 if n == 1 else 2 for n in shape]))).shape
+    return tuple([1 if n == 1 else next(others) for n in outline])
 
 
 @lru_cache(maxsize=1024)

@@ -20,6 +20,7 @@ MOST_NUMBERS = 1 << 14
 
 _CONVERSIONS = frozenset({np.float16, np.float32, np.float64, float})
 _TOTAL = frozenset({operator.add, operator.sub, operator.mul, operator.neg, operator.abs})
+_NEUTRAL = {operator.add: 0, operator.sub: 0, operator.mul: 1, operator.floordiv: 1}
 _OF_NUMPYS = (operator.truediv, operator.pow)
 """These only warn, if they give one of NumPy's floats."""
 
@@ -48,6 +49,23 @@ def may_raise(number: Number) -> bool:
     if function is np.int64:
         return number.operands[0].__class__ is not int or not number.is_late
     return function not in _CONVERSIONS and not (function in _TOTAL and kind in REAL_TYPES)
+
+
+def _simplified(function: Any, operands: tuple[Any, ...]) -> Any:
+    """An int with a simpler expression, or None. So `x[n : n + 1]` has a plain extent."""
+    if len(operands) != 2 or any(x.__class__ is not int for x in operands):
+        return None
+    left, right = operands
+    if function in _NEUTRAL and type(right) is int and right == _NEUTRAL[function]:
+        return left
+    if function in (operator.add, operator.mul) and type(left) is int:
+        return right if left == _NEUTRAL[function] else None
+    if function is operator.sub and type(left) is Number:
+        if left is right:
+            return 0
+        if left.function is operator.add and any(x is right for x in left.operands):
+            return left.operands[left.operands[0] is right]
+    return None
 
 
 class Expressions:
@@ -98,6 +116,8 @@ class Expressions:
         symbols = [x for x in operands if type(x) is Number]
         if not symbols:
             return function(*operands)
+        if (simpler := _simplified(function, operands)) is not None:
+            return simpler
         key = (function, *map(identity_of, operands))
         if (number := self._known.get(key)) is not None:
             return number.value if number.is_pinned else number
@@ -119,6 +139,24 @@ class Expressions:
         if type(result) in (bool, np.bool_):
             self.pin(number)
         return result if number.is_pinned else number
+
+    def next_values(self) -> dict[int, Any] | None:
+        """By their ids, the numbers of a call with ints one greater, if that passes the guards."""
+        values: dict[int, Any] = {}
+        for number in self.numbers:
+            if number.function is None:
+                is_moved = type(number.value) is int and not number.is_pinned
+                values[id(number)] = number.value + 1 if is_moved else number.value
+                continue
+            operands = [values.get(id(x), x) for x in number.operands]
+            try:
+                with np.errstate(all="ignore"):
+                    value = values[id(number)] = number.function(*operands)
+            except (ArithmeticError, TypeError, ValueError):
+                return None
+            if number.is_pinned and identity_of(value) != identity_of(number.value):
+                return None
+        return values
 
     def _derived(self, function: Any, operands: tuple[Any, ...], result: Any) -> Number:
         is_late = any(type(x) is Number and x.is_late for x in operands)

@@ -5,6 +5,7 @@ The offsets, called `starts`, are kept apart, so `x[1:4]` and `x[2:5]` have the 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -93,7 +94,8 @@ class Strided(IndexMap):
         self.steps = tuple([along.get(dim, (1, 1))[0] for dim in dims])
         self.counts = tuple([along.get(dim, (1, 1))[1] for dim in dims])
         self.stepping = (("steps", self.steps),) if set(self.steps) - {1} else ()
-        self.is_whole = self.counts == base.shape and not self.stepping
+        # Each is compared, as a symbolic extent decides the layout by being whole or not.
+        self.is_whole = all(list(map(operator.eq, self.counts, base.shape))) and not self.stepping
         self.is_permuted = list(along) != sorted(along)
         self.order = (*along, *(dim for dim in dims if dim not in along))
         self.permuted = tuple([self.counts[d] for d in (self.order if self.is_permuted else dims)])

@@ -197,9 +197,12 @@ class Journal:
             return True
         if slot in self.written or not (slot in self.given or slot in self.constants):
             return False
+        place = Place.of(indices, self if slot in self.given else None)
+        if not self.early_numbers.keys() >= {*place.numbers.values()}:
+            return False
         if slot in self.given:
             key = (slot, extent) if indices._base is None else len(self.indices)
-            self.indices[key] = (Place.of(indices), extent)
+            self.indices[key] = (place, extent)
         return True
 
     def add(self, entry: Entry, steps: int = 1) -> None:

@@ -17,13 +17,14 @@ from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray, gathered
 from ...targets.shards import Array
 from ..execution import switches
-from ..execution.steps import Shape, TypedOp, Unsupported, typed_op
+from ..execution.steps import Shape, TypedOp, Unsupported, pinned_type, typed_op
 from ..locations import CallSite, user_error, user_location, user_site
 from .builder import SegmentBuilder
 from .errstate import errstate_token, reports_errors, warning_filters
 from .flush import run_segment
 from .footprints import repeats_elements
 from .inputs import element_strides, span_of
+from .journal import Place
 from .loops import first_limit
 from .memory import Loan, Memory, owner_of
 from .tape import Tape
@@ -398,6 +399,8 @@ class Recorder(SegmentBuilder):
             return None
         if (memory := self.in_memory(value)) is not None:
             journal.static.add(slot)
+            Place.of(value)  # It pins the view's extents and offsets.
+            pinned_type(root._type)
         return memory
 
     def materialize(self, value: Traced, reason: str) -> Array:

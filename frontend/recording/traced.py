@@ -19,7 +19,7 @@ from ...dialects.support.mesh import Placement
 from ...runtime.aliases import read_only
 from ...targets.shards import Array
 from ..execution.steps import Data, Shape, StepList, Type
-from ..execution.symbolic import Number
+from ..execution.symbolic import Number, value_of
 from .index_maps import IndexMap, Pick, Strided, narrowed
 
 
@@ -125,9 +125,11 @@ class Traced:
         return read_only(array) if self._is_read_only and array.flags.writeable else array
 
     def _located(self, memory: Array) -> Array:
+        """It takes the present values of symbolic extents and offsets, and pins none."""
         if self._base is None:
             return memory
-        return self._index_map.apply(self._base._located(memory), self._starts)
+        index_map, starts = self._index_map.numbered(value_of), tuple(map(value_of, self._starts))
+        return index_map.apply(self._base._located(memory), starts)
 
 
 def is_traced(value: object) -> bool:
@@ -180,7 +182,7 @@ def dense_layout(type_: Type) -> Array:
 def layout_of(value: Traced) -> Array:
     """An array with the strides that NumPy's would have. Its elements must never be touched."""
     root = value._root()
-    memory = root._memory if type(root._memory) is np.ndarray else dense_layout(root._type)
+    memory = root._memory if type(root._memory) is np.ndarray else dense_layout(root._type.fixed)
     return value._located(memory)
 
 
