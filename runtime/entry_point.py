@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -56,15 +56,18 @@ class BufferSizes(NamedTuple):
 def _sizes(signature: Signature, bindings: tuple[tuple[str, int], ...]) -> BufferSizes:
     values, mesh = dict(bindings), signature.mesh
     arena = substitute(signature.arena_bytes, values)
-    outputs = [evaluate_all(spec.shape, values) for spec in signature.outputs]
+    shape_of = cache(lambda shape: evaluate_all(shape, values))  # Many buffers have one shape.
+    outputs = [shape_of(spec.shape) for spec in signature.outputs]
     sizes = BufferSizes(
         [values[name] for name in signature.symbols],
         [evaluate(substitute(arena, coordinate_values(r)), {}) for r in mesh.coordinates()],
-        [evaluate_all(spec.shape, values) for spec in signature.inputs],
+        [shape_of(spec.shape) for spec in signature.inputs],
         [
             [
                 (0,) * len(shape)
                 if rank is None
+                else shape
+                if mesh.size == 1
                 else evaluate_all(shard_box(shape, spec.placement, spec.mesh, rank).shape, {})
                 for rank in coordinates_in(spec.mesh, mesh)
             ]

@@ -130,6 +130,7 @@ _FIELDS: dict[Any, tuple[str, ...]] = {
 
 _SUMMARISERS: dict[type, Callable[[Any], Any]] = {
     **{kind: _bits if issubclass(kind, np.generic) else itself for kind in ATOMS},
+    np.bool_: itself,
     float: float_bits,
     complex: complex_bits,
     range: repr,

@@ -6,10 +6,13 @@ native code computes it, and a comparison or a pin is a test of what that read f
 
 from typing import Any
 
-from ...runtime.cpython.reads import Read, applied, itself, nothing, the_key
+from ...runtime.cpython.headers import address_of
+from ...runtime.cpython.reads import Read, applied, are_apart, nothing, the_key
 from ..capture.guards import Guards, summariser
 from ..execution.symbolic import Number
+from ..numpy.values import PLAIN_ARRAYS
 from ..recording.expressions import may_raise
+from ..recording.footprints import span_of_bytes
 from ..recording.journal import Journal
 
 
@@ -25,6 +28,15 @@ def _needed(journal: Journal) -> list[Number]:
     return [number for number in early if id(number) in needed]
 
 
+def _spans(guards: Guards, journal: Journal) -> list[tuple[int, int, int, bool]]:
+    spans: list[tuple[int, int, int, bool]] = []
+    for at, slot in guards.slots.items():
+        if type(array := guards.objects[at]) in PLAIN_ARRAYS:
+            low, high = (end - address_of(array) for end in span_of_bytes(array))
+            spans.append((at, low, high, slot in journal.written))
+    return spans
+
+
 class Inputs:
     def __init__(self, guards: Guards, journal: Journal) -> None:
         self.reads = list(guards.reads)
@@ -35,6 +47,11 @@ class Inputs:
             self._positions[id(number)] = self._add(number)
         self.numbers = {slot: self._position(x) for slot, x in journal.early_numbers.items()}
         """For each slot of a number that is filled at the start, its position."""
+        self.apart: int | None = None
+        """Where a read finds True if no array that is written can overlap another."""
+        if journal.written & journal.given and not guards.outlines:
+            self.reads.append(Read(0, are_apart, _spans(guards, journal), bool, nothing, None))
+            self.apart = len(self.reads)
 
     def _position(self, operand: Any) -> int:
         if type(operand) is Number:
@@ -50,6 +67,5 @@ class Inputs:
             return number.source
         kind, key = type(number.value), (number.function, [*map(self._position, number.operands)])
         summarise = summariser(kind) if number.is_pinned else nothing
-        summarise = itself if number.is_pinned and kind.__name__ == "bool" else summarise
         self.reads.append(Read(0, applied, key, kind, summarise, summarise(number.value)))
         return len(self.reads)

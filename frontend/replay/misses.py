@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.cpython.reads import Read, applied, array_layout, instance_entry, the_key
+from ...runtime.cpython.reads import Read, applied, are_apart, array_layout, instance_entry, the_key
 from ..capture.changes import Changes, path_of
 from ..capture.guards import atoms_of, extent_of, field, parts_of
 from ..capture.kinds import MISSING
 from ..execution.symbolic import REAL_TYPES
 from ..recording.expressions import identity_of
+
+_ADDED = (applied, are_apart)
+"""The readers of what a replay adds to the guards of its call."""
 
 
 def _found_now(reads: Sequence[Read], arguments: tuple[Any, ...]) -> list[Any]:
@@ -110,7 +113,7 @@ def what_changed(
     """Why only the first reads hold. `argument` gives the name for a position among them."""
     if held == len(reads):
         return "its arrays alias or steer it in another way"
-    count = next((at for at, read in enumerate(reads) if read.reader is applied), len(reads))
+    count = next((at for at, read in enumerate(reads) if read.reader in _ADDED), len(reads))
     found = _found_now(reads[:count], arguments)
     spelled = [_spelled(reads, found, at, argument) for at in _leaf(reads, held + 1)]
     what = " or ".join(dict.fromkeys(start for start, _ in spelled))

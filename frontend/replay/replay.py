@@ -48,7 +48,7 @@ class Replay:
         if journal.static & journal.written & journal.given:
             journal.refuse("it writes a table that steered it")
         self.reads, self.reads_by_value, self._numbers = inputs.reads, guards.reads, inputs.numbers
-        self._make, self._entries = maker(recipe.reads), journal.entries
+        self._make, self._entries, self._apart = maker(recipe.reads), journal.entries, inputs.apart
         self.inputs = tuple(
             read.key
             for at, read in enumerate(inputs.reads, 1)
@@ -119,6 +119,8 @@ class Replay:
         return not (self._written and self._writes_to_an_overlap(found))
 
     def _writes_to_an_overlap(self, found: list[Any]) -> bool:
+        if self._apart is not None and found[self._apart]:
+            return False
         if all(found[at].base is None for at in self._arrays):
             return False
         index = Footprints[int]()

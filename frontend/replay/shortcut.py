@@ -11,11 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...runtime.cpython.headers import address_of
 from ...runtime.cpython.reads import (
     OTHER,
     Read,
-    are_apart,
     dict_entry,
     itself,
     nothing,
@@ -30,7 +28,6 @@ from ..execution.job import Job
 from ..execution.stats import Stats
 from ..numpy.active import state
 from ..recording.errstate import errstate_read, filters_read
-from ..recording.footprints import span_of_bytes
 from .inputs import Inputs
 from .recipe import FOUND, SLOTS, Recipe
 
@@ -49,24 +46,17 @@ class SimpleCall(NamedTuple):
     """For each of the job's inputs, the position where the guards find it, or a constant."""
     recipe: list[Read]
     """It starts from the job's results in the place of the slots."""
-    spans: list[tuple[int, int, int, bool]]
-    """If it writes to arrays of the caller's, the operand of `are_apart`."""
+    apart: int | None
+    """If it writes to arrays of the caller's, the position of the read that must find True."""
     in_place: set[int]
     """The outputs that must be written where their inputs lie."""
 
 
-def _spans(watcher: Watcher) -> list[tuple[int, int, int, bool]] | None:
-    """None if an array that is written is not dense, and so would be copied."""
+def _writes_dense_arrays(watcher: Watcher) -> bool:
+    """Any other would be copied on its way to native code."""
     guards, written = watcher.guards, watcher.recorder.journal.written
-    spans: list[tuple[int, int, int, bool]] = []
-    for at, slot in guards.slots.items() if written else ():
-        if type(array := guards.objects[at]) is not np.ndarray:
-            return None
-        if slot in written and not (array.flags.c_contiguous and array.flags.aligned):
-            return None
-        low, high = (end - address_of(array) for end in span_of_bytes(array))
-        spans.append((at, low, high, slot in written))
-    return spans
+    arrays = (guards.objects[at] for at, slot in guards.slots.items() if slot in written)
+    return all(type(x) is np.ndarray and x.flags.c_contiguous and x.flags.aligned for x in arrays)
 
 
 def _from_results(
@@ -102,13 +92,13 @@ def simple_call(watcher: Watcher, recipe: Recipe, inputs: Inputs) -> SimpleCall 
     for slot, constant in journal.constants.items():
         if type(constant) is np.ndarray and constant.flags.c_contiguous and constant.flags.aligned:
             known[slot] = constant
-    reads, spans = _from_results(recipe, entry.outputs, inputs.numbers), _spans(watcher)
-    if reads is None or spans is None or not known.keys() >= {*entry.inputs}:
+    reads = _from_results(recipe, entry.outputs, inputs.numbers)
+    if reads is None or not _writes_dense_arrays(watcher) or not known.keys() >= {*entry.inputs}:
         return None
     count, targets = len(entry.job.input_names), execution.targets
     slots = (*entry.inputs[:count], *entry.inputs[count + len(targets) :])
     in_place = {target.output for target in targets}
-    return SimpleCall(entry.job, [known[slot] for slot in slots], reads, spans, in_place)
+    return SimpleCall(entry.job, [known[slot] for slot in slots], reads, inputs.apart, in_place)
 
 
 def _on_plain_arguments(reads: Sequence[Read]) -> list[Read]:
@@ -142,8 +132,8 @@ def make_shortcut(
     for group in distinct:
         for first, second in combinations(group, 2):
             reads.append(Read(second, the_source, None, reads[second - 1].kind, OTHER, first))
-    if call.spans:
-        reads.append(Read(0, are_apart, call.spans, bool, id, id(True)))
+    if call.apart is not None:
+        reads[call.apart - 1] = reads[call.apart - 1]._replace(summarise=id, summary=id(True))
     surroundings = [
         (state, getattr, "watcher"),
         (vars(switches), dict_entry, "current"),

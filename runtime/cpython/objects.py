@@ -65,6 +65,7 @@ class Tables:
 
     def __init__(self) -> None:
         self._alive: list[Any] = []
+        self._layouts: dict[Any, int] = {}
 
     def pointer(self, value: object) -> int:
         self._alive.append(value)
@@ -83,8 +84,11 @@ class Tables:
         flags: int = 0,
     ) -> int:
         """A `%Layout` of `calls.ll`."""
-        steps = 0 if strides is None else self.words(strides)
-        return self.words((self.pointer(dtype), len(shape), self.words(shape), steps, mask, flags))
+        if (key := (id(dtype), shape, strides, mask, flags)) not in self._layouts:
+            steps = 0 if strides is None else self.words(strides)
+            fields = (self.pointer(dtype), len(shape), self.words(shape), steps, mask, flags)
+            self._layouts[key] = self.words(fields)
+        return self._layouts[key]
 
     def function(
         self, name: str, table: Iterable[int], takes: int = ONE_ARGUMENT, code: int = 0
