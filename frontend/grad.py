@@ -24,6 +24,7 @@ from .autodiff.pullbacks import like
 from .capture.kinds import Callee, name_of
 from .capture.watcher import Watcher
 from .execution.programs import Programs
+from .execution.stats import Stats
 from .jit import Jitted
 from .locations import user_error, user_location
 from .numpy.active import state
@@ -39,9 +40,9 @@ _programs = Programs()
 """Of all gradients outside `jit`, whose functions are often made anew for each call."""
 
 
-def _jitted(function: Callable[..., Any], mesh: Mesh | None) -> Jitted:
+def _jitted(function: Callable[..., Any], mesh: Mesh | None, programs: Programs) -> Jitted:
     jitted = Jitted(function, mesh)
-    jitted._programs = _programs
+    jitted._programs = programs
     return jitted
 
 
@@ -65,6 +66,12 @@ class Pullback(Callee):
 
     def __init__(self, entries: list[Any], key: int, results: Any, mesh: Mesh | None) -> None:
         self._entries, self._key, self._results, self._mesh = entries, key, results, mesh
+        self._programs = Programs(_programs)
+
+    @property
+    def stats(self) -> Stats:
+        """Of its calls from outside any jitted function."""
+        return self._programs.stats
 
     @property
     def residuals(self) -> list[Any]:
@@ -74,7 +81,7 @@ class Pullback(Callee):
 
     def _entry(self, cotangent: Any, /) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         if (watcher := state.watcher) is None:
-            return _jitted(self, self._mesh)(_as_arrays(cotangent))
+            return _jitted(self, self._mesh, self._programs)(_as_arrays(cotangent))
         watcher.recorder.effort.needs_recording()
         backward = Backward(watcher, self._key)
         backward.seed(self._results, cotangent, "the cotangent")
@@ -108,9 +115,11 @@ class Vjp(Wrapper):
 
     def _alone(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         positions = self._positions(len(args))
-        self._jitted = self._jitted or _jitted(self, self._mesh)
-        given = (_as_arrays(x) if n in positions else x for n, x in enumerate(args))
-        return self._jitted(*given, **kwargs)
+        given = [_as_arrays(x) if n in positions else x for n, x in enumerate(args)]
+        return super()._alone(given, kwargs)
+
+    def _new_jitted(self) -> Jitted:
+        return _jitted(self, self._mesh, Programs(_programs))
 
     def _forward(
         self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]
@@ -216,7 +225,7 @@ class Recomputed(Wrapper):
 
 def grad(
     fn: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
-) -> Callable[..., Any]:
+) -> Grad:
     """The gradient of a function that gives one float, nested like the argument at `argnums`.
 
     Several `argnums` give a tuple. With `has_aux`, the function returns its float and anything
@@ -227,7 +236,7 @@ def grad(
 
 def value_and_grad(
     fn: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
-) -> Callable[..., Any]:
+) -> Grad:
     """Like `grad`, but gives all that the function returns, and then the gradient."""
     return Grad(fn, "value_and_grad", argnums, has_aux)
 

@@ -279,6 +279,16 @@ class Jitted(Callee):
         if switches.current.engine == "auto" and (why := history.why_as_it_is(arguments)):
             stats._run_as_is[why] += 1
             return self._loops.as_it_is(may_replay)(*args, **kwargs)
+        started = stats._clock()
+        try:
+            return self._recorded(arguments, args, kwargs, may_replay)
+        finally:
+            stats.record_seconds += max(stats._clock() - started, 0)  # Other threads count too.
+
+    def _recorded(
+        self, arguments: tuple[Any, ...], args: Any, kwargs: Any, may_replay: bool
+    ) -> Any:
+        stats, history = self._programs.stats, self._history
         name_of = functools.partial(self._name_at, len(args), list(kwargs))
         why = history.learn_from_miss(arguments, name_of) if may_replay else None
         call = self._start(STRICT if self._strict else None, arguments, history)

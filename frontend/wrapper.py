@@ -9,6 +9,7 @@ from ..dialects.support.errors import CompileError
 from ..dialects.support.mesh import Mesh
 from .capture.kinds import Callee
 from .capture.watcher import Watcher
+from .execution.stats import Stats
 from .jit import Jitted, name_leading_to
 from .numpy.active import state
 
@@ -23,6 +24,12 @@ class Wrapper(Callee):
         self._function, self._maker, self._kind = function, state.watcher, name
         self._mesh = mesh or (function._mesh if isinstance(function, Wrapper | Jitted) else None)
         self._jitted: Jitted | None = None
+
+    @property
+    def stats(self) -> Stats:
+        """Of its calls from outside any jitted function. The others count for their callers."""
+        self._jitted = self._jitted or self._new_jitted()
+        return self._jitted.stats
 
     def __repr__(self) -> str:
         return f"<{self._kind} of {self._function!r}>"
@@ -51,8 +58,11 @@ class Wrapper(Callee):
         return result
 
     def _alone(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        self._jitted = self._jitted or Jitted(self, self._mesh)
+        self._jitted = self._jitted or self._new_jitted()
         return self._jitted(*args, **kwargs)
+
+    def _new_jitted(self) -> Jitted:
+        return Jitted(self, self._mesh)
 
     def _within(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError

@@ -359,6 +359,8 @@ class Guards:
             summarise, parts, symbolic = summariser(kind), None, ()
             if kind in ATOMS and value != value:  # A list finds a NaN only by its identity.
                 summarise = id
+            elif kind is BuiltinFunctionType and type(value.__self__) is ModuleType:
+                summarise = id  # Unlike a method, it is not made anew for each read.
             elif issubclass(kind, CONTAINERS):
                 self.check_unchanged(value)
                 symbolic = self._changing_parts(source, reader, key, value)
@@ -394,9 +396,8 @@ class Guards:
                 self._journal.refuse("it uses a lazy array, or a value of another call")
             elif is_python_class(kind) and class_attribute(kind, "__del__") is not MISSING:
                 self._finalizable.append(position)
-            waiting += [
-                (position, getattr, name, getattr(value, name)) for name in _FIELDS.get(kind, ())
-            ]
+            names = () if summarise is id else _FIELDS.get(kind, ())
+            waiting += [(position, getattr, name, getattr(value, name)) for name in names]
             if parts is not None and kind not in BUILTIN_CONTAINERS and kind.__dictoffset__:
                 # A copy of the container takes its attributes along.
                 waiting.append((position, field, "__dict__", field(value, "__dict__")))

@@ -25,7 +25,7 @@ from ...runtime.sharded import with_private_shards
 from ..locations import locate
 from ..plans.planning import Planning
 from . import switches
-from .budget import HOT_RUNS, CompileBudget
+from .budget import HOT_RUNS, CompileBudget, Usage
 from .generalize import Sample, Specialization
 from .interpret import Schedule, interpret
 from .job import Job, Runner
@@ -143,7 +143,7 @@ class Family:
         self.jobs: OrderedDict[Any, Job] = OrderedDict()
         self.samples: list[Sample] = []
         self.variants: list[_Variant] = []
-        self.runs = self.spent = 0
+        self.usage = Usage()
         self.is_refused = False
         self.needs_code = structure.mesh is not None or not structure.has_meaning()
         self.gathers: list[tuple[str, Location | None]] = []
@@ -273,12 +273,15 @@ def trace_text(job: Job) -> str:
 class Programs:
     """The traces of one function, or of all lazy arrays."""
 
-    def __init__(self) -> None:
-        self.stats, self.budget = Stats(), CompileBudget()
+    def __init__(self, shared: "Programs | None" = None) -> None:
+        """It may use the machine code and the budget of another, with statistics of its own."""
+        self.stats, self.budget = Stats(), shared.budget if shared else CompileBudget()
         self.alter: Alter | None = None
         self.planning: Planning | None = None
         self.last_compile: Compile | None = None
-        self._families: OrderedDict[Structure, Family] = OrderedDict()
+        self._families: OrderedDict[Structure, Family] = (
+            shared._families if shared else OrderedDict()
+        )
 
     @property
     def is_altered(self) -> bool:
@@ -323,9 +326,7 @@ class Programs:
         return results
 
     def _affords(self, family: Family, job: Job) -> bool:
-        steps, time = len(family.structure.steps), job.interpreted_time
-        family.runs, family.spent = family.runs + 1, family.spent + time
-        return self.budget.affords(steps, time, family.runs, family.spent)
+        return self.budget.affords(len(family.structure.steps), job.interpreted_time, family.usage)
 
     def _find_code(self, family: Family, job: Job, urgency: str) -> None:
         variant = next((v for v in family.variants if v.suits(job)), None)

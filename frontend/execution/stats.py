@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
+from time import perf_counter
 
 from ...dialects.support.errors import Location
 
@@ -15,13 +16,15 @@ class Stats:
 
     `compiles` are the traces that needed new machine code, built or found on disk, which took
     `compile_seconds`. `interpreted` are those that ran in the interpreter. `lengths` counts the
-    recorded traces by their steps.
+    recorded traces by their steps. `record_seconds` is the rest of the time of the calls whose
+    bodies were recorded: their Python, what fell back to NumPy, and preparing replays.
     """
 
     compiles: int = 0
     interpreted: int = 0
     compile_seconds: float = 0
     lengths: Counter[int] = field(default_factory=Counter)
+    record_seconds: float = 0
     _hits: int = 0
     _replays: int = 0
     _run_seconds: float = 0
@@ -60,11 +63,16 @@ class Stats:
         """Operations that ran in NumPy."""
         return self._fallbacks.total()
 
+    def _clock(self) -> float:
+        """One that stands still while traces are compiled or run."""
+        return perf_counter() - self.compile_seconds - self._run_seconds
+
     def __repr__(self) -> str:
         lines = [
             f"{self.compiles} compiles, {self.hits} hits, {self.interpreted} interpreted, "
             f"{self.replays} replays, {self.flushes} flushes, {self.fallbacks} fallbacks",
-            f"  {self.compile_seconds:.3f} s compiling, {self.run_seconds:.3f} s running",
+            f"  {self.record_seconds:.3f} s recording, {self.compile_seconds:.3f} s compiling, "
+            f"{self.run_seconds:.3f} s running",
         ]
         if self.lengths:
             mean = sum(length * n for length, n in self.lengths.items()) / self.lengths.total()

@@ -8,6 +8,7 @@ and ops are interned, and compared by identity. One that left its cache only cos
 from __future__ import annotations
 
 import math
+import operator
 import struct
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -50,12 +51,9 @@ class Type:
     __slots__ = ("dtype", "fixed", "numbers", "outline", "shape", "size")
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
-        self.fixed = self
+        is_open = Number in map(type, shape)
+        self.fixed = type_of(tuple(map(value_of, shape)), dtype) if is_open else self
         """With the present value of each symbolic extent."""
-        if Number in map(type, shape):
-            shape = tuple([n if is_symbolic(n) and n > 1 else pinned(n) for n in shape])
-            if Number in map(type, shape):
-                self.fixed = type_of(tuple(map(value_of, shape)), dtype)
         self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
         self.outline = tuple([None if n > 1 else n for n in shape])
         """0 and 1 decide broadcasting, so they are structure. None takes the next of `numbers`."""
@@ -76,12 +74,18 @@ class Op:
         return repr((self.name, self.properties, self.dtype, self.outline))
 
 
-_shared_type = lru_cache(maxsize=2048)(Type)
+def _new_type(shape: Shape, dtype: DType) -> Type:
+    """An extent is symbolic only for as long as it is over 1."""
+    settled = tuple([n if is_symbolic(n) and n > 1 else pinned(n) for n in shape])
+    return Type(shape, dtype) if all(map(operator.is_, shape, settled)) else type_of(settled, dtype)
+
+
+_shared_type = lru_cache(maxsize=2048)(_new_type)
 _shared_op = lru_cache(maxsize=1 << 14)(Op)
 
 
 def type_of(shape: Shape, dtype: DType) -> Type:
-    return _shared_type(shape, dtype) if dtype.metadata is None else Type(shape, dtype)
+    return _shared_type(shape, dtype) if dtype.metadata is None else _new_type(shape, dtype)
 
 
 def pinned_type(type_: Type) -> Type:

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from weakref import ref
 
@@ -58,9 +58,17 @@ def _large(shape: Any, *others: Any) -> Shape:
     return shape
 
 
+@cache
+def _filling(dtype: DType) -> Callable[[Any], Any]:
+    return lambda fill: np.full(np.shape(fill), fill, dtype)[()]
+
+
 def _filled(shape: Shape, fill: Any, dtype: Any, order: Shape) -> Value:
     dtype = checked_dtype(dtype)
-    fill = fill if holds_traced(fill) else np.full(np.shape(fill), fill, dtype)[()]
+    if type(fill) is Number:
+        fill = current().journal.expressions.apply(_filling(dtype), fill)
+    elif not holds_traced(fill):
+        fill = _filling(dtype)(fill)
     return stored_in(copied(spread(cast(fill, dtype), shape)), order)
 
 
@@ -176,7 +184,7 @@ def arange(*bounds: Any, dtype: Any = None) -> Value:
     if Number in map(type, bounds):
         if len(bounds) <= 2 and dtype is None and all(x.__class__ is int for x in bounds):
             start, stop = (0, *bounds)[-2:]
-            return iota(*_large(max(stop - start, 0), start)) + start
+            return copied(iota(*_large(max(stop - start, 0), start)) * 1 + start)
         bounds = tuple(map(pinned, bounds))
     if not 1 <= len(bounds) <= 3 or not all(map(_is_real, bounds)):
         raise Unsupported

@@ -15,6 +15,7 @@ from ...dialects.support.errors import describe, located_cause
 from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import METADATA
 from ..execution.steps import Unsupported
+from ..execution.symbolic import Number, pinned
 from ..locations import CallSite, locate, user_site
 from ..recording.fast_path import take_fast_path
 from ..recording.recorder import Recorder
@@ -30,7 +31,7 @@ from .purity import PURE_METHODS, is_pure_numpy
 from .symbols import admitted
 from .templates import ORDINARY_TYPES
 from .ufunc_methods import lowering_of
-from .ufuncs import fast_path_for
+from .ufuncs import fast_path_for, kind_of_number
 from .values import Value, as_scalar, copied
 
 _REWORDED = (ValueError, IndexError, np.exceptions.AxisError)
@@ -149,6 +150,8 @@ def quickly(array: Value, ufunc: np.ufunc, operands: tuple[Any, ...], site: Call
     kind = first._type if type(first) in ORDINARY_TYPES else type(first)
     if len(operands) == 2:
         last_kind = last._type if type(last) in ORDINARY_TYPES else type(last)
+        if kind is Number or last_kind is Number:
+            kind, last_kind = kind_of_number(first, kind), kind_of_number(last, last_kind)
         path = fast_path_for(ufunc, kind, last_kind)
     else:
         path = fast_path_for(ufunc, kind) if len(operands) == 1 else None
@@ -156,7 +159,7 @@ def quickly(array: Value, ufunc: np.ufunc, operands: tuple[Any, ...], site: Call
         return None
     if recorder.touches_elements and not path.type.shape:
         if (scalars := elements.known_scalars(recorder, operands)) is not None:
-            return ufunc(*scalars)
+            return ufunc(*map(pinned, scalars))
     return take_fast_path(recorder, path, first, last, recorder.site or site)
 
 

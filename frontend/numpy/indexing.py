@@ -59,7 +59,7 @@ def _run(bounds: tuple[Any, Any, Any], extent: int) -> tuple[int, int, int]:
     if Number in map(type, (start, stop, extent)) and pinned(step) in (None, 1):
         first = 0 if start is None else _clamped(start, extent)
         count = (extent if stop is None else _clamped(stop, extent)) - first
-        return (first, 1, count) if count > 0 else (0, 1, 0)
+        return (first, 1, count) if count > 1 else (first, 1, 1) if count > 0 else (0, 1, 0)
     run = range(*slice(*bounds).indices(extent))
     return run.start if run else 0, run.step, len(run)
 

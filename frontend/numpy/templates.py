@@ -10,6 +10,7 @@ import numpy as np
 
 from ...runtime.locks import RECORDING_LOCK
 from ..execution.steps import Op, Shape, Type, Unsupported, float_bits
+from ..execution.symbolic import Number
 from ..locations import CallSite
 from ..recording.recorder import Recorder
 from ..recording.segment import Segment
@@ -53,6 +54,8 @@ def _describe(items: Any, key: list[Any], operands: list[Traced]) -> bool:
             operands.append(item)
         elif kind in _EXACT or (issubclass(kind, np.dtype) and item.isbuiltin):
             key += (kind, item)
+        elif kind is Number and item.__class__ in (int, float):
+            key.append(item)  # No other call has it, and the guards that it needs are made.
         elif kind is float:
             key += (kind, float_bits(item))
         elif (kind is tuple or kind is list) and len(item) <= MOST_ITEMS:

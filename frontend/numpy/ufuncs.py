@@ -168,9 +168,18 @@ def _calls_a_ufunc(number: Any) -> bool:
     return number.function in _OPERATORS and any(map(_calls_a_ufunc, number.operands))
 
 
-def _in_the_trace(operand: Any) -> Any:
+def _sinks(operand: Any) -> bool:
     """A ufunc of numbers, as `np.sin(t)`, takes NumPy longer than all of a small program."""
-    if _is_deep(operand) or not _calls_a_ufunc(operand) or not operand.table.makes_arrays:
+    return not _is_deep(operand) and _calls_a_ufunc(operand) and operand.table.makes_arrays
+
+
+def kind_of_number(operand: Any, kind: Any) -> Any:
+    """For `fast_path_for`. A symbolic number is recorded in the same steps as a plain one."""
+    return operand.__class__ if kind is Number and not _sinks(operand) else kind
+
+
+def _in_the_trace(operand: Any) -> Any:
+    if not _sinks(operand):
         return operand
     try:
         return call(_OPERATORS.get(operand.function, operand.function), *operand.operands)

@@ -260,8 +260,10 @@ def _assigning(dtype: DType) -> Callable[[Any], Any]:
 
 def converted(value: Any, dtype: DType) -> Value:
     """A plain number or list that does not fit is an error."""
-    if type(value) is Number and dtype.kind != "f":
-        return lift(current().journal.expressions.apply(_assigning(dtype), value))
+    if type(value) is Number:
+        if dtype.kind != "f":
+            value = current().journal.expressions.apply(_assigning(dtype), value)
+        return current().constant(value, dtype)
     if type(value) in (list, tuple) and holds_traced(value):
         return np.stack([packed(item, dtype) for item in value])
     if holds_traced(value) or type(value) in (*PLAIN_ARRAYS, ShardedArray):

@@ -121,14 +121,17 @@ class SegmentBuilder:
         segment.pending.append(ref(value))
         return value
 
+    def as_scalar_of(self, number: Any, dtype: DType) -> Any:
+        """A replay converts a symbolic number as NumPy would. One that does not fit is a miss."""
+        if type(number) is not Number:
+            return np.array(number, dtype)[()]
+        if np.dtype(number.__class__) == dtype and number.__class__ is not int:
+            return number
+        return self.journal.expressions.apply(dtype.type, number)
+
     def constant(self, number: Any, dtype: DType) -> Traced:
         typed = typed_op("constant", (), dtype)
-        if type(number) is not Number:
-            number = np.array(number, dtype)[()]
-        elif np.dtype(number.__class__) != dtype or number.__class__ is int:
-            # A replay converts it as NumPy would, and an int that does not fit is a miss.
-            number = self.journal.expressions.apply(dtype.type, number)
-        self.segment.scalars.append(number)
+        self.segment.scalars.append(self.as_scalar_of(number, dtype))
         return self.pending(self.segment.add(typed, self.site))
 
     def stating(self, placement: Placement | None, mesh: Mesh | None) -> Properties:

@@ -5,6 +5,7 @@ from weakref import ref
 
 from ...runtime.locks import RECORDING_LOCK
 from ..execution.steps import Op, Type, TypedOp, Unsupported
+from ..execution.symbolic import Number
 from ..locations import CallSite
 from .errstate import errstate_token, warning_filters
 from .recorder import Recorder
@@ -81,8 +82,11 @@ def _converted(recorder: Recorder, operand: Any, conversion: Operand | None, sit
     """The node of an operand, or -1 if it needs the general path."""
     segment = recorder.segment
     if conversion is not None and (bounds := conversion.bounds) is not None:
-        if not bounds[0] <= operand <= bounds[1]:
+        is_number = type(operand) is Number
+        if not bounds[0] <= (operand.value if is_number else operand) <= bounds[1]:
             return -1
+        if is_number:
+            operand = recorder.as_scalar_of(operand, conversion.typed[1].dtype)
         segment.scalars.append(operand)
         return segment.add(conversion.typed, site)
     if operand._is_permuted:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ...dialects.support.dtypes import compiles
@@ -12,6 +13,7 @@ from ..capture.calls import CallWatcher
 from ..capture.changes import Changes
 from ..execution.job import Job
 from ..execution.steps import Structure, nodes_named
+from ..execution.symbolic import pinned
 from ..locations import user_error
 from ..numpy.active import state
 from ..numpy.placements import checked_placement
@@ -71,8 +73,14 @@ class RecordedCall:
         if recorder.mesh is None and sharded is not None:
             recorder.mesh = sharded.mesh
         if recorder.mesh is not None and recorder.mesh._world is not None:
-            # MPI ranks must record the same steps, whichever of their numbers are symbolic.
-            recorder.journal.expressions.makes_arrays = False
+            self._keep_to_scalars()
+
+    def _keep_to_scalars(self) -> None:
+        """MPI ranks must record the same steps, whichever of their numbers are symbolic."""
+        expressions = self.recorder.journal.expressions
+        expressions.makes_arrays = expressions.takes_sizes = False
+        for extent in chain.from_iterable(self.watcher.guards.shapes.values()):
+            pinned(extent)
 
     def _argument(self, leaf: Any, text: str | None, path: str) -> Any:
         recorder, watcher = self.recorder, self.watcher

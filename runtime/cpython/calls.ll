@@ -60,7 +60,7 @@ define i32 @mw_run_alone(ptr %function, ptr %buffers, ptr %symbols, i64 %bytes, 
   ret i32 %status
 }
 
-define internal i32 @run_alone(ptr %function, ptr %buffers, ptr %symbols, i64 %bytes, ptr %outcome, ptr %watch) {
+define internal i32 @run_alone(ptr %function, ptr %buffers, ptr %symbols, i64 %bytes, ptr %outcome, ptr %watch) alwaysinline {
 entry:
   %context = alloca %Context
   store i64 0, ptr %outcome
@@ -94,20 +94,20 @@ run:
   ret i32 %status
 }
 
-define internal ptr @python(i32 %field) {
+define internal ptr @python(i32 %field) alwaysinline {
   %address = getelementptr ptr, ptr @mw_python, i32 %field
   %value = load ptr, ptr %address
   ret ptr %value
 }
 
-define internal ptr @type_of(ptr %object) {
+define internal ptr @type_of(ptr %object) alwaysinline {
   %body = call ptr @body(ptr %object)
   %address = getelementptr ptr, ptr %body, i64 -1
   %type = load ptr, ptr %address
   ret ptr %type
 }
 
-define internal i1 @same_words(ptr %left, ptr %right, i64 %count) {
+define internal i1 @same_words(ptr %left, ptr %right, i64 %count) alwaysinline {
 entry:
   br label %look
 look:
@@ -126,7 +126,7 @@ done:
   ret i1 %over
 }
 
-define internal i1 @has_layout(ptr %object, ptr %address) {
+define internal i1 @has_layout(ptr %object, ptr %address) alwaysinline {
 entry:
   %body = call ptr @body(ptr %object)
   %array = load %Array, ptr %body

@@ -38,7 +38,7 @@ declare void @PyErr_Clear()
 
 @PyExc_AttributeError = external global ptr
 
-define internal ptr @object_at(ptr %objects, i64 %position) {
+define internal ptr @object_at(ptr %objects, i64 %position) alwaysinline {
   %address = getelementptr ptr, ptr %objects, i64 %position
   %object = load ptr, ptr %address
   ret ptr %object
@@ -86,7 +86,7 @@ raise:
   ret ptr null
 }
 
-define internal { i64, i64 } @ends_of(%Span %span, ptr %found) {
+define internal { i64, i64 } @ends_of(%Span %span, ptr %found) alwaysinline {
   %position = extractvalue %Span %span, 0
   %first = extractvalue %Span %span, 1
   %end = extractvalue %Span %span, 2
@@ -172,7 +172,7 @@ raise:
 }
 
 ; A new reference, or null with an exception set. `found` has the objects of the earlier reads.
-define internal ptr @perform(%Read %read, ptr %found) {
+define internal ptr @perform(%Read %read, ptr %found) alwaysinline {
 entry:
   %position = extractvalue %Read %read, 0
   %how = extractvalue %Read %read, 1
@@ -231,7 +231,7 @@ call:
 }
 
 ; It may be false with an exception set.
-define internal i1 @holds(%Read %read, ptr %value, ptr %found) {
+define internal i1 @holds(%Read %read, ptr %value, ptr %found) alwaysinline {
 entry:
   %kind = extractvalue %Read %read, 4
   %how = extractvalue %Read %read, 5

@@ -76,14 +76,14 @@ define internal i64 @now(i32 %clock) {
 }
 
 ; What follows the header of a Python object.
-define internal ptr @body(ptr %object) {
+define internal ptr @body(ptr %object) alwaysinline {
   %size = load i64, ptr @mw_python
   %body = getelementptr i8, ptr %object, i64 %size
   ret ptr %body
 }
 
 ; A function's `self` is a tuple: the address of its table, and then what must stay alive.
-define internal ptr @table_of(ptr %self) {
+define internal ptr @table_of(ptr %self) alwaysinline {
   %number = call ptr @PyTuple_GetItem(ptr %self, i64 0)
   %table = call ptr @PyLong_AsVoidPtr(ptr %number)
   ret ptr %table

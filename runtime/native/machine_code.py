@@ -47,6 +47,15 @@ def _target(machine: Machine, effort: int = 2) -> Any:
     return target.create_target_machine(cpu, features, opt=effort, reloc="pic", codemodel="small")
 
 
+def _run_passes(manager: Any, module: Any, passes: Any) -> None:
+    try:
+        manager.run(module, passes)
+    finally:
+        # Its own `close` frees nothing, as another base class hides this method.
+        NewPassManager._dispose(manager)
+        manager.detach()
+
+
 def _optimized(llvm_ir: str, target: Any, has_cores: bool) -> Any:
     module = verified(llvm_ir)
     module.triple, module.data_layout = target.triple, str(target.target_data)
@@ -54,13 +63,7 @@ def _optimized(llvm_ir: str, target: Any, has_cores: bool) -> Any:
     tuning: Any = binding.create_pipeline_tuning_options(speed_level=3 if has_cores else 2)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = has_cores
     passes = binding.create_pass_builder(target, tuning)
-    manager = passes.getModulePassManager()
-    try:
-        manager.run(module, passes)
-    finally:
-        # Its own `close` frees nothing, as another base class hides this method.
-        NewPassManager._dispose(manager)
-        manager.detach()
+    _run_passes(passes.getModulePassManager(), module, passes)
     return module
 
 
@@ -77,10 +80,17 @@ def machine_code(llvm_ir: str, has_cores: bool = False) -> bytes:
 
 
 def quick_machine_code(llvm_ir: str) -> bytes:
-    """Unoptimised, in an eighth of the time."""
+    """In an eighth of the time. The few passes save the code generator what they take."""
     with LLVM_LOCK, signals_deferred():
         target, module = _target(host(), effort=0), verified(llvm_ir)
         module.triple, module.data_layout = target.triple, str(target.target_data)
+        manager: Any = binding.create_new_module_pass_manager()
+        manager.add_always_inliner_pass()
+        manager.add_sroa_pass()
+        manager.add_instruction_combine_pass()
+        manager.add_simplify_cfg_pass()
+        tuning = binding.create_pipeline_tuning_options(speed_level=0)
+        _run_passes(manager, module, binding.create_pass_builder(target, tuning))
         return target.emit_object(module)
 
 

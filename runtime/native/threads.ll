@@ -208,13 +208,13 @@ define internal void @submit(ptr %pool, ptr %job, ptr %argument, i64 %tasks, ptr
   ret void
 }
 
-define internal ptr @abort_flag(ptr %context) {
+define internal ptr @abort_flag(ptr %context) alwaysinline {
   %address = getelementptr %Context, ptr %context, i32 0, i32 6
   %flag = load ptr, ptr %address
   ret ptr %flag
 }
 
-define internal i32 @status(ptr %context) {
+define internal i32 @status(ptr %context) alwaysinline {
   %flag = call ptr @abort_flag(ptr %context)
   %wide = load atomic i64, ptr %flag seq_cst, align 8
   %status = trunc i64 %wide to i32
@@ -293,7 +293,8 @@ define internal void @run_range(ptr %address, i64 %task) {
 ; Runs a task function over [0, items). A task is worth handing over from about 2^18 operations.
 ; Much work gives each thread up to eight, so that one which is held up does not hold up the rest.
 ; A launch that finds the pool in use runs alone. Signals are polled for before every 2^30
-; operations, except by the launches within a tile, which state no work.
+; operations, except by the launches within a tile, which state no work, and by those of about a
+; thousand operations at most, which take no longer than a poll.
 define i32 @mw_parallel(ptr %context, ptr %function, ptr %frame, i64 %items, i64 %work) {
 entry:
   %address = alloca %Ranges
@@ -304,8 +305,8 @@ entry:
   %any = icmp sgt i64 %items, 0
   br i1 %any, label %weigh, label %done
 weigh:
-  %stated = icmp sgt i64 %work, 0
-  br i1 %stated, label %choose, label %whole
+  %noticeable = icmp sgt i64 %work, 1024
+  br i1 %noticeable, label %choose, label %whole
 whole:
   call void %function(ptr %context, ptr %frame, i64 0, i64 %items)
   br label %done

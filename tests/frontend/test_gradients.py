@@ -58,7 +58,7 @@ def test_a_cached_gradient_follows_its_arguments_and_their_sizes():
         x = floats(size, dtype=np.float64)
         tails = np.cumsum(np.cumsum(x[1:])[::-1])[::-1]
         assert_same(f(x), np.append(0, 2 * scale[0] ** 2 * tails / (size - 1)))
-    assert (f.stats.compiles, f.stats.replays) == (2, 1)
+    assert (f.stats.compiles, f.stats.replays) == (2, 3)
 
 
 def test_higher_derivatives():
