@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Iterator
+from itertools import islice, product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-_FORWARDS = frozenset(type(iter(x)) for x in ([], (), np.empty(1)))
+_FORWARDS = frozenset(type(iter(x)) for x in ([], (), b"", "a", "é", np.empty(1)))
 _BACKWARDS = frozenset(type(reversed(x)) for x in ([], ()))
 _RANGE_ITERATOR = type(iter(range(0)))
 
@@ -27,7 +29,7 @@ class Rows:
 
 
 class Items(NamedTuple):
-    """Those of a list, a tuple or an array, from a position on."""
+    """Those of a list, a tuple, a string or an array, from a position on."""
 
     sequence: Any
     position: int
@@ -43,7 +45,14 @@ class Zipped(NamedTuple):
     sources: tuple[Remaining, ...]
 
 
-Remaining: TypeAlias = range | Items | Enumerated | Zipped
+class Combined(NamedTuple):
+    """Those of `itertools.product`, from a position on. Only staged code gives this."""
+
+    ranges: tuple[range, ...]
+    position: int
+
+
+Remaining: TypeAlias = range | Items | Enumerated | Zipped | Combined
 
 
 def is_unshared(holder: tuple[Any, ...], at: int, references: int) -> bool:
@@ -81,6 +90,8 @@ def count_of(items: Remaining) -> int:
             return count_of(source)
         case Zipped(sources):
             return min(map(count_of, sources))
+        case Combined(ranges, position):
+            return math.prod(map(len, ranges)) - position
         case _:
             return len(items)
 
@@ -97,6 +108,8 @@ def iterator_of(items: Remaining) -> Iterator[Any]:
             return enumerate(iterator_of(source), start)
         case Zipped(sources):
             return zip(*map(iterator_of, sources))
+        case Combined(ranges, position):
+            return islice(product(*ranges), position, None)
         case _:
             return iter(items)
 

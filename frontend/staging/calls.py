@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import numbers
 import operator
 import sys
@@ -16,13 +17,13 @@ import numpy as np
 
 from ..capture.kinds import Callee, name_of
 from ..flow.graph import flow_of
-from . import attributes, iteration, lists, operators
+from . import attributes, iteration, lists, operators, tables
 from .arrays import library as arrays
 from .arrays.operators import call_ufunc, call_ufunc_method
 from .builder import AlwaysLeaves, Unstageable, final
 from .joins import for_each_option
 from .machine import Machine, described
-from .objects import UNBOUND, Bound, Function, Generator
+from .objects import UNBOUND, Bound, Character, Function, Generator
 from .program import Value
 from .scalars import library as scalars
 from .scalars import ufuncs as scalar_ufuncs
@@ -227,9 +228,11 @@ def _call_constant(
         return _modelled(machine, name, partial(_ufunc, function), args, kwargs)
     if isinstance(function, np.dtype) or not callable(function):
         raise AlwaysLeaves("a call of something that is no function")
+    if (module, name) == ("numba.misc.special", "prange"):  # Outside numba, it gives a range.
+        function = range
     is_on_numbers = all(type(x) in (Number, Union, Constant) for x in args[:1])
-    tables = (scalars, arrays) if is_on_numbers else (arrays, scalars)
-    for models in (FUNCTIONS, *(library.FUNCTIONS for library in tables)):
+    libraries = (scalars, arrays) if is_on_numbers else (arrays, scalars)
+    for models in (FUNCTIONS, *(library.FUNCTIONS for library in libraries)):
         if function in models:
             return _modelled(machine, name, models[function], args, kwargs)
     raise Unstageable(f"a call of {name}")
@@ -333,6 +336,8 @@ def _class_of(value: Staged) -> type:
             return np.ndarray
         case Range():
             return range
+        case Character():
+            return str
         case Constant(thing) | Outside(_, thing) if thing.__class__ is type(thing):
             return type(thing)
         case _:
@@ -374,6 +379,9 @@ FUNCTIONS: dict[Any, Any] = {
     enumerate: iteration.enumerate_,
     zip: iteration.zip_,
     reversed: iteration.reversed_,
+    itertools.product: iteration.product_,
+    np.ndindex: iteration.ndindex,
+    ord: tables.ord_,
     len: lambda machine, value, /: int_number(machine, iteration.length(machine, value)),
     list: _list,
     tuple: lambda machine, iterable, /: Tuple(tuple(machine.items(iterable))),

@@ -86,7 +86,9 @@ class Control(Machine):
         return Arm(state, self.run_dominated, is_needed=position in flow.loops)
 
     def _is_within_loop(self, position: int) -> bool:
-        return self.innermost is None or (position in self.innermost.blocks and position != self.innermost.header)
+        return self.innermost is None or (
+            position in self.innermost.blocks and position != self.innermost.header
+        )
 
     def run_dominated(self, first: Callable[[], Paths] | None = None) -> Paths:
         """Stage the present block, and those that it dominates within the present loop."""

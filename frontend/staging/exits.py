@@ -20,11 +20,13 @@ from .arguments import Requirements, array_words
 from .forms import Node, parts, slots_of
 from .objects import (
     Bound,
+    Character,
     Enumerated,
     Function,
     Items,
     Iterator,
     Location,
+    Product,
     Records,
     Reversed,
     Table,
@@ -277,6 +279,8 @@ class ExitReader:
                     if type(found) is range
                     else plain.Items(found, left, True)
                 )
+            case Product(ranges):
+                return plain.Combined(tuple(map(self.object, ranges)), position)
             case Range(_, stop, step):
                 numbers = self.object(sequence)
                 return range(position, self._integer(stop)) if step == 1 else numbers[position:]
@@ -297,6 +301,7 @@ _MAKERS: dict[type, Callable[[ExitReader, Any], Any]] = {
     Constant: lambda _, x: x.value,
     Outside: lambda read, x: read._found[x.position],
     Number: lambda read, x: read._number(x.kind, list(map(read._value, x.parts))),
+    Character: lambda read, x: chr(read._value(x.code)),
     Union: ExitReader._union,
     Array: ExitReader._array,
     Tuple: lambda read, x: tuple.__new__(x.kind, map(read.object, x.items)),

@@ -54,7 +54,7 @@ from .values import (
 
 MOST_STATIC_EXTENT = 32
 """Such a dimension is more often a number of components than a size of the problem."""
-MOST_ITEMS = 256
+MOST_ITEMS, MOST_SEPARATE_NUMBERS = 256, 16
 """Of a tuple or a list that is read item by item. Each is a guard."""
 
 _INT_RANGES = ((0, 2**31), (-(2**31), 2**31), (0, GREATEST), (LEAST, GREATEST))
@@ -79,6 +79,11 @@ def _is_plain_tuple(kind: type) -> bool:
     methods = ("__getitem__", "__iter__", "__len__", "__eq__", "__add__", "__getattribute__")
     is_usual = all(getattr(kind, name) is getattr(tuple, name) for name in methods)
     return is_usual and not kind.__dictoffset__ and not hasattr(kind, "__bool__")
+
+
+def _most_items(items: tuple[Any, ...]) -> int:
+    """A longer tuple of numbers is read as a table."""
+    return MOST_SEPARATE_NUMBERS if set(map(type, items)) in ({int}, {float}) else MOST_ITEMS
 
 
 class Inputs:
@@ -109,6 +114,9 @@ class Inputs:
         self._outside: list[int] = []
         """The positions of the objects that the program could store to."""
         self._all_outside: list[Outside] = []
+        self._words_read: dict[int, Hashable] = {}
+        """By its id, the path of each string that is compiled in."""
+        self._data: dict[str, int] = {}
         self._classes: dict[type, int] = {}
 
     def requirements(self, stores_to_objects: bool) -> Requirements:
@@ -148,6 +156,15 @@ class Inputs:
             self._classes[kind] = self.guard(0, the_key, kind, id)
         return self._classes[kind]
 
+    def position_of_data(self, constant: Constant) -> int:
+        """For one whose items are read at run time, and so need not be the same next time."""
+        if (path := self._words_read.get(id(constant))) is not None:
+            self._lessons.keeps(path, None)
+            raise Restage
+        if (key := repr(constant.value)) not in self._data:
+            self._data[key] = self.guard(0, the_key, constant.value)
+        return self._data[key]
+
     def forget_samples(self) -> None:
         """The program must keep none of the objects of this run alive."""
         for outside in self._all_outside:
@@ -178,10 +195,11 @@ class Inputs:
         is_word = kind in (str, bytes) or issubclass(kind, np.dtype)
         if is_word and self._lessons.keeps(self.paths[position], (kind, value)):
             self._require(itself)
-            return Constant(value)
+            self._words_read[id(word := Constant(value))] = self.paths[position]
+            return word
         if kind is range:
             return self._range(position)
-        is_immutable = kind in (MethodType, str) or issubclass(kind, tuple)
+        is_immutable = kind in (MethodType, str, bytes) or issubclass(kind, tuple)
         if not is_immutable and (known := self._by_id.get(id(value))) is not None:
             self._require(SAME, known[0])
             return known[1]
@@ -189,7 +207,7 @@ class Inputs:
         self._by_id[id(value)] = (position, staged)
         if kind is np.ndarray and value.dtype.type in NUMPY_KINDS and value.dtype.isnative:
             staged = self._array(position, value) or original
-        elif _is_plain_tuple(kind) and len(value) <= MOST_ITEMS:
+        elif _is_plain_tuple(kind) and len(value) <= _most_items(value):
             self._require(len)
             items = [self.read(position, operator.getitem, at) for at in range(len(value))]
             staged = Tuple(tuple(items), kind)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial, reduce
 from typing import Any
 
 from ...dialects.support.linear import Integer
 from ..flow import iterators as plain
-from . import lists
+from . import lists, tables
 from .arrays import indexing
 from .builder import AlwaysLeaves, Unstageable
 from .inputs import MOST_ITEMS
 from .joins import for_each_option
 from .machine import Machine, described
-from .objects import Enumerated, Items, Iterator, Reversed, Table, Zipped
+from .objects import Enumerated, Items, Iterator, Product, Reversed, Table, Zipped
 from .scalars.operators import index as as_index
 from .values import Array, Range, Reference, Staged, Tuple, Union, constant_of, int_number
 
@@ -29,6 +30,10 @@ def length(machine: Machine, sequence: Staged) -> Integer:
             return shape[0]
         case _ if lists.is_list(sequence):
             return lists.length(machine, sequence)
+        case _ if tables.is_table(sequence):
+            return tables.length(machine, sequence)
+        case Product(ranges):
+            return reduce(partial(machine.exact, "mul"), [length(machine, x) for x in ranges], 1)
         case Reference(kind, key) if kind is dict:
             table = machine.content(key)
             assert type(table) is Table
@@ -41,7 +46,20 @@ def item_at(machine: Machine, sequence: Staged, position: Integer) -> Staged:
     """The position is known to be within the sequence."""
     match sequence:
         case Tuple(items):
+            if len(items) > lists.MOST_CHOICES and (table := tables.of_constants(sequence)):
+                return tables.item_at(machine, table, position)
             return lists.chosen_item(machine, items, position)
+        case Product(ranges):
+            found: list[Staged] = []
+            for numbers in reversed(ranges):
+                machine.facts.assume((count := length(machine, numbers)) - 1)
+                rest = machine.quotient(position, count)
+                within = position - machine.product(rest, count)
+                machine.facts.assume_within(within, 0, count - 1)
+                found, position = [item_at(machine, numbers, within), *found], rest
+            return Tuple(tuple(found))
+        case _ if tables.is_table(sequence):
+            return tables.item_at(machine, sequence, position)
         case Range(start, stop, step):
             item = start + machine.product(position, step)
             low, high = (start, stop - 1) if machine.facts.proves(step) else (stop + 1, start)
@@ -200,6 +218,20 @@ def reversed_(machine: Machine, sequence: Staged, /) -> Staged:
     if type(sequence) not in (Range, Tuple, Array) and not lists.is_list(sequence):
         raise Unstageable(f"reversed of {described(sequence)}")
     return Iterator(Reversed(sequence, length(machine, sequence) - 1), 0)
+
+
+def product_(machine: Machine, /, *ranges: Any) -> Staged:
+    if not all(type(numbers) is Range for numbers in ranges):
+        raise Unstageable("a product of something else than ranges")
+    return iterator(machine, Product(ranges))
+
+
+def ndindex(machine: Machine, first: Staged, /, *others: Staged) -> Staged:
+    extents = first.items if type(first) is Tuple and not others else (first, *others)
+    ranges = [Range(0, as_index(machine, extent), 1) for extent in extents]
+    for numbers in ranges:
+        machine.require(0, numbers.stop, "a negative dimension")
+    return product_(machine, *ranges)
 
 
 def from_description(machine: Machine, left: Any) -> Iterator:

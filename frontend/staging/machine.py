@@ -76,6 +76,8 @@ class Machine(Stage):
         """The ids of the bools that were read from globals, cells and attributes."""
         self.first_contents: dict[Hashable, Staged] = {}
         """Of each list from outside that has been looked into."""
+        self.tables: dict[int, tuple[Array, type]] = {}
+        """By its position, the elements of each string or long tuple, and their kind."""
         self.changed_lists: set[Hashable] = set()
         self._straight_nests = 0
         self._references = itertools.count()

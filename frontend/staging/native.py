@@ -9,11 +9,13 @@ import numpy as np
 
 from ...dialects.support.errors import CompileError, Location
 from ...runtime.cpython.reads import MISSING
+from ..execution import switches
 from ..execution.stats import Stats
 from ..flow.fragments import Departure, Hooks, LoopVisit
 from ..flow.graph import Loop
 from ..flow.iterators import Remaining, count_of, remaining_in
 from ..locations import locate
+from ..recording.errstate import reports_errors
 from ..recording.traced import class_of
 from .builder import Unstageable
 from .exits import PlainFrame
@@ -34,6 +36,8 @@ LEAST_INSTRUCTIONS = 400
 """Python runs them in the 20 microseconds that it takes to enter a staged loop and leave it."""
 WORTH_COMPILING = 100_000
 """In instructions that Python has run, or is about to run, of a loop that is not watched."""
+LONG_SECONDS = 0.02
+"""A call that takes longer is worth a look, to see whether its arrays have outgrown this code."""
 PATIENCE, LEAST_SECONDS = 16, 5e-6
 """Code that has left so often, after less than this on average, gains nothing."""
 
@@ -70,6 +74,7 @@ class _Site:
     def __init__(self) -> None:
         self.variants: list[Variant] = []
         self.verdicts: dict[Hashable, Verdict] = {}
+        self.for_tensors: set[Hashable] = set()
         self.made = self.exits = 0
         self.seconds = self.spent = 0.0
         self.is_given_up = False
@@ -81,11 +86,20 @@ class _Site:
         return None
 
 
+def _fault(error: Exception) -> str:
+    """Nothing has been changed yet, so Python can still run the code."""
+    if switches.current.engine == "compiler":
+        raise error
+    return f"an internal error ({error!r})"
+
+
 def scale_of(value: Any) -> Hashable:
     """Values of one scale get one verdict."""
     if type(value) is int:
         return value.bit_length()
     kind = class_of(value)
+    if kind in (list, tuple, str, bytes):
+        return kind, len(value).bit_length()
     return (value.dtype, value.ndim, value.size.bit_length()) if kind is np.ndarray else kind
 
 
@@ -110,7 +124,11 @@ class Native:
             verdict = Verdict((unit := stage()).cost)
         except Unstageable as failure:
             verdict = Verdict(None, str(failure), locate(failure.site))
+        except Exception as error:
+            verdict = Verdict(None, _fault(error))
         site.verdicts[scale] = verdict
+        if verdict.suits_tensors:
+            site.for_tensors.add(scale)
         site.is_given_up |= len(site.verdicts) >= MOST_VERDICTS
         return verdict, unit
 
@@ -119,8 +137,13 @@ class Native:
         site.is_given_up |= site.made >= MOST_VARIANTS
         try:
             variant = Variant(unit, self._context.fastmath, self._context.lessons, self._stats)
-        except CompileError as error:
-            self._stats._refused[error.message, error.location] += 1
+        except Exception as error:
+            why = (
+                (error.message, error.location)
+                if isinstance(error, CompileError)
+                else (_fault(error), None)
+            )
+            self._stats._refused[why] += 1
             site.is_given_up = True
             return None
         site.variants = [variant, *site.variants]
@@ -144,6 +167,8 @@ class Native:
     def call(self, function: Any, args: Any, kwargs: dict[str, Any], may_stage: bool) -> Any:
         """MISSING if nothing has been done."""
         site, root = self._site(None), (function, args, tuple(kwargs), tuple(kwargs.values()))
+        if site.for_tensors and _scale_of_call(root) in site.for_tensors:
+            return MISSING
         if (fitting := site.fitting(root)) is not None:
             self._stats._hits += 1
             self._stats._replays += 1
@@ -152,7 +177,13 @@ class Native:
         ending = fitting[0].run(*fitting[1])
         state, (outermost, *frames) = ending.state, ending.state.checkpoint.frames
         if ending.is_finished:
-            return state.object(outermost.stack[0])
+            result = state.object(outermost.stack[0])
+            if (
+                ending.seconds > LONG_SECONDS
+                and (scale := _scale_of_call(root)) not in site.verdicts
+            ):
+                self._judged(site, scale, lambda: stage_call(self._context, root))
+            return result
         self._note(site, fitting[0], ending, None)
         if frames:
             return self._resumer.run(
@@ -163,7 +194,7 @@ class Native:
         return MISSING
 
     def _new_call(self, site: _Site, root: tuple[Any, ...]) -> Any:
-        scale = tuple(map(scale_of, (*root[1], *root[3])))
+        scale = _scale_of_call(root)
 
         def is_wanted(verdict: Verdict) -> bool:
             # After a trap only a loop can be entered again, so the loop alone is compiled.
@@ -175,7 +206,9 @@ class Native:
         verdict, unit = self._judged(site, scale, lambda: stage_call(self._context, root))
         if verdict.cost is None or verdict.cost.traps:
             trap = verdict.cost and verdict.cost.traps[0]
-            self.obstacle = (str(trap), locate(trap.site)) if trap else (verdict.why, verdict.location)
+            self.obstacle = (
+                (str(trap), locate(trap.site)) if trap else (verdict.why, verdict.location)
+            )
         return self._compiled(site, unit, root) if is_wanted(verdict) else None
 
     # Loops
@@ -205,6 +238,8 @@ class Native:
 
     def _for_loop(self, visit: LoopVisit, variables: Any, left: Any, is_due: bool) -> Any:
         site, root = self._site(visit.loop), _root(visit, variables, left)
+        if reports_errors():
+            return None
         if (fitting := site.fitting(root)) is not None:
             self._stats._hits += 1
             return fitting
@@ -285,6 +320,11 @@ def _root(visit: LoopVisit, variables: dict[str, Any], left: Any) -> tuple[Any, 
     return visit.frame.f_globals, visit.cells, " ".join(names), values, left
 
 
+def _scale_of_call(root: tuple[Any, ...]) -> Hashable:
+    return tuple(map(scale_of, (*root[1], *root[3])))
+
+
 def _scale_of_loop(variables: dict[str, Any], left: Remaining | None) -> Hashable:
-    scales = [scale_of(x) if type(x) is not int else int for x in variables.values()]
+    """Counters and growing lists would give each visit a scale of its own."""
+    scales = [type(x) if type(x) in (int, list) else scale_of(x) for x in variables.values()]
     return left is not None and count_of(left).bit_length(), *scales

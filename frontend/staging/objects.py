@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ...dialects.support.linear import Integer
 from ..flow.fragments import NULL
 from .program import Value
-from .values import NONE, Constant, Outside, Staged
+from .values import NONE, Constant, Outside, Range, Staged
 
 UNBOUND = Constant(NULL)
 """Also CPython's NULL on the stack, and an entry that a dict lacks."""
@@ -39,6 +39,20 @@ class Zipped(Staged):
 class Reversed(Staged):
     sequence: Staged
     last: Integer
+
+
+@dataclass(frozen=True, slots=True)
+class Product(Staged):
+    """Tuples of the items of ranges, the last of which runs fastest."""
+
+    ranges: tuple[Range, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Character(Staged):
+    """A string of one."""
+
+    code: Value
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,13 +6,13 @@ from functools import partial, reduce
 
 import numpy as np
 
-from . import attributes, iteration, lists
+from . import attributes, iteration, lists, tables
 from .arrays import indexing
 from .arrays import operators as arrays
 from .builder import AlwaysLeaves, Unstageable
 from .joins import choose, condition_for_each, for_each_option
 from .machine import Machine, described
-from .objects import UNBOUND, Function
+from .objects import UNBOUND, Character, Function
 from .program import Value
 from .scalars import operators as scalars
 from .scalars.casts import for_storing, kind_of, weakly
@@ -108,6 +108,8 @@ def _are_equal(machine: Machine, left: Staged, right: Staged) -> Value:
         pairs = (_is_same_item(machine, *pair) for pair in zip(left.items, right.items))
         return reduce(machine.both, pairs, machine.constant(True, "i1"))
     kinds = {type(left), type(right)}
+    if Character in kinds and all(codes := [tables.code_of(machine, x) for x in (left, right)]):
+        return machine.compare("eq", *codes)  # pyright: ignore[reportArgumentType]
     is_python = all(
         type(x) is not Number or not issubclass(x.kind, np.generic) for x in (left, right)
     )
@@ -140,6 +142,8 @@ def contains(machine: Machine, item: Staged, container: Staged) -> Value:
         return machine.negation(
             is_same(machine, attributes.entry(machine, container, item), UNBOUND)
         )
+    if type(container) is Constant and type(container.value) is str and type(item) is Character:
+        container = Tuple(tuple(map(Constant, container.value)))
     if type(container) is not Tuple and not lists.is_list(container):
         raise Unstageable(f"`in` on {described(container)}")
     found = (_is_same_item(machine, item, x) for x in machine.items(container))
@@ -184,7 +188,7 @@ def truth(machine: Machine, value: Staged) -> Value:
             return arrays.truth(machine, value)
         case Constant(thing) if _is_word(value) or type(thing) is int:
             return machine.constant(bool(thing), "i1")
-        case Function():
+        case Function() | Character():
             return machine.constant(True, "i1")
         case _:
             count = machine.value_of(iteration.length(machine, value))
@@ -210,7 +214,7 @@ def get_item(machine: Machine, holder: Staged, key: Staged) -> Staged:
             return attributes.bound_value(machine, attributes.entry(machine, holder, key))
         if type(holder) is Tuple and type(key) is Slice:
             return Tuple(lists.sliced(machine, holder.items, key))
-        if type(holder) is Tuple or type(holder) is Range:
+        if type(holder) in (Tuple, Range) or tables.is_table(holder):
             position = lists.position_of(machine, key, iteration.length(machine, holder))
             return iteration.item_at(machine, holder, position)
         raise Unstageable(f"a subscript of {described(holder)}")

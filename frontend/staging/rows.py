@@ -10,9 +10,10 @@ import numpy as np
 from ...dialects.support.linear import GREATEST, LEAST
 from .builder import Builder, Unstageable
 from .forms import Choice, Fixed, Form, Node, expanded, form_of, leaves_of, slots_of
+from .objects import Character
 from .program import Type, Value
 from .slots import EXACT_IN_A_FLOAT
-from .values import Array, Constant, Long, Number, Outside, Reference, Tuple, dtype_of_kind
+from .values import Array, Constant, Long, Number, Outside, Reference, Storage, Tuple, dtype_of_kind
 
 Columns = Iterator[Any]
 """For each slot, its value in each row."""
@@ -30,8 +31,11 @@ def row_form(build: Builder, form: Form) -> Form:
     if type(form) is Fixed:
         if any(type(leaf) in (Outside, Reference) for leaf in leaves_of(form.value)):
             raise Unstageable("a list of lists or objects that changes, or is indexed, at run time")
-        return form_of(build, form.value, -1)
+        form = form_of(build, form.value, -1)
+        return form if type(form) is Fixed else row_form(build, form)
     if type(form) is Node:
+        if form.key[0] not in (tuple, Tuple, Number, Long, Character, Array, Storage):
+            raise Unstageable(f"a list of {form.key[0].__name__.lower()}s whose length varies")
         return form._replace(children=tuple([row_form(build, x) for x in form.children]))
     if type(form) is Choice:
         return form._replace(others=tuple([row_form(build, x) for x in form.others]))
@@ -99,6 +103,8 @@ def objects_from(form: Form, columns: Columns, count: int, make_arrays: MakeArra
         return next(columns).tolist()
     if form.key[0] is Number:
         return _numbers(form.key[1], [next(columns) for _ in slots_of(form)])
+    if form.key[0] is Character:
+        return list(map(chr, next(columns).tolist()))
     if form.key[0] is Array:
         return make_arrays(form, columns, count)
     children = [objects_from(child, columns, count, make_arrays) for child in form.children]

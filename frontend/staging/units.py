@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from ...runtime.cpython.reads import the_source
 from ..flow.fragments import cell_names
 from ..flow.graph import Loop, flow_of
 from . import iteration, lists
@@ -20,7 +20,7 @@ from .machine import Reason
 from .objects import Location
 from .program import Region, remove_dead_code
 from .states import Activation, Cost, State
-from .values import Outside, Tuple
+from .values import Tuple
 
 MOST_ATTEMPTS = 16
 """Each starts again with a lesson, as about a list."""
@@ -84,12 +84,16 @@ def _finished(machine: Interpreter) -> Unit:
 
 
 def _read_all(machine: Interpreter) -> Any:
-    root = machine.inputs.read(0, the_source, None)
-    if type(root) is not Tuple or any(
-        type(x) is Outside and type(x.sample) is tuple for x in root.items
-    ):
-        raise Unstageable("too many variables")
-    return root.items
+    """The root's parts. Those that are tuples are read item by item, however long they are."""
+    inputs, found = machine.inputs, list[Any]()
+    for at, part in enumerate(inputs.objects[0]):
+        if type(part) is tuple:
+            position = inputs.guard(0, operator.getitem, at, len)
+            items = [inputs.read(position, operator.getitem, n) for n in range(len(part))]
+            found.append(Tuple(tuple(items)))
+        else:
+            found.append(inputs.read(0, operator.getitem, at))
+    return found
 
 
 def _caller(function: Callable[[], Any]) -> Any:

@@ -1,6 +1,7 @@
 """Staged loops against plain Python: results, their types, memory, exceptions and side effects."""
 
 import copy
+import itertools
 import math
 from collections import namedtuple
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ def check(function, *calls):
     jitted = mw.jit(function)
     for args in calls:
         assert_same(outcome(jitted, args), outcome(function, args))
+    assert "internal error" not in str(jitted.stats)
     return jitted.stats
 
 
@@ -333,3 +335,28 @@ def test_a_number_that_changes_is_an_input():
         total(want, 0.1 * call, 1000 + call)
     assert_same(got, want)
     assert (jitted.stats.compiles, jitted.stats.replays) == (1, 4)
+
+
+def test_strings_bytes_and_tables():
+    table = tuple(range(7, 700, 5))
+
+    def digest(text, raw):
+        total, letters = 0, []
+        for i, letter in enumerate(text):
+            if letter in "aeé" or letter == text[i - 1]:
+                letters.append(letter)
+            total = (total + ord(letter) * table[raw[i % len(raw)] % 139]) % 65521
+        return total, letters, sum(byte for byte in raw)
+
+    calls = [("a needle é𝄞 " * 30, bytes(range(200))), ("other" * 70, b"xy"), ("a" * N, b"")]
+    assert check_staged(digest, *calls).compiles <= 2
+
+
+def test_products_of_ranges():
+    def weigh(a, stop):
+        for i, j in np.ndindex(a.shape):
+            a[i, j] += a[i - 1, j] / 2
+        for i, k, j in itertools.product(range(1, len(a)), range(2), range(stop, 0, -3)):
+            a[i, j] -= k * a[i - 1, j]
+
+    check_staged(weigh, *[(data(1600).reshape(40, 40), stop) for stop in (39, 0, 40)])
