@@ -1,10 +1,10 @@
 """Integers and slices as indices. They wrap around and are clamped only where they have to be."""
 
-from ....dialects.support.linear import Integer
+from ....dialects.support.linear import Integer, constant_term, terms_of
 from ..stage import Stage
 from ..values import NONE, Slice, Staged
 from .conversion import integer
-from .extents import chosen, compared, is_ordered
+from .extents import UNKNOWN, chosen, compared, is_ordered
 
 OUT_OF_RANGE = "an index out of range"
 NEGATIVE = "a negative index"
@@ -24,7 +24,12 @@ def _is_negative(stage: Stage, index: Integer) -> bool:
     """As that of `a[-k]` is."""
     if stage.facts.proves(-1 - index):
         return True
-    return stage.estimate(index) < 0 and is_ordered(stage, index, -1, _NOT_NEGATIVE)
+    is_negated = constant_term(index) <= 0 and all(k < 0 for _, k in terms_of(index))
+    is_likely = stage.estimate(index) < 0 or (is_negated and stage.estimate(-index) >= UNKNOWN)
+    if not is_likely or not stage.may_guess(_NOT_NEGATIVE):
+        return False
+    stage.require(index, -1, _NOT_NEGATIVE, is_guess=True)
+    return True
 
 
 def wrapped(stage: Stage, index: Integer, extent: Integer) -> Integer:
@@ -54,7 +59,8 @@ def _bound(stage: Stage, bound: Staged, extent: Integer, default: Integer) -> In
         return index
     if _is_negative(stage, index):
         return index + extent
-    return index if is_ordered(stage, 0, index, NEGATIVE) else wrapped(stage, index, extent)
+    is_kept = not stage.facts.proves(-index) and is_ordered(stage, 0, index, NEGATIVE)
+    return index if is_kept else wrapped(stage, index, extent)
 
 
 def is_forward(stage: Stage, step: Integer) -> bool:
