@@ -6,6 +6,8 @@ INTERRUPTED = -2
 """A signal's handler has raised. Memory may be ahead of the state, so it cannot be resumed."""
 OUT_OF_MEMORY = -3
 """A `loop.alloc` has failed."""
+ABANDONED = -4
+"""One has failed on a thread. Any of the launch's trips may have run, so it cannot be resumed."""
 
 NO_SITE = -1
 """The site of an interrupt that found no state around it. It has no values."""

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from ...dialects.loop.exits import INTERRUPTED, SPECULATED
+from ...dialects.loop.exits import ABANDONED, INTERRUPTED, SPECULATED
 from ...runtime import cache
 from ...runtime.locks import RECORDING_LOCK
 from ...runtime.loops import LoopArtifact, LoopCode
@@ -76,7 +76,9 @@ class Variant:
         state = ExitReader(self._legend, exit_, found, arguments)
         state.store_changes()
         error, exit_.error = exit_.error, None
-        if exit_.reason in (0, INTERRUPTED):
+        if exit_.reason == ABANDONED:
+            error = MemoryError("there is no memory for the arrays of a loop's trip")
+        if exit_.reason in (0, INTERRUPTED, ABANDONED):
             return Ending(state, error is None, error, False, seconds)
         return Ending(state, False, None, self._learn(exit_.reason, state), seconds)
 

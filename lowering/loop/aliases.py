@@ -9,41 +9,17 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from .structure import (
     ALLOC,
-    IF,
     block_of,
-    blocks_of,
-    carried_of,
+    holder_of,
     is_inside,
-    is_loop,
     maker_of,
-    terminator_of,
+    sources_of,
 )
 
 Pair = tuple[SSAValue, SSAValue]
 
 MOST_PAIRS = 200
 """That one question may lead to. Beyond them the answer is that the memrefs may be the same."""
-
-
-def _holder(value: SSAValue) -> Operation | None:
-    return maker_of(value) or block_of(value).parent_op()
-
-
-def sources_of(value: SSAValue) -> list[SSAValue]:
-    """The values of which it is one, in an order that is the same for all values of its op."""
-    holder = _holder(value)
-    if holder is None:
-        return []
-    if holder.name == "arith.select":
-        return list(holder.operands[1:])
-    if holder.name == IF:
-        index = tuple(holder.results).index(value)
-        return [terminator_of(block).operands[index] for block in blocks_of(holder)]
-    if is_loop(holder):
-        for carried in carried_of(holder):
-            if value is carried.argument or value is carried.result:
-                return [carried.initial, carried.following]
-    return []
 
 
 def roots_of(value: SSAValue) -> set[SSAValue] | None:
@@ -53,7 +29,7 @@ def roots_of(value: SSAValue) -> set[SSAValue] | None:
     for found in seen:
         if sources := sources_of(found):
             seen += [source for source in sources if source not in seen]
-        elif (holder := _holder(found)) is not None and holder.name in (ALLOC, "func.func"):
+        elif (holder := holder_of(found)) is not None and holder.name in (ALLOC, "func.func"):
             roots.add(found)
         else:
             return None
@@ -112,7 +88,7 @@ class Aliases:
             pairs = list(zip(*sources)) if all(sources) else []
             return bool(pairs) and all(self._differ(*pair, assumed) for pair in pairs)
         for older, newer in ((first, second), (second, first)):
-            if (holder := _holder(newer)) is not None and is_available(older, holder):
+            if (holder := holder_of(newer)) is not None and is_available(older, holder):
                 if holder.name == ALLOC:
                     return True
                 sources = sources_of(newer)

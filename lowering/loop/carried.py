@@ -6,21 +6,24 @@ A state that serves only the polls does not count as a use: see `structure.is_po
 from dataclasses import dataclass
 
 from xdsl.dialects import arith, builtin
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Operation, SSAValue, Use
 
 from ...dialects.support.linear import Integer
-from .aliases import sources_of
 from .forms import Forms, predicate_of
 from .structure import (
     FOR,
     IF,
+    STATE,
     Carried,
     body_of,
     carried_of,
+    is_inside,
     is_loop,
     is_poll,
     maker_of,
     parent_of,
+    sources_of,
 )
 
 
@@ -53,11 +56,19 @@ class LastValue:
 
 
 @dataclass(frozen=True)
+class Latch:
+    """An integer that trips may set to one invariant value, and that none reads: a flag, or the tag
+    of a variable whose type changes."""
+
+    value: SSAValue
+
+
+@dataclass(frozen=True)
 class Recurrence:
     """Anything else."""
 
 
-Kind = Induction | Reduction | LastValue | Recurrence
+Kind = Induction | Reduction | LastValue | Latch | Recurrence
 
 SUBTRACTIONS = {"arith.subf": "arith.addf", "arith.subi": "arith.addi"}
 COMMUTATIVE = frozenset(
@@ -73,23 +84,26 @@ _CHOICES = {"ogt": "ogt", "olt": "olt"} | {
 }
 
 
-def real_uses(value: SSAValue) -> list[Use]:
-    return [use for use in value.uses if not is_poll(use.operation)]
+def real_uses(value: SSAValue, ignores_states: bool = False) -> list[Use]:
+    uses = [use for use in value.uses if not is_poll(use.operation)]
+    return [use for use in uses if use.operation.name != STATE] if ignores_states else uses
 
 
-def kinds_of(loop: Operation, forms: Forms) -> list[Kind]:
-    """In the order of `carried_of`."""
-    return [kind_of(loop, carried, forms) for carried in carried_of(loop)]
+def kinds_of(loop: Operation, forms: Forms, ignores_states: bool = False) -> list[Kind]:
+    """In the order of `carried_of`. A caller that will replace all states may ignore them."""
+    return [kind_of(loop, carried, forms, ignores_states) for carried in carried_of(loop)]
 
 
-def kind_of(loop: Operation, carried: Carried, forms: Forms) -> Kind:
-    if not real_uses(carried.argument):
+def kind_of(loop: Operation, carried: Carried, forms: Forms, ignores_states: bool = False) -> Kind:
+    if not real_uses(carried.argument, ignores_states):
         return LastValue()
     if carried.argument.type == builtin.i64:
         step = forms.of(carried.following) - forms.of(carried.argument)
         if forms.is_invariant(step, loop):
             return Induction(step)
-    return reduction_of(loop, carried) or Recurrence()
+    if (partials := partials_of(loop, carried, ignores_states)) is None:
+        return Recurrence()
+    return _reduction(carried, partials) or _latch(loop, carried, partials) or Recurrence()
 
 
 def receivers(use: Use) -> list[SSAValue]:
@@ -105,13 +119,15 @@ def receivers(use: Use) -> list[SSAValue]:
     return [carried[index].argument, carried[index].result] if 0 <= index < len(carried) else []
 
 
-def partials_of(loop: Operation, carried: Carried) -> set[SSAValue] | None:
+def partials_of(
+    loop: Operation, carried: Carried, ignores_states: bool = False
+) -> set[SSAValue] | None:
     """All that is computed from the argument. None if it steers a loop or a branch, is stored, or
     reaches another of the loop's carried values."""
     found = [carried.argument]
     partials = set(found)
     for value in found:
-        for use in real_uses(value):
+        for use in real_uses(value, ignores_states):
             op = use.operation
             if op.regions or op.name in ("scf.yield", "scf.condition"):
                 results = receivers(use)
@@ -126,6 +142,19 @@ def partials_of(loop: Operation, carried: Carried) -> set[SSAValue] | None:
             found += [result for result in results if result not in partials]
             partials.update(results)
     return partials if carried.following in partials else None
+
+
+def _latch(loop: Operation, carried: Carried, partials: set[SSAValue]) -> Latch | None:
+    if not isinstance(carried.argument.type, builtin.IntegerType):
+        return None
+    settings: set[SSAValue] = set()
+    for value in partials - {carried.argument}:
+        select = maker_of(value, "arith.select")
+        if not (sources := sources_of(value)) or (select and select.operands[0] in partials):
+            return None
+        settings.update(source for source in sources if source not in partials)
+    is_latch = len(settings) == 1 and not any(is_inside(value, loop) for value in settings)
+    return Latch(settings.pop()) if is_latch else None
 
 
 def _choice(select: Operation, partials: set[SSAValue]) -> str | None:
@@ -149,16 +178,14 @@ def may_reorder(step: Operation) -> bool:
     if step.name not in ("arith.addf", "arith.subf", "arith.mulf"):
         return True
     flags = step.properties.get("fastmath")
-    if isinstance(flags, arith.FastMathFlagsAttr) and arith.FastMathFlag.REASSOC in flags.data:
+    if isinstance(flags, arith.FastMathFlagsAttr) and FastMathFlag.REASSOC in flags.data:
         return True
     return step.name != "arith.mulf" and step.results[0].type == builtin.f64
 
 
-def reduction_of(loop: Operation, carried: Carried) -> Reduction | None:
-    if (partials := partials_of(loop, carried)) is None:
-        return None
+def _reduction(carried: Carried, partials: set[SSAValue]) -> Reduction | None:
     tests = {x for x in partials if maker_of(x, "arith.cmpf", "arith.cmpi")}
-    partials -= tests
+    partials = partials - tests
     steps: dict[Operation, str | None] = {}
     for value in partials - {carried.argument}:
         maker, sources = maker_of(value), sources_of(value)
@@ -175,7 +202,9 @@ def reduction_of(loop: Operation, carried: Carried) -> Reduction | None:
         else:
             steps[maker] = maker.name if maker.name in COMMUTATIVE else None
     is_seen = any(
-        use.operation.name != "arith.select" or use.index for x in tests for use in real_uses(x)
+        use.operation.name != "arith.select" or use.index
+        for x in tests
+        for use in real_uses(x, True)
     )
     kinds = set(steps.values())
     if is_seen or len(kinds) != 1 or (kind := kinds.pop()) is None:

@@ -162,7 +162,7 @@ class Dependences:
         """The number of trips by which the sink must follow to meet the source, if it is fixed."""
         if source.memory is not sink.memory or not is_counted(loop):
             return None
-        for first, second in self._equations(source, sink, loop):
+        for first, second in self.equations(source, sink, loop):
             if isinstance(gap := first - second, int) and (step := self.forms.step(first, loop)):
                 return gap // step
         return None
@@ -181,7 +181,7 @@ class Dependences:
         scope = order[0][0] if order else None
         if not self.aliases.may_be_same(first.memory, second.memory, scope):
             return False
-        if not (equations := self._equations(first, second, scope)):
+        if not (equations := self.equations(first, second, scope)):
             return True
         is_decided = True
         for one, other in equations:
@@ -193,7 +193,7 @@ class Dependences:
             return True
         return self._has_solution(first, second, equations, order, given)
 
-    def _equations(
+    def equations(
         self, first: Access, second: Access, scope: Operation | None
     ) -> list[tuple[Integer, Integer]]:
         """Forms that are equal if the elements are the same."""
@@ -254,7 +254,13 @@ class Dependences:
         shared = [dict(terms_of(one)).keys() & dict(terms_of(other)) for one, other in equations]
         rows += self._product_facts(sorted(set[int]().union(*shared)), rows, later)
         gaps = [one - later(other) for one, other in equations]
-        return project([*gaps, *(-gap for gap in gaps), *rows]) is not None
+        rows = [*gaps, *(-gap for gap in gaps), *rows]
+        if project(rows) is None:
+            return False
+        nonzero = [*forms.differences(first.op), *map(later, forms.differences(second.op))]
+        return all(
+            any(project([x * sign - 1, *rows]) is not None for sign in (1, -1)) for x in nonzero
+        )
 
     def _renaming(self, scope: Operation | None) -> Callable[[Integer], Integer]:
         """Gives the variables within the scope their odd numbers."""

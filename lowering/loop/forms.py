@@ -21,11 +21,15 @@ from .structure import (
     EXACT,
     FOR,
     IF,
+    WHILE,
+    ancestors,
+    block_of,
     body_of,
     constant_of,
     is_inside,
     maker_of,
     parent_of,
+    sources_of,
 )
 
 MOST_FACTS = 40
@@ -37,9 +41,12 @@ SMALL = 2**24
 MOST_DEPTH = 60
 """Of the operands that are followed from one value, which keeps within Python's stack."""
 
+MOST_WHILE_TRIPS, GREATEST_COUNT_STEP = 2**59, 4
+"""An `scf.while` makes its trips one by one, so a count in such steps takes years to overflow."""
+
 _SUMS = {"arith.addi": "add", "arith.subi": "sub", "arith.muli": "mul"}
-_NEGATED = {"eq": "ne", "slt": "sge", "sle": "sgt", "ult": "uge", "ule": "ugt"}
-_NEGATED |= {second: first for first, second in _NEGATED.items()}
+NEGATED = {"eq": "ne", "slt": "sge", "sle": "sgt", "ult": "uge", "ule": "ugt"}
+NEGATED |= {second: first for first, second in NEGATED.items()}
 
 
 def predicate_of(op: Operation) -> str:
@@ -58,7 +65,7 @@ def operation_of(op: Operation) -> str | None:
     return op.operation.data
 
 
-def _combined(operation: str, left: Integer, right: Integer) -> Integer | None:
+def combined(operation: str, left: Integer, right: Integer) -> Integer | None:
     if operation != "mul":
         return left + right if operation == "add" else left - right
     if isinstance(left, int):
@@ -96,7 +103,7 @@ class Forms:
         if (operation := operation_of(maker)) is None:
             return self.variable(value)
         self._depth += 1
-        form = _combined(operation, self.of(maker.operands[-2]), self.of(maker.operands[-1]))
+        form = combined(operation, self.of(maker.operands[-2]), self.of(maker.operands[-1]))
         self._depth -= 1
         return self.variable(value) if form is None else form
 
@@ -116,7 +123,7 @@ class Forms:
         if (maker := maker_of(value)) is None or (operation := operation_of(maker)) is None:
             return None
         if maker.name == EXACT:
-            return _combined(operation, *map(self.exact, maker.operands[1:]))
+            return combined(operation, *map(self.exact, maker.operands[1:]))
         return form if self.proves_within(form, LEAST, GREATEST, maker) else None
 
     def variable(self, value: SSAValue) -> Integer:
@@ -178,7 +185,13 @@ class Forms:
         if self._depth > MOST_DEPTH:
             return found
         self._depth += 1
-        if (maker := maker_of(value)) is not None:
+        if (count := self._count(value)) is not None:
+            (low, high), step = self.range(count[0]), count[1]
+            found = low + min(step, 0) * MOST_WHILE_TRIPS, high + max(step, 0) * MOST_WHILE_TRIPS
+        elif sources := sources_of(value):
+            lows, highs = zip(*map(self.range_of, sources))
+            found = min(lows), max(highs)
+        elif (maker := maker_of(value)) is not None:
             found = range_of_result(maker, self.range_of)
         elif (counted := _loop_counted_by(value)) is not None:
             low = self.range_of(counted.operands[0])[0]
@@ -192,6 +205,18 @@ class Forms:
         self._depth -= 1
         self._ranges[number] = found
         return found
+
+    def _count(self, value: SSAValue) -> tuple[Integer, int] | None:
+        """The start and the step of a value with which an `scf.while` counts its trips."""
+        holder = block_of(value).parent_op()
+        if maker_of(value) or holder is None or holder.name != WHILE:
+            return None
+        if not (sources := sources_of(value)):
+            return None
+        start, step = self.exact(sources[0]), self.of(sources[1]) - self.variable(value)
+        if not isinstance(step, int) or abs(step) > GREATEST_COUNT_STEP:
+            return None
+        return (start, step) if self.is_within(start, -(2**61), 2**61) else None
 
     # Facts: forms that are not negative
 
@@ -208,6 +233,8 @@ class Forms:
             start = self.exact(counted.operands[0])
             stops = self._stops(counted.operands[1], start)
             return [result - start, *(stop - 1 - result for stop in stops)]
+        if (count := self._count(value)) is not None:
+            return [(result - count[0]) * count[1]]
         names = (
             "maxsi",
             "minsi",
@@ -270,7 +297,7 @@ class Forms:
             return self.meaning(maker.operands[0], not holds, at)
         if maker.name != "arith.cmpi" or maker.operands[0].type != builtin.i64:
             return []
-        predicate = predicate_of(maker) if holds else _NEGATED[predicate_of(maker)]
+        predicate = predicate_of(maker) if holds else NEGATED[predicate_of(maker)]
         left, right = map(self.exact, maker.operands)
         if predicate == "eq":
             return [left - right, right - left]
@@ -283,6 +310,12 @@ class Forms:
             return facts
         return [left, *facts] if self.proves(right, at, ()) else []
 
+    def counter_facts(self, op: Operation) -> list[Integer]:
+        """Within a loop. They name its counter, whose definition then tells the rest."""
+        if op.name != FOR or (counter := body_of(op).args[0]).type != builtin.i64:
+            return []
+        return [self.variable(counter) - self.exact(op.operands[0])]
+
     def conditions(self, op: Operation, within: Operation | None = None) -> list[Integer]:
         """What the branches around an op and the checks before it tell, from the nearest."""
         facts: list[Integer] = []
@@ -294,12 +327,23 @@ class Forms:
                 earlier = earlier.prev_op
             if parent.name == IF:
                 facts += self.meaning(parent.operands[0], op.parent is body_of(parent), parent)
-            elif parent.name == FOR and (counter := body_of(parent).args[0]).type == builtin.i64:
-                facts.append(self.variable(counter) - self.exact(parent.operands[0]))
             elif parent.name == "func.func":
                 break
+            else:
+                facts += self.counter_facts(parent)
             op = parent
         return facts
+
+    def differences(self, op: Operation) -> list[Integer]:
+        """Forms that the branches around an op know not to be zero, as under `if i != k`."""
+        found: list[Integer] = []
+        for holder in ancestors(op):
+            if holder.name == IF and (test := maker_of(holder.operands[0], "arith.cmpi")):
+                wanted = "ne" if op.parent is body_of(holder) else "eq"
+                if predicate_of(test) == wanted and test.operands[0].type == builtin.i64:
+                    found.append(self.exact(test.operands[0]) - self.exact(test.operands[1]))
+            op = holder
+        return found
 
     def related(
         self, goals: Iterable[Integer], conditions: Sequence[Integer], limit: int = SMALL

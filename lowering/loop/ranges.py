@@ -61,7 +61,6 @@ _RULES: dict[str, Callable[[Range, Range], Range]] = {
     "arith.muli": _product,
     "arith.maxsi": lambda a, b: (max(a[0], b[0]), max(a[1], b[1])),
     "arith.minsi": lambda a, b: (min(a[0], b[0]), min(a[1], b[1])),
-    "arith.select": lambda a, b: (min(a[0], b[0]), max(a[1], b[1])),
     "arith.divsi": _quotient,
     "arith.floordivsi": _quotient,
     "arith.divui": lambda a, b: _quotient(a, b) if a[0] >= 0 else _ALL,

@@ -24,6 +24,7 @@ TRAPPING = frozenset(
 
 _PURE = frozenset({STATE, VIEW, "loop.kept", "loop.same", "loop.external"})
 _PLAIN = frozenset({*LOOPS, IF, "scf.yield", "scf.condition", LOAD, STORE, ALLOC, "loop.assume"})
+_ORDERED = frozenset({"loop.draw", "loop.keep", "loop.matmul"})
 
 
 class Carried(NamedTuple):
@@ -108,6 +109,11 @@ def block_of(value: SSAValue) -> Block:
     return block
 
 
+def holder_of(value: SSAValue) -> Operation | None:
+    """The op whose result or block argument it is."""
+    return maker_of(value) or block_of(value).parent_op()
+
+
 def is_inside(value: SSAValue, op: Operation) -> bool:
     """Whether it is defined in one of the op's regions."""
     holder = block_of(value).parent_op()
@@ -135,6 +141,11 @@ def is_plain(op: Operation) -> bool:
     return op.name in _PLAIN or is_pure(op)
 
 
+def is_known(op: Operation) -> bool:
+    """Whether `dependences` sees all that it does to memory."""
+    return is_plain(op) or op.name in EXITS or op.name in _ORDERED
+
+
 def counter_of(op: Operation) -> SSAValue:
     return body_of(op).args[0]
 
@@ -160,6 +171,23 @@ def carried_of(op: Operation) -> list[Carried]:
     if op.name == FOR:
         return list(map(Carried, op.operands[3:], body.args[1:], yielded, op.results))
     return list(map(Carried, op.operands, body.args, yielded[1:], op.results))
+
+
+def sources_of(value: SSAValue) -> list[SSAValue]:
+    """The values of which it is one, in an order that is the same for all values of its op."""
+    holder = holder_of(value)
+    if holder is None:
+        return []
+    if holder.name == "arith.select":
+        return list(holder.operands[1:])
+    if holder.name == IF:
+        index = tuple(holder.results).index(value)
+        return [terminator_of(block).operands[index] for block in blocks_of(holder)]
+    if is_loop(holder):
+        for carried in carried_of(holder):
+            if value is carried.argument or value is carried.result:
+                return [carried.initial, carried.following]
+    return []
 
 
 def state_of(op: Operation) -> Operation | None:

@@ -1,0 +1,45 @@
+"""`loop-optimize`: the passes on loop nests, in their order.
+
+It simplifies only after a pass that has changed something, as a first call waits for all this.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+from xdsl.dialects import func
+
+from .checks import hoist_checks
+from .fuse import fuse
+from .independence import mark_independent
+from .interchange import interchange
+from .loads import forward_loads, hoist_loads
+from .passes import LoopPass
+from .promote import promote
+from .recurrences import solve_recurrences
+from .simplify import simplify
+from .threads import parallelize
+from .unroll import unroll
+
+
+class OptimizePass(LoopPass):
+    name = "loop-optimize"
+
+    def transform(self, function: func.FuncOp) -> bool:
+        def run(*steps: Callable[[func.FuncOp], bool]) -> bool:
+            has_changed = any([step(function) for step in steps])
+            if has_changed:
+                simplify(function)
+            return has_changed
+
+        simplify(function)
+        run(forward_loads, hoist_checks)
+        # An induction or an invariant load may be a subscript, whose check can then be hoisted.
+        while run(solve_recurrences, partial(hoist_loads, is_for_checks=True)) and run(
+            hoist_checks
+        ):
+            pass
+        run(unroll, fuse)
+        run(forward_loads, interchange)
+        run(promote, hoist_loads)
+        run(mark_independent, parallelize)
+        return False
