@@ -2,7 +2,10 @@
 
 import numpy as np
 from checking import parse
+from xdsl.context import Context
 
+from meshwright.lowering.loop.pipeline import LOOP_OPTIMISATIONS, LOOP_STEPS
+from meshwright.lowering.registry import configured_passes
 from meshwright.runtime.loop_compiler import compile_loops
 from meshwright.runtime.loops import LoopCode
 from meshwright.targets.interpreter.loops import interpret_loops
@@ -17,8 +20,14 @@ def loop_module(parameters, body):
 
 
 def native(module):
-    """A function from the arguments, with arrays for memrefs, to the exit."""
-    code = LoopCode(compile_loops(module.clone()))
+    """A function from the arguments, with arrays for memrefs, to the exit.
+
+    The module is not optimised, so that it leaves with just the states that it names.
+    """
+    module = module.clone()
+    for step in configured_passes(LOOP_STEPS[len(LOOP_OPTIMISATIONS) :], {}):
+        step.apply(Context(), module)
+    code = LoopCode(compile_loops(module))
     return lambda *arguments: code.run(
         [x.ctypes.data if isinstance(x, np.ndarray) else x for x in arguments]
     )
