@@ -289,6 +289,7 @@ class Jitted(Callee):
         self, arguments: tuple[Any, ...], args: Any, kwargs: Any, may_replay: bool
     ) -> Any:
         stats, history = self._programs.stats, self._history
+        history.note_replays(stats.replays)
         name_of = functools.partial(self._name_at, len(args), list(kwargs))
         why = history.learn_from_miss(arguments, name_of) if may_replay else None
         call = self._start(STRICT if self._strict else None, arguments, history)

@@ -5,12 +5,16 @@ gives all that a call may have changed.
 """
 
 PRELUDE = """
+import collections
 import math
 import numpy as np
 
 GAIN, CALLS = 0.5, 0
+PAIR = collections.namedtuple("Pair", "low high")(0.0, 1.0)
 
 class State:
+    scale = 2.0
+
     def __init__(self):
         self.step, self.rate, self.mean, self.last = 0, 0.25, None, 0.0
         self.cache, self.seen = np.zeros((40, 3)), np.ones((2, 3))
@@ -45,7 +49,7 @@ def world():
 """
 
 FLOATS = """t GAIN state.rate state.last table['rate'] table.get('rate') row[0] row[-2] 0.5 -1.25
-    np.float32(t) np.float64(t)""".split()
+    np.float32(t) np.float64(t) PAIR.high state.scale""".split()
 INTS = """n state.step CALLS SLOTTED.total bumped() table['count'] row[2] len(x) len(state.seen)
     x.size 1 3 np.int64(n)""".split()
 
@@ -57,6 +61,7 @@ FLOAT_FORMS = """
     helper({f}, **table) | ({f} * Scaled({f})) | ({f}).real | float(str({f})) | np.clip({f}, 0, 1)
     sorted([{f}, {f}])[0] | ({f} or {f}) | (lambda: {f})() | [y for y in row][1] | row[:2][1]
     dict(table)['rate'] | list(table.values())[0] | vars(state)['rate'] | divmod({f}, 2)[1]
+    PAIR._replace(low={f})[1] | PAIR._asdict()['high'] | (PAIR + (1,))[1] | np.mean(PAIR)
     max(row) | np.array(row)[0] | list(reversed(row))[1] | (row + [1.0])[0] | np.sum([{f}, {f}])
 """
 INT_FORMS = """
@@ -129,6 +134,11 @@ def random_program(rng):
             lines += [f"if {fields['b']}:", f"    {statement}"]
         elif chance < 0.2:
             lines += ["try:", f"    {statement}", "except ArithmeticError:", "    t = 1.5"]
+        elif chance < 0.3:
+            lines += [
+                f"for _ in range({rng.choice(['3', '20', 'n % 4 + 17'])}):",
+                f"    {statement}",
+            ]
         else:
             lines.append(statement)
     results = [fields[rng.choice("fiaaavv")] for _ in range(rng.randint(1, 3))]

@@ -23,9 +23,9 @@ from typing import Any
 import numpy as np
 
 from ...runtime.cpython.headers import is_python_class
-from ...runtime.cpython.reads import dict_entry, instance_entry
+from ...runtime.cpython.reads import class_entry, dict_entry, instance_entry
 from ...runtime.sharded import ShardedArray
-from ..execution.symbolic import Number, pinned
+from ..execution.symbolic import Number, pinned, value_of
 from ..numpy.values import PLAIN_ARRAYS, adopted
 from ..recording.traced import Traced, is_traced
 from .guards import field
@@ -74,12 +74,14 @@ def _is_generic(method: Any) -> bool:
 
 
 def _has(watcher: Watcher, value: Any, *methods: str) -> bool:
-    return any(watcher.class_attribute(type(value), name) is not MISSING for name in methods)
+    return any(
+        watcher.class_attribute(type(value_of(value)), name) is not MISSING for name in methods
+    )
 
 
 def bound(watcher: Watcher, stored: Any, holder: Any, kind: type) -> Any:
     """Apply the descriptor protocol to a class's attribute. `holder` is None for the class."""
-    descriptor = type(stored)
+    descriptor = type(value_of(stored))
     if descriptor is FunctionType:
         return stored if holder is None else MethodType(stored, holder)
     if (get := watcher.class_attribute(descriptor, "__get__")) is MISSING:
@@ -105,6 +107,8 @@ def _field_of(watcher: Watcher, holder: Any, stored: Any, name: str) -> Any:
     is_slot = type(stored) is not GetSetDescriptorType
     is_plain = is_slot or owner in _GENERIC or name == "__dict__"
     if watcher.is_external(holder):
+        if type(stored) is _TUPLE_FIELD and id(holder) in watcher.guards.items:
+            return watcher.guards.item(holder, stored.__reduce__()[1][0], field(holder, name))
         if is_slot and id(holder) in watcher.guards.positions:
             return watcher.guards.read_number(watcher.guards.positions[id(holder)], field, name)
         if is_plain:
@@ -126,10 +130,16 @@ def _stored_in(watcher: Watcher, holder: Any, name: str) -> Any:
     return watcher.guards.read_number(position, instance_entry, name)
 
 
+def _of_class(watcher: Watcher, kind: type, name: str) -> Any:
+    if not is_python_class(kind):
+        return class_attribute(kind, name)
+    return watcher.guards.read_number(watcher.guards.constant(kind), class_entry, name)
+
+
 def _looked_up(watcher: Watcher, holder: Any, name: str) -> Any:
     """As by `object.__getattribute__`, or `type`'s. MISSING if there is none."""
     kind = type(holder)
-    stored = watcher.class_attribute(kind, name)
+    stored = _of_class(watcher, kind, name)
     if type(stored) in _FIELDS:
         return _field_of(watcher, holder, stored, name)
     if id(stored) in _ENUM_FIELDS:
@@ -138,7 +148,7 @@ def _looked_up(watcher: Watcher, holder: Any, name: str) -> Any:
         if not issubclass(kind, type):
             if (value := _stored_in(watcher, holder, name)) is not MISSING:
                 return value
-        elif (value := watcher.class_attribute(holder, name)) is not MISSING:
+        elif (value := _of_class(watcher, holder, name)) is not MISSING:
             return bound(watcher, value, None, holder)
     return stored if stored is MISSING else bound(watcher, stored, holder, kind)
 

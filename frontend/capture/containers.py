@@ -154,7 +154,7 @@ def _item_or_symbol(watcher: Watcher, container: Any, key: Any) -> Any:
     if type(container) is dict:
         return guards.item(container, key, container[key])
     if type(key) is slice:
-        return type(container)(guards.with_symbols(container))[key]
+        return (list if type(container) is list else tuple)(guards.with_symbols(container))[key]
     plain = container[key]
     return guards.item(container, operator.index(key) % len(container), plain)
 

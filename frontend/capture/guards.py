@@ -261,14 +261,16 @@ class Guards:
         if type(container) is dict:
             return {key: self.item(container, key, plain) for key, plain in container.items()}
         items = map(partial(self.item, container), itertools.count(), container)
-        return tuple(items) if type(container) is tuple else items
+        return items if type(container) is list else tuple(items)
 
     def _changing_parts(self, source: int, reader: Reader, key: Any, container: Any) -> set[int]:
         """Python itself reads those of a function's defaults, and of a `partial`."""
         changes = self._changes
         if changes is None or not changes.items or reader in (getattr, the_key):
             return set()
-        if type(container) not in (list, tuple, dict) or not self._takes_items:
+        kind = type(container)
+        is_named_tuple = issubclass(kind, tuple) and not adds_special_methods(kind)
+        if not (kind in (list, tuple, dict) or is_named_tuple) or not self._takes_items:
             return set()
         return changes.items.get((None, *path_of(self.reads, source, key)), set())
 
@@ -277,9 +279,9 @@ class Guards:
         assert self._changes is not None
         dims = self._changes.dimensions(path_of(self.reads, read.source, read.key))
         summarise = partial(_outline, dims)
-        if not dims or dims[-1] >= array.ndim or not (outline := summarise(array)):
+        if not dims or dims[-1] >= array.ndim or array.dtype.hasobject:
             return
-        if array.dtype.hasobject or not expressions.takes_sizes:
+        if not (outline := summarise(array)):
             return
         shape = list(array.shape)
         for dim in dims:

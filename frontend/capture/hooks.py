@@ -279,10 +279,10 @@ class _Filter(Hook):
 
 def _subject(watcher: Watcher, value: Any) -> Any:
     """Of a sequence pattern or a mapping pattern."""
+    watcher.guards.pin_items(value)
     if issubclass(type(value), dict):
         return containers.mapping(watcher, value)
     value = watcher.see(pinned(value))
-    watcher.guards.pin_items(value)
     if type(value) not in DIRECT and not is_plain_container(watcher, value):
         watcher.lose_track(f"matches a {type(value).__name__}")
     return value

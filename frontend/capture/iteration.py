@@ -25,6 +25,8 @@ def _row(array: Any, position: int) -> Any:
 def _builtin_source(watcher: Watcher, value: Any) -> Any:
     """Something with the same items that Python can iterate by itself, or MISSING."""
     if id(value) in watcher.guards.items and type(value) is not dict:
+        if type(value) not in (list, tuple):
+            watcher.guards.adds_special_methods(type(value))  # A guard that it still has none.
         value = watcher.guards.with_symbols(value)
     kind = type(value)
     if kind is range:

@@ -76,4 +76,7 @@ def standard_call(watcher: Watcher, function: Any, args: Args, kwargs: Kwargs) -
         return function, args, kwargs
     if function is math.prod and len(args) == 1 and are_shapes(args[0]):
         return function, (watcher.guards.with_symbols(args[0]),), kwargs
+    if function in (min, max) and len(args) == 1 and type(args[0]) in (list, tuple):
+        items = tuple(watcher.guards.with_symbols(args[0]))
+        args = items if len(items) > 1 else args
     return call_on_numbers(watcher, function, args, kwargs) if function in _OF_NUMBERS else None

@@ -167,7 +167,7 @@ class Watcher:
         if kind is Number:
             return value if keeps and is_symbolic(value) else pinned(value)
         if id(value) in self.guards.items:
-            if keeps:
+            if keeps and kind in (list, tuple, dict):
                 value = kind(self.guards.with_symbols(value))
             else:
                 self.guards.pin_items(value)

@@ -55,7 +55,9 @@ class OpenExecution:
         self.numbers = [*self.scalars, *self.sizes]
         self._is_open = [is_symbolic(x) for x in steps.scalars]
         self._executions: OrderedDict[Any, Execution] = OrderedDict()
-        self.latest = self._execution(list(map(value_of, self.numbers)))
+        values = list(map(value_of, self.numbers))
+        self.latest_sizes = tuple(values[len(self.scalars) :]), self._execution(values)
+        """Those of the last run, with its execution."""
         if self.sizes and not self._is_on_mpi and not self.latest.family.variants:
             self._foresee()
         self.repeats = 0
@@ -94,6 +96,10 @@ class OpenExecution:
         return make() if self._is_on_mpi else recall(self._executions, sizes, make, MOST_SIZES)
 
     @property
+    def latest(self) -> Execution:
+        return self.latest_sizes[1]
+
+    @property
     def job(self) -> Job:
         return self.latest.job
 
@@ -105,6 +111,7 @@ class OpenExecution:
         end = len(given) - len(self.numbers)
         first_home, execution = end - len(self.targets), self._execution(given[end:])
         self.repeats = self.repeats + 1 if execution is self.latest else 0
-        self.latest, count = execution, 0 if self._is_on_mpi else len(self.scalars)
+        self.latest_sizes = tuple(given[end + len(self.scalars) :]), execution
+        count = 0 if self._is_on_mpi else len(self.scalars)
         scalars = map(np.asarray, given[end : end + count])
         return execution([*given[:first_home], *scalars, *given[first_home:end]])

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..execution.steps import float_bits
-from ..execution.symbolic import REAL_TYPES, Number, is_symbolic, pinned, value_of
+from ..execution.symbolic import REAL_TYPES, Number, is_symbolic, pinned, settled, value_of
 from .errstate import errstate_token
 
 MOST_NUMBERS = 1 << 14
@@ -103,6 +103,12 @@ class Expressions:
             number.is_pinned = True
             if number.is_late:
                 self._late.require(number)
+            elif number.function in (operator.add, operator.sub):
+                # As for `range(n + 1)`. A replay that pins its argument is found by its value.
+                kinds = [type(settled(x)) for x in number.operands]
+                if int in kinds and all(x.__class__ is int for x in number.operands):
+                    for operand in number.operands:
+                        pinned(operand)
 
     def _keeps(self, result: Any) -> bool:
         """Whether a replay can compute it as it was computed now."""

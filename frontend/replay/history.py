@@ -25,9 +25,7 @@ MOST_AS_IT_IS = 8
 SETTLED, RETRY_PERIOD = 4, 16
 """After so many refusals in a row, only one call in each period prepares a replay."""
 MOST_SETBACKS = 2
-"""After so many refusals of calls with symbolic numbers, those are taken to be the cause."""
-STEADY = 64
-"""After so many replays with the same symbolic sizes, a quicker one is made for just those."""
+"""After so many refusals in a row of calls with symbolic numbers, those take the blame."""
 
 
 def _quick_key(arguments: tuple[Any, ...], inputs: tuple[int, ...]) -> tuple[Any, ...]:
@@ -50,20 +48,22 @@ class History:
         self._as_it_is: list[tuple[Callable[[Any], Any], Refusal]] = []
         self._refusal: Refusal | None = None
         self._refusals = self._misses = self._setbacks = 0
-        self._changes, self._makes_arrays, self._is_steady = Changes(), True, False
+        self._changes, self._makes_arrays, self._replays_seen = Changes(), True, 0
 
     def replay(self, arguments: tuple[Any, ...]) -> tuple[Replay, Any] | None:
         """The one that holds, and its result."""
         for inputs, table in self._replays.items():
             for replay in table.get(_quick_key(arguments, inputs), ()):
-                if replay.has_kept_its_sizes(STEADY) and replay.holds(arguments):
-                    self._is_steady = True
-                    return None
                 if (result := replay(arguments)) is not MISSING:
-                    self._refusals = self._misses = 0
                     replay.last_used, self._latest = next(self._clock), replay
                     return replay, result
         return None
+
+    def note_replays(self, count: int) -> None:
+        """Before a call that has none. They are counted elsewhere, as native code makes most."""
+        if count != self._replays_seen:
+            self._refusals = self._misses = self._setbacks = 0
+            self._makes_arrays, self._replays_seen = True, count
 
     def why_as_it_is(self, arguments: tuple[Any, ...]) -> Refusal | None:
         """Why to run the plain function, if recording gained nothing for calls of this size."""
@@ -73,7 +73,7 @@ class History:
         self, arguments: tuple[Any, ...], name_of: Callable[[int], str]
     ) -> Refusal | None:
         """Called when no replay was found. Gives the reason, unless there was none to find."""
-        if (latest := self._latest) is None or self._is_steady:
+        if (latest := self._latest) is None:
             return None
         note_changes(self._changes, latest.reads_by_value, arguments)
         held, reads = latest.read_again(arguments), latest.reads
@@ -83,7 +83,6 @@ class History:
     def changes_for(self, expressions: Expressions) -> Changes | None:
         """What is to be symbolic in the next recording, or None for nothing. It sets that up."""
         expressions.makes_arrays &= self._makes_arrays and self._latest is not None
-        expressions.takes_sizes, self._is_steady = not self._is_steady, False
         return None if self._refusals or self._setbacks >= MOST_SETBACKS else self._changes
 
     def expected_refusal(self) -> Refusal | None:

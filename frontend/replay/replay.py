@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from ...dialects.trace.meanings import check_indices
-from ...runtime.cpython.reads import maker, nothing, rereader
+from ...runtime.cpython.reads import array_layout, maker, nothing, rereader
 from ..capture.guards import Guards
 from ..capture.kinds import MISSING, Callee
 from ..capture.watcher import Watcher
 from ..execution import switches
-from ..execution.open_jobs import OpenExecution
 from ..execution.stats import Stats
 from ..numpy.values import PLAIN_ARRAYS
 from ..recording.errstate import errstate_token, warning_filters
@@ -56,8 +55,7 @@ class Replay:
             if at in guards.outlines or (read.summarise is nothing and read.kind in (int, float))
         )
         """The positions of the arguments that may have other values or extents."""
-        runs = (entry.run for entry in journal.entries)
-        self._resizing = [run for run in runs if type(run) is OpenExecution and run.sizes]
+        self._outlines, self._layouts = list(guards.outlines), dict[int, Any]()
         self._given, self._slot_count = guards.slots, journal.slot_count
         self.bytes = journal.constant_bytes
         self.read_again, self._distinct = rereader(inputs.reads), _confusable(guards)
@@ -91,25 +89,18 @@ class Replay:
 
     def install(self, callees: Sequence[Callee], stats: Stats) -> None:
         """After a call without keywords, let these make the next such call natively."""
-        if (call := self._simple_call) is None:
+        if self._simple_call is None:
+            return
+        if (call := self._simple_call.as_of_now(self._layouts)) is None:
             return
         state = errstate_token(), [*warning_filters()], switches.current, call.job.bind_to
+        state += (call.layouts,)
         if state != self._shortcut_state:
             made = make_shortcut(call, self.reads, self._alive, self._distinct, stats)
             self._shortcut_state = state
             self._shortcuts = [made(partial(type(c)._entry, c)) for c in callees] if made else []
         for callee, shortcut in zip(callees, self._shortcuts):
             vars(callee)["_entry"] = shortcut
-
-    def has_kept_its_sizes(self, count: int) -> bool:
-        """True once, when its symbolic sizes have been the same in so many replays in a row."""
-        if not self._resizing or any(run.repeats < count for run in self._resizing):
-            return False
-        self._resizing = []
-        return True
-
-    def holds(self, arguments: tuple[Any, ...]) -> bool:
-        return not isinstance(self.read_again(arguments), int)
 
     def _holds_for(self, found: list[Any]) -> bool:
         if any(len({id(found[at]) for at in group}) != len(group) for group in self._distinct):
@@ -163,4 +154,6 @@ class Replay:
                 slots[slot] = result
             for slot in dying:
                 slots[slot] = None
+        if self._outlines and self._simple_call is not None:
+            self._layouts = {at: array_layout(found[at]) for at in self._outlines}
         return self._make((found, slots))

@@ -14,6 +14,7 @@ import numpy as np
 from ...runtime.cpython.reads import (
     OTHER,
     Read,
+    array_layout,
     dict_entry,
     itself,
     nothing,
@@ -25,6 +26,7 @@ from ...runtime.executable import Scalar
 from ..capture.watcher import Watcher
 from ..execution import switches
 from ..execution.job import Job
+from ..execution.open_jobs import OpenExecution
 from ..execution.stats import Stats
 from ..numpy.active import state
 from ..recording.errstate import errstate_read, filters_read
@@ -33,6 +35,8 @@ from .recipe import FOUND, SLOTS, Recipe
 
 MOST_PAIRS = 1024
 """Of objects that must be distinct. Each takes a guard, where Python would need just one set."""
+STEADY = 8
+"""Making a shortcut takes about as long as so many replays in Python."""
 
 Shortcut = Callable[[Callable[..., Any]], Callable[..., Any]]
 """Gives the native function, for the function that takes all other calls."""
@@ -50,6 +54,21 @@ class SimpleCall(NamedTuple):
     """If it writes to arrays of the caller's, the position of the read that must find True."""
     in_place: set[int]
     """The outputs that must be written where their inputs lie."""
+    resizing: OpenExecution | None
+    size_positions: list[int]
+    """If it has symbolic sizes, what makes its jobs, and where the guards find those."""
+    sizes: tuple[int, ...] = ()
+    layouts: dict[int, Any] | None = None
+    """The sizes that the job is for, and by their positions the layouts of arrays that vary."""
+
+    def as_of_now(self, layouts: dict[int, Any]) -> "SimpleCall | None":
+        """For the sizes of the last replay, once those have stayed the same for a while."""
+        if self.resizing is None:
+            return self
+        sizes, execution = self.resizing.latest_sizes
+        if self.resizing.repeats < STEADY:
+            return None
+        return self._replace(job=execution.job, sizes=sizes, layouts=layouts)
 
 
 def _writes_dense_arrays(watcher: Watcher) -> bool:
@@ -77,7 +96,7 @@ def _from_results(
 
 def simple_call(watcher: Watcher, recipe: Recipe, inputs: Inputs) -> SimpleCall | None:
     guards, journal = watcher.guards, watcher.recorder.journal
-    if len(journal.entries) != 1 or journal.static or journal.indices or guards.outlines:
+    if len(journal.entries) != 1 or journal.static or journal.indices:
         return None
     (entry,) = journal.entries
     if entry.job is None or entry.job.structure.mesh is not None or entry.may_fail:
@@ -85,7 +104,7 @@ def simple_call(watcher: Watcher, recipe: Recipe, inputs: Inputs) -> SimpleCall 
     if entry.job.has_loops and journal.written:  # Python must undo the writes after an interrupt.
         return None
     execution: Any = entry.run
-    if getattr(execution, "sizes", ()) or not journal.written <= journal.given:
+    if not journal.written <= journal.given or (journal.written and guards.outlines):
         return None
     known: dict[int, Any] = {slot: at for at, slot in guards.slots.items()}
     known |= {slot: Scalar(at) for slot, at in inputs.numbers.items()}
@@ -96,9 +115,11 @@ def simple_call(watcher: Watcher, recipe: Recipe, inputs: Inputs) -> SimpleCall 
     if reads is None or not _writes_dense_arrays(watcher) or not known.keys() >= {*entry.inputs}:
         return None
     count, targets = len(entry.job.input_names), execution.targets
-    slots = (*entry.inputs[:count], *entry.inputs[count + len(targets) :])
-    in_place = {target.output for target in targets}
-    return SimpleCall(entry.job, [known[slot] for slot in slots], reads, inputs.apart, in_place)
+    resizing = execution if type(execution) is OpenExecution and execution.sizes else None
+    end = len(entry.inputs) - (len(resizing.sizes) if resizing else 0)
+    sources = [known[n] for n in (*entry.inputs[:count], *entry.inputs[count + len(targets) : end])]
+    in_place, sizes = {target.output for target in targets}, [known[n] for n in entry.inputs[end:]]
+    return SimpleCall(entry.job, sources, reads, inputs.apart, in_place, resizing, sizes)
 
 
 def _on_plain_arguments(reads: Sequence[Read]) -> list[Read]:
@@ -132,6 +153,10 @@ def make_shortcut(
     for group in distinct:
         for first, second in combinations(group, 2):
             reads.append(Read(second, the_source, None, reads[second - 1].kind, OTHER, first))
+    for at, layout in (call.layouts or {}).items():
+        reads[at - 1] = reads[at - 1]._replace(summarise=array_layout, summary=layout)
+    for at, size in zip(call.size_positions, call.sizes):
+        reads.append(Read(at, the_source, None, int, itself, size))
     if call.apart is not None:
         reads[call.apart - 1] = reads[call.apart - 1]._replace(summarise=id, summary=id(True))
     surroundings = [

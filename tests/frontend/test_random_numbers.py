@@ -41,7 +41,11 @@ class Side:
     def call(self, t, n, changes):
         for name, value in changes.items():
             holder = {"GAIN": self.namespace, "rate": self.table, "last": vars(self.state)}
-            holder.get(name, self.row)[name] = value
+            if name == "PAIR":
+                self.namespace[name] = self.namespace[name]._replace(high=value)
+                type(self.state).scale = value + 1
+            else:
+                holder.get(name, self.row)[name] = value
         x, state = np.array([1.0, -2.0, 0.5]), self.state
         try:
             result = self.function(x, t, n, state, self.table, self.row)
@@ -57,7 +61,7 @@ def check_seed(seed, engine=None):
     rng = random.Random(seed)
     text, engine = random_program(rng), engine or rng.choice(["auto", "interpreter"])
     ours, theirs = Side(text, mw.jit), Side(text, lambda function: function)
-    names = rng.sample(["GAIN", "rate", "last", 0, 1], rng.randint(0, 3))
+    names = rng.sample(["GAIN", "rate", "last", "PAIR", 0, 1], rng.randint(0, 4))
     kind = rng.choice([float, float, np.float32, np.float64])
     with mw.tracing(engine=engine), warnings.catch_warnings():
         warnings.simplefilter("ignore")
