@@ -121,8 +121,8 @@ class Loops:
             or type(function) is not FunctionType
         ):
             return None
-        flow = flow_of(code := function.__code__) if has_loops(function.__code__) else None
-        return flow and (code, with_loop_hooks(flow, self._native.hooks))
+        flow = flow_of(function.__code__) if has_loops(function.__code__) else None
+        return flow and (flow.code, with_loop_hooks(flow, self._native.hooks))
 
     def as_it_is(self, may_stage: bool) -> Any:
         """The function with no recorder, but with its own loops staged."""

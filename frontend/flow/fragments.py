@@ -16,7 +16,8 @@ from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
-from bytecode import BinaryOp, CellVar, FreeVar, Instr, Label
+from bytecode import BinaryOp, Instr, Label
+from bytecode.instr import CellVar, FreeVar
 
 from .graph import Flow, Loop, ReadsFrame, closure
 from .iterators import Remaining, is_unshared, remaining

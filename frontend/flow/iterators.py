@@ -101,7 +101,8 @@ def iterator_of(items: Remaining) -> Iterator[Any]:
         case Items(sequence, position, is_backwards):
             iterator: Any = reversed(sequence) if is_backwards else iter(sequence)
             if type(iterator) is map:
-                return iterator.__reduce__()[1][0].starting_at(position)
+                rows: Any = iterator.__reduce__()[1][0]
+                return rows.starting_at(position)
             iterator.__setstate__(position)
             return iterator
         case Enumerated(source, start):

@@ -24,7 +24,7 @@ OPERATORS = {
     "POWER": "pow",
     "MATRIX_MULTIPLY": "matmul",
 }
-"""`operator`'s names for the arguments of BINARY_OP, where they are not the same in small letters."""
+"""`operator`'s names for the arguments of BINARY_OP, where they differ by more than case."""
 
 _SIMPLER = {
     "LOAD_FAST_BORROW": ("LOAD_FAST",),

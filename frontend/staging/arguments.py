@@ -1,4 +1,4 @@
-"""Gives a staged program its arguments, if the objects that it finds are like those it was made for.
+"""Gives a staged program its arguments, if the objects are like those that it was made for.
 
 The guards read the objects. Each number or array among them gives some *words*, of which the
 program takes some and assumes something about others.

@@ -1,4 +1,4 @@
-"""Attributes, globals, cells and the entries of dicts. A store to one changes only the staged heap."""
+"""Attributes, globals, cells and entries of dicts. A store to one changes only the staged heap."""
 
 from __future__ import annotations
 

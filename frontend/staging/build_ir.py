@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from xdsl.dialects import arith, builtin, func, scf
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.ir import Region as IRRegion
 
@@ -42,7 +43,7 @@ def _property(instruction: Instruction, name: str, value: Any) -> Attribute:
     if name == "predicate":
         return builtin.IntegerAttr(_PREDICATES[instruction.name].index(value), builtin.i64)
     if name == "fastmath":  # The names of the flags.
-        return arith.FastMathFlagsAttr([arith.FastMathFlag(flag) for flag in value.split()])
+        return arith.FastMathFlagsAttr([FastMathFlag(flag) for flag in value.split()])
     if instruction.name == "arith.constant":
         number = struct.unpack("d", value)[0] if isinstance(value, bytes) else value
         return number_attr(number, _type(instruction.results[0].type))

@@ -204,7 +204,7 @@ class _RolledLoop:
         slots = [slot for form in self._forms.values() for slot in slots_of(form)]
         signs = [slot.low <= slot.high and slot.low >= 0 for slot in slots]
         types = [value.type for value in (*bounds, *inits)]
-        traps = len(machine.cost.traps)
+        traps, exits = len(machine.cost.traps), dict[int, tuple[Forms, list[Value]]]()
         with machine.region(*types) as region:
             carried = region.arguments[loop.is_for :]
             for value, is_natural in zip(carried, signs):

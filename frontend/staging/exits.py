@@ -1,4 +1,4 @@
-"""Makes Python's objects of the state in which a staged program has left, and goes on from there."""
+"""Makes Python's objects of the state in which a staged program has left."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Legend(NamedTuple):
     """By the number of its value, the position of each."""
     originals: dict[int, Outside]
     list_rows: dict[Any, Any]
-    changed_lists: dict[Location, Staged]
+    changed_lists: dict[Any, Staged]
     """Those from outside, with their first contents."""
     required: Requirements
 

@@ -1,8 +1,8 @@
 """Where paths meet, one staged value must stand for several. Its *form* says what they share.
 
 A form is a tree like the values' own. What is the same on all paths, and defined before them, is
-`Fixed`. Each other leaf is a `Slot`: a result of an `scf.if`, or a value that a loop carries. Values
-of different types give a `Choice`, whose tag says which it is.
+`Fixed`. Each other leaf is a `Slot`: a result of an `scf.if`, or a value that a loop carries.
+Values of different types give a `Choice`, whose tag says which it is.
 
     x = 0 on one path, and a[i] on the other    Choice(int, float64) in an i8 and one f64
 """
@@ -55,7 +55,7 @@ class Choice(NamedTuple):
     others: tuple[Form, ...]
     tag: Slot
     shared: tuple[Slot, ...]
-    """All the numbers use these, so `s = 0` that becomes a sum of floats is carried as one float."""
+    """All the numbers use these, so `s = 0` that becomes a sum of floats is one float."""
 
 
 Form: TypeAlias = Fixed | Slot | Node | Choice
@@ -216,10 +216,9 @@ def shared_types(kinds: tuple[type, ...]) -> tuple[Type, ...]:
 def _choice(options: list[Any], start: Choice | None = None) -> Choice:
     kinds, others = (list(start.kinds), list(start.others)) if start else ([], [])
     for option in options:
-        key = option if isinstance(option, type) else family(option)
-        if isinstance(key, type) or (type(key) is tuple and key[0] is Number):
-            kind = key if isinstance(key, type) else key[1]
-            kinds += [kind] * (kind not in kinds)
+        key = (Number, option) if type(option) is type else family(option)
+        if type(key) is tuple and key[0] is Number:
+            kinds += [key[1]] * (key[1] not in kinds)
         elif key in (families := list(map(family, others))):
             at = families.index(key)
             others[at] = joined(others[at], option)

@@ -282,7 +282,7 @@ class Inputs:
         if not all(abs(x) <= 2**61 for x in (numbers.start, numbers.stop, numbers.step)):
             return self._as_outside(position)
         signs = (1, 2**61) if numbers.step > 0 else (-(2**61), -1)
-        words = self.words(position, operator.attrgetter("start", "stop", "step"))
+        words = self.words(position, lambda x: [x.start, x.stop, x.step])
         within = (*_INT_RANGES[:2], (-(2**61), 2**61))
         start, stop = (self.integer(words[n], (path, n), within) for n in (0, 1))
         if self._lessons.keeps((path, "step"), numbers.step) or abs(numbers.step) == 1:

@@ -172,7 +172,8 @@ class Interpreter(Control):
         return self.push(operators.binary(self, operator, left, right, plain != name))
 
     def _compare(self, argument: Any) -> None:
-        self.push(operators.binary(self, argument.name[:2].lower(), *self.pop_many(2)))
+        left, right = self.pop_many(2)
+        self.push(operators.binary(self, argument.name[:2].lower(), left, right))
         if argument.name.endswith("_CAST"):
             self._push_truth(operators.truth(self, self.pop()))
 

@@ -1,7 +1,7 @@
 """Lists. One whose length is static is just its items. Any other lies in memory, in rows.
 
-Which it is, and the form of its rows, is a lesson about the place that made it. When a list turns out
-to need more than it was given, staging starts again.
+Which it is, and the form of its rows, is a lesson about the place that made it. When a list turns
+out to need more than it was given, staging starts again.
 """
 
 from __future__ import annotations

@@ -237,7 +237,8 @@ class Machine(Stage):
 
     def _span_of(self, value: Value) -> tuple[int, int]:
         if value.constant is not None or value in self.inputs.samples:
-            return (self.inputs.samples.get(value, value.constant),) * 2
+            sample: Any = self.inputs.samples.get(value, value.constant)
+            return sample, sample
         if (known := self.counters.get(value) or self._spans.get(value)) is not None:
             return known
         name = value.maker.name.removeprefix("arith.") if value.maker else ""
@@ -271,10 +272,15 @@ class Machine(Stage):
                 waiting += value.maker.operands
         return False
 
+    def _varying_in(self, shape: Sequence[Integer]) -> list[Value]:
+        return [value for value in values_in(self, tuple(shape)) if value.depth]
+
     def note_array_work(self, shape: Sequence[Integer]) -> None:
         cost, size = self.cost, math.prod(map(self.estimate, shape))
         if not all(map(self.is_given, shape)):
-            self.cost = cost._replace(has_varying_shapes=cost.has_varying_shapes or self.weight > 1)
+            # The tensor passes do well with a selection by a mask, but not with `a[i, :j]`.
+            if not all(map(self.depends_on_elements, self._varying_in(shape))):
+                self.cost = cost._replace(has_varying_shapes=True)
         elif LARGE <= size < UNKNOWN**2:
             self.cost = cost._replace(large_elements=cost.large_elements + size * self.weight)
             self._straight_nests += not self.loop_depth

@@ -83,7 +83,7 @@ class Generator(Staged):
     arguments: tuple[Staged, ...]
 
 
-# What the heap holds for a list or a dict. `origin` names the place where the list was made or read.
+# What the heap holds for a list or a dict. `origin` names where the list was made or read.
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +115,7 @@ class Table(Staged):
 
 
 class Location(NamedTuple):
-    """A key of the heap: a part of an object from outside. Python stores it when the code leaves."""
+    """A key of the heap: a part of an object from outside. Python stores it at the exit."""
 
     holder: Outside
     reader: Callable[[Any, Any], Any]

@@ -1,4 +1,4 @@
-"""Python's operators and subscripts on any staged values. Numbers and arrays have their own models."""
+"""Python's operators and subscripts. Those on numbers and arrays go to their own models."""
 
 from __future__ import annotations
 

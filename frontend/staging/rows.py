@@ -1,4 +1,4 @@
-"""The items of a list that lies in memory. Each is a row of words, one for each slot of its form."""
+"""The items of a list in memory. Each is a row of words, one for each slot of its form."""
 
 from __future__ import annotations
 
@@ -108,7 +108,7 @@ def objects_from(form: Form, columns: Columns, count: int, make_arrays: MakeArra
     if form.key[0] is Array:
         return make_arrays(form, columns, count)
     children = [objects_from(child, columns, count, make_arrays) for child in form.children]
-    rows = list(zip(*children)) if children else [()] * count
+    rows: list[Any] = list(zip(*children)) if children else [()] * count
     return [tuple.__new__(form.key[1], row[0]) for row in rows] if form.key[0] is Tuple else rows
 
 
@@ -136,7 +136,7 @@ def _columns_of(form: Form, items: Sequence[Any]) -> list[Any]:
         most = GREATEST if dtype.kind == "i" else EXACT_IN_A_FLOAT
         if any(abs(int(x)) > most for x in items if isinstance(x, int | np.integer)):
             raise ValueError
-        values = np.array(items, dtype)
+        values: Any = np.array(items, dtype)
         tags = np.array([form.kinds.index(type(item)) for item in items], np.int8)
         return [tags, values.real, values.imag][: 1 + len(form.shared)]
     if type(form) is not Node or form.key[0] not in (Number, Tuple) or not kinds <= {form.key[1]}:
@@ -144,7 +144,7 @@ def _columns_of(form: Form, items: Sequence[Any]) -> list[Any]:
     if form.key[0] is Number:
         if kinds == {int} and not LEAST <= min(items) <= max(items) <= GREATEST:
             raise ValueError
-        values = np.array(items, dtype_of_kind(form.key[1]))
+        values: Any = np.array(items, dtype_of_kind(form.key[1]))
         return [values.real, values.imag] if values.dtype.kind == "c" else [values]
     parts = expanded(form.children[0])
     assert type(parts) is Node

@@ -1,4 +1,4 @@
-"""Stages a whole call, or one loop of a running frame, into a program and what is needed to run it."""
+"""Stages a whole call, or one loop of a running frame, into a program and its guards."""
 
 from __future__ import annotations
 
