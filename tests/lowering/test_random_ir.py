@@ -56,6 +56,6 @@ def check_smooth_seed(seed):
     check_levels(generated, tolerance=1e-9)
 
 
-@pytest.mark.parametrize("seed", [*range(1, 9), *map(slow, range(9, 200))])
+@pytest.mark.parametrize("seed", [*range(4), *map(slow, range(4, 200))])
 def test_the_gradients_of_a_random_module(seed):
     check_smooth_seed(seed)
