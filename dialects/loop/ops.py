@@ -19,6 +19,7 @@ from __future__ import annotations
 
 from abc import ABC
 from collections.abc import Sequence
+from functools import cache
 
 from xdsl.dialects import builtin, func
 from xdsl.ir import (
@@ -54,14 +55,16 @@ def is_loop_function(op: Operation) -> bool:
     return isinstance(op, func.FuncOp) and FUNCTION in op.attributes
 
 
+@cache
 def memory_type(element: Attribute) -> Attribute:
     return builtin.MemRefType(element, [builtin.DYNAMIC_INDEX])
 
 
+_MEMORY_TYPES = frozenset(map(memory_type, ELEMENTS.values()))
+
+
 def is_memory_type(type_: Attribute) -> bool:
-    return isinstance(type_, builtin.MemRefType) and any(
-        type_ == memory_type(element) for element in ELEMENTS.values()
-    )
+    return isinstance(type_, builtin.MemRefType) and type_ in _MEMORY_TYPES
 
 
 def is_scalar_type(type_: Attribute) -> bool:

@@ -1,6 +1,6 @@
 """The patterns for the scalars that steer a function's loops and branches."""
 
-from xdsl.dialects import builtin, llvm
+from xdsl.dialects import builtin
 
 from ...dialects.kernel.scalars import ReadOp, WriteOp
 from ..llvm.converter import Converter, Lowered, Patterns, Values, result_type
@@ -22,4 +22,4 @@ def lower_read(op: ReadOp, operands: Values, build: Converter) -> Lowered:
 def lower_write(op: WriteOp, operands: Values, build: Converter) -> Lowered:
     value, pointer = operands
     stored = build.cast("zext", value, builtin.i8) if value.type == builtin.i1 else value
-    return build.insert(llvm.StoreOp(stored, pointer)).results
+    return build.store(pointer, stored).results

@@ -10,10 +10,11 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.simd.builder import number_attr
-from ...dialects.simd.ops import ConvertOp, lanes_of, type_suffix
+from ...dialects.simd.ops import ConvertOp, lanes_of, type_suffix, with_lanes
 from ...dialects.support.building import OpBuilder, OpT
 from ...dialects.support.syntax import WordAttr
 from ..rewriting import SymbolNames
+from . import properties
 
 POINTER = llvm.LLVMPointerType()
 STATUS = builtin.i32
@@ -69,6 +70,7 @@ class FunctionBuilder(OpBuilder):
         self.context, *self.arguments = self.entry.args
         self.context.name_hint = "context"
         self._constants: dict[tuple[Attribute, Attribute], SSAValue] = {}
+        self._numbers: dict[tuple[int, Attribute], SSAValue] = {}
         self._exit: Block | None = None
         self._borrowed: list[SSAValue] = []
         declarations.add(self.function)
@@ -91,11 +93,39 @@ class FunctionBuilder(OpBuilder):
         yield
         self.block = current
 
-    def jump(self, block: Block, arguments: Sequence[SSAValue] = ()) -> None:
-        self.insert(llvm.BrOp(block, *arguments))
+    def _add(
+        self,
+        kind: type[Operation],
+        operands: Sequence[SSAValue],
+        results: Sequence[Attribute],
+        settings: properties.Properties,
+        successors: Sequence[Block] = (),
+    ) -> Operation:
+        op = kind.create(
+            operands=operands,
+            result_types=results,
+            properties=settings,
+            successors=successors,
+            location=self.location,
+        )
+        self.block.add_op(op)
+        return op
 
-    def branch(self, condition: SSAValue, taken: Block, other: Block) -> None:
-        self.insert(llvm.CondBrOp(condition, taken, (), other, ()))
+    def jump(self, block: Block, arguments: Sequence[SSAValue] = ()) -> None:
+        self._add(llvm.BrOp, arguments, (), {}, (block,))
+
+    def branch(
+        self,
+        condition: SSAValue,
+        taken: Block,
+        other: Block,
+        to_taken: Sequence[SSAValue] = (),
+        to_other: Sequence[SSAValue] = (),
+    ) -> Operation:
+        sizes = properties.segments(1, len(to_taken), len(to_other))
+        return self._add(
+            llvm.CondBrOp, (condition, *to_taken, *to_other), (), sizes, (taken, other)
+        )
 
     @contextmanager
     def when(self, condition: SSAValue, holds: bool = True) -> Iterator[None]:
@@ -131,7 +161,7 @@ class FunctionBuilder(OpBuilder):
     def return_unless(self, condition: SSAValue, status: SSAValue) -> None:
         self._exit = self._exit or Block(arg_types=[STATUS])
         following = Block()
-        self.insert(llvm.CondBrOp(condition, following, (), self._exit, [status]))
+        self.branch(condition, following, self._exit, to_other=[status])
         self.enter(following)
 
     def leave(self, *results: SSAValue) -> None:
@@ -159,14 +189,20 @@ class FunctionBuilder(OpBuilder):
         return self._constants[value, type_]
 
     def number(self, value: float, type_: Attribute = WORD) -> SSAValue:
-        return self.attribute(number_attr(value, type_), type_)
+        if isinstance(value, float):  # As keys, 0.0 and -0.0 would be the same.
+            return self.attribute(number_attr(value, type_), type_)
+        if (known := self._numbers.get(key := (value, type_))) is None:
+            known = self._numbers[key] = self.attribute(number_attr(value, type_), type_)
+        return known
 
     def binary(self, op: type[Operation], left: SSAValue, right: SSAValue) -> SSAValue:
         return self.value(op, (left, right), left.type)
 
     def compare(self, predicate: str, left: SSAValue, right: SSAValue) -> SSAValue:
-        flag = builtin.IntegerAttr(llvm.ICmpPredicateFlag(predicate).to_int(), builtin.i64)
-        return self.insert(llvm.ICmpOp(left, right, flag)).res
+        type_ = with_lanes(builtin.i1, lanes_of(left.type))
+        return self._add(
+            llvm.ICmpOp, (left, right), [type_], properties.comparison(predicate)
+        ).results[0]
 
     def select(self, condition: SSAValue, chosen: SSAValue, other: SSAValue) -> SSAValue:
         return self.value(llvm.SelectOp, (condition, chosen, other), other.type)
@@ -184,10 +220,25 @@ class FunctionBuilder(OpBuilder):
         mask = builtin.DenseArrayBase.from_list(builtin.i32, [0] * lanes)
         return self.value(llvm.ShuffleVectorOp, (first, undefined), type_, mask=mask)
 
-    def address(self, pointer: SSAValue, offset: SSAValue | int, element: Attribute) -> SSAValue:
+    def address(
+        self,
+        pointer: SSAValue,
+        offset: SSAValue | int,
+        element: Attribute,
+        is_inbounds: bool = False,
+    ) -> SSAValue:
         if isinstance(offset, int):
             return self.address(pointer, self.number(offset), element) if offset else pointer
-        return self.insert(llvm.GEPOp(pointer, [llvm.GEP_USE_SSA_VAL], element, [offset])).result
+        indexing = properties.indexing(element, is_inbounds)
+        return self._add(llvm.GEPOp, (pointer, offset), [POINTER], indexing).results[0]
+
+    def load(
+        self, pointer: SSAValue, type_: Attribute = WORD, alignment: int | None = None
+    ) -> SSAValue:
+        return self._add(llvm.LoadOp, [pointer], [type_], properties.access(alignment)).results[0]
+
+    def store(self, pointer: SSAValue, value: SSAValue, alignment: int | None = None) -> Operation:
+        return self._add(llvm.StoreOp, (value, pointer), (), properties.access(alignment))
 
     def table(self, numbers: tuple[int, ...], word: builtin.IntegerType) -> SSAValue:
         """The address of read-only data."""
@@ -213,7 +264,7 @@ class FunctionBuilder(OpBuilder):
     def word(
         self, pointer: SSAValue, position: SSAValue | int, type_: Attribute = WORD
     ) -> SSAValue:
-        return self.insert(llvm.LoadOp(self.address(pointer, position, WORD), type_)).results[0]
+        return self.load(self.address(pointer, position, WORD), type_)
 
     def stack_words(self, count: int) -> SSAValue:
         """Memory in the function's frame. In a loop, an `alloca` would take more on each trip."""
@@ -226,10 +277,14 @@ class FunctionBuilder(OpBuilder):
 
     def store_words(self, pointer: SSAValue, words: Sequence[SSAValue]) -> None:
         for position, word in enumerate(words):
-            self.insert(llvm.StoreOp(word, self.address(pointer, position, WORD)))
+            self.store(self.address(pointer, position, WORD), word)
 
     def intrinsic(self, name: str, arguments: Sequence[SSAValue], *result: Attribute) -> Operation:
-        return self.insert(llvm.CallIntrinsicOp(f"llvm.{name}", arguments, result))
+        settings = {
+            "intrin": builtin.StringAttr(f"llvm.{name}"),
+            **properties.calling(len(arguments)),
+        }
+        return self._add(llvm.CallIntrinsicOp, arguments, result, settings)
 
     def overloaded(self, name: str, *arguments: SSAValue) -> SSAValue:
         """An intrinsic whose name ends with the type of its first argument and its result."""
@@ -241,7 +296,16 @@ class FunctionBuilder(OpBuilder):
         if name not in self.declarations.names:
             type_ = llvm.LLVMFunctionType([argument.type for argument in arguments], result)
             self.declarations.add(llvm.FuncOp(name, type_, llvm.LinkageAttr("external")))
-        return self.insert(llvm.CallOp(name, *arguments, return_type=result))
+        return self._call(arguments, result, callee=builtin.SymbolRefAttr(name))
+
+    def call_at(self, address: SSAValue, *arguments: SSAValue, result: Attribute) -> SSAValue:
+        return self._call((address, *arguments), result).results[0]
+
+    def _call(
+        self, operands: Sequence[SSAValue], result: Attribute | None, **callee: Attribute
+    ) -> Operation:
+        settings = {**callee, **properties.calling(len(operands)), **properties.C_CONVENTION}
+        return self._add(llvm.CallOp, operands, () if result is None else [result], settings)
 
     def compute(self, name: str, arguments: Sequence[SSAValue], result: Attribute) -> SSAValue:
         """Call a function that has no effect."""

@@ -30,19 +30,20 @@ def _locate(build: Converter, memory: SSAValue, offset: SSAValue) -> tuple[SSAVa
 @MEMORY_PATTERNS.add
 def lower_load(op: memref.LoadOp | vector.LoadOp, operands: Values, build: Converter) -> Lowered:
     pointer, alignment = _locate(build, op.operands[0], operands[-1])
-    return build.insert(llvm.LoadOp(pointer, result_type(op), alignment)).results
+    return build.load(pointer, result_type(op), alignment)
 
 
 @MEMORY_PATTERNS.add
 def lower_store(op: memref.StoreOp | vector.StoreOp, operands: Values, build: Converter) -> Lowered:
     value, flag = operands[0], op.properties.get("nontemporal")
     pointer, alignment = _locate(build, op.operands[1], operands[-1])
-    if nontemporal := isinstance(flag, builtin.IntegerAttr) and bool(flag.value.data):
+    if isinstance(flag, builtin.IntegerAttr) and bool(flag.value.data):
         alignment = min(alignment * (lanes_of(value.type) or 1), ALIGNMENT)
         if lanes_of(value.type) is None and is_float(value.type):
             # Intel's CPUs have such a store only for integers.
             value = build.cast("bitcast", value, builtin.IntegerType(bit_width(value.type)))
-    return build.insert(llvm.StoreOp(value, pointer, alignment, nontemporal=nontemporal)).results
+        return build.insert(llvm.StoreOp(value, pointer, alignment, nontemporal=True)).results
+    return build.store(pointer, value, alignment).results
 
 
 @MEMORY_PATTERNS.add
@@ -85,7 +86,7 @@ def lower_load_each(op: simd.LoadEachOp, operands: Values, build: Converter) -> 
     result = build.value(llvm.UndefOp, (), type_)
     pointers = _locate_each(build, op.operands[0], operands[1:], lanes_of(type_) or 1)
     for lane, pointer in enumerate(pointers):
-        (value,) = build.insert(llvm.LoadOp(pointer, get_element_type_or_self(type_))).results
+        value = build.load(pointer, get_element_type_or_self(type_))
         result = build.value(llvm.InsertElementOp, (result, value, build.number(lane)), type_)
     return result
 
@@ -97,7 +98,7 @@ def lower_store_each(op: simd.StoreEachOp, operands: Values, build: Converter) -
     pointers = _locate_each(build, op.operands[0], place, lanes_of(values.type) or 1)
     for lane, pointer in enumerate(pointers):
         value = build.value(simd.LaneOp, (values, build.number(lane)), element)
-        build.insert(llvm.StoreOp(value, pointer))
+        build.store(pointer, value)
     return ()
 
 

@@ -34,7 +34,7 @@ def _slots_of(op: Operation, build: LoopConverter) -> list[Slot]:
 
 
 def _holds(slot: Slot, pointer: SSAValue, build: LoopConverter) -> SSAValue:
-    return build.compare("eq", build.read(slot.block), build.integer_of(pointer))
+    return build.compare("eq", build.load(slot.block), build.integer_of(pointer))
 
 
 def _free_slot(op: AllocOp, build: LoopConverter) -> Slot:
@@ -44,12 +44,12 @@ def _free_slot(op: AllocOp, build: LoopConverter) -> Slot:
     for other in others:
         matches = (_holds(first, pointer, build) for pointer in carried)
         is_carried = reduce(partial(build.binary, llvm.OrOp), matches)
-        is_filled = build.compare("ne", build.read(first.limit), build.number(0))
+        is_filled = build.compare("ne", build.load(first.limit), build.number(0))
         is_live = build.binary(llvm.AndOp, is_carried, is_filled)
         for left, right, type_ in zip(first, other, (POINTER, WORD)):
-            was_left, was_right = build.read(left, type_), build.read(right, type_)
-            build.write(left, build.select(is_live, was_right, was_left))
-            build.write(right, build.select(is_live, was_left, was_right))
+            was_left, was_right = build.load(left, type_), build.load(right, type_)
+            build.store(left, build.select(is_live, was_right, was_left))
+            build.store(right, build.select(is_live, was_left, was_right))
     return first
 
 
@@ -59,18 +59,18 @@ def lower_alloc(op: AllocOp, operands: Values, build: LoopConverter) -> Lowered:
     if stack_bytes is not None:
         return build.stack_words(stack_bytes // 8 + 1)
     slot, count, size = _free_slot(op, build), operands[1], build.number(item_bytes)
-    limit = build.read(slot.limit)
+    limit = build.load(slot.limit)
     with build.rarely_unless(build.compare("ult", count, limit)):
-        arguments = (build.heap, build.read(slot.block, POINTER), limit, count, size)
+        arguments = (build.heap, build.load(slot.block, POINTER), limit, count, size)
         (grown,) = build.call(
             "mw_grow_block", *arguments, result=record_type(POINTER, WORD)
         ).results
-        build.write(slot.block, build.field(grown, 0, POINTER))
-        build.write(slot.limit, limit := build.field(grown, 1, WORD))
+        build.store(slot.block, build.field(grown, 0, POINTER))
+        build.store(slot.limit, limit := build.field(grown, 1, WORD))
         build.require(build.compare("ne", limit, build.number(0)), op.state, OUT_OF_MEMORY)
-    block = build.read(slot.block, POINTER)
+    block = build.load(slot.block, POINTER)
     header = build.address(block, frames.SIZE, WORD)
-    build.write(header, build.binary(llvm.MulOp, count, size)).attributes[ALIAS_CLASS] = _HEADERS
+    build.store(header, build.binary(llvm.MulOp, count, size)).attributes[ALIAS_CLASS] = _HEADERS
     return block
 
 
@@ -78,9 +78,9 @@ def release(op: Operation, build: LoopConverter) -> None:
     """Give back the large blocks of an allocation, of which none is live."""
     least = build.number(LEAST_RELEASED_BYTES // build.plan.allocations[op].item_bytes)
     for slot in _slots_of(op, build):
-        with build.rarely_unless(build.compare("ult", build.read(slot.limit), least)):
-            build.call("mw_free_block", build.read(slot.block, POINTER))
-            build.write(slot.limit, build.number(0))
+        with build.rarely_unless(build.compare("ult", build.load(slot.limit), least)):
+            build.call("mw_free_block", build.load(slot.block, POINTER))
+            build.store(slot.limit, build.number(0))
 
 
 @ALLOCATION_PATTERNS.add
@@ -89,7 +89,7 @@ def lower_keep(op: KeepOp, operands: Values, build: LoopConverter) -> Lowered:
     for source in build.plan.sources[op.inputs[0]]:
         for slot in _slots_of(source.owner, build) if isinstance(source.owner, AllocOp) else ():
             is_kept = _holds(slot, operands[0], build)
-            build.write(slot.limit, build.select(is_kept, build.number(0), build.read(slot.limit)))
+            build.store(slot.limit, build.select(is_kept, build.number(0), build.load(slot.limit)))
     return build.integer_of(operands[0])
 
 

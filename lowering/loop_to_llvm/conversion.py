@@ -55,8 +55,8 @@ class _FunctionConverter(BodyConverter):
         for number, (state, block) in enumerate(self.exits.items(), 1):
             self.location = state.location
             self.enter(block)
-            self.write(self._word(frames.EXIT), self.number(number))
-            self.write(self._word(frames.REASON), block.args[0])
+            self.store(self._word(frames.EXIT), self.number(number))
+            self.store(self._word(frames.REASON), block.args[0])
             self._write_state(state)
             self.leave()
         self.complete()
@@ -87,13 +87,13 @@ class _FunctionConverter(BodyConverter):
                 else None
             )
             if found is not None and (size := found.stack_bytes) is not None:
-                self.write(self._word(end), self.number(size))
+                self.store(self._word(end), self.number(size))
                 copy, is_volatile = self._word(end + 1), self.number(0, builtin.i1)
                 arguments = (copy, values[value], self.number(size), is_volatile)
                 self.intrinsic("memcpy.p0.p0.i64", arguments)
                 values[value], end = copy, end + 2 + size // 8
         for position, value in enumerate(state.operands, frames.VALUES):
-            self.write(self._word(position), _widened(values[value], self))
+            self.store(self._word(position), _widened(values[value], self))
         self.frame_words = max(self.frame_words, end)
 
 

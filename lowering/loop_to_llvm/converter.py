@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from xdsl.dialects import builtin, llvm
@@ -12,12 +12,14 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from ...dialects.loop.launches import YieldOp
 from ...dialects.loop.ops import StateOp
 from ..llvm.builder import POINTER, WORD
-from ..llvm.converter import Converter
+from ..llvm.converter import Converter, Values
 from ..llvm.marks import ALIAS_CLASS, BRANCH_WEIGHTS, PURE
+from ..llvm.properties import integer_attr
 from .blocks import MemoryPlan
 
 _USUALLY_TRUE = builtin.DenseArrayBase.from_list(builtin.i32, [2**20, 1])
 """So rare that LLVM spills around the other way, even if that is in an inner loop."""
+_POSITIONS = [builtin.DenseArrayBase.from_list(builtin.i64, [position]) for position in (0, 1)]
 
 
 class Slot(NamedTuple):
@@ -55,32 +57,37 @@ class LoopConverter(Converter, ABC):
     def exit_for(self, state: StateOp) -> Block:
         """The block that leaves with this state. Its argument is the reason."""
 
+    def usually(
+        self,
+        condition: SSAValue,
+        taken: Block,
+        rare: Block,
+        to_taken: Values = (),
+        to_rare: Values = (),
+    ) -> None:
+        branch = self.branch(condition, taken, rare, to_taken, to_rare)
+        branch.attributes[BRANCH_WEIGHTS] = _USUALLY_TRUE
+
     def require(self, condition: SSAValue, state: StateOp, reason: int) -> None:
-        following, exit_ = Block(), self.exit_for(state)
-        branch = llvm.CondBrOp(condition, following, (), exit_, [self.number(reason)])
-        self.insert(branch).attributes[BRANCH_WEIGHTS] = _USUALLY_TRUE
+        following = Block()
+        self.usually(condition, following, self.exit_for(state), to_rare=[self.number(reason)])
         self.enter(following)
 
     @contextmanager
     def rarely_unless(self, condition: SSAValue) -> Iterator[None]:
         """What is built meanwhile runs only if the condition is false, and lies out of the way."""
-        before = self.block
-        with self.when(condition, holds=False):
-            assert before.last_op is not None
-            before.last_op.attributes[BRANCH_WEIGHTS] = _USUALLY_TRUE
-            yield
+        rare, after = Block(), Block()
+        self.usually(condition, after, rare)
+        self.enter(rare)
+        yield
+        self.jump(after)
+        self.enter(after)
 
     def variable(self, initial: SSAValue) -> SSAValue:
         """The address of a word on the stack, which LLVM turns into SSA values."""
         with self.appending_to(self.entry):
-            self.write(address := self.stack_words(1), initial)
+            self.store(address := self.stack_words(1), initial)
         return address
-
-    def read(self, address: SSAValue, type_: Attribute = WORD) -> SSAValue:
-        return self.insert(llvm.LoadOp(address, type_, alignment=8)).results[0]
-
-    def write(self, address: SSAValue, value: SSAValue) -> Operation:
-        return self.insert(llvm.StoreOp(value, address, alignment=8))
 
     @cached_property
     def null(self) -> SSAValue:
@@ -91,13 +98,12 @@ class LoopConverter(Converter, ABC):
         return self.value(llvm.PtrToIntOp, (pointer,), WORD)
 
     def field(self, record: SSAValue, position: int, type_: Attribute) -> SSAValue:
-        index = builtin.DenseArrayBase.from_list(builtin.i64, [position])
-        return self.insert(llvm.ExtractValueOp(index, record, type_)).res
+        return self.value(llvm.ExtractValueOp, [record], type_, position=_POSITIONS[position])
 
-    def classify(self, access: Operation, memory: SSAValue) -> None:
-        """Tell LLVM what this load or store of the source's memref cannot alias."""
-        if (number := self.plan.alias_class(memory)) is not None:
-            access.attributes[ALIAS_CLASS] = builtin.IntegerAttr(number, WORD)
+    def classify_last(self, memory: SSAValue) -> None:
+        """Tell LLVM what the last op, a load or a store of the source's memref, cannot alias."""
+        if (number := self.plan.alias_class(memory)) is not None and self.block.last_op:
+            self.block.last_op.attributes[ALIAS_CLASS] = integer_attr(number)
 
     def compute(self, name: str, arguments: Sequence[SSAValue], result: Attribute) -> SSAValue:
         if name not in self.declarations.names:
@@ -108,5 +114,6 @@ class LoopConverter(Converter, ABC):
         return super().compute(name, arguments, result)
 
 
+@cache
 def record_type(*fields: Attribute) -> Attribute:
     return llvm.LLVMStructType.from_type_list(fields)

@@ -14,9 +14,10 @@ from ...dialects.simd.ops import lanes_of
 from ...dialects.support import abi
 from ..llvm.builder import POINTER, STATUS, WORD
 from ..llvm.converter import Lowered, Patterns, Values, convert_type
+from ..loop.structure import constant_of
 from .allocation import ALLOCATION_PATTERNS, release
 from .blocks import MemoryPlan
-from .converter import LoopConverter
+from .converter import LoopConverter, record_type
 from .patterns import LOOP_PATTERNS
 
 BUDGET = 2**16
@@ -27,44 +28,42 @@ MOST_RANGES = 256
 _PATTERNS = Patterns(LOOP_PATTERNS | ALLOCATION_PATTERNS)
 
 
-def _poll(state: StateOp, build: LoopConverter) -> None:
-    (status,) = build.call("mw_poll", build.context, result=STATUS).results
-    build.require(build.compare("eq", status, build.number(0, STATUS)), state, exits.INTERRUPTED)
-
-
 @_PATTERNS.add
 def lower_poll(op: PollOp, operands: Values, build: LoopConverter) -> Lowered:
-    left = build.binary(llvm.SubOp, build.read(build.budget), operands[1])
-    build.write(build.budget, left)
+    left = build.binary(llvm.SubOp, build.load(build.budget), operands[1])
+    build.store(build.budget, left)
     with build.rarely_unless(build.compare("sge", left, build.number(0))):
-        _poll(op.state, build)
-        build.write(build.budget, build.number(BUDGET))
+        (status,) = build.call("mw_poll", build.context, result=STATUS).results
+        goes_on = build.compare("eq", status, build.number(0, STATUS))
+        build.require(goes_on, op.state, exits.INTERRUPTED)
+        build.store(build.budget, build.number(BUDGET))
     return ()
 
 
 @_PATTERNS.add
 def lower_strip(op: StripOp, operands: Values, build: LoopConverter) -> Lowered:
-    """A loop that ends before it starts seems to be very long, until the rare path looks at it."""
+    """A loop that ends before it starts seems to be very long, until `mw_next_strip` looks."""
     _, start, stop, step = operands
-    weight, most = min(op.weight.data, BUDGET), BUDGET // min(op.weight.data, BUDGET)
-    end, budget = build.variable(build.number(0)), build.read(build.budget)
-    trips = build.binary(llvm.UDivOp, build.binary(llvm.SubOp, stop, start), step)
-    work = build.binary(llvm.MulOp, trips, build.number(weight))
-    build.write(end, stop)
-    build.write(build.budget, build.binary(llvm.SubOp, budget, work))
-    affordable = build.binary(llvm.UDivOp, budget, build.number(weight))
-    with build.rarely_unless(build.compare("ule", trips, affordable)):
-        build.write(build.budget, budget)
-        with build.when(build.compare("slt", start, stop)):
-            _poll(op.state, build)
-            is_last = build.compare("ule", trips, build.number(most))
-            pause = build.binary(
-                llvm.AddOp, start, build.binary(llvm.MulOp, step, build.number(most))
-            )
-            build.write(end, build.select(is_last, stop, pause))
-            left = build.binary(llvm.SubOp, build.number(BUDGET), work)
-            build.write(build.budget, build.select(is_last, left, build.number(0)))
-    return build.read(end)
+    trips = build.binary(llvm.SubOp, stop, start)
+    if constant_of(op.inputs[3]) != 1:
+        trips = build.binary(llvm.UDivOp, trips, step)
+    affordable = budget = build.load(build.budget)
+    work, weight = trips, build.number(min(op.weight.data, BUDGET))
+    if op.weight.data != 1:
+        work = build.binary(llvm.MulOp, trips, weight)
+        affordable = build.binary(llvm.UDivOp, budget, weight)
+    rare, after = Block(), Block(arg_types=[WORD, WORD])
+    left = build.binary(llvm.SubOp, budget, work)
+    build.usually(build.compare("ule", trips, affordable), after, rare, (stop, left))
+    build.enter(rare)
+    arguments = (build.context, start, stop, step, weight, budget, build.number(BUDGET))
+    (strip,) = build.call("mw_next_strip", *arguments, result=record_type(WORD, WORD)).results
+    end, left = (build.field(strip, position, WORD) for position in (0, 1))
+    build.require(build.compare("sge", left, build.number(0)), op.state, exits.INTERRUPTED)
+    build.jump(after, (end, left))
+    build.enter(after)
+    build.store(build.budget, after.args[1])
+    return after.args[0]
 
 
 class BodyConverter(LoopConverter):
@@ -103,7 +102,7 @@ class _RangeConverter(BodyConverter):
         self.values = _Captures(self._capture)
         self.begin(plan, budget)
         self.store_words(results, self.convert_block(op.body.block, (begin, end)))
-        self.jump(done, [self.read(self.budget)])
+        self.jump(done, [self.load(self.budget)])
         self.enter(self._failure)
         with self.when(self.compare("eq", self.block.args[0], self.number(exits.OUT_OF_MEMORY))):
             self.fail(self.number(abi.OUT_OF_MEMORY, STATUS))
@@ -127,7 +126,7 @@ class _RangeConverter(BodyConverter):
         self.captured[value] = position = self.captured_words
         self.captured_words += -(-bit_width(type_) * (lanes_of(type_) or 1) // 64)
         with self.appending_to(self.entry):
-            return self.read(self.address(self.arguments[0], position, WORD), type_)
+            return self.load(self.address(self.arguments[0], position, WORD), type_, alignment=8)
 
     @cached_property
     def heap(self) -> SSAValue:
@@ -150,7 +149,7 @@ def lower_parallel(op: ParallelOp, operands: Values, build: LoopConverter) -> Lo
     body.convert_body(op, build.plan)
     captures = build.stack_words(max(body.captured_words, 1))
     for value, position in body.captured.items():
-        build.write(build.address(captures, position, WORD), build.values[value])
+        build.store(build.address(captures, position, WORD), build.values[value], alignment=8)
     partials = build.stack_words(max(MOST_RANGES * len(initial), 1))
     alone, shared, after = Block(), Block(), Block(arg_types=[WORD])
     is_little = build.compare("ult", work, build.number(LEAST_SHARED_WORK))
@@ -159,9 +158,9 @@ def lower_parallel(op: ParallelOp, operands: Values, build: LoopConverter) -> Lo
     )
 
     build.enter(alone)
-    arguments = (captures, low, high, partials, build.read(build.budget))
+    arguments = (captures, low, high, partials, build.load(build.budget))
     (left,) = build.call(name, build.context, *arguments, result=WORD).results
-    build.write(build.budget, left)
+    build.store(build.budget, left)
     has_failed = build.compare("slt", left, build.number(0))
     build.jump(after, [build.select(has_failed, build.number(-1), build.number(1))])
 
@@ -169,7 +168,7 @@ def lower_parallel(op: ParallelOp, operands: Values, build: LoopConverter) -> Lo
     sizes = map(build.number, (len(initial), MOST_RANGES, BUDGET))
     arguments = (build.address_of(name), captures, low, high, work, partials, *sizes)
     launch = build.call("mw_launch_ranges", build.context, *arguments, result=WORD)
-    build.write(build.budget, build.number(0))
+    build.store(build.budget, build.number(0))
     build.jump(after, launch.results)
 
     build.enter(after)

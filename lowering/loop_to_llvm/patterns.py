@@ -41,12 +41,12 @@ def lower_for(op: scf.ForOp, operands: Values, build: LoopConverter) -> Lowered:
     is_unit = constant_of(op.step) == 1
     last = high if is_unit else build.overloaded("ssub.sat", high, step)
     has_trips = build.compare("slt", low, high)
-    build.insert(llvm.CondBrOp(has_trips, body, (low, *initial), after, initial))
+    build.branch(has_trips, body, after, (low, *initial), initial)
     build.enter(body)
     updated = build.convert_block(op.body.block, body.args)
     following = _step(body.args[0], step, build)
     goes_on = build.compare("slt", following if is_unit else body.args[0], last)
-    build.insert(llvm.CondBrOp(goes_on, body, (following, *updated), after, updated))
+    build.branch(goes_on, body, after, (following, *updated), updated)
     build.enter(after)
     return after.args
 
@@ -100,25 +100,22 @@ def _element(view: loop.ViewOp, subscripts: Values, build: LoopConverter) -> SSA
             subscript = build.value(llvm.MulOp, factors, WORD, overflowFlags=_NO_SIGNED_WRAP)
         offset = subscript if offset is None else _step(offset, subscript, build)
     memory, element = build.values[view.memory], view.result.type.element
-    if offset is None:
-        return memory
-    address = llvm.GEPOp(memory, [llvm.GEP_USE_SSA_VAL], element, [offset], inbounds=True)
-    return build.insert(address).result
+    return build.address(memory, offset or 0, element, is_inbounds=True)
 
 
 @LOOP_PATTERNS.add
 def lower_load(op: loop.LoadOp, operands: Values, build: LoopConverter) -> Lowered:
     view, type_ = op.view, op.result.type
-    load = llvm.LoadOp(_element(view, operands[1:], build), type_, bit_width(type_) // 8)
-    build.classify(build.insert(load), view.memory)
-    return load.results
+    value = build.load(_element(view, operands[1:], build), type_, bit_width(type_) // 8)
+    build.classify_last(view.memory)
+    return value
 
 
 @LOOP_PATTERNS.add
 def lower_store(op: loop.StoreOp, operands: Values, build: LoopConverter) -> Lowered:
     view, value = op.view, operands[-1]
-    store = llvm.StoreOp(value, _element(view, operands[1:-1], build), bit_width(value.type) // 8)
-    build.classify(build.insert(store), view.memory)
+    build.store(_element(view, operands[1:-1], build), value, bit_width(value.type) // 8)
+    build.classify_last(view.memory)
     return ()
 
 
@@ -127,8 +124,7 @@ def lower_store(op: loop.StoreOp, operands: Values, build: LoopConverter) -> Low
 )
 def lower_access(position: int, op: Operation, operands: Values, build: LoopConverter) -> Lowered:
     lowered = MEMORY_PATTERNS[type(op)](op, operands, build)
-    assert build.block.last_op is not None
-    build.classify(build.block.last_op, op.operands[position])
+    build.classify_last(op.operands[position])
     return lowered
 
 
@@ -154,9 +150,7 @@ def _c_argument(value: SSAValue, build: LoopConverter) -> SSAValue:
 def lower_draw(op: loop.DrawOp, operands: Values, build: LoopConverter) -> Lowered:
     function = build.cast("inttoptr", operands[0], POINTER)
     arguments = [_c_argument(value, build) for value in operands[1:]]
-    call = llvm.CallOp("indirect", function, *arguments, return_type=op.result.type)
-    del call.properties["callee"]
-    return build.insert(call).results
+    return build.call_at(function, *arguments, result=op.result.type)
 
 
 @LOOP_PATTERNS.add

@@ -189,3 +189,33 @@ failed:
   store i64 %lasting, ptr %flag
   ret i64 -1
 }
+
+; For a loop.strip whose trips the budget does not cover. It polls, and gives the end of the strip
+; and the new budget, which is -1 if the call is to end.
+define { i64, i64 } @mw_next_strip(ptr %context, i64 %start, i64 %stop, i64 %step, i64 %weight, i64 %budget, i64 %whole.budget) {
+entry:
+  %any = icmp slt i64 %start, %stop
+  br i1 %any, label %poll, label %done
+poll:
+  %status = call i32 @mw_poll(ptr %context)
+  %running = icmp eq i32 %status, 0
+  br i1 %running, label %measure, label %done
+measure:
+  %distance = sub i64 %stop, %start
+  %trips = udiv i64 %distance, %step
+  %most = udiv i64 %whole.budget, %weight
+  %is_last = icmp ule i64 %trips, %most
+  %covered = mul i64 %most, %step
+  %pause = add i64 %start, %covered
+  %work = mul i64 %trips, %weight
+  %rest = sub i64 %whole.budget, %work
+  %strip.end = select i1 %is_last, i64 %stop, i64 %pause
+  %strip.left = select i1 %is_last, i64 %rest, i64 0
+  br label %done
+done:
+  %end = phi i64 [ %stop, %entry ], [ %stop, %poll ], [ %strip.end, %measure ]
+  %left = phi i64 [ %budget, %entry ], [ -1, %poll ], [ %strip.left, %measure ]
+  %with.end = insertvalue { i64, i64 } undef, i64 %end, 0
+  %strip = insertvalue { i64, i64 } %with.end, i64 %left, 1
+  ret { i64, i64 } %strip
+}
