@@ -229,6 +229,8 @@ def _choice(options: list[Any], start: Choice | None = None) -> Choice:
     if start and len(start.kinds) == len(kinds) and len(start.others) == len(others):
         if all(new is old for new, old in zip(others, start.others)):
             return start
+    # With one order for all, a tag passes through joins unchanged, and a maximum stays a reduction.
+    kinds.sort(key=lambda kind: (kind.__module__, kind.__name__))
     shared = tuple(map(Slot, shared_types(tuple(kinds))))
     return Choice(tuple(kinds), tuple(others), Slot("i8"), shared)
 
