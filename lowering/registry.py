@@ -65,6 +65,7 @@ HOMES = {
     "loop-mark-independent": "loop.independence.MarkIndependentPass",
     "loop-parallelize": "loop.threads.ParallelizePass",
     "loop-optimize": "loop.optimize.OptimizePass",
+    "loop-vectorize": "loop.vectorize.choice.VectorizeLoopsPass",
     "loop-expand-math": "loop.expand_math.ExpandLoopMathPass",
     "loop-insert-polls": "loop.polls.InsertPollsPass",
     "convert-loop-to-llvm": "loop_to_llvm.conversion.ConvertLoopPass",

@@ -20,4 +20,4 @@ def compile_loops(module: ModuleOp, fastmath: bool = False, name: str = "main") 
     if (entry := find_symbol(module, PREFIX + name)) is None:
         raise refuse(module, f"@{name} is not a loop function")
     signature = read_loop_signature(entry, PREFIX + name)
-    return LoopArtifact(signature, machine_code(to_llvm_ir(module), has_cores=True))
+    return LoopArtifact(signature, machine_code(to_llvm_ir(module)))

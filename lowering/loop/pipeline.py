@@ -7,7 +7,7 @@ from xdsl.passes import ModulePass
 
 from ..registry import NamedPipeline, configured_passes
 
-LOOP_OPTIMISATIONS: tuple[str, ...] = ("loop-optimize",)
+LOOP_OPTIMISATIONS: tuple[str, ...] = ("loop-optimize", "loop-vectorize")
 """The passes without which a loop function still compiles."""
 
 LOOP_STEPS = (
