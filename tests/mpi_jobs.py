@@ -9,6 +9,7 @@ import threading
 import time
 from functools import reduce
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -353,6 +354,23 @@ def endless_loop(kind):
     errors = comm.gather(f"{caught.typename}: {caught.value}")
     print(*errors or (), sep="\n", flush=True)
     comm.Barrier()
+
+
+def changing_numbers():
+    """Only rank 0 prints, so it records calls that the others replay."""
+
+    def step(state, x, rate):
+        state.count += 1
+        state.w = state.w - rate * np.sin(rate) * np.where(x > rate, x, 1 / state.count)
+        if RANK == 0 and state.count % 4 in (0, 1):
+            print(state.count)
+        return state.w[: state.count % 2 + 6].sum()
+
+    jitted, x = mw.jit(step, mesh=mesh, in_placements=[None, "S[0]", None]), np.arange(8.0)
+    ours, theirs = (SimpleNamespace(count=0, w=np.ones(8)) for _ in range(2))
+    for rate in np.linspace(0.1, 3, 16).tolist():
+        np.testing.assert_allclose(jitted(ours, x, rate), step(theirs, x, rate), 1e-12)
+    assert jitted.stats.replays >= (10 if RANK else 1), jitted.stats
 
 
 def hosts(count):

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from ...runtime.cpython.reads import dict_entry
 from ..execution.symbolic import is_symbolic, pinned, value_of
-from .guards import Guards, Place
+from .guards import Guards
+from .reads import Place
 
 
 class Store(NamedTuple):

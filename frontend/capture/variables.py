@@ -11,7 +11,7 @@ from ...runtime.cpython.reads import MISSING, dict_entry
 from ..execution.symbolic import REAL_TYPES, is_symbolic, pinned
 from ..numpy.active import state
 from .changes import names_by_instruction
-from .guards import Place
+from .reads import Place
 from .watcher import Watcher
 
 _LOADS, _STORES = ("LOAD_GLOBAL", "LOAD_DEREF"), ("STORE_GLOBAL", "STORE_DEREF")

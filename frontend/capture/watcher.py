@@ -24,8 +24,9 @@ from ..recording.traced import Traced, is_traced
 from ..trees import TreeMap, leaves_of
 from .changes import Changes
 from .escapes import Escapes
-from .guards import Guards, Place, field
+from .guards import Guards, field
 from .kinds import ATOMS, PYTHON_ATOMS, is_fixed
+from .reads import Place
 from .stores import Stores
 
 Args = tuple[Any, ...]

@@ -10,8 +10,9 @@ import numpy as np
 
 from ...runtime.cpython.reads import Read, applied, are_apart, array_layout, instance_entry, the_key
 from ..capture.changes import Changes, path_of
-from ..capture.guards import atoms_of, extent_of, field, parts_of
+from ..capture.guards import atoms_of, field, parts_of
 from ..capture.kinds import MISSING
+from ..capture.reads import extent_of
 from ..execution.symbolic import REAL_TYPES
 from ..recording.expressions import identity_of
 

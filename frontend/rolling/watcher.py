@@ -12,9 +12,10 @@ from ...runtime.cpython.headers import UNSHARED
 from ...runtime.cpython.reads import instance_entry
 from ...runtime.locks import RECORDING_LOCK
 from ..capture.calls import CallWatcher
-from ..capture.guards import Place, field
+from ..capture.guards import field
 from ..capture.instrument import instrumented
 from ..capture.kinds import ITERATORS, Handle, builtin_base, is_ours, name_of
+from ..capture.reads import Place
 from ..capture.watcher import Args, Call, Kwargs, Watcher
 from ..execution.symbolic import Number, pinned
 from ..numpy import python_numbers

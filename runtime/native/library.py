@@ -23,8 +23,8 @@ from .machine_code import link, quick_machine_code
 _RUNTIME = os.path.dirname(os.path.dirname(__file__))
 _SOURCES = (
     "native/context native/threads native/ranks native/interrupts native/memory native/stacks "
-    "cpython/calls cpython/reads native/integers native/profile native/blas native/blocks "
-    "native/launches cpython/loops"
+    "cpython/calls cpython/reads cpython/replays native/integers native/profile native/blas "
+    "native/blocks native/launches cpython/loops"
 ).split()
 
 

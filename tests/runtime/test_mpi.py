@@ -66,6 +66,10 @@ def test_programs_on_any_of_the_ranks(per_host, seeds):
     passes(4, f"random_programs:{seeds}", "two_meshes", per_host=per_host)
 
 
+def test_ranks_agree_although_only_some_replay_with_changing_numbers():
+    passes(2, "changing_numbers")
+
+
 def test_files_profiles_and_memory(tmp_path):
     passes(4, f"files:{tmp_path}", f"only_shards:{tmp_path}")
 
