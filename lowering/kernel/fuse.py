@@ -292,7 +292,7 @@ def _fuse_block(block: Block, arguments: Sequence[SSAValue]) -> None:
                 continue
             # If the producer reads what is also copied away, two swaps beat an update in place.
             is_moved = last_moved.get(copy.target, -1) > order.positions[producer]
-            if not is_moved:
+            if not (is_moved and copy.target in map(root_of, producer.operands)):
                 pairs |= {producer, copy.op}
         fuse(True, pairs.__contains__)
 
