@@ -17,8 +17,9 @@ from ...runtime.locks import RECORDING_LOCK
 from ...runtime.sharded import ShardedArray, gathered
 from ...targets.shards import Array
 from .job import Job, Runner
+from .nesting import LOOPS, LoopOperands
 from .programs import Family, Programs
-from .steps import Data, Structure, nodes_named
+from .steps import Data, Step, Structure, nodes_named
 
 _REARRANGING = ("reshape", "transpose", "annotate", "redistribute")
 _KEEPING_ELEMENTS = ("update", "scatter", "where", "complex", "result")
@@ -67,6 +68,35 @@ def _as_input(elements: Array, home: Array, given: Array) -> Array:
     return span
 
 
+def _before_writes(steps: Sequence[Step], node: int) -> int:
+    """The array from which this one comes by writes to parts of it."""
+    while steps[node][0].name in ("update", "scatter", *_REARRANGING):
+        node = steps[node][1]
+    return node
+
+
+def _ends_with_a_whole_trip(structure: Structure, targets: Sequence[Target]) -> bool:
+    """Whether each target is just a variable of one loop, which an interrupt ends between trips."""
+    steps, loops = structure.steps, set[int]()
+    for target in targets:
+        node = structure.outputs[target.output]
+        while steps[node][0].name in _REARRANGING:
+            node = steps[node][1]
+        op, *operands = steps[node]
+        if op.name != "result" or steps[operands[0]][0].name not in LOOPS:
+            return False
+        loops.add(operands[0])
+        loop = LoopOperands.of(steps[operands[0]])
+        last = (loop.passed or loop.carried)[dict(op.properties)["number"]]
+        variables = zip(loop.initial, loop.carried, loop.next)
+        initial, carried, next_ = next((x for x in variables if last in x[1:]), (0, 0, 0))
+        if not carried or _before_writes(steps, initial) != structure.donors[target.output]:
+            return False
+        if _before_writes(steps, next_) in {*loop.carried} - {carried}:  # They swap.
+            return False
+    return len(loops) == 1
+
+
 def _restorer(home: Data) -> Callable[[], None]:
     """Gives the array back the elements that it has now."""
     if isinstance(home, ShardedArray):
@@ -95,14 +125,21 @@ class Execution:
             node = structure.steps[node][1]
         return node == entry
 
+    def _keeps_progress(self, homes: Sequence[Any], runner: Runner) -> bool:
+        if runner is not self.job.compiled:
+            return False
+        for target, home in zip(self.targets, homes):
+            is_sharded = type(home) is ShardedArray
+            if not (home._is_private if is_sharded else self._works_in_place(target, home, True)):
+                return False
+        return _ends_with_a_whole_trip(self.job.structure, self.targets)
+
     def _run_or_undo(self, runner: Runner, inputs: list[Any], homes: Sequence[Any]) -> list[Any]:
-        """A loop can be interrupted in the middle of a trip, and of a write in place."""
-        donors = self.job.structure.donors
-        restorers = [
-            _restorer(home)
-            for target, home in zip(self.targets, homes)
-            if self.job.has_loops and donors[target.output] >= 0
-        ]
+        """An interrupted loop must leave the arrays as they all were after one and the same trip."""
+        restorers: list[Callable[[], None]] = []
+        if self.job.has_loops and not self._keeps_progress(homes, runner):
+            donors, pairs = self.job.structure.donors, zip(self.targets, homes)
+            restorers = [_restorer(home) for target, home in pairs if donors[target.output] >= 0]
         try:
             return list(self._programs.timed(runner, inputs))
         except BaseException:
