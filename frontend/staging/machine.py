@@ -39,7 +39,7 @@ LARGE = 2048
 """From so many elements, NumPy's work on an array outweighs the Python around it."""
 UNKNOWN = 2**30
 """An estimate beyond this is only the range of a type."""
-MOST_STRAIGHT_NESTS = 24
+MOST_STRAIGHT_NESTS = 16
 """Of large array operations outside any loop. The tensor passes would fuse them, and do better."""
 USUAL_TRIPS = 16
 """Of a loop of which nothing is known."""
@@ -79,7 +79,7 @@ class Machine(Stage):
         self.tables: dict[int, tuple[Array, type]] = {}
         """By its position, the elements of each string or long tuple, and their kind."""
         self.changed_lists: set[Hashable] = set()
-        self._straight_nests = 0
+        self._straight_nests = itertools.count(1)
         self._references = itertools.count()
         self._first_state: Value | None = None
         self._no_memory: dict[Type, Value] = {}
@@ -272,19 +272,24 @@ class Machine(Stage):
                 waiting += value.maker.operands
         return False
 
-    def _varying_in(self, shape: Sequence[Integer]) -> list[Value]:
-        return [value for value in values_in(self, tuple(shape)) if value.depth]
+    def _follows_a_counter(self, forms: Sequence[Integer]) -> bool:
+        varying = (value for value in values_in(self, tuple(forms)) if value.depth)
+        return not all(map(self.depends_on_elements, varying))
+
+    def load(self, array: Array, index: Sequence[Integer]) -> Number:
+        if array.shape and not self.cost.has_moving_slices and self._follows_a_counter(array.starts):
+            self.cost = self.cost._replace(has_moving_slices=True)
+        return super().load(array, index)
 
     def note_array_work(self, shape: Sequence[Integer]) -> None:
+        """A selection by a mask is left aside: the tensor passes do well with that."""
         cost, size = self.cost, math.prod(map(self.estimate, shape))
-        if not all(map(self.is_given, shape)):
-            # The tensor passes do well with a selection by a mask, but not with `a[i, :j]`.
-            if not all(map(self.depends_on_elements, self._varying_in(shape))):
-                self.cost = cost._replace(has_varying_shapes=True)
-        elif LARGE <= size < UNKNOWN**2:
-            self.cost = cost._replace(large_elements=cost.large_elements + size * self.weight)
-            self._straight_nests += not self.loop_depth
-            if self._straight_nests > MOST_STRAIGHT_NESTS:
+        if self._follows_a_counter(shape):
+            self.cost = cost._replace(has_moving_slices=True)
+        elif LARGE <= size < UNKNOWN**2 and all(map(self.is_given, shape)):
+            if self.loop_depth:
+                self.cost = cost._replace(large_elements=cost.large_elements + size * self.weight)
+            elif next(self._straight_nests) > MOST_STRAIGHT_NESTS:
                 raise final(Unstageable("work on large arrays outside its loops"))
 
 

@@ -63,7 +63,7 @@ class Verdict(NamedTuple):
     @property
     def suits_tensors(self) -> bool:
         """Whether its time goes into operations on large arrays, which the tensor passes fuse."""
-        if (cost := self.cost) is None or cost.has_varying_shapes:
+        if (cost := self.cost) is None or cost.has_moving_slices:
             return False
         return cost.large_elements > ELEMENTS_AN_INSTRUCTION * cost.instructions
 

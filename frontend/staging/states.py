@@ -80,8 +80,9 @@ class Cost(NamedTuple):
 
     instructions: float = 0
     large_elements: float = 0
-    """In operations on large arrays of fixed shapes."""
-    has_varying_shapes: bool = False
+    """In its loops' operations on large arrays of fixed shapes."""
+    has_moving_slices: bool = False
+    """Such as `a[i]` and `a[i, :j]`. Without any, a loop is a series of steps on whole arrays."""
     has_branches: bool = False
     """On values that the recorder would have to compute."""
     has_open_loops: bool = False
