@@ -160,14 +160,16 @@ class Loops:
                 return departure
             if verdict.cost is None:
                 self._stats._loops[f"not compiled, for {verdict.why}", verdict.location] += 1
-            if verdict.is_small or not (verdict.cost and verdict.cost.has_branches):
+                return self._unless_it_pays(watcher, visit)
+            if verdict.is_small or not verdict.cost.has_branches:
                 return None
         if (obstacle := self._native.obstacle) is not None:
             recorder.journal.refuse(f"only its loops are compiled, for {obstacle[0]}", obstacle[1])
         return self._unwatched(watcher, visit, _COMPILED)
 
     def _unless_it_pays(self, watcher: Watcher, visit: LoopVisit) -> Departure | None:
-        effort, may_replay = watcher.recorder.effort, watcher.recorder.journal.refusal is None
+        effort = watcher.recorder.effort
+        may_replay = watcher.recorder.journal.refusal is None and effort.replay_gains()
         cost = effort.nanoseconds(watcher.operations)
         if cost < max(effort.work, PATIENCE_WITH_A_REPLAY if may_replay else PATIENCE):
             return None

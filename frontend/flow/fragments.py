@@ -110,7 +110,7 @@ Enter = Callable[[LoopVisit], Departure | None]
 class Hooks(NamedTuple):
     enter: Enter
     period: int = 0
-    """Unless it is 0, `enter` is also asked once in so many trips."""
+    """Unless it is 0, `enter` is also asked once in so many trips, or on each of an outer `for`."""
 
 
 class FlowHook:
@@ -288,7 +288,8 @@ def with_loop_hooks(flow: Flow, hooks: Hooks) -> CodeType:
     writer = _Writer(flow, None, is_fragment=False)
     for position in range(flow.end):
         if (loop := flow.loops.get(position)) is not None:
-            writer.header(loop, hooks, hooks.period)
+            is_outer = loop.is_for and loop.has_inner_loops
+            writer.header(loop, hooks, min(hooks.period, 1) if is_outer else hooks.period)
         writer.instruction(position, None)
     return writer.code()
 

@@ -27,6 +27,8 @@ _new = object.__new__
 
 RECORDED_OPERATION, RECORDED_SEGMENT = 3_000, 80_000
 """Rough nanoseconds to record an operation, and to end a segment."""
+NUMPY_OPERATION, REPLAYED_SEGMENT = 500, 25_000
+"""Likewise for NumPy to start an operation, and for a replay to run a segment."""
 
 
 class Effort:
@@ -44,6 +46,10 @@ class Effort:
     def nanoseconds(self, operations: int) -> int:
         """Given how many the hooks have performed."""
         return (self.steps + operations) * RECORDED_OPERATION + self.segments * RECORDED_SEGMENT
+
+    def replay_gains(self) -> bool:
+        """Between many graph breaks, a replay takes longer than NumPy."""
+        return self.segments * REPLAYED_SEGMENT <= self.work + self.steps * NUMPY_OPERATION
 
     def needs_recording(self) -> None:
         """Never run the call unrecorded: gradients and transforms need its steps."""

@@ -223,7 +223,9 @@ def _call_constant(
     machine: Machine, function: Any, args: Sequence[Staged], kwargs: Keywords
 ) -> Staged:
     module = getattr(function, "__module__", None) or ""
-    name = "np." * (module.startswith("numpy") or type(function) is np.ufunc) + name_of(function)
+    name = name_of(function)
+    if module.startswith("numpy") or getattr(np, name, None) is function:
+        name = ".".join(["np", *(x for x in module.split(".")[1:2] if x[0] != "_"), name])
     if type(function) is np.ufunc:
         return _modelled(machine, name, partial(_ufunc, function), args, kwargs)
     if isinstance(function, np.dtype) or not callable(function):
