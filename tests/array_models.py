@@ -133,16 +133,17 @@ def assert_same(got, want, got_arguments=(), want_arguments=()):
         np.testing.assert_array_equal(*(np.signbit(x) & (want == 0) for x in (got, want)))
 
 
-def compare_with_numpy(source, sizes, is_native=False):
-    """Staged code must leave just where NumPy raises or warns. Gives whether that is so here."""
+def prepared(source, sizes):
+    """The line as a function, and what makes its arguments."""
     used = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
     names = [name for name in operands(sizes) if name in used]
+    return function_of(source, names), lambda: tuple(map(operands(sizes).get, names))
 
-    def make_arguments():
-        return tuple(map(operands(sizes).get, names))
 
-    function, want_arguments = function_of(source, names), make_arguments()
-    want = plain(function, want_arguments)
+def compare_with_numpy(source, sizes, is_native=False):
+    """Staged code must leave just where NumPy raises or warns. Gives whether that is so here."""
+    function, make_arguments = prepared(source, sizes)
+    want = plain(function, want_arguments := make_arguments())
     got, got_arguments, _ = staged(function, make_arguments, is_native, sizes.are_symbolic)
     assert (got is LEFT) == (want is LEFT), f"NumPy gives {want}"
     assert_same(got_arguments, want_arguments)

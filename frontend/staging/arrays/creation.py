@@ -298,11 +298,12 @@ def array(
     value = operand(stage, object, wanted)
     if must_copy is False:
         raise Unstageable("np.array with `copy=False`")
+    layout = order_named(letter or "K", reading(stage, value))
     if isinstance(value, Array) and (wanted is None or wanted == value.dtype):
         if (value is not object or not must_copy) and _has_order(stage, value, letter or "K"):
             return value
     source = converted(stage, reading(stage, value), wanted or value.dtype)
-    return replace(source, order=order_named(letter or "K", source))
+    return replace(source, order=layout)
 
 
 def _has_order(stage: Stage, array: Array, letter: str) -> bool:
@@ -348,5 +349,5 @@ def copyto(stage: Stage, dst: Staged, src: Staged, *, where: Staged | None = Non
     if where is not None:
         value = masked(stage, where, value, dst)
         require_fit(stage, value.shape, dst.shape)
-    assign(stage, dst, value)
+    assign(stage, dst, src if where is None and isinstance(src, Array) else value)
     return NONE

@@ -1,5 +1,8 @@
 """`array[key]` and `array[key] = value`."""
 
+from dataclasses import replace
+from typing import Any
+
 from ....dialects.support.dtypes import INT64
 from ..builder import AlwaysLeaves, Unstageable
 from ..scalars.casts import for_storing
@@ -12,6 +15,8 @@ from .conversion import described, integer, is_sequence, operand
 from .extents import Index, require_equal
 from .gathers import Selection, checked_positions, gather, nonzero, scatter, selection
 from .memory import as_result, converted, in_memory, reading
+from .overlap import is_harmless
+from .shapes import as_vector, flatten
 from .slices import position_of, range_of
 from .views import narrowed, rearranged
 
@@ -58,6 +63,8 @@ def _indexed(stage: Stage, array: Array, entries: list[Staged]) -> Array | Selec
     skipped = len(array.shape) - sum(map(_axes_taken, entries))
     if skipped < 0 or entries.count(_ELLIPSIS) > 1:
         raise AlwaysLeaves("too many indices for an array")
+    if len(entries) == 1 and len(array.shape) > 1 and _covers(entries[0], array):
+        array, entries = _flat(stage, array, entries[0])
     has_arrays = any(isinstance(entry, Array | Expression) for entry in entries)
     axes: list[int | None] = []
     positions: dict[int, Expression] = {}
@@ -85,6 +92,15 @@ def _indexed(stage: Stage, array: Array, entries: list[Staged]) -> Array | Selec
     return selection(stage, rearranged(array, axes), positions, are_adjacent)
 
 
+def _flat(stage: Stage, array: Array, mask: Any) -> tuple[Array, list[Staged]]:
+    """A contiguous array and its mask as vectors, which need only one list of positions."""
+    _require_mask_fits(stage, mask, array.shape)
+    if (vector := as_vector(stage, array)) is None:
+        return array, [mask]
+    flags = as_vector(stage, mask) if isinstance(mask, Array) else None
+    return vector, [replace(flags or flatten(stage, mask), shape=vector.shape)]
+
+
 def _positions(stage: Stage, entry: Expression, extents: Index) -> list[Expression]:
     if not _is_mask(entry):
         return [checked_positions(stage, entry, extents[0])]
@@ -110,9 +126,8 @@ def get_item(stage: Stage, array: Array | Expression, key: Staged) -> Staged:
 def set_item(stage: Stage, array: Array | Expression, key: Staged, value: Staged) -> None:
     array, entries = in_memory(stage, array), _entries(stage, key)
     require_writeable(array)
-    is_masked = len(entries) == 1 and _covers(entries[0], array)
-    if is_masked and isinstance(value, Array | Expression) and len(value.shape) > 1:
-        raise AlwaysLeaves("an array of several dimensions assigned through a mask")
+    if is_masked := len(entries) == 1 and _covers(entries[0], array):
+        _require_plain_masking(stage, array, entries[0], value)
     if (index := _element_index(stage, array, entries)) is not None:
         _set_element(stage, array, index, value)
     elif is_masked and isinstance(value, Number):
@@ -136,6 +151,15 @@ def _set_element(stage: Stage, array: Array, index: Index, value: Staged) -> Non
 def _covers(entry: Staged, array: Array) -> bool:
     """Whether it is a mask with an element for each of the array's."""
     return _is_mask(entry) and 0 < _axes_taken(entry) == len(array.shape)
+
+
+def _require_plain_masking(stage: Stage, array: Array, mask: Staged, value: Staged) -> None:
+    """NumPy assigns through such a mask in its own way, which copies nothing that overlaps."""
+    if isinstance(value, Array | Expression) and len(value.shape) > 1:
+        raise AlwaysLeaves("an array of several dimensions assigned through a mask")
+    for source in (mask, value):
+        if isinstance(source, Array) and not is_harmless(stage, array, source, source is mask):
+            raise Unstageable("an assignment through a mask, whose operands overlap")
 
 
 def _fill_where(stage: Stage, array: Array, mask: Staged, value: Number) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -53,7 +52,7 @@ def _joined(stage: Stage, pieces: Sequence[Expression], axis: Staged | int) -> A
             raise Unstageable(_UNLIKE)
         return np.concatenate(arrays, along)
 
-    dtype = reduce(np.promote_types, [piece.dtype for piece in pieces])
+    dtype = np.result_type(*[piece.dtype for piece in pieces])
     result, start = empty(stage, dtype, shape, order_given_by(join, pieces, len(shape))), 0
     for piece in pieces:
         place = narrowed(stage, result, along, start, piece.shape[along])

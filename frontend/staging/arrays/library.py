@@ -8,7 +8,7 @@ import numpy as np
 from ..scalars.casts import cast, integer_of, is_unsigned_word
 from ..stage import Model, Stage
 from ..values import Array, Constant, Expression, Number, Staged, Tuple, int_number
-from . import creation, joins, products, selections, shapes, solves, sorting, statistics
+from . import composites, creation, joins, products, selections, shapes, solves, sorting, statistics
 from .conversion import operand
 from .extents import size_of
 from .memory import as_result
@@ -43,8 +43,8 @@ def _conjugate(stage: Stage, a: Array | Expression) -> Staged:
 _BOTH: dict[str, Model] = {
     "sum": partial(statistics.reduce, np.add),
     "prod": partial(statistics.reduce, np.multiply),
-    "max": partial(statistics.reduce_alike, np.maximum),
-    "min": partial(statistics.reduce_alike, np.minimum),
+    "max": partial(statistics.extreme, np.maximum),
+    "min": partial(statistics.extreme, np.minimum),
     "any": partial(statistics.reduce_alike, np.logical_or),
     "all": partial(statistics.reduce_alike, np.logical_and),
     "argmax": partial(statistics.arg_extreme, np.greater),
@@ -133,6 +133,18 @@ FUNCTIONS: dict[Any, Model] = {
     np.roll: joins.roll,
     np.diff: joins.diff,
     np.tile: joins.tile,
+    np.pad: composites.pad,
+    np.atleast_1d: partial(composites.at_least, 1),
+    np.atleast_2d: partial(composites.at_least, 2),
+    np.angle: composites.angle,
+    np.nansum: composites.nansum,
+    np.nanmean: composites.nanmean,
+    np.average: composites.average,
+    np.polyval: composites.polyval,
+    np.interp: composites.interp,
+    np.convolve: composites.convolve,
+    np.unravel_index: composites.unravel_index,
+    np.argwhere: selections.argwhere,
     np.where: selections.where,
     np.flatnonzero: selections.flatnonzero,
     np.clip: selections.clip,

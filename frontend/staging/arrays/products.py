@@ -19,7 +19,7 @@ from .layouts import asking_numpy, c_order, moving, order_found, stand_in
 from .memory import as_result, computed, converted, derived, empty, in_memory, reading, reusable
 from .nests import for_each
 from .reductions import reduced
-from .shapes import diagonal_of, flatten
+from .shapes import diagonal_of, flatten, is_contiguous
 from .statistics import reduce
 from .ufuncs import applied, common_dtype, output
 from .views import rearranged
@@ -120,13 +120,16 @@ def matmul(stage: Stage, a: Staged, b: Staged, /, out: Staged = NONE) -> Staged:
     return target
 
 
-def dot(stage: Stage, a: Staged, b: Staged) -> Staged:
+def dot(stage: Stage, a: Staged, b: Staged, out: Staged = NONE) -> Staged:
     left, right = operand(stage, a), operand(stage, b)
+    if (target := output(stage, out)) is not None:
+        if not (left.shape and right.shape and target.shape and is_contiguous(stage, target)):
+            raise Unstageable("np.dot into a scalar, or into an array that is not contiguous")
     if not (left.shape and right.shape):
         return as_result(stage, applied(stage, np.multiply, [left, right]))
     if len(right.shape) > 2 and len(left.shape) > 1:
         raise Unstageable("np.dot with more than two dimensions on its right")
-    return matmul(stage, left, right)
+    return matmul(stage, left, right, target or NONE)
 
 
 def inner(stage: Stage, a: Staged, b: Staged, /) -> Staged:

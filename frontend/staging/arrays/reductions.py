@@ -81,11 +81,18 @@ def require_elements(stage: Stage, value: Expression, axes: Sequence[int], what:
 
 
 def reduced(
-    stage: Stage, ufunc: np.ufunc, value: Expression, axes: Sequence[int], is_pairwise: bool = True
+    stage: Stage,
+    ufunc: np.ufunc,
+    value: Expression,
+    axes: Sequence[int],
+    is_pairwise: bool = True,
+    first: Number | None = None,
 ) -> Expression:
-    """In the value's dtype. The loops follow the value's order."""
+    """In the value's dtype, by loops in the value's order. An extreme may start from `first`."""
     initial, dims = _initial(stage, ufunc, value.dtype), [x for x in value.order if x in axes]
-    if ufunc in _EXTREMES:
+    if first is not None:
+        initial = first
+    elif ufunc in _EXTREMES:
         require_elements(stage, value, axes, f"the {ufunc.__name__}")
     fastest = moving(value.shape, value.order)[-1:]
     if fastest and fastest[0] not in axes and not is_tiny(value.shape):
@@ -99,7 +106,7 @@ def reduced(
             return converted(stage, _along_axes(value, axes, wide, total), value.dtype)
         if is_pairwise and estimated_size(stage, extents) > _LONG:
             return _along_axes(value, axes, wide, _sum_of_blocks(stage, value, dims))
-    return _along_axes(value, axes, value.dtype, _total(stage, ufunc, value, dims))
+    return _along_axes(value, axes, value.dtype, _total(stage, ufunc, value, dims, initial))
 
 
 def holds_for_all(stage: Stage, truths: Expression) -> Value:
@@ -111,9 +118,14 @@ def _is_short(stage: Stage, extents: Index) -> bool:
 
 
 def _total(
-    stage: Stage, ufunc: np.ufunc, value: Expression, dims: Sequence[int]
+    stage: Stage,
+    ufunc: np.ufunc,
+    value: Expression,
+    dims: Sequence[int],
+    first: Number | None = None,
 ) -> Callable[[Index], Number]:
-    initial, combine = _initial(stage, ufunc, value.dtype), _combiner(stage, ufunc, value.dtype)
+    initial = first or _initial(stage, ufunc, value.dtype)
+    combine = _combiner(stage, ufunc, value.dtype)
 
     def step(index: Index, parts: Values) -> Values:
         return combine(Number(initial.kind, tuple(parts)), value.element(index)).parts

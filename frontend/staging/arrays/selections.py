@@ -19,11 +19,13 @@ from .broadcasting import combined, require_fit
 from .conversion import axis_named, elements, integer, operand, setting
 from .extents import compared
 from .indexing import get_item
+from .joins import stack
 from .layouts import c_order, order_named
 from .memory import as_result, converted, reusable
 from .reductions import holds_for_all
 from .shapes import flatten
 from .ufuncs import applied, common_dtype, output, selected_by, weak_operand, with_dtype
+from .views import rearranged
 
 _MOST_DECIMALS = 22
 """Greater powers of ten are not exact."""
@@ -35,6 +37,10 @@ def nonzero(stage: Stage, a: Staged) -> Tuple:
 
 def flatnonzero(stage: Stage, a: Staged) -> Staged:
     return nonzero(stage, flatten(stage, a)).items[0]
+
+
+def argwhere(stage: Stage, a: Staged) -> Staged:
+    return rearranged(stack(stage, nonzero(stage, a)), (1, 0))
 
 
 def where(

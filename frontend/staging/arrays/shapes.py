@@ -162,6 +162,16 @@ def is_contiguous(stage: Stage, array: Array) -> bool:
     return step is not None and _is_spanned(stage, step, (), [array.shape[dim] for dim in last])
 
 
+def as_vector(stage: Stage, array: Array) -> Array | None:
+    """A flat view, if the array is proved to be contiguous."""
+    storage, span = stage.flattened(array), 1
+    for dim in reversed(moving(array.shape)):
+        if storage.strides[dim] != span:
+            return None
+        span = stage.product(span, array.shape[dim])
+    return whole(array.dtype, [span], replace(storage, strides=(1,)), array.is_writeable)
+
+
 def _row_major_copy(stage: Stage, value: Array | Expression) -> Array:
     return computed(stage, replace(reading(stage, value), order=c_order(len(value.shape))))
 

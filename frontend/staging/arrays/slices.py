@@ -9,8 +9,7 @@ from .extents import UNKNOWN, chosen, compared, is_ordered
 OUT_OF_RANGE = "an index out of range"
 NEGATIVE = "a negative index"
 _NOT_NEGATIVE = "an index that does not count from the end"
-_CLAMPED = "a slice that reaches beyond its array"
-_REVERSED = "a slice that ends before it starts"
+_CLAMPED = "a slice that reaches beyond its array, or ends before it starts"
 _BACKWARDS = "a negative step"
 _STEP = "a step that is zero or huge, or changes its sign"
 
@@ -80,7 +79,7 @@ def _clamped(
         low = stage.maximum(low, least)
     if not is_ordered(stage, high, most, _CLAMPED):
         high = stage.minimum(high, most)
-    if not is_ordered(stage, low, high, _REVERSED):
+    if not is_ordered(stage, low, high, _CLAMPED):
         low = stage.minimum(low, most)
         high = stage.maximum(high, low)
         stage.facts.assume(most - high)

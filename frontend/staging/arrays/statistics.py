@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ....dialects.support.dtypes import BOOL, FLOAT64, INT64, DType, part_dtype
-from ..builder import Unstageable
-from ..scalars.casts import cast
+from ..builder import AlwaysLeaves, Unstageable
+from ..scalars.casts import cast, for_storing
 from ..stage import Stage
-from ..values import NONE, Expression, Number, Staged, int_number
-from .conversion import axes_named, axis_named, dtype_named, elements, integer, setting
+from ..values import NONE, Expression, Number, Staged, Tuple, int_number
+from .conversion import axes_named, axis_named, dtype_named, elements, integer, is_sequence, setting
 from .extents import size_of
 from .layouts import asking_numpy, c_order
 from .memory import as_result, converted, filled, mapped, reading, reusable
@@ -34,6 +34,12 @@ def _in_dtype_of_totals(stage: Stage, ufunc: np.ufunc, a: Staged, dtype: Staged)
         return converted(stage, value, _dtype_of_totals(ufunc, value.dtype, wanted))
 
 
+def _axes(stage: Stage, axis: Staged, rank: int) -> tuple[int, ...]:
+    if is_sequence(axis) and not isinstance(axis, Tuple):
+        raise AlwaysLeaves("axes that are not a tuple")
+    return axes_named(stage, axis, rank)
+
+
 def _result(
     stage: Stage, totals: Expression, of: Expression, axes: Sequence[int], keepdims: Any
 ) -> Staged:
@@ -52,15 +58,30 @@ def reduce(
     keepdims: Any = False,
 ) -> Staged:
     value = _in_dtype_of_totals(stage, ufunc, a, dtype)
-    axes = axes_named(stage, axis, len(value.shape))
+    axes = _axes(stage, axis, len(value.shape))
     return _result(stage, reduced(stage, ufunc, value, axes), value, axes, keepdims)
 
 
 def reduce_alike(
     ufunc: np.ufunc, stage: Stage, a: Staged, axis: Staged = NONE, *, keepdims: Any = False
 ) -> Staged:
-    """For the functions that take no dtype, such as `np.max`."""
+    """For the functions that take no dtype, such as `np.any`."""
     return reduce(ufunc, stage, a, axis, keepdims=keepdims)
+
+
+def extreme(
+    ufunc: np.ufunc,
+    stage: Stage,
+    a: Staged,
+    axis: Staged = NONE,
+    *,
+    keepdims: Any = False,
+    initial: Staged = NONE,
+) -> Staged:
+    value = elements(stage, a)
+    axes = _axes(stage, axis, len(value.shape))
+    first = None if initial == NONE else for_storing(stage, initial, value.dtype)
+    return _result(stage, reduced(stage, ufunc, value, axes, first=first), value, axes, keepdims)
 
 
 def accumulate(
@@ -114,7 +135,7 @@ def mean(
     stage: Stage, a: Staged, axis: Staged = NONE, dtype: Staged = NONE, *, keepdims: Any = False
 ) -> Staged:
     value = _inexact(stage, a, dtype)
-    axes = axes_named(stage, axis, len(value.shape))
+    axes = _axes(stage, axis, len(value.shape))
     return _result(stage, _mean(stage, value, axes), value, axes, keepdims)
 
 
@@ -132,7 +153,7 @@ def var(
     stage: Stage, a: Staged, axis: Staged = NONE, *, ddof: Any = 0, keepdims: Any = False
 ) -> Staged:
     value = reusable(stage, _inexact(stage, a))
-    axes = axes_named(stage, axis, len(value.shape))
+    axes = _axes(stage, axis, len(value.shape))
     means = reusable(stage, with_kept_axes(_mean(stage, value, axes), axes, value.order))
     squares = _squared_magnitudes(stage, applied(stage, np.subtract, [value, means]))
     return _result(stage, _mean(stage, squares, axes, ddof), squares, axes, keepdims)
@@ -155,7 +176,7 @@ def norm(
     stage: Stage, x: Staged, ord: Staged = NONE, axis: Staged = NONE, keepdims: Any = False
 ) -> Staged:
     value, kind = _inexact(stage, x), setting(stage, ord)
-    axes = axes_named(stage, axis, len(value.shape))
+    axes = _axes(stage, axis, len(value.shape))
     is_euclidean = (kind, len(axes)) in ((None, 1), (None, 2), (2, 1), ("fro", 2))
     if is_euclidean or (kind is None and axis == NONE):
         squares = reduced(stage, np.add, _squared_magnitudes(stage, value), axes)
