@@ -104,8 +104,8 @@ def reduced(
         if wide != value.dtype:
             total = _total(stage, ufunc, converted(stage, value, wide), dims)
             return converted(stage, _along_axes(value, axes, wide, total), value.dtype)
-        if is_pairwise and estimated_size(stage, extents) > _LONG:
-            return _along_axes(value, axes, wide, _sum_of_blocks(stage, value, dims))
+        if is_pairwise:
+            return _along_axes(value, axes, wide, _pairwise_sum(stage, value, dims))
     return _along_axes(value, axes, value.dtype, _total(stage, ufunc, value, dims, initial))
 
 
@@ -136,16 +136,18 @@ def _total(
     return total
 
 
-def _sum_of_blocks(
+def _pairwise_sum(
     stage: Stage, value: Expression, dims: Sequence[int]
 ) -> Callable[[Index], Number]:
-    """A block is a piece of the one dimension that moves, or a step along the first of several."""
+    """A long one adds blocks: pieces of the one dimension, or steps along the first of several."""
+    if estimated_size(stage, [value.shape[dim] for dim in dims]) <= _LONG:
+        return _total(stage, np.add, value, dims)
     outer, *inner = moving(value.shape, dims)
     extent = value.shape[outer]
 
     def block(index: Index) -> Number:
         if inner:
-            return _total(stage, np.add, value, inner)(index)
+            return _pairwise_sum(stage, value, inner)(index)
         start = index[outer] * _BLOCK
         shape = replaced(value.shape, outer, stage.minimum(extent - start, _BLOCK))
 
