@@ -309,8 +309,8 @@ class Jitted(Callee):
                     history.note_refusal(call.refusal)
             if (why := call.refusal or why) is not None:
                 stats._recorded_again[why] += 1
-                if call.gains_nothing() and not self._strict:
-                    history.note_no_gain(call.watcher.guards, why)
+                if not self._strict:
+                    history.note_loss(call.loss(), call.watcher.guards, why)
         return result
 
     def __reduce__(self) -> Any:

@@ -47,7 +47,7 @@ def test_decoding_with_a_cache_on_self_stops_compiling_and_keeps_no_garbage(para
     expected = gpt2_cache.generate(theirs.feed, [7, 8, 9], 5)
     assert tokens == expected + gpt2_cache.generate(theirs.feed, [1], 100)
     np.testing.assert_allclose(ours.keys, theirs.keys, atol=1e-4)
-    assert feed.stats.compiles == compiles <= 3
+    assert (feed.stats.compiles, compiles, feed.stats.replays) == (2, 2, 103)
     assert kept < ours.keys[0].nbytes
 
 

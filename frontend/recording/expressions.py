@@ -7,13 +7,14 @@ journal, and is computed by an entry of its own.
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from ..execution.steps import float_bits
 from ..execution.symbolic import REAL_TYPES, Number, is_symbolic, pinned, settled, value_of
-from .errstate import errstate_token
+from .errstate import errstate_token, reports_errors
 
 MOST_NUMBERS = 1 << 14
 """Beyond so many, operands are pinned. A replay takes about a millisecond to compute them."""
@@ -110,11 +111,15 @@ class Expressions:
                     for operand in number.operands:
                         pinned(operand)
 
-    def _keeps(self, result: Any) -> bool:
-        """Whether a replay can compute it as it was computed now."""
-        if isinstance(result, np.generic):  # Under other settings, NumPy warns of other things.
-            return errstate_token() is self._errstate
-        return type(result) in (int, float, bool)
+    def _as_called_now(self, function: Any, result: Any) -> Callable[..., Any] | None:
+        """What a replay is to call in its place. None if the result cannot be symbolic."""
+        if len(self.numbers) >= MOST_NUMBERS:
+            return None
+        if not isinstance(result, np.generic):
+            return function if type(result) in (int, float, bool) else None
+        if errstate_token() is self._errstate:
+            return function
+        return None if reports_errors() else np.errstate(**np.geterr())(partial(function))
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
         """The function must depend on its operands alone. A bool comes out plain, and is pinned."""
@@ -127,21 +132,21 @@ class Expressions:
         key = (function, *map(identity_of, operands))
         if (number := self._known.get(key)) is not None:
             return number.value if number.is_pinned else number
-        is_kept = False
+        repeated = None
         try:
             result = function(*map(value_of, operands))
-            is_kept = self._keeps(result) and len(self.numbers) < MOST_NUMBERS
+            repeated = self._as_called_now(function, result)
         finally:
-            if not is_kept:  # After an exception too, which the user's code may catch.
+            if repeated is None:  # After an exception too, which the user's code may catch.
                 for symbol in symbols:
                     self.pin(symbol)
-        if not is_kept:
+        if repeated is None:
             return result
         if function in (operator.eq, operator.ne) and result == (function is operator.eq):
             if len(symbols) == 1 and all(type(value_of(x)) is int for x in operands):
                 self.pin(symbols[0])
                 return result
-        number = self._known[key] = self._derived(function, operands, result)
+        number = self._known[key] = self._derived(repeated, operands, result)
         if type(result) in (bool, np.bool_):
             self.pin(number)
         return result if number.is_pinned else number

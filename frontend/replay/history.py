@@ -24,6 +24,8 @@ MOST_AS_IT_IS = 8
 
 SETTLED, RETRY_PERIOD = 4, 16
 """After so many refusals in a row, only one call in each period prepares a replay."""
+NOTICEABLE, NOTICEABLE_IN_ALL = 1_000_000, 10_000_000
+"""Nanoseconds worth avoiding, that one call loses by being recorded, or all since a replay."""
 MOST_SETBACKS = 2
 """After so many refusals in a row of calls with symbolic numbers, those take the blame."""
 
@@ -47,7 +49,7 @@ class History:
         self._latest: Replay | None = None
         self._as_it_is: list[tuple[Callable[[Any], Any], Refusal]] = []
         self._refusal: Refusal | None = None
-        self._refusals = self._misses = self._setbacks = 0
+        self._refusals = self._misses = self._setbacks = self._loss = 0
         self._changes, self._makes_arrays, self._replays_seen = Changes(), True, 0
 
     def replay(self, arguments: tuple[Any, ...]) -> tuple[Replay, Any] | None:
@@ -62,7 +64,7 @@ class History:
     def note_replays(self, count: int) -> None:
         """Before a call that has none. They are counted elsewhere, as native code makes most."""
         if count != self._replays_seen:
-            self._refusals = self._misses = self._setbacks = 0
+            self._refusals = self._misses = self._setbacks = self._loss = 0
             self._makes_arrays, self._replays_seen = True, count
 
     def why_as_it_is(self, arguments: tuple[Any, ...]) -> Refusal | None:
@@ -101,9 +103,11 @@ class History:
     def note_refusal(self, why: Refusal) -> None:
         self._refusal, self._refusals = why, self._refusals + 1
 
-    def note_no_gain(self, guards: Guards, why: Refusal) -> None:
+    def note_loss(self, loss: float, guards: Guards, why: Refusal) -> None:
         """Run such calls unrecorded from now on, unless a replay may still come of them."""
-        if self._refusals or self._misses > SETTLED:
+        self._loss += loss
+        is_noticeable = loss > NOTICEABLE or (loss and self._loss > NOTICEABLE_IN_ALL)
+        if is_noticeable and (self._refusals or self._misses > SETTLED):
             newest = rereader(loosened(guards)), why
             self._as_it_is = [newest, *self._as_it_is[: MOST_AS_IT_IS - 1]]
 

@@ -4,6 +4,7 @@ import marshal
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -68,15 +69,14 @@ def _key_of(container: Any, part: int) -> str:
     return f"[{keys[part - len(keys)]!r}]" if is_value and type(keys[0]) in (str, int) else ""
 
 
-def _leaf(reads: Sequence[Read], position: int) -> list[int]:
+def _leaves(reads: Sequence[Read], position: int) -> list[int]:
     """The positions of the numbers that an expression is made of."""
-    waiting, leaves = [position], list[int]()
-    for at in waiting:
-        if (read := reads[at - 1]).reader is applied:
-            waiting += [operand for operand in read.key[1] if operand not in waiting]
-        elif read.reader is not the_key:
-            leaves.append(at)
-    return leaves
+    needed = {position}
+    for at in range(position, 0, -1):
+        if at in needed and reads[at - 1].reader is applied:
+            needed.remove(at)
+            needed.update(n for n in reads[at - 1].key[1] if reads[n - 1].reader is not the_key)
+    return sorted(needed)
 
 
 def _spelled(
@@ -97,7 +97,7 @@ def _spelled(
             way = f".shape[{read.key}]"
         elif read.reader in (instance_entry, field, getattr):
             way = f".{read.key}{way}"
-        elif source.kind is type(_spelled) and found[read.source] is not MISSING:
+        elif source.kind is FunctionType and found[read.source] is not MISSING:
             name = found[read.source].__code__.co_freevars[read.key : read.key + 1] or ("?",)
             return repr(name[0]), way and name[0] + way
         read = source
@@ -116,7 +116,7 @@ def what_changed(
         return "its arrays alias or steer it in another way"
     count = next((at for at, read in enumerate(reads) if read.reader in _ADDED), len(reads))
     found = _found_now(reads[:count], arguments)
-    spelled = [_spelled(reads, found, at, argument) for at in _leaf(reads, held + 1)]
+    spelled = [_spelled(reads, found, at, argument) for at in _leaves(reads, held + 1)]
     what = " or ".join(dict.fromkeys(start for start, _ in spelled))
     ways = " or ".join(dict.fromkeys(way for _, way in spelled if way))
     steers = ", and steers a branch or a shape" * (held >= count)

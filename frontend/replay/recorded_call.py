@@ -1,5 +1,6 @@
 """One call of a jitted function whose body runs."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
@@ -28,9 +29,6 @@ from ..trees import TreeMap, leaves_of
 from .mesh_results import MeshResults, placed_copy
 from .recipe import Unrepeatable
 from .replay import Replay
-
-NOTICEABLE = 1_000_000
-"""A loss worth avoiding, in nanoseconds."""
 
 
 class Body(NamedTuple):
@@ -207,14 +205,13 @@ class RecordedCall:
             return None
         return None if journal.refusal else replay
 
-    def gains_nothing(self) -> bool:
-        """Whether recording a call like this takes longer than compiled code can save."""
+    def loss(self) -> float:
+        """The nanoseconds that recording has taken, if compiled code can save less. Otherwise 0."""
         recorder = self.recorder
-        if recorder.mesh is not None:
-            return False
-        effort = recorder.effort
-        cost = effort.nanoseconds(self.watcher.operations)
-        return cost > effort.work and (cost > NOTICEABLE or recorder.touches_elements)
+        cost = recorder.effort.nanoseconds(self.watcher.operations)
+        if recorder.mesh is not None or cost <= recorder.effort.work:
+            return 0
+        return math.inf if recorder.touches_elements else cost
 
     def lower(self, body: Body) -> LoweredCall:
         """The whole call as one job. Nothing is computed."""

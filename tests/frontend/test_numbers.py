@@ -150,6 +150,23 @@ def test_an_exception_comes_in_its_place(use, bad, error):
     assert (vars(counter), x[1]) == ({"before": 7, "after": 6}, 7)
 
 
+def test_numpys_scalars_keep_to_the_functions_own_error_state(recwarn):
+    def f(x, t):
+        with np.errstate(all="ignore"):
+            return x.astype(np.float32) * t + float(np.log(t - 3) > 0)
+
+    jitted = mw.jit(f)
+    for t in (0.5, 1.0, 1.5, 2.0):
+        assert_same(jitted(X, t), f(X, t))
+    assert (jitted.stats.replays, len(recwarn)) == (2, 0)
+
+
+def test_a_small_function_that_is_never_replayed_comes_to_run_as_it_is():
+    jitted = mw.jit(lambda x, n: x * len(str(n)))
+    assert [jitted(X, n)[0] for n in range(256, 512)] == [3] * 256
+    assert jitted.stats.lengths.total() < 150 and "run as it is" in str(jitted.stats)
+
+
 def test_a_result_of_another_type_is_a_miss():
     jitted = mw.jit(lambda x, t, n: x * t**0.5 * 2**n)
     for t, n in [(1.0, 1), (4.0, 2), (9.0, 3), (-4.0, 4), (4.0, -1), (4.0, 70)]:
