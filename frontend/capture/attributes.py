@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.cpython.headers import is_python_class
-from ...runtime.cpython.reads import class_entry, dict_entry, instance_entry
+from ...runtime.cpython.reads import dict_entry, instance_entry
 from ...runtime.sharded import ShardedArray
 from ..execution.symbolic import Number, pinned, value_of
 from ..numpy.values import PLAIN_ARRAYS, adopted
@@ -133,7 +133,7 @@ def _stored_in(watcher: Watcher, holder: Any, name: str) -> Any:
 def _of_class(watcher: Watcher, kind: type, name: str) -> Any:
     if not is_python_class(kind):
         return class_attribute(kind, name)
-    return watcher.guards.read_number(watcher.guards.constant(kind), class_entry, name)
+    return watcher.guards.read_number(watcher.guards.constant(kind), class_attribute, name)
 
 
 def _looked_up(watcher: Watcher, holder: Any, name: str) -> Any:

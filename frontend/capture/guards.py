@@ -28,7 +28,6 @@ from ...runtime.cpython.reads import (
     Read,
     Reader,
     array_layout,
-    class_entry,
     itself,
     nothing,
     the_key,
@@ -150,6 +149,7 @@ class Guards(Reads):
         super().__init__(journal, arguments, changes)
         self.slots: dict[int, int] = {}
         """The journal's slot for each array, by its position."""
+        self._of_classes: dict[tuple[int, str], Any] = {}
         self.is_complete = True
         """Whether every object that the call has reached from outside is among them."""
         self._finalizable: list[int] = []
@@ -191,9 +191,15 @@ class Guards(Reads):
 
     def class_attribute(self, kind: type, name: str) -> Any:
         """As it is stored, with no descriptor applied. MISSING if there is none."""
-        if not is_python_class(kind):
-            return class_attribute(kind, name)
-        return self.read(self.constant(kind), class_entry, name)
+        # A call that changes a class, or that may have, has no replay.
+        if self._journal.refusal is None and (id(kind), name) in self._of_classes:
+            return self._of_classes[id(kind), name]
+        if is_python_class(kind):
+            value = self.read(self.constant(kind), class_attribute, name)
+        else:
+            value = class_attribute(kind, name)
+        self._of_classes[id(kind), name] = value
+        return value
 
     def adds_special_methods(self, kind: type) -> bool:
         return self.read(self.constant(kind), adds_special_methods, None)

@@ -24,11 +24,11 @@ def _row(array: Any, position: int) -> Any:
 
 def _builtin_source(watcher: Watcher, value: Any) -> Any:
     """Something with the same items that Python can iterate by itself, or MISSING."""
-    if id(value) in watcher.guards.items and type(value) is not dict:
-        if type(value) not in (list, tuple):
-            watcher.guards.adds_special_methods(type(value))  # A guard that it still has none.
-        value = watcher.guards.with_symbols(value)
-    kind = type(value)
+    kind: Any = type(value)
+    if id(value) in watcher.guards.items and kind is not dict:
+        if kind is not list and kind is not tuple:
+            watcher.guards.adds_special_methods(kind)  # A guard that it still has none.
+        kind = type(value := watcher.guards.with_symbols(value))
     if kind is range:
         watcher.operations += max(0, (value.stop - value.start) // value.step)
     if kind is tuple and any(is_traced(x) or type(x) is Number for x in value):

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.cpython.reads import MISSING
+from ...runtime.cpython.reads import MISSING, class_attribute
 from ...runtime.meshes import Mesh
 from ..locations import FRONTEND
 
@@ -95,15 +95,6 @@ def adds_special_methods(kind: type, _: Any = None) -> bool:
             if is_active and not _is_modelled_method(name, value):
                 return True
     return False
-
-
-def class_attribute(kind: type, name: str, after: type | None = None) -> Any:
-    """As it is stored, with no descriptor applied."""
-    order = kind.__mro__
-    for base in order if after is None else order[order.index(after) + 1 :]:
-        if (value := base.__dict__.get(name, MISSING)) is not MISSING:
-            return value
-    return MISSING
 
 
 _LIBRARIES = tuple(

@@ -182,7 +182,7 @@ def _in_the_trace(operand: Any) -> Any:
     if not _sinks(operand):
         return operand
     try:
-        return call(_OPERATORS.get(operand.function, operand.function), *operand.operands)
+        return call(_OPERATORS.get(operand.function) or operand.function, *operand.operands)
     except Unsupported:
         return operand
 

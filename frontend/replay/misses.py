@@ -88,17 +88,17 @@ def _spelled(
         parts = _differing_parts(read.summary, found[position])
         way = _key_of(found[position], parts[0]) if parts else ""
     while read.source:
-        source = reads[read.source - 1]
+        source, key = reads[read.source - 1], read.key
         if source.reader is the_key and type(read.key) is str and read.reader is not getattr:
             return repr(read.key), way and read.key + way
         if read.reader is operator.getitem and source.source:
-            way = _key_of(found[source.source], read.key) + way
+            way = _key_of(found[source.source], key) + way
         elif read.reader is extent_of:
             way = f".shape[{read.key}]"
         elif read.reader in (instance_entry, field, getattr):
             way = f".{read.key}{way}"
         elif source.kind is FunctionType and found[read.source] is not MISSING:
-            name = found[read.source].__code__.co_freevars[read.key : read.key + 1] or ("?",)
+            name = found[read.source].__code__.co_freevars[key : key + 1] or ("?",)
             return repr(name[0]), way and name[0] + way
         read = source
     if read.reader is the_key:

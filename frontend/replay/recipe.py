@@ -135,7 +135,7 @@ class Recipe:
         if kind is list or (is_tuple and not kind.__dictoffset__):
             parts = yield self._each(value if kind is list else tuple.__iter__(value))
             items = self._add(0, tupled, parts)
-            build = list if kind is list else partial(tuple.__new__, kind)
+            build = list if kind is list else partial(tuple.__new__, type(value))
             return items if kind is tuple else self._call(build, items)
         is_plain = kind is SimpleNamespace or class_attribute(kind, "__new__") is object.__new__
         if kind in watcher.escapes.classes and is_plain and not hasattr(kind, "__slots__"):

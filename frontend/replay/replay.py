@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ class Replay:
         if journal.static & journal.written & journal.given:
             journal.refuse("it writes a table that steered it")
         self.reads, self.reads_by_value, self._numbers = inputs.reads, guards.reads, inputs.numbers
-        self._make, self._entries, self._apart = maker(recipe.reads), journal.entries, inputs.apart
+        self._recipe, self._entries, self._apart = recipe.reads, journal.entries, inputs.apart
         self.inputs = tuple(
             read.key
             for at, read in enumerate(inputs.reads, 1)
@@ -86,6 +86,10 @@ class Replay:
         self.last_used = 0
         self._shortcut_state: tuple[Any, ...] = ()
         self._shortcuts: list[Callable[..., Any]] = []
+
+    @cached_property
+    def _make(self) -> Callable[[tuple[Any, Any]], Any]:
+        return maker(self._recipe)
 
     def install(self, callees: Sequence[Callee], stats: Stats) -> None:
         """After a call without keywords, let these make the next such call natively."""

@@ -61,10 +61,13 @@ def instance_entry(holder: Any, name: str) -> Any:
         return MISSING
 
 
-def class_entry(kind: type, name: str) -> Any:
-    """What a class or its bases have, as it is stored, or MISSING."""
-    entries = (base.__dict__.get(name, MISSING) for base in kind.__mro__)
-    return next((entry for entry in entries if entry is not MISSING), MISSING)
+def class_attribute(kind: type, name: str, after: type | None = None) -> Any:
+    """As it is stored, with no descriptor applied. MISSING if there is none."""
+    order = kind.__mro__
+    for base in order if after is None else order[order.index(after) + 1 :]:
+        if (value := base.__dict__.get(name, MISSING)) is not MISSING:
+            return value
+    return MISSING
 
 
 def applied(found: list[Any], key: tuple[Callable[..., Any], Sequence[int]]) -> Any:
@@ -92,7 +95,15 @@ def are_apart(found: list[Any], spans: Sequence[tuple[int, int, int, bool]]) -> 
 
 
 # `reads.ll` does the work of these itself, and knows them by their positions. It calls any other.
-_NATIVE = (the_key, operator.getitem, getattr, dict_entry, the_source, instance_entry, class_entry)
+_NATIVE = (
+    the_key,
+    operator.getitem,
+    getattr,
+    dict_entry,
+    the_source,
+    instance_entry,
+    class_attribute,
+)
 _READERS = {f: n for n, f in enumerate((*_NATIVE, applied, tupled, are_apart))}
 _TESTS = {f: n for n, f in enumerate((nothing, id, SAME, array_layout, itself, OTHER, len))}
 
@@ -108,7 +119,7 @@ def _reader_and_key(tables: Tables, reader: Reader, key: Any) -> tuple[int, int]
         return 0, tables.words((len(key), *chain.from_iterable(key)))
     if reader is instance_entry:
         return tables.words((id(MISSING), tables.pointer(sys.intern("__dict__")))), id(key)
-    return id(MISSING if reader in (dict_entry, class_entry) else reader), id(key)
+    return id(MISSING if reader in (dict_entry, class_attribute) else reader), id(key)
 
 
 def _table_of(reads: Sequence[Read], name: str) -> Any:
