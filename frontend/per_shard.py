@@ -21,7 +21,7 @@ from ..dialects.support.mesh import (
 )
 from .capture.kinds import Handle
 from .capture.watcher import Watcher
-from .execution.steps import OF_A_RANK, Shape
+from .execution.steps import Shape, of_ranks
 from .locations import user_error, user_location
 from .numpy.placements import checked_placement, place
 from .numpy.values import as_scalar, is_array, lift
@@ -174,10 +174,7 @@ def _left(recorder: Recorder, result: Any, placements: Any, mesh: Mesh) -> Any:
 
 def _retire(segment: Segment, first: int) -> bool:
     """Make the ranks' own values unusable, and say whether one was written to an outer array."""
-    local: set[int] = set()
-    for node, (op, *operands) in enumerate(segment.steps[first:], first):
-        if op.name.startswith(OF_A_RANK) or (op.name != "whole" and not local.isdisjoint(operands)):
-            local.add(node)
+    local = of_ranks(segment.steps, first)
     if not local.isdisjoint(segment.fallible):
         # Its checks run only if it is called, and it is not if its body has raised.
         is_called, last = segment.steps[-1][0].name == "whole", len(segment.steps) - 1

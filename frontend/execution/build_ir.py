@@ -157,14 +157,14 @@ class _Main:
     ) -> Any:
         name, type_ = self._steps[node][0].name, self._type(node)
         mesh, shards = settings.pop("mesh", None), self.shards
+        shards.outer = build
         if name in RESULT_OPS:
             return operands[0][settings["number"]]
         if name == "enter":
             return shards.entered(operands[0], type_)
         if name == "leave":
             return shards.call(operands, settings["types"], mesh)
-        if build is self.build:
-            build, operands = shards.placed(name, operands)
+        build, operands = shards.placed(name, operands)
         if name == "vectorize":
             core = settings["core"]
             # The steps of all results follow their call.

@@ -17,7 +17,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .steps import OF_A_RANK, RESULT_OPS, Step, Structure
+from .steps import RESULT_OPS, Step, Structure, of_ranks
 
 LOOPS = ("for", "while")
 REGION_OPS = (*LOOPS, "if")
@@ -99,8 +99,11 @@ class Nesting:
     def _place(self, results: Sequence[int], nodes: Sequence[int]) -> None:
         steps, loops = self._steps, _loops_depended_on(self._steps, nodes)
         used_in = dict.fromkeys(results, self.top)
+        local = of_ranks(steps)
         for node in reversed(nodes):
-            region = self._region_for(steps[node][0].name, used_in.get(node, self.top), loops[node])
+            name, region = steps[node][0].name, used_in.get(node, self.top)
+            if name == "leave" or node not in local:  # A per-shard function stays in one piece.
+                region = self._region_for(name, region, loops[node])
             self.region[node] = region
             for operand, user in self._uses(node, region):
                 used_in[operand] = _common_ancestor(used_in.get(operand, user), user)
@@ -109,7 +112,7 @@ class Nesting:
                 self.region[node] = self.region[steps[node][1]]
 
     def _region_for(self, name: str, used_in: Region, loops: frozenset[int]) -> Region:
-        if name in ("input", "leave") or name.startswith(OF_A_RANK):
+        if name == "input":
             return self.top
         region = used_in
         for outer in used_in.outwards():

@@ -135,7 +135,7 @@ class Execution:
         return _ends_with_a_whole_trip(self.job.structure, self.targets)
 
     def _run_or_undo(self, runner: Runner, inputs: list[Any], homes: Sequence[Any]) -> list[Any]:
-        """An interrupted loop must leave the arrays as they all were after one and the same trip."""
+        """An interrupted loop must leave all the arrays as they were after one trip."""
         restorers: list[Callable[[], None]] = []
         if self.job.has_loops and not self._keeps_progress(homes, runner):
             donors, pairs = self.job.structure.donors, zip(self.targets, homes)

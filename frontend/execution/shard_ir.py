@@ -32,7 +32,8 @@ class ShardFunctions:
         self, outer: OpBuilder, name_of: Callable[[Mesh], str], fresh: Callable[[str], str]
     ) -> None:
         self.functions: list[func.FuncOp] = []
-        self._outer, self._name_of, self._fresh = outer, name_of, fresh
+        self.outer, self._name_of, self._fresh = outer, name_of, fresh
+        """`outer` builds the block of `@main` that the steps have come to."""
         self._start()
 
     def _start(self) -> None:
@@ -47,10 +48,10 @@ class ShardFunctions:
         """Where the op of a step goes, and its operands there."""
         if name.startswith(OF_A_RANK) or any(map(self._holds, operands)):
             return self._builder(), list(map(self._inside, operands))
-        return self._outer, operands
+        return self.outer, operands
 
     def _builder(self) -> TraceBuilder:
-        return TraceBuilder(self._block, self._outer.location)
+        return TraceBuilder(self._block, self.outer.location)
 
     def entered(self, whole: SSAValue, shard: Attribute) -> SSAValue:
         self._passed.append((whole, True))
@@ -79,7 +80,7 @@ class ShardFunctions:
 
     def call(self, results: Sequence[SSAValue], types: Any, mesh: Mesh) -> Sequence[SSAValue]:
         """End the function, and call it."""
-        outer, block, mesh_name = self._outer, self._block, self._name_of(mesh)
+        outer, block, mesh_name = self.outer, self._block, self._name_of(mesh)
         results = list(map(self._inside, results))
         self._builder().create(func.ReturnOp, results)
         name = self._fresh(f"per_shard.{len(self.functions)}")

@@ -127,6 +127,15 @@ def nodes_named(steps: Sequence[Step], name: str) -> list[int]:
     return [node for node, step in enumerate(steps) if step[0].name == name]
 
 
+def of_ranks(steps: Sequence[Step], first: int = 0) -> set[int]:
+    """From this node on, the steps within per-shard functions, and those that end them."""
+    local: set[int] = set()
+    for node, (op, *operands) in enumerate(steps[first:], first):
+        if op.name.startswith(OF_A_RANK) or (op.name != "whole" and not local.isdisjoint(operands)):
+            local.add(node)
+    return local
+
+
 def numbers_by_node(steps: Sequence[Step], **side_lists: Iterable[Any]) -> dict[int, Any]:
     """For each step that has an entry in one of these side lists, that entry."""
     entries = {side: iter(items) for side, items in side_lists.items()}

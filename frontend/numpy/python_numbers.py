@@ -196,6 +196,11 @@ class TracedNumber(TracedScalar):
         name = f"{in_python.__name__} of Python's numbers"
         return _recorded(name, partial(_binary, ufunc), in_python, *operands)
 
+    def __index__(self) -> int:
+        if self.__class__ is float:
+            return operator.index(0.0)  # pyright: ignore[reportArgumentType]
+        return int(self._materialize("a changing number as a size, or as an index of a list"))
+
     def __pow__(self, other: Any) -> Any:
         return self._operate(np.power, operator.pow, (self, other))
 

@@ -270,7 +270,7 @@ def array(
 ) -> Value:
     if not holds_traced(object) or copy is False:
         raise Unsupported
-    if is_traced(object):
+    if is_traced(object) and (dtype is None or not object._is_weak):
         x = viewable(object)
     elif dtype is None:
         x = copied(lift(object)) if type(object) is Number else lift(object)

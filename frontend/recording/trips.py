@@ -9,9 +9,6 @@ A_LOOP = "a rolled loop"
 
 
 class Trip(Protocol):
-    @property
-    def is_abandoned(self) -> bool: ...
-
     def enter(self, root: Traced) -> int:
         """The node of an array from outside the trip, at its first use."""
         ...

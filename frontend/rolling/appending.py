@@ -5,17 +5,14 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Iterable
 from types import FunctionType, ModuleType
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from ..capture.kinds import ATOMS
 from ..capture.watcher import Watcher
-from ..numpy.python_numbers import is_number
 from ..recording.traced import Traced, class_of, is_traced, original_of
 from .keys import Ref
 from .knowledge import Abandoned, Knowledge, Path
-from .state import Container, Description, Form, Scalar, Slot
+from .state import Container, Description, Form, Scalar, Slot, scalar_form
 from .trip import TripRecording
 
 MOST_SEARCHED = 10_000
@@ -46,11 +43,20 @@ def history_of(slot: Slot, count: int) -> Slot:
     return Slot(slot.path, (count, *slot.shape), slot.dtype)
 
 
+class _Found(NamedTuple):
+    """Of one path. The roots go by their ids."""
+
+    trip: TripRecording
+    at_start: set[int]
+    at_end: dict[int, Slot]
+    values: dict[Slot, Any]
+
+
 class Appends:
     """What the trips of a loop append. All must agree on its form."""
 
-    def __init__(self, watcher: Watcher, known: Knowledge) -> None:
-        self._watcher, self._known = watcher, known
+    def __init__(self, known: Knowledge) -> None:
+        self._known = known
         self.forms: dict[str, Form] = {}
         self.firsts: dict[Path, Any] = {}
         """The arrays from before the loop that the first trip appends."""
@@ -66,46 +72,43 @@ class Appends:
         state: Description,
     ) -> dict[Slot, Any]:
         """`carried` has the roots that the trip began with, and `state` is what it ends with."""
-        values, taken, at_start = dict[Slot, Any](), set[int](), set(map(id, carried))
         at_end = {id(root): slot for slot, root in state.values.items() if is_traced(root)}
-
-        def form_of(item: Any, path: Path) -> Form:
-            if type(item) is tuple:
-                parts = [(at, form_of(part, (*path, at))) for at, part in enumerate(item)]
-                return Container(tuple, tuple(parts))
-            if is_number(item) or issubclass(class_of(item), np.generic):
-                form = Description(self._watcher, self._known, "exit", trip.is_older).form(
-                    item, path
-                )
-                if isinstance(form, Scalar):
-                    values[form.slot] = item
-                    return form
-            if not is_traced(item) or item._is_scalar or item._is_permuted or item._is_read_only:
-                raise Abandoned(f"it appends a {class_of(item).__name__} to a list")
-            root = item._root()
-            is_carried = id(root) in at_start or Ref(root) in trip.lent
-            is_shared = is_carried or id(root) in at_end
-            is_new = trip.is_older(root) is False and not is_carried
-            if id(root) in taken or (is_shared and item is not root):
-                raise Abandoned("the items that it appends share memory")
-            if not (is_new or (is_carried and id(root) not in at_end)):
-                raise Abandoned("it appends an array that others know")
-            taken.add(id(root))
-            self.shares_state |= is_shared
-            if Ref(root) in trip.lent:
-                self.firsts[path] = item
-            if id(root) in at_end:
-                self.lasts[path] = at_end[id(root)]
-            values[slot := Slot.of(path, item)] = item
-            return Scalar(slot, is_python=False)
-
+        found = _Found(trip, set(map(id, carried)), at_end, {})
         for name, appended in items.items():
             if len(appended) != 1:
                 raise Abandoned(f"it does not append to {name!r} just once on each trip")
-            form = form_of(appended[0], (".appended", name))
+            form = self._form(appended[0], (".appended", name), found)
             if self.forms.setdefault(name, form) != form:
                 raise Abandoned(f"what it appends to {name!r} changes its type")
-        return values
+        return found.values
+
+    def _form(self, item: Any, path: Path, found: _Found) -> Form:
+        if type(item) is tuple:
+            parts = [(at, self._form(part, (*path, at), found)) for at, part in enumerate(item)]
+            return Container(tuple, tuple(parts))
+        if (form := scalar_form(item, path)) is None:
+            if not is_traced(item) or item._is_scalar or item._is_permuted or item._is_read_only:
+                raise Abandoned(f"it appends a {class_of(item).__name__} to a list")
+            self._note_aliases(item, path, found)
+            form = Scalar(Slot.of(path, item), is_python=False)
+        found.values[form.slot] = item
+        return form
+
+    def _note_aliases(self, item: Traced, path: Path, found: _Found) -> None:
+        """A row is a copy. That must not show, but for the first item and the last."""
+        root, trip = item._root(), found.trip
+        is_carried = id(root) in found.at_start or Ref(root) in trip.lent
+        is_left = id(root) in found.at_end
+        is_repeated = any(is_traced(x) and x._root() is root for x in found.values.values())
+        if is_repeated or ((is_carried or is_left) and item is not root):
+            raise Abandoned("the items that it appends share memory")
+        if is_left if is_carried else trip.is_older(root) is not False:
+            raise Abandoned("it appends an array that others know")
+        self.shares_state |= is_carried or is_left
+        if Ref(root) in trip.lent:
+            self.firsts[path] = item
+        if is_left:
+            self.lasts[path] = found.at_end[id(root)]
 
     def check(self) -> None:
         """Once all trips are known."""

@@ -15,6 +15,7 @@ import numpy as np
 
 from ...dialects.support.dtypes import BOOL, FLOAT64, INT64, DType
 from ..execution.steps import (
+    RESULT_OPS,
     Op,
     Properties,
     Shape,
@@ -34,10 +35,11 @@ K = TypeVar("K")
 LOOP = ("loop",)
 """The key of a parameter that stands for the loop itself. A `pin` on it is never hoisted."""
 
-_MARKERS = ("variable", "again", "detach")
+_MARKERS = ("variable", "rank_variable", "again", "detach")
 """Two of these are distinct although they have one operand."""
-_UNSHARED = ("parameter", "pin", "pullback", *_MARKERS)
-"""A pullback names the very steps that it passes through, so these are never made anew to share."""
+_UNSHARED = ("parameter", "pin", "pullback", "leave", *_MARKERS)
+"""A pullback names the very steps that it passes through, so these are never made anew to share.
+Nor is the end of a per-shard function, whose steps cannot choose."""
 
 _IN_PYTHON: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -99,7 +101,7 @@ def _are_alike(left: Node, right: Node) -> bool:
     """Whether they come from one instruction, and differ only in their operands' values."""
     if left.name in _UNSHARED or left.label != right.label:
         return False
-    if left.name == "result":
+    if left.name in RESULT_OPS:
         return _are_alike(left.operands[0], right.operands[0])
     types = ([(x.type.shape, x.type.dtype) for x in node.operands] for node in (left, right))
     return operator.eq(*types)
@@ -191,25 +193,6 @@ class Graph:
             new[node] = self.like(node, [new[operand] for operand in node.operands])
         return {key: new[node] for key, node in values.items()}
 
-    def rewriter(self, operands_of: Callable[[Node], Sequence[Node]]) -> Callable[[Node], Node]:
-        """Gives nodes other operands, which are rewritten in turn."""
-        new: dict[Node, Node] = {}
-
-        def rewritten(node: Node) -> Recursion:
-            if node not in new:
-                operands: list[Node] = []
-                for operand in operands_of(node):
-                    operands.append((yield rewritten(operand)))
-                new[node] = self.like(node, operands)
-            return new[node]
-
-        def rewrite(root: Node) -> Node:
-            for node in closure([root], new):  # In their order, which the new nodes keep.
-                run_recursion(rewritten(node))
-            return new[root]
-
-        return rewrite
-
     def choose(
         self, condition: Node, if_true: Mapping[K, Node], if_false: Mapping[K, Node]
     ) -> dict[K, Node]:
@@ -253,6 +236,26 @@ class Graph:
             self.add("result", [branch], x.type.dtype, x.type.shape, (("number", number),))
             for number, x in enumerate(lefts)
         ]
+
+
+class Rewriter:
+    """Gives nodes other operands, which are rewritten in turn."""
+
+    def __init__(self, graph: Graph, operands_of: Callable[[Node], Sequence[Node]]) -> None:
+        self._graph, self._operands_of, self._new = graph, operands_of, dict[Node, Node]()
+
+    def __call__(self, root: Node) -> Node:
+        for node in closure([root], self._new):  # In their order, which the new nodes keep.
+            run_recursion(self._rewritten(node))
+        return self._new[root]
+
+    def _rewritten(self, node: Node) -> Recursion:
+        if node not in self._new:
+            operands: list[Node] = []
+            for operand in self._operands_of(node):
+                operands.append((yield self._rewritten(operand)))
+            self._new[node] = self._graph.like(node, operands)
+        return self._new[node]
 
 
 def evaluated(root: Node, known: Mapping[Node, Any]) -> Any:

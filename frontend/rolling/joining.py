@@ -12,10 +12,10 @@ from functools import reduce
 from typing import Any
 
 from ...dialects.support.dtypes import BOOL, INT64
-from ..execution.steps import typed_op
+from ..execution.steps import RESULT_OPS, typed_op
 from ..numpy.python_numbers import DTYPES, MOST_STORED, is_number
 from ..recording.traced import is_traced
-from .graph import LOOP, Node, closure, evaluated, parameters_of
+from .graph import LOOP, Node, Rewriter, closure, evaluated, parameters_of
 from .knowledge import Abandoned
 from .paths import (
     COUNTER,
@@ -46,7 +46,7 @@ class Joined:
         self.operands: dict[Node, Any] = {self._parameter(_IS_REACHED): True}
         """For each parameter that is not carried, its value outside the loop."""
         self._initial = self._initial_values()
-        rewrite = self._graph.rewriter(self._with_guard)
+        rewrite = Rewriter(self._graph, self._with_guard)
 
         def completed(leaf: Leaf) -> Leaf:
             if leaf is FAILURE:
@@ -161,15 +161,18 @@ class Joined:
     # The choices among them
 
     def _chosen(self, trees: Mapping[int, Tree], values_of: Callable[[Leaf], Values]) -> Values:
-        def within(tree: Tree) -> Values:
-            if isinstance(tree, Leaf):
-                return values_of(tree)
-            return self._graph.choose(tree.condition, within(tree.if_true), within(tree.if_false))
-
         chosen: Values = {}
         for number in sorted(trees, reverse=True):
-            chosen = self._graph.choose(self._is_tag(number), within(trees[number]), chosen)
+            chosen = self._graph.choose(
+                self._is_tag(number), self._folded(trees[number], values_of), chosen
+            )
         return chosen
+
+    def _folded(self, tree: Tree, values_of: Callable[[Leaf], Values]) -> Values:
+        if isinstance(tree, Leaf):
+            return values_of(tree)
+        arms = (self._folded(arm, values_of) for arm in (tree.if_true, tree.if_false))
+        return self._graph.choose(tree.condition, *arms)
 
     def _next_counter(self) -> Node:
         operands = [self._parameter(COUNTER), self._graph.constant(1, INT64)]
@@ -270,7 +273,7 @@ class Joined:
             results = self._chosen(trees, self._results_of)
         if not following or not any(self.outcomes):
             error = self._paths.error
-            raise Abandoned(f"a trip raises {error!r}" if error else "it never repeats, or ends")
+            raise Abandoned(f"a trip raises {error}" if error else "it never repeats, or ends")
         return self._listed(control, following, results, is_counted, int(is_peeled))
 
     def _after_last_trip(self, following: Values, count: int) -> dict[Node, Node]:
@@ -308,7 +311,7 @@ class Joined:
         if is_counted:
             plan.add_argument("counter", counter, loop)
         arguments = [plan.add_argument("carried", x, loop) for x in carried]
-        plan.add(closure([control, *nexts.values(), *passed], plan.positions))
+        plan.add([control, *nexts.values(), *passed])
         operands = [loop, *plan.add([control]), *firsts, *arguments, *plan.add(nexts.values())]
         if is_counted:
             typed = typed_op("for", (), INT64, (("count", len(carried)), ("start", start)))
@@ -324,14 +327,14 @@ class Joined:
     def _passed(self, control: Node, results: Values, carried: list[Node]) -> list[Node]:
         """What the results take from a `while`: all that its last test has computed already."""
         needed = closure(results.values())
-        pullbacks = [x for x in needed if x.name == "pullback"]
+        whole = [x for x in needed if x.name in ("pullback", "leave")]  # They cannot be split.
         varying = {*carried, self._graph.parameter(LOOP, (), INT64)}
         inside = set(carried)
-        for node in closure([control, *pullbacks]):
+        for node in closure([control, *whole]):
             if not varying.isdisjoint(node.operands):
                 varying.add(node)
                 inside.add(node)
-        inside.update(x for x in needed if x.name == "result" and x.operands[0] in inside)
+        inside.update(x for x in needed if x.name in RESULT_OPS and x.operands[0] in inside)
         outside = closure(results.values(), dict.fromkeys(inside))
         used = {*results.values(), *(operand for x in outside for operand in x.operands)}
         return sorted(used & inside, key=lambda node: node.order)

@@ -13,7 +13,7 @@ class Abandoned(BaseException):
 
     def __init__(self, reason: str, location: Location | None = None) -> None:
         """Without a location, it is about the loop as a whole."""
-        self.reason, self.location = reason, location
+        super().__init__(reason, location)
 
 
 class Outdated(Exception):

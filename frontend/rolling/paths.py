@@ -11,7 +11,6 @@ from ..execution.steps import Unsupported
 from ..numpy.integers import Facts
 from ..numpy.python_numbers import as_number, carried_number, is_number, to_carry
 from ..numpy.values import lift
-from ..recording.recorder import Stepping
 from ..recording.traced import Traced
 from .appending import Appends, history_of, is_only_known_as
 from .body import Body, Exit
@@ -19,7 +18,7 @@ from .graph import Graph, Node
 from .keys import Ref
 from .knowledge import Abandoned, Cell, Knowledge, Outdated, Place
 from .state import Assembly, Description, Signature, Slot, unfix
-from .trip import MOST_STEPS, TripRecording, home_of
+from .trip import MOST_STEPS, TripRecording, home_of, recording_at
 from .watcher import Appender, TripWatcher, contents_of, fill
 
 MOST_RUNS = 192
@@ -92,7 +91,7 @@ class Paths:
     def __init__(self, watcher: TripWatcher, body: Body, known: Knowledge) -> None:
         self._watcher, self._recorder = watcher, watcher.recorder
         self.body, self.known, self._runs = body, known, 0
-        self.error: Exception | None = None
+        self.error: str | None = None
         """The last that a path has raised."""
         for name in body.loop.assigned & known.entry.keys():
             if is_number(known.entry[name]):  # It saves a run to learn that it changes.
@@ -113,7 +112,7 @@ class Paths:
         """For each signature, what a `for` loop leaves if it has no more items."""
         self.reached: dict[Node, dict[int, set[Conditions]]] = {}
         """For each inner loop, by signature, the conditions under which it runs."""
-        self.appends = Appends(self._watcher, known)
+        self.appends = Appends(known)
         entry = Description(self._watcher, known, "entry", lambda _: True)
         self.signatures, self.entry = [entry.signature(self._in_order(known.entry))], entry
         for number, _ in enumerate(self.signatures):
@@ -221,9 +220,9 @@ class Paths:
         try:
             taken, after = self.body.run(self._watcher, variables, counter)
         except Exception as error:
-            taken, after, self.error = None, None, error.with_traceback(None)
+            taken, after, self.error = None, None, repr(error)
         if trip.abandoned is not None:
-            raise trip.abandoned
+            raise Abandoned(*trip.abandoned)
         if len(trip.segment.steps) > MOST_STEPS or recorder.has_other_meshes:
             raise Abandoned("a trip is too long, or lies on several meshes")
         state = Description(self._watcher, known, "exit" if taken else "trip", trip.is_older)
@@ -245,8 +244,7 @@ class Paths:
         values |= self._homes(trip, state)
         if state.has_learnt:
             raise Outdated
-        with Stepping(recorder, "a loop"):
-            recorder.site = self.body.loop.site
+        with recording_at(recorder, self.body.loop.site):
             nodes = {slot: recorder.node(to_operand(x)) for slot, x in values.items()}
         return _Run(trip, nodes, taken, signature, state)
 

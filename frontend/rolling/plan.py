@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from ...dialects.support.dtypes import is_inexact
 from ..execution.nesting import LOOPS, LoopOperands, arms_of
-from ..execution.steps import SIDE_LISTS, StepList, numbers_by_node, typed_op
+from ..execution.steps import OF_A_RANK, RESULT_OPS, SIDE_LISTS, StepList, numbers_by_node, typed_op
 from .graph import Node, closure
 from .keys import number_key
 
@@ -23,6 +23,7 @@ class Plan:
         self.positions: dict[Node, int] = {}
         """Of the nodes that have been added."""
         self._results: dict[Node, list[int]] = {}
+        self._local: set[Node] = set()
         self._key: object = None
         for node in parameters:
             self.positions[node] = self.steps.add((node.op, node.type), None)
@@ -35,26 +36,43 @@ class Plan:
 
     def add(self, roots: Iterable[Node]) -> list[int]:
         """Add the nodes, with all that they need."""
-        roots, steps, positions = list(roots), self.steps, self.positions
+        roots, positions = list(roots), self.positions
         for node in closure(roots, positions):
-            operands = [positions[operand] for operand in node.operands]
-            if node.name == "result":
-                number = dict(node.op.properties)["number"]
-                positions[node] = self._results[node.operands[0]][number]
-            elif node.name == "rolled":
-                inner: Plan = dict(node.op.properties)["plan"]
-                nodes = inner.expand(steps, operands)
-                positions[node], self._results[node] = -1, [nodes[x] for x in inner.outputs]
-            elif node.results:
-                types = [(type_.shape, type_.dtype) for type_ in node.results]
-                positions[node] = len(steps.steps)
-                typed = (node.op, node.type)
-                self._results[node] = steps.add_call(typed, node.site, operands, types)
+            if node.name == "leave":
+                self._add_per_shard(node)
+            elif node.name.startswith(OF_A_RANK) or not self._local.isdisjoint(node.operands):
+                self._local.add(node)
             else:
-                if (side := SIDE_LISTS.get(node.name)) is not None:
-                    getattr(steps, side).append(node.numbers)
-                positions[node] = steps.add((node.op, node.type), node.site, *operands)
+                self._add(node)
         return [positions[root] for root in roots]
+
+    def _add_per_shard(self, end: Node) -> None:
+        """Its steps lie together, and no other call shares them."""
+        local = closure([end], self.positions)
+        for node in local:
+            self._add(node)
+        for node in local[:-1]:
+            del self.positions[node]
+
+    def _add(self, node: Node) -> None:
+        steps, positions = self.steps, self.positions
+        operands = [positions[operand] for operand in node.operands]
+        if node.name == "result":
+            number = dict(node.op.properties)["number"]
+            positions[node] = self._results[node.operands[0]][number]
+        elif node.name == "rolled":
+            inner: Plan = dict(node.op.properties)["plan"]
+            nodes = inner.expand(steps, operands)
+            positions[node], self._results[node] = -1, [nodes[x] for x in inner.outputs]
+        elif node.results:
+            types = [(type_.shape, type_.dtype) for type_ in node.results]
+            positions[node] = len(steps.steps)
+            typed = (node.op, node.type)
+            self._results[node] = steps.add_call(typed, node.site, operands, types)
+        else:
+            if (side := SIDE_LISTS.get(node.name)) is not None:
+                getattr(steps, side).append(node.numbers)
+            positions[node] = steps.add((node.op, node.type), node.site, *operands)
 
     def add_argument(self, name: str, node: Node, *operands: int) -> int:
         """A step that the loop gives a value to, in the place of a parameter."""
@@ -66,7 +84,7 @@ class Plan:
         self.outputs, steps = self.add(outputs), self.steps
         scalars = list(map(number_key, steps.scalars))
         self._key = steps.steps, steps.types, steps.starts, scalars, self.outputs
-        self.positions, self._results = {}, {}
+        self.positions, self._results, self._local = {}, {}, set()
 
     def expand(self, target: StepList, operands: Sequence[int]) -> list[int]:
         """Add its steps to another list. Gives the node there of each."""
@@ -95,7 +113,7 @@ class Plan:
                 elif call[0].name in LOOPS:
                     loop = LoopOperands.of(call)
                     sources[at] = [(loop.carried if call[0].name == "for" else loop.passed)[number]]
-        calls = {step[1] for step in steps if step[0].name == "result"}
+        calls = {step[1] for step in steps if step[0].name in RESULT_OPS}
         return {at: x for at, x in sources.items() if at in calls or is_inexact(steps[at][0].dtype)}
 
     def varying(self, parameters: Collection[int]) -> set[int]:

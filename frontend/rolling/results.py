@@ -21,7 +21,7 @@ from ..flow.fragments import Departure
 from ..numpy.python_numbers import carried_number
 from ..numpy.values import as_scalar, cast, reshaped
 from ..recording.journal import Entry
-from ..recording.recorder import ONLY_LOWERING, Recorder, Stepping
+from ..recording.recorder import ONLY_LOWERING, Recorder
 from ..recording.traced import Traced, is_traced, original_of, pick
 from .appending import history_of
 from .graph import evaluated
@@ -30,7 +30,7 @@ from .knowledge import Abandoned, Cell, Place
 from .paths import Outcome, Paths, to_operand
 from .plan import Plan
 from .state import Array, Assembly, Scalar, Slot, forms_in
-from .trip import home_of
+from .trip import home_of, recording_at
 from .watcher import TripWatcher
 
 
@@ -68,8 +68,7 @@ class Results:
     def record(self, plan: Plan, copied: set[int]) -> None:
         """The roots that are to be `copied` will be plain arrays again."""
         recorder, results = self._recorder, self._joined.results
-        with Stepping(recorder, "a loop"):
-            recorder.site = self._site
+        with recording_at(recorder, self._site):
             values = [
                 recorder.snapshot(x._memory) if id(x) in copied else to_operand(x)
                 for x in self._joined.operands.values()
@@ -114,8 +113,7 @@ class Results:
 
     def _require(self, condition: Traced) -> None:
         recorder = self._recorder
-        with Stepping(recorder, "a loop"):
-            recorder.site = self._site
+        with recording_at(recorder, self._site):
             if recorder.trip is not None:
                 return recorder.trip.require(condition)
             # Only a lookup can fail within a trace.
@@ -138,8 +136,7 @@ class Results:
 
     def _write_back(self) -> None:
         recorder = self._recorder
-        with Stepping(recorder, "a loop"):
-            recorder.site = self._site
+        with recording_at(recorder, self._site):
             for root in self._known.written:
                 recorder.write(root.value, self._roots.pop(home_of(root.value)))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...dialects.trace.functions import FUNCTIONS
 from ..capture.watcher import Watcher
 from ..execution import switches
+from ..execution.steps import VIEW_OPS
 from ..flow.fragments import Departure, LoopVisit
 from ..locations import locate
 from ..numpy.creation import MOST_PLAIN
@@ -27,10 +28,15 @@ MOST_LOOKS = 4
 """At the loops that are unrolled within a trip. Each look comes after dozens of their trips."""
 FAILURES_A_CALL = 2
 """After so many attempts at one loop have failed, the rest of the call leaves it alone."""
+LEAST_ROW_ELEMENTS, WORK_A_ROW_ELEMENT, MOST_UNROLLED_STEPS = 2**14, 8, 2**14
+"""A rolled loop copies the rows that it looks up, and an unrolled one reads them where they lie.
+That counts if a trip copies so many elements, and does no more than so much work for each. The
+steps take some tens of milliseconds to record."""
 
 _ELEMENTWISE = frozenset(
     {*FUNCTIONS, *"parameter constant cast where loop counter carried trips for result".split()}
 )
+_DO_NO_WORK = ("parameter", "carried", "result", "take", "scatter", "update", *VIEW_OPS)
 
 
 class _Unrolled(Exception):
@@ -41,27 +47,33 @@ def roll(watcher: Watcher, visit: LoopVisit) -> Departure | None:
     """Record the whole loop, and say where its frame goes on. With None nothing has been done."""
     if not visit.is_entry or watcher.unrolled[visit.loop] >= FAILURES_A_CALL:
         return None
+    recorder, body = watcher.recorder, Body(visit)
     try:
-        return _attempt(watcher, Body(visit), visit)
+        _check_may_roll(recorder, body)
+        return _attempt(watcher, body, visit)
     except _Unrolled:
         return None
     except Abandoned as abandoned:
-        if (trip := watcher.recorder.trip) is not None and trip.is_abandoned:
-            raise
-        reason, location = abandoned.reason, abandoned.location or locate(visit.loop.site)
-    if trip is None:
-        watcher.unrolled[visit.loop] += 1
-    watcher.recorder.programs.stats._loops[f"not rolled, as {reason}", location] += 1
+        if recorder.trip is not None:
+            return None
+        reason, location = abandoned.args
+    watcher.unrolled[visit.loop] += 1
+    if body.count is None or body.count > FEW_TRIPS:
+        cause = (f"not rolled, as {reason}", location or locate(visit.loop.site))
+        recorder.programs.stats._loops[cause] += 1
     return None
 
 
 def _within_a_trip(watcher: Watcher, visit: LoopVisit) -> Departure | None:
     assert type(watcher) is TripWatcher
-    watcher.looks += not visit.is_entry and visit.remaining is None
-    if watcher.looks > MOST_LOOKS or len(watcher.recorder.segment.steps) > MOST_STEPS:
-        watcher.abandon("a long loop within it cannot be rolled")
-    if not visit.is_entry and (count := Body(visit).count) is not None and count > MOST_STEPS:
-        watcher.abandon("a long loop within it cannot be rolled")
+    if not visit.is_entry:
+        left = Body(visit).count
+        watcher.looks += left is None
+        if (
+            watcher.looks > MOST_LOOKS
+            or (left or 0) + len(watcher.recorder.segment.steps) > MOST_STEPS
+        ):
+            watcher.abandon("a long loop within it cannot be rolled")
     return roll(watcher, visit)
 
 
@@ -70,7 +82,7 @@ def _check_may_roll(recorder: Recorder, body: Body) -> None:
         raise _Unrolled
     if body.count is not None and body.count <= (1 if body.may_branch else FEW_TRIPS):
         raise _Unrolled
-    if switches.current.bisects or recorder.is_lazy:
+    if switches.current.bisects:
         raise _Unrolled
     if recorder.forbids_breaks == PER_SHARD or recorder.has_other_meshes:
         raise Abandoned("it is in a per-shard function, or in one on several meshes")
@@ -80,29 +92,18 @@ def _check_may_roll(recorder: Recorder, body: Body) -> None:
 
 
 def _attempt(watcher: Watcher, body: Body, visit: LoopVisit) -> Departure:
-    recorder = watcher.recorder
-    _check_may_roll(recorder, body)
-    if recorder.trip is None:
+    recorder, is_outermost = watcher.recorder, watcher.recorder.trip is None
+    if is_outermost:
         recorder.memory.follow_loans()
         if recorder.segment.has_side_effects and recorder.forbids_breaks is None:
             recorder.flush(None)  # An interrupted loop drops its segment.
     inner, static = TripWatcher(watcher, _within_a_trip), set(recorder.journal.static)
     kept = set[int]()
     try:
-        known = Knowledge(visit.variables, recorder.journal.slot_count)
-        paths = Paths(inner, body, known)
-        joined, plan = _planned(recorder, paths, inner)
-        results = Results(watcher, paths, joined)
-        is_static = joined.trips_known(FEW_TRIPS + 1) is not None
-        if recorder.trip is None and not can_run(recorder) and is_static:
-            if results.computes_numbers or None in joined.outcomes:
-                raise Abandoned("its numbers are not known in a call that is only lowered")
-        if known.appended and not can_run(recorder) and results.computes_numbers:
-            raise Abandoned("it appends numbers that are not known yet")
-        if not all(recorder.memory.is_alone(root.value) for root in known.written):
-            raise Abandoned("it writes an array that overlaps another")
+        paths = Paths(inner, body, Knowledge(visit.variables, recorder.journal.slot_count))
+        results, plan = _planned(watcher, inner, paths)
         kept = results.kept_traced()
-        results.record(plan, inner.adopted.keys() - kept if recorder.trip is None else set())
+        results.record(plan, inner.adopted.keys() - kept if is_outermost else set())
         return results.departure()
     except (Abandoned, _Unrolled):
         kept.clear()
@@ -110,32 +111,52 @@ def _attempt(watcher: Watcher, body: Body, visit: LoopVisit) -> Departure:
         raise
     finally:
         watcher.operations = inner.operations
-        if recorder.trip is None:
+        if is_outermost:
             recorder.memory.forget([x for key, x in inner.adopted.items() if key not in kept])
 
 
-def _planned(recorder: Recorder, paths: Paths, watcher: TripWatcher) -> tuple[Joined, Plan]:
+def _planned(watcher: Watcher, inner: TripWatcher, paths: Paths) -> tuple[Results, Plan]:
+    recorder, known = watcher.recorder, paths.known
     paths.explore()
     joined = Joined(paths)
     trips = joined.trips_known(FEW_TRIPS + 1)
     is_altered = recorder.programs.is_altered or recorder.forbids_breaks == A_TRANSFORM
     if trips is not None and (trips <= FEW_TRIPS or is_altered):
         raise _Unrolled
-    plan = joined.plan()
+    plan, count = joined.plan(), paths.body.count
     roots = [x for x in joined.operands.values() if is_traced(x) and not x._is_operand]
-    if all(id(root) in watcher.adopted for root in roots) and not _has_large_steps(plan):
-        raise _Unrolled  # Python computes it once, and a replay takes the results for constants.
-    count, steps = paths.body.count, plan.steps.steps
-    if count is not None and count * len(steps) <= LOOP_LENGTH:
-        if all(step[0].name in _ELEMENTWISE for step in steps):
-            raise _Unrolled  # All its trips fuse into one kernel.
-    if recorder.trip is None and not can_run(recorder) and sum(map(bool, joined.outcomes)) > 1:
-        if paths.known.blurs_exits:
-            raise Abandoned("it can end in several ways, in a call that is only lowered")
-        paths.known.blurs_exits = True
-        return _planned(recorder, paths, watcher)
-    return joined, plan
+    if all(id(root) in inner.adopted for root in roots):
+        if all(type_.size <= MOST_PLAIN for type_ in plan.steps.types):
+            raise _Unrolled  # Python computes it once, and a replay takes it for a constant.
+    if trips is not None and count is not None and _runs_faster_unrolled(recorder, plan, count):
+        raise _Unrolled
+    results = Results(watcher, paths, joined)
+    if known.appended and not can_run(recorder) and results.computes_numbers:
+        raise Abandoned("it appends numbers that are not known yet")
+    if not all(recorder.memory.is_alone(root.value) for root in known.written):
+        raise Abandoned("it writes an array that overlaps another")
+    if recorder.trip is None and not can_run(recorder):
+        if trips is not None and (results.computes_numbers or None in joined.outcomes):
+            raise Abandoned("its numbers would not be known in a call that is only lowered")
+        if sum(outcome is not None for outcome in joined.outcomes) > 1:
+            if known.blurs_exits:
+                raise Abandoned("it can end in several ways, in a call that is only lowered")
+            known.blurs_exits = True
+            return _planned(watcher, inner, paths)
+    return results, plan
 
 
-def _has_large_steps(plan: Plan) -> bool:
-    return any(type_.size > MOST_PLAIN for type_ in plan.steps.types)
+def _runs_faster_unrolled(recorder: Recorder, plan: Plan, count: int) -> bool:
+    """For a loop with no branch on data."""
+    steps, types = plan.steps.steps, plan.steps.types
+    if all(step[0].name in _ELEMENTWISE for step in steps):
+        return count * len(steps) <= LOOP_LENGTH  # All its trips then fuse into one kernel.
+    if recorder.tapes or recorder.trip is not None or count * len(steps) > MOST_UNROLLED_STEPS:
+        return False
+    copied = work = 0
+    for (op, *operands), type_ in zip(steps, types):
+        if op.name in ("take", "scatter") and not types[operands[1]].shape:
+            copied += types[operands[2]].size if op.name == "scatter" else type_.size
+        elif op.name not in _DO_NO_WORK:
+            work += max([type_.size, *(types[x].size for x in operands if op.name == "matmul")])
+    return copied >= LEAST_ROW_ELEMENTS and work <= WORK_A_ROW_ELEMENT * copied

@@ -100,6 +100,14 @@ def forms_in(forms: Iterable[Form]) -> Iterator[Form]:
             yield from forms_in(item for _, item in form.items)
 
 
+def scalar_form(value: Any, path: Path) -> Scalar | None:
+    if is_number(value):
+        return Scalar(Slot(path, (), DTYPES[class_of(value)]), is_python=True)
+    if issubclass(class_of(value), np.generic) and compiles(value.dtype):
+        return Scalar(Slot(path, (), value.dtype), is_python=False)
+    return None
+
+
 def _links(value: Traced) -> tuple[Link, ...]:
     """From its root to the value."""
     if value._base is None:
@@ -179,20 +187,15 @@ class Description:
                 unfix(self._watcher, self._known, path)
         if len(self.values) > MOST_LEAVES or len(path) > MOST_LEAVES // 8:
             raise Abandoned("it carries too many arrays")
-        is_scalar = issubclass(class_of(value), np.generic)
-        if is_number(value) or (is_scalar and compiles(value.dtype)):
-            return self._scalar(value, path) if may_replace else Same(Ref(value))
-        if type(value) in ATOMS or is_fixed(type(value)):
+        if (scalar := scalar_form(value, path)) is not None and may_replace:
+            self.values[scalar.slot] = value
+            is_blurred = self._blurs and scalar.slot.dtype == FLOAT64
+            return Scalar(scalar.slot, is_python=False) if is_blurred else scalar
+        if scalar is not None or type(value) in ATOMS or is_fixed(type(value)):
             return Same(Ref(value))
         if is_array(value):
             return self._array(self._watcher.see(value), path)
         return self._object(value, path, may_replace)
-
-    def _scalar(self, value: Any, path: Path) -> Form:
-        is_python = is_number(value)
-        slot = Slot(path, (), DTYPES[value.__class__] if is_python else value.dtype)
-        self.values[slot] = value
-        return Scalar(slot, is_python and not (self._blurs and slot.dtype == FLOAT64))
 
     def _array(self, value: Any, path: Path) -> Form:
         if not is_traced(value) or value._is_weak or not compiles(value.dtype):

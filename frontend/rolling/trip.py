@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ...dialects.support.dtypes import BOOL
-from ..execution.steps import typed_op
-from ..locations import user_location, user_site
+from ...dialects.support.errors import Location
+from ...runtime.locks import RECORDING_LOCK
+from ..execution.steps import Unsupported, typed_op
+from ..locations import CallSite, user_location, user_site
 from ..numpy.active import state
 from ..numpy.creation import MOST_PLAIN
 from ..numpy.values import cast, reshaped
-from ..recording.recorder import Stepping
+from ..recording.recorder import PER_SHARD, Recorder
 from ..recording.segment import Segment
 from ..recording.tape import Origin, Tape
 from ..recording.traced import Traced
@@ -60,6 +62,20 @@ class _OuterTape(Tape):
         self.end_piece()
 
 
+@contextmanager
+def recording_at(recorder: Recorder, site: CallSite) -> Iterator[None]:
+    """For steps of the loop's own, which NumPy cannot compute in their place."""
+    outer = recorder.site
+    with RECORDING_LOCK:
+        try:
+            recorder.site = site
+            yield
+        except (Unsupported, OverflowError):
+            raise Abandoned("it carries a value that cannot be compiled") from None
+        finally:
+            recorder.site = outer
+
+
 def home_of(root: Traced, key: Any = None) -> Slot:
     """The slot of an array from outside, while no variable's slot has it."""
     return Slot.of((".home", Ref(root) if key is None else key), root)
@@ -72,8 +88,8 @@ class TripRecording:
         self._choices, self._truths = choices, dict[int, bool]()
         self.segment, self.branches = Segment(MOST_STEPS), list[Branch]()
         self.lent: dict[Ref, Slot] = {}
-        self.abandoned: Abandoned | None = None
-        """It counts even if the user's code has caught it."""
+        self.abandoned: tuple[str, Location | None] | None = None
+        """Why and where. That counts even if the user's code has caught the exception."""
         self._entered: list[tuple[Traced, int, tuple[Any, int, int]]] = []
         """Each with its node here, and its state outside."""
         self._outer_trip = watcher.recorder.trip
@@ -123,10 +139,6 @@ class TripRecording:
 
     # What the recorder asks
 
-    @property
-    def is_abandoned(self) -> bool:
-        return self.abandoned is not None
-
     def enter(self, root: Traced) -> int:
         if root._segment is None and root._error is not None:
             raise root._error
@@ -150,16 +162,14 @@ class TripRecording:
         return True
 
     def _truth(self, condition: Traced, is_required: bool) -> bool:
-        recorder, site = self._recorder, self._recorder.site
-        try:
-            with Stepping(recorder, "a branch"):
-                recorder.site = site or user_site()
-                value = recorder.node(condition)
-                if value in self._truths and (self._truths[value] or not is_required):
-                    return self._truths[value]
-                node = recorder.node(cast(reshaped(condition, ()), BOOL))
-        finally:
-            recorder.site = site
+        recorder = self._recorder
+        if recorder.forbids_breaks == PER_SHARD:
+            self.abandon("it has a branch or a check in a per-shard function")
+        with recording_at(recorder, recorder.site or user_site()):
+            value = recorder.node(condition)
+            if value in self._truths and (self._truths[value] or not is_required):
+                return self._truths[value]
+            node = recorder.node(cast(reshaped(condition, ()), BOOL))
         if len(self.branches) >= MOST_BRANCHES:
             self.abandon("a trip has too many branches")
         at = len(self.branches)
@@ -176,5 +186,5 @@ class TripRecording:
         self._truth(condition, is_required=True)
 
     def abandon(self, reason: str) -> NoReturn:
-        self.abandoned = self.abandoned or Abandoned(reason, user_location())
-        raise self.abandoned
+        self.abandoned = self.abandoned or (reason, user_location())
+        raise Abandoned(*self.abandoned)

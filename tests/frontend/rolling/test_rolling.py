@@ -1,7 +1,10 @@
 """A loop over whole arrays is one loop of the trace, and does just what Python's does."""
 
+import copy
 import dataclasses
+import gc
 import math
+import signal
 import types
 
 import numpy as np
@@ -10,6 +13,7 @@ from checking import assert_same, slow
 from outcomes import check_calls, without_staging
 
 import meshwright as mw
+from meshwright.frontend.recording.traced import is_traced
 
 X = np.random.default_rng(0).random((12, 10))
 ROWS = np.random.default_rng(1).random((30, 10))
@@ -65,7 +69,7 @@ def swapped_until_small(u, v, tolerance):
 
 
 def breaks(u, tolerance):
-    for sweep in range(40):
+    for sweep in range(40):  # noqa: B007
         new = 0.5 * (u + np.roll(u, 1, 0))
         if np.abs(new - u).max() < tolerance:
             converged = True
@@ -427,10 +431,10 @@ def draws(u):
 
 def adds_to_a_set(u):
     seen = types.SimpleNamespace(steps=set())
-    for step in range(12):
+    for _ in range(12):
         u += len(seen.steps)
         seen.steps.add(len(seen.steps))
-    return len(seen.steps), step
+    return len(seen.steps)
 
 
 @pytest.mark.parametrize(
@@ -441,7 +445,7 @@ def adds_to_a_set(u):
         (assigns_a_global, "assigns the global 'COUNT'", 3),
         (takes_from_an_iterator, "iterator", 3),
         (shrinks, "'u' keeps changing", 1),
-        (indexes_a_list, "a Python integer", 3),
+        (indexes_a_list, "an index of a list", 3),
         (reads_its_list, "reads a list", 3),
         (appends_and_overwrites, "appends an array that others know", 7),
         (draws, "calls Generator.random", 3),
@@ -501,6 +505,106 @@ def test_it_is_lowered_without_running(function, args):
     assert_same(trace(*args), function(*args))
 
 
+def test_a_per_shard_function_within_it():
+    def shifted(rank, u, dt):
+        return u + dt * rank.shift(u) + rank.index() + rank.all_reduce(u.max(), "max")
+
+    def function(u, steps):
+        for step in range(steps):
+            dt = 0.25 if u.min() > step else 0.125
+            u = 0.25 * mw.per_shard(shifted, in_placements=["S[0]", None], out_placements="S[0]")(
+                u, dt
+            )
+        return u
+
+    expected = X
+    for step in range(12):
+        moved = (0.25 if expected.min() > step else 0.125) * np.roll(expected, 6, 0)
+        expected = 0.25 * (expected + moved + np.arange(12)[:, None] // 6 + expected.max())
+    jitted = mw.jit(function, mesh=mw.Mesh(2))
+    assert_same(jitted(X, 12), expected)
+    assert_rolled(jitted)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [ROLLED[8], ROLLED[9], ROLLED[14], (prints, (X,)), (outgrows_64_bits, (X, 30))],
+    ids=lambda x: named(x[0]),
+)
+def test_no_array_waits_for_the_collector(case):
+    """It would be computed or not by chance, and MPI ranks must record the same."""
+    function, args, *_ = case
+    with mw.tracing(engine="interpreter"):
+        mw.jit(function)(*copy.deepcopy(args))
+        gc.collect()
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        try:
+            mw.jit(function)(*copy.deepcopy(args))
+            gc.collect()
+            assert not any(map(is_traced, gc.garbage))
+        finally:
+            gc.set_debug(0)
+            gc.garbage.clear()
+
+
+def test_large_rows_are_read_where_they_lie():
+    def layers(x, weights):
+        for w in weights:
+            x = np.tanh(x @ w)
+        return x
+
+    for width, is_rolled in ((8, True), (200, False)):
+        text = mw.jit(layers).lower(np.ones(width), np.ones((12, width, width))).ir("trace")
+        assert ("scf.for" in text) == is_rolled
+
+
+def test_numbers_that_change_between_calls_are_inputs():
+    calls = [(X, tolerance) for tolerance in (1e-2, 1e-3, 1e-4, 1e-5)]
+    assert check_calls(until_small, *calls).stats.replays == 6
+
+
+def counts_up(a, b, c):
+    while a.min() >= 0:
+        a += 1
+        b[1:] += 1
+        c[...] = np.roll(c, 1) + 1
+
+
+def counts_up_and_goes_on(a, b, c):
+    counts_up(a, b, c)
+    a[0] = -5
+
+
+def counts_up_by_turns(a, b, c):
+    while a.min() >= 0:
+        b[1:] = a[1:] + 1
+        c += 1
+        a, b = b, a
+
+
+@pytest.mark.parametrize("ranks", [0, 2])
+@pytest.mark.parametrize("function", [counts_up, counts_up_and_goes_on, counts_up_by_turns])
+def test_an_interrupt_leaves_the_arrays_as_after_a_whole_trip(function, ranks):
+    mesh = mw.Mesh(ranks) if ranks else None
+    jitted = mw.jit(function, mesh=mesh)
+
+    def filled(value):
+        arrays = [np.full(5000, value) for _ in range(3)]
+        return [mw.distribute(x, mesh, "S[0]") for x in arrays] if mesh else arrays
+
+    jitted(*filled(-1.0))
+    arrays, before = filled(0.0), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            jitted(*arrays)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    a, b, c = (np.unique(np.asarray(x)[1:]) for x in arrays)
+    assert len(a) == 1 and a == b == c
+    assert (a[0] > 0) == (function is counts_up)
+
+
 # Gradients
 
 
@@ -541,7 +645,7 @@ def test_a_gradient_is_taken_within_it():
         return ((np.tanh(x @ params["w"]) + params["b"] - 1) ** 2).mean()
 
     def train(params, x, tolerance):
-        for step in range(60):
+        for step in range(60):  # noqa: B007
             value, gradients = mw.value_and_grad(loss)(params, x)
             if value < tolerance:
                 break
