@@ -57,6 +57,24 @@ def examples(strategy):
     assert train_gpt.loss_of(train_gpt.each(np.asarray, params), *batch) < losses[0]
 
 
+def time_steps(first, end):
+    """Loops run with no Python between their trips, and all ranks leave them together."""
+    import heat
+    from outcomes import check_calls
+    from random_time_steps import random_function
+
+    solve, expected = mw.jit(heat.solve, strict=True), heat.plate(13)
+    steps, change = heat.solve(expected)
+    for _ in range(2):
+        found = solve(plate := heat.plate(13, mesh))
+        assert (found[0], float(found[1])) == (steps, change)
+        same(plate, expected)
+    assert (solve.stats.compiles, solve.stats.hits, solve.stats.replays) == (1, 1, 1)
+    for seed in range(int(first), int(end)):
+        function, calls, _ = random_function(seed)
+        check_calls(function, *calls, mesh=mesh, in_placements=["S[0]", "S[0]", None, None, None])
+
+
 def check_direct(group, arrays, reduction="sum", kinds=range(5)):
     """`arrays` are those of the group's ranks."""
     x, parts = arrays[group.rank], [np.split(array, group.size) for array in arrays]

@@ -65,7 +65,7 @@ def assert_same_outcome(found, expected, tolerance=0.0, on_mesh=False):
         if is_numpys or isinstance(theirs, float):
             ours, theirs = np.asarray(ours), np.asarray(theirs)
             assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), path
-            scale = np.abs(theirs[np.isfinite(theirs)].astype(float)).max(initial=0)
+            scale = np.abs(1.0 * theirs[np.isfinite(theirs)]).max(initial=0)
             np.testing.assert_allclose(ours, theirs, 0, tolerance * scale, err_msg=path)
         elif isinstance(theirs, int | str | None):
             assert ours == theirs, path

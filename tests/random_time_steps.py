@@ -130,7 +130,7 @@ class _Writer:
 
 
 def random_function(seed):
-    """Its source, and two tuples of arguments."""
+    """Also gives two tuples of arguments, and its source."""
     rng = random.Random(seed)
     writer = _Writer(rng)
     results = rng.sample([*ARRAYS, *FLOATS, *INTEGERS, "small", "kept"], rng.randint(1, 6))
@@ -150,4 +150,5 @@ def random_function(seed):
         rows = numbers.integers(-8, 9, (ROWS, *SHAPE)).astype(dtype)
         return a, b, rows, types.SimpleNamespace(u=u, t=0.25), count
 
-    return source, [arguments(11), arguments(rng.choice([11, 12, 14]))]
+    exec(compile(source, f"<time steps {seed}>", "exec"), names := {"np": np})
+    return names["function"], [arguments(11), arguments(rng.choice([11, 12, 14]))], source

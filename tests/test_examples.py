@@ -21,8 +21,8 @@ def test_a_thousand_steps_of_the_solver_need_no_more_than_twenty():
     few, many = (peak_bytes(lambda n=n: solve(ours, tolerance=0, max_steps=n)) for n in (20, 1000))
     heat.solve(theirs, tolerance=0, max_steps=1040)
     np.testing.assert_array_equal(ours, theirs)
-    assert solve.stats.compiles <= 2  # The last step makes no test.
-    assert solve.stats.hits > 1000
+    assert solve.stats.compiles == 1
+    assert solve.stats.hits <= 2 and not solve.stats.flushes
     assert many < few + ours.nbytes
 
 

@@ -6,7 +6,7 @@ earlier pattern only ever separates numbers, so the compiles for one structure c
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 from ...dialects.support.extents import Extent, symbol
@@ -50,13 +50,14 @@ class Specialization(NamedTuple):
         scalars = [column[0] if len(set(column)) == 1 else None for column in columns]
         return Specialization(tuple(numbers), tuple(scalars))
 
-    def with_symbols(self, positions: Sequence[int]) -> "Specialization":
-        """With a symbol for each of these numbers, even if it has not been seen to change."""
+    def leaving_open(self, positions: Sequence[int], scalars: Container[int]) -> "Specialization":
+        """The numbers at these positions and these scalars, although they have not yet changed."""
         numbers = list(self.numbers)
         for at in positions:
             if numbers[at][1] is None:
                 numbers[at] = (1, at)
-        return self._replace(numbers=tuple(numbers))
+        kept = [None if at in scalars else scalar for at, scalar in enumerate(self.scalars)]
+        return Specialization(tuple(numbers), tuple(kept))
 
     def matches(self, sample: Sample) -> bool:
         numbers = sample.numbers

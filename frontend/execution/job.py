@@ -20,6 +20,7 @@ from .steps import (
     Step,
     StepList,
     Structure,
+    nodes_named,
     numbers_by_node,
     pinned_type,
 )
@@ -42,6 +43,7 @@ ASSUMED_TRIPS = 1000
 NUMPY_CALL = 300
 """The nanoseconds that Python and NumPy spend on a step, apart from its elements."""
 
+_ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 _MOVES = ("input", "constant", "carried", "result", *REGION_OPS, *VIEW_OPS)
 
 
@@ -139,6 +141,15 @@ class Job:
                 positions.append(position)
             position += len(starts)
         return positions
+
+    def loop_bounds(self) -> list[int]:
+        """The positions of the scalars that only start loops, or are compared with scalars."""
+        steps, computing = self.structure.steps, set[int]()
+        for (op, *operands), type_ in zip(steps, self.types):
+            if op.name not in LOOPS and (type_.shape or op.name not in _ORDERINGS):
+                computing.update(operands)
+        constants = nodes_named(steps, "constant")
+        return [position for position, node in enumerate(constants) if node not in computing]
 
     def sizes_seen(self, pattern: Specialization) -> dict[str, int]:
         """Of the pattern's symbols. Alone, a short job's say little of the calls that matter."""

@@ -172,7 +172,8 @@ class Family:
     ) -> tuple[_Variant, Compile]:
         groups = job.start_groups() if len(self.variants) >= 2 else ()
         pattern = Specialization.covering([*self.samples, job.sample], groups)
-        pattern = pattern.with_symbols(job.trip_counts() if job.has_loops else ())
+        if job.has_loops:  # Another number of trips needs no compile.
+            pattern = pattern.leaving_open(job.trip_counts(), job.loop_bounds())
         needed, as_seen = self.structure.needed(), Specialization.covering([job.sample]).numbers
 
         def used(name: str) -> list[int]:

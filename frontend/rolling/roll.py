@@ -39,7 +39,7 @@ _ELEMENTWISE = frozenset(
 _DO_NO_WORK = ("parameter", "carried", "result", "take", "scatter", "update", *VIEW_OPS)
 
 
-class _Unrolled(Exception):
+class _Unrolled(BaseException):
     """The loop does at least as well as it is, so there is nothing to report."""
 
 
@@ -101,7 +101,12 @@ def _attempt(watcher: Watcher, body: Body, visit: LoopVisit) -> Departure:
     kept = set[int]()
     try:
         paths = Paths(inner, body, Knowledge(visit.variables, recorder.journal.slot_count))
-        results, plan = _planned(watcher, inner, paths)
+        try:
+            results, plan = _planned(watcher, inner, paths)
+        except Exception as error:
+            if switches.current.engine != "auto":
+                raise
+            raise Abandoned(f"it has met an internal error ({error!r})") from None
         kept = results.kept_traced()
         results.record(plan, inner.adopted.keys() - kept if is_outermost else set())
         return results.departure()

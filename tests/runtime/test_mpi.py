@@ -70,6 +70,11 @@ def test_ranks_agree_although_only_some_replay_with_changing_numbers():
     passes(2, "changing_numbers")
 
 
+@pytest.mark.parametrize(("per_host", "seeds"), [("", "0:1"), slow(1, "1:20")])
+def test_rolled_loops(per_host, seeds):
+    passes(2, f"time_steps:{seeds}", per_host=per_host)
+
+
 def test_files_profiles_and_memory(tmp_path):
     passes(4, f"files:{tmp_path}", f"only_shards:{tmp_path}")
 

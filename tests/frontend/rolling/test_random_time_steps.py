@@ -1,6 +1,5 @@
 """Random loops over whole arrays do under `jit` just what they do without."""
 
-import numpy as np
 import pytest
 from checking import slow
 from outcomes import check_calls, without_staging
@@ -10,13 +9,12 @@ import meshwright as mw
 
 
 def check_seed(seed, engine="compiler", ranks=0):
-    source, calls = random_function(seed)
-    exec(compile(source, f"<time steps {seed}>", "exec"), names := {"np": np})
+    function, calls, source = random_function(seed)
     placements = ["S[0]", "S[0]", None, None, None]
     options = {"mesh": mw.Mesh(ranks), "in_placements": placements} if ranks else {}
     try:
         with mw.tracing(engine=engine), without_staging():
-            return check_calls(names["function"], *calls, **options).stats
+            return check_calls(function, *calls, **options).stats
     except Exception as error:
         error.add_note(source)
         raise
