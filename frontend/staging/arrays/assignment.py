@@ -15,7 +15,7 @@ from .layouts import c_order, moving, order_of
 from .memory import computed, converted, derived, reading, write
 from .nests import fold, for_each, is_tiny
 from .overlap import are_apart, is_harmless, is_same
-from .views import rearranged
+from .views import flipped, rearranged
 
 
 def require_writeable(array: Array) -> None:
@@ -83,14 +83,17 @@ def _is_copied_in_place(stage: Stage, target: Array, source: Array) -> bool:
     )
     if is_opposite or first == second or is_harmless(stage, target, source, False):
         return False
+    sign = -1 if stage.facts.proves(-first) else 1
     for stride in (first, second):
-        stage.require(0, stride, "an assignment between reversed vectors that cross")
+        stage.require(0, stride * sign, "an assignment between vectors that cross")
     return True
 
 
 def _copy_in_place(stage: Stage, target: Array, source: Array) -> None:
     """One element after another, from the last if the target starts within the source."""
     source, length = rearranged(source, [len(source.shape) - 1]), target.shape[0]
+    if stage.facts.proves(-stage.flattened(target).strides[0]):
+        target, source = (flipped(stage, x, 0) for x in (target, source))
     start, origin = stage.flattened(target).offset, stage.flattened(source)
     end = origin.offset + stage.product(length, origin.strides[0])
     is_within = compared(stage, "slt", origin.offset, start), compared(stage, "slt", start, end)

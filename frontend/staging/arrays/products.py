@@ -7,25 +7,27 @@ import numpy as np
 
 from ....dialects.support.dtypes import FLOAT32, FLOAT64
 from ....dialects.support.linear import Integer
-from ..builder import AlwaysLeaves, Unstageable
+from ..builder import AlwaysLeaves, Unstageable, Values
 from ..scalars.ufuncs import element_function
-from ..stage import Stage, whole
-from ..values import NONE, Array, Expression, Number, Staged
+from ..stage import Stage
+from ..values import NONE, Array, Expression, Number, Staged, Storage
 from .assignment import assign
 from .broadcasting import broadcast, common_shape
 from .conversion import elements, operand, setting, stored
-from .extents import Index, estimated_size, is_ordered, require_equal
+from .extents import UNKNOWN, Index, estimated_size, is_ordered, require_equal
 from .layouts import asking_numpy, c_order, moving, order_found, stand_in
 from .memory import as_result, computed, converted, derived, empty, in_memory, reading, reusable
-from .nests import for_each
+from .nests import fold, for_each
 from .reductions import reduced
 from .shapes import diagonal_of, flatten, is_contiguous
 from .statistics import reduce
 from .ufuncs import applied, common_dtype, output
-from .views import rearranged
+from .views import picked, rearranged
 
 LEAST_FOR_BLAS = 16**3
 """Multiplications. Fewer take less time than a call of BLAS takes to pack its operands."""
+MOST_COMPLEX = 48**3
+"""Beyond so many, NumPy's call of BLAS is quicker than loops, with Python's time counted in."""
 
 _MISALIGNED = "a product of arrays whose shapes do not match"
 
@@ -71,25 +73,38 @@ def _by_loops(stage: Stage, left: Expression, right: Expression) -> Expression:
     return replace(result, order=c_order(len(result.shape)))
 
 
-def _for_blas(stage: Stage, value: Factor) -> Array:
-    """A matrix whose subscripts are its indices, with strides that BLAS takes."""
-    array = in_memory(stage, value)
-    storage = stage.flattened(array)
+def _for_blas(stage: Stage, matrix: Array) -> Storage:
+    """With strides that BLAS takes, which may need a copy."""
+    storage = stage.flattened(matrix)
     for fast, slow in ((1, 0), (0, 1)):
         if storage.strides[fast] == 1:
-            extent, stride = array.shape[fast], storage.strides[slow]
+            extent, stride = matrix.shape[fast], storage.strides[slow]
             if is_ordered(stage, extent, stride, "a matrix whose rows run backwards"):
-                return whole(array.dtype, array.shape, storage)
-    return computed(stage, replace(reading(stage, array), order=(0, 1)))
+                return storage
+    return computed(stage, replace(reading(stage, matrix), order=(0, 1))).storage
 
 
 def _by_blas(stage: Stage, left: Factor, right: Factor) -> Array:
-    factors = [_for_blas(stage, left), _for_blas(stage, right)]
-    sizes = left.shape[0], right.shape[1], left.shape[1]
-    result = empty(stage, left.dtype, sizes[:2])
-    views = [stage.view(x.storage, x.dtype) for x in (*factors, result)]
-    stage.note_array_work(sizes)
-    stage.emit("loop.matmul", [*views, *map(stage.value_of, sizes)])
+    """One call for each pair of matrices."""
+    factors = [in_memory(stage, left), in_memory(stage, right)]
+    batch = common_shape(stage, [x.shape[:-2] for x in factors])
+    sizes = left.shape[-2], right.shape[-1], left.shape[-1]
+    result = empty(stage, left.dtype, (*batch, *sizes[:2]))
+
+    def matrix(array: Array, index: Index) -> Array:
+        extents = array.shape[:-2]
+        places = index[len(index) - len(extents) :]
+        return picked(stage, array, [stage.minimum(at, n - 1) for at, n in zip(places, extents)])
+
+    def multiply(index: Index, _: Values) -> Values:
+        storages = [_for_blas(stage, matrix(x, index)) for x in factors]
+        storages.append(stage.flattened(picked(stage, result, index)))
+        views = [stage.view(storage, result.dtype) for storage in storages]
+        stage.emit("loop.matmul", [*views, *map(stage.value_of, sizes)])
+        return ()
+
+    stage.note_array_work((*batch, *sizes))
+    fold(stage, batch, c_order(len(batch)), (), multiply)
     return result
 
 
@@ -101,10 +116,13 @@ def _product(stage: Stage, left: Factor, right: Factor) -> Factor:
     left, right = (
         x if x.dtype == dtype else converted(stage, reading(stage, x), dtype) for x in (left, right)
     )
-    are_matrices = len(left.shape) == len(right.shape) == 2 and 1 not in (*left.shape, *right.shape)
-    if are_matrices and dtype in (FLOAT32, FLOAT64):
-        if estimated_size(stage, (*left.shape, right.shape[1])) >= LEAST_FOR_BLAS:
+    sizes = (*left.shape[-2:], *right.shape[-2:])
+    if len(sizes) == 4 and 1 not in sizes:
+        work = estimated_size(stage, (*sizes[:2], sizes[3]))
+        if dtype in (FLOAT32, FLOAT64) and work >= LEAST_FOR_BLAS:
             return _by_blas(stage, left, right)
+        if dtype.kind == "c" and MOST_COMPLEX < work < UNKNOWN:
+            raise Unstageable("a product of large complex matrices")
     return _by_loops(stage, reading(stage, left), reading(stage, right))
 
 

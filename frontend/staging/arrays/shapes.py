@@ -26,7 +26,7 @@ from .conversion import (
 from .extents import Index, checked_size, compared, estimated_size, is_equal, require_equal, size_of
 from .layouts import c_order, is_row_major, moving, order_named
 from .memory import as_result, computed, filled, in_memory, mapped, reading
-from .views import narrowed, rearranged, stretched, with_new_axes
+from .views import flipped, narrowed, rearranged, stretched, with_new_axes
 
 _SIZE = "a reshape to another size"
 _SCATTERED, _CONTIGUOUS = "a reshape that has to copy", "a reshape that need not copy"
@@ -66,20 +66,16 @@ def moveaxis(stage: Stage, a: Staged, source: Staged, destination: Staged) -> Ar
     return rearranged(array, order)
 
 
-def _flipped(stage: Stage, array: Array, axis: int) -> Array:
-    return narrowed(stage, array, axis, array.shape[axis] - 1, array.shape[axis], -1)
-
-
 def flip(stage: Stage, m: Staged, axis: Staged = NONE) -> Staged:
     array = _array(stage, m)
     for dim in axes_named(stage, axis, len(array.shape)):
-        array = _flipped(stage, array, dim)
+        array = flipped(stage, array, dim)
     return as_result(stage, array)
 
 
 def flip_along(axis: int, stage: Stage, m: Staged) -> Array:
     array = _array(stage, m)
-    return _flipped(stage, array, axis_named(stage, axis, len(array.shape)))
+    return flipped(stage, array, axis_named(stage, axis, len(array.shape)))
 
 
 def expand_dims(stage: Stage, a: Staged, axis: Staged) -> Array:

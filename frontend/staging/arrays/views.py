@@ -21,6 +21,10 @@ def narrowed(
     return replace(array, shape=replaced(array.shape, axis, extent), starts=starts, axes=(*axes,))
 
 
+def flipped(stage: Stage, array: Array, axis: int) -> Array:
+    return narrowed(stage, array, axis, array.shape[axis] - 1, array.shape[axis], -1)
+
+
 def rearranged(array: Array, axes: Sequence[int | None]) -> Array:
     """With these of its axes, where None is a new one. One that is left out stays at its start."""
     shape = tuple([1 if axis is None else array.shape[axis] for axis in axes])

@@ -172,18 +172,19 @@ def test_long_sums_are_as_accurate_as_numpys():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_large_products_go_to_blas_whatever_their_strides_and_extents(dtype):
     def products(a, b):
-        total = np.zeros(4)
+        total = np.zeros(5)
         for n in range(0, len(a), 13):
             total[0] += (a[:n, :n] @ b[:n, 1 : n + 1]).sum()
             total[1] += (a[:, :n].T @ b[:, n:]).sum()
             total[2] += (a[::-1, :n] @ b[:n, ::2]).sum()
             total[3] += ((a + 1) @ b.T[: len(a)])[n, 0]
+            total[4] += (np.stack((a, b))[:, None, :n] @ np.stack((b, a, b)))[1, 2].sum()
         return total
 
     arguments = tuple(np.random.default_rng(0).random((2, 40, 40), dtype))
     got, _, programs = staged(products, lambda: arguments, is_native=True)
     np.testing.assert_allclose(got, products(*arguments), rtol=1e-5)
-    assert [x.name for x in walk(programs[-1])].count("loop.matmul") == 4
+    assert [x.name for x in walk(programs[-1])].count("loop.matmul") >= 5
 
 
 def test_an_error_leaves_the_earlier_writes_done():
