@@ -25,16 +25,20 @@ def supported(dtype: DType) -> DType:
     return dtype
 
 
+def row_major_strides(stage: Stage, shape: Index) -> tuple[Integer, ...]:
+    strides: list[Integer] = [1] * len(shape)
+    for dim in reversed(range(1, len(shape))):
+        strides[dim - 1] = stage.product(strides[dim], shape[dim])
+    return tuple(strides)
+
+
 def empty(stage: Stage, dtype: DType, shape: Index, order: Order | None = None) -> Array:
     """The dimensions of its storage go from the slowest, whatever the order."""
     order = c_order(len(shape)) if order is None else order
     extents = [shape[dim] for dim in order]
     count = checked_size(stage, [*extents, 2] if dtype.kind == "c" else extents)
     memory = stage.allocate(count, stored_type(supported(dtype)))
-    strides: list[Integer] = [1] * len(extents)
-    for dim in reversed(range(1, len(extents))):
-        strides[dim - 1] = stage.product(strides[dim], extents[dim])
-    array = whole(dtype, extents, Storage(memory, 0, tuple(strides)))
+    array = whole(dtype, extents, Storage(memory, 0, row_major_strides(stage, extents)))
     return rearranged(array, [order.index(dim) for dim in range(len(order))])
 
 

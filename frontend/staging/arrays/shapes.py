@@ -1,8 +1,9 @@
 """Functions that give views, or copies where NumPy does."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 from ....dialects.support.dtypes import part_dtype
@@ -25,7 +26,7 @@ from .conversion import (
 )
 from .extents import Index, checked_size, compared, estimated_size, is_equal, require_equal, size_of
 from .layouts import c_order, is_row_major, moving, order_named
-from .memory import as_result, computed, filled, in_memory, mapped, reading
+from .memory import as_result, computed, filled, in_memory, mapped, reading, row_major_strides
 from .views import flipped, narrowed, rearranged, stretched, with_new_axes
 
 _SIZE = "a reshape to another size"
@@ -142,9 +143,9 @@ def _is_spanned(stage: Stage, stride: Integer, factors: Index, extents: Index) -
     return False
 
 
-def _step_of(stage: Stage, array: Array) -> Integer | None:
-    """The distance from each element to the next in row-major order, if there is just one."""
-    strides, dims = stage.flattened(array).strides, moving(array.shape)
+def _step_of(stage: Stage, array: Array, dims: Sequence[int]) -> Integer | None:
+    """The distance from each element to the next along these dimensions, if there is just one."""
+    strides = stage.flattened(array).strides
     for outer, inner in pairwise(dims):
         extents = array.shape[outer], array.shape[inner]
         if not _is_spanned(stage, strides[outer], (strides[inner], extents[1]), extents):
@@ -154,8 +155,10 @@ def _step_of(stage: Stage, array: Array) -> Integer | None:
 
 def is_contiguous(stage: Stage, array: Array) -> bool:
     """In row-major order. The answer is checked if it is not proved."""
-    step, last = _step_of(stage, array), moving(array.shape)[-1:]
-    return step is not None and _is_spanned(stage, step, (), [array.shape[dim] for dim in last])
+    step = _step_of(stage, array, dims := moving(array.shape))
+    return step is not None and _is_spanned(
+        stage, step, (), [array.shape[dim] for dim in dims[-1:]]
+    )
 
 
 def as_vector(stage: Stage, array: Array) -> Array | None:
@@ -168,8 +171,32 @@ def as_vector(stage: Stage, array: Array) -> Array | None:
     return whole(array.dtype, [span], replace(storage, strides=(1,)), array.is_writeable)
 
 
-def _row_major_copy(stage: Stage, value: Array | Expression) -> Array:
-    return computed(stage, replace(reading(stage, value), order=c_order(len(value.shape))))
+def _groups(stage: Stage, old: Index, new: Index) -> Iterator[tuple[list[int], list[int]]]:
+    """Runs of old and of new dimensions that are proved to hold the same elements."""
+    before, after = moving(old), moving(new)
+    while before or after:
+        counts = len(before), len(after)
+        for i, j in sorted(product(range(1, counts[0]), range(1, counts[1])), key=sum):
+            extents = [old[dim] for dim in before[:i]], [new[dim] for dim in after[:j]]
+            if is_equal(stage, size_of(stage, extents[0]), size_of(stage, extents[1])):
+                counts = i, j
+                break
+        yield before[: counts[0]], after[: counts[1]]
+        before, after = before[counts[0] :], after[counts[1] :]
+
+
+def _viewed(stage: Stage, array: Array, shape: Index) -> Array | None:
+    """None where NumPy has to copy."""
+    strides: list[Integer] = [0] * len(shape)
+    for old, new in _groups(stage, array.shape, shape):
+        if (step := _step_of(stage, array, old)) is None:
+            if len(new) > 1:  # Finer runs may show only at run time.
+                raise Unstageable("a reshape of an array that is not contiguous")
+            return None
+        for dim in reversed(new):
+            strides[dim], step = step, stage.product(step, shape[dim])
+    storage = replace(stage.flattened(array), strides=tuple(strides))
+    return whole(array.dtype, shape, storage, array.is_writeable)
 
 
 def reshaped(stage: Stage, value: Array | Expression, shape: Index) -> Array:
@@ -178,17 +205,13 @@ def reshaped(stage: Stage, value: Array | Expression, shape: Index) -> Array:
     if [value.shape[dim] for dim in old] == [shape[dim] for dim in new]:
         kept = dict(zip(new, old))
         return rearranged(in_memory(stage, value), [kept.get(dim) for dim in range(len(shape))])
-    if isinstance(value, Expression) and (is_row_major(value) or len(new) < 2):
-        array, step = _row_major_copy(stage, value), 1
-    elif (step := _step_of(stage, array := in_memory(stage, value))) is None:
-        if len(new) > 1:
-            raise Unstageable("a reshape of an array that is not contiguous")
-        array, step = _row_major_copy(stage, array), 1
-    strides = [step] * len(shape)
-    for dim in reversed(range(1, len(shape))):
-        strides[dim - 1] = stage.product(strides[dim], shape[dim])
-    storage = replace(stage.flattened(array), strides=tuple(strides))
-    return whole(array.dtype, shape, storage, array.is_writeable)
+    if isinstance(value, Array) or not (is_row_major(value) or len(new) < 2):
+        if (view := _viewed(stage, value := in_memory(stage, value), shape)) is not None:
+            return view
+    copy = computed(stage, replace(reading(stage, value), order=c_order(len(value.shape))))
+    return whole(
+        copy.dtype, shape, Storage(copy.storage.memory, 0, row_major_strides(stage, shape))
+    )
 
 
 def _require_row_major(stage: Stage, order: Any) -> None:

@@ -36,7 +36,7 @@ def _doubles(stage: Stage, a: Staged, ranks: tuple[int, ...]) -> Expression:
 
 def _square(stage: Stage, a: Staged) -> Expression:
     matrix = _doubles(stage, a, (2,))
-    size = require_equal(stage, *matrix.shape, "a matrix that is not square")
+    size = require_equal(stage, matrix.shape[0], matrix.shape[1], "a matrix that is not square")
     if stage.estimate(size) > LARGEST_SOLVED:
         raise Unstageable(f"np.linalg of a matrix with more than {LARGEST_SOLVED} rows")
     stage.require(size, 4 * LARGEST_SOLVED, "np.linalg of a large matrix")

@@ -141,8 +141,8 @@ def searchsorted(stage: Stage, a: Staged, v: Staged, side: Any = "left") -> Stag
                 goes_up = _precedes(stage, found, key)
             else:
                 goes_up = stage.negation(_precedes(stage, key, found))
-            ends = chosen(stage, goes_up, middle + 1, low), chosen(stage, goes_up, high, middle)
-            return [*map(stage.value_of, ends)]
+            halves = chosen(stage, goes_up, middle + 1, low), chosen(stage, goes_up, high, middle)
+            return [*map(stage.value_of, halves)]
 
         low, _ = stage.loop(0, steps, [stage.value_of(0), stage.value_of(length)], halve)
         stage.bounded(low, 0, length)
