@@ -23,7 +23,7 @@ from . import lists
 from .arrays import library as arrays
 from .builder import Unstageable
 from .joins import without_option
-from .machine import Machine, described
+from .machine import Machine
 from .objects import UNBOUND, Bound, Location, Table
 from .scalars import library as scalars
 from .scalars.random import draws_from, is_python_generator
@@ -38,6 +38,7 @@ from .values import (
     Reference,
     Staged,
     Tuple,
+    described,
     int_number,
     staged_constant,
 )

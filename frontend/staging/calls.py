@@ -22,7 +22,7 @@ from .arrays import library as arrays
 from .arrays.operators import call_ufunc, call_ufunc_method
 from .builder import AlwaysLeaves, Unstageable, final
 from .joins import for_each_option
-from .machine import Machine, described
+from .machine import Machine
 from .objects import UNBOUND, Bound, Character, Function, Generator
 from .program import Value
 from .scalars import library as scalars
@@ -43,7 +43,9 @@ from .values import (
     Staged,
     Tuple,
     Union,
+    described,
     int_number,
+    is_list,
     python_kind,
     staged_constant,
 )
@@ -210,7 +212,7 @@ def _call_method(
     if type(receiver) is Constant:
         on_ufunc = partial(call_ufunc_method, machine, receiver.value, name)
         return for_each_option(machine, lambda *operands: on_ufunc(*operands, **kwargs), *args)
-    if lists.is_list(receiver):
+    if is_list(receiver):
         models: dict[str, Any] = lists.METHODS
     elif type(receiver) is Outside:
         models = draws_from(type(receiver.sample))
@@ -367,7 +369,7 @@ def _on_numbers(function: Any, machine: Machine, value: Staged, /, *rest: Staged
 
 
 def _list(machine: Machine, iterable: Staged = _NO_ITEMS, /) -> Staged:
-    if lists.is_list(iterable):
+    if is_list(iterable):
         return lists.copy(machine, iterable)
     return lists.new_list(machine, machine.items(iterable))
 

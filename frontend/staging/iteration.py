@@ -12,10 +12,21 @@ from .arrays import indexing
 from .builder import AlwaysLeaves, Unstageable
 from .inputs import MOST_ITEMS
 from .joins import for_each_option
-from .machine import Machine, described
+from .machine import Machine
 from .objects import Enumerated, Items, Iterator, Product, Reversed, Table, Zipped
 from .scalars.operators import index as as_index
-from .values import Array, Range, Reference, Staged, Tuple, Union, constant_of, int_number
+from .values import (
+    Array,
+    Range,
+    Reference,
+    Staged,
+    Tuple,
+    Union,
+    constant_of,
+    described,
+    int_number,
+    is_list,
+)
 
 
 def length(machine: Machine, sequence: Staged) -> Integer:
@@ -28,7 +39,7 @@ def length(machine: Machine, sequence: Staged) -> Integer:
             if not (shape := sequence.shape):  # pyright: ignore[reportAttributeAccessIssue]
                 raise AlwaysLeaves("the length of an array without dimensions")
             return shape[0]
-        case _ if lists.is_list(sequence):
+        case _ if is_list(sequence):
             return lists.length(machine, sequence)
         case _ if tables.is_table(sequence):
             return tables.length(machine, sequence)
@@ -66,7 +77,7 @@ def item_at(machine: Machine, sequence: Staged, position: Integer) -> Staged:
             if not isinstance(step, int):
                 machine.facts.assume_within(item, low, high)
             return int_number(machine, item)
-        case _ if lists.is_list(sequence):
+        case _ if is_list(sequence):
             return lists.item_at(machine, sequence, position)
         case _:
             array: Any = sequence
@@ -103,7 +114,7 @@ def stop_of(machine: Machine, steps: Iterator) -> Integer:
                 first = machine.minimum(first, other)
             return first
         case Reversed(inner, last):
-            if lists.is_list(inner):
+            if is_list(inner):
                 machine.require(last + 1, lists.length(machine, inner), "a list that has shrunk")
             return last + 1
         case _:
@@ -142,7 +153,7 @@ def must_be_unrolled(machine: Machine, steps: Any) -> bool:
             return must_be_unrolled(machine, sequence)
         case Zipped(sources):
             return any(must_be_unrolled(machine, source) for source in sources)
-        case _ if lists.is_list(steps):
+        case _ if is_list(steps):
             return type(lists.contents_of(machine, steps)) is Items
         case _:
             return type(steps) is Tuple
@@ -152,7 +163,7 @@ def static_items(machine: Machine, value: Staged, count: int | None = None) -> l
     """With a count, that it has just so many is checked at run time."""
     if type(value) is Tuple:
         return list(value.items)
-    if lists.is_list(value) and count is None:
+    if is_list(value) and count is None:
         return lists.static_items(machine, value)
     steps = iterator(machine, value)
     left = machine.maximum(stop_of(machine, steps) - steps.position, 0)
@@ -201,7 +212,7 @@ def enumerate_(machine: Machine, iterable: Staged, start: Staged | None = None) 
 def zip_(machine: Machine, first: Staged, /, *others: Staged, strict: Any = None) -> Staged:
     sources = tuple([iterator(machine, iterable) for iterable in (first, *others)])
     if strict is not None and machine.static(strict):
-        if any(lists.is_list(x.sequence) and not must_be_unrolled(machine, x) for x in sources):
+        if any(is_list(x.sequence) and not must_be_unrolled(machine, x) for x in sources):
             raise Unstageable("a strict zip of a list whose length varies")
         counts = [machine.maximum(stop_of(machine, x) - x.position, 0) for x in sources]
         for count in counts[1:]:
@@ -215,7 +226,7 @@ def reversed_(machine: Machine, sequence: Staged, /) -> Staged:
         start, stop = (machine.exact("sub", x, 1) for x in (sequence.stop, sequence.start))
         return Iterator(Range(start, stop, -1), 0)
     sequence = machine.settled(sequence)
-    if type(sequence) not in (Range, Tuple, Array) and not lists.is_list(sequence):
+    if type(sequence) not in (Range, Tuple, Array) and not is_list(sequence):
         raise Unstageable(f"reversed of {described(sequence)}")
     return Iterator(Reversed(sequence, length(machine, sequence) - 1), 0)
 
@@ -245,7 +256,7 @@ def from_description(machine: Machine, left: Any) -> Iterator:
     if left.kind is plain.Enumerated:
         return Iterator(Enumerated(from_description(machine, source), number), 0)
     if (is_backwards := constant_of(left.items[2])) is True:
-        if not lists.is_list(source):
+        if not is_list(source):
             machine.facts.assume(length(machine, source) - 1 - number)
         return Iterator(Reversed(source, number), 0)
     if is_backwards is not False or not machine.facts.proves(number):

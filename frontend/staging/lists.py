@@ -46,12 +46,6 @@ LEAST_CAPACITY = 16
 _BAD_INDEX = "an index out of range"
 
 
-def is_list(value: Staged) -> bool:
-    if type(value) is Outside:
-        return type(value.sample) is list
-    return type(value) is Reference and value.kind is list
-
-
 def _key_of(reference: Any) -> Hashable:
     return reference.key if type(reference) is Reference else Location(reference, the_source, list)
 

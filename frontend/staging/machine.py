@@ -18,7 +18,7 @@ from .inputs import Inputs
 from .lessons import Lessons
 from .objects import Generator, Iterator, Location
 from .program import Type, Value
-from .stage import Stage
+from .stage import UNKNOWN, Stage
 from .states import Activation, Checkpoint, Cost, Frame, State
 from .values import (
     DYNAMIC,
@@ -32,13 +32,12 @@ from .values import (
     Staged,
     Tuple,
     constant_of,
+    described,
     staged_constant,
 )
 
 LARGE = 2048
 """From so many elements, NumPy's work on an array outweighs the Python around it."""
-UNKNOWN = 2**30
-"""An estimate beyond this is only the range of a type."""
 MOST_STRAIGHT_NESTS = 16
 """Of large array operations outside any loop. The tensor passes would fuse them, and do better."""
 USUAL_TRIPS = 16
@@ -277,7 +276,11 @@ class Machine(Stage):
         return not all(map(self.depends_on_elements, varying))
 
     def load(self, array: Array, index: Sequence[Integer]) -> Number:
-        if array.shape and not self.cost.has_moving_slices and self._follows_a_counter(array.starts):
+        if (
+            array.shape
+            and not self.cost.has_moving_slices
+            and self._follows_a_counter(array.starts)
+        ):
             self.cost = self.cost._replace(has_moving_slices=True)
         return super().load(array, index)
 
@@ -297,17 +300,3 @@ _ON_ENDS: dict[str, Callable[[int, int], int]] = {
     **{"addi": int.__add__, "subi": int.__sub__, "muli": int.__mul__, "minsi": min, "maxsi": max},
     **dict.fromkeys(("divui", "divsi"), lambda a, b: a // max(b, 1)),
 }
-
-
-def described(value: Staged) -> str:
-    """For a message."""
-    match value:
-        case Outside(_, sample):
-            kind = type(sample)
-            return f"an array of {sample.dtype}" if hasattr(kind, "ndim") else f"a {kind.__name__}"
-        case Array() | Expression():
-            return "an array"
-        case _:
-            known = constant_of(value)
-            kind = getattr(value, "kind", type(value) if known is DYNAMIC else type(known))
-            return f"a {kind.__name__.lower()}"

@@ -11,7 +11,7 @@ from .arrays import indexing
 from .arrays import operators as arrays
 from .builder import AlwaysLeaves, Unstageable
 from .joins import choose, condition_for_each, for_each_option
-from .machine import Machine, described
+from .machine import Machine
 from .objects import UNBOUND, Character, Function
 from .program import Value
 from .scalars import operators as scalars
@@ -28,7 +28,9 @@ from .values import (
     Staged,
     Tuple,
     Union,
+    described,
     dtype_of_kind,
+    is_list,
 )
 
 _ARRAYS = (Array, Expression)
@@ -83,12 +85,12 @@ def _binary(machine: Machine, name: str, in_place: bool, left: Staged, right: St
         raise AlwaysLeaves("None in the place of a number")
     if name == "add" and type(left) is Tuple and type(right) is Tuple:
         return Tuple((*left.items, *right.items))
-    if name == "add" and lists.is_list(left) and lists.is_list(right):
+    if name == "add" and is_list(left) and is_list(right):
         if in_place:
             lists.extend(machine, left, right)
             return left
         return lists.new_list(machine, [*machine.items(left), *machine.items(right)])
-    if name == "mul" and lists.is_list(left) and _is_python_int(right) and not in_place:
+    if name == "mul" and is_list(left) and _is_python_int(right) and not in_place:
         return lists.repeated(machine, left, scalars.index(machine, right))
     raise Unstageable(f"the operator {name} on {described(left)} and {described(right)}")
 
@@ -144,7 +146,7 @@ def contains(machine: Machine, item: Staged, container: Staged) -> Value:
         )
     if type(container) is Constant and type(container.value) is str and type(item) is Character:
         container = Tuple(tuple(map(Constant, container.value)))
-    if type(container) is not Tuple and not lists.is_list(container):
+    if type(container) is not Tuple and not is_list(container):
         raise Unstageable(f"`in` on {described(container)}")
     found = (_is_same_item(machine, item, x) for x in machine.items(container))
     return reduce(machine.either, found, machine.constant(False, "i1"))
@@ -208,7 +210,7 @@ def get_item(machine: Machine, holder: Staged, key: Staged) -> Staged:
     def model(holder: Staged, key: Staged) -> Staged:
         if isinstance(holder, _ARRAYS):
             return for_each_option(machine, partial(indexing.get_item, machine, holder), key)
-        if lists.is_list(holder):
+        if is_list(holder):
             return for_each_option(machine, partial(lists.get_item, machine, holder), key)
         if attributes.is_dict(holder):
             return attributes.bound_value(machine, attributes.entry(machine, holder, key))
@@ -233,7 +235,7 @@ def set_item(machine: Machine, holder: Staged, key: Staged, value: Staged) -> No
     def model(holder: Staged, key: Staged) -> Staged:
         if isinstance(holder, _ARRAYS):
             return for_each_option(machine, partial(into_array, holder), key, value)
-        if lists.is_list(holder) and type(key) is not Slice:
+        if is_list(holder) and type(key) is not Slice:
             return lists.set_item(machine, holder, key, machine.nameable(value))
         if not attributes.is_dict(holder):
             raise Unstageable(f"a store to a subscript of {described(holder)}")

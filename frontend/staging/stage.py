@@ -24,6 +24,9 @@ Model = Callable[..., Staged]
 
 TOO_LARGE = "an int of more than 64 bits"
 
+UNKNOWN = 2**30
+"""An estimate beyond this is only the range of a type, and says nothing of the run."""
+
 
 class Stage(Builder, ABC):
     fastmath: bool = False

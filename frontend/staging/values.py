@@ -272,3 +272,23 @@ def constant_of(value: Staged) -> Any:
             return DYNAMIC if found is DYNAMIC else slice(*found)
         case _:
             return DYNAMIC
+
+
+def is_list(value: Staged) -> bool:
+    if type(value) is Outside:
+        return type(value.sample) is list
+    return type(value) is Reference and value.kind is list
+
+
+def described(value: Staged) -> str:
+    """For a message."""
+    match value:
+        case Outside(_, sample):
+            kind = type(sample)
+            return f"an array of {sample.dtype}" if hasattr(kind, "ndim") else f"a {kind.__name__}"
+        case Array() | Expression():
+            return "an array"
+        case _:
+            known = constant_of(value)
+            kind = getattr(value, "kind", type(value) if known is DYNAMIC else type(known))
+            return f"a {kind.__name__.lower()}"

@@ -16,16 +16,15 @@ from ..stage import Stage
 from ..values import (
     NONE,
     Array,
-    Constant,
     Expression,
     Number,
     Outside,
     Range,
-    Reference,
     Staged,
     Tuple,
-    Union,
+    described,
     dtype_of_kind,
+    is_list,
     staged_constant,
 )
 from .extents import Shape, require_equal
@@ -36,28 +35,10 @@ from .views import picked
 _RAGGED = "a sequence of items with different shapes"
 
 
-def is_list(value: Staged) -> bool:
-    if isinstance(value, Outside):
-        return type(value.sample) is list
-    return isinstance(value, Reference) and value.kind is list
-
-
 def is_sequence(value: Staged) -> bool:
     if isinstance(value, Outside) and type(value.sample) in (tuple, range):
         return True
     return isinstance(value, Tuple | Range) or is_list(value)
-
-
-def described(value: Staged) -> str:
-    match value:
-        case Union():
-            return "a value whose type varies"
-        case Constant(thing) | Outside(_, thing):
-            return f"a {type(thing).__name__}"
-        case Number(kind) | Reference(kind):
-            return f"a {kind.__name__}"
-        case _:
-            return f"a {type(value).__name__.lower()}"
 
 
 def operand(stage: Stage, value: Staged, dtype: DType | None = None) -> Array | Expression:

@@ -12,21 +12,11 @@ from ..scalars import operators as scalars
 from ..scalars.casts import cast, category, for_storing
 from ..scalars.ufuncs import call_ufunc, choose
 from ..stage import Stage
-from ..values import NONE, Array, Expression, Number, Staged, dtype_of_kind, int_number
+from ..values import NONE, Array, Expression, Number, Staged, described, dtype_of_kind, int_number
 from . import memory
 from .assignment import assign
 from .broadcasting import broadcast, require_fit
-from .conversion import (
-    described,
-    dtype_named,
-    elements,
-    integer,
-    integers,
-    operand,
-    scalar,
-    setting,
-    stored,
-)
+from .conversion import dtype_named, elements, integer, integers, operand, scalar, setting, stored
 from .extents import Index, checked_size, compared
 from .layouts import Order, c_order, order_named
 from .memory import converted, derived, filled, reading, write

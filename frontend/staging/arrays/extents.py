@@ -5,13 +5,10 @@ from functools import reduce
 
 from ....dialects.support.linear import Integer
 from ..program import Value
-from ..stage import Stage
+from ..stage import UNKNOWN, Stage
 
 Shape = tuple[Integer, ...]
 Index = Sequence[Integer]
-
-UNKNOWN = 2**30
-"""An estimate beyond this is only the range of a type, and says nothing of the run."""
 
 
 def is_equal(stage: Stage, first: Integer, second: Integer) -> bool:

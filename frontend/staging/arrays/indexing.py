@@ -8,10 +8,10 @@ from ..builder import AlwaysLeaves, Unstageable
 from ..scalars.casts import for_storing
 from ..scalars.ufuncs import choose
 from ..stage import Stage
-from ..values import NONE, Array, Constant, Expression, Number, Slice, Staged, Tuple
+from ..values import NONE, Array, Constant, Expression, Number, Slice, Staged, Tuple, described
 from .assignment import assign, assigned, require_writeable
 from .broadcasting import combined
-from .conversion import described, integer, is_sequence, operand
+from .conversion import integer, is_sequence, operand
 from .extents import Index, require_equal
 from .gathers import Selection, checked_positions, gather, nonzero, scatter, selection
 from .memory import as_result, converted, in_memory, reading

@@ -9,8 +9,8 @@ import numpy as np
 from ....dialects.support.linear import Integer
 from ..builder import AlwaysLeaves, Unstageable
 from ..stage import Stage
-from ..values import NONE, Array, Expression, Number, Staged, Tuple
-from .conversion import axis_named, elements, integer, integers, is_list, operand, stored
+from ..values import NONE, Array, Expression, Number, Staged, Tuple, described, is_list
+from .conversion import axis_named, elements, integer, integers, is_sequence, operand, stored
 from .extents import Index, checked_size, chosen, compared, is_ordered, require_equal
 from .layouts import c_order, is_row_major, order_given_by, order_of
 from .memory import computed, converted, derived, empty, in_memory, reading, reusable, write
@@ -62,6 +62,8 @@ def _joined(stage: Stage, pieces: Sequence[Expression], axis: Staged | int) -> A
 
 
 def _pieces(stage: Stage, arrays: Staged) -> list[Expression]:
+    if not (is_sequence(arrays) or isinstance(arrays, Array | Expression)):
+        raise Unstageable(f"{described(arrays)} in the place of a sequence of arrays")
     return [elements(stage, item) for item in stage.items(arrays)]
 
 

@@ -9,12 +9,12 @@ from ....dialects.support.dtypes import FLOAT32, FLOAT64
 from ....dialects.support.linear import Integer
 from ..builder import AlwaysLeaves, Unstageable, Values
 from ..scalars.ufuncs import element_function
-from ..stage import Stage
+from ..stage import UNKNOWN, Stage
 from ..values import NONE, Array, Expression, Number, Staged, Storage
 from .assignment import assign
 from .broadcasting import broadcast, common_shape
 from .conversion import elements, operand, setting, stored
-from .extents import UNKNOWN, Index, estimated_size, is_ordered, require_equal
+from .extents import Index, estimated_size, is_ordered, require_equal
 from .layouts import asking_numpy, c_order, moving, order_found, stand_in
 from .memory import as_result, computed, converted, derived, empty, in_memory, reading, reusable
 from .nests import fold, for_each

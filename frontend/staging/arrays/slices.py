@@ -1,10 +1,10 @@
 """Integers and slices as indices. They wrap around and are clamped only where they have to be."""
 
 from ....dialects.support.linear import Integer, constant_term, terms_of
-from ..stage import Stage
+from ..stage import UNKNOWN, Stage
 from ..values import NONE, Slice, Staged
 from .conversion import integer
-from .extents import UNKNOWN, chosen, compared, is_ordered
+from .extents import chosen, compared, is_ordered
 
 OUT_OF_RANGE = "an index out of range"
 NEGATIVE = "a negative index"

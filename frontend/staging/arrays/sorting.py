@@ -11,11 +11,11 @@ from ..builder import AlwaysLeaves, Unstageable, Values
 from ..program import Value
 from ..scalars.casts import cast
 from ..scalars.ufuncs import call_ufunc, choose
-from ..stage import Stage
+from ..stage import UNKNOWN, Stage
 from ..values import NONE, Array, Expression, Number, Staged
 from .assignment import assign
 from .conversion import axis_named, elements, integer, scalar, setting
-from .extents import UNKNOWN, Index, chosen, compared, require_equal
+from .extents import Index, chosen, compared, require_equal
 from .memory import as_result, computed, converted, derived, empty, filled, reading, reusable
 from .nests import fold, for_each
 from .reductions import holds_for_all, reduced

@@ -23,11 +23,12 @@ from ..values import (
     Staged,
     Tuple,
     constant_of,
+    described,
     int_number,
 )
 from .assignment import assign
 from .broadcasting import combined, require_fit
-from .conversion import described, dtype_named, elements, setting
+from .conversion import dtype_named, elements, setting
 from .layouts import asking_numpy
 from .memory import as_result, converted, filled, in_memory, reusable
 from .reductions import holds_for_all
