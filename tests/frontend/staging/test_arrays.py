@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from array_models import (
 )
 
 import meshwright as mw
+from meshwright.frontend.staging.arrays.library import FUNCTIONS
 from meshwright.frontend.staging.builder import Unstageable
 from meshwright.frontend.staging.program import walk
 
@@ -200,3 +202,9 @@ def test_an_error_leaves_the_earlier_writes_done():
         with pytest.raises(IndexError, match="index 50 is out of bounds"):
             function(rows, picks)
     np.testing.assert_array_equal(got, want)
+
+
+def test_the_manual_names_every_modelled_function():
+    page = (Path(__file__).parents[3] / "docs" / "arrays-in-loops.md").read_text()
+    named = set(re.findall(r"`(?:linalg\.)?(\w+)`", page))
+    assert {function.__name__ for function in FUNCTIONS} <= named
