@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Attribute
 
-from ..dialects.loop.ops import StateOp, is_loop_function, is_memory_type
+from ..dialects.loop.exits import SPECULATED
+from ..dialects.loop.ops import CAREFUL, StateOp, is_loop_function, is_memory_type
 from ..dialects.loop.signatures import ARGUMENTS
 from ..dialects.support.building import refuse
+from ..dialects.support.control_flow import LoopOp
 from ..dialects.support.errors import location_of
 from ..runtime.loop_compiler import compile_loops
 from ..runtime.loops import LoopCode
@@ -26,8 +28,13 @@ from .isolation import isolated
 
 
 class _Outcome(NamedTuple):
-    exit: str
+    site: int
+    reason: int
     results: list[Array]
+
+    @property
+    def exit(self) -> str:
+        return f"site {self.site}, reason {self.reason}"
 
 
 def loop_entry(module: ModuleOp, wanted: str | None) -> func.FuncOp | None:
@@ -72,8 +79,16 @@ def _outcome(function: func.FuncOp, inputs: Sequence[Array], run: Any) -> _Outco
         np.asarray(x, scalar_dtype(type_)) for x, type_ in pairs if not is_memory_type(type_)
     ]
     results += [argument for argument in arguments if isinstance(argument, np.ndarray)]
-    words = f"site {exit_.site}, reason {exit_.reason}"
-    return _Outcome(words, results)
+    return _Outcome(exit_.site, exit_.reason, results)
+
+
+def _run_natively(module: ModuleOp, name: str, is_careful: bool, arguments: Sequence[Any]) -> Exit:
+    module = module.clone()
+    for op in module.walk() if is_careful else ():
+        if isinstance(op, LoopOp):
+            op.attributes[CAREFUL] = UnitAttr()
+    code = LoopCode(compile_loops(module, name=name))
+    return code.run([x.ctypes.data if isinstance(x, np.ndarray) else x for x in arguments])
 
 
 def _checked_outcome(
@@ -83,12 +98,11 @@ def _checked_outcome(
     name = function.sym_name.data
     interpret = partial(interpret_loops, module, name=name)
     expected = _outcome(function, inputs, interpret) if is_checked else None
-    code = LoopCode(compile_loops(module.clone(), name=name))
-
-    def run(arguments: Sequence[Any]) -> Exit:
-        return code.run([x.ctypes.data if isinstance(x, np.ndarray) else x for x in arguments])
-
-    found = _outcome(function, inputs, run)
+    found = _outcome(function, inputs, partial(_run_natively, module, name, False))
+    if (
+        found.reason == SPECULATED
+    ):  # There is no Python to go on, so it starts again without guesses.
+        found = _outcome(function, inputs, partial(_run_natively, module, name, True))
     if expected is None:
         return found
     if found.exit != expected.exit:
@@ -104,8 +118,8 @@ def loop_results(
     """Prints the exit, and gives the scalars of its state and then each memref argument."""
     inputs, paths = _inputs(options.input, function), options.output
     run = partial(_checked_outcome, module, function, inputs, options.check)
-    exit_, results = isolated(run, f"@{function.sym_name.data}", location_of(function))
-    if paths and not is_archive(paths) and len(paths) != len(results):
-        raise refuse(function, f"the function has left {len(results)} results, not {len(paths)}")
-    print(f"exit: {exit_}")
-    return results
+    outcome = isolated(run, f"@{function.sym_name.data}", location_of(function))
+    if paths and not is_archive(paths) and len(paths) != (count := len(outcome.results)):
+        raise refuse(function, f"the function has left {count} results, not {len(paths)}")
+    print(f"exit: {outcome.exit}")
+    return outcome.results

@@ -6,14 +6,14 @@ from llvmlite import binding, ir
 from xdsl.backend.llvm.convert_op import convert_op, create_constant
 from xdsl.backend.llvm.convert_type import convert_type
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import DenseArrayBase, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects.simd import ops as simd
 from ..dialects.support.building import refuse
 from ..dialects.support.cores import SOURCE
 from ..dialects.support.errors import CompileError
-from ..lowering.llvm.marks import ALIAS_CLASS, BRANCH_WEIGHTS, NOALIAS, PURE
+from ..lowering.llvm.marks import ALIAS_CLASS, BRANCH_WEIGHTS, LOOP_HINTS, NOALIAS, PURE
 from ..lowering.llvm.modules import isolated_core, verified
 
 _ATTRIBUTES = {"always_inline": "alwaysinline", "no_inline": "noinline"}
@@ -69,10 +69,23 @@ def _extra_instruction(op: Operation, builder: Any, values: dict[SSAValue, Any])
     return instruction
 
 
+def _loop_properties(hints: DictionaryAttr, module: Any) -> Any:
+    """The node begins with itself, which keeps it apart from those of other loops."""
+    nodes = []
+    for name, value in hints.data.items():
+        numbers = [ir.IntType(32)(value.value.data)] if isinstance(value, IntegerAttr) else []
+        nodes.append(module.add_metadata([f"llvm.loop.{name}", *numbers]))
+    whole: Any = ir.MDValue(module, [], name=str(len(module.metadata)))
+    whole.operands = (whole, *nodes)
+    return whole
+
+
 def _add_metadata(op: Operation, instruction: Any) -> None:
     """Classes of memory become types of LLVM's type-based alias analysis."""
     if isinstance(weights := op.attributes.get(BRANCH_WEIGHTS), DenseArrayBase):
         instruction.set_weights(list(weights.iter_values()))
+    if isinstance(hints := op.attributes.get(LOOP_HINTS), DictionaryAttr):
+        instruction.set_metadata("llvm.loop", _loop_properties(hints, instruction.module))
     if isinstance(number := op.attributes.get(ALIAS_CLASS), IntegerAttr):
         node = instruction.module.add_metadata
         kind = node([f"class {number.value.data}", node(["memory"])])

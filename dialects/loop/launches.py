@@ -151,4 +151,21 @@ class StripOp(LeavingOp):
             raise ValueError("expected a positive weight")
 
 
-LAUNCH_OPS = (ParallelOp, YieldOp, PollOp, StripOp)
+@irdl_op_definition
+class ChargeOp(InputsOp):
+    """`%start, %stop, %step`: takes `weight` for each trip of such a loop from the budget.
+
+    It does not poll, so the loop must be known to end soon.
+    """
+
+    name = "loop.charge"
+    weight = prop_def(NumberAttr)
+    assembly_format = f"{INPUTS} `weight` $weight attr-dict"
+
+    def validate(self) -> None:
+        self.expect_types(*[builtin.i64] * 3)
+        if self.weight.data < 1:
+            raise ValueError("expected a positive weight")
+
+
+LAUNCH_OPS = (ParallelOp, YieldOp, PollOp, StripOp, ChargeOp)

@@ -60,6 +60,8 @@ MOST_ITEMS, MOST_SEPARATE_NUMBERS = 256, 16
 _INT_RANGES = ((0, 2**31), (-(2**31), 2**31), (0, GREATEST), (LEAST, GREATEST))
 """An int is assumed to lie in the first that has held all its values. The product of two fits."""
 _EXTENT_RANGES = ((2, 2**31), (0, 2**31), (0, 2**62))
+_MATRIX_RANGES = ((2, 2**20), *_EXTENT_RANGES)
+"""Few matrices have longer sides, and a loop along one that is so short needs no poll."""
 _BY_IDENTITY = (type, ModuleType, np.ufunc, enum.Enum, type(np.sum), np.finfo, np.iinfo)
 
 
@@ -306,7 +308,8 @@ class Inputs:
                 self._ranges.append((words[dim], extent, extent))
                 shape.append(extent)
             else:
-                shape.append(self.integer(words[dim], (path, dim), _EXTENT_RANGES))
+                ranges = _MATRIX_RANGES if array.ndim > 1 else _EXTENT_RANGES
+                shape.append(self.integer(words[dim], (path, dim), ranges))
         strides: dict[int, Integer] = {}
         span: Integer = 1
         for count, dim in enumerate(reversed(layout.order)):

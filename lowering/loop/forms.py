@@ -196,7 +196,10 @@ class Forms:
         elif (counted := _loop_counted_by(value)) is not None:
             low = self.range_of(counted.operands[0])[0]
             found = low, max(low, self.range_of(counted.operands[1])[1] - 1)
-        elif (holder := value.owner.parent_op()) is not None and holder.name == "func.func":
+        elif (holder := value.owner.parent_op()) is not None and holder.name == "loop.parallel":
+            if value.owner is body_of(holder):
+                found = self.range_of(holder.operands[0])[0], self.range_of(holder.operands[1])[1]
+        elif holder is not None and holder.name == "func.func":
             for use in value.uses:
                 if use.operation.name == AssumeOp.name and use.operation.parent is value.owner:
                     assert isinstance(use.operation, AssumeOp)

@@ -11,36 +11,67 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects.loop.exits import NO_SITE
-from ...dialects.loop.launches import SHORT, ParallelOp, PollOp, StripOp
+from ...dialects.loop.launches import SHORT, ChargeOp, ParallelOp, PollOp, StripOp
 from ...dialects.loop.ops import STATE, LeavingOp, MatmulOp, StateOp
 from ...dialects.simd.builder import ScalarBuilder
 from ...dialects.support.syntax import NumberAttr
 from ..rewriting import builder_after, builder_before
-from .structure import LOOPS, ancestors, constant_of, loop_functions, state_of
+from .forms import Forms
+from .structure import (
+    LOOPS,
+    ancestors,
+    blocks_of,
+    constant_of,
+    loop_functions,
+    ops_of,
+    ops_within,
+    state_of,
+)
 
 OPERATIONS_PER_UNIT = 256
 """A trip with fewer counts 1. A whole budget of such trips then takes some tens of milliseconds."""
 CALL_COST = 20
 """Of a function of the C library, in operations."""
-MOST_UNPOLLED_COST = 4096
+MOST_FREE_COST = 4096
 """A loop that is known to cost less is only a part of the trip around it."""
+MOST_UNPOLLED_COST = 2**27
+"""A tenth of a second at worst. Nothing that is known to cost less needs a poll within it."""
 SHORT_TRIPS = 64
 """What is assumed of a loop that is marked as short."""
 MULTIPLY_ADDS_PER_UNIT = 1024
 """BLAS does so many in the time of a small trip's worst case."""
 
+_CALLS = ("math.", "func.call", "loop.external", "loop.draw")
+
 
 class _Cost(NamedTuple):
-    operations: int
-    """Without those of the loops that poll by themselves."""
-    polls: bool
+    """In operations."""
+
+    fixed: int
+    """What the trip around it must pay for."""
+    unpolled: int
+    """The most that may be done since the last poll."""
+    has_loops: bool
+    """Whether any that pay for themselves are within it."""
 
 
-def _trips(loop: scf.ForOp) -> int | None:
+def _constant_trips(loop: Operation) -> int | None:
+    if not isinstance(loop, scf.ForOp):
+        return None
     low, high, step = map(constant_of, loop.operands[:3])
     if low is None or high is None or not step:
         return SHORT_TRIPS if SHORT in loop.attributes else None
     return max(-((low - high) // step), 0)
+
+
+def _most_trips(function: Operation) -> dict[Operation, int]:
+    """Of each `scf.for` on `i64`, from the ranges of its bounds."""
+    forms, most = Forms(), dict[Operation, int]()
+    for op in ops_within(function):
+        if isinstance(op, scf.ForOp) and op.lb.type == builtin.i64:
+            step = max(constant_of(op.step) or 1, 1)
+            most[op] = max(forms.range(forms.trips(op))[1], 0) // step + 1
+    return most
 
 
 def _state_before(op: Operation) -> SSAValue:
@@ -102,47 +133,58 @@ def _poll_after(op: ParallelOp | MatmulOp) -> None:
     build.create(PollOp, (state, work))
 
 
-def _insert_in_loop(loop: scf.ForOp | scf.WhileOp) -> _Cost:
-    trip = _insert_in_regions(loop)
-    weight = 1 + trip.operations // OPERATIONS_PER_UNIT
-    trips = _trips(loop) if isinstance(loop, scf.ForOp) else None
-    if trips is not None and trips * trip.operations <= MOST_UNPOLLED_COST:
-        return _Cost(trips * trip.operations, trip.polls)
-    if isinstance(loop, scf.ForOp) and not trip.polls and loop.lb.type == builtin.i64:
-        _strip_mine(loop, weight)
-    else:
+def _insert_in_loop(loop: Operation, most_trips: dict[Operation, int]) -> _Cost:
+    trip, trips = _insert_in_regions(loop, most_trips), _constant_trips(loop)
+    weight = 1 + trip.fixed // OPERATIONS_PER_UNIT
+    is_free = trips is not None and trips * trip.fixed <= MOST_FREE_COST
+    if trips is not None and is_free and trips * trip.unpolled <= MOST_UNPOLLED_COST:
+        return _Cost(trips * trip.fixed, trips * trip.unpolled, trip.has_loops)
+    if trip.has_loops or loop not in most_trips:
         _poll_each_trip(loop, weight)
-    return _Cost(1, True)
+        return _Cost(1, trip.unpolled, True)
+    if (unpolled := most_trips[loop] * trip.fixed) <= MOST_UNPOLLED_COST:
+        build = builder_before(loop, ScalarBuilder)
+        build.create(ChargeOp, loop.operands[:3], weight=NumberAttr(weight))
+        return _Cost(1, unpolled, True)
+    assert isinstance(loop, scf.ForOp)
+    _strip_mine(loop, weight)
+    return _Cost(1, 1, True)
 
 
-def _insert_in_regions(parent: Operation) -> _Cost:
-    operations, polls = 0, False
-    for op in [op for region in parent.regions for block in region.blocks for op in block.ops]:
-        if isinstance(op, scf.ForOp | scf.WhileOp):
-            cost = _insert_in_loop(op)
+def _insert_in_regions(parent: Operation, most_trips: dict[Operation, int]) -> _Cost:
+    fixed, unpolled, has_loops = 0, 0, False
+    for op in [op for block in blocks_of(parent) for op in ops_of(block)]:
+        if unpolled > MOST_UNPOLLED_COST and op.regions:
+            state, build = _state_before(op), builder_before(op, ScalarBuilder)
+            build.create(PollOp, (state, build.constant(1, builtin.i64)))
+            unpolled = 0
+        if op.name in LOOPS:
+            cost = _insert_in_loop(op, most_trips)
         elif op.regions:
-            cost = _insert_in_regions(op)
+            cost = _insert_in_regions(op, most_trips)
         else:
-            is_call = op.name.startswith(("math.", "func.call", "loop.external", "loop.draw"))
-            cost = _Cost(CALL_COST if is_call else 1, isinstance(op, PollOp | StripOp))
+            operations = CALL_COST if op.name.startswith(_CALLS) else 1
+            cost = _Cost(operations, operations, isinstance(op, PollOp | StripOp | ChargeOp))
         if isinstance(op, ParallelOp | MatmulOp):
             _poll_after(op)
-            cost = _Cost(1, True)
-        operations, polls = operations + cost.operations, polls or cost.polls
-    return _Cost(operations, polls)
+            cost, unpolled = _Cost(1, 1, True), 0
+        fixed, unpolled = fixed + cost.fixed, unpolled + cost.unpolled
+        has_loops = has_loops or cost.has_loops
+    return _Cost(fixed, unpolled, has_loops)
 
 
 @dataclass(frozen=True)
 class InsertPollsPass(ModulePass):
     """Charges the trips of loops to a budget of work, and polls for signals when that is spent.
 
-    An innermost `scf.for` is strip-mined and pays for all its trips at once, so its body stays as
-    it is. Other loops pay on each trip. Those that are known to be short do not pay. An interrupt
-    leaves with the state of the nearest trip that has one.
+    An innermost `scf.for` pays for all its trips at once, so its body stays as it is. Unless the
+    ranges of its bounds show that it ends soon, it is strip-mined too. Other loops pay and poll on
+    each trip, and the shortest do neither. An interrupt leaves with the state of the nearest trip
+    that has one.
     """
 
     name = "loop-insert-polls"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in loop_functions(op):
-            _insert_in_regions(function)
+            _insert_in_regions(function, _most_trips(function))

@@ -109,6 +109,11 @@ class MemoryPlan:
         is_unknown = not sources or any(isinstance(root.owner, KeptOp) for root in sources)
         return None if is_unknown else self._classes[sources[0]]
 
+    def stack_bytes(self, memory: SSAValue) -> int | None:
+        """Its size, if it lies on the stack."""
+        op = memory.owner
+        return self.allocations[op].stack_bytes if isinstance(op, AllocOp) else None
+
     def _number_classes(self, aliases: dict[SSAValue, list[SSAValue]]) -> dict[SSAValue, int]:
         classes: dict[SSAValue, int] = {}
         for number, first in enumerate(aliases):

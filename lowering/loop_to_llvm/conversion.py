@@ -6,7 +6,7 @@ from functools import cached_property
 from xdsl.context import Context
 from xdsl.dialects import builtin, func
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, UnitAttr
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects.loop import frames
@@ -81,12 +81,7 @@ class _FunctionConverter(BodyConverter):
         end = frames.VALUES + len(state.operands)
         values = {value: self.values[value] for value in state.operands}
         for value in values:
-            found = (
-                self.plan.allocations.get(value.owner)
-                if isinstance(value.owner, Operation)
-                else None
-            )
-            if found is not None and (size := found.stack_bytes) is not None:
+            if (size := self.plan.stack_bytes(value)) is not None:
                 self.store(self._word(end), self.number(size))
                 copy, is_volatile = self._word(end + 1), self.number(0, builtin.i1)
                 arguments = (copy, values[value], self.number(size), is_volatile)

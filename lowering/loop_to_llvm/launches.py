@@ -7,7 +7,7 @@ from xdsl.dialects import arith, llvm
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects.loop import exits, frames
-from ...dialects.loop.launches import LEAST_SHARED_WORK, ParallelOp, PollOp, StripOp
+from ...dialects.loop.launches import LEAST_SHARED_WORK, ChargeOp, ParallelOp, PollOp, StripOp
 from ...dialects.loop.ops import StateOp, ViewOp
 from ...dialects.simd.builder import bit_width
 from ...dialects.simd.ops import lanes_of
@@ -28,6 +28,27 @@ MOST_RANGES = 256
 _PATTERNS = Patterns(LOOP_PATTERNS | ALLOCATION_PATTERNS)
 
 
+def _unspent(build: LoopConverter) -> SSAValue:
+    """A `loop.charge` may have overdrawn the budget."""
+    return build.overloaded("smax", build.load(build.budget), build.number(0))
+
+
+def _trips(distance: SSAValue, step: SSAValue, build: LoopConverter) -> SSAValue:
+    if constant_of(step) == 1:
+        return distance
+    return build.binary(llvm.UDivOp, distance, build.values[step])
+
+
+@_PATTERNS.add
+def lower_charge(op: ChargeOp, operands: Values, build: LoopConverter) -> Lowered:
+    distance = build.binary(llvm.SubOp, operands[1], operands[0])
+    work = _trips(build.overloaded("smax", distance, build.number(0)), op.inputs[2], build)
+    if op.weight.data != 1:
+        work = build.binary(llvm.MulOp, work, build.number(op.weight.data))
+    build.store(build.budget, build.binary(llvm.SubOp, build.load(build.budget), work))
+    return ()
+
+
 @_PATTERNS.add
 def lower_poll(op: PollOp, operands: Values, build: LoopConverter) -> Lowered:
     left = build.binary(llvm.SubOp, build.load(build.budget), operands[1])
@@ -44,10 +65,8 @@ def lower_poll(op: PollOp, operands: Values, build: LoopConverter) -> Lowered:
 def lower_strip(op: StripOp, operands: Values, build: LoopConverter) -> Lowered:
     """A loop that ends before it starts seems to be very long, until `mw_next_strip` looks."""
     _, start, stop, step = operands
-    trips = build.binary(llvm.SubOp, stop, start)
-    if constant_of(op.inputs[3]) != 1:
-        trips = build.binary(llvm.UDivOp, trips, step)
-    affordable = budget = build.load(build.budget)
+    trips = _trips(build.binary(llvm.SubOp, stop, start), op.inputs[3], build)
+    affordable = budget = _unspent(build)
     work, weight = trips, build.number(min(op.weight.data, BUDGET))
     if op.weight.data != 1:
         work = build.binary(llvm.MulOp, trips, weight)
@@ -102,7 +121,7 @@ class _RangeConverter(BodyConverter):
         self.values = _Captures(self._capture)
         self.begin(plan, budget)
         self.store_words(results, self.convert_block(op.body.block, (begin, end)))
-        self.jump(done, [self.load(self.budget)])
+        self.jump(done, [_unspent(self)])
         self.enter(self._failure)
         with self.when(self.compare("eq", self.block.args[0], self.number(exits.OUT_OF_MEMORY))):
             self.fail(self.number(abi.OUT_OF_MEMORY, STATUS))
@@ -158,7 +177,7 @@ def lower_parallel(op: ParallelOp, operands: Values, build: LoopConverter) -> Lo
     )
 
     build.enter(alone)
-    arguments = (captures, low, high, partials, build.load(build.budget))
+    arguments = (captures, low, high, partials, _unspent(build))
     (left,) = build.call(name, build.context, *arguments, result=WORD).results
     build.store(build.budget, left)
     has_failed = build.compare("slt", left, build.number(0))

@@ -10,10 +10,12 @@ from ..llvm.arithmetic import SCALAR_PATTERNS
 from ..llvm.builder import POINTER, STATUS, WORD
 from ..llvm.calls import FUNCTION_PATTERNS
 from ..llvm.converter import Lowered, Pattern, Patterns, Values, result_type
+from ..llvm.marks import LOOP_HINTS
 from ..llvm.memory import MEMORY_PATTERNS
 from ..llvm.total import TOTAL_PATTERNS
 from ..loop.structure import constant_of
 from .converter import LoopConverter, record_type
+from .hints import loop_hints
 
 LOOP_PATTERNS = Patterns(FUNCTION_PATTERNS)
 del LOOP_PATTERNS[memref.AllocaOp]
@@ -46,7 +48,9 @@ def lower_for(op: scf.ForOp, operands: Values, build: LoopConverter) -> Lowered:
     updated = build.convert_block(op.body.block, body.args)
     following = _step(body.args[0], step, build)
     goes_on = build.compare("slt", following if is_unit else body.args[0], last)
-    build.branch(goes_on, body, after, (following, *updated), updated)
+    latch = build.branch(goes_on, body, after, (following, *updated), updated)
+    if (hints := loop_hints(op, build.plan)) is not None:
+        latch.attributes[LOOP_HINTS] = hints
     build.enter(after)
     return after.args
 

@@ -243,7 +243,7 @@ _METHODS: dict[type[Operation], Callable[..., Any]] = {
     **{loop.MatmulOp: _Run._matmul, loop.KeepOp: _Run._keep, loop.KeptOp: _Run._kept},
     **{loop.DrawOp: _Run._draw, launches.ParallelOp: _Run._parallel, launches.StripOp: _Run._strip},
     loop.SameOp: lambda run, op, first, second: np.asarray(first.address == second.address),
-    launches.PollOp: lambda *_: None,
+    **dict.fromkeys((launches.PollOp, launches.ChargeOp), lambda *_: None),
 }
 
 

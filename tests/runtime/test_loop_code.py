@@ -405,6 +405,16 @@ ENDLESS = {
         }}""",
         4,
     ),
+    "charged inner loops": (
+        f"""loop.assume %few within [0, 1000]
+        %x = scf.for %i = %c0 to %huge step %c1 iter_args(%sum = %zero) -> (f64) : i64 {{
+          %trip = loop.state 4 (%i, %sum)
+          {churn("y", "%c1", "%few", "%sum")}
+          {churn("z", "%few", "%c0", "%y")}
+          scf.yield %z : f64
+        }}""",
+        4,
+    ),
     "while": (
         """%n, %x = scf.while (%i = %c0, %sum = %zero) : (i64, f64) -> (i64, f64) {
           %trip = loop.state 4 (%i, %sum)

@@ -7,6 +7,7 @@
 // CHECK-NEXT:    loop.check %state, %holds reason -1
 // CHECK-NEXT:    loop.poll %state, %n
 // CHECK-NEXT:    %end = loop.strip %state, %n, %square, %n weight 2
+// CHECK-NEXT:    loop.charge %n, %end, %n weight 3
 // CHECK-NEXT:    loop.leave %state reason 0
 func.func @checks(%n: i64, %holds: i1) attributes {loop.function} {
   loop.assume %n within [0, 100]
@@ -15,6 +16,7 @@ func.func @checks(%n: i64, %holds: i1) attributes {loop.function} {
   loop.check %state, %holds reason -1
   loop.poll %state, %n
   %end = loop.strip %state, %n, %square, %n weight 2
+  loop.charge %n, %end, %n weight 3
   loop.leave %state reason 0
   func.return
 }

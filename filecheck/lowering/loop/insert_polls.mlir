@@ -35,6 +35,29 @@ func.func @nest(%low: i64, %high: i64) attributes {loop.function} {
   func.return
 }
 
+// A loop that must end soon is only charged. Where several add up to long, one poll parts them.
+// CHECK-LABEL: @bounded
+// CHECK:         loop.poll
+// CHECK-NEXT:    loop.charge %one, %n, %one weight 1
+// CHECK-NEXT:    scf.for %j = %one to %n
+// CHECK:         loop.charge
+// CHECK:         loop.poll
+// CHECK-NEXT:    loop.charge
+// CHECK-NEXT:    scf.for %l = %one to %n
+func.func @bounded(%n: i64) attributes {loop.function} {
+  loop.assume %n within [0, 100000000]
+  %one = arith.constant 1 : i64
+  scf.for %i = %one to %n step %one : i64 {
+    scf.for %j = %one to %n step %one : i64 {
+    }
+    scf.for %k = %one to %i step %one : i64 {
+    }
+    scf.for %l = %one to %n step %one : i64 {
+    }
+  }
+  func.return
+}
+
 // Loops that are known to be short only add to the weight of the trip around them.
 // CHECK-LABEL: @short
 // CHECK:         loop.strip {{.*}} weight 9

@@ -1,4 +1,4 @@
-// RUN: mw-opt "%s" -p lower-to-llvm | filecheck "%s"
+// RUN: mw-opt "%s" -p loop-insert-polls,convert-loop-to-llvm | filecheck "%s"
 
 // Little work calls the outlined body, and more is launched. Only `%a` and `%x` are captured.
 // CHECK-LABEL: llvm.func internal @main.body(
@@ -9,7 +9,7 @@
 // CHECK-LABEL: llvm.func internal @main.body.range(
 // CHECK-COUNT-2: llvm.load
 // CHECK:         llvm.br
-// CHECK:         llvm.call @mw_poll(
+// CHECK:         llvm.call @mw_next_strip(
 // CHECK:         llvm.store %{{.*}} : f64
 func.func @main(%a: memref<?xf64>, %x: f64, %n: i64) attributes {loop.function} {
   %zero = arith.constant 0 : i64
