@@ -27,11 +27,10 @@ from .structure import (
     ops_within,
     state_of,
 )
+from .work import cost_of
 
 OPERATIONS_PER_UNIT = 256
 """A trip with fewer counts 1. A whole budget of such trips then takes some tens of milliseconds."""
-CALL_COST = 20
-"""Of a function of the C library, in operations."""
 MOST_FREE_COST = 4096
 """A loop that is known to cost less is only a part of the trip around it."""
 MOST_UNPOLLED_COST = 2**27
@@ -40,8 +39,6 @@ SHORT_TRIPS = 64
 """What is assumed of a loop that is marked as short."""
 MULTIPLY_ADDS_PER_UNIT = 1024
 """BLAS does so many in the time of a small trip's worst case."""
-
-_CALLS = ("math.", "func.call", "loop.external", "loop.draw")
 
 
 class _Cost(NamedTuple):
@@ -55,13 +52,11 @@ class _Cost(NamedTuple):
     """Whether any that pay for themselves are within it."""
 
 
-def _constant_trips(loop: Operation) -> int | None:
+def known_trips(loop: Operation) -> int | None:
     if not isinstance(loop, scf.ForOp):
         return None
     low, high, step = map(constant_of, loop.operands[:3])
-    if low is None or high is None or not step:
-        return SHORT_TRIPS if SHORT in loop.attributes else None
-    return max(-((low - high) // step), 0)
+    return None if low is None or high is None or not step else max(-((low - high) // step), 0)
 
 
 def _most_trips(function: Operation) -> dict[Operation, int]:
@@ -121,20 +116,21 @@ def _strip_mine(loop: scf.ForOp, weight: int) -> None:
 
 
 def _poll_after(op: ParallelOp | MatmulOp) -> None:
-    """A launch polls by itself, and charges the budget. This poll is where it leaves."""
+    """It polls by itself, and empties the budget if it is interrupted. Here it then leaves."""
     state, build = _state_before(op), builder_after(op, ScalarBuilder)
-    if isinstance(op, ParallelOp):
-        work = build.constant(1, builtin.i64)
-    else:
+    work = build.constant(1, builtin.i64)
+    if isinstance(op, MatmulOp):
         m, n, k = op.inputs[3:]
         products = build.apply("arith.muli", build.apply("arith.muli", m, n), k)
         unit = build.constant(MULTIPLY_ADDS_PER_UNIT, builtin.i64)
-        work = build.apply("arith.divui", products, unit)
+        work = build.apply("arith.addi", work, build.apply("arith.divui", products, unit))
     build.create(PollOp, (state, work))
 
 
 def _insert_in_loop(loop: Operation, most_trips: dict[Operation, int]) -> _Cost:
-    trip, trips = _insert_in_regions(loop, most_trips), _constant_trips(loop)
+    trip, trips = _insert_in_regions(loop, most_trips), known_trips(loop)
+    if trips is None and SHORT in loop.attributes:
+        trips = SHORT_TRIPS
     weight = 1 + trip.fixed // OPERATIONS_PER_UNIT
     is_free = trips is not None and trips * trip.fixed <= MOST_FREE_COST
     if trips is not None and is_free and trips * trip.unpolled <= MOST_UNPOLLED_COST:
@@ -163,7 +159,7 @@ def _insert_in_regions(parent: Operation, most_trips: dict[Operation, int]) -> _
         elif op.regions:
             cost = _insert_in_regions(op, most_trips)
         else:
-            operations = CALL_COST if op.name.startswith(_CALLS) else 1
+            operations = max(cost_of(op), 1)
             cost = _Cost(operations, operations, isinstance(op, PollOp | StripOp | ChargeOp))
         if isinstance(op, ParallelOp | MatmulOp):
             _poll_after(op)

@@ -9,7 +9,7 @@ UNKNOWN_TRIPS = 24
 """Of a loop whose bounds are data: about a sparse row, or an iteration that converges."""
 
 _COSTS = {"arith.divf": 4, "math.sqrt": 4, "math.absf": 1, LOAD: 1, STORE: 1}
-_COSTS |= dict.fromkeys(TRAPPING, 8) | {"loop.external": 40}
+_COSTS |= dict.fromkeys(TRAPPING, 8) | {"loop.external": 40, "loop.draw": 16, "func.call": 16}
 _FUNCTION_COST = 16
 """Of the rest of `math`, in additions."""
 _FREE = ("loop.", "scf.", "arith.constant")

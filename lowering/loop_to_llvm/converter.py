@@ -39,7 +39,7 @@ class LoopConverter(Converter, ABC):
         """The entry block stays open, for what must be set up once."""
         self.plan = plan
         self.budget = self.variable(budget)
-        """The work that may be done before the next poll."""
+        """The work that may be done before the next poll. It is never negative."""
         self.slots: dict[Operation, list[Slot]] = {}
         self._first = Block()
         self.enter(self._first)

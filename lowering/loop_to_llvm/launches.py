@@ -28,11 +28,6 @@ MOST_RANGES = 256
 _PATTERNS = Patterns(LOOP_PATTERNS | ALLOCATION_PATTERNS)
 
 
-def _unspent(build: LoopConverter) -> SSAValue:
-    """A `loop.charge` may have overdrawn the budget."""
-    return build.overloaded("smax", build.load(build.budget), build.number(0))
-
-
 def _trips(distance: SSAValue, step: SSAValue, build: LoopConverter) -> SSAValue:
     if constant_of(step) == 1:
         return distance
@@ -45,15 +40,15 @@ def lower_charge(op: ChargeOp, operands: Values, build: LoopConverter) -> Lowere
     work = _trips(build.overloaded("smax", distance, build.number(0)), op.inputs[2], build)
     if op.weight.data != 1:
         work = build.binary(llvm.MulOp, work, build.number(op.weight.data))
-    build.store(build.budget, build.binary(llvm.SubOp, build.load(build.budget), work))
+    build.store(build.budget, build.overloaded("usub.sat", build.load(build.budget), work))
     return ()
 
 
 @_PATTERNS.add
 def lower_poll(op: PollOp, operands: Values, build: LoopConverter) -> Lowered:
-    left = build.binary(llvm.SubOp, build.load(build.budget), operands[1])
-    build.store(build.budget, left)
-    with build.rarely_unless(build.compare("sge", left, build.number(0))):
+    budget, work = build.load(build.budget), operands[1]
+    build.store(build.budget, build.binary(llvm.SubOp, budget, work))
+    with build.rarely_unless(build.compare("uge", budget, work)):
         (status,) = build.call("mw_poll", build.context, result=STATUS).results
         goes_on = build.compare("eq", status, build.number(0, STATUS))
         build.require(goes_on, op.state, exits.INTERRUPTED)
@@ -66,7 +61,7 @@ def lower_strip(op: StripOp, operands: Values, build: LoopConverter) -> Lowered:
     """A loop that ends before it starts seems to be very long, until `mw_next_strip` looks."""
     _, start, stop, step = operands
     trips = _trips(build.binary(llvm.SubOp, stop, start), op.inputs[3], build)
-    affordable = budget = _unspent(build)
+    affordable = budget = build.load(build.budget)
     work, weight = trips, build.number(min(op.weight.data, BUDGET))
     if op.weight.data != 1:
         work = build.binary(llvm.MulOp, trips, weight)
@@ -121,7 +116,7 @@ class _RangeConverter(BodyConverter):
         self.values = _Captures(self._capture)
         self.begin(plan, budget)
         self.store_words(results, self.convert_block(op.body.block, (begin, end)))
-        self.jump(done, [_unspent(self)])
+        self.jump(done, [self.load(self.budget)])
         self.enter(self._failure)
         with self.when(self.compare("eq", self.block.args[0], self.number(exits.OUT_OF_MEMORY))):
             self.fail(self.number(abi.OUT_OF_MEMORY, STATUS))
@@ -177,10 +172,10 @@ def lower_parallel(op: ParallelOp, operands: Values, build: LoopConverter) -> Lo
     )
 
     build.enter(alone)
-    arguments = (captures, low, high, partials, _unspent(build))
+    arguments = (captures, low, high, partials, build.load(build.budget))
     (left,) = build.call(name, build.context, *arguments, result=WORD).results
-    build.store(build.budget, left)
     has_failed = build.compare("slt", left, build.number(0))
+    build.store(build.budget, build.select(has_failed, build.number(0), left))
     build.jump(after, [build.select(has_failed, build.number(-1), build.number(1))])
 
     build.enter(shared)

@@ -49,7 +49,7 @@ def lower_for(op: scf.ForOp, operands: Values, build: LoopConverter) -> Lowered:
     following = _step(body.args[0], step, build)
     goes_on = build.compare("slt", following if is_unit else body.args[0], last)
     latch = build.branch(goes_on, body, after, (following, *updated), updated)
-    if (hints := loop_hints(op, build.plan)) is not None:
+    if (hints := loop_hints(op)) is not None:
         latch.attributes[LOOP_HINTS] = hints
     build.enter(after)
     return after.args
@@ -140,7 +140,10 @@ def lower_matmul(op: loop.MatmulOp, operands: Values, build: LoopConverter) -> L
     for view in views:
         matrices += (_element(view, (), build), *(build.values[x] for x in view.strides))
     size = build.number(bit_width(views[0].result.type.element) // 8)
-    build.call("mw_cblas_shared", build.context, size, *operands[3:], *matrices)
+    arguments = (build.context, size, *operands[3:], *matrices)
+    (status,) = build.call("mw_cblas_shared", *arguments, result=STATUS).results
+    is_whole = build.compare("eq", status, build.number(0, STATUS))
+    build.store(build.budget, build.select(is_whole, build.load(build.budget), build.number(0)))
     return ()
 
 

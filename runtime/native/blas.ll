@@ -192,7 +192,8 @@ define internal void @product_part(ptr %context, ptr %address, i64 %begin, i64 %
 }
 
 ; For loop.matmul, on all threads if it is large. Each matrix comes with its two strides.
-define void @mw_cblas_shared(ptr %context, i64 %size, i64 %m, i64 %n, i64 %k, ptr %a, i64 %a.down, i64 %a.across, ptr %b, i64 %b.down, i64 %b.across, ptr %c, i64 %ldc, i64 %unused) {
+; Unless the status that it gives is 0, the product is unfinished.
+define i32 @mw_cblas_shared(ptr %context, i64 %size, i64 %m, i64 %n, i64 %k, ptr %a, i64 %a.down, i64 %a.across, ptr %b, i64 %b.down, i64 %b.across, ptr %c, i64 %ldc, i64 %unused) {
   %address = alloca %Product
   %a.unit = icmp eq i64 %a.across, 1
   %b.unit = icmp eq i64 %b.across, 1
@@ -232,6 +233,6 @@ define void @mw_cblas_shared(ptr %context, i64 %size, i64 %m, i64 %n, i64 %k, pt
   %longer = select i1 %by_rows, i64 %m, i64 %n
   %any = icmp sgt i64 %outputs, 0
   %items = select i1 %any, i64 %longer, i64 0
-  call i32 @mw_parallel(ptr %context, ptr @product_part, ptr %address, i64 %items, i64 %work)
-  ret void
+  %status = call i32 @mw_parallel(ptr %context, ptr @product_part, ptr %address, i64 %items, i64 %work)
+  ret i32 %status
 }

@@ -457,6 +457,25 @@ def test_an_interrupt_ends_any_loop(kind):
     assert site == NO_SITE or exit_.values[0] == exit_.values[1] > 0
 
 
+def test_nothing_reads_an_interrupted_product():
+    """Each trip clears the product, computes it, and copies an element of it out."""
+    body = """%size = arith.constant 40 : i64
+    %in = loop.view %ones, %c0, %size, %c1 : !loop.view<2, f64>
+    %out = loop.view %product, %c0, %size, %c1 : !loop.view<2, f64>
+    %copy = loop.view %last, %c0 : !loop.view<0, f64>
+    scf.for %i = %c0 to %huge step %c1 : i64 {
+      loop.store %out, %c0, %c0, %zero
+      loop.matmul %in, %in, %out, %size, %size, %size
+      %x = loop.load %out, %c0, %c0 : f64
+      loop.store %copy, %x
+    }"""
+    memories = ", ".join(f"%{name}: {MEMORY}" for name in ("ones", "product", "last"))
+    run = native(loop_module(f"{memories}, %huge: i64", body))
+    with signalled(signal.default_int_handler):
+        exit_ = run(np.ones(1600), np.ones(1600), last := np.zeros(1), 2**62)
+    assert (exit_.reason, last[0]) == (INTERRUPTED, 40)
+
+
 def test_a_handler_may_run_the_same_code_and_let_the_loop_go_on():
     """The loop waits until a semaphore can be taken."""
     body = """scf.while () : () -> () {

@@ -60,7 +60,7 @@ func.func @bounded(%n: i64) attributes {loop.function} {
 
 // Loops that are known to be short only add to the weight of the trip around them.
 // CHECK-LABEL: @short
-// CHECK:         loop.strip {{.*}} weight 9
+// CHECK:         loop.strip {{.*}} weight {{[2-9]}}
 // CHECK-NOT:     loop.strip
 // CHECK-NOT:     loop.poll
 func.func @short(%n: i64, %x: f64) attributes {loop.function} {

@@ -1,10 +1,10 @@
 // RUN: mw-opt "%s" -p convert-loop-to-llvm | filecheck "%s"
 // RUN: mw-opt "%s" -p convert-loop-to-llvm -t llvm-ir | filecheck "%s" --check-prefix IR
 
-// A small scalar body is unrolled a little, and one on a small array fully. The others stay.
-// CHECK:     loop_hints = {unroll.count = 4 : i64}
-// CHECK-NOT: loop_hints
-// CHECK:     loop_hints = {unroll.full}
+// A small scalar body is unrolled a little, and a tiny loop fully. The others stay.
+// CHECK:     {loop_hints = {unroll.count = 4 : i64}}
+// CHECK-NOT: unroll.count
+// CHECK:     {loop_hints = {unroll.full}}
 // CHECK-NOT: loop_hints
 
 // IR:     !llvm.loop ![[LOOP:[0-9]+]]
@@ -23,13 +23,9 @@ func.func @main(%a: memref<?xf64>, %x: f64, %n: i64) attributes {loop.function} 
       vector.store %lanes, %a[%at] : memref<?xf64>, vector<4xf64>
     }
   }
-  %zero = arith.constant 0 : i64
   %six = arith.constant 6 : i64
-  %state = loop.state 0 ()
-  %small = loop.alloc %state, %six : memref<?xf64>
-  %small_view = loop.view %small, %zero, %one : !loop.view<1, f64>
   scf.for %i = %one to %six step %one : i64 {
-    %y = loop.load %small_view, %i : f64
+    loop.store %view, %i, %x
   }
   func.return
 }
