@@ -208,3 +208,48 @@ def test_the_manual_names_every_modelled_function():
     page = (Path(__file__).parents[3] / "docs" / "arrays-in-loops.md").read_text()
     named = set(re.findall(r"`(?:linalg\.)?(\w+)`", page))
     assert {function.__name__ for function in FUNCTIONS} <= named
+
+
+OF_ANY_DTYPE = [
+    "v.sum(), v.prod(0), v.mean(1), v.var(), v.cumsum(1), v.any(0), v @ v.T, np.trace(v)",
+    "v * v, v + 1, v / 2, v * t, v**2, abs(v), v == u, v + h, np.where(M, v, 1), v.astype(bool)",
+    "np.linalg.norm(v), np.outer(v[0], u), np.diff(v), np.count_nonzero(v), np.nonzero(v), v.imag",
+    "np.array([v[0, 0], 1]), np.full_like(v, 3), np.vstack((v, N)), np.isclose(v, v[0])",
+    "v[0] = 1; v[1] = b; v[M] = 0; v[2] *= v[0]; v[:, q] += v[0, 0]; v, np.triu(v)",
+]
+OF_REAL_DTYPES = [
+    "v.max(), v.min(0), v.argmax(1), v.argmin(), np.sort(v[0]), np.median(v[0]), v > i",
+    "np.clip(v, 1, 5), v // 3, v % 3, np.maximum(v, 2), np.maximum.accumulate(v), v.astype('f')",
+]
+
+
+def dtype_cases():
+    for code in "?bBhHiIlLfdFD":
+        marks = [pytest.mark.slow] * (code not in "?LF")
+        for line in OF_ANY_DTYPE + OF_REAL_DTYPES * (code not in "FD"):
+            yield pytest.param(code, line, marks=marks, id=f"{code}-{line[:30]}")
+
+
+@pytest.mark.parametrize(("code", "line"), list(dtype_cases()))
+def test_each_dtype(code, line):
+    assert not compare_with_numpy(f"v = (N // 9).astype('{code}'); {line}", SIZES["symbolic"])
+
+
+OF_ANY_LENGTH = [
+    "x[:c] * y[:c] + A[:c, :1], x[:c] + y[:1], x[c - 1 :], x[c - 2 : c + 2], x[c::-1], x[-c:]",
+    "x[:c].sum(), A[:c, :c].sum(0), A[:c, : c + 1].max(1), x[:c] @ y[:c], A[:c, :c] @ A[:c, :c].T",
+    "np.zeros((c, 2)), np.eye(c), np.arange(c), x[:c].cumsum(), np.roll(x[:c], c - 2)",
+    "x[:c][x[:c] > 0], x[p[:c]], A[:c][M[:c]], np.sort(x[:c]), np.concatenate((x[:c], y[c:]))",
+    "A[:c].reshape(-1), A[:c, :2].flatten(), np.diag(A[:c]), np.tile(x[:c], c), np.diff(x[:c])",
+    "np.searchsorted(np.arange(c), x), np.convolve(x[: c + 1], y[:3]), x[:c] + y[: min(c, 1)]",
+    "x[:c] += x[:c][::-1]; y[c:] = y[: n - c]; A[c, :c] = A[:c, c]; B[c:, c:] -= B[c, c:]; c",
+    "x[c - 1] += x[c - 2]; A[[c, 0]] = A[[0, c]]; h[-c:] = c; S[c] = S[:, c]; B[:c] = B[c - 1]; c",
+]
+
+
+@pytest.mark.parametrize("line", OF_ANY_LENGTH, ids=lambda line: line[:40])
+def test_extents_that_a_counter_takes_through_0_and_1(line):
+    *statements, result = line.split("; ")
+    body = "; ".join([*statements, f"found.append(({result}))"])
+    source = f"found = []\nfor c in range(m): {body}\nfound"
+    assert not compare_with_numpy(source, SIZES["symbolic"])
