@@ -22,6 +22,7 @@ from random_scripts import random_script
 import meshwright as mw
 from frontend import test_random_numbers, test_random_python, test_random_scripts
 from frontend.rolling import test_random_time_steps
+from frontend.staging import test_random_loops
 from lowering import test_random_ir
 from lowering.dist import test_sharding, test_stencils
 from lowering.grad import test_gradient_rules
@@ -47,6 +48,7 @@ CHECKS = {
     "python": lambda seed, _: test_random_python.check_seed(seed),
     "numbers": lambda seed, _: test_random_numbers.check_seed(seed),
     "time-steps": lambda seed, _: test_random_time_steps.check_seed(seed, ranks=seed % 4),
+    "loops": lambda seed, _: test_random_loops.check_seed(seed),
     "kernels": lambda seed, _: test_random_kernels.check_seed(seed),
     "meshes": lambda seed, _: test_sharding.check_random_program(seed),
     "stencils": lambda seed, _: test_stencils.check_seed(seed),

@@ -1,6 +1,7 @@
 """Compares all that a call does under `jit` with what it does without."""
 
 import copy
+import random
 import types
 import warnings
 from contextlib import contextmanager
@@ -82,3 +83,21 @@ def check_calls(function, *calls, tolerance=0.0, **options):
             found = outcome_of(jitted, args)
             assert_same_outcome(found, expected, tolerance, "mesh" in options)
     return jitted
+
+
+def picture(value):
+    """All that a program could tell of its contents, as plain data that compares exactly."""
+    if isinstance(value, np.ndarray):
+        contents = np.where(value != value, np.nan, value) if value.dtype.kind == "f" else value
+        return "array", value.dtype.str, value.shape, contents.tobytes()
+    if isinstance(value, list | tuple):
+        return type(value).__name__, [picture(item) for item in value]
+    if isinstance(value, dict | types.SimpleNamespace):
+        return {key: picture(x) for key, x in getattr(value, "__dict__", value).items()}
+    if isinstance(value, np.random.Generator):
+        return picture(value.bit_generator.state)
+    if isinstance(value, np.random.RandomState):
+        return picture(value.get_state(legacy=False))
+    if isinstance(value, random.Random):
+        return value.getstate()
+    return type(value).__name__, value if type(value) is int else repr(value)

@@ -221,6 +221,10 @@ class Builder:
     def _proves(self, predicate: str, left: Integer, right: Integer) -> bool:
         if predicate == "ne":
             return self.facts.proves(left - right - 1) or self.facts.proves(right - left - 1)
+        if predicate[0] == "u" and isinstance(left, int) and isinstance(right, int):
+            return self._proves(f"s{predicate[1:]}", left % 2**64, right % 2**64)
+        if (predicate, right) == ("uge", 0):  # So no index lies within what is empty.
+            return True
         is_signed = predicate[0] != "u" or (self.facts.proves(left) and self.facts.proves(right))
         return is_signed and all(map(self.facts.proves, _meaning(predicate, left, right)))
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from random_loops import picture
+from outcomes import picture
 
 import meshwright as mw
 

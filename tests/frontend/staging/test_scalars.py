@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from scalar_models import INTEGERS, LONGS, NUMPY, PYTHON, Bench, Case, Within, compare_with_python
 
+from meshwright.frontend.staging.builder import AlwaysLeaves
 from meshwright.frontend.staging.program import remove_dead_code, walk
 from meshwright.frontend.staging.scalars import casts
 from meshwright.frontend.staging.scalars.library import ATTRIBUTES, FUNCTIONS, METHODS
@@ -255,3 +256,9 @@ def test_the_root_of_a_sum_of_squares_has_no_check():
         return FUNCTIONS[math.sqrt](stage, binary(stage, "add", *squares))
 
     assert "loop.check" not in staged_on(length, float, float)[0]
+
+
+def test_no_index_lies_within_what_is_empty():
+    for index in (-1, 0, Within(int, -5, 5)):
+        with pytest.raises(AlwaysLeaves):
+            staged_on(lambda stage, i: stage.require_index(stage.integer(i.value), 0, ""), index)
