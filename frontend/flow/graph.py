@@ -15,6 +15,7 @@ from .quick import has_template_string
 RETURNS = ("RETURN_VALUE", "RETURN_CONST")
 _READS = ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_AND_CLEAR", "DELETE_FAST")
 _WRITES = ("STORE_FAST", "DELETE_FAST", "LOAD_FAST_AND_CLEAR")
+_SHARED_READS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR")
 _SEES_ITS_FRAME = frozenset("eval exec locals vars dir super breakpoint _getframe".split())
 
 
@@ -52,6 +53,20 @@ class Loop:
         sources = (self.blocks - {self.header}) if self.is_for else self.blocks
         targets = (t for b in sources if b in flow.order for t in flow.successors[b])
         return any(t not in self.blocks and not flow.always_raises(t) for t in targets)
+
+    @cached_property
+    def tests_a_flag(self) -> bool:
+        """Whether it may end for just the truth of something that other code can set meanwhile."""
+        flow = self.flow
+        for block in self.blocks & flow.order.keys():
+            names = [
+                flow.ops[at].name for at in flow.block(block) if flow.ops[at].name != "TO_BOOL"
+            ]
+            is_flag = len(names) > 1 and names[-2] in _SHARED_READS and "_IF_" in names[-1]
+            targets = (x for x in flow.successors[block] if x not in self.blocks)
+            if is_flag and not all(map(flow.always_raises, targets)):
+                return True
+        return False
 
     @cached_property
     def has_inner_loops(self) -> bool:

@@ -84,6 +84,8 @@ def _check_may_roll(recorder: Recorder, body: Body) -> None:
         raise _Unrolled
     if switches.current.bisects:
         raise _Unrolled
+    if body.loop.tests_a_flag:
+        raise Abandoned("it tests a flag that a thread or a signal's handler may set")
     if recorder.forbids_breaks == PER_SHARD or recorder.has_other_meshes:
         raise Abandoned("it is in a per-shard function, or in one on several meshes")
     heeds_filters = recorder.forbids_breaks is None

@@ -3,7 +3,7 @@
     for k: c[i, j] += x        s = c[i, j];  for k: s += x;  c[i, j] = s
 
 Memory is stale within the loop then. So a loop with checks must write nothing else, and they leave
-with the state before it.
+with the state before it. An outermost loop is left alone, as Ctrl-C must find its trips stored.
 """
 
 from xdsl.dialects import func
@@ -42,6 +42,7 @@ from .structure import (
     may_guess_before,
     ops_of,
     ops_within,
+    state_of,
     terminator_of,
 )
 
@@ -135,6 +136,8 @@ def _guard(loop: Operation) -> None:
 
 
 def _promote(loop: Operation, analysis: Dependences) -> bool:
+    if state_of(loop) is not None and not any(op.name in LOOPS for op in ancestors(loop)):
+        return False
     inner = ops_within(loop)
     has_checks = any(op.name in (CHECK, EXACT) for op in inner)
     if not all(op.name in (CHECK, EXACT) or (is_plain(op) and op.name != ALLOC) for op in inner):
