@@ -9,7 +9,7 @@ from ....dialects.support.dtypes import BOOL, FLOAT64, INT64, DType
 from ....dialects.support.linear import Integer
 from ..builder import AlwaysLeaves, Unstageable
 from ..scalars import operators as scalars
-from ..scalars.casts import cast, category, for_storing
+from ..scalars.casts import cast, category, for_storing, limits, require_within, truth
 from ..scalars.ufuncs import call_ufunc, choose
 from ..stage import Stage
 from ..values import NONE, Array, Expression, Number, Staged, described, dtype_of_kind, int_number
@@ -192,14 +192,13 @@ def _integer_range(
     """NumPy finds the length and the elements in floats, or in the dtype. They must be exact."""
     if dtype.kind not in "iuf":
         raise Unstageable(f"np.arange of {dtype}")
-    if dtype.kind == "f":
-        low, high = -(2 ** np.finfo(dtype).nmant), 2 ** np.finfo(dtype).nmant
-    else:
-        low, high = max(np.iinfo(dtype).min, -(2**52)), min(np.iinfo(dtype).max, 2**52)
+    exact = 2 ** np.finfo(dtype if dtype.kind == "f" else FLOAT64).nmant
+    low, high = (-exact, exact) if dtype.kind == "f" else limits(dtype.type)
+    low, high, what = max(low, -exact), min(high, exact), "np.arange beyond the range of its dtype"
+    require_within(stage, start, low, high, what)
+    require_within(stage, stop, low - 1, high + 1, what)
+    require_within(stage, step, -exact, exact, what)
     is_forward(stage, step)
-    for number, slack in ((start, 0), (stop, 1), (step, -low or high)):
-        stage.require(low - slack, number, "np.arange beyond the range of its dtype")
-        stage.require(number, high + slack, "np.arange beyond the range of its dtype")
 
     def element(index: Index) -> Number:
         return cast(stage, int_number(stage, start + stage.product(index[0], step)), dtype.type)
@@ -212,16 +211,19 @@ def _as_float(stage: Stage, number: Staged | Integer) -> Number:
     return cast(stage, number, np.float64)
 
 
+def _quotient(stage: Stage, span: Number, divisor: Number) -> Number:
+    """NumPy has special cases for one that underflows."""
+    quotient = call_ufunc(stage, np.true_divide, span, divisor)
+    is_plain = stage.either(truth(stage, quotient), stage.negation(truth(stage, span)))
+    stage.check(is_plain, "a range of floats whose step is tiny or huge")
+    return quotient
+
+
 def _float_range(stage: Stage, start: Number, stop: Number, step: Number) -> Expression:
     span = _as_float(stage, scalars.binary(stage, "sub", stop, start))
     second = _as_float(stage, scalars.binary(stage, "add", start, step))
     start, step = _as_float(stage, start), _as_float(stage, step)
-    steps = call_ufunc(stage, np.true_divide, span, step)
-    # A quotient that underflows, or an infinite step, gives one element or none.
-    is_plain = call_ufunc(
-        stage, np.equal, *(call_ufunc(stage, np.logical_not, x) for x in (span, steps))
-    )
-    stage.check(is_plain.value, "np.arange with a huge step")
+    steps = _quotient(stage, span, step)
     count = integer(stage, for_storing(stage, call_ufunc(stage, np.ceil, steps), INT64))
     delta = call_ufunc(stage, np.subtract, second, start)
 
@@ -252,11 +254,7 @@ def linspace(
     has_end = bool(setting(stage, endpoint))
     stage.require(1 + has_end, count, "np.linspace with no step")
     span = call_ufunc(stage, np.subtract, last, first)
-    step = call_ufunc(stage, np.true_divide, span, _as_float(stage, count - has_end))
-    is_plain = call_ufunc(
-        stage, np.equal, *(call_ufunc(stage, np.logical_not, x) for x in (span, step))
-    )
-    stage.check(is_plain.value, "np.linspace whose step underflows")
+    step = _quotient(stage, span, _as_float(stage, count - has_end))
 
     def element(index: Index) -> Number:
         offset = call_ufunc(stage, np.multiply, _as_float(stage, index[0]), step)
