@@ -2,12 +2,15 @@
 
 Each engine has a new process and an empty cache for each program, so its first call compiles. Then
 they take turns. Every call gets fresh copies of the arguments, made before the clock runs.
+Python's bytecode is cached, as it is in an installed package.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import statistics
+import sys
 import tempfile
 import time
 import warnings
@@ -88,9 +91,10 @@ def turn(call, arguments):
     return statistics.median(times)
 
 
-def serve(engine, name, spelling, cache, pipe):
+def serve(engine, name, spelling, cache, bytecode, pipe):
     """Send the first call's time and two calls' results, and then take a turn whenever asked."""
     os.environ["MESHWRIGHT_CACHE_DIR"] = cache
+    sys.dont_write_bytecode, sys.pycache_prefix = False, bytecode
     arguments = ARGUMENTS[name](np.random.default_rng(0))
     call = ENGINES[engine](getattr(SPELLINGS[spelling], name))
     (seconds, first), _, (_, later) = (timed(call, arguments) for _ in range(3))
@@ -109,12 +113,13 @@ def check(found, expected):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=allowed)
 
 
-def measure(name, spelling, rounds, cache):
+def measure(name, spelling, rounds, bytecode):
     """Each engine's time for a later call, and for its first."""
     spawn, pipes, processes, firsts, results = multiprocessing.get_context("spawn"), [], [], [], []
+    cache = tempfile.TemporaryDirectory()
     for engine in ENGINES:
         pipe, theirs = spawn.Pipe()
-        task = (engine, name, spelling, cache, theirs)
+        task = (engine, name, spelling, cache.name, bytecode, theirs)
         processes.append(spawn.Process(target=serve, args=task, daemon=True))
         processes[-1].start()
         theirs.close()
@@ -132,7 +137,26 @@ def measure(name, spelling, rounds, cache):
     for pipe, process in zip(pipes, processes):
         pipe.send(False)
         process.join()
+    cache.cleanup()
     return list(map(statistics.median, times)), firsts
+
+
+def compare(programs, spellings, rounds, bytecode):
+    print(f"| Program | Spelling | numba | {OURS} | Ratio | numba's first call | {OURS}'s |")
+    print("|---" * 7 + "|")
+    ratios, first_calls = {}, []
+    for name, spelling in itertools.product(programs, spellings):
+        times, firsts = measure(name, spelling, rounds, bytecode)
+        ratio = ratios[f"`{name}` by {spelling}"] = times[0] / times[1]
+        first_calls.append(firsts)
+        cells = [*map(shown, times), f"{ratio:.2f}x", *(f"{t:.2f} s" for t in firsts)]
+        print(f"| `{name}` | {spelling} | {' | '.join(cells)} |", flush=True)
+    means = [f"{statistics.geometric_mean(firsts):.2f} s" for firsts in zip(*first_calls)]
+    mean = statistics.geometric_mean(ratios.values())
+    print(f"| Geometric mean | | | | {mean:.2f}x | {' | '.join(means)} |")
+    worst, slower = min(ratios, key=ratios.get), sum(ours > theirs for theirs, ours in first_calls)
+    print(f"\nThe worst is {worst}, at {ratios[worst]:.2f}x.")
+    print(f"{slower} of {len(first_calls)} first calls take longer than numba's.")
 
 
 def main():
@@ -143,23 +167,10 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.programs) - ARGUMENTS.keys():
         parser.error(f"there is no program {min(unknown)}")
-    print(f"| Program | Spelling | numba | {OURS} | Ratio | numba's first call | {OURS}'s |")
-    print("|---" * 7 + "|")
-    ratios, first_calls = {}, []
-    for name in options.programs or ARGUMENTS:
-        for spelling in options.spellings:
-            with tempfile.TemporaryDirectory() as cache:
-                times, firsts = measure(name, spelling, options.rounds, cache)
-            ratio = ratios[f"`{name}` by {spelling}"] = times[0] / times[1]
-            first_calls.append(firsts)
-            cells = [*map(shown, times), f"{ratio:.2f}x", *(f"{t:.2f} s" for t in firsts)]
-            print(f"| `{name}` | {spelling} | {' | '.join(cells)} |", flush=True)
-    means = [f"{statistics.geometric_mean(firsts):.2f} s" for firsts in zip(*first_calls)]
-    mean = statistics.geometric_mean(ratios.values())
-    print(f"| Geometric mean | | | | {mean:.2f}x | {' | '.join(means)} |")
-    worst, slower = min(ratios, key=ratios.get), sum(ours > theirs for theirs, ours in first_calls)
-    print(f"\nThe worst is {worst}, at {ratios[worst]:.2f}x.")
-    print(f"{slower} of {len(first_calls)} first calls take longer than numba's.")
+    programs = options.programs or list(ARGUMENTS)
+    with tempfile.TemporaryDirectory() as bytecode:
+        measure(programs[0], options.spellings[-1], 1, bytecode)  # It compiles the bytecode.
+        compare(programs, options.spellings, options.rounds, bytecode)
 
 
 if __name__ == "__main__":
