@@ -29,7 +29,7 @@ from .numpy.placements import checked_placement, placed_view
 from .numpy.tracer import Tracer
 from .numpy.values import is_array
 from .plans.planning import Given, Planning
-from .recording.errstate import errstate_token, reports_errors, warning_filters
+from .recording.errstate import QuietSettings
 from .recording.recorder import STRICT, Recorder
 from .recording.traced import is_traced
 from .replay.history import History
@@ -101,8 +101,7 @@ class Jitted(Callee):
         self._loops = Loops(function, self._package, fastmath, self._programs.stats)
         is_plain = mesh is None and not self._programs.is_altered
         self._inlined = function if is_plain else None
-        self._errstate: object = None
-        self._filters: list[Any] = []
+        self._reporting = QuietSettings(heeds_filters=not strict)
         self._callees: list[Callee] = []
         """Others that pass their calls on to this."""
         try:
@@ -251,11 +250,7 @@ class Jitted(Callee):
         return call
 
     def _may_replay(self) -> bool:
-        if (token := errstate_token()) is not self._errstate or warning_filters() != self._filters:
-            if reports_errors(heeds_filters=not self._strict):
-                return False
-            self._errstate, self._filters = token, list(warning_filters())
-        return not switches.current.bisects
+        return self._reporting.are_quiet() and not switches.current.bisects
 
     def _entry(self, /, *args: Any, **kwargs: Any) -> Any:
         if (watcher := state.watcher) is not None:
@@ -265,6 +260,7 @@ class Jitted(Callee):
         stats, history, may_replay = self._programs.stats, self._history, self._may_replay()
         may_stage = may_replay and self._inlined is not None and self._loops.may_be_staged
         if may_stage and (result := self._loops.call(args, kwargs, False)) is not MISSING:
+            self._loops.install(self)
             return result
         # The count comes first, so that the guards tell every way of calling apart.
         arguments = (f"{len(args)}/{len(kwargs)}", *args, *kwargs, *kwargs.values())

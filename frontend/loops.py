@@ -110,6 +110,10 @@ class Loops:
             return MISSING
         return self._native.call(self._function, args, kwargs, may_stage)
 
+    def install(self, callee: Callee) -> None:
+        """After a staged call, let it make the next natively."""
+        self._native.install(self._function, callee)
+
     @cached_property
     def _hooked(self) -> tuple[CodeType, CodeType] | None:
         from .flow.fragments import with_loop_hooks

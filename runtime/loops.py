@@ -47,7 +47,8 @@ def _header(address: int, position: int) -> int:
 class _NativeExit(Exit):
     __slots__ = ("frame",)
 
-    frame: bytearray
+    frame: Any
+    """What owns its memory."""
 
     def _size_of(self, address: int) -> int:
         return _header(address, frames.SIZE)
@@ -101,6 +102,7 @@ class LoopCode:
         signature, tables = artifact.signature, Tables()
         library = Library(artifact.code, signature.name, (), {})
         tables.pointer(library)
+        self.signature, self.entry = signature, library.entry
         self._call = tables.function("mw_call_loop", [library.entry])
         self._free = Tables().function("mw_free_frame", [frames.HEAP])
         self._frame_bytes, self._allocates = signature.frame_words * _WORD, signature.allocates
@@ -120,14 +122,27 @@ class LoopCode:
             exit_.free = self._free
         else:
             exit_ = _NativeExit()
-        exit_.frame, exit_._owners, error = frame, {}, None
+        exit_.frame, status, error = frame, 0, None
         try:
-            if self._call(frame):
-                error = MemoryError("there is no memory for the intermediate arrays")
+            status = self._call(frame)
         except BaseException as raised:
             if not any(frame[:_WORD]):  # The function has not run.
                 raise
             error = raised
+        return self._filled(exit_, frame, status, error)
+
+    def exit_in(self, frame: memoryview, owner: object, status: int, error: Any) -> Exit:
+        """Of a run that native code has made. The frame and its heap last as long as `owner`."""
+        if error is not None and not any(frame[:_WORD]):  # The function has not run.
+            raise error
+        exit_ = _NativeExit()
+        exit_.frame = owner
+        return self._filled(exit_, frame, status, error)
+
+    def _filled(self, exit_: Exit, frame: Any, status: int, error: BaseException | None) -> Exit:
+        if status and error is None:
+            error = MemoryError("there is no memory for the intermediate arrays")
+        exit_._owners = {}
         number, reason = _HEAD.unpack_from(frame)
         exit_.site, unpack = self._exits[number - 1]
         exit_.values = unpack(frame, _VALUES)

@@ -17,6 +17,10 @@ _ALL_MEMORY = memoryview((ctypes.c_char * 2**60).from_address(_LOWEST))
 """An array at any address is quickly made as a part of this."""
 
 
+def memory_at(address: int, size: int) -> memoryview:
+    return _ALL_MEMORY[address - _LOWEST : address - _LOWEST + size].cast("B")
+
+
 def is_dense(dtype: DType, shape: Shape, strides: Shape) -> bool:
     """Whether the elements fill their memory, in some order of the dimensions."""
     expected = dtype.itemsize

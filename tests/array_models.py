@@ -1,21 +1,23 @@
 """Stages a line of NumPy code, runs it, and compares all that can be observed with NumPy's own."""
 
 import ast
+import ctypes
+import struct
 import warnings
 from contextlib import ExitStack
-from functools import partial
-from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 
+from meshwright.dialects.loop import frames
 from meshwright.frontend.execution.stats import Stats
 from meshwright.frontend.staging import inputs, variants
 from meshwright.frontend.staging.build_ir import build_module
 from meshwright.frontend.staging.builder import AlwaysLeaves
 from meshwright.frontend.staging.lessons import Lessons
 from meshwright.frontend.staging.units import Context, stage_call
+from meshwright.runtime.thread_pool import share_threads
 from meshwright.targets.interpreter.loops import interpret_loops
 
 MOST_GUESSES = 16
@@ -68,9 +70,26 @@ def function_of(source, names):
     return namespace["line"]
 
 
-def _interpreted(module):
-    module.verify()
-    return SimpleNamespace(run=partial(interpret_loops, module))
+_DO_NOTHING = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(lambda _: 0)
+
+
+class _Interpreted:
+    """In the place of a `LoopCode`. The program runs when its exit is asked for."""
+
+    entry = ctypes.cast(_DO_NOTHING, ctypes.c_void_p).value
+
+    def __init__(self, program):
+        share_threads()
+        self._module = build_module(program)
+        self._module.verify()
+        codes = "".join(
+            {"i1": "?", "f32": "d", "f64": "d"}.get(x.type, "q") for x in program.arguments
+        )
+        self.signature = frames.LoopSignature("", codes, (), frames.VALUES + len(codes), False)
+
+    def exit_in(self, frame, *_):
+        layout = self.signature.arguments.replace("?", "?7x")
+        return interpret_loops(self._module, struct.unpack_from(layout, frame, 8 * frames.VALUES))
 
 
 def staged(function, make_arguments, is_native=False, are_symbolic=False):
@@ -80,9 +99,8 @@ def staged(function, make_arguments, is_native=False, are_symbolic=False):
         if are_symbolic:
             patches.enter_context(mock.patch.object(inputs, "MOST_STATIC_EXTENT", 0))
         if not is_native:
-            patches.enter_context(mock.patch.object(variants, "LoopCode", _interpreted))
-            build = mock.patch.object(variants, "_artifact", lambda x, _: build_module(x))
-            patches.enter_context(build)
+            patches.enter_context(mock.patch.object(variants, "LoopCode", _Interpreted))
+            patches.enter_context(mock.patch.object(variants, "_artifact", lambda x, _: x))
         while len(programs) < MOST_GUESSES:
             root = (function, arguments := make_arguments(), (), ())
             try:
@@ -90,12 +108,14 @@ def staged(function, make_arguments, is_native=False, are_symbolic=False):
             except AlwaysLeaves:
                 return LEFT, arguments, programs
             programs.append(unit.program)
-            variant = variants.Variant(unit, False, context.lessons, Stats())
-            ending = variant.run(*variant.arguments(root))
-            if ending.is_finished:
-                result = ending.state.object(ending.state.checkpoint.frames[0].stack[0])
-                return result, arguments, programs
-            if not ending.has_taught:
+            made = (variant := variants.Variant(unit, context, Stats())).enter(root)
+            if is_native:  # The first run leaves a recipe for the second.
+                made = variant.enter((function, arguments := make_arguments(), (), ()))
+            if type(made) is not variants.Ending:
+                return made, arguments, programs
+            if not made.reason:
+                return made.frames[0].stack[0], arguments, programs
+            if not variant.learn(made):
                 return LEFT, arguments, programs
     raise AssertionError("the guesses never settle")
 

@@ -29,7 +29,7 @@ class Stats:
     _replays: int = 0
     _run_seconds: float = 0
     _shortcuts: array = field(default_factory=lambda: array("q", (0, 0)))
-    """The replays that native code has done alone, and their nanoseconds."""
+    """The replays that native code has done alone, and the nanoseconds that it has timed."""
     _flushes: Causes = field(default_factory=Counter)
     _fallbacks: Causes = field(default_factory=Counter)
     _recorded_again: Causes = field(default_factory=Counter)
@@ -65,7 +65,7 @@ class Stats:
 
     def _clock(self) -> float:
         """One that stands still while traces are compiled or run."""
-        return perf_counter() - self.compile_seconds - self._run_seconds
+        return perf_counter() - self.compile_seconds - self.run_seconds
 
     def __repr__(self) -> str:
         lines = [

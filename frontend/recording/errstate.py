@@ -58,3 +58,19 @@ def reports_errors(heeds_filters: bool = True) -> bool:
     if modes["under"] != "ignore" or not {*modes.values()} <= {"ignore", "warn"}:
         return True
     return heeds_filters and "warn" in modes.values() and _asks_for_warnings()
+
+
+class QuietSettings:
+    """`reports_errors` for a hot path: it remembers the last settings that did not."""
+
+    def __init__(self, heeds_filters: bool = True) -> None:
+        self._heeds_filters = heeds_filters
+        self._known: tuple[object, list[Any]] = (None, [])
+
+    def are_quiet(self) -> bool:
+        token, filters = self._known
+        if errstate_token() is not token or warning_filters() != filters:
+            if reports_errors(self._heeds_filters):
+                return False
+            self._known = errstate_token(), list(warning_filters())
+        return True

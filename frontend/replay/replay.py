@@ -12,14 +12,13 @@ from ...runtime.cpython.reads import array_layout, maker, nothing, rereader
 from ..capture.guards import Guards
 from ..capture.kinds import MISSING, Callee
 from ..capture.watcher import Watcher
-from ..execution import switches
 from ..execution.stats import Stats
 from ..numpy.values import PLAIN_ARRAYS
-from ..recording.errstate import errstate_token, warning_filters
 from ..recording.footprints import Footprints, overlap
 from .inputs import Inputs
 from .recipe import Recipe
 from .shortcut import make_shortcut, simple_call
+from .surroundings import surroundings
 
 MOST_COMPARED = 16
 """So many arrays are compared pair by pair."""
@@ -97,8 +96,7 @@ class Replay:
             return
         if (call := self._simple_call.as_of_now(self._layouts)) is None:
             return
-        state = errstate_token(), [*warning_filters()], switches.current, call.job.bind_to
-        state += (call.layouts,)
+        state = surroundings(), call.job.bind_to, call.layouts
         if state != self._shortcut_state:
             made = make_shortcut(call, self.reads, self._alive, self._distinct, stats)
             self._shortcut_state = state

@@ -15,11 +15,8 @@ from ...runtime.cpython.reads import (
     OTHER,
     Read,
     array_layout,
-    dict_entry,
     itself,
-    nothing,
     shortcut,
-    the_key,
     the_source,
 )
 from ...runtime.executable import Scalar
@@ -28,10 +25,9 @@ from ..execution import switches
 from ..execution.job import Job
 from ..execution.open_jobs import OpenExecution
 from ..execution.stats import Stats
-from ..numpy.active import state
-from ..recording.errstate import errstate_read, filters_read
 from .inputs import Inputs
 from .recipe import FOUND, SLOTS, Recipe
+from .surroundings import read_surroundings
 
 MOST_PAIRS = 1024
 """Of objects that must be distinct. Each takes a guard, where Python would need just one set."""
@@ -159,18 +155,6 @@ def make_shortcut(
         reads.append(Read(at, the_source, None, int, itself, size))
     if call.apart is not None:
         reads[call.apart - 1] = reads[call.apart - 1]._replace(summarise=id, summary=id(True))
-    surroundings = [
-        (state, getattr, "watcher"),
-        (vars(switches), dict_entry, "current"),
-        errstate_read(),
-    ]
-    alive: list[Any] = [guarded]
-    for holder, reader, key in surroundings:
-        alive.append(value := reader(holder, key))
-        reads.append(Read(0, the_key, holder, type(holder), nothing, None))
-        reads.append(Read(len(reads), reader, key, type(value), id, id(value)))
-    holder, reader, key = filters_read()
-    reads.append(Read(0, the_key, holder, type(holder), nothing, None))
-    reads.append(Read(len(reads), reader, key, list, itself, [*reader(holder, key)]))
+    alive = [guarded, read_surroundings(reads)]
     program = bind(call.sources)
     return partial(shortcut, reads, program, call.recipe, stats._shortcuts, alive)

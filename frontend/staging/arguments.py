@@ -6,15 +6,24 @@ program takes some and assumes something about others.
 
 from __future__ import annotations
 
+import operator
+import struct
 from collections.abc import Callable, Sequence
+from types import CellType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...dialects.loop.frames import VALUES, LoopSignature
 from ...runtime.cpython.headers import address_of
-from ...runtime.cpython.reads import Read, rereader
+from ...runtime.cpython.reads import MISSING, SAME, Read, itself, nothing, the_key
+from ...runtime.cpython.words import Steps
+from ..capture.guards import field
+from ..execution.steps import complex_bits
 
 Words = list[Any]
+
+_SEQUENCES = (list, tuple, str, bytes)
 
 
 def stride_order(array: Any) -> tuple[int, ...]:
@@ -63,6 +72,16 @@ def number_words(number: Any) -> Words:
     return [plain.real, plain.imag] if type(plain) is complex else [plain]
 
 
+range_words: Callable[[Any], Any] = operator.attrgetter("start", "stop", "step")
+
+
+def cell_contents(cell: CellType, _: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
 def bounds_of(array: Any, address: int) -> tuple[int, int]:
     """Of its bytes."""
     if array.flags.c_contiguous:
@@ -80,12 +99,21 @@ class ArrayInput(NamedTuple):
     """That of the address of the memref which it shares with the arrays that it may overlap."""
 
 
+class Source(NamedTuple):
+    position: int
+    words_of: Callable[[Any], Words]
+    """It raises ValueError for an object that does not fit."""
+    first: int
+    """The number of its first word."""
+
+
 class Requirements(NamedTuple):
     """All that is needed to make the arguments. It keeps none of the objects that were seen."""
 
     reads: Sequence[Read]
-    sources: Sequence[tuple[int, Callable[[Any], Words]]]
+    sources: Sequence[Source]
     """The objects that give words, in order. Each array that is not a root adds its offset."""
+    words: int
     arrays: Sequence[ArrayInput]
     ranges: Sequence[tuple[int, Any, Any]]
     equalities: Sequence[tuple[int, int]]
@@ -97,49 +125,98 @@ class Requirements(NamedTuple):
     """The objects that a guard knows by their ids."""
 
 
+def _quickened(read: Read) -> Read:
+    """One that holds for the same objects, and that native code makes with no Python frame."""
+    if read.kind is not type(MISSING):  # Then it is a miss that the reader raises.
+        if read.reader is cell_contents:
+            read = read._replace(reader=getattr, key="cell_contents")
+        elif read.reader is field:
+            read = read._replace(reader=object.__getattribute__)
+    if read.summarise is complex_bits and read.kind is float:
+        number = struct.unpack_from("d", read.summary)[0]
+        if abs(number) > 0:  # Only zeros and NaNs must be told apart by their bits.
+            read = read._replace(summarise=itself, summary=number)
+    return read
+
+
+def _bits(word: Any) -> int:
+    if type(word) is float:
+        return struct.unpack("q", struct.pack("d", word))[0]
+    return word - 2**64 if word >= 2**63 else int(word)
+
+
 class Arguments:
-    def __init__(self, required: Requirements) -> None:
-        self.required, self._read_again = required, rereader(required.reads)
-        self._roots = {x.position: x for x in required.arrays if x.root != x.address}
+    """The guards, and the steps that put the words into a frame, after the program's own part."""
 
-    def __call__(self, root: Any) -> tuple[list[Any], Words] | None:
-        """The objects by their positions, and the arguments. None if the program does not fit."""
-        found, required, words = self._read_again(root), self.required, list[Any]()
-        if isinstance(found, int):
-            return None
-        for position, words_of in required.sources:
-            try:
-                words += words_of(found[position])
-            except ValueError:  # A list whose items do not fit.
-                return None
-            if (view := self._roots.get(position)) is not None:
-                offset, rest = divmod(
-                    words[view.address] - words[view.root], found[position].itemsize
-                )
-                if rest:
-                    return None
-                words.append(offset)
+    def __init__(self, required: Requirements, signature: LoopSignature) -> None:
+        self.required, self.reads = required, list(map(_quickened, required.reads))
+        self.steps = steps = Steps(signature.frame_words)
+        self.first = first = steps.reserve(required.words)
+        """The position in the frame of word 0."""
+        self.copying: int | None = None
+        """The word with the nanoseconds that the steps took, if they copy a sequence's items."""
+        sources = [self.reads[source.position - 1] for source in required.sources]
+        if any(issubclass(x.kind, _SEQUENCES) and x.reader is not the_key for x in sources):
+            self.copying = steps.clock(steps.constant(0))
+        groups = [array.root for array in required.arrays]
+        groups += [-1 - position for position in required.distinct]
+        spans = steps.reserve(2 * len(groups))
+        arrays = {x.position: (x, spans + 2 * n) for n, x in enumerate(required.arrays)}
+        for source in required.sources:
+            if source.words_of is array_words:
+                self._take_array(*arrays[source.position])
+            else:
+                self._take_numbers(source)
+        if self.copying is not None:
+            steps.clock(self.copying)
         for word, low, high in required.ranges:
-            if not low <= words[word] <= high:
-                return None
-        for first, second in required.equalities:
-            if words[first] != words[second]:
-                return None
-        if len({id(found[position]) for position in required.distinct}) < len(required.distinct):
-            return None
-        if len(required.arrays) > 1 and self._has_new_overlap(found, words):
-            return None
-        return found, [words[word] for word in required.arguments]
+            steps.within(first + word, _bits(low), _bits(high))
+        for left, right in required.equalities:
+            steps.compare(first + left, first + right, is_equal=True)
+        if len(groups) > 1:
+            for n, position in enumerate(required.distinct, len(arrays)):
+                steps.take_identity(spans + 2 * n, position)
+            steps.apart(spans, groups)
+        codes = ["q"] * required.words
+        for position, (word, code) in enumerate(zip(required.arguments, signature.arguments)):
+            steps.copy(VALUES + position, first + word)
+            codes[word] = code.replace("?", "?7x")
+        self._unpack = struct.Struct("".join(codes)).unpack_from
 
-    def _has_new_overlap(self, found: list[Any], words: Words) -> bool:
-        spans = sorted(
-            (*bounds_of(found[position], words[address]), root)
-            for position, address, root in self.required.arrays
-        )
-        end, owner = 0, -1
-        for low, high, root in spans:
-            if low < min(end, high) and root != owner:
-                return True
-            if high > end and low < high:
-                end, owner = high, root
-        return False
+    def _take_array(self, array: ArrayInput, span: int) -> None:
+        steps, read, at = self.steps, self.reads[array.position - 1], self.first + array.address
+        steps.take_array(at, array.position, span, *read.summary)
+        self.reads[array.position - 1] = read._replace(summarise=nothing, summary=None)
+        if array.root != array.address:
+            layout: Layout = read.summary
+            distance = steps.sum(at, steps.product(self.first + array.root, steps.constant(-1)))
+            steps.divide(at + 1 + 2 * len(layout.order), distance, layout.dtype.itemsize)
+
+    def _take_numbers(self, source: Source) -> None:
+        steps, read, at = self.steps, self.reads[source.position - 1], self.first + source.first
+        words_of, kind = source.words_of, read.kind
+        if read.reader is the_key and kind is not list:  # It is always the same, and immutable.
+            steps.keep(words := words_of(read.key))
+            for position, word in enumerate(words, at):
+                steps.set(position, _bits(word))
+            for n, other in enumerate(self.reads):
+                if other.source == source.position and other.summarise not in (nothing, SAME):
+                    self.reads[n] = other._replace(summarise=nothing, summary=None)
+        elif words_of is number_words and _is_one_word(kind):
+            steps.take_number(at, source.position)
+        elif kind is int or issubclass(kind, np.unsignedinteger):
+            steps.take_numbers(at, source.position, lambda x: list(map(_bits, words_of(x))))
+        else:
+            steps.take_numbers(at, source.position, words_of)
+
+    def in_frame(self, frame: memoryview) -> Words:
+        """The arguments that a run was given."""
+        words = self._unpack(frame, 8 * self.first)
+        return [words[word] for word in self.required.arguments]
+
+
+def _is_one_word(kind: type) -> bool:
+    """Whether it is a float, or has an `__index__` that is taken as signed."""
+    if issubclass(kind, np.unsignedinteger):
+        return np.dtype(kind).itemsize < 8
+    return issubclass(kind, int | float | np.signedinteger | np.floating)

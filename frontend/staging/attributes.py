@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 from types import (
-    CellType,
     FunctionType,
     MemberDescriptorType,
     ModuleType,
@@ -16,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from ...runtime.cpython.headers import is_python_class
-from ...runtime.cpython.reads import MISSING, dict_entry
+from ...runtime.cpython.reads import MISSING, class_attribute, dict_entry, nothing
 from ..capture.guards import field
-from ..capture.kinds import class_attribute
 from . import lists
+from .arguments import cell_contents
 from .arrays import library as arrays
 from .builder import Unstageable
 from .joins import without_option
@@ -46,23 +45,6 @@ from .values import (
 _FIXED = (np.dtype, np.finfo, np.iinfo)
 
 
-def cell_contents(cell: CellType, _: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
-
-
-def store(location: Location, holder: Any, value: Any) -> None:
-    """Python's side of a store, when the staged code leaves."""
-    if location.reader is dict_entry:
-        holder[location.key] = value
-    elif location.reader is cell_contents:
-        holder.cell_contents = value
-    else:
-        object.__setattr__(holder, location.key, value)
-
-
 def bound_value(machine: Machine, value: Staged) -> Staged:
     return without_option(machine, value, UNBOUND, "a name or a key that has no value")
 
@@ -78,46 +60,38 @@ def global_value(machine: Machine, name: str) -> Staged:
     namespace = machine.activation.namespace
     value = machine.content(Location(namespace, dict_entry, name))
     if value == UNBOUND:
-        builtins = machine.read(namespace, _builtins_of)
+        builtins = machine.read(namespace, dict_entry, "__builtins__")
+        if type(builtins) is Constant and type(builtins.value) is ModuleType:
+            builtins = machine.outside(vars(builtins.value))
         if type(builtins) is not Outside or type(builtins.sample) is not dict:
             raise Unstageable("unusual builtins")
         value = machine.content(Location(builtins, dict_entry, name))
     return bound_value(machine, value)
 
 
-def _builtins_of(namespace: dict[str, Any], _: Any) -> Any:
-    builtins = namespace.get("__builtins__")
-    return vars(builtins) if type(builtins) is ModuleType else builtins
-
-
 # Objects
 
 
-def _of_class(machine: Machine, kind: type, name: str) -> tuple[Any, int]:
+def _of_class(machine: Machine, kind: type, name: str, test: Any = nothing) -> tuple[Any, int]:
     """As it is stored, and the position where the guards find it."""
     inputs = machine.inputs
-    position = inputs.guard(inputs.position_of(kind), class_attribute, name)
+    position = inputs.guard(inputs.position_of(kind), class_attribute, name, test)
     return inputs.objects[position], position
 
 
 def _is_ordinary(machine: Machine, kind: type, special: str) -> bool:
+    """Whether the class leaves this special method to `object`, and has no finalizer."""
     if kind is SimpleNamespace or is_python_generator(kind):
         return True
     if not is_python_class(kind) or any(map(_is_built_in, kind.__mro__[:-1])):
         return False
-    found = machine.inputs.read(machine.inputs.position_of(kind), _is_objects, special)
-    return found == staged_constant(machine, True)
+    method, _ = _of_class(machine, kind, special, id)
+    is_usual = getattr(method, "__objclass__", None) in (object, SimpleNamespace)
+    return is_usual and _of_class(machine, kind, "__del__")[0] is MISSING
 
 
 def _is_built_in(kind: type) -> bool:
     return not is_python_class(kind) and kind is not SimpleNamespace
-
-
-def _is_objects(kind: type, special: str) -> bool:
-    """Whether the class leaves this special method to `object`, and has no finalizer."""
-    method = class_attribute(kind, special)
-    is_usual = getattr(method, "__objclass__", None) in (object, SimpleNamespace)
-    return is_usual and class_attribute(kind, "__del__") is MISSING
 
 
 def _location(machine: Machine, holder: Outside, name: str, stored: Any) -> Location | None:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...dialects.support.linear import Integer, constant_term, terms_of
+from ...runtime.cpython.reads import dict_entry
 from ...targets.loop_exit import Exit
 from ..flow import iterators as plain
 from ..flow.fragments import NULL, cell_names
 from ..flow.graph import Flow
 from ..recording.memory import owner_of
-from . import attributes, rows
-from .arguments import Requirements, array_words
-from .forms import Node, parts, slots_of
+from . import rows
+from .arguments import Requirements, array_words, cell_contents
+from .forms import Form, Node, parts, slots_of
 from .objects import (
     Bound,
     Character,
@@ -76,6 +78,10 @@ class PlainFrame(NamedTuple):
 
 
 class ExitReader:
+    """All objects are made by `apply`, `tupled` and the methods after them, so that a subclass can
+    write down how to make them instead.
+    """
+
     def __init__(self, legend: Legend, exit_: Exit, found: list[Any], arguments: list[Any]) -> None:
         self._legend, self._exit, self._found, self._arguments = legend, exit_, found, arguments
         self.checkpoint = checkpoint = legend.sites[exit_.site]
@@ -85,34 +91,53 @@ class ExitReader:
     def store_changes(self) -> None:
         """To the objects from outside."""
         heap = self._legend.changed_lists | self.checkpoint.heap
-        changes = [(key, self._change(x)) for key, x in heap.items() if type(key) is Location]
-        for location, change in changes:
-            holder = self._found[location.holder.position]
-            if location.key is list:
-                holder[change[0] :] = change[1]
-            elif change is not NULL:
-                attributes.store(location, holder, change)
+        changes = [(key, self._change(key, x)) for key, x in heap.items() if type(key) is Location]
+        for location, (store, key, value) in changes:
+            if value is not NULL:
+                self.apply(store, self.object(location.holder), key, value)
 
-    def _change(self, value: Staged) -> Any:
-        if type(value) is Items:
-            return 0, self._items(value)
-        if type(value) is Records:
-            return self._integer(value.unread), self._items(value)
-        return self.object(value)
+    def _change(self, location: Location, value: Staged) -> tuple[Any, Any, Any]:
+        """A function of a holder, a key and a value, with the last two."""
+        if type(value) is Items or type(value) is Records:
+            start = self.integer(value.unread if type(value) is Records else 0)
+            return operator.setitem, self.apply(slice, start, None), self._items(value)
+        if location.reader is cell_contents:
+            return setattr, "cell_contents", self.object(value)
+        store = operator.setitem if location.reader is dict_entry else object.__setattr__
+        return store, location.key, self.object(value)
 
     def frame(self, frame: Frame, names: Any = None) -> PlainFrame:
         """With only the variables of these names, if any are given."""
         activation, flow = frame.activation, frame.activation.flow
         wanted = (x for x in frame.variables.items() if names is None or x[0] in names)
-        found = {name: self.object(value) for name, value in wanted}
-        return PlainFrame(
+        found = [(name, self.object(value)) for name, value in wanted]
+        bound = [self.tupled(pair) for pair in found if pair[1] is not NULL]
+        return self.named(
+            PlainFrame,
             flow,
             frame.position,
-            list(map(self.object, frame.stack)),
-            {name: value for name, value in found.items() if value is not NULL},
+            self.apply(list, self._objects(frame.stack)),
+            self.apply(dict, self.tupled(bound)),
             self.object(activation.namespace),
-            tuple([self.object(activation.cells[name]) for name in cell_names(flow.code)]),
+            self._objects([activation.cells[name] for name in cell_names(flow.code)]),
         )
+
+    def object(self, value: Staged) -> Any:
+        value = self._legend.originals.get(id(value), value)
+        return _MAKERS[type(value)](self, value)
+
+    def _objects(self, values: Iterable[Staged]) -> Any:
+        return self.tupled(list(map(self.object, values)))
+
+    def named(self, kind: type, *items: Any) -> Any:
+        """A named tuple."""
+        return self.apply(tuple.__new__, kind, self.tupled(items))
+
+    def _union(self, union: Union) -> Any:
+        option = union.options[self.tag(union.tag)]
+        if type(option) is Number:
+            return self.number(option.kind, union.shared)
+        return self.object(option)
 
     def _word(self, number: int) -> Any:
         found = self._words.get(number)
@@ -124,27 +149,27 @@ class ExitReader:
     def _integer(self, form: Integer) -> int:
         return constant_term(form) + sum(k * self._word(number) for number, k in terms_of(form))
 
-    def object(self, value: Staged) -> Any:
-        value = self._legend.originals.get(id(value), value)
-        return _MAKERS[type(value)](self, value)
+    def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
+        return function(*operands)
 
-    def _number(self, kind: type, words: list[Any]) -> Any:
-        if issubclass(kind, Long):
-            return kind.join(words[: kind.limbs])
-        dtype = dtype_of_kind(kind)
-        if dtype.kind == "c":
-            return kind(complex(*words))
-        return kind(int(words[0]) % (1 << 8 * dtype.itemsize) if dtype.kind == "u" else words[0])
+    def tupled(self, items: Sequence[Any]) -> Any:
+        return tuple(items)
 
-    def _union(self, union: Union) -> Any:
-        option = union.options[self._value(union.tag)]
-        if type(option) is Number:
-            return self._number(option.kind, list(map(self._value, union.shared)))
-        return self.object(option)
+    def outside(self, position: int) -> Any:
+        return self._found[position]
+
+    def tag(self, value: Value) -> int:
+        return self._value(value)
+
+    def integer(self, form: Integer) -> Any:
+        return self._integer(form)
+
+    def number(self, kind: type, values: Sequence[Value]) -> Any:
+        return number_from(kind, *map(self._value, values))
 
     # Arrays
 
-    def _array(self, array: Array) -> Any:
+    def array(self, array: Array) -> Any:
         storage, integers = array.storage, lambda forms: tuple(map(self._integer, forms))
         described = (self._value(storage.memory), self._integer(storage.offset))
         placed = _placed(
@@ -236,56 +261,90 @@ class ExitReader:
 
     # The heap
 
-    def _items(self, contents: Items | Records) -> list[Any]:
+    def _items(self, contents: Items | Records) -> Any:
+        """As a list or a tuple."""
         if type(contents) is Items:
-            return list(map(self.object, contents.items))
+            return self._objects(contents.items)
         assert type(contents) is Records
-        form, count = self._legend.list_rows[contents.origin], self._integer(contents.length)
-        dtype, width = rows.word_dtype(rows.word_type(form)), max(len(slots_of(form)), 1)
+        return self.records(contents, self._legend.list_rows[contents.origin])
+
+    def records(self, contents: Records, form: Form) -> Any:
+        count, width = self._integer(contents.length), max(len(slots_of(form)), 1)
+        dtype = rows.word_dtype(rows.word_type(form))
         raw = ctypes.string_at(self._value(contents.memory), count * width * dtype.itemsize)
         return rows.unpacked(form, np.frombuffer(raw, dtype).reshape(count, width), self._arrays)
 
     def _referenced(self, reference: Reference) -> Any:
         if reference not in self._made:
             contents: Any = self.checkpoint.heap[reference.key]
-            made = self._made[reference] = reference.kind()
+            made = self._made[reference] = self.apply(reference.kind)
             if type(contents) is Table:
-                made.update(zip(contents.keys, map(self.object, contents.items)))
+                for key, item in zip(contents.keys, contents.items):
+                    self.apply(operator.setitem, made, key, self.object(item))
             elif reference.kind is list:
-                made += self._items(contents)
+                self.apply(list.extend, made, self._items(contents))
             elif (value := self.object(contents)) is not NULL:
-                made.cell_contents = value
+                self.apply(setattr, made, "cell_contents", value)
         return self._made[reference]
 
     def _function(self, function: Function) -> Any:
-        cells = tuple(map(self.object, function.cells))
-        namespace, defaults = self.object(function.namespace), self.object(function.defaults)
-        made = FunctionType(function.code, namespace, None, defaults or None, cells)
-        made.__kwdefaults__ = self.object(function.keyword_defaults)
-        return made
+        parts = (function.namespace, function.defaults, function.keyword_defaults)
+        cells = self._objects(function.cells)
+        return self.apply(_new_function, function.code, *map(self.object, parts), cells)
 
-    def _remaining(self, steps: Iterator, advance: int = 0) -> Any:
-        position = self._integer(steps.position) + advance
+    def _remaining(self, steps: Iterator, advance: Integer = 0) -> Any:
+        position = steps.position + advance
         match sequence := steps.sequence:
             case Enumerated(source, start):
                 inner = self._remaining(source, position)
-                return plain.Enumerated(inner, self._integer(start) + position)
+                return self.named(plain.Enumerated, inner, self.integer(start + position))
             case Zipped(sources):
-                return plain.Zipped(tuple([self._remaining(x, position) for x in sources]))
+                inner = self.tupled([self._remaining(x, position) for x in sources])
+                return self.named(plain.Zipped, inner)
             case Reversed(inner, last):
-                found, left = self.object(inner), self._integer(last) - position
-                return (
-                    found[: left + 1][::-1]
-                    if type(found) is range
-                    else plain.Items(found, left, True)
-                )
+                return self.apply(_backwards, self.object(inner), self.integer(last - position))
             case Product(ranges):
-                return plain.Combined(tuple(map(self.object, ranges)), position)
-            case Range(_, stop, step):
-                numbers = self.object(sequence)
-                return range(position, self._integer(stop)) if step == 1 else numbers[position:]
+                return self.named(plain.Combined, self._objects(ranges), self.integer(position))
+            case Range(_, stop, 1):
+                return self.apply(range, self.integer(position), self.integer(stop))
+            case Range():
+                rest = self.apply(slice, self.integer(position), None)
+                return self.apply(operator.getitem, self.object(sequence), rest)
             case _:
-                return plain.Items(self.object(sequence), position)
+                return self.named(plain.Items, self.object(sequence), self.integer(position), False)
+
+    def _iterator(self, steps: Iterator) -> Any:
+        begin = iter if type(steps.sequence) is Range else plain.iterator_of
+        return self.apply(begin, self._remaining(steps))
+
+    def _tuple(self, value: Tuple) -> Any:
+        items = self._objects(value.items)
+        return items if value.kind is tuple else self.apply(tuple.__new__, value.kind, items)
+
+
+def number_from(kind: type, *words: Any) -> Any:
+    if issubclass(kind, Long):
+        return kind.join(words[: kind.limbs])
+    dtype = dtype_of_kind(kind)
+    if dtype.kind == "c":
+        return kind(complex(*words))
+    if dtype.kind not in "iu":
+        return kind(words[0])
+    size = 1 << 8 * dtype.itemsize
+    least = -size // 2 if dtype.kind == "i" else 0
+    return kind((int(words[0]) - least) % size + least)
+
+
+def _new_function(code: Any, namespace: Any, defaults: Any, keywords: Any, cells: Any) -> Any:
+    made = FunctionType(code, namespace, None, defaults or None, cells)
+    made.__kwdefaults__ = keywords
+    return made
+
+
+def _backwards(sequence: Any, last: int) -> Any:
+    if type(sequence) is range:
+        return sequence[: last + 1][::-1]
+    return plain.Items(sequence, last, True)
 
 
 def _placed(key: Any, shape: Shape, storage: Any, starts: Shape, steps: Shape) -> Any:
@@ -299,17 +358,17 @@ def _placed(key: Any, shape: Shape, storage: Any, starts: Shape, steps: Shape) -
 
 _MAKERS: dict[type, Callable[[ExitReader, Any], Any]] = {
     Constant: lambda _, x: x.value,
-    Outside: lambda read, x: read._found[x.position],
-    Number: lambda read, x: read._number(x.kind, list(map(read._value, x.parts))),
-    Character: lambda read, x: chr(read._value(x.code)),
+    Outside: lambda read, x: read.outside(x.position),
+    Number: lambda read, x: read.number(x.kind, x.parts),
+    Character: lambda read, x: read.apply(chr, read.number(int, [x.code])),
     Union: ExitReader._union,
-    Array: ExitReader._array,
-    Tuple: lambda read, x: tuple.__new__(x.kind, map(read.object, x.items)),
-    Slice: lambda read, x: slice(*map(read.object, (x.start, x.stop, x.step))),
-    Range: lambda read, x: range(*map(read._integer, (x.start, x.stop, x.step))),
-    Method: lambda read, x: getattr(read.object(x.receiver), x.name),
-    Bound: lambda read, x: MethodType(read.object(x.function), read.object(x.receiver)),
+    Array: lambda read, x: read.array(x),
+    Tuple: ExitReader._tuple,
+    Slice: lambda read, x: read.apply(slice, *map(read.object, (x.start, x.stop, x.step))),
+    Range: lambda read, x: read.apply(range, *map(read.integer, (x.start, x.stop, x.step))),
+    Method: lambda read, x: read.apply(getattr, read.object(x.receiver), x.name),
+    Bound: lambda read, x: read.apply(MethodType, *map(read.object, (x.function, x.receiver))),
     Reference: ExitReader._referenced,
     Function: ExitReader._function,
-    Iterator: lambda read, x: plain.iterator_of(read._remaining(x)),
+    Iterator: ExitReader._iterator,
 }

@@ -23,11 +23,13 @@ from ..recording.memory import owner_of
 from .arguments import (
     ArrayInput,
     Requirements,
+    Source,
     Words,
     array_words,
     bounds_of,
     layout_of,
     number_words,
+    range_words,
 )
 from .builder import Builder, Unstageable
 from .lessons import Lessons, Restage
@@ -106,7 +108,7 @@ class Inputs:
         self._done: dict[Any, Staged] = {}
         self._by_id: dict[int, tuple[int, Staged]] = {}
         self._words: Words = []
-        self._sources: list[tuple[int, Callable[[Any], Words]]] = []
+        self._sources: list[Source] = []
         self._arrays: list[tuple[ArrayInput, Value]] = []
         self._ranges: list[tuple[int, Any, Any]] = []
         self._equalities: list[tuple[int, int]] = []
@@ -126,6 +128,7 @@ class Inputs:
         return Requirements(
             self._reads,
             self._sources,
+            len(self._words),
             [array for array, _ in self._arrays],
             self._ranges,
             self._equalities,
@@ -222,8 +225,7 @@ class Inputs:
 
     def words(self, position: int, words_of: Callable[[Any], Words]) -> range:
         """The numbers of the words that this object gives."""
-        self._sources.append((position, words_of))
-        first = len(self._words)
+        self._sources.append(Source(position, words_of, first := len(self._words)))
         self._words += words_of(self.objects[position])
         return range(first, len(self._words))
 
@@ -284,7 +286,7 @@ class Inputs:
         if not all(abs(x) <= 2**61 for x in (numbers.start, numbers.stop, numbers.step)):
             return self._as_outside(position)
         signs = (1, 2**61) if numbers.step > 0 else (-(2**61), -1)
-        words = self.words(position, lambda x: [x.start, x.stop, x.step])
+        words = self.words(position, range_words)
         within = (*_INT_RANGES[:2], (-(2**61), 2**61))
         start, stop = (self.integer(words[n], (path, n), within) for n in (0, 1))
         if self._lessons.keeps((path, "step"), numbers.step) or abs(numbers.step) == 1:

@@ -9,18 +9,20 @@ import numpy as np
 
 from ...dialects.support.errors import CompileError, Location
 from ...runtime.cpython.reads import MISSING
+from ..capture.kinds import Callee
 from ..execution import switches
 from ..execution.stats import Stats
 from ..flow.fragments import Departure, Hooks, LoopVisit
 from ..flow.graph import Loop
 from ..flow.iterators import Remaining, count_of, remaining_in
 from ..locations import locate
-from ..recording.errstate import reports_errors
+from ..recording.errstate import QuietSettings
 from ..recording.traced import class_of
 from .builder import Unstageable
 from .exits import PlainFrame
 from .lessons import Lessons
 from .resuming import Resumer, departure_at
+from .shortcut import Shortcut
 from .states import Cost
 from .units import Context, Plain, Unit, stage_call, stage_loop
 from .variants import Ending, Variant
@@ -36,10 +38,10 @@ LEAST_INSTRUCTIONS = 400
 """Python runs them in the 20 microseconds that it takes to enter a staged loop and leave it."""
 WORTH_COMPILING = 100_000
 """In instructions that Python has run, or is about to run, of a loop that is not watched."""
-LONG_SECONDS = 0.02
-"""A call that takes longer is worth a look, to see whether its arrays have outgrown this code."""
 PATIENCE, LEAST_SECONDS = 16, 5e-6
 """Code that has left so often, after less than this on average, gains nothing."""
+RARE = 8
+"""Less than one run in so many may seem wasteful just because its thread was held up."""
 
 
 class Verdict(NamedTuple):
@@ -75,15 +77,16 @@ class _Site:
         self.variants: list[Variant] = []
         self.verdicts: dict[Hashable, Verdict] = {}
         self.for_tensors: set[Hashable] = set()
-        self.made = self.exits = 0
-        self.seconds = self.spent = 0.0
+        self.made = self.exits = self.nanoseconds = self.wastes = self.hits_before = 0
+        self.spent = 0.0
         self.is_given_up = False
 
-    def fitting(self, root: Any) -> tuple[Variant, tuple[list[Any], list[Any]]] | None:
+    def enter(self, root: Any) -> tuple[Variant | None, Any]:
+        """The first variant that fits, and what it gives."""
         for variant in self.variants:
-            if (inputs := variant.arguments(root)) is not None:
-                return variant, inputs
-        return None
+            if (made := variant.enter(root)) is not MISSING:
+                return variant, made
+        return None, MISSING
 
 
 def _fault(error: Exception) -> str:
@@ -111,6 +114,8 @@ class Native:
         """What has kept a call from being staged as a whole."""
         self.hooks = Hooks(self._enter_unwatched)
         self._resumer = Resumer(self.hooks)
+        self._shortcut = Shortcut(stats)
+        self._reporting = QuietSettings()
 
     def _site(self, loop: Loop | None) -> _Site:
         return self._sites.get(loop) or self._sites.setdefault(loop, _Site())
@@ -129,14 +134,15 @@ class Native:
         site.verdicts[scale] = verdict
         if verdict.suits_tensors:
             site.for_tensors.add(scale)
+            self._shortcut.withdraw()
         site.is_given_up |= len(site.verdicts) >= MOST_VERDICTS
         return verdict, unit
 
-    def _compiled(self, site: _Site, unit: Unit, root: Any) -> Any:
+    def _compiled(self, site: _Site, unit: Unit, assigned: Any = None) -> Variant | None:
         site.made += 1
         site.is_given_up |= site.made >= MOST_VARIANTS
         try:
-            variant = Variant(unit, self._context.fastmath, self._context.lessons, self._stats)
+            variant = Variant(unit, self._context, self._stats, assigned)
         except Exception as error:
             why = (
                 (error.message, error.location)
@@ -146,54 +152,77 @@ class Native:
             self._stats._refused[why] += 1
             site.is_given_up = True
             return None
-        site.variants = [variant, *site.variants]
-        return None if (inputs := variant.arguments(root)) is None else (variant, inputs)
+        self._set_variants(site, [variant, *site.variants])
+        return variant
 
-    def _note(self, site: _Site, variant: Variant, ending: Ending, loop: Loop | None) -> None:
-        """Of a run that did not finish."""
-        if ending.has_taught:
-            site.variants = [other for other in site.variants if other is not variant]
+    def _set_variants(self, site: _Site, variants: list[Variant]) -> None:
+        site.variants = variants
+        if site is self._site(None):
+            self._shortcut.withdraw()
+
+    def _give_up(self, loop: Loop | None, why: str) -> None:
+        self._site(loop).is_given_up = True
+        self._set_variants(self._site(loop), [])
+        self._stats._loops[f"given up, as {why}", loop and locate(loop.site)] += 1
+
+    def _note(self, variant: Variant, ending: Ending, loop: Loop | None) -> bool:
+        """Of a run that was wasteful, or did not finish. Whether it is worth staging again."""
+        site = self._site(loop)
+        if variant.learn(ending):
+            self._set_variants(site, [other for other in site.variants if other is not variant])
+            return True
+        if ending.is_wasteful:
+            site.wastes += 1
+            if site.wastes >= PATIENCE:
+                if self._stats.hits - site.hits_before < PATIENCE * RARE:
+                    self._give_up(loop, "its lists take longer to copy than to use")
+                site.wastes, site.hits_before = 0, self._stats.hits
         elif ending.error is None:
-            site.exits, site.seconds = site.exits + 1, site.seconds + ending.seconds
+            site.exits, site.nanoseconds = site.exits + 1, site.nanoseconds + ending.nanoseconds
             if site.exits >= PATIENCE:
-                if site.seconds < site.exits * LEAST_SECONDS:
-                    site.is_given_up, site.variants = True, []
-                    why = "given up, as it keeps leaving for Python"
-                    self._stats._loops[why, loop and locate(loop.site)] += 1
-                site.exits, site.seconds = 0, 0.0
+                if site.nanoseconds < site.exits * LEAST_SECONDS * 1e9:
+                    self._give_up(loop, "it keeps leaving for Python")
+                site.exits = site.nanoseconds = 0
+        return False
 
     # Whole calls
 
     def call(self, function: Any, args: Any, kwargs: dict[str, Any], may_stage: bool) -> Any:
         """MISSING if nothing has been done."""
         site, root = self._site(None), (function, args, tuple(kwargs), tuple(kwargs.values()))
-        if site.for_tensors and _scale_of_call(root) in site.for_tensors:
+        if site.for_tensors and self._is_for_tensors(root):
             return MISSING
-        if (fitting := site.fitting(root)) is not None:
+        variant, made = site.enter(root)
+        if variant is not None:
             self._stats._hits += 1
             self._stats._replays += 1
-        elif not may_stage or site.is_given_up or (fitting := self._new_call(site, root)) is None:
-            return MISSING
-        ending = fitting[0].run(*fitting[1])
-        state, (outermost, *frames) = ending.state, ending.state.checkpoint.frames
-        if ending.is_finished:
-            result = state.object(outermost.stack[0])
-            if (
-                ending.seconds > LONG_SECONDS
-                and (scale := _scale_of_call(root)) not in site.verdicts
-            ):
+        elif may_stage and not site.is_given_up and (variant := self._new_call(site, root)):
+            made = variant.enter(root)
+        return self._finish(variant, root, made) if variant and type(made) is Ending else made
+
+    def _is_for_tensors(self, root: tuple[Any, ...]) -> bool:
+        return _scale_of_call(root) in self._site(None).for_tensors
+
+    def _finish(self, variant: Variant, root: tuple[Any, ...], ending: Ending) -> Any:
+        site, caller = self._site(None), ending.frames.pop(0)
+        has_taught = bool(ending.reason or ending.is_wasteful) and self._note(variant, ending, None)
+        if not ending.reason:
+            if not ending.is_wasteful and (scale := _scale_of_call(root)) not in site.verdicts:
                 self._judged(site, scale, lambda: stage_call(self._context, root))
-            return result
-        self._note(site, fitting[0], ending, None)
-        if frames:
-            return self._resumer.run(
-                list(map(state.frame, frames)), ending.error, ending.has_taught
-            )
+            return caller.stack[0]
+        if ending.frames:
+            return self._resumer.run(ending.frames, ending.error, has_taught)
         if ending.error is not None:
             raise ending.error
         return MISSING
 
-    def _new_call(self, site: _Site, root: tuple[Any, ...]) -> Any:
+    def install(self, function: Any, callee: Callee) -> None:
+        """After a staged call, let it make the next natively."""
+        site = self._site(None)
+        is_excluded = self._is_for_tensors if site.for_tensors else None
+        self._shortcut.install(function, callee, site.variants, self._finish, is_excluded)
+
+    def _new_call(self, site: _Site, root: tuple[Any, ...]) -> Variant | None:
         scale = _scale_of_call(root)
 
         def is_wanted(verdict: Verdict) -> bool:
@@ -209,7 +238,7 @@ class Native:
             self.obstacle = (
                 (str(trap), locate(trap.site)) if trap else (verdict.why, verdict.location)
             )
-        return self._compiled(site, unit, root) if is_wanted(verdict) else None
+        return self._compiled(site, unit) if is_wanted(verdict) else None
 
     # Loops
 
@@ -237,12 +266,13 @@ class Native:
         return self.run_loop(visit, visit.variables, visit.remaining)
 
     def _for_loop(self, visit: LoopVisit, variables: Any, left: Any, is_due: bool) -> Any:
+        """The variant that has run, and its `Ending`. None if none has."""
         site, root = self._site(visit.loop), _root(visit, variables, left)
-        if reports_errors():
+        if not self._reporting.are_quiet():
             return None
-        if (fitting := site.fitting(root)) is not None:
+        if (entered := site.enter(root))[0] is not None:
             self._stats._hits += 1
-            return fitting
+            return entered
         scale, unit = _scale_of_loop(variables, left), None
 
         def judge() -> tuple[Verdict, Any]:
@@ -262,7 +292,10 @@ class Native:
         if not (is_due or verdict.cost.has_open_loops or site.spent >= WORTH_COMPILING):
             return None
         unit = unit or judge()[1]
-        return unit and self._compiled(site, unit, root)
+        variant = unit and self._compiled(site, unit, visit.region.assigned)
+        if variant is None or (ending := variant.enter(root)) is MISSING:
+            return None
+        return variant, ending
 
     def run_loop(
         self,
@@ -273,19 +306,17 @@ class Native:
     ) -> Departure | None:
         """None if nothing has been done. Python runs each trip in which the staged code leaves."""
         loop, region, departure = visit.loop, visit.region, None
-        while (fitting := self._for_loop(visit, variables, left, is_due)) is not None:
-            ending = fitting[0].run(*fitting[1])
-            state, frames = ending.state, ending.state.checkpoint.frames
-            is_at = frames[0].position if len(frames) == 1 and ending.error is None else None
-            if is_at in region.exits:
-                return departure_at(state.frame(frames[0], None if departure else loop.assigned))
-            if not ending.is_finished:
-                self._note(self._site(loop), fitting[0], ending, loop)
-            if is_at == loop.header and ending.has_taught:
-                departure = departure_at(state.frame(frames[0]))
+        while (entered := self._for_loop(visit, variables, left, is_due)) is not None:
+            variant, ending = entered
+            frames, reason, error, _, is_wasteful = ending
+            is_at = frames[0].position if len(frames) == 1 and error is None else None
+            if is_at in region.exits and not is_wasteful:
+                return departure_at(frames[0])
+            has_taught = bool(reason or is_wasteful) and self._note(variant, ending, loop)
+            if is_at in region.exits or (is_at == loop.header and has_taught):
+                departure = departure_at(frames[0])
             else:
-                plain_frames = list(map(state.frame, frames))
-                departure = self._resume(visit, plain_frames, ending.error, ending.has_taught)
+                departure = self._resume(visit, frames, error, has_taught)
             if departure.target != loop.header:
                 break
             variables, is_due = departure.variables, True

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...dialects.support.linear import GREATEST, LEAST
+from ...runtime.cpython.words import packer
 from .builder import Builder, Unstageable
 from .forms import Choice, Fixed, Form, Node, expanded, form_of, leaves_of, slots_of
 from .objects import Character
@@ -18,6 +20,8 @@ from .values import Array, Constant, Long, Number, Outside, Reference, Storage, 
 Columns = Iterator[Any]
 """For each slot, its value in each row."""
 MakeArrays = Callable[[Node, Columns, int], list[Any]]
+
+_NO_BYTES = ctypes.c_char * 0
 
 
 class Packed(int):
@@ -154,8 +158,20 @@ def _columns_of(form: Form, items: Sequence[Any]) -> list[Any]:
     return [column for columns in found for column in columns]
 
 
+def word_kind(form: Form) -> type | None:
+    """That of the items, if each is a number that fills a word."""
+    is_number = type(form) is Node and form.key[0] is Number and len(slots_of(form)) == 1
+    return form.key[1] if is_number and form.key[1] in (int, float, np.int64, np.float64) else None
+
+
 def packed(form: Form, items: Sequence[Any]) -> list[int]:
     """The words of a list from outside: the address of a copy of its rows, and their number."""
+    if (kind := word_kind(form)) is not None:
+        if (words := packer(kind)(items)) is None:
+            raise ValueError
+        address = Packed(ctypes.addressof(_NO_BYTES.from_buffer(words)))
+        address.array = words
+        return [address, len(words) // 8]
     columns = _columns_of(form, items)
     table = np.empty((len(items), max(len(columns), 1)), word_dtype(word_type(form)))
     for number, column in enumerate(columns):

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...dialects.support.linear import Integer
 from ...runtime.cpython.headers import address_of
+from ...runtime.cpython.reads import the_source
 from .builder import Unstageable
 from .machine import Machine
 from .objects import Character
@@ -63,7 +64,7 @@ def _elements(machine: Machine, table: Any) -> tuple[Array, type]:
     position = table.position if type(table) is Outside else inputs.position_of_data(table)
     if position not in machine.tables:
         sample = inputs.objects[position]
-        kind = _item_kind(inputs.objects[inputs.guard(position, lambda x, _: x, None, _item_kind)])
+        kind = _item_kind(inputs.objects[inputs.guard(position, the_source, None, _item_kind)])
         if kind not in (*_TEXTS, int, float) or (kind in _TEXTS and type(sample) is tuple):
             raise Unstageable("a long tuple whose items are not all ints or all floats")
         dtype = _TEXTS.get(kind) or dtype_of_kind(kind)

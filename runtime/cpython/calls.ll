@@ -6,7 +6,8 @@
   ptr, ; 2 PyArray_NewFromDescr
   ptr, ; 3 PyArray_EquivTypes
   ptr, ; 4 PyDataMem_SetHandler
-  ptr  ; 5 the handler of memory.ll
+  ptr, ; 5 the handler of memory.ll
+  ptr  ; 6 PyArray_Scalar
 }
 
 ; An ndarray after its header: data, dimensions, shape, strides, base, dtype, flags

@@ -19,7 +19,7 @@ from .headers import keep_for_ever
 
 ONE_ARGUMENT, ANY_ARGUMENTS, ARRAY_OF_ARGUMENTS = 0x8, 0x3, 0x80
 # Positions in NumPy's table of C functions, which its ABI fixes.
-_NEW_FROM_DESCR, _EQUIVALENT_TYPES, _SET_HANDLER = 94, 182, 304
+_SCALAR, _NEW_FROM_DESCR, _EQUIVALENT_TYPES, _SET_HANDLER = 60, 94, 182, 304
 
 
 class _Handler(ctypes.Structure):
@@ -47,7 +47,7 @@ def _introduce_python() -> None:
     address = _api("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)(exported, None)
     numpy = (c_int64 * (_SET_HANDLER + 1)).from_address(address)
     functions = (numpy[at] for at in (_NEW_FROM_DESCR, _EQUIVALENT_TYPES, _SET_HANDLER))
-    words = (object.__basicsize__, id(np.ndarray), *functions, id(capsule))
+    words = (object.__basicsize__, id(np.ndarray), *functions, id(capsule), numpy[_SCALAR])
     (c_int64 * len(words)).from_address(support["mw_python"])[:] = words
 
 
@@ -72,7 +72,8 @@ class Tables:
         return id(value)
 
     def words(self, values: Iterable[int]) -> int:
-        self._alive.append(table := array("q", values))
+        """An array is used as it is, so that it can still be changed."""
+        self._alive.append(table := values if type(values) is array else array("q", values))
         return table.buffer_info()[0]
 
     def layout(

@@ -24,7 +24,7 @@ _RUNTIME = os.path.dirname(os.path.dirname(__file__))
 _SOURCES = (
     "native/context native/threads native/ranks native/interrupts native/memory native/stacks "
     "cpython/calls cpython/reads cpython/replays native/integers native/profile native/blas "
-    "native/blocks native/launches cpython/loops"
+    "native/blocks native/launches cpython/loops cpython/words cpython/boxes cpython/entries"
 ).split()
 
 
