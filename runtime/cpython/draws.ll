@@ -57,24 +57,16 @@ first:
 ; The Mersenne Twister of a random.Random: the position of the next word, and the words.
 %twister = type { i32, [624 x i32] }
 
-define internal ptr @word_at(ptr %state, i32 %position) {
-  %is_past = icmp uge i32 %position, 624
-  %lowered = sub i32 %position, 624
-  %wrapped = select i1 %is_past, i32 %lowered, i32 %position
-  %place = getelementptr %twister, ptr %state, i32 0, i32 1, i32 %wrapped
-  ret ptr %place
-}
-
-define internal void @twist(ptr %state) noinline {
+; Renews the words from %first to %end, each from itself and those at two distances from it.
+define internal void @twist_some(ptr %state, i64 %first, i64 %end, i64 %near, i64 %far) alwaysinline {
 entry:
   br label %step
 step:
-  %position = phi i32 [ 0, %entry ], [ %following, %step ]
-  %following = add i32 %position, 1
-  %distant = add i32 %position, 397
-  %place = call ptr @word_at(ptr %state, i32 %position)
-  %following.place = call ptr @word_at(ptr %state, i32 %following)
-  %distant.place = call ptr @word_at(ptr %state, i32 %distant)
+  %position = phi i64 [ %first, %entry ], [ %following, %step ]
+  %following = add i64 %position, 1
+  %place = getelementptr inbounds %twister, ptr %state, i64 0, i32 1, i64 %position
+  %following.place = getelementptr inbounds i32, ptr %place, i64 %near
+  %distant.place = getelementptr inbounds i32, ptr %place, i64 %far
   %word = load i32, ptr %place
   %following.word = load i32, ptr %following.place
   %distant.word = load i32, ptr %distant.place
@@ -87,14 +79,22 @@ step:
   %twisted = xor i32 %halved, %feedback
   %new = xor i32 %distant.word, %twisted
   store i32 %new, ptr %place
-  %is_last = icmp eq i32 %following, 624
+  %is_last = icmp eq i64 %following, %end
   br i1 %is_last, label %done, label %step
 done:
   ret void
 }
 
+; The distances are 1 and 397, modulo 624. Apart, the stretches that do not wrap are vectorised.
+define internal void @twist(ptr %state) noinline {
+  call void @twist_some(ptr %state, i64 0, i64 227, i64 1, i64 397)
+  call void @twist_some(ptr %state, i64 227, i64 623, i64 1, i64 -227)
+  call void @twist_some(ptr %state, i64 623, i64 624, i64 -623, i64 -227)
+  ret void
+}
+
 ; The upper %count bits of the next word, for a count from 1 to 32.
-define internal i64 @next_bits(ptr %state, i64 %count) {
+define internal i64 @next_bits(ptr %state, i64 %count) alwaysinline {
 entry:
   %stored = load i32, ptr %state
   %is_spent = icmp uge i32 %stored, 624

@@ -6,7 +6,7 @@ Each public function is a reader: it gives an address, or None if there is none 
 import ctypes
 import struct
 import threading
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,8 @@ _scratch = threading.local()
 
 @cache
 def _own_functions() -> dict[str, int]:
-    code, names = disk.remembered("draws", lambda: compile_sources(["cpython/draws"], machine_code))
+    vectorised = partial(machine_code, has_cores=True)
+    code, names = disk.remembered("draws", lambda: compile_sources(["cpython/draws"], vectorised))
     keep_for_ever(library := link(code, {}, names))
     return {name: library[name] for name in names}
 

@@ -188,6 +188,34 @@ def shift_right(stage: Stage, x: Integer, count: Integer) -> Integer:
     return _within(stage, result, min(low, 0), x if low >= 0 else max(high, 0))
 
 
+def _trailing_zeros(stage: Stage, x: Integer) -> Integer:
+    """0 for zero, so that it is always a count that one may shift by."""
+    below = _apply(stage, "andi", _apply(stage, "subi", x, 1), _apply(stage, "xori", x, -1))
+    return _apply(stage, "andi", count_bits(stage, stage.value_of(below)), 63)
+
+
+def gcd(stage: Stage, a: Integer, b: Integer) -> Integer:
+    """Of two that are not negative. Stein's method needs no division."""
+
+    def odd_part(x: Integer) -> Value:
+        return stage.value_of(_apply(stage, "shrui", x, _trailing_zeros(stage, x)))
+
+    if a == 0:
+        return b
+    either = _apply(stage, "ori", a, b)
+    starts = [odd_part(_choose(stage, "eq", x, 0, either, x)) for x in (a, b)]
+    with stage.region("i64", "i64") as region:
+        first, second = map(stage.integer, region.arguments)
+        low, high = (_apply(stage, name, first, second) for name in ("minsi", "maxsi"))
+        gap = _apply(stage, "subi", high, low)
+        goes_on = stage.compare("ne", *region.arguments)
+        region.results = [goes_on, stage.value_of(low), odd_part(gap)]
+    odd = stage.emit("scf.while", starts, ["i64", "i64"], [region], is_removable=True)[0]
+    result = _apply(stage, "shli", stage.integer(odd), _trailing_zeros(stage, either))
+    least = int(stage.facts.proves(a - 1) or stage.facts.proves(b - 1))
+    return _within(stage, result, least, max(span(stage, x)[1] for x in (a, b)))
+
+
 # Powers
 
 

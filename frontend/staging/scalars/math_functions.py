@@ -247,20 +247,10 @@ def _prod(stage: Stage, numbers: Staged, /, *, start: Any = 1) -> Staged:
 # Functions of ints
 
 
-def _gcd(stage: Stage, a: Integer, b: Integer) -> Integer:
-    """Of two that are not negative."""
-    if a == 0:
-        return b
-    greatest = max(integers.span(stage, x)[1] for x in (a, b))
-    least = int(stage.facts.proves(a - 1) or stage.facts.proves(b - 1))
-    value = stage.apply("simd.gcd", stage.value_of(a), stage.value_of(b))
-    return stage.bounded(value, least, greatest)
-
-
 def _lcm(stage: Stage, a: Integer, b: Integer) -> Integer:
     if a == 1:
         return b
-    return stage.exact("mul", stage.quotient(a, stage.maximum(_gcd(stage, a, b), 1)), b)
+    return stage.exact("mul", stage.quotient(a, stage.maximum(integers.gcd(stage, a, b), 1)), b)
 
 
 def _of_sizes(combine: Callable[[Stage, Integer, Integer], Integer], neutral: int) -> Model:
@@ -386,7 +376,7 @@ _MATH: dict[str, Model] = {
     "hypot": lambda stage, /, *xs: _length(stage, [real(stage, x) for x in xs]),
     **{"log": _log, "pow": _pow, "trunc": _trunc, "modf": _modf, "frexp": _frexp, "ulp": _ulp},
     **{"ldexp": _ldexp, "dist": _dist, "isclose": _isclose, "fsum": _fsum, "prod": _prod},
-    **{"gcd": _of_sizes(_gcd, 0), "lcm": _of_sizes(_lcm, 1), "isqrt": _isqrt},
+    **{"gcd": _of_sizes(integers.gcd, 0), "lcm": _of_sizes(_lcm, 1), "isqrt": _isqrt},
     **{"comb": _comb, "perm": _perm, "factorial": lambda stage, n, /: _perm(stage, n)},
 }
 _CMATH: dict[str, Model] = {

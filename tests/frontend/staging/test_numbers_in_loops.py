@@ -72,10 +72,7 @@ def sum_of_powers(data):
 
 
 def halving(data):
-    total = 0
-    for i in range(len(data)):
-        total += 2**-i + (-1) ** (i - 5)
-    return total
+    return [(2**-i, (-1) ** (i - 5)) for i in range(len(data))]
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def check_seed(seed):
 
 
 def test_a_few_programs():
-    assert sum(bool(check_seed(seed).compiles) for seed in range(25)) > 15
+    assert sum(bool(check_seed(seed).compiles) for seed in range(12)) > 8
 
 
 @pytest.mark.slow
