@@ -232,7 +232,7 @@ class Writer:
             if low != "%i" and high == "%width":
                 self.counters.append(counter)
             self.statements()
-            total = self.arith("addf", number, self.number(), "f64")
+            total = self.arith("subf", self.number(), number, "f64")
             self.lines.append(f"scf.yield {total}, {self.integer()} : f64, i64 }}")
         self.floats.append(f"{result}#0")
         self.integers.append(f"{result}#1")
