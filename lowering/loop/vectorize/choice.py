@@ -20,12 +20,10 @@ from ...cpu.machine import Cpu, CpuPass
 from ...rewriting import builder_before
 from ..dependences import Dependences
 from ..structure import (
-    FOR,
     LOOPS,
     STORE,
     WHILE,
     blocks_of,
-    body_of,
     is_loop,
     loop_functions,
     maker_of,
@@ -33,7 +31,7 @@ from ..structure import (
     ops_within,
 )
 from .code import LaneBuilder
-from .costs import ENTRY_CYCLES, Costs, Inner, Jam, Tally, launch_of, natural_lanes
+from .costs import ENTRY_CYCLES, Costs, Inner, Jam, Tally, held_vectors, launch_of, natural_lanes
 from .jam import copied_values, jam, may_jam
 from .plan import Plan, plan_for
 from .steady import steady_trips
@@ -57,7 +55,7 @@ CAUTION = 1.5
 around them, and a vector load waits for the scalar stores before it."""
 
 SPARE_REGISTERS = 6
-"""For all but the carried vectors."""
+"""For all but the vectors that stay in registers throughout a loop."""
 
 FORWARDING_CYCLES = 18
 """A load that overlaps a masked store, as the next row's does, waits until that is in the cache."""
@@ -219,12 +217,7 @@ class _Chooser:
 
     def _widths(self, plan: Plan, natural: int, around: Jam) -> list[int]:
         """From the one that is preferred."""
-        loops = [plan.loop, *(op for op in plan.live if op.name in LOOPS)]
-        carried = max(
-            sum(plan.divergence.step(x) is None for x in body_of(op).args[op.name == FOR :])
-            for op in loops
-        )
-        room = (self.cpu.registers - SPARE_REGISTERS) // (max(carried, 1) * around.copies)
+        room = (self.cpu.registers - SPARE_REGISTERS) // max(held_vectors(plan, around), 1)
         widths = [natural, natural // 2, *(natural * n for n in (2, 4) if n <= room)]
         return [lanes for lanes in widths if 2 <= lanes <= plan.most_lanes]
 

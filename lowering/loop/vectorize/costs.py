@@ -13,7 +13,7 @@ from typing import NamedTuple
 from xdsl.ir import Block, Operation, SSAValue
 
 from ....dialects.loop.launches import ParallelOp
-from ....dialects.loop.ops import AccessOp
+from ....dialects.loop.ops import AccessOp, is_scalar_type
 from ....dialects.simd.builder import bit_width
 from ..dependences import Dependences
 from ..structure import (
@@ -26,6 +26,7 @@ from ..structure import (
     body_of,
     carried_of,
     is_counted,
+    is_inside,
     is_loop,
     maker_of,
     ops_of,
@@ -218,6 +219,18 @@ def natural_lanes(plan: Plan, bits: int) -> int:
     values = [*values, *(op.operands[-1] for op in plan.accesses if op.name == STORE)]
     widths = [bit_width(value.type) for value in values if not maker_of(value, "loop.view")]
     return bits // (64 if plan.stamped else max([8, *widths]))
+
+
+def held_vectors(plan: Plan, jam: Jam) -> int:
+    """The most that one of its loops carries, or takes from around it on every trip."""
+
+    def count(loop: Operation) -> int:
+        used = {x for op in ops_within(loop) if op in plan.live for x in op.operands}
+        held = [x for x in used if x in body_of(loop).args or not is_inside(x, loop)]
+        varying = (x for x in held if plan.divergence.step(x) is None and is_scalar_type(x.type))
+        return sum(jam.copies if x in jam.values else 1 for x in varying)
+
+    return max(map(count, (plan.loop, *(op for op in plan.live if op.name in LOOPS))))
 
 
 def _is_read(bound: SSAValue, levels: int = 4) -> bool:

@@ -27,6 +27,7 @@ from ..structure import (
     STORE,
     TRAPPING,
     VIEW,
+    WHILE,
     ancestors,
     block_of,
     body_of,
@@ -38,10 +39,12 @@ from ..structure import (
     maker_of,
     ops_within,
     sources_of,
+    terminator_of,
 )
 from .accesses import MOST_SHUFFLED_SPACING, is_shuffled
 from .divergence import Divergence
 from .sharing import Chosen, Counted, Delayed, Folded, Overwritten, Sharing, sharings_of
+from .ways import MERGES, Way
 
 MOST_HAZARDS = 6
 """More tests of addresses in each group would use up what the lanes gain."""
@@ -110,6 +113,12 @@ class Plan:
         if not all(map(self._has_vector_form, self.live)):
             raise Unfit
 
+        self.foregone: dict[SSAValue, bool] = {}
+        """Results of divergent branches that need no blend, with the truth that they assume."""
+        for inner in self.divergence.divergent:
+            if inner.name == WHILE:
+                self._find_foregone(inner)
+
         self.most_lanes = 64
         self.hazards: dict[Operation | None, list[Hazard]] = {}
         """By the op of the body after which their addresses are known."""
@@ -149,6 +158,9 @@ class Plan:
     def may_recover(self) -> bool:
         """Whether it is usual for a group to fail although later ones would not."""
         return bool(self.hazards or self.divergence.assumed)
+
+    def is_used(self, value: SSAValue) -> bool:
+        return any(use.operation in self.live for use in value.uses)
 
     def can_fail_within(self, op: Operation) -> bool:
         return bool(self.failing) and not self.failing.isdisjoint(ops_within(op))
@@ -200,6 +212,18 @@ class Plan:
         if op.name in _ONLY_SCALAR:
             return are_uniform(op.operands)
         return are_uniform(x for x in op.results if not is_scalar_type(x.type))
+
+    def _find_foregone(self, inner: Operation) -> None:
+        """A lane that takes another way leaves the loop, and its next values do not matter."""
+        way, passed = Way(inner), terminator_of(body_of(inner)).operands[1:]
+        for value, result in zip(passed[: len(inner.operands)], inner.results):
+            if self.is_used(result):
+                continue
+            while (merge := maker_of(value, *MERGES)) and merge.operands[0] in way.truths:
+                if sum(use.operation in self.live for use in value.uses) != 1:
+                    break
+                self.foregone[value] = truth = way.truths[merge.operands[0]]
+                value = sources_of(value)[not truth]
 
     def _bound_sums(self) -> set[Operation]:
         """Gives the steps that need no check, as long as there are only `most_trips`."""

@@ -44,6 +44,8 @@ _TIMINGS = {
 }
 _LIBRARY = ("simd.fmod", "simd.nextafter", "simd.gcd", "math.ipowi", "loop.external", "loop.draw")
 _WIDE_CONVERSIONS = ("arith.sitofp", "arith.uitofp", "arith.fptosi", "arith.fptoui")
+_COMPOSED = frozenset(f"arith.{name}" for name in "muli minsi maxsi minui maxui shrsi".split())
+"""On 64 bits, only AVX-512 has them as one instruction."""
 
 
 def _timing(op: Operation) -> _Timing:
@@ -76,8 +78,8 @@ def vector_price(op: Operation, bits: int) -> Price:
         return Price(per_lane=timing.scalar + 10)
     if bits < 512 and is_wide and op.name in _WIDE_CONVERSIONS:
         return Price(per_lane=1.5)
-    is_slower = bits < 512 and is_wide and op.name not in ("arith.addi", "arith.subi")
-    return Price(per_register=timing.vector * (2 if is_slower else 1))
+    is_slower = bits < 512 and is_wide and op.name in _COMPOSED
+    return Price(per_register=timing.vector * (3 if is_slower else 1))
 
 
 def access_price(is_store: bool, spacing: int | Spacing, is_masked: bool, bits: int) -> Price:

@@ -6,7 +6,6 @@ pattern for the vector code, which runs ahead of the `scf.while` until a group f
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from xdsl.dialects import builtin
@@ -19,20 +18,17 @@ from ....dialects.support.syntax import NumberAttr
 from ..editing import Emitter, Mapping
 from ..forms import Forms, predicate_of
 from ..structure import (
-    IF,
     blocks_of,
     body_of,
     carried_of,
-    constant_of,
     is_inside,
     maker_of,
     ops_of,
-    sources_of,
     state_of,
     terminator_of,
 )
+from .ways import MERGES, Way
 
-_MERGES = ("arith.select", IF)
 _SWAPPED = {"sgt": "slt", "sge": "sle"}
 _NEGATED = {"sge": "slt", "sgt": "sle", "sle": "sgt", "slt": "sge"}
 
@@ -44,62 +40,7 @@ class Steady(NamedTuple):
     """The position of that one."""
 
 
-class _Way:
-    """The truths of conditions on a trip that goes on."""
-
-    def __init__(self) -> None:
-        self.truths: dict[SSAValue, bool] = {}
-        self.tested: list[SSAValue] = []
-        """The conditions from which the others follow."""
-
-    def resolved(self, value: SSAValue) -> SSAValue:
-        while (merge := maker_of(value, *_MERGES)) and merge.operands[0] in self.truths:
-            value = sources_of(value)[not self.truths[merge.operands[0]]]
-        return value
-
-    def require(self, condition: SSAValue, truth: bool) -> None:
-        if condition in self.truths:
-            return
-        self.truths[condition] = truth
-        maker = maker_of(condition)
-        if maker is not None and maker.name == ("arith.andi" if truth else "arith.ori"):
-            for part in maker.operands:
-                self.require(part, truth)
-        elif maker is not None and maker.name == "arith.xori" and constant_of(maker.operands[1]):
-            self.require(maker.operands[0], not truth)
-        elif (rest := self._steer(condition, lambda number: number == truth)) is not condition:
-            self.require(rest, truth)
-        elif constant_of(condition) != truth and not self._selects(condition, truth):
-            self.tested.append(condition)
-
-    def _selects(self, condition: SSAValue, truth: bool) -> bool:
-        """Whether it tests the number of a path, and holds on the one that is left."""
-        test = maker_of(condition, "arith.cmpi")
-        if test is None or predicate_of(test) not in ("eq", "ne"):
-            return False
-        wanted, is_equal = constant_of(test.operands[1]), (predicate_of(test) == "eq") == truth
-        if wanted is None:
-            return False
-        number = constant_of(self._steer(test.operands[0], lambda x: (x == wanted) == is_equal))
-        return number is not None and (number == wanted) == is_equal
-
-    def _steer(self, value: SSAValue, accepts: Callable[[int], bool]) -> SSAValue:
-        """Rule out the branches that give only constants which are not accepted."""
-
-        def is_refused(option: SSAValue) -> bool:
-            if maker_of(option, *_MERGES):
-                return all(map(is_refused, sources_of(option)))
-            return (number := constant_of(option)) is not None and not accepts(number)
-
-        while merge := maker_of(value := self.resolved(value), *_MERGES):
-            first, second = map(is_refused, sources_of(value))
-            if first == second:
-                break
-            self.require(merge.operands[0], second)
-        return value
-
-
-def _bound(loop: Operation, way: _Way, forms: Forms) -> tuple[SSAValue, int, SSAValue, int] | None:
+def _bound(loop: Operation, way: Way, forms: Forms) -> tuple[SSAValue, int, SSAValue, int] | None:
     """A condition `counter + margin < limit`, the counter's position, the limit and the margin."""
     for condition in way.tested:
         if (test := maker_of(condition, "arith.cmpi")) is None:
@@ -121,8 +62,7 @@ def _bound(loop: Operation, way: _Way, forms: Forms) -> tuple[SSAValue, int, SSA
 
 def steady_trips(loop: Operation, forms: Forms) -> Steady | None:
     """It is put before the `scf.while`, for the analyses. The caller must take it out again."""
-    way, carried, state = _Way(), carried_of(loop), state_of(loop)
-    way.require(terminator_of(body_of(loop)).operands[0], True)
+    way, carried, state = Way(loop), carried_of(loop), state_of(loop)
     if state is None or (bound := _bound(loop, way, forms)) is None:
         return None
     condition, position, limit, margin = bound
@@ -146,7 +86,7 @@ def steady_trips(loop: Operation, forms: Forms) -> Steady | None:
 
     def copy(block: Block) -> None:
         for op in ops_of(block)[block is body_of(loop) : -1]:
-            if op.name not in _MERGES or op.operands[0] not in way.truths:
+            if op.name not in MERGES or op.operands[0] not in way.truths:
                 build.copy(op, mapping)
             else:
                 for arm in blocks_of(op)[not way.truths[op.operands[0]] :][:1]:

@@ -64,7 +64,7 @@ class _Group:
                 values.bind(carried.argument, values.sentinel(carried.argument))
             elif not isinstance(sharing, Delayed):
                 values.bind(carried.argument, vectors[position])
-            elif any(use.operation in plan.live for use in carried.argument.uses):
+            elif plan.is_used(carried.argument):
                 maker = (
                     maker_of(carried.following) if is_inside(carried.following, plan.loop) else None
                 )

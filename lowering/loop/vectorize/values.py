@@ -96,12 +96,18 @@ class LaneValues:
         if op in self.plan.untrusted:
             attempt.fail_if(self._failure(op, attempt.code), mask)
 
+    def merge(
+        self, result: SSAValue, code: LaneBuilder, condition: SSAValue, *options: SSAValue
+    ) -> SSAValue:
+        truth = self.plan.foregone.get(result)
+        return code.blend(condition, *options) if truth is None else options[not truth]
+
     def _lanewise(self, op: Operation, code: LaneBuilder, mask: Mask) -> SSAValue:
         if op.name == EXACT:
             return code.arith(f"{operation_of(op)}i", *map(self.vector, op.operands[1:]))
         if isinstance(op, arith.SelectOp):
             condition = self.like(op.cond, op.cond)
-            return code.select(condition, self.vector(op.lhs), self.vector(op.rhs))
+            return self.merge(op.result, code, condition, *map(self.vector, (op.lhs, op.rhs)))
         operands = [self.vector(value) for value in op.operands]
         if op.name in TRAPPING and (constant_of(op.operands[1]) or 0) > 0:
             return code.apply(op.name, *operands)

@@ -8,6 +8,7 @@ active, so what is uniform within it can be done without a mask.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from xdsl.dialects import builtin, scf
 from xdsl.ir import Block, Operation, SSAValue
@@ -127,7 +128,10 @@ class Widener(LaneValues):
                 outcomes.append(self._masked(op, arm, attempt, attempt.code.narrowed(mask, taken)))
             else:
                 outcomes.append(self._outcome(op, arm))
-        self._bind_outcome(op, [attempt.code.blend(condition, *pair) for pair in zip(*outcomes)])
+        merged = zip_longest(op.results, *outcomes)
+        self._bind_outcome(
+            op, [self.merge(x, attempt.code, condition, *pair) for x, *pair in merged]
+        )
 
     def _masked(self, op: scf.IfOp, arm: Block, attempt: Attempt, mask: SSAValue) -> Values:
         plan = self.plan
@@ -216,8 +220,7 @@ class Widener(LaneValues):
         condition, *passed = yielded(body)
         count, can_fail = len(body.args), self.plan.can_fail_within(op)
         is_divergent = op in self.plan.divergence.divergent
-        live = self.plan.live
-        used = [n for n, x in enumerate(op.results) if any(use.operation in live for use in x.uses)]
+        used = [n for n, result in enumerate(op.results) if self.plan.is_used(result)]
 
         def trip(code: LaneBuilder, carried: Values) -> Values:
             inner, active = Attempt(code), carried[count] if is_divergent else mask
