@@ -69,7 +69,7 @@ class Option(NamedTuple):
 
     cycles: float
     changes: tuple[Callable[[], None], ...] = ()
-    """Those of inner loops come first."""
+    """Those of inner loops come first, and of later loops, whose plans may name earlier results."""
 
     def unless_beaten(self, other: Option) -> Option:
         return other if other.cycles * MARGIN < self.cycles else self
@@ -144,7 +144,7 @@ class _Chooser:
         return best
 
     def _ahead(self, loop: Operation, tally: Tally, scalar: Option) -> Option:
-        """A search that ends at once only pays for the first group, so it must gain twice over."""
+        """A search may end in the first group, so it must beat the margin twice."""
         if (steady := steady_trips(loop, self.analysis.forms)) is None:
             return scalar
         self.patterns.append(steady.loop)
@@ -167,7 +167,7 @@ class _Chooser:
 
         def cycles_of(inner: Inner) -> float:
             option = self.best(inner.loop, around)
-            changes.extend(option.changes)
+            changes[:0] = option.changes
             return option.cycles
 
         trip = self.costs.with_inner(loop, tally, cycles_of)
@@ -251,7 +251,7 @@ class VectorizeLoopsPass(CpuPass):
         for function in loop_functions(op):
             if loops := list(_outermost_loops(function)):
                 chooser = _Chooser(self.cpu(), self.lanes, self.masked)
-                for option in [chooser.best(loop, Jam()) for loop in loops]:
+                for option in [chooser.best(loop, Jam()) for loop in reversed(loops)]:
                     for change in option.changes:
                         change()
                 for pattern in chooser.patterns:

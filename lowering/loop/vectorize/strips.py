@@ -14,19 +14,22 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from xdsl.dialects import builtin
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue, Use
 
 from ....dialects.loop.launches import SHORT
 from ....dialects.loop.ops import SameOp
 from ...cpu.loops import Values
 from ...rewriting import builder_before
 from ..editing import mark, replace
-from ..structure import carried_of, is_inside, maker_of, ops_of, terminator_of
+from ..structure import body_of, carried_of, is_inside, maker_of, ops_of, state_of, terminator_of
 from .code import Attempt, LaneBuilder, Mask
 from .plan import Hazard, Plan
 from .results import Results
 from .sharing import Counted, Delayed, Folded, Overwritten
 from .widen import Widener
+
+HEAD_START = 8
+"""An `scf.while` makes so many trips by itself, as a search that ends in them would only lose."""
 
 
 class Strips(NamedTuple):
@@ -173,6 +176,12 @@ def _guarded_vector_loop(
     return code.branch(condition, (taken, reached), (Block(), [low, *initial])), False
 
 
+def _redirect(uses: list[list[Use]], values: Values) -> None:
+    for old_uses, value in zip(uses, values):
+        for use in old_uses:
+            use.operation.operands[use.index] = value
+
+
 def _alternate(code: LaneBuilder, plan: Plan, strips: Strips) -> None:
     """The scalar loop's stretch doubles each time, in case the groups always fail."""
     loop = plan.loop
@@ -195,9 +204,7 @@ def _alternate(code: LaneBuilder, plan: Plan, strips: Strips) -> None:
         ]
 
     results = code.repeat([code.word(strips.lanes), low, *initial], round_)
-    for old_uses, result in zip(uses, results[2:]):
-        for use in old_uses:
-            use.operation.operands[use.index] = result
+    _redirect(uses, results[2:])
 
 
 def vectorize(plan: Plan, strips: Strips) -> None:
@@ -221,8 +228,16 @@ def vectorize(plan: Plan, strips: Strips) -> None:
 
 
 def run_ahead(loop: Operation, counter: int, plan: Plan, strips: Strips) -> None:
-    """Put a vector loop before an `scf.while`. The plan is that of its steady trips."""
-    low, _, _, *initial = plan.loop.operands
-    code = builder_before(loop, LaneBuilder)
-    (reached, *carried), _ = _guarded_vector_loop(code, plan, strips, low, initial)
-    loop.operands = [*carried[:counter], reached, *carried[counter:]]
+    """Let an `scf.while` skip ahead by a vector loop. The plan is that of its steady trips."""
+    old, state = body_of(loop).args, state_of(loop)
+    assert state is not None
+    uses = [list(argument.uses) for argument in old]
+    code = builder_before(state, LaneBuilder)
+    code.insert(state.clone())  # For the polls, which take the first op.
+    start = code.arith("addi", loop.operands[counter], HEAD_START)
+    strips, taken = strips._replace(is_sure=False, is_whole=False), Block()
+    others = [*old[:counter], *old[counter + 1 :]]
+    (reached, *carried), _ = _guarded_vector_loop(code.within(taken), plan, strips, start, others)
+    skipped = [*carried[:counter], reached, *carried[counter:]]
+    is_due = code.compare("eq", old[counter], start)
+    _redirect(uses, code.branch(is_due, (taken, skipped), (Block(), old)))

@@ -9,6 +9,7 @@ from xdsl.context import Context
 from meshwright.lowering.loop.dependences import Dependences
 from meshwright.lowering.loop.vectorize.choice import VectorizeLoopsPass
 from meshwright.lowering.loop.vectorize.jam import jam, may_jam
+from meshwright.lowering.loop.vectorize.strips import HEAD_START
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -53,6 +54,7 @@ def test_machine_code_with_every_tail(kind, seeds, fences):
         if module is not None:
             tried += 1
             counts = [1, lanes - 1, *range(lanes, 2 * lanes + 1), 3 * lanes + 1]
+            counts = [n + HEAD_START * (kind == "loop_with_break") for n in counts]
             assert_alike(scalar, native(module), seed, counts, fences)
     assert tried >= len(seeds) / 2
 
