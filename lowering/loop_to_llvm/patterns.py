@@ -1,7 +1,10 @@
 """The patterns for checks, elements, calls and counted loops."""
 
-from xdsl.dialects import builtin, llvm, memref, scf, vector
-from xdsl.ir import Block, Operation, SSAValue
+import math
+import sys
+
+from xdsl.dialects import arith, builtin, llvm, memref, scf, vector
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...dialects.loop import ops as loop
 from ...dialects.simd.builder import bit_width
@@ -13,7 +16,8 @@ from ..llvm.converter import Lowered, Pattern, Patterns, Values, result_type
 from ..llvm.marks import LOOP_HINTS
 from ..llvm.memory import MEMORY_PATTERNS
 from ..llvm.total import TOTAL_PATTERNS
-from ..loop.structure import constant_of
+from ..loop.forms import predicate_of
+from ..loop.structure import constant_of, maker_of
 from .converter import LoopConverter, record_type
 from .hints import loop_hints
 
@@ -21,6 +25,12 @@ LOOP_PATTERNS = Patterns(FUNCTION_PATTERNS)
 del LOOP_PATTERNS[memref.AllocaOp]
 
 _NO_SIGNED_WRAP = builtin.IntegerAttr(1, builtin.i32)
+_GREATEST: dict[Attribute, float] = {
+    builtin.f32: (2 - 2**-23) * 2**127,
+    builtin.f64: sys.float_info.max,
+}
+_BESIDE_INFINITY = {"oeq": "ogt", "one": "ole", "olt": "ole", "ueq": "ugt", "une": "ule"}
+"""For a comparison with infinity, the same as one with the greatest finite number."""
 
 
 @LOOP_PATTERNS.add_family(TOTAL_PATTERNS)
@@ -28,6 +38,18 @@ def lower_total(total: Pattern, op: Operation, operands: Values, build: LoopConv
     """Where a check has seen to the operands, LLVM removes what makes the op total."""
     pattern = total if lanes_of(result_type(op)) is None else SCALAR_PATTERNS.get(type(op))
     return None if pattern is None else pattern(op, operands, build)
+
+
+@LOOP_PATTERNS.add
+def lower_cmpf(op: arith.CmpfOp, operands: Values, build: LoopConverter) -> Lowered:
+    """LLVM would test for infinity in integer registers, and spill the float on the way."""
+    bound, type_ = maker_of(op.rhs, "arith.constant"), op.rhs.type
+    number = None if bound is None else bound.properties["value"]
+    is_infinite = isinstance(number, builtin.FloatAttr) and number.value.data == math.inf
+    if not is_infinite or type_ not in _GREATEST or predicate_of(op) not in _BESIDE_INFINITY:
+        return SCALAR_PATTERNS[type(op)](op, operands, build)
+    greatest = build.number(_GREATEST[type_], type_)
+    return build.insert(llvm.FCmpOp(operands[0], greatest, _BESIDE_INFINITY[predicate_of(op)])).res
 
 
 def _step(counter: SSAValue, step: SSAValue, build: LoopConverter) -> SSAValue:

@@ -15,6 +15,7 @@ import pytest
 from loop_functions import interpreted, loop_module, native
 
 from meshwright.dialects.loop.exits import INTERRUPTED, NO_SITE, OUT_OF_MEMORY
+from meshwright.dialects.simd.ops import FLOAT_PREDICATES
 from meshwright.runtime.loop_compiler import compile_loops
 from meshwright.runtime.loops import LoopCode
 
@@ -120,6 +121,20 @@ def test_scalar_functions_are_those_of_the_c_library(runner):
     run = runner(loop_module("%x: f64", body))
     for x in np.linspace(-20, 20, 161).tolist():
         assert run(x).values == (10.0**x, math.exp(x), math.erf(x))
+
+
+@pytest.mark.parametrize("type_", ["f32", "f64"])
+def test_every_comparison_with_infinity(type_):
+    bits = "0x7F800000" if type_ == "f32" else "0x7FF0000000000000"
+    lines = [f"%{name} = arith.cmpf {name}, %x, %inf : {type_}" for name in FLOAT_PREDICATES]
+    results = ", ".join(f"%{name}" for name in FLOAT_PREDICATES).replace("%one", "%differs")
+    body = f"""%inf = arith.constant {bits} : {type_}
+    {" ".join(lines).replace("%one", "%differs")}
+    %end = loop.state 0 ({results}) loop.leave %end reason 0"""
+    module = loop_module(f"%x: {type_}", body)
+    run, greatest = native(module), float(np.finfo(type_.replace("f", "float")).max)
+    for x in (-math.inf, -greatest, 0.0, greatest, math.inf, math.nan):
+        assert run(x).values == interpreted(module)(x).values
 
 
 @both
