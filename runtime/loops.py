@@ -15,7 +15,7 @@ from ..dialects.loop.exits import INTERRUPTED
 from ..dialects.support.dtypes import DType
 from ..targets.loop_exit import Exit, Shape, is_dense
 from ..targets.shards import Array
-from .cpython.objects import Tables
+from .cpython.objects import Tables, as_method
 from .native.library import Library, support_addresses
 from .thread_pool import share_threads
 
@@ -68,26 +68,26 @@ class _NativeExit(Exit):
         size = math.prod(shape) * dtype.itemsize
         if offset or not 0 < size < LEAST_ADOPTED_BYTES or not is_dense(dtype, shape, strides):
             return super().arrays(addresses, dtype, shape, offset, strides)
-        owners, tables = self._owners, Tables()
-        new = array("q", [address for address in dict.fromkeys(addresses) if address not in owners])
+        owners, tables, distinct = self._owners, Tables(), set(addresses)
+        known = owners.keys() & distinct
+        are_new = len(distinct) == len(addresses) and not known
+        new = array("q", addresses if are_new else distinct - known)
         layout, (blocks, count) = tables.layout(dtype, shape, strides), new.buffer_info()
-        copies = _array_maker("mw_copy_blocks", 5)(layout, blocks, count, size, id(None))
-        made = {address: copy for address, copy in zip(new, copies) if copy is not None}
-        owners.update(made)
-        if len(made) == len(addresses):
+        copies = _array_maker("mw_copy_blocks", 4)(layout, blocks, count, size)
+        if len(copies) != count:
+            return super().arrays(addresses, dtype, shape, offset, strides)
+        owners.update(zip(new, copies))
+        if are_new:
             return copies
-        others = [address for address in addresses if address not in made]
-        made.update(zip(others, super().arrays(others, dtype, shape, offset, strides)))
-        return [made[address] for address in addresses]
+        views = {address: self.array(address, dtype, shape, offset, strides) for address in known}
+        return [views[address] if address in views else owners[address] for address in addresses]
 
 
-class _ExitWithHeap(_NativeExit):
-    __slots__ = ("free",)
-
-    free: Callable[[bytearray], object]
-
-    def __del__(self) -> None:
-        self.free(self.frame)
+@cache
+def _frame_with_heap() -> type[bytearray]:
+    """Its finaliser is native, as one in Python would swallow a Ctrl-C that came meanwhile."""
+    free = as_method(Tables().function("mw_free_frame", [frames.HEAP]))
+    return type("Frame", (bytearray,), {"__slots__": (), "__del__": free})
 
 
 def _layout(codes: str) -> struct.Struct:
@@ -104,24 +104,20 @@ class LoopCode:
         tables.pointer(library)
         self.signature, self.entry = signature, library.entry
         self._call = tables.function("mw_call_loop", [library.entry])
-        self._free = Tables().function("mw_free_frame", [frames.HEAP])
-        self._frame_bytes, self._allocates = signature.frame_words * _WORD, signature.allocates
+        self._new_frame = _frame_with_heap() if signature.allocates else bytearray
+        self._frame_bytes = signature.frame_words * _WORD
         self._pack = _layout(signature.arguments).pack_into
         self._exits = [(site, _layout(codes).unpack_from) for site, codes in signature.exits]
 
     def run(self, arguments: Sequence[Any]) -> Exit:
         """The arguments are ints, bools and floats, and an address for each memref."""
-        frame = bytearray(self._frame_bytes)
+        frame = self._new_frame(self._frame_bytes)
         try:
             self._pack(frame, _VALUES, *arguments)
         except struct.error:  # An unsigned integer has its highest bit set.
             wrapped = (x - 2**64 if type(x) is int and x >= 2**63 else x for x in arguments)
             self._pack(frame, _VALUES, *wrapped)
-        if self._allocates:
-            exit_ = _ExitWithHeap()
-            exit_.free = self._free
-        else:
-            exit_ = _NativeExit()
+        exit_ = _NativeExit()
         exit_.frame, status, error = frame, 0, None
         try:
             status = self._call(frame)

@@ -16,6 +16,7 @@ from ...runtime.cpython.entries import Entry
 from ...runtime.cpython.words import number_box
 from ...runtime.locks import RECORDING_LOCK
 from ...runtime.loops import LoopArtifact, LoopCode
+from ...runtime.startup import first_compile
 from ...targets.loop_exit import memory_at
 from ..execution import switches
 from ..execution.stats import Stats
@@ -49,10 +50,11 @@ class Ending(NamedTuple):
 
 def _artifact(program: Region, fastmath: bool) -> LoopArtifact:
     def build() -> LoopArtifact:
-        from ...runtime.loop_compiler import compile_loops
-        from .build_ir import build_module
+        with first_compile():
+            from ...runtime.loop_compiler import compile_loops
+            from .build_ir import build_module
 
-        return compile_loops(build_module(program), fastmath)
+            return compile_loops(build_module(program), fastmath)
 
     return cache.remembered(f"loops {fastmath}\n{text_of(program)}", build)
 

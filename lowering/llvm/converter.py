@@ -13,9 +13,7 @@ from typing import ClassVar, TypeVar, get_args
 from xdsl.dialects import arith, builtin, func, scf
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from ...dialects.stack.ops import StackType
 from ...dialects.support.building import refuse
-from ...dialects.support.shaped import BufferType
 from .builder import POINTER, WORD, FunctionBuilder
 
 Values = Sequence[SSAValue]
@@ -23,6 +21,9 @@ Lowered = SSAValue | Values | None
 """What replaces an op's results, or None if the pattern does not apply to the op."""
 Pattern = Callable[..., Lowered]
 P = TypeVar("P", bound=Pattern)
+
+_POINTER_TYPES = ("memref", "kernel.buffer", "stack.stack")
+"""By name, as a loop function need not wait for the import of the tensor dialects."""
 
 
 class Patterns(dict[type[Operation], Pattern]):
@@ -42,7 +43,7 @@ class Patterns(dict[type[Operation], Pattern]):
 def convert_type(type_: Attribute) -> Attribute:
     if isinstance(type_, builtin.IndexType):
         return WORD
-    return POINTER if isinstance(type_, builtin.MemRefType | BufferType | StackType) else type_
+    return POINTER if type_.name in _POINTER_TYPES else type_
 
 
 def result_type(op: Operation) -> Attribute:

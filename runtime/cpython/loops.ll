@@ -74,14 +74,15 @@ done:
   ret ptr %array
 }
 
-; A list of new dense arrays, each a copy of one block, or None where its size is not `bytes`.
-define ptr @mw_copy_blocks(ptr %layout, ptr %blocks, i64 %count, i64 %bytes, ptr %none) {
+; A list of new dense arrays, each a copy of one block, or an empty list if any block's size is
+; not `bytes`.
+define ptr @mw_copy_blocks(ptr %layout, ptr %blocks, i64 %count, i64 %bytes) {
 entry:
   %list = call ptr @PyList_New(i64 %count)
   %listed = icmp ne ptr %list, null
   br i1 %listed, label %look, label %done
 look:
-  %at = phi i64 [ 0, %entry ], [ %next, %note ]
+  %at = phi i64 [ 0, %entry ], [ %next, %copy ]
   %over = icmp eq i64 %at, %count
   br i1 %over, label %done, label %measure
 measure:
@@ -90,10 +91,11 @@ measure:
   %size.address = getelementptr i64, ptr %block, i64 -1
   %size = load i64, ptr %size.address
   %is_whole = icmp eq i64 %size, %bytes
-  br i1 %is_whole, label %make, label %skip
-skip:
-  call void @Py_IncRef(ptr %none)
-  br label %note
+  br i1 %is_whole, label %make, label %decline
+decline:
+  call void @Py_DecRef(ptr %list)
+  %empty = call ptr @PyList_New(i64 0)
+  ret ptr %empty
 make:
   %array = call ptr @array_at(ptr %layout, ptr null)
   %made = icmp ne ptr %array, null
@@ -102,10 +104,7 @@ copy:
   %body = call ptr @body(ptr %array)
   %data = load ptr, ptr %body
   call void @llvm.memcpy.p0.p0.i64(ptr %data, ptr %block, i64 %bytes, i1 false)
-  br label %note
-note:
-  %item = phi ptr [ %none, %skip ], [ %array, %copy ]
-  call i32 @PyList_SetItem(ptr %list, i64 %at, ptr %item)
+  call i32 @PyList_SetItem(ptr %list, i64 %at, ptr %array)
   %next = add i64 %at, 1
   br label %look
 abandon:

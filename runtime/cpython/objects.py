@@ -60,6 +60,11 @@ def _maker(name: str, code: int, takes: int) -> Callable[[Any], Any]:
     return lambda self: new(ctypes.addressof(method), self, None)
 
 
+def as_method(function: Any) -> Any:
+    """A built-in function that, as an attribute of a class, is given the instance."""
+    return _api("PyInstanceMethod_New", py_object, py_object)(function)
+
+
 class Tables:
     """Memory for native code to read, with all the objects that it points to."""
 

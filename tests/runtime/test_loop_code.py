@@ -6,6 +6,8 @@ import math
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -289,6 +291,17 @@ def test_kept_blocks_are_never_used_again(runner, count, size):
 
 
 @both
+def test_arrays_in_bulk_share_with_those_before_and_may_be_parts(runner):
+    run = runner(loop_module("%addresses: memref<?xi64>, %n: i64, %size: i64", KEEP))
+    exit_ = run(addresses := np.zeros(4, np.int64), 8, 3)
+    first = doubles(exit_, int(addresses[0]), 3)
+    rows = exit_.arrays(addresses[:2].tolist(), F64, (3,), 0, (8,))
+    parts = exit_.arrays(addresses[1:].tolist(), F64, (2,), 0, (8,))
+    assert rows[0].base is first and parts[0].base is rows[1]
+    assert [part.tolist() for part in parts] == [[2, 2], [4, 4], [6, 6]]
+
+
+@both
 @pytest.mark.parametrize("size", [-1, 2**50, 2**61 + 1])
 def test_a_failed_allocation_leaves(runner, size):
     exit_ = runner(loop_module("%n: i64, %size: i64", FIBONACCI))(1, size)
@@ -512,3 +525,33 @@ def test_a_handler_may_run_the_same_code_and_let_the_loop_go_on():
     with signalled(handler):
         exit_ = run(*arguments)
     assert (exit_.site, exit_.reason, exit_.error, answers) == (1, 0, None, [1])
+
+
+FIRST_COMPILE = """
+import sys
+import numpy as np
+import meshwright as mw
+
+@mw.jit
+def prefix_sums(a):
+    for i in range(1, len(a)):
+        a[i] += a[i - 1]
+    return a[-1]
+
+assert prefix_sums(np.ones(10**6)) == 10**6 and "xdsl.dialects.llvm" in sys.modules
+heavy = ("trace.base", "dist", "coll", "kernel", "chunk", "stack")
+assert not {f"meshwright.dialects.{name}" for name in heavy} & sys.modules.keys()
+
+from xdsl.parser import Parser
+from meshwright.dialects.registry import new_context
+
+text = "%a = arith.constant 1 : i64 %b = arith.addi %a, %a : i64"
+print(Parser(new_context(), text).parse_module())
+"""
+
+
+def test_a_first_compile_imports_no_tensor_dialect_and_leaves_xdsl_whole(tmp_path):
+    (script := tmp_path / "first.py").write_text(FIRST_COMPILE)
+    environment = {**os.environ, "MESHWRIGHT_CACHE_DIR": str(tmp_path / "cache")}
+    printed = subprocess.check_output([sys.executable, script], env=environment, text=True)
+    assert "%b = arith.addi %a, %a : i64" in printed
