@@ -45,7 +45,7 @@ def read_loop_signature(entry: Operation, name: str) -> LoopSignature:
             ArrayAttr() as states,
             NumberAttr(data=words),
         ]:
-            exits = tuple(zip(sites, (state.data for state in states)))
+            exits = tuple(zip(sites, (x.data for x in states if isinstance(x, StringAttr))))
             return LoopSignature(name, arguments, exits, words, _ALLOCATES in entry.attributes)
         case _:
             raise refuse(entry, f"@{name} is not the entry point of a loop function")

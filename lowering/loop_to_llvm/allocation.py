@@ -61,7 +61,7 @@ def lower_alloc(op: AllocOp, operands: Values, build: LoopConverter) -> Lowered:
     slot, count, size = _free_slot(op, build), operands[1], build.number(item_bytes)
     limit = build.load(slot.limit)
     with build.rarely_unless(build.compare("ult", count, limit)):
-        arguments = (build.heap, build.load(slot.block, POINTER), limit, count, size)
+        arguments = (build.heap(), build.load(slot.block, POINTER), limit, count, size)
         (grown,) = build.call(
             "mw_grow_block", *arguments, result=record_type(POINTER, WORD)
         ).results

@@ -1,7 +1,6 @@
 """`convert-loop-to-llvm`: a loop function's entry point, and its exits."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from xdsl.context import Context
 from xdsl.dialects import builtin, func
@@ -61,7 +60,6 @@ class _FunctionConverter(BodyConverter):
             self.leave()
         self.complete()
 
-    @cached_property
     def heap(self) -> SSAValue:
         return self._word(frames.HEAP)
 

@@ -48,7 +48,6 @@ class LoopConverter(Converter, ABC):
         with self.appending_to(self.entry):
             self.jump(self._first)
 
-    @property
     @abstractmethod
     def heap(self) -> SSAValue:
         """The address of the `%Heap` that owns what is allocated here."""

@@ -123,7 +123,7 @@ class _RangeConverter(BodyConverter):
         self.jump(done, [self.number(-1)])
         self.enter(done)
         if self.slots:
-            self.call("mw_free_heap", self.heap)
+            self.call("mw_free_heap", self._heap)
         self.leave(*done.args)
         self.complete()
         self.mark("no_inline")
@@ -142,8 +142,11 @@ class _RangeConverter(BodyConverter):
         with self.appending_to(self.entry):
             return self.load(self.address(self.arguments[0], position, WORD), type_, alignment=8)
 
-    @cached_property
     def heap(self) -> SSAValue:
+        return self._heap
+
+    @cached_property
+    def _heap(self) -> SSAValue:
         with self.appending_to(self.entry):
             heap = self.stack_words(frames.HEAP_WORDS)
             self.store_words(heap, [self.number(0)] * frames.HEAP_WORDS)

@@ -1,6 +1,5 @@
 """The memory of an interpreted loop function, and what the ops on vectors mean."""
 
-import ctypes
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -11,6 +10,7 @@ from xdsl.ir import Operation
 
 from ...dialects.simd import ops as simd
 from ...dialects.support.dtypes import DType
+from ..loop_exit import memory_at
 from ..shards import Array
 from .scalars import FUNCTIONS
 
@@ -33,7 +33,7 @@ class Memory:
             wrong = low if low < least else high
             raise ValueError(f"the element {wrong} lies outside memory of {beyond} elements")
         size = self.dtype.itemsize
-        raw = (ctypes.c_char * ((high - low + 1) * size)).from_address(self.address + low * size)
+        raw = memory_at(self.address + low * size, (high - low + 1) * size)
         return np.frombuffer(raw, self.dtype), offsets - low
 
     def read(self, offsets: Any) -> Array:

@@ -218,7 +218,7 @@ class _Run:
         self, op: Operation, left: _View, right: _View, out: _View, m: Array, n: Array, k: Array
     ) -> None:
         a, b, c = (
-            view.offsets(np.indices((int(rows), int(columns))))
+            view.offsets(list(np.indices((int(rows), int(columns)))))
             for view, rows, columns in ((left, m, k), (right, k, n), (out, m, n))
         )
         out.memory.write(c, left.memory.read(a) @ right.memory.read(b))
