@@ -155,16 +155,95 @@ class _Writer:
         self.floats = floats
 
 
+class _Classics(_Writer):
+    """Nests that some pass is made for, with changes that may or may not make it illegal."""
+
+    def near(self, counter):
+        return self.rng.choice(
+            [counter] * 3 + [f"{counter} - 1", f"{counter} + 1", f"{counter} + 2"]
+        )
+
+    def bounds(self, size):
+        outer = self.rng.choice(self.counters or ["k"])
+        skewed = [outer, f"{outer} + 1", f"{outer}, {size}", f"{size} - {outer}", f"1, {size}"]
+        return self.rng.choice([size] * 6 + skewed)
+
+    def nested(self, depth, name, bounds):
+        self.add(depth, f"for {name} in range({bounds}):")
+        self.counters.append(name)
+
+    def perhaps(self, depth, *lines):
+        if self.rng.random() < 0.3:
+            self.add(depth, self.rng.choice(lines))
+
+    def sweep(self):
+        self.nested(0, "i", "1, n")
+        self.add(1, f"v = {self.rng.choice(['1.0', 'x[i]', 'a[i, 0]', 'a[i - 1, k]'])}")
+        self.nested(1, "j", "1, m")
+        others = [f"{x}[{self.near('i')}, {self.near('j')}]" for x in self.rng.choices("aab", k=2)]
+        self.add(
+            2, f"a[i, j] = a[i, j - 1] + v + {' + '.join(others)} + a[i - 1, {self.near('j')}]"
+        )
+        self.perhaps(2, "most = max(most, abs(a[i, j]))", "total += a[i, j]", "last = a[i, j]")
+        self.perhaps(2, "x[j] += a[i, j]", "y[i] = a[i, j]", "b[j, i] += v")
+
+    def product(self):
+        for depth, name in enumerate(self.rng.choice(["ijq", "ijq", "iqj", "iqj", "jiq", "qji"])):
+            self.nested(depth, name, self.bounds(self.rng.choice("nm")))
+            if depth < 2:
+                self.perhaps(depth + 1, f"{self.element('a', 'x')} += 1")
+        left, right = self.rng.choices("bcbcbca", k=2)
+        line = f"a[i, j] += {left}[i, q] + {right}[{self.rng.choice(['q, j', 'q, j', 'j, q'])}]"
+        self.add(3, self.rng.choice(["", "", "", "if mask[q]: "]) + line)
+        for depth in (2, 1):
+            self.counters.pop()
+            self.perhaps(depth, f"{self.element('a', 'x')} += {self.value()}")
+
+    def columns(self):
+        self.nested(0, "j", self.bounds("m"))
+        self.add(1, f"v = {self.rng.choice(['1.0', 'x[j]', 'a[0, j]', 'a[j, j]'])}")
+        self.perhaps(1, "a[0, j] = v + 1", "x[j + 1] = v", "b[j, 0] += v")
+        self.nested(1, "i", self.bounds("n"))
+        self.add(2, f"a[i, j] = v + {self.rng.choice('aab')}[{self.near('i')}, {self.near('j')}]")
+        self.perhaps(1, "x[j] = v + a[k, j]", "a[k, j + 1] += v")
+
+    def scratch(self):
+        self.add(0, f"t = np.ones({SIZE})")
+        self.nested(0, "i", "n")
+        self.perhaps(1, "t[0] = x[i]", "t[m] = x[i]")
+        self.add(1, f"for j in range({self.rng.choice(['m', 'm', 'm + 1', '1, m', 'i'])}):")
+        value = self.rng.choice(["b[i, j]"] * 3 + ["b[i, j] + t[j - 1]", "b[i, j] + t[j]"])
+        self.add(2, self.rng.choice([""] * 5 + ["if mask[j]: "]) + f"t[j] = {value}")
+        self.add(1, f"for j in range({self.rng.choice(['m', 'm', '1, m', 'i'])}):")
+        self.add(2, f"a[i, j] = t[{self.rng.choice(['j', 'j', 'm - 1 - j', 'j + 1', '0'])}]")
+        self.perhaps(0, "last = t[1]")
+
+    def rows(self):
+        self.nested(0, "i", "n")
+        self.add(1, "old = index[i] % 3")
+        self.nested(1, "j", "1, m")
+        target, source = self.rng.sample(["p", "old", "k", "i"], 2)
+        self.add(2, f"a[{target}, j] += a[{source}, {self.near('j')}] + y[index[j]]")
+
+
 def nest_source(seed):
-    writer = _Writer(seed)
+    writer = _Classics(seed)
     writer.add(0, "total, most, last, count, big, p, is_seen = 0, 0.0, 0.0, 0, 0, k % 2, False")
-    writer.loop(0)
+    classics = [
+        writer.sweep,
+        writer.product,
+        writer.product,
+        writer.columns,
+        writer.scratch,
+        writer.rows,
+    ]
+    writer.rng.choice([*classics, *[lambda: writer.loop(0)] * len(classics)])()
     writer.add(0, "return total, most, last, count, big, is_seen")
     return "\n".join([f"def nest({PARAMETERS}):", *writer.lines])
 
 
 def nest_function(seed):
-    namespace = {}
+    namespace = {"np": np}
     exec(compile(nest_source(seed), f"<nest {seed}>", "exec"), namespace)
     return namespace["nest"]
 

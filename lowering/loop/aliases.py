@@ -10,6 +10,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from .structure import (
     ALLOC,
     block_of,
+    body_of,
+    constant_of,
     holder_of,
     is_inside,
     maker_of,
@@ -22,18 +24,33 @@ MOST_PAIRS = 200
 """That one question may lead to. Beyond them the answer is that the memrefs may be the same."""
 
 
+def origins_of(value: SSAValue) -> list[SSAValue]:
+    """It, and all that may be handed on to become it."""
+    found = [value]
+    for origin in found:
+        found += [source for source in sources_of(origin) if source not in found]
+    return found
+
+
+def _is_empty(value: SSAValue) -> bool:
+    """As the memory that stands in for a variable on a path where it has none."""
+    maker = maker_of(value, ALLOC)
+    return maker is not None and constant_of(maker.operands[1]) == 0
+
+
 def roots_of(value: SSAValue) -> set[SSAValue] | None:
-    """The arguments and allocations that it may be. None if it may be anything."""
-    roots: set[SSAValue] = set()
-    seen = [value]
-    for found in seen:
-        if sources := sources_of(found):
-            seen += [source for source in sources if source not in seen]
-        elif (holder := holder_of(found)) is not None and holder.name in (ALLOC, "func.func"):
-            roots.add(found)
-        else:
-            return None
-    return roots
+    """The arguments and allocations whose elements it may have. None if it may be anything."""
+    roots = {x for x in origins_of(value) if not sources_of(x) and not _is_empty(x)}
+    holders = map(holder_of, roots)
+    return roots if all(x and x.name in (ALLOC, "func.func") for x in holders) else None
+
+
+def is_private(value: SSAValue, loop: Operation) -> bool:
+    """Whether it is memory that the present trip of the loop has allocated."""
+    if not is_inside(value, loop) or (roots := roots_of(value)) is None:
+        return False
+    is_carried = any(origin.owner is body_of(loop) for origin in origins_of(value))
+    return not is_carried and all(is_inside(root, loop) for root in roots)
 
 
 def is_available(value: SSAValue, op: Operation) -> bool:
@@ -69,10 +86,9 @@ class Aliases:
             return False
         if across is not None and (is_inside(first, across) or is_inside(second, across)):
             # What a trip allocates, other trips reach only through a value from within the loop.
-            if first is second:
-                return maker_of(first, ALLOC) is None
-            inner = [value for value in (first, second) if is_inside(value, across)]
-            return len(inner) == 2 or maker_of(inner[0], ALLOC) is None
+            private = [is_private(value, across) for value in (first, second)]
+            is_outside = not (is_inside(first, across) and is_inside(second, across))
+            return not (all(private) or (any(private) and is_outside))
         if (answer := self._answers.get((first, second))) is None:
             answer = self._answers[first, second] = not self._differ(first, second, set())
         return answer

@@ -106,6 +106,24 @@ def kind_of(loop: Operation, carried: Carried, forms: Forms, ignores_states: boo
     return _reduction(carried, partials) or _latch(loop, carried, partials) or Recurrence()
 
 
+def may_reorder_nest(outer: Operation, inner: Operation, forms: Forms) -> bool:
+    """Whether all that two loops carry goes straight through both, and is the same in any order.
+
+    Of equal extremes Python keeps the first, which matters unless all zeros have one sign.
+    """
+    outside, inside = carried_of(outer), carried_of(inner)
+    ends = {(x.argument, x.following) for x in outside}
+    if len(outside) != len(inside) or ends != {(x.initial, x.result) for x in inside}:
+        return False
+    for kind in kinds_of(outer, forms):
+        if not isinstance(kind, Reduction) or not kind.may_reorder:
+            return False
+        if kind.kind in ("ogt", "olt"):
+            if not all(maker_of(step.operands[1], "math.absf") for step in kind.steps):
+                return False
+    return True
+
+
 def receivers(use: Use) -> list[SSAValue]:
     """The values that an operand of a loop or of a terminator becomes."""
     op = use.operation

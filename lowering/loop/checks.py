@@ -253,7 +253,7 @@ def hoist_checks(function: func.FuncOp) -> bool:
             erase(op)
         else:
             replace(op, [Emitter(op).apply(f"arith.{operation_of(op)}i", *op.operands[1:])])
-    return bool(hoisting.covered or hoisting.targets)
+    return bool(hoisting.covered) or any(x.has_built for x in hoisting.targets.values())
 
 
 class HoistChecksPass(LoopPass):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects.loop.ops import INDEPENDENT, MatmulOp
-from ...dialects.support.linear import Integer, Linear, constant_term, terms_of, variable
+from ...dialects.support.linear import Integer, Linear, constant_term, linear, terms_of, variable
 from .aliases import Aliases, is_available
 from .forms import SMALL, Forms, operation_of
 from .inequalities import project
@@ -65,6 +65,11 @@ class Dependence(NamedTuple):
 def conflicts(first: Sequence[Access], second: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
     """The pairs of which one writes."""
     return ((a, b) for a in first for b in second if a.is_write or b.is_write)
+
+
+def on_later_trip(counter: Integer) -> Integer:
+    """A counter as the second access of `may_meet` has it."""
+    return linear([(number + 1, k) for number, k in terms_of(counter)], constant_term(counter))
 
 
 class Dependences:
@@ -138,9 +143,11 @@ class Dependences:
         if operation_of(maker) == "mul":
             left, right = map(self.forms.of, maker.operands[-2:])
             for factor, other in ((left, right), (right, left)):
-                step = self.forms.step(factor, loop)
-                if step is not None and self.forms.is_invariant(other, loop):
-                    return other * step
+                terms = [(self.forms.value(number), k) for number, k in terms_of(factor)]
+                is_simple = not any(maker_of(x) and is_inside(x, loop) for x, _ in terms)
+                rates = [self._rate(x, loop) for x, _ in terms] if is_simple else [None]
+                if None not in rates and self.forms.is_invariant(other, loop):
+                    return other * sum(k for (_, k), rate in zip(terms, rates) if rate)
         return None
 
     # Loops
@@ -240,7 +247,7 @@ class Dependences:
     ) -> bool:
         forms, later = self.forms, self._renaming(order[0][0] if order else None)
         ordered = [(forms.variable(counter_of(x)), sign) for x, sign in order if x.name == FOR]
-        named = [number for fact in given for number, _ in terms_of(fact)]
+        named = [number for fact in given for number, _ in terms_of(fact) if number % 2 == 0]
 
         def facts(access: Access, side: int) -> list[Integer]:
             goals = [*(pair[side] for pair in equations), *(counter for counter, _ in ordered)]

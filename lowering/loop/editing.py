@@ -58,6 +58,13 @@ class Emitter(ScalarBuilder):
         self.before, self.forms = before, forms or Forms()
         self._values: dict[Integer, SSAValue] = {}
 
+    @staticmethod
+    def after(op: Operation) -> "Emitter":
+        assert op.next_op is not None
+        build = Emitter(op.next_op)
+        build.location = op.location
+        return build
+
     def insert(self, op: OpT) -> OpT:
         op.location = self.location
         return place_before(op, self.before)
@@ -237,6 +244,12 @@ def freeze(op: Operation) -> None:
             erase(inner)
     if entry is not None:
         place_first(entry, body_of(op))
+
+
+def copy_state(frozen: Operation, new: Operation) -> None:
+    """For a loop that takes the place of a frozen one."""
+    if (state := state_of(frozen)) is not None:
+        place_first(copy_of(state, list(state.operands)), body_of(new))
 
 
 def rewind(op: Operation, reason: int) -> SSAValue:

@@ -51,6 +51,10 @@ class Extremes:
         self._products: dict[Operation, list[Integer]] = {}
         self._multiplications: list[Operation] = []
 
+    @property
+    def has_built(self) -> bool:
+        return self._state is not None
+
     def varies(self, number: int) -> bool:
         if (answer := self._varies.get(number)) is None:
             answer = self._varies[number] = is_inside(self.forms.value(number), self.loop)

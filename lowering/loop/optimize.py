@@ -14,11 +14,20 @@ from .independence import mark_independent
 from .interchange import interchange
 from .loads import forward_loads, hoist_loads
 from .passes import LoopPass
+from .privatize import privatize
 from .promote import promote
-from .recurrences import solve_recurrences
+from .recurrences import release_states, solve_recurrences
 from .simplify import simplify
+from .skew import skew
+from .tags import solve_tags
 from .threads import parallelize
+from .tile import tile
 from .unroll import unroll
+
+MOST_ROUNDS = 4
+"""Each frees one more level of a nest."""
+
+hoist_checked_loads = partial(hoist_loads, is_for_checks=True)
 
 
 class OptimizePass(LoopPass):
@@ -34,12 +43,13 @@ class OptimizePass(LoopPass):
         simplify(function)
         run(forward_loads, hoist_checks)
         # An induction or an invariant load may be a subscript, whose check can then be hoisted.
-        while run(solve_recurrences, partial(hoist_loads, is_for_checks=True)) and run(
-            hoist_checks
-        ):
-            pass
+        for _ in range(MOST_ROUNDS):
+            if not run(solve_recurrences, solve_tags, release_states, hoist_checked_loads):
+                break
+            run(hoist_checks)
         run(unroll, fuse)
-        run(forward_loads, interchange)
+        run(forward_loads, privatize, interchange, skew)
+        run(tile)
         run(promote, hoist_loads)
         run(mark_independent, parallelize)
         return False

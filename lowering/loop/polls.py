@@ -16,6 +16,7 @@ from ...dialects.loop.ops import STATE, LeavingOp, MatmulOp, StateOp
 from ...dialects.simd.builder import ScalarBuilder
 from ...dialects.support.syntax import NumberAttr
 from ..rewriting import builder_after, builder_before
+from .aliases import is_available
 from .forms import Forms
 from .structure import (
     LOOPS,
@@ -119,7 +120,11 @@ def _poll_after(op: ParallelOp | MatmulOp) -> None:
     """It polls by itself, and empties the budget if it is interrupted. Here it then leaves."""
     state, build = _state_before(op), builder_after(op, ScalarBuilder)
     work = build.constant(1, builtin.i64)
-    if isinstance(op, MatmulOp):
+    if isinstance(op, ParallelOp):
+        check = op.has_finished.get_user_of_unique_use()
+        if isinstance(check, LeavingOp) and is_available(check.inputs[0], op):
+            state = check.inputs[0]
+    else:
         m, n, k = op.inputs[3:]
         products = build.apply("arith.muli", build.apply("arith.muli", m, n), k)
         unit = build.constant(MULTIPLY_ADDS_PER_UNIT, builtin.i64)

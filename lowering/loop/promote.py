@@ -6,15 +6,18 @@ Memory is stale within the loop then. So a loop with checks must write nothing e
 with the state before it. An outermost loop is left alone, as Ctrl-C must find its trips stored.
 """
 
-from xdsl.dialects import func
+from collections.abc import Callable
+from typing import NamedTuple
+
+from xdsl.dialects import builtin, func
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects.loop.exits import SPECULATED
-from ...dialects.loop.ops import CAREFUL, LoadOp
+from ...dialects.loop.ops import CAREFUL, LoadOp, StoreOp
+from .carried import may_reorder, real_uses
 from .dependences import Access, Dependences
 from .editing import (
     Emitter,
-    erase,
     mark,
     place_before,
     rebuilt_with,
@@ -31,6 +34,7 @@ from .structure import (
     FOR,
     LOAD,
     LOOPS,
+    STORE,
     WHILE,
     ancestors,
     blocks_of,
@@ -39,6 +43,7 @@ from .structure import (
     is_counted,
     is_inside,
     is_plain,
+    maker_of,
     may_guess_before,
     ops_of,
     ops_within,
@@ -49,8 +54,16 @@ from .structure import (
 MOST_PROMOTED = 12
 """Elements for one loop. More would not stay in registers."""
 
-Group = list[Access]
-"""All accesses of a loop to one element."""
+Visitor = Callable[[Operation, SSAValue], SSAValue]
+
+
+class Group(NamedTuple):
+    """All accesses of a loop to one element."""
+
+    store: Access
+    ops: set[Operation]
+    exists: bool
+    """Whether the element is sure to exist, if the loop has trips."""
 
 
 def _is_made_at_once(op: Operation, loop: Operation) -> bool:
@@ -75,54 +88,97 @@ def _neighbour(access: Access, loop: Operation, analysis: Dependences) -> bool:
     return False
 
 
+def _is_only_added_to(ops: set[Operation]) -> bool:
+    """Whether all are pairs of a load and a store, around an addition that may be reordered."""
+    stores = [op for op in ops if op.name == STORE]
+    for store in stores:
+        step = maker_of(store.operands[-1], "arith.addf", "arith.subf", "arith.addi", "arith.subi")
+        load = None if step is None else maker_of(step.operands[0], LOAD)
+        if step is None or load is None or load not in ops or not may_reorder(step):
+            return False
+        following = load.next_op
+        while following is not None and ops.isdisjoint((following, *ops_within(following))):
+            following = following.next_op
+        is_seen = any(len(real_uses(op.results[0], True)) > 1 for op in (load, step))
+        if following is not store or is_seen:
+            return False
+    return len(ops) == 2 * len(stores)
+
+
 def _groups(loop: Operation, analysis: Dependences) -> list[Group]:
-    accesses = analysis.accesses(loop)
+    accesses, seen = analysis.accesses(loop), set[Operation]()
     groups: list[Group] = []
     for store in accesses:
-        if not store.is_write or store.subscripts is None or any(store in x for x in groups):
+        if store.op.name != STORE or store.op in seen:
             continue
         if any(is_inside(value, loop) for value in store.op.operands[:-1]):
             continue
-        group = [access for access in accesses if access.is_same_element(store)]
-        holders = {holder for access in group for holder in ancestors(access.op)}
-        if any(x.name == WHILE for x in holders - set(ancestors(loop))):
+        seen |= (ops := {access.op for access in accesses if access.is_same_element(store)})
+        holders = {holder for op in ops for holder in ancestors(op)} - set(ancestors(loop))
+        if any(holder.name == WHILE for holder in holders):
             continue
-        exists = any(_is_made_at_once(access.op, loop) for access in group)
-        others = [access for access in accesses if access not in group]
-        if exists or _neighbour(store, loop, analysis):
-            groups += [[store, *group]] if is_untouched(store, loop, others, analysis) else []
+        exists = any(_is_made_at_once(op, loop) for op in ops) or _neighbour(store, loop, analysis)
+        others = [access for access in accesses if access.op not in ops]
+        if (exists or _is_only_added_to(ops)) and is_untouched(store, loop, others, analysis):
+            groups.append(Group(store, ops, exists))
     return groups[:MOST_PROMOTED]
 
 
-def _thread(block: Block, value: SSAValue, ops: set[Operation]) -> SSAValue:
-    """Replace the accesses, given the element's value at the start. Gives that at the end."""
+def _thread(block: Block, value: SSAValue, ops: set[Operation], visit: Visitor) -> SSAValue:
+    """Hand a value from each of the ops to the next. Gives that at the block's end."""
     for op in ops_of(block):
-        if op in ops and op.name == LOAD:
-            replace(op, [value])
-        elif op in ops:
-            value = op.operands[-1]
-            erase(op)
+        if op in ops:
+            value = visit(op, value)
         elif op.regions and not ops.isdisjoint(ops_within(op)):
-            value = _thread_through(op, value, ops).results[-1]
+            value = _thread_through(op, value, ops, visit).results[-1]
     return value
 
 
-def _thread_through(op: Operation, value: SSAValue, ops: set[Operation]) -> Operation:
-    """Gives the loop or branch, which now has the element as its last result."""
+def _thread_through(
+    op: Operation, value: SSAValue, ops: set[Operation], visit: Visitor
+) -> Operation:
+    """Gives the loop or branch, which now has the value as its last result."""
     if op.name == FOR:
         op = with_carried(op, [value])
         body = body_of(op)
-        last = _thread(body, body.args[-1], ops)
+        last = _thread(body, body.args[-1], ops, visit)
         terminator_of(body).operands[len(op.results) - 1] = last
         return op
     if len(blocks_of(op)) == 1:
         op.regions[1].add_block(Block([copy_of(terminator_of(body_of(op)), [])]))
     for block in blocks_of(op):
-        last, end = _thread(block, value, ops), terminator_of(block)
+        last, end = _thread(block, value, ops, visit), terminator_of(block)
         end.operands = [*end.operands, last]
     new = rebuilt_with(op, op.operands, [*op.result_types, value.type])
     replace(op, new.results[:-1])
     return new
+
+
+def _replace_access(op: Operation, value: SSAValue) -> SSAValue:
+    following = value if op.name == LOAD else op.operands[-1]
+    replace(op, [value] * len(op.results))
+    return following
+
+
+def _carry_element(loop: Operation, group: Group) -> Operation:
+    *place, stored = group.store.op.operands
+    first = Emitter(loop).value(LoadOp, place, stored.type)
+    loop = _thread_through(loop, first, group.ops, _replace_access)
+    Emitter.after(loop).create(StoreOp, [*place, loop.results[-1]])
+    return loop
+
+
+def _carry_sum(loop: Operation, group: Group) -> Operation:
+    """Under conditions the element may not exist, so the sum is added only if it has terms."""
+    (*place, stored), build = group.store.op.operands, Emitter(loop)
+    no, yes = (build.constant(truth, builtin.i1) for truth in (False, True))
+    zero = build.constant(-0.0, stored.type)
+    loop = _thread_through(loop, no, group.ops, lambda *_: yes)
+    loop = _thread_through(loop, zero, group.ops, _replace_access)
+    build = Emitter(terminator_of(body_of(Emitter.after(loop).branch(loop.results[-2]))))
+    total = build.combine("sum", build.value(LoadOp, place, stored.type), loop.results[-1])
+    build.create(StoreOp, [*place, total])
+    return loop
 
 
 def _guard(loop: Operation) -> None:
@@ -145,24 +201,19 @@ def _promote(loop: Operation, analysis: Dependences) -> bool:
     if not (groups := _groups(loop, analysis)):
         return False
     if has_checks:
-        promoted = {access.op for group in groups for access in group}
+        promoted = {op for group in groups for op in group.ops}
         writes = {access.op for access in analysis.accesses(loop) if access.is_write}
         if not may_guess_before(loop) or not writes <= promoted:
             return False
         rewind(loop, SPECULATED)
-    is_safe = all(_neighbour(group[0], loop, analysis) for group in groups)
-    if not is_safe and not analysis.forms.proves(analysis.forms.trips(loop) - 1, loop):
+    needs_trips = any(x.exists and not _neighbour(x.store, loop, analysis) for x in groups)
+    if needs_trips and not analysis.forms.proves(analysis.forms.trips(loop) - 1, loop):
         _guard(loop)
     for op in inner:
         if op.name in LOOPS:
             mark(op, CAREFUL)
-    for store, *group in groups:
-        place, type_ = store.op.operands[:-1], store.op.operands[-1].type
-        build = Emitter(loop)
-        first = build.value(LoadOp, place, type_)
-        loop = _thread_through(loop, first, {access.op for access in group})
-        assert loop.next_op is not None
-        place_before(copy_of(store.op, [*place, loop.results[-1]]), loop.next_op)
+    for group in groups:
+        loop = _carry_element(loop, group) if group.exists else _carry_sum(loop, group)
     mark(loop, CAREFUL)
     return True
 

@@ -1,23 +1,31 @@
 """`loop-solve-recurrences`: computes carried values from the counter, where that is possible.
 
 The loop goes on carrying the old value for its state alone, so that the state before the loop can
-still be read off. It goes once the loop is frozen.
+still be read off. It goes with that state, once no check needs it.
 """
 
 from xdsl.dialects import builtin, func
 from xdsl.ir import Operation, SSAValue
 
+from ...dialects.loop.ops import CAREFUL
 from .carried import real_uses
-from .editing import Emitter, with_carried
+from .editing import Emitter, erase, mark, place_before, replace, with_carried
 from .forms import Forms
 from .passes import LoopPass
 from .structure import (
+    ALLOC,
+    FOR,
+    LOOPS,
     Carried,
+    ancestors,
     body_of,
     carried_of,
     counter_of,
+    entry_state,
     is_counted,
     is_inside,
+    is_plain,
+    is_pure,
     maker_of,
     ops_within,
     state_of,
@@ -25,7 +33,7 @@ from .structure import (
 )
 
 
-def _start_of_trip(loop: Operation, forms: Forms) -> Emitter:
+def start_of_trip(loop: Operation, forms: Forms | None = None) -> Emitter:
     state = state_of(loop)
     first = body_of(loop).first_op if state is None else state.next_op
     assert first is not None
@@ -37,7 +45,7 @@ def _is_read(loop: Operation, carried: Carried) -> bool:
     return any(use.operation is not state for use in real_uses(carried.argument))
 
 
-def _replace_argument(loop: Operation, carried: Carried, value: SSAValue) -> None:
+def replace_argument(loop: Operation, carried: Carried, value: SSAValue) -> None:
     state = state_of(loop)
     carried.argument.replace_uses_with_if(value, lambda use: use.operation is not state)
 
@@ -61,10 +69,10 @@ def _solve_settled(loop: Operation, carried: Carried, forms: Forms) -> bool:
     if is_used:
         _replace_result(loop, carried, value, *conditions)
     if is_read:
-        build = _start_of_trip(loop, forms)
+        build = start_of_trip(loop, forms)
         is_later = build.compare("ne", counter_of(loop), loop.operands[0])
         is_set = build.all_of([is_later, *conditions])
-        _replace_argument(loop, carried, build.select(is_set, value, carried.initial))
+        replace_argument(loop, carried, build.select(is_set, value, carried.initial))
     return is_used or is_read
 
 
@@ -89,7 +97,7 @@ def _solve_induction(loop: Operation, carried: Carried, forms: Forms) -> bool:
         build = Emitter(loop, forms)
         carried.result.replace_all_uses_with(after(build, build.apply("arith.maxsi", start, stop)))
     if is_read:
-        _replace_argument(loop, carried, after(_start_of_trip(loop, forms), counter_of(loop)))
+        replace_argument(loop, carried, after(start_of_trip(loop, forms), counter_of(loop)))
     return is_used or is_read
 
 
@@ -108,12 +116,48 @@ def _narrow(loop: Operation, index: int) -> Operation:
     for op in readers:
         op.results[0].replace_all_uses_with(body_of(loop).args[-1])
     end.operands[len(end.operands) - 1] = widening.operands[0]
-    assert loop.next_op is not None
-    build = Emitter(loop.next_op)
+    build = Emitter.after(loop)
     wide = build.convert("fpext", loop.results[-1], carried.initial.type)
     last = build.select(build.has_trips(loop), wide, carried.initial)
     loop.results[index].replace_all_uses_with(last)
     return loop
+
+
+def _is_unread(loop: Operation, carried: Carried) -> bool:
+    """Whether nothing but its own next value and the polls depend on it."""
+    waiting, end = [carried.argument], body_of(loop).last_op
+    for value in waiting:
+        for use in real_uses(value):
+            if use.operation is end and value is carried.following:
+                continue
+            if not is_pure(use.operation):
+                return False
+            waiting += [x for x in use.operation.results if x not in waiting]
+    yielded = [x.following for x in carried_of(loop)]
+    return carried.result.first_use is None and yielded.count(carried.following) == 1
+
+
+def release_states(function: func.FuncOp) -> bool:
+    """Drop the states that serve only the polls, where they keep a carried value alive.
+
+    The polls get the state of the loop around, or else the one before the loop.
+    """
+    has_changed = False
+    for loop in ops_within(function):
+        if loop.name != FOR or not loop.results or (state := state_of(loop)) is None:
+            continue
+        unread = [x for x in carried_of(loop) if _is_unread(loop, x)]
+        if not unread or not all(is_plain(op) and op.name != ALLOC for op in ops_within(loop)):
+            continue
+        if any(holder.name in LOOPS and state_of(holder) for holder in ancestors(loop)):
+            erase(state)
+        elif any(maker_of(x.following, "arith.select") for x in unread):
+            replace(state, place_before(entry_state(loop), state).results)
+        else:
+            continue
+        mark(loop, CAREFUL)
+        has_changed = True
+    return has_changed
 
 
 def solve_recurrences(function: func.FuncOp) -> bool:
@@ -136,4 +180,4 @@ class SolveRecurrencesPass(LoopPass):
     name = "loop-solve-recurrences"
 
     def transform(self, function: func.FuncOp) -> bool:
-        return solve_recurrences(function)
+        return any([solve_recurrences(function), release_states(function)])

@@ -97,11 +97,9 @@ class _Simplifier:
             self._computation(op, depth)
 
     def _computation(self, op: Operation, depth: int) -> None:
+        before = op.prev_op
         if (rule := RULES.get(op.name)) and (value := rule(op)) is not None:
-            replace(op, [value])
-            if value not in self._depths:
-                assert isinstance(value.owner, Operation)
-                self._visit(value.owner)
+            self._replace(op, before, [value])
             return
         least = max([self._depths[value] for value in op.operands], default=0)
         if least < depth and may_speculate(op):
@@ -127,12 +125,16 @@ class _Simplifier:
         yielded = [inline(block, op) for block in blocks]
         if len(blocks) == 2:
             yielded = [[Emitter(op).select(op.operands[0], *pair) for pair in zip(*yielded)]]
+        self._replace(op, before, yielded[0] if blocks else [])
+
+    def _replace(self, op: Operation, before: Operation | None, values: list[SSAValue]) -> None:
+        """And visit the ops that have been put between the two."""
         moved: list[Operation] = []
         inner = op.prev_op
         while inner is not None and inner is not before:
             moved.append(inner)
             inner = inner.prev_op
-        replace(op, yielded[0] if blocks else [])
+        replace(op, values)
         for inner in reversed(moved):
             self._visit(inner)
 

@@ -44,6 +44,8 @@ FEWEST_TRIPS = 4
 """A loop that is known to have fewer leaves the threads to the loops within it."""
 HEAVY_TRIP = 64
 """An innermost loop whose trips cost so much can be worth threads although it runs along a row."""
+COPY_COST = 3
+"""A load, a store and a subscript."""
 STRIP_SLOTS, FEWEST_STRIP_TRIPS = 2**15, 64
 """A log of so many slots stays in the second cache, and so many trips keep the threads busy."""
 
@@ -96,13 +98,6 @@ def _launch(loop: Operation, kinds: list[Kind], work: SSAValue) -> ParallelOp:
         elif is_poll(op):
             erase(op)
     return launch
-
-
-def _after(op: Operation) -> Emitter:
-    assert op.next_op is not None
-    build = Emitter(op.next_op)
-    build.location = op.location
-    return build
 
 
 def _in_strips(nest: Extremes, layouts: dict[SSAValue, Layout]) -> list[Log]:
@@ -186,10 +181,10 @@ def _parallelize(loop: Operation, analysis: Dependences) -> bool:
         work = build.apply("arith.muli", build.apply("arith.divui", work, whole), trips)
     else:
         nest.abandon()
-    state = rewind(loop, SPECULATED) if has_checks or allocates else None
+    state = rewind(loop, SPECULATED) if state_of(loop) is not None else None
     launch = _launch(loop, kinds, work)
     if state is not None:
-        build = _after(launch)
+        build = Emitter.after(launch)
         reason = NumberAttr(SPECULATED if has_checks else ABANDONED)
         if not logs:
             build.create(CheckOp, (state, launch.has_finished), reason=reason)
@@ -201,13 +196,24 @@ def _parallelize(loop: Operation, analysis: Dependences) -> bool:
     return True
 
 
+def _depth(op: Operation) -> int:
+    return sum(holder.name in LOOPS for holder in ancestors(op))
+
+
+def _is_preparation(loop: Operation, deepest: int) -> bool:
+    """A fill or a copy beside a deeper nest, where a launch would add only to the compile time."""
+    inner = ops_within(loop)
+    return sum(map(cost_of, inner)) <= COPY_COST and max(map(_depth, inner)) < deepest
+
+
 def parallelize(function: func.FuncOp) -> bool:
     analysis, has_changed = Dependences(), False
+    deepest = max((_depth(op) + 1 for op in ops_within(function) if op.name in LOOPS), default=0)
     waiting: list[Operation] = [function]
     for holder in waiting:
         for op in [op for block in blocks_of(holder) for op in ops_of(block) if op.regions]:
             is_candidate = INDEPENDENT in op.attributes and op.name == FOR and is_counted(op)
-            if is_candidate and _parallelize(op, analysis):
+            if is_candidate and not _is_preparation(op, deepest) and _parallelize(op, analysis):
                 has_changed = True
             elif not isinstance(op, ParallelOp):
                 waiting.append(op)

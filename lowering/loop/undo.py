@@ -11,10 +11,10 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...dialects.loop import ops as loop
 from ...dialects.support.linear import LEAST, Integer, terms_of
+from .aliases import is_private
 from .editing import Emitter, mark
 from .extremes import Extremes
 from .structure import (
-    ALLOC,
     IF,
     LOOPS,
     STORE,
@@ -24,7 +24,6 @@ from .structure import (
     counter_of,
     is_counted,
     is_inside,
-    maker_of,
     ops_of,
     ops_within,
     terminator_of,
@@ -92,7 +91,7 @@ def layouts_of(nest: Extremes) -> dict[SSAValue, Layout] | None:
             if not _is_seldom(op):
                 return None
             stores.setdefault(memory, set()).add(op)
-        elif maker_of(memory, ALLOC) is None:
+        elif not is_private(memory, nest.loop):
             return None
     layouts: dict[SSAValue, Layout] = {}
     for memory, ops in stores.items():

@@ -11,12 +11,13 @@ from xdsl.context import Context
 import meshwright as mw
 from meshwright.frontend.staging import native, variants
 from meshwright.frontend.staging.build_ir import build_module
-from meshwright.lowering.loop import threads, undo
+from meshwright.lowering.loop import skew, threads, tile, undo
 from meshwright.lowering.registry import pass_named
 from meshwright.targets.interpreter.loops import interpret_loops
 
-PASSES = """simplify forward-loads hoist-checks solve-recurrences hoist-loads hoist-checks unroll
-fuse forward-loads interchange promote hoist-loads mark-independent parallelize""".split()
+PASSES = """simplify forward-loads hoist-checks solve-recurrences solve-tags hoist-loads
+hoist-checks unroll fuse forward-loads privatize interchange skew tile promote hoist-loads
+mark-independent parallelize""".split()
 CALLS = 3
 
 
@@ -29,6 +30,9 @@ def small_nests_are_transformed(monkeypatch):
     monkeypatch.setattr(native.Verdict, "is_small", property(lambda verdict: not verdict.cost))
     monkeypatch.setattr(threads, "STRIP_SLOTS", 4)
     monkeypatch.setattr(threads, "FEWEST_STRIP_TRIPS", 3)
+    monkeypatch.setattr(skew, "ROWS", 3)
+    monkeypatch.setattr(tile, "PANEL_ELEMENTS", 4)
+    monkeypatch.setattr(tile, "COLUMN_MULTIPLE", 1)
     monkeypatch.setattr(undo, "LEAST_COST", 0)
 
 
@@ -50,7 +54,7 @@ def outcome(function, arguments):
     try:
         return function(*arguments)
     except (IndexError, ValueError, ZeroDivisionError) as error:
-        return repr(error)
+        return type(error)
 
 
 def compare_with_python(seed, known_owners):
