@@ -16,11 +16,11 @@ from meshwright.frontend.rolling.roll import roll
 
 
 @contextmanager
-def without_staging():
+def without_staging(rolls=True):
     """Loops over the small arrays of tests are then rolled, as those over large ones are."""
     with (
         patch.object(Loops, "may_be_staged", False),
-        patch.object(Loops, "enter", staticmethod(roll)),
+        patch.object(Loops, "enter", staticmethod(roll if rolls else lambda *_: None)),
     ):
         yield
 

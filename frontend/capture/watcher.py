@@ -89,8 +89,8 @@ class Watcher:
         self.escapes = Escapes(self.guards.positions)
         self.enter_loop: Callable[[Watcher, Any], Any] = lambda *_: None
         """Is given the `LoopVisit` of each loop, and may run that loop in another way."""
-        self.unrolled = Counter[Any]()
-        """How often each loop could not be rolled."""
+        self.rolled, self.unrolled = Counter[Any](), Counter[Any]()
+        """How often each loop has been rolled, and how often it could not be."""
         self.operations = 0
         """Roughly how many the hooks have performed."""
         self.module_reads: set[tuple[ModuleType, str]] = set()

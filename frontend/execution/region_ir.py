@@ -63,7 +63,7 @@ class RegionOps:
             self._yielding(region, TraceBuilder(block, build.location), arm)
         types = _types([self._values[x] for x in arms[0]])
         flag = build.value(ItemOp, [condition], builtin.i1)
-        return build.insert(scf.IfOp(flag, types, *map(IRRegion, blocks))).results
+        return build.insert(scf.IfOp(flag, types, [blocks[0]], [blocks[1]])).results
 
     def _for(self, node: int, build: TraceBuilder) -> Sequence[SSAValue]:
         step, (region,) = self._steps[node], self._nesting.regions_of[node]

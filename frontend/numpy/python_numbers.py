@@ -116,7 +116,11 @@ def _of_integers(ufunc: np.ufunc, left: Any, right: Any) -> Any:
             raise Unsupported
         rest = 1 if right == 1 else _of_integers(ufunc, left, right - 1)
         return _of_integers(np.multiply, left, rest)
-    facts = _facts_after(ufunc, facts_of(left), facts_of(right))
+    operands = facts_of(left), facts_of(right)
+    facts = _facts_after(ufunc, *operands)
+    if all(facts.base != each.base for each in operands):
+        # So `a[t % 4 : t % 4 + 2]` is known to have one length.
+        facts = facts._replace(base=(ufunc, *operands))
     if not facts.lies_in(-MOST_COMPUTED, MOST_COMPUTED):
         if ufunc in _BITWISE:
             raise Unsupported

@@ -98,7 +98,8 @@ def looked_up(x: Value, items: list[Any]) -> tuple[Value, tuple[Any, ...]]:
         if is_computed(item):
             extent, is_slice = x.shape[axis], type(item) is slice
             indices = _window(item, extent) if is_slice else within(item, -extent, extent)
-            x = view_of(x, _rows(x._type, axis, indices.shape), (_Position(item, indices),))
+            starts: Any = (_Position(item, indices),)
+            x = view_of(x, _rows(x._type, axis, indices.shape), starts)
             if not is_slice:
                 continue
             item = slice(None)

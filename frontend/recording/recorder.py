@@ -298,7 +298,7 @@ class Recorder(SegmentBuilder):
 
     def refuse_break(self, reason: str) -> None:
         if self.trip is not None:
-            self.trip.abandon(f"it has {reason.rstrip(',')}")
+            self.trip.abandon(f"{reason} would break the graph")
         if self.forbids_breaks == STRICT and self.journal.expressions.has_made_arrays:
             # An earlier call has passed. This one may break only as its numbers are symbolic.
             self.journal.refuse(f"{reason} needs the values of its numbers")
@@ -338,7 +338,7 @@ class Recorder(SegmentBuilder):
 
     def _run(self, reason: str | None) -> None:
         if self.trip is not None:
-            self.trip.abandon(f"it has {reason}")
+            self.trip.abandon(f"{reason} would break the graph")
         with RECORDING_LOCK:
             if not self.segment.steps:
                 return

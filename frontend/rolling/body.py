@@ -36,7 +36,7 @@ def has_rows_only(items: Remaining) -> bool:
         case Zipped(sources):
             return all(map(has_rows_only, sources))
         case _:
-            return True
+            return type(items) is range
 
 
 def _affine(counter: Any, start: int, step: int) -> Any:
@@ -53,6 +53,7 @@ def _item(watcher: Watcher, items: Remaining, counter: Any) -> Any:
         case Zipped(sources):
             return tuple([_item(watcher, source, counter) for source in sources])
         case _:
+            assert type(items) is range
             return _affine(counter, items.start, items.step)
 
 

@@ -1,6 +1,5 @@
 """What is learnt about a loop while its trips are tried. It only grows, so the trying ends."""
 
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from ...dialects.support.errors import Location
@@ -24,7 +23,7 @@ class Cell(NamedTuple):
     """An item, attribute or nonlocal that the loop assigns, which makes it one of its variables."""
 
     holder: Ref
-    key: Hashable
+    key: Any
 
 
 Place = str | Cell
@@ -45,7 +44,7 @@ class Knowledge:
         """The objects whose attributes are assigned, by their dicts."""
         self.older: dict[int, Any] = {}
         """Objects that existed before the loop. Others may know them, so their identity counts."""
-        self.roots: dict[Hashable, Traced] = {}
+        self.roots: dict[Any, Traced] = {}
         """The arrays that trips read from outside, by the keys of their parameters."""
         self.written: set[Ref] = set()
         self.read_in_python: set[Ref] = set()
@@ -55,7 +54,7 @@ class Knowledge:
         """Whether a trip writes in place to an array that an earlier one has made."""
         self.blurs_exits = False
         """Whether the results may differ from Python's in identity, and in the kind of a float."""
-        self.blurred: set[Hashable] = set()
+        self.blurred: set[Any] = set()
         """The slots of those results that may stand for an array of the caller's."""
 
     def is_older(self, value: Any) -> bool:

@@ -7,6 +7,7 @@ the same point, and requires the same way out.
 
 from __future__ import annotations
 
+from types import CellType
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,10 @@ from ..execution.steps import typed_op
 from ..execution.symbolic import pinned
 from ..flow.fragments import Departure
 from ..numpy.python_numbers import carried_number
-from ..numpy.values import as_scalar, cast, reshaped
+from ..numpy.values import Value, as_scalar, cast, reshaped
 from ..recording.journal import Entry
 from ..recording.recorder import ONLY_LOWERING, Recorder
+from ..recording.tape import Tape
 from ..recording.traced import Traced, is_traced, original_of, pick
 from .appending import history_of
 from .graph import evaluated
@@ -74,7 +76,8 @@ class Results:
                 for x in self._joined.operands.values()
             ]
             operands, segment = list(map(recorder.node, values)), recorder.segment
-            varying = [[tape.origin(x) is not None for x in values] for tape in recorder.tapes]
+            tapes = [tape for tape in recorder.tapes if type(tape) is Tape]
+            varying = [[tape.origin(x) is not None for x in values] for tape in tapes]
             if recorder.trip is None:
                 nodes = dict(enumerate(plan.expand(segment, operands)))
                 outputs = [nodes[at] for at in plan.outputs]
@@ -85,7 +88,7 @@ class Results:
                 outputs = segment.add_call(typed, self._site, operands, types)
                 steps = [*zip(plan.outputs, outputs)]
             segment.has_loops = True
-            for tape, flags in zip(recorder.tapes, varying):
+            for tape, flags in zip(tapes, varying):
                 # It would take all results of a loop to vary if any does.
                 passed = plan.varying([at for at, varies in enumerate(flags) if varies])
                 tape.ignore([node for at, node in steps if at not in passed])
@@ -111,7 +114,7 @@ class Results:
         *others, last = [outcome for outcome in outcomes if outcome is not None]
         return next((x for x in others if number == outcomes.index(x)), last)
 
-    def _require(self, condition: Traced) -> None:
+    def _require(self, condition: Value) -> None:
         recorder = self._recorder
         with recording_at(recorder, self._site):
             if recorder.trip is not None:
@@ -174,9 +177,9 @@ class Results:
         watcher, holder, owner = self._watcher, cell.holder.value, self._known.owners[cell.holder]
         if cell in self._known.entry and original_of(value) is original_of(self._known.entry[cell]):
             return
-        if isinstance(holder, list | dict) and owner is None:
+        if type(holder) is not CellType and owner is None:
             containers.set_item(watcher, holder, cell.key, value)
-        elif isinstance(holder, dict):
+        elif type(holder) is not CellType:
             attributes.set_attribute(watcher, owner, cell.key, value, object.__setattr__)
         elif type(watcher) is TripWatcher:
             watcher.keep_contents(holder)

@@ -28,6 +28,10 @@ MOST_LOOKS = 4
 """At the loops that are unrolled within a trip. Each look comes after dozens of their trips."""
 FAILURES_A_CALL = 2
 """After so many attempts at one loop have failed, the rest of the call leaves it alone."""
+MOST_COPIES = 3
+"""Of one loop, in a call. Each further one starts a trace, so that they all share its code."""
+OPERATIONS_A_LOOP, OPERATIONS_A_STEP = 600, 12
+"""Rolling takes as long as recording so many. A call that is not replayed pays that each time."""
 LEAST_ROW_ELEMENTS, WORK_A_ROW_ELEMENT, MOST_UNROLLED_STEPS = 2**14, 8, 2**14
 """A rolled loop copies the rows that it looks up, and an unrolled one reads them where they lie.
 That counts if a trip copies so many elements, and does no more than so much work for each. The
@@ -93,12 +97,20 @@ def _check_may_roll(recorder: Recorder, body: Body) -> None:
         raise Abandoned("NumPy must compute each op at once")
 
 
+def _prepare_segment(recorder: Recorder, earlier_copies: int) -> None:
+    recorder.memory.follow_loans()
+    if recorder.forbids_breaks is not None:
+        return
+    if recorder.segment.has_side_effects:
+        recorder.flush(None)  # An interrupted loop drops its segment.
+    elif earlier_copies >= MOST_COPIES and recorder.segment.has_loops and not recorder.tapes:
+        recorder.flush("a long loop")
+
+
 def _attempt(watcher: Watcher, body: Body, visit: LoopVisit) -> Departure:
     recorder, is_outermost = watcher.recorder, watcher.recorder.trip is None
     if is_outermost:
-        recorder.memory.follow_loans()
-        if recorder.segment.has_side_effects and recorder.forbids_breaks is None:
-            recorder.flush(None)  # An interrupted loop drops its segment.
+        _prepare_segment(recorder, watcher.rolled[visit.loop])
     inner, static = TripWatcher(watcher, _within_a_trip), set(recorder.journal.static)
     kept = set[int]()
     try:
@@ -110,7 +122,9 @@ def _attempt(watcher: Watcher, body: Body, visit: LoopVisit) -> Departure:
                 raise
             raise Abandoned(f"it has met an internal error ({error!r})") from None
         kept = results.kept_traced()
+        inner.operations += OPERATIONS_A_LOOP + OPERATIONS_A_STEP * len(plan.steps.steps)
         results.record(plan, inner.adopted.keys() - kept if is_outermost else set())
+        watcher.rolled[visit.loop] += is_outermost
         return results.departure()
     except (Abandoned, _Unrolled):
         kept.clear()

@@ -142,9 +142,10 @@ def items_of(watcher: Watcher, value: Any) -> list[tuple[Any, Any]] | None:
 def _made(kind: type, items: list[tuple[Any, Any]]) -> Any:
     if kind is dict:
         return dict(items)
-    if kind is list or issubclass(kind, tuple):
-        values = [value for _, value in items]
-        return values if kind is list else tuple.__new__(kind, values)
+    if kind is list:
+        return [value for _, value in items]
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, [value for _, value in items])
     instance = kind() if kind is SimpleNamespace else object.__new__(kind)
     guards.field(instance, "__dict__").update(items)
     return instance

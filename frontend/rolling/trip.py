@@ -52,8 +52,8 @@ class _OuterTape(Tape):
     def origin(self, value: Traced) -> Origin:
         return Origin(0, 0)
 
-    def ignore(self, nodes: Any) -> None:
-        pass
+    def ignore(self, nodes: Any) -> NoReturn:
+        self.end_piece()
 
     def end_piece(self) -> NoReturn:
         self._trip.abandon("it calls a function that has a gradient rule, or is recomputed")

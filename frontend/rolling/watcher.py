@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from inspect import CO_GENERATOR
+from inspect import CO_GENERATOR, getmro
 from types import CellType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NoReturn
 
@@ -144,7 +144,7 @@ class TripWatcher(CallWatcher):
         if kind is not list and kind is not dict:
             is_instance = builtin_base(kind) is None and not issubclass(kind, type | ModuleType)
             holder = field(target, "__dict__")
-            has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
+            has_slots = any(vars(base).get("__slots__") for base in getmro(kind))
             if not is_instance or has_slots or type(holder) is not dict:
                 self.side_effect(what)
             self.owners[id(holder)] = target

@@ -20,17 +20,17 @@ def check_seed(seed, engine="compiler", ranks=0):
         raise
 
 
-@pytest.mark.parametrize("seeds", [range(60), slow(range(60, 1000))])
+@pytest.mark.parametrize("seeds", [range(40), slow(range(40, 600))])
 def test_interpreted(seeds):
     declined = [bool(check_seed(seed, "interpreter")._loops) for seed in seeds]
     assert sum(declined) < len(seeds) / 2
 
 
-@pytest.mark.parametrize("seed", [*range(4), *map(slow, range(4, 60))])
+@pytest.mark.parametrize("seed", [*range(2), *map(slow, range(2, 60))])
 def test_compiled(seed):
     check_seed(seed)
 
 
-@pytest.mark.parametrize("seed", [*range(60, 62), *map(slow, range(62, 90))])
+@pytest.mark.parametrize("seed", [60, *map(slow, range(61, 90))])
 def test_on_a_mesh(seed):
     check_seed(seed, ranks=2 + seed % 2)

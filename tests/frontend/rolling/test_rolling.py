@@ -301,7 +301,15 @@ def assert_rolled(jitted):
     assert "scf." in jitted.passes()[0][1] or stats.compiles > 1
 
 
-@pytest.mark.parametrize(("function", "calls"), [(f, calls) for f, *calls in ROLLED], ids=named)
+OFTEN = (swapped_until_small, adaptive, pressure_in_time, fills_rows, appends, breaks)
+"""These are compiled in every run of the tests. All are interpreted."""
+
+
+@pytest.mark.parametrize(
+    ("function", "calls"),
+    [(f, calls) if f in OFTEN else slow(f, calls) for f, *calls in ROLLED],
+    ids=named,
+)
 def test_it_rolls_and_is_replayed(function, calls):
     with mw.tracing(engine="compiler"):
         jitted = check_calls(function, *calls, strict=True)
@@ -312,16 +320,16 @@ def test_it_rolls_and_is_replayed(function, calls):
 @pytest.mark.parametrize(("function", "calls"), [(f, calls) for f, *calls in ROLLED], ids=named)
 def test_the_interpreter_runs_it(function, calls):
     with mw.tracing(engine="interpreter"):
-        assert not check_calls(function, *calls).stats._loops
+        stats = check_calls(function, *calls).stats
+    assert not (stats._loops or stats.flushes) and stats.replays >= len(calls)
 
 
 ON_A_MESH = [case for case in ROLLED if case[0] not in (appends, attributes)]
-OFTEN = (jacobi, swapped_until_small, adaptive, fills_rows)
 
 
 @pytest.mark.parametrize(
     ("function", "calls"),
-    [(f, calls[:1]) if f in OFTEN else slow(f, calls) for f, *calls in ON_A_MESH],
+    [(f, calls[:1]) if f in OFTEN[:2] else slow(f, calls) for f, *calls in ON_A_MESH],
     ids=named,
 )
 def test_on_a_mesh(function, calls):
@@ -340,7 +348,8 @@ def test_on_a_mesh(function, calls):
     ids=named,
 )
 def test_what_fails_in_a_trip_is_left_to_python(function, args):
-    assert check_calls(function, args).stats._loops
+    with mw.tracing(engine="interpreter"):
+        assert check_calls(function, args).stats._loops
 
 
 def test_a_replay_that_fails_has_written_nothing():
@@ -489,6 +498,17 @@ def test_another_count_needs_no_compile():
     assert len(jitted.stats.lengths) == 1
 
 
+def test_the_copies_of_an_inner_loop_share_their_code():
+    def function(a, b, rounds):
+        for shift in [1] * rounds:
+            jacobi(a, b, 12)
+            a += shift
+
+    with mw.tracing(engine="compiler"):
+        stats = check_calls(function, (X, X + 1, 20)).stats
+    assert stats.compiles == 2 and stats.replays == 1
+
+
 def test_branches_share_what_follows_them():
     text = mw.jit(lambda u: adaptive(u, 4.0)[0]).lower(X).ir("trace")
     assert text.count("scf.while") == text.count("trace.concatenate") == 1, text
@@ -582,7 +602,7 @@ def counts_up_by_turns(a, b, c):
         a, b = b, a
 
 
-@pytest.mark.parametrize("ranks", [0, 2])
+@pytest.mark.parametrize("ranks", [0, slow(2)])
 @pytest.mark.parametrize("function", [counts_up, counts_up_and_goes_on, counts_up_by_turns])
 def test_an_interrupt_leaves_the_arrays_as_after_a_whole_trip(function, ranks):
     mesh = mw.Mesh(ranks) if ranks else None
@@ -631,7 +651,9 @@ def differences(function, k, *rest):
     return np.array([(function(k + h, *rest) - function(k - h, *rest)) / 2e-6 for h in steps])
 
 
-@pytest.mark.parametrize(("function", "rest"), [(simulated, (X, 30)), (relaxed, (X,))], ids=named)
+@pytest.mark.parametrize(
+    ("function", "rest"), [slow(simulated, (X, 30)), (relaxed, (X,))], ids=named
+)
 def test_a_gradient_passes_through_it(function, rest):
     jitted = mw.jit(mw.grad(function), strict=True)
     for _ in range(2):
