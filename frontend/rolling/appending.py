@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import gc
+import math
 from collections.abc import Callable, Iterable
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from ...dialects.support.dtypes import INT64
 from ..capture.kinds import ATOMS
 from ..capture.watcher import Watcher
 from ..recording.traced import Traced, class_of, is_traced, original_of
 from .keys import Ref
 from .knowledge import Abandoned, Knowledge, Path
-from .state import Container, Description, Form, Scalar, Slot, scalar_form
+from .state import Container, Description, Form, Scalar, Slot, forms_in, scalar_form
 from .trip import TripRecording
 
 MOST_SEARCHED = 10_000
 """Objects, for another reference to the list. That takes a few milliseconds."""
+WHILE_ROWS, MOST_SPARE_BYTES = 2**16, 2**25
+"""The rows that a `while` has room for, and the size of a history that may be left unfilled."""
+MOST_ON_A_MESH = 256
+"""There each item that leaves the call is a step of its own."""
 
 
 def is_only_known_as(watcher: Watcher, name: str, variables: dict[str, Any], cells: Any) -> bool:
@@ -39,8 +45,9 @@ def is_only_known_as(watcher: Watcher, name: str, variables: dict[str, Any], cel
     return not waiting
 
 
-def history_of(slot: Slot, count: int) -> Slot:
-    return Slot(slot.path, (count, *slot.shape), slot.dtype)
+def length_of(name: str) -> Slot:
+    """The number of items that the loop has appended to the list in this variable."""
+    return Slot((".length", name), (), INT64)
 
 
 class _Found(NamedTuple):
@@ -55,8 +62,9 @@ class _Found(NamedTuple):
 class Appends:
     """What the trips of a loop append. All must agree on its form."""
 
-    def __init__(self, known: Knowledge) -> None:
-        self._known = known
+    def __init__(self, known: Knowledge, count: int | None) -> None:
+        self._known, self.rows = known, WHILE_ROWS if count is None else count
+        self.may_end_early = count is None
         self.forms: dict[str, Form] = {}
         self.firsts: dict[Path, Any] = {}
         """The arrays from before the loop that the first trip appends."""
@@ -64,17 +72,31 @@ class Appends:
         """Where a trip leaves the array that it has appended."""
         self.shares_state = False
 
+    def history_of(self, slot: Slot) -> Slot:
+        return Slot(slot.path, (self.rows, *slot.shape), slot.dtype)
+
+    def _parts(self) -> list[Scalar]:
+        return [form for form in forms_in(self.forms.values()) if isinstance(form, Scalar)]
+
+    @property
+    def histories(self) -> list[Slot]:
+        return [self.history_of(part.slot) for part in self._parts()]
+
     def values_of(
         self,
         items: dict[str, list[Any]],
         trip: TripRecording,
         carried: Iterable[Traced],
         state: Description,
+        is_last: bool,
     ) -> dict[Slot, Any]:
         """`carried` has the roots that the trip began with, and `state` is what it ends with."""
         at_end = {id(root): slot for slot, root in state.values.items() if is_traced(root)}
         found = _Found(trip, set(map(id, carried)), at_end, {})
+        self.may_end_early |= is_last
         for name, appended in items.items():
+            if is_last and not appended:
+                continue
             if len(appended) != 1:
                 raise Abandoned(f"it does not append to {name!r} just once on each trip")
             form = self._form(appended[0], (".appended", name), found)
@@ -110,8 +132,17 @@ class Appends:
         if is_left:
             self.lasts[path] = found.at_end[id(root)]
 
-    def check(self) -> None:
+    def check(self, is_on_a_mesh: bool) -> None:
         """Once all trips are known."""
+        size = sum(math.prod(slot.shape) * slot.dtype.itemsize for slot in self.histories)
+        if self.may_end_early and (self.shares_state or size > MOST_SPARE_BYTES):
+            raise Abandoned("it appends arrays to a list, and may end early")
+        if (
+            is_on_a_mesh
+            and self.rows > MOST_ON_A_MESH
+            and not all(x.is_python for x in self._parts())
+        ):
+            raise Abandoned("it appends many arrays to a list, on a mesh")
         is_written = any(Ref(first) in self._known.written for first in self.firsts.values())
         if is_written or (self.shares_state and self._known.writes_carried):
             raise Abandoned("it writes to an array that it has appended to a list")

@@ -83,11 +83,11 @@ class Joined:
         return initial
 
     def _carried_by(self, leaf: Leaf) -> Values:
-        """With the homes of all arrays that the loop writes, and of no others."""
+        """With all histories, and the homes of just those arrays that the loop writes."""
         written = [root for root in self._paths.known.written if root not in leaf.lent]
-        homes = [home_of(root.value) for root in written]
+        kept = [*(home_of(root.value) for root in written), *self._paths.appends.histories]
         values = {slot: x for slot, x in leaf.values.items() if slot.path[0] != ".home"}
-        return values | {home: leaf.values.get(home) or self._parameter(home) for home in homes}
+        return values | {slot: leaf.values.get(slot) or self._parameter(slot) for slot in kept}
 
     def _is_tag(self, number: int) -> Node:
         operands = [self._parameter(TAG), self._graph.constant(number, INT64)]
@@ -198,17 +198,11 @@ class Joined:
     def _trips(self) -> Node:
         return self._graph.add("trips", (), INT64, numbers=(self._count,))
 
-    def _ending(self, number: int, histories: Iterable[Slot]) -> Leaf:
-        ending = self._endings[number]
-        if ending is FAILURE:
-            return ending
-        return ending._replace(values=ending.values | {x: self._parameter(x) for x in histories})
-
     def _or_ending(self, leaf: Leaf) -> Tree:
         """A `for` that can end early looks for its next item at the end of the trip."""
         if leaf.successor is None:
             return leaf
-        ending = self._ending(leaf.successor, _histories(leaf.values))
+        ending = self._endings[leaf.successor]
         changes = {self._parameter(slot): x for slot, x in leaf.values.items()}
         ending = ending._replace(values=self._graph.substituted(ending.values, changes))
         has_more = self._graph.add("less", [self._next_counter(), self._trips()], BOOL)
@@ -263,8 +257,7 @@ class Joined:
             trees = {number: tree for number, tree in trees.items() if number}
         following = self._chosen(trees, self._next_of)
         if count is not None and is_counted:
-            histories = _histories(following)
-            endings = {n: self._ending(n, histories) for n in self._last_signatures(count)}
+            endings = {n: self._endings[n] for n in self._last_signatures(count)}
             control, results = self._trips(), self._chosen(endings, self._results_of)
             results = graph.substituted(results, self._after_last_trip(following, count))
         else:
@@ -273,7 +266,9 @@ class Joined:
             results = self._chosen(trees, self._results_of)
         if not following or not any(self.outcomes):
             error = self._paths.error
-            raise Abandoned(f"a trip raises {error}" if error else "it never repeats, or ends")
+            raise Abandoned(
+                f"a trip raises {error}" if error else "it has no second trip, or no end"
+            )
         return self._listed(control, following, results, is_counted, int(is_peeled))
 
     def _after_last_trip(self, following: Values, count: int) -> dict[Node, Node]:
@@ -338,7 +333,3 @@ class Joined:
         outside = closure(results.values(), dict.fromkeys(inside))
         used = {*results.values(), *(operand for x in outside for operand in x.operands)}
         return sorted(used & inside, key=lambda node: node.order)
-
-
-def _histories(values: Values) -> list[Slot]:
-    return [slot for slot in values if slot.path[0] == ".appended"]

@@ -12,7 +12,7 @@ from ..numpy.integers import Facts
 from ..numpy.python_numbers import as_number, carried_number, is_number, to_carry
 from ..numpy.values import lift
 from ..recording.traced import Traced
-from .appending import Appends, history_of, is_only_known_as
+from .appending import Appends, is_only_known_as, length_of
 from .body import Body, Exit
 from .graph import Graph, Node
 from .keys import Ref
@@ -112,14 +112,14 @@ class Paths:
         """For each signature, what a `for` loop leaves if it has no more items."""
         self.reached: dict[Node, dict[int, set[Conditions]]] = {}
         """For each inner loop, by signature, the conditions under which it runs."""
-        self.appends = Appends(known)
+        self.appends = Appends(known, self.body.count)
         entry = Description(self._watcher, known, "entry", lambda _: True)
         self.signatures, self.entry = [entry.signature(self._in_order(known.entry))], entry
         for number, _ in enumerate(self.signatures):
             self.trees.append(self._tree(number, ()))
             if self.body.count is not None:
                 self.endings.append(self._path(number, (), is_spent=True)[1])
-        self.appends.check()
+        self.appends.check(self._recorder.mesh is not None)
 
     def _in_order(self, places: Mapping[Place, Any]) -> dict[Place, Any]:
         names = sorted(x for x in places if isinstance(x, str) and x not in self.known.appended)
@@ -156,11 +156,11 @@ class Paths:
         if run.nodes is None:
             return forks, FAILURE
         values = {slot: nodes[node] for slot, node in run.nodes.items()}
+        for slot in [slot for slot in values if slot.path[0] == ".appended"]:
+            history = self.appends.history_of(slot)
+            values[history] = self._with_row(history, values.pop(slot))
         if run.exit is not None:
             return forks, Leaf(values, outcome=Outcome(run.exit, run.signature))
-        for slot in [slot for slot in values if slot.path[0] == ".appended"]:
-            history = history_of(slot, self.body.count or 0)
-            values[history] = self._with_row(history, values.pop(slot))
         return forks, Leaf(values, self._number_of(run.signature), lent=frozenset(run.state.lent))
 
     def _with_row(self, history: Slot, row: Node) -> Node:
@@ -209,14 +209,17 @@ class Paths:
         return variables | {name: Appender() for name in self.known.appended}, assembly
 
     def _counter(self, trip: TripRecording) -> Any:
+        """That of a `while` serves only for its appends."""
         counter = self._recorder.pending(trip.parameter(COUNTER))
-        return as_number(counter, Facts.between(0, (self.body.count or 0) - 1))
+        return as_number(counter, Facts.between(0, self.appends.rows - 1))
 
     def _recorded(self, trip: TripRecording, signature: Signature, is_spent: bool) -> _Run:
         known, recorder = self.known, self._recorder
         variables, start = self._start(trip, signature)
         nodes_at_start = [(root, root._node) for root in start.roots.values()]
-        counter = None if is_spent or self.body.count is None else self._counter(trip)
+        counter: Any = None if is_spent else self._counter(trip)
+        if known.appended and self.body.count is None:
+            trip.require(counter < self.appends.rows - 1)
         try:
             taken, after = self.body.run(self._watcher, variables, counter)
         except Exception as error:
@@ -236,11 +239,11 @@ class Paths:
         stored = {cell: contents[cell.key] for cell, contents in cells if cell.key in contents}
         signature = state.signature(self._in_order({**after, **stored}))
         values = dict(state.values)
-        if known.appended and taken is not None and not is_spent:
-            raise Abandoned("it appends to a list, and may end early")
-        if known.appended and not is_spent:
-            items = {name: variables[name]._appended for name in known.appended}
-            values |= self.appends.values_of(items, trip, start.roots.values(), state)
+        items = {name: variables[name]._appended for name in known.appended}
+        if items and not is_spent:
+            values |= self.appends.values_of(items, trip, start.roots.values(), state, bool(taken))
+        for name, appended in items.items() if taken else ():
+            values[length_of(name)] = self.body.count if is_spent else counter + len(appended)
         values |= self._homes(trip, state)
         if state.has_learnt:
             raise Outdated
@@ -293,8 +296,6 @@ class Paths:
     def _note_appended(self, holder: list[Any]) -> None:
         variables = {x: value for x, value in self.known.entry.items() if isinstance(x, str)}
         name = next((name for name, value in variables.items() if value is holder), None)
-        if self.body.count is None or self._recorder.mesh is not None:
-            raise Abandoned("it changes the length of a list")
         if name is None or not is_only_known_as(self._watcher, name, variables, self.body.cells):
             raise Abandoned("it changes the length of a list that others know")
         self.known.appended.append(name)

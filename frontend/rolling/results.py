@@ -7,6 +7,7 @@ the same point, and requires the same way out.
 
 from __future__ import annotations
 
+from functools import partial
 from types import CellType
 from typing import Any
 
@@ -25,7 +26,7 @@ from ..recording.journal import Entry
 from ..recording.recorder import ONLY_LOWERING, Recorder
 from ..recording.tape import Tape
 from ..recording.traced import Traced, is_traced, original_of, pick
-from .appending import history_of
+from .appending import length_of
 from .graph import evaluated
 from .joining import OUTCOME, Joined
 from .knowledge import Abandoned, Cell, Place
@@ -40,8 +41,8 @@ def can_run(recorder: Recorder) -> bool:
     return recorder.trip is None and recorder.forbids_breaks not in ONLY_LOWERING
 
 
-def _as_numbers(arrays: list[Any]) -> list[Any]:
-    return gathered(arrays[0]).reshape(-1).tolist()
+def _as_numbers(count: int, arrays: list[Any]) -> list[Any]:
+    return gathered(arrays[0]).reshape(-1)[:count].tolist()
 
 
 class Results:
@@ -53,7 +54,8 @@ class Results:
         outcomes = [outcome for outcome in joined.outcomes if outcome is not None]
         forms = [form for outcome in outcomes for _, form in outcome.signature]
         self._forms = [*forms_in([*forms, *paths.appends.forms.values()])]
-        numbers = (x.slot for x in self._forms if isinstance(x, Scalar) and x.is_python)
+        numbers = [x.slot for x in self._forms if isinstance(x, Scalar) and x.is_python]
+        numbers += map(length_of, paths.appends.forms)
         results = joined.results
         self.numbers = {x: evaluated(results[x], {}) if x in results else None for x in numbers}
         """Python's, with their values if those are known without running the loop."""
@@ -94,11 +96,11 @@ class Results:
                 tape.ignore([node for at, node in steps if at not in passed])
             self._roots = dict(zip(results, map(recorder.pending, outputs)))
 
-    def _numbers_in(self, root: Traced) -> list[Any]:
-        """Its elements, as numbers that a replay computes again."""
-        journal, values = self._recorder.journal, _as_numbers([root._memory])
+    def _numbers_in(self, root: Traced, count: int = 1) -> list[Any]:
+        """Its first elements, as numbers that a replay computes again."""
+        journal, values = self._recorder.journal, _as_numbers(count, [root._memory])
         slots = [journal.new_slot() for _ in values]
-        journal.add(Entry(_as_numbers, [root._slot], slots, frozenset()))
+        journal.add(Entry(partial(_as_numbers, count), [root._slot], slots, frozenset()))
         return list(map(journal.number_in, slots, values))
 
     def _outcome(self) -> Outcome:
@@ -129,12 +131,12 @@ class Results:
         root = self._roots[slot]
         return self._numbers_in(root)[0] if can_run(self._recorder) else carried_number(root)
 
-    def _rows(self, form: Scalar) -> list[Any]:
-        history = self._roots[history_of(form.slot, self._paths.body.count or 0)]
+    def _rows(self, count: int, form: Scalar) -> list[Any]:
+        history = self._roots[self._paths.appends.history_of(form.slot)]
         if form.is_python:
-            return self._numbers_in(history)
+            return self._numbers_in(history, count)
         picks = tuple([(dim, 1, n) for dim, n in enumerate(history.shape) if dim])
-        rows = (pick(history, (at, *[0] * len(picks)), picks) for at in range(history.shape[0]))
+        rows = (pick(history, (at, *[0] * len(picks)), picks) for at in range(count))
         return list(map(as_scalar, rows))
 
     def _write_back(self) -> None:
@@ -150,10 +152,13 @@ class Results:
         outcome, numbers = self._outcome(), dict[Slot, Any]()
         forms = forms_in(form for _, form in outcome.signature)
         slots = [form.slot for form in forms if isinstance(form, Scalar) and form.is_python]
-        steering = [slot for slot in slots if slot.dtype == BOOL and self.numbers[slot] is None]
+        slots += (lengths := list(map(length_of, appends.forms)))
+        steering = [
+            x for x in slots if (x.dtype == BOOL or x in lengths) and self.numbers[x] is None
+        ]
         if steering and can_run(recorder):  # A replay checks them before it writes anything.
             recorder.flush(None)
-            numbers = {slot: self._number_in(slot) for slot in steering}
+            numbers = {slot: pinned(self._number_in(slot)) for slot in steering}
         self._write_back()
         if can_run(recorder) and any(
             self.numbers[x] is None for x in self.numbers.keys() - numbers
@@ -167,7 +172,9 @@ class Results:
         for cell in (cell for cell in known.cells if cell in places):
             self._store(cell, places[cell])
         for name, form in appends.forms.items():
-            items = appends.items(form, self._rows, assembly.roots)
+            items = appends.items(
+                form, partial(self._rows, numbers[length_of(name)]), assembly.roots
+            )
             self._watcher.call(known.entry[name].extend, items)
         variables = {place: value for place, value in places.items() if isinstance(place, str)}
         variables |= {name: known.entry[name] for name in known.appended}

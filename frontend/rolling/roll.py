@@ -153,7 +153,7 @@ def _planned(watcher: Watcher, inner: TripWatcher, paths: Paths) -> tuple[Result
         raise _Unrolled
     results = Results(watcher, paths, joined)
     if known.appended and not can_run(recorder) and results.computes_numbers:
-        raise Abandoned("it appends numbers that are not known yet")
+        raise Abandoned("its lists would need numbers that are not known yet")
     if not all(recorder.memory.is_alone(root.value) for root in known.written):
         raise Abandoned("it writes an array that overlaps another")
     if recorder.trip is None and not can_run(recorder):

@@ -165,6 +165,21 @@ def appends(u, steps):
     return np.array(states), states, peaks, times, u
 
 
+def keeps_its_errors(u, tolerance):
+    u, errors, peaks = u.copy(), [], [1.0]
+    while (error := float(np.abs(u).max())) > tolerance:
+        u *= 0.5
+        errors.append(error)
+    for step in range(30):
+        if u.max() > 1:
+            break
+        u *= 1.5
+        peaks.append((step, u.max()))
+        if u.min() > tolerance:
+            break
+    return errors, peaks
+
+
 def starts_as_none(u, steps):
     mean, total = None, 0
     for step in range(steps):
@@ -277,6 +292,7 @@ ROLLED = [
     (windows, (ROWS,)),
     (looks_up, (X, np.arange(-10, 10))),
     (appends, (X, 12)),
+    (keeps_its_errors, (X, 1e-3)),
     (starts_as_none, (X, 12)),
     (weak_numbers, (X.astype(np.float32), 12)),
     (outgrows_64_bits, (X, 15)),
@@ -324,7 +340,7 @@ def test_the_interpreter_runs_it(function, calls):
     assert not (stats._loops or stats.flushes) and stats.replays >= len(calls)
 
 
-ON_A_MESH = [case for case in ROLLED if case[0] not in (appends, attributes)]
+ON_A_MESH = [case for case in ROLLED if case[0] not in (attributes, keeps_its_errors)]
 
 
 @pytest.mark.parametrize(
@@ -450,7 +466,7 @@ def adds_to_a_set(u):
     ("function", "reason", "line"),
     [
         (prints, "it calls print", 4),
-        (logs, "the length of a list", 1),
+        (logs, "a list that others know", 1),
         (assigns_a_global, "assigns the global 'COUNT'", 3),
         (takes_from_an_iterator, "iterator", 3),
         (shrinks, "'u' keeps changing", 1),
