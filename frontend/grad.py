@@ -91,8 +91,6 @@ class Pullback(Callee):
 class Vjp(Wrapper):
     """Runs the function under an autodiff tape, and gives its result and its `Pullback`."""
 
-    _takes_symbols = True
-
     def __init__(
         self, function: Callable[..., Any], name: str, argnums: Sequence[int] | None, has_aux: bool
     ) -> None:
@@ -183,6 +181,7 @@ class CustomVjp(Wrapper):
 
     def _within(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recorder, name = watcher.recorder, name_of(self._function)
+        watcher.guards.pin_all_items()
         if not (tapes := varying_tapes(watcher, args)):
             return self._run(watcher.call(self._function, *args, **kwargs))[0]
         if recorder.forbids_breaks == PER_SHARD != tapes[0].forbade_breaks:
@@ -205,8 +204,6 @@ class CustomVjp(Wrapper):
 
 class Recomputed(Wrapper):
     """Made by `mw.recompute`."""
-
-    _takes_symbols = True
 
     def _alone(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return self._function(*args, **kwargs)

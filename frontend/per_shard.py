@@ -215,7 +215,14 @@ class PerShard(Wrapper):
             )
         if recorder.mesh is None:
             return watcher.call(self._function, Rank(None, SINGLE), *args, **kwargs)
-        return self._recorded(watcher, map_leaves(watcher.see, args), kwargs)
+        watcher.guards.pin_all_items()
+        expressions = recorder.journal.expressions
+        # Python could not look at such an array, as there can be no graph break.
+        makes_arrays, expressions.makes_arrays = expressions.makes_arrays, False
+        try:
+            return self._recorded(watcher, map_leaves(watcher.see, args), kwargs)
+        finally:
+            expressions.makes_arrays = makes_arrays
 
     def _recorded(self, watcher: Watcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recorder = watcher.recorder

@@ -16,6 +16,7 @@ from ..runtime.sharded import ShardedArray
 from .capture.kinds import Callee
 from .capture.watcher import Watcher
 from .execution.steps import Unsupported, typed_op
+from .execution.symbolic import Number
 from .gufunc import program
 from .gufunc.captured import Captured
 from .gufunc.core import GENERATOR_FIELDS, ArgumentKind, Core, Gufunc
@@ -47,6 +48,8 @@ def _native(value: Any) -> np.ndarray:
 
 class _Calls(Callee):
     """The two ways to make a call: recorded, or at once."""
+
+    _takes_symbols = True
 
     def __init__(self, function: Any, options: Options) -> None:
         self.function, self.options = function, options
@@ -157,7 +160,10 @@ class _Calls(Callee):
     def _entry(self, /, *args: Any, **named: Any) -> Any:
         if (watcher := state.watcher) is not None:
             self._guard_captured(watcher)
-            args = tuple(x if _is_generator(x) else watcher.readable(x, "vectorises") for x in args)
+            args = tuple(
+                x if _is_generator(x) or type(x) is Number else watcher.readable(x, "vectorises")
+                for x in args
+            )
             named = {name: watcher.readable(x, "vectorises") for name, x in named.items()}
         traced = next(filter(is_traced, args), None)
         recorder = state.recorder or (None if traced is None else traced._recorder_now())
@@ -190,6 +196,8 @@ class Vectorized(Callee, Gufunc):
 
     After the inputs, a call takes `size`, `out` and the core dimensions that only outputs have.
     """
+
+    _takes_symbols = True
 
     def __init__(self, function: Callable[..., Any], settings: tuple[Any, ...]) -> None:
         source = getattr(function, "py_func", function)

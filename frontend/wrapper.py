@@ -17,6 +17,8 @@ from .numpy.active import state
 class Wrapper(Callee):
     """Within a jitted call it is part of that. Called alone, it is jitted by itself."""
 
+    _takes_symbols = True
+
     def __init__(self, function: Callable[..., Any], name: str, mesh: Mesh | None = None) -> None:
         if not callable(function):
             raise TypeError(f"{name} takes a function, not {function!r}")

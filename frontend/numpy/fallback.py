@@ -144,7 +144,7 @@ def _run(
         return getattr(function, "_implementation", function)(*args, **kwargs)
     with RECORDING_LOCK:
         if recorder is not None:
-            recorder.refuse_break(reason)
+            recorder.refuse_break_for_values(reason)
             recorder.count_fallback(reason)
             can_replay = is_pure and recorder.journal.refusal is None and not reports_errors()
             if can_replay and all(

@@ -26,6 +26,7 @@ from .values import (
     converted,
     deliver,
     holds_traced,
+    integers,
     iota,
     lift,
     record,
@@ -232,7 +233,7 @@ def _grid(x: Value, indices: Any, axis: int) -> tuple[Any, ...]:
     axis = normalize_axis_index(axis, x.ndim)
     if np.ndim(indices) != x.ndim or indices.dtype.kind not in "iu":
         raise Unsupported
-    lines = np.ogrid[tuple(map(slice, x.shape))]
+    lines = np.ogrid[tuple(map(slice, integers(x.shape)))]
     return tuple([indices if dim == axis else line for dim, line in enumerate(lines)])
 
 

@@ -84,7 +84,9 @@ def admitted(
     """The arguments, with only those symbols that the lowering takes."""
     function = getattr(lowering, "func", lowering)
     if not getattr(function, "__module__", "").startswith(__name__.rpartition(".")[0]):
-        return without_symbols(tuple(args)), {k: without_symbols(x) for k, x in kwargs.items()}
+        # The only lowering from outside this folder is that of a core, which lifts each input.
+        inputs = [x if lowering and is_symbolic(x) else without_symbols(x) for x in args]
+        return tuple(inputs), {k: without_symbols(x) for k, x in kwargs.items()}
     scalars, sizes = SCALARS.get(function, ()), SIZES.get(lowering, ())
     if getattr(lowering, "args", ()) in ((np.power,), (np.float_power,)) and len(args) == 2:
         args = args[0], as_exponent(*args)

@@ -299,13 +299,20 @@ class Recorder(SegmentBuilder):
     def refuse_break(self, reason: str) -> None:
         if self.trip is not None:
             self.trip.abandon(f"{reason} would break the graph")
-        if self.forbids_breaks == STRICT and self.journal.expressions.has_made_arrays:
-            # An earlier call has passed. This one may break only as its numbers are symbolic.
-            self.journal.refuse(f"{reason} needs the values of its numbers")
-        elif self.forbids_breaks is not None:
+        if self.forbids_breaks is not None:
             needs = f"{self.forbids_breaks} needs the whole call to be"
             error = CompileError(f"{reason} cannot be compiled, and {needs}", user_location())
             raise self.refusing(error)
+
+    def refuse_break_for_values(self, reason: str) -> None:
+        """A small array may be traced only because it holds a symbolic number.
+
+        That is so only once an earlier call has passed, and the next has plain numbers again.
+        """
+        if self.forbids_breaks == STRICT and self.journal.expressions.has_made_arrays:
+            self.journal.refuse(f"{reason} needs the values of its numbers")
+        else:
+            self.refuse_break(reason)
 
     def refusing(self, error: CompileError) -> CompileError:
         """Note an error that is about to be raised. The call fails even if the user catches it."""
@@ -408,7 +415,7 @@ class Recorder(SegmentBuilder):
         with RECORDING_LOCK:
             if (memory := self.static_elements(value)) is not None:
                 return memory
-            self.refuse_break(reason)
+            self.refuse_break_for_values(reason)
             self.journal.refuse(f"it depends on values, through {reason}")
             return value._within(self._memory_of(value._root(), reason))
 
@@ -418,7 +425,7 @@ class Recorder(SegmentBuilder):
         A jitted call watches what its code does with that later. A lazy array gives a `Loan`.
         """
         with RECORDING_LOCK:
-            self.refuse_break(reason)
+            self.refuse_break_for_values(reason)
             self.journal.refuse(f"it depends on values, through {reason}")
             root = value._root()
             self.flush(reason)

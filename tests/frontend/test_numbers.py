@@ -89,10 +89,14 @@ USES = {
     "an exponent": lambda t, n: abs(X) ** (t + 3),
     "results": lambda t, n: (X, t + 1, [n // 2, {"t": np.float32(t)}], divmod(n, 3)),
     "types": lambda t, n: X * t * (type(t) is float) * isinstance(n, int) * (t is not None),
+    "a custom rule": lambda t, n: mw.grad(lambda x: scaled(x, t).sum() * n)(X * 1),
+    "a core": lambda t, n: core(X, t),
     "an inner function": lambda t, n: inner(X, t),
     "a gradient": lambda t, n: mw.grad(lambda x, s: (np.sin(x * s) * n).sum(), (0, 1))(X * 1, t),
 }
 inner = mw.jit(lambda x, t: x * t)
+scaled = mw.custom_vjp(lambda x, t: (x * t, lambda g: (2 * g * t, None)))
+core = mw.vectorize(lambda a, b: a * b + 1)
 
 
 @pytest.mark.parametrize("function", USES.values(), ids=USES)
@@ -109,6 +113,16 @@ def types_in(tree):
     if isinstance(tree, dict | list | tuple):
         return [*map(types_in, tree.values() if isinstance(tree, dict) else tree)]
     return type(tree)
+
+
+def test_a_per_shard_function_takes_numbers():
+    @mw.per_shard(in_placements=["S[0]", None], out_placements="R", mesh=mw.Mesh(2))
+    def total(rank, x, t):
+        return rank.all_reduce(x * np.cos(t) if t > 0 else x * np.array([t, 1]).max().item())
+
+    for t in (1.0, 2.0, 3.0, 4.0, -1.0):
+        assert_same(total(np.ones(4), t), np.full(2, 2 * np.cos(t) if t > 0 else 2.0))
+    assert total.stats.replays == 2
 
 
 def test_a_branch_is_a_guard_on_its_outcome():

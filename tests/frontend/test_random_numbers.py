@@ -37,6 +37,7 @@ class Side:
         self.namespace, self.function = namespace, wrap(namespace["f"])
         self.state, self.row = namespace["State"](), [0.5, 1.5, 2]
         self.table = {"rate": 0.1, "count": 0}
+        self.state.cache += np.arange(120).reshape(40, 3) % 7 - 3
 
     def call(self, t, n, changes):
         for name, value in changes.items():
