@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..execution.symbolic import Number, pinned
+from ..execution.symbolic import Number, pinned, settled
 from ..locations import NUMPY
 from ..numpy.dispatch import assign_item
 from ..numpy.values import PLAIN_ARRAYS, adopted, holds_traced, is_array
@@ -90,12 +90,14 @@ def mapping(watcher: Watcher, source: Any) -> Any:
 def _is_item(watcher: Watcher, item: Any, sought: Any) -> bool:
     if type(item) not in ATOMS and operators.is_same(None, item, sought):
         return True
-    equal = item is sought or operators.binary(watcher, item, sought, "eq")
+    equal = settled(item) is sought or operators.binary(watcher, item, sought, "eq")
     return operators.truth(watcher, equal)
 
 
 def contains(watcher: Watcher, container: Any, item: Any) -> bool:
     kind = type(container)
+    if type(item) is Number and item.value != item.value:
+        item = pinned(item)  # A NaN is found by its identity.
     if method := users_method(watcher, container, "__contains__"):
         return operators.truth(watcher, watcher.call(method, container, item))
     if has_builtin_method(watcher, container, "__contains__"):

@@ -181,6 +181,12 @@ def test_a_small_function_that_is_never_replayed_comes_to_run_as_it_is():
     assert jitted.stats.lengths.total() < 150 and "run as it is" in str(jitted.stats)
 
 
+def test_a_nan_is_found_by_its_identity():
+    known, jitted = [math.nan], mw.jit(lambda t, known: (t in known, t in [t], t + 1 in [1, t]))
+    for t in (1.0, math.nan, 2.0, float("nan"), math.nan, 3.0):
+        assert jitted(t, known) == (t is math.nan, True, False)
+
+
 def test_a_result_of_another_type_is_a_miss():
     jitted = mw.jit(lambda x, t, n: x * t**0.5 * 2**n)
     for t, n in [(1.0, 1), (4.0, 2), (9.0, 3), (-4.0, 4), (4.0, -1), (4.0, 70)]:
