@@ -192,10 +192,10 @@ class Dependences:
             return True
         is_decided = True
         for one, other in equations:
-            gap = one - other
-            if isinstance(gap, int) and self._rules_out(one, gap, order):
+            is_alike = terms_of(one) == terms_of(other)
+            if is_alike and self._rules_out(one, constant_term(one) - constant_term(other), order):
                 return False
-            is_decided = is_decided and isinstance(gap, int) and len(terms_of(one)) < 2
+            is_decided = is_decided and is_alike and len(terms_of(one)) < 2
         if is_decided and len(order) < 2 and not given and first.op.parent is second.op.parent:
             return True
         return self._has_solution(first, second, equations, order, given)
@@ -216,8 +216,11 @@ class Dependences:
         return [pair for pair in pairs if self._cannot_wrap(*pair, first.op, second.op)]
 
     def _cannot_wrap(self, one: Integer, other: Integer, *places: Operation) -> bool:
-        if any(abs(coefficient) > SMALL for _, coefficient in (*terms_of(one), *terms_of(other))):
+        terms = terms_of(one), terms_of(other)
+        if any([abs(coefficient) > SMALL for _, coefficient in terms[0] + terms[1]]):
             return False
+        if terms[0] == terms[1]:
+            return abs(constant_term(one) - constant_term(other)) < _NO_WRAP
         if self.forms.is_within(one - other, -_NO_WRAP, _NO_WRAP):
             return True
         half = _NO_WRAP // 2
@@ -226,9 +229,10 @@ class Dependences:
 
     def _rules_out(self, form: Integer, gap: int, order: Order) -> bool:
         """The quick test, for subscripts that differ by a constant."""
-        if not order or self.forms.is_invariant(form, order[0][0]):
+        terms = terms_of(form) if order else ()
+        varying = [x for x in terms if is_inside(self.forms.value(x[0]), order[0][0])]
+        if not varying:
             return gap != 0
-        varying = [x for x in terms_of(form) if is_inside(self.forms.value(x[0]), order[0][0])]
         if len(varying) == 1:
             number, step = varying[0]
             for loop, sign in order:

@@ -31,8 +31,8 @@ from .structure import (
 
 ACROSS_ROWS = 6
 """What an access costs that takes one element of each line, where one along memory costs 1."""
-MOST_ROUNDS = 16
-"""Of one function, each of which analyses it anew."""
+MOST_ROUNDS = 3
+"""Enough to turn a nest of four loops inside out."""
 
 Bounds = list[tuple[Integer, int]]
 
@@ -152,13 +152,17 @@ def _sink(outer: Operation, analysis: Dependences) -> bool:
 
 
 def interchange(function: func.FuncOp) -> bool:
-    """Each round sinks one loop by one level."""
-    for count in range(MOST_ROUNDS):
-        analysis = Dependences()
-        loops = [op for op in ops_within(function) if op.name == FOR and is_counted(op)]
-        if not any(_sink(loop, analysis) for loop in reversed(loops)):
-            return count > 0
-    return True
+    """Each round sinks loops by one level."""
+    analysis, has_changed = Dependences(), False
+    for _ in range(MOST_ROUNDS):
+        has_sunk = False
+        for op in reversed(ops_within(function)):
+            if op.name == FOR and op.parent is not None and _sink(op, analysis):
+                analysis, has_sunk = Dependences(), True
+        if not has_sunk:
+            break
+        has_changed = True
+    return has_changed
 
 
 class InterchangePass(LoopPass):

@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects.support.linear import Integer, terms_of
 from .extremes import LARGE, Extremes
 from .forms import GREATEST_COUNT_STEP, operation_of
-from .structure import EXACT, FOR, WHILE, ancestors, is_inside, maker_of, sources_of
+from .structure import EXACT, FOR, IF, WHILE, ancestors, is_counted, is_inside, maker_of, sources_of
 
 GREATEST_DATUM = 2**32
 """An addend whose range is greater than this is too likely to be bounded for nothing."""
@@ -33,9 +33,9 @@ def _magnitudes(value: SSAValue, at: Operation, nest: Extremes) -> list[Integer]
 def _executions(op: Operation, nest: Extremes) -> Factors | None:
     factors: Factors = []
     for holder in ancestors(op):
-        if holder.name == WHILE:
-            return None
-        if holder.name == FOR:
+        if holder.name != IF:
+            if not is_counted(holder):
+                return None
             trips = nest.forms.trips(holder)
             most = trips if holder is nest.loop else nest.greatest(trips, holder)
             if most is None or not nest.limit([most]):

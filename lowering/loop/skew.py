@@ -41,6 +41,8 @@ from .structure import (
 
 ROWS = 8
 """Of a band. They hide a division and a few additions, and their lines fit one set of the cache."""
+MOST_OPS = 120
+"""A longer trip keeps the CPU busy by itself."""
 MOST_LAG = 3
 """Enough for a stencil that reaches two columns ahead in the row above."""
 
@@ -136,7 +138,8 @@ def _try_skew(outer: Operation, analysis: Dependences) -> bool:
         or not all(x.name == LOAD or is_pure(x) for x in before)
     ):
         return False
-    if not all(is_plain(op) and op.name not in (ALLOC, *LOOPS) for op in ops_within(inner)):
+    body = ops_within(inner)
+    if len(body) > MOST_OPS or not all(is_plain(x) and x.name not in (ALLOC, *LOOPS) for x in body):
         return False
     bounds = list(map(forms.exact, (*outer.operands[:2], *inner.operands[:2])))
     if not all(forms.is_invariant(x, outer) and forms.is_within(x, -LARGE, LARGE) for x in bounds):

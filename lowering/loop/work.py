@@ -3,7 +3,7 @@
 from xdsl.ir import Block, Operation, SSAValue
 
 from .extremes import Extremes
-from .structure import FOR, IF, LOAD, STORE, TRAPPING, WHILE, blocks_of, body_of, ops_of
+from .structure import FOR, IF, LOAD, STORE, TRAPPING, WHILE, blocks_of, body_of, is_counted, ops_of
 
 UNKNOWN_TRIPS = 24
 """Of a loop whose bounds are data: about a sparse row, or an iteration that converges."""
@@ -41,7 +41,7 @@ def _of_block(block: Block, nest: Extremes) -> tuple[int, list[SSAValue]]:
 def work_of(loop: Operation, nest: Extremes) -> int | SSAValue:
     """The operations of a loop of the nest. Inner loops count with their most trips."""
     build, trips = nest.build, None
-    if loop.name == FOR:
+    if is_counted(loop):
         trips = nest.forms.trips(loop)
         trips = trips if loop is nest.loop else nest.greatest(trips, loop)
     trips = UNKNOWN_TRIPS if trips is None else trips
