@@ -13,7 +13,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from xdsl.dialects import func, math, scf
+from xdsl.dialects import arith, func, math, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
@@ -118,6 +118,8 @@ class _Run:
     def _function_for(self, op: Operation) -> Callable[..., Any]:
         if (method := _METHODS.get(type(op))) is not None:
             return partial(method, self, op)
+        if isinstance(op, arith.SelectOp) and loop.is_memory_type(op.result.type):
+            return lambda condition, chosen, other: chosen if condition else other
         if isinstance(op, loop.ExternalOp):
             compute = _c_function(op, op.operand_types, op.function.data)
         elif type(op) in _FROM_C and lanes_of(type_ := op.result_types[0]) is None:
