@@ -280,6 +280,8 @@ class Programs:
         self.alter: Alter | None = None
         self.planning: Planning | None = None
         self.last_compile: Compile | None = None
+        self.branchy_loops: set[Any] = set()
+        """Those that have too many paths to be rolled, which is slow to find out."""
         self._families: OrderedDict[Structure, Family] = (
             shared._families if shared else OrderedDict()
         )

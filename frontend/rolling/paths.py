@@ -21,8 +21,9 @@ from .state import Assembly, Description, Signature, Slot, unfix
 from .trip import MOST_STEPS, TripRecording, home_of, recording_at
 from .watcher import Appender, TripWatcher, contents_of, fill
 
-MOST_RUNS = 192
-"""Of a trip, in all. Each `if` on data doubles them, and each takes a millisecond or so."""
+MOST_RUNS, MOST_STEPS_TRIED = 192, 60_000
+"""Each `if` on data doubles the runs of a trip. Either limit takes some tenths of a second."""
+TOO_MANY_WAYS = "there are too many ways through a trip"
 MOST_SIGNATURES = 6
 """Enough for a first trip, and then three buffers that rotate or a float that is of two kinds."""
 
@@ -90,7 +91,7 @@ class _Run(NamedTuple):
 class Paths:
     def __init__(self, watcher: TripWatcher, body: Body, known: Knowledge) -> None:
         self._watcher, self._recorder = watcher, watcher.recorder
-        self.body, self.known, self._runs = body, known, 0
+        self.body, self.known, self._runs, self._steps = body, known, 0, 0
         self.error: str | None = None
         """The last that a path has raised."""
         for name in body.loop.assigned & known.entry.keys():
@@ -185,8 +186,8 @@ class Paths:
 
     def _run(self, number: int, choices: Sequence[bool], is_spent: bool) -> _Run:
         self._runs += 1
-        if self._runs > MOST_RUNS:
-            raise Abandoned("there are too many ways through a trip")
+        if self._runs > MOST_RUNS or self._steps > MOST_STEPS_TRIED:
+            raise Abandoned(TOO_MANY_WAYS)
         trip = TripRecording(self._watcher, self.known, choices)
         with trip.active():
             try:
@@ -224,6 +225,7 @@ class Paths:
             taken, after = self.body.run(self._watcher, variables, counter)
         except Exception as error:
             taken, after, self.error = None, None, repr(error)
+        self._steps += len(trip.segment.steps)
         if trip.abandoned is not None:
             raise Abandoned(*trip.abandoned)
         if len(trip.segment.steps) > MOST_STEPS or recorder.has_other_meshes:

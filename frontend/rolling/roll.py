@@ -16,7 +16,7 @@ from ..recording.traced import is_traced
 from .body import Body, has_rows_only
 from .joining import Joined
 from .knowledge import Abandoned, Knowledge
-from .paths import Paths
+from .paths import TOO_MANY_WAYS, Paths
 from .plan import Plan
 from .results import Results, can_run
 from .trip import MOST_STEPS
@@ -62,6 +62,9 @@ def roll(watcher: Watcher, visit: LoopVisit) -> Departure | None:
             return None
         reason, location = abandoned.args
     watcher.unrolled[visit.loop] += 1
+    # MPI ranks must record the same, whatever each has recorded before.
+    if reason == TOO_MANY_WAYS and (recorder.mesh is None or recorder.mesh._world is None):
+        recorder.programs.branchy_loops.add(visit.loop)
     if body.count is None or body.count > FEW_TRIPS:
         cause = (f"not rolled, as {reason}", location or locate(visit.loop.site))
         recorder.programs.stats._loops[cause] += 1
@@ -90,6 +93,8 @@ def _check_may_roll(recorder: Recorder, body: Body) -> None:
         raise _Unrolled
     if body.loop.tests_a_flag:
         raise Abandoned("it tests a flag that a thread or a signal's handler may set")
+    if body.loop in recorder.programs.branchy_loops:
+        raise Abandoned(TOO_MANY_WAYS)
     if recorder.forbids_breaks == PER_SHARD or recorder.has_other_meshes:
         raise Abandoned("it is in a per-shard function, or in one on several meshes")
     heeds_filters = recorder.forbids_breaks is None

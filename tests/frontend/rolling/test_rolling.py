@@ -350,7 +350,9 @@ ON_A_MESH = [case for case in ROLLED if case[0] not in (attributes, keeps_its_er
 )
 def test_on_a_mesh(function, calls):
     placements = ["S[0]", *[None] * (len(calls[0]) - 1)]
-    assert_rolled(check_calls(function, *calls, mesh=mw.Mesh(3), in_placements=placements))
+    tolerance = 1e-15 if function is windows else 0  # Each rank sums the rows that it has.
+    options = {"mesh": mw.Mesh(3), "in_placements": placements, "tolerance": tolerance}
+    assert_rolled(check_calls(function, *calls, **options))
 
 
 @pytest.mark.parametrize(
@@ -454,6 +456,14 @@ def draws(u):
         u += rng.random(u.shape)
 
 
+def branches_often(u):
+    for _ in range(12):
+        for column in (0, 1, 2, 3, 4, 5, 6, 7, 8):
+            if u[0, column] > 0.5:
+                u = u[::-1] * 0.9
+    return u
+
+
 def adds_to_a_set(u):
     seen = types.SimpleNamespace(steps=set())
     for _ in range(12):
@@ -475,6 +485,7 @@ def adds_to_a_set(u):
         (appends_and_overwrites, "appends an array that others know", 7),
         (draws, "calls Generator.random", 3),
         (adds_to_a_set, "set.add", 4),
+        (branches_often, "too many ways", 1),
     ],
     ids=named,
 )
