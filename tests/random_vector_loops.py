@@ -152,7 +152,9 @@ class Writer:
             case "load":
                 value = self.load(self.pick("keys", "bytes"))
             case "binary":
-                name = self.pick("addi", "subi", "muli", "xori", "maxsi")
+                name = self.pick(
+                    "addi", "subi", "muli", "xori", "maxsi", "shli", "shrsi", "floordivsi"
+                )
                 value = self.arith(name, self.integer(), self.integer())
             case _ if self.chance(self.checking * 4):
                 large = self.constant(self.pick(2**60, -(2**62), 2**63 - 9))
@@ -335,6 +337,8 @@ class Writer:
             *((self.induction, ["i64"]), (self.loop_variable, ["i64"])),
         ]
         chosen = self.random.choices([*kinds * 4, (self.recurrence, ["f64"])], k=self.pick(1, 1, 2))
+        if self.chance(0.25):  # Only without reductions can trips be repeated.
+            chosen = [(self.induction, ["i64"])]
         types = [type_ for _, listed in chosen for type_ in listed]
         arguments = [self.name() for _ in types]
 

@@ -7,6 +7,7 @@ The loop may hold branches, checks and other loops. Read in this order:
 - `plan`: whether it is legal, and what must be checked as it runs;
 - `strips`: the vector loop, and the scalar one after it. `results` joins the lanes' results;
 - `widen`: the body's branches and loops, by `values`, `accesses` and `code`;
+- `steady`: searches and other `scf.while` loops, by `ways`;
 - `jam`: register tiling;
 - `choice`: the pass, which decides by `costs` and `prices`.
 """

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -35,7 +36,7 @@ from .costs import ENTRY_CYCLES, Costs, Inner, Jam, Tally, held_vectors, launch_
 from .jam import copied_values, jam, may_jam
 from .plan import Plan, plan_for
 from .steady import steady_trips
-from .strips import Strips, run_ahead, vectorize
+from .strips import Strips, Tail, run_ahead, vectorize
 
 MARGIN = 1.12
 """Larger code must be so many times as quick, as the first call waits for it to be compiled."""
@@ -50,7 +51,7 @@ MOST_DEPTH = 3
 COPIES = 4
 """Of a jammed body. They hide the latency of an addition, and leave registers for wide vectors."""
 
-CAUTION = 1.5
+CAUTION = 1.75
 """A short loop must repay its fixed cost so many times, as scalar trips overlap with the code
 around them, and a vector load waits for the scalar stores before it."""
 
@@ -60,8 +61,11 @@ SPARE_REGISTERS = 6
 FORWARDING_CYCLES = 18
 """A load that overlaps a masked store, as the next row's does, waits until that is in the cache."""
 
-JOINING_CYCLES = 10
+JOINING_CYCLES = 15
 """To reduce a vector to a scalar."""
+
+_TAILS = (Tail.OVERLAPPED, Tail.SCALAR, Tail.MASKED)
+"""From the one that is preferred."""
 
 
 class Option(NamedTuple):
@@ -119,8 +123,8 @@ def _with_grain(loop: Operation, grain: int, change: Callable[[], None]) -> None
 class _Chooser:
     """All is decided on the scalar code, before any of it changes."""
 
-    def __init__(self, cpu: Cpu, lanes: int | None, is_masked: bool) -> None:
-        self.cpu, self.forced_lanes, self.forced_masking = cpu, lanes, is_masked
+    def __init__(self, cpu: Cpu, lanes: int | None, tail: str) -> None:
+        self.cpu, self.forced_lanes, self.forced_tail = cpu, lanes, tail
         self.analysis = Dependences()
         self.costs = Costs(cpu.bits, self.analysis)
         self.patterns: list[Operation] = []
@@ -134,7 +138,10 @@ class _Chooser:
             return best
         if loop.name == WHILE:
             return self._ahead(loop, tally, best) if is_loop(loop) and _depth(loop) == 1 else best
-        if (plan := self._plan(loop)) is not None and not (around.values and plan.may_fail):
+        plan = self._plan(loop)
+        if plan is not None and not (around.values or self.forced_lanes) and _sets_bytes(plan):
+            return Option(ENTRY_CYCLES + self.costs.trips(loop) / 8)
+        if plan is not None and not (around.values and plan.may_fail):
             if found := self._in_lanes(plan, around, self.costs.trip_cycles(loop, tally)):
                 cycles, strips = found
                 change = partial(_with_grain, loop, strips.lanes, partial(vectorize, plan, strips))
@@ -185,35 +192,44 @@ class _Chooser:
 
     def _in_lanes(self, plan: Plan, around: Jam, scalar_trip: float) -> tuple[float, Strips] | None:
         """The quickest form of a vector loop, and its cycles."""
+        tails = [x for x in _TAILS if x != Tail.OVERLAPPED or plan.is_idempotent]
         if (lanes := self.forced_lanes) is not None:
-            strips = self._strips(plan, lanes, self.forced_masking, 1)
-            return (0, strips) if lanes <= plan.most_lanes else None
-        if _sets_bytes(plan):
-            return None
-        loop, costs = plan.loop, self.costs
-        natural, (low, high) = natural_lanes(plan, self.cpu.bits), costs.trip_range(loop)
-        trips, has_stores = costs.trips(loop), any(op.name == STORE for op in plan.accesses)
-        tallies = [costs.vector_tally(plan, around, is_masked) for is_masked in (False, True)]
-        entry = (ENTRY_CYCLES + JOINING_CYCLES * len(loop.results)) * around.copies
+            tail = Tail(self.forced_tail) if self.forced_tail in tails else Tail.SCALAR
+            return (0, self._strips(plan, lanes, tail, 1)) if lanes <= plan.most_lanes else None
+        natural = natural_lanes(plan, self.cpu.bits)
+        tallies = [self.costs.vector_tally(plan, around, is_masked) for is_masked in (False, True)]
         best: tuple[float, Strips] | None = None
-        for lanes in self._widths(plan, natural, around):
-            for is_masked, tally in enumerate(tallies):
-                group = costs.trip_cycles(loop, tally, max(lanes / natural, 1), lanes)
-                fixed = entry + FORWARDING_CYCLES * (is_masked and has_stores)
-                if is_masked:
-                    rest = -trips % lanes if low == high else (lanes - 1) / 2
-                    cycles = fixed + (trips + rest) / lanes * group
-                else:
-                    rest = trips % lanes if low == high else min((lanes - 1) / 2, trips)
-                    cycles = fixed + (trips - rest) / lanes * group + rest * scalar_trip
-                    cycles += ENTRY_CYCLES * around.copies * bool(rest)
-                cycles += plan.may_recover * (lanes * scalar_trip + 3 * ENTRY_CYCLES)
-                least = math.ceil(CAUTION * (fixed + group) / scalar_trip) if is_masked else lanes
-                if not is_masked and (gain := scalar_trip - group / lanes) > 0:
-                    least = math.ceil(CAUTION * fixed / gain)
-                if best is None or cycles * MARGIN < best[0]:
-                    best = cycles, self._strips(plan, lanes, bool(is_masked), least)
+        for lanes, tail in product(self._widths(plan, natural, around), tails):
+            tally = tallies[tail == Tail.MASKED]
+            group = self.costs.trip_cycles(plan.loop, tally, max(lanes / natural, 1), lanes)
+            cycles, least = self._estimate(plan, around, Strips(lanes, tail, 0), group, scalar_trip)
+            if best is None or cycles * MARGIN < best[0]:
+                best = cycles, self._strips(plan, lanes, tail, least)
         return best
+
+    def _estimate(
+        self, plan: Plan, around: Jam, strips: Strips, group: float, scalar_trip: float
+    ) -> tuple[float, int]:
+        """The cycles of the whole loop, and the fewest trips with which it gains."""
+        (lanes, tail, *_), trips = strips, self.costs.trips(plan.loop)
+        low, high = self.costs.trip_range(plan.loop)
+        fixed = (ENTRY_CYCLES + JOINING_CYCLES * len(plan.loop.results)) * around.copies
+        if tail == Tail.MASKED and any(op.name == STORE for op in plan.accesses):
+            fixed += FORWARDING_CYCLES
+        if tail == Tail.SCALAR:
+            rest = trips % lanes if low == high else min((lanes - 1) / 2, trips)
+            cycles = (trips - rest) / lanes * group + rest * scalar_trip
+            cycles += ENTRY_CYCLES * around.copies * bool(rest)
+            least = fixed / max(scalar_trip - group / lanes, 0.1)
+        else:
+            idle = -trips % lanes if low == high else (lanes - 1) / 2
+            cycles, least = (trips + idle) / lanes * group, (fixed + group) / scalar_trip
+        if tail == Tail.OVERLAPPED:  # A loop of fewer trips than lanes stays scalar.
+            chance = trips < lanes if low == high else min(lanes / max(trips, 1), 1)
+            cycles += chance * min(trips, lanes) * scalar_trip
+        if plan.may_recover:
+            cycles += lanes * scalar_trip + 3 * ENTRY_CYCLES
+        return fixed + cycles, math.ceil(CAUTION * least)
 
     def _widths(self, plan: Plan, natural: int, around: Jam) -> list[int]:
         """From the one that is preferred."""
@@ -221,12 +237,12 @@ class _Chooser:
         widths = [natural, natural // 2, *(natural * n for n in (2, 4) if n <= room)]
         return [lanes for lanes in widths if 2 <= lanes <= plan.most_lanes]
 
-    def _strips(self, plan: Plan, lanes: int, is_masked: bool, least: int) -> Strips:
+    def _strips(self, plan: Plan, lanes: int, tail: Tail, least: int) -> Strips:
         low, high = self.costs.trip_range(plan.loop)
-        least = max(least, 1 if is_masked else lanes)
-        is_whole = low == high and low % lanes == 0
-        is_sure = low >= least and (is_masked or is_whole or launch_of(plan.loop) is None)
-        return Strips(lanes, is_masked and not is_whole, least, is_sure, is_whole)
+        tail = Tail.NONE if low == high and low % lanes == 0 else tail
+        least = max(least, 1 if tail == Tail.MASKED else lanes)
+        takes_any_range = tail in (Tail.MASKED, Tail.NONE) or launch_of(plan.loop) is None
+        return Strips(lanes, tail, least, low >= least and takes_any_range)
 
 
 @dataclass(frozen=True)
@@ -242,15 +258,17 @@ class VectorizeLoopsPass(CpuPass):
 
     lanes: int | None = None
     """Use so many, whatever the cost, for the outermost loop that can run in lanes."""
-    masked: bool = False
-    """With `lanes`: do the last trips under a mask."""
+    tail: str = "scalar"
+    """With `lanes`, what does the last trips: `scalar`, `masked`, or where it can `overlapped`."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.lanes not in (None, 2, 4, 8, 16, 32, 64):
             raise CompileError(f"{self.name} takes a power of two up to 64, not lanes={self.lanes}")
+        if self.tail not in _TAILS:
+            raise CompileError(f"{self.name} takes tail={', '.join(_TAILS)}, not {self.tail}")
         for function in loop_functions(op):
             if loops := list(_outermost_loops(function)):
-                chooser = _Chooser(self.cpu(), self.lanes, self.masked)
+                chooser = _Chooser(self.cpu(), self.lanes, self.tail)
                 for option in [chooser.best(loop, Jam()) for loop in reversed(loops)]:
                     for change in option.changes:
                         change()

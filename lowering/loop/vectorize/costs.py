@@ -21,6 +21,7 @@ from ..structure import (
     IF,
     LOAD,
     LOOPS,
+    STATE,
     STORE,
     blocks_of,
     body_of,
@@ -47,6 +48,8 @@ TRIP_CYCLES, ENTRY_CYCLES = 0.6, 5
 """A loop's own cost for each trip, and for starting and mispredicting its end."""
 BRANCH_CYCLES = 1.5
 """Most branches are predicted, and a few cost ten times this."""
+RELOAD_CYCLES, VECTOR_RELOAD_CYCLES = 5, 14
+"""From a store to the load of what it has written."""
 IDLE_LANES = 1.5
 """A divergent loop makes so many times the trips of its average lane."""
 
@@ -101,7 +104,7 @@ class Costs:
     def __init__(self, bits: int, analysis: Dependences) -> None:
         self.bits, self.analysis = bits, analysis
         self._trips: dict[Operation, float] = {}
-        self._latencies: dict[Operation, float] = {}
+        self._latencies: dict[tuple[Operation, bool], float] = {}
 
     # Loops
 
@@ -127,18 +130,19 @@ class Costs:
             return (low + high) / 2
         return max(low, TYPICAL_LISTED_TRIPS if _is_read(loop.operands[1]) else TYPICAL_TRIPS)
 
-    def latency(self, loop: Operation) -> float:
+    def latency(self, loop: Operation, in_lanes: bool = False) -> float:
         """Of the longest chain of ops that a trip hands on to the next."""
-        if loop not in self._latencies:
+        if (key := (loop, in_lanes)) not in self._latencies:
+            reloading = VECTOR_RELOAD_CYCLES if in_lanes else RELOAD_CYCLES
             carried = carried_of(loop) if is_loop(loop) else []
             chains = [_delay(loop, x.argument, x.following) for x in carried]
             if loop.name == FOR and not any(op.name in LOOPS for op in ops_within(loop)):
                 for source, sink, distance in self.analysis.carried_by(loop):
                     if source.op.name == STORE and sink.op.name == LOAD and distance in (1, 2):
                         delay = _delay(loop, sink.op.results[0], source.op.operands[-1])
-                        chains.append((delay + 2 * latency_of(sink.op)) / distance if delay else 0)
-            self._latencies[loop] = max(chains, default=0)
-        return self._latencies[loop]
+                        chains.append((delay + reloading) / distance if delay else 0)
+            self._latencies[key] = max(chains, default=0)
+        return self._latencies[key]
 
     def trip_cycles(
         self, loop: Operation, body: Tally, registers: float = 0, lanes: int = 0
@@ -153,9 +157,9 @@ class Costs:
     def with_inner(
         self, loop: Operation, body: Tally, cycles_of: Callable[[Inner], float], work: float = 0
     ) -> float:
-        """The cycles of a trip, given those of each inner loop."""
-        work += body.once + sum(x.share * cycles_of(x) for x in body.loops)
-        return max(work, self.latency(loop))
+        """The cycles of a trip, given those of each inner loop and of its work on vectors."""
+        total = work + body.once + sum(x.share * cycles_of(x) for x in body.loops)
+        return max(total, self.latency(loop, in_lanes=work > 0))
 
     # Bodies
 
@@ -233,10 +237,14 @@ def held_vectors(plan: Plan, jam: Jam) -> int:
     return max(map(count, (plan.loop, *(op for op in plan.live if op.name in LOOPS))))
 
 
-def _is_read(bound: SSAValue, levels: int = 4) -> bool:
+def _is_read(bound: SSAValue, levels: int = 6) -> bool:
+    """Whether it is computed from elements of arrays alone."""
     if (maker := maker_of(bound)) is None or not levels:
         return False
-    return maker.name == LOAD or any(_is_read(x, levels - 1) for x in maker.operands)
+    variables = [x for x in maker.operands if not maker_of(x, "arith.constant", STATE)]
+    return maker.name == LOAD or (
+        bool(variables) and all(_is_read(x, levels - 1) for x in variables)
+    )
 
 
 def _delay(loop: Operation, start: SSAValue, end: SSAValue) -> float:

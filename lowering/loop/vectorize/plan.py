@@ -7,6 +7,7 @@ fails, the group's stores are taken back and the scalar loop does its trips.
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple
 
 from xdsl.dialects import builtin
@@ -14,7 +15,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ....dialects.loop.ops import AccessOp, StoreOp, is_scalar_type
 from ....dialects.support.linear import GREATEST, LEAST
-from ..dependences import Access, Dependences
+from ..dependences import Access, Dependences, conflicts
 from ..forms import operation_of
 from ..structure import (
     EXACT,
@@ -43,7 +44,7 @@ from ..structure import (
 )
 from .accesses import MOST_SHUFFLED_SPACING, is_shuffled
 from .divergence import Divergence
-from .sharing import Chosen, Counted, Delayed, Folded, Overwritten, Sharing, sharings_of
+from .sharing import Chosen, Counted, Delayed, Flag, Folded, Overwritten, Sharing, sharings_of
 from .ways import MERGES, Way
 
 MOST_HAZARDS = 6
@@ -56,10 +57,7 @@ FEWEST_UNCHECKED_TRIPS = 2**30
 """An exact sum that cannot overflow in so many trips is not checked in each."""
 
 _STRUCTURE = frozenset({*LOOPS, IF, "scf.yield", "scf.condition", LOAD, STORE, *EXITS})
-_ONLY_SCALAR = frozenset(
-    {"loop.external", "loop.kept", "arith.index_cast", "math.absi", "math.ctlz", "math.cttz"}
-    | {"arith.floordivsi", "arith.ceildivsi", "arith.ceildivui"}
-)
+_ASSUMED = frozenset(f"arith.{name}" for name in "select minsi maxsi remui remsi andi".split())
 
 
 class Unfit(Exception):
@@ -159,6 +157,16 @@ class Plan:
         """Whether it is usual for a group to fail although later ones would not."""
         return bool(self.hazards or self.divergence.assumed)
 
+    @cached_property
+    def is_idempotent(self) -> bool:
+        """Whether it does no harm to run its last trips again."""
+        if self._dependent or not all(isinstance(x, Counted | Flag) for x in self.sharings):
+            return False
+        accesses = [x for op in self.accesses for x in self._analysis.accesses(op)]
+        pairs = (pair for pair in conflicts(accesses, accesses) if not pair[0].is_write)
+        may_be_same = self._analysis.aliases.may_be_same
+        return not any(may_be_same(load.memory, store.memory) for load, store in pairs)
+
     def is_used(self, value: SSAValue) -> bool:
         return any(use.operation in self.live for use in value.uses)
 
@@ -209,8 +217,6 @@ class Plan:
             return op.name == LOAD or self.divergence.spacing(op) != 0
         if op.name == VIEW:
             return are_uniform((op.operands[0], *op.operands[2:]))
-        if op.name in _ONLY_SCALAR:
-            return are_uniform(op.operands)
         return are_uniform(x for x in op.results if not is_scalar_type(x.type))
 
     def _find_foregone(self, inner: Operation) -> None:
@@ -340,7 +346,7 @@ def _is_known(op: Operation) -> bool:
         return is_counted(op) if op.name == FOR else is_loop(op)
     types = (*op.operand_types, *op.result_types)
     is_vector = any(isinstance(type_, builtin.VectorType) for type_ in types)
-    return not is_vector and (op.name in _STRUCTURE or is_pure(op))
+    return not is_vector and (op.name in _STRUCTURE or (is_pure(op) and len(op.results) == 1))
 
 
 def plan_for(loop: Operation, analysis: Dependences) -> Plan | None:
@@ -352,6 +358,3 @@ def plan_for(loop: Operation, analysis: Dependences) -> Plan | None:
             if not any(op.name in _ASSUMED for op in ops_within(loop)):
                 break
     return None
-
-
-_ASSUMED = frozenset(f"arith.{name}" for name in "select minsi maxsi remui remsi andi".split())

@@ -43,6 +43,11 @@ _TIMINGS = {
     **{CHECK: _Timing(0.4, 1, 0), EXACT: _Timing(0.5, 2, 1)},
 }
 _LIBRARY = ("simd.fmod", "simd.nextafter", "simd.gcd", "math.ipowi", "loop.external", "loop.draw")
+ONLY_SCALAR = frozenset(
+    {"loop.external", "math.absi", "math.ctlz", "math.cttz"}
+    | {"arith.floordivsi", "arith.ceildivsi", "arith.ceildivui"}
+)
+"""They have no form for vectors, and so get a loop over the lanes."""
 _WIDE_CONVERSIONS = ("arith.sitofp", "arith.uitofp", "arith.fptosi", "arith.fptoui")
 _COMPOSED = frozenset(f"arith.{name}" for name in "muli minsi maxsi minui maxui shrsi".split())
 """On 64 bits, only AVX-512 has them as one instruction."""
@@ -68,14 +73,14 @@ def vector_price(op: Operation, bits: int) -> Price:
     """Of an op that only computes or checks. LLVM does lane by lane what the CPU lacks."""
     timing = _timing(op)
     is_wide = builtin.i64 in (*op.operand_types, *op.result_types)
+    if op.name in _LIBRARY or op.name in ONLY_SCALAR:
+        return Price(per_lane=timing.scalar + 8)
     if op.name in TRAPPING:
         divisor = constant_of(op.operands[1]) or 0
         if divisor > 0 and divisor.bit_count() == 1:
             return Price(per_register=1)
         if not divisor or bit_width(op.results[0].type) == 64:
             return Price(per_lane=timing.scalar + 1.5)
-    if op.name in _LIBRARY:
-        return Price(per_lane=timing.scalar + 10)
     if bits < 512 and is_wide and op.name in _WIDE_CONVERSIONS:
         return Price(per_lane=1.5)
     is_slower = bits < 512 and is_wide and op.name in _COMPOSED

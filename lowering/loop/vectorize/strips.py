@@ -11,6 +11,7 @@ loop, in which the scalar loop does only a stretch of trips before the lanes are
 
 from __future__ import annotations
 
+from enum import StrEnum, auto
 from typing import NamedTuple
 
 from xdsl.dialects import builtin
@@ -32,18 +33,26 @@ HEAD_START = 8
 """An `scf.while` makes so many trips by itself, as a search that ends in them would only lose."""
 
 
+class Tail(StrEnum):
+    """What does the last trips, which fill no group."""
+
+    SCALAR = auto()
+    OVERLAPPED = auto()
+    """A full group, which repeats some trips of the one before."""
+    MASKED = auto()
+    NONE = auto()
+    """There are known to be none."""
+
+
 class Strips(NamedTuple):
     """The form of a vector loop."""
 
     lanes: int
-    is_masked: bool
-    """Whether it does the last trips too, in a group that is not full."""
+    tail: Tail
     least_trips: int
     """With fewer, the scalar loop is quicker."""
     is_sure: bool = False
     """Whether there are known to be so many."""
-    is_whole: bool = False
-    """Whether their number is known to be a multiple of the lanes."""
 
 
 class _Group:
@@ -116,25 +125,31 @@ def _vector_loop(
 ) -> Values:
     """Gives the first trip that it has not done, and the values that are carried into that."""
     lanes, end = strips.lanes, high
-    if not (strips.is_masked or strips.is_whole):
+    if strips.tail == Tail.SCALAR:
         end = code.arith("subi", high, code.arith("andi", code.arith("subi", high, low), lanes - 1))
     results = Results(plan, lanes, low, initial)
     group, start = _Group(plan, results, code), results.start(code)
 
-    def size_and_mask(code: LaneBuilder, first: SSAValue) -> tuple[SSAValue, Mask]:
-        if not strips.is_masked:
-            return code.word(lanes), None
-        size = code.arith("minui", code.arith("subi", high, first), lanes)
-        return size, code.first_lanes(code.as_index(size), lanes)
+    def size(code: LaneBuilder, first: SSAValue) -> SSAValue:
+        if strips.tail in (Tail.SCALAR, Tail.NONE):
+            return code.word(lanes)
+        return code.arith("minui", code.arith("subi", high, first), lanes)
+
+    def build(attempt: Attempt, first: SSAValue, old: Values) -> Values:
+        code, mask = attempt.code, None
+        if strips.tail == Tail.MASKED:
+            mask = code.first_lanes(code.as_index(size(code, first)), lanes)
+        elif strips.tail == Tail.OVERLAPPED:
+            first = code.arith("minsi", first, code.arith("subi", high, lanes))
+        return group.build(attempt, first, mask, old)
 
     def sure_group(code: LaneBuilder, first: SSAValue, old: Values) -> Values:
-        return group.build(Attempt(code), first, size_and_mask(code, first)[1], old)
+        return build(Attempt(code), first, old)
 
     def tried_group(code: LaneBuilder, carried: Values) -> Values:
         first, attempt = carried[0], Attempt(code)
-        size, mask = size_and_mask(code, first)
-        new = group.build(attempt, first, mask, carried[1:])
-        failed, *new = attempt.finish([attempt.code.arith("addi", first, size), *new], carried)
+        following = code.arith("addi", first, size(code, first))
+        failed, *new = attempt.finish([following, *build(attempt, first, carried[1:])], carried)
         return [code.narrowed(code.negation(failed), code.compare("ne", new[0], end)), *new]
 
     if plan.may_fail:
@@ -219,7 +234,7 @@ def vectorize(plan: Plan, strips: Strips) -> None:
         return
     code = builder_before(loop, LaneBuilder)
     (reached, *carried), is_entered = _guarded_vector_loop(code, plan, strips, low, initial)
-    if is_entered and not plan.may_fail and (strips.is_masked or strips.is_whole):
+    if is_entered and not plan.may_fail and strips.tail != Tail.SCALAR:
         replace(loop, carried)
         return
     loop.operands = [reached, high, step, *carried]
@@ -235,7 +250,8 @@ def run_ahead(loop: Operation, counter: int, plan: Plan, strips: Strips) -> None
     code = builder_before(state, LaneBuilder)
     code.insert(state.clone())  # For the polls, which take the first op.
     start = code.arith("addi", loop.operands[counter], HEAD_START)
-    strips, taken = strips._replace(is_sure=False, is_whole=False), Block()
+    tail = Tail.SCALAR if strips.tail == Tail.NONE else strips.tail
+    strips, taken = strips._replace(tail=tail, is_sure=False), Block()
     others = [*old[:counter], *old[counter + 1 :]]
     (reached, *carried), _ = _guarded_vector_loop(code.within(taken), plan, strips, start, others)
     skipped = [*carried[:counter], reached, *carried[counter:]]

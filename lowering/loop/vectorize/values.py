@@ -10,12 +10,16 @@ from ....dialects.simd.builder import TRANSCENDENTAL_OPS, bit_width
 from ....dialects.simd.ops import is_float, with_lanes
 from ....dialects.support.linear import GREATEST, LEAST
 from ...cpu.lanewise import lanewise
+from ...cpu.loops import Values
 from ..forms import operation_of
 from ..structure import EXACT, TRAPPING, constant_of, copy_of
 from .accesses import Place
 from .code import Attempt, LaneBuilder, Mask
 from .divergence import REMAINDERS, Spacing
 from .plan import LANE_SUM_BITS, Plan
+from .prices import ONLY_SCALAR
+
+_SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
 
 _NEARLY_TOO_LARGE = 2.0**63 * (1 - 2.0**-40)
 """A product whose rounded factors give less fits in 64 bits."""
@@ -109,12 +113,29 @@ class LaneValues:
             condition = self.like(op.cond, op.cond)
             return self.merge(op.result, code, condition, *map(self.vector, (op.lhs, op.rhs)))
         operands = [self.vector(value) for value in op.operands]
+        if op.name in ONLY_SCALAR:
+            return self._lane_by_lane(op, operands, code)
+        if op.name in _SHIFTS and constant_of(op.operands[1]) not in range(
+            bit_width(operands[0].type)
+        ):
+            return _total_shift(code, op.name, *operands)
         if op.name in TRAPPING and (constant_of(op.operands[1]) or 0) > 0:
             return code.apply(op.name, *operands)
         if mask is not None and type(op) in TRANSCENDENTAL_OPS:
             # An extreme argument in an idle lane would send all lanes the slow way.
             operands = [code.select(mask, x, code.constant_like(0.5, x)) for x in operands]
         return lanewise(code, op, operands, self.lanes, fastmath=False)
+
+    def _lane_by_lane(self, op: Operation, operands: Values, code: LaneBuilder) -> SSAValue:
+        numbers = code.ramp(code.word(0), 1, self.lanes)
+
+        def one(code: LaneBuilder, lane: SSAValue, old: Values) -> Values:
+            (result,) = code.insert(copy_of(op, [code.lane(x, lane) for x in operands])).results
+            is_it = code.compare("eq", numbers, code.splat(lane, self.lanes))
+            return [code.select(is_it, code.splat(result, self.lanes), old[0])]
+
+        start = code.constant(0, with_lanes(op.results[0].type, self.lanes))
+        return code.counted((code.word(0), code.word(self.lanes), code.word(1)), [start], one)[0]
 
     def _failure(self, op: Operation, code: LaneBuilder) -> SSAValue:
         """The lanes in which the op's result cannot be trusted."""
@@ -191,6 +212,15 @@ class LaneValues:
         total = code.word(0) if total is None else total
         assert not is_vector or total.type == with_lanes(builtin.i64, self.lanes)
         return total
+
+
+def _total_shift(code: LaneBuilder, name: str, value: SSAValue, amount: SSAValue) -> SSAValue:
+    """As for scalars, a shift by the width or more moves all bits out."""
+    most = bit_width(value.type) - 1
+    shifted = code.apply(name, value, code.arith("minui", amount, most))
+    if name == "arith.shrsi":
+        return shifted
+    return code.select(code.test("ugt", amount, most), code.constant_like(0, value), shifted)
 
 
 def _safe_operands(name: str, constant: int) -> tuple[int, int]:

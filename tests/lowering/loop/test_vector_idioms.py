@@ -1,4 +1,4 @@
-"""Python's usual spellings reach the vectoriser in a form that it takes, and give Python's results."""
+"""The usual spellings reach the vectoriser in a form that it takes, and give Python's results."""
 
 import math
 

@@ -37,7 +37,8 @@ def assert_alike(scalar, run, seed, counts, fences):
 
 def in_lanes(seed, scalar):
     module, lanes = scalar.clone(), [4, 2, 8][seed % 3]
-    VectorizeLoopsPass(lanes=lanes, masked=seed % 2 == 1).apply(Context(), module)
+    tail = ["overlapped", "masked"][seed % 2]
+    VectorizeLoopsPass(lanes=lanes, tail=tail).apply(Context(), module)
     module.verify()
     return (module if "vector<" in str(module) else None), lanes
 

@@ -31,6 +31,29 @@ func.func @matrix_product(%a.data: memref<?xf64>, %b.data: memref<?xf64>, %c.dat
 
 // -----
 
+// It reads nothing that it writes, so the last group may overlap the one before.
+// CHECK-LABEL: @stencil(
+// CHECK: scf.for %[[FIRST:.*]] = %c0 to %n
+// CHECK: arith.minsi %[[FIRST]]
+// CHECK: vector.store
+func.func @stencil(%a.data: memref<?xf64>, %b.data: memref<?xf64>, %n: i64) attributes {loop.function} {
+  %c0 = arith.constant 0 : i64
+  %c1 = arith.constant 1 : i64
+  loop.assume %n within [0, 2147483647]
+  %a = loop.view %a.data, %c0, %c1 : !loop.view<1, f64>
+  %b = loop.view %b.data, %c0, %c1 : !loop.view<1, f64>
+  scf.for %i = %c0 to %n step %c1 : i64 {
+    %next = arith.addi %i, %c1 : i64
+    %0 = loop.load %a, %i : f64
+    %1 = loop.load %a, %next : f64
+    %2 = arith.addf %0, %1 : f64
+    loop.store %b, %i, %2
+  }
+  func.return
+}
+
+// -----
+
 // It would be slower than scalar code.
 // CHECK-LABEL: @scatter(
 // CHECK-NOT: vector

@@ -1,4 +1,4 @@
-// RUN: mw-opt "%s" --split-input-file -p "loop-vectorize{lanes=4 masked=true}" | filecheck "%s"
+// RUN: mw-opt "%s" --split-input-file -p "loop-vectorize{lanes=4 tail=masked}" | filecheck "%s"
 
 // Its arm runs under a mask, which starts from that of the last trips.
 // CHECK-LABEL: @cheap_branch(
