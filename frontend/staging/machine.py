@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...dialects.support.linear import Integer, constant_term, terms_of
+from ...runtime.cpython.reads import itself, the_source
 from ..locations import CallSite
 from .arrays.memory import computed
 from .builder import Unstageable, final
@@ -210,6 +211,9 @@ class Machine(Stage):
             return staged_constant(self, self.fixed(self.integer(value.value)))
         if type(value) is Value and value in self.inputs.samples:
             return self.constant(self.inputs.fix(value), value.type)
+        if type(value) is Outside and type(value.sample) is str:  # One that has changed before.
+            self.inputs.guard(value.position, the_source, None, itself)
+            return staged_constant(self, value.sample)
         if type(value) in (tuple, Tuple, Slice, Number):
             key, children = parts(value)
             return rebuilt(key, list(map(self._made_constant, children)))
