@@ -290,6 +290,8 @@ def random_arguments(seed, most):
     n = rng.choice([rng.randint(4, min(most, 9)), rng.randint(4, most), most])
     flat, other = data.integers(-8, 9, (2, 2 * n + 2)) / 4
     square, second = data.integers(-8, 9, (2, n + 1, n + 1)) / 4
+    if (dtype := rng.choice([None] * 8 + [np.int64, np.int32, np.int8])) is not None:
+        flat, other, square, second = (x.astype(dtype) for x in (flat, other, square, second))
     a, m = flat[:n], square[:n, :n]
     if rng.random() < 0.7:
         m = square = m.copy()

@@ -1,6 +1,7 @@
 ; The draws for which NumPy and CPython export no function. Each changes a generator's state in place.
 
 declare double @log(double)
+declare double @exp(double)
 declare double @llvm.sqrt.f64(double)
 declare i64 @llvm.ctlz.i64(i64, i1)
 
@@ -8,11 +9,16 @@ declare i64 @llvm.ctlz.i64(i64, i1)
 %bit_generator = type { ptr, ptr, ptr, ptr }
 %legacy_state = type { ptr, i32, double }
 
-define internal double @signed_unit(ptr %generator) {
+define internal double @unit(ptr %generator) {
   %state = load ptr, ptr %generator
   %place = getelementptr %bit_generator, ptr %generator, i32 0, i32 3
   %next_double = load ptr, ptr %place
   %unit = call double %next_double(ptr %state)
+  ret double %unit
+}
+
+define internal double @signed_unit(ptr %generator) {
+  %unit = call double @unit(ptr %generator)
   %doubled = fmul double %unit, 2.0
   %signed = fsub double %doubled, 1.0
   ret double %signed
@@ -52,6 +58,49 @@ first:
   store i32 1, ptr %has.place
   %now = fmul double %factor, %y
   ret double %now
+}
+
+; The inversion method, for a chance up to 0.5 and a mean up to 30.
+define i64 @mw_legacy_binomial(ptr %generator, i64 %count, double %chance) {
+entry:
+  %trials = sitofp i64 %count to double
+  %failure = fsub double 1.0, %chance
+  %logarithm = call double @log(double %failure)
+  %exponent = fmul double %trials, %logarithm
+  %of_none = call double @exp(double %exponent)
+  %mean = fmul double %trials, %chance
+  %variance = fmul double %mean, %failure
+  %padded = fadd double %variance, 1.0
+  %deviation = call double @llvm.sqrt.f64(double %padded)
+  %margin = fmul double %deviation, 10.0
+  %reach = fadd double %mean, %margin
+  %far = fptosi double %reach to i64
+  %is_nearer = icmp slt i64 %far, %count
+  %bound = select i1 %is_nearer, i64 %far, i64 %count
+  br label %try
+try:
+  %unit = call double @unit(ptr %generator)
+  br label %test
+test:
+  %successes = phi i64 [ 0, %try ], [ %more, %step ]
+  %rest = phi double [ %unit, %try ], [ %rest.next, %step ]
+  %mass = phi double [ %of_none, %try ], [ %mass.next, %step ]
+  %is_beyond = fcmp ogt double %rest, %mass
+  br i1 %is_beyond, label %step, label %done
+step:
+  %more = add i64 %successes, 1
+  %rest.next = fsub double %rest, %mass
+  %left = sub i64 %count, %successes
+  %left.real = sitofp i64 %left to double
+  %more.real = sitofp i64 %more to double
+  %rate = fmul double %left.real, %chance
+  %above = fmul double %rate, %mass
+  %below = fmul double %more.real, %failure
+  %mass.next = fdiv double %above, %below
+  %is_too_far = icmp sgt i64 %more, %bound
+  br i1 %is_too_far, label %try, label %test
+done:
+  ret i64 %successes
 }
 
 ; The Mersenne Twister of a random.Random: the position of the next word, and the words.

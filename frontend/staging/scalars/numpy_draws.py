@@ -34,6 +34,9 @@ STATE, NEXT_DOUBLE = 0, 3
 PROBABILITY_TOLERANCE = 1e-8
 """Of a sum of probabilities. NumPy's is half as much again."""
 
+MOST_INVERTED_MEAN = 30
+"""Beyond it a `RandomState` takes a method for binomial draws that NumPy does not export."""
+
 Sampler = Callable[[], Number]
 """Draws one number. It makes no check."""
 
@@ -316,11 +319,16 @@ def _integers(
     return _drawn(stage, size, kind, _bounded(stage, generator, (low, high), extra, kind))
 
 
+def _trials(stage: Stage, n: Staged, p: Staged) -> tuple[Integer, Value]:
+    stage.require(0, count := index(stage, n), INVALID)
+    stage.check(_between(0, 1)(stage, chance := real(stage, p)), INVALID)
+    return count, chance
+
+
 def _binomial(
     stage: Stage, generator: Outside, /, n: Staged, p: Staged, size: Staged = NONE
 ) -> Staged:
-    stage.require(0, count := index(stage, n), INVALID)
-    stage.check(_between(0, 1)(stage, chance := real(stage, p)), INVALID)
+    count, chance = _trials(stage, n, p)
     arguments = chance, stage.value_of(count), address(stage, generator, draws.binomial_scratch)
     draw = _exported(stage, generator, "binomial", "i64")
     return _drawn(
@@ -376,21 +384,37 @@ def _with_extents(make: Callable[[Stage, Outside], Callable[[], Value]]) -> Mode
 
 
 def _legacy_integers(
-    stage: Stage,
-    generator: Outside,
-    /,
-    low: Staged,
-    high: Staged = NONE,
-    size: Staged = NONE,
-    dtype: Any = int,
+    stage: Stage, rng: Outside, /, low: Staged, high: Any = NONE, size: Any = NONE, dtype: Any = int
 ) -> Staged:
-    return _integers(stage, generator, low, high, size, dtype)
+    return _integers(stage, rng, low, high, size, dtype)
+
+
+def _legacy_binomial(
+    stage: Stage, generator: Outside, /, n: Staged, p: Staged, size: Staged = NONE
+) -> Staged:
+    """It counts whichever is rarer, successes or failures."""
+    count, chance = _trials(stage, n, p)
+    is_rare = compare(stage, "ole", chance, 0.5)
+    rarer = stage.select(
+        is_rare, chance, stage.apply("arith.subf", stage.constant(1, "f64"), chance)
+    )
+    is_small = compare(stage, "ole", _times(stage, rarer, real(stage, n)), MOST_INVERTED_MEAN)
+    stage.check(is_small, "a binomial draw of a RandomState with a large mean")
+    draw = caller(stage, generator, "mw_legacy_binomial", _field(stage, generator, None), "i64")
+
+    def sample() -> Number:
+        found = stage.bounded(draw(stage.value_of(count), rarer), 0, count)
+        value = stage.select(is_rare, *map(stage.value_of, (found, count - found)))
+        return int_number(stage, stage.bounded(value, 0, count))
+
+    return _drawn(stage, size, int, sample)
 
 
 RANDOM_STATE: dict[str, Model] = {
     **dict.fromkeys(("random", "random_sample"), _with_size(_unit)),
     **{"rand": _with_extents(_unit), "randn": _with_extents(_legacy_gauss)},
     **{"standard_normal": _with_size(_legacy_gauss), "randint": _legacy_integers},
+    "binomial": _legacy_binomial,
     "normal": _distribution("normal", _legacy_normal),
     "lognormal": _distribution("lognormal", _legacy_lognormal),
     "exponential": _distribution("exponential", _legacy_exponential),

@@ -106,6 +106,18 @@ def test_an_int_that_keeps_growing_is_not_compiled_for_each_value():
     assert jitted.stats.compiles <= 4
 
 
+def test_a_loop_is_entered_again_once_more_variables_have_values():
+    def powers(count, log):
+        log.append(repr(count))  # So only the loop is staged.
+        for i in range(count):
+            last = i**4
+        return last
+
+    jitted = mw.jit(powers)
+    assert [jitted(70_000, []) for _ in range(3)] == [powers(70_000, [])] * 3
+    assert "not compiled" not in repr(jitted.stats)
+
+
 def test_fsum_and_its_like():
     def sums(table):
         out = []
@@ -131,7 +143,7 @@ GENERATOR = """rng.integers(i + 1) | rng.integers(-5, 2**40) | rng.integers(7, s
     rng.gumbel() | rng.logistic() | rng.power(x) | rng.wald(x, 1) | rng.standard_gamma(x)"""
 LEGACY = """rng.rand() | rng.randn() | rng.rand(2, 3) | rng.randn(5) | rng.randint(i + 1)
     rng.randint(-5, 2**40) | rng.randint(3, size=4) | rng.randint(9, dtype=np.int32)
-    rng.random_sample()"""
+    rng.random_sample() | rng.binomial(i % 60, i % 11 / 10) | rng.binomial(1, 0.3, 4)"""
 PYTHON = """rng.random() | rng.uniform(-1, x) | rng.randint(1, 6) | rng.randrange(i + 1)
     rng.randrange(-4, 2**40, 3) | rng.getrandbits(i % 63 + 1) | rng.choice((-1, 1)) | rng.choice(a)
     rng.expovariate(x) | rng.gauss(0, x) | rng.normalvariate(x, 1) | rng.shuffle(a)"""
