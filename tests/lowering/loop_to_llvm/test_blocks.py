@@ -126,7 +126,7 @@ def outcome(run, size):
     return exit_.site, given.item(), total.item(), firsts, list(map(blocks.index, blocks))
 
 
-@pytest.mark.parametrize("seed", [*range(12), *map(slow, range(12, 100))])
+@pytest.mark.parametrize("seed", [*range(18), *map(slow, range(18, 100))])
 def test_no_live_block_is_used_again(seed):
     module = Program(seed).module()
     run = native(module)
