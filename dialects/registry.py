@@ -49,7 +49,7 @@ Kernel = Dialect(
     ],
     [BufferType, ops.IndicesAttr],
 )
-Loop = Dialect("loop", [*loop.Loop.operations, *LAUNCH_OPS], [*loop.Loop.attributes])
+Loop = Dialect("loop", [*loop.STAGED_OPS, *LAUNCH_OPS], [loop.StateType, loop.ViewType])
 DIALECTS = (Trace, Dist, Coll, Kernel, Chunk, Loop, Simd, Stack)
 
 

@@ -1,5 +1,6 @@
 """Shortens a process's first compile, most of which is the import of xDSL."""
 
+import gc
 import sys
 import threading
 from collections.abc import Iterator
@@ -57,3 +58,7 @@ def first_compile() -> Iterator[None]:
         threading.Thread(target=_build_support, name="meshwright", daemon=False).start()
     with _formats_deferred():
         yield
+    if not gc.get_freeze_count():
+        # What was imported lasts. This makes it old, without the two collections that would.
+        gc.freeze()
+        gc.unfreeze()

@@ -25,7 +25,6 @@ from xdsl.dialects import builtin, func
 from xdsl.ir import (
     Attribute,
     Data,
-    Dialect,
     Operation,
     ParametrizedAttribute,
     SSAValue,
@@ -403,11 +402,8 @@ class ExternalOp(InputsOp):
             raise ValueError("expected scalar arguments and a scalar result")
 
 
-Loop = Dialect(
-    "loop",
-    [
-        *(StateOp, LeaveOp, CheckOp, ExactOp, AssumeOp, AllocOp, ViewOp, LoadOp, StoreOp),
-        *(MatmulOp, KeepOp, KeptOp, SameOp, DrawOp, ExternalOp),
-    ],
-    [StateType, ViewType],
+STAGED_OPS = (
+    *(StateOp, LeaveOp, CheckOp, ExactOp, AssumeOp, AllocOp, ViewOp, LoadOp, StoreOp),
+    *(MatmulOp, KeepOp, KeptOp, SameOp, DrawOp, ExternalOp),
 )
+"""Those that staging makes. `launches` has the rest."""

@@ -19,7 +19,7 @@ from .program import Instruction, Region, Type, Value
 
 _OPS: dict[str, type[Operation]] = {
     **OPS,
-    **{op.name: op for op in (*loop.Loop.operations, scf.ForOp, scf.IfOp, scf.WhileOp)},
+    **{op.name: op for op in (*loop.STAGED_OPS, scf.ForOp, scf.IfOp, scf.WhileOp)},
 }
 _MARKS = {"independent": loop.INDEPENDENT, "careful": loop.CAREFUL}
 _PREDICATES = {
