@@ -6,6 +6,7 @@ from loop_functions import interpreted, native
 from random_vector_loops import Fences, random_arguments, random_loop
 from xdsl.context import Context
 
+from meshwright.dialects.support.errors import CompileError
 from meshwright.lowering.loop.dependences import Dependences
 from meshwright.lowering.loop.vectorize.choice import VectorizeLoopsPass
 from meshwright.lowering.loop.vectorize.jam import jam, may_jam
@@ -89,3 +90,9 @@ def test_jammed_copies_may_repeat_the_last_trip(seeds, fences):
             module.verify()
             assert_alike(scalar, interpreted(module), seed, range(4, 9), fences)
     assert tried >= len(seeds) / 2
+
+
+@pytest.mark.parametrize("option", [{"lanes": 3}, {"tail": "none"}], ids=str)
+def test_a_wrong_option_is_refused(option):
+    with pytest.raises(CompileError, match="loop-vectorize takes"):
+        VectorizeLoopsPass(**option).apply(Context(), random_loop(0))
