@@ -13,7 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects.loop.ops import CAREFUL
 from ...dialects.support.linear import GREATEST, LEAST, Integer, Linear, terms_of
 from .editing import Emitter, erase, replace
-from .extremes import LARGE, Extremes, Reach
+from .extremes import LARGE, Case, Extremes, Reach
 from .forms import NEGATED, Forms, combined, operation_of, predicate_of
 from .overflow import bound_accumulation
 from .passes import LoopPass
@@ -69,14 +69,17 @@ class _Target(Extremes):
         """Whether the check of an op is covered now. It has these failures, or this condition."""
         invariant, is_conditional = self._branches(op)
         if isinstance(failures, SSAValue):
-            reaches = [self.reach([], op)]
+            cases = [Case([], [])]
         else:
-            reaches = [self.reach(failure, op) for failure in failures]
-        reaches = [reach for reach in map(self._decided, reaches) if reach is not None]
-        if not isinstance(failures, SSAValue):
-            is_exact = all(self._is_counted(form) for failure in failures for form in failure)
-            if not all(self._is_likely(reach, is_conditional, is_exact) for reach in reaches):
+            cases = [case for failure in failures for case in self.cases(Case(failure, []), op)]
+        reaches: list[Reach] = []
+        for case in cases:
+            if (reach := self._decided(self.reach(case, op))) is None:
+                continue
+            is_exact = all(map(self._is_counted, (*case.forms, *case.given)))
+            if case.forms and not self._is_likely(reach, is_conditional, is_exact):
                 return False
+            reaches.append(reach)
         if not self.limit([row for reach in reaches for row in reach.bounds]):
             return False
         for guards, bounds in reaches:

@@ -14,7 +14,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects.loop.exits import SPECULATED
 from ...dialects.loop.ops import CheckOp, ExactOp
-from ...dialects.support.linear import Integer, Linear, terms_of, variable
+from ...dialects.support.linear import Integer, Linear, substituted, terms_of, variable
 from ...dialects.support.syntax import NumberAttr, WordAttr
 from .editing import Emitter, erase
 from .forms import SMALL, Forms, operation_of
@@ -27,12 +27,23 @@ _SLACK = -2
 LARGE = 2**61
 """Sums that stay below it do not wrap around."""
 
+MOST_CHOICES = 3
+"""That are followed for one form. Each doubles the cases."""
+
+_CHOICES = ("arith.select", "arith.minsi", "arith.maxsi")
 _READ = ("arith.extui", "arith.extsi", "loop.load")
 """The range of a type says nothing of what the data hold."""
 
 
+class Case(NamedTuple):
+    """That none of some forms is negative, where none of those that are given is."""
+
+    forms: list[Integer]
+    given: list[Integer]
+
+
 class Reach(NamedTuple):
-    """A form can be positive only if none of all these is negative."""
+    """A case can arise only if none of all these is negative."""
 
     guards: tuple[Linear, ...]
     """They say that the place is reached at all."""
@@ -129,10 +140,30 @@ class Extremes:
         self._multiplications.append(self.build.create(ExactOp, operands, builtin.i64, **settings))
         return self.forms.exact(self._multiplications[-1].results[0])
 
-    def reach(self, forms: Sequence[Integer], at: Operation) -> Reach | None:
-        """When none of the forms may be negative at the op. None if that never happens."""
-        slack = variable(_SLACK)
-        rows = project([*(form + slack for form in forms), *self.facts(forms, at)], self.varies)
+    def cases(self, case: Case, at: Operation, depth: int = 0) -> list[Case]:
+        """One for each way that the choices in its forms may go, as in an index that wraps."""
+        numbers = [number for form in (*case.forms, *case.given) for number, _ in terms_of(form)]
+        for number in filter(self.varies, numbers) if depth < MOST_CHOICES else ():
+            if (choice := maker_of(self.forms.value(number), *_CHOICES)) is None:
+                continue
+            first, second = map(self.forms.exact, choice.operands[-2:])
+            if choice.name == "arith.select":
+                facts = [self.forms.meaning(choice.operands[0], x, at) for x in (True, False)]
+            else:
+                margin = first - second if choice.name == "arith.maxsi" else second - first
+                facts = [[margin], [-margin - 1]]
+            found: list[Case] = []
+            for option, known in zip((first, second), facts):
+                forms, given = ([substituted(x, number, option) for x in part] for part in case)
+                found += self.cases(Case(forms, given + known), at, depth + 1)
+            return found
+        return [case]
+
+    def reach(self, case: Case, at: Operation) -> Reach | None:
+        """When the case may arise at the op. None if it never does."""
+        marked = [form + variable(_SLACK) for form in case.forms]
+        facts = self.facts([*case.forms, *case.given], at)
+        rows = project([*marked, *case.given, *facts], self.varies)
         if rows is None:
             return None
         guards = [row for row in rows if row.terms[0][0] != _SLACK]

@@ -51,5 +51,6 @@ class OptimizePass(LoopPass):
         run(forward_loads, privatize, interchange, skew)
         run(tile)
         run(promote, hoist_loads)
-        run(mark_independent, parallelize)
+        run(mark_independent)
+        run(parallelize)
         return False

@@ -168,16 +168,21 @@ def _carry_element(loop: Operation, group: Group) -> Operation:
     return loop
 
 
-def _carry_sum(loop: Operation, group: Group) -> Operation:
-    """Under conditions the element may not exist, so the sum is added only if it has terms."""
-    (*place, stored), build = group.store.op.operands, Emitter(loop)
-    no, yes = (build.constant(truth, builtin.i1) for truth in (False, True))
-    zero = build.constant(-0.0, stored.type)
-    loop = _thread_through(loop, no, group.ops, lambda *_: yes)
-    loop = _thread_through(loop, zero, group.ops, _replace_access)
-    build = Emitter(terminator_of(body_of(Emitter.after(loop).branch(loop.results[-2]))))
-    total = build.combine("sum", build.value(LoadOp, place, stored.type), loop.results[-1])
-    build.create(StoreOp, [*place, total])
+def _carry_sums(loop: Operation, groups: list[Group]) -> Operation:
+    """Under conditions an element may not exist, so its sum is added only if it has terms.
+
+    The groups are under the same conditions.
+    """
+    no, yes = (Emitter(loop).constant(truth, builtin.i1) for truth in (False, True))
+    loop = _thread_through(loop, no, groups[0].ops, lambda *_: yes)
+    flag, places = len(loop.results) - 1, [group.store.op.operands[:-1] for group in groups]
+    for group in groups:
+        zero = Emitter(loop).constant(-0.0, group.store.op.operands[-1].type)
+        loop = _thread_through(loop, zero, group.ops, _replace_access)
+    build = Emitter(terminator_of(body_of(Emitter.after(loop).branch(loop.results[flag]))))
+    for place, terms in zip(places, loop.results[flag + 1 :]):
+        total = build.combine("sum", build.value(LoadOp, place, terms.type), terms)
+        build.create(StoreOp, [*place, total])
     return loop
 
 
@@ -212,8 +217,14 @@ def _promote(loop: Operation, analysis: Dependences) -> bool:
     for op in inner:
         if op.name in LOOPS:
             mark(op, CAREFUL)
+    sums: dict[frozenset[Block | None], list[Group]] = {}
     for group in groups:
-        loop = _carry_element(loop, group) if group.exists else _carry_sum(loop, group)
+        if group.exists:
+            loop = _carry_element(loop, group)
+        else:
+            sums.setdefault(frozenset(op.parent for op in group.ops), []).append(group)
+    for alike in sums.values():
+        loop = _carry_sums(loop, alike)
     mark(loop, CAREFUL)
     return True
 

@@ -27,42 +27,52 @@ from .structure import (
     LOAD,
     LOOPS,
     STATE,
+    STORE,
     body_of,
     counter_of,
     is_counted,
     is_plain,
     is_pure,
-    maker_of,
     ops_of,
     ops_within,
-    sources_of,
+    parent_of,
     terminator_of,
 )
+from .work import cost_of
 
 ROWS = 8
 """Of a band. They hide a division and a few additions, and their lines fit one set of the cache."""
 MOST_OPS = 120
 """A longer trip keeps the CPU busy by itself."""
+SHORTEST_CHAIN = 3
+"""Two additions take no longer than the loads and stores of a skewed trip."""
 MOST_LAG = 3
 """Enough for a stencil that reaches two columns ahead in the row above."""
 
 
-def _is_computed_from(value: SSAValue, origin: SSAValue, loop: Operation) -> bool:
-    found, body = [value], set(ops_within(loop))
-    for operand in found:
-        if (maker := maker_of(operand)) in body and maker is not None:
-            found += [x for x in (*maker.operands, *sources_of(operand)) if x not in found]
-    return origin in found
+def _chain(origin: SSAValue, end: SSAValue, loop: Operation) -> int:
+    """The number of ops on the longest way from one value of a trip to another."""
+    lengths = {origin: 0}
+    for op in ops_within(loop):
+        inputs = [x for x in op.operands if x in lengths]
+        if inputs and op.name == "scf.yield" and (holder := parent_of(op)) is not loop and holder:
+            lengths |= dict.fromkeys(holder.results, max(lengths[x] for x in inputs))
+        elif inputs:
+            lengths |= dict.fromkeys(op.results, max(lengths[x] for x in inputs) + cost_of(op))
+    return lengths.get(end, 0)
 
 
 def _waits(inner: Operation, analysis: Dependences) -> bool:
-    """Whether each trip computes a float from the last one's. Integers are quick enough."""
+    """Whether each trip is sure to compute a float from the last one's. Integers are quick."""
     for source, sink, distance in analysis.carried_by(inner):
-        if distance == 1 and source.is_write and not sink.is_write:
-            stored = source.op.operands[-1]
-            is_float = not isinstance(stored.type, builtin.IntegerType)
-            if is_float and _is_computed_from(stored, sink.op.results[0], inner):
-                return True
+        if distance != 1 or source.op.name != STORE or sink.is_write:
+            continue
+        stored, pairs = source.op.operands[-1], analysis.equations(source, sink, inner)
+        if isinstance(stored.type, builtin.IntegerType):
+            continue
+        is_sure = all(isinstance(one - other, int) for one, other in pairs)
+        if is_sure and _chain(sink.op.results[0], stored, inner) >= SHORTEST_CHAIN:
+            return True
     return False
 
 

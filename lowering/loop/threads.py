@@ -15,7 +15,7 @@ from ...dialects.support.syntax import NumberAttr
 from .carried import Kind, LastValue, Latch, Reduction, kinds_of
 from .dependences import Dependences
 from .editing import Emitter, constant_trips, erase, mark, place_before, place_first, rewind
-from .extremes import Extremes
+from .extremes import LARGE, Extremes
 from .passes import LoopPass
 from .structure import (
     ALLOC,
@@ -135,6 +135,8 @@ def _is_shareable(kind: Kind) -> bool:
 
 def _may_be_long(loop: Operation, inner: list[Operation], analysis: Dependences) -> bool:
     """A launch costs a call at least, which a short loop within others cannot spare."""
+    if (trips := constant_trips(loop)) is not None and trips < FEWEST_TRIPS:
+        return False
     around = [holder for holder in ancestors(loop) if holder.name in LOOPS]
     if not around or any(op.name in LOOPS for op in inner):
         return True
@@ -150,9 +152,7 @@ def _parallelize(loop: Operation, analysis: Dependences) -> bool:
     has_checks = any(op.name in (CHECK, EXACT) for op in inner)
     if not all(is_plain(op) or op.name in (CHECK, EXACT) for op in inner):
         return False
-    if (constant_trips(loop) or FEWEST_TRIPS) < FEWEST_TRIPS or not _may_be_long(
-        loop, inner, analysis
-    ):
+    if not _may_be_long(loop, inner, analysis):
         return False
     allocates = any(op.name == ALLOC for op in inner)
     if (has_checks and not may_guess_before(loop)) or (allocates and state_of(loop) is None):
@@ -162,13 +162,9 @@ def _parallelize(loop: Operation, analysis: Dependences) -> bool:
         return False
     nest = Extremes(loop, forms)
     layouts = layouts_of(nest) if has_checks else {}
-    is_bounded = all(forms.is_within(forms.exact(x), -(2**62), 2**62) for x in loop.operands[:2])
-    work = work_of(loop, nest)
-    if (
-        layouts is None
-        or (layouts and not is_bounded)
-        or (isinstance(work, int) and work < LEAST_SHARED_WORK)
-    ):
+    is_bounded = all(forms.is_within(forms.exact(x), -LARGE, LARGE) for x in loop.operands[:2])
+    work = 0 if layouts is None or (layouts and not is_bounded) else work_of(loop, nest)
+    if isinstance(work, int) and work < LEAST_SHARED_WORK:
         nest.abandon()
         return False
     work = nest.build.value_of(work) if isinstance(work, int) else work

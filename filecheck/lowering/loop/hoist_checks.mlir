@@ -157,3 +157,23 @@ func.func @sum_of_bytes(%y: memref<?xi8>, %n: i64, %first: i64) attributes {loop
   loop.leave %end reason 0
   func.return
 }
+
+// An index that wraps around is within range either way, so no check is left.
+// CHECK-LABEL: @periodic(
+// CHECK-NOT:   loop.check
+// CHECK:       func.return
+func.func @periodic(%n: i64) attributes {loop.function} {
+  loop.assume %n within [0, 2147483647]
+  %c0 = arith.constant 0 : i64
+  %c1 = arith.constant 1 : i64
+  scf.for %i = %c0 to %n step %c1 : i64 {
+    %trip = loop.state 0 (%i)
+    %before = arith.subi %i, %c1 : i64
+    %is_negative = arith.cmpi slt, %before, %c0 : i64
+    %extent = arith.select %is_negative, %n, %c0 : i64
+    %index = arith.addi %before, %extent : i64
+    %exists = arith.cmpi ult, %index, %n : i64
+    loop.check %trip, %exists reason 1
+  }
+  func.return
+}

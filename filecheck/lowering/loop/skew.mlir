@@ -23,7 +23,7 @@ func.func @ahead(%a: memref<?xf64>, %n: i64, %m: i64) attributes {loop.function}
       %column = arith.addi %j, %c1 : i64
       %last = loop.load %a2, %i, %left : f64
       %other = loop.load %a2, %above, %column : f64
-      %sum = arith.addf %last, %other : f64
+      %sum = arith.divf %last, %other : f64
       loop.store %a2, %i, %j, %sum
     }
   }
@@ -48,7 +48,7 @@ func.func @mirrored(%a: memref<?xf64>, %n: i64, %m: i64) attributes {loop.functi
       %column = arith.subi %m, %j : i64
       %last = loop.load %a2, %i, %left : f64
       %other = loop.load %a2, %above, %column : f64
-      %sum = arith.addf %last, %other : f64
+      %sum = arith.divf %last, %other : f64
       loop.store %a2, %i, %j, %sum
     }
   }
