@@ -1,7 +1,7 @@
 """Calls a compiled entry point on arrays, with ranks that all lie in this process."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from .entry_point import Artifact, BufferSizes, EntryPoint, Inputs, Shape, size_
 from .memory_limit import check_memory_limit
 from .sharded import ShardedArray
 from .thread_pool import share_threads, thread_pool_for
+
+_DENSE = CONTIGUOUS | ALIGNED
 
 
 def _shards(value: Array | ShardedArray, spec: TensorSpec) -> Sequence[Array]:
@@ -49,6 +51,17 @@ class Scalar(int):
 class Executable(EntryPoint):
     """Its ranks are threads. An in-place result is its input, or a dense copy of that."""
 
+    @cached_property
+    def _layouts(self) -> tuple[Tables, list[int]]:
+        """Those of the inputs whose shapes have no symbols, and 0 for the others."""
+        tables = Tables()
+        return tables, [
+            tables.layout(spec.dtype, evaluate_all(spec.shape, {}), None, _DENSE, _DENSE)
+            if all(type(extent) is int for extent in spec.shape)
+            else 0
+            for spec in self.signature.inputs
+        ]
+
     def _fitting_sizes(self, symbols: Mapping[str, int]) -> BufferSizes:
         sizes = self.sizes(tuple(symbols.items()))
         check_memory_limit(sizes.all_bytes, "the results and intermediate arrays")
@@ -69,10 +82,11 @@ class Executable(EntryPoint):
         """
         share_threads()
         sizes, tables, buffers = self._fitting_sizes(symbols), Tables(), list[int]()
-        flags = CONTIGUOUS | ALIGNED
-        for source, spec, shape in zip(sources, self.signature.inputs, sizes.inputs, strict=True):
+        tables.pointer(fixed := self._layouts)
+        inputs = zip(sources, self.signature.inputs, sizes.inputs, fixed[1], strict=True)
+        for source, spec, shape, layout in inputs:
             found = (source, 0) if isinstance(source, int) else (-1, tables.pointer(source))
-            layout = tables.layout(spec.dtype, shape, None, flags, flags)
+            layout = layout or tables.layout(spec.dtype, shape, None, _DENSE, _DENSE)
             buffers += (0 if type(source) is Scalar else layout, *found, 0)
         for number, (spec, (shape,)) in enumerate(zip(self.signature.outputs, sizes.shards)):
             home: Any = sources[self._reused[number]] if number in self._reused else -1

@@ -1,5 +1,6 @@
 """A job: a trace's structure with all its numbers, but without the arrays that it runs on."""
 
+import copy
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
@@ -108,6 +109,14 @@ class Job:
         """Gives the compiled code for inputs that lie at other positions, or are constants."""
         self.in_place: Collection[int] = ()
         """The outputs that the compiled code writes where their inputs lie."""
+
+    def resized(self, segment: StepList) -> "Job":
+        """For sizes so near its own that its estimates of work will do."""
+        job = copy.copy(self)
+        job.types, job.starts = tuple(segment.types), tuple(segment.starts)
+        job.compiled = job.bind_to = None
+        vars(job).pop("sample", None)
+        return job
 
     @cached_property
     def scalars(self) -> list[Array | None]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...runtime.locks import RECORDING_LOCK
 from .job import OPEN, Job
-from .programs import Programs, recall
+from .programs import Family, Programs, recall
 from .run import Execution, Target
 from .steps import Data, Shape, StepList, Structure, type_of
 from .symbolic import Number, is_symbolic, value_of
@@ -23,6 +23,10 @@ MOST_SIZES = 64
 
 def _symbolic(values: Any) -> list[Number]:
     return list({id(x): x for x in values if is_symbolic(x)}.values())
+
+
+def _are_near(size: int, other: int) -> bool:
+    return abs(size - other) <= max(other // 2, 1)
 
 
 class OpenExecution:
@@ -54,6 +58,8 @@ class OpenExecution:
         self._is_on_mpi = structure.mesh is not None and structure.mesh._world is not None
         self.numbers = [*self.scalars, *self.sizes]
         self._is_open = [is_symbolic(x) for x in steps.scalars]
+        self._estimated: tuple[Shape, Family | None, Job | None] = ((), None, None)
+        """The last job that was made in full, which takes as long as a small one runs."""
         self._executions: OrderedDict[Any, Execution] = OrderedDict()
         values = list(map(value_of, self.numbers))
         self.latest_sizes = tuple(values[len(self.scalars) :]), self._execution(values)
@@ -89,8 +95,13 @@ class OpenExecution:
 
         def make() -> Execution:
             steps = self._numbered(scalars if self._is_on_mpi else [OPEN] * len(scalars), sizes)
-            with RECORDING_LOCK:
-                family, job = self._programs.job_for(self._structure, steps)
+            earlier, family, job = self._estimated
+            if family and job and not self._is_on_mpi and all(map(_are_near, sizes, earlier)):
+                job = job.resized(steps)
+            else:
+                with RECORDING_LOCK:
+                    family, job = self._programs.job_for(self._structure, steps)
+                self._estimated = sizes, family, job
             return Execution(self._programs, family, job, self._urgency, self.targets)
 
         return make() if self._is_on_mpi else recall(self._executions, sizes, make, MOST_SIZES)

@@ -2,11 +2,16 @@
 
 ; sgemm, dgemm, sgemv and dgemv
 @mw_blas_routines = global [4 x ptr] zeroinitializer
+; The two routines of dots.ll
+@mw_dots_routines = global [2 x ptr] zeroinitializer
 ; A semaphore that counts how many more threads the library can take at once.
 @mw_blas_places = global [8 x i64] zeroinitializer
 
 ; The library adds sizes to each other, so they stay well below what it can count.
 @most_for_blas = internal constant i64 1073741824
+
+; More than a core's own caches hold.
+@least_for_dots = internal constant i64 4194304
 
 declare i32 @sem_wait(ptr)
 declare i32 @sem_post(ptr)
@@ -103,6 +108,27 @@ halve:
   ret void
 }
 
+; The rows must be whole vectors of 32 bytes, and there must be enough of them to lie far apart.
+define internal i1 @suits_dots(i64 %size, i1 %adds, i1 %flipped, i32 %rows, i32 %columns, i32 %x.step) {
+  %height = zext i32 %rows to i64
+  %width = zext i32 %columns to i64
+  %row.bytes = mul i64 %width, %size
+  %bytes = mul i64 %row.bytes, %height
+  %least = load i64, ptr @least_for_dots
+  %large = icmp uge i64 %bytes, %least
+  %tall = icmp uge i64 %height, 64
+  %odd.bytes = and i64 %row.bytes, 31
+  %whole = icmp eq i64 %odd.bytes, 0
+  %dense = icmp eq i32 %x.step, 1
+  %other = or i1 %adds, %flipped
+  %plain = xor i1 %other, true
+  %worthwhile = and i1 %large, %tall
+  %regular = and i1 %whole, %dense
+  %possible = and i1 %regular, %plain
+  %suits = and i1 %worthwhile, %possible
+  ret i1 %suits
+}
+
 ; In CBLAS, 101 is row-major, 111 as stored and 112 transposed.
 define internal void @call_blas(i64 %size, i1 %adds, i64 %vector, i1 %flip.a, i1 %flip.b, i64 %m.wide, i64 %n.wide, i64 %k.wide, ptr %a, i64 %lda.wide, ptr %b, i64 %ldb.wide, ptr %c, i64 %ldc.wide) {
 entry:
@@ -150,6 +176,14 @@ gemv:
   %b.step = select i1 %flip.b, i32 1, i32 %ldb
   %x.step = select i1 %is_row, i32 %a.step, i32 %b.step
   %y.step = select i1 %is_row, i32 1, i32 %ldc
+  %by_dots = call i1 @suits_dots(i64 %size, i1 %adds, i1 %flipped, i32 %rows, i32 %columns, i32 %x.step)
+  br i1 %by_dots, label %dots, label %library
+dots:
+  %dots.address = getelementptr ptr, ptr @mw_dots_routines, i64 %precision
+  %dots.routine = load ptr, ptr %dots.address
+  call void %dots.routine(i32 %rows, i32 %columns, ptr %matrix, i32 %leading, ptr %x, ptr %c, i32 %y.step)
+  ret void
+library:
   br i1 %is_double, label %dgemv, label %sgemv
 sgemv:
   call void %gemv.routine(i32 101, i32 %form, i32 %rows, i32 %columns, float 1.0, ptr %matrix, i32 %leading, ptr %x, i32 %x.step, float %beta.float, ptr %c, i32 %y.step)

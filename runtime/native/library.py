@@ -18,7 +18,7 @@ from ..blas import ROUTINES, connect_blas
 from ..cpython.headers import keep_for_ever
 from ..locks import LLVM_LOCK
 from ..memory_limit import most_parked_bytes, most_stacked_bytes
-from .machine_code import link, quick_machine_code
+from .machine_code import link, machine_code, quick_machine_code
 
 _RUNTIME = os.path.dirname(os.path.dirname(__file__))
 _SOURCES = (
@@ -60,6 +60,14 @@ def support_addresses() -> dict[str, int]:
         return _support()
 
 
+@cache
+def _connect_dots(routines: int) -> None:
+    """Fills the variable of `blas.ll` at this address."""
+    code, names = disk.remembered("dots", lambda: compile_sources(["native/dots"], machine_code))
+    keep_for_ever(library := link(code, {}, names))
+    (ctypes.c_int64 * len(names)).from_address(routines)[:] = [library[name] for name in names]
+
+
 def is_linkable(name: str) -> bool:
     """Whether generated code can call a function of this name."""
     return (
@@ -79,6 +87,7 @@ class Library:
             imports = dict(support_addresses())
             if b"_cblas_" in code:
                 imports |= connect_blas(imports["mw_blas_routines"], imports["mw_blas_places"])
+                _connect_dots(imports["mw_dots_routines"])
         if numba_imports:
             from ..numba_support import numba_address
 

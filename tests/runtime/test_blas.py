@@ -62,3 +62,15 @@ def test_rows_further_apart_than_it_can_count(name, dtype, vector, m, n):
         places = [(x.ctypes.data, x.strides[0] // x.itemsize) for x in stored]
         product(vector, flips, m, n, 5, *itertools.chain(*places))
         assert_same(stored[2], a @ b)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "dtype"), [(9001, 256, np.float32), (67, 16384, float), (4100, 260, float)]
+)
+def test_a_large_matrix_times_a_vector(rows, columns, dtype):
+    """It has a routine of its own, whose last stream of rows is short."""
+    rng = np.random.default_rng(0)
+    matrix, x = (rng.integers(-9, 9, n).astype(dtype) for n in ((rows, columns + 8), columns))
+    matrix[-1, 3] = np.nan
+    for product in (lambda a, x: a[:, 1:-7] @ x, lambda a, x: x @ a[:, :-8].T):
+        np.testing.assert_array_equal(mw.jit(product)(matrix, x), product(matrix, x))
