@@ -10,7 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ...dialects.support import factors
 from ..execution.steps import Unsupported
-from ..recording.traced import is_traced, may_repeat
+from ..recording.index_maps import inverse
+from ..recording.traced import is_traced, may_repeat, permute
 from .catalog import lowers
 from .layouts import order_given_by, order_of, stored_in
 from .ufuncs import broadcast_shape
@@ -71,10 +72,15 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
     if not all(np.can_cast(value.dtype, dtype, "same_kind") for value in values):
         raise Unsupported
     operands = [cast(value, dtype) for value in values]
-    result = record("concatenate", operands, shape, dtype, axis=axis)
-    if any(x._is_permuted or may_repeat(x) for x in values):
-        result = stored_in(result, order_given_by(_joined, values, axis))
-    return deliver(result, out)
+    if not any(x._is_permuted or may_repeat(x) for x in values):
+        return deliver(record("concatenate", operands, shape, dtype, axis=axis), out)
+    # They are joined as the result will lie, which saves a pass over it.
+    order = order_given_by(_joined, values, axis)
+    operands, shape = [permute(x, order) for x in operands], tuple([shape[dim] for dim in order])
+    joined = record("concatenate", operands, shape, dtype, axis=order.index(axis))
+    if order != tuple(sorted(order)):
+        joined = stored_in(permute(joined, inverse(order)), order)
+    return deliver(joined, out)
 
 
 def _row_number(value: Any) -> int | None:

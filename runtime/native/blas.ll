@@ -11,7 +11,7 @@
 @most_for_blas = internal constant i64 1073741824
 
 ; More than a core's own caches hold.
-@least_for_dots = internal constant i64 4194304
+@least_for_dots = internal constant i64 1048576
 
 declare i32 @sem_wait(ptr)
 declare i32 @sem_post(ptr)
@@ -109,7 +109,8 @@ halve:
 }
 
 ; The rows must be whole vectors of 32 bytes, and there must be enough of them to lie far apart.
-define internal i1 @suits_dots(i64 %size, i1 %adds, i1 %flipped, i32 %rows, i32 %columns, i32 %x.step) {
+; A vector on the left gains only from long rows with no gaps between them.
+define internal i1 @suits_dots(i64 %size, i1 %adds, i1 %flipped, i32 %rows, i32 %columns, i32 %leading, i32 %x.step, i32 %y.step) {
   %height = zext i32 %rows to i64
   %width = zext i32 %columns to i64
   %row.bytes = mul i64 %width, %size
@@ -120,7 +121,16 @@ define internal i1 @suits_dots(i64 %size, i1 %adds, i1 %flipped, i32 %rows, i32 
   %odd.bytes = and i64 %row.bytes, 31
   %whole = icmp eq i64 %odd.bytes, 0
   %dense = icmp eq i32 %x.step, 1
-  %other = or i1 %adds, %flipped
+  %odd.rows = and i64 %height, 7
+  %ragged = icmp ne i64 %odd.rows, 0
+  %scattered = icmp ne i32 %y.step, 1
+  %gaps = icmp ne i32 %leading, %columns
+  %narrow = icmp ult i64 %row.bytes, 256
+  %uneven = or i1 %ragged, %scattered
+  %broken = or i1 %gaps, %narrow
+  %irregular = or i1 %uneven, %broken
+  %unfit = and i1 %flipped, %irregular
+  %other = or i1 %adds, %unfit
   %plain = xor i1 %other, true
   %worthwhile = and i1 %large, %tall
   %regular = and i1 %whole, %dense
@@ -176,12 +186,12 @@ gemv:
   %b.step = select i1 %flip.b, i32 1, i32 %ldb
   %x.step = select i1 %is_row, i32 %a.step, i32 %b.step
   %y.step = select i1 %is_row, i32 1, i32 %ldc
-  %by_dots = call i1 @suits_dots(i64 %size, i1 %adds, i1 %flipped, i32 %rows, i32 %columns, i32 %x.step)
+  %by_dots = call i1 @suits_dots(i64 %size, i1 %adds, i1 %flipped, i32 %rows, i32 %columns, i32 %leading, i32 %x.step, i32 %y.step)
   br i1 %by_dots, label %dots, label %library
 dots:
   %dots.address = getelementptr ptr, ptr @mw_dots_routines, i64 %precision
   %dots.routine = load ptr, ptr %dots.address
-  call void %dots.routine(i32 %rows, i32 %columns, ptr %matrix, i32 %leading, ptr %x, ptr %c, i32 %y.step)
+  call void %dots.routine(i1 %flipped, i32 %rows, i32 %columns, ptr %matrix, i32 %leading, ptr %x, ptr %c, i32 %y.step)
   ret void
 library:
   br i1 %is_double, label %dgemv, label %sgemv

@@ -1,8 +1,8 @@
-; The product of a matrix that is too large for the caches and a vector. It is bound by memory, and
-; the prefetchers fetch more at once from eight rows that lie far apart than from the neighbouring
-; rows that BLAS reads. Each row is a whole number of vectors. Wider ones would more often lie across
-; two cache lines. Unlike the other files, this one is optimised, and is compiled with the first use of
-; BLAS.
+; The products of a vector and a matrix that is too large for a core's caches. They are bound by
+; memory, and the prefetchers fetch more at once from eight rows that lie far apart than from the
+; neighbouring rows that BLAS reads. Each row is a whole number of vectors of 32 bytes; wider ones
+; would more often lie across two cache lines.
+; Unlike the other files this one is optimised, and it is compiled with the first use of BLAS.
 
 declare i64 @llvm.smin.i64(i64, i64)
 declare <8 x float> @llvm.fmuladd.v8f32(<8 x float>, <8 x float>, <8 x float>)
@@ -130,12 +130,100 @@ end:
   ret void
 }
 
-define void @mw_sdots(i32 %rows, i32 %columns, ptr %matrix, i32 %leading, ptr %x, ptr %y, i32 %y.step) {
+define internal <4 x i64> @spread(i1 %is_double, ptr %x, i64 %position) alwaysinline {
+entry:
+  br i1 %is_double, label %doubles, label %floats
+doubles:
+  %d.address = getelementptr i64, ptr %x, i64 %position
+  %d.one = load <1 x i64>, ptr %d.address, align 8
+  %d.all = shufflevector <1 x i64> %d.one, <1 x i64> poison, <4 x i32> zeroinitializer
+  ret <4 x i64> %d.all
+floats:
+  %s.address = getelementptr i32, ptr %x, i64 %position
+  %s.one = load <1 x i32>, ptr %s.address, align 4
+  %s.all = shufflevector <1 x i32> %s.one, <1 x i32> poison, <8 x i32> zeroinitializer
+  %s.bits = bitcast <8 x i32> %s.all to <4 x i64>
+  ret <4 x i64> %s.bits
+}
+
+; y = x matrix, for a dense y and a multiple of eight rows.
+define internal void @combine(i1 %is_double, i32 %rows, i32 %columns, ptr %matrix, i32 %leading, ptr %x, ptr %y) alwaysinline {
+entry:
+  %sum = alloca <4 x i64>
+  %size = select i1 %is_double, i64 8, i64 4
+  %height = zext i32 %rows to i64
+  %width = zext i32 %columns to i64
+  %leading.wide = zext i32 %leading to i64
+  %row.bytes = mul i64 %width, %size
+  %stride = mul i64 %leading.wide, %size
+  %count = lshr i64 %height, 3
+  br label %start
+start:
+  %at = phi i64 [ 0, %entry ], [ %next, %finish ]
+  %is_first = icmp eq i64 %at, 0
+  %row.0 = call i64 @row_of(i64 %at, i64 0, i64 %count, i64 %height)
+  %factors.0 = call <4 x i64> @spread(i1 %is_double, ptr %x, i64 %row.0)
+  %row.1 = call i64 @row_of(i64 %at, i64 1, i64 %count, i64 %height)
+  %factors.1 = call <4 x i64> @spread(i1 %is_double, ptr %x, i64 %row.1)
+  %row.2 = call i64 @row_of(i64 %at, i64 2, i64 %count, i64 %height)
+  %factors.2 = call <4 x i64> @spread(i1 %is_double, ptr %x, i64 %row.2)
+  %row.3 = call i64 @row_of(i64 %at, i64 3, i64 %count, i64 %height)
+  %factors.3 = call <4 x i64> @spread(i1 %is_double, ptr %x, i64 %row.3)
+  %row.4 = call i64 @row_of(i64 %at, i64 4, i64 %count, i64 %height)
+  %factors.4 = call <4 x i64> @spread(i1 %is_double, ptr %x, i64 %row.4)
+  %row.5 = call i64 @row_of(i64 %at, i64 5, i64 %count, i64 %height)
+  %factors.5 = call <4 x i64> @spread(i1 %is_double, ptr %x, i64 %row.5)
+  %row.6 = call i64 @row_of(i64 %at, i64 6, i64 %count, i64 %height)
+  %factors.6 = call <4 x i64> @spread(i1 %is_double, ptr %x, i64 %row.6)
+  %row.7 = call i64 @row_of(i64 %at, i64 7, i64 %count, i64 %height)
+  %factors.7 = call <4 x i64> @spread(i1 %is_double, ptr %x, i64 %row.7)
+  br label %multiply
+multiply:
+  %done = phi i64 [ 0, %start ], [ %further, %multiply ]
+  %y.part = getelementptr i8, ptr %y, i64 %done
+  %stored = load <4 x i64>, ptr %y.part, align 4
+  %before = select i1 %is_first, <4 x i64> zeroinitializer, <4 x i64> %stored
+  store <4 x i64> %before, ptr %sum
+  %column = getelementptr i8, ptr %matrix, i64 %done
+  call void @add_products(i1 %is_double, ptr %sum, ptr %column, i64 %row.0, i64 %stride, <4 x i64> %factors.0)
+  call void @add_products(i1 %is_double, ptr %sum, ptr %column, i64 %row.1, i64 %stride, <4 x i64> %factors.1)
+  call void @add_products(i1 %is_double, ptr %sum, ptr %column, i64 %row.2, i64 %stride, <4 x i64> %factors.2)
+  call void @add_products(i1 %is_double, ptr %sum, ptr %column, i64 %row.3, i64 %stride, <4 x i64> %factors.3)
+  call void @add_products(i1 %is_double, ptr %sum, ptr %column, i64 %row.4, i64 %stride, <4 x i64> %factors.4)
+  call void @add_products(i1 %is_double, ptr %sum, ptr %column, i64 %row.5, i64 %stride, <4 x i64> %factors.5)
+  call void @add_products(i1 %is_double, ptr %sum, ptr %column, i64 %row.6, i64 %stride, <4 x i64> %factors.6)
+  call void @add_products(i1 %is_double, ptr %sum, ptr %column, i64 %row.7, i64 %stride, <4 x i64> %factors.7)
+  %after = load <4 x i64>, ptr %sum
+  store <4 x i64> %after, ptr %y.part, align 4
+  %further = add i64 %done, 32
+  %within = icmp ult i64 %further, %row.bytes
+  br i1 %within, label %multiply, label %finish
+finish:
+  %next = add i64 %at, 1
+  %more = icmp ult i64 %next, %count
+  br i1 %more, label %start, label %end
+end:
+  ret void
+}
+
+define void @mw_sdots(i1 %flipped, i32 %rows, i32 %columns, ptr %matrix, i32 %leading, ptr %x, ptr %y, i32 %y.step) {
+entry:
+  br i1 %flipped, label %combine, label %dots
+combine:
+  call void @combine(i1 false, i32 %rows, i32 %columns, ptr %matrix, i32 %leading, ptr %x, ptr %y)
+  ret void
+dots:
   call void @dots(i1 false, i32 %rows, i32 %columns, ptr %matrix, i32 %leading, ptr %x, ptr %y, i32 %y.step)
   ret void
 }
 
-define void @mw_ddots(i32 %rows, i32 %columns, ptr %matrix, i32 %leading, ptr %x, ptr %y, i32 %y.step) {
+define void @mw_ddots(i1 %flipped, i32 %rows, i32 %columns, ptr %matrix, i32 %leading, ptr %x, ptr %y, i32 %y.step) {
+entry:
+  br i1 %flipped, label %combine, label %dots
+combine:
+  call void @combine(i1 true, i32 %rows, i32 %columns, ptr %matrix, i32 %leading, ptr %x, ptr %y)
+  ret void
+dots:
   call void @dots(i1 true, i32 %rows, i32 %columns, ptr %matrix, i32 %leading, ptr %x, ptr %y, i32 %y.step)
   ret void
 }

@@ -74,3 +74,13 @@ def test_a_large_matrix_times_a_vector(rows, columns, dtype):
     matrix[-1, 3] = np.nan
     for product in (lambda a, x: a[:, 1:-7] @ x, lambda a, x: x @ a[:, :-8].T):
         np.testing.assert_array_equal(mw.jit(product)(matrix, x), product(matrix, x))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, float])
+def test_a_vector_times_a_large_matrix(dtype):
+    """Threads share the products, so that each reads whole rows."""
+    rng = np.random.default_rng(0)
+    matrix, x = (rng.integers(-9, 9, n).astype(dtype) for n in ((2, 8200, 64), (2, 1, 8200)))
+    for columns in (64, 48):
+        operands = x, matrix[..., :columns].copy()
+        np.testing.assert_array_equal(mw.jit(np.matmul)(*operands), np.matmul(*operands))
