@@ -174,7 +174,7 @@ class Extremes:
                     bounds.append(Linear(row.terms[1:], row.constant))
                 elif row.constant < 0:
                     return None
-        return Reach(tuple(guards), tuple(bounds))
+        return None if project([*guards, *bounds]) is None else Reach(tuple(guards), tuple(bounds))
 
     def greatest(self, form: Integer, at: Operation) -> Integer | None:
         """An upper bound at the op, if the nest has one."""
