@@ -52,6 +52,7 @@ bench: $(INSTALLED)-bench $(INSTALLED)-examples
 	$(BIN)/python benchmarks/peers.py --chart docs/speed.svg
 	$(BIN)/python benchmarks/first_calls.py
 	$(BIN)/python benchmarks/gufuncs.py
+	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/loop_nests.py
 	$(BIN)/python benchmarks/variants.py --peers JAX
 	$(BIN)/python benchmarks/numpy_programs.py
