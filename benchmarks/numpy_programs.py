@@ -17,8 +17,6 @@ import numpy as np
 import meshwright as mw
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
-import gpt2
-import gpt2_cache
 import heat
 import nbody
 
@@ -56,18 +54,6 @@ def lazy_chain(size):
     x, y = np.random.default_rng(0).random((2, size, size))
     lazy_x, lazy_y = mw.lazy(x), mw.lazy(y)
     return lambda: chain(x, y, 32), lambda: np.asarray(chain(lazy_x, lazy_y, 32))
-
-
-def decoding(strict):
-    params, heads, _ = gpt2.load()
-
-    def run(decoder, feed):
-        decoder.length = 0
-        return gpt2_cache.generate(feed, [464], 16)
-
-    ours, theirs = (gpt2_cache.Decoder(params, heads) for _ in range(2))
-    jitted = mw.jit(ours.feed, strict=strict)
-    return lambda: run(theirs, theirs.feed), lambda: run(ours, jitted)
 
 
 def smooth(x):
@@ -143,8 +129,6 @@ PROGRAMS = {
     "n-body step, 1,000 bodies": lambda: bodies(1000),
     "lazy chain of 32 ops, 1000 x 1000": lambda: lazy_chain(1000),
     "loop over 10,000 elements": lambda: element_loop(10_000),
-    "distilgpt2 with a cache, 16 tokens": lambda: decoding(strict=False),
-    "the same with strict=True": lambda: decoding(strict=True),
 }
 
 
