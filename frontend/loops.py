@@ -133,6 +133,7 @@ class Loops:
         function = _unwrapped(self._function)
         if not may_stage or self._hooked is None or self._hooked[0] is not function.__code__:
             return self._function
+        self._native.calls += 1
         parts = (
             function.__globals__,
             function.__name__,

@@ -11,7 +11,6 @@ import ctypes
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cached_property
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
@@ -82,16 +81,23 @@ class LoopVisit:
         """None in a `while` loop."""
         self.cells: tuple[CellType, ...] = operands[1:]
         """In the order of `cell_names`."""
+        # Before Python 3.12, a `cached_property` takes a lock, and half a microsecond.
+        self._variables: dict[str, Any] | None = None
+        self._remaining: Remaining | None = NULL
 
-    @cached_property
+    @property
     def variables(self) -> dict[str, Any]:
         """Those that are live and bound."""
-        return variables_of(self.frame, sorted(self.loop.flow.live[self.loop.header]))
+        if self._variables is None:
+            self._variables = variables_of(self.frame, self.loop.live_names)
+        return self._variables
 
-    @cached_property
+    @property
     def remaining(self) -> Remaining | None:
         """What is left of the iterator, if that can be told and nothing else uses it."""
-        return remaining(self.iterator) if self._is_unshared else None
+        if self._remaining is NULL:
+            self._remaining = remaining(self.iterator) if self._is_unshared else None
+        return self._remaining
 
     def trip_function(self, names: Sequence[str]) -> FunctionType:
         """A function that runs one trip, and gives a `Departure`. It has no hooks of its own.
@@ -111,10 +117,17 @@ class Hooks(NamedTuple):
     enter: Enter
     period: int = 0
     """Unless it is 0, `enter` is also asked once in so many trips, or on each of an outer `for`."""
+    gate: Callable[[Loop, bool], Callable[[Any], bool]] | None = None
+    """For a loop's entry or its trips, a built-in function of the iterator: whether to ask."""
 
 
 class FlowHook:
     """Applied by subscripting it, which is the same in every version of CPython."""
+
+
+def _subscripting(function: Callable[[Any], Any]) -> FlowHook:
+    """A built-in function is not bound, so no Python frame comes between."""
+    return type("_Gate", (FlowHook,), {"__getitem__": function})()
 
 
 class _AtHeader(FlowHook):
@@ -238,8 +251,13 @@ class _Writer:
             return
         for label, each in ((entry, 0), (again, period))[: 1 + bool(period)]:
             cells = [(_LOAD_CELL, self._cell(name)) for name in cell_names(self._flow.code)]
-            self._add(label, ("COPY", 1) if loop.is_for else ("LOAD_CONST", None), *cells)
-            self._add(("BUILD_TUPLE", 1 + len(cells)))
+            iterator = ("COPY", 1) if loop.is_for else ("LOAD_CONST", None)
+            self._add(label)
+            if hooks.gate is not None:
+                self._add(iterator)
+                self._apply(_subscripting(hooks.gate(loop, not each)))
+                self._add((f"{_IF}_FALSE", body))
+            self._add(iterator, *cells, ("BUILD_TUPLE", 1 + len(cells)))
             self._apply(_AtHeader(region, hooks.enter, each))
             self._add(("COPY", 1), (f"{_IF}_NOT_NONE", routing), ("POP_TOP",))
             self._add(("JUMP_FORWARD", body))

@@ -47,6 +47,11 @@ class Loop:
         return self.flow.assigned_at(self.positions)
 
     @cached_property
+    def live_names(self) -> list[str]:
+        """At its header, in order."""
+        return sorted(self.flow.live[self.header])
+
+    @cached_property
     def can_break(self) -> bool:
         """Whether it has another way out than its iterator's end, or an exception."""
         flow = self.flow

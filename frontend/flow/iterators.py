@@ -13,6 +13,7 @@ import numpy as np
 _FORWARDS = frozenset(type(iter(x)) for x in ([], (), b"", "a", "é", np.empty(1)))
 _BACKWARDS = frozenset(type(reversed(x)) for x in ([], ()))
 _RANGE_ITERATOR = type(iter(range(0)))
+_KNOWN = frozenset({_RANGE_ITERATOR, enumerate, zip, map, *_FORWARDS, *_BACKWARDS})
 
 
 class Rows:
@@ -63,7 +64,7 @@ def is_unshared(holder: tuple[Any, ...], at: int, references: int) -> bool:
 def remaining(iterator: Any) -> Remaining | None:
     """None for any other iterator, and for one that draws on an iterator which others have."""
     kind = type(iterator)
-    if kind not in (_RANGE_ITERATOR, enumerate, zip, map, *_FORWARDS, *_BACKWARDS):
+    if kind not in _KNOWN:
         return None
     _, parts, *state = iterator.__reduce__()
     if kind is map:
@@ -78,12 +79,14 @@ def remaining(iterator: Any) -> Remaining | None:
         sources: Any = tuple(map(remaining, parts))
         return None if not sources or any(x is None for x in sources) else Zipped(sources)
     if kind is _RANGE_ITERATOR:
-        return parts[0][(state and state[0]) or 0 :]
+        return parts[0][state[0] :] if state and state[0] else parts[0]
     return Items(parts[0], state[0], kind in _BACKWARDS) if state else range(0)
 
 
 def count_of(items: Remaining) -> int:
     match items:
+        case range():
+            return len(items)
         case Items(sequence, position, is_backwards):
             return position + 1 if is_backwards else max(len(sequence) - position, 0)
         case Enumerated(source, _):
@@ -92,8 +95,6 @@ def count_of(items: Remaining) -> int:
             return min(map(count_of, sources))
         case Combined(ranges, position):
             return math.prod(map(len, ranges)) - position
-        case _:
-            return len(items)
 
 
 def iterator_of(items: Remaining) -> Iterator[Any]:

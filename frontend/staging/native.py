@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from ..recording.errstate import QuietSettings
 from ..recording.traced import class_of
 from .builder import Unstageable
 from .exits import PlainFrame
+from .gates import EntryGate, TripGate
 from .lessons import Lessons
 from .resuming import Resumer, departure_at
 from .shortcut import Shortcut
@@ -73,13 +75,22 @@ class Verdict(NamedTuple):
 class _Site:
     """What is known of one call or one loop."""
 
-    def __init__(self) -> None:
+    def __init__(self, loop: Loop | None) -> None:
         self.variants: list[Variant] = []
         self.verdicts: dict[Hashable, Verdict] = {}
         self.for_tensors: set[Hashable] = set()
         self.made = self.exits = self.nanoseconds = self.wastes = self.hits_before = 0
         self.spent = 0.0
-        self.is_given_up = False
+        self.is_given_up = self.is_unstageable = False
+        self.least_trips = LEAST_INSTRUCTIONS // len(loop.positions) if loop and loop.is_leaf else 0
+
+    @cached_property
+    def entry_gate(self) -> EntryGate:
+        return EntryGate(self.least_trips)
+
+    @cached_property
+    def trip_gate(self) -> TripGate:
+        return TripGate()
 
     def enter(self, root: Any) -> tuple[Variant | None, Any]:
         """The first variant that fits, and what it gives."""
@@ -112,13 +123,15 @@ class Native:
         self._sites: dict[Loop | None, _Site] = {}
         self.obstacle: tuple[str, Location | None] | None = None
         """What has kept a call from being staged as a whole."""
-        self.hooks = Hooks(self._enter_unwatched)
+        self.calls = 0
+        """Those that have run as they are, with these hooks."""
+        self.hooks = Hooks(self._enter_unwatched, gate=self._gate)
         self._resumer = Resumer(self.hooks)
         self._shortcut = Shortcut(stats)
         self._reporting = QuietSettings()
 
     def _site(self, loop: Loop | None) -> _Site:
-        return self._sites.get(loop) or self._sites.setdefault(loop, _Site())
+        return self._sites.get(loop) or self._sites.setdefault(loop, _Site(loop))
 
     def _judged(
         self, site: _Site, scale: Hashable, stage: Callable[[], Unit]
@@ -204,8 +217,8 @@ class Native:
         return _scale_of_call(root) in self._site(None).for_tensors
 
     def _finish(self, variant: Variant, root: tuple[Any, ...], ending: Ending) -> Any:
-        site, caller = self._site(None), ending.frames.pop(0)
         has_taught = bool(ending.reason or ending.is_wasteful) and self._note(variant, ending, None)
+        site, caller = self._site(None), ending.frames.pop(0)
         if not ending.reason:
             if not ending.is_wasteful and (scale := _scale_of_call(root)) not in site.verdicts:
                 self._judged(site, scale, lambda: stage_call(self._context, root))
@@ -254,16 +267,27 @@ class Native:
             )
         return verdict
 
+    def _gate(self, loop: Loop, is_entry: bool) -> Callable[[Any], bool]:
+        site = self._site(loop)
+        return (site.entry_gate if is_entry else site.trip_gate).passes
+
     def _enter_unwatched(self, visit: LoopVisit) -> Departure | None:
-        loop = visit.loop
-        if self._site(loop).is_given_up and not self._site(loop).variants:
+        site, left = self._site(visit.loop), visit.remaining
+        gate = site.entry_gate if visit.is_entry else site.trip_gate
+        if site.is_given_up and not site.variants:
+            gate.shut_for_ever()
             return None
-        if loop.is_for:
-            if (left := visit.remaining) is None:
+        is_opaque = left is None and visit.loop.is_for
+        trips = site.least_trips if left is None else count_of(left)
+        if visit.is_entry:
+            is_foreseeable = type(left) is range or is_opaque or site.is_unstageable
+            if not site.entry_gate.admits(trips, 0 if is_foreseeable else self.calls):
                 return None
-            if loop.is_leaf and count_of(left) * len(loop.positions) < LEAST_INSTRUCTIONS:
-                return None
-        return self.run_loop(visit, visit.variables, visit.remaining)
+        is_due = not is_opaque and trips >= site.least_trips
+        departure = self.run_loop(visit, visit.variables, left) if is_due else None
+        if not visit.is_entry:
+            site.trip_gate.note(has_run=departure is not None)
+        return departure
 
     def _for_loop(self, visit: LoopVisit, variables: Any, left: Any, is_due: bool) -> Any:
         """The variant that has run, and its `Ending`. None if none has."""
@@ -272,10 +296,12 @@ class Native:
             return None
         if (entered := site.enter(root))[0] is not None:
             self._stats._hits += 1
+            site.entry_gate.nanoseconds += entered[1].nanoseconds
             return entered
         scale, unit = _scale_of_loop(variables, left), None
 
         def judge() -> tuple[Verdict, Any]:
+            site.entry_gate.restart()
             return self._judged(site, scale, lambda: stage_loop(self._context, visit.loop, root))
 
         if site.is_given_up:
@@ -284,6 +310,7 @@ class Native:
             verdict, unit = judge()
             if verdict.cost is None:
                 self._stats._loops[f"not compiled, for {verdict.why}", verdict.location] += 1
+        site.is_unstageable = verdict.cost is None
         if verdict.cost is None:
             return None
         site.spent += (
@@ -347,7 +374,7 @@ class Native:
 
 def _root(visit: LoopVisit, variables: dict[str, Any], left: Any) -> tuple[Any, ...]:
     names = sorted(variables)
-    values = tuple([variables[name] for name in names])
+    values = tuple(map(variables.__getitem__, names))
     return visit.frame.f_globals, visit.cells, " ".join(names), values, left
 
 

@@ -113,6 +113,9 @@ class Gate:
         self._table[1] = time.monotonic_ns() + int(seconds * 1e9)
         self._table[0], self._table[3] = visits, min(most_trips, sys.maxsize)
 
+    def shut_for_ever(self) -> None:
+        self._table[0] = self._table[1] = self._table[3] = sys.maxsize
+
     def open(self) -> int:
         """Gives the number of visits for which it would still have been shut."""
         visits, self._table[0] = self._table[0], 0
