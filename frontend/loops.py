@@ -168,6 +168,7 @@ class Loops:
                 return self._unless_it_pays(watcher, visit)
             if verdict.is_small or not verdict.cost.has_branches:
                 return None
+        self.may_be_staged = True  # The guess misses a loop in the method of an argument.
         if (obstacle := self._native.obstacle) is not None:
             recorder.journal.refuse(f"only its loops are compiled, for {obstacle[0]}", obstacle[1])
         return self._unwatched(watcher, visit, _COMPILED)

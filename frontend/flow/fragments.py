@@ -133,6 +133,7 @@ def _subscripting(function: Callable[[Any], Any]) -> FlowHook:
 class _AtHeader(FlowHook):
     def __init__(self, region: LoopRegion, enter: Enter, period: int) -> None:
         self._region, self._enter, self._period, self._trips = region, enter, period, 0
+        self._targets = (region.loop.header, *region.exits)
 
     def __getitem__(self, operands: tuple[Any, ...]) -> Any:
         """None, or for each of the targets a pair: its stack or None, and the next such pair."""
@@ -143,9 +144,10 @@ class _AtHeader(FlowHook):
         departure = self._enter(LoopVisit(region, frame, operands, not self._period))
         if departure is None:
             return None
-        assign(frame, departure.variables)
+        if departure.variables:
+            assign(frame, departure.variables)
         route: Any = (departure.stack[::-1], None)
-        for _ in range((region.loop.header, *region.exits).index(departure.target)):
+        for _ in range(self._targets.index(departure.target)):
             route = (None, route)
         return route
 

@@ -16,14 +16,12 @@ import numpy as np
 
 from ...dialects.loop.frames import VALUES, LoopSignature
 from ...runtime.cpython.headers import address_of
-from ...runtime.cpython.reads import MISSING, SAME, Read, itself, nothing, the_key
+from ...runtime.cpython.reads import MISSING, Read, itself, nothing, the_key
 from ...runtime.cpython.words import Steps
 from ..capture.guards import field
 from ..execution.steps import complex_bits
 
 Words = list[Any]
-
-_SEQUENCES = (list, tuple, str, bytes)
 
 
 def stride_order(array: Any) -> tuple[int, ...]:
@@ -73,6 +71,17 @@ def number_words(number: Any) -> Words:
 
 
 range_words: Callable[[Any], Any] = operator.attrgetter("start", "stop", "step")
+
+
+class Copied(NamedTuple):
+    """Gives the words of a sequence: the address of a copy of its items, and their number."""
+
+    bytes_of: Callable[[Any], Any]
+    item_bytes: int
+
+    def __call__(self, items: Any) -> Words:
+        """For staging, which makes no use of the address."""
+        return [0, memoryview(self.bytes_of(items)).nbytes // self.item_bytes]
 
 
 def cell_contents(cell: CellType, _: Any) -> Any:
@@ -155,8 +164,7 @@ class Arguments:
         """The position in the frame of word 0."""
         self.copying: int | None = None
         """The word with the nanoseconds that the steps took, if they copy a sequence's items."""
-        sources = [self.reads[source.position - 1] for source in required.sources]
-        if any(issubclass(x.kind, _SEQUENCES) and x.reader is not the_key for x in sources):
+        if any(type(x.words_of) is Copied and not self._is_constant(x) for x in required.sources):
             self.copying = steps.clock(steps.constant(0))
         groups = [array.root for array in required.arrays]
         groups += [-1 - position for position in required.distinct]
@@ -165,6 +173,8 @@ class Arguments:
         for source in required.sources:
             if source.words_of is array_words:
                 self._take_array(*arrays[source.position])
+            elif type(source.words_of) is Copied:
+                self._take_items(source, source.words_of)
             else:
                 self._take_numbers(source)
         if self.copying is not None:
@@ -192,17 +202,24 @@ class Arguments:
             distance = steps.sum(at, steps.product(self.first + array.root, steps.constant(-1)))
             steps.divide(at + 1 + 2 * len(layout.order), distance, layout.dtype.itemsize)
 
+    def _is_constant(self, source: Source) -> bool:
+        read = self.reads[source.position - 1]
+        return read.reader is the_key and read.kind is not list
+
+    def _take_items(self, source: Source, copied: Copied) -> None:
+        steps, at = self.steps, self.first + source.first
+        if not self._is_constant(source):
+            steps.take_buffer(at, source.position, copied.bytes_of)
+            steps.divide(at + 1, at + 1, copied.item_bytes)
+            return
+        steps.keep(copy := np.frombuffer(copied.bytes_of(self.reads[source.position - 1].key), "B"))
+        steps.set(at, address_of(copy))
+        steps.set(at + 1, len(copy) // copied.item_bytes)
+
     def _take_numbers(self, source: Source) -> None:
-        steps, read, at = self.steps, self.reads[source.position - 1], self.first + source.first
-        words_of, kind = source.words_of, read.kind
-        if read.reader is the_key and kind is not list:  # It is always the same, and immutable.
-            steps.keep(words := words_of(read.key))
-            for position, word in enumerate(words, at):
-                steps.set(position, _bits(word))
-            for n, other in enumerate(self.reads):
-                if other.source == source.position and other.summarise not in (nothing, SAME):
-                    self.reads[n] = other._replace(summarise=nothing, summary=None)
-        elif words_of is number_words and _is_one_word(kind):
+        steps, at, words_of = self.steps, self.first + source.first, source.words_of
+        kind = self.reads[source.position - 1].kind
+        if words_of is number_words and _is_one_word(kind):
             steps.take_number(at, source.position)
         elif kind is int or issubclass(kind, np.unsignedinteger):
             steps.take_numbers(at, source.position, lambda x: list(map(_bits, words_of(x))))

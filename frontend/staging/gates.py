@@ -14,7 +14,9 @@ from ...runtime.cpython.entries import Gate
 
 TRIAL_VISITS, TRIAL_SECONDS = 16, 1e-3
 """A trial ends with the first of these. Fewer visits would differ too much among themselves."""
-PAYBACK = 50
+WARMING_VISITS = 4
+"""They come before a trial, as the hook takes several times as long with cold caches."""
+PAYBACK = 100
 """The quicker way is kept for so many times the time that the trial of the other has lost."""
 LEAST_SECONDS, MOST_SECONDS = 0.01, 1.0
 """Of that. The first is two ticks of the gate's clock; the second bounds what an error costs."""
@@ -53,12 +55,12 @@ class EntryGate(Gate):
         if trips > self._most_trips:
             self._most_trips = trips
         if self._phase == _KEEPING:
-            if self._visits > TRIAL_VISITS and perf_counter() > self._until:
+            if self._visits > WARMING_VISITS and perf_counter() > self._until:
                 self._begin(_WITH_HOOK, calls)
         elif self._phase == _SHUT:
             if perf_counter() > self._until:
                 self.open()
-                self._begin(_WITH_HOOK, calls)
+                self.restart()
         elif get_ident() != self._thread:
             self.open()
             self.restart(LEAST_SECONDS)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, NoReturn
 
 from ...dialects.support.linear import Integer
@@ -22,7 +22,7 @@ from .lessons import Restage
 from .machine import Machine
 from .objects import Items, Location, Records
 from .program import Value
-from .rows import as_word, from_word, packed, row_form, word_type
+from .rows import as_word, copied, from_word, row_form, word_type
 from .scalars.operators import index as as_index
 from .slots import MOST_EXTENT, extracted, filled
 from .values import (
@@ -126,7 +126,7 @@ def _first_contents(machine: Machine, given: Outside, is_only_appended: bool) ->
         _learn_rows(machine, origin, (Fixed(staged_constant(machine, x)) for x in examples))
     form = lessons.list_rows[origin]
     try:
-        address, count = inputs.words(given.position, partial(packed, form))
+        address, count = inputs.words(given.position, copied(form))
     except ValueError:
         raise Unstageable("a list whose items have different shapes") from None
     length = inputs.integer(count, (origin, len))

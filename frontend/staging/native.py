@@ -37,13 +37,19 @@ MOST_UNROLLED_INSTRUCTIONS = 1500
 ELEMENTS_AN_INSTRUCTION = 40
 """NumPy goes through about so many in the time of one of Python's instructions."""
 LEAST_INSTRUCTIONS = 400
-"""Python runs them in the 20 microseconds that it takes to enter a staged loop and leave it."""
+"""With elements of arrays, Python runs them in about the time that a visit by the hook takes.
+Whether more are worth it is for the `EntryGate` to learn."""
 WORTH_COMPILING = 100_000
 """In instructions that Python has run, or is about to run, of a loop that is not watched."""
-PATIENCE, LEAST_SECONDS = 16, 5e-6
-"""Code that has left so often, after less than this on average, gains nothing."""
+PATIENCE = 16
+"""Code is judged after so many runs that left for Python, or that were wasteful."""
+LEAST_SECONDS, LEAST_PROGRESS = 1.5e-6, 5000
+"""To leave and come back takes 8 microseconds. A run saves Python that much if it takes so long
+itself, or if its trips have so many instructions, of which some are on branches not taken."""
 RARE = 8
 """Less than one run in so many may seem wasteful just because its thread was held up."""
+
+_WASTEFUL = "its lists take longer to copy than to use"
 
 
 class Verdict(NamedTuple):
@@ -79,7 +85,10 @@ class _Site:
         self.variants: list[Variant] = []
         self.verdicts: dict[Hashable, Verdict] = {}
         self.for_tensors: set[Hashable] = set()
-        self.made = self.exits = self.nanoseconds = self.wastes = self.hits_before = 0
+        self.for_python: set[Hashable] = set()
+        """The scales of the calls that take less time than it does to copy their lists."""
+        self.made = self.wastes = self.hits_before = 0
+        self.exits = self.nanoseconds = self.progress = 0
         self.spent = 0.0
         self.is_given_up = self.is_unstageable = False
         self.least_trips = LEAST_INSTRUCTIONS // len(loop.positions) if loop and loop.is_leaf else 0
@@ -179,32 +188,40 @@ class Native:
         self._stats._loops[f"given up, as {why}", loop and locate(loop.site)] += 1
 
     def _note(self, variant: Variant, ending: Ending, loop: Loop | None) -> bool:
-        """Of a run that was wasteful, or did not finish. Whether it is worth staging again."""
+        """Of a run that did not finish. Whether it is worth staging again."""
         site = self._site(loop)
         if variant.learn(ending):
             self._set_variants(site, [other for other in site.variants if other is not variant])
             return True
-        if ending.is_wasteful:
-            site.wastes += 1
-            if site.wastes >= PATIENCE:
-                if self._stats.hits - site.hits_before < PATIENCE * RARE:
-                    self._give_up(loop, "its lists take longer to copy than to use")
-                site.wastes, site.hits_before = 0, self._stats.hits
-        elif ending.error is None:
+        if ending.error is None:
             site.exits, site.nanoseconds = site.exits + 1, site.nanoseconds + ending.nanoseconds
             if site.exits >= PATIENCE:
-                if site.nanoseconds < site.exits * LEAST_SECONDS * 1e9:
+                is_brief = site.nanoseconds < site.exits * LEAST_SECONDS * 1e9
+                if is_brief and site.progress < site.exits * LEAST_PROGRESS:
                     self._give_up(loop, "it keeps leaving for Python")
-                site.exits = site.nanoseconds = 0
+                site.exits = site.nanoseconds = site.progress = 0
         return False
+
+    def _keeps_wasting(self, site: _Site) -> bool:
+        """After a wasteful run."""
+        site.wastes += 1
+        if site.wastes < PATIENCE:
+            return False
+        runs = self._stats.hits - site.hits_before
+        site.wastes, site.hits_before = 0, self._stats.hits
+        return runs < PATIENCE * RARE
 
     # Whole calls
 
     def call(self, function: Any, args: Any, kwargs: dict[str, Any], may_stage: bool) -> Any:
         """MISSING if nothing has been done."""
         site, root = self._site(None), (function, args, tuple(kwargs), tuple(kwargs.values()))
-        if site.for_tensors and self._is_for_tensors(root):
-            return MISSING
+        if site.for_tensors or site.for_python:
+            if (scale := _scale_of_call(root)) in site.for_tensors:
+                return MISSING
+            if scale in site.for_python:
+                self._stats._run_as_is[_WASTEFUL, None] += 1
+                return function(*args, **kwargs)
         variant, made = site.enter(root)
         if variant is not None:
             self._stats._hits += 1
@@ -213,12 +230,16 @@ class Native:
             made = variant.enter(root)
         return self._finish(variant, root, made) if variant and type(made) is Ending else made
 
-    def _is_for_tensors(self, root: tuple[Any, ...]) -> bool:
-        return _scale_of_call(root) in self._site(None).for_tensors
+    def _is_excluded(self, root: tuple[Any, ...]) -> bool:
+        site, scale = self._site(None), _scale_of_call(root)
+        return scale in site.for_tensors or scale in site.for_python
 
     def _finish(self, variant: Variant, root: tuple[Any, ...], ending: Ending) -> Any:
-        has_taught = bool(ending.reason or ending.is_wasteful) and self._note(variant, ending, None)
+        has_taught = bool(ending.reason) and self._note(variant, ending, None)
         site, caller = self._site(None), ending.frames.pop(0)
+        if ending.is_wasteful and self._keeps_wasting(site):
+            site.for_python.add(_scale_of_call(root))
+            self._shortcut.withdraw()
         if not ending.reason:
             if not ending.is_wasteful and (scale := _scale_of_call(root)) not in site.verdicts:
                 self._judged(site, scale, lambda: stage_call(self._context, root))
@@ -232,7 +253,7 @@ class Native:
     def install(self, function: Any, callee: Callee) -> None:
         """After a staged call, let it make the next natively."""
         site = self._site(None)
-        is_excluded = self._is_for_tensors if site.for_tensors else None
+        is_excluded = self._is_excluded if site.for_tensors or site.for_python else None
         self._shortcut.install(function, callee, site.variants, self._finish, is_excluded)
 
     def _new_call(self, site: _Site, root: tuple[Any, ...]) -> Variant | None:
@@ -337,18 +358,23 @@ class Native:
             variant, ending = entered
             frames, reason, error, _, is_wasteful = ending
             is_at = frames[0].position if len(frames) == 1 and error is None else None
-            if is_at in region.exits and not is_wasteful:
+            if is_wasteful and self._keeps_wasting(self._site(loop)):
+                self._give_up(loop, _WASTEFUL)
+            if is_at in region.exits:
                 return departure_at(frames[0])
-            has_taught = bool(reason or is_wasteful) and self._note(variant, ending, loop)
-            if is_at in region.exits or (is_at == loop.header and has_taught):
+            has_taught = bool(reason) and self._note(variant, ending, loop)
+            if is_at == loop.header and has_taught:
                 departure = departure_at(frames[0])
             else:
                 departure = self._resume(visit, frames, error, has_taught)
             if departure.target != loop.header:
                 break
             variables, is_due = departure.variables, True
-            if loop.is_for and (left := remaining_in(departure.stack)) is None:
-                break
+            if left is not None:
+                before, left = count_of(left), remaining_in(departure.stack)
+                if left is None:
+                    break
+                self._site(loop).progress += (before - count_of(left)) * len(loop.positions)
         return departure
 
     def run_plain(self, visit: LoopVisit, variables: dict[str, Any], stack: list[Any]) -> Departure:

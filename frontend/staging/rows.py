@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...dialects.support.linear import GREATEST, LEAST
 from ...runtime.cpython.words import packer
+from .arguments import Copied
 from .builder import Builder, Unstageable
 from .forms import Choice, Fixed, Form, Node, expanded, form_of, leaves_of, slots_of
 from .objects import Character
@@ -20,14 +21,6 @@ from .values import Array, Constant, Long, Number, Outside, Reference, Storage, 
 Columns = Iterator[Any]
 """For each slot, its value in each row."""
 MakeArrays = Callable[[Node, Columns, int], list[Any]]
-
-_NO_BYTES = ctypes.c_char * 0
-
-
-class Packed(int):
-    """The address of an array, which it keeps alive."""
-
-    array: Any
 
 
 def row_form(build: Builder, form: Form) -> Form:
@@ -164,19 +157,17 @@ def word_kind(form: Form) -> type | None:
     return form.key[1] if is_number and form.key[1] in (int, float, np.int64, np.float64) else None
 
 
-def packed(form: Form, items: Sequence[Any]) -> list[int]:
-    """The words of a list from outside: the address of a copy of its rows, and their number."""
-    if (kind := word_kind(form)) is not None:
-        if (words := packer(kind)(items)) is None:
-            raise ValueError
-        address = Packed(ctypes.addressof(_NO_BYTES.from_buffer(words)))
-        address.array = words
-        return [address, len(words) // 8]
+def _table_of(form: Form, items: Sequence[Any]) -> Any:
     columns = _columns_of(form, items)
     table = np.empty((len(items), max(len(columns), 1)), word_dtype(word_type(form)))
     for number, column in enumerate(columns):
         is_bits = column.dtype.kind != table.dtype.kind
         table[:, number] = column.copy().view(f"i{column.itemsize}") if is_bits else column
-    address = Packed(table.__array_interface__["data"][0])
-    address.array = table
-    return [address, len(items)]
+    return table
+
+
+def copied(form: Form) -> Copied:
+    """How the rows of a list from outside are made."""
+    row_bytes = max(len(slots_of(form)), 1) * word_dtype(word_type(form)).itemsize
+    kind = word_kind(form)
+    return Copied(partial(_table_of, form) if kind is None else packer(kind), row_bytes)

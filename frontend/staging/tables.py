@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from ...dialects.support.linear import Integer
-from ...runtime.cpython.headers import address_of
-from ...runtime.cpython.reads import the_source
+from ...runtime.cpython.words import packer
+from .arguments import Copied
 from .builder import Unstageable
 from .machine import Machine
 from .objects import Character
 from .program import Value
-from .rows import Packed
 from .scalars.casts import cast
 from .stage import whole
 from .values import (
@@ -45,18 +46,11 @@ def _item_kind(items: Any) -> Any:
     return kinds.pop() if len(kinds) == 1 else None
 
 
-def _words(items: Any) -> list[int]:
-    if type(items) is str:
-        array = np.frombuffer(items.encode("utf-32-le", "surrogatepass"), np.uint32)
-    else:
-        try:
-            is_text = type(items) is bytes
-            array = np.frombuffer(items, np.uint8) if is_text else np.array(items, type(items[0]))
-        except OverflowError:
-            raise ValueError from None
-    address = Packed(address_of(array))
-    address.array = array
-    return [address, len(items)]
+def _bytes_of(kind: type) -> Callable[[Any], Any]:
+    """For a string or bytes, or a tuple of items of this kind."""
+    if kind in _TEXTS:
+        return bytes if kind is bytes else methodcaller("encode", "utf-32-le", "surrogatepass")
+    return lambda items: packer(kind)(list(items))
 
 
 def _elements(machine: Machine, table: Any) -> tuple[Array, type]:
@@ -64,12 +58,12 @@ def _elements(machine: Machine, table: Any) -> tuple[Array, type]:
     position = table.position if type(table) is Outside else inputs.position_of_data(table)
     if position not in machine.tables:
         sample = inputs.objects[position]
-        kind = _item_kind(inputs.objects[inputs.guard(position, the_source, None, _item_kind)])
+        kind = _item_kind(sample)  # Copying the items tests them again.
         if kind not in (*_TEXTS, int, float) or (kind in _TEXTS and type(sample) is tuple):
             raise Unstageable("a long tuple whose items are not all ints or all floats")
         dtype = _TEXTS.get(kind) or dtype_of_kind(kind)
         try:
-            address, count = inputs.words(position, _words)
+            address, count = inputs.words(position, Copied(_bytes_of(kind), dtype.itemsize))
         except ValueError:
             raise Unstageable("an int of more than 64 bits") from None
         memory = inputs.argument(address, f"memref {stored_type(dtype)}")

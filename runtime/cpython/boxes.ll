@@ -8,6 +8,9 @@
 
 declare ptr @PyFloat_FromDouble(double)
 declare ptr @PyByteArray_FromStringAndSize(ptr, i64)
+declare void @PyErr_SetNone(ptr)
+
+@PyExc_ValueError = external global ptr
 
 define internal ptr @boxed(ptr %box, ptr %from) {
 entry:
@@ -117,7 +120,7 @@ done:
 }
 
 ; The other way: from a list to a bytearray with a word for each item. Its table has the type that
-; all must have, whether that is a float, and what to give if they do not.
+; all must have, and whether that is a float. It raises ValueError if an item does not fit.
 define ptr @mw_pack(ptr %self, ptr %list) {
 entry:
   %table = call ptr @table_of(ptr %self)
@@ -156,9 +159,9 @@ integer:
 misfit:
   call void @PyErr_Clear()
   call void @Py_DecRef(ptr %bytes)
-  %otherwise = call ptr @object_at(ptr %table, i64 2)
-  call void @Py_IncRef(ptr %otherwise)
-  ret ptr %otherwise
+  %error = load ptr, ptr @PyExc_ValueError
+  call void @PyErr_SetNone(ptr %error)
+  ret ptr null
 done:
   ret ptr %bytes
 }

@@ -1,6 +1,6 @@
 """Where generators of random numbers keep their state, and the C functions that draw from it.
 
-Each public function is a reader: it gives an address, or None if there is none to be had.
+Each public function gives an address, or None if there is none to be had. Most are readers.
 """
 
 import ctypes
@@ -31,16 +31,12 @@ def _own_functions() -> dict[str, int]:
 
 
 @cache
-def _function(name: str) -> int | None:
+def function_address(name: str) -> int | None:
+    """One of `draws.ll`, or of the distributions that NumPy exports."""
     if name.startswith("mw_"):
         return _own_functions()[name]
     library = ctypes.CDLL(np.random._generator.__file__)  # pyright: ignore[reportAttributeAccessIssue]
     return ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value
-
-
-def function_address(_: Any, name: str) -> int | None:
-    """One of `draws.ll`, or of the distributions that NumPy exports."""
-    return _function(name)
 
 
 def bit_generator_field(generator: Any, field: int | None) -> int:

@@ -18,6 +18,8 @@ declare i32 @PyIndex_Check(ptr)
 declare i64 @PyLong_AsLongLong(ptr)
 declare double @PyFloat_AsDouble(ptr)
 declare i32 @PyList_Append(ptr, ptr)
+declare i32 @PyObject_GetBuffer(ptr, ptr, i32)
+declare void @PyBuffer_Release(ptr)
 
 define internal i64 @word(ptr %words, i64 %position) alwaysinline {
   %address = getelementptr i64, ptr %words, i64 %position
@@ -63,20 +65,33 @@ yes:
   ret i1 true
 }
 
-; The function gives a sequence of numbers. `found` keeps that, as it may own memory.
-define internal i1 @take_numbers(ptr %function, ptr %object, ptr %found, ptr %to) {
+; What the function gives for the object, which `found` then keeps. Null if it raises.
+define internal ptr @kept_result(ptr %function, ptr %object, ptr %found) {
 entry:
-  %numbers = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr %function, ptr %object, ptr null)
-  %got = icmp ne ptr %numbers, null
+  %result = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr %function, ptr %object, ptr null)
+  %got = icmp ne ptr %result, null
   br i1 %got, label %keep, label %no
 keep:
-  %count = call i64 @PyObject_Size(ptr %numbers)
-  %status = call i32 @PyList_Append(ptr %found, ptr %numbers)
-  call void @Py_DecRef(ptr %numbers)
+  %status = call i32 @PyList_Append(ptr %found, ptr %result)
+  call void @Py_DecRef(ptr %result)
   %kept = icmp eq i32 %status, 0
-  br i1 %kept, label %look, label %no
+  br i1 %kept, label %yes, label %no
+yes:
+  ret ptr %result
+no:
+  ret ptr null
+}
+
+define internal i1 @take_numbers(ptr %function, ptr %object, ptr %found, ptr %to) {
+entry:
+  %numbers = call ptr @kept_result(ptr %function, ptr %object, ptr %found)
+  %got = icmp ne ptr %numbers, null
+  br i1 %got, label %measure, label %no
+measure:
+  %count = call i64 @PyObject_Size(ptr %numbers)
+  br label %look
 look:
-  %at = phi i64 [ 0, %keep ], [ %next, %each ]
+  %at = phi i64 [ 0, %measure ], [ %next, %each ]
   %over = icmp eq i64 %at, %count
   br i1 %over, label %yes, label %each
 each:
@@ -87,6 +102,28 @@ each:
   %next = add i64 %at, 1
   br i1 %fits, label %look, label %no
 yes:
+  ret i1 true
+no:
+  ret i1 false
+}
+
+; The address of the bytes that the function gives, and their number.
+define internal i1 @take_buffer(ptr %function, ptr %object, ptr %found, ptr %to) {
+entry:
+  %view = alloca [10 x i64] ; A Py_buffer, which begins with the address, the object and the size
+  %bytes = call ptr @kept_result(ptr %function, ptr %object, ptr %found)
+  %got = icmp ne ptr %bytes, null
+  br i1 %got, label %ask, label %no
+ask:
+  %status = call i32 @PyObject_GetBuffer(ptr %bytes, ptr %view, i32 0)
+  %given = icmp eq i32 %status, 0
+  br i1 %given, label %take, label %no
+take:
+  %address = load i64, ptr %view
+  %size = call i64 @word(ptr %view, i64 2)
+  store i64 %address, ptr %to
+  call void @set_word(ptr %to, i64 1, i64 %size)
+  call void @PyBuffer_Release(ptr %view)
   ret i1 true
 no:
   ret i1 false
@@ -288,6 +325,7 @@ look:
     i64 12, label %numbers
     i64 13, label %identity
     i64 14, label %clock
+    i64 15, label %buffer
   ]
 copy:
   %copied = call i64 @word(ptr %words, i64 %y)
@@ -349,6 +387,10 @@ numbers:
   %source = call ptr @item_of(ptr %found, i64 %y)
   %all_fit = call i1 @take_numbers(ptr %pointer, ptr %source, ptr %found, ptr %to)
   br label %judge
+buffer:
+  %sequence = call ptr @item_of(ptr %found, i64 %y)
+  %is_copied = call i1 @take_buffer(ptr %pointer, ptr %sequence, ptr %found, ptr %to)
+  br label %judge
 array:
   %ndarray = call ptr @item_of(ptr %found, i64 %y)
   %is_alike = call i1 @take_array(ptr %ndarray, ptr %pointer, ptr %words, ptr %to)
@@ -357,7 +399,7 @@ apart:
   %are_apart = call i1 @spans_are_apart(ptr %to, i64 %y, ptr %pointer)
   br label %judge
 judge:
-  %holds = phi i1 [ %is_exact, %divide ], [ %is_within, %within ], [ %agrees, %compare ], [ %fits, %number ], [ %all_fit, %numbers ], [ %is_alike, %array ], [ %are_apart, %apart ]
+  %holds = phi i1 [ %is_exact, %divide ], [ %is_within, %within ], [ %agrees, %compare ], [ %fits, %number ], [ %all_fit, %numbers ], [ %is_copied, %buffer ], [ %is_alike, %array ], [ %are_apart, %apart ]
   br i1 %holds, label %look, label %no
 yes:
   ret i1 true

@@ -13,7 +13,8 @@ from .objects import Tables
 
 _Op = IntEnum(
     "_Op",
-    "COPY WITHIN NUMBER ARRAY APART SET COMPARE SUM PRODUCT DIVIDE LOAD NUMBERS IDENTITY CLOCK",
+    "COPY WITHIN NUMBER ARRAY APART SET COMPARE SUM PRODUCT DIVIDE LOAD NUMBERS IDENTITY CLOCK "
+    "BUFFER",
 )
 """`words.ll` knows them by their numbers, from 1."""
 
@@ -94,6 +95,10 @@ class Steps:
     def take_numbers(self, word: int, position: int, numbers_of: Callable[[Any], Any]) -> None:
         self._add(_Op.NUMBERS, word, position, self._tables.pointer(numbers_of))
 
+    def take_buffer(self, word: int, position: int, bytes_of: Callable[[Any], Any]) -> None:
+        """The address of what the function gives for the object, and its size."""
+        self._add(_Op.BUFFER, word, position, self._tables.pointer(bytes_of))
+
     def take_identity(self, span: int, position: int) -> None:
         """As the span of the object's first byte."""
         self._add(_Op.IDENTITY, span, position)
@@ -143,6 +148,6 @@ def array_box(words: int, dtype: DType, rank: int, least_adopted: int) -> Box:
 
 
 @cache
-def packer(kind: type) -> Callable[[Any], bytearray | None]:
-    """For a list of numbers of 64 bits. It gives None unless all have this very type, and fit."""
-    return Tables().function("mw_pack", (id(kind), issubclass(kind, float), id(None)))
+def packer(kind: type) -> Callable[[Any], bytearray]:
+    """For a list of numbers of 64 bits. It raises ValueError unless all have just this type."""
+    return Tables().function("mw_pack", (id(kind), issubclass(kind, float)))

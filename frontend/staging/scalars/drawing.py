@@ -7,6 +7,7 @@ from typing import Any
 
 from ....dialects.support.linear import Integer
 from ....runtime.cpython import draws
+from ....runtime.cpython.reads import the_key
 from ..arrays.extents import Index
 from ..builder import Unstageable, Values
 from ..program import Type, Value
@@ -28,7 +29,7 @@ def address(
 def caller(
     stage: Stage, generator: Outside, name: str, state: Value, type_: Type
 ) -> Callable[..., Value]:
-    function = address(stage, generator, draws.function_address, name)
+    function = address(stage, generator, the_key, draws.function_address(name))
     return lambda *arguments: stage.emit("loop.draw", [function, state, *arguments], [type_])[0]
 
 
