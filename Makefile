@@ -54,6 +54,7 @@ bench: $(INSTALLED)-bench $(INSTALLED)-examples
 	$(BIN)/python benchmarks/gufuncs.py
 	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/loop_nests.py
+	$(BIN)/python benchmarks/small_loops.py
 	$(BIN)/python benchmarks/variants.py --peers JAX
 	$(BIN)/python benchmarks/numpy_programs.py
 	$(BIN)/python benchmarks/gpt2_forward.py

@@ -38,7 +38,7 @@ PATIENCE_WITH_A_REPLAY, PATIENCE = 100_000_000, 5_000_000
 MOST_SEARCHED = 32
 """Of the functions that a function names, for a loop."""
 
-_COMPILED = "a compiled loop"
+_COMPILED, _AS_IT_IS = "a compiled loop", "a loop that runs as it is"
 
 
 def _unwrapped(function: Any) -> Any:
@@ -108,7 +108,9 @@ class Loops:
         """As staged code, or else MISSING."""
         if switches.current.engine == "interpreter":
             return MISSING
-        return self._native.call(self._function, args, kwargs, may_stage)
+        result = self._native.call(self._function, args, kwargs, may_stage)
+        is_for_hooks = result is self._native.WITH_HOOKS
+        return self.as_it_is(may_stage=True)(*args, **kwargs) if is_for_hooks else result
 
     def install(self, callee: Callee) -> None:
         """After a staged call, let it make the next natively."""
@@ -159,6 +161,8 @@ class Loops:
             left = visit.remaining
             if left is None or (not loop.has_inner_loops and count_of(left) <= FEW_TRIPS):
                 return _rolled(watcher, visit)
+        if self._native.has_lost(loop):
+            return self._unwatched(watcher, visit, _AS_IT_IS)
         verdict = self._native.verdict(visit, _stand_in)
         if verdict.is_small or verdict.suits_tensors:
             if (departure := _rolled(watcher, visit)) is not None:
@@ -182,7 +186,7 @@ class Loops:
         self._stats._run_as_is[
             "recording this loop costs more than it saves", locate(visit.loop.site)
         ] += 1
-        return self._unwatched(watcher, visit, "a loop that runs as it is")
+        return self._unwatched(watcher, visit, _AS_IT_IS)
 
     def _unwatched(self, watcher: Watcher, visit: LoopVisit, what: str) -> Departure:
         loop, recorder = visit.loop, watcher.recorder

@@ -47,9 +47,10 @@ LEAST_SECONDS, LEAST_PROGRESS = 1.5e-6, 5000
 """To leave and come back takes 8 microseconds. A run saves Python that much if it takes so long
 itself, or if its trips have so many instructions, of which some are on branches not taken."""
 RARE = 8
-"""Less than one run in so many may seem wasteful just because its thread was held up."""
+"""It does not matter if less than one run in so many goes badly."""
 
 _WASTEFUL = "its lists take longer to copy than to use"
+_KEEPS_LEAVING = "its compiled code keeps leaving for Python"
 
 
 class Verdict(NamedTuple):
@@ -78,18 +79,43 @@ class Verdict(NamedTuple):
         return cost.large_elements > ELEMENTS_AN_INSTRUCTION * cost.instructions
 
 
+class _Tally:
+    """Counts the runs that have gone badly in some way."""
+
+    def __init__(self, stats: Stats) -> None:
+        self._stats = stats
+        self._begin()
+
+    def _begin(self) -> None:
+        self._count, self._hits = 0, self._stats.hits
+        self.nanoseconds = self.instructions = 0
+        """What those runs have done, if that can be told."""
+
+    def is_a_loss(self) -> bool:
+        """For each such run. Whether they have been frequent, and have done little."""
+        self._count += 1
+        if self._count < PATIENCE:
+            return False
+        is_frequent = self._stats.hits - self._hits < PATIENCE * RARE
+        is_brief = self.nanoseconds < PATIENCE * LEAST_SECONDS * 1e9
+        has_few_trips = self.instructions < PATIENCE * LEAST_PROGRESS
+        self._begin()
+        return is_frequent and is_brief and has_few_trips
+
+
 class _Site:
     """What is known of one call or one loop."""
 
-    def __init__(self, loop: Loop | None) -> None:
+    def __init__(self, loop: Loop | None, stats: Stats) -> None:
         self.variants: list[Variant] = []
         self.verdicts: dict[Hashable, Verdict] = {}
         self.for_tensors: set[Hashable] = set()
-        self.for_python: set[Hashable] = set()
-        """The scales of the calls that take less time than it does to copy their lists."""
-        self.made = self.wastes = self.hits_before = 0
-        self.exits = self.nanoseconds = self.progress = 0
-        self.spent = 0.0
+        self.for_python: dict[Hashable, str] = {}
+        """The scales of the calls that Python makes more quickly, with the reason."""
+        self.loss: str | None = None
+        """Why Python runs this loop more quickly, if it does."""
+        self.exits, self.wastes = _Tally(stats), _Tally(stats)
+        self.made, self.spent = 0, 0.0
         self.is_given_up = self.is_unstageable = False
         self.least_trips = LEAST_INSTRUCTIONS // len(loop.positions) if loop and loop.is_leaf else 0
 
@@ -127,6 +153,9 @@ def scale_of(value: Any) -> Hashable:
 
 
 class Native:
+    WITH_HOOKS = object()
+    """What `call` gives for a call that is to run as it is, with only its loops staged."""
+
     def __init__(self, home: str, fastmath: bool, stats: Stats) -> None:
         self._context, self._stats = Context(Lessons(), home, fastmath), stats
         self._sites: dict[Loop | None, _Site] = {}
@@ -140,7 +169,7 @@ class Native:
         self._reporting = QuietSettings()
 
     def _site(self, loop: Loop | None) -> _Site:
-        return self._sites.get(loop) or self._sites.setdefault(loop, _Site(loop))
+        return self._sites.get(loop) or self._sites.setdefault(loop, _Site(loop, self._stats))
 
     def _judged(
         self, site: _Site, scale: Hashable, stage: Callable[[], Unit]
@@ -182,34 +211,17 @@ class Native:
         if site is self._site(None):
             self._shortcut.withdraw()
 
-    def _give_up(self, loop: Loop | None, why: str) -> None:
-        self._site(loop).is_given_up = True
-        self._set_variants(self._site(loop), [])
-        self._stats._loops[f"given up, as {why}", loop and locate(loop.site)] += 1
-
-    def _note(self, variant: Variant, ending: Ending, loop: Loop | None) -> bool:
-        """Of a run that did not finish. Whether it is worth staging again."""
-        site = self._site(loop)
+    def _learn(self, site: _Site, variant: Variant, ending: Ending) -> tuple[bool, str | None]:
+        """Whether the code is worth staging again, and why Python would be quicker, if it would."""
         if variant.learn(ending):
             self._set_variants(site, [other for other in site.variants if other is not variant])
-            return True
-        if ending.error is None:
-            site.exits, site.nanoseconds = site.exits + 1, site.nanoseconds + ending.nanoseconds
-            if site.exits >= PATIENCE:
-                is_brief = site.nanoseconds < site.exits * LEAST_SECONDS * 1e9
-                if is_brief and site.progress < site.exits * LEAST_PROGRESS:
-                    self._give_up(loop, "it keeps leaving for Python")
-                site.exits = site.nanoseconds = site.progress = 0
-        return False
-
-    def _keeps_wasting(self, site: _Site) -> bool:
-        """After a wasteful run."""
-        site.wastes += 1
-        if site.wastes < PATIENCE:
-            return False
-        runs = self._stats.hits - site.hits_before
-        site.wastes, site.hits_before = 0, self._stats.hits
-        return runs < PATIENCE * RARE
+            return True, None
+        if ending.is_wasteful:
+            return False, _WASTEFUL if site.wastes.is_a_loss() else None
+        if ending.reason and ending.error is None:
+            site.exits.nanoseconds += ending.nanoseconds
+            return False, _KEEPS_LEAVING if site.exits.is_a_loss() else None
+        return False, None
 
     # Whole calls
 
@@ -219,9 +231,9 @@ class Native:
         if site.for_tensors or site.for_python:
             if (scale := _scale_of_call(root)) in site.for_tensors:
                 return MISSING
-            if scale in site.for_python:
-                self._stats._run_as_is[_WASTEFUL, None] += 1
-                return function(*args, **kwargs)
+            if (why := site.for_python.get(scale)) is not None:
+                self._stats._run_as_is[why, None] += 1
+                return function(*args, **kwargs) if why == _WASTEFUL else self.WITH_HOOKS
         variant, made = site.enter(root)
         if variant is not None:
             self._stats._hits += 1
@@ -235,10 +247,11 @@ class Native:
         return scale in site.for_tensors or scale in site.for_python
 
     def _finish(self, variant: Variant, root: tuple[Any, ...], ending: Ending) -> Any:
-        has_taught = bool(ending.reason) and self._note(variant, ending, None)
-        site, caller = self._site(None), ending.frames.pop(0)
-        if ending.is_wasteful and self._keeps_wasting(site):
-            site.for_python.add(_scale_of_call(root))
+        site = self._site(None)
+        has_taught, loss = self._learn(site, variant, ending)
+        caller = ending.frames.pop(0)
+        if loss is not None:
+            site.for_python[_scale_of_call(root)] = loss
             self._shortcut.withdraw()
         if not ending.reason:
             if not ending.is_wasteful and (scale := _scale_of_call(root)) not in site.verdicts:
@@ -275,6 +288,10 @@ class Native:
         return self._compiled(site, unit) if is_wanted(verdict) else None
 
     # Loops
+
+    def has_lost(self, loop: Loop) -> bool:
+        """Whether plain Python has been seen to run it more quickly than staged code."""
+        return self._site(loop).loss is not None
 
     def verdict(self, visit: LoopVisit, plain: Plain) -> Verdict:
         """On a loop of watched code, from a trial with stand-ins for its traced arrays."""
@@ -356,14 +373,15 @@ class Native:
         loop, region, departure = visit.loop, visit.region, None
         while (entered := self._for_loop(visit, variables, left, is_due)) is not None:
             variant, ending = entered
-            frames, reason, error, _, is_wasteful = ending
+            frames, _, error, _, is_wasteful = ending
             is_at = frames[0].position if len(frames) == 1 and error is None else None
-            if is_wasteful and self._keeps_wasting(self._site(loop)):
-                self._give_up(loop, _WASTEFUL)
-            if is_at in region.exits:
+            if is_at in region.exits and not is_wasteful:
                 return departure_at(frames[0])
-            has_taught = bool(reason) and self._note(variant, ending, loop)
-            if is_at == loop.header and has_taught:
+            has_taught, loss = self._learn(site := self._site(loop), variant, ending)
+            if loss is not None:
+                site.loss, site.is_given_up, site.variants = loss, True, []
+                self._stats._loops[f"given up, as {loss}", locate(loop.site)] += 1
+            if is_at in region.exits or (is_at == loop.header and has_taught):
                 departure = departure_at(frames[0])
             else:
                 departure = self._resume(visit, frames, error, has_taught)
@@ -374,7 +392,7 @@ class Native:
                 before, left = count_of(left), remaining_in(departure.stack)
                 if left is None:
                     break
-                self._site(loop).progress += (before - count_of(left)) * len(loop.positions)
+                site.exits.instructions += (before - count_of(left)) * len(loop.positions)
         return departure
 
     def run_plain(self, visit: LoopVisit, variables: dict[str, Any], stack: list[Any]) -> Departure:

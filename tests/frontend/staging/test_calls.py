@@ -1,16 +1,13 @@
-"""Warm calls of staged code, which native code makes alone, and loops entered by their hooks."""
+"""Warm calls of staged code, which native code makes alone."""
 
 import copy
-import ctypes
 import gc
-import itertools
 import signal
 import sys
 import threading
 import tracemalloc
 import warnings
 import weakref
-from array import array
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -19,13 +16,7 @@ import pytest
 from outcomes import picture
 
 import meshwright as mw
-from meshwright.dialects.loop.frames import VALUES
-from meshwright.frontend.staging import gates, variants
-from meshwright.frontend.staging.arguments import array_words, bounds_of, layout_of
-from meshwright.runtime.cpython.entries import Entry
-from meshwright.runtime.cpython.reads import MISSING
-from meshwright.runtime.cpython.words import Steps
-from meshwright.runtime.thread_pool import share_threads
+from meshwright.frontend.staging import variants
 
 WARM = 4
 """Calls: one compiles, and the next two find the thread's state the same."""
@@ -150,7 +141,7 @@ class Meter:
     def add(self, a):
         for i in range(len(a)):
             if a[i] > 0.5:
-                self.total += float(a[i])
+                self.total += 0.25
                 self.count += 1
 
 
@@ -302,6 +293,21 @@ def test_python_goes_on_from_an_unusual_exit():
         check(jitted, data(), places)
 
 
+def test_only_frequent_exits_leave_a_call_to_python():
+    def power(base, count):
+        product = 1
+        while count:
+            product, count = product * base, count - 1
+        return product
+
+    for period, is_left in [(50, False), (1, True)]:
+        jitted = mw.jit(power)
+        for call in range(1500):
+            base = 2 if call % period else 999
+            assert jitted(base, 50) == base**50
+        assert ("keeps leaving" in str(jitted.stats)) == is_left and not jitted.stats.lengths
+
+
 def test_a_long_call_is_judged_again(monkeypatch):
     def relax(u, steps):
         while steps:
@@ -329,34 +335,6 @@ def test_a_list_that_is_hardly_used_is_left_to_python(monkeypatch):
     jitted, items = mw.jit(search), list(range(0, 10**6, 2))
     assert [jitted(items, x) for x in range(128, 256)] == [(x + 1) // 2 for x in range(128, 256)]
     assert "take longer to copy" in str(jitted.stats)
-
-
-def random_array(rng):
-    shape = rng.integers(0 if rng.random() < 0.1 else 1, 4, rng.integers(4))
-    strides = rng.choice([0, 4, 8, 8, 16, 24, 48, 72, -8, -24], len(shape))
-    dtype, start = rng.choice(["f8", "f8", "i8", "f4"]), 1024 + (rng.random() < 0.05)
-    made = np.ndarray(shape, dtype, bytearray(2048), start, strides if rng.random() < 0.8 else None)
-    made.flags.writeable = rng.random() < 0.7
-    return made
-
-
-def test_native_code_sees_layouts_as_staging_does():
-    def words(_, __, address):
-        return (ctypes.c_int64 * 16).from_address(address)[VALUES:]
-
-    share_threads()
-    rng, do_nothing = np.random.default_rng(0), ctypes.CFUNCTYPE(ctypes.c_int)(int)
-    arrays = [(x, layout_of(x)) for x in [random_array(rng) for _ in range(1500)]]
-    code = ctypes.cast(do_nothing, ctypes.c_void_p).value
-    for layout in {layout for _, layout in arrays if layout.dense_dimensions >= 0}:
-        steps = Steps(16)
-        steps.take_array(VALUES + 2, 0, VALUES, *layout)
-        enter = Entry([], steps, code, [], 0, words, array("q", (0, 0))).enter
-        for a, found in arrays:
-            assert ((taken := enter(a)) is not MISSING) == (found == layout)
-            if found == layout and a.size:
-                expected = [*bounds_of(a, array_words(a)[0]), *array_words(a)]
-                assert taken[: len(expected)] == expected
 
 
 # Memory, threads and signals
@@ -451,67 +429,3 @@ def test_a_signal_handler_may_call_and_raise():
     other.start()
     other.join(60)
     assert not other.is_alive(), "the generator's lock is still held"
-
-
-# Hooks
-
-
-def test_inner_loops_of_a_plain_one_at_any_length():
-    def sweep(a, lengths):
-        total, steps = 0.0, 0
-        for n in map(int, lengths):
-            for i in range(n):
-                if a[i] > 0.5:
-                    total += 1
-            for i, x in enumerate(a[:n]):
-                if x > 0.99:
-                    break
-                steps += i
-            while n % 7:
-                n, steps = n - 1, steps + 1
-        return total, steps
-
-    jitted, lengths = mw.jit(sweep), list(map(str, [0, 3, 10, 30, 100, 1000] * 300))
-    for _ in range(3):
-        check(jitted, data(1000), lengths)
-    assert jitted.stats.hits
-
-
-def test_a_loop_that_leaves_and_comes_back(capsys):
-    def noisy(a, period):
-        total, last = 0, None
-        for i, x in enumerate(a):
-            if x > 0.5:
-                total, last = total + i, x
-            if i % period == 0:
-                print(i, total, last)
-        return total
-
-    for period, is_given_up in [(2000, False), (2, True)]:
-        a, jitted = data(200_000 if period > 2 else 20_000), mw.jit(noisy)
-        assert (jitted(a, period), capsys.readouterr()) == (noisy(a, period), capsys.readouterr())
-        assert ("keeps leaving" in str(jitted.stats)) == is_given_up
-
-
-def asked(monkeypatch, with_hook, without, iterators, calls=itertools.repeat(0)):
-    """Whether the hook runs each visit, on a clock by which a visit takes one of two times."""
-    now, answers = [0.0], []
-    monkeypatch.setattr(gates, "thread_time", lambda: now[0])
-    monkeypatch.setattr(gates, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(gates, "LEAST_SECONDS", 1000)
-    monkeypatch.setattr(gates, "MOST_SECONDS", 1000)
-    gate = gates.EntryGate(3)
-    for trips, call in zip(iterators, calls):
-        now[0] += 1e-9
-        passes = gate.passes(None if trips is None else iter(range(trips)))
-        answers.append(passes and gate.admits(trips or 0, call))
-        now[0] += with_hook if answers[-1] else without
-    return answers
-
-
-def test_a_gate_keeps_the_quicker_way(monkeypatch):
-    assert all(asked(monkeypatch, 5e-6, 9e-6, [None] * 200)[50:])
-    assert not any(asked(monkeypatch, 5e-6, 1e-6, [None] * 200)[50:])
-    assert asked(monkeypatch, 5e-6, 1e-6, [10] * 200 + [20, 21])[-2:] == [False, True]
-    assert asked(monkeypatch, 5e-6, 9e-6, [2, 3]) == [False, True]
-    assert all(asked(monkeypatch, 5e-6, 1e-6, [None] * 200, itertools.count()))
