@@ -189,11 +189,10 @@ class Paths:
         if self._runs > MOST_RUNS or self._steps > MOST_STEPS_TRIED:
             raise Abandoned(TOO_MANY_WAYS)
         trip = TripRecording(self._watcher, self.known, choices)
-        with trip.active():
-            try:
-                return self._recorded(trip, self.signatures[number], is_spent)
-            except Unsupported:
-                raise Abandoned("it carries a value that cannot be compiled") from None
+        try:
+            return trip.run(lambda: self._recorded(trip, self.signatures[number], is_spent))
+        except Unsupported:
+            raise Abandoned("it carries a value that cannot be compiled") from None
 
     def _start(self, trip: TripRecording, signature: Signature) -> tuple[dict[str, Any], Assembly]:
         def root_in(slot: Slot) -> Traced:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
 
@@ -94,8 +94,8 @@ class TripRecording:
         """Each with its node here, and its state outside."""
         self._outer_trip = watcher.recorder.trip
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
+    def run(self, record: Callable[[], Any]) -> Any:
+        """It is no context manager, as an interrupt could come before that has begun to exit."""
         recorder, outer = self._recorder, state.watcher
         before = {name: getattr(recorder, name) for name in (*_SETTINGS, *_ALSO_RESTORED)}
         tapes = [_OuterTape(self)] if recorder.tapes else []
@@ -103,13 +103,20 @@ class TripRecording:
         try:
             vars(recorder).update(zip(_SETTINGS, (self.segment, self, tapes, A_LOOP, False, False)))
             state.watcher = self._watcher
-            yield
+            return record()
         finally:
-            state.watcher = outer
-            vars(recorder).update(before)
-            for root, _, outside in self._entered:
-                root._segment, root._node, root._entry = outside
-            self._watcher.undo_changes()
+            try:
+                self._restore(outer, before)
+            except BaseException:  # A signal's handler has raised meanwhile.
+                self._restore(outer, before)
+                raise
+
+    def _restore(self, watcher: Any, settings: dict[str, Any]) -> None:
+        state.watcher = watcher
+        vars(self._recorder).update(settings)
+        for root, _, outside in self._entered:
+            root._segment, root._node, root._entry = outside
+        self._watcher.undo_changes()
 
     def parameter(self, slot: Slot) -> int:
         segment = self.segment
