@@ -63,6 +63,8 @@ class Exit:
             owner = self._owners[address] = self._new_owner(address, item, *flat)
         if 0 in shape:
             return np.empty(shape, dtype)
+        if not offset and (dtype, shape, strides) == (owner.dtype, owner.shape, owner.strides):
+            return owner
         return np.ndarray(shape, dtype, owner.ravel("K"), offset, strides)
 
     def arrays(

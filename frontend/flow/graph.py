@@ -16,7 +16,9 @@ RETURNS = ("RETURN_VALUE", "RETURN_CONST")
 _READS = ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_AND_CLEAR", "DELETE_FAST")
 _WRITES = ("STORE_FAST", "DELETE_FAST", "LOAD_FAST_AND_CLEAR")
 _SHARED_READS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR")
-_SEES_ITS_FRAME = frozenset("eval exec locals vars dir super breakpoint _getframe".split())
+_SEES_ITS_FRAME = frozenset(
+    "eval exec locals vars dir super breakpoint _getframe currentframe f_locals".split()
+)
 
 
 class ReadsFrame:

@@ -13,6 +13,7 @@ at whatever it does not model. In reading order:
   interpreter        each instruction, by way of `operators`, `attributes`, `iteration`, `lists`,
                      `tables` and `calls`
   units              stages a whole call, or one loop; `lessons` are kept for the next time
-  variants, exits    its machine code, and the Python objects of the state in which that leaves
+  variants, exits    its machine code, and the Python objects of the state in which that leaves;
+                     `stores` changes the objects from outside then
   resuming, native   lets Python go on from there, and decides what is worth staging
 """

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -147,6 +147,13 @@ class Builder:
         key = (name, operands, type_, *attributes.items())
         return self._known.get(key) or self._new_computation(key, attributes)
 
+    def apply_apart(self, label: Hashable, name: str, operand: Value, type_: Type) -> Value:
+        """A conversion that is one value only with those of the same label."""
+        if operand.constant is not None and name in _FOLDED:
+            return self.apply(name, operand, type_=type_)
+        key = (name, (operand,), type_, label)
+        return self._known.get(key) or self._new_computation(key, {})
+
     def _new_computation(self, key: Any, attributes: dict[str, Any]) -> Value:
         name, operands, type_ = key[:3]
         depth, least = self.depth, max((operand.depth for operand in operands), default=0)
@@ -255,7 +262,9 @@ class Builder:
         self._scopes[-1].known.append(key)
         if (maker := condition.maker) is None:
             return
-        if maker.name == ("arith.andi" if holds else "arith.ori"):
+        if maker.name == "arith.xori" and maker.operands[1].constant:
+            self.assume(maker.operands[0], not holds)
+        elif maker.name == ("arith.andi" if holds else "arith.ori"):
             for operand in maker.operands:
                 self.assume(operand, holds)
         elif maker.name == "arith.cmpi" and maker.operands[0].type == "i64":

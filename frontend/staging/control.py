@@ -18,6 +18,7 @@ from ..flow.graph import Loop
 from . import iteration
 from .builder import AlwaysLeaves, Unstageable, final
 from .forms import Fixed, form_of, joined, slots_of
+from .inputs import MOST_ITEMS
 from .joins import (
     Arm,
     Forms,
@@ -45,6 +46,8 @@ MOST_UNROLLED = 16
 """Trips of a constant number, of a comprehension or of a loop that cannot be staged otherwise."""
 MOST_ROUNDS = 12
 """Of staging a loop's body until its carried values have forms that fit every trip."""
+
+A_FLAG = "a flag that a thread or a signal's handler may set"
 
 
 class _Unfit(Exception):
@@ -154,11 +157,14 @@ class Control(Machine):
 
     def _unrolled(self, loop: Loop) -> Paths:
         paths = Paths({loop.header: self.current})
-        while loop.header in paths.states:
-            if iteration.static_trips(self, paths.states[loop.header].stack[-1]) is None:
-                raise Unstageable("a loop over a list that it changes")
+        for _ in range(MOST_ITEMS + 1):
+            self.current = paths.states[loop.header]
+            if iteration.static_trips(self, self.current.stack[-1]) is None:
+                break
             paths = self._follow(paths, loop.header, self._trip)
-        return paths
+            if loop.header not in paths.states:
+                return paths
+        raise Unstageable("a loop over a list that it changes")
 
     def _rolled(self, loop: Loop, entry: State) -> Paths:
         """The forms of the carried values start narrow, and widen until a trip leaves them so."""
@@ -196,9 +202,8 @@ class _RolledLoop:
     def staged(self, entry: State, places: Places, depth: int) -> Paths:
         machine, loop, iterator = self._machine, self._loop, self._iterator
         always = machine.constant(True, "i1")
-        first, stop = (
-            (iterator.position, iteration.stop_of(machine, iterator)) if iterator else (0, 0)
-        )
+        steps: Any = iterator and entry.stack[-1]  # Its list has another name within the loop.
+        first, stop = (steps.position, iteration.stop_of(machine, steps)) if steps else (0, 0)
         bounds = [machine.value_of(first)] * loop.is_for
         inits = values_for(machine, self._forms, entry, places, always)
         slots = [slot for form in self._forms.values() for slot in slots_of(form)]
@@ -210,6 +215,7 @@ class _RolledLoop:
             for value, is_natural in zip(carried, signs):
                 machine.facts.assume(machine.integer(value) if is_natural else 0)
             self._begin_trip(region, entry, carried, first, stop)
+            machine.awaited.pop(loop, None)
             paths = machine._trip()
             machine.site, back = loop.site, paths.states.get(loop.header)
             if back is None and len(machine.cost.traps) > traps:
@@ -221,6 +227,9 @@ class _RolledLoop:
             region.results = self._carried(back, places, depth, goes_on) if back else carried
             if any(is_natural and slot.low < 0 for slot, is_natural in zip(slots, signs)):
                 raise _Unfit
+            if back is not None and loop in machine.awaited:
+                machine.site = machine.awaited[loop]
+                raise final(Unstageable(A_FLAG))
             if not self._is_counted:
                 following = [machine.value_of(self._following(region))] if loop.is_for else []
                 exits = self._exits(paths, depth)

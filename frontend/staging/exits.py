@@ -36,6 +36,7 @@ from .objects import (
 )
 from .program import Value
 from .states import Checkpoint, Frame
+from .stores import store_items, store_value
 from .values import (
     Array,
     Constant,
@@ -65,6 +66,8 @@ class Legend(NamedTuple):
     list_rows: dict[Any, Any]
     changed_lists: dict[Any, Staged]
     """Those from outside, with their first contents."""
+    old_values: dict[Location, int]
+    """For each that is stored to, the position where the guards find what it held at first."""
     required: Requirements
 
 
@@ -91,20 +94,23 @@ class ExitReader:
     def store_changes(self) -> None:
         """To the objects from outside."""
         heap = self._legend.changed_lists | self.checkpoint.heap
-        changes = [(key, self._change(key, x)) for key, x in heap.items() if type(key) is Location]
-        for location, (store, key, value) in changes:
-            if value is not NULL:
-                self.apply(store, self.object(location.holder), key, value)
+        changes = [self._change(key, x) for key, x in heap.items() if type(key) is Location]
+        for change in changes:
+            if change[-1] is not NULL:
+                self.apply(*change)
 
-    def _change(self, location: Location, value: Staged) -> tuple[Any, Any, Any]:
-        """A function of a holder, a key and a value, with the last two."""
+    def _change(self, location: Location, value: Staged) -> tuple[Any, ...]:
+        """A function and its arguments, of which the new value is the last."""
+        holder, key = self.object(location.holder), location.key
+        if type(value) is Records and value.unread != 0:
+            return list.extend, holder, self._items(value)
+        old = self.outside(self._legend.old_values[location])
         if type(value) is Items or type(value) is Records:
-            start = self.integer(value.unread if type(value) is Records else 0)
-            return operator.setitem, self.apply(slice, start, None), self._items(value)
-        if location.reader is cell_contents:
-            return setattr, "cell_contents", self.object(value)
+            return store_items, holder, old, self._items(value)
         store = operator.setitem if location.reader is dict_entry else object.__setattr__
-        return store, location.key, self.object(value)
+        if location.reader is cell_contents:
+            store, key = setattr, "cell_contents"
+        return store_value, store, holder, key, old, self.object(value)
 
     def frame(self, frame: Frame, names: Any = None) -> PlainFrame:
         """With only the variables of these names, if any are given."""

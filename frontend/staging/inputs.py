@@ -65,6 +65,12 @@ _EXTENT_RANGES = ((2, 2**31), (0, 2**31), (0, 2**62))
 _MATRIX_RANGES = ((2, 2**20), *_EXTENT_RANGES)
 """Few matrices have longer sides, and a loop along one that is so short needs no poll."""
 _BY_IDENTITY = (type, ModuleType, np.ufunc, enum.Enum, type(np.sum), np.finfo, np.iinfo)
+_HARMLESS = frozenset(
+    f"__{name}__"
+    for name in """new init repr str format hash getnewargs replace annotate annotate_func
+    class_getitem init_subclass""".split()
+)
+"""The special methods of a named tuple that staged code would never call."""
 
 
 def _is_constant(value: Any, home: str) -> bool:
@@ -80,9 +86,9 @@ def _is_plain_tuple(kind: type) -> bool:
     """A named tuple may have methods, but no special ones of its own."""
     if kind is tuple or not (issubclass(kind, tuple) and hasattr(kind, "_fields")):
         return kind is tuple
-    methods = ("__getitem__", "__iter__", "__len__", "__eq__", "__add__", "__getattribute__")
-    is_usual = all(getattr(kind, name) is getattr(tuple, name) for name in methods)
-    return is_usual and not kind.__dictoffset__ and not hasattr(kind, "__bool__")
+    bases = (base for base in kind.__mro__ if base not in (tuple, object))
+    names = {name for base in bases for name, x in vars(base).items() if callable(x)}
+    return not kind.__dictoffset__ and not any(x.startswith("__") for x in names - _HARMLESS)
 
 
 def _most_items(items: tuple[Any, ...]) -> int:
@@ -105,7 +111,8 @@ class Inputs:
         self.originals: dict[int, Outside] = {}
         """By the id of an array or a tuple as it was read, the object itself."""
         self._reads: list[Read] = []
-        self._done: dict[Any, Staged] = {}
+        self._positions: dict[Any, int] = {}
+        self._done: dict[int, Staged] = {}
         self._by_id: dict[int, tuple[int, Staged]] = {}
         self._words: Words = []
         self._sources: list[Source] = []
@@ -181,11 +188,16 @@ class Inputs:
         self._all_outside.append(Outside(position, self.objects[position]))
         return self._all_outside[-1]
 
+    def position_of_read(self, source: int, reader: Reader, key: Any) -> int:
+        read = (source, reader, id(key) if reader is the_key else (type(key), key))
+        if read not in self._positions:
+            self._positions[read] = self.guard(source, reader, key)
+        return self._positions[read]
+
     def read(self, source: int, reader: Reader, key: Any) -> Staged:
-        done = (source, reader, id(key) if reader is the_key else (type(key), key))
-        if done not in self._done:
-            self._done[done] = self._staged(self.guard(source, reader, key))
-        return self._done[done]
+        if (position := self.position_of_read(source, reader, key)) not in self._done:
+            self._done[position] = self._staged(position)
+        return self._done[position]
 
     def _staged(self, position: int) -> Staged:
         value = self.objects[position]
@@ -244,6 +256,8 @@ class Inputs:
     def integer(self, word: int, path: Hashable, ranges: Any = _INT_RANGES) -> Integer:
         build, sample = self._build, self._words[word]
         first = self._sizes.get(sample) if sample > MOST_STATIC_EXTENT else None
+        if first and not ranges[-1][0] <= build.facts.lowest(first[2]):
+            first = None  # The sign of an extent or a step must be known.
         if self._lessons.keeps((path, "equals"), first and first[0]) and first:
             self._equalities.append((first[1], word))
             return first[2]

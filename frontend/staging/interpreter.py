@@ -16,7 +16,7 @@ from ..flow.listing import OPERATORS, Op
 from ..locations import FRONTEND
 from . import attributes, calls, iteration, lists, operators
 from .builder import Unstageable, final
-from .control import Control
+from .control import A_FLAG, Control
 from .joins import Arm, choose, for_each_option, fork, go_on
 from .objects import UNBOUND, Function, Iterator, Location
 from .program import Value
@@ -28,6 +28,9 @@ Meaning = Callable[["Interpreter", Any], Paths | None]
 
 _FUNCTION_PARTS = {8: "cells", 4: None, 2: "keyword_defaults", 1: "defaults"}
 """By their flags, from the top of the stack. Annotations do not matter."""
+_TESTS = {"COMPARE_OP": 2, "IS_OP": 2, "UNARY_NOT": 1, "TO_BOOL": 1}
+"""With the numbers of their operands."""
+_LITERALS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _IN_WORDS = {
     "FORMAT": "a formatted string",
     "RAISE": "an exception",
@@ -88,10 +91,20 @@ class Interpreter(Control):
         for position in block:
             op, self.current.position = flow.ops[position], position + 1
             self.site = self.site if is_ours else (flow.code, op.offset)
+            is_shared = op.name in _TESTS and self._tests_shared(_TESTS[op.name])
             if (paths := _meaning_of(op)(self, op.argument)) is not None:
                 return paths
+            if is_shared:
+                self.shared[id(self.current.stack[-1])] = self.current.stack[-1]
             go_on(self, self.current)
         return self.jump(block.stop)
+
+    def _tests_shared(self, count: int) -> bool:
+        """Whether one of the operands is shared, and any other is written in the code."""
+        operands, flow = self.current.stack[-count:], self.activation.flow
+        if count == 2 and not flow.ops[self.current.position - 2].name.startswith(_LITERALS):
+            return False
+        return id(operands[0]) in self.shared
 
     # The stack
 
@@ -269,10 +282,12 @@ class Interpreter(Control):
         return self.branch_to(condition, *((jumped, following) if when else (following, jumped)))
 
     def _note_branch(self, value: Staged, condition: Value, target: int) -> None:
-        if id(value) in self.flags and self.innermost is not None:
+        if id(value) in self.shared and self.innermost is not None:
             flow, ends = self.activation.flow, (target, self.current.position)
             if any(x not in self.innermost.blocks and not flow.always_raises(x) for x in ends):
-                raise final(Unstageable("a flag that a thread or a signal's handler may set"))
+                if id(value) in self.flags:
+                    raise final(Unstageable(A_FLAG))
+                self.awaited[self.innermost] = self.site
         if self.known_truth(condition) is None and self.depends_on_elements(condition):
             self.cost = self.cost._replace(has_branches=True)
 

@@ -113,7 +113,8 @@ def _first_contents(machine: Machine, given: Outside, is_only_appended: bool) ->
             raise Unstageable("a long list of objects")
         inputs.guard(given.position, the_source, None, len)
         items = [machine.read(given, operator.getitem, at) for at in range(len(sample))]
-        machine.flags.update(id(item) for item, x in zip(items, sample) if type(x) is bool)
+        for item in items:
+            machine.note_shared(item)
         return Items(origin, tuple(items))
     if is_only_appended and origin not in lessons.read_lists:
         (word,) = inputs.words(given.position, lambda items: [len(items)])

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ...dialects.support.linear import Integer, constant_term, terms_of
 from ...runtime.cpython.reads import itself, the_source
+from ..flow.graph import Loop
 from ..locations import CallSite
 from .arrays.memory import computed
 from .builder import Unstageable, final
@@ -24,6 +25,7 @@ from .states import Activation, Checkpoint, Cost, Frame, State
 from .values import (
     DYNAMIC,
     Array,
+    Constant,
     Expression,
     Method,
     Number,
@@ -74,6 +76,10 @@ class Machine(Stage):
         self._spans: dict[Value, tuple[int, int]] = {}
         self.flags: set[int] = set()
         """The ids of the bools that were read from globals, cells and attributes."""
+        self.shared: dict[int, Staged] = {}
+        """By their ids, all values that were read from there, and tests of them with constants."""
+        self.awaited: dict[Loop, CallSite] = {}
+        """Where a loop tests whether to end by one of those, which it does not change itself."""
         self.first_contents: dict[Hashable, Staged] = {}
         """Of each list from outside that has been looked into."""
         self.tables: dict[int, tuple[Array, type]] = {}
@@ -194,9 +200,15 @@ class Machine(Stage):
         )
         if found is None and type(key) is Location:
             found = self.read(*key)
-            if type(found) is Number and found.kind is bool:
-                self.flags.add(id(found))
+            self.note_shared(found)
         return found
+
+    def note_shared(self, value: Staged) -> None:
+        """It was read from where other code may store while the program runs."""
+        if type(value) in (Number, Constant):
+            self.shared[id(value)] = value
+        if type(value) is Number and value.kind is bool:
+            self.flags.add(id(value))
 
     def fixed(self, form: Integer) -> int:
         total = constant_term(form)

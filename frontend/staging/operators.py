@@ -219,7 +219,8 @@ def get_item(machine: Machine, holder: Staged, key: Staged) -> Staged:
         if type(holder) in (Tuple, Range) or tables.is_table(holder):
             position = lists.position_of(machine, key, iteration.length(machine, holder))
             return iteration.item_at(machine, holder, position)
-        raise Unstageable(f"a subscript of {described(holder)}")
+        kind = AlwaysLeaves if holder == NONE else Unstageable
+        raise kind(f"a subscript of {described(holder)}")
 
     return for_each_option(machine, model, holder, key, is_deep=False)
 

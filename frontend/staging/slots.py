@@ -34,7 +34,11 @@ def is_equal(stage: Stage, tag: Value, number: int) -> Value:
 def extracted(stage: Stage, form: Form, value: Any, is_meant: Value) -> list[Value]:
     """One value for each slot. `is_meant` is false on a run where they will not be used."""
     if value is None or type(form) is Fixed:
-        return [filler(stage, slot.type) for slot in slots_of(form)]
+        slots = slots_of(form)
+        if is_meant.constant is not False:  # The same result may serve a slot that has a meaning.
+            for slot in slots:
+                slot.low, slot.high = min(slot.low, 0), max(slot.high, 0)
+        return [filler(stage, slot.type) for slot in slots]
     if type(form) is Slot:
         if form.type == "i64":
             integer = value if form.is_integer else stage.integer(value)
@@ -121,7 +125,8 @@ def _narrowed(stage: Stage, kind: type, shared: tuple[Value, ...]) -> Number:
             predicate = "une" if part.type == "f64" else "ne"
             found.append(stage.compare(predicate, part, stage.constant(0, part.type)))
         elif type_ != part.type:
-            found.append(stage.apply(narrowing, part, type_=type_))
+            # What is assumed of it must not pass to the same conversion of another option.
+            found.append(stage.apply_apart(kind, narrowing, part, type_))
             stage.equate(widening, found[-1], part)
             if type_ == "i64" and narrowing == "arith.fptosi":
                 stage.bounded(found[-1], -EXACT_IN_A_FLOAT, EXACT_IN_A_FLOAT)

@@ -17,7 +17,7 @@ from .interpreter import Interpreter
 from .joins import is_taken
 from .lessons import Lessons, Restage
 from .machine import Reason
-from .objects import Location
+from .objects import Location, Records
 from .program import Region, remove_dead_code
 from .states import Activation, Cost, State
 from .values import Tuple
@@ -70,15 +70,27 @@ def _staged(
     raise Unstageable("lists whose items keep changing their types")
 
 
+def _old_value(machine: Interpreter, location: Location) -> int:
+    """Its position. A list is copied, unless it is only appended to."""
+    holder, contents = location.holder.position, machine.first_contents.get(location)
+    if contents is None:
+        return machine.inputs.position_of_read(holder, location.reader, location.key)
+    if type(contents) is Records and contents.unread != 0:
+        return holder
+    return machine.inputs.guard(holder, operator.getitem, slice(None))
+
+
 def _finished(machine: Interpreter) -> Unit:
     program, inputs = machine.program, machine.inputs
     remove_dead_code(program)
     changed = {key: x for key, x in machine.first_contents.items() if key in machine.changed_lists}
-    stores = (key for site in machine.sites for key in site.heap if type(key) is Location)
-    required: Requirements = inputs.requirements(bool(changed) or any(stores))
+    keys = dict.fromkeys([*changed, *(key for site in machine.sites for key in site.heap)])
+    stored = [key for key in keys if type(key) is Location]
+    old = {key: _old_value(machine, key) for key in stored}
+    required: Requirements = inputs.requirements(bool(stored))
     arguments = {value.number: position for position, value in enumerate(program.arguments)}
     rows = dict(machine.lessons.list_rows)
-    legend = Legend(machine.sites, arguments, inputs.originals, rows, changed, required)
+    legend = Legend(machine.sites, arguments, inputs.originals, rows, changed, old, required)
     cost = machine.cost._replace(traps=tuple(x.with_traceback(None) for x in machine.cost.traps))
     return Unit(program, legend, list(machine.reasons), sorted(machine.locks), cost)
 

@@ -285,10 +285,19 @@ def described(value: Staged) -> str:
     match value:
         case Outside(_, sample):
             kind = type(sample)
-            return f"an array of {sample.dtype}" if hasattr(kind, "ndim") else f"a {kind.__name__}"
+            if kind is not np.ndarray:
+                return _with_article(kind.__name__)
+            if sample.dtype.type in NUMPY_KINDS and sample.dtype.isnative:
+                return "an array whose elements overlap or are not aligned"
+            return f"an array of {sample.dtype}"
         case Array() | Expression():
             return "an array"
         case _:
-            known = constant_of(value)
+            if (known := constant_of(value)) is None:
+                return "None"
             kind = getattr(value, "kind", type(value) if known is DYNAMIC else type(known))
-            return f"a {kind.__name__.lower()}"
+            return _with_article(kind.__name__.lower())
+
+
+def _with_article(noun: str) -> str:
+    return f"{'an' if noun[0].lower() in 'aeio' else 'a'} {noun}"

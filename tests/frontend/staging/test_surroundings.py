@@ -1,4 +1,4 @@
-"""Staged loops among what surrounds them: the recorder, signals, threads and NumPy's error state."""
+"""Staged loops among what surrounds them: the recorder, signals, threads and NumPy's errors."""
 
 import gc
 import signal
