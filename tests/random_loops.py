@@ -97,6 +97,13 @@ MORE_STATEMENTS = """{F} = {i} | {F}, {F} = {f}, {f} | {A}[{n}], {A}[{n}] = {f},
     bump({A}, {n}, {f}) | {F}, _, {F} = {t} | m = m.T | given.append({j}) | {M}[{s}, {s}] += 0.25
     out.extend([{f}, {f}]) | small = np.array([y * 0.5 for y in {t}]) | {M}[[{n}, 0]] = {M}[[0, 1]]
     {F} = (fresh := {f}) + fresh | row = np.empty(n); row[:] = {f}"""
+CHOSEN_STATEMENTS = """(out if {c} else rows).append({f}) | (a if {c} else b)[{n}] += {f}
+    {F} = (abs if {c} else clamp)({f}) | {F} = ({f} if {c} else {i}).conjugate()
+    out, rows = rows, out | (table if {c} else given)[{j} % 4] += 1
+    row = {v} if {c} else {M}[{n}] | table = table[:]
+    pair = ({i}, {f}) if {c} else pair | {F} = ({t} if {c} else {A}[{s}]).sum() | out = [{f}]
+    settings = {{'gain': {f}}} | maybe = small if {c} else maybe | table, given = given, table"""
+"""They leave it to the data which object a name stands for."""
 RISKY_STATEMENTS = """assert {c}, {i} | {A}[{s}] = {A}[{s}] | u[{n}] = {i} | p[{n}] = {i}
     p[{n}] = {f} | {A}[{i}] = {f} | {I} = {f} | del late"""
 RARE_STATEMENTS = "note({f}) | seen.append(str({j})) | raise KeyError({i}) | {F} = len({{{j}, 2}})"
@@ -209,6 +216,8 @@ class _Writer:
                 ["except (IndexError, ArithmeticError):", "except Exception:", "finally:"]
             )
             return [*lines, clause, f"    {self.fill(self.pick(STATEMENTS))}"]
+        if rng.random() < self.more / 4:
+            return [self.fill(self.pick(CHOSEN_STATEMENTS))]
         return [self.fill(self.pick(STATEMENTS, MORE_STATEMENTS, RISKY_STATEMENTS))]
 
     def loop(self, levels):

@@ -209,6 +209,12 @@ def _call_method(
     machine: Machine, method: Method, args: Sequence[Staged], kwargs: Keywords
 ) -> Staged:
     receiver, name = method.receiver, method.name
+    if type(receiver) is Union:
+
+        def on_option(option: Staged) -> Staged:
+            return _call_method(machine, Method(option, name), args, kwargs)
+
+        return for_each_option(machine, on_option, receiver, is_deep=False)
     if type(receiver) is Constant:
         on_ufunc = partial(call_ufunc_method, machine, receiver.value, name)
         return for_each_option(machine, lambda *operands: on_ufunc(*operands, **kwargs), *args)

@@ -71,7 +71,7 @@ def _renamed(places: Places, state: State, made: set[Any], token: Hashable) -> P
     for place, value in waiting:
         for count, leaf in enumerate(x for x in leaves_of(value) if type(x) is Reference):
             if leaf.key in made and leaf.key not in names:
-                names[leaf.key] = (token, place, count)
+                names[leaf.key] = (token, place, count, leaf.kind)
                 waiting.append((names[leaf.key], state.heap[leaf.key]))
     return {place: renamed(value) for place, value in waiting}
 

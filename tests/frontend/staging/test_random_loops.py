@@ -11,7 +11,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 from outcomes import picture
-from random_loops import random_arguments, random_program
+from random_loops import PARAMETERS, PRELUDE, random_arguments, random_program
 
 import meshwright as mw
 from meshwright.frontend import loops
@@ -112,6 +112,20 @@ def check_program(source, seed):
 
 def check_seed(seed):
     return check_program(random_program(random.Random(seed)), seed)
+
+
+FOUND = [
+    "for j in range(n):\n        if a[j] > -9: return out\n    return settings",
+    "for j in range(n): (out if a[j] > 0 else rows).append(j)\n    return out, rows",
+    "for j in range(n): out.append((a[j] if j % 2 else 0.5).conjugate())\n    return out",
+]
+"""Bodies that have gone wrong."""
+
+
+@pytest.mark.parametrize("body", FOUND)
+def test_a_program_that_has_gone_wrong(body):
+    start = "out, rows, settings = [], [], {'gain': 2}"
+    assert check_program(f"{PRELUDE}\ndef f({PARAMETERS}):\n    {start}\n    {body}", 1).compiles
 
 
 def test_a_few_programs():
