@@ -84,7 +84,7 @@ def _written_before(
         if low != high or abs(step := forms.step(low, sweep) or 0) != 1:
             return None
         ends = substituted(low, number, first), substituted(low, number, last)
-        box[moving[0]] = ends if step > 0 else ends[::-1]
+        box[moving[0]] = ends if step > 0 else (ends[1], ends[0])
     values = (forms.value(x) for ends in box for form in ends for x, _ in terms_of(form))
     return box if all(is_available(value, load.op) for value in values) else None
 

@@ -130,7 +130,7 @@ def _skew(outer: Operation, inner: Operation, lag: int, analysis: Dependences) -
     for op in (*before[: before.index(inner)], *ops_of(body_of(inner))[:-1]):
         if op.name != STATE:
             build.copy(op, mapping)
-    following = dict(zip(inner.results, terminator_of(body_of(inner)).operands))
+    following: Mapping = dict(zip(inner.results, terminator_of(body_of(inner)).operands))
     build.before.operands = [mapping[following[x]] for x in terminator_of(body_of(outer)).operands]
     for loop, within in ((bands, steps), (steps, rows)):
         terminator_of(body_of(loop)).operands = within.results

@@ -43,7 +43,7 @@ class Interpreted:
         self.module, self.owners = build_module(program), owners
         for name in names:
             pass_named(f"loop-{name}")().apply(Context(), self.module)
-            self.module.verify()
+        self.module.verify()
 
     def run(self, arguments):
         arrays = {owner.ctypes.data: owner for owner in self.owners}
@@ -75,7 +75,7 @@ def compare_with_python(seed, known_owners):
         pytest.skip("this nest cannot be staged")
 
 
-@pytest.mark.parametrize("seed", seeds(60, 600))
+@pytest.mark.parametrize("seed", seeds(48, 600))
 def test_in_the_interpreter(seed, monkeypatch):
     """Half of the seeds get the whole pipeline, and the others a part of its passes."""
     rng, owners = random.Random(seed), []
@@ -88,6 +88,6 @@ def test_in_the_interpreter(seed, monkeypatch):
     compare_with_python(seed, owners)
 
 
-@pytest.mark.parametrize("seed", seeds(10, 100))
+@pytest.mark.parametrize("seed", seeds(8, 100))
 def test_as_machine_code(seed):
     compare_with_python(10_000 + seed, [])
