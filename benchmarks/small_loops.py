@@ -4,6 +4,7 @@ Then the inner loop of an outer one that cannot be compiled, by its number of tr
 """
 
 import math
+import time
 import timeit
 
 import numba
@@ -62,7 +63,7 @@ def inner_while(lines, _, trips):
 
 
 def microseconds(function, arguments, number):
-    seconds = timeit.repeat(lambda: function(*arguments), number=number, repeat=15)
+    seconds = timeit.Timer(lambda: function(*arguments), timer=time.process_time).repeat(15, number)
     return min(seconds) / number * 1e6
 
 
@@ -71,7 +72,7 @@ def row(label, functions, make_arguments, number, visits=1):
     for result in results[1:]:
         np.testing.assert_allclose(result, results[0])
     times = [microseconds(f, make_arguments(), number) / visits for f in functions]
-    print(f"{label:20}" + "".join(f"{time:12.2f}" for time in times), flush=True)
+    print(f"{label:20}" + "".join(f"{each:12.2f}" for each in times), flush=True)
 
 
 def main():

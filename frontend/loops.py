@@ -35,6 +35,8 @@ FEW_TRIPS = 16
 """A loop of so few with no loop inside is not worth the milliseconds that staging takes."""
 PATIENCE_WITH_A_REPLAY, PATIENCE = 100_000_000, 5_000_000
 """Nanoseconds of recording that gains nothing, before a loop goes on in plain Python."""
+SPEEDUP = 50
+"""Python takes about so many times as long as a staged loop."""
 MOST_SEARCHED = 32
 """Of the functions that a function names, for a loop."""
 
@@ -195,15 +197,28 @@ class Loops:
         )
         stack = [visit.iterator if left is None else iterator_of(left)] * loop.is_for
         recorder.touches_elements = True
-        if self._hooked is None or loop.flow.code is not self._hooked[0]:
-            recorder.effort.needs_recording()  # Run as it is, the call would not come to this hook.
+        effort, before = recorder.effort, self._stats.run_seconds
+        # Run as it is, the call would not come to the hook of another function's loop.
+        is_elsewhere = self._hooked is None or loop.flow.code is not self._hooked[0]
+        if is_elsewhere:
+            effort.work = max(effort.work, PATIENCE)  # The next call's may be longer.
+        effort.loops += 1
+        try:
+            return self._run(visit, variables, left, stack, what)
+        finally:
+            if is_elsewhere:
+                effort.work += SPEEDUP * 1e9 * (self._stats.run_seconds - before)
+
+    def _run(
+        self, visit: LoopVisit, variables: Any, left: Any, stack: list[Any], what: str
+    ) -> Departure:
         with Unrecorded():
             departure = None
             if what == _COMPILED:
                 departure = self._native.run_loop(visit, variables, left, is_due=True)
             if departure is None:
                 return self._native.run_plain(visit, variables, stack)
-            if departure.target == loop.header:
+            if departure.target == visit.loop.header:
                 return self._native.run_plain(visit, departure.variables, departure.stack)
             return departure
 

@@ -27,6 +27,8 @@ _new = object.__new__
 
 RECORDED_OPERATION, RECORDED_SEGMENT = 3_000, 80_000
 """Rough nanoseconds to record an operation, and to end a segment."""
+HANDED_OVER_LOOP = 45_000
+"""Likewise to leave a loop to code that is not watched, and to take it back."""
 NUMPY_OPERATION, REPLAYED_SEGMENT = 500, 25_000
 """Likewise for NumPy to start an operation, and for a replay to run a segment."""
 
@@ -37,6 +39,7 @@ class Effort:
     steps: int = 0
     work: float = 0
     segments: int = 0
+    loops: int = 0
 
     def count(self, job: Job) -> None:
         self.steps += len(job.types)
@@ -45,7 +48,8 @@ class Effort:
 
     def nanoseconds(self, operations: int) -> int:
         """Given how many the hooks have performed."""
-        return (self.steps + operations) * RECORDED_OPERATION + self.segments * RECORDED_SEGMENT
+        breaks = self.segments * RECORDED_SEGMENT + self.loops * HANDED_OVER_LOOP
+        return (self.steps + operations) * RECORDED_OPERATION + breaks
 
     def replay_gains(self) -> bool:
         """Between many graph breaks, a replay takes longer than NumPy."""

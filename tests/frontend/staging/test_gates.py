@@ -1,6 +1,7 @@
 """Loops of plain code that are entered by their hooks, where that pays."""
 
 import numpy as np
+import pytest
 
 import meshwright as mw
 from meshwright.frontend.staging import gates
@@ -69,3 +70,32 @@ def test_a_gate_keeps_the_quicker_way(monkeypatch):
     assert asked(monkeypatch, 5e-6, 1e-6, [10] * 200 + [20, 21])[-2:] == [False, True]
     assert asked(monkeypatch, 5e-6, 9e-6, [2, 3]) == [False, True]
     assert all(asked(monkeypatch, 5e-6, 1e-6, [None] * 200, per_visit=1))
+
+
+def digits_of(n):
+    count = 0
+    while n:
+        n, count = n // 10, count + 1
+    return count
+
+
+def in_a_helper(lines):
+    total = 0
+    for n in map(int, lines):
+        total += digits_of(n)
+    return total
+
+
+def in_its_own_code(lines):
+    total = 0
+    for n in map(int, lines):
+        while n:
+            n, total = n // 10, total + 1
+    return total
+
+
+@pytest.mark.parametrize("function", [in_a_helper, in_its_own_code])
+def test_a_call_with_many_brief_loops_is_not_recorded_again(function):
+    jitted, lines = mw.jit(function), list(map(str, range(3000)))
+    assert [jitted(lines) for _ in range(4)] == [function(lines)] * 4
+    assert jitted.stats._recorded_again.total() < 4, str(jitted.stats)
