@@ -260,7 +260,8 @@ class Jitted(Callee):
         stats, history, may_replay = self._programs.stats, self._history, self._may_replay()
         may_stage = may_replay and self._inlined is not None and self._loops.may_be_staged
         if may_stage and (result := self._loops.call(args, kwargs, False)) is not MISSING:
-            self._loops.install(self)
+            if self._may_replay():  # Python may have run some of the call, and changed that.
+                self._loops.install(self)
             return result
         # The count comes first, so that the guards tell every way of calling apart.
         arguments = (f"{len(args)}/{len(kwargs)}", *args, *kwargs, *kwargs.values())

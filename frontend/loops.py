@@ -202,6 +202,8 @@ class Loops:
         is_elsewhere = self._hooked is None or loop.flow.code is not self._hooked[0]
         if is_elsewhere:
             effort.work = max(effort.work, PATIENCE)  # The next call's may be longer.
+        if type(left) is range:  # Its trips were counted as it began.
+            watcher.operations = max(watcher.operations - len(left), 0)
         effort.loops += 1
         try:
             return self._run(visit, variables, left, stack, what)

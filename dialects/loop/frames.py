@@ -1,4 +1,4 @@
-"""The contract between a compiled loop function and `runtime/loops.py`.
+"""The contract between a compiled loop function and `runtime/loops.py` or `entries.ll`.
 
 They share a *frame* of 64-bit words, to which the context's `BUFFERS` points. An integer lies there
 widened with its sign, a boolean as 0 or 1, a float as a double, and a memref as its address.

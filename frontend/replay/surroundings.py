@@ -5,7 +5,13 @@ from typing import Any
 from ...runtime.cpython.reads import Read, dict_entry, itself, nothing, the_key
 from ..execution import switches
 from ..numpy.active import state
-from ..recording.errstate import errstate_read, errstate_token, filters_read, warning_filters
+from ..recording.errstate import (
+    StateRead,
+    errstate_read,
+    errstate_token,
+    filters_read,
+    warning_filters,
+)
 
 
 def surroundings() -> tuple[Any, ...]:
@@ -16,11 +22,12 @@ def surroundings() -> tuple[Any, ...]:
 def read_surroundings(reads: list[Read]) -> list[Any]:
     """Adds those that require the state to be what it is now. It gives what must be kept alive."""
     alive: list[Any] = []
-    for holder, reader, key in (
+    by_identity: list[StateRead] = [
         (state, getattr, "watcher"),
         (vars(switches), dict_entry, "current"),
         errstate_read(),
-    ):
+    ]
+    for holder, reader, key in by_identity:
         alive.append(value := reader(holder, key))
         reads.append(Read(0, the_key, holder, type(holder), nothing, None))
         reads.append(Read(len(reads), reader, key, type(value), id, id(value)))

@@ -15,5 +15,7 @@ at whatever it does not model. In reading order:
   units              stages a whole call, or one loop; `lessons` are kept for the next time
   variants, exits    its machine code, and the Python objects of the state in which that leaves;
                      `stores` changes the objects from outside then
+  recipes            how native code makes those objects the next time
   resuming, native   lets Python go on from there, and decides what is worth staging
+  shortcut, gates    makes a warm call with no Python frame, and learns where a hook pays
 """

@@ -173,7 +173,7 @@ class Arguments:
         for source in required.sources:
             if source.words_of is array_words:
                 self._take_array(*arrays[source.position])
-            elif type(source.words_of) is Copied:
+            elif isinstance(source.words_of, Copied):
                 self._take_items(source, source.words_of)
             else:
                 self._take_numbers(source)

@@ -75,7 +75,7 @@ def global_value(machine: Machine, name: str) -> Staged:
 def _of_class(machine: Machine, kind: type, name: str, test: Any = nothing) -> tuple[Any, int]:
     """As it is stored, and the position where the guards find it."""
     inputs = machine.inputs
-    position = inputs.guard(inputs.position_of(kind), class_attribute, name, test)
+    position = inputs.position_in_class(kind, name, test)
     return inputs.objects[position], position
 
 

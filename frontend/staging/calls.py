@@ -232,7 +232,7 @@ def _call_constant(
 ) -> Staged:
     module = getattr(function, "__module__", None) or ""
     name = name_of(function)
-    if module.startswith("numpy") or getattr(np, name, None) is function:
+    if module.startswith("numpy") or vars(np).get(name) is function:
         name = ".".join(["np", *(x for x in module.split(".")[1:2] if x[0] != "_"), name])
     if type(function) is np.ufunc:
         return _modelled(machine, name, partial(_ufunc, function), args, kwargs)

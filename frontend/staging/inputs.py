@@ -16,7 +16,16 @@ from typing import Any
 import numpy as np
 
 from ...dialects.support.linear import GREATEST, LEAST, Integer, variable
-from ...runtime.cpython.reads import MISSING, SAME, Read, Reader, itself, nothing, the_key
+from ...runtime.cpython.reads import (
+    MISSING,
+    SAME,
+    Read,
+    Reader,
+    class_attribute,
+    itself,
+    nothing,
+    the_key,
+)
 from ..capture.kinds import is_users
 from ..execution.steps import complex_bits
 from ..recording.memory import owner_of
@@ -128,7 +137,8 @@ class Inputs:
         self._words_read: dict[int, Hashable] = {}
         """By its id, the path of each string that is compiled in."""
         self._data: dict[str, int] = {}
-        self._classes: dict[type, int] = {}
+        self._classes: dict[Hashable, int] = {}
+        """The positions of classes, and of their attributes."""
 
     def requirements(self, stores_to_objects: bool) -> Requirements:
         alive = [x for x, read in zip(self.objects[1:], self._reads) if read.summarise is id]
@@ -167,6 +177,12 @@ class Inputs:
         if kind not in self._classes:
             self._classes[kind] = self.guard(0, the_key, kind, id)
         return self._classes[kind]
+
+    def position_in_class(self, kind: type, name: str, summarise: Any) -> int:
+        if (key := (kind, name, summarise)) not in self._classes:
+            source = self.position_of(kind)
+            self._classes[key] = self.guard(source, class_attribute, name, summarise)
+        return self._classes[key]
 
     def position_of_data(self, constant: Constant) -> int:
         """For one whose items are read at run time, and so need not be the same next time."""

@@ -153,8 +153,9 @@ def _columns_of(form: Form, items: Sequence[Any]) -> list[Any]:
 
 def word_kind(form: Form) -> type | None:
     """That of the items, if each is a number that fills a word."""
-    is_number = type(form) is Node and form.key[0] is Number and len(slots_of(form)) == 1
-    return form.key[1] if is_number and form.key[1] in (int, float, np.int64, np.float64) else None
+    if type(form) is not Node or form.key[0] is not Number or len(slots_of(form)) != 1:
+        return None
+    return form.key[1] if form.key[1] in (int, float, np.int64, np.float64) else None
 
 
 def _table_of(form: Form, items: Sequence[Any]) -> Any:

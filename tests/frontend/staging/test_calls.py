@@ -168,12 +168,12 @@ NATIVE_CALLS = {
 
 
 @pytest.mark.parametrize("name", NATIVE_CALLS)
-def test_a_usual_call_runs_no_python(name):
+def test_a_usual_call_runs_no_python_but_for_its_stores(name):
     function, *args = NATIVE_CALLS[name]
     jitted = warmed(function, *args)
     check(jitted, *args)
     replays = jitted.stats.replays
-    assert frames_of(jitted, *copy.deepcopy(args)) == []
+    assert {*frames_of(jitted, *copy.deepcopy(args))} <= {"store_value", "_is_unchanged"}
     assert jitted.stats.replays == replays + 1 and jitted.stats.run_seconds > 0
 
 
