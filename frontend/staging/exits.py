@@ -366,7 +366,7 @@ _MAKERS: dict[type, Callable[[ExitReader, Any], Any]] = {
     Constant: lambda _, x: x.value,
     Outside: lambda read, x: read.outside(x.position),
     Number: lambda read, x: read.number(x.kind, x.parts),
-    Character: lambda read, x: read.apply(chr, read.number(int, [x.code])),
+    Character: lambda read, x: read.apply(chr, read.number(int, [x.ordinal])),
     Union: ExitReader._union,
     Array: lambda read, x: read.array(x),
     Tuple: ExitReader._tuple,

@@ -52,7 +52,7 @@ class Product(Staged):
 class Character(Staged):
     """A string of one."""
 
-    code: Value
+    ordinal: Value
 
 
 @dataclass(frozen=True, slots=True)

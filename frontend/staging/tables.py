@@ -95,7 +95,7 @@ def of_constants(value: Staged) -> Staged | None:
 def code_of(machine: Machine, value: Staged) -> Value | None:
     """That of a string of one character."""
     if type(value) is Character:
-        return value.code
+        return value.ordinal
     is_one = type(value) is Constant and type(value.value) is str and len(value.value) == 1
     return machine.constant(ord(value.value), "i32") if is_one else None  # pyright: ignore
 
