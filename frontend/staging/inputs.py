@@ -1,8 +1,8 @@
 """Reads the objects that staged code finds outside itself, and notes what it then assumes of them.
 
 Numbers and arrays become arguments of the program. What is likely to stay the same, and helps if it
-is known, is compiled in until it is seen to change: a flag, a small extent, a constant in capitals,
-and that two sizes are equal.
+is known, is compiled in until it is seen to change: a flag, a small extent, a default, a constant
+in capitals, and that two sizes are equal.
 """
 
 from __future__ import annotations
@@ -73,6 +73,7 @@ _INT_RANGES = ((0, 2**31), (-(2**31), 2**31), (0, GREATEST), (LEAST, GREATEST))
 _EXTENT_RANGES = ((2, 2**31), (0, 2**31), (0, 2**62))
 _MATRIX_RANGES = ((2, 2**20), *_EXTENT_RANGES)
 """Few matrices have longer sides, and a loop along one that is so short needs no poll."""
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
 _BY_IDENTITY = (type, ModuleType, np.ufunc, enum.Enum, type(np.sum), np.finfo, np.iinfo)
 _HARMLESS = frozenset(
     f"__{name}__"
@@ -290,7 +291,10 @@ class Inputs:
     def _number(self, position: int, value: Any) -> Staged:
         kind, path, key = type(value), self.paths[position], self._reads[-1].key
         is_huge = kind is int and not LEAST <= value <= GREATEST
-        is_constant = kind is bool or (kind in PYTHON_KINDS and type(key) is str and key.isupper())
+        holder = self._reads[self._reads[-1].source - 1]
+        is_default = holder.reader is getattr and holder.key in _DEFAULTS
+        is_named_so = type(key) is str and key.isupper()
+        is_constant = kind is bool or (kind in PYTHON_KINDS and (is_default or is_named_so))
         summarise = complex_bits if kind in (float, complex) else itself
         is_kept = (is_constant or kind is int) and self._lessons.keeps(path, summarise(value))
         if is_kept and (is_constant or is_huge):

@@ -15,7 +15,7 @@ class Restage(Exception):
 class Lessons:
     def __init__(self) -> None:
         self._seen: dict[Hashable, Any] = {}
-        self.wrong_guesses: set[Hashable] = set()
+        self.wrong_guesses: set[Any] = set()
         self.careful_loops: set[Hashable] = set()
         self.is_careful_everywhere = False
         self.list_rows: dict[Hashable, Any] = {}

@@ -43,6 +43,8 @@ LARGE = 2048
 """From so many elements, NumPy's work on an array outweighs the Python around it."""
 MOST_STRAIGHT_NESTS = 16
 """Of large array operations outside any loop. The tensor passes would fuse them, and do better."""
+MOST_WRONG_GUESSES = 2
+"""Of one sort in one function. Each costs a compile, so after them it is made nowhere."""
 USUAL_TRIPS = 16
 """Of a loop of which nothing is known."""
 
@@ -147,7 +149,9 @@ class Machine(Stage):
         return self.reasons.setdefault(Reason(what, self.site, is_guess), len(self.reasons))
 
     def may_guess(self, what: str) -> bool:
-        return Reason(what, self.site, True) not in self.lessons.wrong_guesses
+        wrong = self.lessons.wrong_guesses
+        is_habit = sum(guess.what == what for guess in wrong) >= MOST_WRONG_GUESSES
+        return not is_habit and Reason(what, self.site, True) not in wrong
 
     def settled(self, value: Staged) -> Staged:
         """With its elements in memory, if it is an expression."""

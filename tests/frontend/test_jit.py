@@ -3,6 +3,7 @@
 import collections
 import functools
 import inspect
+import itertools
 import subprocess
 import sys
 import textwrap
@@ -129,8 +130,8 @@ def test_strict_lets_a_library_call_pass_only_if_it_can_miss_nothing():
 
 def test_a_long_call_is_broken_and_its_pieces_are_reused():
     def loop(x):
-        for _ in range(200):
-            x = x * 0.5 + 1
+        for half in itertools.repeat(0.5, 200):  # It is neither staged nor rolled.
+            x = x * half + 1
         return x
 
     with mw.tracing(max_length=21):

@@ -393,7 +393,7 @@ def test_a_loop_over_elements_is_run_as_it_is_unless_there_is_array_work():
     def smooth(x, rounds):
         for _ in range(rounds):
             x *= 0.5
-        for i in range(1, 100):
+        for i in itertools.chain(range(1, 100)):  # It is neither staged nor rolled.
             x[i] = 0.5 * (x[i] + x[i - 1])
 
     jitted = mw.jit(smooth)

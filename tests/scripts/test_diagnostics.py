@@ -11,7 +11,7 @@ from xdsl.passes import PassPipeline
 import meshwright as mw
 from meshwright.dialects.support.errors import Location
 from meshwright.lowering.levels import LEVELS, check_level, is_loop_pass, levels_of_pass
-from meshwright.lowering.pipelines import steps
+from meshwright.lowering.pipelines import STEPS, steps
 from meshwright.lowering.registry import HOMES, pass_named
 from meshwright.scripts import mw_opt
 
@@ -177,7 +177,7 @@ def test_dumps_between_passes_can_be_read_again(opt):
     flags = ("-p", "cse", "-p", "lower-to-dist", "--print-between-passes")
     status, printed, _ = opt(text_with(GOOD), *flags)
     assert status == 0 and printed.startswith("// IR after cse\n")
-    assert opt(printed, "--split-input-file")[1].count("trace.exp") == 8
+    assert opt(printed, "--split-input-file")[1].count("trace.exp") == 1 + len(STEPS["dist"])
 
 
 @pytest.mark.parametrize(
