@@ -83,7 +83,12 @@ def _old_value(machine: Interpreter, location: Location) -> int:
 def _finished(machine: Interpreter) -> Unit:
     program, inputs = machine.program, machine.inputs
     remove_dead_code(program)
-    changed = {key: x for key, x in machine.first_contents.items() if key in machine.changed_lists}
+    changed = {
+        key: contents
+        for key, contents in machine.first_contents.items()
+        # One that is only appended to has not changed where the heap lacks it.
+        if key in machine.changed_lists and not (type(contents) is Records and contents.unread != 0)
+    }
     keys = dict.fromkeys([*changed, *(key for site in machine.sites for key in site.heap)])
     stored = [key for key in keys if type(key) is Location]
     old = {key: _old_value(machine, key) for key in stored}
@@ -153,9 +158,11 @@ def stage_loop(context: Context, loop: Loop, root: tuple[Any, ...], plain: Plain
         *others, last = paths.states
         for position in others:
             machine.current = paths.states[position]
+            machine.take_checkpoint()  # If no trip has written, the last may lie before the end.
             goes_elsewhere = machine.negation(is_taken(machine, paths, position))
             machine.emit("loop.check", [machine.state(), goes_elsewhere], reason=0)
         machine.current = paths.states[last]
+        machine.take_checkpoint()
         machine.emit("loop.leave", [machine.state()], reason=0)
 
     return _staged(context, loop.site, root, plain, run)

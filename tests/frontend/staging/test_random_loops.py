@@ -3,6 +3,7 @@
 import random
 import re
 import sys
+import textwrap
 import types
 import warnings
 from contextlib import ExitStack
@@ -114,18 +115,34 @@ def check_seed(seed):
     return check_program(random_program(random.Random(seed)), seed)
 
 
-FOUND = [
-    "for j in range(n):\n        if a[j] > -9: return out\n    return settings",
-    "for j in range(n): (out if a[j] > 0 else rows).append(j)\n    return out, rows",
-    "for j in range(n): out.append((a[j] if j % 2 else 0.5).conjugate())\n    return out",
-]
+FOUND = """
+for j in range(n):
+    if a[j] > -9: return out
+return settings
+
+for j in range(n): (out if a[j] > 0 else rows).append(j)
+return out, rows
+
+for j in range(n): out.append((a[j] if j % 2 else 0.5).conjugate())
+return out
+
+x = 1 / (p[0].item() % 2)
+for j in range(n): given.append(j)
+return (x,)
+
+note(n)
+for j in (0, 2, 1):
+    x = w[j, j] + sum(y for y in range(j % 4)) if np.int32(j) % 2 == 0 else x
+return (x,)
+""".strip().split("\n\n")
 """Bodies that have gone wrong."""
 
 
-@pytest.mark.parametrize("body", FOUND)
+@pytest.mark.parametrize("body", FOUND, ids=range(len(FOUND)))
 def test_a_program_that_has_gone_wrong(body):
-    start = "out, rows, settings = [], [], {'gain': 2}"
-    assert check_program(f"{PRELUDE}\ndef f({PARAMETERS}):\n    {start}\n    {body}", 1).compiles
+    body = textwrap.indent(f"out, rows, settings = [], [], {{'gain': 2}}\n{body}", "    ")
+    source = f"{PRELUDE}\ndef f({PARAMETERS}):\n{body}"
+    assert check_program(source, 1).compiles + check_program(source, 3).compiles
 
 
 def test_a_few_programs():
