@@ -73,6 +73,8 @@ def roll(watcher: Watcher, visit: LoopVisit) -> Departure | None:
 
 def _within_a_trip(watcher: Watcher, visit: LoopVisit) -> Departure | None:
     assert type(watcher) is TripWatcher
+    if visit.is_entry and visit.loop in watcher.loops:
+        watcher.abandon("a recursive call comes to it again")
     if not visit.is_entry:
         left = Body(visit).count
         watcher.looks += left is None
@@ -116,7 +118,7 @@ def _attempt(watcher: Watcher, body: Body, visit: LoopVisit) -> Departure:
     recorder, is_outermost = watcher.recorder, watcher.recorder.trip is None
     if is_outermost:
         _prepare_segment(recorder, watcher.rolled[visit.loop])
-    inner, static = TripWatcher(watcher, _within_a_trip), set(recorder.journal.static)
+    inner, static = TripWatcher(watcher, visit.loop, _within_a_trip), set(recorder.journal.static)
     kept = set[int]()
     try:
         paths = Paths(inner, body, Knowledge(visit.variables, recorder.journal.slot_count))

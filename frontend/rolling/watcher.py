@@ -18,6 +18,7 @@ from ..capture.kinds import ITERATORS, Handle, builtin_base, is_ours, name_of
 from ..capture.reads import Place
 from ..capture.watcher import Args, Call, Kwargs, Watcher
 from ..execution.symbolic import Number, pinned
+from ..flow.graph import Loop
 from ..numpy import python_numbers
 from ..numpy.dispatch import dispatch
 from ..numpy.members import OF_ARRAYS
@@ -74,8 +75,14 @@ class Appender(Handle):
 class TripWatcher(CallWatcher):
     """It shares the guards of the call's watcher."""
 
-    def __init__(self, outer: Watcher, enter_loop: Callable[[Watcher, Any], Any]) -> None:
+    def __init__(
+        self, outer: Watcher, loop: Loop, enter_loop: Callable[[Watcher, Any], Any]
+    ) -> None:
         vars(self).update(vars(outer))
+        self.loops: tuple[Loop, ...] = (
+            (*outer.loops, loop) if type(outer) is TripWatcher else (loop,)
+        )
+        """Those whose trips are being recorded, from the outermost."""
         self.enter_loop, self.codes, self.functions = enter_loop, {}, {}
         self.adopted: dict[int, Traced] = outer.adopted if type(outer) is TripWatcher else {}
         """The roots of the small arrays that are traced only for the sake of the loop."""
