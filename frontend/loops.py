@@ -132,9 +132,17 @@ class Loops:
         flow = flow_of(function.__code__) if has_loops(function.__code__) else None
         return flow and (flow.code, with_loop_hooks(flow, self._native.hooks))
 
+    def _explain(self) -> None:
+        """Name what keeps a call from being staged, where no hook has come to its loops."""
+        stats = self._stats
+        if not (stats._loops or stats.compiles) and "_native" in vars(self):
+            if (obstacle := self._native.obstacle) is not None:
+                stats._loops[f"not compiled, for {obstacle[0]}", obstacle[1]] += 1
+
     def as_it_is(self, may_stage: bool) -> Any:
         """The function with no recorder, but with its own loops staged."""
         function = _unwrapped(self._function)
+        self._explain()
         if not may_stage or self._hooked is None or self._hooked[0] is not function.__code__:
             return self._function
         self._native.calls += 1

@@ -43,6 +43,9 @@ DIRECT = ATOMS | {Tracer, TracedScalar}
 
 _SUBCLASSED_DATA = (tuple, int, float, complex, str, bytes, enum.Enum)
 
+ITEMS_AN_OPERATION = 50
+"""So many of a container are searched for traced arrays in the time that it takes to record one."""
+
 _TEXTS = (str, bytes, np.str_, np.bytes_)
 _CLOCK_WORDS = ("now", "today")
 
@@ -316,6 +319,8 @@ class Watcher:
 
         given, on_plain = (function, *args), checked if recorder.tapes else None
         plain, named = self.escapes.replaced((given, kwargs), plain_unless_lazy, on_plain)
+        searched = sum(len(x) for x in args if type(x) in (list, tuple, dict))
+        self.operations += 1 + searched // ITEMS_AN_OPERATION
         if handed:
             recorder.count_fallback(name)
         recorder.settle(name, any(type(x) in PLAIN_ARRAYS for x in (*given, *kwargs.values())))

@@ -16,9 +16,9 @@ RETURNS = ("RETURN_VALUE", "RETURN_CONST")
 _READS = ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_AND_CLEAR", "DELETE_FAST")
 _WRITES = ("STORE_FAST", "DELETE_FAST", "LOAD_FAST_AND_CLEAR")
 _SHARED_READS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR")
-_SEES_ITS_FRAME = frozenset(
-    "eval exec locals vars dir super breakpoint _getframe currentframe f_locals".split()
-)
+_SEE_THEIR_CALLER = frozenset("eval exec locals vars dir super breakpoint".split())
+"""As globals. An attribute may bear such a name, as in `spline.eval(x)`."""
+_GIVE_A_FRAME = frozenset({"_getframe", "currentframe", "f_locals"})
 
 
 class ReadsFrame:
@@ -264,9 +264,12 @@ def _flow(code: CodeType, _identity: int) -> Flow | None:
     """Code objects from different files can be equal, hence the identity."""
     if code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR) or has_template_string(code):
         return None
-    if _SEES_ITS_FRAME.intersection(code.co_names):
+    if _GIVE_A_FRAME.intersection(code.co_names):
         return None
     flow = Flow(code)
+    named = (op.argument for op in flow.ops if op.name in ("LOAD_GLOBAL", "LOAD_NAME"))
+    if any((x if type(x) is str else x[1]) in _SEE_THEIR_CALLER for x in named):
+        return None
     makes_cells_later = any(op.name == "MAKE_CELL" for op in flow.ops[flow.body_start :])
     return None if makes_cells_later else flow
 

@@ -209,7 +209,7 @@ class RecordedCall:
         """The nanoseconds that recording has taken, if compiled code can save less. Otherwise 0."""
         recorder = self.recorder
         cost = recorder.effort.nanoseconds(self.watcher.operations)
-        if recorder.mesh is not None or cost <= recorder.effort.work:
+        if recorder.mesh is not None or cost < recorder.effort.work:
             return 0
         return math.inf if recorder.touches_elements else cost
 

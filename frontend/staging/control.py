@@ -44,6 +44,8 @@ from .values import Number, Union
 
 MOST_UNROLLED = 16
 """Trips of a constant number, of a comprehension or of a loop that cannot be staged otherwise."""
+MOST_COPIES = 512
+"""Of the body of a nest that is unrolled. Each takes about a millisecond to stage."""
 MOST_ROUNDS = 12
 """Of staging a loop's body until its carried values have forms that fit every trip."""
 
@@ -57,6 +59,8 @@ class _Unfit(Exception):
 class Control(Machine):
     innermost: Loop | None = None
     """The loop of the present function that is being staged."""
+    _copies = 1
+    """About how often the present instruction is staged, by the loops that are unrolled."""
 
     @abstractmethod
     def run_block(self) -> Paths:
@@ -156,6 +160,16 @@ class Control(Machine):
         return self.run_dominated(self.run_block)
 
     def _unrolled(self, loop: Loop) -> Paths:
+        copies = self._copies
+        self._copies *= max(iteration.static_trips(self, self.current.stack[-1]) or 1, 1)
+        try:
+            if self._copies > MOST_COPIES:
+                raise Unstageable("nested loops over long lists of objects, or long tuples")
+            return self._trip_by_trip(loop)
+        finally:
+            self._copies = copies
+
+    def _trip_by_trip(self, loop: Loop) -> Paths:
         paths = Paths({loop.header: self.current})
         for _ in range(MOST_ITEMS + 1):
             self.current = paths.states[loop.header]
@@ -272,7 +286,7 @@ class _RolledLoop:
         machine.weight = machine.weight * trips
         state.checkpoint = None if machine.activation.is_resumable else entry.checkpoint
         go_on(machine, state)
-        if machine.activation.is_resumable and (checkpoint := state.checkpoint) is not None:
+        if (checkpoint := state.checkpoint) is not None:
             machine.begin_body(machine.operands_of(checkpoint), checkpoint.site)
 
     def _carried(self, back: State, entry: Places, depth: int, goes_on: Value) -> list[Value]:

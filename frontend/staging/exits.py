@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...dialects.loop.exits import NO_SITE
 from ...dialects.support.linear import Integer, constant_term, terms_of
 from ...runtime.cpython.reads import dict_entry
 from ...targets.loop_exit import Exit
@@ -87,7 +88,7 @@ class ExitReader:
 
     def __init__(self, legend: Legend, exit_: Exit, found: list[Any], arguments: list[Any]) -> None:
         self._legend, self._exit, self._found, self._arguments = legend, exit_, found, arguments
-        self.checkpoint = checkpoint = legend.sites[exit_.site]
+        self.checkpoint = checkpoint = legend.sites[0 if exit_.site == NO_SITE else exit_.site]
         self._words = {x.number: word for x, word in zip(checkpoint.operands, exit_.values)}
         self._made: dict[Any, Any] = {}
 

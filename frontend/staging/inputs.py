@@ -67,6 +67,8 @@ MOST_STATIC_EXTENT = 32
 """Such a dimension is more often a number of components than a size of the problem."""
 MOST_ITEMS, MOST_SEPARATE_NUMBERS = 256, 16
 """Of a tuple or a list that is read item by item. Each is a guard."""
+MOST_FIXED_VALUES = 5
+"""Of a number such as an axis or a key. Each takes a compile."""
 
 _INT_RANGES = ((0, 2**31), (-(2**31), 2**31), (0, GREATEST), (LEAST, GREATEST))
 """An int is assumed to lie in the first that has held all its values. The product of two fits."""
@@ -267,7 +269,13 @@ class Inputs:
         """Its value on this run, which the program may then assume."""
         if (sample := self.samples[argument]) != sample or (type(sample) is float and not sample):
             raise Unstageable("a zero or a NaN that would have to be a constant")
-        self._ranges.append((self._word_of[argument], sample, sample))
+        word = self._word_of[argument]
+        source = next(x for x in reversed(self._sources) if x.first <= word)
+        seen = self._lessons.fixed_values[self.paths[source.position], word - source.first]
+        if sample not in seen and len(seen) >= MOST_FIXED_VALUES:
+            raise Unstageable("a number that keeps changing, where a constant is needed")
+        seen.add(sample)
+        self._ranges.append((word, sample, sample))
         return sample
 
     def integer(self, word: int, path: Hashable, ranges: Any = _INT_RANGES) -> Integer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
@@ -24,6 +25,8 @@ class Lessons:
         """For an origin whose lists meet those of another, that other."""
         self.read_lists: set[Hashable] = set()
         """Those from outside whose earlier items are needed there too."""
+        self.fixed_values: dict[Hashable, set[Any]] = defaultdict(set)
+        """Those of each input that has had to be a constant."""
         self.has_tangled_views = False
         """One array has been seen to overlap several others."""
 

@@ -107,6 +107,7 @@ class _Site:
     """What is known of one call or one loop."""
 
     def __init__(self, loop: Loop | None, stats: Stats) -> None:
+        self.location = loop and locate(loop.site)
         self.variants: list[Variant] = []
         self.verdicts: dict[Hashable, Verdict] = {}
         self.for_tensors: set[Hashable] = set()
@@ -191,7 +192,10 @@ class Native:
 
     def _compiled(self, site: _Site, unit: Unit, assigned: Any = None) -> Variant | None:
         site.made += 1
-        site.is_given_up |= site.made >= MOST_VARIANTS
+        if site.made >= MOST_VARIANTS:
+            site.is_given_up = True
+            why = "not compiled again, as its inputs keep changing their types or layouts"
+            self._stats._loops[why, site.location] += 1
         try:
             variant = Variant(unit, self._context, self._stats, assigned)
         except Exception as error:

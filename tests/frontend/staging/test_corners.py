@@ -251,3 +251,56 @@ def test_an_attribute_that_the_loop_changes_is_no_flag():
         return state.total
 
     assert staged(drain, SimpleNamespace(left=3000, total=0)) == sum(range(3000))
+
+
+def test_an_interrupt_within_a_generator_reaches_the_handler_of_the_function():
+    def total(state, count):
+        state.calls += 1
+        try:
+            return sum(i * i % 7 for i in range(count))
+        except KeyboardInterrupt:
+            return "interrupted"
+
+    jitted, state = mw.jit(total), SimpleNamespace(calls=0)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        jitted(state, -(2**40)), jitted(state, 1000)  # Its code then takes any count.
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        assert jitted(state, 10**13) == "interrupted" and state.calls == 3
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+def test_an_attribute_may_be_named_like_a_builtin_that_reads_the_frame():
+    def total(walker, a):
+        result = 0
+        for x in a:
+            result += walker.dir * x
+        return result
+
+    walker = SimpleNamespace(dir=-1)
+    assert staged(total, walker, data()) == pytest.approx(-data().sum())
+
+
+def test_a_key_that_keeps_changing_is_not_compiled_in_for_ever():
+    def total(weights, key, a):
+        result = 0
+        for x in a:
+            result += weights[key] * x
+        return result
+
+    jitted, weights, a = mw.jit(total), {key: key + 1.0 for key in range(40)}, data()
+    for key in weights:
+        assert jitted(weights, key, a) == pytest.approx(total(weights, key, a))
+    assert "a number that keeps changing, where a constant is needed" in str(jitted.stats)
+
+
+def test_a_loop_that_recurses_is_not_rolled_at_each_level():
+    def fibonacci(n):
+        total = 0
+        for step in range(1, 3):
+            total += fibonacci(n - step) if n > 2 else 1
+        return total
+
+    assert mw.jit(fibonacci)(18) == fibonacci(18)
