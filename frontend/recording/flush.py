@@ -94,6 +94,7 @@ def _compute(recorder: SegmentBuilder, roots: Sequence[Traced], urgency: str) ->
         numbers = execution.numbers
     else:
         execution = Execution(programs, *programs.job_for(structure, segment), urgency, targets)
+    has_loops = segment.has_loops  # The next segment's start empties this one.
     try:
         arrays = [*segment.inputs, *(root._memory for root in written.values())]
         results, job = execution([*arrays, *map(value_of, numbers)]), execution.job
@@ -114,7 +115,7 @@ def _compute(recorder: SegmentBuilder, roots: Sequence[Traced], urgency: str) ->
         # After an interrupt, say. What may have written already must not run again, and no MPI
         # rank may try again by itself.
         # Nor may a loop, which need never end.
-        is_final = execution.may_have_written or segment.has_loops or _is_on_mpi(recorder)
+        is_final = execution.may_have_written or has_loops or _is_on_mpi(recorder)
         if is_final and not _is_failure_of_an_op(error):
             unfinished = [root for root in roots if root._segment is segment]
             for root in unfinished:
