@@ -6,6 +6,7 @@ out to need more than it was given, staging starts again.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
@@ -25,10 +26,12 @@ from .program import Value
 from .rows import as_word, copied, from_word, row_form, word_type
 from .scalars.operators import index as as_index
 from .slots import MOST_EXTENT, extracted, filled
+from .stage import UNKNOWN
 from .values import (
     NONE,
     NUMPY_KINDS,
     PYTHON_KINDS,
+    Array,
     Outside,
     Reference,
     Slice,
@@ -42,6 +45,8 @@ MOST_STATIC_NUMBERS = 8
 MOST_CHOICES = 16
 """A static sequence of up to so many items is indexed at run time by branches."""
 LEAST_CAPACITY = 16
+MOST_DROPPED_ELEMENTS, USUAL_ELEMENTS = 2**24, 2**10
+"""About 100 MB of arrays that a list no longer has, and the guess for one of unknown size."""
 
 _BAD_INDEX = "an index out of range"
 
@@ -218,6 +223,19 @@ def _copy_rows(
     machine.loop(0, count, (), copy, is_independent=True)
 
 
+def _dropping(machine: Machine, contents: Records, example: Staged) -> Records:
+    """An array that has been in a row lasts until the program leaves, so it must leave in time."""
+    form = machine.lessons.list_rows[contents.origin]
+    if not any(slot.type.startswith("memref") for slot in slots_of(form)):
+        return contents
+    shape = example.shape if type(example) is Array else ()
+    size = math.prod(map(machine.estimate, shape))
+    size = size if 0 < size < UNKNOWN and shape else USUAL_ELEMENTS
+    most = contents.capacity + MOST_DROPPED_ELEMENTS // 2 ** (size + LEAST_CAPACITY).bit_length()
+    machine.require(contents.dropped, most, "a list that keeps replacing its arrays")
+    return replace(contents, dropped=contents.dropped + 1)
+
+
 # Operations
 
 
@@ -297,7 +315,7 @@ def set_item(machine: Machine, reference: Staged, key: Staged, item: Staged) -> 
         items = (*contents.items[:position], item, *contents.items[position + 1 :])
         return _update(machine, reference, replace(contents, items=items))
     assert type(contents) is Records
-    words = _words_of(machine, contents, item)
+    words, contents = _words_of(machine, contents, item), _dropping(machine, contents, item)
     machine.before_write()
     _store_row(machine, contents, position, words)
     return _update(machine, reference, contents)
@@ -346,7 +364,7 @@ def pop(machine: Machine, reference: Staged, key: Staged = NONE, /) -> Staged:
         items = (*contents.items[:position], *contents.items[position + 1 :])
         _update(machine, reference, replace(contents, items=items))
     elif type(contents) is Records and position == count - 1:
-        _update(machine, reference, replace(contents, length=count - 1))
+        _update(machine, reference, replace(_dropping(machine, contents, item), length=count - 1))
     else:
         raise Unstageable("a pop from the middle of a list whose length varies")
     return item

@@ -104,6 +104,8 @@ class Records(Staged):
     capacity: Integer
     unread: Integer = 0
     """So many items of a list from outside come before these, and are left where they are."""
+    dropped: Integer = 0
+    """How many rows that may hold arrays have been overwritten or popped."""
 
 
 @dataclass(frozen=True, slots=True)
