@@ -175,7 +175,9 @@ class Guards(Reads):
         """Like `read`, but a number that changes is symbolic."""
         place, changes = (source, reader, key), self._changes
         if self.symbols and is_symbolic(number := self.symbols.get(place)):
-            return number
+            # A rolled loop may have stored there in another way, as through `vars`.
+            if reader(self.objects[source], key) is number.value:
+                return number
         position = len(self.reads) + 1
         value = self.read(source, reader, key)
         if type(value) not in REAL_TYPES or changes is None or len(self.reads) < position:
