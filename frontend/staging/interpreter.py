@@ -85,6 +85,8 @@ class Interpreter(Control):
         flow = self.activation.flow
         is_ours = flow.code.co_filename.startswith(FRONTEND)
         block = flow.block(self.current.position)
+        if flow.code.co_exceptiontable and not self.loop_depth:
+            self.take_checkpoint()  # So that an interrupt is raised within the right `try`.
         self.cost = self.cost._replace(
             instructions=self.cost.instructions + len(block) * self.weight
         )

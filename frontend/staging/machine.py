@@ -109,9 +109,11 @@ class Machine(Stage):
         return Frame(self.activation, position, tuple(state.stack), variables)
 
     def take_checkpoint(self) -> None:
-        """Between two instructions."""
+        """Between two instructions. An exit could not make a generator that is yet to start."""
         if self.activation.is_resumable:
             frames = (*self.activation.callers, self.frame(self.current.position))
+            if any(type(value) is Generator for frame in frames for value in frame.stack):
+                return
             self.current.checkpoint = Checkpoint(frames, {**self.current.heap}, self.depth)
 
     def begin(self) -> None:

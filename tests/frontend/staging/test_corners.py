@@ -304,3 +304,50 @@ def test_a_loop_that_recurses_is_not_rolled_at_each_level():
         return total
 
     assert mw.jit(fibonacci)(18) == fibonacci(18)
+
+
+def test_a_ring_of_arrays_does_not_keep_all_that_it_has_held():
+    def cycle(a, count):
+        ring = [a * k for k in range(20)]
+        for i in range(count):
+            ring[i % 20] = ring[(i + 1) % 20] + 1
+        return ring
+
+    jitted = mw.jit(cycle)
+    for count, leaves in ((1000, False), (30_000, True)):
+        np.testing.assert_array_equal(jitted(data(), count), cycle(data(), count))
+        assert ("a list of arrays" in str(jitted.stats)) == leaves  # Python runs the rest.
+
+
+def test_a_rolled_loop_sees_an_attribute_that_it_stores_through_the_dict():
+    def tick():
+        vars(tick).update(count=tick.count + 1)
+
+    def steps(u):
+        for _ in range(50):
+            u = 0.5 * u + 0.25 * np.roll(u, 1)
+            tick()
+        return u
+
+    jitted, tick.count = mw.jit(steps), 0
+    for call in range(1, 4):
+        jitted(data(100_000))
+        assert tick.count == 50 * call
+
+
+def test_leaving_while_a_generator_waits_on_the_stack():
+    def start(a, i):
+        a[0] += 1
+        return 1000 // (400 - i)
+
+    def total(a):
+        result = 0
+        for i in range(len(a)):
+            result += sum((x for x in a[:3]), start(a, i))
+        return result
+
+    got, want = data(), data()
+    for function, a in ((mw.jit(total), got), (total, want)):
+        with pytest.raises(ZeroDivisionError):
+            function(a)
+    np.testing.assert_array_equal(got, want)
