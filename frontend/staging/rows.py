@@ -127,7 +127,7 @@ def _columns_of(form: Form, items: Sequence[Any]) -> list[Any]:
     """Raises ValueError unless they are numbers, or tuples of them, that fit the form."""
     form, kinds = expanded(form), set(map(type, items))
     if type(form) is Choice and not form.others and kinds <= {*form.kinds}:
-        if len(form.shared) > 1 and form.shared[0].type == "i64":  # The limbs of long ints.
+        if [slot.type for slot in form.shared].count("i64") > 1:  # The limbs of long ints.
             raise ValueError
         dtype = np.dtype(complex if len(form.shared) > 1 else word_dtype(form.shared[0].type))
         most = GREATEST if dtype.kind == "i" else EXACT_IN_A_FLOAT
