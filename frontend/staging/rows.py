@@ -127,15 +127,16 @@ def _columns_of(form: Form, items: Sequence[Any]) -> list[Any]:
     """Raises ValueError unless they are numbers, or tuples of them, that fit the form."""
     form, kinds = expanded(form), set(map(type, items))
     if type(form) is Choice and not form.others and kinds <= {*form.kinds}:
-        if [slot.type for slot in form.shared].count("i64") > 1:  # The limbs of long ints.
+        types = [slot.type for slot in form.shared]
+        if types.count("i64") > 1:  # The limbs of long ints.
             raise ValueError
-        dtype = np.dtype(complex if len(form.shared) > 1 else word_dtype(form.shared[0].type))
+        dtype = np.dtype(complex if len(types) > 1 else word_dtype(types[0]))
         most = GREATEST if dtype.kind == "i" else EXACT_IN_A_FLOAT
         if any(abs(int(x)) > most for x in items if isinstance(x, int | np.integer)):
             raise ValueError
-        values: Any = np.array(items, dtype)
+        shared: Any = np.array(items, dtype)
         tags = np.array([form.kinds.index(type(item)) for item in items], np.int8)
-        return [tags, values.real, values.imag][: 1 + len(form.shared)]
+        return [tags, shared.real, shared.imag][: 1 + len(types)]
     if type(form) is not Node or form.key[0] not in (Number, Tuple) or not kinds <= {form.key[1]}:
         raise ValueError
     if form.key[0] is Number:
