@@ -45,7 +45,9 @@ def assert_identical(function, *arguments, raises=None):
         if raises is None:
             result = call(*copies)
         else:
-            result = pytest.raises(raises, call, *copies).value.args
+            with pytest.raises(raises) as raised:
+                call(*copies)
+            result = raised.value.args
         values = [result, *copies]
         outcomes.append([(type(x), x.tobytes() if hasattr(x, "dtype") else x) for x in values])
     assert outcomes[1] == outcomes[0]
