@@ -40,7 +40,7 @@ from .machine import USUAL_TRIPS, Machine
 from .objects import Iterator
 from .program import Region, Value
 from .states import Paths, State
-from .values import Number, Union
+from .values import Number, Range, Union, int_number
 
 MOST_UNROLLED = 16
 """Trips of a constant number, of a comprehension or of a loop that cannot be staged otherwise."""
@@ -50,6 +50,8 @@ MOST_ROUNDS = 12
 """Of staging a loop's body until its carried values have forms that fit every trip."""
 
 A_FLAG = "a flag that a thread or a signal's handler may set"
+
+_EMPTY = "a loop without trips"
 
 
 class _Unfit(Exception):
@@ -143,6 +145,8 @@ class Control(Machine):
                 return self._unrolled(loop)
             if is_short and self._fills_a_list(loop):
                 return self._unrolled(loop)
+            if loop.is_for:
+                self._forget_target(loop)
             try:
                 return self._rolled(loop, entry.copy())
             except Unstageable:
@@ -152,6 +156,21 @@ class Control(Machine):
             return self._unrolled(loop)
         finally:
             self.innermost = outer
+
+    def _forget_target(self, loop: Loop) -> None:
+        """Guess that a range is not empty, if its variable is read after the loop.
+
+        Its earlier value is then dead, and does not tie the trips of the loops around together.
+        """
+        store, state = loop.flow.ops[loop.header + 1], self.current
+        steps: Any = state.stack[-1]
+        is_read = store.name == "STORE_FAST" and store.argument in loop.flow.live[loop.header]
+        if not is_read or type(steps.sequence) is not Range or not self.loop_depth:
+            return
+        trips = iteration.stop_of(self, steps) - steps.position
+        if self.is_given(trips) and self.estimate(trips) > 0 and self.may_guess(_EMPTY):
+            self.require(1, trips, _EMPTY, is_guess=True)
+            state.variables[store.argument] = int_number(self, 0)
 
     def _fills_a_list(self, loop: Loop) -> bool:
         return any(loop.flow.ops[at].name == "LIST_APPEND" for at in loop.positions)

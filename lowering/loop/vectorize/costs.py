@@ -23,6 +23,9 @@ from ..structure import (
     LOOPS,
     STATE,
     STORE,
+    TRAPPING,
+    WHILE,
+    ancestors,
     blocks_of,
     body_of,
     carried_of,
@@ -52,6 +55,8 @@ RELOAD_CYCLES, VECTOR_RELOAD_CYCLES = 5, 14
 """From a store to the load of what it has written."""
 IDLE_LANES = 1.5
 """A divergent loop makes so many times the trips of its average lane."""
+UNEVEN_LANES = 4
+"""A search by division, as for a factor, mostly ends at once. Its idle lanes still divide."""
 
 
 class Jam(NamedTuple):
@@ -186,7 +191,12 @@ class Costs:
                 if op not in plan.live:
                     continue
                 if not op.regions:
-                    tally.add(self._price(plan, op, is_masked), share * jam.count(op))
+                    price = self._price(plan, op, is_masked)
+                    if op.name in TRAPPING and any(
+                        x.name == WHILE and x in divergent for x in ancestors(op)
+                    ):
+                        price = price._replace(per_lane=price.per_lane * UNEVEN_LANES)
+                    tally.add(price, share * jam.count(op))
                     continue
                 diverges = op in divergent
                 masking = Price(1, 1 + 0.5 * len(op.results)) if diverges else FREE

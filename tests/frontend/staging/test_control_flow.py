@@ -360,3 +360,15 @@ def test_products_of_ranges():
             a[i, j] -= k * a[i - 1, j]
 
     check_staged(weigh, *[(data(1600).reshape(40, 40), stop) for stop in (39, 0, 40)])
+
+
+def test_the_counter_of_a_range_that_may_be_empty():
+    def first_over(a, out, limit):
+        k = -1
+        for i in range(len(a)):
+            for k in range(limit):
+                if k * a[i] > 3:
+                    break
+            out[i] = k
+
+    check(first_over, *[(data(), np.zeros(N, int), limit) for limit in (40, 0, 9)])
