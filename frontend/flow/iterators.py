@@ -99,6 +99,14 @@ def count_of(items: Remaining) -> int:
 
 def iterator_of(items: Remaining) -> Iterator[Any]:
     match items:
+        case Items(shrunk, position, is_backwards) if (
+            type(shrunk) is list and (missing := position + is_backwards - len(shrunk)) > 0
+        ):
+            shrunk += [None] * missing  # `__setstate__` takes no position beyond the end.
+            try:
+                return iterator_of(items)
+            finally:
+                del shrunk[-missing:]
         case Items(sequence, position, is_backwards):
             iterator: Any = reversed(sequence) if is_backwards else iter(sequence)
             if type(iterator) is map:

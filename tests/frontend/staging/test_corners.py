@@ -351,3 +351,15 @@ def test_leaving_while_a_generator_waits_on_the_stack():
         with pytest.raises(ZeroDivisionError):
             function(a)
     np.testing.assert_array_equal(got, want)
+
+
+def test_a_reversed_list_ends_once_it_has_shrunk_past_its_position():
+    def total(items):
+        result = 0
+        for x in reversed(items):
+            result += x
+            if x == 300:
+                del items[100:]
+        return result, items
+
+    assert mw.jit(total)(list(range(500))) == total(list(range(500)))
