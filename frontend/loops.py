@@ -37,6 +37,8 @@ PATIENCE_WITH_A_REPLAY, PATIENCE = 100_000_000, 5_000_000
 """Nanoseconds of recording that gains nothing, before a loop goes on in plain Python."""
 SPEEDUP = 50
 """Python takes about so many times as long as a staged loop."""
+MOST_ROLLS = 4
+"""Of one loop, in a call that has no replay. Each takes milliseconds, so then it is staged."""
 MOST_SEARCHED = 32
 """Of the functions that a function names, for a loop."""
 
@@ -167,14 +169,17 @@ class Loops:
             return _rolled(watcher, visit)
         if not visit.is_entry:
             return self._unless_it_pays(watcher, visit)
+        is_frequent = watcher.rolled[loop] >= MOST_ROLLS and recorder.journal.refusal is not None
         if loop.is_for:
             left = visit.remaining
-            if left is None or (not loop.has_inner_loops and count_of(left) <= FEW_TRIPS):
+            is_short = left is None or (not loop.has_inner_loops and count_of(left) <= FEW_TRIPS)
+            if left is None or (is_short and not is_frequent):
                 return _rolled(watcher, visit)
         if self._native.has_lost(loop):
             return self._unwatched(watcher, visit, _AS_IT_IS)
         verdict = self._native.verdict(visit, _stand_in)
-        if verdict.is_small or verdict.suits_tensors:
+        is_small = verdict.is_small and not (is_frequent and verdict.cost)
+        if is_small or verdict.suits_tensors:
             if (departure := _rolled(watcher, visit)) is not None:
                 return departure
             if verdict.cost is None:

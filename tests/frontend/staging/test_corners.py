@@ -363,3 +363,21 @@ def test_a_reversed_list_ends_once_it_has_shrunk_past_its_position():
         return result, items
 
     assert mw.jit(total)(list(range(500))) == total(list(range(500)))
+
+
+def test_a_short_loop_that_is_entered_often_is_not_rolled_each_time():
+    def quicksort(a, low, high):
+        if low < high:
+            pivot, i = a[high], low
+            for j in range(low, high):
+                if a[j] < pivot:
+                    a[i], a[j] = a[j], a[i]
+                    i += 1
+            a[i], a[high] = a[high], a[i]
+            quicksort(a, low, i - 1)
+            quicksort(a, i + 1, high)
+
+    jitted, a = mw.jit(quicksort), data()
+    jitted(a, 0, len(a) - 1)
+    np.testing.assert_array_equal(a, np.sort(data()))
+    assert sum(jitted.stats.lengths.values()) < 50
