@@ -180,7 +180,7 @@ class Loops:
         verdict = self._native.verdict(visit, _stand_in)
         is_small = verdict.is_small and not (is_frequent and verdict.cost)
         if is_small or verdict.suits_tensors:
-            if (departure := _rolled(watcher, visit)) is not None:
+            if not verdict.waits and (departure := _rolled(watcher, visit)) is not None:
                 return departure
             if verdict.cost is None:
                 self._stats._loops[f"not compiled, for {verdict.why}", verdict.location] += 1

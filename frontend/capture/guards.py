@@ -35,7 +35,7 @@ from ...runtime.cpython.reads import (
 )
 from ...runtime.sharded import ShardedArray
 from ..execution.steps import complex_bits, float_bits
-from ..execution.symbolic import REAL_TYPES, is_symbolic, pinned
+from ..execution.symbolic import REAL_TYPES, is_symbolic, pinned, value_of
 from ..numpy.values import PLAIN_ARRAYS
 from ..recording.journal import Journal
 from ..recording.traced import Traced
@@ -176,7 +176,7 @@ class Guards(Reads):
         place, changes = (source, reader, key), self._changes
         if self.symbols and is_symbolic(number := self.symbols.get(place)):
             # A rolled loop may have stored there in another way, as through `vars`.
-            if reader(self.objects[source], key) is number.value:
+            if reader(self.objects[source], key) is value_of(number):
                 return number
         position = len(self.reads) + 1
         value = self.read(source, reader, key)

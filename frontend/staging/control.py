@@ -38,7 +38,7 @@ from .joins import (
 )
 from .machine import USUAL_TRIPS, Machine
 from .objects import Iterator
-from .program import Region, Value
+from .program import Region, Value, walk
 from .states import Paths, State
 from .values import Number, Range, Union, int_number
 
@@ -260,9 +260,8 @@ class _RolledLoop:
             region.results = self._carried(back, places, depth, goes_on) if back else carried
             if any(is_natural and slot.low < 0 for slot, is_natural in zip(slots, signs)):
                 raise _Unfit
-            if back is not None and loop in machine.awaited:
-                machine.site = machine.awaited[loop]
-                raise final(Unstageable(A_FLAG))
+            if back is not None:
+                self._refuse_to_wait(region)
             if not self._is_counted:
                 following = [machine.value_of(self._following(region))] if loop.is_for else []
                 exits = self._exits(paths, depth)
@@ -284,6 +283,14 @@ class _RolledLoop:
         results = machine.emit("scf.while", [*bounds, *inits], all_types, [region], **marks)
         selector, *values = results[len(types) :]
         return self._paths({at: forms for at, (forms, _) in exits.items()}, values, selector, entry)
+
+    def _refuse_to_wait(self, body: Region) -> None:
+        """A shared value that the loop itself changes would lie in a slot, or be stored to."""
+        for memory, site in self._machine.awaited[self._loop].items():
+            views = (x.operands[0].maker for x in walk(body) if x.name == "loop.store")
+            if not any(view is not None and view.operands[0] is memory for view in views):
+                self._machine.site = site
+                raise final(Unstageable(A_FLAG))
 
     def _following(self, region: Region) -> Integer:
         return self._machine.integer(region.arguments[0]) + 1

@@ -18,6 +18,7 @@ from . import attributes, calls, iteration, lists, operators
 from .builder import Unstageable, final
 from .control import A_FLAG, Control
 from .joins import Arm, choose, for_each_option, fork, go_on
+from .machine import Shared
 from .objects import UNBOUND, Function, Iterator, Location
 from .program import Value
 from .states import Activation, Paths, State
@@ -93,20 +94,21 @@ class Interpreter(Control):
         for position in block:
             op, self.current.position = flow.ops[position], position + 1
             self.site = self.site if is_ours else (flow.code, op.offset)
-            is_shared = op.name in _TESTS and self._tests_shared(_TESTS[op.name])
+            shared = self._tested(_TESTS[op.name]) if op.name in _TESTS else None
             if (paths := _meaning_of(op)(self, op.argument)) is not None:
                 return paths
-            if is_shared:
-                self.shared[id(self.current.stack[-1])] = self.current.stack[-1]
+            if shared is not None:
+                result = self.current.stack[-1]
+                self.shared[id(result)] = shared._replace(value=result)
             go_on(self, self.current)
         return self.jump(block.stop)
 
-    def _tests_shared(self, count: int) -> bool:
-        """Whether one of the operands is shared, and any other is written in the code."""
+    def _tested(self, count: int) -> Shared | None:
+        """The first operand, if it is shared and any other is written in the code."""
         operands, flow = self.current.stack[-count:], self.activation.flow
         if count == 2 and not flow.ops[self.current.position - 2].name.startswith(_LITERALS):
-            return False
-        return id(operands[0]) in self.shared
+            return None
+        return self.shared.get(id(operands[0]))
 
     # The stack
 
@@ -289,7 +291,7 @@ class Interpreter(Control):
             if any(x not in self.innermost.blocks and not flow.always_raises(x) for x in ends):
                 if id(value) in self.flags:
                     raise final(Unstageable(A_FLAG))
-                self.awaited[self.innermost] = self.site
+                self.awaited[self.innermost][self.shared[id(value)].memory] = self.site
         if self.known_truth(condition) is None and self.depends_on_elements(condition):
             self.cost = self.cost._replace(has_branches=True)
 

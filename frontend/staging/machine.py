@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -55,6 +56,14 @@ class Reason(NamedTuple):
     is_guess: bool = False
 
 
+class Shared(NamedTuple):
+    """A value that other code could change while the program runs."""
+
+    value: Staged
+    memory: Value | None
+    """That of the array which has just this element, if it was read from one."""
+
+
 FINISHED = Reason("the end", None)
 
 
@@ -78,10 +87,10 @@ class Machine(Stage):
         self._spans: dict[Value, tuple[int, int]] = {}
         self.flags: set[int] = set()
         """The ids of the bools that were read from globals, cells and attributes."""
-        self.shared: dict[int, Staged] = {}
+        self.shared: dict[int, Shared] = {}
         """By their ids, all values that were read from there, and tests of them with constants."""
-        self.awaited: dict[Loop, CallSite] = {}
-        """Where a loop tests whether to end by one of those, which it does not change itself."""
+        self.awaited: dict[Loop, dict[Value | None, CallSite]] = defaultdict(dict)
+        """Where a loop tests whether to end by one of those, by the memory that holds it."""
         self.first_contents: dict[Hashable, Staged] = {}
         """Of each list from outside that has been looked into."""
         self.tables: dict[int, tuple[Array, type]] = {}
@@ -212,7 +221,7 @@ class Machine(Stage):
     def note_shared(self, value: Staged) -> None:
         """It was read from where other code may store while the program runs."""
         if type(value) in (Number, Constant):
-            self.shared[id(value)] = value
+            self.shared[id(value)] = Shared(value, None)
         if type(value) is Number and value.kind is bool:
             self.flags.add(id(value))
 
@@ -304,7 +313,10 @@ class Machine(Stage):
             and self._follows_a_counter(array.starts)
         ):
             self.cost = self.cost._replace(has_moving_slices=True)
-        return super().load(array, index)
+        number = super().load(array, index)
+        if id(array) in self.inputs.originals and all(extent == 1 for extent in array.shape):
+            self.shared[id(number)] = Shared(number, array.storage.memory)
+        return number
 
     def note_array_work(self, shape: Sequence[Integer]) -> None:
         """A selection by a mask is left aside: the tensor passes do well with that."""

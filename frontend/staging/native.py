@@ -20,6 +20,7 @@ from ..locations import locate
 from ..recording.errstate import QuietSettings
 from ..recording.traced import class_of
 from .builder import Unstageable
+from .control import A_FLAG
 from .exits import PlainFrame
 from .gates import EntryGate, TripGate
 from .lessons import Lessons
@@ -70,6 +71,11 @@ class Verdict(NamedTuple):
             or not cost.loops
             or (not cost.has_branches and cost.instructions <= MOST_UNROLLED_INSTRUCTIONS)
         )
+
+    @property
+    def waits(self) -> bool:
+        """Whether it may end for a flag, which a rolled loop would not see change either."""
+        return self.why == A_FLAG
 
     @property
     def suits_tensors(self) -> bool:

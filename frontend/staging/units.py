@@ -90,7 +90,7 @@ def _finished(machine: Interpreter) -> Unit:
         if key in machine.changed_lists and not (type(contents) is Records and contents.unread != 0)
     }
     keys = dict.fromkeys([*changed, *(key for site in machine.sites for key in site.heap)])
-    stored = [key for key in keys if type(key) is Location]
+    stored: list[Any] = [key for key in keys if type(key) is Location]
     old = {key: _old_value(machine, key) for key in stored}
     required: Requirements = inputs.requirements(bool(stored))
     arguments = {value.number: position for position, value in enumerate(program.arguments)}

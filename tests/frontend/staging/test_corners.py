@@ -224,15 +224,20 @@ def until_true(state, x):
         x = x * 0.5 + 1
 
 
+def until_set(state, x):
+    while not state.array[0]:
+        x = x * 0.5 + 1
+
+
 @pytest.mark.parametrize(
-    "spin, flag", [(until_not_zero, 0), (until_not_none, None), (until_true, 0)]
+    "spin, flag", [(until_not_zero, 0), (until_not_none, None), (until_true, 0), (until_set, 0)]
 )
 def test_a_flag_need_not_be_a_bool(spin, flag):
     def handle(*_):
         assert state.flag != 1, "the loop has not ended"
-        state.flag = 1
+        state.flag = state.array[0] = 1
 
-    state, jitted = SimpleNamespace(flag=flag), mw.jit(spin)
+    state, jitted = SimpleNamespace(flag=flag, array=np.zeros(1)), mw.jit(spin)
     previous = signal.signal(signal.SIGALRM, handle)
     signal.setitimer(signal.ITIMER_REAL, 0.3, 10)
     try:
@@ -243,14 +248,20 @@ def test_a_flag_need_not_be_a_bool(spin, flag):
     assert state.flag == 1
 
 
-def test_an_attribute_that_the_loop_changes_is_no_flag():
+def test_what_the_loop_changes_itself_is_no_flag():
     def drain(state):
         while state.left > 0:
             state.left -= 1
             state.total += state.left
         return state.total
 
+    def count_down(left):
+        while left[0] > 0:
+            left[0] -= 7
+        return left[0]
+
     assert staged(drain, SimpleNamespace(left=3000, total=0)) == sum(range(3000))
+    assert staged(count_down, np.array([3000])) == -3
 
 
 def test_an_interrupt_within_a_generator_reaches_the_handler_of_the_function():
