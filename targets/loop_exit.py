@@ -49,7 +49,7 @@ class Exit:
         """An array on memory that `loop.alloc` made. The offset and the strides are in bytes.
 
         The first array on a block owns it, as one from NumPy would, if it is all of the block.
-        Otherwise it is a view, like those that follow. So ask for whole arrays first.
+        Otherwise it is a view, like any other that lies differently. So ask for whole arrays first.
         """
         dtype = np.dtype(dtype)
         if (owner := self._owners.get(address)) is None:

@@ -249,7 +249,7 @@ def test_an_exit_copies_small_arrays_out_of_registers(runner):
     a, b, again = exit_.values
     assert a == again and doubles(exit_, b, 2).tolist() == [1, 1]
     first, second = doubles(exit_, a, 3), doubles(exit_, a, 3)
-    assert first.tolist() == [2.5] * 3 and first.flags.owndata and second.base is first
+    assert first.tolist() == [2.5] * 3 and first.flags.owndata and second is first
 
 
 KEEP = f"""
@@ -284,7 +284,7 @@ def test_kept_blocks_are_never_used_again(runner, count, size):
     asked = [*addresses.tolist(), int(addresses[0])]
     *rows, again = exit_.arrays(asked, F64, (size,), 0, (8,))
     assert exit_.values == (2.0,) and again is rows[0]
-    assert doubles(exit_, asked[1], size).base is rows[1]
+    assert doubles(exit_, asked[1], size) is rows[1]
     del exit_
     assert all(row.flags.owndata for row in rows)
     np.testing.assert_array_equal(rows, np.arange(0, 2 * count, 2)[:, None] * np.ones(size))
@@ -297,7 +297,7 @@ def test_arrays_in_bulk_share_with_those_before_and_may_be_parts(runner):
     first = doubles(exit_, int(addresses[0]), 3)
     rows = exit_.arrays(addresses[:2].tolist(), F64, (3,), 0, (8,))
     parts = exit_.arrays(addresses[1:].tolist(), F64, (2,), 0, (8,))
-    assert rows[0].base is first and parts[0].base is rows[1]
+    assert rows[0] is first and parts[0].base is rows[1]
     assert [part.tolist() for part in parts] == [[2, 2], [4, 4], [6, 6]]
 
 
