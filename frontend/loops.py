@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 FEW_TRIPS = 16
 """A loop of so few with no loop inside is not worth the milliseconds that staging takes."""
+MOST_UNROLLED_TRIPS = 32
+"""Of a loop on large arrays that can be staged but not rolled. More take seconds to compile."""
 PATIENCE_WITH_A_REPLAY, PATIENCE = 100_000_000, 5_000_000
 """Nanoseconds of recording that gains nothing, before a loop goes on in plain Python."""
 SPEEDUP = 50
@@ -185,7 +187,8 @@ class Loops:
             if verdict.cost is None:
                 self._stats._loops[f"not compiled, for {verdict.why}", verdict.location] += 1
                 return self._unless_it_pays(watcher, visit)
-            if verdict.is_small or not verdict.cost.has_branches:
+            is_long = verdict.cost.large_elements and _has_many_trips(visit)
+            if not is_long and (verdict.is_small or not verdict.cost.has_branches):
                 return None
         self.may_be_staged = True  # The guess misses a loop in the method of an argument.
         if (obstacle := self._native.obstacle) is not None:
@@ -236,6 +239,10 @@ class Loops:
             if departure.target == visit.loop.header:
                 return self._native.run_plain(visit, departure.variables, departure.stack)
             return departure
+
+
+def _has_many_trips(visit: LoopVisit) -> bool:
+    return visit.remaining is not None and count_of(visit.remaining) > MOST_UNROLLED_TRIPS
 
 
 def _rolled(watcher: Watcher, visit: LoopVisit) -> Departure | None:
