@@ -53,7 +53,14 @@ class Combined(NamedTuple):
     position: int
 
 
-Remaining: TypeAlias = range | Items | Enumerated | Zipped | Combined
+class Elements(NamedTuple):
+    """Those of an array's `flat`, from a position on. Only staged code gives this."""
+
+    array: Any
+    position: int
+
+
+Remaining: TypeAlias = range | Items | Enumerated | Zipped | Combined | Elements
 
 
 def is_unshared(holder: tuple[Any, ...], at: int, references: int) -> bool:
@@ -95,6 +102,8 @@ def count_of(items: Remaining) -> int:
             return min(map(count_of, sources))
         case Combined(ranges, position):
             return math.prod(map(len, ranges)) - position
+        case Elements(array, position):
+            return array.size - position
 
 
 def iterator_of(items: Remaining) -> Iterator[Any]:
@@ -120,6 +129,8 @@ def iterator_of(items: Remaining) -> Iterator[Any]:
             return zip(*map(iterator_of, sources))
         case Combined(ranges, position):
             return islice(product(*ranges), position, None)
+        case Elements(array, position):
+            return islice(array.flat, position, None) if position else array.flat
         case _:
             return iter(items)
 

@@ -23,7 +23,7 @@ from .arrays import library as arrays
 from .builder import Unstageable
 from .joins import without_option
 from .machine import Machine
-from .objects import UNBOUND, Bound, Location, Table
+from .objects import UNBOUND, Bound, Flat, Iterator, Location, Table
 from .scalars import library as scalars
 from .scalars.random import draws_from, is_python_generator
 from .values import (
@@ -156,6 +156,10 @@ def _of_constant(machine: Machine, holder: Any, name: str) -> Staged:
 
 def get_attribute(machine: Machine, name: str, holder: Staged) -> Staged:
     match holder:
+        case Array() | Expression() if name == "flat":
+            array = machine.settled(holder)
+            assert type(array) is Array
+            return Iterator(Flat(array), 0)
         case Array() | Expression() | Number():
             library = scalars if type(holder) is Number else arrays
             if name in library.ATTRIBUTES:

@@ -21,7 +21,7 @@ from . import attributes, iteration, lists, operators, tables
 from .arrays import library as arrays
 from .arrays.operators import call_ufunc, call_ufunc_method
 from .builder import AlwaysLeaves, Unstageable, final
-from .joins import for_each_option
+from .joins import choose, for_each_option
 from .machine import Machine
 from .objects import UNBOUND, Bound, Character, Function, Generator
 from .program import Value
@@ -311,7 +311,32 @@ def _sum(machine: Machine, iterable: Staged, /, start: Staged | None = None) -> 
     return _folded(machine, iterable, machine.nameable(start or int_number(machine, 0)), add)
 
 
-def _extreme(name: str, machine: Machine, first: Staged, /, *others: Staged) -> Staged:
+def _extreme_by(name: str, machine: Machine, iterable: Staged, key: Staged) -> Staged:
+    """The total is the best item, paired with its key."""
+
+    def step(best: Staged, item: Staged) -> Staged:
+        item = machine.nameable(item)
+        rank = machine.nameable(call(machine, key, [item], {}))
+        pair = Tuple((rank, item))
+
+        def against(option: Staged) -> Staged:
+            if type(option) is not Tuple:
+                return pair
+            wins = operators.truth(machine, operators.binary(machine, name, rank, option.items[0]))
+            return choose(machine, wins, lambda: pair, lambda: option)
+
+        return for_each_option(machine, against, best, is_deep=False)
+
+    found = attributes.bound_value(machine, _folded(machine, iterable, UNBOUND, step))
+    return operators.get_item(machine, found, int_number(machine, 1))
+
+
+def _extreme(
+    name: str, machine: Machine, first: Staged, /, *others: Staged, key: Staged = NONE
+) -> Staged:
+    if key != NONE:
+        candidates = Tuple(tuple(map(machine.nameable, (first, *others)))) if others else first
+        return _extreme_by(name, machine, candidates, key)
     if others:
         best = machine.nameable(first)
         for other in others:
@@ -391,9 +416,11 @@ FUNCTIONS: dict[Any, Any] = {
     reversed: iteration.reversed_,
     itertools.product: iteration.product_,
     np.ndindex: iteration.ndindex,
+    np.ndenumerate: iteration.ndenumerate,
     ord: tables.ord_,
     len: lambda machine, value, /: int_number(machine, iteration.length(machine, value)),
     list: _list,
+    sorted: operators.sorted_,
     tuple: lambda machine, iterable, /: Tuple(tuple(machine.items(iterable))),
     type: lambda machine, value, /: Constant(_class_of(value)),
     isinstance: _isinstance,

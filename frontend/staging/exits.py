@@ -25,6 +25,7 @@ from .objects import (
     Bound,
     Character,
     Enumerated,
+    Flat,
     Function,
     Items,
     Iterator,
@@ -312,6 +313,8 @@ class ExitReader:
                 return self.apply(_backwards, self.object(inner), self.integer(last - position))
             case Product(ranges):
                 return self.named(plain.Combined, self._objects(ranges), self.integer(position))
+            case Flat(array):
+                return self.named(plain.Elements, self.object(array), self.integer(position))
             case Range(_, stop, 1):
                 return self.apply(range, self.integer(position), self.integer(stop))
             case Range():

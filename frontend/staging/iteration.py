@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+
 from ...dialects.support.linear import Integer
 from ..flow import iterators as plain
 from . import lists, tables
@@ -13,10 +15,11 @@ from .builder import AlwaysLeaves, Unstageable
 from .inputs import MOST_ITEMS
 from .joins import for_each_option
 from .machine import Machine
-from .objects import Enumerated, Items, Iterator, Product, Reversed, Table, Zipped
+from .objects import Enumerated, Flat, Items, Iterator, Product, Reversed, Table, Zipped
 from .scalars.operators import index as as_index
 from .values import (
     Array,
+    Number,
     Range,
     Reference,
     Staged,
@@ -27,6 +30,10 @@ from .values import (
     int_number,
     is_list,
 )
+
+
+def _indices_of(array: Array) -> Product:
+    return Product(tuple([Range(0, extent, 1) for extent in array.shape]))
 
 
 def length(machine: Machine, sequence: Staged) -> Integer:
@@ -45,6 +52,8 @@ def length(machine: Machine, sequence: Staged) -> Integer:
             return tables.length(machine, sequence)
         case Product(ranges):
             return reduce(partial(machine.exact, "mul"), [length(machine, x) for x in ranges], 1)
+        case Flat(array):
+            return length(machine, _indices_of(array))
         case Reference(kind, key) if kind is dict:
             table = machine.content(key)
             assert type(table) is Table
@@ -62,13 +71,15 @@ def item_at(machine: Machine, sequence: Staged, position: Integer) -> Staged:
             return lists.chosen_item(machine, items, position)
         case Product(ranges):
             found: list[Staged] = []
-            for numbers in reversed(ranges):
+            for axis, numbers in reversed([*enumerate(ranges)]):
                 machine.facts.assume((count := length(machine, numbers)) - 1)
-                rest = machine.quotient(position, count)
+                rest = machine.quotient(position, count) if axis else 0
                 within = position - machine.product(rest, count)
                 machine.facts.assume_within(within, 0, count - 1)
                 found, position = [item_at(machine, numbers, within), *found], rest
             return Tuple(tuple(found))
+        case Flat(array):
+            return indexing.get_item(machine, array, item_at(machine, _indices_of(array), position))
         case _ if tables.is_table(sequence):
             return tables.item_at(machine, sequence, position)
         case Range(start, stop, step):
@@ -243,6 +254,21 @@ def ndindex(machine: Machine, first: Staged, /, *others: Staged) -> Staged:
     for numbers in ranges:
         machine.require(0, numbers.stop, "a negative dimension")
     return product_(machine, *ranges)
+
+
+def ndenumerate(machine: Machine, arr: Staged) -> Staged:
+    if type(array := machine.settled(arr)) is not Array:
+        raise Unstageable(f"np.ndenumerate of {described(array)}")
+    return Iterator(Zipped((Iterator(_indices_of(array), 0), Iterator(Flat(array), 0))), 0)
+
+
+def flat_element(machine: Machine, holder: Staged, key: Staged) -> tuple[Staged, Staged]:
+    """`a.flat[k]` as an array and its index. Any other subscript is left as it is."""
+    if type(holder) is Iterator and type(flat := holder.sequence) is Flat and type(key) is Number:
+        if key.kind is int or issubclass(key.kind, np.signedinteger):
+            position = lists.position_of(machine, key, length(machine, flat))
+            return flat.array, item_at(machine, _indices_of(flat.array), position)
+    return holder, key
 
 
 def from_description(machine: Machine, left: Any) -> Iterator:

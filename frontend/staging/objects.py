@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ...dialects.support.linear import Integer
 from ..flow.fragments import NULL
 from .program import Value
-from .values import NONE, Constant, Outside, Range, Staged
+from .values import NONE, Array, Constant, Outside, Range, Staged
 
 UNBOUND = Constant(NULL)
 """Also CPython's NULL on the stack, and an entry that a dict lacks."""
@@ -46,6 +46,13 @@ class Product(Staged):
     """Tuples of the items of ranges, the last of which runs fastest."""
 
     ranges: tuple[Range, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Flat(Staged):
+    """The elements of an array, in row-major order."""
+
+    array: Array
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
 from . import attributes, iteration, lists, tables
 from .arrays import indexing
 from .arrays import operators as arrays
+from .arrays.sorting import sort
 from .builder import AlwaysLeaves, Unstageable
 from .joins import choose, condition_for_each, for_each_option
 from .machine import Machine
 from .objects import UNBOUND, Character, Function
 from .program import Value
 from .scalars import operators as scalars
-from .scalars.casts import for_storing, kind_of, weakly
+from .scalars.casts import cast, for_storing, kind_of, weakly
 from .values import (
     NONE,
+    NUMPY_KINDS,
     Array,
     Constant,
     Expression,
@@ -34,6 +37,7 @@ from .values import (
 )
 
 _ARRAYS = (Array, Expression)
+_SORTABLE = {int, float, *(kind for kind in NUMPY_KINDS if np.dtype(kind).kind in "iuf")}
 
 
 def _is_number(value: Staged) -> bool:
@@ -146,6 +150,11 @@ def contains(machine: Machine, item: Staged, container: Staged) -> Value:
         )
     if type(container) is Constant and type(container.value) is str and type(item) is Character:
         container = Tuple(tuple(map(Constant, container.value)))
+    if type(container) is Range and container.step == 1 and _is_python_int(item):
+        numbers = (container.start, scalars.index(machine, item), container.stop)
+        start, number, stop = map(machine.value_of, numbers)
+        is_within = machine.compare("sle", start, number), machine.compare("slt", number, stop)
+        return machine.both(*is_within)
     if type(container) is not Tuple and not is_list(container):
         raise Unstageable(f"`in` on {described(container)}")
     found = (_is_same_item(machine, item, x) for x in machine.items(container))
@@ -203,11 +212,27 @@ def extreme(machine: Machine, name: str, best: Staged, other: Staged) -> Staged:
     return choose(machine, wins, lambda: other, lambda: best)
 
 
+def sorted_(machine: Machine, iterable: Staged, /, *, reverse: Staged | None = None) -> Staged:
+    """Of a fixed count of real numbers of one type."""
+    step = -1 if reverse is not None and machine.static(reverse) else 1
+    items: list[Any] = machine.items(iterable)[::step]
+    kinds = {item.kind if type(item) is Number else object for item in items}
+    if len(kinds) != 1 or (kind := kinds.pop()) not in _SORTABLE:
+        raise Unstageable("sorted of anything but real numbers of one type")
+    for item in items:  # Where one would end up depends on CPython's own method.
+        is_number = truth(machine, binary(machine, "eq", item, item))
+        machine.check(is_number, "a NaN to be sorted")
+    ordered = sort(machine, Tuple(tuple(items)))
+    found = [cast(machine, machine.load(ordered, [n]), kind) for n in range(len(items))]
+    return lists.new_list(machine, found[::step])
+
+
 # Subscripts
 
 
 def get_item(machine: Machine, holder: Staged, key: Staged) -> Staged:
     def model(holder: Staged, key: Staged) -> Staged:
+        holder, key = iteration.flat_element(machine, holder, key)
         if isinstance(holder, _ARRAYS):
             return for_each_option(machine, partial(indexing.get_item, machine, holder), key)
         if is_list(holder):
