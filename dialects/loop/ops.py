@@ -35,6 +35,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
 
+from ..support.limits import MOST_DIMENSIONS
 from ..support.syntax import INPUTS, RESULT, InputsOp, NumberAttr, NumbersAttr, WordAttr
 
 FUNCTION = "loop.function"
@@ -110,7 +111,10 @@ class ViewType(Data[tuple[int, str]], TypeAttribute):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> tuple[int, str]:
         with parser.in_angle_brackets():
+            position = parser.pos
             rank = parser.parse_integer(allow_boolean=False, allow_negative=False)
+            if rank > MOST_DIMENSIONS + 1:  # The parts of a complex number take one more.
+                parser.raise_error(f"a view has at most {MOST_DIMENSIONS + 1} subscripts", position)
             parser.parse_punctuation(",")
             position = parser.pos
             if (element := str(parser.parse_type())) not in ELEMENTS:

@@ -204,7 +204,7 @@ def _rewritten(original: Bytecode) -> list[Any] | None:
             previous = ""
             continue
         name, arg, ops = item.name, cast(Any, item.arg), list[_Op]()
-        if kept := 3 if isinstance(arg, FlowHook) else max(kept - 1, 0):
+        if kept := 3 if isinstance(item.arg, FlowHook) else max(kept - 1, 0):
             items.append(item)  # It is one of the three that apply that hook.
             continue
         if name.startswith("CALL_INTRINSIC"):

@@ -11,6 +11,7 @@ from ...dialects.trace.meanings import check_indices
 from ...runtime.cpython.reads import array_layout, maker, nothing, rereader
 from ..capture.guards import Guards
 from ..capture.kinds import MISSING, Callee
+from ..capture.surroundings import surroundings
 from ..capture.watcher import Watcher
 from ..execution.stats import Stats
 from ..numpy.values import PLAIN_ARRAYS
@@ -18,7 +19,6 @@ from ..recording.footprints import Footprints, overlap
 from .inputs import Inputs
 from .recipe import Recipe
 from .shortcut import make_shortcut, simple_call
-from .surroundings import surroundings
 
 MOST_COMPARED = 16
 """So many arrays are compared pair by pair."""

@@ -20,6 +20,7 @@ from ...runtime.cpython.reads import (
     the_source,
 )
 from ...runtime.executable import Scalar
+from ..capture.surroundings import read_surroundings
 from ..capture.watcher import Watcher
 from ..execution import switches
 from ..execution.job import Job
@@ -27,7 +28,6 @@ from ..execution.open_jobs import OpenExecution
 from ..execution.stats import Stats
 from .inputs import Inputs
 from .recipe import FOUND, SLOTS, Recipe
-from .surroundings import read_surroundings
 
 MOST_PAIRS = 1024
 """Of objects that must be distinct. Each takes a guard, where Python would need just one set."""

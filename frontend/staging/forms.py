@@ -213,10 +213,14 @@ def shared_types(kinds: tuple[type, ...]) -> tuple[Type, ...]:
     return ("f64" if has_floats else "i64",) * max(map(len, types), default=0)
 
 
+def _family_of_option(option: Form | type) -> Any:
+    return (Number, option) if isinstance(option, type) else family(option)
+
+
 def _choice(options: list[Any], start: Choice | None = None) -> Choice:
     kinds, others = (list(start.kinds), list(start.others)) if start else ([], [])
     for option in options:
-        key = (Number, option) if type(option) is type else family(option)
+        key = _family_of_option(option)
         if type(key) is tuple and key[0] is Number:
             kinds += [key[1]] * (key[1] not in kinds)
         elif key in (families := list(map(family, others))):

@@ -9,8 +9,8 @@ from typing import Any
 from ...runtime.cpython.entries import whole_call
 from ...runtime.cpython.reads import Read, the_source
 from ..capture.kinds import Callee
+from ..capture.surroundings import read_surroundings, surroundings
 from ..execution.stats import Stats
-from ..replay.surroundings import read_surroundings, surroundings
 from .variants import Ending, Variant
 
 

@@ -260,6 +260,8 @@ def hoist_checks(function: func.FuncOp) -> bool:
 
 
 class HoistChecksPass(LoopPass):
+    """Replaces the checks within a nest by one check of its extreme trips, before it."""
+
     name = "loop-hoist-checks"
 
     def transform(self, function: func.FuncOp) -> bool:

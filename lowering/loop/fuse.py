@@ -157,6 +157,8 @@ def fuse(function: func.FuncOp) -> bool:
 
 
 class FusePass(LoopPass):
+    """Joins the loops of successive array operations that go over the same elements."""
+
     name = "loop-fuse"
 
     def transform(self, function: func.FuncOp) -> bool:

@@ -134,6 +134,8 @@ def mark_independent(function: func.FuncOp) -> bool:
 
 
 class MarkIndependentPass(LoopPass):
+    """Marks the loops of which no trip writes what another touches."""
+
     name = "loop-mark-independent"
 
     def transform(self, function: func.FuncOp) -> bool:

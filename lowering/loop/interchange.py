@@ -166,6 +166,8 @@ def interchange(function: func.FuncOp) -> bool:
 
 
 class InterchangePass(LoopPass):
+    """Moves the loop that runs along memory to the inside of its nest."""
+
     name = "loop-interchange"
 
     def transform(self, function: func.FuncOp) -> bool:

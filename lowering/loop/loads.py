@@ -142,6 +142,8 @@ def hoist_loads(function: func.FuncOp, is_for_checks: bool = False) -> bool:
 
 
 class ForwardLoadsPass(LoopPass):
+    """Takes a load's value from an earlier access to its element."""
+
     name = "loop-forward-loads"
 
     def transform(self, function: func.FuncOp) -> bool:
@@ -149,6 +151,8 @@ class ForwardLoadsPass(LoopPass):
 
 
 class HoistLoadsPass(LoopPass):
+    """Makes an invariant load before its loop."""
+
     name = "loop-hoist-loads"
 
     def transform(self, function: func.FuncOp) -> bool:

@@ -31,6 +31,8 @@ hoist_checked_loads = partial(hoist_loads, is_for_checks=True)
 
 
 class OptimizePass(LoopPass):
+    """Runs the passes on loop nests in their order, and simplifies between them."""
+
     name = "loop-optimize"
 
     def transform(self, function: func.FuncOp) -> bool:

@@ -205,6 +205,8 @@ def privatize(function: func.FuncOp) -> bool:
 
 
 class PrivatizePass(LoopPass):
+    """Gives each trip a scratch array of its own, where the trips have shared one."""
+
     name = "loop-privatize"
 
     def transform(self, function: func.FuncOp) -> bool:

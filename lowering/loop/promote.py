@@ -238,6 +238,8 @@ def promote(function: func.FuncOp) -> bool:
 
 
 class PromotePass(LoopPass):
+    """Keeps an element that an inner loop updates on every trip in a carried value."""
+
     name = "loop-promote"
 
     def transform(self, function: func.FuncOp) -> bool:

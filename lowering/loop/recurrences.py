@@ -177,6 +177,8 @@ def solve_recurrences(function: func.FuncOp) -> bool:
 
 
 class SolveRecurrencesPass(LoopPass):
+    """Computes carried values from the counter, where that is possible."""
+
     name = "loop-solve-recurrences"
 
     def transform(self, function: func.FuncOp) -> bool:

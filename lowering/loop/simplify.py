@@ -176,6 +176,8 @@ def simplify(function: func.FuncOp) -> None:
 
 
 class SimplifyPass(LoopPass):
+    """Folds, merges equal ops, hoists invariants, and removes dead code."""
+
     name = "loop-simplify"
 
     def transform(self, function: func.FuncOp) -> bool:

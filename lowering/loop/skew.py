@@ -175,6 +175,8 @@ def skew(function: func.FuncOp) -> bool:
 
 
 class SkewPass(LoopPass):
+    """Sweeps several rows at once, where each element waits for the one before it."""
+
     name = "loop-skew"
 
     def transform(self, function: func.FuncOp) -> bool:

@@ -150,6 +150,8 @@ def solve_tags(function: func.FuncOp) -> bool:
 
 
 class SolveTagsPass(LoopPass):
+    """Takes the tags of variables whose type changes off a loop's critical path."""
+
     name = "loop-solve-tags"
 
     def transform(self, function: func.FuncOp) -> bool:

@@ -217,6 +217,8 @@ def parallelize(function: func.FuncOp) -> bool:
 
 
 class ParallelizePass(LoopPass):
+    """Runs the outermost independent loop of each nest on threads."""
+
     name = "loop-parallelize"
 
     def transform(self, function: func.FuncOp) -> bool:

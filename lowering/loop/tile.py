@@ -96,6 +96,8 @@ def tile(function: func.FuncOp) -> bool:
 
 
 class TilePass(LoopPass):
+    """Has all rows of a matrix product use one panel while it is in the cache."""
+
     name = "loop-tile"
 
     def transform(self, function: func.FuncOp) -> bool:

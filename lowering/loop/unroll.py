@@ -39,6 +39,8 @@ def unroll(function: func.FuncOp) -> bool:
 
 
 class UnrollPass(LoopPass):
+    """Writes out tiny loops, so that the loop around them becomes an innermost one."""
+
     name = "loop-unroll"
 
     def transform(self, function: func.FuncOp) -> bool:

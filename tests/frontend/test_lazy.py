@@ -1,5 +1,6 @@
 """`mw.lazy`: when the graph breaks, what runs them, and the switches."""
 
+import itertools
 import subprocess
 import sys
 import threading
@@ -184,8 +185,10 @@ def test_lazy_arrays_go_in_and_out_of_jit():
 
 
 def test_a_huge_trace_of_tiny_ops_is_not_compiled_on_hope():
+    """The chain keeps its loop from being staged."""
+
     def pieces(a):
-        return np.array([np.median(a[i : i + 3] * 2) for i in range(1000)])
+        return np.array([np.median(a[i : i + 3] * 2) for i in itertools.chain(range(1000))])
 
     f, x = mw.jit(pieces), floats(1003)
     for _ in range(5):

@@ -25,6 +25,7 @@ func.func @checks(%n: i64, %holds: i1) attributes {loop.function} {
 // CHECK:         %new = loop.alloc %state, %n : memref<?xf32>
 // CHECK-NEXT:    %address = loop.keep %new
 // CHECK-NEXT:    %same = loop.kept %address : memref<?xf32>
+// CHECK-NEXT:    %is_one = loop.same %a, %same
 // CHECK-NEXT:    %in = loop.view %a, %n, %n, %n : !loop.view<2, f32>
 // CHECK-NEXT:    %out = loop.view %same, %n, %n, %n : !loop.view<2, f32>
 // CHECK-NEXT:    %x = loop.load %in, %n, %n : f32
@@ -37,6 +38,7 @@ func.func @memory(%a: memref<?xf32>, %n: i64) attributes {loop.function} {
   %new = loop.alloc %state, %n : memref<?xf32>
   %address = loop.keep %new
   %same = loop.kept %address : memref<?xf32>
+  %is_one = loop.same %a, %same
   %in = loop.view %a, %n, %n, %n : !loop.view<2, f32>
   %out = loop.view %same, %n, %n, %n : !loop.view<2, f32>
   %x = loop.load %in, %n, %n : f32

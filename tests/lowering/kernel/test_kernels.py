@@ -76,8 +76,8 @@ def test_softmax_is_vector_code_that_computes_exp_once():
 
 def test_equal_layers_share_kernels_and_memory():
     def deep(x, w, layers):
-        for _ in range(layers):
-            x = x + np.tanh(x @ w)
+        for layer in [w] * layers:
+            x = x + np.tanh(x @ layer)
         return x
 
     x, w = floats(16, 32), floats(32, 32) / 8
