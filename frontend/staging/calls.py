@@ -402,6 +402,10 @@ def _on_numbers(function: Any, machine: Machine, value: Staged, /, *rest: Staged
 def _list(machine: Machine, iterable: Staged = _NO_ITEMS, /) -> Staged:
     if is_list(iterable):
         return lists.copy(machine, iterable)
+    if type(iterable) is Range:
+        count = iteration.length(machine, iterable)
+        if machine.estimate(count) > lists.MOST_STATIC_NUMBERS:
+            return lists.tabulated(machine, count, partial(iteration.item_at, machine, iterable))
     return lists.new_list(machine, machine.items(iterable))
 
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NoReturn
 
 from ...dialects.support.linear import Integer
 from ...runtime.cpython.reads import the_source
+from .arrays.slices import range_of
 from .builder import AlwaysLeaves, Unstageable
 from .forms import Fixed, Form, ListsDiffer, Node, expanded, joined, slots_of
 from .inputs import MOST_ITEMS
@@ -37,6 +38,7 @@ from .values import (
     Slice,
     Staged,
     Tuple,
+    is_list,
     staged_constant,
 )
 
@@ -63,6 +65,10 @@ def _origin(machine: Machine, origin: Hashable) -> Hashable:
     while origin in aliases:
         origin = aliases[origin]
     return origin
+
+
+def _origin_of(machine: Machine, given: Outside) -> Hashable:
+    return _origin(machine, machine.inputs.paths[given.position])
 
 
 def _learn_rows(machine: Machine, origin: Hashable, forms: Iterable[Form]) -> None:
@@ -111,8 +117,8 @@ def _signature(item: Any) -> Any:
 
 def _first_contents(machine: Machine, given: Outside, is_only_appended: bool) -> Items | Records:
     inputs, lessons, sample = machine.inputs, machine.lessons, given.sample
-    origin = inputs.paths[given.position]
-    is_long = len(sample) > MOST_STATIC_NUMBERS or not lessons.keeps((origin, len), len(sample))
+    origin, size = _origin_of(machine, given), (inputs.paths[given.position], len)
+    is_long = len(sample) > MOST_STATIC_NUMBERS or not lessons.keeps(size, len(sample))
     if origin not in lessons.list_rows and not (is_long and all(map(_is_plain, sample)) and sample):
         if len(sample) > MOST_ITEMS:
             raise Unstageable("a long list of objects")
@@ -124,7 +130,7 @@ def _first_contents(machine: Machine, given: Outside, is_only_appended: bool) ->
     if is_only_appended and origin not in lessons.read_lists:
         (word,) = inputs.words(given.position, lambda items: [len(items)])
         memory = machine.no_memory(f"memref {word_type(lessons.list_rows[origin])}")
-        return Records(origin, memory, 0, 0, inputs.integer(word, (origin, len)))
+        return Records(origin, memory, 0, 0, inputs.integer(word, size))
     if not all(map(_is_plain, sample)):
         raise Unstageable("a list of arrays or objects that changes, or is indexed, at run time")
     examples = {_signature(item): item for item in sample}.values()
@@ -135,7 +141,7 @@ def _first_contents(machine: Machine, given: Outside, is_only_appended: bool) ->
         address, count = inputs.words(given.position, copied(form))
     except ValueError:
         raise Unstageable("a list whose items have different shapes") from None
-    length = inputs.integer(count, (origin, len))
+    length = inputs.integer(count, size)
     return Records(origin, inputs.argument(address, f"memref {word_type(form)}"), length, length)
 
 
@@ -214,13 +220,24 @@ def _words_of(machine: Machine, contents: Records, item: Staged) -> list[Value]:
 
 
 def _copy_rows(
-    machine: Machine, source: Records, first: Integer, target: Records, count: Integer
+    machine: Machine, source: Records, target: Records, first: Integer = 0, step: Integer = 1
 ) -> None:
     def copy(position: Integer, _: Any) -> list[Value]:
-        _store_row(machine, target, position, _load_row(machine, source, first + position))
+        words = _load_row(machine, source, first + machine.product(position, step))
+        _store_row(machine, target, position, words)
         return []
 
-    machine.loop(0, count, (), copy, is_independent=True)
+    machine.loop(0, target.length, (), copy, is_independent=True)
+
+
+def _copy_of(
+    machine: Machine, source: Records, first: Integer, count: Integer, step: Integer
+) -> Reference:
+    form, result = machine.lessons.list_rows[source.origin], machine.new_reference(list)
+    target = Records(source.origin, _new_rows(machine, form, count), count, count)
+    _copy_rows(machine, source, target, first, step)
+    _update(machine, result, target)
+    return result
 
 
 def _dropping(machine: Machine, contents: Records, example: Staged) -> Records:
@@ -246,7 +263,7 @@ def length(machine: Machine, reference: Staged) -> Integer:
 
 def _is_appended(machine: Machine, reference: Staged) -> bool:
     is_given = type(reference) is Outside
-    return is_given and machine.inputs.paths[reference.position] in machine.lessons.list_rows
+    return is_given and _origin_of(machine, reference) in machine.lessons.list_rows
 
 
 def static_items(machine: Machine, reference: Staged) -> list[Staged]:
@@ -296,7 +313,15 @@ def get_item(machine: Machine, reference: Staged, key: Staged) -> Staged:
         return item_at(machine, reference, position_of(machine, key, length(machine, reference)))
     if key == Slice(NONE, NONE, NONE):
         return copy(machine, reference)
-    return new_list(machine, sliced(machine, static_items(machine, reference), key))
+    try:
+        items = sliced(machine, static_items(machine, reference), key)
+    except Unstageable:
+        if type(contents := _readable(machine, reference)) is Items and contents.items:
+            _move_to_memory(machine, contents)
+        if type(contents) is not Records:
+            raise
+        return _copy_of(machine, contents, *range_of(machine, key, contents.length))
+    return new_list(machine, items)
 
 
 def sliced(machine: Machine, items: Any, key: Slice) -> Any:
@@ -324,7 +349,7 @@ def set_item(machine: Machine, reference: Staged, key: Staged, item: Staged) -> 
 def append(machine: Machine, reference: Staged, item: Staged, /) -> Staged:
     item = machine.nameable(item)
     if type(reference) is Outside and _key_of(reference) not in machine.first_contents:
-        _learn_rows(machine, machine.inputs.paths[reference.position], [Fixed(item)])
+        _learn_rows(machine, _origin_of(machine, reference), [Fixed(item)])
     contents = contents_of(machine, reference, is_only_appended=True)
     if type(contents) is Items:
         return _update(machine, reference, replace(contents, items=(*contents.items, item)))
@@ -333,7 +358,7 @@ def append(machine: Machine, reference: Staged, item: Staged, /) -> Staged:
     def grown() -> list[Value]:
         capacity = machine.exact("mul", contents.capacity + LEAST_CAPACITY // 2, 2)
         larger = replace(contents, memory=_new_rows(machine, form, capacity))
-        _copy_rows(machine, contents, 0, larger, contents.length)
+        _copy_rows(machine, contents, larger)
         return [larger.memory, machine.value_of(capacity)]
 
     count, room = map(machine.value_of, (contents.length, contents.capacity))
@@ -377,11 +402,28 @@ def copy(machine: Machine, reference: Staged, /) -> Staged:
             machine, contents.items, contents.origin if type(reference) is Reference else None
         )
     assert type(contents) is Records
-    form, result = machine.lessons.list_rows[contents.origin], machine.new_reference(list)
-    target = replace(contents, memory=_new_rows(machine, form, contents.length))
-    _copy_rows(machine, contents, 0, target, contents.length)
-    _update(machine, result, replace(target, capacity=contents.length))
+    return _copy_of(machine, contents, 0, contents.length, 1)
+
+
+def tabulated(machine: Machine, count: Integer, item: Callable[[Integer], Staged]) -> Staged:
+    """A new list in memory, with the item for each position."""
+    origin, result = _origin(machine, machine.site), machine.new_reference(list)
+    if origin not in machine.lessons.list_rows:
+        _learn_rows(machine, origin, [Fixed(item(0))])
+    memory = _new_rows(machine, machine.lessons.list_rows[origin], count)
+    contents = Records(origin, memory, count, count)
+
+    def store(position: Integer, _: Any) -> list[Value]:
+        _store_row(machine, contents, position, _words_of(machine, contents, item(position)))
+        return []
+
+    machine.loop(0, count, (), store, is_independent=True)
+    _update(machine, result, contents)
     return result
+
+
+def is_in_memory(machine: Machine, value: Staged) -> bool:
+    return is_list(value) and type(_readable(machine, value)) is Records
 
 
 def repeated(machine: Machine, reference: Staged, times: Integer) -> Staged:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from ...dialects.support.linear import Integer
 from . import attributes, iteration, lists, tables
 from .arrays import indexing
 from .arrays import operators as arrays
 from .arrays.sorting import sort
-from .builder import AlwaysLeaves, Unstageable
+from .builder import AlwaysLeaves, Unstageable, Values
 from .joins import choose, condition_for_each, for_each_option
 from .machine import Machine
 from .objects import UNBOUND, Character, Function
@@ -113,6 +115,8 @@ def _are_equal(machine: Machine, left: Staged, right: Staged) -> Value:
             return machine.constant(False, "i1")
         pairs = (_is_same_item(machine, *pair) for pair in zip(left.items, right.items))
         return reduce(machine.both, pairs, machine.constant(True, "i1"))
+    if is_list(left) and is_list(right):
+        return _are_equal_lists(machine, left, right)
     kinds = {type(left), type(right)}
     if Character in kinds and all(codes := [tables.code_of(machine, x) for x in (left, right)]):
         return machine.compare("eq", *codes)  # pyright: ignore[reportArgumentType]
@@ -126,6 +130,29 @@ def _are_equal(machine: Machine, left: Staged, right: Staged) -> Value:
         if isinstance(left.value, np.dtype) or {type(left.value), type(right.value)} == {type}:
             return machine.constant(bool(left.value == right.value), "i1")
     raise Unstageable(f"a comparison of {described(left)} with {described(right)}")
+
+
+def _for_any(machine: Machine, count: Integer, holds: Callable[[Integer], Value]) -> Value:
+    def step(position: Integer, found: Values) -> Values:
+        return [machine.either(found[0], holds(position))]
+
+    return machine.loop(0, count, [machine.constant(False, "i1")], step)[0]
+
+
+def _are_equal_lists(machine: Machine, *pair: Staged) -> Value:
+    if not any(lists.is_in_memory(machine, x) for x in pair):
+        return _are_equal(machine, *(lists.as_tuple(machine, x) for x in pair))
+    first, second = (lists.length(machine, x) for x in pair)
+
+    def differs(position: Integer) -> Value:
+        items = (lists.item_at(machine, x, position) for x in pair)
+        return machine.negation(_is_same_item(machine, *items))
+
+    is_as_long = machine.compare("eq", machine.value_of(first), machine.value_of(second))
+    if first == 0 or second == 0:
+        return is_as_long
+    count = machine.minimum(first, second)
+    return machine.both(is_as_long, machine.negation(_for_any(machine, count, differs)))
 
 
 def _is_same_item(machine: Machine, left: Staged, right: Staged) -> Value:
@@ -157,6 +184,12 @@ def contains(machine: Machine, item: Staged, container: Staged) -> Value:
         return machine.both(*is_within)
     if type(container) is not Tuple and not is_list(container):
         raise Unstageable(f"`in` on {described(container)}")
+    if lists.is_in_memory(machine, container):
+
+        def matches(position: Integer) -> Value:
+            return _is_same_item(machine, item, lists.item_at(machine, container, position))
+
+        return _for_any(machine, lists.length(machine, container), matches)
     found = (_is_same_item(machine, item, x) for x in machine.items(container))
     return reduce(machine.either, found, machine.constant(False, "i1"))
 

@@ -14,11 +14,13 @@ from ..stage import Stage
 from ..values import NONE, Array, Expression, Number, Staged, Tuple, int_number, staged_constant
 from .conversion import elements, integer, integers, scalar, setting, stored
 from .extents import Index, checked_size, require_equal
+from .joins import stack
 from .layouts import is_column_major
 from .memory import as_result, computed, converted, derived, filled, mapped, reusable, write
 from .nests import fold
 from .products import matmul
-from .shapes import part
+from .selections import clip_method
+from .shapes import diagonal_of, part, transpose
 from .sorting import searchsorted
 from .statistics import count_nonzero, mean, reduce
 from .ufuncs import applied, selected_by
@@ -72,6 +74,27 @@ def average(stage: Stage, a: Staged, axis: Staged = NONE, weights: Staged = NONE
     stage.check(truth(stage, scale), "weights that sum to zero")
     total = reduce(np.add, stage, applied(stage, np.multiply, [value, shares], dtype))
     return call_ufunc(stage, np.true_divide, total, scale)
+
+
+def cov(stage: Stage, m: Staged, y: Staged) -> Expression:
+    """Of two real vectors."""
+    vectors = [elements(stage, a) for a in (m, y)]
+    if any(len(a.shape) != 1 or a.dtype.kind == "c" for a in vectors):
+        raise Unstageable("a covariance of anything but two real vectors")
+    rows = stack(stage, Tuple(tuple([converted(stage, a, FLOAT64) for a in vectors])))
+    stage.require(2, count := rows.shape[1], "a covariance of fewer than two observations")
+    means = stored(stage, mean(stage, rows, int_number(stage, 1), keepdims=True))
+    deviations = computed(stage, applied(stage, np.subtract, [rows, means]))
+    sums = matmul(stage, deviations, transpose(stage, deviations))
+    return applied(stage, np.true_divide, [sums, int_number(stage, count - 1)])
+
+
+def corrcoef(stage: Stage, x: Staged, y: Staged) -> Staged:
+    covariances = computed(stage, cov(stage, x, y))
+    spreads = computed(stage, applied(stage, np.sqrt, [diagonal_of(stage, covariances)]))
+    scaled = applied(stage, np.true_divide, [covariances, with_new_axes(spreads, [1])])
+    scaled = applied(stage, np.true_divide, [scaled, spreads])
+    return clip_method(stage, scaled, int_number(stage, -1), int_number(stage, 1))
 
 
 def polyval(stage: Stage, p: Staged, x: Staged) -> Staged:

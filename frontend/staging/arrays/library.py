@@ -140,6 +140,8 @@ FUNCTIONS: dict[Any, Model] = {
     np.nansum: composites.nansum,
     np.nanmean: composites.nanmean,
     np.average: composites.average,
+    np.cov: composites.cov,
+    np.corrcoef: composites.corrcoef,
     np.polyval: composites.polyval,
     np.interp: composites.interp,
     np.convolve: composites.convolve,

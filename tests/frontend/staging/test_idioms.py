@@ -117,3 +117,77 @@ def test_a_long_loop_on_large_arrays_that_cannot_be_rolled_is_compiled_once():
     jitted = mw.jit(paths)
     np.testing.assert_allclose(jitted(np.random.default_rng(0)), paths(np.random.default_rng(0)))
     assert jitted.stats.compiles == 1, str(jitted.stats)
+
+
+def test_lists_whose_length_varies_are_sliced_searched_and_compared():
+    def palindromes(count):
+        found = []
+        for number in range(count):
+            digits, rest = [], number
+            while rest:
+                rest, digit = divmod(rest, 10)
+                digits.append(digit)
+            found.append((digits == digits[::-1], 7 in digits, digits[1:] != [1, 2], digits == []))
+        return found
+
+    check(palindromes, 1200)
+
+
+@pytest.mark.parametrize("step", [1, 2, -1, -3, 0])
+def test_a_slice_of_a_growing_list_is_a_copy(step):
+    def windows(a, step):
+        history, total = [0], 0
+        for i, x in enumerate(a):
+            history.append(x)
+            recent = history[-5:]
+            recent[0] = 100
+            recent.append(i)
+            for item in history[i - 9 : 3 * i // 2 : step]:
+                total += item
+            total += recent[1] * len(recent)
+        return total, recent, history
+
+    check(windows, data(200), step)
+
+
+def test_a_search_of_a_list_finds_equal_items_of_any_type_and_the_same_nan():
+    def distinct(a, seen):
+        for x in a:
+            item = int(x) if x > 0 else abs(x)
+            if item not in seen:
+                seen.append(item)
+        return seen
+
+    def count(a, items):
+        total = 0
+        for x in a:
+            total += x in items
+        return total
+
+    check(distinct, data(300).tolist(), [])
+    check(count, [*data(300).tolist(), np.nan], [1, 2.5, np.nan, *range(4, 20)])
+
+
+@pytest.mark.parametrize("count, step", [(500, 1), (-900, -3)])
+def test_a_list_of_a_long_range(count, step):
+    def rotated(count, step):
+        items = list(range(2, count, step))
+        for i in range(1, len(items)):
+            items[i], items[i // 2] = items[i // 2] / 2, items[i]
+        return items
+
+    check(rotated, count, step)
+
+
+def test_a_list_from_outside_may_take_the_place_of_another():
+    def smooth(a, history, recent):
+        total = 0.0
+        for x in a:
+            total += recent[-1]
+            history.append(x)
+            recent = history[-3:] if x > 0 else history
+        return total, recent, recent is history
+
+    jitted, args = mw.jit(smooth), (data(300).tolist(), [0.5], [1.5, 2.5])
+    assert outcome(jitted, args) == outcome(smooth, args)
+    assert "keep changing" not in str(jitted.stats)
