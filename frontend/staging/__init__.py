@@ -11,7 +11,7 @@ at whatever it does not model. In reading order:
   forms, slots       one value that stands for several, where paths meet
   joins, control     branches and loops, from jumps
   interpreter        each instruction, by way of `operators`, `attributes`, `iteration`, `lists`,
-                     `tables` and `calls`
+                     `records`, `tables` and `calls`
   units              stages a whole call, or one loop; `lessons` are kept for the next time
   variants, exits    its machine code, and the Python objects of the state in which that leaves;
                      `stores` changes the objects from outside then

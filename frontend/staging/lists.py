@@ -6,33 +6,40 @@ out to need more than it was given, staging starts again.
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
-from functools import reduce
 from typing import Any, NoReturn
 
 from ...dialects.support.linear import Integer
 from ...runtime.cpython.reads import the_source
 from .arrays.slices import range_of
 from .builder import AlwaysLeaves, Unstageable
-from .forms import Fixed, Form, ListsDiffer, Node, expanded, joined, slots_of
+from .forms import Fixed, ListsDiffer, Node, expanded, slots_of
 from .inputs import MOST_ITEMS
 from .joins import choose_by_number
 from .lessons import Restage
 from .machine import Machine
 from .objects import Items, Location, Records
 from .program import Value
-from .rows import as_word, copied, from_word, row_form, word_type
+from .records import (
+    close_gap,
+    copy_rows,
+    dropping,
+    learn_rows,
+    load_row,
+    new_rows,
+    store_row,
+    with_room,
+    words_of,
+)
+from .rows import copied, from_word, word_type
 from .scalars.operators import index as as_index
-from .slots import MOST_EXTENT, extracted, filled
-from .stage import UNKNOWN
+from .slots import MOST_EXTENT, filled
 from .values import (
     NONE,
     NUMPY_KINDS,
     PYTHON_KINDS,
-    Array,
     Outside,
     Reference,
     Slice,
@@ -46,9 +53,6 @@ MOST_STATIC_NUMBERS = 8
 """A longer list of numbers goes to memory, so that a loop over it is not unrolled."""
 MOST_CHOICES = 16
 """A static sequence of up to so many items is indexed at run time by branches."""
-LEAST_CAPACITY = 16
-MOST_DROPPED_ELEMENTS, USUAL_ELEMENTS = 2**24, 2**10
-"""About 100 MB of arrays that a list no longer has, and the guess for one of unknown size."""
 
 _BAD_INDEX = "an index out of range"
 
@@ -71,33 +75,23 @@ def _origin_of(machine: Machine, given: Outside) -> Hashable:
     return _origin(machine, machine.inputs.paths[given.position])
 
 
-def _learn_rows(machine: Machine, origin: Hashable, forms: Iterable[Form]) -> None:
-    """Staging starts again, unless its rows have room for these already."""
-    rows = machine.lessons.list_rows
-    known = [rows[origin]] if origin in rows else []
-    wider = reduce(joined, [*known, *(row_form(machine, form) for form in forms)])
-    if rows.get(origin) is not wider:
-        rows[origin] = wider
-        raise Restage
-
-
 def reconcile(machine: Machine, difference: ListsDiffer) -> NoReturn:
     """Lists that meet must have one origin, and lie in memory if their lengths differ."""
     rows, nodes = machine.lessons.list_rows, list[Node](difference.args)
     first, second = (node.key[1] for node in nodes)
     if first != second:
         machine.lessons.list_aliases[second] = first
-        _learn_rows(machine, first, [rows.pop(second)]) if second in rows else None
+        learn_rows(machine, first, [rows.pop(second)]) if second in rows else None
     else:
         tuples: list[Any] = [expanded(node.children[0]) for node in nodes if node.key[0] is Items]
-        _learn_rows(machine, first, [form for each in tuples for form in each.children])
+        learn_rows(machine, first, [form for each in tuples for form in each.children])
     raise Restage
 
 
 def _move_to_memory(machine: Machine, contents: Items, *more: Staged) -> NoReturn:
     if not (items := (*contents.items, *more)):
         raise AlwaysLeaves(_BAD_INDEX)
-    _learn_rows(machine, contents.origin, map(Fixed, items))
+    learn_rows(machine, contents.origin, map(Fixed, items))
     raise Unstageable("this use of a list")
 
 
@@ -135,7 +129,7 @@ def _first_contents(machine: Machine, given: Outside, is_only_appended: bool) ->
         raise Unstageable("a list of arrays or objects that changes, or is indexed, at run time")
     examples = {_signature(item): item for item in sample}.values()
     if examples:
-        _learn_rows(machine, origin, (Fixed(staged_constant(machine, x)) for x in examples))
+        learn_rows(machine, origin, (Fixed(staged_constant(machine, x)) for x in examples))
     form = lessons.list_rows[origin]
     try:
         address, count = inputs.words(given.position, copied(form))
@@ -176,81 +170,23 @@ def new_list(machine: Machine, items: Iterable[Staged], origin: Hashable = None)
         _update(machine, reference, Items(origin, tuple(items)))
         return reference
     items = list(items)
-    contents = Records(origin, _new_rows(machine, form, len(items)), len(items), len(items))
+    contents = Records(origin, new_rows(machine, form, len(items)), len(items), len(items))
     for position, item in enumerate(items):
-        _store_row(machine, contents, position, _words_of(machine, contents, item))
+        store_row(machine, contents, position, words_of(machine, contents, item))
     _update(machine, reference, contents)
     return reference
-
-
-# Rows
-
-
-def _width(form: Form) -> int:
-    return max(len(slots_of(form)), 1)
-
-
-def _new_rows(machine: Machine, form: Form, count: Integer) -> Value:
-    return machine.allocate(machine.exact("mul", count, _width(form)), word_type(form))
-
-
-def _place(machine: Machine, contents: Records, position: Integer, word: int) -> list[Value]:
-    form = machine.lessons.list_rows[contents.origin]
-    layout = map(machine.value_of, (0, _width(form), 1))
-    view = machine.apply("loop.view", contents.memory, *layout, type_=f"view 2 {word_type(form)}")
-    return [view, machine.value_of(position), machine.value_of(word)]
-
-
-def _load_row(machine: Machine, contents: Records, position: Integer) -> list[Value]:
-    form = machine.lessons.list_rows[contents.origin]
-    places = (_place(machine, contents, position, word) for word in range(len(slots_of(form))))
-    return [machine.emit("loop.load", place, [word_type(form)], (), True)[0] for place in places]
-
-
-def _store_row(machine: Machine, contents: Records, position: Integer, words: list[Value]) -> None:
-    for number, word in enumerate(words):
-        machine.emit("loop.store", [*_place(machine, contents, position, number), word])
-
-
-def _words_of(machine: Machine, contents: Records, item: Staged) -> list[Value]:
-    _learn_rows(machine, contents.origin, [Fixed(item)])
-    form = machine.lessons.list_rows[contents.origin]
-    values = extracted(machine, form, item, machine.constant(True, "i1"))
-    return [as_word(machine, value, word_type(form)) for value in values]
-
-
-def _copy_rows(
-    machine: Machine, source: Records, target: Records, first: Integer = 0, step: Integer = 1
-) -> None:
-    def copy(position: Integer, _: Any) -> list[Value]:
-        words = _load_row(machine, source, first + machine.product(position, step))
-        _store_row(machine, target, position, words)
-        return []
-
-    machine.loop(0, target.length, (), copy, is_independent=True)
 
 
 def _copy_of(
     machine: Machine, source: Records, first: Integer, count: Integer, step: Integer
 ) -> Reference:
     form, result = machine.lessons.list_rows[source.origin], machine.new_reference(list)
-    target = Records(source.origin, _new_rows(machine, form, count), count, count)
-    _copy_rows(machine, source, target, first, step)
+    target = Records(
+        source.origin, new_rows(machine, form, count), count, count, dropped=source.dropped
+    )
+    copy_rows(machine, source, target, first, step)
     _update(machine, result, target)
     return result
-
-
-def _dropping(machine: Machine, contents: Records, example: Staged) -> Records:
-    """An array that has been in a row lasts until the program leaves, so it must leave in time."""
-    form = machine.lessons.list_rows[contents.origin]
-    if not any(slot.type.startswith("memref") for slot in slots_of(form)):
-        return contents
-    shape = example.shape if type(example) is Array else ()
-    size = math.prod(map(machine.estimate, shape))
-    size = size if 0 < size < UNKNOWN and shape else USUAL_ELEMENTS
-    most = contents.capacity + MOST_DROPPED_ELEMENTS // 2 ** (size + LEAST_CAPACITY).bit_length()
-    machine.require(contents.dropped, most, "a list that keeps replacing its arrays")
-    return replace(contents, dropped=contents.dropped + 1)
 
 
 # Operations
@@ -288,7 +224,7 @@ def item_at(machine: Machine, reference: Staged, position: Integer) -> Staged:
     contents = _readable(machine, reference)
     if type(contents) is Records:
         form = machine.lessons.list_rows[contents.origin]
-        pairs = zip(_load_row(machine, contents, position), slots_of(form))
+        pairs = zip(load_row(machine, contents, position), slots_of(form))
         return filled(machine, form, iter([from_word(machine, x, slot.type) for x, slot in pairs]))
     assert type(contents) is Items
     if not isinstance(position, int) and len(contents.items) > MOST_STATIC_NUMBERS:
@@ -320,7 +256,9 @@ def get_item(machine: Machine, reference: Staged, key: Staged) -> Staged:
             _move_to_memory(machine, contents)
         if type(contents) is not Records:
             raise
-        return _copy_of(machine, contents, *range_of(machine, key, contents.length))
+        first, count, step = range_of(machine, key, contents.length)
+        contents = dropping(machine, contents, NONE, contents.length - count)
+        return _copy_of(machine, contents, first, count, step)
     return new_list(machine, items)
 
 
@@ -340,34 +278,31 @@ def set_item(machine: Machine, reference: Staged, key: Staged, item: Staged) -> 
         items = (*contents.items[:position], item, *contents.items[position + 1 :])
         return _update(machine, reference, replace(contents, items=items))
     assert type(contents) is Records
-    words, contents = _words_of(machine, contents, item), _dropping(machine, contents, item)
+    words, contents = words_of(machine, contents, item), dropping(machine, contents, item)
     machine.before_write()
-    _store_row(machine, contents, position, words)
+    store_row(machine, contents, position, words)
     return _update(machine, reference, contents)
 
 
 def append(machine: Machine, reference: Staged, item: Staged, /) -> Staged:
     item = machine.nameable(item)
     if type(reference) is Outside and _key_of(reference) not in machine.first_contents:
-        _learn_rows(machine, _origin_of(machine, reference), [Fixed(item)])
+        learn_rows(machine, _origin_of(machine, reference), [Fixed(item)])
     contents = contents_of(machine, reference, is_only_appended=True)
     if type(contents) is Items:
         return _update(machine, reference, replace(contents, items=(*contents.items, item)))
-    words, form = _words_of(machine, contents, item), machine.lessons.list_rows[contents.origin]
+    return _extend_rows(machine, reference, contents, [item])
 
-    def grown() -> list[Value]:
-        capacity = machine.exact("mul", contents.capacity + LEAST_CAPACITY // 2, 2)
-        larger = replace(contents, memory=_new_rows(machine, form, capacity))
-        _copy_rows(machine, contents, larger)
-        return [larger.memory, machine.value_of(capacity)]
 
-    count, room = map(machine.value_of, (contents.length, contents.capacity))
-    is_full = machine.compare("sge", count, room)
-    memory, room = machine.branch(is_full, grown, lambda: [contents.memory, room])
-    longer = replace(contents, memory=memory, capacity=machine.integer(room))
+def _extend_rows(
+    machine: Machine, reference: Staged, contents: Records, items: list[Staged]
+) -> Staged:
+    rows = [words_of(machine, contents, item) for item in items]
+    longer = with_room(machine, contents, len(rows))
     machine.before_write()
-    _store_row(machine, longer, contents.length, words)
-    return _update(machine, reference, replace(longer, length=contents.length + 1))
+    for position, words in enumerate(rows):
+        store_row(machine, longer, contents.length + position, words)
+    return _update(machine, reference, replace(longer, length=contents.length + len(rows)))
 
 
 def extend(machine: Machine, reference: Staged, source: Staged, /) -> Staged:
@@ -375,7 +310,7 @@ def extend(machine: Machine, reference: Staged, source: Staged, /) -> Staged:
     if type(contents) is Items:
         return _update(machine, reference, replace(contents, items=(*contents.items, *items)))
     if type(reference) is Outside or contents.length != 0:
-        raise Unstageable("list.extend of a list whose length varies")
+        return _extend_rows(machine, reference, contents, items)
     fresh = new_list(machine, items, contents.origin)  # As for a display of constants.
     return _update(machine, reference, machine.current.heap.pop(fresh.key))
 
@@ -388,10 +323,15 @@ def pop(machine: Machine, reference: Staged, key: Staged = NONE, /) -> Staged:
     if type(contents) is Items and isinstance(position, int):
         items = (*contents.items[:position], *contents.items[position + 1 :])
         _update(machine, reference, replace(contents, items=items))
-    elif type(contents) is Records and position == count - 1:
-        _update(machine, reference, replace(_dropping(machine, contents, item), length=count - 1))
+    elif type(contents) is Items:
+        _move_to_memory(machine, contents)
     else:
-        raise Unstageable("a pop from the middle of a list whose length varies")
+        assert type(contents) is Records
+        contents = dropping(machine, contents, item)
+        if position != count - 1:
+            machine.before_write()
+            close_gap(machine, contents, position)
+        _update(machine, reference, replace(contents, length=count - 1))
     return item
 
 
@@ -409,12 +349,12 @@ def tabulated(machine: Machine, count: Integer, item: Callable[[Integer], Staged
     """A new list in memory, with the item for each position."""
     origin, result = _origin(machine, machine.site), machine.new_reference(list)
     if origin not in machine.lessons.list_rows:
-        _learn_rows(machine, origin, [Fixed(item(0))])
-    memory = _new_rows(machine, machine.lessons.list_rows[origin], count)
+        learn_rows(machine, origin, [Fixed(item(0))])
+    memory = new_rows(machine, machine.lessons.list_rows[origin], count)
     contents = Records(origin, memory, count, count)
 
     def store(position: Integer, _: Any) -> list[Value]:
-        _store_row(machine, contents, position, _words_of(machine, contents, item(position)))
+        store_row(machine, contents, position, words_of(machine, contents, item(position)))
         return []
 
     machine.loop(0, count, (), store, is_independent=True)
@@ -432,12 +372,12 @@ def repeated(machine: Machine, reference: Staged, times: Integer) -> Staged:
         return new_list(machine, items * times)
     if len(items) != 1:
         raise Unstageable("a list of several items, repeated")
-    _learn_rows(machine, origin, [Fixed(items[0])])
+    learn_rows(machine, origin, [Fixed(items[0])])
     count, result = machine.maximum(times, 0), machine.new_reference(list)
-    memory = _new_rows(machine, machine.lessons.list_rows[origin], count)
+    memory = new_rows(machine, machine.lessons.list_rows[origin], count)
     contents = Records(origin, memory, count, count)
-    words = _words_of(machine, contents, items[0])
-    machine.loop(0, count, (), lambda at, _: _store_row(machine, contents, at, words) or (), True)
+    words = words_of(machine, contents, items[0])
+    machine.loop(0, count, (), lambda at, _: store_row(machine, contents, at, words) or (), True)
     _update(machine, result, contents)
     return result
 

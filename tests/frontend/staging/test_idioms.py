@@ -191,3 +191,32 @@ def test_a_list_from_outside_may_take_the_place_of_another():
     jitted, args = mw.jit(smooth), (data(300).tolist(), [0.5], [1.5, 2.5])
     assert outcome(jitted, args) == outcome(smooth, args)
     assert "keep changing" not in str(jitted.stats)
+
+
+def test_a_list_serves_as_a_queue():
+    def flood(walls):
+        order, queue = [], [(0, 0)]
+        while queue:
+            x, y = queue.pop(0)
+            if 0 <= x < len(walls) and 0 <= y < len(walls) and not walls[x, y]:
+                walls[x, y] = True
+                order.append((x, y))
+                queue.extend([(x + 1, y), (x - 1, y)])
+                queue += [(x, y + 1), (x, y - 1)]
+        return order
+
+    walls = data(40, 40) > 6
+    walls[:3, :3] = False
+    check(flood, walls)
+
+
+@pytest.mark.parametrize("stride", [7, 0, -3])
+def test_items_are_popped_from_anywhere(stride):
+    def eliminate(people, stride):
+        order, at = [], 0
+        for _ in range(len(people) + (stride < 0)):
+            at = (at + stride) % max(len(people), 1)
+            order.append(people.pop(at if at % 2 else at - len(people)))
+        return order
+
+    check(eliminate, list(range(300)), stride)
