@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 FEW_TRIPS = 16
 """A loop of so few with no loop inside is not worth the milliseconds that staging takes."""
 MOST_UNROLLED_TRIPS = 32
-"""Of a loop on large arrays that can be staged but not rolled. More take seconds to compile."""
+"""Of a loop on large arrays that can be staged, but neither rolled nor replayed."""
 PATIENCE_WITH_A_REPLAY, PATIENCE = 100_000_000, 5_000_000
 """Nanoseconds of recording that gains nothing, before a loop goes on in plain Python."""
 SPEEDUP = 50
@@ -187,7 +187,8 @@ class Loops:
             if verdict.cost is None:
                 self._stats._loops[f"not compiled, for {verdict.why}", verdict.location] += 1
                 return self._unless_it_pays(watcher, visit)
-            is_long = verdict.cost.large_elements and _has_many_trips(visit)
+            may_replay = not (verdict.cost.has_draws or verdict.cost.traps)
+            is_long = not may_replay and verdict.cost.large_elements and _has_many_trips(visit)
             if not is_long and (verdict.is_small or not verdict.cost.has_branches):
                 return None
         self.may_be_staged = True  # The guess misses a loop in the method of an argument.

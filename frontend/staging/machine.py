@@ -207,6 +207,7 @@ class Machine(Stage):
 
     def hold(self, lock: Outside) -> None:
         self.locks.add(lock.position)
+        self.cost = self.cost._replace(has_draws=True)
 
     def content(self, key: Hashable, heap: dict[Hashable, Staged] | None = None) -> Any:
         """None for an object that does not exist on this path."""

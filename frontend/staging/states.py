@@ -90,3 +90,5 @@ class Cost(NamedTuple):
     loops: int = 0
     traps: tuple[Unstageable, ...] = ()
     """What has been left to Python, on branches that may be rare."""
+    has_draws: bool = False
+    """From one of NumPy's generators."""
