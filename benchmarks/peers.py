@@ -113,6 +113,8 @@ def measure(workload, engines, rounds):
 
 
 def shown(seconds):
+    if seconds >= 0.9995:
+        return f"{seconds:.3g} s"
     return f"{seconds * 1e6:.3g} µs" if seconds < 1e-4 else f"{seconds * 1e3:.3g} ms"
 
 
