@@ -6,6 +6,7 @@ own, because what one leaves in `malloc` changes how many page faults NumPy take
 """
 
 import argparse
+import itertools
 import statistics
 import subprocess
 import sys
@@ -44,8 +45,13 @@ def bodies(count):
     return lambda: run(nbody.step, theirs), lambda: run(jitted, ours)
 
 
+def unrolled(trips):
+    """A loop over a range would be recorded only once."""
+    return itertools.repeat(None, trips)
+
+
 def chain(x, y, ops=RECORDED_OPS):
-    for _ in range(ops // 4):
+    for _ in unrolled(ops // 4):
         x = (x * y + 0.5) * 0.25 - y
     return x
 
@@ -87,14 +93,14 @@ def compare(name, theirs, ours, rounds):
 
 def stencil(u, _):
     """Half of its ops are slices."""
-    for _ in range(RECORDED_OPS // 8):
+    for _ in unrolled(RECORDED_OPS // 8):
         total = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
         total * 0.25
 
 
 def mixed(x, w):
     """Reductions, a product and a write, which go the general way."""
-    for _ in range(RECORDED_OPS // 8):
+    for _ in unrolled(RECORDED_OPS // 8):
         scores = (x - x.mean(-1, keepdims=True)) @ w
         weights = np.exp(scores)
         weights /= weights.sum(-1, keepdims=True)
