@@ -19,7 +19,7 @@ from ..flow.fragments import NULL, cell_names
 from ..flow.graph import Flow
 from ..recording.memory import owner_of
 from . import rows
-from .arguments import Requirements, array_words, cell_contents
+from .arguments import Requirements, array_words, bounds_of, cell_contents
 from .forms import Form, Node, parts, slots_of
 from .objects import (
     Bound,
@@ -241,13 +241,16 @@ class ExitReader:
             if is_alike and array_words(array)[0] == address + offset:
                 if all(extent == 1 or first == second for extent, first, second in moving):
                     return array
-        owner = owner_of(arrays[0])
-        if 0 not in shape and owner.flags.c_contiguous and owner.flags.writeable >= is_writeable:
-            start = address + offset - array_words(owner)[0]
-            return np.ndarray(shape, dtype, owner, start, strides)
         interface = {"data": (address + offset, not is_writeable), "version": 3}
         interface |= {"shape": shape, "strides": strides, "typestr": dtype.str}
-        return np.asarray(SimpleNamespace(__array_interface__=interface, base=arrays[0]))
+        view = np.asarray(holder := SimpleNamespace(__array_interface__=interface))
+        # Code that was made for overlapping arrays also runs on those of different owners.
+        holder.base = next((x for x in arrays if _lies_within(view, x)), arrays[0])
+        owner = owner_of(holder.base)
+        if view.size and owner.flags.c_contiguous and owner.flags.writeable >= is_writeable:
+            start = address + offset - array_words(owner)[0]
+            return np.ndarray(shape, dtype, owner, start, strides)
+        return view
 
     def _arrays(self, form: Node, columns: rows.Columns, count: int) -> list[Any]:
         """Those of a list. They mostly differ only in their memory."""
@@ -355,6 +358,11 @@ def _backwards(sequence: Any, last: int) -> Any:
     if type(sequence) is range:
         return sequence[: last + 1][::-1]
     return plain.Items(sequence, last, True)
+
+
+def _lies_within(view: Any, array: Any) -> bool:
+    (low, high), (start, end) = (bounds_of(x, array_words(x)[0]) for x in (view, array))
+    return start <= low and high <= end
 
 
 def _placed(key: Any, shape: Shape, storage: Any, starts: Shape, steps: Shape) -> Any:

@@ -5,6 +5,7 @@ import math
 import random
 import signal
 import threading
+import weakref
 from collections import namedtuple
 from types import SimpleNamespace
 
@@ -392,3 +393,21 @@ def test_a_short_loop_that_is_entered_often_is_not_rolled_each_time():
     jitted(a, 0, len(a) - 1)
     np.testing.assert_array_equal(a, np.sort(data()))
     assert sum(jitted.stats.lengths.values()) < 50
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_view_has_its_own_base_in_code_made_for_overlapping_arguments(order):
+    @mw.jit
+    def best_row(row, table):
+        for i in range(len(table)):
+            if table[i, 0] > row[0]:
+                row = table[i, 1:]
+        return row
+
+    table = np.arange(1600.0).reshape(400, 4).copy(order)
+    best_row(table[0, 1:], table)
+    found = best_row(np.zeros_like(table)[0, 1:], table)
+    assert best_row.stats.compiles == 1 and np.shares_memory(found, table)
+    owner = weakref.ref(table)
+    del table
+    assert owner() is not None and found.tolist() == [1597, 1598, 1599]
