@@ -206,7 +206,8 @@ class Paths:
             contents = contents_of(holder) | {cell.key: places.pop(cell, MISSING)}
             fill(holder, {key: value for key, value in contents.items() if value is not MISSING})
         variables = {place: value for place, value in places.items() if isinstance(place, str)}
-        return variables | {name: Appender() for name in self.known.appended}, assembly
+        appenders = {name: Appender(self._recorder) for name in self.known.appended}
+        return variables | appenders, assembly
 
     def _counter(self, trip: TripRecording) -> Any:
         """That of a `while` serves only for its appends."""

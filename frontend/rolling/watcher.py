@@ -23,6 +23,7 @@ from ..numpy import python_numbers
 from ..numpy.dispatch import dispatch
 from ..numpy.members import OF_ARRAYS
 from ..numpy.values import PLAIN_ARRAYS, adopted
+from ..recording.recorder import Recorder
 from ..recording.traced import Traced, is_traced
 from .knowledge import Abandoned
 
@@ -58,10 +59,14 @@ def fill(holder: Holder, contents: dict[Any, Any]) -> None:
 class Appender(Handle):
     """Stands for a list that the loop appends to. Any other use of it abandons the loop."""
 
-    def __init__(self) -> None:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self._trip = recorder, recorder.trip
         self._appended: list[Any] = []
 
     def append(self, item: Any, /) -> None:
+        if (trip := self._recorder.trip) is not self._trip and trip is not None:
+            # That trip stands for many, and may yet be taken back.
+            trip.abandon("it appends to the list of a loop around it")
         self._appended.append(item)
 
     def __bool__(self) -> NoReturn:

@@ -703,3 +703,20 @@ def test_a_gradient_is_taken_within_it():
 
     params = {"w": X.T - 0.5, "b": X[:, 0].copy()}
     assert_rolled(check_calls(train, (params, X, 0.01), (params, X, 0.0), tolerance=1e-12))
+
+
+@pytest.mark.parametrize("limit", [0.0, 50.0, 1e9])
+def test_an_inner_loop_appends_to_the_list_of_the_outer(limit):
+    def nested(x):
+        kept = []
+        for _ in range(20):
+            j = 0
+            while not (x.sum() < limit) and j < 9:
+                j += 1
+                x[:-1] = x[1:] * 0.99
+                kept.append(j // 2)
+            if x.max() > 0.5:
+                x = x * 0.9
+        return x, kept
+
+    assert_same(mw.jit(nested)(X.copy()), nested(X.copy()))
