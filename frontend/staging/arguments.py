@@ -91,15 +91,6 @@ def cell_contents(cell: CellType, _: Any) -> Any:
         return MISSING
 
 
-def bounds_of(array: Any, address: int) -> tuple[int, int]:
-    """Of its bytes."""
-    if array.flags.c_contiguous:
-        return address, address + array.nbytes
-    spans = [stride * (extent - 1) for _, (extent, stride) in _dimensions(array)]
-    low, high = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
-    return (address + low, address + high + array.itemsize) if array.size else (address, address)
-
-
 class ArrayInput(NamedTuple):
     position: int
     address: int

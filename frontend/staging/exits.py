@@ -17,9 +17,10 @@ from ...targets.loop_exit import Exit
 from ..flow import iterators as plain
 from ..flow.fragments import NULL, cell_names
 from ..flow.graph import Flow
+from ..recording.footprints import span_of_bytes
 from ..recording.memory import owner_of
 from . import rows
-from .arguments import Requirements, array_words, bounds_of, cell_contents
+from .arguments import Requirements, array_words, cell_contents
 from .forms import Form, Node, parts, slots_of
 from .objects import (
     Bound,
@@ -361,7 +362,7 @@ def _backwards(sequence: Any, last: int) -> Any:
 
 
 def _lies_within(view: Any, array: Any) -> bool:
-    (low, high), (start, end) = (bounds_of(x, array_words(x)[0]) for x in (view, array))
+    (low, high), (start, end) = span_of_bytes(view), span_of_bytes(array)
     return start <= low and high <= end
 
 

@@ -28,6 +28,7 @@ from ...runtime.cpython.reads import (
 )
 from ..capture.kinds import is_users
 from ..execution.steps import complex_bits
+from ..recording.footprints import span_of_bytes
 from ..recording.memory import owner_of
 from .arguments import (
     ArrayInput,
@@ -35,7 +36,6 @@ from .arguments import (
     Source,
     Words,
     array_words,
-    bounds_of,
     layout_of,
     number_words,
     range_words,
@@ -367,11 +367,11 @@ class Inputs:
 
     def _memory(self, position: int, array: Any, address: int) -> tuple[Value, Integer]:
         """Arrays that may overlap get one memref, so that the passes see that."""
-        low, high = bounds_of(array, self._words[address])
+        low, high = span_of_bytes(array)
         roots: dict[int, tuple[Value, Any]] = {}
         for other, memory in self._arrays if self.plain is None else ():
             known = self.objects[other.position]
-            start, end = bounds_of(known, self._words[other.address])
+            start, end = span_of_bytes(known)
             is_tangled = self._lessons.has_tangled_views and owner_of(known) is owner_of(array)
             if max(low, start) < min(high, end) or (is_tangled and known.dtype == array.dtype):
                 roots[other.root] = (memory, known.dtype)

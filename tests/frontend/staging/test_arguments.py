@@ -6,7 +6,8 @@ from array import array
 import numpy as np
 
 from meshwright.dialects.loop.frames import VALUES
-from meshwright.frontend.staging.arguments import array_words, bounds_of, layout_of
+from meshwright.frontend.recording.footprints import span_of_bytes
+from meshwright.frontend.staging.arguments import array_words, layout_of
 from meshwright.runtime.cpython.entries import Entry
 from meshwright.runtime.cpython.reads import MISSING
 from meshwright.runtime.cpython.words import Steps
@@ -37,5 +38,5 @@ def test_native_code_sees_layouts_as_staging_does():
         for a, found in arrays:
             assert ((taken := enter(a)) is not MISSING) == (found == layout)
             if found == layout and a.size:
-                expected = [*bounds_of(a, array_words(a)[0]), *array_words(a)]
+                expected = [*span_of_bytes(a), *array_words(a)]
                 assert taken[: len(expected)] == expected
