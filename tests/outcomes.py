@@ -101,3 +101,9 @@ def picture(value):
     if isinstance(value, random.Random):
         return value.getstate()
     return type(value).__name__, value if type(value) is int else repr(value)
+
+
+def assert_rolled(jitted):
+    stats = jitted.stats
+    assert not (stats._loops or stats.flushes or stats.fallbacks), stats
+    assert "scf." in jitted.passes()[0][1] or stats.compiles > 1
